@@ -1,0 +1,165 @@
+// Repacks a Hugging Face checkpoint for llama.cpp. Nothing is quantised, so the weights stay the trainer's own.
+import { existsSync } from "node:fs";
+import { mkdir, readdir, stat } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import { z } from "zod";
+import { digestOf } from "../../../src/shared/digest.js";
+import { InputError } from "../../../src/shared/errors.js";
+import { readModelJson, tokenizerJsonSchema, WEIGHT_FILES } from "../../model/files.js";
+import { cacheFolder, type Progress, writeWhole } from "../../model/hub.js";
+import { encodeGguf, type GgufValue } from "./gguf.js";
+import { asFloat32, listTensors, type Tensor } from "./safetensors.js";
+
+/** Raise this when the output changes, so that cached files are made again. */
+const CONVERTER_VERSION = 1;
+const UNSUPPORTED = "the embedded engine cannot run this; serve the model with --engine";
+
+const configSchema = z.object({
+  model_type: z.enum(["llama", "qwen2", "qwen3"], `only llama, qwen2 and qwen3 are known: ${UNSUPPORTED}`),
+  hidden_act: z.literal("silu", UNSUPPORTED).optional(),
+  use_sliding_window: z.literal(false, UNSUPPORTED).optional(),
+  rope_scaling: z.null(UNSUPPORTED).optional(),
+  rope_parameters: z.object({ rope_type: z.literal("default", UNSUPPORTED), rope_theta: z.number() }).nullish(),
+  rope_theta: z.number().default(10_000),
+  rms_norm_eps: z.number(),
+  vocab_size: z.int().positive(),
+  hidden_size: z.int().positive(),
+  intermediate_size: z.int().positive(),
+  num_hidden_layers: z.int().positive(),
+  num_attention_heads: z.int().positive(),
+  num_key_value_heads: z.int().positive().nullish(),
+  head_dim: z.int().positive().nullish(),
+  max_position_embeddings: z.int().positive(),
+});
+type Config = z.output<typeof configSchema>;
+
+const bpeSchema = tokenizerJsonSchema.extend({
+  model: z.object({
+    vocab: z.record(z.string(), z.int(), UNSUPPORTED),
+    merges: z.array(z.union([z.string(), z.tuple([z.string(), z.string()]).transform((pair) => pair.join(" "))])),
+  }),
+});
+
+const TENSOR_NAMES: Readonly<Record<string, string>> = {
+  embed_tokens: "token_embd",
+  norm: "output_norm",
+  lm_head: "output",
+  input_layernorm: "attn_norm",
+  post_attention_layernorm: "ffn_norm",
+  "self_attn.q_proj": "attn_q",
+  "self_attn.k_proj": "attn_k",
+  "self_attn.v_proj": "attn_v",
+  "self_attn.o_proj": "attn_output",
+  "self_attn.q_norm": "attn_q_norm",
+  "self_attn.k_norm": "attn_k_norm",
+  "mlp.gate_proj": "ffn_gate",
+  "mlp.up_proj": "ffn_up",
+  "mlp.down_proj": "ffn_down",
+};
+
+const headSize = (config: Config): number => config.head_dim ?? config.hidden_size / config.num_attention_heads;
+
+/** For Llama, llama.cpp rotates neighbouring rows of a head, where transformers pairs its two halves. */
+function interleaveHalves(tensor: Tensor, size: number): Tensor {
+  const read = async (): Promise<Buffer> => {
+    const source = await tensor.read();
+    const target = Buffer.alloc(source.length);
+    const rows = tensor.shape[0] ?? 0;
+    const rowBytes = source.length / rows;
+    for (let row = 0; row < rows; row++) {
+      const inHead = row % size;
+      const from = row - inHead + (inHead >> 1) + (inHead % 2) * (size / 2);
+      source.copy(target, row * rowBytes, from * rowBytes, (from + 1) * rowBytes);
+    }
+    return target;
+  };
+  return { ...tensor, read };
+}
+
+function convertTensor(source: Tensor, config: Config): Tensor {
+  const [, layer, part = "", kind] = source.name.match(/^(?:model\.)?(?:layers\.(\d+)\.)?(.+)\.(weight|bias)$/) ?? [];
+  const name = TENSOR_NAMES[part];
+  if (!name) throw new InputError(`--model: it has the tensor ${source.name}: ${UNSUPPORTED}`);
+  const rotated = config.model_type === "llama" && (name === "attn_q" || name === "attn_k");
+  const tensor = rotated ? interleaveHalves(source, headSize(config)) : source;
+  // llama.cpp wants norms and biases in float32.
+  return {
+    ...(tensor.shape.length === 1 ? asFloat32(tensor) : tensor),
+    name: `${layer ? `blk.${layer}.` : ""}${name}.${kind}`,
+  };
+}
+
+function describeModel(config: Config): Record<string, GgufValue> {
+  const values: Record<string, GgufValue> = {
+    context_length: { uint32: config.max_position_embeddings },
+    embedding_length: { uint32: config.hidden_size },
+    feed_forward_length: { uint32: config.intermediate_size },
+    block_count: { uint32: config.num_hidden_layers },
+    "attention.head_count": { uint32: config.num_attention_heads },
+    "attention.head_count_kv": { uint32: config.num_key_value_heads ?? config.num_attention_heads },
+    "attention.key_length": { uint32: headSize(config) },
+    "attention.value_length": { uint32: headSize(config) },
+    "attention.layer_norm_rms_epsilon": { float32: config.rms_norm_eps },
+    "rope.dimension_count": { uint32: headSize(config) },
+    "rope.freq_base": { float32: config.rope_parameters?.rope_theta ?? config.rope_theta },
+  };
+  const prefixed = Object.entries(values).map(([key, value]) => [`${config.model_type}.${key}`, value]);
+  return { "general.architecture": config.model_type, ...Object.fromEntries(prefixed) };
+}
+
+/** The runtime insists on a vocabulary, though it only ever gets ids from us. */
+async function describeVocabulary(folder: string, size: number): Promise<Record<string, GgufValue>> {
+  const NORMAL = 1;
+  const CONTROL = 3;
+  const { model, added_tokens: added } = await readModelJson(folder, "tokenizer.json", bpeSchema);
+  const tokens = Array.from({ length: size }, (_, id) => `[unused ${id}]`);
+  const types = tokens.map(() => NORMAL);
+  for (const [piece, id] of Object.entries(model.vocab)) tokens[id] = piece;
+  for (const { id, content } of added) {
+    tokens[id] = content;
+    types[id] = CONTROL;
+  }
+  return {
+    "tokenizer.ggml.model": "gpt2",
+    "tokenizer.ggml.pre": "default",
+    "tokenizer.ggml.tokens": { strings: tokens },
+    "tokenizer.ggml.token_type": { int32s: types },
+    "tokenizer.ggml.merges": { strings: model.merges },
+  };
+}
+
+/** Refuses a model that cannot be converted, before its weights are downloaded. */
+export function readConvertibleConfig(folder: string): Promise<Config> {
+  return readModelJson(folder, "config.json", configSchema);
+}
+
+/** Gives the cached GGUF file for a model folder, and makes it when the weights are new or have changed. */
+export async function convertToGguf(folder: string, progress: Progress, signal: AbortSignal): Promise<string> {
+  const config = await readConvertibleConfig(folder);
+  const files = (await readdir(folder))
+    .filter((name) => WEIGHT_FILES.pattern.test(name))
+    .sort()
+    .map((name) => join(folder, name));
+  if (files.length === 0)
+    throw new InputError(`--model: ${folder} has no model.safetensors; add the weights, or give --engine`);
+
+  const stamps = (await Promise.all(files.map((file) => stat(file)))).map(({ size, mtimeMs }) => [size, mtimeMs]);
+  const target = join(
+    cacheFolder(),
+    "gguf",
+    `${basename(folder)}-${digestOf([CONVERTER_VERSION, config, files, stamps])}.gguf`,
+  );
+  if (existsSync(target)) return target;
+
+  const tensors = (await Promise.all(files.map(listTensors))).flat().map((tensor) => convertTensor(tensor, config));
+  const metadata = { ...describeModel(config), ...(await describeVocabulary(folder, config.vocab_size)) };
+  await mkdir(dirname(target), { recursive: true });
+  await writeWhole(
+    target,
+    encodeGguf(metadata, tensors, (done, total) => {
+      signal.throwIfAborted();
+      progress("Converting the weights", done, total);
+    }),
+  );
+  return target;
+}

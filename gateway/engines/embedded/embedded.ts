@@ -1,0 +1,112 @@
+import { randomInt } from "node:crypto";
+import { availableParallelism } from "node:os";
+import { Semaphore } from "async-mutex";
+import type { LlamaContextSequence, Token } from "node-llama-cpp";
+import { InputError, messageOf } from "../../../src/shared/errors.js";
+import { promptDigest } from "../digests.js";
+import type { Engine, EngineEnd, EngineRequest, TokenSink } from "../engine.js";
+
+export interface EmbeddedOptions {
+  readonly modelName: string;
+  readonly ggufPath: string;
+  readonly contextLength: number;
+}
+
+/** Generations decoded in one batch. Each has its own cache of the context's full length. */
+const SEQUENCES = 4;
+/** A prompt is read in steps, so that a cancelled one stops soon. */
+const PREFILL_STEP = 256;
+
+async function generateOn(
+  sequence: LlamaContextSequence,
+  request: EngineRequest,
+  onTokens: TokenSink,
+  signal: AbortSignal,
+): Promise<EngineEnd> {
+  const { sampling, stopIds } = request;
+  const prompt = Array.from(request.promptIds) as Token[];
+  const allButLast = prompt.slice(0, -1);
+  // Only a common prefix is reused: shifting cached tokens would change their context.
+  await sequence.adaptStateToTokens(allButLast, false);
+  for (let at = sequence.nextTokenIndex; at < allButLast.length; at += PREFILL_STEP) {
+    signal.throwIfAborted();
+    await sequence.evaluateWithoutGeneratingNewTokens(allButLast.slice(at, at + PREFILL_STEP));
+  }
+
+  const steps = sequence.evaluateWithMetadata(
+    prompt.slice(-1),
+    { confidence: true },
+    {
+      temperature: sampling.temperature,
+      topP: sampling.top_p,
+      topK: Math.max(sampling.top_k, 0),
+      minP: 0,
+      // The runtime's default is the clock's second, which would make a group's episodes identical.
+      seed: randomInt(2 ** 31),
+      yieldEogToken: true,
+    },
+  );
+  let count = 0;
+  for await (const { token, confidence } of steps) {
+    signal.throwIfAborted();
+    onTokens([token], [Math.log(confidence)]);
+    count++;
+    const stopped = stopIds.includes(token);
+    if (!stopped && count < sampling.max_tokens) continue;
+    // The runtime's own record of its context, less the sampled tokens that it has read back.
+    const given = sequence.contextTokens.slice(0, sequence.nextTokenIndex - (count - 1));
+    return { finishReason: stopped ? "stop" : "length", promptDigest: promptDigest(JSON.stringify(given)) };
+  }
+  throw new Error("llama.cpp stopped with no end token");
+}
+
+/** Runs a model on the CPU with llama.cpp, inside this process. */
+export async function startEmbedded({ modelName, ggufPath, contextLength }: EmbeddedOptions): Promise<Engine> {
+  const runtime = await import("node-llama-cpp").catch((error: unknown) => {
+    throw new InputError(
+      `the embedded engine needs the optional package node-llama-cpp (or give --engine): ${messageOf(error)}`,
+    );
+  });
+  const threads = availableParallelism();
+  const llama = await runtime.getLlama({
+    gpu: false,
+    build: "never",
+    logLevel: runtime.LlamaLogLevel.error,
+    maxThreads: threads,
+  });
+  const model = await llama.loadModel({ modelPath: ggufPath });
+  const context = await model.createContext({
+    // The runtime keeps one position free, and would otherwise drop the oldest tokens to make room.
+    contextSize: contextLength + 1,
+    sequences: SEQUENCES,
+    threads: Math.min(threads, llama.cpuMathCores),
+  });
+  const idle = Array.from({ length: SEQUENCES }, () => context.getSequence());
+  const slots = new Semaphore(SEQUENCES);
+
+  const takeBestCached = (promptIds: Uint32Array): LlamaContextSequence => {
+    const prompt = Array.from(promptIds) as Token[];
+    const reuse = (sequence: LlamaContextSequence): number => sequence.compareContextTokens(prompt).firstDifferentIndex;
+    const best = idle.reduce((a, b) => (reuse(b) > reuse(a) ? b : a));
+    idle.splice(idle.indexOf(best), 1);
+    return best;
+  };
+
+  return {
+    modelName,
+    contextLength,
+    // Greedy sampling skips the samplers, so nothing has been applied.
+    logprobsMode: ({ temperature }) => (temperature === 0 ? "raw_logprobs" : "processed_logprobs"),
+    generate: (request, onTokens, signal) =>
+      slots.runExclusive(async () => {
+        signal.throwIfAborted();
+        const sequence = takeBestCached(request.promptIds);
+        try {
+          return await generateOn(sequence, request, onTokens, signal);
+        } finally {
+          idle.push(sequence);
+        }
+      }),
+    close: () => slots.runExclusive(() => llama.dispose(), SEQUENCES),
+  };
+}

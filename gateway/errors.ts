@@ -1,0 +1,30 @@
+export type ErrorCode =
+  | "invalid_request"
+  | "request_too_large"
+  | "context_length_exceeded"
+  | "budget_exhausted"
+  | "unauthorized"
+  | "not_found"
+  | "session_closed"
+  | "model_changed"
+  | "engine_failed"
+  | "gateway_failed";
+
+export class GatewayError extends Error {
+  override readonly name = "GatewayError";
+
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+/** Agents recognise this exact wording, and compact their history when they see it. */
+export function promptTooLong(tokens: number, maximum: number): GatewayError {
+  return new GatewayError(
+    "context_length_exceeded",
+    `prompt is too long: ${tokens} tokens > ${maximum} maximum. This model's maximum context length is ${maximum} tokens.`,
+  );
+}

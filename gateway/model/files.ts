@@ -1,0 +1,49 @@
+import { existsSync, statSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { z } from "zod";
+import { describeIssues, InputError } from "../../src/shared/errors.js";
+import { tryParseJson } from "../../src/shared/json.js";
+import { readTextFile } from "../../src/shared/text-file.js";
+import { type FileSet, fetchFromHub, type Progress } from "./hub.js";
+
+export const TOKENIZER_FILES: FileSet = {
+  name: "tokenizer",
+  pattern: /^((tokenizer|tokenizer_config|special_tokens_map|config|generation_config)\.json|chat_template\.jinja)$/,
+};
+export const WEIGHT_FILES: FileSet = { name: "weights", pattern: /^model(-\d+-of-\d+)?\.safetensors$/ };
+
+const HUB_NAME = /^\w[\w.-]*\/\w[\w.-]*$/;
+
+export function isFolder(path: string): boolean {
+  return existsSync(path) && statSync(path).isDirectory();
+}
+
+/** The folder that `--model` means: itself, or the cached copy of a hub model. */
+export async function modelFolder(
+  model: string,
+  set: FileSet,
+  progress: Progress,
+  signal: AbortSignal,
+): Promise<string> {
+  if (isFolder(model)) return resolve(model);
+  if (!HUB_NAME.test(model)) throw new InputError(`--model: ${model} is neither a folder nor a hub name (owner/model)`);
+  return fetchFromHub(model, set, progress, signal);
+}
+
+/** A missing file reads as `{}`, so the schema decides whether it was needed. */
+export async function readModelJson<T>(folder: string, name: string, schema: z.ZodType<T>): Promise<T> {
+  const path = join(folder, name);
+  const present = existsSync(path);
+  const value = present ? tryParseJson(await readTextFile(path)) : {};
+  if (value === undefined) throw new InputError(`${path} is not valid JSON`);
+  const parsed = schema.safeParse(value);
+  if (parsed.success) return parsed.data;
+  throw new InputError(present ? `${path}: ${describeIssues(parsed.error)}` : `--model: ${folder} has no ${name}`);
+}
+
+export const tokenizerJsonSchema = z.looseObject({
+  added_tokens: z.array(z.looseObject({ id: z.int(), content: z.string(), special: z.boolean() })).default([]),
+  decoder: z.looseObject({ type: z.string(), decoders: z.array(z.looseObject({ type: z.string() })).optional() }),
+  model: z.looseObject({}),
+});
+export type TokenizerJson = z.output<typeof tokenizerJsonSchema>;

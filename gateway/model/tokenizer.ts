@@ -1,0 +1,129 @@
+import { Tokenizer as NativeTokenizer } from "tokenizers";
+import { randomId } from "../../src/shared/digest.js";
+import { InputError, messageOf } from "../../src/shared/errors.js";
+import { GatewayError } from "../errors.js";
+import type { TokenizerJson } from "./files.js";
+
+const MARKUP = /^(<.+>|\[.+\])$/s;
+const NO_BYTES = new Uint8Array();
+
+/** Byte-level vocabularies spell each unprintable byte as the next free character from U+0100. */
+function byteLevelAlphabet(): Map<string, number> {
+  const alphabet = new Map<string, number>();
+  let next = 256;
+  for (let byte = 0; byte < 256; byte++) {
+    const printable = (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
+    alphabet.set(String.fromCharCode(printable ? byte : next++), byte);
+  }
+  return alphabet;
+}
+
+function pieceDecoder({ decoder }: TokenizerJson): (piece: string) => Uint8Array {
+  const types = (decoder.decoders ?? [decoder]).map(({ type }) => type);
+  if (types.includes("ByteLevel")) {
+    const alphabet = byteLevelAlphabet();
+    return (piece) => Uint8Array.from([...piece].flatMap((char) => alphabet.get(char) ?? [...Buffer.from(char)]));
+  }
+  if (types.includes("ByteFallback") || types.includes("Metaspace"))
+    return (piece) =>
+      /^<0x[0-9A-F]{2}>$/.test(piece) ? Buffer.from(piece.slice(3, 5), "hex") : Buffer.from(piece.replaceAll("▁", " "));
+  throw new InputError(
+    `--model: the tokenizer's decoder (${types.join(", ")}) is neither byte-level nor SentencePiece`,
+  );
+}
+
+function anyOf(spellings: readonly string[]): string {
+  const longestFirst = spellings.toSorted((a, b) => b.length - a.length);
+  return longestFirst.map((text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|") || "(?!)";
+}
+
+/**
+ * The model's tokenizer, able to tell a control token that the template wrote from one that a message only spells.
+ *
+ * The native tokenizer knows each control token under a secret alias. `encode` swaps spellings for aliases, except
+ * those that `shield` has split with a secret mark, which it joins again and so encodes as ordinary text.
+ */
+export class Tokenizer {
+  private readonly native: NativeTokenizer;
+  private readonly decodePiece: (piece: string) => Uint8Array;
+  private readonly mark = `shield${randomId()}`;
+  private readonly aliases = new Map<string, string>();
+  private readonly addedIds = new Map<string, number>();
+  private readonly addedSpellings = new Map<number, string>();
+  /** The native tokenizer numbers aliases afresh. */
+  private readonly trueIds = new Map<number, number>();
+  private readonly bytes = new Map<number, Uint8Array>();
+  private readonly controlToken: RegExp;
+  private readonly controlTokenStart: RegExp;
+
+  constructor(json: TokenizerJson) {
+    const secret = randomId();
+    const renamed = json.added_tokens.map((token) => {
+      this.addedIds.set(token.content, token.id);
+      this.addedSpellings.set(token.id, token.content);
+      if (!token.special && !MARKUP.test(token.content)) return token;
+      const alias = `<${secret}:${token.id}>`;
+      this.aliases.set(token.content, alias);
+      return { ...token, content: alias };
+    });
+    this.decodePiece = pieceDecoder(json);
+    try {
+      // Saved tokenizers often carry a training run's truncation, which would cut prompts silently.
+      const plain = { ...json, added_tokens: renamed, truncation: null, padding: null };
+      this.native = NativeTokenizer.fromString(JSON.stringify(plain));
+    } catch (error) {
+      throw new InputError(`--model: tokenizer.json cannot be loaded: ${messageOf(error)}`);
+    }
+    for (const { id, content } of renamed) this.trueIds.set(this.native.tokenToId(content) ?? id, id);
+    const controls = anyOf([...this.aliases.keys()]);
+    this.controlToken = new RegExp(controls, "gu");
+    this.controlTokenStart = new RegExp(`(?=${controls}).`, "gsu");
+  }
+
+  /** The id of an added token, such as `<think>`, if the model has one with this spelling. */
+  addedId(spelling: string): number | undefined {
+    return this.addedIds.get(spelling);
+  }
+
+  /** Marks text so that `encode` reads no control token in it, wherever a template puts it. */
+  shield(text: string): string {
+    return text.replace(this.controlTokenStart, `$&${this.mark}`);
+  }
+
+  /** Runs off the event loop, and adds no BOS: templates write their own. */
+  async encode(text: string): Promise<Uint32Array> {
+    let written = 0;
+    const aliased = text.replace(this.controlToken, (spelling) => {
+      written++;
+      return this.aliases.get(spelling) ?? spelling;
+    });
+    const input = aliased.replaceAll(this.mark, "").toWellFormed();
+    const encoding = await this.native.encode(input, null, { addSpecialTokens: false });
+    const ids = Uint32Array.from(encoding.getIds(), (id) => this.trueIds.get(id) ?? id);
+    const found = ids.reduce((count, id) => count + Number(this.aliases.has(this.addedSpellings.get(id) ?? "")), 0);
+    if (found !== written)
+      throw new GatewayError(
+        "invalid_request",
+        "a message holds text that this tokenizer can only encode as a special token",
+      );
+    return ids;
+  }
+
+  /** Empty for an id past the vocabulary, which a model with padded embeddings can sample. */
+  bytesOf(id: number): Uint8Array {
+    let bytes = this.bytes.get(id);
+    if (!bytes) {
+      const added = this.addedSpellings.get(id);
+      const piece = this.trueIds.has(id) ? null : this.native.idToToken(id);
+      if (added !== undefined) bytes = Buffer.from(added);
+      else if (piece !== null) bytes = this.decodePiece(piece);
+      else return NO_BYTES;
+      this.bytes.set(id, bytes);
+    }
+    return bytes;
+  }
+
+  decode(ids: Iterable<number>): string {
+    return Buffer.concat(Array.from(ids, (id) => this.bytesOf(id))).toString();
+  }
+}

@@ -1,0 +1,62 @@
+import type { TextDelta, Turn } from "../types.js";
+
+export interface Listener {
+  /** Called once the prompt is known to fit, so no refusal can follow. */
+  onAccepted(): void;
+  onDelta(delta: TextDelta): void;
+}
+
+/** One reply in the making. It outlives the request that started it, so that a retry can take it over. */
+export class Generation {
+  readonly turn: Promise<Turn>;
+  /** Counted while it runs, for the session's token budget. */
+  sampledTokens = 0;
+  accepted = false;
+  settled = false;
+  private readonly deltas: TextDelta[] = [];
+  private readonly listeners = new Set<Listener>();
+  private readonly controller = new AbortController();
+
+  constructor(
+    readonly requestKey: string,
+    readonly idempotencyKey: string | null,
+    produce: (generation: Generation) => Promise<Turn>,
+  ) {
+    this.turn = produce(this).finally(() => {
+      this.settled = true;
+    });
+  }
+
+  get signal(): AbortSignal {
+    return this.controller.signal;
+  }
+
+  get unattended(): boolean {
+    return this.listeners.size === 0;
+  }
+
+  accept(): void {
+    this.accepted = true;
+    for (const listener of this.listeners) listener.onAccepted();
+  }
+
+  emit(delta: TextDelta): void {
+    this.deltas.push(delta);
+    for (const listener of this.listeners) listener.onDelta(delta);
+  }
+
+  /** A late listener first hears all that it missed. */
+  attach(listener: Listener): void {
+    this.listeners.add(listener);
+    if (this.accepted) listener.onAccepted();
+    for (const delta of this.deltas) listener.onDelta(delta);
+  }
+
+  detach(listener: Listener): void {
+    this.listeners.delete(listener);
+  }
+
+  cancel(reason: Error): void {
+    this.controller.abort(reason);
+  }
+}

@@ -1,0 +1,148 @@
+import { GatewayError } from "../errors.js";
+import type { SessionRecord } from "../store/store.js";
+import { TurnTree } from "../tree/tree.js";
+import type { ModelCall, Turn } from "../types.js";
+import { Generation, type Listener } from "./generation.js";
+import { Recorder, type Services } from "./recorder.js";
+
+/** What a client says about being a retry. An equal body alone does not make it one. */
+export interface RetryHint {
+  readonly idempotencyKey: string | null;
+  readonly isRetry: boolean;
+}
+
+/** One request's hold on a reply. */
+export interface Exchange {
+  readonly turn: Promise<Turn>;
+  /** Call it once, when the connection is done with. `delivered` means that the whole reply was written. */
+  end(delivered: boolean): void;
+}
+
+/** An open session. It decides which reply a request gets: one under way, one never delivered, or a new one. */
+export class Session {
+  private readonly tree: TurnTree;
+  private readonly recorder: Recorder;
+  /** Generations that are running, or whose reply is still being written. */
+  private readonly live = new Set<Generation>();
+  private readonly beingWritten = new Map<Generation, Turn>();
+  private readonly abandonTimers = new Map<Generation, NodeJS.Timeout>();
+  private closed = false;
+
+  constructor(
+    private readonly record: SessionRecord,
+    private readonly services: Services,
+  ) {
+    this.tree = new TurnTree(services.store.turns(record.id));
+    this.recorder = new Recorder(record.id, record.settings, this.tree, services);
+  }
+
+  call(call: ModelCall, hint: RetryHint, listener: Listener): Exchange {
+    const placement = this.tree.place(call);
+    for (const turn of placement.echoed) this.markDelivered(turn);
+
+    const key = placement.keys.request;
+    const generation =
+      this.joinable(key, hint) ??
+      this.replay(key, hint) ??
+      this.start(key, hint, (own) => this.recorder.record(call, placement, own, () => this.tokensLeft()));
+    clearTimeout(this.abandonTimers.get(generation));
+    generation.attach(listener);
+
+    return {
+      turn: generation.turn,
+      end: (delivered) => {
+        const turn = this.beingWritten.get(generation);
+        generation.detach(listener);
+        this.release(generation);
+        if (delivered && turn) this.markDelivered(turn);
+      },
+    };
+  }
+
+  /** Cancels what is running. When this resolves, the session's record no longer changes. */
+  async close(reason: GatewayError): Promise<void> {
+    this.closed = true;
+    const generations = [...this.live];
+    for (const generation of generations) generation.cancel(reason);
+    await Promise.allSettled(generations.map((generation) => generation.turn));
+  }
+
+  private joinable(key: string, { idempotencyKey, isRetry }: RetryHint): Generation | undefined {
+    const equal = [...this.live].filter(
+      (each) =>
+        each.requestKey === key && !each.signal.aborted && (this.beingWritten.get(each)?.delivery ?? null) === null,
+    );
+    const sameKey = (each: Generation): boolean => each.idempotencyKey === idempotencyKey;
+    return (
+      equal.find((each) => each.unattended) ?? (isRetry || idempotencyKey !== null ? equal.find(sameKey) : undefined)
+    );
+  }
+
+  private replay(key: string, hint: RetryHint): Generation | undefined {
+    const taken = new Set(this.beingWritten.values());
+    const turn = this.tree.turns.findLast(
+      (each) => each.delivery === null && each.keys.request === key && !taken.has(each),
+    );
+    if (!turn) return undefined;
+    const generation = this.start(key, hint, async (own) => {
+      own.accept();
+      if (turn.reply.reasoning) own.emit({ type: "reasoning", text: turn.reply.reasoning });
+      if (turn.reply.content) own.emit({ type: "text", text: turn.reply.content });
+      return turn;
+    });
+    this.beingWritten.set(generation, turn);
+    return generation;
+  }
+
+  private start(key: string, hint: RetryHint, produce: (generation: Generation) => Promise<Turn>): Generation {
+    const generation = new Generation(key, hint.idempotencyKey, produce);
+    this.live.add(generation);
+    generation.turn.then(
+      (turn) => {
+        this.beingWritten.set(generation, turn);
+        this.release(generation);
+      },
+      () => this.forget(generation),
+    );
+    return generation;
+  }
+
+  /** With nobody waiting, a finished generation is left to the tree, and a running one gets time for a retry to come. */
+  private release(generation: Generation): void {
+    if (!generation.unattended) return;
+    if (generation.settled) {
+      this.forget(generation);
+    } else {
+      const abandon = (): void => generation.cancel(new GatewayError("session_closed", "the agent stopped waiting"));
+      this.abandonTimers.set(generation, setTimeout(abandon, this.services.reattachMs).unref());
+    }
+  }
+
+  private forget(generation: Generation): void {
+    clearTimeout(this.abandonTimers.get(generation));
+    this.abandonTimers.delete(generation);
+    this.beingWritten.delete(generation);
+    this.live.delete(generation);
+  }
+
+  private markDelivered(turn: Turn): void {
+    if (turn.delivery !== null || this.closed) return;
+    const delivery = this.tree.turns.filter((each) => each.delivery !== null).length;
+    this.services.store.setDelivery(this.record.id, turn.index, delivery);
+    turn.delivery = delivery;
+  }
+
+  private tokensLeft(): number {
+    const { turns, tokens } = this.record.settings.limits;
+    const running = [...this.live].filter((each) => each.accepted && !each.settled);
+    if (turns !== null && this.tree.turns.length + running.length >= turns)
+      throw new GatewayError("budget_exhausted", `this session has used its budget of ${turns} turns`);
+    if (tokens === null) return Number.POSITIVE_INFINITY;
+
+    const stored = this.tree.turns.reduce((sum, turn) => sum + turn.sampledIds.length, 0);
+    const left = running.reduce((rest, each) => rest - each.sampledTokens, tokens - stored);
+    if (left <= 0)
+      throw new GatewayError("budget_exhausted", `this session has used its budget of ${tokens} sampled tokens`);
+    return left;
+  }
+}

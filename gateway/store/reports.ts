@@ -1,0 +1,45 @@
+// What a session amounts to, read from the store alone, so that the gateway and `export` cannot disagree.
+import { rewardOf, type SessionResult, type SessionStatus } from "../../src/shared/api.js";
+import { buildRows } from "../tree/rows.js";
+import type { SessionRecord, SessionStore, Timing } from "./store.js";
+
+/** Concurrent calls count once. */
+function coveredMs(timings: readonly Timing[]): number {
+  let total = 0;
+  let reached = 0;
+  for (const { startedAt, endedAt } of timings) {
+    total += Math.max(0, endedAt - Math.max(startedAt, reached));
+    reached = Math.max(reached, endedAt);
+  }
+  return total;
+}
+
+export function sessionStatus(
+  store: SessionStore,
+  { id, settings, rewardInfo, finalized }: SessionRecord,
+): SessionStatus {
+  return {
+    session_id: id,
+    state: finalized ? "finalized" : "open",
+    sampling: settings.sampling,
+    limits: settings.limits,
+    metadata: settings.metadata,
+    reward: rewardOf(rewardInfo),
+    usage: store.usage(id),
+    warnings: store.warnings(id),
+    faults: store.faults(id),
+    waiting_ms: coveredMs(store.timings(id)),
+  };
+}
+
+export function sessionResult(store: SessionStore, { id, settings, rewardInfo }: SessionRecord): SessionResult {
+  const { sampling, logprobs_mode, special_tokens } = settings;
+  return {
+    session_id: id,
+    reward: rewardOf(rewardInfo),
+    reward_info: rewardInfo,
+    trajectories: buildRows(store.turns(id), { sampling, logprobs_mode, special_tokens }),
+    excluded: store.exclusions(id),
+    faults: store.faults(id),
+  };
+}

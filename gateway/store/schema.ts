@@ -1,0 +1,53 @@
+/** Append only: a released migration never changes. Times are Unix milliseconds. */
+export const MIGRATIONS: readonly string[] = [
+  `CREATE TABLE sessions (
+    id TEXT PRIMARY KEY,
+    reward_secret TEXT NOT NULL,
+    idempotency_key TEXT UNIQUE,
+    settings TEXT NOT NULL,
+    reward_info TEXT,
+    created_at INTEGER NOT NULL,
+    finalized_at INTEGER
+  ) STRICT;
+
+  CREATE TABLE turns (
+    session_id TEXT NOT NULL REFERENCES sessions,
+    turn INTEGER NOT NULL,
+    parent INTEGER,
+    keys TEXT NOT NULL,
+    branch TEXT,
+    offered_tools INTEGER NOT NULL,
+    context_ids BLOB NOT NULL, -- little-endian uint32: only the ids that this turn added
+    sampled_ids BLOB NOT NULL, -- little-endian uint32
+    logprobs BLOB NOT NULL,    -- little-endian float64
+    prompt_length INTEGER NOT NULL,
+    call TEXT NOT NULL,
+    reply TEXT NOT NULL,
+    prompt_digest TEXT NOT NULL,
+    sample_digest TEXT NOT NULL,
+    delivery INTEGER,
+    started_at INTEGER NOT NULL,
+    ended_at INTEGER NOT NULL,
+    PRIMARY KEY (session_id, turn)
+  ) STRICT;
+
+  CREATE TABLE failures (
+    session_id TEXT NOT NULL REFERENCES sessions,
+    code TEXT NOT NULL,
+    message TEXT NOT NULL,
+    history TEXT NOT NULL,
+    sampled_tokens INTEGER NOT NULL,
+    next_turn INTEGER NOT NULL,
+    started_at INTEGER NOT NULL,
+    ended_at INTEGER NOT NULL
+  ) STRICT;
+  CREATE INDEX failures_by_session ON failures (session_id);
+
+  CREATE TABLE warnings (
+    session_id TEXT NOT NULL REFERENCES sessions,
+    code TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    count INTEGER NOT NULL,
+    PRIMARY KEY (session_id, code, detail)
+  ) STRICT, WITHOUT ROWID;`,
+];

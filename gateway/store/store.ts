@@ -1,0 +1,232 @@
+import { join } from "node:path";
+import type Database from "better-sqlite3";
+import type { Exclusion, Fault, RewardInfo, SessionSpec, SessionStatus } from "../../src/shared/api.js";
+import { type Access, type OpenDatabase, openDatabase } from "../../src/shared/database.js";
+import type { ModelCall, Turn, Warning } from "../types.js";
+import { MIGRATIONS } from "./schema.js";
+
+export const SESSIONS_FILE = "sessions.db";
+
+/** What a session was opened with. It never changes. */
+export interface SessionSettings extends SessionSpec {
+  readonly model: string;
+  readonly fingerprint: string;
+  readonly logprobs_mode: string;
+  readonly special_tokens: string;
+}
+
+export interface SessionRecord {
+  readonly id: string;
+  readonly rewardSecret: string;
+  readonly settings: SessionSettings;
+  readonly rewardInfo: RewardInfo | null;
+  readonly finalized: boolean;
+}
+
+/** What a turn's call asked for. It is kept for people to read, and not needed to continue the session. */
+export interface CallRecord extends Partial<Pick<ModelCall, "tools" | "templateArgs">> {
+  readonly messages: ModelCall["messages"];
+  readonly toolChoice: ModelCall["toolChoice"];
+  readonly askedSampling: ModelCall["askedSampling"];
+  readonly maxTokens: number;
+}
+
+/** A call that ended with no turn. */
+export interface Failure {
+  readonly code: Fault["code"] | "cancelled";
+  readonly message: string;
+  readonly history: string;
+  readonly sampledTokens: number;
+  /** The index that the session's next turn will have. */
+  readonly nextTurn: number;
+}
+
+export interface Timing {
+  readonly startedAt: number;
+  readonly endedAt: number;
+}
+
+interface SessionRow {
+  id: string;
+  reward_secret: string;
+  settings: string;
+  reward_info: string | null;
+  finalized_at: number | null;
+}
+
+interface TurnRow {
+  turn: number;
+  parent: number | null;
+  keys: string;
+  branch: string | null;
+  offered_tools: number;
+  context_ids: Buffer;
+  sampled_ids: Buffer;
+  logprobs: Buffer;
+  prompt_length: number;
+  reply: string;
+  prompt_digest: string;
+  sample_digest: string;
+  delivery: number | null;
+}
+
+const toBlob = (values: Uint32Array | Float64Array): Buffer =>
+  Buffer.from(values.buffer, values.byteOffset, values.byteLength);
+/** Copies, because a blob need not be aligned. */
+const fromBlob = (blob: Buffer): ArrayBuffer => new Uint8Array(blob).buffer;
+
+function toSession(row: SessionRow): SessionRecord {
+  return {
+    id: row.id,
+    rewardSecret: row.reward_secret,
+    settings: JSON.parse(row.settings),
+    rewardInfo: JSON.parse(row.reward_info ?? "null"),
+    finalized: row.finalized_at !== null,
+  };
+}
+
+function toTurn(row: TurnRow): Turn {
+  return {
+    index: row.turn,
+    parent: row.parent,
+    keys: JSON.parse(row.keys),
+    branch: JSON.parse(row.branch ?? "null"),
+    offeredTools: row.offered_tools === 1,
+    contextIds: new Uint32Array(fromBlob(row.context_ids)),
+    sampledIds: new Uint32Array(fromBlob(row.sampled_ids)),
+    logprobs: new Float64Array(fromBlob(row.logprobs)),
+    promptLength: row.prompt_length,
+    reply: JSON.parse(row.reply),
+    promptDigest: row.prompt_digest,
+    sampleDigest: row.sample_digest,
+    delivery: row.delivery,
+  };
+}
+
+/** The gateway's database. A write has reached the operating system when its method returns. */
+export class SessionStore {
+  private readonly file: OpenDatabase;
+  private readonly statements = new Map<string, Database.Statement>();
+
+  constructor(folder: string, access: Access) {
+    this.file = openDatabase(join(folder, SESSIONS_FILE), MIGRATIONS, access);
+  }
+
+  /** With an idempotency key that was used before, nothing is added and the earlier session is returned. */
+  createSession(
+    id: string,
+    rewardSecret: string,
+    settings: SessionSettings,
+    idempotencyKey: string | null,
+  ): SessionRecord {
+    const sql = `INSERT INTO sessions (id, reward_secret, settings, idempotency_key, created_at) VALUES (?, ?, ?, ?, ?)
+      ON CONFLICT (idempotency_key) DO UPDATE SET id = id RETURNING *`;
+    const [row] = this.sql(sql).all(id, rewardSecret, JSON.stringify(settings), idempotencyKey, Date.now());
+    return toSession(row as SessionRow);
+  }
+
+  session(id: string): SessionRecord | undefined {
+    const row = this.sql("SELECT * FROM sessions WHERE id = ?").get(id) as SessionRow | undefined;
+    return row && toSession(row);
+  }
+
+  *sessions(): Generator<SessionRecord> {
+    for (const row of this.sql("SELECT * FROM sessions ORDER BY rowid").iterate()) yield toSession(row as SessionRow);
+  }
+
+  setReward(id: string, info: RewardInfo): void {
+    this.sql("UPDATE sessions SET reward_info = ? WHERE id = ?").run(JSON.stringify(info), id);
+  }
+
+  finalize(id: string): void {
+    this.sql("UPDATE sessions SET finalized_at = coalesce(finalized_at, ?) WHERE id = ?").run(Date.now(), id);
+  }
+
+  addTurn(id: string, turn: Turn, call: CallRecord, timing: Timing): void {
+    this.sql(`INSERT INTO turns VALUES (@id, @index, @parent, @keys, @branch, @offeredTools, @contextIds, @sampledIds,
+      @logprobs, @promptLength, @call, @reply, @promptDigest, @sampleDigest, @delivery, @startedAt, @endedAt)`).run({
+      ...turn,
+      ...timing,
+      id,
+      keys: JSON.stringify(turn.keys),
+      branch: turn.branch && JSON.stringify(turn.branch),
+      offeredTools: Number(turn.offeredTools),
+      contextIds: toBlob(turn.contextIds),
+      sampledIds: toBlob(turn.sampledIds),
+      logprobs: toBlob(turn.logprobs),
+      call: JSON.stringify(call),
+      reply: JSON.stringify(turn.reply),
+    });
+  }
+
+  setDelivery(id: string, turn: number, delivery: number): void {
+    this.sql("UPDATE turns SET delivery = ? WHERE session_id = ? AND turn = ?").run(delivery, id, turn);
+  }
+
+  turns(id: string): Turn[] {
+    return (this.sql("SELECT * FROM turns WHERE session_id = ? ORDER BY turn").all(id) as TurnRow[]).map(toTurn);
+  }
+
+  addFailure(id: string, failure: Failure, timing: Timing): void {
+    this.sql(
+      "INSERT INTO failures VALUES (@id, @code, @message, @history, @sampledTokens, @nextTurn, @startedAt, @endedAt)",
+    ).run({ id, ...failure, ...timing });
+  }
+
+  faults(id: string): Fault[] {
+    const rows = this.sql(`SELECT code, message, EXISTS (
+        SELECT 1 FROM turns WHERE session_id = f.session_id AND turn >= f.next_turn AND keys ->> 'history' = f.history
+      ) AS recovered FROM failures f WHERE session_id = ? AND code != 'cancelled' ORDER BY rowid`).all(id) as Fault[];
+    return rows.map((row) => ({ ...row, recovered: Boolean(row.recovered) }));
+  }
+
+  exclusions(id: string): Exclusion[] {
+    return this.sql(`SELECT 'undelivered' AS reason, length(sampled_ids) / 4 AS tokens
+        FROM turns WHERE session_id = @id AND delivery IS NULL
+      UNION ALL SELECT code, sampled_tokens FROM failures WHERE session_id = @id AND sampled_tokens > 0`).all({
+      id,
+    }) as Exclusion[];
+  }
+
+  usage(id: string): SessionStatus["usage"] {
+    return this.sql(`SELECT count(*) AS turns, total(prompt_length) AS prompt_tokens,
+      total(length(sampled_ids) / 4) AS completion_tokens FROM turns WHERE session_id = ?`).get(
+      id,
+    ) as SessionStatus["usage"];
+  }
+
+  /** When each of the session's calls ran, earliest first. */
+  timings(id: string): Timing[] {
+    return this.sql(`SELECT started_at AS startedAt, ended_at AS endedAt FROM turns WHERE session_id = @id
+      UNION ALL SELECT started_at, ended_at FROM failures WHERE session_id = @id ORDER BY 1`).all({ id }) as Timing[];
+  }
+
+  countWarning(id: string, { code, detail }: Warning): void {
+    this.sql("INSERT INTO warnings VALUES (?, ?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1").run(
+      id,
+      code,
+      detail,
+    );
+  }
+
+  warnings(id: string): SessionStatus["warnings"] {
+    return this.sql("SELECT code, detail, count FROM warnings WHERE session_id = ?").all(
+      id,
+    ) as SessionStatus["warnings"];
+  }
+
+  /** Runs writes as one commit, or reads on one snapshot. */
+  atomically<T>(work: () => T): T {
+    return this.file.db.transaction(work)();
+  }
+
+  close(): void {
+    this.file.close();
+  }
+
+  private sql(text: string): Database.Statement {
+    const statement = this.statements.get(text) ?? this.file.db.prepare(text);
+    this.statements.set(text, statement);
+    return statement;
+  }
+}

@@ -1,0 +1,108 @@
+// The gateway's vocabulary: the one message form that every dialect is lowered to, and the turn.
+
+export interface ToolCall {
+  readonly id: string;
+  readonly name: string;
+  /** JSON text, byte for byte as written. */
+  readonly arguments: string;
+}
+
+export interface AssistantMessage {
+  readonly role: "assistant";
+  readonly content: string;
+  readonly reasoning: string;
+  readonly toolCalls: readonly ToolCall[];
+}
+
+export type Message =
+  | { readonly role: "system" | "user"; readonly content: string; readonly name?: string | undefined }
+  | { readonly role: "tool"; readonly content: string; readonly toolCallId: string; readonly name?: string | undefined }
+  | AssistantMessage;
+
+export type ToolChoice = "auto" | "none" | "required" | { readonly name: string };
+
+/** Everything that a chat template sees. */
+export interface Conversation {
+  readonly messages: readonly Message[];
+  /** In the Chat Completions shape, which is the one that templates expect. */
+  readonly tools: readonly unknown[];
+  readonly templateArgs: Readonly<Record<string, unknown>>;
+}
+
+export interface Warning {
+  readonly code: string;
+  readonly detail: string;
+}
+
+export interface ModelCall extends Conversation {
+  readonly toolChoice: ToolChoice;
+  readonly maxTokens: number | null;
+  /** The sampling values that the agent asked for. They are recorded and never used. */
+  readonly askedSampling: Readonly<Record<string, unknown>>;
+  readonly warnings: readonly Warning[];
+}
+
+export type FinishReason = "stop" | "length";
+
+export interface Reply extends AssistantMessage {
+  readonly finishReason: FinishReason;
+  readonly endedInReasoning: boolean;
+}
+
+export interface TextDelta {
+  readonly type: "text" | "reasoning";
+  readonly text: string;
+}
+
+export type BranchReason =
+  | "resampled"
+  | "tools_changed"
+  | "template_args_changed"
+  | "new_conversation"
+  | "reply_edited"
+  | "reply_dropped"
+  | "history_edited"
+  | "template_rewrote_history"
+  | "template_not_appendable";
+
+export interface Branch {
+  readonly reason: BranchReason;
+  /** The first difference, in words. */
+  readonly detail: string;
+}
+
+/** Digests that place a turn in its session's history. */
+export interface TurnKeys {
+  readonly tools: string;
+  readonly templateArgs: string;
+  /** The messages up to the first user message. They tell one conversation from another. */
+  readonly opening: string;
+  /** The history after each message that this turn added. */
+  readonly added: readonly string[];
+  /** The whole history that the request held. */
+  readonly history: string;
+  /** That history with the reply echoed. */
+  readonly echo: string;
+  /** That history with the call's options. A retry has the same one. */
+  readonly request: string;
+}
+
+export interface Turn {
+  /** Counts from 0 in its session, in the order stored. */
+  readonly index: number;
+  readonly parent: number | null;
+  readonly keys: TurnKeys;
+  readonly branch: Branch | null;
+  readonly offeredTools: boolean;
+  /** The ids that this turn put after its parent's sampled ids. */
+  readonly contextIds: Uint32Array;
+  readonly sampledIds: Uint32Array;
+  readonly logprobs: Float64Array;
+  readonly promptLength: number;
+  readonly reply: Reply;
+  /** Both come from the engine's client, not from the tree, so that `audit` has something independent to compare with. */
+  readonly promptDigest: string;
+  readonly sampleDigest: string;
+  /** Its place among the session's deliveries, or null while the agent is not known to have the reply. */
+  delivery: number | null;
+}

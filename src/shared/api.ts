@@ -1,0 +1,117 @@
+// The gateway's HTTP contract, as both the gateway and the runner see it.
+import { z } from "zod";
+
+export const MAX_BODY_BYTES = 32 * 1024 * 1024;
+
+/** Repeats an error's code, so that a proxy can act on it without knowing the dialect. */
+export const ERROR_HEADER = "x-rollcage-error";
+
+export const samplingFields = {
+  temperature: z.number().min(0).max(100),
+  top_p: z.number().gt(0).max(1),
+  top_k: z.int().min(-1),
+  max_tokens: z.int().positive(),
+};
+
+const orDefault = <T, D>(schema: z.ZodType<T>, fallback: D): z.ZodType<NonNullable<T> | D> =>
+  schema.nullish().transform((value) => value ?? fallback);
+
+const samplingSchema = z.strictObject({
+  temperature: orDefault(samplingFields.temperature, 1),
+  top_p: orDefault(samplingFields.top_p, 1),
+  top_k: orDefault(samplingFields.top_k, -1),
+  max_tokens: orDefault(samplingFields.max_tokens, null),
+});
+export type Sampling = z.output<typeof samplingSchema>;
+
+const limitsSchema = z.strictObject({
+  turns: orDefault(z.int().positive(), null),
+  tokens: orDefault(z.int().positive(), null),
+});
+export type Limits = z.output<typeof limitsSchema>;
+
+export const sessionSpecSchema = z.strictObject({
+  sampling: z.preprocess((value) => value ?? {}, samplingSchema),
+  limits: z.preprocess((value) => value ?? {}, limitsSchema),
+  metadata: orDefault(z.record(z.string(), z.unknown()), {} as Record<string, unknown>),
+});
+export type SessionSpec = z.output<typeof sessionSpecSchema>;
+
+export const sessionHandleSchema = z.object({ session_id: z.string(), base_url: z.url(), reward_info_url: z.url() });
+export type SessionHandle = z.output<typeof sessionHandleSchema>;
+
+const rewardSchema = z.number({ error: "must be a finite number or null" }).nullable().optional();
+export const rewardInfoSchema = z
+  .looseObject({ reward: rewardSchema, reward_score: rewardSchema })
+  .refine((info) => info.reward !== undefined || info.reward_score !== undefined, "needs reward or reward_score")
+  .refine(
+    (info) => info.reward === undefined || info.reward_score === undefined || info.reward === info.reward_score,
+    "reward and reward_score differ",
+  );
+export type RewardInfo = z.output<typeof rewardInfoSchema>;
+
+export function rewardOf(info: RewardInfo | null): number | null {
+  return info?.reward ?? info?.reward_score ?? null;
+}
+
+const faultSchema = z.object({
+  code: z.enum(["engine_failed", "gateway_failed"]),
+  message: z.string(),
+  /** A retry of the failed call succeeded. */
+  recovered: z.boolean(),
+});
+export type Fault = z.output<typeof faultSchema>;
+
+export const sessionStatusSchema = z.object({
+  session_id: z.string(),
+  state: z.enum(["open", "finalized"]),
+  sampling: samplingSchema,
+  limits: limitsSchema,
+  metadata: z.record(z.string(), z.unknown()),
+  reward: z.number().nullable(),
+  usage: z.object({ turns: z.int(), prompt_tokens: z.int(), completion_tokens: z.int() }),
+  warnings: z.array(z.object({ code: z.string(), detail: z.string(), count: z.int() })),
+  faults: z.array(faultSchema),
+  waiting_ms: z.number(),
+});
+export type SessionStatus = z.output<typeof sessionStatusSchema>;
+
+const trajectorySchema = z.looseObject({
+  kind: z.string(),
+  branch_reason: z.string().nullable(),
+  branch_detail: z.string().nullable(),
+  prompt_ids: z.array(z.int()),
+  response_ids: z.array(z.int()),
+  response_mask: z.array(z.int()),
+  response_logprobs: z.array(z.number()),
+  version_spans: z.array(
+    z.object({ start: z.int(), end: z.int(), version: z.union([z.number(), z.string()]).nullable() }),
+  ),
+  num_turns: z.int(),
+  sampling: samplingSchema,
+  logprobs_mode: z.string(),
+  special_tokens: z.string(),
+});
+export type Trajectory = z.output<typeof trajectorySchema>;
+
+const exclusionSchema = z.object({ reason: z.string(), tokens: z.int() });
+/** Sampled tokens that are in no row, and why. */
+export type Exclusion = z.output<typeof exclusionSchema>;
+
+export const sessionResultSchema = z.object({
+  session_id: z.string(),
+  reward: z.number().nullable(),
+  reward_info: rewardInfoSchema.nullable(),
+  trajectories: z.array(trajectorySchema),
+  excluded: z.array(exclusionSchema),
+  faults: z.array(faultSchema),
+});
+export type SessionResult = z.output<typeof sessionResultSchema>;
+
+export const gatewayInfoSchema = z.object({
+  model: z.string(),
+  /** Changes with the model, its tokenizer, its template or the settings that shape a prompt. */
+  fingerprint: z.string(),
+  context_length: z.int(),
+});
+export type GatewayInfo = z.output<typeof gatewayInfoSchema>;

@@ -1,0 +1,64 @@
+import { existsSync, mkdirSync } from "node:fs";
+import { dirname } from "node:path";
+import Database from "better-sqlite3";
+import { InputError, messageOf } from "./errors.js";
+
+export type Access = "read" | "write";
+
+export interface OpenDatabase {
+  readonly db: Database.Database;
+  close(): void;
+}
+
+/** The kernel drops this lock when its process dies, so a crash leaves nothing to clean up. */
+function lockForWriting(path: string): Database.Database {
+  const lock = new Database(`${path}.lock`, { timeout: 1000 });
+  try {
+    lock.pragma("journal_mode = MEMORY");
+    lock.exec("BEGIN EXCLUSIVE");
+    return lock;
+  } catch (error) {
+    lock.close();
+    if (!(error instanceof Database.SqliteError) || error.code !== "SQLITE_BUSY") throw error;
+    throw new InputError(`another rollcage process is writing to ${path}; stop it, or choose another --store`);
+  }
+}
+
+function migrate(db: Database.Database, migrations: readonly string[]): void {
+  const version = Number(db.pragma("user_version", { simple: true }));
+  if (version > migrations.length)
+    throw new InputError(
+      `${db.name} has format ${version}, and this release reads up to ${migrations.length}; upgrade`,
+    );
+  if (version === migrations.length) return;
+  if (db.readonly) throw new InputError(`${db.name} has the older format ${version}; "run" or "serve" upgrades it`);
+  db.transaction(() => {
+    for (const sql of migrations.slice(version)) db.exec(sql);
+    db.pragma(`user_version = ${migrations.length}`);
+  })();
+}
+
+/** One writer and any number of readers. The format's version is the number of migrations, so only ever append one. */
+export function openDatabase(path: string, migrations: readonly string[], access: Access): OpenDatabase {
+  const handles: Database.Database[] = [];
+  const close = (): void => {
+    for (const handle of handles.splice(0).reverse()) handle.close();
+  };
+  try {
+    if (access === "write") {
+      if (!existsSync(dirname(path))) mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+      handles.push(lockForWriting(path));
+    }
+    const db = new Database(path, { readonly: access === "read" });
+    handles.push(db);
+    if (access === "write") {
+      db.pragma("journal_mode = WAL");
+      db.pragma("synchronous = NORMAL");
+    }
+    migrate(db, migrations);
+    return { db, close };
+  } catch (error) {
+    close();
+    throw error instanceof InputError ? error : new InputError(`cannot open ${path}: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,35 @@
+import type { z } from "zod";
+
+/** Something the user gave us is wrong. The command line prints the message alone and exits with 2. */
+export class InputError extends Error {
+  override readonly name = "InputError";
+}
+
+/** The message and its causes, since Node's network errors keep the useful part in `cause`. */
+export function messageOf(error: unknown): string {
+  if (!(error instanceof Error)) return String(error);
+  const own = error.message || ("code" in error ? String(error.code) : error.name);
+  const cause = error.cause === undefined ? "" : messageOf(error.cause);
+  return own.includes(cause) ? own : `${own}: ${cause}`;
+}
+
+export function pathText(path: readonly PropertyKey[]): string {
+  return path
+    .map((key, at) => {
+      if (typeof key === "number") return `[${key}]`;
+      const name = String(key);
+      return /^[\w-]+$/.test(name) ? `${at ? "." : ""}${name}` : `[${JSON.stringify(name)}]`;
+    })
+    .join("");
+}
+
+/** One phrase for each fault, led by the field's path. */
+export function describeIssues(error: z.ZodError): string {
+  return error.issues
+    .slice(0, 5)
+    .map((issue) => {
+      const message = issue.code === "invalid_key" ? (issue.issues[0]?.message ?? issue.message) : issue.message;
+      return issue.path.length ? `${pathText(issue.path)}: ${message}` : message;
+    })
+    .join("; ");
+}
