@@ -1,0 +1,46 @@
+/** The agent's time budget. It stands still while any model call is waiting on our side. */
+export class AgentClock {
+  private readonly expiry = new AbortController();
+  private spentMs = 0;
+  private since = performance.now();
+  private waiting = 0;
+  private timer: NodeJS.Timeout | undefined;
+  private stopped = false;
+
+  constructor(private readonly budgetMs: number) {
+    this.settle(true);
+  }
+
+  get expired(): AbortSignal {
+    return this.expiry.signal;
+  }
+
+  /**
+   * Returns the function that ends the wait. Time in a call that was refused is charged after all, or an agent could
+   * stop its clock for ever with a stream of bad calls.
+   */
+  wait(): (refused: boolean) => void {
+    const startedAt = performance.now();
+    this.settle(this.waiting++ === 0);
+    return (refused) => {
+      if (refused) this.spentMs += performance.now() - startedAt;
+      this.waiting--;
+      this.settle(false);
+    };
+  }
+
+  stop(): void {
+    this.stopped = true;
+    clearTimeout(this.timer);
+  }
+
+  private settle(wasRunning: boolean): void {
+    const now = performance.now();
+    if (wasRunning) this.spentMs += now - this.since;
+    this.since = now;
+    clearTimeout(this.timer);
+    if (this.stopped) return;
+    if (this.spentMs >= this.budgetMs) this.expiry.abort();
+    else if (this.waiting === 0) this.timer = setTimeout(() => this.expiry.abort(), this.budgetMs - this.spentMs);
+  }
+}

@@ -1,0 +1,200 @@
+import type { RewardInfo, SessionHandle, SessionResult, SessionSpec, SessionStatus } from "../src/shared/api.js";
+import { messageOf } from "../src/shared/errors.js";
+import { type AgentSpec, parseAgentResult, runAgent } from "./agent.js";
+import { withDeadline } from "./deadline.js";
+import type { GatewayClient } from "./gateway-client.js";
+import type { Grader } from "./graders/grader.js";
+import { InfrastructureError, type NullOutcome, type Outcome, type ScoredOutcome } from "./outcome.js";
+import type { LimitHits, SandboxProvider } from "./sandbox/provider.js";
+import { logOf, type RunResult, Sandbox } from "./sandbox/sandbox.js";
+import type { Passage, PerStage, Stage } from "./stages.js";
+import type { Task } from "./tasks/task.js";
+
+/** What all the episodes of a run share. */
+export interface EpisodeSettings {
+  readonly agent: AgentSpec;
+  readonly provider: SandboxProvider;
+  readonly grader: Grader;
+  readonly sampling: SessionSpec["sampling"];
+  readonly limits: SessionSpec["limits"] & { readonly turns: number };
+  readonly setupTimeoutS: number;
+  readonly agentTimeoutS: number;
+  readonly cancel: AbortSignal;
+}
+
+export interface AttemptJob {
+  readonly task: Task;
+  readonly gateway: GatewayClient;
+  readonly metadata: SessionSpec["metadata"];
+  /** The attempt has already entered `setup`. */
+  readonly passage: Passage;
+  onSession(sessionId: string): void;
+}
+
+interface Verdict {
+  readonly outcome: Outcome;
+  readonly reward: number | null;
+  readonly detail: string;
+}
+
+export interface AttemptResult extends Verdict {
+  readonly rewardInfo: RewardInfo;
+  readonly session: SessionResult | null;
+  readonly warnings: SessionStatus["warnings"];
+  readonly agentResult: Record<string, unknown> | null;
+  readonly logs: Partial<Record<Stage, string>>;
+  readonly stageMs: Partial<PerStage>;
+}
+
+/** An error with no outcome of its own gets that of its stage. */
+const STAGE_FAILURE: Record<Stage, NullOutcome> = {
+  setup: "setup_failed",
+  agent: "sandbox_lost",
+  grading: "grader_failed",
+};
+const KILLED = 128 + 9;
+
+const lastWords = (result: RunResult): string => logOf(result).trim().slice(-300) || "it printed nothing";
+
+/** One try at an episode. It owns a session and a sandbox, and closes both whatever happens. */
+export class Attempt {
+  private stage: Stage = "setup";
+  private session: SessionHandle | undefined;
+  private sandbox: Sandbox | undefined;
+  private hitsBeforeAgent: LimitHits | undefined;
+  private warnings: AttemptResult["warnings"] = [];
+  private agentResult: AttemptResult["agentResult"] = null;
+  private readonly logs: AttemptResult["logs"] = {};
+  private readonly stageMs: AttemptResult["stageMs"] = {};
+
+  constructor(
+    private readonly job: AttemptJob,
+    private readonly settings: EpisodeSettings,
+  ) {}
+
+  async run(): Promise<AttemptResult> {
+    try {
+      return await this.report(await this.play().catch((error: unknown) => this.blame(error)));
+    } finally {
+      await this.sandbox?.destroy();
+    }
+  }
+
+  private async play(): Promise<Verdict> {
+    const { task } = this.job;
+    const { sandbox, sessionId } = await this.during("setup", () => this.setUp());
+    const { outcome, exitCode } = await this.during("agent", () => this.act(sandbox, sessionId));
+    if (exitCode === KILLED && outcome === "agent_failed" && (await this.exhausted()) === "memory")
+      return { outcome, reward: 0, detail: "the agent exhausted its memory" };
+    const grade = await this.during("grading", () => this.settings.grader(task, sandbox, this.settings.cancel));
+    this.logs.grading = grade.log;
+    return { outcome, reward: grade.reward, detail: grade.verdict };
+  }
+
+  private async during<T>(stage: Stage, work: () => Promise<T>): Promise<T> {
+    if (stage !== this.stage) await this.job.passage.enter(stage);
+    this.stage = stage;
+    this.settings.cancel.throwIfAborted();
+    const startedAt = performance.now();
+    const result = await work().finally(() => {
+      this.stageMs[stage] = Math.round(performance.now() - startedAt);
+    });
+    this.settings.cancel.throwIfAborted();
+    return result;
+  }
+
+  private async setUp(): Promise<{ sandbox: Sandbox; sessionId: string }> {
+    const { task, gateway, metadata } = this.job;
+    const { sampling, limits, provider, setupTimeoutS, cancel } = this.settings;
+    this.session = await gateway.createSession({ sampling, limits, metadata });
+    this.job.onSession(this.session.session_id);
+    const sandbox = await Sandbox.create(provider, task);
+    this.sandbox = sandbox;
+
+    const result = await withDeadline(setupTimeoutS, cancel, async (stop) => {
+      const written = await sandbox.writeFiles(task.files, stop);
+      return written.exitCode === 0 && task.setup ? sandbox.run(task.setup, { stop, keepBackground: true }) : written;
+    });
+    this.logs.setup = logOf(result);
+    if (result.stopped) throw new Error(`setup was stopped after ${setupTimeoutS} s`);
+    if (result.exitCode !== 0) throw new Error(`setup exited with ${result.exitCode}: ${lastWords(result)}`);
+    return { sandbox, sessionId: this.session.session_id };
+  }
+
+  private async act(sandbox: Sandbox, sessionId: string): Promise<{ outcome: ScoredOutcome; exitCode: number | null }> {
+    const { task, gateway } = this.job;
+    const { agent, limits, agentTimeoutS, cancel } = this.settings;
+    this.hitsBeforeAgent = await sandbox.limitHits();
+    const job = {
+      agent,
+      prompt: task.prompt,
+      stepLimit: limits.turns,
+      timeoutMs: agentTimeoutS * 1000,
+      gateway,
+      sessionId,
+      cancel,
+    };
+    const { process, outcome, tunnelFault } = await runAgent(sandbox, job);
+    this.logs.agent = logOf(process);
+    this.agentResult = parseAgentResult(process.stdout);
+    if (tunnelFault) throw new InfrastructureError("gateway_failed", tunnelFault);
+
+    const usage = await this.checkSession(sessionId, lastWords(process));
+    const spent = usage.turns >= limits.turns || usage.completion_tokens >= (limits.tokens ?? Number.POSITIVE_INFINITY);
+    return { outcome: outcome === "agent_failed" && spent ? "budget_exhausted" : outcome, exitCode: process.exitCode };
+  }
+
+  /** Throws unless the policy had a fair try: it was called, and no call was lost on our side. */
+  private async checkSession(sessionId: string, agentSaid: string): Promise<SessionStatus["usage"]> {
+    const { faults, usage, warnings } = await this.job.gateway.status(sessionId);
+    this.warnings = warnings;
+    const fault = faults.find(({ recovered }) => !recovered);
+    if (fault) throw new InfrastructureError(fault.code, fault.message);
+    if (usage.turns === 0)
+      throw new InfrastructureError("setup_failed", `the agent got no reply from the model: ${agentSaid}`);
+    return usage;
+  }
+
+  /** The limit that the sandbox has hit since the agent started, by the host's own count. */
+  private async exhausted(): Promise<keyof LimitHits | undefined> {
+    const [before, now] = [this.hitsBeforeAgent, await this.sandbox?.limitHits()];
+    return before && now && (["memory", "processes"] as const).find((limit) => now[limit] > before[limit]);
+  }
+
+  private async blame(error: unknown): Promise<Verdict> {
+    if (this.settings.cancel.aborted) return { outcome: "cancelled", reward: null, detail: "the run was interrupted" };
+    const outcome = error instanceof InfrastructureError ? error.outcome : STAGE_FAILURE[this.stage];
+    const limit = (outcome === "sandbox_lost" || outcome === "grader_failed") && (await this.exhausted());
+    if (!limit || !this.session) return { outcome, reward: null, detail: messageOf(error) };
+
+    // The agent broke its sandbox by using it up. If that gave null, a policy could erase its own failures.
+    const detail = `the agent exhausted its ${limit}`;
+    return this.checkSession(this.session.session_id, detail).then(
+      () => ({ outcome: "agent_failed", reward: 0, detail }),
+      (fault: unknown) => this.blame(fault),
+    );
+  }
+
+  private async report(verdict: Verdict): Promise<AttemptResult> {
+    const { warnings, agentResult, logs, stageMs } = this;
+    const result = (final: Verdict, session: SessionResult | null): AttemptResult => ({
+      ...final,
+      rewardInfo: { ...final },
+      session,
+      warnings,
+      agentResult,
+      logs,
+      stageMs,
+    });
+    if (!this.session) return result(verdict, null);
+    try {
+      await this.job.gateway.postReward(this.session, { ...verdict });
+      return result(verdict, await this.job.gateway.finalize(this.session.session_id));
+    } catch (error) {
+      return result(
+        verdict.reward === null ? verdict : { outcome: "gateway_failed", reward: null, detail: messageOf(error) },
+        null,
+      );
+    }
+  }
+}

@@ -1,0 +1,21 @@
+import { withDeadline } from "../deadline.js";
+import { logOf, type RunResult } from "../sandbox/sandbox.js";
+import type { Grade, Grader } from "./grader.js";
+
+const WRITE_TIMEOUT_S = 60;
+
+function grade(reward: number, verdict: string, result: RunResult): Grade {
+  if (result.exitCode === null && !result.stopped)
+    throw new Error(`its command could not be started: ${logOf(result)}`);
+  return { reward, verdict, log: logOf(result) };
+}
+
+/** Writes the grader's files, and gives 1 if its command exits with 0. */
+export const gradeByCommand: Grader = async ({ grader }, sandbox, cancel) => {
+  const written = await withDeadline(WRITE_TIMEOUT_S, cancel, (stop) => sandbox.writeFiles(grader.files, stop));
+  if (written.exitCode !== 0) return grade(0, "the work folder could not take the grader's files", written);
+
+  const result = await withDeadline(grader.timeout_s, cancel, (stop) => sandbox.run(grader.command, { stop }));
+  if (result.stopped) return grade(0, `the grader was stopped after ${grader.timeout_s} s`, result);
+  return grade(result.exitCode === 0 ? 1 : 0, `the grader exited with ${result.exitCode}`, result);
+};

@@ -1,0 +1,161 @@
+import { join } from "node:path";
+import type { RewardInfo, SessionResult } from "../src/shared/api.js";
+import { type Access, type OpenDatabase, openDatabase } from "../src/shared/database.js";
+import type { AttemptResult } from "./episode.js";
+import type { Outcome } from "./outcome.js";
+import type { Episode } from "./plan.js";
+
+export const LEDGER_FILE = "ledger.db";
+
+/** Append only: a released migration never changes. Times are Unix milliseconds. */
+const MIGRATIONS: readonly string[] = [
+  `CREATE TABLE runs (id TEXT PRIMARY KEY, settings TEXT NOT NULL, created_at INTEGER NOT NULL) STRICT;
+
+  CREATE TABLE attempts (
+    episode_id TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    run_id TEXT NOT NULL REFERENCES runs,
+    group_id TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    gateway TEXT,       -- null for the gateway that shares this store
+    session_id TEXT,
+    outcome TEXT,       -- null while it runs
+    reward REAL,
+    detail TEXT,
+    reward_info TEXT,
+    row_count INTEGER,
+    warnings TEXT,
+    stage_ms TEXT,
+    started_at INTEGER NOT NULL,
+    ended_at INTEGER,
+    PRIMARY KEY (episode_id, attempt)
+  ) STRICT;
+
+  -- Large values stand apart, so that listing attempts stays quick.
+  CREATE TABLE outputs (
+    episode_id TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    agent_result TEXT NOT NULL,
+    logs TEXT NOT NULL,
+    session TEXT,       -- a copy of the rows, when another gateway holds the session
+    PRIMARY KEY (episode_id, attempt)
+  ) STRICT;`,
+];
+
+export interface AttemptRecord {
+  readonly episodeId: string;
+  readonly attempt: number;
+  readonly runId: string;
+  readonly groupId: string;
+  readonly taskId: string;
+  readonly gateway: string | null;
+  readonly sessionId: string | null;
+  readonly outcome: Outcome | null;
+  readonly reward: number | null;
+  readonly detail: string | null;
+  readonly rewardInfo: RewardInfo | null;
+  readonly rowCount: number | null;
+  readonly warnings: AttemptResult["warnings"] | null;
+}
+
+export type AttemptKey = Pick<AttemptRecord, "episodeId" | "attempt">;
+
+export interface AttemptOutputs extends Pick<AttemptResult, "agentResult" | "logs"> {
+  readonly session: SessionResult | null;
+}
+
+const SELECT = `SELECT episode_id AS episodeId, attempt, run_id AS runId, group_id AS groupId, task_id AS taskId, gateway,
+  session_id AS sessionId, outcome, reward, detail, reward_info AS rewardInfo, row_count AS rowCount, warnings FROM attempts`;
+const THIS_ATTEMPT = "episode_id = @episodeId AND attempt = @attempt";
+
+function withJson<T>(row: unknown, columns: readonly (keyof T & string)[]): T {
+  const values = row as Record<string, string | null>;
+  return { ...values, ...Object.fromEntries(columns.map((name) => [name, JSON.parse(values[name] ?? "null")])) } as T;
+}
+
+const toAttempt = (row: unknown): AttemptRecord => withJson<AttemptRecord>(row, ["rewardInfo", "warnings"]);
+
+/** The runner's database: runs, and every attempt at each episode. */
+export class Ledger {
+  private readonly file: OpenDatabase;
+
+  constructor(folder: string, access: Access) {
+    this.file = openDatabase(join(folder, LEDGER_FILE), MIGRATIONS, access);
+  }
+
+  addRun(id: string, settings: unknown): void {
+    this.file.db.prepare("INSERT OR IGNORE INTO runs VALUES (?, ?, ?)").run(id, JSON.stringify(settings), Date.now());
+  }
+
+  /** Only one runner writes to a ledger, so an attempt that is unfinished when it starts belongs to one that died. */
+  markLost(): AttemptRecord[] {
+    const lost = this.file.db.prepare(`${SELECT} WHERE outcome IS NULL`).all().map(toAttempt);
+    this.file.db.exec("UPDATE attempts SET outcome = 'runner_lost', detail = 'the runner died' WHERE outcome IS NULL");
+    return lost;
+  }
+
+  begin({ id: episodeId, runId, groupId, task }: Episode, gateway: string | null): AttemptKey {
+    const attempt = (this.lastAttempt(episodeId)?.attempt ?? 0) + 1;
+    this.file.db
+      .prepare(
+        "INSERT INTO attempts (episode_id, attempt, run_id, group_id, task_id, gateway, started_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
+      )
+      .run(episodeId, attempt, runId, groupId, task.id, gateway, Date.now());
+    return { episodeId, attempt };
+  }
+
+  setSession(key: AttemptKey, sessionId: string): void {
+    this.file.db
+      .prepare(`UPDATE attempts SET session_id = @sessionId WHERE ${THIS_ATTEMPT}`)
+      .run({ ...key, sessionId });
+  }
+
+  finish(key: AttemptKey, result: AttemptResult, keepRows: boolean): void {
+    const { db } = this.file;
+    const { outcome, reward, detail, rewardInfo, session, warnings, stageMs, agentResult, logs } = result;
+    const texts = Object.entries({ rewardInfo, warnings, stageMs, agentResult, logs }).map(([name, value]) => [
+      name,
+      JSON.stringify(value),
+    ]);
+    const values = {
+      ...key,
+      ...Object.fromEntries(texts),
+      outcome,
+      reward,
+      detail,
+      rowCount: session?.trajectories.length ?? 0,
+      session: keepRows ? JSON.stringify(session) : null,
+      endedAt: Date.now(),
+    };
+    db.transaction(() => {
+      db.prepare(`UPDATE attempts SET outcome = @outcome, reward = @reward, detail = @detail, reward_info = @rewardInfo,
+        row_count = @rowCount, warnings = @warnings, stage_ms = @stageMs, ended_at = @endedAt WHERE ${THIS_ATTEMPT}`).run(
+        values,
+      );
+      db.prepare("INSERT INTO outputs VALUES (@episodeId, @attempt, @agentResult, @logs, @session)").run(values);
+    })();
+  }
+
+  lastAttempt(episodeId: string): AttemptRecord | undefined {
+    const row = this.file.db.prepare(`${SELECT} WHERE episode_id = ? ORDER BY attempt DESC LIMIT 1`).get(episodeId);
+    return row ? toAttempt(row) : undefined;
+  }
+
+  /** Each episode's last attempt, with a group's episodes next to each other. */
+  *lastAttempts(): Generator<AttemptRecord> {
+    const query = `${SELECT} JOIN (SELECT group_id, min(rowid) AS place FROM attempts GROUP BY group_id) USING (group_id)
+      WHERE attempt = (SELECT max(attempt) FROM attempts a WHERE a.episode_id = attempts.episode_id)
+      ORDER BY place, length(episode_id), episode_id`;
+    for (const row of this.file.db.prepare(query).iterate()) yield toAttempt(row);
+  }
+
+  outputs({ episodeId, attempt }: AttemptKey): AttemptOutputs | undefined {
+    const query = `SELECT agent_result AS agentResult, logs, session FROM outputs WHERE ${THIS_ATTEMPT}`;
+    const row = this.file.db.prepare(query).get({ episodeId, attempt });
+    return row ? withJson<AttemptOutputs>(row, ["agentResult", "logs", "session"]) : undefined;
+  }
+
+  close(): void {
+    this.file.close();
+  }
+}

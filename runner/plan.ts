@@ -1,0 +1,24 @@
+import { digestOf } from "../src/shared/digest.js";
+import type { Task } from "./tasks/task.js";
+
+export interface Episode {
+  readonly id: string;
+  readonly groupId: string;
+  readonly runId: string;
+  readonly task: Task;
+}
+
+/**
+ * Ids follow from the run and from what each task says, not from its place in a file. That is how a second run finds
+ * finished episodes, even with more tasks or a larger n, and why an edited task is run again.
+ */
+export function planEpisodes(runId: string, tasks: readonly Task[], n: number): Episode[] {
+  return tasks.flatMap((task) => {
+    const { id, prompt, image, workdir, files, setup, grader } = task;
+    const sorted = (entries: Record<string, string>): unknown =>
+      Object.entries(entries).sort(([a], [b]) => (a < b ? -1 : 1));
+    const content = [id, prompt, image, workdir, sorted(files), setup, { ...grader, files: sorted(grader.files) }];
+    const groupId = digestOf([runId, content]).slice(0, 20);
+    return Array.from({ length: n }, (_, sample) => ({ id: `${groupId}-${sample}`, groupId, runId, task }));
+  });
+}

@@ -1,0 +1,76 @@
+import { type ClientHttp2Session, type ClientHttp2Stream, connect, type OutgoingHttpHeaders } from "node:http2";
+import { frames, MAX_SESSION_MEMORY } from "../../sidecar/protocol.js";
+import { messageOf } from "../../src/shared/errors.js";
+import { tryParseJson } from "../../src/shared/json.js";
+import { InfrastructureError } from "../outcome.js";
+import type { Instance } from "./provider.js";
+
+/** For requests that only the supervisor's own work can delay. */
+const CONTROL_TIMEOUT_MS = 60_000;
+
+/** The host's end of the HTTP/2 session with a supervisor. Every failure of it is `sandbox_lost`. */
+export class Link {
+  private readonly session: ClientHttp2Session;
+  private cause = "its connection closed";
+
+  constructor(private readonly instance: Instance) {
+    this.session = connect("http://sandbox", {
+      createConnection: () => instance.link,
+      maxSessionMemory: MAX_SESSION_MEMORY,
+    });
+    this.session.on("error", () => this.close());
+    instance.link.once("close", () => this.close());
+  }
+
+  lost(): InfrastructureError {
+    const printed = this.instance.diagnostics().trim();
+    return new InfrastructureError("sandbox_lost", `the sandbox was lost: ${printed || this.cause}`);
+  }
+
+  open(method: string, path: string, headers: OutgoingHttpHeaders = {}): ClientHttp2Stream {
+    if (this.session.destroyed || this.session.closed) throw this.lost();
+    const stream = this.session.request(
+      { ":method": method, ":path": path, ...headers },
+      { endStream: method !== "PUT" },
+    );
+    // Readers learn of a failure from "close".
+    return stream.on("error", () => stream.destroy());
+  }
+
+  /** A stream can end cleanly when the supervisor is killed, so only a whole JSON answer counts. */
+  async answer(stream: ClientHttp2Stream): Promise<unknown> {
+    const chunks: Buffer[] = [];
+    let status: number | undefined;
+    stream.once("response", (headers) => {
+      status = headers[":status"];
+    });
+    stream.on("data", (chunk: Buffer) => chunks.push(chunk));
+    await new Promise((resolve) => stream.once("close", resolve));
+    const body = tryParseJson(Buffer.concat(chunks).toString());
+    if (body === undefined) throw this.lost();
+    if (status !== 200) throw new InfrastructureError("sandbox_lost", `the supervisor failed: ${messageOf(body)}`);
+    return body;
+  }
+
+  /** A request that should be answered promptly. One that is not ends the link. */
+  async control(method: string, path: string, body?: unknown): Promise<unknown> {
+    const stream = this.open(method, path);
+    if (body !== undefined) {
+      for (const frame of frames(JSON.stringify(body))) stream.write(frame);
+      stream.end();
+    }
+    const deadline = setTimeout(() => {
+      this.cause = `its supervisor did not answer in ${CONTROL_TIMEOUT_MS / 1000} s`;
+      this.close();
+    }, CONTROL_TIMEOUT_MS);
+    try {
+      return await this.answer(stream);
+    } finally {
+      clearTimeout(deadline);
+    }
+  }
+
+  close(): void {
+    this.session.destroy();
+  }
+}

@@ -1,0 +1,95 @@
+import { mkdir, readFile, rmdir, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { LimitHits } from "../provider.js";
+import { ownedName, removeLeftovers } from "./leftovers.js";
+
+const ROOT = "/sys/fs/cgroup";
+
+export interface CgroupLimits {
+  readonly memoryMb: number;
+  readonly maxProcesses: number;
+}
+
+/** Where new groups go. In version 2 all controllers share one folder. */
+export interface CgroupParents {
+  readonly version: 1 | 2;
+  readonly memory: string;
+  readonly pids: string;
+}
+
+const read = (path: string): Promise<string> => readFile(path, "utf8").catch(() => "");
+const counter = (text: string, name: string): number =>
+  Number(text.match(new RegExp(`^${name} (\\d+)`, "m"))?.[1] ?? 0);
+
+/** In version 1, under our own groups. In version 2, under our own or its parent, whichever hands controllers down. */
+export async function findCgroupParents(): Promise<CgroupParents | null> {
+  const membership = await read("/proc/self/cgroup");
+  const own = (controller: string): string | undefined =>
+    membership.match(new RegExp(`^\\d+:${controller}:(.*)$`, "m"))?.[1];
+  const [memory, pids, unified] = [own("memory"), own("pids"), own("")];
+  if (memory && pids) return { version: 1, memory: join(ROOT, "memory", memory), pids: join(ROOT, "pids", pids) };
+
+  for (const path of unified ? [unified, dirname(unified)] : []) {
+    const folder = join(ROOT, path);
+    const controllers = (await read(join(folder, "cgroup.subtree_control"))).split(/\s+/);
+    if (controllers.includes("memory") && controllers.includes("pids"))
+      return { version: 2, memory: folder, pids: folder };
+  }
+  return null;
+}
+
+export async function removeLeftoverCgroups({ memory, pids }: CgroupParents): Promise<void> {
+  for (const parent of new Set([memory, pids])) await removeLeftovers(parent, rmdir);
+}
+
+/** One sandbox's memory and process limits, and the kernel's own count of when they were hit. */
+export class Cgroup {
+  private readonly memory: string;
+  private readonly pids: string;
+  private readonly folders: ReadonlySet<string>;
+  private readonly isV1: boolean;
+
+  constructor(parents: CgroupParents) {
+    const name = ownedName();
+    this.memory = join(parents.memory, name);
+    this.pids = join(parents.pids, name);
+    this.folders = new Set([this.memory, this.pids]);
+    this.isV1 = parents.version === 1;
+  }
+
+  async enclose(pid: number, { memoryMb, maxProcesses }: CgroupLimits): Promise<void> {
+    const set = (folder: string, file: string, value: number): Promise<void> =>
+      writeFile(join(folder, file), String(value));
+    const bytes = memoryMb * 2 ** 20;
+    for (const folder of this.folders) await mkdir(folder);
+    await set(this.memory, this.isV1 ? "memory.limit_in_bytes" : "memory.max", bytes);
+    // These files exist only where the kernel accounts for swap.
+    await (this.isV1 ? set(this.memory, "memory.swappiness", 0) : set(this.memory, "memory.swap.max", 0)).catch(
+      () => undefined,
+    );
+    await set(this.pids, "pids.max", maxProcesses);
+    for (const folder of this.folders) await set(folder, "cgroup.procs", pid);
+  }
+
+  /** A kill counts only if this group reached its own limit: when the host runs out of memory, the fault is ours. */
+  async hits(): Promise<LimitHits> {
+    const file = (name: string): Promise<string> => read(join(this.memory, name));
+    const events = await file(this.isV1 ? "memory.oom_control" : "memory.events");
+    const reachedLimit = this.isV1
+      ? Number(await file("memory.max_usage_in_bytes")) >= 0.99 * Number(await file("memory.limit_in_bytes"))
+      : counter(events, "oom") > 0;
+    return {
+      memory: reachedLimit ? counter(events, "oom_kill") : 0,
+      processes: counter(await read(join(this.pids, "pids.events")), "max"),
+    };
+  }
+
+  /** A group stays busy for a moment after its last process is killed. */
+  async remove(): Promise<void> {
+    for (const folder of this.folders) {
+      const isBusy = (error: NodeJS.ErrnoException): boolean => error.code === "EBUSY";
+      for (let tries = 0; tries < 1000 && (await rmdir(folder).catch(isBusy)); tries++) await sleep(10);
+    }
+  }
+}

@@ -1,0 +1,92 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { Duplex, type Readable, type Writable } from "node:stream";
+import { text } from "node:stream/consumers";
+import type { Instance } from "../provider.js";
+import type { Cgroup, CgroupLimits } from "./cgroup.js";
+import { ENV, ETC_FILES, SIDECAR } from "./layout.js";
+
+export interface Launch {
+  readonly bwrap: string;
+  /** The user to run as, when we are root. */
+  readonly uid: number | undefined;
+  readonly view: readonly string[];
+  readonly supervisorConfig: string;
+  readonly cgroup: Cgroup | undefined;
+  readonly limits: CgroupLimits;
+}
+
+const INFO_FD = 3;
+const BLOCK_FD = 4;
+const ARGS_FD = 5;
+const FIRST_FILE_FD = 6;
+const DIAGNOSTIC_CHARS = 2000;
+
+/** Starts bubblewrap with the supervisor as the first process of new namespaces. */
+export async function launch({ bwrap, uid, view, supervisorConfig, cgroup, limits }: Launch): Promise<Instance> {
+  const files = Object.entries(ETC_FILES);
+  const options = [
+    ...["--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--hostname", "sandbox"],
+    ...["--die-with-parent", "--as-pid-1", "--new-session", "--cap-drop", "ALL", "--proc", "/proc"],
+    ...["--info-fd", String(INFO_FD), "--block-fd", String(BLOCK_FD)],
+    ...view,
+    ...files.flatMap(([path], at) => ["--ro-bind-data", String(FIRST_FILE_FD + at), path]),
+    ...["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"],
+  ];
+  const child = spawn(
+    bwrap,
+    ["--args", String(ARGS_FD), "--", SIDECAR.node, SIDECAR.bundle, "supervise", supervisorConfig],
+    {
+      cwd: "/",
+      env: { PATH: ENV.PATH },
+      // Out of the terminal's process group, so that Ctrl-C cancels episodes instead of losing their sandboxes.
+      detached: true,
+      stdio: Array<"pipe">(FIRST_FILE_FD + files.length).fill("pipe"),
+      ...(uid !== undefined && { uid, gid: uid }),
+    },
+  );
+  await once(child, "spawn");
+  const closed = new Promise((resolve) => child.once("close", resolve));
+  const pipe = (fd: number): Readable & Writable => child.stdio.at(fd) as Duplex;
+  let printed = "";
+  // A broken pipe means that bubblewrap has died, which the link reports.
+  for (const stream of child.stdio) stream?.on("error", () => undefined);
+  pipe(2).on("data", (chunk: Buffer) => {
+    printed = (printed + chunk).slice(-DIAGNOSTIC_CHARS);
+  });
+  pipe(ARGS_FD).end(`${options.join("\0")}\0`);
+  for (const [at, [, content]] of files.entries()) pipe(FIRST_FILE_FD + at).end(content);
+
+  const initPid = Number((await text(pipe(INFO_FD)).catch(() => "")).match(/"child-pid": *(\d+)/)?.[1]);
+  const destroy = async (): Promise<void> => {
+    // Killing bubblewrap alone can leave a starting sandbox alive. Its first process takes all the others with it.
+    if (child.exitCode === null && child.signalCode === null) {
+      try {
+        process.kill(initPid > 1 ? initPid : Number(child.pid), "SIGKILL");
+      } catch {
+        // It ended just now.
+      }
+    }
+    for (const stream of child.stdio) stream?.destroy();
+    await closed;
+    await cgroup?.remove();
+  };
+
+  try {
+    if (!(initPid > 1)) throw await closed.then(() => new Error("bubblewrap did not start"));
+    await cgroup?.enclose(initPid, limits);
+    pipe(BLOCK_FD).end("go");
+  } catch (error) {
+    await destroy();
+    throw printed ? new Error(printed.trim()) : error;
+  }
+  const link = Duplex.from({ readable: pipe(1), writable: pipe(0) }).on("error", () => undefined);
+  return {
+    link,
+    sidecar: `${SIDECAR.node} ${SIDECAR.bundle}`,
+    env: ENV,
+    limitHits: async () => (await cgroup?.hits()) ?? { memory: 0, processes: 0 },
+    diagnostics: () => printed,
+    destroy,
+  };
+}

@@ -1,0 +1,111 @@
+// What a local sandbox looks like from inside, as arguments for bubblewrap.
+import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
+import { INFO_FD } from "../../../sidecar/protocol.js";
+import type { TaskCheck } from "../../tasks/load.js";
+
+export const HOME = "/home/agent";
+export const SIDECAR = {
+  node: "/rollcage/bin/node",
+  bundle: "/rollcage/sidecar.cjs",
+  bwrap: "/rollcage/bwrap",
+  scratch: "/rollcage/run",
+};
+export const ENV = {
+  // The sidecar's Node comes last, so that it never shadows the task's own.
+  PATH: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/rollcage/bin",
+  HOME,
+  USER: "agent",
+  LANG: "C.UTF-8",
+};
+
+/** Written afresh, since the host's own would name its users and machines. */
+export const ETC_FILES: Readonly<Record<string, string>> = {
+  "/etc/passwd": `agent:x:1000:1000::${HOME}:/bin/bash\n`,
+  "/etc/group": "agent:x:1000:\n",
+  "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+};
+
+const SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+const RESERVED = [...SYSTEM, "/etc", "/proc", "/dev", "/rollcage"];
+/** The parts of /etc that programs need in order to run. The rest can hold secrets. */
+const ETC_ENTRY =
+  /^(alternatives|ld\.so\..*|localtime|os-release|protocols|services|mime\.types|fonts|terminfo|perl|python3.*|java.*)$/;
+const CERTIFICATES = ["/etc/ssl/certs", "/etc/pki/ca-trust", "/etc/pki/tls/certs"];
+/** Configuration inside /usr, such as a global npmrc with a token. */
+const CONFIG_FOLDERS = ["/usr/etc", "/usr/local/etc"];
+
+export interface Mount {
+  readonly source: string;
+  readonly target: string;
+}
+
+/** Options that older releases of bubblewrap lack. */
+export interface Features {
+  readonly sizedTmpfs: boolean;
+  readonly disableUserns: boolean;
+}
+
+export const isWithin = (path: string, folder: string): boolean => path === folder || path.startsWith(`${folder}/`);
+export const isReserved = (path: string): boolean => path === "/" || RESERVED.some((folder) => isWithin(path, folder));
+
+export function checkLocalTask(mounts: readonly Mount[]): TaskCheck {
+  return ({ image, workdir }) => {
+    if (image) return "image: the local sandbox runs on the host's own programs, and cannot use an image";
+    const readOnly = isReserved(workdir) || mounts.some(({ target }) => isWithin(workdir, target));
+    return readOnly ? `workdir: ${workdir} is read-only in the local sandbox` : null;
+  };
+}
+
+function show(path: string): string[] {
+  const entry = lstatSync(path, { throwIfNoEntry: false });
+  if (!entry) return [];
+  return entry.isSymbolicLink() ? ["--symlink", readlinkSync(path), path] : ["--ro-bind", path, path];
+}
+
+/** Covers each private path that one of the shown folders would reveal. */
+function cover(privatePaths: readonly string[], shown: readonly Mount[]): string[] {
+  const real = [...new Set(privatePaths.filter((path) => existsSync(path)).map((path) => realpathSync(path)))];
+  return shown.flatMap(({ source, target }) => {
+    const inside = real.filter((path) => path.startsWith(`${source}/`));
+    const outermost = inside.filter((path) => !inside.some((other) => path.startsWith(`${other}/`)));
+    return outermost.flatMap((path) => {
+      const seen = target + path.slice(source.length);
+      return statSync(path).isDirectory() ? ["--tmpfs", seen, "--remount-ro", seen] : ["--ro-bind", "/dev/null", seen];
+    });
+  });
+}
+
+/** The host's programs, read-only. */
+export function systemView(privatePaths: readonly string[]): string[] {
+  const etc = readdirSync("/etc").filter((name) => ETC_ENTRY.test(name));
+  const shown = [...SYSTEM, ...etc.map((name) => `/etc/${name}`), ...CERTIFICATES];
+  const system = SYSTEM.map((path) => ({ source: path, target: path }));
+  return [...shown.flatMap(show), ...cover([...CONFIG_FOLDERS, ...privatePaths], system)];
+}
+
+/** `readFrom` is the source, or a copy of it that the sandbox's user can read. */
+export function mountView(mount: Mount, readFrom: string, privatePaths: readonly string[]): string[] {
+  return ["--ro-bind", readFrom, mount.target, ...cover(privatePaths, [mount])];
+}
+
+/** Everything writable is in memory, so nothing of a sandbox outlives its processes. */
+export function writableView(workdir: string, diskMb: number, features: Features): string[] {
+  const size = features.sizedTmpfs ? ["--size", String(diskMb * 2 ** 20)] : [];
+  const parentsFirst = [...new Set(["/tmp", "/dev/shm", HOME, workdir])].sort();
+  return ["--dev", "/dev", "--tmpfs", SIDECAR.scratch, ...parentsFirst.flatMap((path) => [...size, "--tmpfs", path])];
+}
+
+/**
+ * Each command gets user and PID namespaces inside the sandbox's own. From there it cannot see, signal or trace the
+ * supervisor, and killing the namespace's first process ends all that the command started.
+ */
+export function commandWrapper(features: Features, ulimits: string | null): string[] {
+  return [
+    SIDECAR.bwrap,
+    ...["--unshare-user", "--unshare-pid", "--cap-drop", "ALL", "--new-session"],
+    ...(features.disableUserns ? ["--disable-userns"] : []),
+    ...["--dev-bind", "/", "/", "--proc", "/proc", "--tmpfs", SIDECAR.scratch, "--remount-ro", SIDECAR.scratch],
+    ...["--info-fd", String(INFO_FD), "--"],
+    ...(ulimits ? ["bash", "-c", `ulimit ${ulimits} 2>/dev/null; exec "$@"`, "limit"] : []),
+  ];
+}

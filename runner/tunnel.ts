@@ -1,0 +1,147 @@
+import { createHash } from "node:crypto";
+import type { ClientHttp2Stream } from "node:http2";
+import { createInterface } from "node:readline";
+import { frames, REPLY_HEAD, type RelayCall, type ReplyHead, relayEventSchema } from "../sidecar/protocol.js";
+import { ERROR_HEADER } from "../src/shared/api.js";
+import { messageOf } from "../src/shared/errors.js";
+import { tryParseJson } from "../src/shared/json.js";
+import type { AgentClock } from "./agent-clock.js";
+import type { GatewayClient } from "./gateway-client.js";
+import type { Link } from "./sandbox/link.js";
+
+/** Only model routes lie under a session's /v1, and no segment can be `..` or hold an escape. */
+const MODEL_ROUTE = /^\/v1(\/\w[\w:-]{0,63}){1,5}$/;
+const REQUEST_HEADERS = ["idempotency-key", "x-stainless-retry-count"];
+const REPLY_HEADERS = ["content-type", "cache-control"];
+/** Errors that the session's own record covers, or that the agent brought about. Any other is a fault of ours. */
+const NOT_A_TUNNEL_FAULT = [
+  "engine_failed",
+  "invalid_request",
+  "request_too_large",
+  "context_length_exceeded",
+  "budget_exhausted",
+  "not_found",
+];
+
+function pick(headers: Record<string, unknown>, names: readonly string[]): Record<string, string> {
+  const isPlain = (name: string): boolean => typeof headers[name] === "string" && /^[ -~]{1,256}$/.test(headers[name]);
+  return Object.fromEntries(names.filter(isPlain).map((name) => [name, String(headers[name])]));
+}
+
+/** The host's end of the tunnel. It passes on one session's model routes, and keeps what the host saw of each call. */
+export class Tunnel {
+  /** The error code of the last model call, or null if it succeeded. */
+  lastError: string | null = null;
+  private readonly budget = new AbortController();
+  private readonly running = new Map<number, AbortController>();
+  /** By the call's body, until a retry of it succeeds. */
+  private readonly failures = new Map<string, string>();
+  private closed = false;
+
+  constructor(
+    private readonly link: Link,
+    private readonly gateway: GatewayClient,
+    private readonly sessionId: string,
+    private readonly clock: AgentClock,
+  ) {}
+
+  /** Fires when the gateway refuses a call for the session's budget. Many agents would go on asking. */
+  get budgetSpent(): AbortSignal {
+    return this.budget.signal;
+  }
+
+  /** Why a call failed between here and the store, if no retry of it succeeded. */
+  get fault(): string | undefined {
+    return [...this.failures.values()][0];
+  }
+
+  /** Gives the origin that the agent should call. */
+  open(): Promise<string> {
+    const events = this.link.open("GET", "/relay");
+    return new Promise((resolve, reject) => {
+      events.once("close", () => reject(this.link.lost()));
+      const lines = createInterface({ input: events }).on("error", () => reject(this.link.lost()));
+      lines.on("line", (line) => {
+        // Only a dying sandbox leaves half a line.
+        const event = relayEventSchema.safeParse(tryParseJson(line)).data;
+        if (event?.type === "listening") resolve(`http://127.0.0.1:${event.port}`);
+        if (event?.type === "abandoned") this.running.get(event.id)?.abort();
+        // A failure to reply means that the sandbox is lost, which the agent's own command reports.
+        if (event?.type === "call" && !this.closed) this.relay(event).catch(() => undefined);
+      });
+    });
+  }
+
+  /** Takes effect at once: no call gets through afterwards, and those under way are dropped. */
+  revoke(): void {
+    this.closed = true;
+    for (const call of this.running.values()) call.abort();
+  }
+
+  async close(): Promise<void> {
+    this.revoke();
+    await this.link.control("DELETE", "/relay");
+  }
+
+  private async relay(call: RelayCall): Promise<void> {
+    const { id, method } = call;
+    const route = call.path.split("?")[0] ?? "";
+    if (!MODEL_ROUTE.test(route) || (method !== "GET" && method !== "POST"))
+      return this.refuse(id, 404, "not_found", "only this session's model routes can be reached from the sandbox");
+
+    const body = method === "POST" ? Buffer.from(call.base64Body, "base64") : null;
+    const key = createHash("sha256")
+      .update(route)
+      .update(body ?? "")
+      .digest("hex");
+    const headers = { "content-type": "application/json", ...pick(call.headers, REQUEST_HEADERS) };
+    const abandoned = new AbortController();
+    this.running.set(id, abandoned);
+    const endWait = body ? this.clock.wait() : undefined;
+    let reply: ClientHttp2Stream | undefined;
+    let status = 0;
+    try {
+      const response = await this.gateway.forward(this.sessionId, {
+        method,
+        route,
+        headers,
+        body,
+        signal: abandoned.signal,
+      });
+      status = response.statusCode;
+      for await (const chunk of response.body) {
+        reply ??= this.startReply(id, { status, headers: pick(response.headers, REPLY_HEADERS) });
+        for (const frame of frames(chunk)) reply.write(frame);
+      }
+      reply ??= this.startReply(id, { status, headers: {} });
+      const code = response.headers[ERROR_HEADER] ?? response.trailers[ERROR_HEADER];
+      this.observe(key, body !== null, code?.toString() ?? (status === 200 ? null : `HTTP ${status}`));
+    } catch (error) {
+      if (abandoned.signal.aborted) return;
+      const message = `the gateway at ${this.gateway.address} failed: ${messageOf(error)}`;
+      this.failures.set(key, message);
+      if (reply) await this.link.control("DELETE", `/calls/${id}`);
+      else this.refuse(id, 502, "gateway_failed", "the gateway could not be reached");
+    } finally {
+      reply?.end();
+      this.running.delete(id);
+      endWait?.(status >= 400 && status < 500);
+    }
+  }
+
+  private observe(key: string, isModelCall: boolean, error: string | null): void {
+    if (isModelCall) this.lastError = error;
+    if (error === "budget_exhausted") this.budget.abort();
+    if (error === null || NOT_A_TUNNEL_FAULT.includes(error)) this.failures.delete(key);
+    else this.failures.set(key, `the gateway at ${this.gateway.address} answered a model call with ${error}`);
+  }
+
+  private startReply(id: number, head: ReplyHead): ClientHttp2Stream {
+    return this.link.open("PUT", `/calls/${id}`, { [REPLY_HEAD]: JSON.stringify(head) }).resume();
+  }
+
+  private refuse(id: number, status: number, code: string, message: string): void {
+    const error = { message, type: status < 500 ? "invalid_request_error" : "server_error", param: null, code };
+    this.startReply(id, { status, headers: { "content-type": "application/json" } }).end(JSON.stringify({ error }));
+  }
+}

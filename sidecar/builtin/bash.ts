@@ -1,0 +1,27 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { tmpdir } from "node:os";
+import { exitStatus, shellReadingFd3 } from "../shell.js";
+import { closeAll, Output, openInput } from "../stdio.js";
+
+export const MAX_OUTPUT_BYTES = 10_000;
+
+/** Runs a command in a fresh shell, and words the result for the model. */
+export async function runBash(command: string, timeoutS: number): Promise<string> {
+  const output = await Output.open(tmpdir(), MAX_OUTPUT_BYTES);
+  const script = openInput(tmpdir(), command);
+  const [shell, ...args] = shellReadingFd3();
+  const child = spawn(shell, args, { detached: true, stdio: ["ignore", output.fd, output.fd, script] });
+  closeAll([output.fd, script]);
+
+  let timedOut = false;
+  const timer = setTimeout(() => {
+    timedOut = true;
+    if (child.pid) process.kill(-child.pid, "SIGKILL");
+  }, timeoutS * 1000);
+  const [code, signal] = await once(child, "exit").finally(() => clearTimeout(timer));
+
+  const printed = (await output.text()).replace(/\n$/, "");
+  const ending = timedOut ? `[stopped after ${timeoutS} s]` : `[exit status ${exitStatus(code, signal)}]`;
+  return printed ? `${printed}\n${ending}` : ending;
+}

@@ -1,0 +1,63 @@
+// Uses node:http, because fetch gives up on a reply after 300 seconds.
+import { once } from "node:events";
+import { type IncomingMessage, request } from "node:http";
+import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import * as z from "zod/mini";
+
+const RETRY_DELAYS_MS = [250, 1000, 3000];
+
+const replySchema = z.looseObject({
+  content: z.nullish(z.string()),
+  tool_calls: z.nullish(
+    z.array(z.looseObject({ id: z.string(), function: z.object({ name: z.string(), arguments: z.string() }) })),
+  ),
+});
+export type Reply = z.output<typeof replySchema>;
+
+const completionSchema = z.object({ choices: z.tuple([z.object({ message: replySchema })]) });
+const modelsSchema = z.object({ data: z.array(z.object({ supports_tools: z.optional(z.boolean()) })) });
+
+class Refusal extends Error {}
+
+async function send(url: URL, body?: unknown): Promise<unknown> {
+  const headers = { "content-type": "application/json" };
+  const outgoing = request(url, { method: body ? "POST" : "GET", headers, agent: false });
+  outgoing.end(body ? JSON.stringify(body) : undefined);
+  const [response] = (await once(outgoing, "response")) as [IncomingMessage];
+  const { statusCode = 0 } = response;
+  const answer = await text(response);
+  if (statusCode === 200) return JSON.parse(answer);
+  throw new (statusCode >= 500 || statusCode === 429 ? Error : Refusal)(`HTTP ${statusCode}: ${answer}`);
+}
+
+export class ModelClient {
+  constructor(private readonly baseUrl: string) {}
+
+  /** An endpoint that does not say is taken to have native tool calls. */
+  async supportsTools(): Promise<boolean> {
+    const models = await this.call("/models").catch((error: unknown) => {
+      if (!(error instanceof Refusal)) throw error;
+    });
+    return modelsSchema.safeParse(models).data?.data[0]?.supports_tools ?? true;
+  }
+
+  async chat(messages: readonly unknown[], tools?: readonly unknown[]): Promise<Reply> {
+    return completionSchema.parse(await this.call("/chat/completions", { model: "policy", messages, tools })).choices[0]
+      .message;
+  }
+
+  private async call(route: string, body?: unknown): Promise<unknown> {
+    const url = new URL(this.baseUrl);
+    url.pathname = url.pathname.replace(/\/$/, "") + route;
+    for (const delay of RETRY_DELAYS_MS) {
+      try {
+        return await send(url, body);
+      } catch (error) {
+        if (error instanceof Refusal) throw error;
+        await sleep(delay);
+      }
+    }
+    return send(url, body);
+  }
+}

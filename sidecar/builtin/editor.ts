@@ -1,0 +1,41 @@
+import { mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import * as z from "zod/mini";
+import { MAX_OUTPUT_BYTES } from "./bash.js";
+
+export const editSchema = z.object({
+  action: z.enum(["view", "write", "replace"]),
+  path: z.string(),
+  text: z.optional(z.string()),
+  old_text: z.optional(z.string()),
+});
+
+function read(path: string): Buffer {
+  if (!statSync(path).isFile()) throw new Error(`${path} is not a regular file`);
+  return readFileSync(path);
+}
+
+/** Works on bytes, so that the rest of a file in another encoding is left as it was. */
+export function edit({ action, path, text, old_text: oldText }: z.output<typeof editSchema>): string {
+  if (action === "view") {
+    const content = read(path);
+    const rest = content.length - MAX_OUTPUT_BYTES;
+    return content.subarray(0, MAX_OUTPUT_BYTES) + (rest > 0 ? `\n[${rest} more bytes; read them with bash]` : "");
+  }
+  if (text === undefined) throw new Error(`${action} needs text`);
+  if (action === "write") {
+    mkdirSync(dirname(path), { recursive: true });
+    writeFileSync(path, text);
+    return `Wrote ${path}.`;
+  }
+  if (!oldText) throw new Error("replace needs old_text");
+  const content = read(path);
+  const at = content.indexOf(oldText);
+  if (at < 0) throw new Error(`old_text is not in ${path}`);
+  if (content.includes(oldText, at + 1)) throw new Error(`old_text is in ${path} more than once; give more of it`);
+  writeFileSync(
+    path,
+    Buffer.concat([content.subarray(0, at), Buffer.from(text), content.subarray(at + Buffer.byteLength(oldText))]),
+  );
+  return `Edited ${path}.`;
+}

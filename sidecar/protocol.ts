@@ -1,0 +1,76 @@
+// What the host and the supervisor say to each other. The host is an HTTP/2 client on the sandbox's one byte stream.
+//
+//   GET    /ready          answers once the supervisor is up
+//   PUT    /processes/ID   starts a command
+//   GET    /processes/ID   waits for it to exit, and gives its result
+//   DELETE /processes/ID   ends it and all that it started, and gives its result
+//   GET    /relay          opens the relay, and streams its events, one JSON object a line
+//   DELETE /relay          closes the relay
+//   PUT    /calls/ID       streams the reply to a relayed call
+//   DELETE /calls/ID       breaks the agent's connection for that call
+import * as z from "zod/mini";
+
+export const supervisorConfigSchema = z.object({
+  /** A writable folder that commands cannot see. */
+  scratch: z.string(),
+  /** Runs its trailing arguments in a PID namespace of their own, and writes `{"child-pid": N}` to `INFO_FD`. */
+  wrapper: z.array(z.string()),
+  maxBodyBytes: z.int(),
+});
+export type SupervisorConfig = z.output<typeof supervisorConfigSchema>;
+
+export const INFO_FD = 5;
+
+export const commandSchema = z.object({
+  /** Shell text. Like `stdin`, it never appears in a command line. */
+  script: z.string(),
+  cwd: z.string(),
+  env: z.record(z.string(), z.string()),
+  stdin: z.string(),
+});
+export type Command = z.output<typeof commandSchema>;
+
+export const commandResultSchema = z.object({
+  /** Null when the script was never reached. */
+  exitCode: z.nullable(z.int()),
+  stdout: z.string(),
+  stderr: z.string(),
+});
+export type CommandResult = z.output<typeof commandResultSchema>;
+
+export const filesSchema = z.record(z.string(), z.string());
+
+const headersSchema = z.record(z.string(), z.string());
+
+const relayCallSchema = z.object({
+  type: z.literal("call"),
+  id: z.int(),
+  method: z.string(),
+  path: z.string(),
+  headers: headersSchema,
+  base64Body: z.string(),
+});
+export type RelayCall = z.output<typeof relayCallSchema>;
+
+export const relayEventSchema = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("listening"), port: z.int() }),
+  relayCallSchema,
+  z.object({ type: z.literal("abandoned"), id: z.int() }),
+]);
+export type RelayEvent = z.output<typeof relayEventSchema>;
+
+/** Carries a reply's status and headers as JSON. */
+export const REPLY_HEAD = "x-reply-head";
+export const replyHeadSchema = z.object({ status: z.int(), headers: headersSchema });
+export type ReplyHead = z.output<typeof replyHeadSchema>;
+
+const FRAME_BYTES = 64 * 1024;
+
+/** Splits data for writing, since one very large write wedges a Node HTTP/2 session. */
+export function* frames(data: string | Uint8Array): Generator<Uint8Array> {
+  const bytes = typeof data === "string" ? Buffer.from(data) : data;
+  for (let at = 0; at < bytes.length; at += FRAME_BYTES) yield bytes.subarray(at, at + FRAME_BYTES);
+}
+
+/** In megabytes. Queued writes count against it, and the default of 10 is less than one large call. */
+export const MAX_SESSION_MEMORY = 1024;

@@ -1,0 +1,72 @@
+// Standard streams that are real files and pipes. Node would give a child sockets, on which `> /dev/stderr` fails.
+import { execFile } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { closeSync, constants, openSync, rmSync, writeFileSync } from "node:fs";
+import { Socket } from "node:net";
+import { join } from "node:path";
+import { setImmediate, setTimeout } from "node:timers/promises";
+import { promisify } from "node:util";
+
+const DRAIN_MS = 100;
+
+/** A descriptor that reads this text from a file with no name. */
+export function openInput(folder: string, text: string): number {
+  const path = join(folder, randomUUID());
+  try {
+    writeFileSync(path, text, { mode: 0o400 });
+    return openSync(path, "r");
+  } finally {
+    rmSync(path, { force: true });
+  }
+}
+
+/** A pipe that keeps the last `limit` bytes written to it. */
+export class Output {
+  private readonly chunks: Buffer[] = [];
+  private kept = 0;
+  private total = 0;
+  private readonly closed: Promise<unknown>;
+
+  private constructor(
+    /** For the child. The caller closes it after spawning. */
+    readonly fd: number,
+    reader: Socket,
+    private readonly limit: number,
+  ) {
+    this.closed = new Promise((resolve) => reader.once("close", resolve));
+    reader.on("error", () => reader.destroy());
+    reader.on("data", (chunk: Buffer) => this.keep(chunk));
+  }
+
+  static async open(folder: string, limit: number): Promise<Output> {
+    const path = join(folder, randomUUID());
+    await promisify(execFile)("mkfifo", ["-m", "600", path]);
+    const readEnd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+    const writeEnd = openSync(path, constants.O_WRONLY);
+    rmSync(path);
+    return new Output(writeEnd, new Socket({ fd: readEnd, readable: true, writable: false }), limit);
+  }
+
+  /** Call it after the writer's exit. It does not wait for a background process that still holds the pipe. */
+  async text(): Promise<string> {
+    await Promise.race([this.closed, setTimeout(DRAIN_MS).then(() => setImmediate())]);
+    const tail = Buffer.concat(this.chunks).subarray(-this.limit);
+    const cut = this.total - tail.length;
+    return (cut > 0 ? `[${cut} earlier bytes were cut]\n` : "") + tail.toString();
+  }
+
+  private keep(chunk: Buffer): void {
+    this.chunks.push(chunk);
+    this.kept += chunk.length;
+    this.total += chunk.length;
+    // Trimmed in batches, so that many tiny writes cost neither memory nor quadratic time.
+    if (this.kept < 2 * this.limit && this.chunks.length < 4096) return;
+    const tail = Buffer.concat(this.chunks.splice(0)).subarray(-this.limit);
+    this.chunks.push(tail);
+    this.kept = tail.length;
+  }
+}
+
+export function closeAll(fds: readonly number[]): void {
+  for (const fd of fds) closeSync(fd);
+}

@@ -1,0 +1,38 @@
+import { setImmediate } from "node:timers/promises";
+import { auditRows } from "../../gateway/audit.js";
+import type { Config } from "../config/options.js";
+import { StoreReader } from "../store-reader.js";
+import type { CommandContext } from "./context.js";
+import { printable, say } from "./terminal.js";
+
+const ELSEWHERE = "its session is in another gateway's store; audit that store";
+
+export async function audit(config: Config<"audit">, { cleanup, cancel }: CommandContext): Promise<number> {
+  const reader = cleanup.own(new StoreReader(config.store));
+  const totals = { episodes: 0, rows: 0, trained: 0, excluded: 0, failed: 0 };
+  for (const { exported, turns } of reader.episodes()) {
+    await setImmediate(null, { signal: cancel });
+    const { trajectories: rows, excluded } = exported;
+    const evidence = turns();
+    const { trainedTokens, problems } = evidence
+      ? auditRows(rows, evidence)
+      : { trainedTokens: 0, problems: rows.length > 0 ? [ELSEWHERE] : [] };
+    const name = exported.episode_id
+      ? `episode ${exported.episode_id} (${exported.task_id})`
+      : `session ${exported.session_id}`;
+    for (const problem of problems) console.log(printable(`${name}: ${problem}`));
+    totals.episodes++;
+    totals.rows += rows.length;
+    totals.trained += trainedTokens;
+    totals.excluded += excluded.reduce((sum, { tokens }) => sum + tokens, 0);
+    if (problems.length > 0) totals.failed++;
+  }
+  if (reader.unfinished > 0) say(`${reader.unfinished} have not ended, so they are neither exported nor audited.`);
+  const { episodes, rows, trained, excluded, failed } = totals;
+  console.log(
+    failed > 0
+      ? `Audit failed for ${failed} of ${episodes} episodes.`
+      : `Audit passed: ${episodes} episodes, ${rows} rows, ${trained} trained tokens, ${excluded} left out with a reason.`,
+  );
+  return failed > 0 ? 1 : 0;
+}

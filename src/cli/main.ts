@@ -1,0 +1,116 @@
+#!/usr/bin/env node
+import { readFileSync } from "node:fs";
+import { Command, CommanderError, Option } from "commander";
+import { Cleanup } from "../cleanup.js";
+import { COMMANDS, flagOf, type Setting, type ValuesOf } from "../config/options.js";
+import { resolveConfig } from "../config/resolve.js";
+import { InputError, messageOf } from "../shared/errors.js";
+import { packageFile } from "../shared/package-files.js";
+import type { CommandContext } from "./context.js";
+import { say } from "./terminal.js";
+
+type Handler<Settings> = (config: ValuesOf<Settings>, context: CommandContext) => Promise<number>;
+
+interface CommandSpec<Settings> {
+  readonly name: string;
+  readonly description: string;
+  readonly example: string;
+  readonly settings: Settings;
+  /** Loaded on use, so that `export` and `--help` do not wait for a tokenizer. */
+  load(): Promise<Handler<Settings>>;
+}
+
+function toOption(key: string, { schema, value, help, list }: Setting): Option {
+  const fallback = schema.safeParse(undefined).data;
+  const shown = typeof fallback === "string" || typeof fallback === "number" ? ` (default: ${fallback})` : "";
+  const option = new Option(value ? `${flagOf(key)} <${value}>` : flagOf(key), help + shown);
+  return list ? option.argParser((item: string, earlier: string[] | undefined) => [...(earlier ?? []), item]) : option;
+}
+
+function addCommand<Settings extends Record<string, Setting>>(
+  program: Command,
+  context: CommandContext,
+  spec: CommandSpec<Settings>,
+): void {
+  const command = program
+    .command(spec.name)
+    .description(spec.description)
+    .argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
+  const options = Object.entries(spec.settings).map(([key, setting]) => ({ key, option: toOption(key, setting) }));
+  for (const { option } of options) command.addOption(option);
+  command.addHelpText("after", `\nExample:\n  rollcage ${spec.name} ${spec.example}`);
+  command.action(async (recipe: string | undefined) => {
+    const flags = Object.fromEntries(
+      options.map(({ key, option }) => [key, command.getOptionValue(option.attributeName())]),
+    );
+    const config = await resolveConfig(spec.settings, recipe, flags);
+    process.exitCode = await (await spec.load())(config, context);
+  });
+}
+
+function buildProgram(context: CommandContext): Command {
+  const { version, description } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
+  const program = new Command("rollcage").description(description).version(version).exitOverride();
+  addCommand(program, context, {
+    name: "run",
+    description: "run an agent on tasks in sandboxes, and record rewarded trajectories",
+    example: "--tasks tasks.jsonl --agent builtin -n 8 --model Qwen/Qwen3-8B --engine http://127.0.0.1:8000",
+    settings: COMMANDS.run,
+    load: async () => (await import("./run.js")).run,
+  });
+  addCommand(program, context, {
+    name: "serve",
+    description: "run the gateway alone",
+    example: "--model Qwen/Qwen3-8B --engine http://127.0.0.1:8000",
+    settings: COMMANDS.serve,
+    load: async () => (await import("./serve.js")).serve,
+  });
+  addCommand(program, context, {
+    name: "export",
+    description: "write a store's episodes, one a line",
+    example: "--store .rollcage --format jsonl --out episodes.jsonl",
+    settings: COMMANDS.export,
+    load: async () => (await import("./export.js")).exportEpisodes,
+  });
+  addCommand(program, context, {
+    name: "audit",
+    description: "prove that every exported trained token follows the prompt that the engine was sent",
+    example: "--store .rollcage",
+    settings: COMMANDS.audit,
+    load: async () => (await import("./audit.js")).audit,
+  });
+  return program;
+}
+
+/** A terminal and `npm` can each pass on the same Ctrl-C, so only a later one counts as a second. */
+const SECOND_SIGNAL_MS = 1000;
+
+function cancelOnSignals(): AbortSignal {
+  const controller = new AbortController();
+  let firstAt = Number.POSITIVE_INFINITY;
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"])
+    process.on(signal, () => {
+      // Sandboxes die with this process, so leaving at once is safe too.
+      if (performance.now() - firstAt > SECOND_SIGNAL_MS) process.exit(1);
+      firstAt = Math.min(firstAt, performance.now());
+      controller.abort();
+    });
+  return controller.signal;
+}
+
+function exitCodeFor(error: unknown, cancel: AbortSignal): number {
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
+  say(cancel.aborted ? "Interrupted." : `rollcage: ${messageOf(error)}`);
+  return error instanceof InputError && !cancel.aborted ? 2 : 1;
+}
+
+const context: CommandContext = { cleanup: new Cleanup(), cancel: cancelOnSignals() };
+// A closed terminal or pipe must not stop the clean-up.
+for (const stream of [process.stdout, process.stderr]) stream.on("error", () => undefined);
+try {
+  await buildProgram(context).parseAsync();
+} catch (error) {
+  process.exitCode = exitCodeFor(error, context.cancel);
+} finally {
+  await context.cleanup.close((error) => say(`rollcage: while closing: ${messageOf(error)}`));
+}

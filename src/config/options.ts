@@ -1,0 +1,155 @@
+// Every setting, once. Each is both a flag (--max-turns) and a recipe key (max_turns).
+import { z } from "zod";
+import { PRESETS } from "../../runner/agent.js";
+import { MAX_TIMEOUT_S } from "../../runner/tasks/task.js";
+import { samplingFields } from "../shared/api.js";
+
+export const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct";
+
+export interface Setting<T = unknown> {
+  readonly schema: z.ZodType<T>;
+  /** The placeholder in the help. A setting with none is a switch. */
+  readonly value: string | null;
+  readonly help: string;
+  /** The flag can be repeated, and the key takes a list. */
+  readonly list?: boolean;
+  /** In a recipe, it is relative to the recipe's folder: always, or only when it exists there. */
+  readonly path?: "always" | "if-present";
+}
+
+const setting = <T>(
+  schema: z.ZodType<T>,
+  value: string | null,
+  help: string,
+  more: Pick<Setting, "list" | "path"> = {},
+): Setting<T> => ({
+  schema,
+  value,
+  help,
+  ...more,
+});
+
+/** Flags arrive as text, and people quote numbers in YAML. */
+const numeric = (schema: z.ZodType<number>): z.ZodType<number> =>
+  z.preprocess(
+    (value) =>
+      typeof value === "string" && value.trim() !== "" && !Number.isNaN(Number(value)) ? Number(value) : value,
+    schema,
+  );
+const listOf = (schema: z.ZodType<string>): z.ZodType<string[]> =>
+  z.preprocess((value) => (Array.isArray(value) ? value : [value]), z.array(schema)).default([]);
+
+const text = z.preprocess(
+  (value) => (typeof value === "number" ? String(value) : value),
+  z.string().min(1, "must not be empty"),
+);
+const count = numeric(z.int().positive());
+const seconds = numeric(z.number().positive().max(MAX_TIMEOUT_S));
+const url = z.url({ protocol: /^https?$/, error: "must be an http:// or https:// URL" });
+
+const STORE = {
+  store: setting(text.default(".rollcage"), "DIR", "the folder that holds sessions and episodes", { path: "always" }),
+};
+
+export const MODEL = {
+  model: setting(
+    text.optional(),
+    "NAME_OR_DIR",
+    `a hub name or a folder (default with no --engine: ${DEFAULT_MODEL})`,
+    { path: "if-present" },
+  ),
+  family: setting(
+    text.optional(),
+    "NAME",
+    "how the model writes reasoning and tool calls (default: from its template)",
+  ),
+  context_length: setting(count.optional(), "N", "the context window (default: the engine's, or the model's)"),
+  engine: setting(listOf(url), "URL", "an inference server (default: the embedded engine, on the CPU)", { list: true }),
+  engine_kind: setting(z.enum(["vllm"]).default("vllm"), "KIND", "the server's API"),
+  engine_model: setting(
+    text.optional(),
+    "NAME",
+    "the name that the server serves the model under (default: its first)",
+  ),
+  engine_timeout: setting(seconds.default(1200), "SECONDS", "the longest silence from the server"),
+  logprobs_mode: setting(
+    z.enum(["raw_logprobs", "processed_logprobs", "unknown"]).default("unknown"),
+    "MODE",
+    "the server's --logprobs-mode, to record with each row",
+  ),
+  reasoning_history: setting(
+    z.enum(["keep", "template"]).default("keep"),
+    "RULE",
+    "keep earlier reasoning in the context, or follow the template",
+  ),
+  special_tokens: setting(
+    z.enum(["text", "parse"]).default("text"),
+    "RULE",
+    "encode a special token spelled in a message as text, or parse it",
+  ),
+};
+
+const SERVE = {
+  host: setting(text.default("127.0.0.1"), "HOST", "the address to listen on"),
+  port: setting(numeric(z.int().min(0).max(65535)).default(8400), "N", "the port to listen on"),
+};
+
+const RUN = {
+  tasks: setting(text.optional(), "PATH", "the tasks, one JSON object a line", { path: "always" }),
+  agent: setting(z.enum(PRESETS).optional(), "PRESET", "the agent to run (default: builtin)"),
+  agent_command: setting(text.optional(), "CMD", "shell text that starts any other agent in the sandbox"),
+  n: setting(count.default(1), "N", "episodes for each task"),
+  limit: setting(count.optional(), "N", "run only the first N tasks"),
+  name: setting(text.optional(), "NAME", "a new name starts a new run in the same store, instead of resuming"),
+  gateway: setting(listOf(url), "URL", "a running gateway, in place of the model's flags; can be repeated", {
+    list: true,
+  }),
+  temperature: setting(numeric(samplingFields.temperature).default(1), "T", "sampling temperature"),
+  top_p: setting(numeric(samplingFields.top_p).default(1), "P", "nucleus sampling"),
+  top_k: setting(numeric(samplingFields.top_k).default(-1), "K", "top-k sampling; -1 is off"),
+  max_tokens: setting(
+    numeric(samplingFields.max_tokens).optional(),
+    "N",
+    "sampled tokens in one call (default: the room left)",
+  ),
+  max_turns: setting(count.default(100), "N", "model calls in one episode"),
+  token_budget: setting(count.optional(), "N", "sampled tokens in one episode"),
+  agent_timeout: setting(seconds.default(3600), "SECONDS", "the agent's own time, not counting waits for the model"),
+  setup_timeout: setting(seconds.default(600), "SECONDS", "the time for a task's files and setup"),
+  retries: setting(numeric(z.int().min(0)).default(2), "N", "further attempts after an infrastructure failure"),
+  concurrency: setting(count.default(8), "N", "agents running at once"),
+  setup_concurrency: setting(count.default(4), "N", "sandboxes being set up, or ready and waiting"),
+  grading_concurrency: setting(count.default(4), "N", "graders running at once"),
+  sandbox: setting(z.enum(["local"]).default("local"), "KIND", "where episodes run"),
+  mount: setting(listOf(text), "PATH[:TARGET]", "show a host path in the sandbox, read-only; can be repeated", {
+    list: true,
+    path: "always",
+  }),
+  memory_mb: setting(numeric(z.int().min(256)).default(4096), "MB", "a sandbox's memory, its files included"),
+  disk_mb: setting(count.default(1024), "MB", "the size of each writable folder in a sandbox"),
+  max_processes: setting(numeric(z.int().min(64)).default(512), "N", "processes and threads in a sandbox"),
+};
+
+const EXPORT = {
+  format: setting(z.enum(["jsonl"]).default("jsonl"), "FORMAT", "the output's format"),
+  out: setting(text.optional(), "FILE", "where to write (default: standard output)", { path: "always" }),
+  logs: setting(z.boolean().default(false), null, "add each episode's logs and its agent's result"),
+};
+
+export const COMMANDS = {
+  run: { ...RUN, ...MODEL, ...STORE },
+  serve: { ...SERVE, ...MODEL, ...STORE },
+  export: { ...EXPORT, ...STORE },
+  audit: STORE,
+};
+
+/** One recipe can serve every command, so each of them accepts all keys. */
+export const ALL_SETTINGS: Readonly<Record<string, Setting>> = { ...RUN, ...SERVE, ...EXPORT, ...MODEL, ...STORE };
+
+export type ValuesOf<Settings> = {
+  readonly [Key in keyof Settings]: Settings[Key] extends Setting<infer T> ? T : never;
+};
+export type ModelConfig = ValuesOf<typeof MODEL & typeof STORE>;
+export type Config<Name extends keyof typeof COMMANDS> = ValuesOf<(typeof COMMANDS)[Name]>;
+
+export const flagOf = (key: string): string => (key.length === 1 ? `-${key}` : `--${key.replaceAll("_", "-")}`);
