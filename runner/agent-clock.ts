@@ -1,3 +1,5 @@
+export type CallEnd = "answered" | "refused" | "unanswered";
+
 /** The agent's time budget. It stands still while any model call is waiting on our side. */
 export class AgentClock {
   private readonly expiry = new AbortController();
@@ -7,7 +9,10 @@ export class AgentClock {
   private timer: NodeJS.Timeout | undefined;
   private stopped = false;
 
-  constructor(private readonly budgetMs: number) {
+  constructor(
+    private readonly budgetMs: number,
+    private excusesLeft: number,
+  ) {
     this.settle(true);
   }
 
@@ -16,14 +21,15 @@ export class AgentClock {
   }
 
   /**
-   * Returns the function that ends the wait. Time in a call that was refused is charged after all, or an agent could
-   * stop its clock for ever with a stream of bad calls.
+   * Returns the function that ends the wait. The turn budget bounds answered calls. So that no stream of other calls
+   * can stop the clock for ever, a refused one is charged after all, and so is an unanswered one past `excusesLeft`.
    */
-  wait(): (refused: boolean) => void {
+  wait(): (end: CallEnd) => void {
     const startedAt = performance.now();
     this.settle(this.waiting++ === 0);
-    return (refused) => {
-      if (refused) this.spentMs += performance.now() - startedAt;
+    return (end) => {
+      const charged = end === "refused" || (end === "unanswered" && this.excusesLeft-- <= 0);
+      if (charged) this.spentMs += performance.now() - startedAt;
       this.waiting--;
       this.settle(false);
     };

@@ -58,7 +58,7 @@ function outcomeOf({ stopped, exitCode }: RunResult, tunnel: Tunnel): ScoredOutc
 
 /** When this resolves, the tunnel is closed and none of the agent's processes is left. */
 export async function runAgent(sandbox: Sandbox, job: AgentJob): Promise<AgentRun> {
-  const clock = new AgentClock(job.timeoutMs);
+  const clock = new AgentClock(job.timeoutMs, job.stepLimit);
   const tunnel = new Tunnel(sandbox.link, job.gateway, job.sessionId, clock);
   const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, job.cancel]);
   const revoke = (): void => tunnel.revoke();

@@ -5,7 +5,7 @@ import { frames, REPLY_HEAD, type RelayCall, type ReplyHead, relayEventSchema } 
 import { ERROR_HEADER } from "../src/shared/api.js";
 import { messageOf } from "../src/shared/errors.js";
 import { tryParseJson } from "../src/shared/json.js";
-import type { AgentClock } from "./agent-clock.js";
+import type { AgentClock, CallEnd } from "./agent-clock.js";
 import type { GatewayClient } from "./gateway-client.js";
 import type { Link } from "./sandbox/link.js";
 
@@ -99,7 +99,7 @@ export class Tunnel {
     this.running.set(id, abandoned);
     const endWait = body ? this.clock.wait() : undefined;
     let reply: ClientHttp2Stream | undefined;
-    let status = 0;
+    let end: CallEnd = "unanswered";
     try {
       const response = await this.gateway.forward(this.sessionId, {
         method,
@@ -108,13 +108,15 @@ export class Tunnel {
         body,
         signal: abandoned.signal,
       });
-      status = response.statusCode;
+      const status = response.statusCode;
+      if (status >= 400 && status < 500) end = "refused";
       for await (const chunk of response.body) {
         reply ??= this.startReply(id, { status, headers: pick(response.headers, REPLY_HEADERS) });
         for (const frame of frames(chunk)) reply.write(frame);
       }
       reply ??= this.startReply(id, { status, headers: {} });
       const code = response.headers[ERROR_HEADER] ?? response.trailers[ERROR_HEADER];
+      if (status === 200 && !code) end = "answered";
       this.observe(key, body !== null, code?.toString() ?? (status === 200 ? null : `HTTP ${status}`));
     } catch (error) {
       if (abandoned.signal.aborted) return;
@@ -125,7 +127,7 @@ export class Tunnel {
     } finally {
       reply?.end();
       this.running.delete(id);
-      endWait?.(status >= 400 && status < 500);
+      endWait?.(end);
     }
   }
 

@@ -1,0 +1,75 @@
+import { execFileSync } from "node:child_process";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { cacheFolder } from "../../gateway/model/hub.js";
+import { DEFAULT_MODEL } from "../../src/config/options.js";
+import { cli, exported, startServe } from "../support/cli.js";
+import { openSession, system, user } from "../support/gateway.js";
+import { scratch } from "../support/scratch.js";
+
+const FOLDER = join(cacheFolder(), "models", DEFAULT_MODEL.replace("/", "--"));
+const env = { ROLLCAGE_CACHE: cacheFolder() };
+
+function transformers(job, request) {
+  const options = { input: JSON.stringify(request), env: { HF_HUB_OFFLINE: "1" }, stdio: "pipe" };
+  return JSON.parse(execFileSync(".venv/embedded/bin/python", ["tests/embedded/reference.py", job], options));
+}
+
+/** How far the recorded logprobs are from a float32 forward pass over the exported rows. */
+function logprobGap(name, folder, rows) {
+  const expected = transformers("logprobs", { folder, rows });
+  const gaps = rows.flatMap((row, r) =>
+    row.response_logprobs.flatMap((value, at) => (row.response_mask[at] ? [Math.abs(value - expected[r][at])] : [])),
+  );
+  const gap = { mean: gaps.reduce((sum, each) => sum + each) / gaps.length, max: Math.max(...gaps) };
+  console.log(`${name}: mean gap ${gap.mean.toFixed(4)}, largest ${gap.max.toFixed(4)}, over ${gaps.length} tokens`);
+  return gap;
+}
+
+async function converse(url, temperature, messages) {
+  const session = await openSession(url, { sampling: { temperature, max_tokens: 32 } });
+  const reply = await session.chat(messages, { tools: undefined });
+  await session.chat([...messages, reply, user("Encore, s'il te plaît 🙂")], { tools: undefined });
+  return (await session.finalize()).trajectories;
+}
+
+test("the bundled tasks earn both rewards, pass the audit, and have the logprobs that transformers computes", async () => {
+  const store = scratch();
+  const { code, stdout, stderr } = await cli(["run", "configs/quickstart.yaml", "--store", store], { env });
+  console.log(stdout);
+  expect(code, stderr).toBe(0);
+  const episodes = await exported(store);
+  expect(new Set(episodes.map(({ reward }) => reward))).toEqual(new Set([0, 1]));
+  expect((await cli(["audit", "--store", store])).code).toBe(0);
+  expect(
+    logprobGap(
+      DEFAULT_MODEL,
+      FOLDER,
+      episodes.flatMap((each) => each.trajectories),
+    ).mean,
+  ).toBeLessThan(0.02);
+});
+
+test("a first prompt has the ids that transformers gives, and a greedy reply has raw logprobs", async () => {
+  const { url } = await startServe(["--store", scratch(), "--context-length", "1024"], { env });
+  for (const messages of [[user("Écris « 日本語 » 🙂\n\n  in 2024?")], [system("Be brief."), user("Count to 3.")]]) {
+    const rows = await converse(url, 0, messages);
+    expect(rows).toMatchObject([
+      { prompt_ids: transformers("prompt", { folder: FOLDER, messages }), logprobs_mode: "raw_logprobs" },
+    ]);
+    expect(logprobGap("greedy", FOLDER, rows).mean).toBeLessThan(0.02);
+  }
+});
+
+test.each([
+  ["llama", "float32"],
+  ["qwen2", "float16"],
+  ["qwen3", "bfloat16"],
+])("a random %s model in %s is converted faithfully", async (kind, dtype) => {
+  const folder = scratch();
+  transformers("random_model", { folder, kind, dtype, tokenizer: FOLDER });
+  const { url } = await startServe(["--model", folder, "--store", scratch(), "--context-length", "512"], {
+    env: { ROLLCAGE_CACHE: scratch() },
+  });
+  expect(logprobGap(`${kind} in ${dtype}`, folder, await converse(url, 1, [user("Hello")])).mean).toBeLessThan(0.05);
+});

@@ -1,0 +1,121 @@
+import { expect, onTestFinished } from "vitest";
+import { auditRows } from "../../gateway/audit.js";
+import { connectVllm } from "../../gateway/engines/vllm.js";
+import { startGateway } from "../../gateway/gateway.js";
+import { loadModel } from "../../gateway/model/model.js";
+import { SessionStore } from "../../gateway/store/store.js";
+import { startEngine, trainedCalls } from "./engine.js";
+import { writeModel } from "./model.js";
+import { scratch } from "./scratch.js";
+
+export const ADMIN_KEY = "test-admin-key";
+export const admin = { authorization: `Bearer ${ADMIN_KEY}` };
+export const TOOLS = [
+  {
+    type: "function",
+    function: { name: "bash", parameters: { type: "object", properties: { command: { type: "string" } } } },
+  },
+];
+
+export const user = (content) => ({ role: "user", content });
+export const system = (content) => ({ role: "system", content });
+export const assistant = (content) => ({ role: "assistant", content });
+export const results = (message, ...outputs) =>
+  message.tool_calls.map(({ id }, at) => ({ role: "tool", tool_call_id: id, content: outputs[at] ?? "ok" }));
+
+export const post = (url, body, headers = {}, signal = undefined) =>
+  fetch(url, { method: "POST", headers, signal, body: typeof body === "string" ? body : JSON.stringify(body) });
+
+export async function ok(pending) {
+  const response = await pending;
+  const text = await response.text();
+  expect(response.status, text.slice(0, 300)).toBe(200);
+  return JSON.parse(text);
+}
+
+export const eventsOf = (text) => [...text.matchAll(/^data: (\{.*)$/gm)].map(([, data]) => JSON.parse(data));
+
+/** A client for one new session on a running gateway. */
+export async function openSession(url, spec = {}) {
+  const handle = await ok(post(`${url}/sessions`, spec, admin));
+  const root = `${url}/sessions/${handle.session_id}`;
+  const request = (messages, { headers, signal, ...more } = {}) =>
+    post(`${handle.base_url}/chat/completions`, { model: "policy", messages, tools: TOOLS, ...more }, headers, signal);
+  return {
+    ...handle,
+    root,
+    request,
+    chat: async (messages, more) => (await ok(request(messages, more))).choices[0].message,
+    status: () => ok(fetch(root, { headers: admin })),
+    finalize: () => ok(post(`${root}/finalize`, {}, admin)),
+  };
+}
+
+/** A gateway in this process, on a scripted engine. */
+export async function startTestGateway({
+  policy,
+  model: modelOptions,
+  settings,
+  timeoutMs = 60_000,
+  folder = scratch(),
+  ...options
+} = {}) {
+  const engine = await startEngine(policy);
+  const model = await loadModel(writeModel(modelOptions), {
+    reasoningHistory: "keep",
+    specialTokens: "text",
+    ...settings,
+  });
+  const client = await connectVllm({ url: engine.url, timeoutMs, logprobsMode: "raw_logprobs" });
+  const store = new SessionStore(folder, "write");
+  const alarms = [];
+  const alarm = (message) => alarms.push(message);
+  const gateway = await startGateway({
+    modelName: "test",
+    model,
+    engine: client,
+    store,
+    adminKey: ADMIN_KEY,
+    host: "127.0.0.1",
+    port: 0,
+    alarm,
+    ...options,
+  });
+  let closing: Promise<void>;
+  const close = () => {
+    closing ??= gateway
+      .close()
+      .then(() => client.close())
+      .then(() => store.close());
+    return closing;
+  };
+  onTestFinished(close);
+
+  async function session(spec) {
+    const opened = await openSession(gateway.url, spec);
+    /** Finalizes, and checks the rows against both the engine's memory and the gateway's own audit. */
+    const finish = async () => {
+      const result = await opened.finalize();
+      expect(auditRows(result.trajectories, store.turns(opened.session_id)).problems).toEqual([]);
+      return { ...result, rows: result.trajectories, trained: trainedCalls(result.trajectories, engine.calls) };
+    };
+    return { ...opened, finish };
+  }
+  return {
+    url: gateway.url,
+    engine,
+    calls: engine.calls,
+    script: engine.script,
+    store,
+    folder,
+    alarms,
+    session,
+    close,
+  };
+}
+
+/** A gateway with one session, whose methods are mixed in. */
+export async function startSession({ spec, ...options } = {}) {
+  const gateway = await startTestGateway(options);
+  return { ...gateway, ...(await gateway.session(spec)) };
+}

@@ -1,0 +1,16 @@
+import { defineConfig } from "vitest/config";
+
+const project = (name: string, include: string[], testTimeout: number) => ({
+  test: { name, include, testTimeout, hookTimeout: testTimeout },
+});
+
+export default defineConfig({
+  test: {
+    maxWorkers: 2,
+    projects: [
+      project("fast", ["tests/{gateway,runner,cli}/**/*.test.ts"], 90_000),
+      project("embedded", ["tests/embedded/**/*.test.ts"], 900_000),
+      project("humanevalfix", ["tests/humanevalfix/**/*.test.ts"], 1_800_000),
+    ],
+  },
+});
