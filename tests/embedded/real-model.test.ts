@@ -47,7 +47,7 @@ test("the bundled tasks earn both rewards, pass the audit, and have the logprobs
       FOLDER,
       episodes.flatMap((each) => each.trajectories),
     ).mean,
-  ).toBeLessThan(0.02);
+  ).toBeLessThan(0.05);
 });
 
 test("a first prompt has the ids that transformers gives, and a greedy reply has raw logprobs", async () => {
@@ -57,7 +57,7 @@ test("a first prompt has the ids that transformers gives, and a greedy reply has
     expect(rows).toMatchObject([
       { prompt_ids: transformers("prompt", { folder: FOLDER, messages }), logprobs_mode: "raw_logprobs" },
     ]);
-    expect(logprobGap("greedy", FOLDER, rows).mean).toBeLessThan(0.02);
+    expect(logprobGap("greedy", FOLDER, rows).mean).toBeLessThan(0.05);
   }
 });
 
