@@ -21,6 +21,7 @@ export interface GatewayOptions {
   readonly port: number;
   readonly contextLength?: number | undefined;
   readonly reattachMs?: number;
+  readonly stallMs?: number;
   readonly keepAliveMs?: number;
   readonly alarm: (message: string) => void;
 }
@@ -50,14 +51,25 @@ async function listen(server: Server, host: string, port: number): Promise<strin
 }
 
 export async function startGateway(options: GatewayOptions): Promise<Gateway> {
-  const { modelName, model, engine, store, adminKey, alarm, reattachMs = 60_000, keepAliveMs = 5000 } = options;
+  const {
+    modelName,
+    model,
+    engine,
+    store,
+    adminKey,
+    alarm,
+    reattachMs = 60_000,
+    stallMs = 45_000,
+    keepAliveMs = 5000,
+  } = options;
   const contextLength = chooseContextLength(options);
-  const sessions = new Sessions({ model, engine, store, contextLength, reattachMs, alarm }, modelName);
+
   const info: GatewayInfo = {
     model: modelName,
     fingerprint: digestOf([modelName, engine.modelName, model.fingerprint]),
     context_length: contextLength,
   };
+  const sessions = new Sessions({ model, engine, store, contextLength, reattachMs, stallMs, alarm }, info);
   const app = createApp(sessions, { adminKey, info, supportsTools: model.template.rendersTools, keepAliveMs, alarm });
   const server = createServer(
     { keepAliveTimeout: IDLE_SOCKET_MS },

@@ -1,12 +1,15 @@
-import type { z } from "zod";
-import { describeIssues } from "../src/shared/errors.js";
+import { z } from "zod";
+import { describeIssues, messageOf } from "../src/shared/errors.js";
 import { GatewayError } from "./errors.js";
 
-/** Deeper JSON would overflow the stack somewhere, and look like a fault on our side. */
-export const MAX_NESTING = 64;
-
+/** Checking depends on the body alone, so any failure of it is the client's fault, and must never look like ours. */
 export function validate<T>(schema: z.ZodType<T>, body: unknown): T {
-  const parsed = schema.safeParse(body);
-  if (!parsed.success) throw new GatewayError("invalid_request", describeIssues(parsed.error));
-  return parsed.data;
+  try {
+    return schema.parse(body);
+  } catch (error) {
+    throw new GatewayError(
+      "invalid_request",
+      error instanceof z.ZodError ? describeIssues(error) : `the body cannot be read: ${messageOf(error)}`,
+    );
+  }
 }

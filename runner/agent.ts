@@ -1,4 +1,4 @@
-import { isRecord, nestsDeeperThan, tryParseJson } from "../src/shared/json.js";
+import { tryParseObject } from "../src/shared/json.js";
 import { AgentClock } from "./agent-clock.js";
 import type { GatewayClient } from "./gateway-client.js";
 import type { ScoredOutcome } from "./outcome.js";
@@ -26,13 +26,11 @@ export interface AgentRun {
   readonly tunnelFault: string | undefined;
 }
 
-const MAX_RESULT_NESTING = 64;
-
 /** The last line of output that is a JSON object. It is kept for people, and never decides blame or reward. */
 export function parseAgentResult(stdout: string): Record<string, unknown> | null {
   for (const line of stdout.split(/[\r\n]/).reverse()) {
-    const value = line.trimStart().startsWith("{") && tryParseJson(line);
-    if (isRecord(value) && !nestsDeeperThan(value, MAX_RESULT_NESTING)) return value;
+    const value = line.trimStart().startsWith("{") && tryParseObject(line);
+    if (value) return value;
   }
   return null;
 }

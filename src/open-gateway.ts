@@ -62,6 +62,7 @@ export async function openGateway(
       ? await connectVllm({
           url: engineUrl,
           modelName: config.engine_model,
+          contextLength: config.context_length,
           apiKey: process.env.ROLLCAGE_ENGINE_KEY,
           timeoutMs: config.engine_timeout * 1000,
           logprobsMode: config.logprobs_mode,

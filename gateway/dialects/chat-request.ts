@@ -1,9 +1,11 @@
 // Lowers a Chat Completions request to the one message form.
 import { z } from "zod";
-import { isRecord, nestsDeeperThan, tryParseJson } from "../../src/shared/json.js";
+import { isRecord } from "../../src/shared/json.js";
 import { GatewayError } from "../errors.js";
 import type { Message, ModelCall, ToolChoice } from "../types.js";
-import { MAX_NESTING, validate } from "../validate.js";
+import { validate } from "../validate.js";
+
+const MAX_MESSAGES = 20_000;
 
 const part = z.object({ type: z.literal("text", "only text can be recorded exactly"), text: z.string() });
 const content = z.preprocess(
@@ -16,9 +18,7 @@ const name = z
   .string()
   .nullish()
   .transform((value) => value ?? undefined);
-const callArguments = z
-  .preprocess((value) => (isRecord(value) ? JSON.stringify(value) : value), z.string())
-  .refine((text) => !nestsDeeperThan(tryParseJson(text), 10 * MAX_NESTING), "is nested too deeply");
+const callArguments = z.preprocess((value) => (isRecord(value) ? JSON.stringify(value) : value), z.string());
 
 const messageSchema = z.discriminatedUnion("role", [
   z.object({ role: z.enum(["system", "developer", "user"]), content, name }),
@@ -38,7 +38,7 @@ const namedFunction = z.object({ type: z.literal("function"), function: z.object
 
 const requestSchema = z.object({
   model: z.string().nullish(),
-  messages: z.array(messageSchema).min(1),
+  messages: z.array(messageSchema).min(1).max(MAX_MESSAGES),
   tools: z.array(namedFunction).nullish(),
   tool_choice: z.union([z.enum(["auto", "none", "required"]), namedFunction]).nullish(),
   chat_template_kwargs: z.record(z.string(), z.unknown()).nullish(),

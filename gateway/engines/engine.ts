@@ -10,13 +10,11 @@ export interface EngineRequest {
   readonly stopIds: readonly number[];
 }
 
-/** Unchecked: `sample` validates the values for every engine. */
-export type TokenSink = (ids: readonly unknown[], logprobs: readonly unknown[]) => void;
-
-export interface EngineEnd {
-  readonly finishReason: FinishReason;
-  /** Taken from what the engine was really given, as late as the client can see it. */
-  readonly promptDigest: string;
+export interface EngineSink {
+  /** Before any tokens. The digest is of what the engine was really given, as late as its client can see that. */
+  onPrompt(digest: string): void;
+  /** Unchecked: `sample` validates the values for every engine. */
+  onTokens(ids: readonly unknown[], logprobs: readonly unknown[]): void;
 }
 
 /** Ids in; ids and logprobs out. */
@@ -25,7 +23,7 @@ export interface Engine {
   readonly modelName: string;
   readonly contextLength: number | null;
   logprobsMode(sampling: Sampling): LogprobsMode;
-  /** Rejects on any failure, on abort, and when `onTokens` throws. The engine stops working in each case. */
-  generate(request: EngineRequest, onTokens: TokenSink, signal: AbortSignal): Promise<EngineEnd>;
+  /** Rejects on any failure, on abort, and when the sink throws. The engine stops working in each case. */
+  generate(request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;
   close(): Promise<void>;
 }

@@ -1,9 +1,18 @@
 import { messageOf } from "../../src/shared/errors.js";
 import { GatewayError } from "../errors.js";
+import type { FinishReason } from "../types.js";
 import { sampleDigest } from "./digests.js";
-import type { Engine, EngineEnd, EngineRequest, TokenSink } from "./engine.js";
+import type { Engine, EngineRequest, EngineSink } from "./engine.js";
 
-export interface Sample extends EngineEnd {
+export interface SampleHooks {
+  /** How many of these new tokens may be kept. Fewer than all ends the reply there, for its length. */
+  take(count: number): number;
+  onIds(ids: readonly number[]): void;
+}
+
+export interface Sample {
+  readonly finishReason: FinishReason;
+  readonly promptDigest: string;
   readonly ids: readonly number[];
   readonly logprobs: readonly number[];
   readonly sampleDigest: string;
@@ -18,36 +27,45 @@ const isId = (value: unknown): value is number => typeof value === "number" && v
 const isLogprob = (value: unknown): value is number =>
   typeof value === "number" && value > LOGPROB_FLOOR && value <= LOGPROB_CEILING;
 
+class CutShort extends Error {}
+
 /** Runs one generation. Output that cannot be recorded exactly fails it: a gap is never filled in. */
 export async function sample(
   engine: Engine,
   request: EngineRequest,
-  onIds: (ids: readonly number[]) => void,
+  hooks: SampleHooks,
   signal: AbortSignal,
 ): Promise<Sample> {
   const ids: number[] = [];
   const logprobs: number[] = [];
-  const accept: TokenSink = (newIds, newLogprobs) => {
-    if (newIds.length !== newLogprobs.length)
-      throw new Error(`it sent ${newIds.length} ids with ${newLogprobs.length} logprobs`);
-    const from = ids.length;
-    newIds.forEach((id, at) => {
-      const logprob = newLogprobs[at];
-      if (!isId(id)) throw new Error(`token ${ids.length} has the invalid id ${id}`);
-      if (!isLogprob(logprob)) throw new Error(`token ${ids.length} has the invalid logprob ${logprob}`);
-      ids.push(id);
-      logprobs.push(logprob);
-    });
-    if (ids.length > request.sampling.max_tokens) throw new Error("it sent more tokens than max_tokens allows");
-    onIds(ids.slice(from));
+  let promptDigest = "";
+  const sink: EngineSink = {
+    onPrompt(digest) {
+      promptDigest = digest;
+    },
+    onTokens(newIds, newLogprobs) {
+      if (newIds.length !== newLogprobs.length)
+        throw new Error(`it sent ${newIds.length} ids with ${newLogprobs.length} logprobs`);
+      if (!newIds.every(isId)) throw new Error(`it sent invalid ids: ${JSON.stringify(newIds).slice(0, 200)}`);
+      if (!newLogprobs.every(isLogprob))
+        throw new Error(`it sent invalid logprobs: ${JSON.stringify(newLogprobs).slice(0, 200)}`);
+      if (ids.length + newIds.length > request.sampling.max_tokens)
+        throw new Error("it sent more tokens than max_tokens allows");
+      const kept = newIds.slice(0, hooks.take(newIds.length));
+      for (const id of kept) ids.push(id);
+      for (const logprob of newLogprobs.slice(0, kept.length)) logprobs.push(logprob);
+      hooks.onIds(kept);
+      if (kept.length < newIds.length) throw new CutShort();
+    },
   };
 
-  try {
-    const end = await engine.generate(request, accept, signal);
-    if (ids.length === 0) throw new Error("it sent no token ids");
-    return { ...end, ids, logprobs, sampleDigest: sampleDigest(ids, logprobs) };
-  } catch (error) {
+  const finishReason = await engine.generate(request, sink, signal).catch((error: unknown): FinishReason => {
+    if (error instanceof CutShort) return "length";
     signal.throwIfAborted();
-    throw new GatewayError("engine_failed", `the engine failed: ${messageOf(error)}`);
-  }
+    throw error instanceof GatewayError
+      ? error
+      : new GatewayError("engine_failed", `the engine failed: ${messageOf(error)}`);
+  });
+  if (ids.length === 0) throw new GatewayError("engine_failed", "the engine failed: it sent no token ids");
+  return { finishReason, promptDigest, ids, logprobs, sampleDigest: sampleDigest(ids, logprobs) };
 }

@@ -4,12 +4,14 @@ import { z } from "zod";
 import { describeIssues, InputError, messageOf } from "../../src/shared/errors.js";
 import { isRecord, tryParseJson } from "../../src/shared/json.js";
 import { displayUrl, joinUrl } from "../../src/shared/url.js";
+import type { FinishReason } from "../types.js";
 import { promptDigest } from "./digests.js";
-import type { Engine, EngineEnd, EngineRequest, LogprobsMode, TokenSink } from "./engine.js";
+import type { Engine, EngineRequest, EngineSink, LogprobsMode } from "./engine.js";
 
 export interface VllmOptions {
   readonly url: string;
   readonly modelName?: string | undefined;
+  readonly contextLength?: number | undefined;
   readonly apiKey?: string | undefined;
   /** The longest silence, before the headers or between two events. */
   readonly timeoutMs: number;
@@ -64,8 +66,8 @@ function requestBody(model: string, promptJson: string, { sampling, stopIds }: E
 async function readStream(
   body: AsyncIterable<Uint8Array>,
   sent: EngineRequest,
-  onTokens: TokenSink,
-): Promise<EngineEnd["finishReason"]> {
+  sink: EngineSink,
+): Promise<FinishReason> {
   const { promptIds } = sent;
   let finishReason: string | null | undefined;
   let received = 0;
@@ -77,7 +79,7 @@ async function readStream(
         if (echo && (echo.length !== promptIds.length || echo.some((id, at) => id !== promptIds[at])))
           throw new Error("it echoed a prompt that differs from the one sent");
         if (text && !ids) throw new Error("it sent text with no token ids; it must support return_token_ids");
-        onTokens(ids ?? [], logprobs?.token_logprobs ?? []);
+        sink.onTokens(ids ?? [], logprobs?.token_logprobs ?? []);
         received += ids?.length ?? 0;
         finishReason ??= finish_reason;
       }
@@ -113,8 +115,8 @@ export async function connectVllm(options: VllmOptions): Promise<Engine> {
   const models = await send("/v1/models", AbortSignal.timeout(30_000))
     .then(async (body) => modelsSchema.parse(await body.json()).data)
     .catch((error: unknown) => {
-      // With the name given, an engine that is still loading, or has no model list, can be used.
-      if (options.modelName) return [{ id: options.modelName, max_model_len: null }];
+      // With both given, an engine that is still loading, or has no model list, can be used.
+      if (options.modelName && options.contextLength) return [{ id: options.modelName, max_model_len: null }];
       throw new InputError(`--engine: cannot list the models at ${displayUrl(base)}: ${messageOf(error)}`);
     });
   const served = models.find(({ id }) => id === (options.modelName ?? id));
@@ -124,10 +126,11 @@ export async function connectVllm(options: VllmOptions): Promise<Engine> {
     modelName: served.id,
     contextLength: served.max_model_len ?? null,
     logprobsMode: () => options.logprobsMode,
-    async generate(sent, onTokens, signal) {
+    async generate(sent, sink, signal) {
       const promptJson = `[${sent.promptIds.join(",")}]`;
       const body = await send("/v1/completions", signal, requestBody(served.id, promptJson, sent));
-      return { finishReason: await readStream(body, sent, onTokens), promptDigest: promptDigest(promptJson) };
+      sink.onPrompt(promptDigest(promptJson));
+      return readStream(body, sent, sink);
     },
     close: () => dispatcher.destroy(),
   };

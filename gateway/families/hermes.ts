@@ -41,10 +41,13 @@ class HermesParser implements ReplyParser {
     if (this.state === "call") {
       if (marker === CALL_END) return this.closeCall();
       this.callBody += text;
-    } else if (this.state === "reasoning" ? marker === THINK_END : this.state === "start" && marker === THINK) {
-      this.state = marker === THINK ? "reasoning" : "text";
-      this.held = "";
-      this.afterMarker = true;
+    } else if (this.state === "start" && marker === THINK) {
+      this.cross("reasoning");
+    } else if (this.state === "reasoning" && marker === THINK_END) {
+      // Only newlines are the format's own.
+      const spaces = this.held.slice(0, this.held.split("").findLastIndex((char) => char !== "\n") + 1);
+      this.cross("text");
+      return spaces ? [{ type: "reasoning", text: spaces }] : [];
     } else if (this.state !== "reasoning" && marker === CALL && this.options.readsCalls) {
       this.state = "call";
       this.callBody = "";
@@ -65,6 +68,12 @@ class HermesParser implements ReplyParser {
       deltas = [{ type: "text", text: this.held }];
     }
     return { deltas, calls: this.calls, endedInReasoning, warnings: this.warnings };
+  }
+
+  private cross(state: "reasoning" | "text"): void {
+    this.state = state;
+    this.held = "";
+    this.afterMarker = true;
   }
 
   private closeCall(): TextDelta[] {

@@ -1,9 +1,8 @@
 import type { IncomingMessage } from "node:http";
 import { MAX_BODY_BYTES } from "../../src/shared/api.js";
 import { messageOf } from "../../src/shared/errors.js";
-import { nestsDeeperThan } from "../../src/shared/json.js";
+import { excessOf } from "../../src/shared/json.js";
 import { GatewayError } from "../errors.js";
-import { MAX_NESTING } from "../validate.js";
 
 /** An empty body reads as `{}`. */
 export async function readJsonBody(incoming: IncomingMessage): Promise<unknown> {
@@ -22,7 +21,7 @@ export async function readJsonBody(incoming: IncomingMessage): Promise<unknown> 
     throw new GatewayError("invalid_request", `the body is not valid JSON: ${messageOf(error)}`);
   }
   if (size > MAX_BODY_BYTES) throw new GatewayError("request_too_large", `the body is over ${MAX_BODY_BYTES} bytes`);
-  if (nestsDeeperThan(body, MAX_NESTING))
-    throw new GatewayError("invalid_request", `the body nests deeper than ${MAX_NESTING} levels`);
+  const excess = excessOf(body);
+  if (excess) throw new GatewayError("invalid_request", `the body ${excess}`);
   return body;
 }

@@ -88,6 +88,6 @@ export async function loadModel(folder: string, settings: PromptSettings, family
     family,
     stopIds: [...new Set(stopIds)],
     maxPositions: config.max_position_embeddings ?? config.text_config?.max_position_embeddings ?? null,
-    fingerprint: digestOf([tokenizerJson, source, family.name, reasoningHistory, specialTokens]),
+    fingerprint: digestOf([tokenizerJson, source, stopIds, family.name, reasoningHistory, specialTokens]),
   };
 }

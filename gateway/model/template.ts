@@ -1,9 +1,9 @@
-import { Template } from "@huggingface/jinja";
 import { randomId } from "../../src/shared/digest.js";
 import { InputError, messageOf } from "../../src/shared/errors.js";
-import { isRecord, tryParseJson } from "../../src/shared/json.js";
+import { isRecord, tryParseObject } from "../../src/shared/json.js";
 import { GatewayError } from "../errors.js";
 import type { Conversation, Message } from "../types.js";
+import { compileJinja, type Render } from "./jinja.js";
 
 export interface TemplateSource {
   readonly chat: string;
@@ -22,10 +22,11 @@ function forTemplate(message: Message): Record<string, unknown> {
       ...(message.name !== undefined && { name: message.name }),
       ...(message.role === "tool" && { tool_call_id: message.toolCallId }),
     };
-  const calls = message.toolCalls.map(({ id, name, arguments: text }) => {
-    const parsed = tryParseJson(text);
-    return { id, type: "function", function: { name, arguments: isRecord(parsed) ? parsed : text } };
-  });
+  const calls = message.toolCalls.map(({ id, name, arguments: text }) => ({
+    id,
+    type: "function",
+    function: { name, arguments: tryParseObject(text) ?? text },
+  }));
   return {
     role,
     content,
@@ -45,8 +46,8 @@ function mapStrings(value: unknown, change: (text: string) => string): unknown {
 export class ChatTemplate {
   /** False when the template ignores the tool list, so the model never learns of it. */
   readonly rendersTools: boolean;
-  private readonly chat: Template;
-  private readonly toolUse: Template;
+  private readonly chat: Render;
+  private readonly toolUse: Render;
   private readonly anchor = `reply${randomId()}`;
 
   constructor(
@@ -54,8 +55,8 @@ export class ChatTemplate {
     private readonly shield: (text: string) => string,
   ) {
     try {
-      this.chat = new Template(source.chat);
-      this.toolUse = new Template(source.toolUse);
+      this.chat = compileJinja(source.chat);
+      this.toolUse = compileJinja(source.toolUse);
       const parameters = { type: "object", properties: { text: { type: "string", description: "Text." } } };
       const tools = [{ type: "function", function: { name: this.anchor, description: "A tool.", parameters } }];
       const trial = this.render({ messages: [{ role: "user", content: "Hello" }], tools, templateArgs: {} });
@@ -70,7 +71,7 @@ export class ChatTemplate {
     const offered = tools.length > 0;
     try {
       const context = { ...templateArgs, messages: messages.map(forTemplate), tools: offered ? tools : null };
-      return (offered ? this.toolUse : this.chat).render({
+      return (offered ? this.toolUse : this.chat)({
         ...(mapStrings(context, this.shield) as Record<string, unknown>),
         ...this.source.tokens,
         add_generation_prompt: true,

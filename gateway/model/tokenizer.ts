@@ -6,6 +6,10 @@ import type { TokenizerJson } from "./files.js";
 
 const MARKUP = /^(<.+>|\[.+\])$/s;
 const NO_BYTES = new Uint8Array();
+/** Encoding takes hundreds of bytes of memory for each character, so text longer than this is sized up first. */
+const SLICE_CHARS = 256 * 1024;
+/** More than a cut can add, by splitting a word or a mark. */
+const SLICE_SLACK_TOKENS = 128;
 
 /** Byte-level vocabularies spell each unprintable byte as the next free character from U+0100. */
 function byteLevelAlphabet(): Map<string, number> {
@@ -107,6 +111,16 @@ export class Tokenizer {
         "a message holds text that this tokenizer can only encode as a special token",
       );
     return ids;
+  }
+
+  /** An estimate of long text's length in tokens, if it is surely over the limit. It reads no further than it must. */
+  async estimateIfOver(text: string, limit: number): Promise<number | null> {
+    let counted = 0;
+    for (let end = SLICE_CHARS; end < text.length; end += SLICE_CHARS) {
+      counted += (await this.encode(text.slice(end - SLICE_CHARS, end))).length - SLICE_SLACK_TOKENS;
+      if (counted > limit) return Math.round((counted * text.length) / end);
+    }
+    return null;
   }
 
   /** Empty for an id past the vocabulary, which a model with padded embeddings can sample. */

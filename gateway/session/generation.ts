@@ -1,4 +1,4 @@
-import type { TextDelta, Turn } from "../types.js";
+import type { TextDelta, Turn, TurnKeys } from "../types.js";
 
 export interface Listener {
   /** Called once the prompt is known to fit, so no refusal can follow. */
@@ -9,7 +9,9 @@ export interface Listener {
 /** One reply in the making. It outlives the request that started it, so that a retry can take it over. */
 export class Generation {
   readonly turn: Promise<Turn>;
-  /** Counted while it runs, for the session's token budget. */
+  readonly startedAt = Date.now();
+  /** An equal request has failed meanwhile, so a retry belongs to that one. */
+  hasFailedTwin = false;
   sampledTokens = 0;
   accepted = false;
   settled = false;
@@ -18,7 +20,7 @@ export class Generation {
   private readonly controller = new AbortController();
 
   constructor(
-    readonly requestKey: string,
+    readonly keys: Pick<TurnKeys, "request" | "history">,
     readonly idempotencyKey: string | null,
     produce: (generation: Generation) => Promise<Turn>,
   ) {

@@ -1,14 +1,15 @@
 import { messageOf } from "../../src/shared/errors.js";
 import type { Engine } from "../engines/engine.js";
-import { sample } from "../engines/sample.js";
-import { GatewayError, promptTooLong } from "../errors.js";
+import { type Sample, sample } from "../engines/sample.js";
+import { GatewayError } from "../errors.js";
 import { ReplyReader } from "../families/reply-reader.js";
 import type { Model } from "../model/model.js";
 import type { CallRecord, Failure, SessionSettings, SessionStore } from "../store/store.js";
 import { afterEcho } from "../tree/history.js";
-import { buildPrompt } from "../tree/prompt.js";
+import { type Prompt, PromptBuilder } from "../tree/prompt.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
 import type { ModelCall, Turn, Warning } from "../types.js";
+import { type Allowance, Budget } from "./budget.js";
 import type { Generation } from "./generation.js";
 
 /** What all of a gateway's sessions share. */
@@ -19,46 +20,72 @@ export interface Services {
   readonly contextLength: number;
   /** How long a generation runs on with nobody waiting for it. */
   readonly reattachMs: number;
+  /** A client that gives up after the engine has been silent for this long was failed by the engine. */
+  readonly stallMs: number;
   /** Tells the operator of a fault on our side. */
   readonly alarm: (message: string) => void;
 }
 
 /** Turns one session's model calls into stored turns, or into stored failures. */
 export class Recorder {
+  private readonly prompts: PromptBuilder;
+  private readonly budget: Budget;
+  private lastTokenAt = 0;
+
   constructor(
     private readonly sessionId: string,
     private readonly settings: SessionSettings,
     private readonly tree: TurnTree,
     private readonly services: Services,
-  ) {}
+  ) {
+    const { model, contextLength, store } = services;
+    const abandoned = store.exclusions(sessionId).filter(({ reason }) => reason === "cancelled");
+    const tokensUsed = abandoned.reduce((sum, { tokens }) => sum + tokens, store.usage(sessionId).completion_tokens);
+    this.prompts = new PromptBuilder(model, contextLength);
+    this.budget = new Budget(settings.limits, tree.turns.length, tokensUsed);
+  }
 
-  /** `tokensLeft` throws when the session's budget is spent. The turn is stored before this resolves. */
-  async record(call: ModelCall, placement: Placement, generation: Generation, tokensLeft: () => number): Promise<Turn> {
-    const startedAt = Date.now();
+  /** The turn is stored before this resolves. */
+  async record(call: ModelCall, placement: Placement, generation: Generation): Promise<Turn> {
+    let allowance: Allowance | undefined;
     try {
-      return await this.generate(call, placement, generation, tokensLeft, startedAt);
-    } catch (error) {
-      throw this.fail(error, placement, generation, startedAt);
+      const prompt = await this.prompts.build(call, placement, this.tree.turns);
+      generation.signal.throwIfAborted();
+      allowance = this.budget.admit();
+      generation.accept();
+      return await this.generate(call, placement, prompt, allowance, generation);
+    } catch (cause) {
+      const error = this.fail(cause, generation.keys.history, generation);
+      allowance?.release(error.code === "engine_failed" || error.code === "gateway_failed");
+      throw error;
     }
+  }
+
+  /**
+   * Many agents give up long before the engine's own deadline, and must not be scored for that. The silence counted
+   * is the whole session's, so that an agent cannot bring it about by queueing calls behind its own.
+   */
+  clientLeft(generation: Generation): void {
+    const silentMs = Date.now() - Math.max(generation.startedAt, this.lastTokenAt);
+    if (!generation.accepted || generation.settled || silentMs < this.services.stallMs) return;
+    const message = `the engine had been silent for ${Math.round(silentMs / 1000)} s when the agent gave up`;
+    this.fail(new GatewayError("engine_failed", message), generation.keys.history, {
+      startedAt: Date.now(),
+      sampledTokens: 0,
+    });
   }
 
   private async generate(
     call: ModelCall,
     placement: Placement,
+    prompt: Prompt,
+    allowance: Allowance,
     generation: Generation,
-    tokensLeft: () => number,
-    startedAt: number,
   ): Promise<Turn> {
     const { model, engine, store, contextLength } = this.services;
     const { sampling } = this.settings;
-
-    const prompt = await buildPrompt(call, placement, this.tree.turns, model);
-    generation.signal.throwIfAborted();
     const room = contextLength - prompt.ids.length;
-    // A prompt that fills the window exactly is one token short of room for a reply.
-    if (room < 1) throw promptTooLong(Math.max(prompt.ids.length, contextLength + 1), contextLength);
-    const maxTokens = Math.min(room, tokensLeft(), sampling.max_tokens ?? room, call.maxTokens ?? room);
-    generation.accept();
+    const maxTokens = Math.min(room, allowance.tokens, sampling.max_tokens ?? room, call.maxTokens ?? room);
 
     const readsCalls = call.tools.length > 0 && call.toolChoice !== "none";
     const reader = new ReplyReader(model, { startsInReasoning: prompt.startsInReasoning, readsCalls }, (delta) =>
@@ -67,10 +94,11 @@ export class Recorder {
     reader.push(prompt.forcedIds);
     const request = { promptIds: prompt.ids, sampling: { ...sampling, max_tokens: maxTokens }, stopIds: model.stopIds };
     const onIds = (ids: readonly number[]): void => {
+      this.lastTokenAt = Date.now();
       generation.sampledTokens += ids.length;
       reader.push(ids);
     };
-    const sampled = await sample(engine, request, onIds, generation.signal);
+    const sampled = await sample(engine, request, { take: allowance.take, onIds }, generation.signal);
     generation.signal.throwIfAborted();
     const { reply, warnings } = reader.end(sampled.finishReason);
 
@@ -93,44 +121,44 @@ export class Recorder {
     const shown = prompt.parent ? { messages: placement.added } : { messages, tools, templateArgs };
     const record: CallRecord = { ...shown, toolChoice, askedSampling, maxTokens };
     store.atomically(() => {
-      store.addTurn(this.sessionId, turn, record, { startedAt, endedAt: Date.now() });
-      for (const warning of [...this.warningsAbout(call), ...warnings]) store.countWarning(this.sessionId, warning);
+      store.addTurn(this.sessionId, turn, record, { startedAt: generation.startedAt, endedAt: Date.now() });
+      for (const warning of [...this.warningsAbout(call, sampled), ...warnings])
+        store.countWarning(this.sessionId, warning);
     });
     this.tree.add(turn);
     return turn;
   }
 
-  private warningsAbout({ warnings, askedSampling, tools }: ModelCall): Warning[] {
+  private warningsAbout({ warnings, askedSampling, tools }: ModelCall, { ids, finishReason }: Sample): Warning[] {
+    const { template, stopIds } = this.services.model;
     const used: Record<string, unknown> = this.settings.sampling;
     const overridden = Object.keys(askedSampling).filter((name) => askedSampling[name] !== used[name]);
-    const toolsHidden = tools.length > 0 && !this.services.model.template.rendersTools;
-    return [
-      ...warnings,
-      ...overridden.map((name) => ({ code: "sampling_overridden", detail: name })),
-      ...(toolsHidden
-        ? [{ code: "tools_not_rendered", detail: "the chat template does not show tools to the model" }]
-        : []),
-    ];
+    const all = [...warnings, ...overridden.map((name) => ({ code: "sampling_overridden", detail: name }))];
+    if (tools.length > 0 && !template.rendersTools)
+      all.push({ code: "tools_not_rendered", detail: "the chat template does not show tools to the model" });
+    const stopAt = ids.findIndex((id) => stopIds.includes(id));
+    if (stopAt < 0 ? finishReason === "stop" : stopAt < ids.length - 1)
+      all.push({ code: "stop_token_mismatch", detail: "the engine did not stop at the model's end-of-turn token" });
+    return all;
   }
 
   /** Records why a call gave no turn, and returns the error for the agent. */
-  private fail(cause: unknown, { keys }: Placement, generation: Generation, startedAt: number): GatewayError {
+  private fail(
+    cause: unknown,
+    history: string,
+    { startedAt, sampledTokens }: Pick<Generation, "startedAt" | "sampledTokens">,
+  ): GatewayError {
     const { store, alarm } = this.services;
     const error =
       cause instanceof GatewayError
         ? cause
         : new GatewayError("gateway_failed", `the turn could not be recorded: ${messageOf(cause)}`);
-    const code = generation.signal.aborted ? "cancelled" : error.code;
-    if (code === "engine_failed" || code === "gateway_failed") alarm(`session ${this.sessionId}: ${error.message}`);
+    const { message } = error;
+    const code = error.code === "session_closed" ? "cancelled" : error.code;
+    if (code === "engine_failed" || code === "gateway_failed") alarm(`session ${this.sessionId}: ${message}`);
     try {
       if (code === "engine_failed" || code === "gateway_failed" || code === "cancelled") {
-        const failure: Failure = {
-          code,
-          message: error.message,
-          history: keys.history,
-          sampledTokens: generation.sampledTokens,
-          nextTurn: this.tree.turns.length,
-        };
+        const failure: Failure = { code, message, history, sampledTokens, nextTurn: this.tree.turns.length };
         store.addFailure(this.sessionId, failure, { startedAt, endedAt: Date.now() });
       } else {
         store.countWarning(this.sessionId, { code, detail: "a call was refused" });
@@ -138,7 +166,7 @@ export class Recorder {
     } catch (storeError) {
       // The session's record cannot show this one, so its code must: the runner's tunnel counts it.
       alarm(`session ${this.sessionId}: the store failed: ${messageOf(storeError)}`);
-      return new GatewayError("gateway_failed", `${error.message}; the store failed: ${messageOf(storeError)}`);
+      return new GatewayError("gateway_failed", `${message}; the store failed: ${messageOf(storeError)}`);
     }
     return error;
   }

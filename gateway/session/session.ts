@@ -11,6 +11,8 @@ export interface RetryHint {
   readonly isRetry: boolean;
 }
 
+type CallKeys = Generation["keys"];
+
 /** One request's hold on a reply. */
 export interface Exchange {
   readonly turn: Promise<Turn>;
@@ -40,11 +42,11 @@ export class Session {
     const placement = this.tree.place(call);
     for (const turn of placement.echoed) this.markDelivered(turn);
 
-    const key = placement.keys.request;
+    const { keys } = placement;
     const generation =
-      this.joinable(key, hint) ??
-      this.replay(key, hint) ??
-      this.start(key, hint, (own) => this.recorder.record(call, placement, own, () => this.tokensLeft()));
+      this.joinable(keys, hint) ??
+      this.replay(keys, hint) ??
+      this.start(keys, hint, (own) => this.recorder.record(call, placement, own));
     clearTimeout(this.abandonTimers.get(generation));
     generation.attach(listener);
 
@@ -67,24 +69,25 @@ export class Session {
     await Promise.allSettled(generations.map((generation) => generation.turn));
   }
 
-  private joinable(key: string, { idempotencyKey, isRetry }: RetryHint): Generation | undefined {
+  private joinable({ request }: CallKeys, { idempotencyKey, isRetry }: RetryHint): Generation | undefined {
     const equal = [...this.live].filter(
       (each) =>
-        each.requestKey === key && !each.signal.aborted && (this.beingWritten.get(each)?.delivery ?? null) === null,
+        each.keys.request === request &&
+        !each.signal.aborted &&
+        (this.beingWritten.get(each)?.delivery ?? null) === null,
     );
-    const sameKey = (each: Generation): boolean => each.idempotencyKey === idempotencyKey;
-    return (
-      equal.find((each) => each.unattended) ?? (isRetry || idempotencyKey !== null ? equal.find(sameKey) : undefined)
-    );
+    const isOriginal = (each: Generation): boolean =>
+      each.idempotencyKey === idempotencyKey && (idempotencyKey !== null || (isRetry && !each.hasFailedTwin));
+    return equal.find((each) => each.unattended) ?? equal.find(isOriginal);
   }
 
-  private replay(key: string, hint: RetryHint): Generation | undefined {
+  private replay(keys: CallKeys, hint: RetryHint): Generation | undefined {
     const taken = new Set(this.beingWritten.values());
     const turn = this.tree.turns.findLast(
-      (each) => each.delivery === null && each.keys.request === key && !taken.has(each),
+      (each) => each.delivery === null && each.keys.request === keys.request && !taken.has(each),
     );
     if (!turn) return undefined;
-    const generation = this.start(key, hint, async (own) => {
+    const generation = this.start(keys, hint, async (own) => {
       own.accept();
       if (turn.reply.reasoning) own.emit({ type: "reasoning", text: turn.reply.reasoning });
       if (turn.reply.content) own.emit({ type: "text", text: turn.reply.content });
@@ -94,25 +97,29 @@ export class Session {
     return generation;
   }
 
-  private start(key: string, hint: RetryHint, produce: (generation: Generation) => Promise<Turn>): Generation {
-    const generation = new Generation(key, hint.idempotencyKey, produce);
+  private start(keys: CallKeys, hint: RetryHint, produce: (generation: Generation) => Promise<Turn>): Generation {
+    const generation = new Generation(keys, hint.idempotencyKey, produce);
     this.live.add(generation);
     generation.turn.then(
       (turn) => {
         this.beingWritten.set(generation, turn);
         this.release(generation);
       },
-      () => this.forget(generation),
+      () => {
+        this.forget(generation);
+        for (const other of this.live) other.hasFailedTwin ||= other.keys.request === keys.request;
+      },
     );
     return generation;
   }
 
   /** With nobody waiting, a finished generation is left to the tree, and a running one gets time for a retry to come. */
   private release(generation: Generation): void {
-    if (!generation.unattended) return;
+    if (!generation.unattended || this.closed) return;
     if (generation.settled) {
       this.forget(generation);
     } else {
+      this.recorder.clientLeft(generation);
       const abandon = (): void => generation.cancel(new GatewayError("session_closed", "the agent stopped waiting"));
       this.abandonTimers.set(generation, setTimeout(abandon, this.services.reattachMs).unref());
     }
@@ -130,19 +137,5 @@ export class Session {
     const delivery = this.tree.turns.filter((each) => each.delivery !== null).length;
     this.services.store.setDelivery(this.record.id, turn.index, delivery);
     turn.delivery = delivery;
-  }
-
-  private tokensLeft(): number {
-    const { turns, tokens } = this.record.settings.limits;
-    const running = [...this.live].filter((each) => each.accepted && !each.settled);
-    if (turns !== null && this.tree.turns.length + running.length >= turns)
-      throw new GatewayError("budget_exhausted", `this session has used its budget of ${turns} turns`);
-    if (tokens === null) return Number.POSITIVE_INFINITY;
-
-    const stored = this.tree.turns.reduce((sum, turn) => sum + turn.sampledIds.length, 0);
-    const left = running.reduce((rest, each) => rest - each.sampledTokens, tokens - stored);
-    if (left <= 0)
-      throw new GatewayError("budget_exhausted", `this session has used its budget of ${tokens} sampled tokens`);
-    return left;
   }
 }

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import type { RewardInfo, SessionResult, SessionSpec, SessionStatus } from "../../src/shared/api.js";
+import type { GatewayInfo, RewardInfo, SessionResult, SessionSpec, SessionStatus } from "../../src/shared/api.js";
 import { randomId } from "../../src/shared/digest.js";
 import { GatewayError } from "../errors.js";
 import { sessionResult, sessionStatus } from "../store/reports.js";
@@ -13,15 +13,15 @@ export class Sessions {
 
   constructor(
     private readonly services: Services,
-    private readonly modelName: string,
+    private readonly info: GatewayInfo,
   ) {}
 
   create(spec: SessionSpec, idempotencyKey: string | null): SessionRecord {
     const { store, model, engine } = this.services;
     const settings = {
       ...spec,
-      model: this.modelName,
-      fingerprint: model.fingerprint,
+      model: this.info.model,
+      fingerprint: this.info.fingerprint,
       logprobs_mode: engine.logprobsMode(spec.sampling),
       special_tokens: model.specialTokens,
     };
@@ -40,10 +40,10 @@ export class Sessions {
   open(id: string): Session {
     const record = this.find(id);
     if (record.finalized) throw new GatewayError("session_closed", "this session is finalized");
-    const { model, engine } = this.services;
+    const { engine } = this.services;
     const { fingerprint, logprobs_mode, sampling } = record.settings;
-    if (fingerprint !== model.fingerprint || logprobs_mode !== engine.logprobsMode(sampling))
-      throw new GatewayError("model_changed", "this session began with another tokenizer, template or model setting");
+    if (fingerprint !== this.info.fingerprint || logprobs_mode !== engine.logprobsMode(sampling))
+      throw new GatewayError("model_changed", "this session began with another model, template or prompt setting");
     const session = this.loaded.get(id) ?? new Session(record, this.services);
     this.loaded.set(id, session);
     return session;

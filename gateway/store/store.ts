@@ -175,7 +175,8 @@ export class SessionStore {
 
   faults(id: string): Fault[] {
     const rows = this.sql(`SELECT code, message, EXISTS (
-        SELECT 1 FROM turns WHERE session_id = f.session_id AND turn >= f.next_turn AND keys ->> 'history' = f.history
+        SELECT 1 FROM turns WHERE session_id = f.session_id AND turn >= f.next_turn
+          AND keys ->> 'history' = f.history AND delivery IS NOT NULL
       ) AS recovered FROM failures f WHERE session_id = ? AND code != 'cancelled' ORDER BY rowid`).all(id) as Fault[];
     return rows.map((row) => ({ ...row, recovered: Boolean(row.recovered) }));
   }

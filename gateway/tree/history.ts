@@ -1,6 +1,6 @@
 // Digests of a conversation's prefixes. Two requests share a digest when they share the history up to that point.
 import { digestOf } from "../../src/shared/digest.js";
-import { isRecord, tryParseJson } from "../../src/shared/json.js";
+import { isRecord, tryParseObject } from "../../src/shared/json.js";
 import type { AssistantMessage, Message } from "../types.js";
 
 function withSortedKeys(value: unknown): unknown {
@@ -29,7 +29,7 @@ export function afterMessage(history: string, message: Message): string {
   const calls = message.toolCalls.map(({ id, name, arguments: text }) => [
     id,
     name,
-    settingsKey(tryParseJson(text) ?? text),
+    settingsKey(tryParseObject(text) ?? text),
   ]);
   return digestOf([history, "assistant", message.content.trim(), calls]);
 }

@@ -1,5 +1,6 @@
+import { type GatewayError, promptTooLong } from "../errors.js";
 import type { Model } from "../model/model.js";
-import type { Branch, ModelCall, Turn } from "../types.js";
+import type { Branch, Message, ModelCall, Reply, ToolChoice, Turn } from "../types.js";
 import { type Placement, pathTo } from "./tree.js";
 
 export interface Prompt {
@@ -28,66 +29,90 @@ function concat(parts: readonly Uint32Array[]): Uint32Array {
   return whole;
 }
 
-/** The ids between a stored reply and the next sample, or null if the template cannot be extended. */
-async function seamAfter(parent: Turn, following: ModelCall, model: Model): Promise<Uint32Array | null> {
-  const text = model.template.renderAfterReply(following);
-  if (text === null) return null;
-  const last = parent.sampledIds.at(-1) ?? -1;
-  const ended = model.stopIds.includes(last);
-  const close = parent.reply.endedInReasoning && !ended ? model.family.reasoningClose : "";
-  const ids = await model.tokenizer.encode(close + text);
-  return ended && ids[0] === last ? ids.subarray(1) : ids;
+/** Templates pair results with calls by position, and the calls stand as we sampled them, however they were echoed. */
+function inCallOrder(messages: readonly Message[], { toolCalls }: Reply): Message[] {
+  const places = new Map(toolCalls.map(({ id }, at) => [id, at]));
+  const placeOf = (message: Message): number =>
+    places.get(message.role === "tool" ? message.toolCallId : "") ?? places.size;
+  const firstOther = messages.findIndex(({ role }) => role !== "tool");
+  const results = firstOther < 0 ? messages : messages.slice(0, firstOther);
+  return [...results.toSorted((a, b) => placeOf(a) - placeOf(b)), ...messages.slice(results.length)];
 }
 
 type Context = Pick<Prompt, "parent" | "branch" | "contextIds"> & { readonly earlier: readonly Uint32Array[] };
 
-async function buildContext(
-  call: ModelCall,
-  { parent, added }: Placement,
-  turns: readonly Turn[],
-  model: Model,
-): Promise<Context> {
-  const { template, tokenizer } = model;
-  const whole = async (branch: Branch | null): Promise<Context> => ({
-    parent: null,
-    branch,
-    earlier: [],
-    contextIds: await tokenizer.encode(template.render(call)),
-  });
-  if (!parent) return whole(null);
-
-  const contextIds = await seamAfter(parent, { ...call, messages: added }, model);
-  if (!contextIds)
-    return whole({ reason: "template_not_appendable", detail: "the template does not keep earlier replies" });
-
-  const earlier = pathTo(turns, parent).flatMap((turn) => [turn.contextIds, turn.sampledIds]);
-  if (model.reasoningHistory === "template") {
-    const deployed = await whole({
-      reason: "template_rewrote_history",
-      detail: "the template renders earlier turns differently",
-    });
-    // Compared as text, so that a reply sampled in an unusual split still extends its row.
-    if (tokenizer.decode(deployed.contextIds) !== tokenizer.decode(concat([...earlier, contextIds]))) return deployed;
-  }
-  return { parent, branch: null, earlier, contextIds };
-}
-
 /** Stored ids are reused as they are, and only what is new is rendered and encoded. */
-export async function buildPrompt(
-  call: ModelCall,
-  placement: Placement,
-  turns: readonly Turn[],
-  model: Model,
-): Promise<Prompt> {
-  const { family, tokenizer } = model;
-  const { parent, branch, earlier, contextIds: rendered } = await buildContext(call, placement, turns, model);
-  const startsInReasoning = family.opensReasoning(tokenizer.decode(rendered.subarray(-PROMPT_END_IDS)));
-  const forcedIds =
-    call.toolChoice === "auto" || call.toolChoice === "none"
-      ? new Uint32Array()
-      : await tokenizer.encode(
-          (startsInReasoning ? family.reasoningClose : "") + family.forcedOpening(call.toolChoice),
-        );
-  const contextIds = concat([rendered, forcedIds]);
-  return { parent, branch, ids: concat([...earlier, contextIds]), contextIds, forcedIds, startsInReasoning };
+export class PromptBuilder {
+  constructor(
+    private readonly model: Model,
+    private readonly contextLength: number,
+  ) {}
+
+  /** Throws `context_length_exceeded` unless the prompt leaves room for a token. */
+  async build(call: ModelCall, placement: Placement, turns: readonly Turn[]): Promise<Prompt> {
+    const { family, tokenizer } = this.model;
+    const { parent, branch, earlier, contextIds: rendered } = await this.context(call, placement, turns);
+    const startsInReasoning = family.opensReasoning(tokenizer.decode(rendered.subarray(-PROMPT_END_IDS)));
+    const forcedIds = await this.forced(call.toolChoice, startsInReasoning);
+    const contextIds = concat([rendered, forcedIds]);
+    const ids = concat([...earlier, contextIds]);
+    if (ids.length >= this.contextLength) throw this.tooLong(ids.length);
+    return { parent, branch, ids, contextIds, forcedIds, startsInReasoning };
+  }
+
+  private async context(call: ModelCall, { parent, added }: Placement, turns: readonly Turn[]): Promise<Context> {
+    const { template, tokenizer, reasoningHistory } = this.model;
+    const whole = async (branch: Branch | null): Promise<Context> => ({
+      parent: null,
+      branch,
+      earlier: [],
+      contextIds: await this.encode(template.render(call), 0),
+    });
+    if (!parent) return whole(null);
+
+    const contextIds = await this.seamAfter(parent, { ...call, messages: inCallOrder(added, parent.reply) });
+    if (!contextIds)
+      return whole({ reason: "template_not_appendable", detail: "the template does not keep earlier replies" });
+
+    const earlier = pathTo(turns, parent).flatMap((turn) => [turn.contextIds, turn.sampledIds]);
+    if (reasoningHistory === "template") {
+      const deployed = await whole({
+        reason: "template_rewrote_history",
+        detail: "the template renders earlier turns differently",
+      });
+      // Compared as text, so that a reply sampled in an unusual split still extends its row.
+      if (tokenizer.decode(deployed.contextIds) !== tokenizer.decode(concat([...earlier, contextIds]))) return deployed;
+    }
+    return { parent, branch: null, earlier, contextIds };
+  }
+
+  /** The ids between a stored reply and the next sample, or null if the template cannot be extended. */
+  private async seamAfter(parent: Turn, following: ModelCall): Promise<Uint32Array | null> {
+    const { template, stopIds, family } = this.model;
+    const text = template.renderAfterReply(following);
+    if (text === null) return null;
+    const last = parent.sampledIds.at(-1) ?? -1;
+    const ended = stopIds.includes(last);
+    const close = parent.reply.endedInReasoning && !ended ? family.reasoningClose : "";
+    const ids = await this.encode(close + text, parent.promptLength + parent.sampledIds.length);
+    return ended && ids[0] === last ? ids.subarray(1) : ids;
+  }
+
+  private async forced(choice: ToolChoice, inReasoning: boolean): Promise<Uint32Array> {
+    const { family, tokenizer } = this.model;
+    if (choice === "auto" || choice === "none") return new Uint32Array();
+    const opening = family.forcedOpening(choice === "required" ? choice : { name: tokenizer.shield(choice.name) });
+    return this.encode((inReasoning ? family.reasoningClose : "") + opening, 0);
+  }
+
+  private async encode(text: string, idsBefore: number): Promise<Uint32Array> {
+    const estimate = await this.model.tokenizer.estimateIfOver(text, this.contextLength);
+    if (estimate !== null) throw this.tooLong(idsBefore + estimate);
+    return this.model.tokenizer.encode(text);
+  }
+
+  /** A prompt that fills the window exactly is one token short of room for a reply. */
+  private tooLong(length: number): GatewayError {
+    return promptTooLong(Math.max(length, this.contextLength + 1), this.contextLength);
+  }
 }

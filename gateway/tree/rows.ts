@@ -14,8 +14,14 @@ function mainLeaf(delivered: readonly Turn[], leaves: readonly Turn[]): Turn | u
   return related.findLast((leaf) => leaf.offeredTools) ?? related.at(-1) ?? leaves.at(-1);
 }
 
-function buildRow(path: readonly Turn[], trained: ReadonlySet<Turn>, kind: string, settings: RowSettings): Trajectory {
-  const branch = path.findLast((turn) => turn.branch)?.branch;
+function buildRow(
+  path: readonly Turn[],
+  trained: ReadonlySet<Turn>,
+  forks: ReadonlySet<Turn>,
+  kind: string,
+  settings: RowSettings,
+): Trajectory {
+  const branch = path.findLast((turn) => forks.has(turn))?.branch;
   const row: Trajectory = {
     kind,
     branch_reason: branch?.reason ?? null,
@@ -52,11 +58,14 @@ export function buildRows(turns: readonly Turn[], settings: RowSettings): Trajec
   const main = mainLeaf(delivered, leaves);
   if (!main) return [];
 
+  // A turn whose earlier siblings were all undelivered forks no row.
+  const firstChild = new Map(delivered.toReversed().map((turn) => [turn.parent, turn]));
+  const forks = new Set(delivered.filter((turn) => firstChild.get(turn.parent) !== turn));
   const unassigned = new Set(delivered);
   const rowFor = (leaf: Turn): Trajectory => {
     const path = pathTo(turns, leaf);
     const trained = new Set(path.filter((turn) => unassigned.delete(turn)));
-    return buildRow(path, trained, leaf === main ? "main" : "branch", settings);
+    return buildRow(path, trained, forks, leaf === main ? "main" : "branch", settings);
   };
   const mainRow = rowFor(main);
   return [...leaves.filter((leaf) => leaf !== main).map(rowFor), mainRow];

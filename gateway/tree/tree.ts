@@ -10,7 +10,7 @@ export interface Placement {
   readonly added: readonly Message[];
   readonly keys: Omit<TurnKeys, "echo">;
   /** The turns whose replies the request proves that the agent received. */
-  readonly echoed: readonly Turn[];
+  readonly echoed: ReadonlySet<Turn>;
 }
 
 export function pathTo(turns: readonly Turn[], leaf: Turn): Turn[] {
@@ -39,7 +39,7 @@ export class TurnTree {
   place(call: ModelCall): Placement {
     const tools = settingsKey(call.tools);
     const templateArgs = settingsKey(call.templateArgs);
-    const echoed: Turn[] = [];
+    const echoed = new Set<Turn>();
     let history = digestOf([tools, templateArgs]);
     let parent: Turn | null = null;
     let added: string[] = [];
@@ -55,10 +55,12 @@ export class TurnTree {
         added.push(history);
       }
       // A call id proves delivery even under an edited history, since only that reply held it.
-      if (message.role === "assistant")
-        echoed.push(...message.toolCalls.flatMap(({ id }) => this.byCallId.get(id) ?? []));
+      for (const { id } of message.role === "assistant" ? message.toolCalls : []) {
+        const issuer = this.byCallId.get(id);
+        if (issuer) echoed.add(issuer);
+      }
     }
-    if (parent) echoed.push(parent);
+    if (parent) echoed.add(parent);
 
     const request = digestOf([history, call.toolChoice, call.maxTokens]);
     return {
@@ -69,10 +71,11 @@ export class TurnTree {
     };
   }
 
-  /** Why a turn at this place would not simply lengthen a row. Undelivered turns are in no row, so they do not count. */
+  /** How a turn at this place differs from those already there, and above all from the delivered ones. */
   explain({ parent, keys }: Placement, { messages }: Conversation): Branch | null {
-    const delivered = this.turns.filter((turn) => turn.delivery !== null);
-    const siblings = delivered.filter((turn) => turn.parent === (parent?.index ?? null));
+    const stored = this.turns.filter((turn) => turn.parent === (parent?.index ?? null));
+    const delivered = stored.filter((turn) => turn.delivery !== null);
+    const siblings = delivered.length > 0 ? delivered : stored;
     if (siblings.length === 0) return null;
 
     const answered = new Set(siblings.map((turn) => turn.keys.history));

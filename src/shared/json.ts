@@ -11,9 +11,23 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
-export function nestsDeeperThan(value: unknown, limit: number): boolean {
-  if (typeof value !== "object" || value === null) return false;
-  return limit === 0 || Object.values(value).some((child) => nestsDeeperThan(child, limit - 1));
+const MAX_NESTING = 64;
+const MAX_VALUES = 200_000;
+
+/** Says how parsed JSON is too deep or too wide to handle without overflowing a stack or stalling, or gives null. */
+export function excessOf(json: unknown): string | null {
+  let values = 0;
+  const visit = (value: unknown, depth: number): string | null => {
+    if (++values > MAX_VALUES) return `holds more than ${MAX_VALUES} values`;
+    if (typeof value !== "object" || value === null) return null;
+    if (depth === MAX_NESTING) return `nests deeper than ${MAX_NESTING} levels`;
+    for (const child of Array.isArray(value) ? value : Object.values(value)) {
+      const excess = visit(child, depth + 1);
+      if (excess) return excess;
+    }
+    return null;
+  };
+  return visit(json, 0);
 }
 
 /** The text of each value directly inside a valid JSON object or array (keys too), with its offset. */
@@ -32,4 +46,10 @@ export function* jsonMembers(text: string): Generator<{ text: string; offset: nu
       start = at + 1;
     }
   }
+}
+
+/** The object that this text holds, or undefined if it holds anything else or is past the bounds of `excessOf`. */
+export function tryParseObject(text: string): Record<string, unknown> | undefined {
+  const value = tryParseJson(text);
+  return isRecord(value) && !excessOf(value) ? value : undefined;
 }

@@ -73,7 +73,7 @@ async function startTiny() {
         stopIds,
         sampling: { temperature: 0, top_p: 1, top_k: -1, max_tokens: 8, ...sampling },
       },
-      onIds,
+      { take: (count) => count, onIds },
       signal,
     );
 }

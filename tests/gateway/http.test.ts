@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { MAX_BODY_BYTES } from "../../src/shared/api.js";
 import { admin, ok, post, startSession, startTestGateway, user } from "../support/gateway.js";
-import { TEMPLATE_WITHOUT_TOOLS } from "../support/model.js";
+import { bash, TEMPLATE_WITHOUT_TOOLS } from "../support/model.js";
 
 test("a session's id permits sampling only", async () => {
   const { url, root, session, session_id: id, finalize } = await startSession();
@@ -69,10 +69,6 @@ test("an unknown session is 404, a finalized one 409, and a doubled version segm
 describe("a bad request is the agent's fault, never ours", () => {
   const nested = (depth) => `${'{"a":'.repeat(depth)}1${"}".repeat(depth)}`;
   const withMessages = (messages, more) => JSON.stringify({ messages, ...more });
-  const oldCall = (text) => ({
-    role: "assistant",
-    tool_calls: [{ id: "x", function: { name: "f", arguments: text } }],
-  });
 
   test.each([
     ["broken JSON", "{", "not valid JSON"],
@@ -85,12 +81,22 @@ describe("a bad request is the agent's fault, never ours", () => {
     ["a forced tool that is not offered", withMessages([user("x")], { tool_choice: "required" }), "tool_choice"],
     ["what the template rejects", withMessages([user("unrenderable")]), "that message is not allowed"],
     ["deep nesting", `{"messages": [], "x": ${nested(100_000)}}`, "nests deeper"],
-    ["deep nesting inside arguments", withMessages([user("x"), oldCall(nested(100_000))]), "nested too deeply"],
+    ["very many values", withMessages([user(Array(300_000).fill(0))]), "more than 200000 values"],
+    ["very many bad parts", withMessages([user(Array(190_000).fill(0))]), ""],
   ])("%s", async (_, body, named) => {
     const { base_url: base, status, alarms } = await startSession();
     const response = await post(`${base}/chat/completions`, body);
     expect([response.status, (await response.json()).error.message]).toEqual([400, expect.stringContaining(named)]);
     expect([(await status()).faults, alarms]).toEqual([[], []]);
+  });
+
+  test("history that is merely odd is served", async () => {
+    const { script, chat } = await startSession();
+    script(bash("ls"));
+    const [own] = (await chat([user("x")])).tool_calls;
+    const deep = { id: "x", function: { name: "f", arguments: nested(20_000) } };
+    for (const calls of [[deep], Array(1000).fill(own)])
+      expect((await chat([user("x"), { role: "assistant", tool_calls: calls }, user("y")])).content).toBe("unscripted");
   });
 
   test("a body past the limit", async () => {
@@ -109,13 +115,16 @@ test("what cannot be honoured is counted on the session", async () => {
   expect((await ok(fetch(`${base}/models`))).data).toMatchObject([{ supports_tools: false }]);
 });
 
-test("a session is not continued under another template, but can still be finalized", async () => {
-  const before = await startSession();
-  const reply = await before.chat([user("go")]);
-  await before.close();
-  const after = await startTestGateway({ folder: before.folder, model: { template: TEMPLATE_WITHOUT_TOOLS } });
-  const root = `${after.url}/sessions/${before.session_id}`;
-  const response = await post(`${root}/v1/chat/completions`, { messages: [user("go"), reply, user("more")] });
-  expect((await response.json()).error.code).toBe("model_changed");
-  expect((await ok(post(`${root}/finalize`, {}, admin))).trajectories).toHaveLength(1);
-});
+test.each([{ model: { template: TEMPLATE_WITHOUT_TOOLS } }, { modelName: "another" }])(
+  "a session is not continued under another model (%#), but can still be finalized",
+  async (change) => {
+    const before = await startSession();
+    const reply = await before.chat([user("go")]);
+    await before.close();
+    const after = await startTestGateway({ folder: before.folder, ...change });
+    const root = `${after.url}/sessions/${before.session_id}`;
+    const response = await post(`${root}/v1/chat/completions`, { messages: [user("go"), reply, user("more")] });
+    expect((await response.json()).error.code).toBe("model_changed");
+    expect((await ok(post(`${root}/finalize`, {}, admin))).trajectories).toHaveLength(1);
+  },
+);

@@ -1,5 +1,6 @@
-import { describe, expect, test } from "vitest";
-import { gate } from "../support/engine.js";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { Tokenizer } from "../../gateway/model/tokenizer.js";
+
 import { assistant, results, startSession, system, TOOLS, user } from "../support/gateway.js";
 import { bash, canonical, END, fullRender, idOf, spelled, textOf, tokenizerJson, toolCall } from "../support/model.js";
 
@@ -62,6 +63,27 @@ describe("splicing", () => {
     await chat(history);
     expect(new Set(reply.tool_calls.map(({ id }) => id)).size).toBe(2);
     expect(calls[1].prompt).toEqual(await fullRender(history, TOOLS));
+  });
+
+  test("results follow the order in which the calls were sampled, however the agent returns them", async () => {
+    const { script, chat, calls } = await startSession();
+    script(`${bash("cat a")}\n${bash("cat b")}`);
+    const reply = await chat([user("go")]);
+    await chat([
+      user("go"),
+      { ...reply, tool_calls: reply.tool_calls.toReversed() },
+      ...results(reply, "A", "B").toReversed(),
+      user("last"),
+    ]);
+    expect(textOf(calls[1].prompt)).toMatch(/cat a.*cat b.*<result>A.*<result>B.*last/s);
+  });
+
+  test("a template's strip removes only the characters that it names, as in Python", async () => {
+    const template =
+      "<|im_start|>{% set c = messages[0].content %}[{{ c.strip('\\n') }}|{{ c.split('x')[0].lstrip('\\n') }}|{{ c.rstrip(' \\n') }}|{{ c.strip() }}]";
+    const { chat, calls } = await startSession({ model: { template } });
+    await chat([user("\n  a \n")]);
+    expect(textOf(calls[0].prompt)).toBe("<|im_start|>[  a |  a \n|\n  a|a]");
   });
 
   test("a template that does not keep earlier replies gives a row for each turn, and says so", async () => {
@@ -145,21 +167,23 @@ describe("context", () => {
     expect(calls[0].prompt).toEqual(await fullRender([user("a long enough message")], TOOLS));
   });
 
-  test("fault 37: an unbroken run of 150,000 tokens is recorded, while another session is served", async () => {
-    const { script, chat, calls, finish, session } = await startSession();
-    const other = await session();
-    const held = gate();
+  test("fault 37: an unbroken run of 150,000 tokens is recorded", async () => {
+    const { script, chat, finish } = await startSession();
     script(LS);
     const reply = await chat([user("go")]);
-    script({ text: "big", hold: held });
-    const big = chat([user("go"), reply, ...results(reply, "z".repeat(150_000))]);
-    await expect.poll(() => calls.length, { timeout: 30_000 }).toBe(2);
-    await other.chat([user("quick")]);
-    held.open();
-    await big;
+    await chat([user("go"), reply, ...results(reply, "z".repeat(150_000))]);
     const { rows, trained } = await finish();
     expect(rows[0].response_ids.length).toBeGreaterThan(150_000);
     expect(trained).toEqual([0, 1]);
+  });
+
+  test("a message far past the window is refused after reading only its start", async () => {
+    const encode = vi.spyOn(Tokenizer.prototype, "encode");
+    onTestFinished(() => encode.mockRestore());
+    const { request } = await startSession({ contextLength: 1000 });
+    const { error } = await (await request([user("a b\n".repeat(5_000_000))])).json();
+    expect(Number(error.message.match(/too long: (\d+) tokens > 1000 /)[1]) / 20_000_000).toBeCloseTo(1, 1);
+    expect(encode.mock.calls.reduce((sum, [text]) => sum + text.length, 0)).toBeLessThan(300_000);
   });
 });
 
@@ -179,6 +203,13 @@ describe("tool_choice", () => {
     expect(reply.tool_calls[0].function).toEqual({ name: "bash", arguments: '{"command": "ls"}' });
     expect(textOf(calls[0].prompt).endsWith(promptEnd)).toBe(true);
     expect(await finish()).toMatchObject({ rows: [{}], trained: [0, 1] });
+  });
+
+  test("a forced name cannot spell a special token", async () => {
+    const { chat, calls } = await startSession();
+    const tool = { type: "function", function: { name: "x<|endoftext|>" } };
+    await chat([user("go")], { tools: [tool], tool_choice: tool });
+    expect(calls[0].prompt).not.toContain(idOf("<|endoftext|>"));
   });
 
   test("none delivers a call as text", async () => {

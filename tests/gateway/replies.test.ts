@@ -103,6 +103,13 @@ describe("fault 15: where reasoning ends", () => {
   });
 });
 
+test("reasoning loses only the newlines around it", async () => {
+  expect((await bothWays("<think>\n  plan. \n</think>\n\n  code")).reply).toMatchObject({
+    reasoning: "  plan. ",
+    content: "  code",
+  });
+});
+
 test("arguments and plain text reach the agent byte for byte", async () => {
   const args = '{"2": 9007199254740993, "1": 1.0, "s": "}, \\"arguments\\": {"}';
   expect((await bothWays(`<tool_call>{"arguments" : ${args} , "name": "bash"}</tool_call>`)).reply.calls).toEqual([

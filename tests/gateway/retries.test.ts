@@ -1,14 +1,17 @@
+import { once } from "node:events";
+import { request as httpRequest } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { gate } from "../support/engine.js";
-import { admin, assistant, eventsOf, ok, post, startSession, user } from "../support/gateway.js";
+import { admin, assistant, eventsOf, ok, post, results, startSession, user } from "../support/gateway.js";
+import { bash } from "../support/model.js";
 
 /** A session whose first request was dropped by its client while the engine was held after two tokens. */
-async function afterDrop(options) {
+async function afterDrop(options, text = "the first reply") {
   const gateway = await startSession(options);
   const held = gate();
   const client = new AbortController();
-  gateway.script({ text: "the first reply", hold: held, holdAt: 2 }, "a second reply");
+  gateway.script({ text, hold: held, holdAt: 2 }, "a second reply");
   const dropped = gateway.request([user("go")], { signal: client.signal });
   await expect.poll(() => gateway.calls.length).toBe(1);
   client.abort();
@@ -53,6 +56,39 @@ describe("fault 21: a reply that was never delivered", () => {
       trained: [1],
       excluded: [{ reason: "undelivered", tokens: 16 }],
     });
+  });
+
+  test("is not replayed to a call with other options, and a fork that its replay makes has a reason", async () => {
+    const { stored, chat, finish } = await afterDrop();
+    await stored();
+    expect((await chat([user("go")], { max_tokens: 500 })).content).toBe("a second reply");
+    expect((await chat([user("go")])).content).toBe("the first reply");
+    expect(await finish()).toMatchObject({
+      rows: [{ branch_reason: null }, { branch_reason: "resampled" }],
+      trained: [0, 1],
+    });
+  });
+
+  test("includes one whose socket broke while it was being written", async () => {
+    const { script, base_url: base, status, finish } = await startSession();
+    script("stored");
+    // The reply repeats the model's name, which makes it too large for the socket's buffers.
+    const client = httpRequest(`${base}/chat/completions`, { method: "POST" }).on("error", () => {});
+    await once(client.end(JSON.stringify({ model: "m".repeat(30_000_000), messages: [user("go")] })), "response");
+    client.destroy();
+    await status();
+    expect(await finish()).toMatchObject({ rows: [], excluded: [{ reason: "undelivered" }] });
+  });
+
+  test("counts as delivered once its call id is echoed, even under an edited history", async () => {
+    const { stored, chat, finish, store, session_id: id } = await afterDrop({}, bash("ls"));
+    await stored();
+    const echo = {
+      role: "assistant",
+      tool_calls: [{ id: store.turns(id)[0].reply.toolCalls[0].id, function: { name: "bash", arguments: "{}" } }],
+    };
+    await chat([user("a summary"), echo, ...results(echo)]);
+    expect((await finish()).trained).toEqual([0, 1]);
   });
 
   test("counts as delivered once it is echoed", async () => {
@@ -108,6 +144,22 @@ describe("fault 23: one live generation for each logical request", () => {
     expect(await finish()).toMatchObject({ rows: [], faults: [], excluded: [{ reason: "cancelled", tokens: 2 }] });
   });
 
+  test("a retry that has joined outlasts the reattach window", async () => {
+    const { held, request } = await afterDrop({ reattachMs: 1000 });
+    const retry = await request([user("go")], { stream: true });
+    await sleep(1200);
+    held.open();
+    expect(await retry.text()).toContain("[DONE]");
+  });
+
+  test("the retry of a failed call does not take an equal call's sample", async () => {
+    const { script, request, chat } = await startSession();
+    script({ text: "theirs", hold: gate(), holdAt: 1 }, { status: 500 }, "mine");
+    await request([user("go")], { stream: true });
+    await request([user("go")]);
+    expect((await chat([user("go")], { headers: { "x-stainless-retry-count": "1" } })).content).toBe("mine");
+  });
+
   test("finalize cancels a generation, and its caller gets 409", async () => {
     const { script, request, calls, finish } = await startSession();
     script({ text: "never", hold: gate() });
@@ -158,4 +210,23 @@ describe("fault 25: control calls", () => {
     expect(await finalize()).toEqual(first);
     expect(await status()).toMatchObject({ state: "finalized", reward: 1, usage: { turns: 1 } });
   });
+});
+
+test("giving up on a silent engine is the engine's fault, until a retry gets the reply", async () => {
+  expect((await (await afterDrop()).status()).faults).toEqual([]);
+  const { status, stored, chat } = await afterDrop({ stallMs: 0 });
+  await stored();
+  expect((await status()).faults).toMatchObject([{ code: "engine_failed", recovered: false }]);
+  await chat([user("go")]);
+  expect((await status()).faults).toMatchObject([{ recovered: true }]);
+});
+
+test("a call that a shutdown cut is on the record as our fault", async () => {
+  const { script, request, close, folder, session_id: id } = await startSession();
+  script({ text: "cut", hold: gate(), holdAt: 1 });
+  await request([user("go")], { stream: true });
+  await close();
+  expect((await startSession({ folder })).store.faults(id)).toMatchObject([
+    { code: "gateway_failed", recovered: false },
+  ]);
 });

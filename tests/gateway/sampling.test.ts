@@ -1,4 +1,5 @@
 import { describe, expect, test, vi } from "vitest";
+import { auditRows } from "../../gateway/audit.js";
 import { gate } from "../support/engine.js";
 import { eventsOf, startSession, user } from "../support/gateway.js";
 import { END } from "../support/model.js";
@@ -127,6 +128,30 @@ describe("budgets", () => {
     expect((await running).content).toBe("b");
   });
 
+  test("calls that run at once share the tokens", async () => {
+    const {
+      script,
+      request,
+      calls,
+      finalize,
+      store,
+      session_id: id,
+    } = await startSession({ spec: { limits: { tokens: 10 } } });
+    const held = gate();
+    for (const holdAt of [3, 3, 0]) script({ text: "a long enough reply", hold: held, holdAt });
+    const started = [];
+    for (const text of "ab") started.push(await request([user(text)], { stream: true }));
+    const last = request([user("c")]);
+    await expect.poll(() => calls.length).toBe(3);
+    held.open();
+    for (const response of started) expect(await response.text()).toContain('"finish_reason":"length"');
+    expect(await codeOf(last)).toBe("budget_exhausted");
+
+    const { trajectories } = await finalize();
+    expect(trajectories.flatMap((row) => row.response_ids)).toHaveLength(10);
+    expect(auditRows(trajectories, store.turns(id)).problems).toEqual([]);
+  });
+
   test("tokens cap the last call, and refuse the next", async () => {
     const { chat, request, calls, status } = await startSession({ spec: { limits: { tokens: 15 } } });
     await chat([user("a")]);
@@ -135,4 +160,15 @@ describe("budgets", () => {
     expect(calls.map(({ ids }) => ids.length)).toEqual([11, 4]);
     expect((await status()).usage.completion_tokens).toBe(15);
   });
+});
+
+test("an engine that stops without the end-of-turn token is noticed", async () => {
+  const { script, chat, status } = await startSession();
+  script({
+    text: "ok",
+    finish: "length",
+    tamper: (events) => Object.assign(events.at(-2).choices[0], { finish_reason: "stop" }),
+  });
+  await chat([user("go")]);
+  expect((await status()).warnings).toMatchObject([{ code: "stop_token_mismatch" }]);
 });

@@ -58,3 +58,14 @@ test("half a surrogate pair is encoded, and an id past the vocabulary decodes to
   const tokenizer = new Tokenizer(tokenizerJson());
   expect(tokenizer.decode([...(await tokenizer.encode("a\uD83D")), 99_999])).toBe("a\uFFFD");
 });
+
+test("fault 37: the event loop turns while a long text is encoded", async () => {
+  const tokenizer = new Tokenizer(tokenizerJson());
+  let done = false;
+  const encoding = tokenizer.encode("z".repeat(500_000)).finally(() => {
+    done = true;
+  });
+  let turns = 0;
+  for (; !done; turns++) await new Promise(setImmediate);
+  expect([(await encoding).length, turns > 2]).toEqual([500_000, true]);
+});

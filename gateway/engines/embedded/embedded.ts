@@ -3,8 +3,9 @@ import { availableParallelism } from "node:os";
 import { Semaphore } from "async-mutex";
 import type { LlamaContextSequence, Token } from "node-llama-cpp";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
+import type { FinishReason } from "../../types.js";
 import { promptDigest } from "../digests.js";
-import type { Engine, EngineEnd, EngineRequest, TokenSink } from "../engine.js";
+import type { Engine, EngineRequest, EngineSink } from "../engine.js";
 
 export interface EmbeddedOptions {
   readonly modelName: string;
@@ -20,9 +21,9 @@ const PREFILL_STEP = 256;
 async function generateOn(
   sequence: LlamaContextSequence,
   request: EngineRequest,
-  onTokens: TokenSink,
+  sink: EngineSink,
   signal: AbortSignal,
-): Promise<EngineEnd> {
+): Promise<FinishReason> {
   const { sampling, stopIds } = request;
   const prompt = Array.from(request.promptIds) as Token[];
   const allButLast = prompt.slice(0, -1);
@@ -49,13 +50,11 @@ async function generateOn(
   let count = 0;
   for await (const { token, confidence } of steps) {
     signal.throwIfAborted();
-    onTokens([token], [Math.log(confidence)]);
-    count++;
-    const stopped = stopIds.includes(token);
-    if (!stopped && count < sampling.max_tokens) continue;
-    // The runtime's own record of its context, less the sampled tokens that it has read back.
-    const given = sequence.contextTokens.slice(0, sequence.nextTokenIndex - (count - 1));
-    return { finishReason: stopped ? "stop" : "length", promptDigest: promptDigest(JSON.stringify(given)) };
+    // From the runtime's own record of its context.
+    if (count++ === 0) sink.onPrompt(promptDigest(JSON.stringify(sequence.contextTokens)));
+    sink.onTokens([token], [Math.log(confidence)]);
+    if (stopIds.includes(token)) return "stop";
+    if (count === sampling.max_tokens) return "length";
   }
   throw new Error("llama.cpp stopped with no end token");
 }
@@ -97,12 +96,12 @@ export async function startEmbedded({ modelName, ggufPath, contextLength }: Embe
     contextLength,
     // Greedy sampling skips the samplers, so nothing has been applied.
     logprobsMode: ({ temperature }) => (temperature === 0 ? "raw_logprobs" : "processed_logprobs"),
-    generate: (request, onTokens, signal) =>
+    generate: (request, sink, signal) =>
       slots.runExclusive(async () => {
         signal.throwIfAborted();
         const sequence = takeBestCached(request.promptIds);
         try {
-          return await generateOn(sequence, request, onTokens, signal);
+          return await generateOn(sequence, request, sink, signal);
         } finally {
           idle.push(sequence);
         }

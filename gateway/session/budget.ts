@@ -1,0 +1,56 @@
+import type { Limits } from "../../src/shared/api.js";
+import { GatewayError } from "../errors.js";
+
+/** One generation's draw on its session's budget. */
+export interface Allowance {
+  /** The most that it could take, if no other generation ran. */
+  readonly tokens: number;
+  /** Grants as many of these tokens as the session has left. */
+  take(count: number): number;
+  /** For a generation that gave no turn. After a fault on our side, its tokens are given back too. */
+  release(ourFault: boolean): void;
+}
+
+/** A session's limits. Generations that run at once draw on one count, token by token, so together they never pass it. */
+export class Budget {
+  constructor(
+    private readonly limits: Limits,
+    private turnsUsed: number,
+    private tokensUsed: number,
+  ) {}
+
+  /** Reserves a turn, or throws `budget_exhausted`. */
+  admit(): Allowance {
+    const { turns } = this.limits;
+    if (turns !== null && this.turnsUsed >= turns)
+      throw new GatewayError("budget_exhausted", `this session has used its budget of ${turns} turns`);
+    if (this.tokensLeft <= 0) throw this.outOfTokens();
+    this.turnsUsed++;
+    let taken = 0;
+    return {
+      tokens: this.tokensLeft,
+      take: (count) => {
+        if (count > 0 && taken === 0 && this.tokensLeft <= 0) throw this.outOfTokens();
+        const granted = Math.min(count, this.tokensLeft);
+        taken += granted;
+        this.tokensUsed += granted;
+        return granted;
+      },
+      release: (ourFault) => {
+        this.turnsUsed--;
+        if (ourFault) this.tokensUsed -= taken;
+      },
+    };
+  }
+
+  private get tokensLeft(): number {
+    return (this.limits.tokens ?? Number.POSITIVE_INFINITY) - this.tokensUsed;
+  }
+
+  private outOfTokens(): GatewayError {
+    return new GatewayError(
+      "budget_exhausted",
+      `this session has used its budget of ${this.limits.tokens} sampled tokens`,
+    );
+  }
+}
