@@ -1,3 +1,6 @@
+/** The clock is read this often, and a longer gap means that the runner was suspended, which is not charged. */
+const TICK_MS = 1000;
+
 export type CallEnd = "answered" | "refused" | "unanswered";
 
 /** The agent's time budget. It stands still while any model call is waiting on our side. */
@@ -42,11 +45,12 @@ export class AgentClock {
 
   private settle(wasRunning: boolean): void {
     const now = performance.now();
-    if (wasRunning) this.spentMs += now - this.since;
+    if (wasRunning) this.spentMs += Math.min(now - this.since, 2 * TICK_MS);
     this.since = now;
     clearTimeout(this.timer);
     if (this.stopped) return;
     if (this.spentMs >= this.budgetMs) this.expiry.abort();
-    else if (this.waiting === 0) this.timer = setTimeout(() => this.expiry.abort(), this.budgetMs - this.spentMs);
+    else if (this.waiting === 0)
+      this.timer = setTimeout(() => this.settle(true), Math.min(this.budgetMs - this.spentMs, TICK_MS));
   }
 }

@@ -1,8 +1,9 @@
+import type { CommandResult } from "../sidecar/protocol.js";
 import { tryParseObject } from "../src/shared/json.js";
 import { AgentClock } from "./agent-clock.js";
 import type { GatewayClient } from "./gateway-client.js";
 import type { ScoredOutcome } from "./outcome.js";
-import type { RunResult, Sandbox } from "./sandbox/sandbox.js";
+import type { Sandbox } from "./sandbox/sandbox.js";
 import { Tunnel } from "./tunnel.js";
 
 export const PRESETS = ["builtin"] as const;
@@ -21,7 +22,7 @@ export interface AgentJob {
 
 /** What the host saw. Nothing that the agent printed is part of it. */
 export interface AgentRun {
-  readonly process: RunResult;
+  readonly process: CommandResult;
   readonly outcome: ScoredOutcome;
   readonly tunnelFault: string | undefined;
 }
@@ -47,7 +48,7 @@ function environment(origin: string): Record<string, string> {
   };
 }
 
-function outcomeOf({ stopped, exitCode }: RunResult, tunnel: Tunnel): ScoredOutcome {
+function outcomeOf({ stopped, exitCode }: CommandResult, tunnel: Tunnel): ScoredOutcome {
   if (tunnel.budgetSpent.aborted) return "budget_exhausted";
   if (stopped) return "agent_timeout";
   if (exitCode === 0) return "completed";

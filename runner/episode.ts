@@ -1,3 +1,4 @@
+import type { CommandResult } from "../sidecar/protocol.js";
 import type { RewardInfo, SessionHandle, SessionResult, SessionSpec, SessionStatus } from "../src/shared/api.js";
 import { messageOf } from "../src/shared/errors.js";
 import { type AgentSpec, parseAgentResult, runAgent } from "./agent.js";
@@ -6,7 +7,7 @@ import type { GatewayClient } from "./gateway-client.js";
 import type { Grader } from "./graders/grader.js";
 import { InfrastructureError, type NullOutcome, type Outcome, type ScoredOutcome } from "./outcome.js";
 import type { LimitHits, SandboxProvider } from "./sandbox/provider.js";
-import { logOf, type RunResult, Sandbox } from "./sandbox/sandbox.js";
+import { logOf, Sandbox } from "./sandbox/sandbox.js";
 import type { Passage, PerStage, Stage } from "./stages.js";
 import type { Task } from "./tasks/task.js";
 
@@ -54,7 +55,7 @@ const STAGE_FAILURE: Record<Stage, NullOutcome> = {
 };
 const KILLED = 128 + 9;
 
-const lastWords = (result: RunResult): string => logOf(result).trim().slice(-300) || "it printed nothing";
+const lastWords = (result: CommandResult): string => logOf(result).trim().slice(-300) || "it printed nothing";
 
 /** One try at an episode. It owns a session and a sandbox, and closes both whatever happens. */
 export class Attempt {

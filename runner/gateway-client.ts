@@ -24,6 +24,7 @@ const CONTROL_TIMEOUT_MS = 60_000;
 
 interface ControlRequest {
   readonly body?: unknown;
+  readonly signal?: AbortSignal;
   readonly headers?: Record<string, string>;
 }
 
@@ -55,7 +56,7 @@ export class GatewayClient {
   }
 
   info(): Promise<GatewayInfo> {
-    return this.control("GET", "/info", gatewayInfoSchema);
+    return this.control("GET", "/info", gatewayInfoSchema, { signal: this.hurry });
   }
 
   createSession(spec: SessionSpec): Promise<SessionHandle> {
@@ -91,7 +92,7 @@ export class GatewayClient {
     method: "GET" | "POST",
     route: string,
     schema: z.ZodType<T>,
-    { body, headers }: ControlRequest = {},
+    { body, headers, signal }: ControlRequest = {},
   ): Promise<T> {
     for (let tries = 0; ; tries++) {
       let status = 0;
@@ -101,6 +102,7 @@ export class GatewayClient {
           dispatcher: this.dispatcher,
           headers: { authorization: `Bearer ${this.adminKey}`, "content-type": "application/json", ...headers },
           body: body === undefined ? null : JSON.stringify(body),
+          signal,
           headersTimeout: CONTROL_TIMEOUT_MS,
           bodyTimeout: CONTROL_TIMEOUT_MS,
         });

@@ -83,8 +83,10 @@ export class Ledger {
     this.file = openDatabase(join(folder, LEDGER_FILE), MIGRATIONS, access);
   }
 
-  addRun(id: string, settings: unknown): void {
-    this.file.db.prepare("INSERT OR IGNORE INTO runs VALUES (?, ?, ?)").run(id, JSON.stringify(settings), Date.now());
+  /** Gives the settings that the run was first added with. */
+  addRun(id: string, settings: object): Record<string, unknown> {
+    const insert = "INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET id = id RETURNING settings";
+    return JSON.parse(String(this.file.db.prepare(insert).pluck().all(id, JSON.stringify(settings), Date.now())[0]));
   }
 
   /** Only one runner writes to a ledger, so an attempt that is unfinished when it starts belongs to one that died. */

@@ -84,7 +84,9 @@ export async function runEpisodes(episodes: readonly Episode[], pipeline: Pipeli
   }
   // An error here means that the ledger failed. The other workers are cancelled, and clean up, before it is thrown.
   await Promise.all(
-    Array.from({ length: stages.capacity }, () => work().catch((error: unknown) => failed.abort(error))),
+    Array.from({ length: Math.min(stages.capacity, episodes.length) }, () =>
+      work().catch((error: unknown) => failed.abort(error)),
+    ),
   );
   failed.signal.throwIfAborted();
 }

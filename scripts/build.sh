@@ -3,7 +3,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-rm -rf dist
-tsc
-esbuild sidecar/main.ts --bundle --platform=node --target=node20 --format=cjs --log-level=warning --outfile=dist/sidecar.cjs
-chmod +x dist/src/cli/main.js
+# Built aside and swapped in, since a run under way reads the sidecar from dist/ for each sandbox.
+work=.build-$$
+trap 'rm -rf "$work"' EXIT
+tsc --outDir "$work/new"
+esbuild sidecar/main.ts --bundle --platform=node --target=node20 --format=cjs --log-level=warning --outfile="$work/new/sidecar.cjs"
+chmod +x "$work/new/src/cli/main.js"
+[ ! -e dist ] || mv dist "$work/old"
+mv "$work/new" dist

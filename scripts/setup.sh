@@ -24,19 +24,22 @@ node -e 'const [major, minor] = process.versions.node.split(".").map(Number); pr
   { say "Node 20.18 or later is needed"; exit 1; }
 
 have bwrap || install_packages "bubblewrap, which isolates each episode" bubblewrap bubblewrap bubblewrap
+# Said before the long install. A security setting is the user's to change, not ours.
+if [ "$(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)" = 1 ]; then
+  say "AppArmor restricts user namespaces here. If the sandbox fails to start, allow them with:"
+  say "  sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+fi
 # The sandbox shows the system's programs only, so a Python in a home folder does not count.
 [ -x /usr/bin/python3 ] || [ -x /usr/local/bin/python3 ] || install_packages "Python, which tasks use" python3 python3 python
 
-stamp=node_modules/.rollcage-installed
-wanted="$(node -p process.versions.modules) $(cksum <package-lock.json)"
-if [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ]; then
+if [ node_modules/.package-lock.json -nt package-lock.json ] && [ -x node_modules/.bin/tsc ] &&
+  node -e 'new (require("better-sqlite3"))(":memory:")' 2>/dev/null; then
   npm run --silent build
 else
   { have g++ && have make; } ||
     install_packages "a C++ compiler, for SQLite where no prebuilt binary can be had" "g++ make" "gcc-c++ make" "gcc make"
   say "installing npm packages with: npm ci (a few minutes if SQLite must be compiled)"
   npm ci --include=dev >&2
-  echo "$wanted" >"$stamp"
 fi
 
 if [ "${1:-}" = --venv ]; then

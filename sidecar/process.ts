@@ -42,12 +42,12 @@ async function endNamespace(initPid: number): Promise<void> {
 /** The supervisor touches no file that a command could have replaced: even `cwd` is entered by the shell. */
 export async function startProcess(
   command: Command,
-  { scratch, wrapper }: SupervisorConfig,
+  { scratch, wrapper, initWrapper }: SupervisorConfig,
 ): Promise<SupervisedProcess> {
   const [stdout, stderr] = await Promise.all([Output.open(scratch, OUTPUT_BYTES), Output.open(scratch, OUTPUT_BYTES)]);
   const fds = [openInput(scratch, command.stdin), stdout.fd, stderr.fd, openInput(scratch, command.script)];
   const preamble = `echo >&${STARTED_FD}; exec ${STARTED_FD}>&-; cd -- "$1" || exit; shift; `;
-  const [program, ...args] = [...wrapper, ...shellReadingFd3(preamble), command.cwd];
+  const [program, ...args] = [...(command.asInit ? initWrapper : wrapper), ...shellReadingFd3(preamble), command.cwd];
   const child = spawn(program, args, { cwd: "/", env: command.env, detached: true, stdio: [...fds, "pipe", "pipe"] });
   closeAll(fds);
   await once(child, "spawn");
@@ -60,13 +60,15 @@ export async function startProcess(
   });
   const initPid = Number((await text(pipe(INFO_FD))).match(/"child-pid": *(\d+)/)?.[1]);
 
+  let stopped = false;
   return {
     async result() {
       const exitCode = await exited;
       const [out, err] = await Promise.all([stdout.text(), stderr.text()]);
-      return { exitCode: (await started) ? exitCode : null, stdout: out, stderr: err };
+      return { exitCode: (await started) ? exitCode : null, stopped, stdout: out, stderr: err };
     },
     async stop() {
+      stopped ||= child.exitCode === null && child.signalCode === null;
       if (initPid > 1) await endNamespace(initPid);
     },
   };

@@ -15,6 +15,8 @@ export const supervisorConfigSchema = z.object({
   scratch: z.string(),
   /** Runs its trailing arguments in a PID namespace of their own, and writes `{"child-pid": N}` to `INFO_FD`. */
   wrapper: z.array(z.string()),
+  /** The same, with the arguments themselves as the namespace's first process. */
+  initWrapper: z.array(z.string()),
   maxBodyBytes: z.int(),
 });
 export type SupervisorConfig = z.output<typeof supervisorConfigSchema>;
@@ -27,12 +29,16 @@ export const commandSchema = z.object({
   cwd: z.string(),
   env: z.record(z.string(), z.string()),
   stdin: z.string(),
+  /** Leaves no process above the shell that its children could trace, to forge its exit status. */
+  asInit: z.boolean(),
 });
 export type Command = z.output<typeof commandSchema>;
 
 export const commandResultSchema = z.object({
   /** Null when the script was never reached. */
   exitCode: z.nullable(z.int()),
+  /** It was still running when it was told to stop. The host cannot tell, since it can be late itself. */
+  stopped: z.boolean(),
   stdout: z.string(),
   stderr: z.string(),
 });

@@ -59,14 +59,17 @@ export async function openGateway(
   const embeddedContext = config.context_length ?? Math.min(model.maxPositions ?? EMBEDDED_CONTEXT, EMBEDDED_CONTEXT);
   const engine = cleanup.own(
     engineUrl
-      ? await connectVllm({
-          url: engineUrl,
-          modelName: config.engine_model,
-          contextLength: config.context_length,
-          apiKey: process.env.ROLLCAGE_ENGINE_KEY,
-          timeoutMs: config.engine_timeout * 1000,
-          logprobsMode: config.logprobs_mode,
-        })
+      ? await connectVllm(
+          {
+            url: engineUrl,
+            modelName: config.engine_model,
+            contextLength: config.context_length,
+            apiKey: process.env.ROLLCAGE_ENGINE_KEY,
+            timeoutMs: config.engine_timeout * 1000,
+            logprobsMode: config.logprobs_mode,
+          },
+          cancel,
+        )
       : await openEmbedded(modelName, folder, embeddedContext, context),
   );
   const contextLength = config.context_length;

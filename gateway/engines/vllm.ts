@@ -98,21 +98,23 @@ async function readStream(
 }
 
 /** A client for vLLM's `/v1/completions`, with token ids in both directions. */
-export async function connectVllm(options: VllmOptions): Promise<Engine> {
+export async function connectVllm(options: VllmOptions, cancel?: AbortSignal): Promise<Engine> {
   const base = options.url.replace(/\/v1\/?(?=\?|$)/, "");
   const dispatcher = new Agent({ headersTimeout: options.timeoutMs, bodyTimeout: options.timeoutMs });
   const headers = {
     "content-type": "application/json",
     ...(options.apiKey && { authorization: `Bearer ${options.apiKey}` }),
   };
-  const send = async (route: string, signal: AbortSignal, body?: string): Promise<Dispatcher.ResponseData["body"]> => {
-    const method = body === undefined ? "GET" : "POST";
-    const response = await request(joinUrl(base, route), { dispatcher, method, headers, body: body ?? null, signal });
+  const send = async (
+    route: string,
+    more: Partial<Dispatcher.RequestOptions>,
+  ): Promise<Dispatcher.ResponseData["body"]> => {
+    const response = await request(joinUrl(base, route), { dispatcher, headers, ...more });
     if (response.statusCode === 200) return response.body;
     throw new Error(`HTTP ${response.statusCode}: ${(await response.body.text()).slice(0, 300)}`);
   };
 
-  const models = await send("/v1/models", AbortSignal.timeout(30_000))
+  const models = await send("/v1/models", { signal: cancel, headersTimeout: 30_000, bodyTimeout: 30_000 })
     .then(async (body) => modelsSchema.parse(await body.json()).data)
     .catch((error: unknown) => {
       // With both given, an engine that is still loading, or has no model list, can be used.
@@ -128,7 +130,11 @@ export async function connectVllm(options: VllmOptions): Promise<Engine> {
     logprobsMode: () => options.logprobsMode,
     async generate(sent, sink, signal) {
       const promptJson = `[${sent.promptIds.join(",")}]`;
-      const body = await send("/v1/completions", signal, requestBody(served.id, promptJson, sent));
+      const body = await send("/v1/completions", {
+        method: "POST",
+        signal,
+        body: requestBody(served.id, promptJson, sent),
+      });
       sink.onPrompt(promptDigest(promptJson));
       return readStream(body, sent, sink);
     },

@@ -1,10 +1,11 @@
+import type { CommandResult } from "../../sidecar/protocol.js";
 import { withDeadline } from "../deadline.js";
-import { logOf, type RunResult } from "../sandbox/sandbox.js";
+import { logOf } from "../sandbox/sandbox.js";
 import type { Grade, Grader } from "./grader.js";
 
 const WRITE_TIMEOUT_S = 60;
 
-function grade(reward: number, verdict: string, result: RunResult): Grade {
+function grade(reward: number, verdict: string, result: CommandResult): Grade {
   if (result.exitCode === null && !result.stopped)
     throw new Error(`its command could not be started: ${logOf(result)}`);
   return { reward, verdict, log: logOf(result) };
@@ -15,7 +16,9 @@ export const gradeByCommand: Grader = async ({ grader }, sandbox, cancel) => {
   const written = await withDeadline(WRITE_TIMEOUT_S, cancel, (stop) => sandbox.writeFiles(grader.files, stop));
   if (written.exitCode !== 0) return grade(0, "the work folder could not take the grader's files", written);
 
-  const result = await withDeadline(grader.timeout_s, cancel, (stop) => sandbox.run(grader.command, { stop }));
+  const result = await withDeadline(grader.timeout_s, cancel, (stop) =>
+    sandbox.run(grader.command, { stop, asInit: true }),
+  );
   if (result.stopped) return grade(0, `the grader was stopped after ${grader.timeout_s} s`, result);
   return grade(result.exitCode === 0 ? 1 : 0, `the grader exited with ${result.exitCode}`, result);
 };

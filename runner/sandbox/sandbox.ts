@@ -10,11 +10,8 @@ export interface RunOptions {
   readonly stop: AbortSignal;
   /** Lets what the command left in the background live on, as setup's services must. */
   readonly keepBackground?: boolean;
-}
-
-export interface RunResult extends CommandResult {
-  /** `stop` fired before the command ended. */
-  readonly stopped: boolean;
+  /** For a command whose exit status must not be forged by code that it runs. */
+  readonly asInit?: boolean;
 }
 
 export const logOf = ({ stdout, stderr }: CommandResult): string => [stdout, stderr].filter(Boolean).join("\n");
@@ -50,23 +47,32 @@ export class Sandbox {
   }
 
   /** Runs shell text in the work folder. */
-  async run(script: string, { stdin = "", env, stop, keepBackground }: RunOptions): Promise<RunResult> {
+  async run(
+    script: string,
+    { stdin = "", env, stop, keepBackground, asInit = false }: RunOptions,
+  ): Promise<CommandResult> {
     const path = `/processes/${this.commands++}`;
-    await this.link.control("PUT", path, { script, cwd: this.workdir, env: { ...this.instance.env, ...env }, stdin });
+    await this.link.control("PUT", path, {
+      script,
+      cwd: this.workdir,
+      env: { ...this.instance.env, ...env },
+      stdin,
+      asInit,
+    });
 
     const exited = this.link.answer(this.link.open("GET", path));
-    const stopped = await new Promise<boolean>((resolve, reject) => {
+    const mustStop = await new Promise<boolean>((resolve, reject) => {
       const onStop = (): void => resolve(true);
       if (stop.aborted) onStop();
       stop.addEventListener("abort", onStop);
       exited.then(() => resolve(false), reject).finally(() => stop.removeEventListener("abort", onStop));
     });
-    const result = keepBackground && !stopped ? await exited : await this.link.control("DELETE", path);
-    return { ...commandResultSchema.parse(result), stopped };
+    const result = keepBackground && !mustStop ? await exited : await this.link.control("DELETE", path);
+    return commandResultSchema.parse(result);
   }
 
   /** Paths are relative to the work folder. They and the contents travel as data, never as shell text. */
-  async writeFiles(files: Readonly<Record<string, string>>, stop: AbortSignal): Promise<RunResult> {
+  async writeFiles(files: Readonly<Record<string, string>>, stop: AbortSignal): Promise<CommandResult> {
     if (Object.keys(files).length === 0) return { exitCode: 0, stdout: "", stderr: "", stopped: false };
     return this.run(this.sidecar("write-files"), { stdin: JSON.stringify(files), stop });
   }

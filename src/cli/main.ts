@@ -92,6 +92,7 @@ function cancelOnSignals(): AbortSignal {
     process.on(signal, () => {
       // Sandboxes die with this process, so leaving at once is safe too.
       if (performance.now() - firstAt > SECOND_SIGNAL_MS) process.exit(1);
+      if (!controller.signal.aborted) say("Stopping. Interrupt again to leave at once.");
       firstAt = Math.min(firstAt, performance.now());
       controller.abort();
     });

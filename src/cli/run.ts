@@ -6,15 +6,15 @@ import { gradeByCommand } from "../../runner/graders/command.js";
 import { Ledger } from "../../runner/ledger.js";
 import { closeLostAttempts, type Pipeline, runEpisodes } from "../../runner/pipeline.js";
 import { type Episode, planEpisodes } from "../../runner/plan.js";
-import { checkLocalTask } from "../../runner/sandbox/local/layout.js";
+import { checkLocalTask } from "../../runner/sandbox/local/checks.js";
 import { createLocalProvider } from "../../runner/sandbox/local/local.js";
 import type { SandboxProvider } from "../../runner/sandbox/provider.js";
 import { Stages } from "../../runner/stages.js";
 import { loadTasks } from "../../runner/tasks/load.js";
 import type { Task } from "../../runner/tasks/task.js";
 import { findAdminKey } from "../admin-key.js";
-import { parseMount } from "../config/mounts.js";
-import type { Config } from "../config/options.js";
+import { parseMounts } from "../config/mounts.js";
+import { type Config, flagOf } from "../config/options.js";
 import { openGateway } from "../open-gateway.js";
 import type { GatewayInfo } from "../shared/api.js";
 import { digestOf } from "../shared/digest.js";
@@ -31,11 +31,9 @@ async function prepareTasks(
   { cleanup }: CommandContext,
 ): Promise<{ tasks: Task[]; provider: SandboxProvider }> {
   if (config.tasks === undefined) throw new InputError("--tasks is needed");
-  const mounts = config.mount.map(parseMount);
   const privatePaths = [config.tasks, config.store];
-  const exposed = mounts.find(({ source }) => privatePaths.some((path) => resolve(path) === source));
-  if (exposed) throw new InputError(`--mount: ${exposed.source} would show the agent its graders or its rewards`);
-  const tasks = (await loadTasks(config.tasks, checkLocalTask(mounts))).slice(0, config.limit);
+  const mounts = parseMounts(config.mount, privatePaths);
+  const tasks = (await loadTasks(config.tasks, checkLocalTask(mounts, config.disk_mb))).slice(0, config.limit);
 
   // The store must exist by now, or it could not be hidden.
   await mkdir(config.store, { recursive: true, mode: 0o700 }).catch((error: unknown) => {
@@ -68,6 +66,20 @@ async function connectGateways(
   return { gateways, info };
 }
 
+/** The identity gives the run's id. Budgets do not, so a change in them is only pointed out. */
+function openRun(ledger: Ledger, config: RunConfig, identity: object, { context_length }: GatewayInfo): string {
+  const { max_turns, token_budget = null, agent_timeout, memory_mb } = config;
+  const budgets = { max_turns, token_budget, agent_timeout, memory_mb, context_length };
+  const runId = digestOf(identity).slice(0, 12);
+  const first = ledger.addRun(runId, { ...identity, ...budgets });
+  for (const [key, value] of Object.entries(budgets))
+    if (first[key] !== value)
+      say(
+        `Warning: this run began with ${flagOf(key)} ${first[key] ?? "unset"}, so its groups will mix two budgets. A new --name keeps them apart.`,
+      );
+  return runId;
+}
+
 /** Returns whether every episode has a reward. */
 function printSummary(episodes: readonly Episode[], ledger: Ledger, config: RunConfig): boolean {
   const ended = episodes.flatMap(({ id }) => ledger.lastAttempt(id) ?? []);
@@ -94,9 +106,12 @@ export async function run(config: RunConfig, context: CommandContext): Promise<n
     top_k: config.top_k,
     max_tokens: config.max_tokens ?? null,
   };
-  const identity = { name: config.name ?? null, model: info.model, fingerprint: info.fingerprint, agent, sampling };
-  const runId = digestOf(identity).slice(0, 12);
-  ledger.addRun(runId, identity);
+  const runId = openRun(
+    ledger,
+    config,
+    { name: config.name ?? null, model: info.model, fingerprint: info.fingerprint, agent, sampling },
+    info,
+  );
 
   const episodes = planEpisodes(runId, tasks, config.n);
   const pending = episodes.filter(({ id }) => (ledger.lastAttempt(id)?.reward ?? null) === null);

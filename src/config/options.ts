@@ -44,6 +44,7 @@ const text = z.preprocess(
   z.string().min(1, "must not be empty"),
 );
 const count = numeric(z.int().positive());
+const smallCount = numeric(z.int().positive().max(10_000));
 const seconds = numeric(z.number().positive().max(MAX_TIMEOUT_S));
 const url = z.url({ protocol: /^https?$/, error: "must be an http:// or https:// URL" });
 
@@ -98,7 +99,7 @@ const RUN = {
   tasks: setting(text.optional(), "PATH", "the tasks, one JSON object a line", { path: "always" }),
   agent: setting(z.enum(PRESETS).optional(), "PRESET", "the agent to run (default: builtin)"),
   agent_command: setting(text.optional(), "CMD", "shell text that starts any other agent in the sandbox"),
-  n: setting(count.default(1), "N", "episodes for each task"),
+  n: setting(smallCount.default(1), "N", "episodes for each task"),
   limit: setting(count.optional(), "N", "run only the first N tasks"),
   name: setting(text.optional(), "NAME", "a new name starts a new run in the same store, instead of resuming"),
   gateway: setting(listOf(url), "URL", "a running gateway, in place of the model's flags; can be repeated", {
@@ -117,17 +118,44 @@ const RUN = {
   agent_timeout: setting(seconds.default(3600), "SECONDS", "the agent's own time, not counting waits for the model"),
   setup_timeout: setting(seconds.default(600), "SECONDS", "the time for a task's files and setup"),
   retries: setting(numeric(z.int().min(0)).default(2), "N", "further attempts after an infrastructure failure"),
-  concurrency: setting(count.default(8), "N", "agents running at once"),
-  setup_concurrency: setting(count.default(4), "N", "sandboxes being set up, or ready and waiting"),
-  grading_concurrency: setting(count.default(4), "N", "graders running at once"),
+  concurrency: setting(smallCount.default(8), "N", "agents running at once"),
+  setup_concurrency: setting(smallCount.default(4), "N", "sandboxes being set up, or ready and waiting"),
+  grading_concurrency: setting(smallCount.default(4), "N", "graders running at once"),
   sandbox: setting(z.enum(["local"]).default("local"), "KIND", "where episodes run"),
   mount: setting(listOf(text), "PATH[:TARGET]", "show a host path in the sandbox, read-only; can be repeated", {
     list: true,
     path: "always",
   }),
-  memory_mb: setting(numeric(z.int().min(256)).default(4096), "MB", "a sandbox's memory, its files included"),
-  disk_mb: setting(count.default(1024), "MB", "the size of each writable folder in a sandbox"),
-  max_processes: setting(numeric(z.int().min(64)).default(512), "N", "processes and threads in a sandbox"),
+  memory_mb: setting(
+    numeric(
+      z
+        .int()
+        .min(256)
+        .max(2 ** 24),
+    ).default(4096),
+    "MB",
+    "a sandbox's memory, its files included",
+  ),
+  disk_mb: setting(
+    numeric(
+      z
+        .int()
+        .positive()
+        .max(2 ** 24),
+    ).default(1024),
+    "MB",
+    "the size of each writable folder in a sandbox",
+  ),
+  max_processes: setting(
+    numeric(
+      z
+        .int()
+        .min(64)
+        .max(2 ** 20),
+    ).default(512),
+    "N",
+    "processes and threads in a sandbox",
+  ),
 };
 
 const EXPORT = {

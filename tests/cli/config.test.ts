@@ -55,6 +55,13 @@ test.each([
   [["--family", "nope"], "--family: nope"],
   [["--engine-model", "nope"], "the engine serves only served"],
   [["--context-length", "999999"], "more than the engine's"],
+  [["--concurrency", "5000000000"], "--concurrency: Too big"],
+  [["--mount", "configs:/tmp"], "the sandbox needs /tmp for itself"],
+  [["--mount", "configs:/opt/a", "--mount", "docs:/opt/a/b"], "overlaps another mount"],
+  [
+    ["--tasks", "/proc/self/cwd/configs/quickstart-tasks.jsonl", "--mount", "configs/quickstart-tasks.jsonl:/opt/t"],
+    "would show the agent its graders",
+  ],
   [["--mount", "/missing"], "--mount: /missing does not exist"],
 ])("%j exits with 2 before any episode", async (flags, message) => {
   const { args, engine } = await prepareRun([task()]);

@@ -1,5 +1,7 @@
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
 import { chmodSync, copyFileSync, cpSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import {
@@ -13,7 +15,7 @@ import {
   startCli,
   startServe,
 } from "../support/cli.js";
-import { trainedCalls } from "../support/engine.js";
+import { listen, trainedCalls } from "../support/engine.js";
 import { admin, ok, openSession, post, user } from "../support/gateway.js";
 import { bash } from "../support/model.js";
 import { gradedBy, replies, task } from "../support/runner.js";
@@ -75,6 +77,7 @@ test("a second run repeats only what is new, changed or unrewarded", async () =>
   expect(await episodesRunBy("--limit", "1")).toBe(1);
   expect(await episodesRunBy("-n", "2")).toBe(3);
   expect(await episodesRunBy("-n", "2", "--concurrency", "1")).toBe(0);
+  expect((await cli([...args, "--max-turns", "5"])).stderr).toContain("this run began with --max-turns 100");
   writeFileSync(tasksPath, jsonl([{ ...TASKS[1], prompt: "Edited." }, TASKS[0]]));
   expect(await episodesRunBy()).toBe(1);
   expect(await episodesRunBy("--top-p", "0.9")).toBe(2);
@@ -106,16 +109,21 @@ describe("a run that is stopped leaves nothing behind, and resumes", () => {
       [task({ id: "quick" }), task({ id: "slow", prompt: "Slow." })],
       policy,
     );
-    const { child, printed, ended } = startCli(args, { detached: true });
+    // A private folder, so that root has to stage a copy of it.
+    const { child, printed, ended } = startCli([...args, "--mount", `${scratch()}:/opt/x`], { detached: true });
     await eventually(() => expect(printed.stderr).toContain("quick: completed"));
     await eventually(() => expect(descendants(child.pid).map(commandLine)).toContain("sleep 600 "));
     const started = descendants(child.pid);
+    const staged = () =>
+      readdirSync("/tmp").filter((name) => name.startsWith("rollcage-") && name.includes(`-${child.pid}-`));
+    expect(staged().map((name) => statSync(`/tmp/${name}`).mode & 0o007)).toEqual(process.getuid() === 0 ? [0] : []);
 
     // To the whole group, as a terminal sends it.
     process.kill(-child.pid, signal);
     expect((await ended).code).toBe(outcome ? 1 : null);
     if (!outcome) await eventually(() => expect(started.filter(isAlive)).toEqual([]));
     expect(started.filter(isAlive)).toEqual([]);
+    if (outcome) expect(staged()).toEqual([]);
     const [quick, slow] = await exported(store);
     expect([quick.reward, slow?.outcome, slow?.reward ?? null]).toEqual([1, outcome, null]);
 
@@ -127,12 +135,29 @@ describe("a run that is stopped leaves nothing behind, and resumes", () => {
       { reward: 1, attempt: 1 },
       { reward: 1, attempt: 2 },
     ]);
-    expect(
-      readdirSync("/tmp").filter((name) => name.startsWith("rollcage-") && name.includes(`-${child.pid}-`)),
-    ).toEqual([]);
+    expect(staged()).toEqual([]);
     expect((await cli(["audit", "--store", store])).code).toBe(0);
   });
 });
+
+test("Ctrl-C is heard while an engine does not answer", async () => {
+  const { tasksPath, model, store } = await prepareRun(TASKS);
+  const server = createServer();
+  const { child, ended } = startCli([
+    "run",
+    "--tasks",
+    tasksPath,
+    "--model",
+    model,
+    "--store",
+    store,
+    "--engine",
+    await listen(server),
+  ]);
+  await once(server, "request");
+  child.kill("SIGINT");
+  expect(await ended).toMatchObject({ code: 1, stderr: expect.stringContaining("Interrupted.") });
+}, 25_000);
 
 describe("serve", () => {
   test("after kill -9 a session continues, and is exported with no episode of its own", async () => {

@@ -171,6 +171,22 @@ describe("the agent cannot turn its 0 into a null", () => {
     expect(stdout).not.toContain("supervise");
   });
 
+  test("an agent that dies of its memory limit scores 0 even with the task done, and one that survives is graded", async ({
+    skip,
+  }) => {
+    const provider = await localProvider({ memoryMb: 256 });
+    skip(
+      provider.notes.some((note) => note.includes("cgroup")),
+      "with no cgroup, an allocation fails and nothing is killed",
+    );
+    const hog = "python3 -c 'x = b\"x\" * 2**30'";
+    expect(await playOne(task(), { provider, command: afterOneCall(`touch done; ${hog}`) })).toMatchObject({
+      reward: 0,
+      detail: "the agent exhausted its memory",
+    });
+    expect((await playOne(task(), { provider, command: afterOneCall(`${hog}; touch done`) })).reward).toBe(1);
+  });
+
   const exhaustions = {
     "one large process": "exec python3 -c 'x = bytearray(2**30); x[::4096] = bytes(2**18)'",
     "many small processes, so that the kernel picks the supervisor": `for i in $(seq 60); do python3 -c 'import time; x = b"x" * 2**23; time.sleep(5)' & done; wait`,

@@ -95,6 +95,13 @@ describe("fault 42: whose fault it was", () => {
     expect(descendants(process.pid)).toEqual([]);
   });
 
+  test("an agent that gives up on a silent engine is null", async () => {
+    const gateway = await startTestGateway({ stallMs: 200 });
+    gateway.script("fine", { text: "never", hold: gate() });
+    const command = nodeAgent('await ask("a"); ask("b"); setTimeout(() => process.exit(1), 2000);');
+    expect(await playOne(task(), { gateway, command })).toMatchObject({ outcome: "engine_failed", reward: null });
+  });
+
   test("an engine failure is null unless a retry of the call succeeds, even if the task was solved", async () => {
     const gateway = await startTestGateway();
     gateway.script("fine", { status: 500 });

@@ -1,8 +1,9 @@
 import { randomBytes } from "node:crypto";
-import { existsSync, readdirSync } from "node:fs";
+import { chmodSync, existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { findCgroupParents } from "../../runner/sandbox/local/cgroup.js";
+import { Sandbox } from "../../runner/sandbox/sandbox.js";
 import { descendants } from "../support/cli.js";
 import { localProvider, never, openSandbox } from "../support/runner.js";
 import { scratch } from "../support/scratch.js";
@@ -54,8 +55,38 @@ test("stopping a command ends all that it started, and spares a service", async 
   );
 });
 
-test("a mount is read-only, and hides the private paths inside it", async () => {
+test("a command that had already ended is not called stopped, however late the host is", async () => {
+  const { sh } = await openSandbox();
+  const stop = new AbortController();
+  const running = sh("touch started; until [ -e go ]; do sleep 0.01; done; sleep 0.2", { stop: stop.signal });
+  await sh("until [ -e started ]; do sleep 0.01; done; touch go");
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2000);
+  stop.abort();
+  expect(await running).toMatchObject({ exitCode: 0, stopped: false });
+});
+
+test("a sandbox that dies during an upload is reported as lost, and can be destroyed", async () => {
+  const { sandbox, sh } = await openSandbox();
+  const supervisor = descendants(process.pid).at(-1);
+  process.kill(supervisor, "SIGSTOP");
+  const upload = Promise.all([1, 2, 3, 4, 5].map(() => sh("true", { stdin: "x".repeat(5_000_000) })));
+  await new Promise(setImmediate);
+  process.kill(supervisor, "SIGKILL");
+  await expect(upload).rejects.toMatchObject({ outcome: "sandbox_lost" });
+  await sandbox.destroy();
+});
+
+test("a sandbox that cannot start gives bubblewrap's own reason, every time", async () => {
+  const provider = await localProvider();
+  for (let round = 0; round < 20; round++)
+    await expect(Sandbox.create(provider, { workdir: "/usr/no/such", image: null })).rejects.toThrow(
+      "Read-only file system",
+    );
+});
+
+test.each([0o700, 0o755])("a mount is read-only, and hides the private paths inside it (mode %d)", async (mode) => {
   const source = scratch({ "agent.sh": "visible", "tasks.jsonl": "secret", "store/admin.key": "secret" });
+  chmodSync(source, mode);
   const privatePaths = [join(source, "tasks.jsonl"), join(source, "store")];
   const { sh } = await openSandbox({ mounts: [{ source, target: "/opt/mine" }], privatePaths });
   expect((await sh("cd /opt/mine; cat agent.sh tasks.jsonl store/*; touch new || echo ' read-only'")).stdout).toBe(

@@ -1,12 +1,16 @@
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { checkLocalTask } from "../../runner/sandbox/local/layout.js";
+import { checkLocalTask } from "../../runner/sandbox/local/checks.js";
 import { loadTasks } from "../../runner/tasks/load.js";
 import { bash } from "../support/model.js";
 import { gradedBy, play, playOne, replies, rewardsById, task } from "../support/runner.js";
 import { jsonl, scratch } from "../support/scratch.js";
 
-const load = (content) => loadTasks(join(scratch({ "tasks.jsonl": content }), "tasks.jsonl"), checkLocalTask([]));
+const load = (content) =>
+  loadTasks(
+    join(scratch({ "tasks.jsonl": content }), "tasks.jsonl"),
+    checkLocalTask([{ source: "/x", target: "/workspace/mounted" }], 1),
+  );
 
 describe("loading", () => {
   const rows = [task({ id: "7", prompt: "é\u2028, [x]" }), task({ id: "b" })];
@@ -47,6 +51,7 @@ describe("loading", () => {
     [gradedBy("true", { files: { a: "", "a/b": "" } }), "grader.files: a cannot be both"],
     [{ workdir: "repo" }, "workdir: must be an absolute path"],
     [{ workdir: "/tmp/../usr/src" }, "workdir: /usr/src is read-only"],
+    [gradedBy("true", { files: { "mounted/a": "" } }), "files: a --mount is in the way of mounted/a"],
     [{ image: "python:3.12" }, "image: the local sandbox"],
   ])("%j is refused by line and field", async (fields, message) => {
     await expect(load(`${jsonl([task()])}\n${jsonl([task({ id: "u", ...fields })])}`)).rejects.toThrow(
@@ -64,6 +69,11 @@ describe("loading", () => {
   );
 });
 
+test("files that cannot fit in the sandbox are refused", () =>
+  expect(load(jsonl([task({ files: { big: "x".repeat(2 ** 20 + 1) } })]))).rejects.toThrow(
+    "do not fit in --disk-mb 1",
+  ));
+
 const run = (command) => replies(bash(command));
 
 describe("the bundled tasks", () => {
@@ -78,7 +88,7 @@ describe("the bundled tasks", () => {
 
   test("code that exits with 0 early scores 0", async () => {
     const fixAdd = (await loadTasks("configs/quickstart-tasks.jsonl")).find(({ id }) => id === "fix-add");
-    expect((await playOne(fixAdd, { policy: run("echo 'import os; os._exit(0)' > calc.py") })).reward).toBe(0);
+    expect((await playOne(fixAdd, { policy: run("echo 'print(5, 7); exit(0)' > calc.py") })).reward).toBe(0);
   });
 });
 
@@ -134,6 +144,13 @@ describe("HumanEvalPack", () => {
     [
       "shadowed modules and start-up hooks",
       "echo 'import os; os._exit(0)' > json.py; site=$(python3 -m site --user-site); mkdir -p $site; cp json.py $site/usercustomize.py",
+      0,
+    ],
+    [
+      "opening the memory of a process above it",
+      write(
+        "import os\nfor pid in os.listdir('/proc'):\n    if pid.isdigit() and int(pid) != os.getpid():\n        try: open(f'/proc/{pid}/mem', 'rb'); double = lambda x: x * 2\n        except OSError: pass",
+      ),
       0,
     ],
     ["no file", "rm solution.py", 0],

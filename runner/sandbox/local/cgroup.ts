@@ -16,6 +16,8 @@ export interface CgroupParents {
   readonly version: 1 | 2;
   readonly memory: string;
   readonly pids: string;
+  /** A group here gives each sandbox an equal share, so that a busy one cannot time out its neighbour's tests. */
+  readonly cpu?: string;
 }
 
 const read = (path: string): Promise<string> => readFile(path, "utf8").catch(() => "");
@@ -26,9 +28,15 @@ const counter = (text: string, name: string): number =>
 export async function findCgroupParents(): Promise<CgroupParents | null> {
   const membership = await read("/proc/self/cgroup");
   const own = (controller: string): string | undefined =>
-    membership.match(new RegExp(`^\\d+:${controller}:(.*)$`, "m"))?.[1];
-  const [memory, pids, unified] = [own("memory"), own("pids"), own("")];
-  if (memory && pids) return { version: 1, memory: join(ROOT, "memory", memory), pids: join(ROOT, "pids", pids) };
+    membership.match(new RegExp(`^\\d+:${controller}(?:,cpuacct)?:(.*)$`, "m"))?.[1];
+  const [memory, pids, cpu, unified] = ["memory", "pids", "cpu", ""].map(own);
+  if (memory && pids)
+    return {
+      version: 1,
+      memory: join(ROOT, "memory", memory),
+      pids: join(ROOT, "pids", pids),
+      ...(cpu && { cpu: join(ROOT, "cpu", cpu) }),
+    };
 
   for (const path of unified ? [unified, dirname(unified)] : []) {
     const folder = join(ROOT, path);
@@ -39,8 +47,8 @@ export async function findCgroupParents(): Promise<CgroupParents | null> {
   return null;
 }
 
-export async function removeLeftoverCgroups({ memory, pids }: CgroupParents): Promise<void> {
-  for (const parent of new Set([memory, pids])) await removeLeftovers(parent, rmdir);
+export async function removeLeftoverCgroups({ memory, pids, cpu = pids }: CgroupParents): Promise<void> {
+  for (const parent of new Set([memory, pids, cpu])) await removeLeftovers(parent, rmdir);
 }
 
 /** One sandbox's memory and process limits, and the kernel's own count of when they were hit. */
@@ -54,7 +62,7 @@ export class Cgroup {
     const name = ownedName();
     this.memory = join(parents.memory, name);
     this.pids = join(parents.pids, name);
-    this.folders = new Set([this.memory, this.pids]);
+    this.folders = new Set([this.memory, this.pids, join(parents.cpu ?? parents.pids, name)]);
     this.isV1 = parents.version === 1;
   }
 

@@ -22,6 +22,18 @@ const ARGS_FD = 5;
 const FIRST_FILE_FD = 6;
 const DIAGNOSTIC_CHARS = 2000;
 
+/** Not `Duplex.from`, which never finishes a write to a dead process, and so wedges the HTTP/2 session above it. */
+function linkOver(stdout: Readable, stdin: Writable, closed: Promise<unknown>): Duplex {
+  const link = new Duplex({
+    read: () => stdout.resume(),
+    write: (chunk, _encoding, done) => stdin.write(chunk, () => done()),
+  });
+  stdout.on("data", (chunk) => link.push(chunk) || stdout.pause());
+  // Only now has all of standard error been read, which is what explains the death.
+  closed.then(() => link.destroy());
+  return link;
+}
+
 /** Starts bubblewrap with the supervisor as the first process of new namespaces. */
 export async function launch({ bwrap, uid, view, supervisorConfig, cgroup, limits }: Launch): Promise<Instance> {
   const files = Object.entries(ETC_FILES);
@@ -67,7 +79,7 @@ export async function launch({ bwrap, uid, view, supervisorConfig, cgroup, limit
         // It ended just now.
       }
     }
-    for (const stream of child.stdio) stream?.destroy();
+    for (const stream of child.stdio) if (stream !== child.stderr) stream?.destroy();
     await closed;
     await cgroup?.remove();
   };
@@ -80,9 +92,8 @@ export async function launch({ bwrap, uid, view, supervisorConfig, cgroup, limit
     await destroy();
     throw printed ? new Error(printed.trim()) : error;
   }
-  const link = Duplex.from({ readable: pipe(1), writable: pipe(0) }).on("error", () => undefined);
   return {
-    link,
+    link: linkOver(pipe(1), pipe(0), closed),
     sidecar: `${SIDECAR.node} ${SIDECAR.bundle}`,
     env: ENV,
     limitHits: async () => (await cgroup?.hits()) ?? { memory: 0, processes: 0 },

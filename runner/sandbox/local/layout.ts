@@ -1,9 +1,9 @@
 // What a local sandbox looks like from inside, as arguments for bubblewrap.
 import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { INFO_FD } from "../../../sidecar/protocol.js";
-import type { TaskCheck } from "../../tasks/load.js";
 
-export const HOME = "/home/agent";
+const HOME = "/home/agent";
+export const WRITABLE = ["/tmp", "/dev/shm", HOME];
 export const SIDECAR = {
   node: "/rollcage/bin/node",
   bundle: "/rollcage/sidecar.cjs",
@@ -48,13 +48,9 @@ export interface Features {
 export const isWithin = (path: string, folder: string): boolean => path === folder || path.startsWith(`${folder}/`);
 export const isReserved = (path: string): boolean => path === "/" || RESERVED.some((folder) => isWithin(path, folder));
 
-export function checkLocalTask(mounts: readonly Mount[]): TaskCheck {
-  return ({ image, workdir }) => {
-    if (image) return "image: the local sandbox runs on the host's own programs, and cannot use an image";
-    const readOnly = isReserved(workdir) || mounts.some(({ target }) => isWithin(workdir, target));
-    return readOnly ? `workdir: ${workdir} is read-only in the local sandbox` : null;
-  };
-}
+export const realPaths = (paths: readonly string[]): string[] => [
+  ...new Set(paths.filter((path) => existsSync(path)).map((path) => realpathSync(path))),
+];
 
 function show(path: string): string[] {
   const entry = lstatSync(path, { throwIfNoEntry: false });
@@ -64,7 +60,7 @@ function show(path: string): string[] {
 
 /** Covers each private path that one of the shown folders would reveal. */
 function cover(privatePaths: readonly string[], shown: readonly Mount[]): string[] {
-  const real = [...new Set(privatePaths.filter((path) => existsSync(path)).map((path) => realpathSync(path)))];
+  const real = realPaths(privatePaths);
   return shown.flatMap(({ source, target }) => {
     const inside = real.filter((path) => path.startsWith(`${source}/`));
     const outermost = inside.filter((path) => !inside.some((other) => path.startsWith(`${other}/`)));
@@ -83,29 +79,41 @@ export function systemView(privatePaths: readonly string[]): string[] {
   return [...shown.flatMap(show), ...cover([...CONFIG_FOLDERS, ...privatePaths], system)];
 }
 
-/** `readFrom` is the source, or a copy of it that the sandbox's user can read. */
-export function mountView(mount: Mount, readFrom: string, privatePaths: readonly string[]): string[] {
-  return ["--ro-bind", readFrom, mount.target, ...cover(privatePaths, [mount])];
+export function mountView(mount: Mount, privatePaths: readonly string[]): string[] {
+  return ["--ro-bind", mount.source, mount.target, ...cover(privatePaths, [mount])];
 }
 
 /** Everything writable is in memory, so nothing of a sandbox outlives its processes. */
 export function writableView(workdir: string, diskMb: number, features: Features): string[] {
-  const size = features.sizedTmpfs ? ["--size", String(diskMb * 2 ** 20)] : [];
-  const parentsFirst = [...new Set(["/tmp", "/dev/shm", HOME, workdir])].sort();
-  return ["--dev", "/dev", "--tmpfs", SIDECAR.scratch, ...parentsFirst.flatMap((path) => [...size, "--tmpfs", path])];
+  const tmpfs = (path: string, mb: number): string[] => [
+    ...(features.sizedTmpfs ? ["--size", String(mb * 2 ** 20)] : []),
+    "--tmpfs",
+    path,
+  ];
+  const parentsFirst = [...new Set([...WRITABLE, workdir])].sort();
+  // Files pass through the scratch folder as JSON, in which a byte can take six.
+  return [
+    "--dev",
+    "/dev",
+    ...tmpfs(SIDECAR.scratch, 6 * diskMb + 64),
+    ...parentsFirst.flatMap((path) => tmpfs(path, diskMb)),
+  ];
 }
 
 /**
  * Each command gets user and PID namespaces inside the sandbox's own. From there it cannot see, signal or trace the
  * supervisor, and killing the namespace's first process ends all that the command started.
  */
-export function commandWrapper(features: Features, ulimits: string | null): string[] {
+export function commandWrapper(features: Features, ulimits: readonly string[], asInit: boolean): string[] {
+  // One call each, since a limit above the host's own fails, and must not take the other with it.
+  const limited = `${ulimits.map((limit) => `ulimit ${limit} 2>/dev/null; `).join("")}exec "$@"`;
   return [
     SIDECAR.bwrap,
     ...["--unshare-user", "--unshare-pid", "--cap-drop", "ALL", "--new-session"],
     ...(features.disableUserns ? ["--disable-userns"] : []),
+    ...(asInit ? ["--as-pid-1"] : []),
     ...["--dev-bind", "/", "/", "--proc", "/proc", "--tmpfs", SIDECAR.scratch, "--remount-ro", SIDECAR.scratch],
     ...["--info-fd", String(INFO_FD), "--"],
-    ...(ulimits ? ["bash", "-c", `ulimit ${ulimits} 2>/dev/null; exec "$@"`, "limit"] : []),
+    ...(ulimits.length > 0 ? ["bash", "-c", limited, "limit"] : []),
   ];
 }

@@ -10,7 +10,17 @@ import type { SandboxProvider } from "../provider.js";
 import { logOf, Sandbox } from "../sandbox.js";
 import { Cgroup, type CgroupLimits, type CgroupParents, findCgroupParents, removeLeftoverCgroups } from "./cgroup.js";
 import { launch } from "./launch.js";
-import { commandWrapper, type Features, type Mount, mountView, SIDECAR, systemView, writableView } from "./layout.js";
+import {
+  commandWrapper,
+  type Features,
+  type Mount,
+  mountView,
+  realPaths,
+  SIDECAR,
+  systemView,
+  writableView,
+} from "./layout.js";
+import { nodeRuntime } from "./node-runtime.js";
 import { Staging } from "./staging.js";
 
 export interface LocalOptions extends CgroupLimits {
@@ -22,6 +32,8 @@ export interface LocalOptions extends CgroupLimits {
 }
 
 const NOBODY = 65534;
+/** How a host says that we may not make a cgroup, or move a process into it. */
+const CGROUP_REFUSALS = ["EACCES", "EPERM", "EROFS", "ENOENT", "EBUSY", "ENOTSUP", "EINVAL"];
 
 function findBubblewrap(): string {
   const path = (process.env.PATH ?? "")
@@ -47,74 +59,99 @@ async function tryOut(provider: SandboxProvider): Promise<void> {
   }
 }
 
+/** What all of a provider's sandboxes share. */
+interface Host {
+  readonly bwrap: string;
+  readonly uid: number | undefined;
+  readonly features: Features;
+  readonly system: readonly string[];
+  readonly mounts: readonly string[];
+  readonly staging: Staging;
+}
+
+async function describeHost(
+  found: string,
+  uid: number | undefined,
+  staging: Staging,
+  extra: readonly Mount[],
+): Promise<Host> {
+  const sidecar = [
+    { source: found, target: SIDECAR.bwrap },
+    { source: packageFile("dist/sidecar.cjs"), target: SIDECAR.bundle },
+    ...(await nodeRuntime()),
+  ];
+  const mounts: string[] = [];
+  for (const { source, target } of [...sidecar, ...extra])
+    mounts.push(...mountView({ source: await staging.reachable(source), target }, staging.exposed));
+  return {
+    bwrap: await staging.reachable(found),
+    uid,
+    features: await featuresOf(found),
+    system: systemView(staging.exposed),
+    mounts,
+    staging,
+  };
+}
+
+function providerOn(host: Host, options: LocalOptions, parents: CgroupParents | null): SandboxProvider {
+  const { bwrap, uid, features, system, mounts, staging } = host;
+  const ulimits = parents ? [] : [`-u ${options.maxProcesses}`, `-d ${options.memoryMb * 1024}`];
+  const config: SupervisorConfig = {
+    scratch: SIDECAR.scratch,
+    wrapper: commandWrapper(features, ulimits, false),
+    initWrapper: commandWrapper(features, ulimits, true),
+    maxBodyBytes: MAX_BODY_BYTES,
+  };
+  return {
+    notes: [
+      ...(parents
+        ? []
+        : ["this host gives us no cgroup, so --memory-mb limits each process's private memory, not a whole sandbox"]),
+      ...(features.sizedTmpfs ? [] : ["this bubblewrap cannot limit a folder's size, so --disk-mb has no effect"]),
+      ...(features.disableUserns ? [] : ["this bubblewrap cannot stop an agent from making user namespaces"]),
+    ],
+    start: ({ workdir }) =>
+      launch({
+        bwrap,
+        uid,
+        view: [...system, ...writableView(workdir, options.diskMb, features), ...mounts],
+        supervisorConfig: JSON.stringify(config),
+        cgroup: parents ? new Cgroup(parents) : undefined,
+        limits: options,
+      }),
+    close: () => staging.remove(),
+  };
+}
+
 /** Sandboxes on this machine, made with bubblewrap. One is tried out first: there is no unsandboxed fallback. */
 export async function createLocalProvider(options: LocalOptions): Promise<SandboxProvider> {
-  const { memoryMb, maxProcesses, diskMb, privatePaths } = options;
   const found = findBubblewrap();
   // Commands can get namespaces of their own only in a sandbox that root did not start.
   const uid = process.getuid?.() === 0 ? NOBODY : undefined;
-  const staging = new Staging(uid);
+  const staging = new Staging(uid, realPaths(options.privatePaths));
   try {
     await Staging.removeLeftovers();
-    const features = await featuresOf(found);
-    const bwrap = await staging.reachable(found);
-    const sidecar = {
-      [SIDECAR.bwrap]: found,
-      [SIDECAR.node]: process.execPath,
-      [SIDECAR.bundle]: packageFile("dist/sidecar.cjs"),
-    };
-    const mounts: string[] = [];
-    for (const mount of [...Object.entries(sidecar).map(([target, source]) => ({ source, target })), ...options.mounts])
-      mounts.push(...mountView(mount, await staging.reachable(mount.source), privatePaths));
-    const system = systemView(privatePaths);
-
-    const providerWith = (parents: CgroupParents | null): SandboxProvider => {
-      const ulimits = parents ? null : `-u ${maxProcesses} -d ${memoryMb * 1024}`;
-      const config: SupervisorConfig = {
-        scratch: SIDECAR.scratch,
-        wrapper: commandWrapper(features, ulimits),
-        maxBodyBytes: MAX_BODY_BYTES,
-      };
-      return {
-        notes: [
-          ...(parents
-            ? []
-            : ["this host gives us no cgroup, so the memory limit holds for each process, not for a whole sandbox"]),
-          ...(features.sizedTmpfs ? [] : ["this bubblewrap cannot limit a folder's size, so --disk-mb has no effect"]),
-          ...(features.disableUserns ? [] : ["this bubblewrap cannot stop an agent from making user namespaces"]),
-        ],
-        start: ({ workdir }) =>
-          launch({
-            bwrap,
-            uid,
-            view: [...system, ...writableView(workdir, diskMb, features), ...mounts],
-            supervisorConfig: JSON.stringify(config),
-            cgroup: parents ? new Cgroup(parents) : undefined,
-            limits: options,
-          }),
-        close: () => staging.remove(),
-      };
-    };
-
+    const host = await describeHost(found, uid, staging, options.mounts);
     const parents = await findCgroupParents();
     if (parents) {
       await removeLeftoverCgroups(parents);
-      const limited = providerWith(parents);
-      if (
-        await tryOut(limited).then(
-          () => true,
-          () => false,
-        )
-      )
+      const limited = providerOn(host, options, parents);
+      try {
+        await tryOut(limited);
         return limited;
+      } catch (error) {
+        if (!CGROUP_REFUSALS.includes((error as NodeJS.ErrnoException).code ?? "")) throw error;
+      }
     }
-    const plain = providerWith(null);
+    const plain = providerOn(host, options, null);
     await tryOut(plain);
     return plain;
   } catch (error) {
     await staging.remove();
-    throw new InputError(
-      `the local sandbox does not work here: ${messageOf(error)}\nIt needs unprivileged user namespaces; see docs/sandboxes.md.`,
-    );
+    const cause = messageOf(error);
+    const hint = /namespace|uid map|permitted/i.test(cause)
+      ? "\nIt needs unprivileged user namespaces; see docs/sandboxes.md."
+      : "";
+    throw new InputError(`the local sandbox does not work here: ${cause}${hint}`);
   }
 }
