@@ -5,4 +5,5 @@ agent: builtin
 temperature: 0.7
 max_tokens: 384
 max_turns: 4
+agent_timeout: 60
 concurrency: 4

@@ -7,4 +7,5 @@ n: 4
 temperature: 0.7
 max_tokens: 96
 max_turns: 4
+agent_timeout: 15
 concurrency: 4
