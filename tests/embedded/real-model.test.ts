@@ -15,15 +15,16 @@ function transformers(job, request) {
   return JSON.parse(execFileSync(".venv/embedded/bin/python", ["tests/embedded/reference.py", job], options));
 }
 
-/** How far the recorded logprobs are from a float32 forward pass over the exported rows. */
-function logprobGap(name, folder, rows) {
+/** Compares recorded logprobs with a float32 forward pass over the exported rows. One wrong token fails it. */
+function expectTrueLogprobs(name, folder, rows) {
   const expected = transformers("logprobs", { folder, rows });
   const gaps = rows.flatMap((row, r) =>
     row.response_logprobs.flatMap((value, at) => (row.response_mask[at] ? [Math.abs(value - expected[r][at])] : [])),
   );
   const gap = { mean: gaps.reduce((sum, each) => sum + each) / gaps.length, max: Math.max(...gaps) };
   console.log(`${name}: mean gap ${gap.mean.toFixed(4)}, largest ${gap.max.toFixed(4)}, over ${gaps.length} tokens`);
-  return gap;
+  expect(gap.mean).toBeLessThan(0.05);
+  expect(gap.max).toBeLessThan(0.5);
 }
 
 async function converse(url, temperature, messages) {
@@ -41,13 +42,8 @@ test("the bundled tasks earn both rewards, pass the audit, and have the logprobs
   const episodes = await exported(store);
   expect(new Set(episodes.map(({ reward }) => reward))).toEqual(new Set([0, 1]));
   expect((await cli(["audit", "--store", store])).code).toBe(0);
-  expect(
-    logprobGap(
-      DEFAULT_MODEL,
-      FOLDER,
-      episodes.flatMap((each) => each.trajectories),
-    ).mean,
-  ).toBeLessThan(0.05);
+  const rows = episodes.flatMap((each) => each.trajectories);
+  expectTrueLogprobs(DEFAULT_MODEL, FOLDER, rows);
 });
 
 test("a first prompt has the ids that transformers gives, and a greedy reply has raw logprobs", async () => {
@@ -57,7 +53,7 @@ test("a first prompt has the ids that transformers gives, and a greedy reply has
     expect(rows).toMatchObject([
       { prompt_ids: transformers("prompt", { folder: FOLDER, messages }), logprobs_mode: "raw_logprobs" },
     ]);
-    expect(logprobGap("greedy", FOLDER, rows).mean).toBeLessThan(0.05);
+    expectTrueLogprobs("greedy", FOLDER, rows);
   }
 });
 
@@ -65,11 +61,12 @@ test.each([
   ["llama", "float32"],
   ["qwen2", "float16"],
   ["qwen3", "bfloat16"],
-])("a random %s model in %s is converted faithfully", async (kind, dtype) => {
+])("a random %s model in %s is converted faithfully, and calls made at once keep apart", async (kind, dtype) => {
   const folder = scratch();
   transformers("random_model", { folder, kind, dtype, tokenizer: FOLDER });
   const { url } = await startServe(["--model", folder, "--store", scratch(), "--context-length", "512"], {
     env: { ROLLCAGE_CACHE: scratch() },
   });
-  expect(logprobGap(`${kind} in ${dtype}`, folder, await converse(url, 1, [user("Hello")])).mean).toBeLessThan(0.05);
+  const rows = await Promise.all(Array.from({ length: 24 }, (_, at) => converse(url, 1, [user(`Hello ${at}`)])));
+  expectTrueLogprobs(`${kind} in ${dtype}`, folder, rows.flat());
 });

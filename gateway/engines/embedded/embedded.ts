@@ -1,6 +1,6 @@
 import { randomInt } from "node:crypto";
 import { availableParallelism } from "node:os";
-import { Semaphore } from "async-mutex";
+import { Mutex } from "async-mutex";
 import type { LlamaContextSequence, Token } from "node-llama-cpp";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
 import type { FinishReason } from "../../types.js";
@@ -13,7 +13,7 @@ export interface EmbeddedOptions {
   readonly contextLength: number;
 }
 
-/** Generations decoded in one batch. Each has its own cache of the context's full length. */
+/** Conversations whose prompts stay cached. Each takes the context's full length. */
 const SEQUENCES = 4;
 /** A prompt is read in steps, so that a cancelled one stops soon. */
 const PREFILL_STEP = 256;
@@ -80,14 +80,19 @@ export async function startEmbedded({ modelName, ggufPath, contextLength }: Embe
     sequences: SEQUENCES,
     threads: Math.min(threads, llama.cpuMathCores),
   });
-  const idle = Array.from({ length: SEQUENCES }, () => context.getSequence());
-  const slots = new Semaphore(SEQUENCES);
+  const sequences = Array.from({ length: SEQUENCES }, () => context.getSequence());
+  // When sequences share a batch, the runtime now and then samples one of them from another's logits.
+  const oneAtATime = new Mutex();
 
-  const takeBestCached = (promptIds: Uint32Array): LlamaContextSequence => {
+  /** A cache that the prompt extends, or else the least recently used. */
+  const sequenceFor = (promptIds: Uint32Array): LlamaContextSequence => {
     const prompt = Array.from(promptIds) as Token[];
-    const reuse = (sequence: LlamaContextSequence): number => sequence.compareContextTokens(prompt).firstDifferentIndex;
-    const best = idle.reduce((a, b) => (reuse(b) > reuse(a) ? b : a));
-    idle.splice(idle.indexOf(best), 1);
+    const kept = (sequence: LlamaContextSequence): number => {
+      const shared = sequence.compareContextTokens(prompt).firstDifferentIndex;
+      return shared === sequence.nextTokenIndex ? shared : 0;
+    };
+    const best = sequences.reduce((a, b) => (kept(b) > kept(a) ? b : a));
+    sequences.push(...sequences.splice(sequences.indexOf(best), 1));
     return best;
   };
 
@@ -97,15 +102,10 @@ export async function startEmbedded({ modelName, ggufPath, contextLength }: Embe
     // Greedy sampling skips the samplers, so nothing has been applied.
     logprobsMode: ({ temperature }) => (temperature === 0 ? "raw_logprobs" : "processed_logprobs"),
     generate: (request, sink, signal) =>
-      slots.runExclusive(async () => {
+      oneAtATime.runExclusive(() => {
         signal.throwIfAborted();
-        const sequence = takeBestCached(request.promptIds);
-        try {
-          return await generateOn(sequence, request, sink, signal);
-        } finally {
-          idle.push(sequence);
-        }
+        return generateOn(sequenceFor(request.promptIds), request, sink, signal);
       }),
-    close: () => slots.runExclusive(() => llama.dispose(), SEQUENCES),
+    close: () => oneAtATime.runExclusive(() => llama.dispose()),
   };
 }
