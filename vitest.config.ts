@@ -9,6 +9,8 @@ export default defineConfig({
     maxWorkers: 2,
     projects: [
       project("fast", ["tests/{gateway,runner,cli}/**/*.test.ts"], 90_000),
+      project("agents", ["tests/agents/**/*.test.ts"], 1_200_000),
+      project("patience", ["tests/patience/**/*.test.ts"], 3_600_000),
       project("embedded", ["tests/embedded/**/*.test.ts"], 900_000),
       project("humanevalfix", ["tests/humanevalfix/**/*.test.ts"], 1_800_000),
     ],

@@ -51,7 +51,9 @@ function auditRow(row: Trajectory, untrained: Set<Evidence>): string | null {
 /** Holds when each trained token follows exactly the prompt that was sent, and each delivered token is trained once. */
 export function auditRows(rows: readonly Trajectory[], turns: readonly Turn[]): AuditResult {
   const untrained = new Set<Evidence>(
-    turns.filter((turn) => turn.delivery !== null).map((turn) => ({ ...turn, length: turn.sampledIds.length })),
+    turns
+      .filter((turn) => turn.delivery !== null && turn.trainable)
+      .map((turn) => ({ ...turn, length: turn.sampledIds.length })),
   );
   const problems = rows.flatMap((row, at) => {
     const problem = auditRow(row, untrained);

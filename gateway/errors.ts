@@ -22,9 +22,16 @@ export class GatewayError extends Error {
 }
 
 /** Agents recognise this exact wording, and compact their history when they see it. */
-export function promptTooLong(tokens: number, maximum: number): GatewayError {
-  return new GatewayError(
-    "context_length_exceeded",
-    `prompt is too long: ${tokens} tokens > ${maximum} maximum. This model's maximum context length is ${maximum} tokens.`,
-  );
+export class PromptTooLong extends GatewayError {
+  constructor(
+    readonly tokens: number,
+    maximum: number,
+  ) {
+    // A prompt that fills the window exactly is one token short of room for a reply.
+    const needed = Math.max(tokens, maximum + 1);
+    super(
+      "context_length_exceeded",
+      `prompt is too long: ${needed} tokens > ${maximum} maximum. This model's maximum context length is ${maximum} tokens.`,
+    );
+  }
 }

@@ -68,9 +68,10 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     model: modelName,
     fingerprint: digestOf([modelName, engine.modelName, model.fingerprint]),
     context_length: contextLength,
+    supports_tools: model.template.rendersTools,
   };
   const sessions = new Sessions({ model, engine, store, contextLength, reattachMs, stallMs, alarm }, info);
-  const app = createApp(sessions, { adminKey, info, supportsTools: model.template.rendersTools, keepAliveMs, alarm });
+  const app = createApp(sessions, { adminKey, info, keepAliveMs, alarm });
   const server = createServer(
     { keepAliveTimeout: IDLE_SOCKET_MS },
     getRequestListener(app.fetch, { overrideGlobalObjects: false }),

@@ -1,4 +1,5 @@
 // The gateway's vocabulary: the one message form that every dialect is lowered to, and the turn.
+import type { CallLabel } from "../src/shared/api.js";
 
 export interface ToolCall {
   readonly id: string;
@@ -9,6 +10,8 @@ export interface ToolCall {
 
 export interface AssistantMessage {
   readonly role: "assistant";
+  /** Set when the message is known to be one particular reply of ours. */
+  readonly id?: string;
   readonly content: string;
   readonly reasoning: string;
   readonly toolCalls: readonly ToolCall[];
@@ -35,7 +38,15 @@ export interface Warning {
 }
 
 export interface ModelCall extends Conversation {
+  /** The name that the agent used. Every name means the policy. */
+  readonly model: string;
+  readonly label: CallLabel | null;
   readonly toolChoice: ToolChoice;
+  readonly stop: readonly string[];
+  /** How much of the system message is the Responses API's `instructions`, which a later call does not inherit. */
+  readonly instructionsLength: number;
+  /** Text that was sent, and is kept out of the prompt. */
+  readonly omitted: readonly string[];
   readonly maxTokens: number | null;
   /** The sampling values that the agent asked for. They are recorded and never used. */
   readonly askedSampling: Readonly<Record<string, unknown>>;
@@ -45,8 +56,12 @@ export interface ModelCall extends Conversation {
 export type FinishReason = "stop" | "length";
 
 export interface Reply extends AssistantMessage {
+  readonly id: string;
   readonly finishReason: FinishReason;
+  /** The agent's stop sequence that ended it. It is in the sampled ids, and not in `content`. */
+  readonly stopSequence: string | null;
   readonly endedInReasoning: boolean;
+  readonly reasoningTokens: number;
 }
 
 export interface TextDelta {
@@ -59,6 +74,7 @@ export type BranchReason =
   | "tools_changed"
   | "template_args_changed"
   | "new_conversation"
+  | "compacted"
   | "reply_edited"
   | "reply_dropped"
   | "history_edited"
@@ -93,6 +109,9 @@ export interface Turn {
   readonly parent: number | null;
   readonly keys: TurnKeys;
   readonly branch: Branch | null;
+  readonly label: CallLabel | null;
+  /** False for a side call, unless the session trains those. */
+  readonly trainable: boolean;
   readonly offeredTools: boolean;
   /** The ids that this turn put after its parent's sampled ids. */
   readonly contextIds: Uint32Array;

@@ -1,7 +1,8 @@
 import type { CommandResult } from "../sidecar/protocol.js";
 import type { RewardInfo, SessionHandle, SessionResult, SessionSpec, SessionStatus } from "../src/shared/api.js";
 import { messageOf } from "../src/shared/errors.js";
-import { type AgentSpec, parseAgentResult, runAgent } from "./agent.js";
+import type { Agent, ModelFacts } from "./agents/agent.js";
+import { parseAgentResult, runAgent } from "./agents/run-agent.js";
 import { withDeadline } from "./deadline.js";
 import type { GatewayClient } from "./gateway-client.js";
 import type { Grader } from "./graders/grader.js";
@@ -13,11 +14,13 @@ import type { Task } from "./tasks/task.js";
 
 /** What all the episodes of a run share. */
 export interface EpisodeSettings {
-  readonly agent: AgentSpec;
+  readonly agent: Agent;
+  readonly model: ModelFacts;
   readonly provider: SandboxProvider;
   readonly grader: Grader;
   readonly sampling: SessionSpec["sampling"];
   readonly limits: SessionSpec["limits"] & { readonly turns: number };
+  readonly trainAuxiliary: boolean;
   readonly setupTimeoutS: number;
   readonly agentTimeoutS: number;
   readonly cancel: AbortSignal;
@@ -42,6 +45,7 @@ export interface AttemptResult extends Verdict {
   readonly rewardInfo: RewardInfo;
   readonly session: SessionResult | null;
   readonly warnings: SessionStatus["warnings"];
+  readonly calls: SessionStatus["calls"];
   readonly agentResult: Record<string, unknown> | null;
   readonly logs: Partial<Record<Stage, string>>;
   readonly stageMs: Partial<PerStage>;
@@ -64,6 +68,7 @@ export class Attempt {
   private sandbox: Sandbox | undefined;
   private hitsBeforeAgent: LimitHits | undefined;
   private warnings: AttemptResult["warnings"] = [];
+  private calls: AttemptResult["calls"] = {};
   private agentResult: AttemptResult["agentResult"] = null;
   private readonly logs: AttemptResult["logs"] = {};
   private readonly stageMs: AttemptResult["stageMs"] = {};
@@ -106,8 +111,14 @@ export class Attempt {
 
   private async setUp(): Promise<{ sandbox: Sandbox; sessionId: string }> {
     const { task, gateway, metadata } = this.job;
-    const { sampling, limits, provider, setupTimeoutS, cancel } = this.settings;
-    this.session = await gateway.createSession({ sampling, limits, metadata });
+    const { agent, sampling, limits, trainAuxiliary, provider, setupTimeoutS, cancel } = this.settings;
+    this.session = await gateway.createSession({
+      sampling,
+      limits,
+      metadata,
+      call_rules: [...agent.callRules],
+      train_auxiliary: trainAuxiliary,
+    });
     this.job.onSession(this.session.session_id);
     const sandbox = await Sandbox.create(provider, task);
     this.sandbox = sandbox;
@@ -124,10 +135,11 @@ export class Attempt {
 
   private async act(sandbox: Sandbox, sessionId: string): Promise<{ outcome: ScoredOutcome; exitCode: number | null }> {
     const { task, gateway } = this.job;
-    const { agent, limits, agentTimeoutS, cancel } = this.settings;
+    const { agent, model, limits, agentTimeoutS, cancel } = this.settings;
     this.hitsBeforeAgent = await sandbox.limitHits();
     const job = {
       agent,
+      model,
       prompt: task.prompt,
       stepLimit: limits.turns,
       timeoutMs: agentTimeoutS * 1000,
@@ -138,20 +150,25 @@ export class Attempt {
     const { process, outcome, tunnelFault } = await runAgent(sandbox, job);
     this.logs.agent = logOf(process);
     this.agentResult = parseAgentResult(process.stdout);
-    if (tunnelFault) throw new InfrastructureError("gateway_failed", tunnelFault);
 
-    const usage = await this.checkSession(sessionId, lastWords(process));
+    const usage = await this.checkSession(sessionId, lastWords(process), tunnelFault);
     const spent = usage.turns >= limits.turns || usage.completion_tokens >= (limits.tokens ?? Number.POSITIVE_INFINITY);
     return { outcome: outcome === "agent_failed" && spent ? "budget_exhausted" : outcome, exitCode: process.exitCode };
   }
 
   /** Throws unless the policy had a fair try: it was called, and no call was lost on our side. */
-  private async checkSession(sessionId: string, agentSaid: string): Promise<SessionStatus["usage"]> {
-    const { faults, usage, warnings } = await this.job.gateway.status(sessionId);
+  private async checkSession(
+    sessionId: string,
+    agentSaid: string,
+    tunnelFault?: string,
+  ): Promise<SessionStatus["usage"]> {
+    const { faults, usage, calls, warnings } = await this.job.gateway.status(sessionId);
     this.warnings = warnings;
+    this.calls = calls;
     const fault = faults.find(({ recovered }) => !recovered);
     if (fault) throw new InfrastructureError(fault.code, fault.message);
-    if (usage.turns === 0)
+    if (tunnelFault) throw new InfrastructureError("gateway_failed", tunnelFault);
+    if (usage.turns === (calls.auxiliary ?? 0))
       throw new InfrastructureError("setup_failed", `the agent got no reply from the model: ${agentSaid}`);
     return usage;
   }
@@ -177,12 +194,13 @@ export class Attempt {
   }
 
   private async report(verdict: Verdict): Promise<AttemptResult> {
-    const { warnings, agentResult, logs, stageMs } = this;
+    const { warnings, calls, agentResult, logs, stageMs } = this;
     const result = (final: Verdict, session: SessionResult | null): AttemptResult => ({
       ...final,
       rewardInfo: { ...final },
       session,
       warnings,
+      calls,
       agentResult,
       logs,
       stageMs,

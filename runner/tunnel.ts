@@ -5,12 +5,14 @@ import { frames, REPLY_HEAD, type RelayCall, type ReplyHead, relayEventSchema } 
 import { ERROR_HEADER } from "../src/shared/api.js";
 import { messageOf } from "../src/shared/errors.js";
 import { tryParseJson } from "../src/shared/json.js";
-import type { AgentClock, CallEnd } from "./agent-clock.js";
+import type { AgentClock, CallEnd } from "./agents/clock.js";
 import type { GatewayClient } from "./gateway-client.js";
 import type { Link } from "./sandbox/link.js";
 
-/** Only model routes lie under a session's /v1, and no segment can be `..` or hold an escape. */
-const MODEL_ROUTE = /^\/v1(\/\w[\w:-]{0,63}){1,5}$/;
+/** Only model routes lie under a session's version segment, and no segment can be `..` or hold an escape. */
+const MODEL_ROUTE = /^\/v1(beta|alpha)?(\/\w[\w.:-]{0,127}){1,5}$/;
+/** These take no turn from the budget, so they must not stop the clock. */
+const COUNTING_ROUTE = /(\/count_tokens|\/input_tokens|:countTokens)$/;
 const REQUEST_HEADERS = ["idempotency-key", "x-stainless-retry-count"];
 const REPLY_HEADERS = ["content-type", "cache-control"];
 /** Errors that the session's own record covers, or that the agent brought about. Any other is a fault of ours. */
@@ -24,7 +26,7 @@ const NOT_A_TUNNEL_FAULT = [
 ];
 
 function pick(headers: Record<string, unknown>, names: readonly string[]): Record<string, string> {
-  const isPlain = (name: string): boolean => typeof headers[name] === "string" && /^[ -~]{1,256}$/.test(headers[name]);
+  const isPlain = (name: string): boolean => typeof headers[name] === "string" && /^[ -~]{1,8192}$/.test(headers[name]);
   return Object.fromEntries(names.filter(isPlain).map((name) => [name, String(headers[name])]));
 }
 
@@ -43,6 +45,8 @@ export class Tunnel {
     private readonly gateway: GatewayClient,
     private readonly sessionId: string,
     private readonly clock: AgentClock,
+    /** Those that the session's rules read. */
+    private readonly extraHeaders: readonly string[],
   ) {}
 
   /** Fires when the gateway refuses a call for the session's budget. Many agents would go on asking. */
@@ -85,7 +89,7 @@ export class Tunnel {
 
   private async relay(call: RelayCall): Promise<void> {
     const { id, method } = call;
-    const route = call.path.split("?")[0] ?? "";
+    const [route = "", query] = call.path.split("?");
     if (!MODEL_ROUTE.test(route) || (method !== "GET" && method !== "POST"))
       return this.refuse(id, 404, "not_found", "only this session's model routes can be reached from the sandbox");
 
@@ -94,16 +98,20 @@ export class Tunnel {
       .update(route)
       .update(body ?? "")
       .digest("hex");
-    const headers = { "content-type": "application/json", ...pick(call.headers, REQUEST_HEADERS) };
+    const headers = {
+      "content-type": "application/json",
+      ...pick(call.headers, [...REQUEST_HEADERS, ...this.extraHeaders]),
+    };
     const abandoned = new AbortController();
     this.running.set(id, abandoned);
-    const endWait = body ? this.clock.wait() : undefined;
+    const isModelCall = body !== null && !COUNTING_ROUTE.test(route);
+    const endWait = isModelCall ? this.clock.wait() : undefined;
     let reply: ClientHttp2Stream | undefined;
     let end: CallEnd = "unanswered";
     try {
       const response = await this.gateway.forward(this.sessionId, {
         method,
-        route,
+        route: new URLSearchParams(query).get("alt") === "sse" ? `${route}?alt=sse` : route,
         headers,
         body,
         signal: abandoned.signal,
@@ -117,7 +125,7 @@ export class Tunnel {
       reply ??= this.startReply(id, { status, headers: {} });
       const code = response.headers[ERROR_HEADER] ?? response.trailers[ERROR_HEADER];
       if (status === 200 && !code) end = "answered";
-      this.observe(key, body !== null, code?.toString() ?? (status === 200 ? null : `HTTP ${status}`));
+      this.observe(key, isModelCall, code?.toString() ?? (status === 200 ? null : `HTTP ${status}`));
     } catch (error) {
       if (abandoned.signal.aborted) return;
       const message = `the gateway at ${this.gateway.address} failed: ${messageOf(error)}`;

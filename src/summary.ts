@@ -4,7 +4,7 @@ export type EpisodeEnd = Pick<AttemptRecord, "groupId" | "outcome" | "reward" | 
 
 const mean = (values: readonly number[]): number => values.reduce((sum, value) => sum + value, 0) / values.length;
 
-function tally(entries: readonly (readonly [string, number])[]): string {
+export function tally(entries: readonly (readonly [string, number])[]): string {
   const totals = new Map<string, number>();
   for (const [name, count] of entries) totals.set(name, (totals.get(name) ?? 0) + count);
   return [...totals]

@@ -1,15 +1,24 @@
 import type { GatewayError } from "../errors.js";
-import type { ModelCall, TextDelta, Turn } from "../types.js";
+import type { Message, ModelCall, TextDelta, Turn } from "../types.js";
+
+/** What is known of a reply before its first token. A retry that is given the same reply gets the same values. */
+export interface ReplyStart {
+  readonly id: string;
+  readonly promptLength: number;
+}
 
 /** Writes one streamed reply. Each method gives text that is ready for the wire. */
 export interface StreamWriter {
-  open(): string;
+  /** Server-sent events, unless it is set. */
+  readonly contentType?: string;
+  open(start: ReplyStart): string;
   delta(delta: TextDelta): string;
+  /** A real event, since some clients' idle timers ignore comments, and one loses the reply over them. */
   keepAlive(): string;
   /** The tool calls and the ending. */
   close(turn: Turn): string;
   /** An error after the status has been sent. */
-  error(body: unknown): string;
+  error(error: GatewayError, status: number): string;
 }
 
 export interface DialectRequest {
@@ -19,9 +28,17 @@ export interface DialectRequest {
   whole(turn: Turn): unknown;
 }
 
+/** The conversation that ends with one of the session's replies, without its `instructions`. */
+export type Recall = (replyId: string) => readonly Message[] | undefined;
+
 /** A translation between one vendor's API and the one message form. It holds no token logic. */
 export interface Dialect {
   /** Throws `invalid_request` for what cannot be honoured. */
-  read(body: unknown): DialectRequest;
+  read(body: unknown, recall: Recall): DialectRequest;
   errorBody(error: GatewayError, status: number): unknown;
+}
+
+/** A dialect that can be asked for a prompt's length. */
+export interface CountingDialect extends Dialect {
+  countBody(tokens: number): unknown;
 }

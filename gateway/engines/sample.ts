@@ -5,9 +5,10 @@ import { sampleDigest } from "./digests.js";
 import type { Engine, EngineRequest, EngineSink } from "./engine.js";
 
 export interface SampleHooks {
-  /** How many of these new tokens may be kept. Fewer than all ends the reply there, for its length. */
-  take(count: number): number;
-  onIds(ids: readonly number[]): void;
+  /** Whether the budget has room for one more token. */
+  take(): boolean;
+  /** Gives false when the reply ends with this token. */
+  onId(id: number): boolean;
 }
 
 export interface Sample {
@@ -16,6 +17,8 @@ export interface Sample {
   readonly ids: readonly number[];
   readonly logprobs: readonly number[];
   readonly sampleDigest: string;
+  /** Tokens that arrived after we had ended the reply. */
+  readonly overrun: number;
 }
 
 /** vLLM writes this in place of minus infinity. */
@@ -27,7 +30,11 @@ const isId = (value: unknown): value is number => typeof value === "number" && v
 const isLogprob = (value: unknown): value is number =>
   typeof value === "number" && value > LOGPROB_FLOOR && value <= LOGPROB_CEILING;
 
-class CutShort extends Error {}
+class CutShort extends Error {
+  constructor(readonly reason: FinishReason) {
+    super();
+  }
+}
 
 /** Runs one generation. Output that cannot be recorded exactly fails it: a gap is never filled in. */
 export async function sample(
@@ -39,6 +46,7 @@ export async function sample(
   const ids: number[] = [];
   const logprobs: number[] = [];
   let promptDigest = "";
+  let received = 0;
   const sink: EngineSink = {
     onPrompt(digest) {
       promptDigest = digest;
@@ -51,21 +59,24 @@ export async function sample(
         throw new Error(`it sent invalid logprobs: ${JSON.stringify(newLogprobs).slice(0, 200)}`);
       if (ids.length + newIds.length > request.sampling.max_tokens)
         throw new Error("it sent more tokens than max_tokens allows");
-      const kept = newIds.slice(0, hooks.take(newIds.length));
-      for (const id of kept) ids.push(id);
-      for (const logprob of newLogprobs.slice(0, kept.length)) logprobs.push(logprob);
-      hooks.onIds(kept);
-      if (kept.length < newIds.length) throw new CutShort();
+      received += newIds.length;
+      for (const [at, id] of newIds.entries()) {
+        if (!hooks.take()) throw new CutShort("length");
+        ids.push(id);
+        logprobs.push(newLogprobs[at] as number);
+        if (!hooks.onId(id)) throw new CutShort("stop");
+      }
     },
   };
 
   const finishReason = await engine.generate(request, sink, signal).catch((error: unknown): FinishReason => {
-    if (error instanceof CutShort) return "length";
+    if (error instanceof CutShort) return error.reason;
     signal.throwIfAborted();
     throw error instanceof GatewayError
       ? error
       : new GatewayError("engine_failed", `the engine failed: ${messageOf(error)}`);
   });
   if (ids.length === 0) throw new GatewayError("engine_failed", "the engine failed: it sent no token ids");
-  return { finishReason, promptDigest, ids, logprobs, sampleDigest: sampleDigest(ids, logprobs) };
+  const overrun = received - ids.length;
+  return { finishReason, promptDigest, ids, logprobs, sampleDigest: sampleDigest(ids, logprobs), overrun };
 }

@@ -9,12 +9,14 @@ export interface Segment {
 export interface ParseEnd {
   readonly deltas: readonly TextDelta[];
   readonly calls: readonly Omit<ToolCall, "id">[];
-  readonly endedInReasoning: boolean;
   readonly warnings: readonly Warning[];
 }
 
 /** Reads one reply. The joined output is the same however the input is cut. */
 export interface ReplyParser {
+  readonly inReasoning: boolean;
+  /** Whitespace after the text so far. It is text too, unless a marker follows. */
+  readonly heldText: string;
   push(segment: Segment): TextDelta[];
   end(reason: FinishReason): ParseEnd;
 }

@@ -36,6 +36,14 @@ class HermesParser implements ReplyParser {
     this.afterMarker = options.startsInReasoning;
   }
 
+  get inReasoning(): boolean {
+    return this.state === "reasoning";
+  }
+
+  get heldText(): string {
+    return this.state === "text" || this.state === "start" ? this.held : "";
+  }
+
   push({ isMarker, text }: Segment): TextDelta[] {
     const marker = isMarker ? text : null;
     if (this.state === "call") {
@@ -58,16 +66,15 @@ class HermesParser implements ReplyParser {
   }
 
   end(reason: FinishReason): ParseEnd {
-    const endedInReasoning = this.state === "reasoning";
     let deltas: TextDelta[] = [];
     if (this.state === "call" && reason === "length") {
       this.warnings.push({ code: "truncated_tool_call", detail: "the token limit cut a call short" });
     } else if (this.state === "call") {
       deltas = this.malformed(CALL + this.callBody, "a call was never closed");
-    } else if (this.held && !endedInReasoning && this.calls.length === 0) {
+    } else if (this.held && !this.inReasoning && this.calls.length === 0) {
       deltas = [{ type: "text", text: this.held }];
     }
-    return { deltas, calls: this.calls, endedInReasoning, warnings: this.warnings };
+    return { deltas, calls: this.calls, warnings: this.warnings };
   }
 
   private cross(state: "reasoning" | "text"): void {

@@ -3,43 +3,82 @@ import type { Model } from "../model/model.js";
 import type { FinishReason, Reply, TextDelta, Warning } from "../types.js";
 import type { ParseOptions, ReplyParser, Segment } from "./family.js";
 import { Scanner } from "./scanner.js";
+import { StopFilter } from "./stop-filter.js";
+
+export interface ReadOptions extends ParseOptions {
+  /** Stop sequences. They count in the text only, and not in reasoning or inside a call. */
+  readonly stop: readonly string[];
+}
 
 /** Builds a reply from sampled ids, passing text and reasoning on as soon as they are certain. */
 export class ReplyReader {
   private readonly scanner: Scanner;
   private readonly parser: ReplyParser;
+  private readonly stops: StopFilter;
   private readonly written = { text: "", reasoning: "" };
+  private reasoningTokens = 0;
 
   constructor(
     private readonly model: Model,
-    options: ParseOptions,
+    options: ReadOptions,
     private readonly onDelta: (delta: TextDelta) => void,
   ) {
     this.scanner = new Scanner(model.tokenizer, model.family.markers);
     this.parser = model.family.parser(options);
+    this.stops = new StopFilter(options.stop);
   }
 
-  push(ids: Iterable<number>): void {
-    for (const id of ids) if (!this.model.stopIds.includes(id)) this.parse(this.scanner.push(id));
+  /** A stop sequence has ended the reply. */
+  get stopped(): boolean {
+    return this.stops.matched !== null;
   }
 
-  end(finishReason: FinishReason): { reply: Reply; warnings: readonly Warning[] } {
+  /** Reads ids that stand in the prompt, as the start of the reply. */
+  force(ids: Iterable<number>): void {
+    for (const id of ids) this.parse(this.scanner.push(id));
+  }
+
+  push(id: number): void {
+    const wasReasoning = this.parser.inReasoning;
+    if (!this.model.stopIds.includes(id)) this.parse(this.scanner.push(id));
+    if (wasReasoning || this.parser.inReasoning) this.reasoningTokens++;
+  }
+
+  end(id: string, engineReason: FinishReason): { reply: Reply; warnings: readonly Warning[] } {
     this.parse(this.scanner.flush());
-    const { deltas, calls, endedInReasoning, warnings } = this.parser.end(finishReason);
-    this.emit(deltas);
-    const toolCalls = calls.map((call) => ({ id: `call_${randomId().slice(0, 24)}`, ...call }));
-    const { text: content, reasoning } = this.written;
-    return { reply: { role: "assistant", content, reasoning, toolCalls, finishReason, endedInReasoning }, warnings };
+    const endedInReasoning = this.parser.inReasoning;
+    const { deltas, calls, warnings } = this.parser.end(this.stopped ? "stop" : engineReason);
+    this.pass(deltas);
+    this.emit({ type: "text", text: this.stops.flush() });
+    const reply: Reply = {
+      id,
+      role: "assistant",
+      content: this.written.text,
+      reasoning: this.written.reasoning,
+      toolCalls: calls.map((call) => ({ id: `call_${randomId().slice(0, 24)}`, ...call })),
+      finishReason: this.stopped ? "stop" : engineReason,
+      stopSequence: this.stops.matched,
+      endedInReasoning,
+      reasoningTokens: this.reasoningTokens,
+    };
+    return { reply, warnings };
   }
 
   private parse(segments: readonly Segment[]): void {
-    for (const segment of segments) this.emit(this.parser.push(segment));
+    for (const segment of segments) {
+      if (this.stopped) return;
+      this.pass(this.parser.push(segment));
+      this.emit({ type: "text", text: this.stops.push("", this.parser.heldText) });
+    }
   }
 
-  private emit(deltas: readonly TextDelta[]): void {
-    for (const delta of deltas) {
-      this.written[delta.type] += delta.text;
-      this.onDelta(delta);
-    }
+  private pass(deltas: readonly TextDelta[]): void {
+    for (const { type, text } of deltas) this.emit({ type, text: type === "text" ? this.stops.push(text) : text });
+  }
+
+  private emit(delta: TextDelta): void {
+    if (!delta.text) return;
+    this.written[delta.type] += delta.text;
+    this.onDelta(delta);
   }
 }

@@ -1,25 +1,20 @@
 import { createHash, timingSafeEqual } from "node:crypto";
-import type { HttpBindings } from "@hono/node-server";
-import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { type Context, Hono, type MiddlewareHandler } from "hono";
 import { z } from "zod";
-import { type GatewayInfo, rewardInfoSchema, type SessionHandle, sessionSpecSchema } from "../../src/shared/api.js";
+import { rewardInfoSchema, type SessionHandle, sessionSpecSchema } from "../../src/shared/api.js";
 import { messageOf } from "../../src/shared/errors.js";
-import { chatCompletions } from "../dialects/chat.js";
+import { chatCompletions } from "../dialects/chat/chat.js";
+import { findModelRoute } from "../dialects/routes.js";
 import { GatewayError } from "../errors.js";
 import type { Sessions } from "../session/sessions.js";
 import { validate } from "../validate.js";
 import { readJsonBody } from "./body.js";
 import { errorReply } from "./errors.js";
-import { answerModelCall, type CallOptions } from "./model-call.js";
+import { addModelRoutes, type Env, type ModelRouteOptions } from "./model-routes.js";
 
-export interface AppOptions extends CallOptions {
+export interface AppOptions extends ModelRouteOptions {
   readonly adminKey: string;
-  readonly info: GatewayInfo;
-  readonly supportsTools: boolean;
 }
-
-type Env = { Bindings: HttpBindings };
 
 const rewardBodySchema = z.object({ reward_info: rewardInfoSchema });
 
@@ -64,25 +59,11 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
 
   app.post("/sessions/:id/finalize", admin, async (c) => c.json(await sessions.finalize(c.req.param("id"))));
 
-  // Some clients add the version to a base URL that already ends in it.
-  for (const root of ["/sessions/:id/v1", "/sessions/:id/v1/v1"] as const) {
-    app.post(`${root}/chat/completions`, async (c) => {
-      const { id } = sessions.find(c.req.param("id"));
-      const body = await readJsonBody(c.env.incoming);
-      await answerModelCall(sessions.open(id), chatCompletions, body, c.env.outgoing, options);
-      return RESPONSE_ALREADY_SENT;
-    });
-
-    app.get(`${root}/models`, (c) => {
-      sessions.find(c.req.param("id"));
-      const model = { id: "policy", object: "model", created: 0, owned_by: "rollcage" };
-      const abilities = { max_model_len: options.info.context_length, supports_tools: options.supportsTools };
-      return c.json({ object: "list", data: [{ ...model, ...abilities }] });
-    });
-  }
+  addModelRoutes(app, sessions, options);
 
   const refuse = (error: unknown, c: Context<Env>): Response => {
-    const { status, headers, body } = errorReply(error, chatCompletions);
+    const dialect = findModelRoute(c.req.path, undefined)?.dialect ?? chatCompletions;
+    const { status, headers, body } = errorReply(error, dialect);
     if (status >= 500) options.alarm(messageOf(error));
     return c.body(JSON.stringify(body), status, headers);
   };

@@ -19,6 +19,7 @@ const STATUS: Record<ErrorCode, ContentfulStatusCode> = {
 };
 
 export interface ErrorReply {
+  readonly error: GatewayError;
   readonly status: ContentfulStatusCode;
   readonly headers: Record<string, string>;
   readonly body: unknown;
@@ -27,6 +28,8 @@ export interface ErrorReply {
 export function errorReply(cause: unknown, dialect: Dialect): ErrorReply {
   const error = cause instanceof GatewayError ? cause : new GatewayError("gateway_failed", messageOf(cause));
   const status = STATUS[error.code];
-  const headers = { "content-type": "application/json", [ERROR_HEADER]: error.code };
-  return { status, headers, body: dialect.errorBody(error, status) };
+  // OpenAI's and Anthropic's clients would try a 409 again.
+  const final = status < 500 && { "x-should-retry": "false" };
+  const headers = { "content-type": "application/json", [ERROR_HEADER]: error.code, ...final };
+  return { error, status, headers, body: dialect.errorBody(error, status) };
 }

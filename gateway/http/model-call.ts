@@ -1,11 +1,12 @@
 // Answers one model call on Node's own response, because only that can tell whether a reply was written in full.
-import type { IncomingMessage, ServerResponse } from "node:http";
+import type { ServerResponse } from "node:http";
 import { ERROR_HEADER } from "../../src/shared/api.js";
 import { messageOf } from "../../src/shared/errors.js";
-import type { Dialect, DialectRequest } from "../dialects/dialect.js";
+import type { Dialect, DialectRequest, ReplyStart } from "../dialects/dialect.js";
+import { wireJson } from "../dialects/wire.js";
 import type { Listener } from "../session/generation.js";
-import type { RetryHint, Session } from "../session/session.js";
-import type { Turn } from "../types.js";
+import type { Session } from "../session/session.js";
+import type { TextDelta, Turn } from "../types.js";
 import { errorReply } from "./errors.js";
 
 export interface CallOptions {
@@ -13,17 +14,14 @@ export interface CallOptions {
   readonly alarm: (message: string) => void;
 }
 
-function retryHint({ headers }: IncomingMessage): RetryHint {
-  return {
-    idempotencyKey: headers["idempotency-key"]?.toString() ?? null,
-    isRetry: Number(headers["x-stainless-retry-count"]) > 0,
-  };
-}
+/** A reply in one piece keeps its status open for this many keep-alive periods. Then it is padded with whitespace. */
+const GRACE_PERIODS = 6;
 
-/** A stream's status waits for its first text or keep-alive, so that an early failure is still an HTTP error. */
+/** The status waits for the first text or keep-alive, so that an early failure is still an HTTP error. */
 class Responder implements Listener {
   replied = false;
   private keepAlive: NodeJS.Timeout | undefined;
+  private start: ReplyStart = { id: "", promptLength: 0 };
 
   constructor(
     private readonly outgoing: ServerResponse,
@@ -34,45 +32,50 @@ class Responder implements Listener {
     outgoing.once("close", () => clearInterval(this.keepAlive));
   }
 
-  onAccepted(): void {
+  onAccepted(start: ReplyStart): void {
     const { stream } = this.request;
-    if (stream)
-      this.keepAlive = setInterval(() => this.outgoing.write(this.opened(stream.keepAlive())), this.keepAliveMs);
+    let periods = 0;
+    this.start = start;
+    this.keepAlive = setInterval(() => {
+      if (stream || ++periods >= GRACE_PERIODS) this.outgoing.write(this.opening() + (stream?.keepAlive() ?? "\n"));
+    }, this.keepAliveMs);
   }
 
-  onDelta: Listener["onDelta"] = (delta) => {
+  onDelta(delta: TextDelta): void {
     if (!this.request.stream) return;
-    this.outgoing.write(this.opened(this.request.stream.delta(delta)));
+    this.outgoing.write(this.opening() + this.request.stream.delta(delta));
     this.keepAlive?.refresh();
-  };
+  }
 
   reply(turn: Turn): void {
     const { stream, whole } = this.request;
     clearInterval(this.keepAlive);
     this.replied = true;
-    if (stream) this.outgoing.end(this.opened(stream.close(turn)));
-    else this.outgoing.setHeader("content-type", "application/json").end(JSON.stringify(whole(turn)));
+    this.outgoing.end(this.opening() + (stream?.close(turn) ?? wireJson(whole(turn))));
   }
 
-  fail(error: unknown): void {
-    const { status, headers, body } = errorReply(error, this.dialect);
+  fail(cause: unknown): void {
+    const { error, status, headers, body } = errorReply(cause, this.dialect);
+    const { stream } = this.request;
     clearInterval(this.keepAlive);
     if (!this.outgoing.headersSent) {
       this.outgoing.writeHead(status, headers).end(JSON.stringify(body));
-      return;
+    } else if (!stream && status >= 500) {
+      // Clients retry a broken connection, and would take an error under status 200 for a reply.
+      this.outgoing.destroy();
+    } else {
+      this.outgoing.addTrailers({ [ERROR_HEADER]: error.code });
+      this.outgoing.end(stream?.error(error, status) ?? JSON.stringify(body));
     }
-    this.outgoing.addTrailers({ [ERROR_HEADER]: headers[ERROR_HEADER] });
-    this.outgoing.end(this.request.stream?.error(body));
   }
 
-  private opened(text: string): string {
-    if (this.outgoing.headersSent) return text;
-    this.outgoing.writeHead(200, {
-      "content-type": "text/event-stream",
-      "cache-control": "no-cache",
-      "x-accel-buffering": "no",
-    });
-    return this.request.stream?.open() + text;
+  /** Sets the headers, the first time. */
+  private opening(): string {
+    const { stream } = this.request;
+    if (this.outgoing.headersSent) return "";
+    this.outgoing.setHeader("content-type", stream ? (stream.contentType ?? "text/event-stream") : "application/json");
+    this.outgoing.setHeader("cache-control", "no-cache").setHeader("x-accel-buffering", "no");
+    return stream?.open(this.start) ?? "";
   }
 }
 
@@ -86,9 +89,9 @@ export async function answerModelCall(
 ): Promise<void> {
   const { socket } = outgoing.req;
   if (socket.destroyed) return;
-  const request = dialect.read(body);
+  const request = dialect.read(body, (replyId) => session.recall(replyId));
   const responder = new Responder(outgoing, dialect, request, options.keepAliveMs);
-  const exchange = session.call(request.call, retryHint(outgoing.req), responder);
+  const exchange = session.call(request.call, (name) => outgoing.req.headers[name]?.toString(), responder);
 
   let ended = false;
   const end = (written: boolean): void => {

@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
 import { createWriteStream, existsSync } from "node:fs";
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
-import { homedir } from "node:os";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { EnvHttpProxyAgent, fetch } from "undici";
+import { cacheFolder } from "../../src/shared/cache.js";
 import { InputError, messageOf } from "../../src/shared/errors.js";
 
 /** Reports a long job, such as a download. It is called with `done` equal to `total` at the end. */
@@ -20,10 +20,6 @@ interface HubFile {
   readonly size: number;
   readonly oid?: string | undefined;
   readonly lfs?: { readonly oid: string } | undefined;
-}
-
-export function cacheFolder(): string {
-  return process.env.ROLLCAGE_CACHE || join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "rollcage");
 }
 
 /** Writes beside the target and renames, so that an interrupted job never leaves half a file under the real name. */

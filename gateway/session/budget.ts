@@ -5,8 +5,8 @@ import { GatewayError } from "../errors.js";
 export interface Allowance {
   /** The most that it could take, if no other generation ran. */
   readonly tokens: number;
-  /** Grants as many of these tokens as the session has left. */
-  take(count: number): number;
+  /** Grants one more token, if the session has one left. */
+  take(): boolean;
   /** For a generation that gave no turn. After a fault on our side, its tokens are given back too. */
   release(ourFault: boolean): void;
 }
@@ -29,12 +29,12 @@ export class Budget {
     let taken = 0;
     return {
       tokens: this.tokensLeft,
-      take: (count) => {
-        if (count > 0 && taken === 0 && this.tokensLeft <= 0) throw this.outOfTokens();
-        const granted = Math.min(count, this.tokensLeft);
-        taken += granted;
-        this.tokensUsed += granted;
-        return granted;
+      take: () => {
+        if (taken === 0 && this.tokensLeft <= 0) throw this.outOfTokens();
+        if (this.tokensLeft <= 0) return false;
+        taken++;
+        this.tokensUsed++;
+        return true;
       },
       release: (ourFault) => {
         this.turnsUsed--;

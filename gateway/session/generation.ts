@@ -1,8 +1,9 @@
+import type { ReplyStart } from "../dialects/dialect.js";
 import type { TextDelta, Turn, TurnKeys } from "../types.js";
 
 export interface Listener {
   /** Called once the prompt is known to fit, so no refusal can follow. */
-  onAccepted(): void;
+  onAccepted(start: ReplyStart): void;
   onDelta(delta: TextDelta): void;
 }
 
@@ -13,7 +14,8 @@ export class Generation {
   /** An equal request has failed meanwhile, so a retry belongs to that one. */
   hasFailedTwin = false;
   sampledTokens = 0;
-  accepted = false;
+  /** Set once the call is accepted. */
+  start: ReplyStart | null = null;
   settled = false;
   private readonly deltas: TextDelta[] = [];
   private readonly listeners = new Set<Listener>();
@@ -37,9 +39,9 @@ export class Generation {
     return this.listeners.size === 0;
   }
 
-  accept(): void {
-    this.accepted = true;
-    for (const listener of this.listeners) listener.onAccepted();
+  accept(start: ReplyStart): void {
+    this.start = start;
+    for (const listener of this.listeners) listener.onAccepted(start);
   }
 
   emit(delta: TextDelta): void {
@@ -50,7 +52,7 @@ export class Generation {
   /** A late listener first hears all that it missed. */
   attach(listener: Listener): void {
     this.listeners.add(listener);
-    if (this.accepted) listener.onAccepted();
+    if (this.start) listener.onAccepted(this.start);
     for (const delta of this.deltas) listener.onDelta(delta);
   }
 

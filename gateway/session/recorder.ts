@@ -1,3 +1,4 @@
+import { randomId } from "../../src/shared/digest.js";
 import { messageOf } from "../../src/shared/errors.js";
 import type { Engine } from "../engines/engine.js";
 import { type Sample, sample } from "../engines/sample.js";
@@ -5,10 +6,11 @@ import { GatewayError } from "../errors.js";
 import { ReplyReader } from "../families/reply-reader.js";
 import type { Model } from "../model/model.js";
 import type { CallRecord, Failure, SessionSettings, SessionStore } from "../store/store.js";
+import { explainBranch } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
 import { type Prompt, PromptBuilder } from "../tree/prompt.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
-import type { ModelCall, Turn, Warning } from "../types.js";
+import type { ModelCall, Reply, Turn, Warning } from "../types.js";
 import { type Allowance, Budget } from "./budget.js";
 import type { Generation } from "./generation.js";
 
@@ -28,7 +30,7 @@ export interface Services {
 
 /** Turns one session's model calls into stored turns, or into stored failures. */
 export class Recorder {
-  private readonly prompts: PromptBuilder;
+  readonly prompts: PromptBuilder;
   private readonly budget: Budget;
   private lastTokenAt = 0;
 
@@ -52,7 +54,6 @@ export class Recorder {
       const prompt = await this.prompts.build(call, placement, this.tree.turns);
       generation.signal.throwIfAborted();
       allowance = this.budget.admit();
-      generation.accept();
       return await this.generate(call, placement, prompt, allowance, generation);
     } catch (cause) {
       const error = this.fail(cause, generation.keys.history, generation);
@@ -67,7 +68,7 @@ export class Recorder {
    */
   clientLeft(generation: Generation): void {
     const silentMs = Date.now() - Math.max(generation.startedAt, this.lastTokenAt);
-    if (!generation.accepted || generation.settled || silentMs < this.services.stallMs) return;
+    if (!generation.start || generation.settled || silentMs < this.services.stallMs) return;
     const message = `the engine had been silent for ${Math.round(silentMs / 1000)} s when the agent gave up`;
     this.fail(new GatewayError("engine_failed", message), generation.keys.history, {
       startedAt: Date.now(),
@@ -87,26 +88,32 @@ export class Recorder {
     const room = contextLength - prompt.ids.length;
     const maxTokens = Math.min(room, allowance.tokens, sampling.max_tokens ?? room, call.maxTokens ?? room);
 
+    const id = randomId();
+    generation.accept({ id, promptLength: prompt.ids.length });
     const readsCalls = call.tools.length > 0 && call.toolChoice !== "none";
-    const reader = new ReplyReader(model, { startsInReasoning: prompt.startsInReasoning, readsCalls }, (delta) =>
-      generation.emit(delta),
-    );
-    reader.push(prompt.forcedIds);
+    const options = { startsInReasoning: prompt.startsInReasoning, readsCalls, stop: call.stop };
+    const reader = new ReplyReader(model, options, (delta) => generation.emit(delta));
+    reader.force(prompt.forcedIds);
     const request = { promptIds: prompt.ids, sampling: { ...sampling, max_tokens: maxTokens }, stopIds: model.stopIds };
-    const onIds = (ids: readonly number[]): void => {
+    const onId = (sampledId: number): boolean => {
       this.lastTokenAt = Date.now();
-      generation.sampledTokens += ids.length;
-      reader.push(ids);
+      generation.sampledTokens++;
+      reader.push(sampledId);
+      return !reader.stopped;
     };
-    const sampled = await sample(engine, request, { take: allowance.take, onIds }, generation.signal);
+    const sampled = await sample(engine, request, { take: allowance.take, onId }, generation.signal);
     generation.signal.throwIfAborted();
-    const { reply, warnings } = reader.end(sampled.finishReason);
+    const { reply, warnings } = reader.end(id, sampled.finishReason);
 
     const turn: Turn = {
       index: this.tree.turns.length,
       parent: prompt.parent?.index ?? null,
       keys: { ...placement.keys, echo: afterEcho(placement.keys.history, reply) },
-      branch: prompt.branch ?? this.tree.explain(placement, call),
+      branch:
+        prompt.branch ??
+        explainBranch(this.tree.turns, placement, call, ({ index }) => store.call(this.sessionId, index)),
+      label: call.label,
+      trainable: call.label !== "auxiliary" || this.settings.train_auxiliary,
       offeredTools: call.tools.length > 0,
       contextIds: prompt.contextIds,
       sampledIds: Uint32Array.from(sampled.ids),
@@ -117,19 +124,22 @@ export class Recorder {
       sampleDigest: sampled.sampleDigest,
       delivery: null,
     };
-    const { messages, tools, templateArgs, toolChoice, askedSampling } = call;
+    const { messages, tools, templateArgs, warnings: _counted, label: _stored, ...asked } = call;
     const shown = prompt.parent ? { messages: placement.added } : { messages, tools, templateArgs };
-    const record: CallRecord = { ...shown, toolChoice, askedSampling, maxTokens };
+    const record: CallRecord = { ...shown, ...asked, maxTokens };
     store.atomically(() => {
-      store.addTurn(this.sessionId, turn, record, { startedAt: generation.startedAt, endedAt: Date.now() });
-      for (const warning of [...this.warningsAbout(call, sampled), ...warnings])
+      store.addTurn(this.sessionId, turn, record, sampled.overrun, {
+        startedAt: generation.startedAt,
+        endedAt: Date.now(),
+      });
+      for (const warning of [...this.warningsAbout(call, sampled, reply), ...warnings])
         store.countWarning(this.sessionId, warning);
     });
     this.tree.add(turn);
     return turn;
   }
 
-  private warningsAbout({ warnings, askedSampling, tools }: ModelCall, { ids, finishReason }: Sample): Warning[] {
+  private warningsAbout({ warnings, askedSampling, tools }: ModelCall, { ids }: Sample, reply: Reply): Warning[] {
     const { template, stopIds } = this.services.model;
     const used: Record<string, unknown> = this.settings.sampling;
     const overridden = Object.keys(askedSampling).filter((name) => askedSampling[name] !== used[name]);
@@ -137,7 +147,7 @@ export class Recorder {
     if (tools.length > 0 && !template.rendersTools)
       all.push({ code: "tools_not_rendered", detail: "the chat template does not show tools to the model" });
     const stopAt = ids.findIndex((id) => stopIds.includes(id));
-    if (stopAt < 0 ? finishReason === "stop" : stopAt < ids.length - 1)
+    if (stopAt < 0 ? reply.finishReason === "stop" && reply.stopSequence === null : stopAt < ids.length - 1)
       all.push({ code: "stop_token_mismatch", detail: "the engine did not stop at the model's end-of-turn token" });
     return all;
   }

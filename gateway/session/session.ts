@@ -1,15 +1,22 @@
 import { GatewayError } from "../errors.js";
 import type { SessionRecord } from "../store/store.js";
+import { type HeaderReader, labelOf } from "../tree/labels.js";
+import { conversationTo } from "../tree/recall.js";
 import { TurnTree } from "../tree/tree.js";
-import type { ModelCall, Turn } from "../types.js";
+import type { Message, ModelCall, Turn } from "../types.js";
 import { Generation, type Listener } from "./generation.js";
 import { Recorder, type Services } from "./recorder.js";
 
 /** What a client says about being a retry. An equal body alone does not make it one. */
-export interface RetryHint {
+interface RetryHint {
   readonly idempotencyKey: string | null;
   readonly isRetry: boolean;
 }
+
+const retryHint = (header: HeaderReader): RetryHint => ({
+  idempotencyKey: header("idempotency-key") ?? null,
+  isRetry: Number(header("x-stainless-retry-count")) > 0,
+});
 
 type CallKeys = Generation["keys"];
 
@@ -38,7 +45,20 @@ export class Session {
     this.recorder = new Recorder(record.id, record.settings, this.tree, services);
   }
 
-  call(call: ModelCall, hint: RetryHint, listener: Listener): Exchange {
+  recall(replyId: string): Message[] | undefined {
+    const { turns } = this.tree;
+    const leaf = turns.find(({ reply }) => reply.id === replyId);
+    return leaf && conversationTo(turns, leaf, ({ index }) => this.services.store.call(this.record.id, index));
+  }
+
+  /** The length of the prompt that this call would get. Nothing is recorded. */
+  count(call: ModelCall): Promise<number> {
+    return this.recorder.prompts.measure(call, this.tree.place(call), this.tree.turns);
+  }
+
+  call(unlabelled: ModelCall, header: HeaderReader, listener: Listener): Exchange {
+    const call = { ...unlabelled, label: labelOf(this.record.settings.call_rules, unlabelled, header) };
+    const hint = retryHint(header);
     const placement = this.tree.place(call);
     for (const turn of placement.echoed) this.markDelivered(turn);
 
@@ -88,7 +108,7 @@ export class Session {
     );
     if (!turn) return undefined;
     const generation = this.start(keys, hint, async (own) => {
-      own.accept();
+      own.accept({ id: turn.reply.id, promptLength: turn.promptLength });
       if (turn.reply.reasoning) own.emit({ type: "reasoning", text: turn.reply.reasoning });
       if (turn.reply.content) own.emit({ type: "text", text: turn.reply.content });
       return turn;

@@ -25,6 +25,7 @@ export function sessionStatus(
     limits: settings.limits,
     metadata: settings.metadata,
     reward: rewardOf(rewardInfo),
+    calls: store.callsByLabel(id),
     usage: store.usage(id),
     warnings: store.warnings(id),
     faults: store.faults(id),
@@ -33,12 +34,13 @@ export function sessionStatus(
 }
 
 export function sessionResult(store: SessionStore, { id, settings, rewardInfo }: SessionRecord): SessionResult {
-  const { sampling, logprobs_mode, special_tokens } = settings;
+  const { sampling, logprobs_mode, special_tokens, call_rules } = settings;
+  const labelsSubagents = call_rules.some(({ label }) => label === "subagent");
   return {
     session_id: id,
     reward: rewardOf(rewardInfo),
     reward_info: rewardInfo,
-    trajectories: buildRows(store.turns(id), { sampling, logprobs_mode, special_tokens }),
+    trajectories: buildRows(store.turns(id), { sampling, logprobs_mode, special_tokens }, labelsSubagents),
     excluded: store.exclusions(id),
     faults: store.faults(id),
   };

@@ -16,10 +16,13 @@ export const MIGRATIONS: readonly string[] = [
     parent INTEGER,
     keys TEXT NOT NULL,
     branch TEXT,
+    label TEXT,
+    trainable INTEGER NOT NULL,
     offered_tools INTEGER NOT NULL,
     context_ids BLOB NOT NULL, -- little-endian uint32: only the ids that this turn added
     sampled_ids BLOB NOT NULL, -- little-endian uint32
     logprobs BLOB NOT NULL,    -- little-endian float64
+    overrun INTEGER NOT NULL,  -- tokens that arrived after the reply had been ended
     prompt_length INTEGER NOT NULL,
     call TEXT NOT NULL,
     reply TEXT NOT NULL,

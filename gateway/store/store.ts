@@ -23,13 +23,9 @@ export interface SessionRecord {
   readonly finalized: boolean;
 }
 
-/** What a turn's call asked for. It is kept for people to read, and not needed to continue the session. */
-export interface CallRecord extends Partial<Pick<ModelCall, "tools" | "templateArgs">> {
-  readonly messages: ModelCall["messages"];
-  readonly toolChoice: ModelCall["toolChoice"];
-  readonly askedSampling: ModelCall["askedSampling"];
-  readonly maxTokens: number;
-}
+/** What a turn's call asked for: the messages that it added and, for a root, its tools. Rows do not depend on it. */
+export type CallRecord = Omit<ModelCall, "tools" | "templateArgs" | "warnings" | "label"> &
+  Partial<Pick<ModelCall, "tools" | "templateArgs">>;
 
 /** A call that ended with no turn. */
 export interface Failure {
@@ -59,6 +55,8 @@ interface TurnRow {
   parent: number | null;
   keys: string;
   branch: string | null;
+  label: Turn["label"];
+  trainable: number;
   offered_tools: number;
   context_ids: Buffer;
   sampled_ids: Buffer;
@@ -91,6 +89,8 @@ function toTurn(row: TurnRow): Turn {
     parent: row.parent,
     keys: JSON.parse(row.keys),
     branch: JSON.parse(row.branch ?? "null"),
+    label: row.label,
+    trainable: row.trainable === 1,
     offeredTools: row.offered_tools === 1,
     contextIds: new Uint32Array(fromBlob(row.context_ids)),
     sampledIds: new Uint32Array(fromBlob(row.sampled_ids)),
@@ -142,14 +142,17 @@ export class SessionStore {
     this.sql("UPDATE sessions SET finalized_at = coalesce(finalized_at, ?) WHERE id = ?").run(Date.now(), id);
   }
 
-  addTurn(id: string, turn: Turn, call: CallRecord, timing: Timing): void {
-    this.sql(`INSERT INTO turns VALUES (@id, @index, @parent, @keys, @branch, @offeredTools, @contextIds, @sampledIds,
-      @logprobs, @promptLength, @call, @reply, @promptDigest, @sampleDigest, @delivery, @startedAt, @endedAt)`).run({
+  addTurn(id: string, turn: Turn, call: CallRecord, overrun: number, timing: Timing): void {
+    this.sql(`INSERT INTO turns VALUES (@id, @index, @parent, @keys, @branch, @label, @trainable,
+      @offeredTools, @contextIds, @sampledIds, @logprobs, @overrun, @promptLength, @call, @reply, @promptDigest,
+      @sampleDigest, @delivery, @startedAt, @endedAt)`).run({
       ...turn,
       ...timing,
       id,
       keys: JSON.stringify(turn.keys),
       branch: turn.branch && JSON.stringify(turn.branch),
+      overrun,
+      trainable: Number(turn.trainable),
       offeredTools: Number(turn.offeredTools),
       contextIds: toBlob(turn.contextIds),
       sampledIds: toBlob(turn.sampledIds),
@@ -167,6 +170,17 @@ export class SessionStore {
     return (this.sql("SELECT * FROM turns WHERE session_id = ? ORDER BY turn").all(id) as TurnRow[]).map(toTurn);
   }
 
+  call(id: string, turn: number): CallRecord {
+    return JSON.parse(
+      String(this.sql("SELECT call FROM turns WHERE session_id = ? AND turn = ?").pluck().get(id, turn)),
+    );
+  }
+
+  callsByLabel(id: string): SessionStatus["calls"] {
+    const query = this.sql("SELECT coalesce(label, 'main'), count(*) FROM turns WHERE session_id = ? GROUP BY label");
+    return Object.fromEntries(query.raw().all(id) as [string, number][]);
+  }
+
   addFailure(id: string, failure: Failure, timing: Timing): void {
     this.sql(
       "INSERT INTO failures VALUES (@id, @code, @message, @history, @sampledTokens, @nextTurn, @startedAt, @endedAt)",
@@ -182,8 +196,9 @@ export class SessionStore {
   }
 
   exclusions(id: string): Exclusion[] {
-    return this.sql(`SELECT 'undelivered' AS reason, length(sampled_ids) / 4 AS tokens
-        FROM turns WHERE session_id = @id AND delivery IS NULL
+    return this.sql(`SELECT iif(delivery IS NULL, 'undelivered', label) AS reason, length(sampled_ids) / 4 AS tokens
+        FROM turns WHERE session_id = @id AND (delivery IS NULL OR NOT trainable)
+      UNION ALL SELECT 'overrun', overrun FROM turns WHERE session_id = @id AND overrun > 0
       UNION ALL SELECT code, sampled_tokens FROM failures WHERE session_id = @id AND sampled_tokens > 0`).all({
       id,
     }) as Exclusion[];

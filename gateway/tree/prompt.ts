@@ -1,6 +1,7 @@
-import { type GatewayError, promptTooLong } from "../errors.js";
+import { PromptTooLong } from "../errors.js";
 import type { Model } from "../model/model.js";
-import type { Branch, Message, ModelCall, Reply, ToolChoice, Turn } from "../types.js";
+import type { Branch, ModelCall, ToolChoice, Turn } from "../types.js";
+import { inCallOrder } from "./history.js";
 import { type Placement, pathTo } from "./tree.js";
 
 export interface Prompt {
@@ -29,16 +30,6 @@ function concat(parts: readonly Uint32Array[]): Uint32Array {
   return whole;
 }
 
-/** Templates pair results with calls by position, and the calls stand as we sampled them, however they were echoed. */
-function inCallOrder(messages: readonly Message[], { toolCalls }: Reply): Message[] {
-  const places = new Map(toolCalls.map(({ id }, at) => [id, at]));
-  const placeOf = (message: Message): number =>
-    places.get(message.role === "tool" ? message.toolCallId : "") ?? places.size;
-  const firstOther = messages.findIndex(({ role }) => role !== "tool");
-  const results = firstOther < 0 ? messages : messages.slice(0, firstOther);
-  return [...results.toSorted((a, b) => placeOf(a) - placeOf(b)), ...messages.slice(results.length)];
-}
-
 type Context = Pick<Prompt, "parent" | "branch" | "contextIds"> & { readonly earlier: readonly Uint32Array[] };
 
 /** Stored ids are reused as they are, and only what is new is rendered and encoded. */
@@ -56,8 +47,18 @@ export class PromptBuilder {
     const forcedIds = await this.forced(call.toolChoice, startsInReasoning);
     const contextIds = concat([rendered, forcedIds]);
     const ids = concat([...earlier, contextIds]);
-    if (ids.length >= this.contextLength) throw this.tooLong(ids.length);
+    if (ids.length >= this.contextLength) throw new PromptTooLong(ids.length, this.contextLength);
     return { parent, branch, ids, contextIds, forcedIds, startsInReasoning };
+  }
+
+  /** The length that `build` would give, or refuse. */
+  async measure(call: ModelCall, placement: Placement, turns: readonly Turn[]): Promise<number> {
+    try {
+      return (await this.build(call, placement, turns)).ids.length;
+    } catch (error) {
+      if (error instanceof PromptTooLong) return error.tokens;
+      throw error;
+    }
   }
 
   private async context(call: ModelCall, { parent, added }: Placement, turns: readonly Turn[]): Promise<Context> {
@@ -70,6 +71,7 @@ export class PromptBuilder {
     });
     if (!parent) return whole(null);
 
+    // The calls stand as we sampled them, however they were echoed.
     const contextIds = await this.seamAfter(parent, { ...call, messages: inCallOrder(added, parent.reply) });
     if (!contextIds)
       return whole({ reason: "template_not_appendable", detail: "the template does not keep earlier replies" });
@@ -107,12 +109,7 @@ export class PromptBuilder {
 
   private async encode(text: string, idsBefore: number): Promise<Uint32Array> {
     const estimate = await this.model.tokenizer.estimateIfOver(text, this.contextLength);
-    if (estimate !== null) throw this.tooLong(idsBefore + estimate);
+    if (estimate !== null) throw new PromptTooLong(idsBefore + estimate, this.contextLength);
     return this.model.tokenizer.encode(text);
-  }
-
-  /** A prompt that fills the window exactly is one token short of room for a reply. */
-  private tooLong(length: number): GatewayError {
-    return promptTooLong(Math.max(length, this.contextLength + 1), this.contextLength);
   }
 }

@@ -5,13 +5,20 @@ import { pathTo } from "./tree.js";
 export type RowSettings = Pick<Trajectory, "sampling" | "logprobs_mode" | "special_tokens">;
 
 /**
- * The main conversation is the first one that offers tools, or else the first one. Its latest reply ends the main
- * row. The session's last call is not a safe guide, as it can be a sub-agent's or a side call.
+ * The main conversation is the first one that offers tools, or else the first one, and it goes on after a compaction.
+ * Its latest reply ends the main row. The session's last call is not a safe guide, as it can be a sub-agent's,
+ * unless the session labels those.
  */
-function mainLeaf(delivered: readonly Turn[], leaves: readonly Turn[]): Turn | undefined {
-  const first = delivered.find((turn) => turn.offeredTools) ?? delivered[0];
-  const related = leaves.filter((leaf) => leaf.keys.opening === first?.keys.opening);
-  return related.findLast((leaf) => leaf.offeredTools) ?? related.at(-1) ?? leaves.at(-1);
+function mainEnd(trained: readonly Turn[], ends: readonly Turn[], labelsSubagents: boolean): Turn | undefined {
+  const unlabelled = trained.filter((turn) => turn.label === null);
+  const first = unlabelled.find((turn) => turn.offeredTools) ?? unlabelled[0];
+  const openings = new Set(
+    unlabelled
+      .filter((turn) => labelsSubagents || turn === first || turn.branch?.reason === "compacted")
+      .map((turn) => turn.keys.opening),
+  );
+  const related = ends.filter((end) => end.label === null && openings.has(end.keys.opening));
+  return related.findLast((end) => end.offeredTools) ?? related.at(-1) ?? ends.at(-1);
 }
 
 function buildRow(
@@ -50,23 +57,27 @@ function buildRow(
   return row;
 }
 
-/** One row for each delivered leaf, the main one last. A shared turn is trained in the main row, or else in its first. */
-export function buildRows(turns: readonly Turn[], settings: RowSettings): Trajectory[] {
-  const delivered = turns.filter((turn) => turn.delivery !== null);
-  const parents = new Set(delivered.map((turn) => turn.parent));
-  const leaves = delivered.filter((turn) => !parents.has(turn.index));
-  const main = mainLeaf(delivered, leaves);
+/**
+ * One row for each turn that nothing of its own kind continues, the main one last. A shared turn is trained in the
+ * main row, or else in its first row of its own kind.
+ */
+export function buildRows(turns: readonly Turn[], settings: RowSettings, labelsSubagents = false): Trajectory[] {
+  const trained = turns.filter((turn) => turn.delivery !== null && turn.trainable);
+  const continued = new Set(trained.map(({ parent, label }) => `${parent} ${label}`));
+  const ends = trained.filter(({ index, label }) => !continued.has(`${index} ${label}`));
+  const main = mainEnd(trained, ends, labelsSubagents);
   if (!main) return [];
 
-  // A turn whose earlier siblings were all undelivered forks no row.
-  const firstChild = new Map(delivered.toReversed().map((turn) => [turn.parent, turn]));
-  const forks = new Set(delivered.filter((turn) => firstChild.get(turn.parent) !== turn));
-  const unassigned = new Set(delivered);
-  const rowFor = (leaf: Turn): Trajectory => {
-    const path = pathTo(turns, leaf);
-    const trained = new Set(path.filter((turn) => unassigned.delete(turn)));
-    return buildRow(path, trained, forks, leaf === main ? "main" : "branch", settings);
+  // A turn whose earlier siblings are in no row forks none.
+  const firstChild = new Map(trained.toReversed().map((turn) => [turn.parent, turn]));
+  const forks = new Set(trained.filter((turn) => firstChild.get(turn.parent) !== turn));
+  const unassigned = new Set(trained);
+  const rowFor = (end: Turn): Trajectory => {
+    const path = pathTo(turns, end);
+    const own = new Set(path.filter((turn) => (end === main || turn.label === end.label) && unassigned.delete(turn)));
+    return buildRow(path, own, forks, end === main ? "main" : (end.label ?? "branch"), settings);
   };
   const mainRow = rowFor(main);
-  return [...leaves.filter((leaf) => leaf !== main).map(rowFor), mainRow];
+  const others = ends.filter((end) => end !== main).map(rowFor);
+  return [...others.filter((row) => row.version_spans.length > 0), mainRow];
 }

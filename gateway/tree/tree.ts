@@ -1,5 +1,5 @@
 import { digestOf } from "../../src/shared/digest.js";
-import type { Branch, Conversation, Message, ModelCall, Turn, TurnKeys } from "../types.js";
+import type { AssistantMessage, Message, ModelCall, Turn, TurnKeys } from "../types.js";
 import { afterEcho, afterMessage, openingKey, settingsKey } from "./history.js";
 
 /** Where a request stands in the tree. */
@@ -45,7 +45,7 @@ export class TurnTree {
     let added: string[] = [];
 
     for (const message of call.messages) {
-      const own = message.role === "assistant" ? this.latestReply(afterEcho(history, message)) : undefined;
+      const own = message.role === "assistant" ? this.echoedBy(history, message) : undefined;
       if (own) {
         parent = own;
         history = own.keys.echo;
@@ -62,7 +62,7 @@ export class TurnTree {
     }
     if (parent) echoed.add(parent);
 
-    const request = digestOf([history, call.toolChoice, call.maxTokens]);
+    const request = digestOf([history, call.toolChoice, call.maxTokens, call.stop, call.label]);
     return {
       parent,
       added: call.messages.slice(call.messages.length - added.length),
@@ -71,40 +71,12 @@ export class TurnTree {
     };
   }
 
-  /** How a turn at this place differs from those already there, and above all from the delivered ones. */
-  explain({ parent, keys }: Placement, { messages }: Conversation): Branch | null {
-    const stored = this.turns.filter((turn) => turn.parent === (parent?.index ?? null));
-    const delivered = stored.filter((turn) => turn.delivery !== null);
-    const siblings = delivered.length > 0 ? delivered : stored;
-    if (siblings.length === 0) return null;
-
-    const answered = new Set(siblings.map((turn) => turn.keys.history));
-    if (answered.has(keys.history)) return { reason: "resampled", detail: "the same history was sent again" };
-
-    if (!parent) {
-      const related = siblings.filter((turn) => turn.keys.opening === keys.opening);
-      if (related.length === 0) return { reason: "new_conversation", detail: "the opening messages are new" };
-      if (related.every((turn) => turn.keys.tools !== keys.tools))
-        return { reason: "tools_changed", detail: "the tool list differs" };
-      if (related.every((turn) => turn.keys.templateArgs !== keys.templateArgs))
-        return { reason: "template_args_changed", detail: "the template arguments differ" };
-    }
-
-    const seen = new Set(siblings.flatMap((turn) => turn.keys.added));
-    const shared = keys.added.findLastIndex((key) => seen.has(key)) + 1;
-    const at = messages.length - keys.added.length + shared;
-    const role = messages[at]?.role;
-    if (!role) return { reason: "history_edited", detail: `the history was cut to ${at} messages` };
-    if (!answered.has(keys.added[shared - 1] ?? parent?.keys.echo ?? ""))
-      return { reason: "history_edited", detail: `messages[${at}] (${role}) differs from what was sent before` };
-    return role === "assistant"
-      ? { reason: "reply_edited", detail: `messages[${at}] is not the reply that was sampled there` }
-      : { reason: "reply_dropped", detail: `messages[${at}] (${role}) stands where a reply was sampled` };
-  }
-
-  private latestReply(echo: string): Turn | undefined {
-    return this.byEcho
-      .get(echo)
-      ?.reduce((best, turn) => ((turn.delivery ?? -1) >= (best.delivery ?? -1) ? turn : best));
+  /** Among equal texts, the one that the message names, or else the latest delivered. */
+  private echoedBy(history: string, message: AssistantMessage): Turn | undefined {
+    const equal = this.byEcho.get(afterEcho(history, message));
+    return (
+      equal?.find(({ reply }) => reply.id === message.id) ??
+      equal?.reduce((best, turn) => ((turn.delivery ?? -1) >= (best.delivery ?? -1) ? turn : best))
+    );
   }
 }

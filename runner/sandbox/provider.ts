@@ -1,6 +1,17 @@
 import type { Duplex } from "node:stream";
 import type { Task } from "../tasks/task.js";
 
+/** Where every sandbox shows the agent's own folder, read-only. It is not on the PATH. */
+export const AGENT_FOLDER = "/rollcage/agent";
+
+/** What an installed agent needs of each sandbox. */
+export interface AgentNeeds {
+  /** On the host. */
+  readonly folder: string;
+  /** Folders that the agent insists on writing to. */
+  readonly writable: readonly string[];
+}
+
 /** How often a sandbox has run into its limits, as seen from outside it. */
 export interface LimitHits {
   readonly memory: number;

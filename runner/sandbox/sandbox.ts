@@ -41,6 +41,10 @@ export class Sandbox {
     }
   }
 
+  get home(): string {
+    return this.instance.env.HOME ?? "/";
+  }
+
   /** Shell text that starts one of the sidecar's programs. */
   sidecar(role: "builtin" | "write-files"): string {
     return `exec ${this.instance.sidecar} ${role}`;
@@ -71,7 +75,7 @@ export class Sandbox {
     return commandResultSchema.parse(result);
   }
 
-  /** Paths are relative to the work folder. They and the contents travel as data, never as shell text. */
+  /** Relative paths are in the work folder. They and the contents travel as data, never as shell text. */
   async writeFiles(files: Readonly<Record<string, string>>, stop: AbortSignal): Promise<CommandResult> {
     if (Object.keys(files).length === 0) return { exitCode: 0, stdout: "", stderr: "", stopped: false };
     return this.run(this.sidecar("write-files"), { stdin: JSON.stringify(files), stop });

@@ -13,25 +13,31 @@ const hasText = (text: string): boolean => text.trim() !== "";
 const fitsFileSystem = (path: string): boolean =>
   Buffer.byteLength(path) < 2048 && path.split("/").every((part) => Buffer.byteLength(part) < 256);
 
-const filePath = withoutNul
-  .refine(
-    (path) => !posix.isAbsolute(path) && !path.split("/").includes("..") && !/(^|\/)\.?$/.test(path),
-    "must be a file's path inside the work folder",
-  )
-  .refine(fitsFileSystem, "is too long for a path");
+const filePath = (folder: string): z.ZodString =>
+  withoutNul
+    .refine(
+      (path) => !posix.isAbsolute(path) && !path.split("/").includes("..") && !/(^|\/)\.?$/.test(path),
+      `must be a file's path inside ${folder}`,
+    )
+    .refine(fitsFileSystem, "is too long for a path");
 
-const filesSchema = z.record(filePath, z.string()).superRefine((files, context) => {
+function checkFiles(files: Record<string, string>, context: z.RefinementCtx): void {
   const paths = new Set(Object.keys(files).map((path) => posix.normalize(path)));
   if (paths.size < Object.keys(files).length) context.addIssue("names one file twice");
   for (const path of paths)
     for (let folder = posix.dirname(path); folder !== "." && folder !== "/"; folder = posix.dirname(folder))
       if (paths.has(folder)) context.addIssue(`${folder} cannot be both a file and the folder of ${path}`);
-});
+}
+
+export const filesSchema = (folder: string): z.ZodRecord<z.ZodString, z.ZodString> =>
+  z.record(filePath(folder), z.string()).superRefine(checkFiles);
+
+const workFiles = optional(filesSchema("the work folder"), {} as Record<string, string>);
 
 const commandGraderSchema = z.strictObject({
   kind: z.literal("command"),
   command: withoutNul.refine(hasText, "must not be empty"),
-  files: optional(filesSchema, {} as Record<string, string>),
+  files: workFiles,
   timeout_s: optional(z.number().positive().max(MAX_TIMEOUT_S), 600),
 });
 export type CommandGraderSpec = z.output<typeof commandGraderSchema>;
@@ -52,7 +58,7 @@ export const taskSchema = z.strictObject({
       .transform((path) => posix.resolve(path)),
     "/workspace",
   ),
-  files: optional(filesSchema, {} as Record<string, string>),
+  files: workFiles,
   setup: optional(withoutNul, null),
   solution: optional(withoutNul, null),
   grader: z.discriminatedUnion("kind", [commandGraderSchema]),

@@ -48,6 +48,22 @@ function addCommand<Settings extends Record<string, Setting>>(
   });
 }
 
+function addSidecarCommand(program: Command, context: CommandContext): void {
+  const { agent, agent_source: source } = COMMANDS.sidecar;
+  program
+    .command("sidecar")
+    .description("prepare what runs in a sandbox")
+    .command("build")
+    .description("install a preset's agent into the cache, and print its folder")
+    .argument("<PRESET>", agent.help)
+    .addOption(toOption("agent_source", source))
+    .addHelpText("after", "\nExample:\n  rollcage sidecar build mini-swe-agent")
+    .action(async (preset: string, { agentSource }: { agentSource?: string }) => {
+      const config = await resolveConfig(COMMANDS.sidecar, undefined, { agent: preset, agent_source: agentSource });
+      process.exitCode = await (await import("./sidecar.js")).buildSidecar(config, context);
+    });
+}
+
 function buildProgram(context: CommandContext): Command {
   const { version, description } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
   const program = new Command("rollcage").description(description).version(version).exitOverride();
@@ -79,6 +95,14 @@ function buildProgram(context: CommandContext): Command {
     settings: COMMANDS.audit,
     load: async () => (await import("./audit.js")).audit,
   });
+  addCommand(program, context, {
+    name: "check",
+    description: "play one trial episode, and report the agent's calls, chains and ignored fields",
+    example: "--agent claude-code --model Qwen/Qwen3-8B --engine http://127.0.0.1:8000",
+    settings: COMMANDS.check,
+    load: async () => (await import("./check.js")).check,
+  });
+  addSidecarCommand(program, context);
   return program;
 }
 

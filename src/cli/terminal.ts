@@ -1,8 +1,9 @@
-// Everything for people goes through here, to standard error.
+// Everything for people goes through here: a result to standard output, and the rest to standard error.
 import { createLogUpdate } from "log-update";
 import type { Progress } from "../../gateway/model/hub.js";
 
 const BAR_WIDTH = 24;
+const LABEL_WIDTH = 18;
 
 /** Tasks and agents write much of what we print, and must not be able to drive the terminal. */
 export function printable(text: string): string {
@@ -25,6 +26,12 @@ export function clearBar(): void {
 export function say(text: string): void {
   clearBar();
   process.stderr.write(`${printable(text)}\n`);
+}
+
+export function printTable(lines: readonly (readonly [string, string])[]): void {
+  const row = ([label, text]: readonly [string, string]): string =>
+    label.padEnd(LABEL_WIDTH) + text.replaceAll("\n", "\n".padEnd(LABEL_WIDTH + 1));
+  console.log(printable(lines.map(row).join("\n")));
 }
 
 /** A bar for each long job, or a line for each quarter of it when there is no terminal. */

@@ -1,6 +1,6 @@
 // Every setting, once. Each is both a flag (--max-turns) and a recipe key (max_turns).
 import { z } from "zod";
-import { PRESETS } from "../../runner/agent.js";
+import { bundledPresets } from "../../runner/agents/load-preset.js";
 import { MAX_TIMEOUT_S } from "../../runner/tasks/task.js";
 import { samplingFields } from "../shared/api.js";
 
@@ -13,8 +13,8 @@ export interface Setting<T = unknown> {
   readonly help: string;
   /** The flag can be repeated, and the key takes a list. */
   readonly list?: boolean;
-  /** In a recipe, it is relative to the recipe's folder: always, or only when it exists there. */
-  readonly path?: "always" | "if-present";
+  /** In a recipe, it is relative to the recipe's folder: always, when it exists there, or when it names a YAML file. */
+  readonly path?: "always" | "if-present" | "if-yaml";
 }
 
 const setting = <T>(
@@ -95,13 +95,32 @@ const SERVE = {
   port: setting(numeric(z.int().min(0).max(65535)).default(8400), "N", "the port to listen on"),
 };
 
-const RUN = {
-  tasks: setting(text.optional(), "PATH", "the tasks, one JSON object a line", { path: "always" }),
-  agent: setting(z.enum(PRESETS).optional(), "PRESET", "the agent to run (default: builtin)"),
-  agent_command: setting(text.optional(), "CMD", "shell text that starts any other agent in the sandbox"),
+const AGENT = {
+  agent: setting(
+    text.optional(),
+    "PRESET",
+    `builtin (the default), ${bundledPresets().join(", ")}, or a preset's YAML file`,
+    { path: "if-yaml" },
+  ),
+  agent_source: setting(text.optional(), "DIR", "the agent's checkout, for a preset that has no package", {
+    path: "always",
+  }),
+};
+
+const GROUPS = {
   n: setting(smallCount.default(1), "N", "episodes for each task"),
   limit: setting(count.optional(), "N", "run only the first N tasks"),
   name: setting(text.optional(), "NAME", "a new name starts a new run in the same store, instead of resuming"),
+  retries: setting(numeric(z.int().min(0)).default(2), "N", "further attempts after an infrastructure failure"),
+  concurrency: setting(smallCount.default(8), "N", "agents running at once"),
+  setup_concurrency: setting(smallCount.default(4), "N", "sandboxes being set up, or ready and waiting"),
+  grading_concurrency: setting(smallCount.default(4), "N", "graders running at once"),
+};
+
+const EPISODE = {
+  tasks: setting(text.optional(), "PATH", "the tasks, one JSON object a line", { path: "always" }),
+  ...AGENT,
+  agent_command: setting(text.optional(), "CMD", "shell text that starts any other agent in the sandbox"),
   gateway: setting(listOf(url), "URL", "a running gateway, in place of the model's flags; can be repeated", {
     list: true,
   }),
@@ -115,12 +134,9 @@ const RUN = {
   ),
   max_turns: setting(count.default(100), "N", "model calls in one episode"),
   token_budget: setting(count.optional(), "N", "sampled tokens in one episode"),
+  train_auxiliary: setting(z.boolean().default(false), null, "give rows to the calls that the preset labels auxiliary"),
   agent_timeout: setting(seconds.default(3600), "SECONDS", "the agent's own time, not counting waits for the model"),
   setup_timeout: setting(seconds.default(600), "SECONDS", "the time for a task's files and setup"),
-  retries: setting(numeric(z.int().min(0)).default(2), "N", "further attempts after an infrastructure failure"),
-  concurrency: setting(smallCount.default(8), "N", "agents running at once"),
-  setup_concurrency: setting(smallCount.default(4), "N", "sandboxes being set up, or ready and waiting"),
-  grading_concurrency: setting(smallCount.default(4), "N", "graders running at once"),
   sandbox: setting(z.enum(["local"]).default("local"), "KIND", "where episodes run"),
   mount: setting(listOf(text), "PATH[:TARGET]", "show a host path in the sandbox, read-only; can be repeated", {
     list: true,
@@ -165,14 +181,16 @@ const EXPORT = {
 };
 
 export const COMMANDS = {
-  run: { ...RUN, ...MODEL, ...STORE },
+  run: { ...EPISODE, ...GROUPS, ...MODEL, ...STORE },
+  check: { ...EPISODE, ...MODEL, ...STORE },
+  sidecar: AGENT,
   serve: { ...SERVE, ...MODEL, ...STORE },
   export: { ...EXPORT, ...STORE },
   audit: STORE,
 };
 
 /** One recipe can serve every command, so each of them accepts all keys. */
-export const ALL_SETTINGS: Readonly<Record<string, Setting>> = { ...RUN, ...SERVE, ...EXPORT, ...MODEL, ...STORE };
+export const ALL_SETTINGS: Readonly<Record<string, Setting>> = { ...COMMANDS.run, ...SERVE, ...EXPORT };
 
 export type ValuesOf<Settings> = {
   readonly [Key in keyof Settings]: Settings[Key] extends Setting<infer T> ? T : never;

@@ -4,7 +4,7 @@ import { type Given, readRecipe } from "./recipe.js";
 
 /** Settings that cannot be used together. A flag from one side replaces the recipe's keys from the other. */
 const ALTERNATIVES: readonly (readonly [string[], string[]])[] = [
-  [["agent"], ["agent_command"]],
+  [["agent", "agent_source"], ["agent_command"]],
   [["gateway"], Object.keys(MODEL)],
 ];
 

@@ -30,10 +30,31 @@ const limitsSchema = z.strictObject({
 });
 export type Limits = z.output<typeof limitsSchema>;
 
+const marker = z.string().min(1).max(1000).optional();
+
+/** Labels the calls for which all of its conditions hold. Each text is one that the call's own must contain. */
+export const callRuleSchema = z
+  .strictObject({
+    label: z.enum(["subagent", "compaction", "auxiliary"]),
+    system: marker,
+    last_user: marker,
+    model: marker,
+    has_tools: z.boolean().optional(),
+    headers: z
+      .record(z.string().regex(/^x-[a-z0-9-]+$/, "must be a lower-case header name that starts with x-"), z.string())
+      .refine((headers) => Object.keys(headers).length > 0, "must name a header")
+      .optional(),
+  })
+  .refine((rule) => Object.keys(rule).length > 1, "needs a condition: system, last_user, model, has_tools or headers");
+export type CallRule = z.output<typeof callRuleSchema>;
+export type CallLabel = CallRule["label"];
+
 export const sessionSpecSchema = z.strictObject({
   sampling: z.preprocess((value) => value ?? {}, samplingSchema),
   limits: z.preprocess((value) => value ?? {}, limitsSchema),
   metadata: orDefault(z.record(z.string(), z.unknown()), {} as Record<string, unknown>),
+  call_rules: orDefault(z.array(callRuleSchema).max(100), [] as CallRule[]),
+  train_auxiliary: orDefault(z.boolean(), false),
 });
 export type SessionSpec = z.output<typeof sessionSpecSchema>;
 
@@ -69,6 +90,8 @@ export const sessionStatusSchema = z.object({
   limits: limitsSchema,
   metadata: z.record(z.string(), z.unknown()),
   reward: z.number().nullable(),
+  /** The turns by their label, and as `main` those that have none. */
+  calls: z.record(z.string(), z.int()),
   usage: z.object({ turns: z.int(), prompt_tokens: z.int(), completion_tokens: z.int() }),
   warnings: z.array(z.object({ code: z.string(), detail: z.string(), count: z.int() })),
   faults: z.array(faultSchema),
@@ -113,5 +136,7 @@ export const gatewayInfoSchema = z.object({
   /** Changes with the model, its tokenizer, its template or the settings that shape a prompt. */
   fingerprint: z.string(),
   context_length: z.int(),
+  /** False when the chat template cannot show tools to the model. */
+  supports_tools: z.boolean(),
 });
 export type GatewayInfo = z.output<typeof gatewayInfoSchema>;

@@ -24,12 +24,13 @@ export function pathText(path: readonly PropertyKey[]): string {
 }
 
 /** One phrase for each fault, led by the field's path. */
-export function describeIssues(error: z.ZodError): string {
+export function describeIssues(error: z.ZodError, under: readonly PropertyKey[] = []): string {
   return error.issues
     .slice(0, 5)
     .map((issue) => {
       const message = issue.code === "invalid_key" ? (issue.issues[0]?.message ?? issue.message) : issue.message;
-      return issue.path.length ? `${pathText(issue.path)}: ${message}` : message;
+      const path = [...under, ...issue.path];
+      return path.length ? `${pathText(path)}: ${message}` : message;
     })
     .join("; ");
 }

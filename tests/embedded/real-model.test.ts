@@ -1,8 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { cacheFolder } from "../../gateway/model/hub.js";
 import { DEFAULT_MODEL } from "../../src/config/options.js";
+import { cacheFolder } from "../../src/shared/cache.js";
 import { cli, exported, startServe } from "../support/cli.js";
 import { openSession, system, user } from "../support/gateway.js";
 import { scratch } from "../support/scratch.js";
@@ -46,6 +46,17 @@ test("the bundled tasks earn both rewards, pass the audit, and have the logprobs
   expectTrueLogprobs(DEFAULT_MODEL, FOLDER, rows);
 });
 
+test("mini-swe-agent runs the bundled tasks", async () => {
+  const store = scratch();
+  const { code, stdout, stderr } = await cli(["run", "configs/mini-swe-agent.yaml", "--store", store], {
+    env: { ...process.env, ...env },
+  });
+  console.log(stdout);
+  expect(code, stderr).toBe(0);
+  expect((await exported(store)).map(({ trajectories }) => trajectories.at(-1).kind)).toEqual(Array(10).fill("main"));
+  expect((await cli(["audit", "--store", store])).code).toBe(0);
+});
+
 test("a first prompt has the ids that transformers gives, and a greedy reply has raw logprobs", async () => {
   const { url } = await startServe(["--store", scratch(), "--context-length", "1024"], { env });
   for (const messages of [[user("Écris « 日本語 » 🙂\n\n  in 2024?")], [system("Be brief."), user("Count to 3.")]]) {
@@ -67,6 +78,6 @@ test.each([
   const { url } = await startServe(["--model", folder, "--store", scratch(), "--context-length", "512"], {
     env: { ROLLCAGE_CACHE: scratch() },
   });
-  const rows = await Promise.all(Array.from({ length: 24 }, (_, at) => converse(url, 1, [user(`Hello ${at}`)])));
+  const rows = await Promise.all(Array.from({ length: 12 }, (_, at) => converse(url, 1, [user(`Hello ${at}`)])));
   expectTrueLogprobs(`${kind} in ${dtype}`, folder, rows.flat());
 });

@@ -65,7 +65,7 @@ function convert(config = {}, weights = safetensors()) {
 async function startTiny() {
   const engine = await startEmbedded({ modelName: "tiny", ggufPath: await convert(), contextLength: 256 });
   onTestFinished(() => engine.close());
-  return (prompt, sampling, { stopIds = [], onIds = () => {}, signal = never } = {}) =>
+  return (prompt, sampling, { stopIds = [], onId = () => true, signal = never } = {}) =>
     sample(
       engine,
       {
@@ -73,7 +73,7 @@ async function startTiny() {
         stopIds,
         sampling: { temperature: 0, top_p: 1, top_k: -1, max_tokens: 8, ...sampling },
       },
-      { take: (count) => count, onIds },
+      { take: () => true, onId },
       signal,
     );
 }
@@ -86,7 +86,7 @@ test("a cached prefix, a cancelled neighbour and a full window change neither th
 
   const cancel = new AbortController();
   await expect(
-    generate(prompt.toSpliced(5, 9), {}, { onIds: () => cancel.abort(), signal: cancel.signal }),
+    generate(prompt.toSpliced(5, 9), {}, { onId: () => !cancel.abort(), signal: cancel.signal }),
   ).rejects.toThrow("aborted");
   const continued = await generate([...prompt, ...fresh.ids.slice(0, 3)], { max_tokens: 5 });
   expect(continued.ids).toEqual(fresh.ids.slice(3));

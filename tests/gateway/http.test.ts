@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { MAX_BODY_BYTES } from "../../src/shared/api.js";
 import { admin, ok, post, startSession, startTestGateway, user } from "../support/gateway.js";
-import { bash, TEMPLATE_WITHOUT_TOOLS } from "../support/model.js";
+import { bash, TEMPLATE_WITHOUT_TOOLS, textOf } from "../support/model.js";
 
 test("a session's id permits sampling only", async () => {
   const { url, root, session, session_id: id, finalize } = await startSession();
@@ -75,7 +75,8 @@ describe("a bad request is the agent's fault, never ours", () => {
     ["no object", "[]", "expected object"],
     ["no messages", withMessages([]), "messages"],
     ["an unknown role", withMessages([{ role: "robot", content: "x" }]), "messages[0].role"],
-    ["an image", withMessages([user([{ type: "image_url", image_url: { url: "x" } }])]), "only text"],
+    ["an unknown part", withMessages([user([{ type: "hologram" }])]), "messages[0].content[0].type"],
+    ["the old way to call", withMessages([user("x")], { functions: [] }), "functions: is not supported"],
     ["several choices", withMessages([user("x")], { n: 2 }), "n: must be 1"],
     ["a bad limit", withMessages([user("x")], { max_tokens: 0 }), "max_tokens"],
     ["a forced tool that is not offered", withMessages([user("x")], { tool_choice: "required" }), "tool_choice"],
@@ -106,10 +107,17 @@ describe("a bad request is the agent's fault, never ours", () => {
 });
 
 test("what cannot be honoured is counted on the session", async () => {
-  const { chat, status, base_url: base } = await startSession({ model: { template: TEMPLATE_WITHOUT_TOOLS } });
-  await chat([user("go")], { stop: ["x"], response_format: null });
+  const { chat, calls, status, base_url: base } = await startSession({ model: { template: TEMPLATE_WITHOUT_TOOLS } });
+  const image = { type: "image_url", image_url: { url: "data:," } };
+  await chat([user([{ type: "text", text: "See" }, image])], {
+    logprobs: true,
+    response_format: null,
+    parallel_tool_calls: true,
+  });
+  expect(textOf(calls[0].prompt)).toContain("See\n[image omitted]");
   expect((await status()).warnings).toMatchObject([
-    { code: "ignored_field", detail: "stop" },
+    { code: "ignored_field", detail: "logprobs" },
+    { code: "media_replaced", detail: "image" },
     { code: "tools_not_rendered" },
   ]);
   expect((await ok(fetch(`${base}/models`))).data).toMatchObject([{ supports_tools: false }]);

@@ -1,5 +1,5 @@
 import { afterEach, expect, test, vi } from "vitest";
-import { AgentClock } from "../../runner/agent-clock.js";
+import { AgentClock } from "../../runner/agents/clock.js";
 import { printable } from "../../src/cli/terminal.js";
 import { displayUrl, joinUrl } from "../../src/shared/url.js";
 import { passAtK, summarise } from "../../src/summary.js";

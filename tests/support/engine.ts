@@ -26,13 +26,13 @@ export function gate() {
  * A reply is its text, or `{text | ids, finish, status, holdHeaders, hold, holdAt, tamper}`. `hold` is awaited before
  * token `holdAt`, and `tamper` can change the events. Replies come from `queue`, and then from `policy(promptText)`.
  */
-export async function startEngine(policy = () => "unscripted") {
+export async function startEngine(policy = () => "unscripted", context = CONTEXT) {
   const queue = [];
   const calls = [];
   let sampled = 0;
   const server = createServer(async (request, response) => {
     if (request.url.startsWith("/v1/models"))
-      return response.end(JSON.stringify({ data: [{ id: "served", max_model_len: CONTEXT }] }));
+      return response.end(JSON.stringify({ data: [{ id: "served", max_model_len: context }] }));
     const body = await json(request);
     const call = { body, prompt: body.prompt, ids: [], logprobs: [], dropped: false };
     calls.push(call);

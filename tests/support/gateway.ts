@@ -57,10 +57,11 @@ export async function startTestGateway({
   model: modelOptions,
   settings,
   timeoutMs = 60_000,
+  engineContext,
   folder = scratch(),
   ...options
 } = {}) {
-  const engine = await startEngine(policy);
+  const engine = await startEngine(policy, engineContext);
   const model = await loadModel(writeModel(modelOptions), {
     reasoningHistory: "keep",
     specialTokens: "text",
@@ -94,10 +95,12 @@ export async function startTestGateway({
   async function session(spec) {
     const opened = await openSession(gateway.url, spec);
     /** Finalizes, and checks the rows against both the engine's memory and the gateway's own audit. */
-    const finish = async () => {
+    const finish = async ({ cutShort = false } = {}) => {
       const result = await opened.finalize();
       expect(auditRows(result.trajectories, store.turns(opened.session_id)).problems).toEqual([]);
-      return { ...result, rows: result.trajectories, trained: trainedCalls(result.trajectories, engine.calls) };
+      // The engine cannot know where the gateway ended a reply.
+      const trained = cutShort ? null : trainedCalls(result.trajectories, engine.calls);
+      return { ...result, rows: result.trajectories, trained };
     };
     return { ...opened, finish };
   }

@@ -1,4 +1,5 @@
 import { onTestFinished } from "vitest";
+import { builtinAgent, commandAgent } from "../../runner/agents/agent.js";
 import { GatewayClient } from "../../runner/gateway-client.js";
 import { gradeByCommand } from "../../runner/graders/command.js";
 import { Ledger } from "../../runner/ledger.js";
@@ -8,6 +9,7 @@ import { createLocalProvider } from "../../runner/sandbox/local/local.js";
 import { Sandbox } from "../../runner/sandbox/sandbox.js";
 import { Stages } from "../../runner/stages.js";
 import { taskSchema } from "../../runner/tasks/task.js";
+import { CONTEXT } from "./engine.js";
 import { ADMIN_KEY, startTestGateway } from "./gateway.js";
 import { scratch } from "./scratch.js";
 
@@ -82,7 +84,9 @@ export async function play(
     ),
     {
       settings: {
-        agent: command ? { command } : { preset: "builtin" },
+        agent: command ? commandAgent(command) : builtinAgent,
+        model: { contextLength: CONTEXT, maxTokens: null, supportsTools: true },
+        trainAuxiliary: false,
         provider: settings.provider ?? (await localProvider(sandbox)),
         grader: gradeByCommand,
         sampling: { temperature: 1, top_p: 1, top_k: -1, max_tokens: null },

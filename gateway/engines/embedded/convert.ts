@@ -3,10 +3,11 @@ import { existsSync } from "node:fs";
 import { mkdir, readdir, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { z } from "zod";
+import { cacheFolder } from "../../../src/shared/cache.js";
 import { digestOf } from "../../../src/shared/digest.js";
 import { InputError } from "../../../src/shared/errors.js";
 import { readModelJson, tokenizerJsonSchema, WEIGHT_FILES } from "../../model/files.js";
-import { cacheFolder, type Progress, writeWhole } from "../../model/hub.js";
+import { type Progress, writeWhole } from "../../model/hub.js";
 import { encodeGguf, type GgufValue } from "./gguf.js";
 import { asFloat32, listTensors, type Tensor } from "./safetensors.js";
 

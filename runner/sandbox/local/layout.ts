@@ -84,13 +84,13 @@ export function mountView(mount: Mount, privatePaths: readonly string[]): string
 }
 
 /** Everything writable is in memory, so nothing of a sandbox outlives its processes. */
-export function writableView(workdir: string, diskMb: number, features: Features): string[] {
+export function writableView(folders: readonly string[], diskMb: number, features: Features): string[] {
   const tmpfs = (path: string, mb: number): string[] => [
     ...(features.sizedTmpfs ? ["--size", String(mb * 2 ** 20)] : []),
     "--tmpfs",
     path,
   ];
-  const parentsFirst = [...new Set([...WRITABLE, workdir])].sort();
+  const parentsFirst = [...new Set([...WRITABLE, ...folders])].sort();
   // Files pass through the scratch folder as JSON, in which a byte can take six.
   return [
     "--dev",

@@ -1,18 +1,18 @@
 import { execFile } from "node:child_process";
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
 import { promisify } from "node:util";
 import type { SupervisorConfig } from "../../../sidecar/protocol.js";
 import { MAX_BODY_BYTES } from "../../../src/shared/api.js";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
 import { packageFile } from "../../../src/shared/package-files.js";
-import type { SandboxProvider } from "../provider.js";
+import { findProgram } from "../../find-program.js";
+import { AGENT_FOLDER, type AgentNeeds, type SandboxProvider } from "../provider.js";
 import { logOf, Sandbox } from "../sandbox.js";
 import { Cgroup, type CgroupLimits, type CgroupParents, findCgroupParents, removeLeftoverCgroups } from "./cgroup.js";
 import { launch } from "./launch.js";
 import {
   commandWrapper,
   type Features,
+  isReserved,
   type Mount,
   mountView,
   realPaths,
@@ -29,6 +29,7 @@ export interface LocalOptions extends CgroupLimits {
   readonly mounts: readonly Mount[];
   /** Host paths that stay hidden even inside a folder that is shown: the tasks and the store, above all. */
   readonly privatePaths: readonly string[];
+  readonly agent?: AgentNeeds | undefined;
 }
 
 const NOBODY = 65534;
@@ -36,10 +37,7 @@ const NOBODY = 65534;
 const CGROUP_REFUSALS = ["EACCES", "EPERM", "EROFS", "ENOENT", "EBUSY", "ENOTSUP", "EINVAL"];
 
 function findBubblewrap(): string {
-  const path = (process.env.PATH ?? "")
-    .split(delimiter)
-    .map((folder) => join(folder, "bwrap"))
-    .find((file) => existsSync(file));
+  const path = findProgram("bwrap");
   if (path) return path;
   throw new InputError("the local sandbox needs Linux and bubblewrap; install that package, or run scripts/setup.sh");
 }
@@ -114,7 +112,11 @@ function providerOn(host: Host, options: LocalOptions, parents: CgroupParents | 
       launch({
         bwrap,
         uid,
-        view: [...system, ...writableView(workdir, options.diskMb, features), ...mounts],
+        view: [
+          ...system,
+          ...writableView([workdir, ...(options.agent?.writable ?? [])], options.diskMb, features),
+          ...mounts,
+        ],
         supervisorConfig: JSON.stringify(config),
         cgroup: parents ? new Cgroup(parents) : undefined,
         limits: options,
@@ -126,12 +128,15 @@ function providerOn(host: Host, options: LocalOptions, parents: CgroupParents | 
 /** Sandboxes on this machine, made with bubblewrap. One is tried out first: there is no unsandboxed fallback. */
 export async function createLocalProvider(options: LocalOptions): Promise<SandboxProvider> {
   const found = findBubblewrap();
+  const readOnly = options.agent?.writable.find(isReserved);
+  if (readOnly) throw new InputError(`the preset's writable folder ${readOnly} is read-only in the local sandbox`);
+  const installed = options.agent ? [{ source: options.agent.folder, target: AGENT_FOLDER }] : [];
   // Commands can get namespaces of their own only in a sandbox that root did not start.
   const uid = process.getuid?.() === 0 ? NOBODY : undefined;
   const staging = new Staging(uid, realPaths(options.privatePaths));
   try {
     await Staging.removeLeftovers();
-    const host = await describeHost(found, uid, staging, options.mounts);
+    const host = await describeHost(found, uid, staging, [...installed, ...options.mounts]);
     const parents = await findCgroupParents();
     if (parents) {
       await removeLeftoverCgroups(parents);

@@ -1,5 +1,18 @@
 import { statSync } from "node:fs";
-import { chmod, chown, cp, lchown, lstat, mkdir, readdir, realpath, rm, stat } from "node:fs/promises";
+import {
+  chmod,
+  chown,
+  copyFile,
+  link,
+  lstat,
+  mkdir,
+  readdir,
+  readlink,
+  realpath,
+  rm,
+  symlink,
+  utimes,
+} from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { ownedName, removeLeftovers } from "./leftovers.js";
 
@@ -36,21 +49,12 @@ export class Staging {
 
   /** The path itself, or a copy of it. */
   async reachable(path: string): Promise<string> {
-    const { uid, folder, privatePaths } = this;
+    const { uid, folder } = this;
     const source = await realpath(path);
     if (uid === undefined || isPublic(source)) return source;
     if (this.copies === 0) await mkdir(folder, { mode: 0o700 });
     const copy = join(folder, String(this.copies++));
-    const filter = async (entry: string): Promise<boolean> => {
-      const kind = await lstat(entry);
-      return !privatePaths.includes(entry) && !kind.isFIFO() && !kind.isSocket();
-    };
-    await cp(source, copy, { recursive: true, verbatimSymlinks: true, filter });
-    const inside = (await stat(copy)).isDirectory()
-      ? await readdir(copy, { recursive: true, withFileTypes: true })
-      : [];
-    for (const entry of [copy, ...inside.map(({ parentPath, name }) => join(parentPath, name))])
-      await lchown(entry, uid, uid);
+    await this.mirror(source, copy, uid);
     // Its group may enter, and only root may change it.
     await chown(folder, 0, uid);
     await chmod(folder, 0o710);
@@ -59,5 +63,31 @@ export class Staging {
 
   remove(): Promise<void> {
     return removeTree(this.folder);
+  }
+
+  /** A file that anyone may read is linked, since an agent's folder holds hundreds of megabytes. */
+  private async mirror(source: string, copy: string, uid: number): Promise<void> {
+    if (this.privatePaths.includes(source)) return;
+    const entry = await lstat(source);
+    if (entry.isSymbolicLink()) return symlink(await readlink(source), copy);
+    if (entry.isDirectory()) {
+      await mkdir(copy);
+      await Promise.all((await readdir(source)).map((name) => this.mirror(join(source, name), join(copy, name), uid)));
+    } else {
+      const isOpenToAll = ((entry.mode >> 6) & 0o5) === (entry.mode & 0o5);
+      if (
+        !entry.isFile() ||
+        (isOpenToAll &&
+          (await link(source, copy).then(
+            () => true,
+            () => false,
+          )))
+      )
+        return;
+      await copyFile(source, copy);
+      // Python would otherwise compile its modules again at every start.
+      await utimes(copy, entry.atime, entry.mtime);
+    }
+    await chown(copy, uid, uid);
   }
 }

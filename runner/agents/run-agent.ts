@@ -1,17 +1,16 @@
-import type { CommandResult } from "../sidecar/protocol.js";
-import { tryParseObject } from "../src/shared/json.js";
-import { AgentClock } from "./agent-clock.js";
-import type { GatewayClient } from "./gateway-client.js";
-import type { ScoredOutcome } from "./outcome.js";
-import type { Sandbox } from "./sandbox/sandbox.js";
-import { Tunnel } from "./tunnel.js";
-
-export const PRESETS = ["builtin"] as const;
-
-export type AgentSpec = { readonly preset: (typeof PRESETS)[number] } | { readonly command: string };
+import { posix } from "node:path";
+import type { CommandResult } from "../../sidecar/protocol.js";
+import { tryParseObject } from "../../src/shared/json.js";
+import type { GatewayClient } from "../gateway-client.js";
+import { InfrastructureError, type ScoredOutcome } from "../outcome.js";
+import { logOf, type Sandbox } from "../sandbox/sandbox.js";
+import { Tunnel } from "../tunnel.js";
+import type { Agent, Launch, ModelFacts } from "./agent.js";
+import { AgentClock } from "./clock.js";
 
 export interface AgentJob {
-  readonly agent: AgentSpec;
+  readonly agent: Agent;
+  readonly model: ModelFacts;
   readonly prompt: string;
   readonly stepLimit: number;
   readonly timeoutMs: number;
@@ -36,16 +35,11 @@ export function parseAgentResult(stdout: string): Record<string, unknown> | null
   return null;
 }
 
-function environment(origin: string): Record<string, string> {
-  const key = "rollcage";
-  const baseUrl = `${origin}/v1`;
-  return {
-    OPENAI_BASE_URL: baseUrl,
-    OPENAI_API_BASE: baseUrl,
-    OPENAI_API_KEY: key,
-    ANTHROPIC_BASE_URL: origin,
-    ANTHROPIC_API_KEY: key,
-  };
+async function writeHomeFiles(sandbox: Sandbox, { homeFiles }: Launch, stop: AbortSignal): Promise<void> {
+  const files = Object.entries(homeFiles).map(([path, text]) => [posix.join(sandbox.home, path), text]);
+  const written = await sandbox.writeFiles(Object.fromEntries(files), stop);
+  if (written.exitCode !== 0)
+    throw new InfrastructureError("setup_failed", `the agent's files could not be written: ${logOf(written)}`);
 }
 
 function outcomeOf({ stopped, exitCode }: CommandResult, tunnel: Tunnel): ScoredOutcome {
@@ -58,16 +52,15 @@ function outcomeOf({ stopped, exitCode }: CommandResult, tunnel: Tunnel): Scored
 /** When this resolves, the tunnel is closed and none of the agent's processes is left. */
 export async function runAgent(sandbox: Sandbox, job: AgentJob): Promise<AgentRun> {
   const clock = new AgentClock(job.timeoutMs, job.stepLimit);
-  const tunnel = new Tunnel(sandbox.link, job.gateway, job.sessionId, clock);
+  const ruleHeaders = job.agent.callRules.flatMap(({ headers }) => Object.keys(headers ?? {}));
+  const tunnel = new Tunnel(sandbox.link, job.gateway, job.sessionId, clock, ruleHeaders);
   const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, job.cancel]);
   const revoke = (): void => tunnel.revoke();
   stop.addEventListener("abort", revoke);
   try {
-    const origin = await tunnel.open();
-    const input = { task: job.prompt, gateway_url: `${origin}/v1`, agent: { step_limit: job.stepLimit } };
-    const stdin = Buffer.from(JSON.stringify(input)).toString("base64");
-    const script = "command" in job.agent ? job.agent.command : sandbox.sidecar(job.agent.preset);
-    const process = await sandbox.run(script, { stdin, env: environment(origin), stop });
+    const launch = job.agent.launch({ ...job, origin: await tunnel.open(), sandbox });
+    await writeHomeFiles(sandbox, launch, stop);
+    const process = await sandbox.run(launch.script, { stdin: launch.stdin, env: launch.env, stop });
     await tunnel.close();
     return { process, outcome: outcomeOf(process, tunnel), tunnelFault: tunnel.fault };
   } finally {

@@ -1,20 +1,25 @@
 // OpenAI's Chat Completions.
-import { randomId } from "../../src/shared/digest.js";
-import type { Reply, ToolCall, Turn } from "../types.js";
-import { readChatRequest } from "./chat-request.js";
-import type { Dialect, StreamWriter } from "./dialect.js";
+import type { Reply, ToolCall, Turn } from "../../types.js";
+import type { Dialect, StreamWriter } from "../dialect.js";
+import { dataEvent, type Json, unixSeconds } from "../wire.js";
+import { readChatRequest } from "./request.js";
 
-type Json = Record<string, unknown>;
+export const openAiError: Dialect["errorBody"] = ({ code, message }, status) => ({
+  error: { message, type: status < 500 ? "invalid_request_error" : "server_error", param: null, code },
+});
+
+const envelopeOf = (id: string, model: string): Json => ({ id: `chatcmpl-${id}`, created: unixSeconds(), model });
 
 function finishReason(reply: Reply): string {
   return reply.finishReason === "stop" && reply.toolCalls.length > 0 ? "tool_calls" : reply.finishReason;
 }
 
-function usage({ promptLength, sampledIds }: Turn): Json {
+function usage({ promptLength, sampledIds, reply }: Turn): Json {
   return {
     prompt_tokens: promptLength,
     completion_tokens: sampledIds.length,
     total_tokens: promptLength + sampledIds.length,
+    completion_tokens_details: { reasoning_tokens: reply.reasoningTokens },
   };
 }
 
@@ -22,7 +27,7 @@ function wireCall({ id, name, arguments: text }: ToolCall): Json {
   return { id, type: "function", function: { name, arguments: text } };
 }
 
-function wholeReply(envelope: Json, turn: Turn): Json {
+function wholeReply(model: string, turn: Turn): Json {
   const { content, reasoning, toolCalls } = turn.reply;
   const message = {
     role: "assistant",
@@ -31,18 +36,20 @@ function wholeReply(envelope: Json, turn: Turn): Json {
     ...(toolCalls.length > 0 && { tool_calls: toolCalls.map(wireCall) }),
   };
   const choice = { index: 0, message, logprobs: null, finish_reason: finishReason(turn.reply) };
-  return { ...envelope, object: "chat.completion", choices: [choice], usage: usage(turn) };
+  return { ...envelopeOf(turn.reply.id, model), object: "chat.completion", choices: [choice], usage: usage(turn) };
 }
 
-function streamWriter(envelope: Json, includeUsage: boolean): StreamWriter {
-  const event = (data: unknown): string => `data: ${JSON.stringify(data)}\n\n`;
-  const chunk = (fields: Json): string => event({ ...envelope, object: "chat.completion.chunk", ...fields });
+function streamWriter(model: string, includeUsage: boolean): StreamWriter {
+  let envelope: Json = {};
+  const chunk = (fields: Json): string => dataEvent({ ...envelope, object: "chat.completion.chunk", ...fields });
   const choice = (delta: Json, finish: string | null = null): string =>
     chunk({ choices: [{ index: 0, delta, finish_reason: finish }] });
   return {
-    open: () => choice({ role: "assistant", content: "" }),
+    open({ id }) {
+      envelope = envelopeOf(id, model);
+      return choice({ role: "assistant", content: "" });
+    },
     delta: ({ type, text }) => choice(type === "text" ? { content: text } : { reasoning_content: text }),
-    // A real event, since some clients' idle timers ignore comments.
     keepAlive: () => choice({}),
     close: (turn) =>
       [
@@ -51,25 +58,18 @@ function streamWriter(envelope: Json, includeUsage: boolean): StreamWriter {
         includeUsage ? chunk({ choices: [], usage: usage(turn) }) : "",
         "data: [DONE]\n\n",
       ].join(""),
-    error: event,
+    error: (error, status) => dataEvent(openAiError(error, status)),
   };
 }
 
 export const chatCompletions: Dialect = {
   read(body) {
     const { request, call } = readChatRequest(body);
-    const envelope = {
-      id: `chatcmpl-${randomId()}`,
-      created: Math.floor(Date.now() / 1000),
-      model: request.model ?? "policy",
-    };
     return {
       call,
-      stream: request.stream ? streamWriter(envelope, request.stream_options?.include_usage ?? false) : null,
-      whole: (turn) => wholeReply(envelope, turn),
+      stream: request.stream ? streamWriter(call.model, request.stream_options?.include_usage ?? false) : null,
+      whole: (turn) => wholeReply(call.model, turn),
     };
   },
-  errorBody: ({ code, message }, status) => ({
-    error: { message, type: status < 500 ? "invalid_request_error" : "server_error", param: null, code },
-  }),
+  errorBody: openAiError,
 };

@@ -1,0 +1,82 @@
+// The shape of a Gemini request. As on Google's servers, names can be in snake_case, and a list of one can be bare.
+import { z } from "zod";
+import { isRecord } from "../../../src/shared/json.js";
+import { MAX_MESSAGES, stopSchema } from "../lowering.js";
+
+function withCamelKeys(value: unknown): unknown {
+  if (!isRecord(value)) return value;
+  const camel = (key: string): string => key.replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase());
+  return Object.fromEntries(Object.entries(value).map(([key, member]) => [camel(key), member]));
+}
+
+const fields = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape, z.core.$loose>>> =>
+  z.preprocess(withCamelKeys, z.looseObject(shape));
+
+const list = <T>(item: z.ZodType<T>): z.ZodType<T[]> =>
+  z.preprocess((value) => (isRecord(value) ? [value] : (value ?? [])), z.array(item).max(MAX_MESSAGES));
+
+const object = z.record(z.string(), z.unknown()).nullish();
+const media = fields({ mimeType: z.string().nullish() }).nullish();
+const hosted = z.null("is not supported").optional();
+
+const partSchema = fields({
+  text: z.string().nullish(),
+  thought: z.boolean().nullish(),
+  thoughtSignature: z.string().nullish(),
+  functionCall: fields({ id: z.string().nullish(), name: z.string(), args: object }).nullish(),
+  functionResponse: fields({
+    id: z.string().nullish(),
+    name: z.string(),
+    response: object,
+    parts: list(fields({ inlineData: media, fileData: media })),
+  }).nullish(),
+  inlineData: media,
+  fileData: media,
+  executableCode: hosted,
+  codeExecutionResult: hosted,
+});
+export type Part = z.output<typeof partSchema>;
+
+export const declarationShape = {
+  name: z.string().min(1),
+  description: z.string().nullish(),
+  parameters: object,
+  parametersJsonSchema: z.unknown().optional(),
+};
+
+export const generationShape = {
+  maxOutputTokens: z.int().positive().nullish(),
+  stopSequences: stopSchema,
+  candidateCount: z.literal(1, "must be 1; send one request for each sample").nullish(),
+  responseMimeType: z.string().nullish(),
+  thinkingConfig: fields({ includeThoughts: z.boolean().nullish() }).nullish(),
+};
+
+export const requestShape = {
+  model: z.string().nullish(),
+  contents: list(fields({ role: z.enum(["user", "model", "function", "tool"]).nullish(), parts: list(partSchema) })),
+  systemInstruction: z.preprocess(
+    (value) => (typeof value === "string" ? { parts: { text: value } } : value),
+    fields({ parts: list(partSchema) }).nullish(),
+  ),
+  tools: list(fields({ functionDeclarations: list(fields(declarationShape)) })),
+  toolConfig: fields({
+    functionCallingConfig: fields({
+      mode: z
+        .string()
+        .toUpperCase()
+        .pipe(z.enum(["MODE_UNSPECIFIED", "AUTO", "ANY", "NONE", "VALIDATED"]))
+        .nullish(),
+      allowedFunctionNames: z.array(z.string()).nullish(),
+    }).nullish(),
+  }).nullish(),
+  generationConfig: fields(generationShape).nullish(),
+  cachedContent: z.null("is not supported; send the contents").optional(),
+};
+
+/** `countTokens` can wrap the request. */
+export const requestSchema = z.preprocess((body) => {
+  const outer = withCamelKeys(body);
+  return (isRecord(outer) && outer.generateContentRequest) || body;
+}, fields(requestShape));
+export type GeminiRequest = z.output<typeof requestSchema>;

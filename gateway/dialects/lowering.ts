@@ -1,0 +1,158 @@
+// What every dialect does alike on the way to the one message form.
+import { z } from "zod";
+import { GatewayError } from "../errors.js";
+import { inCallOrder } from "../tree/history.js";
+import type { AssistantMessage, Message, ModelCall, ToolChoice, Warning } from "../types.js";
+import type { Json } from "./wire.js";
+
+export const MAX_MESSAGES = 20_000;
+const MAX_CALLS_IN_REPLY = 10_000;
+/** Bounds what one request can add to a session's warnings. */
+const MAX_WARNINGS = 64;
+/** Claude Code opens its system prompt with this line, and changes its value from call to call. */
+const BILLING_LINE = /^x-anthropic-billing-header:.*\n*/;
+const SAMPLING_FIELDS = new Set(
+  "temperature top_p top_k min_p seed presence_penalty frequency_penalty repetition_penalty logit_bias".split(" "),
+);
+
+/** A list, which may be left out, or be written as one string. */
+export const listOrText = <T>(item: z.ZodType<T>, fromText: (text: string) => unknown): z.ZodType<T[]> =>
+  z.preprocess(
+    (value) => (typeof value === "string" ? [fromText(value)] : (value ?? [])),
+    z.array(item, "must be a string or a list").max(MAX_MESSAGES),
+  );
+
+export const stopSchema = z.preprocess(
+  (value) => (typeof value === "string" ? [value] : (value ?? [])),
+  z.array(z.string().min(1).max(1000)).max(64),
+);
+
+export const invalid = (message: string): GatewayError => new GatewayError("invalid_request", message);
+
+export const assistantMessage = (parts: Partial<AssistantMessage>): AssistantMessage => ({
+  role: "assistant",
+  content: "",
+  reasoning: "",
+  toolCalls: [],
+  ...parts,
+});
+
+/** For APIs in which one reply can be several items. */
+export function addToReply(messages: Message[], parts: Partial<AssistantMessage>): void {
+  const [last, more] = [messages.at(-1), assistantMessage(parts)];
+  if (last?.role !== "assistant" || last.id !== undefined) {
+    messages.push(more);
+    return;
+  }
+  if (last.toolCalls.length >= MAX_CALLS_IN_REPLY) throw invalid(`a reply holds over ${MAX_CALLS_IN_REPLY} calls`);
+  messages[messages.length - 1] = assistantMessage({
+    content: last.content + more.content,
+    reasoning: last.reasoning + more.reasoning,
+    toolCalls: [...last.toolCalls, ...more.toolCalls],
+  });
+}
+
+export interface FunctionTool {
+  readonly type: "function";
+  readonly function: { readonly name: string };
+}
+
+export function functionTool(name: string, description: string | null | undefined, parameters: unknown): FunctionTool {
+  const definition = { name, ...(description != null && { description }), ...(parameters != null && { parameters }) };
+  return { type: "function", function: definition };
+}
+
+/**
+ * Templates reject, move or drop any system message but the first. Moving one would rewrite the prefix, so a later one
+ * stays where it stands, as the user's text.
+ */
+function withOneSystemMessage(messages: readonly Message[]): Message[] {
+  const firstOther = messages.findIndex(({ role }) => role !== "system");
+  const leading = firstOther < 0 ? messages : messages.slice(0, firstOther);
+  const rest = messages
+    .slice(leading.length)
+    .map((message): Message => (message.role === "system" ? { ...message, role: "user" } : message));
+  const [first] = leading;
+  return first ? [{ ...first, content: leading.map(({ content }) => content).join("\n") }, ...rest] : rest;
+}
+
+/** Some agents list results as they finish. */
+function withResultsInOrder(messages: readonly Message[]): Message[] {
+  const starts = messages.flatMap(({ role }, at) => (role === "assistant" || at === 0 ? [at] : []));
+  return starts.flatMap((start, at) => {
+    const [head, ...following] = messages.slice(start, starts[at + 1]) as [Message, ...Message[]];
+    return [head, ...(head.role === "assistant" ? inCallOrder(following, head) : following)];
+  });
+}
+
+export interface CallParts extends Partial<Pick<ModelCall, "templateArgs" | "stop" | "instructionsLength">> {
+  readonly model: string | null | undefined;
+  readonly messages: readonly Message[];
+  readonly tools: readonly FunctionTool[];
+  readonly toolChoice: ToolChoice;
+  readonly maxTokens: number | null | undefined;
+}
+
+/** Collects what a request asks for and does not get, so that nothing is dropped silently. */
+export class Lowering {
+  private readonly warnings = new Map<string, Warning>();
+  private readonly askedSampling: Json = {};
+  private readonly omitted: string[] = [];
+
+  ignore(field: string): void {
+    this.warn("ignored_field", field);
+  }
+
+  /** A tool that the vendor's servers would run or define. The model is not shown it. */
+  ignoreTool(type: string): void {
+    this.warn("ignored_tool", type);
+  }
+
+  /** Gives the text that stands in the prompt for an image or the like. */
+  placeholder(kind: "image" | "audio" | "video" | "file"): string {
+    this.warn("media_replaced", kind);
+    return `[${kind} omitted]`;
+  }
+
+  withoutBillingLine(text: string): string {
+    const [line = ""] = text.match(BILLING_LINE) ?? [];
+    if (line) this.omitted.push(line);
+    return text.slice(line.length);
+  }
+
+  /** Accounts for each field that is set and not honoured. */
+  account(fields: object | null | undefined, honoured: readonly string[], prefix = ""): void {
+    for (const [field, value] of Object.entries(fields ?? {})) {
+      if (value === null || value === undefined || honoured.includes(field)) continue;
+      const name = field.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+      if (SAMPLING_FIELDS.has(name)) this.askedSampling[name] = value;
+      else this.ignore(prefix + field);
+    }
+  }
+
+  finish({ model, messages, tools, toolChoice, maxTokens, ...optional }: CallParts): ModelCall {
+    if (messages.length === 0) throw invalid("the request holds no message");
+    const named = (name: string): boolean => tools.some((tool) => tool.function.name === name);
+    if (typeof toolChoice === "object" ? !named(toolChoice.name) : toolChoice === "required" && tools.length === 0)
+      throw invalid("tool_choice: it asks for a tool that is not in tools");
+    return {
+      model: model ?? "policy",
+      messages: withResultsInOrder(withOneSystemMessage(messages)),
+      tools,
+      toolChoice,
+      maxTokens: maxTokens ?? null,
+      templateArgs: {},
+      stop: [],
+      instructionsLength: 0,
+      ...optional,
+      label: null,
+      askedSampling: this.askedSampling,
+      omitted: this.omitted,
+      warnings: [...this.warnings.values()],
+    };
+  }
+
+  private warn(code: string, detail: string): void {
+    if (this.warnings.size < MAX_WARNINGS) this.warnings.set(code + detail, { code, detail: detail.slice(0, 100) });
+  }
+}

@@ -1,0 +1,127 @@
+// Lowers an OpenAI Responses request to the one message form.
+import { z } from "zod";
+import { isRecord } from "../../../src/shared/json.js";
+import type { Message, ModelCall } from "../../types.js";
+import { validate } from "../../validate.js";
+import type { Recall } from "../dialect.js";
+import { addToReply, invalid, Lowering, listOrText } from "../lowering.js";
+import { anyToolSchema, customArguments, flatName, ToolSet } from "./tools.js";
+
+export const RESPONSE_ID_PREFIX = "resp_";
+const MEDIA = { input_image: "image", input_audio: "audio", input_file: "file" } as const;
+
+const part = z.discriminatedUnion("type", [
+  z.object({ type: z.enum(["input_text", "output_text", "text", "reasoning_text", "summary_text"]), text: z.string() }),
+  z.object({ type: z.literal("refusal"), refusal: z.string() }),
+  z.object({ type: z.enum(["input_image", "input_audio", "input_file"]) }),
+]);
+const parts = listOrText(part, (text) => ({ type: "text", text }));
+const called = { call_id: z.string(), name: z.string(), namespace: z.string().nullish() };
+
+const itemSchema = z.preprocess(
+  (item) => (isRecord(item) && item.type == null ? { ...item, type: "message" } : item),
+  z.discriminatedUnion("type", [
+    z.object({
+      type: z.literal("message"),
+      role: z.enum(["system", "developer", "user", "assistant"]),
+      content: parts,
+    }),
+    z.object({ type: z.literal("reasoning"), content: parts, summary: parts }),
+    z.object({ type: z.literal("function_call"), ...called, arguments: z.string() }),
+    z.object({ type: z.literal("custom_tool_call"), ...called, input: z.string() }),
+    z.object({ type: z.enum(["function_call_output", "custom_tool_call_output"]), call_id: z.string(), output: parts }),
+  ]),
+);
+
+const elsewhere = (instead: string): z.ZodType => z.null(`is not supported; ${instead}`).optional();
+
+const requestSchema = z.object({
+  model: z.string().nullish(),
+  instructions: z.string().nullish(),
+  input: listOrText(itemSchema, (content) => ({ role: "user", content })),
+  previous_response_id: z.string().nullish(),
+  conversation: elsewhere("use previous_response_id"),
+  prompt: elsewhere("send its text"),
+  background: z.literal(false, "is not supported").nullish(),
+  tools: z.array(anyToolSchema).nullish(),
+  tool_choice: z
+    .union(
+      [
+        z.enum(["auto", "none", "required"]),
+        z.object({ type: z.enum(["function", "custom"]), name: z.string(), namespace: z.string().nullish() }),
+      ],
+      "must be auto, none, required, or one function or custom tool",
+    )
+    .nullish(),
+  parallel_tool_calls: z.boolean().nullish(),
+  max_output_tokens: z.int().positive().nullish(),
+  reasoning: z.looseObject({}).nullish(),
+  text: z.looseObject({ format: z.object({ type: z.string() }).nullish() }).nullish(),
+  /** Every reply can be continued, whatever this says. */
+  store: z.boolean().nullish(),
+  stream: z.boolean().nullish(),
+});
+export type ResponsesRequest = z.output<typeof requestSchema>;
+
+function addItem(messages: Message[], item: z.output<typeof itemSchema>, lowering: Lowering): void {
+  const textOf = (list: z.output<typeof parts>): string =>
+    list
+      .map((each) => {
+        if ("text" in each) return each.text;
+        return "refusal" in each ? each.refusal : lowering.placeholder(MEDIA[each.type]);
+      })
+      .join("\n");
+
+  if (item.type === "message") {
+    const content = textOf(item.content);
+    if (item.role === "assistant") addToReply(messages, { content });
+    else messages.push({ role: item.role === "user" ? "user" : "system", content });
+  } else if (item.type === "reasoning") {
+    addToReply(messages, { reasoning: textOf(item.content) || textOf(item.summary) });
+  } else if ("output" in item) {
+    messages.push({ role: "tool", toolCallId: item.call_id, content: textOf(item.output) });
+  } else {
+    const text = "input" in item ? customArguments(item.input) : item.arguments;
+    addToReply(messages, {
+      toolCalls: [{ id: item.call_id, name: flatName(item.name, item.namespace), arguments: text }],
+    });
+  }
+}
+
+function earlier(id: string | null | undefined, recall: Recall): readonly Message[] {
+  if (!id) return [];
+  const messages = id.startsWith(RESPONSE_ID_PREFIX) ? recall(id.slice(RESPONSE_ID_PREFIX.length)) : undefined;
+  if (!messages) throw invalid("previous_response_id: this session has no such response");
+  return messages;
+}
+
+export function readResponsesRequest(
+  body: unknown,
+  recall: Recall,
+): { request: ResponsesRequest; tools: ToolSet; call: ModelCall } {
+  const request = validate(requestSchema, body);
+  const lowering = new Lowering();
+  lowering.account(body as object, Object.keys(requestSchema.shape));
+  lowering.account(request.reasoning, [], "reasoning.");
+  lowering.account(request.text, request.text?.format?.type === "text" ? ["format"] : [], "text.");
+  if (request.parallel_tool_calls === false) lowering.ignore("parallel_tool_calls");
+
+  const { instructions } = request;
+  const messages: Message[] = [
+    ...(instructions ? [{ role: "system", content: instructions } as const] : []),
+    ...earlier(request.previous_response_id, recall),
+  ];
+  for (const item of request.input) addItem(messages, item, lowering);
+
+  const tools = new ToolSet(request.tools ?? [], lowering);
+  const choice = request.tool_choice ?? "auto";
+  const call = lowering.finish({
+    model: request.model,
+    messages,
+    tools: tools.shown,
+    toolChoice: typeof choice === "string" ? choice : { name: flatName(choice.name, choice.namespace) },
+    maxTokens: request.max_output_tokens,
+    instructionsLength: instructions?.length ?? 0,
+  });
+  return { request, tools, call };
+}

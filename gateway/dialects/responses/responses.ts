@@ -1,0 +1,171 @@
+// OpenAI's Responses. A reply in one piece is the last event of its stream.
+import type { GatewayError } from "../../errors.js";
+import type { TextDelta, ToolCall, Turn } from "../../types.js";
+import { openAiError } from "../chat/chat.js";
+import type { CountingDialect, ReplyStart, StreamWriter } from "../dialect.js";
+import { type Json, namedEvent, unixSeconds } from "../wire.js";
+import { RESPONSE_ID_PREFIX, type ResponsesRequest, readResponsesRequest } from "./request.js";
+import type { ToolSet } from "./tools.js";
+
+interface OpenItem {
+  readonly type: TextDelta["type"];
+  readonly id: string;
+  text: string;
+}
+
+const TEXT_EVENT = { text: "response.output_text", reasoning: "response.reasoning_text" };
+
+const partOf = ({ type, text }: OpenItem): Json =>
+  type === "text" ? { type: "output_text", text, annotations: [] } : { type: "reasoning_text", text };
+
+function itemOf(open: OpenItem, status: string, content = [partOf(open)]): Json {
+  const { type, id } = open;
+  return type === "text"
+    ? { type: "message", id, role: "assistant", status, content }
+    : { type: "reasoning", id, summary: [], content };
+}
+
+function usage({ promptLength, sampledIds, reply }: Turn): Json {
+  return {
+    input_tokens: promptLength,
+    input_tokens_details: { cached_tokens: 0 },
+    output_tokens: sampledIds.length,
+    output_tokens_details: { reasoning_tokens: reply.reasoningTokens },
+    total_tokens: promptLength + sampledIds.length,
+  };
+}
+
+class ResponseWriter implements StreamWriter {
+  private readonly createdAt = unixSeconds();
+  private readonly done: Json[] = [];
+  private current: OpenItem | null = null;
+  private id = "";
+  private events = 0;
+
+  constructor(
+    private readonly request: ResponsesRequest,
+    private readonly tools: ToolSet,
+  ) {}
+
+  open({ id }: ReplyStart): string {
+    this.id = id;
+    return this.event("response.created", { response: this.response("in_progress") }) + this.keepAlive();
+  }
+
+  delta({ type, text }: TextDelta): string {
+    const started = this.current?.type === type ? "" : this.endItem("completed") + this.startItem(type);
+    if (this.current) this.current.text += text;
+    return (
+      started + this.partEvent(`${TEXT_EVENT[type]}.delta`, { delta: text, ...(type === "text" && { logprobs: [] }) })
+    );
+  }
+
+  /** It carries the output so far, because OpenAI's client replaces its own copy with it. */
+  keepAlive(): string {
+    return this.event("response.in_progress", { response: this.response("in_progress") });
+  }
+
+  close(turn: Turn): string {
+    const status = statusOf(turn);
+    const items = this.endItem(status) + turn.reply.toolCalls.map((call) => this.writeCall(call)).join("");
+    return items + this.event(`response.${status}`, { response: this.finished(turn) });
+  }
+
+  error({ code, message }: GatewayError): string {
+    return this.event("response.failed", { response: { ...this.response("failed"), error: { code, message } } });
+  }
+
+  whole(turn: Turn): Json {
+    const { id, reasoning, content } = turn.reply;
+    this.open({ id, promptLength: turn.promptLength });
+    if (reasoning) this.delta({ type: "reasoning", text: reasoning });
+    if (content) this.delta({ type: "text", text: content });
+    this.close(turn);
+    return this.finished(turn);
+  }
+
+  private finished(turn: Turn): Json {
+    const status = statusOf(turn);
+    const details = status === "incomplete" ? { reason: "max_output_tokens" } : null;
+    return { ...this.response(status), incomplete_details: details, usage: usage(turn) };
+  }
+
+  private response(status: string): Json {
+    const { request } = this;
+    return {
+      id: RESPONSE_ID_PREFIX + this.id,
+      object: "response",
+      created_at: this.createdAt,
+      status,
+      model: request.model ?? "policy",
+      output: this.current ? [...this.done, itemOf(this.current, "in_progress")] : this.done,
+      previous_response_id: request.previous_response_id ?? null,
+      tools: request.tools ?? [],
+      tool_choice: request.tool_choice ?? "auto",
+      parallel_tool_calls: true,
+      error: null,
+      incomplete_details: null,
+      usage: null,
+    };
+  }
+
+  private startItem(type: TextDelta["type"]): string {
+    this.current = { type, id: `${type === "text" ? "msg" : "rs"}_${this.id}_${this.done.length}`, text: "" };
+    return (
+      this.itemEvent("response.output_item.added", { item: itemOf(this.current, "in_progress", []) }) +
+      this.partEvent("response.content_part.added", { part: partOf(this.current) })
+    );
+  }
+
+  private endItem(status: string): string {
+    const { current } = this;
+    if (!current) return "";
+    const { type, text } = current;
+    const ended =
+      this.partEvent(`${TEXT_EVENT[type]}.done`, { text, ...(type === "text" && { logprobs: [] }) }) +
+      this.partEvent("response.content_part.done", { part: partOf(current) });
+    this.current = null;
+    return ended + this.finishItem(itemOf(current, status));
+  }
+
+  private writeCall(call: ToolCall): string {
+    const { item, field, payload } = this.tools.item(call);
+    const event = `response.${item.type}_${field}`;
+    return (
+      this.itemEvent("response.output_item.added", { item: { ...item, status: "in_progress", [field]: "" } }) +
+      this.itemEvent(`${event}.delta`, { item_id: item.id, delta: payload }) +
+      this.itemEvent(`${event}.done`, { item_id: item.id, name: item.name, [field]: payload }) +
+      this.finishItem({ ...item, [field]: payload })
+    );
+  }
+
+  private finishItem(item: Json): string {
+    const event = this.itemEvent("response.output_item.done", { item });
+    this.done.push(item);
+    return event;
+  }
+
+  private partEvent(type: string, fields: Json): string {
+    return this.itemEvent(type, { item_id: this.current?.id, content_index: 0, ...fields });
+  }
+
+  private itemEvent(type: string, fields: Json): string {
+    return this.event(type, { output_index: this.done.length, ...fields });
+  }
+
+  private event(type: string, fields: Json): string {
+    return namedEvent(type, { sequence_number: this.events++, ...fields });
+  }
+}
+
+const statusOf = ({ reply }: Turn): string => (reply.finishReason === "length" ? "incomplete" : "completed");
+
+export const responses: CountingDialect = {
+  read(body, recall) {
+    const { request, tools, call } = readResponsesRequest(body, recall);
+    const writer = new ResponseWriter(request, tools);
+    return { call, stream: request.stream ? writer : null, whole: (turn) => writer.whole(turn) };
+  },
+  errorBody: openAiError,
+  countBody: (tokens) => ({ object: "response.input_tokens", input_tokens: tokens }),
+};

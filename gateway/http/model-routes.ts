@@ -1,0 +1,50 @@
+// The routes that an agent calls, in every dialect.
+import type { HttpBindings } from "@hono/node-server";
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
+import type { Hono } from "hono";
+import type { GatewayInfo } from "../../src/shared/api.js";
+import { findModelRoute, routeName } from "../dialects/routes.js";
+import type { Sessions } from "../session/sessions.js";
+import { readJsonBody } from "./body.js";
+import { answerModelCall, type CallOptions } from "./model-call.js";
+
+export type Env = { Bindings: HttpBindings };
+
+export interface ModelRouteOptions extends CallOptions {
+  readonly info: GatewayInfo;
+}
+
+/** One object with the fields that each vendor's client looks for. Any name means the one model. */
+function describeModel(id: string, { context_length: contextLength, supports_tools }: GatewayInfo): object {
+  return {
+    ...{ id, object: "model", created: 0, owned_by: "rollcage" },
+    ...{ type: "model", display_name: id, created_at: new Date(0), max_input_tokens: contextLength },
+    ...{ name: `models/${id}`, inputTokenLimit: contextLength },
+    max_model_len: contextLength,
+    supports_tools,
+  };
+}
+
+export function addModelRoutes(app: Hono<Env>, sessions: Sessions, options: ModelRouteOptions): void {
+  app.post("/sessions/:id/*", async (c) => {
+    const route = findModelRoute(c.req.path, c.req.query("alt"));
+    if (!route) return c.notFound();
+    const { id } = sessions.find(c.req.param("id"));
+    const body = await readJsonBody(c.env.incoming);
+    const session = sessions.open(id);
+    if (route.job === "count") {
+      const { call } = route.dialect.read(body, (replyId) => session.recall(replyId));
+      return Response.json(route.dialect.countBody(await session.count(call)));
+    }
+    await answerModelCall(session, route.dialect, body, c.env.outgoing, options);
+    return RESPONSE_ALREADY_SENT;
+  });
+
+  app.get("/sessions/:id/*", (c) => {
+    const [isModels, name] = routeName(c.req.path).match(/^models(?:\/(.+))?$/) ?? [];
+    if (!isModels) return c.notFound();
+    sessions.find(c.req.param("id"));
+    const model = describeModel(name ?? "policy", options.info);
+    return c.json(name ? model : { object: "list", data: [model], has_more: false, models: [model] });
+  });
+}

@@ -1,0 +1,83 @@
+// Says why a request does not simply extend a row.
+import type { Branch, Conversation, Message, ModelCall, Turn } from "../types.js";
+import { messageDifference, toolsDifference } from "./difference.js";
+import type { Placement } from "./tree.js";
+
+/** Reads back the messages that a turn added and, for a root, its tools. */
+export type CallReader = (turn: Turn) => Partial<Conversation> & Pick<Conversation, "messages">;
+
+/** Those that will be in rows, if there are any. */
+function mostTelling(turns: readonly Turn[]): readonly Turn[] {
+  const trained = turns.filter((turn) => turn.delivery !== null && turn.trainable);
+  return trained.length > 0 ? trained : turns;
+}
+
+function rootBranch(roots: readonly Turn[], { keys }: Placement, call: ModelCall, read: CallReader): Branch | null {
+  const related = roots.filter((turn) => turn.keys.opening === keys.opening);
+  const compared = related.at(-1) ?? roots[0];
+  if (!compared) return null;
+  if (related.length === 0) {
+    const was = read(compared).messages;
+    const differs = ({ role, content }: Message, at: number): boolean =>
+      role !== was[at]?.role || content !== was[at].content;
+    const at = Math.max(call.messages.findIndex(differs), 0);
+    return { reason: "new_conversation", detail: describe(at, call.messages, was[at]) };
+  }
+  if (related.every((turn) => turn.keys.tools !== keys.tools))
+    return { reason: "tools_changed", detail: toolsDifference(read(compared).tools ?? [], call.tools) };
+  if (related.every((turn) => turn.keys.templateArgs !== keys.templateArgs))
+    return { reason: "template_args_changed", detail: "the template arguments differ" };
+  return null;
+}
+
+function describe(at: number, messages: readonly Message[], was: Message | undefined): string {
+  const now = messages[at];
+  return now
+    ? `messages[${at}] (${now.role}): ${messageDifference(was, now)}`
+    : `the history was cut to ${at} messages`;
+}
+
+function historyBranch(
+  siblings: readonly Turn[],
+  { parent, keys }: Placement,
+  { messages }: ModelCall,
+  read: CallReader,
+): Branch {
+  const seen = new Set(siblings.flatMap((turn) => turn.keys.added));
+  const shared = keys.added.findLastIndex((key) => seen.has(key)) + 1;
+  const at = messages.length - keys.added.length + shared;
+  const agreed = keys.added[shared - 1] ?? parent?.keys.echo;
+
+  const answer = siblings.findLast((turn) => turn.keys.history === agreed);
+  if (answer && messages[at]) {
+    const reason = messages[at].role === "assistant" ? "reply_edited" : "reply_dropped";
+    return { reason, detail: describe(at, messages, answer.reply) };
+  }
+  const closest = siblings.findLast((turn) => turn.keys.added[shared - 1] === keys.added[shared - 1]);
+  const was =
+    closest && shared < closest.keys.added.length
+      ? read(closest).messages.at(shared - closest.keys.added.length)
+      : undefined;
+  return { reason: "history_edited", detail: describe(at, messages, was) };
+}
+
+/** How a turn at this place differs from those already there. Null when it is the first. */
+export function explainBranch(
+  turns: readonly Turn[],
+  placement: Placement,
+  call: ModelCall,
+  read: CallReader,
+): Branch | null {
+  const { parent, keys } = placement;
+  const siblings = mostTelling(turns.filter((turn) => turn.parent === (parent?.index ?? null)));
+  if (siblings.length === 0) return null;
+  if (siblings.some((turn) => turn.keys.history === keys.history))
+    return { reason: "resampled", detail: "the same history was sent again" };
+
+  const branch =
+    (parent ? null : rootBranch(siblings, placement, call, read)) ?? historyBranch(siblings, placement, call, read);
+  const before = turns.findLast(
+    ({ label, delivery }) => delivery !== null && (label === null || label === "compaction"),
+  );
+  return call.label === null && before?.label === "compaction" ? { ...branch, reason: "compacted" } : branch;
+}

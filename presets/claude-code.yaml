@@ -1,0 +1,27 @@
+version: 2.1.358
+install:
+  npm: "@anthropic-ai/claude-code-linux-${ROLLCAGE_ARCH}@${ROLLCAGE_AGENT_VERSION}"
+env:
+  CLAUDE_CODE_MAX_CONTEXT_TOKENS: ${ROLLCAGE_CONTEXT_LENGTH}
+  CLAUDE_CODE_MAX_OUTPUT_TOKENS: ${ROLLCAGE_MAX_TOKENS}
+  CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: 1
+  CLAUDE_CODE_DISABLE_AUTO_MEMORY: 1
+  CLAUDE_CODE_DISABLE_AGENT_PROGRESS_SUMMARIES: 1
+  CLAUDE_CODE_ATTRIBUTION_HEADER: 0
+  DISABLE_TELEMETRY: 1
+  DISABLE_AUTOUPDATER: 1
+  DISABLE_ERROR_REPORTING: 1
+  # Tools that load on demand would change the tool list, and so start a new row.
+  CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS: 1
+  # The gateway has its own deadline for the engine.
+  API_TIMEOUT_MS: 86400000
+  CLAUDE_STREAM_IDLE_TIMEOUT_MS: 86400000
+  CLAUDE_TOOLS: Agent,Bash,Edit,Glob,Grep,Read,Write
+command: |
+  exec ${ROLLCAGE_AGENT}/node_modules/@anthropic-ai/claude-code-linux-${ROLLCAGE_ARCH}/claude \
+    --print --model policy --tools "$CLAUDE_TOOLS" --dangerously-skip-permissions --output-format json
+call_rules:
+  - label: subagent
+    headers: { x-claude-code-agent-id: "" }
+  - label: compaction
+    last_user: create a detailed summary of

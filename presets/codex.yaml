@@ -1,0 +1,30 @@
+version: 0.177.3
+install:
+  npm: "@openai/codex@${ROLLCAGE_AGENT_VERSION}-linux-${ROLLCAGE_ARCH}"
+files:
+  .codex/config.toml: |
+    model = "policy"
+    model_provider = "rollcage"
+    model_context_window = ${ROLLCAGE_CONTEXT_LENGTH}
+    check_for_update_on_startup = false
+    approval_policy = "never"
+    web_search = "disabled"
+    [analytics]
+    enabled = false
+    [feedback]
+    enabled = false
+    [features]
+    goals = false
+    [model_providers.rollcage]
+    name = "rollcage"
+    base_url = "${ROLLCAGE_URL}/v1"
+    env_key = "OPENAI_API_KEY"
+    wire_api = "responses"
+command: |
+  exec ${ROLLCAGE_AGENT}/node_modules/@openai/codex/vendor/*/bin/codex \
+    exec --sandbox danger-full-access --skip-git-repo-check -
+call_rules:
+  - label: subagent
+    headers: { x-openai-subagent: "" }
+  - label: compaction
+    headers: { x-codex-turn-metadata: '"request_kind":"compaction"' }

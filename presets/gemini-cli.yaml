@@ -1,0 +1,31 @@
+version: 0.72.0
+install:
+  node: [22, 24, 20]
+  npm: "@google/gemini-cli@${ROLLCAGE_AGENT_VERSION}"
+env:
+  GEMINI_CLI_TRUST_WORKSPACE: true
+  GEMINI_CLI_NO_RELAUNCH: true
+files:
+  .gemini/settings.json: |
+    {
+      "general": { "enableAutoUpdate": false, "enableAutoUpdateNotification": false },
+      "privacy": { "usageStatisticsEnabled": false },
+      "telemetry": { "enabled": false },
+      "security": { "auth": { "selectedType": "gemini-api-key" } },
+      "model": { "disableLoopDetection": true, "compressionThreshold": SHARE },
+      "tools": { "exclude": ["google_web_search", "web_fetch"] }
+    }
+# It takes every unknown model to have 2^20 tokens, so it is told to compact at the share that is 70% of the real window.
+command: |
+  sed -i "s/SHARE/$((ROLLCAGE_CONTEXT_LENGTH * 700000 / 1048576))e-6/" ~/.gemini/settings.json
+  exec ${ROLLCAGE_AGENT}/runtime/bin/node ${ROLLCAGE_AGENT}/node_modules/@google/gemini-cli/bundle/gemini.js \
+    --model policy --approval-mode yolo
+call_rules:
+  - label: auxiliary
+    system: stuck in an unproductive loop
+    has_tools: false
+  - label: compaction
+    system: distilling chat history
+    has_tools: false
+  - label: subagent
+    system: You CANNOT ask the user for input

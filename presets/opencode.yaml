@@ -1,0 +1,43 @@
+version: 1.19.5
+install:
+  npm:
+    - opencode-linux-${ROLLCAGE_ARCH}@${ROLLCAGE_AGENT_VERSION}
+    # Its search tools would download this.
+    - "@vscode/ripgrep-linux-${ROLLCAGE_ARCH}@1.18.0"
+env:
+  OPENCODE_DISABLE_AUTOUPDATE: 1
+  OPENCODE_DISABLE_MODELS_FETCH: 1
+  OPENCODE_DISABLE_LSP_DOWNLOAD: 1
+  OPENCODE_DISABLE_DEFAULT_PLUGINS: 1
+  # Clearing old results would rewrite the history, and so start a new row.
+  OPENCODE_DISABLE_PRUNE: 1
+files:
+  .config/opencode/opencode.json: |
+    {
+      "autoupdate": false,
+      "share": "disabled",
+      "snapshot": false,
+      "permission": { "*": "allow", "webfetch": "deny", "websearch": "deny" },
+      "provider": {
+        "rollcage": {
+          "npm": "@ai-sdk/openai-compatible",
+          "options": { "baseURL": "${ROLLCAGE_URL}/v1", "apiKey": "rollcage" },
+          "models": {
+            "policy": { "limit": { "context": ${ROLLCAGE_CONTEXT_LENGTH}, "output": ${ROLLCAGE_MAX_TOKENS} } }
+          }
+        }
+      }
+    }
+# With no title, it would ask the model for one.
+command: |
+  export PATH=$PATH:${ROLLCAGE_AGENT}/node_modules/@vscode/ripgrep-linux-${ROLLCAGE_ARCH}/bin
+  exec ${ROLLCAGE_AGENT}/node_modules/opencode-linux-${ROLLCAGE_ARCH}/bin/opencode run --model rollcage/policy --title episode
+call_rules:
+  - label: auxiliary
+    system: You are a title generator
+    has_tools: false
+  - label: subagent
+    headers: { x-parent-session-id: "" }
+  - label: compaction
+    system: context summarization agent
+    has_tools: false

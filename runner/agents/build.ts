@@ -1,0 +1,95 @@
+// Installs a preset's agent into a cached folder, which sandboxes show read-only.
+import { createHash } from "node:crypto";
+import { existsSync, statSync } from "node:fs";
+import { cp, mkdir, readdir, readFile, rename, rm } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { cacheFolder } from "../../src/shared/cache.js";
+import { digestOf } from "../../src/shared/digest.js";
+import { InputError, messageOf } from "../../src/shared/errors.js";
+import { ownedName, removeLeftovers } from "../sandbox/local/leftovers.js";
+import type { Installer } from "./installer.js";
+import { expand, type Install, type Preset } from "./preset.js";
+import { installRuntimes, installWithPip } from "./runtimes.js";
+
+/** What a checkout gathers through use. `.env` holds keys. */
+const NOT_SOURCE = /^(\.git|\.env|\.?venv|__pycache__|trajectories)$/;
+
+const removeTree = (path: string): Promise<void> => rm(path, { recursive: true, force: true });
+
+async function digestOfFolder(folder: string): Promise<string> {
+  const hash = createHash("sha256");
+  const entries = (await readdir(folder, { withFileTypes: true })).filter(({ name }) => !NOT_SOURCE.test(name));
+  for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
+    const path = join(folder, entry.name);
+    hash.update(`\0${entry.name}\0`);
+    if (entry.isDirectory()) hash.update(await digestOfFolder(path));
+    else if (entry.isFile()) hash.update(await readFile(path));
+  }
+  return hash.digest("hex");
+}
+
+function checkSource({ name, install }: Preset, source: string | undefined): void {
+  if (install.source && source === undefined)
+    throw new InputError(`--agent-source is needed: ${name} has no package, so name the folder of your checkout`);
+  if (source === undefined) return;
+  if (!install.source) throw new InputError(`--agent-source: ${name} is not installed from a folder`);
+  if (!statSync(source, { throwIfNoEntry: false })?.isDirectory())
+    throw new InputError(`--agent-source: ${source} is not a folder`);
+}
+
+async function fill(folder: string, install: Install, source: string | undefined, installer: Installer): Promise<void> {
+  const [runtime, copy] = [join(folder, "runtime"), join(folder, "source")];
+  await mkdir(folder, { recursive: true });
+  await installRuntimes(install, runtime, installer);
+  if (source !== undefined) {
+    const filter = (path: string): boolean => path === source || !NOT_SOURCE.test(basename(path));
+    await cp(source, copy, { recursive: true, verbatimSymlinks: true, filter });
+  }
+
+  const isProject = ["pyproject.toml", "setup.py"].some((file) => existsSync(join(copy, file)));
+  const pip = [...(isProject && install.python.length > 0 ? [copy] : []), ...install.pip];
+  if (pip.length > 0) {
+    installer.say(`installing ${pip.map((each) => (each === copy ? source : each)).join(", ")} with pip`);
+    await installWithPip(pip, runtime, installer);
+  }
+  if (install.npm.length > 0) {
+    installer.say(`installing ${install.npm.join(", ")} with npm`);
+    const flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--include=optional", "--engine-strict=false"];
+    await installer.run("npm", ["install", "--prefix", folder, ...flags, ...install.npm]);
+  }
+  if (install.script) {
+    installer.say("running its install script");
+    await installer.run("bash", ["-ec", install.script], folder);
+  }
+  // Root's sandboxes run as another user.
+  await installer.run("chmod", ["-R", "a+rX", folder]);
+}
+
+/** Gives the folder, which is built on first use. It appears whole or not at all, so runs can share the cache. */
+export async function buildPreset(preset: Preset, source: string | undefined, installer: Installer): Promise<string> {
+  checkSource(preset, source);
+  const values = { ROLLCAGE_AGENT_VERSION: preset.version, ROLLCAGE_ARCH: process.arch };
+  const pinned = (packages: readonly string[]): string[] => packages.map((each) => expand(each, values));
+  const { pip, npm, script } = preset.install;
+  const install = { ...preset.install, pip: pinned(pip), npm: pinned(npm), script: expand(script, values) };
+
+  const parent = join(cacheFolder(), "agents");
+  const work = join(parent, ownedName());
+  try {
+    const folder = join(
+      parent,
+      digestOf([install, process.arch, source && (await digestOfFolder(source))]).slice(0, 16),
+    );
+    if (existsSync(folder)) return folder;
+    await removeLeftovers(parent, removeTree);
+    await fill(work, install, source, installer);
+    await rename(work, folder).catch((error: unknown) => {
+      if (!existsSync(folder)) throw error;
+    });
+    return folder;
+  } catch (error) {
+    throw new InputError(`cannot build ${preset.name}: ${messageOf(error)}`);
+  } finally {
+    await removeTree(work).catch(() => undefined);
+  }
+}

@@ -1,0 +1,60 @@
+import { existsSync, readdirSync } from "node:fs";
+import { basename, dirname, join, resolve } from "node:path";
+import { LineCounter, parseDocument } from "yaml";
+import { describeIssues, InputError, messageOf } from "../../src/shared/errors.js";
+import { isRecord } from "../../src/shared/json.js";
+import { packageFile } from "../../src/shared/package-files.js";
+import { readTextFile } from "../../src/shared/text-file.js";
+import { type Preset, presetSchema } from "./preset.js";
+
+const EXTENSION = /\.ya?ml$/i;
+const MAX_EXTENDS = 8;
+/** A preset that extends another adds to these, and replaces its other keys. */
+const MERGED_KEYS = ["install", "env", "files"];
+
+type Fields = Record<string, unknown>;
+
+export const bundledPresets = (): string[] =>
+  readdirSync(packageFile("presets")).map((file) => file.replace(EXTENSION, ""));
+
+function locate(name: string, folder: string, place: string): string {
+  if (bundledPresets().includes(name)) return join(packageFile("presets"), `${name}.yaml`);
+  if (existsSync(resolve(folder, name))) return resolve(folder, name);
+  throw new InputError(`${place}: ${name} is neither a file nor a preset (builtin, ${bundledPresets().join(", ")})`);
+}
+
+async function readYaml(path: string): Promise<Fields> {
+  const lineCounter = new LineCounter();
+  const options = { schema: "failsafe", merge: true, lineCounter, prettyErrors: false };
+  const document = parseDocument(await readTextFile(path), options);
+  const [error] = document.errors;
+  if (error) throw new InputError(`${path}:${lineCounter.linePos(error.pos[0]).line}: ${error.message}`);
+  try {
+    const fields: unknown = document.toJS();
+    if (isRecord(fields)) return fields;
+    throw new Error('a preset must be a list of "key: value" lines');
+  } catch (fault) {
+    throw new InputError(`${path}: ${messageOf(fault)}`);
+  }
+}
+
+async function readFields(path: string, depth: number): Promise<Fields> {
+  const { extends: parent, ...own } = await readYaml(path);
+  if (!parent) return own;
+  if (typeof parent !== "string") throw new InputError(`${path}: extends: must name one preset`);
+  if (depth === MAX_EXTENDS) throw new InputError(`${path}: extends: it loops, or is over ${MAX_EXTENDS} deep`);
+  const base = await readFields(locate(parent, dirname(path), `${path}: extends`), depth + 1);
+  const merged = MERGED_KEYS.flatMap((key) => {
+    const [inherited, added] = [base[key], own[key] || {}];
+    return isRecord(inherited) && isRecord(added) ? [[key, { ...inherited, ...added }]] : [];
+  });
+  return { ...base, ...own, ...Object.fromEntries(merged) };
+}
+
+/** Takes a bundled preset's name, or the path of a YAML file. */
+export async function loadPreset(nameOrPath: string): Promise<Preset> {
+  const path = locate(nameOrPath, ".", "--agent");
+  const parsed = presetSchema.safeParse(await readFields(path, 0));
+  if (!parsed.success) throw new InputError(`${path}: ${describeIssues(parsed.error)}`);
+  return { name: basename(path).replace(EXTENSION, ""), ...parsed.data };
+}

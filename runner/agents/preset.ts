@@ -1,0 +1,76 @@
+// A preset is data: how to install an agent, and how to start it. Ours and users' are read alike.
+import { posix } from "node:path";
+import { z } from "zod";
+import { callRuleSchema } from "../../src/shared/api.js";
+import { isRecord } from "../../src/shared/json.js";
+import { filesSchema } from "../tasks/task.js";
+
+export const INSTALL_VARIABLES = ["ROLLCAGE_AGENT_VERSION", "ROLLCAGE_ARCH"] as const;
+export const LAUNCH_VARIABLES = [
+  ...INSTALL_VARIABLES,
+  "ROLLCAGE_AGENT",
+  "ROLLCAGE_URL",
+  "ROLLCAGE_CONTEXT_LENGTH",
+  "ROLLCAGE_MAX_TOKENS",
+  "ROLLCAGE_MAX_TURNS",
+  "ROLLCAGE_TOOL_CALLS",
+] as const;
+
+const VARIABLE = /\$\{(ROLLCAGE_\w*)\}/g;
+
+export const expand = (text: string, values: Readonly<Record<string, string>>): string =>
+  text.replace(VARIABLE, (whole, name: string) => values[name] ?? whole);
+
+function textWith(known: readonly string[]): z.ZodString {
+  return z.string().superRefine((text, context) => {
+    if (text.includes("\0")) context.addIssue("must not hold a NUL character");
+    for (const [, name = ""] of text.matchAll(VARIABLE))
+      if (!known.includes(name)) context.addIssue(`${name} is not one of ${known.join(", ")}`);
+  });
+}
+
+// Every value is read as text, so that version 3.10 is not 3.1. A key with nothing after it reads as "".
+const flag = (value: unknown): unknown =>
+  typeof value === "string" && /^(true|false)$/i.test(value) ? /^t/i.test(value) : value;
+const list = <T>(item: z.ZodType<T>): z.ZodType<T[]> =>
+  z.preprocess((value) => (Array.isArray(value) ? value : value ? [value] : []), z.array(item));
+const map = <T>(schema: z.ZodType<T>): z.ZodType<T> => z.preprocess((value) => value || {}, schema);
+
+const packages = list(textWith(INSTALL_VARIABLES).regex(/^[^-]/, "must name a package"));
+const launchText = textWith(LAUNCH_VARIABLES);
+
+const installSchema = z
+  .strictObject({
+    python: list(z.string().regex(/^3\.\d+$/, "must be a version such as 3.12")),
+    node: list(z.string().regex(/^\d+$/, "must be a major version such as 22")),
+    pip: packages,
+    npm: packages,
+    script: textWith(INSTALL_VARIABLES).default(""),
+    source: z.preprocess((value) => flag(value || false), z.boolean()),
+  })
+  .refine(({ python, pip }) => python.length > 0 || pip.length === 0, "pip needs a python version");
+export type Install = z.output<typeof installSchema>;
+
+export const presetSchema = z.strictObject({
+  version: z.string().default(""),
+  install: map(installSchema),
+  writable: list(
+    z
+      .string()
+      .startsWith("/", "must be an absolute path")
+      .transform((path) => posix.resolve(path)),
+  ),
+  env: map(z.record(z.string().regex(/^[A-Za-z_]\w*$/, "must be a variable's name"), launchText)),
+  files: map(z.record(z.string(), launchText).pipe(filesSchema("the home folder"))),
+  command: launchText.refine((text) => text.trim() !== "", "must not be empty"),
+  call_rules: list(
+    z.preprocess(
+      (rule) => (isRecord(rule) && "has_tools" in rule ? { ...rule, has_tools: flag(rule.has_tools) } : rule),
+      callRuleSchema,
+    ),
+  ),
+});
+
+export interface Preset extends z.output<typeof presetSchema> {
+  readonly name: string;
+}

@@ -1,0 +1,82 @@
+// An agent's own Python or Node. conda-forge's builds run on any image with glibc. A copy of this host's needs the
+// host's libraries, which the local sandbox has.
+import { existsSync } from "node:fs";
+import { cp, mkdir, realpath, rm } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { findProgram } from "../find-program.js";
+import { nodeRuntime } from "../sandbox/local/node-runtime.js";
+import type { Installer } from "./installer.js";
+import type { Install } from "./preset.js";
+
+const CONDA_TOOLS = ["micromamba", "mamba", "conda"];
+/** A Python from anywhere else can depend on libraries that no sandbox shows. */
+const SYSTEM_FOLDERS = ["/usr/bin", "/usr/local/bin"];
+const NOT_NEEDED = /^(test|site-packages|dist-packages|config-.*|sitecustomize\.py|EXTERNALLY-MANAGED)$/;
+
+const missing = (what: string): Error =>
+  new Error(`it needs ${what}. Install that, or micromamba, with which Rollcage fetches it from conda-forge`);
+
+async function copyHostPython(versions: readonly string[], folder: string, installer: Installer): Promise<void> {
+  const candidates = versions.flatMap((version) => SYSTEM_FOLDERS.map((system) => join(system, `python${version}`)));
+  const python = candidates.find((path) => existsSync(path));
+  if (!python) throw missing(`Python ${versions.join(" or ")} in ${SYSTEM_FOLDERS.join(" or ")}`);
+  installer.say(`copying ${python}`);
+  const library = await installer.run(python, ["-I", "-c", "import sysconfig; print(sysconfig.get_path('stdlib'))"]);
+  await cp(await realpath(python), join(folder, "bin/python3"));
+  const filter = (path: string): boolean => !NOT_NEEDED.test(path.slice(library.length + 1));
+  const target = join(folder, library.includes("/lib64/") ? "lib64" : "lib", basename(library));
+  await cp(library, target, { recursive: true, preserveTimestamps: true, verbatimSymlinks: true, filter });
+}
+
+async function copyHostNode(majors: readonly string[], folder: string, installer: Installer): Promise<void> {
+  if (!majors.includes(process.versions.node.split(".")[0] ?? ""))
+    throw missing(`Rollcage to run on Node ${majors.join(" or ")}`);
+  installer.say(`copying ${process.execPath}`);
+  const [node, ...libraries] = await nodeRuntime();
+  if (node) await cp(node.source, join(folder, "bin/node"));
+  for (const { source } of libraries) await cp(source, join(folder, "lib", basename(source)), { dereference: true });
+}
+
+/** Fills the folder so that it has `bin/python3`, `bin/node` or both, as the preset asks. */
+export async function installRuntimes({ python, node }: Install, folder: string, installer: Installer): Promise<void> {
+  const wanted = [
+    ...python.slice(0, 1).flatMap((version) => [`python=${version}`, "pip"]),
+    ...node.slice(0, 1).map((major) => `nodejs=${major}`),
+  ];
+  if (wanted.length === 0) return;
+  const conda = CONDA_TOOLS.map(findProgram).find(Boolean);
+  if (conda) {
+    installer.say(`installing ${wanted.join(", ")} from conda-forge`);
+    await installer.run(conda, [
+      "create",
+      "--yes",
+      "--quiet",
+      "--prefix",
+      folder,
+      "--override-channels",
+      "-c",
+      "conda-forge",
+      ...wanted,
+    ]);
+    return;
+  }
+  await mkdir(folder);
+  if (python.length > 0) await copyHostPython(python, folder, installer);
+  if (node.length > 0) await copyHostNode(node, folder, installer);
+}
+
+/** Installs into the runtime itself, so that no variable has to point there and mislead the task's own Python. */
+export async function installWithPip(packages: readonly string[], folder: string, installer: Installer): Promise<void> {
+  const python = join(folder, "bin/python3");
+  const install = ["-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input"];
+  if (existsSync(join(folder, "conda-meta"))) {
+    await installer.run(python, [...install, ...packages]);
+    return;
+  }
+  // The copy has no pip of its own.
+  const venv = `${folder}-pip`;
+  await installer.run(python, ["-I", "-m", "venv", venv]);
+  const site = await installer.run(python, ["-I", "-c", "import site; print(site.getsitepackages()[0])"]);
+  await installer.run(join(venv, "bin/python3"), [...install, "--target", site, ...packages]);
+  await rm(venv, { recursive: true });
+}

@@ -1,0 +1,52 @@
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { auditRows } from "../../gateway/audit.js";
+import { Attempt } from "../../runner/episode.js";
+import type { Config } from "../config/options.js";
+import { packageFile } from "../shared/package-files.js";
+import { StoreReader } from "../store-reader.js";
+import { trialReport } from "../trial-report.js";
+import type { CommandContext } from "./context.js";
+import { connectGateways, episodeSettings, prepareSandboxes } from "./prepare.js";
+import { printTable, say } from "./terminal.js";
+
+function auditProblems(store: string): string[] {
+  const reader = new StoreReader(store);
+  try {
+    return [...reader.episodes()].flatMap(
+      ({ exported, turns }) => auditRows(exported.trajectories, turns() ?? []).problems,
+    );
+  } finally {
+    reader.close();
+  }
+}
+
+/** Plays one episode of the first task, and reports how the agent used the model. */
+export async function check(given: Config<"check">, context: CommandContext): Promise<number> {
+  const { cleanup, cancel } = context;
+  const isOwnGateway = given.gateway.length === 0;
+  // A trial must not end up in the training data.
+  const scratch = await mkdtemp(join(tmpdir(), "rollcage-check-"));
+  cleanup.own({ close: () => rm(scratch, { recursive: true, force: true }) });
+
+  const config = { ...given, tasks: given.tasks ?? packageFile("configs/quickstart-tasks.jsonl") };
+  const sandboxing = await prepareSandboxes(config, context);
+  const { gateways, info } = await connectGateways(isOwnGateway ? { ...config, store: scratch } : config, context);
+  const [[task], [gateway]] = [sandboxing.tasks, gateways];
+  if (!task || !gateway) throw new Error("a trial needs a task and a gateway");
+
+  say(`Trying ${sandboxing.agent.name} on ${task.id} with ${info.model}`);
+  const job = {
+    task,
+    gateway,
+    metadata: { task_id: task.id, trial: true },
+    passage: { enter: async () => undefined, leave: () => undefined },
+    onSession: () => undefined,
+  };
+  const result = await new Attempt(job, episodeSettings(config, sandboxing, info, cancel)).run();
+  cancel.throwIfAborted();
+  const problems = isOwnGateway ? auditProblems(scratch) : null;
+  printTable([["Agent", sandboxing.agent.name], ...trialReport(result, problems)]);
+  return result.reward === null || problems?.length ? 1 : 0;
+}
