@@ -5,6 +5,8 @@ import type { FinishReason } from "../types.js";
 export type LogprobsMode = "raw_logprobs" | "processed_logprobs" | "unknown";
 
 export interface EngineRequest {
+  /** Calls with one key share a prefix, and so should go to one replica. */
+  readonly sessionId: string;
   readonly promptIds: Uint32Array;
   readonly sampling: Sampling & { readonly max_tokens: number };
   readonly stopIds: readonly number[];
@@ -25,5 +27,9 @@ export interface Engine {
   logprobsMode(sampling: Sampling): LogprobsMode;
   /** Rejects on any failure, on abort, and when the sink throws. The engine stops working in each case. */
   generate(request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;
+  /** The server's own ids for this text, with no BOS and with special tokens parsed. Null if it has no such route. */
+  tokenize?(text: string, signal: AbortSignal): Promise<number[] | null>;
+  /** The session will make no more calls. */
+  release?(sessionId: string): void;
   close(): Promise<void>;
 }

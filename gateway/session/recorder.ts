@@ -94,7 +94,12 @@ export class Recorder {
     const options = { startsInReasoning: prompt.startsInReasoning, readsCalls, stop: call.stop };
     const reader = new ReplyReader(model, options, (delta) => generation.emit(delta));
     reader.force(prompt.forcedIds);
-    const request = { promptIds: prompt.ids, sampling: { ...sampling, max_tokens: maxTokens }, stopIds: model.stopIds };
+    const request = {
+      sessionId: this.sessionId,
+      promptIds: prompt.ids,
+      sampling: { ...sampling, max_tokens: maxTokens },
+      stopIds: model.stopIds,
+    };
     const onId = (sampledId: number): boolean => {
       this.lastTokenAt = Date.now();
       generation.sampledTokens++;

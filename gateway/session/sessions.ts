@@ -66,6 +66,7 @@ export class Sessions {
     store.finalize(id);
     await this.loaded.get(id)?.close(new GatewayError("session_closed", "this session was finalized during the call"));
     this.loaded.delete(id);
+    this.services.engine.release?.(id);
     return sessionResult(store, record);
   }
 

@@ -1,5 +1,6 @@
 // Every setting, once. Each is both a flag (--max-turns) and a recipe key (max_turns).
 import { z } from "zod";
+import { ENGINE_KINDS } from "../../gateway/engines/kinds.js";
 import { bundledPresets } from "../../runner/agents/load-preset.js";
 import { MAX_TIMEOUT_S } from "../../runner/tasks/task.js";
 import { samplingFields } from "../shared/api.js";
@@ -66,7 +67,7 @@ export const MODEL = {
   ),
   context_length: setting(count.optional(), "N", "the context window (default: the engine's, or the model's)"),
   engine: setting(listOf(url), "URL", "an inference server (default: the embedded engine, on the CPU)", { list: true }),
-  engine_kind: setting(z.enum(["vllm"]).default("vllm"), "KIND", "the server's API"),
+  engine_kind: setting(z.enum(ENGINE_KINDS).default("vllm"), "KIND", "the server's API"),
   engine_model: setting(
     text.optional(),
     "NAME",

@@ -1,0 +1,65 @@
+// Builds an engine from its settings.
+import type { Engine } from "../gateway/engines/engine.js";
+import { connectVllm } from "../gateway/engines/vllm.js";
+import { modelFolder, WEIGHT_FILES } from "../gateway/model/files.js";
+import type { Progress } from "../gateway/model/hub.js";
+import type { Model } from "../gateway/model/model.js";
+import type { ModelConfig } from "./config/options.js";
+import { InputError } from "./shared/errors.js";
+
+/** The embedded engine reserves its whole cache at the start, so it does not take a long window unasked. */
+const EMBEDDED_CONTEXT = 8192;
+
+export interface LoadedModel {
+  /** A hub name, or a folder's absolute path. */
+  readonly name: string;
+  readonly folder: string;
+  readonly model: Model;
+}
+
+export interface EngineContext {
+  readonly progress: Progress;
+  readonly alarm: (message: string) => void;
+  readonly cancel: AbortSignal;
+}
+
+async function openEmbedded(
+  config: ModelConfig,
+  { name, folder, model }: LoadedModel,
+  { progress, cancel }: EngineContext,
+): Promise<Engine> {
+  const contextLength = config.context_length ?? Math.min(model.maxPositions ?? EMBEDDED_CONTEXT, EMBEDDED_CONTEXT);
+  const { convertToGguf, readConvertibleConfig } = await import("../gateway/engines/embedded/convert.js");
+  const { startEmbedded } = await import("../gateway/engines/embedded/embedded.js");
+  const { max_position_embeddings: limit } = await readConvertibleConfig(folder);
+  if (contextLength > limit)
+    throw new InputError(`--context-length: ${contextLength} is more than the model's ${limit}`);
+  const ggufPath = await convertToGguf(await modelFolder(name, WEIGHT_FILES, progress, cancel), progress, cancel);
+  return startEmbedded({ modelName: name, ggufPath, contextLength });
+}
+
+/** One server alone. */
+export function connectServer(
+  url: string,
+  config: ModelConfig,
+  _loaded: LoadedModel,
+  cancel: AbortSignal,
+): Promise<Engine> {
+  return connectVllm(
+    {
+      url,
+      modelName: config.engine_model,
+      contextLength: config.context_length,
+      apiKey: process.env.ROLLCAGE_ENGINE_KEY,
+      timeoutMs: config.engine_timeout * 1000,
+      logprobsMode: config.logprobs_mode,
+    },
+    cancel,
+  );
+}
+
+export function openEngine(config: ModelConfig, loaded: LoadedModel, context: EngineContext): Promise<Engine> {
+  const [url, ...replicas] = config.engine;
+  if (replicas.length > 0) throw new InputError("--engine: only one is supported; put a router in front of several");
+  return url ? connectServer(url, config, loaded, context.cancel) : openEmbedded(config, loaded, context);
+}
