@@ -68,7 +68,7 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     model: modelName,
     fingerprint: digestOf([modelName, engine.modelName, model.fingerprint]),
     context_length: contextLength,
-    supports_tools: model.template.rendersTools,
+    supports_tools: model.supportsTools,
   };
   const sessions = new Sessions({ model, engine, store, contextLength, reattachMs, stallMs, alarm }, info);
   const app = createApp(sessions, { adminKey, info, keepAliveMs, alarm });

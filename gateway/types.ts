@@ -6,6 +6,8 @@ export interface ToolCall {
   readonly name: string;
   /** JSON text, byte for byte as written. */
   readonly arguments: string;
+  /** The id that the model wrote, in a family that has them. The agent gets `id`, which is unique in the session. */
+  readonly modelId?: string;
 }
 
 export interface AssistantMessage {
@@ -51,6 +53,8 @@ export interface ModelCall extends Conversation {
   /** The sampling values that the agent asked for. They are recorded and never used. */
   readonly askedSampling: Readonly<Record<string, unknown>>;
   readonly warnings: readonly Warning[];
+  /** Lets the template see the tools' numbers and keys as they were sent. It reads the whole body, so it is put off. */
+  noteSpellings?(): void;
 }
 
 export type FinishReason = "stop" | "length";

@@ -26,7 +26,11 @@ export async function openGateway(
 
   const folder = await modelFolder(name, TOKENIZER_FILES, progress, cancel);
   const settings = { reasoningHistory: config.reasoning_history, specialTokens: config.special_tokens };
-  const model = await loadModel(folder, settings, config.family);
+  const model = await loadModel(folder, settings, {
+    family: config.family,
+    chatTemplate: config.chat_template,
+    templateArgs: config.template_args,
+  });
   const store = cleanup.own(new SessionStore(config.store, "write"));
   const adminKey = findAdminKey(config.store) ?? generateAdminKey(config.store);
 

@@ -6,9 +6,11 @@ export interface Segment {
   readonly text: string;
 }
 
+export type ParsedCall = Omit<ToolCall, "id">;
+
 export interface ParseEnd {
   readonly deltas: readonly TextDelta[];
-  readonly calls: readonly Omit<ToolCall, "id">[];
+  readonly calls: readonly ParsedCall[];
   readonly warnings: readonly Warning[];
 }
 
@@ -23,13 +25,19 @@ export interface ReplyParser {
 
 export interface ParseOptions {
   readonly startsInReasoning: boolean;
-  readonly readsCalls: boolean;
+  /** The tools that may be called, in the Chat Completions shape. With none, a call is text. */
+  readonly tools: readonly unknown[];
 }
 
-/** How a line of models writes reasoning and tool calls. */
+export type ForcedChoice = Exclude<ToolChoice, "auto" | "none">;
+
+/** How a line of models writes reasoning and tool calls. Where a turn ends and the next begins is read from its template. */
 export interface Family {
   readonly name: string;
-  readonly endOfTurn: string;
+  /** The tokens that end a reply, besides those that the model's files name. */
+  readonly stopTokens: readonly string[];
+  /** Tokens that close a turn alike. If the model sampled one, the template's is not added after it. */
+  readonly turnClosers?: readonly string[];
   /** The spellings that give a reply its structure. */
   readonly markers: readonly string[];
   /** Closes reasoning that a token limit cut short. */
@@ -37,7 +45,9 @@ export interface Family {
   matches(template: string): boolean;
   /** Whether a prompt that ends like this has opened reasoning. */
   opensReasoning(promptEnd: string): boolean;
-  /** The start of a reply that leaves the model no choice but to call. */
-  forcedOpening(choice: Exclude<ToolChoice, "auto" | "none">): string;
+  /** The start of a reply that leaves the model no choice but to call. Unset in a family that has no calls. */
+  forcedOpening?(choice: ForcedChoice, template: string): string;
+  /** For templates that print ids: one in the form that the model knows, for a call to which it gave none. */
+  promptCallId?(call: ToolCall, callsBefore: number): string;
   parser(options: ParseOptions): ReplyParser;
 }

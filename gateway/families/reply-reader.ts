@@ -19,7 +19,7 @@ export class ReplyReader {
   private reasoningTokens = 0;
 
   constructor(
-    private readonly model: Model,
+    private readonly model: Pick<Model, "tokenizer" | "family" | "stopIds">,
     options: ReadOptions,
     private readonly onDelta: (delta: TextDelta) => void,
   ) {

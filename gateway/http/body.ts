@@ -4,11 +4,18 @@ import { messageOf } from "../../src/shared/errors.js";
 import { excessOf } from "../../src/shared/json.js";
 import { GatewayError } from "../errors.js";
 
+export interface JsonBody {
+  readonly value: unknown;
+  readonly text: string;
+}
+
+export const readJsonBody = async (incoming: IncomingMessage): Promise<unknown> => (await readBody(incoming)).value;
+
 /** An empty body reads as `{}`. */
-export async function readJsonBody(incoming: IncomingMessage): Promise<unknown> {
+export async function readBody(incoming: IncomingMessage): Promise<JsonBody> {
   const chunks: Buffer[] = [];
   let size = 0;
-  let body: unknown;
+  let body: JsonBody | undefined;
   try {
     // The request stays open on an early exit, so that the refusal can still be sent.
     for await (const chunk of incoming.iterator({ destroyOnReturn: false })) {
@@ -16,12 +23,13 @@ export async function readJsonBody(incoming: IncomingMessage): Promise<unknown> 
       if (size > MAX_BODY_BYTES) break;
       chunks.push(chunk);
     }
-    if (size <= MAX_BODY_BYTES) body = JSON.parse(new TextDecoder().decode(Buffer.concat(chunks)) || "{}");
+    const text = size > MAX_BODY_BYTES ? null : new TextDecoder().decode(Buffer.concat(chunks)) || "{}";
+    if (text !== null) body = { value: JSON.parse(text), text };
   } catch (error) {
     throw new GatewayError("invalid_request", `the body is not valid JSON: ${messageOf(error)}`);
   }
-  if (size > MAX_BODY_BYTES) throw new GatewayError("request_too_large", `the body is over ${MAX_BODY_BYTES} bytes`);
-  const excess = excessOf(body);
+  if (!body) throw new GatewayError("request_too_large", `the body is over ${MAX_BODY_BYTES} bytes`);
+  const excess = excessOf(body.value);
   if (excess) throw new GatewayError("invalid_request", `the body ${excess}`);
   return body;
 }

@@ -6,7 +6,9 @@ import type { Dialect, DialectRequest, ReplyStart } from "../dialects/dialect.js
 import { wireJson } from "../dialects/wire.js";
 import type { Listener } from "../session/generation.js";
 import type { Session } from "../session/session.js";
+import { noteSpellings } from "../spellings.js";
 import type { TextDelta, Turn } from "../types.js";
+import type { JsonBody } from "./body.js";
 import { errorReply } from "./errors.js";
 
 export interface CallOptions {
@@ -79,17 +81,22 @@ class Responder implements Listener {
   }
 }
 
+export function readRequest(session: Session, dialect: Dialect, { value, text }: JsonBody): DialectRequest {
+  const request = dialect.read(value, (replyId) => session.recall(replyId));
+  return { ...request, call: { ...request.call, noteSpellings: () => noteSpellings(value, text) } };
+}
+
 /** Throws only before anything is written. */
 export async function answerModelCall(
   session: Session,
   dialect: Dialect,
-  body: unknown,
+  body: JsonBody,
   outgoing: ServerResponse,
   options: CallOptions,
 ): Promise<void> {
   const { socket } = outgoing.req;
   if (socket.destroyed) return;
-  const request = dialect.read(body, (replyId) => session.recall(replyId));
+  const request = readRequest(session, dialect, body);
   const responder = new Responder(outgoing, dialect, request, options.keepAliveMs);
   const exchange = session.call(request.call, (name) => outgoing.req.headers[name]?.toString(), responder);
 

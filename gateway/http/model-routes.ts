@@ -5,8 +5,8 @@ import type { Hono } from "hono";
 import type { GatewayInfo } from "../../src/shared/api.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
 import type { Sessions } from "../session/sessions.js";
-import { readJsonBody } from "./body.js";
-import { answerModelCall, type CallOptions } from "./model-call.js";
+import { readBody } from "./body.js";
+import { answerModelCall, type CallOptions, readRequest } from "./model-call.js";
 
 export type Env = { Bindings: HttpBindings };
 
@@ -30,10 +30,10 @@ export function addModelRoutes(app: Hono<Env>, sessions: Sessions, options: Mode
     const route = findModelRoute(c.req.path, c.req.query("alt"));
     if (!route) return c.notFound();
     const { id } = sessions.find(c.req.param("id"));
-    const body = await readJsonBody(c.env.incoming);
+    const body = await readBody(c.env.incoming);
     const session = sessions.open(id);
     if (route.job === "count") {
-      const { call } = route.dialect.read(body, (replyId) => session.recall(replyId));
+      const { call } = readRequest(session, route.dialect, body);
       return Response.json(route.dialect.countBody(await session.count(call)));
     }
     await answerModelCall(session, route.dialect, body, c.env.outgoing, options);

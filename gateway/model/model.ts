@@ -5,9 +5,13 @@ import { digestOf } from "../../src/shared/digest.js";
 import { InputError } from "../../src/shared/errors.js";
 import { readTextFile } from "../../src/shared/text-file.js";
 import type { Family } from "../families/family.js";
-import { chooseFamily } from "../families/index.js";
+import { FAMILIES, familyNamed, plain } from "../families/index.js";
 import { readModelJson, tokenizerJsonSchema } from "./files.js";
+import { MARK, said, TEXT_REPLY } from "./probes.js";
+import { roundTrip } from "./round-trip.js";
+import { after, Seams } from "./seam.js";
 import { ChatTemplate, type TemplateSource } from "./template.js";
+import { readKimiTokenizer, TIKTOKEN_FILE } from "./tiktoken.js";
 import { Tokenizer } from "./tokenizer.js";
 
 export interface PromptSettings {
@@ -17,11 +21,21 @@ export interface PromptSettings {
   readonly specialTokens: "text" | "parse";
 }
 
+export interface ModelOverrides {
+  readonly family?: string | undefined;
+  /** The path of a Jinja template, in place of the model's own. */
+  readonly chatTemplate?: string | undefined;
+  readonly templateArgs?: Readonly<Record<string, unknown>> | undefined;
+}
+
 /** Everything about a model but its weights. */
 export interface Model extends PromptSettings {
   readonly tokenizer: Tokenizer;
   readonly template: ChatTemplate;
+  readonly seams: Seams;
   readonly family: Family;
+  /** The model is shown tools, and its calls are understood. */
+  readonly supportsTools: boolean;
   readonly stopIds: readonly number[];
   /** The context length that the model's files state. */
   readonly maxPositions: number | null;
@@ -45,7 +59,10 @@ const generationConfigSchema = z.object({ eos_token_id: z.union([z.int(), z.arra
 const positions = z.object({ max_position_embeddings: z.int().positive().nullish() });
 const configSchema = positions.extend({ text_config: positions.nullish() });
 
-async function readTemplate(folder: string): Promise<TemplateSource> {
+async function readTemplate(
+  folder: string,
+  { chatTemplate, templateArgs = {} }: ModelOverrides,
+): Promise<TemplateSource> {
   const { chat_template: listed, ...named } = await readModelJson(
     folder,
     "tokenizer_config.json",
@@ -59,34 +76,78 @@ async function readTemplate(folder: string): Promise<TemplateSource> {
     Array.isArray(listed) ? listed.find((entry) => entry.name === name)?.template : listed;
 
   const file = join(folder, "chat_template.jinja");
-  const own = existsSync(file) ? await readTextFile(file) : undefined;
+  const own = chatTemplate || existsSync(file) ? await readTextFile(chatTemplate ?? file) : undefined;
   const chat = own ?? byName("default");
-  if (!chat) throw new InputError(`--model: ${folder} has no chat template; use the model's instruct version`);
-  return { chat, toolUse: own ?? byName("tool_use") ?? chat, tokens: Object.fromEntries(tokens) };
+  if (!chat)
+    throw new InputError(
+      `--model: ${folder} has no chat template; use the model's instruct version, or --chat-template`,
+    );
+  return {
+    chat,
+    toolUse: own ?? byName("tool_use") ?? chat,
+    tokens: Object.fromEntries(tokens),
+    defaults: templateArgs,
+  };
 }
 
-export async function loadModel(folder: string, settings: PromptSettings, familyName?: string): Promise<Model> {
-  const tokenizerJson = await readModelJson(folder, "tokenizer.json", tokenizerJsonSchema);
-  const source = await readTemplate(folder);
+type Parts = Pick<Model, "template" | "tokenizer" | "family" | "stopIds">;
+
+/** The token with which the template ends a reply. Many models' files do not name it. */
+function templateEndOfTurn(template: ChatTemplate): string {
+  const rest = after(template.trial([said("user"), TEXT_REPLY, said("user")]), MARK.assistant);
+  return rest?.match(/^\s*(<[^<>]+>|\[[^[\]]+\])/)?.[1] ?? "";
+}
+
+/** The first family that the template's text suggests, and that can read the calls which the template writes. */
+async function detect(source: TemplateSource, partsFor: (family: Family) => Parts): Promise<Parts> {
+  for (const family of FAMILIES.filter((each) => each !== plain && each.matches(source.toolUse))) {
+    const parts = partsFor(family);
+    if ((await roundTrip(parts)).result !== "misread") return parts;
+  }
+  return partsFor(plain);
+}
+
+export async function loadModel(
+  folder: string,
+  settings: PromptSettings,
+  overrides: ModelOverrides = {},
+): Promise<Model> {
+  const isTiktoken = !existsSync(join(folder, "tokenizer.json")) && existsSync(join(folder, TIKTOKEN_FILE));
+  const tokenizerJson = await (isTiktoken
+    ? readKimiTokenizer(folder)
+    : readModelJson(folder, "tokenizer.json", tokenizerJsonSchema));
+  const source = await readTemplate(folder, overrides);
   const generation = await readModelJson(folder, "generation_config.json", generationConfigSchema);
   const config = await readModelJson(folder, "config.json", configSchema);
+  const { reasoningHistory, specialTokens } = settings;
 
   const tokenizer = new Tokenizer(tokenizerJson);
-  const family = chooseFamily(source.chat, familyName);
-  const stopSpellings = [family.endOfTurn, source.tokens.eos_token ?? ""];
-  const stopIds = [...stopSpellings.map((text) => tokenizer.addedId(text)), generation.eos_token_id]
-    .flat()
-    .filter((id) => typeof id === "number");
+  const shield = (text: string): string => (specialTokens === "text" ? tokenizer.shield(text) : text);
+  const partsFor = (family: Family): Parts => {
+    const template = new ChatTemplate(source, family, shield);
+    const derived = templateEndOfTurn(template);
+    const spellings = [
+      ...family.stopTokens,
+      source.tokens.eos_token ?? "",
+      family.turnClosers?.includes(derived) ? "" : derived,
+    ];
+    const ids = [...spellings.map((text) => tokenizer.addedId(text)), generation.eos_token_id].flat();
+    return { template, tokenizer, family, stopIds: [...new Set(ids.filter((id) => typeof id === "number"))] };
+  };
+  const parts =
+    overrides.family === undefined ? await detect(source, partsFor) : partsFor(familyNamed(overrides.family));
+  const { template, family, stopIds } = parts;
   if (stopIds.length === 0) throw new InputError(`--model: ${folder} names no end-of-turn token (eos_token)`);
 
-  const { reasoningHistory, specialTokens } = settings;
   return {
+    ...parts,
     reasoningHistory,
     specialTokens,
-    tokenizer,
-    template: new ChatTemplate(source, specialTokens === "text" ? (text) => tokenizer.shield(text) : (text) => text),
-    family,
-    stopIds: [...new Set(stopIds)],
+    seams: new Seams(
+      template,
+      stopIds.map((id) => tokenizer.decode([id])),
+    ),
+    supportsTools: template.rendersTools && family !== plain,
     maxPositions: config.max_position_embeddings ?? config.text_config?.max_position_embeddings ?? null,
     fingerprint: digestOf([tokenizerJson, source, stopIds, family.name, reasoningHistory, specialTokens]),
   };

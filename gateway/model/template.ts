@@ -1,9 +1,10 @@
-import { randomId } from "../../src/shared/digest.js";
 import { InputError, messageOf } from "../../src/shared/errors.js";
-import { isRecord, tryParseObject } from "../../src/shared/json.js";
 import { GatewayError } from "../errors.js";
+import type { Family } from "../families/family.js";
 import type { Conversation, Message } from "../types.js";
-import { compileJinja, type Render } from "./jinja.js";
+import { compileJinja, type Render } from "./jinja/jinja.js";
+import { callingReply, MARK, PROBE_TOOLS, resultFor, said } from "./probes.js";
+import { forTemplate, type Habits } from "./template-messages.js";
 
 export interface TemplateSource {
   readonly chat: string;
@@ -11,35 +12,8 @@ export interface TemplateSource {
   readonly toolUse: string;
   /** `bos_token` and the like. */
   readonly tokens: Readonly<Record<string, string>>;
-}
-
-function forTemplate(message: Message): Record<string, unknown> {
-  const { role, content } = message;
-  if (message.role !== "assistant")
-    return {
-      role,
-      content,
-      ...(message.name !== undefined && { name: message.name }),
-      ...(message.role === "tool" && { tool_call_id: message.toolCallId }),
-    };
-  const calls = message.toolCalls.map(({ id, name, arguments: text }) => ({
-    id,
-    type: "function",
-    function: { name, arguments: tryParseObject(text) ?? text },
-  }));
-  return {
-    role,
-    content,
-    ...(message.reasoning && { reasoning_content: message.reasoning }),
-    ...(calls.length > 0 && { tool_calls: calls }),
-  };
-}
-
-function mapStrings(value: unknown, change: (text: string) => string): unknown {
-  if (typeof value === "string") return change(value);
-  if (Array.isArray(value)) return value.map((item) => mapStrings(item, change));
-  if (!isRecord(value)) return value;
-  return Object.fromEntries(Object.entries(value).map(([key, item]) => [change(key), mapStrings(item, change)]));
+  /** Arguments for every call. A request's own win. */
+  readonly defaults: Readonly<Record<string, unknown>>;
 }
 
 /** The model's own Jinja chat template. `shield` is applied to every string that came from the agent. */
@@ -48,50 +22,81 @@ export class ChatTemplate {
   readonly rendersTools: boolean;
   private readonly chat: Render;
   private readonly toolUse: Render;
-  private readonly anchor = `reply${randomId()}`;
+  private habits: Habits = {
+    argumentsAsText: false,
+    takesAllInOneReply: true,
+    takesSystem: true,
+    takesTwoUsers: true,
+    takesUserAfterResult: true,
+  };
 
   constructor(
-    private readonly source: TemplateSource,
+    readonly source: TemplateSource,
+    private readonly family: Family,
     private readonly shield: (text: string) => string,
   ) {
     try {
       this.chat = compileJinja(source.chat);
-      this.toolUse = compileJinja(source.toolUse);
-      const parameters = { type: "object", properties: { text: { type: "string", description: "Text." } } };
-      const tools = [{ type: "function", function: { name: this.anchor, description: "A tool.", parameters } }];
-      const trial = this.render({ messages: [{ role: "user", content: "Hello" }], tools, templateArgs: {} });
-      this.rendersTools = trial.includes(this.anchor);
+      this.toolUse = source.toolUse === source.chat ? this.chat : compileJinja(source.toolUse);
+      if (this.trial([said("user")], PROBE_TOOLS) === null)
+        this.render({ messages: [said("user")], tools: [], templateArgs: {} }, new Date());
     } catch (error) {
       throw new InputError(`--model: its chat template cannot be used: ${messageOf(error)}`);
     }
+    this.rendersTools = this.trial([said("user")], PROBE_TOOLS)?.includes(MARK.tool) ?? false;
+    this.learnHabits();
   }
 
-  /** The whole conversation, ending with the generation prompt. */
-  render({ messages, tools, templateArgs }: Conversation): string {
+  /** The whole conversation, ending with the generation prompt. `now` is the date that the template may print. */
+  render({ messages, tools, templateArgs }: Conversation, now: Date): string {
     const offered = tools.length > 0;
     try {
-      const context = { ...templateArgs, messages: messages.map(forTemplate), tools: offered ? tools : null };
       return (offered ? this.toolUse : this.chat)({
-        ...(mapStrings(context, this.shield) as Record<string, unknown>),
-        ...this.source.tokens,
-        add_generation_prompt: true,
+        given: {
+          documents: null,
+          ...this.source.defaults,
+          ...templateArgs,
+          messages: forTemplate(messages, this.family, this.habits),
+          tools: offered ? tools : null,
+        },
+        shield: this.shield,
+        own: { ...this.source.tokens, add_generation_prompt: true },
+        now,
       });
     } catch (error) {
       throw new GatewayError("invalid_request", `the model's chat template rejected the messages: ${messageOf(error)}`);
     }
   }
 
-  /**
-   * What the template writes after a reply's last word, when these messages follow it: the end of that turn, the
-   * messages and the generation prompt. Null when the template does not show earlier replies as they were.
-   */
-  renderAfterReply(following: Conversation): string | null {
-    const messages: Message[] = [
-      { role: "user", content: "Hello" },
-      { role: "assistant", content: this.anchor, reasoning: "", toolCalls: [] },
-      ...following.messages,
+  /** Null if the template rejects these messages. */
+  trial(messages: readonly Message[], tools: readonly unknown[] = []): string | null {
+    try {
+      return this.render({ messages, tools, templateArgs: {} }, new Date(0));
+    } catch {
+      return null;
+    }
+  }
+
+  /** A habit counts only if the conversation fails without it, and works with it. */
+  private learnHabits(): void {
+    const [user, reply] = [said("user"), callingReply({})];
+    const withResult = [user, reply, resultFor(reply)];
+    const trials: [Partial<Habits>, Message[], readonly unknown[]][] = [
+      [{ argumentsAsText: true }, withResult, PROBE_TOOLS],
+      [
+        { takesAllInOneReply: false },
+        withResult.with(1, { ...reply, content: MARK.assistant, reasoning: MARK.reasoning }),
+        PROBE_TOOLS,
+      ],
+      [{ takesTwoUsers: false }, [user, user], []],
+      [{ takesSystem: false }, [said("system"), user], []],
+      [{ takesUserAfterResult: false }, [...withResult, user], PROBE_TOOLS],
     ];
-    const [, after, ...repeats] = this.render({ ...following, messages }).split(this.anchor);
-    return after === undefined || repeats.length > 0 ? null : after;
+    for (const [change, messages, tools] of trials) {
+      if (this.trial(messages, tools) !== null) continue;
+      const before = this.habits;
+      this.habits = { ...before, ...change };
+      if (this.trial(messages, tools) === null) this.habits = before;
+    }
   }
 }

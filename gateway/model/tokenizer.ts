@@ -12,7 +12,7 @@ const SLICE_CHARS = 256 * 1024;
 const SLICE_SLACK_TOKENS = 128;
 
 /** Byte-level vocabularies spell each unprintable byte as the next free character from U+0100. */
-function byteLevelAlphabet(): Map<string, number> {
+export function byteLevelAlphabet(): Map<string, number> {
   const alphabet = new Map<string, number>();
   let next = 256;
   for (let byte = 0; byte < 256; byte++) {

@@ -10,7 +10,7 @@ import { explainBranch } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
 import { type Prompt, PromptBuilder } from "../tree/prompt.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
-import type { ModelCall, Reply, Turn, Warning } from "../types.js";
+import type { ModelCall, Turn, Warning } from "../types.js";
 import { type Allowance, Budget } from "./budget.js";
 import type { Generation } from "./generation.js";
 
@@ -39,11 +39,12 @@ export class Recorder {
     private readonly settings: SessionSettings,
     private readonly tree: TurnTree,
     private readonly services: Services,
+    openedAt: Date,
   ) {
     const { model, contextLength, store } = services;
     const abandoned = store.exclusions(sessionId).filter(({ reason }) => reason === "cancelled");
     const tokensUsed = abandoned.reduce((sum, { tokens }) => sum + tokens, store.usage(sessionId).completion_tokens);
-    this.prompts = new PromptBuilder(model, contextLength);
+    this.prompts = new PromptBuilder(model, contextLength, openedAt);
     this.budget = new Budget(settings.limits, tree.turns.length, tokensUsed);
   }
 
@@ -90,8 +91,8 @@ export class Recorder {
 
     const id = randomId();
     generation.accept({ id, promptLength: prompt.ids.length });
-    const readsCalls = call.tools.length > 0 && call.toolChoice !== "none";
-    const options = { startsInReasoning: prompt.startsInReasoning, readsCalls, stop: call.stop };
+    const callable = call.toolChoice === "none" ? [] : call.tools;
+    const options = { startsInReasoning: prompt.startsInReasoning, tools: callable, stop: call.stop };
     const reader = new ReplyReader(model, options, (delta) => generation.emit(delta));
     reader.force(prompt.forcedIds);
     const request = {
@@ -137,20 +138,30 @@ export class Recorder {
         startedAt: generation.startedAt,
         endedAt: Date.now(),
       });
-      for (const warning of [...this.warningsAbout(call, sampled, reply), ...warnings])
+      for (const warning of [...this.warningsAbout(call, sampled, turn), ...warnings])
         store.countWarning(this.sessionId, warning);
     });
     this.tree.add(turn);
     return turn;
   }
 
-  private warningsAbout({ warnings, askedSampling, tools }: ModelCall, { ids }: Sample, reply: Reply): Warning[] {
-    const { template, stopIds } = this.services.model;
+  private warningsAbout(
+    { warnings, askedSampling, tools }: ModelCall,
+    { ids }: Sample,
+    { reply, branch }: Turn,
+  ): Warning[] {
+    const { template, stopIds, supportsTools } = this.services.model;
     const used: Record<string, unknown> = this.settings.sampling;
     const overridden = Object.keys(askedSampling).filter((name) => askedSampling[name] !== used[name]);
     const all = [...warnings, ...overridden.map((name) => ({ code: "sampling_overridden", detail: name }))];
     if (tools.length > 0 && !template.rendersTools)
       all.push({ code: "tools_not_rendered", detail: "the chat template does not show tools to the model" });
+    else if (tools.length > 0 && !supportsTools)
+      all.push({
+        code: "tools_not_parsed",
+        detail: "the model's way to call tools is not known, so its calls stay text",
+      });
+    if (branch?.reason === "template_not_appendable") all.push({ code: branch.reason, detail: branch.detail });
     const stopAt = ids.findIndex((id) => stopIds.includes(id));
     if (stopAt < 0 ? reply.finishReason === "stop" && reply.stopSequence === null : stopAt < ids.length - 1)
       all.push({ code: "stop_token_mismatch", detail: "the engine did not stop at the model's end-of-turn token" });

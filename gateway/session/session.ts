@@ -42,7 +42,7 @@ export class Session {
     private readonly services: Services,
   ) {
     this.tree = new TurnTree(services.store.turns(record.id));
-    this.recorder = new Recorder(record.id, record.settings, this.tree, services);
+    this.recorder = new Recorder(record.id, record.settings, this.tree, services, record.openedAt);
   }
 
   recall(replyId: string): Message[] | undefined {

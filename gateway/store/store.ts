@@ -20,6 +20,7 @@ export interface SessionRecord {
   readonly rewardSecret: string;
   readonly settings: SessionSettings;
   readonly rewardInfo: RewardInfo | null;
+  readonly openedAt: Date;
   readonly finalized: boolean;
 }
 
@@ -47,6 +48,7 @@ interface SessionRow {
   reward_secret: string;
   settings: string;
   reward_info: string | null;
+  created_at: number;
   finalized_at: number | null;
 }
 
@@ -79,6 +81,7 @@ function toSession(row: SessionRow): SessionRecord {
     rewardSecret: row.reward_secret,
     settings: JSON.parse(row.settings),
     rewardInfo: JSON.parse(row.reward_info ?? "null"),
+    openedAt: new Date(row.created_at),
     finalized: row.finalized_at !== null,
   };
 }

@@ -1,6 +1,7 @@
-import { PromptTooLong } from "../errors.js";
+import { GatewayError, PromptTooLong } from "../errors.js";
 import type { Model } from "../model/model.js";
-import type { Branch, ModelCall, ToolChoice, Turn } from "../types.js";
+import type { Following } from "../model/seam.js";
+import type { Branch, Message, ModelCall, ToolChoice, Turn } from "../types.js";
 import { inCallOrder } from "./history.js";
 import { type Placement, pathTo } from "./tree.js";
 
@@ -30,6 +31,18 @@ function concat(parts: readonly Uint32Array[]): Uint32Array {
   return whole;
 }
 
+/** An echo has the ids that we issued, and the model should see those that it wrote. */
+function withModelIds(messages: readonly Message[], turns: readonly Turn[]): Message[] {
+  const issued = new Map(
+    turns.flatMap(({ reply }) => reply.toolCalls).map(({ id, modelId }) => [id, modelId && { modelId }]),
+  );
+  return messages.map((message) =>
+    message.role === "assistant"
+      ? { ...message, toolCalls: message.toolCalls.map((call) => ({ ...call, ...(issued.get(call.id) || {}) })) }
+      : message,
+  );
+}
+
 type Context = Pick<Prompt, "parent" | "branch" | "contextIds"> & { readonly earlier: readonly Uint32Array[] };
 
 /** Stored ids are reused as they are, and only what is new is rendered and encoded. */
@@ -37,6 +50,8 @@ export class PromptBuilder {
   constructor(
     private readonly model: Model,
     private readonly contextLength: number,
+    /** Fixed for the session, or a template that prints the date would change its prefix at midnight. */
+    private readonly date: Date,
   ) {}
 
   /** Throws `context_length_exceeded` unless the prompt leaves room for a token. */
@@ -63,18 +78,21 @@ export class PromptBuilder {
 
   private async context(call: ModelCall, { parent, added }: Placement, turns: readonly Turn[]): Promise<Context> {
     const { template, tokenizer, reasoningHistory } = this.model;
-    const whole = async (branch: Branch | null): Promise<Context> => ({
-      parent: null,
-      branch,
-      earlier: [],
-      contextIds: await this.encode(template.render(call), 0),
-    });
+    const whole = async (branch: Branch | null): Promise<Context> => {
+      call.noteSpellings?.();
+      const text = template.render({ ...call, messages: withModelIds(call.messages, turns) }, this.date);
+      return { parent: null, branch, earlier: [], contextIds: await this.encode(text, 0) };
+    };
     if (!parent) return whole(null);
 
+    const system = call.messages.find(({ role }) => role === "system");
     // The calls stand as we sampled them, however they were echoed.
-    const contextIds = await this.seamAfter(parent, { ...call, messages: inCallOrder(added, parent.reply) });
+    const contextIds = await this.seamAfter(parent, { ...call, system, messages: inCallOrder(added, parent.reply) });
     if (!contextIds)
-      return whole({ reason: "template_not_appendable", detail: "the template does not keep earlier replies" });
+      return whole({
+        reason: "template_not_appendable",
+        detail: "the template changes earlier turns when a new one follows",
+      });
 
     const earlier = pathTo(turns, parent).flatMap((turn) => [turn.contextIds, turn.sampledIds]);
     if (reasoningHistory === "template") {
@@ -89,21 +107,26 @@ export class PromptBuilder {
   }
 
   /** The ids between a stored reply and the next sample, or null if the template cannot be extended. */
-  private async seamAfter(parent: Turn, following: ModelCall): Promise<Uint32Array | null> {
-    const { template, stopIds, family } = this.model;
-    const text = template.renderAfterReply(following);
+  private async seamAfter(parent: Turn, following: Following): Promise<Uint32Array | null> {
+    const { seams, stopIds, family, tokenizer } = this.model;
+    const text = seams.afterReply(parent.reply, following, this.date);
     if (text === null) return null;
     const last = parent.sampledIds.at(-1) ?? -1;
     const ended = stopIds.includes(last);
     const close = parent.reply.endedInReasoning && !ended ? family.reasoningClose : "";
     const ids = await this.encode(close + text, parent.promptLength + parent.sampledIds.length);
-    return ended && ids[0] === last ? ids.subarray(1) : ids;
+    const closers = family.turnClosers?.map((token) => tokenizer.addedId(token)) ?? [];
+    const isSampled = ids[0] === last || (closers.includes(ids[0]) && closers.includes(last));
+    return ended && isSampled ? ids.subarray(1) : ids;
   }
 
   private async forced(choice: ToolChoice, inReasoning: boolean): Promise<Uint32Array> {
-    const { family, tokenizer } = this.model;
+    const { family, tokenizer, template } = this.model;
     if (choice === "auto" || choice === "none") return new Uint32Array();
-    const opening = family.forcedOpening(choice === "required" ? choice : { name: tokenizer.shield(choice.name) });
+    const shielded = choice === "required" ? choice : { name: tokenizer.shield(choice.name) };
+    const opening = family.forcedOpening?.(shielded, template.source.toolUse);
+    if (opening === undefined)
+      throw new GatewayError("invalid_request", "tool_choice: this model's way to call tools is not known");
     return this.encode((inReasoning ? family.reasoningClose : "") + opening, 0);
   }
 

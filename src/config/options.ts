@@ -4,6 +4,7 @@ import { ENGINE_KINDS } from "../../gateway/engines/kinds.js";
 import { bundledPresets } from "../../runner/agents/load-preset.js";
 import { MAX_TIMEOUT_S } from "../../runner/tasks/task.js";
 import { samplingFields } from "../shared/api.js";
+import { tryParseJson } from "../shared/json.js";
 
 export const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct";
 
@@ -47,6 +48,10 @@ const text = z.preprocess(
 const count = numeric(z.int().positive());
 const smallCount = numeric(z.int().positive().max(10_000));
 const seconds = numeric(z.number().positive().max(MAX_TIMEOUT_S));
+const jsonObject = z.preprocess(
+  (value) => (typeof value === "string" ? (tryParseJson(value) ?? value) : value),
+  z.record(z.string(), z.unknown(), "must be a JSON object"),
+);
 const url = z.url({ protocol: /^https?$/, error: "must be an http:// or https:// URL" });
 
 const STORE = {
@@ -64,6 +69,12 @@ export const MODEL = {
     text.optional(),
     "NAME",
     "how the model writes reasoning and tool calls (default: from its template)",
+  ),
+  chat_template: setting(text.optional(), "FILE", "a Jinja template, in place of the model's own", { path: "always" }),
+  template_args: setting(
+    jsonObject.optional(),
+    "JSON",
+    `arguments for the template, such as {"enable_thinking": false}`,
   ),
   context_length: setting(count.optional(), "N", "the context window (default: the engine's, or the model's)"),
   engine: setting(listOf(url), "URL", "an inference server (default: the embedded engine, on the CPU)", { list: true }),

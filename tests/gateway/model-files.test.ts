@@ -35,8 +35,6 @@ describe("a model's folder", () => {
   test.each([
     [{ template: null }, "has no chat template"],
     [{ template: "<|im_start|>{% if %}" }, "chat template cannot be used"],
-    [{ template: "[INST]" }, "no known family"],
-    [{ template: "<|im_start|><function=" }, "no known family"],
     [{ files: { "tokenizer.json": "version https://git-lfs" } }, "tokenizer.json is not valid JSON"],
   ])("%j is refused", (options, message) => expect(load(writeModel(options))).rejects.toThrow(message));
 

@@ -1,7 +1,5 @@
-import fc from "fast-check";
 import OpenAI from "openai";
 import { describe, expect, test } from "vitest";
-import { hermes } from "../../gateway/families/hermes.js";
 import { gate } from "../support/engine.js";
 import { assistant, eventsOf, ok, startSession, TOOLS, user } from "../support/gateway.js";
 import { bash, idOf, spelled, textOf, tokenizerJson, toolCall, unmerged } from "../support/model.js";
@@ -116,34 +114,6 @@ test("arguments and plain text reach the agent byte for byte", async () => {
     ["bash", args],
   ]);
   expect((await bothWays("\uFEFF\n  indented </think>\n\n")).reply.content).toBe("\uFEFF\n  indented </think>\n\n");
-});
-
-test("the parser's result does not depend on how its text is cut", () => {
-  const segment = fc.oneof(
-    fc.constantFrom(...hermes.markers).map((text) => ({ isMarker: true, text })),
-    fc
-      .constantFrom(" ", "\n\n", "a b", " \nc\n ", '{"name": "f", "arguments": {}}')
-      .map((text) => ({ isMarker: false, text })),
-  );
-  const parse = (segments, startsInReasoning, reason) => {
-    const parser = hermes.parser({ startsInReasoning, readsCalls: true });
-    const early = segments.flatMap((each) => parser.push(each));
-    const { deltas, ...end } = parser.end(reason);
-    const joined = (type) => [...early, ...deltas].map((delta) => (delta.type === type ? delta.text : "")).join("");
-    return { ...end, text: joined("text"), reasoning: joined("reasoning") };
-  };
-  const property = fc.property(
-    fc.array(segment, { maxLength: 12 }),
-    fc.boolean(),
-    fc.constantFrom("stop", "length"),
-    (segments, ...rest) => {
-      const fine = segments.flatMap((each) =>
-        each.isMarker ? [each] : [...each.text].map((text) => ({ isMarker: false, text })),
-      );
-      expect(parse(fine, ...rest)).toEqual(parse(segments, ...rest));
-    },
-  );
-  fc.assert(property, { seed: 2, numRuns: 2000 });
 });
 
 test("text streams while the engine samples, then keep-alives, and a call only once its turn is stored", async () => {

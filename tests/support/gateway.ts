@@ -55,6 +55,8 @@ export async function openSession(url, spec = {}) {
 export async function startTestGateway({
   policy,
   model: modelOptions,
+  modelFolder,
+  overrides,
   settings,
   timeoutMs = 60_000,
   engineContext,
@@ -62,11 +64,11 @@ export async function startTestGateway({
   ...options
 } = {}) {
   const engine = await startEngine(policy, engineContext);
-  const model = await loadModel(writeModel(modelOptions), {
-    reasoningHistory: "keep",
-    specialTokens: "text",
-    ...settings,
-  });
+  const model = await loadModel(
+    modelFolder ?? writeModel(modelOptions),
+    { reasoningHistory: "keep", specialTokens: "text", ...settings },
+    overrides,
+  );
   const client = await connectVllm({ url: engine.url, timeoutMs, logprobsMode: "raw_logprobs" });
   const store = new SessionStore(folder, "write");
   const alarms = [];

@@ -1,5 +1,6 @@
 // Lowers a Gemini request to the one message form.
 import { isRecord } from "../../../src/shared/json.js";
+import { withSpellingOf } from "../../spellings.js";
 import type { Message, ModelCall, ToolCall, ToolChoice } from "../../types.js";
 import { validate } from "../../validate.js";
 import { addToReply, type FunctionTool, functionTool, Lowering } from "../lowering.js";
@@ -81,10 +82,16 @@ function toJsonSchema(schema: unknown): unknown {
   const convert = (key: string, value: unknown): unknown => {
     if (key === "type" && typeof value === "string") return value.toLowerCase();
     if (key === "properties" && isRecord(value))
-      return Object.fromEntries(Object.entries(value).map(([name, each]) => [name, toJsonSchema(each)]));
+      return withSpellingOf(
+        value,
+        Object.fromEntries(Object.entries(value).map(([name, each]) => [name, toJsonSchema(each)])),
+      );
     return key === "items" || key === "anyOf" ? toJsonSchema(value) : value;
   };
-  return Object.fromEntries(Object.entries(schema).map(([key, value]) => [key, convert(key, value)]));
+  return withSpellingOf(
+    schema,
+    Object.fromEntries(Object.entries(schema).map(([key, value]) => [key, convert(key, value)])),
+  );
 }
 
 function toTools({ tools }: GeminiRequest, lowering: Lowering): FunctionTool[] {

@@ -40,7 +40,7 @@ export type Part = z.output<typeof partSchema>;
 export const declarationShape = {
   name: z.string().min(1),
   description: z.string().nullish(),
-  parameters: object,
+  parameters: z.unknown().optional(),
   parametersJsonSchema: z.unknown().optional(),
 };
 

@@ -1,0 +1,47 @@
+import { isDeepStrictEqual } from "node:util";
+import { tryParseJson } from "../../src/shared/json.js";
+import { ReplyReader } from "../families/reply-reader.js";
+import type { Model } from "./model.js";
+import { callingReply, MARK, PROBE_TOOLS, resultFor, said } from "./probes.js";
+import { after, firstOf } from "./seam.js";
+
+const ARGUMENTS = { text: '007 "é"\n  x', count: 12 };
+
+export type RoundTrip =
+  { readonly result: "read" | "not_shown" | "rejected" } | { readonly result: "misread"; readonly written: string };
+
+/** Has the template write a call, and the family read it back. */
+export async function roundTrip(
+  model: Pick<Model, "template" | "tokenizer" | "family" | "stopIds">,
+): Promise<RoundTrip> {
+  const { template, tokenizer, stopIds } = model;
+  const reply = callingReply(ARGUMENTS);
+  const [prompt, whole] = [[], [reply, resultFor(reply)]].map((rest) =>
+    after(template.trial([said("user"), ...rest], PROBE_TOOLS), MARK.user),
+  );
+  if (typeof prompt !== "string" || typeof whole !== "string") return { result: "rejected" };
+  if (!whole.includes("007")) return { result: "not_shown" };
+
+  // The reply starts where the generation prompt ends, or where the history parts from it.
+  const parting = [...prompt].findIndex((_, at) => prompt[at] !== whole[at]);
+  const start = parting < 0 ? prompt.length : Math.max(whole.lastIndexOf("<", parting), 0);
+  const [turn = ""] = whole.slice(start).split(MARK.result);
+  const callAt = turn.indexOf("007");
+  const turnEnd = firstOf(
+    turn.slice(callAt),
+    stopIds.map((id) => tokenizer.decode([id])),
+  );
+  const written = turnEnd === undefined ? turn : turn.slice(0, callAt + turnEnd);
+
+  const options = {
+    startsInReasoning: model.family.opensReasoning(whole.slice(0, start)),
+    tools: PROBE_TOOLS,
+    stop: [],
+  };
+  const reader = new ReplyReader(model, options, () => undefined);
+  for (const id of await tokenizer.encode(written)) reader.push(id);
+  const calls = reader.end("", "stop").reply.toolCalls.map(({ name, arguments: text }) => [name, tryParseJson(text)]);
+  return isDeepStrictEqual(calls, [[MARK.tool, ARGUMENTS]])
+    ? { result: "read" }
+    : { result: "misread", written: written.replaceAll(MARK.tool, "tool") };
+}

@@ -1,0 +1,79 @@
+// Finds what a template writes between one reply and the next, by rendering the new messages after a stand-in reply.
+import type { AssistantMessage, Conversation, Message } from "../types.js";
+import { callingReply, MARK, PROBE_TOOLS, resultFor, said, TEXT_REPLY } from "./probes.js";
+import type { ChatTemplate } from "./template.js";
+
+/** The whole request's system message, tools and arguments, with only the messages that follow the reply. */
+export interface Following extends Conversation {
+  readonly system: Message | undefined;
+}
+
+/** The text after the last mark, or null if it is missing. */
+export function after(text: string | null, mark: string): string | null {
+  const at = text?.lastIndexOf(mark) ?? -1;
+  return at < 0 ? null : (text?.slice(at + mark.length) ?? null);
+}
+
+/** Where the first of these tokens stands. */
+export function firstOf(text: string, tokens: readonly string[]): number | undefined {
+  const places = tokens.map((token) => text.indexOf(token)).filter((at) => at >= 0);
+  return places.length > 0 ? Math.min(...places) : undefined;
+}
+
+export class Seams {
+  /** False for a template that numbers its turns, or the like, so that a stand-in history would give the wrong text. */
+  private readonly isUniform: { readonly text: boolean; readonly calls: boolean };
+
+  constructor(
+    private readonly template: ChatTemplate,
+    private readonly stopTokens: readonly string[],
+  ) {
+    const isSameTwice = (reply: Message, answer: Message, tools: readonly unknown[]): boolean => {
+      const seamAfter = (...history: Message[]): string | null =>
+        after(template.trial([said("user"), ...history], tools), MARK.assistant);
+      return seamAfter(reply, answer) === seamAfter(reply, answer, reply, answer);
+    };
+    const call = callingReply({ text: MARK.assistant });
+    this.isUniform = {
+      text: isSameTwice(TEXT_REPLY, said("user"), []),
+      calls: isSameTwice(call, resultFor(call), PROBE_TOOLS),
+    };
+  }
+
+  /**
+   * The end of the reply's turn, the following messages and the generation prompt. Null when the template cannot be
+   * extended: it hides earlier replies, or changes what it wrote before them.
+   */
+  afterReply({ toolCalls }: AssistantMessage, following: Following, now: Date): string | null {
+    if (!(toolCalls.length > 0 ? this.isUniform.calls : this.isUniform.text)) return null;
+    if (toolCalls.length > 0) {
+      // Results can be headed by their calls' names and ids.
+      const standIns = toolCalls.map((call) => ({ ...call, arguments: JSON.stringify({ text: MARK.assistant }) }));
+      const rest = this.afterStandIn({ ...TEXT_REPLY, content: "", toolCalls: standIns }, following, now);
+      // The model wrote the rest of the call itself.
+      const turnEnd = firstOf(rest ?? "", this.stopTokens);
+      if (rest === null || (rest && turnEnd !== undefined)) return rest?.slice(turnEnd) ?? null;
+    }
+    return this.afterStandIn(TEXT_REPLY, following, now) ?? null;
+  }
+
+  /** Undefined if the template does not show the stand-in, and null if it rewrites what came before. */
+  private afterStandIn(reply: AssistantMessage, following: Following, now: Date): string | null | undefined {
+    const render = (system: Message | undefined, tools: readonly unknown[], rest: readonly Message[]): string =>
+      this.template.render(
+        { ...following, tools, messages: [...(system ? [system] : []), said("user"), ...rest] },
+        now,
+      );
+    // The real system message and tools are long, and most templates show them only at the start.
+    const [system, tools] = [following.system && said("system"), following.tools.length > 0 ? PROBE_TOOLS : []];
+    const extended = render(system, tools, [reply, ...following.messages]);
+    const rest = after(extended, MARK.assistant);
+    if (rest === null) return undefined;
+
+    const [opening = ""] = render(system, tools, []).split(MARK.user);
+    if (!extended.startsWith(opening + MARK.user)) return null;
+    if (!rest.includes(MARK.system) && !rest.includes(MARK.tool) && !rest.includes(MARK.user)) return rest;
+    const real = after(render(following.system, following.tools, [reply, ...following.messages]), MARK.assistant);
+    return real?.includes(MARK.user) ? null : real;
+  }
+}

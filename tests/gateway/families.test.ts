@@ -1,0 +1,171 @@
+// Each family's parser, on replies as its models write them.
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { FAMILIES, familyNamed } from "../../gateway/families/index.js";
+
+const properties = {
+  path: { type: "string" },
+  all: { type: "boolean" },
+  size: { type: "integer" },
+  tags: { $ref: "#/$defs/tags" },
+  limit: { anyOf: [{ type: "string" }, { type: "null" }] },
+};
+const TOOLS = [
+  { type: "function", function: { name: "ls", parameters: { properties, $defs: { tags: { type: "array" } } } } },
+];
+const ARGS = '{"path": "src", "all": false}';
+
+const xml = (pairs) =>
+  `<tool_call>\n<function=ls>\n${pairs.map(([key, value]) => `<parameter=${key}>\n${value}\n</parameter>\n`).join("")}</function>\n</tool_call>`;
+const glm = (pairs, gap = "\n") =>
+  `<tool_call>ls${gap}${pairs.map(([key, value]) => `<arg_key>${key}</arg_key>${gap}<arg_value>${value}</arg_value>${gap}`).join("")}</tool_call>`;
+const PAIRS = [
+  ["path", "src"],
+  ["all", "False"],
+];
+const deepseek = (body) => `<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>${body}<｜tool▁call▁end｜><｜tool▁calls▁end｜>`;
+const analysis = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant";
+
+/** The family, and a reply with the reasoning "Hm.", the text "Looking." where the format has room for it, and one call. */
+const REPLIES = [
+  ["hermes", `<think>\nHm.\n</think>\n\nLooking.\n<tool_call>\n{"name": "ls", "arguments": ${ARGS}}\n</tool_call>`],
+  ["qwen-xml", `<think>\nHm.\n</think>\n\nLooking.\n\n${xml(PAIRS)}`],
+  ["glm", `\n<think>Hm.</think>\nLooking.\n${glm(PAIRS)}`],
+  ["glm", `<think>Hm.</think>Looking.${glm(PAIRS, "")}`],
+  ["llama3", ` {"name": "ls", "parameters": ${ARGS}}`],
+  ["llama3", `Looking.<|python_tag|>{"type": "function", "name": "ls", "parameters": ${ARGS}}`],
+  ["mistral", `[TOOL_CALLS] [{"name": "ls", "arguments": ${ARGS}, "id": "k3j9x0q2m"}]`],
+  ["mistral", `[THINK]Hm.[/THINK]Looking.[TOOL_CALLS]ls[CALL_ID]k3j9x0q2m[ARGS]${ARGS}`],
+  ["mistral", `[TOOL_CALLS]ls[ARGS]${ARGS}`],
+  ["deepseek", `<think>Hm.</think>Looking.${deepseek(`function<｜tool▁sep｜>ls\n\`\`\`json\n${ARGS}\n\`\`\``)}`],
+  ["deepseek", deepseek(`ls<｜tool▁sep｜>${ARGS}`)],
+  [
+    "kimi",
+    `<think>Hm.</think>Looking.<|tool_calls_section_begin|><|tool_call_begin|>functions.ls:0<|tool_call_argument_begin|>${ARGS}<|tool_call_end|><|tool_calls_section_end|>`,
+  ],
+  [
+    "gpt-oss",
+    `${analysis}<|channel|>commentary<|message|>Looking.<|end|><|start|>assistant<|channel|>commentary to=functions.ls <|constrain|>json<|message|>${ARGS}`,
+  ],
+  ["gpt-oss", `${analysis} to=functions.ls<|channel|>commentary json<|message|>${ARGS}`],
+];
+
+function segmentsOf(family, text) {
+  const anyMarker = new RegExp(`(${family.markers.map((each) => each.replace(/[|[\]]/g, "\\$&")).join("|")})`);
+  return text.split(anyMarker).map((piece, at) => ({ isMarker: at % 2 === 1, text: piece }));
+}
+
+function parse(family, segments, { reason = "stop", ...options } = {}) {
+  const parser = family.parser({ startsInReasoning: false, tools: TOOLS, ...options });
+  const deltas = segments.flatMap((segment) => parser.push(segment));
+  const end = parser.end(reason);
+  const of = (type) => [...deltas, ...end.deltas].flatMap((delta) => (delta.type === type ? delta.text : [])).join("");
+  const calls = end.calls.map((call) => [call.name, call.arguments]);
+  return { reasoning: of("reasoning"), text: of("text"), calls, warnings: end.warnings.map(({ code }) => code) };
+}
+
+const read = (name, text, options) => parse(familyNamed(name), segmentsOf(familyNamed(name), text), options);
+
+describe.each(REPLIES)("%s: %j", (name, reply) => {
+  const said = { reasoning: reply.match(/Hm\./)?.[0] ?? "", text: reply.match(/Looking\./)?.[0] ?? "" };
+
+  test("is read", () => expect(read(name, reply)).toEqual({ ...said, calls: [["ls", ARGS]], warnings: [] }));
+
+  test("cut short, it makes no call and shows none of it", () => {
+    const cut = reply.slice(0, reply.indexOf("src"));
+    expect(read(name, cut, { reason: "length" })).toEqual({ ...said, calls: [], warnings: ["truncated_tool_call"] });
+  });
+
+  test("malformed, or with no tools offered, its call is text", () => {
+    const broken = reply.replace('"src",', '"src"').replace("</function>", "").replace("<arg_key>", "");
+    expect(read(name, broken)).toMatchObject({
+      text: expect.stringContaining("src"),
+      calls: [],
+      warnings: ["malformed_tool_call"],
+    });
+    expect(read(name, reply, { tools: [] })).toMatchObject({
+      text: expect.stringContaining("src"),
+      calls: [],
+      warnings: [],
+    });
+  });
+});
+
+test.each(FAMILIES.map((family) => [family.name, family]))(
+  "%s gives the same result however the stream is cut",
+  (name, family) => {
+    const whole = REPLIES.filter(([each]) => each === name).map(([, reply]) => reply);
+    const fragments = [
+      ...whole,
+      ...whole.flatMap((reply) => segmentsOf(family, reply).map(({ text }) => text)),
+      ...family.markers,
+    ];
+    const reply = fc.array(fc.constantFrom(...fragments, "\n", " ", "\n\n ", "word", "{", "é"), { maxLength: 8 });
+    const options = fc.record({ startsInReasoning: fc.boolean(), reason: fc.constantFrom("stop", "length") });
+    fc.assert(
+      fc.property(reply, options, fc.array(fc.nat(5), { minLength: 1 }), (pieces, chosen, sizes) => {
+        const segments = segmentsOf(family, pieces.join(""));
+        let taken = 0;
+        const cut = segments.flatMap((segment) => {
+          const parts = [];
+          for (let rest = segment.isMarker ? "" : segment.text; rest; ) {
+            const size = sizes[taken++ % sizes.length] + 1;
+            parts.push({ isMarker: false, text: rest.slice(0, size) }, { isMarker: false, text: "" });
+            rest = rest.slice(size);
+          }
+          return segment.isMarker ? [segment] : parts;
+        });
+        expect(parse(family, cut, chosen)).toEqual(parse(family, segments, chosen));
+      }),
+      { seed: 11, numRuns: 400 },
+    );
+  },
+);
+
+describe.each([
+  ["qwen-xml", xml],
+  ["glm", glm],
+])("fault 12: in %s, a value's type comes from the schema alone", (name, write) => {
+  test.each([
+    ["path", "    indented\n", '"    indented\\n"'],
+    ["path", "\n\nblank lines\n\n", '"\\n\\nblank lines\\n\\n"'],
+    ["path", "007", '"007"'],
+    ["path", "null", '"null"'],
+    ["path", '{"a": 1}', '"{\\"a\\": 1}"'],
+    ["path", "", '""'],
+    ["path", "a</parameter> b</arg_value> </function> c", '"a</parameter> b</arg_value> </function> c"'],
+    ["size", "12345678901234567891", "12345678901234567891"],
+    ["size", "007", '"007"'],
+    ["all", "true", "true"],
+    ["tags", '["a", 1.0]', '["a", 1.0]'],
+    ["limit", "None", "null"],
+    ["limit", "12", '"12"'],
+    ["unknown", "12", '"12"'],
+  ])("%s = %j", (key, value, json) => {
+    expect(read(name, write([[key, value]])).calls).toEqual([["ls", `{"${key}": ${json}}`]]);
+  });
+});
+
+test("a Llama answer that is JSON, and no call, is text", () => {
+  for (const reason of ["stop", "length"])
+    expect(read("llama3", '{"total": 3}\n', { reason })).toEqual({
+      reasoning: "",
+      text: '{"total": 3}\n',
+      calls: [],
+      warnings: [],
+    });
+});
+
+test("Mistral's calls follow one another", () => {
+  expect(read("mistral", "[TOOL_CALLS]ls[ARGS]{}[TOOL_CALLS]pwd[ARGS]{}").calls.map(([name]) => name)).toEqual([
+    "ls",
+    "pwd",
+  ]);
+});
+
+test("gpt-oss's final message is the text", () => {
+  expect(read("gpt-oss", `${analysis}<|channel|>final<|message|>One file.`)).toMatchObject({
+    reasoning: "Hm.",
+    text: "One file.",
+  });
+});
