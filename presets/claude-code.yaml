@@ -24,4 +24,4 @@ call_rules:
   - label: subagent
     headers: { x-claude-code-agent-id: "" }
   - label: compaction
-    last_user: create a detailed summary of
+    last_user: "CRITICAL: Respond with TEXT ONLY. Do NOT"

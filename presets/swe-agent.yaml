@@ -34,8 +34,10 @@ files:
       type: text_file
       path: /root/task.txt
     output_dir: /root/run
-# Its tools need a python3, so its own comes last on the PATH.
+# It can submit only from a git repository. Its tools need a python3, so its own comes last on the PATH.
 command: |
   cat > /root/task.txt
+  git rev-parse 2>/dev/null ||
+    { git init -q && git add -A && git -c user.name=agent -c user.email=agent@localhost commit -q --allow-empty -m Start; }
   PATH=$PATH:${ROLLCAGE_AGENT}/runtime/bin exec ${ROLLCAGE_AGENT}/runtime/bin/python3 -I -m sweagent run \
     --config "$SWE_AGENT_CONFIG_DIR/default.yaml" --config ~/.config/swe-agent.yaml --env.repo.repo_name "${PWD#/}"

@@ -37,15 +37,17 @@ export const assistantMessage = (parts: Partial<AssistantMessage>): AssistantMes
   ...parts,
 });
 
-/** For APIs in which one reply can be several items. */
+/** For APIs in which one reply can be several items. Items that name two replies, or follow a recalled one, stay apart. */
 export function addToReply(messages: Message[], parts: Partial<AssistantMessage>): void {
   const [last, more] = [messages.at(-1), assistantMessage(parts)];
-  if (last?.role !== "assistant" || last.id !== undefined) {
+  if (last?.role !== "assistant" || "finishReason" in last || (last.id ?? more.id) !== (more.id ?? last.id)) {
     messages.push(more);
     return;
   }
   if (last.toolCalls.length >= MAX_CALLS_IN_REPLY) throw invalid(`a reply holds over ${MAX_CALLS_IN_REPLY} calls`);
   messages[messages.length - 1] = assistantMessage({
+    ...last,
+    ...more,
     content: last.content + more.content,
     reasoning: last.reasoning + more.reasoning,
     toolCalls: [...last.toolCalls, ...more.toolCalls],
@@ -132,6 +134,8 @@ export class Lowering {
 
   finish({ model, messages, tools, toolChoice, maxTokens, ...optional }: CallParts): ModelCall {
     if (messages.length === 0) throw invalid("the request holds no message");
+    if (messages.at(-1)?.role === "assistant")
+      this.ignore("a prefilled reply, which is closed before a new one starts");
     const named = (name: string): boolean => tools.some((tool) => tool.function.name === name);
     if (typeof toolChoice === "object" ? !named(toolChoice.name) : toolChoice === "required" && tools.length === 0)
       throw invalid("tool_choice: it asks for a tool that is not in tools");

@@ -4,6 +4,7 @@ import { ERROR_HEADER } from "../../src/shared/api.js";
 import { messageOf } from "../../src/shared/errors.js";
 import type { Dialect, DialectRequest, ReplyStart } from "../dialects/dialect.js";
 import { wireJson } from "../dialects/wire.js";
+import { GatewayError } from "../errors.js";
 import type { Listener } from "../session/generation.js";
 import type { Session } from "../session/session.js";
 import { noteSpellings } from "../spellings.js";
@@ -82,8 +83,13 @@ class Responder implements Listener {
 }
 
 export function readRequest(session: Session, dialect: Dialect, { value, text }: JsonBody): DialectRequest {
-  const request = dialect.read(value, (replyId) => session.recall(replyId));
-  return { ...request, call: { ...request.call, noteSpellings: () => noteSpellings(value, text) } };
+  try {
+    const request = dialect.read(value, (replyId) => session.recall(replyId));
+    return { ...request, call: { ...request.call, noteSpellings: () => noteSpellings(value, text) } };
+  } catch (error) {
+    if (error instanceof GatewayError) session.refused(error);
+    throw error;
+  }
 }
 
 /** Throws only before anything is written. */

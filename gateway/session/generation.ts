@@ -22,7 +22,7 @@ export class Generation {
   private readonly controller = new AbortController();
 
   constructor(
-    readonly keys: Pick<TurnKeys, "request" | "history">,
+    readonly keys: Pick<TurnKeys, "request" | "history"> & Pick<Turn, "parent">,
     readonly idempotencyKey: string | null,
     produce: (generation: Generation) => Promise<Turn>,
   ) {

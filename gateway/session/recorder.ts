@@ -57,7 +57,7 @@ export class Recorder {
       allowance = this.budget.admit();
       return await this.generate(call, placement, prompt, allowance, generation);
     } catch (cause) {
-      const error = this.fail(cause, generation.keys.history, generation);
+      const error = this.fail(cause, generation.keys, generation);
       allowance?.release(error.code === "engine_failed" || error.code === "gateway_failed");
       throw error;
     }
@@ -71,7 +71,7 @@ export class Recorder {
     const silentMs = Date.now() - Math.max(generation.startedAt, this.lastTokenAt);
     if (!generation.start || generation.settled || silentMs < this.services.stallMs) return;
     const message = `the engine had been silent for ${Math.round(silentMs / 1000)} s when the agent gave up`;
-    this.fail(new GatewayError("engine_failed", message), generation.keys.history, {
+    this.fail(new GatewayError("engine_failed", message), generation.keys, {
       startedAt: Date.now(),
       sampledTokens: 0,
     });
@@ -171,7 +171,7 @@ export class Recorder {
   /** Records why a call gave no turn, and returns the error for the agent. */
   private fail(
     cause: unknown,
-    history: string,
+    { history, parent }: Generation["keys"],
     { startedAt, sampledTokens }: Pick<Generation, "startedAt" | "sampledTokens">,
   ): GatewayError {
     const { store, alarm } = this.services;
@@ -184,7 +184,7 @@ export class Recorder {
     if (code === "engine_failed" || code === "gateway_failed") alarm(`session ${this.sessionId}: ${message}`);
     try {
       if (code === "engine_failed" || code === "gateway_failed" || code === "cancelled") {
-        const failure: Failure = { code, message, history, sampledTokens, nextTurn: this.tree.turns.length };
+        const failure: Failure = { code, message, history, parent, sampledTokens, nextTurn: this.tree.turns.length };
         store.addFailure(this.sessionId, failure, { startedAt, endedAt: Date.now() });
       } else {
         store.countWarning(this.sessionId, { code, detail: "a call was refused" });

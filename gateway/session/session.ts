@@ -51,18 +51,26 @@ export class Session {
     return leaf && conversationTo(turns, leaf, ({ index }) => this.services.store.call(this.record.id, index));
   }
 
+  /** Counts a call that its dialect refused. */
+  refused({ code, message }: GatewayError): void {
+    this.services.store.countWarning(this.record.id, { code, detail: message.slice(0, 100) });
+  }
+
   /** The length of the prompt that this call would get. Nothing is recorded. */
   count(call: ModelCall): Promise<number> {
     return this.recorder.prompts.measure(call, this.tree.place(call), this.tree.turns);
   }
 
   call(unlabelled: ModelCall, header: HeaderReader, listener: Listener): Exchange {
-    const call = { ...unlabelled, label: labelOf(this.record.settings.call_rules, unlabelled, header) };
+    const ruled = { ...unlabelled, label: labelOf(this.record.settings.call_rules, unlabelled, header) };
     const hint = retryHint(header);
-    const placement = this.tree.place(call);
+    const placement = this.tree.place(ruled);
+    // A rule may see only a sub-agent's first call.
+    const call =
+      placement.parent?.label === "subagent" ? { ...ruled, label: ruled.label ?? placement.parent.label } : ruled;
     for (const turn of placement.echoed) this.markDelivered(turn);
 
-    const { keys } = placement;
+    const keys = { ...placement.keys, parent: placement.parent?.index ?? null };
     const generation =
       this.joinable(keys, hint) ??
       this.replay(keys, hint) ??

@@ -39,6 +39,7 @@ export const MIGRATIONS: readonly string[] = [
     code TEXT NOT NULL,
     message TEXT NOT NULL,
     history TEXT NOT NULL,
+    parent INTEGER,
     sampled_tokens INTEGER NOT NULL,
     next_turn INTEGER NOT NULL,
     started_at INTEGER NOT NULL,

@@ -33,6 +33,8 @@ export interface Failure {
   readonly code: Fault["code"] | "cancelled";
   readonly message: string;
   readonly history: string;
+  /** The turn that the call continued. Some agents retry from there with a note added. */
+  readonly parent: number | null;
   readonly sampledTokens: number;
   /** The index that the session's next turn will have. */
   readonly nextTurn: number;
@@ -186,14 +188,14 @@ export class SessionStore {
 
   addFailure(id: string, failure: Failure, timing: Timing): void {
     this.sql(
-      "INSERT INTO failures VALUES (@id, @code, @message, @history, @sampledTokens, @nextTurn, @startedAt, @endedAt)",
+      "INSERT INTO failures VALUES (@id, @code, @message, @history, @parent, @sampledTokens, @nextTurn, @startedAt, @endedAt)",
     ).run({ id, ...failure, ...timing });
   }
 
   faults(id: string): Fault[] {
     const rows = this.sql(`SELECT code, message, EXISTS (
         SELECT 1 FROM turns WHERE session_id = f.session_id AND turn >= f.next_turn
-          AND keys ->> 'history' = f.history AND delivery IS NOT NULL
+          AND (keys ->> 'history' = f.history OR parent = f.parent) AND delivery IS NOT NULL
       ) AS recovered FROM failures f WHERE session_id = ? AND code != 'cancelled' ORDER BY rowid`).all(id) as Fault[];
     return rows.map((row) => ({ ...row, recovered: Boolean(row.recovered) }));
   }

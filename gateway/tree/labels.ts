@@ -10,7 +10,7 @@ function matches(rule: CallRule, { messages, tools, model }: ModelCall, header: 
     wanted === undefined || (typeof text === "string" && text.includes(wanted));
   return (
     holds(rule.system, first?.role === "system" && first.content) &&
-    // Never a tool's result, which the policy can write.
+    // Not a tool's result, which can hold any text.
     holds(rule.last_user, last?.role === "user" && last.content) &&
     holds(rule.model, model) &&
     (rule.has_tools === undefined || rule.has_tools === tools.length > 0) &&

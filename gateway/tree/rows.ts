@@ -6,18 +6,17 @@ export type RowSettings = Pick<Trajectory, "sampling" | "logprobs_mode" | "speci
 
 /**
  * The main conversation is the first one that offers tools, or else the first one, and it goes on after a compaction.
- * Its latest reply ends the main row. The session's last call is not a safe guide, as it can be a sub-agent's,
- * unless the session labels those.
+ * Its latest reply ends the main row. The session's last call is not a safe guide, as it can be a sub-agent's.
  */
 function mainEnd(trained: readonly Turn[], ends: readonly Turn[], labelsSubagents: boolean): Turn | undefined {
   const unlabelled = trained.filter((turn) => turn.label === null);
   const first = unlabelled.find((turn) => turn.offeredTools) ?? unlabelled[0];
-  const openings = new Set(
-    unlabelled
-      .filter((turn) => labelsSubagents || turn === first || turn.branch?.reason === "compacted")
-      .map((turn) => turn.keys.opening),
+  // Tools outlast a rewritten opening. Sub-agents can share them, so they are a guide only where those are labelled.
+  const identity = ({ keys }: Turn): string => (labelsSubagents ? keys.tools : keys.opening);
+  const main = new Set(
+    unlabelled.filter((turn) => turn === first || turn.branch?.reason === "compacted").map(identity),
   );
-  const related = ends.filter((end) => end.label === null && openings.has(end.keys.opening));
+  const related = ends.filter((end) => end.label === null && main.has(identity(end)));
   return related.findLast((end) => end.offeredTools) ?? related.at(-1) ?? ends.at(-1);
 }
 

@@ -32,7 +32,10 @@ export class TurnTree {
 
   add(turn: Turn): void {
     this.turns.push(turn);
-    this.byEcho.set(turn.keys.echo, [...(this.byEcho.get(turn.keys.echo) ?? []), turn]);
+    const { keys, reply } = turn;
+    // Some agents put their stop sequence back.
+    const restored = afterEcho(keys.history, { ...reply, content: reply.content + (reply.stopSequence ?? "") });
+    for (const echo of new Set([keys.echo, restored])) this.byEcho.set(echo, [...(this.byEcho.get(echo) ?? []), turn]);
     for (const { id } of turn.reply.toolCalls) this.byCallId.set(id, turn);
   }
 

@@ -8,7 +8,7 @@ import { digestOf } from "../../src/shared/digest.js";
 import { InputError, messageOf } from "../../src/shared/errors.js";
 import { ownedName, removeLeftovers } from "../sandbox/local/leftovers.js";
 import type { Installer } from "./installer.js";
-import { expand, type Install, type Preset } from "./preset.js";
+import { expand, type Install, type Preset, withExports } from "./preset.js";
 import { installRuntimes, installWithPip } from "./runtimes.js";
 
 /** What a checkout gathers through use. `.env` holds keys. */
@@ -71,7 +71,12 @@ export async function buildPreset(preset: Preset, source: string | undefined, in
   const values = { ROLLCAGE_AGENT_VERSION: preset.version, ROLLCAGE_ARCH: process.arch };
   const pinned = (packages: readonly string[]): string[] => packages.map((each) => expand(each, values));
   const { pip, npm, script } = preset.install;
-  const install = { ...preset.install, pip: pinned(pip), npm: pinned(npm), script: expand(script, values) };
+  const install = {
+    ...preset.install,
+    pip: pinned(pip),
+    npm: pinned(npm),
+    script: script && withExports(script, values),
+  };
 
   const parent = join(cacheFolder(), "agents");
   const work = join(parent, ownedName());

@@ -18,6 +18,12 @@ export const LAUNCH_VARIABLES = [
 
 const VARIABLE = /\$\{(ROLLCAGE_\w*)\}/g;
 
+/** For a script, in which the shell reads `$NAME` too. */
+export const withExports = (script: string, values: Readonly<Record<string, string>>): string =>
+  Object.entries(values)
+    .map(([name, value]) => `export ${name}='${value.replaceAll("'", "'\\''")}'\n`)
+    .join("") + script;
+
 export const expand = (text: string, values: Readonly<Record<string, string>>): string =>
   text.replace(VARIABLE, (whole, name: string) => values[name] ?? whole);
 
@@ -36,8 +42,19 @@ const list = <T>(item: z.ZodType<T>): z.ZodType<T[]> =>
   z.preprocess((value) => (Array.isArray(value) ? value : value ? [value] : []), z.array(item));
 const map = <T>(schema: z.ZodType<T>): z.ZodType<T> => z.preprocess((value) => value || {}, schema);
 
-const packages = list(textWith(INSTALL_VARIABLES).regex(/^[^-]/, "must name a package"));
+const packages = list(
+  textWith(INSTALL_VARIABLES)
+    .regex(/^[^-]/, "must name a package")
+    .refine((each) => !/^(\.|\/|~|file:)/.test(each), "is a path; use source: true and --agent-source"),
+);
 const launchText = textWith(LAUNCH_VARIABLES);
+
+const envText = launchText.refine(
+  (text) => !/\$\{?(PATH|HOME)\b/.test(text),
+  "only ROLLCAGE_ variables are expanded here; export it in command",
+);
+const inHome = (files: Record<string, string>): Record<string, string> =>
+  Object.fromEntries(Object.entries(files).map(([path, text]) => [path.replace(/^~\//, ""), text]));
 
 const installSchema = z
   .strictObject({
@@ -60,8 +77,8 @@ export const presetSchema = z.strictObject({
       .startsWith("/", "must be an absolute path")
       .transform((path) => posix.resolve(path)),
   ),
-  env: map(z.record(z.string().regex(/^[A-Za-z_]\w*$/, "must be a variable's name"), launchText)),
-  files: map(z.record(z.string(), launchText).pipe(filesSchema("the home folder"))),
+  env: map(z.record(z.string().regex(/^[A-Za-z_]\w*$/, "must be a variable's name"), envText)),
+  files: map(z.record(z.string(), launchText).transform(inHome).pipe(filesSchema("the home folder"))),
   command: launchText.refine((text) => text.trim() !== "", "must not be empty"),
   call_rules: list(
     z.preprocess(

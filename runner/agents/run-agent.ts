@@ -45,8 +45,8 @@ async function writeHomeFiles(sandbox: Sandbox, { homeFiles }: Launch, stop: Abo
 function outcomeOf({ stopped, exitCode }: CommandResult, tunnel: Tunnel): ScoredOutcome {
   if (tunnel.budgetSpent.aborted) return "budget_exhausted";
   if (stopped) return "agent_timeout";
-  if (exitCode === 0) return "completed";
-  return tunnel.lastError === "context_length_exceeded" ? "budget_exhausted" : "agent_failed";
+  if (tunnel.lastError === "context_length_exceeded") return "budget_exhausted";
+  return exitCode === 0 ? "completed" : "agent_failed";
 }
 
 /** When this resolves, the tunnel is closed and none of the agent's processes is left. */

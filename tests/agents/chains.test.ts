@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { loadPreset } from "../../runner/agents/load-preset.js";
 import { toolCall } from "../support/model.js";
 import { scratch } from "../support/scratch.js";
-import { AGENTS, FIX, inOrder, isChosen, playAgent, thinking, upTo } from "./support.js";
+import { AGENTS, BUG, FIX, inOrder, isChosen, playAgent, thinking, upTo } from "./support.js";
 
 const JOB = "Count the lines of add.sh. Job 81c3.";
 const SUMMARY = "<summary><state_snapshot>The script is fixed. Note 77ab.</state_snapshot></summary>";
@@ -159,3 +159,50 @@ test.for(only("gemini-cli"))("when Gemini CLI shortens old results, the new row 
   });
   expectAllTrainedOnce(played);
 });
+
+test.for(only("qwen-code"))("Qwen Code's fork is a sub-agent", async (name) => {
+  const { shell } = AGENTS[name];
+  const main = inOrder([
+    shell(FIX),
+    toolCall("agent", { description: "Count", prompt: JOB, subagent_type: "fork" }),
+    shell("sleep 5 && true"),
+    "Done.",
+    "Done.",
+  ]);
+  const fork = inOrder([shell("wc -l add.sh"), "One line."]);
+  const played = await playAgent(name, (prompt) =>
+    (prompt.includes('"function": {"name": "agent"') ? main : fork)(prompt),
+  );
+  expect(played.chains, played.why).toMatchObject([
+    ["subagent", "tools_changed", 2],
+    ["main", null, expect.any(Number)],
+  ]);
+});
+
+test.for(["claude-code", "codex", "mini-swe-agent", "opencode"].filter(isChosen))(
+  "%s is scored after an engine failure that it gets over",
+  async (name) => {
+    const { shell, ending } = AGENTS[name];
+    const broken = { text: thinking(0, "Half a reply"), tamper: (events) => events.splice(-5) };
+    const played = await playAgent(name, inOrder([shell("ls"), broken, shell(FIX), ...ending]));
+    expect([played.outcome, played.reward, played.session.faults], played.why).toMatchObject([
+      "completed",
+      1,
+      [{ recovered: true }],
+    ]);
+    expect(played.trained).toEqual([0, 2, 3]);
+  },
+);
+
+test.for(only("swe-agent"))(
+  "SWE-agent submits with no git repository, and an overflow is not a completion",
+  async (name, { skip }) => {
+    const { shell, ending, source } = AGENTS[name];
+    skip(!source, "SWE_AGENT_SOURCE does not name a checkout");
+    const played = await playAgent(name, inOrder([shell(FIX), ...ending]), { task: { ...BUG, setup: null } });
+    expect([played.outcome, played.reward, played.chains], played.why).toEqual(["completed", 1, [["main", null, 3]]]);
+    expect((await playAgent(name, filler(AGENTS[name], 7000), { contextLength: 20_000 })).outcome).toBe(
+      "budget_exhausted",
+    );
+  },
+);

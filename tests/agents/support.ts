@@ -69,11 +69,11 @@ export function inOrder(replies) {
 export async function playAgent(
   name,
   policy,
-  { preset = name, contextLength = 300_000, hidden = [], ...options } = {},
+  { preset = name, contextLength = 300_000, hidden = [], task: played = BUG, ...options } = {},
 ) {
   const { agent, needs } = await openAgent({ agent: preset, agent_source: AGENTS[name].source }, console.log, never);
   const gateway = await startTestGateway({ policy, contextLength, timeoutMs: 3_600_000, engineContext: contextLength });
-  const result = await playOne(BUG, {
+  const result = await playOne(played, {
     agent,
     gateway,
     model: { contextLength, maxTokens: null, supportsTools: true },

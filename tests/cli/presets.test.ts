@@ -26,12 +26,12 @@ writeFileSync("/var/mine/state", "");`;
 const PRESET = `version: 1.10
 install:
   source: true
-  script: echo \${ROLLCAGE_AGENT_VERSION} > version
+  script: echo $ROLLCAGE_AGENT_VERSION > version
 writable: /var/mine
 env:
   STYLE: 007
 files:
-  .mine/config.json: '{"url": "\${ROLLCAGE_URL}", "window": \${ROLLCAGE_CONTEXT_LENGTH}}'
+  ~/.mine/config.json: '{"url": "\${ROLLCAGE_URL}", "window": \${ROLLCAGE_CONTEXT_LENGTH}}'
 command: test "$(cat \${ROLLCAGE_AGENT}/version)" = 1.10 && node \${ROLLCAGE_AGENT}/source/main.mjs
 call_rules:
   - { label: auxiliary, headers: { x-purpose: title }, has_tools: false }
@@ -134,6 +134,8 @@ test.each([
   ["command: x\ninstall: {pip: a}", "needs a python"],
   ["command: x\ninstall: {npm: --global}", "must name a package"],
   ["command: x\ncall_rules: [{label: auxiliary}]", "needs a condition"],
+  ["command: x\ninstall: {npm: ./pkg}", "is a path"],
+  ["command: x\nenv: {PATH: /a:$PATH}", "export it in command"],
   ["extends: p.yaml", "it loops"],
   ["extends: nope", "extends: nope is neither"],
 ])("the preset %j is refused", async (text, cause) => {

@@ -194,3 +194,35 @@ test.each([
   await ended;
   expect(heard).not.toMatch(/^:/m);
 });
+
+const ask = { role: "user", content: "Go." };
+test.each([
+  ["v1/chat/completions", { messages: [ask], n: 2 }, "invalid_request n: must be 1"],
+  ["v1/chat/completions", { messages: [ask, { role: "assistant", content: "{" }] }, "ignored_field a prefilled reply"],
+  [
+    "v1/chat/completions",
+    { messages: [ask, { role: "assistant", refusal: "No." }, ask] },
+    "ignored_field assistant.refusal",
+  ],
+  [
+    "v1/messages",
+    { messages: [{ role: "user", content: [{ type: "document", title: "T", source: { type: "text", data: "x" } }] }] },
+    "ignored_field document.title",
+  ],
+  [
+    "v1/responses",
+    { input: "Go.", tools: [{ type: "function", name: "f", input_schema: {} }] },
+    "ignored_field tools[].input_schema",
+  ],
+  [
+    "v1beta/models/m:generateContent",
+    { contents: { parts: [{ text: "Go." }, { hologram: {} }] } },
+    "ignored_field parts[].hologram",
+  ],
+])("%s with %j leaves a warning", async (route, body, warning) => {
+  const { root, status } = await startSession();
+  await (await fetch(`${root}/${route}`, { method: "POST", body: JSON.stringify(body) })).text();
+  expect((await status()).warnings.map(({ code, detail }) => `${code} ${detail}`)).toEqual([
+    expect.stringContaining(warning),
+  ]);
+});

@@ -87,6 +87,20 @@ test("where sub-agents are labelled, an agent that rewrites its first message st
   ]);
 });
 
+test("a program that the agent starts does not take the main row", async () => {
+  const { chat, finish } = await startSession({ spec: { call_rules } });
+  await chat([user("Go.")]);
+  await chat([user("Weather?")], { tools: [{ type: "function", function: { name: "weather" } }] });
+  expect((await finish()).rows.at(-1)).toMatchObject({ kind: "main", branch_reason: null });
+});
+
+test("a sub-agent's later calls keep its label", async () => {
+  const { chat, status } = await startSession({ spec: { call_rules } });
+  const reply = await chat([user("Help.")], { headers: { "x-helper": "7" } });
+  await chat([user("Help."), reply, user("More.")]);
+  expect((await status()).calls).toEqual({ subagent: 2 });
+});
+
 test("a compaction that comes last is not the main row", async () => {
   const { chat, finish } = await startSession({ spec: { call_rules } });
   const first = await chat([user("Go.")]);

@@ -72,6 +72,16 @@ test("previous_response_id continues one row, also after a restart", async () =>
   expect(after.store.turns(before.session_id).map(({ parent }) => parent)).toEqual([null, 0, 1]);
 });
 
+test("two replies in a row stay two", async () => {
+  const session = await startSession();
+  session.script("one", "two");
+  const input = [user("Go.")];
+  for (const more of [[], [user("On.")], []])
+    input.push(...(await openAi(session).responses.create({ input })).output, ...more);
+  expect(lastPrompt(session)).toMatch(/one<\|im_end\|>.*two<\|im_end\|>/s);
+  expect((await session.finish()).rows).toMatchObject([{ num_turns: 3 }]);
+});
+
 test("instructions are not inherited", async () => {
   const session = await startSession();
   const { responses } = openAi(session);

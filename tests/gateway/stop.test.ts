@@ -46,6 +46,14 @@ test("tokens that came with the one that completed a stop sequence are left out,
   });
 });
 
+test("an echo with the stop sequence put back continues its row", async () => {
+  const { chat, script, finish } = await startSession();
+  script("run </f> more");
+  await chat([user("Go.")], { stop: "</f>" });
+  await chat([user("Go."), { role: "assistant", content: "run </f>" }, user("ok")]);
+  expect((await finish({ cutShort: true })).rows).toHaveLength(1);
+});
+
 test("text that only starts like a stop sequence is not lost", async () => {
   const { chat, script } = await startSession();
   script("The EN");

@@ -28,6 +28,9 @@ const messageSchema = z.discriminatedUnion("role", [
     content,
     reasoning_content: z.string().nullish(),
     reasoning: z.string().nullish(),
+    name,
+    refusal: z.unknown().optional(),
+    audio: z.unknown().optional(),
     function_call: legacy,
     tool_calls: z
       .array(z.object({ id: z.string(), function: z.object({ name: z.string(), arguments: callArguments }) }))
@@ -67,6 +70,7 @@ function toMessage(message: ChatRequest["messages"][number], lowering: Lowering)
     case "tool":
       return { role: "tool", content, name: message.name, toolCallId: message.tool_call_id };
     case "assistant": {
+      lowering.account({ name: message.name, refusal: message.refusal, audio: message.audio }, [], "assistant.");
       const toolCalls = (message.tool_calls ?? []).map((call) => ({ id: call.id, ...call.function }));
       return { role: "assistant", content, reasoning: message.reasoning_content ?? message.reasoning ?? "", toolCalls };
     }

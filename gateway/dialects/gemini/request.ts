@@ -9,6 +9,7 @@ import {
   type GeminiRequest,
   generationShape,
   type Part,
+  partShape,
   requestSchema,
   requestShape,
 } from "./schema.js";
@@ -60,6 +61,13 @@ function toMessages({ systemInstruction, contents }: GeminiRequest, lowering: Lo
   };
 
   for (const { role, parts } of contents) {
+    const misplaced = role === "model" ? "functionResponse" : "functionCall";
+    for (const part of parts)
+      lowering.account(
+        part,
+        Object.keys(partShape).filter((key) => key !== misplaced),
+        "parts[].",
+      );
     if (role === "model") {
       if (messages.at(-1)?.role !== "assistant") unanswered = [];
       // The official client keeps each chunk of a stream as a content of its own.
@@ -68,7 +76,6 @@ function toMessages({ systemInstruction, contents }: GeminiRequest, lowering: Lo
       continue;
     }
     for (const { functionResponse } of parts) if (functionResponse) addResult(functionResponse);
-    if (parts.some((part) => part.functionCall)) lowering.ignore("a functionCall outside the model's contents");
     const texts = parts.flatMap((part) => shownText(part, lowering));
     if (texts.length > 0) messages.push({ role: "user", content: texts.join("\n") });
   }

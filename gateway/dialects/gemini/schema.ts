@@ -19,7 +19,7 @@ const object = z.record(z.string(), z.unknown()).nullish();
 const media = fields({ mimeType: z.string().nullish() }).nullish();
 const hosted = z.null("is not supported").optional();
 
-const partSchema = fields({
+export const partShape = {
   text: z.string().nullish(),
   thought: z.boolean().nullish(),
   thoughtSignature: z.string().nullish(),
@@ -34,7 +34,8 @@ const partSchema = fields({
   fileData: media,
   executableCode: hosted,
   codeExecutionResult: hosted,
-});
+};
+const partSchema = fields(partShape);
 export type Part = z.output<typeof partSchema>;
 
 export const declarationShape = {

@@ -19,7 +19,7 @@ const text = z.object({ type: z.literal("text"), text: z.string() });
 const shownBlock = z.discriminatedUnion("type", [
   text,
   z.object({ type: z.literal("image") }),
-  z.object({ type: z.literal("document"), source: z.object({ type: z.string(), data: z.string().optional() }) }),
+  z.looseObject({ type: z.literal("document"), source: z.object({ type: z.string(), data: z.string().optional() }) }),
   z.object({ type: z.literal("tool_reference"), tool_name: z.string() }),
 ]);
 const userBlock = z.discriminatedUnion("type", [
@@ -79,6 +79,7 @@ function textOf(block: z.output<typeof shownBlock>, lowering: Lowering): string 
     case "tool_reference":
       return `[tool ${block.tool_name}]`;
     case "document":
+      lowering.account(block, ["type", "source", "cache_control"], "document.");
       return block.source.type === "text" ? (block.source.data ?? "") : lowering.placeholder("file");
     default:
       return lowering.placeholder("image");

@@ -16,17 +16,25 @@ const part = z.discriminatedUnion("type", [
   z.object({ type: z.enum(["input_image", "input_audio", "input_file"]) }),
 ]);
 const parts = listOrText(part, (text) => ({ type: "text", text }));
-const called = { call_id: z.string(), name: z.string(), namespace: z.string().nullish() };
+const id = z.string().nullish();
+const called = { id, call_id: z.string(), name: z.string(), namespace: z.string().nullish() };
 
 const itemSchema = z.preprocess(
   (item) => (isRecord(item) && item.type == null ? { ...item, type: "message" } : item),
   z.discriminatedUnion("type", [
     z.object({
       type: z.literal("message"),
+      id,
       role: z.enum(["system", "developer", "user", "assistant"]),
       content: parts,
     }),
-    z.object({ type: z.literal("reasoning"), content: parts, summary: parts }),
+    z.object({
+      type: z.literal("reasoning"),
+      id,
+      encrypted_content: z.string().nullish(),
+      content: parts,
+      summary: parts,
+    }),
     z.object({ type: z.literal("function_call"), ...called, arguments: z.string() }),
     z.object({ type: z.literal("custom_tool_call"), ...called, input: z.string() }),
     z.object({ type: z.enum(["function_call_output", "custom_tool_call_output"]), call_id: z.string(), output: parts }),
@@ -72,17 +80,23 @@ function addItem(messages: Message[], item: z.output<typeof itemSchema>, lowerin
       })
       .join("\n");
 
+  // The ids of our items name their reply.
+  const replyId = "id" in item ? item.id?.match(/^[a-z]+_([0-9a-f]{32})_\d+$/)?.[1] : undefined;
+  const reply = replyId ? { id: replyId } : {};
+
   if (item.type === "message") {
     const content = textOf(item.content);
-    if (item.role === "assistant") addToReply(messages, { content });
+    if (item.role === "assistant") addToReply(messages, { ...reply, content });
     else messages.push({ role: item.role === "user" ? "user" : "system", content });
   } else if (item.type === "reasoning") {
-    addToReply(messages, { reasoning: textOf(item.content) || textOf(item.summary) });
+    if (item.encrypted_content) lowering.ignore("reasoning.encrypted_content");
+    addToReply(messages, { ...reply, reasoning: textOf(item.content) || textOf(item.summary) });
   } else if ("output" in item) {
     messages.push({ role: "tool", toolCallId: item.call_id, content: textOf(item.output) });
   } else {
     const text = "input" in item ? customArguments(item.input) : item.arguments;
     addToReply(messages, {
+      ...reply,
       toolCalls: [{ id: item.call_id, name: flatName(item.name, item.namespace), arguments: text }],
     });
   }

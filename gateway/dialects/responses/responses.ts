@@ -129,7 +129,7 @@ class ResponseWriter implements StreamWriter {
   }
 
   private writeCall(call: ToolCall): string {
-    const { item, field, payload } = this.tools.item(call);
+    const { item, field, payload } = this.tools.item(call, `${this.id}_${this.done.length}`);
     const event = `response.${item.type}_${field}`;
     return (
       this.itemEvent("response.output_item.added", { item: { ...item, status: "in_progress", [field]: "" } }) +

@@ -46,15 +46,18 @@ export class ToolSet {
   }
 
   /** The output item for a call, and the field of it that holds the payload. */
-  item({ id, name, arguments: text }: ToolCall): { item: Json; field: "input" | "arguments"; payload: string } {
+  item(
+    { id, name, arguments: text }: ToolCall,
+    itemId: string,
+  ): { item: Json; field: "input" | "arguments"; payload: string } {
     const { isCustom, ...origin } = this.origins.get(name) ?? { name, isCustom: false };
     const common = { call_id: id, ...origin, status: "completed" };
     if (!isCustom)
-      return { item: { type: "function_call", id: `fc_${id}`, ...common }, field: "arguments", payload: text };
+      return { item: { type: "function_call", id: `fc_${itemId}`, ...common }, field: "arguments", payload: text };
     // Arguments of another shape go to the tool as they are, and the model reads what it makes of them.
     const { input } = tryParseObject(text) ?? {};
     const payload = typeof input === "string" ? input : text;
-    return { item: { type: "custom_tool_call", id: `ctc_${id}`, ...common }, field: "input", payload };
+    return { item: { type: "custom_tool_call", id: `ctc_${itemId}`, ...common }, field: "input", payload };
   }
 
   private add(tool: z.output<typeof anyToolSchema>, path: PropertyKey[], namespace?: z.output<typeof named>): void {
@@ -71,7 +74,11 @@ export class ToolSet {
   }
 
   private parametersOf(tool: z.output<typeof anyToolSchema>, path: PropertyKey[]): unknown {
-    if (tool.defer_loading) this.lowering.ignore("tools[].defer_loading");
+    this.lowering.account(
+      tool,
+      ["type", ...Object.keys((tool.type === "function" ? functionSchema : customSchema).shape)],
+      "tools[].",
+    );
     if (tool.type === "function") {
       const { parameters, strict } = validate(functionSchema, tool, path);
       if (strict) this.lowering.ignore("tools[].strict");
