@@ -1,8 +1,16 @@
 import type { Sampling } from "../../src/shared/api.js";
 import type { FinishReason } from "../types.js";
 
-/** Raw logprobs are taken before temperature and truncation, and processed ones after. */
-export type LogprobsMode = "raw_logprobs" | "processed_logprobs" | "unknown";
+/** Raw logprobs are taken before temperature and truncation, tempered ones between the two, and processed ones after. */
+export type LogprobsMode = "raw_logprobs" | "tempered_logprobs" | "processed_logprobs" | "unknown";
+
+/**
+ * The server stopped answering, or gave up. Whatever it sent before is sound, so another may go on from there.
+ * No other error permits that.
+ */
+export class EngineUnavailable extends Error {
+  override readonly name = "EngineUnavailable";
+}
 
 export interface EngineRequest {
   /** Calls with one key share a prefix, and so should go to one replica. */
@@ -32,4 +40,11 @@ export interface Engine {
   /** The session will make no more calls. */
   release?(sessionId: string): void;
   close(): Promise<void>;
+}
+
+/** An engine that is one server. */
+export interface ServerEngine extends Engine {
+  tokenize(text: string, signal: AbortSignal): Promise<number[] | null>;
+  /** Gives the context length that it has now. Rejects if it is not ready, and with `InputError` if the model is gone. */
+  probe(signal: AbortSignal): Promise<number | null>;
 }

@@ -33,6 +33,8 @@ export async function startEngine(policy = () => "unscripted", context = CONTEXT
   const server = createServer(async (request, response) => {
     if (request.url.startsWith("/v1/models"))
       return response.end(JSON.stringify({ data: [{ id: "served", max_model_len: context }] }));
+    if (!request.url.startsWith("/v1/completions"))
+      return response.writeHead(request.url.startsWith("/health") ? 200 : 404).end();
     const body = await json(request);
     const call = { body, prompt: body.prompt, ids: [], logprobs: [], dropped: false };
     calls.push(call);

@@ -1,0 +1,137 @@
+// The HTTP that all servers' clients share: deadlines, the key, event streams, and which failures are outages.
+import { createParser } from "eventsource-parser";
+import { Agent, type Dispatcher, request } from "undici";
+import type { z } from "zod";
+import { describeIssues, messageOf } from "../../src/shared/errors.js";
+import { isRecord, tryParseJson } from "../../src/shared/json.js";
+import { joinUrl } from "../../src/shared/url.js";
+import { EngineUnavailable } from "./engine.js";
+
+const CONNECT_TIMEOUT_MS = 10_000;
+/** For the routes that run no model. */
+const LOOKUP_TIMEOUT_MS = 30_000;
+const EXCERPT_CHARS = 300;
+/** These blame the request, which any other replica would refuse too. */
+const REFUSALS: readonly unknown[] = [400, 413, 422];
+
+class NoSuchRoute extends EngineUnavailable {}
+
+/** For `catch`, where a route is optional. */
+export function nullIfNoRoute(error: unknown): null {
+  if (error instanceof NoSuchRoute) return null;
+  throw error;
+}
+
+/** The error for a failure that a server reported with this HTTP status, in a header or in an event. */
+export function failureWith(status: unknown, message: string): Error {
+  if (REFUSALS.includes(status)) return new Error(message);
+  return status === 404 ? new NoSuchRoute(message) : new EngineUnavailable(message);
+}
+
+/** People give the URL with and without OpenAI's `/v1`. */
+export function serverRoot(url: string): string {
+  const root = new URL(url);
+  root.pathname = root.pathname.replace(/(\/v1)?\/*$/, "");
+  return root.href;
+}
+
+function outage(error: unknown): never {
+  throw new EngineUnavailable(messageOf(error));
+}
+
+async function* eventData(body: AsyncIterable<Uint8Array>): AsyncGenerator<string> {
+  const ready: string[] = [];
+  const parser = createParser({ onEvent: ({ data }) => ready.push(data) });
+  const utf8 = new TextDecoder();
+  try {
+    for await (const chunk of body) {
+      parser.feed(utf8.decode(chunk, { stream: true }));
+      yield* ready.splice(0);
+    }
+  } catch (error) {
+    outage(error);
+  }
+}
+
+export class ServerHttp {
+  private readonly root: string;
+  private readonly dispatcher: Agent;
+  private readonly headers: Record<string, string>;
+  private readonly secrets: readonly string[];
+
+  constructor(url: string, apiKey: string | undefined, timeoutMs: number) {
+    this.root = serverRoot(url);
+    this.dispatcher = new Agent({
+      connectTimeout: CONNECT_TIMEOUT_MS,
+      headersTimeout: timeoutMs,
+      bodyTimeout: timeoutMs,
+    });
+    this.headers = { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
+    const { search, searchParams } = new URL(url);
+    // A short value is a setting, and hiding it would garble every message.
+    this.secrets = [apiKey ?? "", search.slice(1), ...searchParams.values()].filter((text) => text.length >= 8);
+  }
+
+  /** Rejects unless the route answers 200. */
+  async ping(route: string, signal: AbortSignal | undefined): Promise<void> {
+    await (await this.send(route, undefined, signal, LOOKUP_TIMEOUT_MS)).body.dump();
+  }
+
+  /** A quick call: a GET, or with a body a POST. */
+  async lookUp<T>(route: string, schema: z.ZodType<T>, signal: AbortSignal | undefined, body?: object): Promise<T> {
+    const response = await this.send(route, body && JSON.stringify(body), signal, LOOKUP_TIMEOUT_MS);
+    return this.parse(await response.body.text().catch(outage), schema);
+  }
+
+  async post<T>(route: string, body: string, schema: z.ZodType<T>, signal: AbortSignal): Promise<T> {
+    const response = await this.send(route, body, signal);
+    return this.parse(await response.body.text().catch(outage), schema);
+  }
+
+  /** A reply that is not streamed is one event. Leaving early closes the connection, which cancels the generation. */
+  async *stream<T>(route: string, body: string, schema: z.ZodType<T>, signal: AbortSignal): AsyncGenerator<T> {
+    const response = await this.send(route, body, signal);
+    const whole = response.headers["content-type"]?.includes("application/json");
+    for await (const data of whole ? [await response.body.text().catch(outage)] : eventData(response.body))
+      if (data !== "[DONE]") yield this.parse(data, schema);
+  }
+
+  close(): Promise<void> {
+    return this.dispatcher.destroy();
+  }
+
+  private async send(
+    route: string,
+    body: string | undefined,
+    signal: AbortSignal | undefined,
+    timeoutMs?: number,
+  ): Promise<Dispatcher.ResponseData> {
+    const response = await request(joinUrl(this.root, route), {
+      dispatcher: this.dispatcher,
+      method: body === undefined ? "GET" : "POST",
+      headers: this.headers,
+      body,
+      signal,
+      headersTimeout: timeoutMs,
+      bodyTimeout: timeoutMs,
+    }).catch(outage);
+    const { statusCode } = response;
+    if (statusCode === 200) return response;
+    throw failureWith(statusCode, `HTTP ${statusCode}: ${this.excerpt(await response.body.text().catch(messageOf))}`);
+  }
+
+  private parse<T>(text: string, schema: z.ZodType<T>): T {
+    const value = tryParseJson(text);
+    if (value === undefined) throw new Error(`it sent something that is not JSON: ${this.excerpt(text)}`);
+    if (isRecord(value) && (value.error || value.object === "error"))
+      throw failureWith(isRecord(value.error) ? value.error.code : value.code, this.excerpt(text));
+    const parsed = schema.safeParse(value);
+    if (!parsed.success) throw new Error(`it sent an unexpected reply: ${describeIssues(parsed.error)}`);
+    return parsed.data;
+  }
+
+  /** Servers quote a request's URL or key in their errors, and ours are stored and shown to agents. */
+  private excerpt(text: string): string {
+    return this.secrets.reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), text).slice(0, EXCERPT_CHARS);
+  }
+}

@@ -1,0 +1,144 @@
+// llama-server's `/completion`.
+//
+// A token that ends inside a character gets no logprob, and in a stream not even its id. So a reply is sampled in short
+// runs that are not streamed, and the server is asked again for each logprob that it left out.
+import { randomInt } from "node:crypto";
+import { z } from "zod";
+import { InputError } from "../../src/shared/errors.js";
+import type { FinishReason } from "../types.js";
+import { alignKept } from "./align.js";
+import { promptDigest } from "./digests.js";
+import type { EngineRequest, EngineSink, ServerEngine } from "./engine.js";
+import {
+  bodyWithPrompt,
+  checkPromptCount,
+  connectWith,
+  idsJson,
+  type Server,
+  type ServerOptions,
+  type WireFormat,
+} from "./server.js";
+
+/** Short enough for the agent to see progress, and for a cancelled reply to end soon. */
+const RUN_TOKENS = 64;
+/** How many of the likeliest tokens to ask for, in turn, to find one among them. The last is any whole vocabulary. */
+const SEARCH_DEPTHS = [256, 8192, 2 ** 22];
+
+const propsSchema = z.object({ default_generation_settings: z.object({ n_ctx: z.int().min(2) }) });
+const scoredSchema = z.object({ id: z.number(), logprob: z.unknown() });
+const replySchema = z.object({
+  tokens: z.array(z.number()).min(1),
+  completion_probabilities: z.array(scoredSchema.extend({ top_logprobs: z.array(scoredSchema) })).default([]),
+  truncated: z.literal(false, "it ran out of context"),
+  tokens_evaluated: z.int(),
+  tokens_predicted: z.int(),
+});
+type Reply = z.output<typeof replySchema>;
+
+/** The server's defaults are not neutral, and its flags can change any of them. */
+const FIXED_SETTINGS = {
+  // Only these run, in vLLM's order. The rest of the usual chain, with its penalties and min-p, is left out.
+  samplers: ["temperature", "top_k", "top_p"],
+  mirostat: 0,
+  dynatemp_range: 0,
+  min_keep: 0,
+  logit_bias: [],
+  ignore_eos: false,
+  grammar: "",
+  post_sampling_probs: false,
+  return_tokens: true,
+  cache_prompt: true,
+  // Reusing cached tokens from another position would change their context.
+  n_cache_reuse: 0,
+  // A parser that reads nothing. The default one fails the request on text that is not valid UTF-8.
+  chat_parser: JSON.stringify({ parsers: [{ type: "epsilon" }], rules: {}, root: 0 }),
+  response_fields: Object.keys(replySchema.shape),
+  stream: false,
+};
+
+async function complete(
+  { http, model }: Server,
+  context: readonly number[],
+  settings: object,
+  signal: AbortSignal,
+  onPrompt?: (digest: string) => void,
+): Promise<Reply> {
+  const promptJson = idsJson(context);
+  onPrompt?.(promptDigest(promptJson));
+  const body = bodyWithPrompt({ model: model.id, ...FIXED_SETTINGS, ...settings }, "prompt", promptJson);
+  const reply = await http.post("/completion", body, replySchema, signal);
+  checkPromptCount(reply.tokens_evaluated, context.length);
+  if (reply.tokens_predicted !== reply.tokens.length)
+    throw new Error(`it counted ${reply.tokens_predicted} sampled tokens, but sent ${reply.tokens.length}`);
+  return reply;
+}
+
+/** The server's logprob for `id` after `context`. */
+async function score(server: Server, context: readonly number[], id: number, signal: AbortSignal): Promise<unknown> {
+  for (const depth of SEARCH_DEPTHS) {
+    // It lists the alternatives only beside a whole character, so one is forced. They are taken before that bias.
+    const settings = { n_predict: 1, n_probs: depth, temperature: 0, logit_bias: [["a", 1000]] };
+    const [position] = (await complete(server, context, settings, signal)).completion_probabilities;
+    const found = position?.top_logprobs.find((entry) => entry.id === id);
+    if (found) return found.logprob;
+  }
+  throw new Error(`it gave no logprob for the token ${id}`);
+}
+
+async function generate(
+  server: Server,
+  { promptIds, sampling, stopIds }: EngineRequest,
+  sink: EngineSink,
+  signal: AbortSignal,
+): Promise<FinishReason> {
+  const { temperature, top_p, top_k, max_tokens } = sampling;
+  const context = Array.from(promptIds);
+  const end = promptIds.length + max_tokens;
+  while (context.length < end) {
+    const settings = {
+      temperature,
+      top_p,
+      top_k: Math.max(top_k, 0),
+      // A seed in the server's flags would make a group's episodes identical.
+      seed: randomInt(2 ** 31),
+      n_predict: Math.min(RUN_TOKENS, end - context.length),
+      n_probs: 1,
+    };
+    const onPrompt = context.length === promptIds.length ? (digest: string) => sink.onPrompt(digest) : undefined;
+    const { tokens, completion_probabilities: entries } = await complete(server, context, settings, signal, onPrompt);
+    const places = alignKept(
+      tokens,
+      entries.map(({ id }) => id),
+    );
+    if (!places) throw new Error("it sent a logprob for a token that it did not sample");
+
+    // It can run past `n_predict` to finish a character.
+    for (const [at, id] of tokens.slice(0, settings.n_predict).entries()) {
+      const entry = entries[places[at] ?? -1];
+      // A token accepted from a draft model has a placeholder for a logprob, and no alternatives.
+      const logprob = entry?.top_logprobs.length ? entry.logprob : await score(server, context, id, signal);
+      sink.onTokens([id], [logprob]);
+      // It takes no stop ids, and guesses its own from the tokens' names. Only ours end a reply.
+      if (stopIds.includes(id)) return "stop";
+      context.push(id);
+    }
+  }
+  return "length";
+}
+
+const format: WireFormat = {
+  async usableLength({ http, model }, signal) {
+    const props = await http.lookUp(`/props?model=${encodeURIComponent(model.id)}`, propsSchema, signal);
+    // On reaching a slot's last position it truncates the reply, or shifts the context.
+    return props.default_generation_settings.n_ctx - 1;
+  },
+  logprobsMode: () => "raw_logprobs",
+  tokenizeBody: (content) => ({ content, add_special: false, parse_special: true }),
+  generate,
+};
+
+export async function connectLlamacpp(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
+  if (options.logprobsMode !== "unknown" && options.logprobsMode !== "raw_logprobs")
+    throw new InputError("--logprobs-mode: llama.cpp's server gives raw_logprobs, whatever its flags");
+  return connectWith(format, options, cancel);
+}

@@ -1,0 +1,139 @@
+// SGLang's `/generate`.
+import { z } from "zod";
+import type { FinishReason } from "../types.js";
+import { promptDigest } from "./digests.js";
+import type { EngineRequest, EngineSink, ServerEngine } from "./engine.js";
+import { failureWith, nullIfNoRoute } from "./http.js";
+import {
+  bodyWithPrompt,
+  checkPromptCount,
+  connectWith,
+  finishReasonOf,
+  idsJson,
+  NO_PENALTIES,
+  type Server,
+  type ServerOptions,
+  type WireFormat,
+} from "./server.js";
+
+/** The scheduler refuses a prompt that comes this close to the context length. */
+const SCHEDULER_RESERVE = 6;
+/** Below this temperature it samples greedily, and divides nothing. */
+const GREEDY_BELOW = 1e-6;
+
+const infoSchema = z.object({
+  max_req_input_len: z.int().positive().nullish(),
+  speculative_num_steps: z.int().nullish(),
+  speculative_eagle_topk: z.int().nullish(),
+  speculative_num_draft_tokens: z.int().nullish(),
+});
+
+const eventSchema = z.object({
+  meta_info: z.object({
+    prompt_tokens: z.int().optional(),
+    /** A running total, in both kinds of stream. */
+    completion_tokens: z.int().optional(),
+    /** Each is `[logprob, id, text]`. */
+    output_token_logprobs: z.array(z.array(z.unknown())).nullish(),
+    finish_reason: z
+      .object({
+        type: z.string(),
+        matched: z.unknown().optional(),
+        message: z.string().nullish(),
+        status_code: z.int().nullish(),
+      })
+      .nullish(),
+  }),
+});
+type Meta = z.output<typeof eventSchema>["meta_info"];
+
+async function usableLength({ http, model }: Server, signal: AbortSignal | undefined): Promise<number | null> {
+  const read = (route: string): Promise<z.output<typeof infoSchema> | null> =>
+    http.lookUp(route, infoSchema, signal).catch(nullIfNoRoute);
+  const info = (await read("/server_info")) ?? (await read("/get_server_info")) ?? {};
+  // Draft tokens count against the context too.
+  const draftTree = (info.speculative_num_steps ?? 0) * (info.speculative_eagle_topk ?? 0);
+  const reserve = Math.max(SCHEDULER_RESERVE, draftTree, info.speculative_num_draft_tokens ?? 0);
+  // The scheduler's own limit is lower where the cache is smaller than the context.
+  const limit = Math.min((model.max_model_len ?? Infinity) - reserve, info.max_req_input_len ?? Infinity);
+  return Number.isFinite(limit) ? limit : null;
+}
+
+/** A flag of the server decides whether an event repeats all tokens so far, or holds only the new ones. */
+class TokenStream {
+  private readonly seenIds: unknown[] = [];
+  /** The first event with tokens reads the same either way. The next one settles it. */
+  private cumulative: boolean | undefined;
+
+  newTokens(meta: Meta): { ids: unknown[]; logprobs: unknown[] } {
+    const entries = meta.output_token_logprobs ?? [];
+    const seen = this.seenIds.length;
+    const total = meta.completion_tokens ?? Number.NaN;
+    const isDelta = entries.length === total - seen;
+    if (seen > 0) this.cumulative ??= !isDelta;
+    const cumulative = this.cumulative ?? true;
+    // A cumulative list can run ahead of its count, since it goes on growing while the event waits to be sent.
+    if (!(cumulative ? total >= seen && entries.length >= total : isDelta))
+      throw new Error(`it counted ${total} sampled tokens, but sent ${entries.length} logprobs after ${seen}`);
+    if (cumulative && this.seenIds.some((id, at) => id !== entries[at]?.[1]))
+      throw new Error("it changed tokens that it had sent");
+
+    const fresh = cumulative ? entries.slice(seen, total) : entries;
+    for (const [, id] of fresh) this.seenIds.push(id);
+    return { ids: this.seenIds.slice(seen), logprobs: fresh.map(([logprob]) => logprob) };
+  }
+}
+
+async function readEvents(
+  events: AsyncIterable<{ meta_info: Meta }>,
+  { promptIds }: EngineRequest,
+  sink: EngineSink,
+): Promise<FinishReason> {
+  const stream = new TokenStream();
+  let reported: string | undefined;
+  for await (const { meta_info: meta } of events) {
+    const finish = meta.finish_reason;
+    // An abort's event has no reliable counts.
+    if (finish?.type === "abort") throw failureWith(finish.status_code, `it aborted: ${finish.message}`);
+    // We send no stop strings. This is how it reports an invalid id, which it has overwritten with the end token.
+    if (typeof finish?.matched === "string") throw new Error(`it stopped with "${finish.matched}"`);
+    checkPromptCount(meta.prompt_tokens ?? 0, promptIds.length);
+    const { ids, logprobs } = stream.newTokens(meta);
+    sink.onTokens(ids, logprobs);
+    reported ??= finish?.type;
+  }
+  return finishReasonOf(reported);
+}
+
+const format: WireFormat = {
+  usableLength,
+  logprobsMode: ({ temperature }) => (temperature < GREEDY_BELOW ? "raw_logprobs" : "tempered_logprobs"),
+  tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
+  generate({ http, model }, request, sink, signal) {
+    const { temperature, top_p, top_k, max_tokens } = request.sampling;
+    const settings = {
+      sampling_params: {
+        temperature,
+        top_p,
+        top_k: top_k || -1,
+        max_new_tokens: max_tokens,
+        ...NO_PENALTIES,
+        stop_token_ids: request.stopIds,
+        skip_special_tokens: false,
+        no_stop_trim: true,
+      },
+      // The route takes no model's name, and would sample from an adapter's base.
+      ...(model.parent && { lora_path: model.id }),
+      return_logprob: true,
+      stream: true,
+    };
+    const promptJson = idsJson(request.promptIds);
+    sink.onPrompt(promptDigest(promptJson));
+    const body = bodyWithPrompt(settings, "input_ids", promptJson);
+    return readEvents(http.stream("/generate", body, eventSchema, signal), request, sink);
+  },
+};
+
+export function connectSglang(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
+  return connectWith(format, options, cancel);
+}

@@ -1,0 +1,55 @@
+// What vLLM's two routes share: the sampling values, and the frame of an event.
+import { z } from "zod";
+import type { FinishReason } from "../types.js";
+import type { EngineRequest, EngineSink } from "./engine.js";
+import { checkPromptCount, finishReasonOf, NO_PENALTIES, type WireFormat } from "./server.js";
+
+export const VLLM: Pick<WireFormat, "logprobsMode" | "tokenizeBody"> = {
+  // It is a flag of the server, which the API does not reveal.
+  logprobsMode: () => "unknown",
+  tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
+};
+
+/** With a count on every event, a lost one is noticed even in a stream that never ends. */
+export const STREAMED = {
+  stream: true,
+  stream_options: { include_usage: true, continuous_usage_stats: true },
+} as const;
+
+export function samplingParams({ sampling, stopIds }: EngineRequest): object {
+  return { ...sampling, ...NO_PENALTIES, stop_token_ids: stopIds, skip_special_tokens: false };
+}
+
+export const usageSchema = z.object({ prompt_tokens: z.int(), completion_tokens: z.int().nullish() }).nullish();
+
+export interface VllmEvent {
+  readonly choices: readonly {
+    readonly ids: readonly unknown[];
+    readonly logprobs: readonly unknown[];
+    readonly echo: readonly number[] | null | undefined;
+    readonly finishReason: string | null | undefined;
+  }[];
+  readonly usage?: z.output<typeof usageSchema>;
+}
+
+export async function readEvents(
+  events: AsyncIterable<VllmEvent>,
+  { promptIds }: EngineRequest,
+  sink: EngineSink,
+): Promise<FinishReason> {
+  let reported: string | null | undefined;
+  let received = 0;
+  for await (const { choices, usage } of events) {
+    received += choices.reduce((sum, { ids }) => sum + ids.length, 0);
+    if (usage) checkPromptCount(usage.prompt_tokens, promptIds.length);
+    if (usage && (usage.completion_tokens ?? received) !== received)
+      throw new Error(`it counted ${usage.completion_tokens} sampled tokens, but sent ${received}`);
+    for (const { ids, logprobs, echo, finishReason } of choices) {
+      if (echo && (echo.length !== promptIds.length || echo.some((id, at) => id !== promptIds[at])))
+        throw new Error("it echoed a prompt that differs from the one sent");
+      sink.onTokens(ids, logprobs);
+      reported ??= finishReason;
+    }
+  }
+  return finishReasonOf(reported);
+}

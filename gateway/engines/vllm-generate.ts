@@ -1,0 +1,42 @@
+// vLLM's `/inference/v1/generate`, which has no text in either direction.
+import { z } from "zod";
+import { promptDigest } from "./digests.js";
+import type { ServerEngine } from "./engine.js";
+import { bodyWithPrompt, connectWith, idsJson, type ServerOptions, type WireFormat } from "./server.js";
+import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm-events.js";
+
+/** An entry names its token by `token_id`, or in older releases as `token_id:N`. */
+const entrySchema = z
+  .object({ token_id: z.number().optional(), token: z.string().optional(), logprob: z.unknown() })
+  .transform(({ token_id, token, logprob }) => ({ id: token_id ?? Number(token?.replace("token_id:", "")), logprob }));
+
+const choiceSchema = z
+  .object({
+    token_ids: z.array(z.unknown()).nullish(),
+    logprobs: z.object({ content: z.array(entrySchema).nullish() }).nullish(),
+    finish_reason: z.string().nullish(),
+  })
+  .transform(({ token_ids, logprobs, finish_reason }) => ({
+    ids: token_ids ?? [],
+    entries: logprobs?.content ?? [],
+    finishReason: finish_reason,
+  }))
+  .refine(({ ids, entries }) => entries.every(({ id }, at) => id === ids[at]), "a logprob is for another token")
+  .transform(({ entries, ...choice }) => ({ ...choice, logprobs: entries.map(({ logprob }) => logprob), echo: null }));
+const eventSchema = z.object({ choices: z.array(choiceSchema), usage: usageSchema });
+
+const format: WireFormat = {
+  ...VLLM,
+  generate({ http, model }, request, sink, signal) {
+    // Older releases read `logprobs: 0` as none.
+    const settings = { model: model.id, sampling_params: { ...samplingParams(request), logprobs: 1 }, ...STREAMED };
+    const promptJson = idsJson(request.promptIds);
+    sink.onPrompt(promptDigest(promptJson));
+    const body = bodyWithPrompt(settings, "token_ids", promptJson);
+    return readEvents(http.stream("/inference/v1/generate", body, eventSchema, signal), request, sink);
+  },
+};
+
+export function connectVllmGenerate(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
+  return connectWith(format, options, cancel);
+}
