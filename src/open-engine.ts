@@ -1,6 +1,7 @@
 // Builds an engine from its settings.
-import type { Engine } from "../gateway/engines/engine.js";
-import { connectVllm } from "../gateway/engines/vllm.js";
+import { CONNECT } from "../gateway/engines/connect.js";
+import type { Engine, ServerEngine } from "../gateway/engines/engine.js";
+import { Pool } from "../gateway/engines/pool/pool.js";
 import { modelFolder, WEIGHT_FILES } from "../gateway/model/files.js";
 import type { Progress } from "../gateway/model/hub.js";
 import type { Model } from "../gateway/model/model.js";
@@ -44,8 +45,8 @@ export function connectServer(
   config: ModelConfig,
   _loaded: LoadedModel,
   cancel: AbortSignal,
-): Promise<Engine> {
-  return connectVllm(
+): Promise<ServerEngine> {
+  return CONNECT[config.engine_kind](
     {
       url,
       modelName: config.engine_model,
@@ -59,7 +60,11 @@ export function connectServer(
 }
 
 export function openEngine(config: ModelConfig, loaded: LoadedModel, context: EngineContext): Promise<Engine> {
-  const [url, ...replicas] = config.engine;
-  if (replicas.length > 0) throw new InputError("--engine: only one is supported; put a router in front of several");
-  return url ? connectServer(url, config, loaded, context.cancel) : openEmbedded(config, loaded, context);
+  if (config.engine.length === 0) return openEmbedded(config, loaded, context);
+  // A lone server is a pool too, so that others can join it.
+  return Pool.open(config.engine, {
+    connect: (url) => connectServer(url, config, loaded, context.cancel),
+    contextLength: config.context_length,
+    alarm: context.alarm,
+  });
 }

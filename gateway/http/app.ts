@@ -5,15 +5,18 @@ import { rewardInfoSchema, type SessionHandle, sessionSpecSchema } from "../../s
 import { messageOf } from "../../src/shared/errors.js";
 import { chatCompletions } from "../dialects/chat/chat.js";
 import { findModelRoute } from "../dialects/routes.js";
+import type { Engine } from "../engines/engine.js";
 import { GatewayError } from "../errors.js";
 import type { Sessions } from "../session/sessions.js";
 import { validate } from "../validate.js";
 import { readJsonBody } from "./body.js";
+import { addEngineRoutes } from "./engine-routes.js";
 import { errorReply } from "./errors.js";
 import { addModelRoutes, type Env, type ModelRouteOptions } from "./model-routes.js";
 
 export interface AppOptions extends ModelRouteOptions {
   readonly adminKey: string;
+  readonly engine: Engine;
 }
 
 const rewardBodySchema = z.object({ reward_info: rewardInfoSchema });
@@ -59,6 +62,7 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
 
   app.post("/sessions/:id/finalize", admin, async (c) => c.json(await sessions.finalize(c.req.param("id"))));
 
+  addEngineRoutes(app, admin, options.engine);
   addModelRoutes(app, sessions, options);
 
   const refuse = (error: unknown, c: Context<Env>): Response => {

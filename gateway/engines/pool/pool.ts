@@ -1,0 +1,170 @@
+import type { Sampling } from "../../../src/shared/api.js";
+import { InputError, messageOf } from "../../../src/shared/errors.js";
+import { displayUrl } from "../../../src/shared/url.js";
+import { GatewayError } from "../../errors.js";
+import type { FinishReason } from "../../types.js";
+import {
+  type Engine,
+  type EngineRequest,
+  type EngineSink,
+  EngineUnavailable,
+  type LogprobsMode,
+  type ServerEngine,
+} from "../engine.js";
+import { serverRoot } from "../http.js";
+import { Handover } from "./handover.js";
+import { Homes } from "./homes.js";
+import { Replica, type ReplicaRules } from "./replica.js";
+
+export interface PoolOptions {
+  readonly connect: (url: string) => Promise<ServerEngine>;
+  /** The gateway's, where the user has set it. */
+  readonly contextLength?: number | undefined;
+  readonly probeEveryMs?: number;
+  readonly alarm: (message: string) => void;
+}
+
+export interface ReplicaStatus {
+  readonly id: number;
+  readonly url: string;
+  readonly state: Replica["state"];
+  readonly sessions: number;
+  readonly calls: number;
+  readonly failure: string | null;
+}
+
+/** Servers of one model, as one engine. */
+export class Pool implements Engine {
+  readonly modelName: string;
+  /** The least among the first replicas. Those added later are held to the gateway's. */
+  readonly contextLength: number | null;
+  readonly logprobsMode: (sampling: Sampling) => LogprobsMode;
+  private readonly replicas = new Set<Replica>();
+  private readonly homes = new Homes();
+  private readonly rules: ReplicaRules;
+  private lastId = 0;
+  private closed = false;
+
+  static async open(urls: readonly string[], options: PoolOptions): Promise<Pool> {
+    const results = await Promise.allSettled(urls.map(async (url) => ({ url, engine: await options.connect(url) })));
+    const servers = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
+    try {
+      for (const result of results) if (result.status === "rejected") throw result.reason;
+      return new Pool(servers, options);
+    } catch (error) {
+      await Promise.all(servers.map(({ engine }) => engine.close()));
+      throw error;
+    }
+  }
+
+  private constructor(
+    servers: readonly { url: string; engine: ServerEngine }[],
+    private readonly options: PoolOptions,
+  ) {
+    const first = servers[0]?.engine;
+    if (!first) throw new InputError("--engine: a URL is needed");
+    const lengths = servers.flatMap(({ engine }) => engine.contextLength ?? []);
+    this.modelName = first.modelName;
+    this.contextLength = lengths.length > 0 ? Math.min(...lengths) : null;
+    this.logprobsMode = (sampling) => first.logprobsMode(sampling);
+    this.rules = {
+      contextLength: options.contextLength ?? this.contextLength,
+      probeEveryMs: options.probeEveryMs ?? 5000,
+    };
+    for (const { url, engine } of servers) {
+      const replica = new Replica(++this.lastId, serverRoot(url), engine, this.rules);
+      const objection = this.objectionTo(replica);
+      if (objection) throw new InputError(`--engine: ${replica.name}: ${objection}`);
+      this.replicas.add(replica);
+    }
+  }
+
+  async generate(request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason> {
+    const handover = new Handover(request, sink);
+    const tried = new Set<Replica>();
+    let outage: Error | undefined;
+    for (;;) {
+      const replica = this.homes.choose(request.sessionId, this.candidates(tried));
+      if (!replica) throw outage ?? new Error("it came back with another model, or a shorter context");
+      tried.add(replica);
+      try {
+        return await this.homes.visit(request.sessionId, replica, () => handover.continueOn(replica.engine, signal));
+      } catch (error) {
+        if (signal.aborted || !(error instanceof EngineUnavailable)) throw error;
+        this.markDown(replica, error);
+        if (this.replicas.size > 1 && handover.finishReason) return handover.finishReason;
+        outage = error;
+      }
+    }
+  }
+
+  async tokenize(text: string, signal: AbortSignal): Promise<number[] | null> {
+    const [replica] = this.candidates(new Set());
+    return replica ? replica.track(replica.engine.tokenize(text, signal)) : null;
+  }
+
+  release(sessionId: string): void {
+    this.homes.release(sessionId);
+  }
+
+  list(): ReplicaStatus[] {
+    const sessions = this.homes.countSessions();
+    return [...this.replicas].map((replica) => {
+      const { id, name, state, calls, failure } = replica;
+      return { id, url: name, state, sessions: sessions.get(replica) ?? 0, calls, failure };
+    });
+  }
+
+  /** Gives the new replica's id. */
+  async add(url: string): Promise<number> {
+    let replica: Replica | undefined;
+    try {
+      const engine = await this.options.connect(url);
+      replica = new Replica(++this.lastId, serverRoot(url), engine, this.rules);
+      await replica.probe();
+      const objection = this.objectionTo(replica);
+      if (objection) throw new Error(objection);
+      this.replicas.add(replica);
+      return replica.id;
+    } catch (error) {
+      await replica?.close();
+      throw new GatewayError("invalid_request", `${displayUrl(url)} cannot be added: ${messageOf(error)}`);
+    }
+  }
+
+  /** Resolves once the replica's calls have ended, so that its server can be stopped. */
+  async remove(id: number): Promise<void> {
+    const replica = [...this.replicas].find((each) => each.id === id);
+    if (!replica) throw new GatewayError("not_found", "there is no such engine");
+    if (this.candidates(new Set([replica])).length === 0)
+      throw new GatewayError("invalid_request", "this is the last engine; add another one first");
+    await replica.drain();
+    this.replicas.delete(replica);
+  }
+
+  async close(): Promise<void> {
+    this.closed = true;
+    await Promise.all([...this.replicas].map((replica) => replica.close()));
+  }
+
+  /** One that is down is a last resort: it may be back before a probe has seen it. */
+  private candidates(except: ReadonlySet<Replica>): Replica[] {
+    const left = [...this.replicas].filter((replica) => !except.has(replica));
+    const up = left.filter(({ state }) => state === "up");
+    return up.length > 0 ? up : left.filter(({ state }) => state === "down");
+  }
+
+  private markDown(replica: Replica, error: Error): void {
+    // A lone replica's failure is the call's, which raises its own alarm.
+    if (replica.state === "up" && this.replicas.size > 1)
+      this.options.alarm(`the engine at ${replica.name} is down, and its sessions move: ${error.message}`);
+    replica.markDown(error);
+  }
+
+  private objectionTo({ url, engine }: Replica): string | null {
+    if (this.closed) return "the gateway is shutting down";
+    if ([...this.replicas].some((replica) => replica.url === url)) return "it is listed already";
+    if (engine.modelName !== this.modelName) return `it serves ${engine.modelName}, and the others ${this.modelName}`;
+    return null;
+  }
+}

@@ -1,0 +1,32 @@
+import type { Hono, MiddlewareHandler } from "hono";
+import { z } from "zod";
+import type { Engine } from "../engines/engine.js";
+import { Pool } from "../engines/pool/pool.js";
+import { GatewayError } from "../errors.js";
+import { validate } from "../validate.js";
+import { readJsonBody } from "./body.js";
+import type { Env } from "./model-routes.js";
+
+const newEngineSchema = z.strictObject({
+  url: z.url({ protocol: /^https?$/, error: "must be an http:// or https:// URL" }),
+});
+
+/** Lists, adds and removes replicas. Each route answers with the list as it then stands. */
+export function addEngineRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, engine: Engine): void {
+  const pool = (): Pool => {
+    if (engine instanceof Pool) return engine;
+    throw new GatewayError("not_found", "this gateway's engine has no replicas");
+  };
+
+  app.get("/engines", admin, (c) => c.json({ engines: pool().list() }));
+
+  app.post("/engines", admin, async (c) => {
+    const id = await pool().add(validate(newEngineSchema, await readJsonBody(c.env.incoming)).url);
+    return c.json({ id, engines: pool().list() });
+  });
+
+  app.delete("/engines/:id{[0-9]+}", admin, async (c) => {
+    await pool().remove(Number(c.req.param("id")));
+    return c.json({ engines: pool().list() });
+  });
+}
