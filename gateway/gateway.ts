@@ -71,7 +71,7 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     supports_tools: model.template.rendersTools,
   };
   const sessions = new Sessions({ model, engine, store, contextLength, reattachMs, stallMs, alarm }, info);
-  const app = createApp(sessions, { adminKey, info, keepAliveMs, alarm });
+  const app = createApp(sessions, { adminKey, engine, info, keepAliveMs, alarm });
   const server = createServer(
     { keepAliveTimeout: IDLE_SOCKET_MS },
     getRequestListener(app.fetch, { overrideGlobalObjects: false }),
