@@ -52,7 +52,7 @@ function auditRow(row: Trajectory, untrained: Set<Evidence>): string | null {
 export function auditRows(rows: readonly Trajectory[], turns: readonly Turn[]): AuditResult {
   const untrained = new Set<Evidence>(
     turns
-      .filter((turn) => turn.delivery !== null && turn.trainable)
+      .filter((turn) => turn.delivery !== null && turn.trainable && turn.sampledIds.length > 0)
       .map((turn) => ({ ...turn, length: turn.sampledIds.length })),
   );
   const problems = rows.flatMap((row, at) => {

@@ -122,6 +122,8 @@ export interface Turn {
   readonly sampledIds: Uint32Array;
   readonly logprobs: Float64Array;
   readonly promptLength: number;
+  /** In tokens. A hosted API counts them without showing them. */
+  readonly replyLength: number;
   readonly reply: Reply;
   /** Both come from the engine's client, not from the tree, so that `audit` has something independent to compare with. */
   readonly promptDigest: string;

@@ -27,6 +27,6 @@ call_rules:
   - label: subagent
     system: "You operate in non-interactive mode: do not ask"
   - label: subagent
-    last_user: <fork-boilerplate>
+    any_user: <fork-boilerplate>
   - label: compaction
     last_user: in your <analysis> block. Then, produce the <state_snapshot> XML

@@ -46,6 +46,7 @@ export function connectServer(
   _loaded: LoadedModel,
   cancel: AbortSignal,
 ): Promise<ServerEngine> {
+  if (config.engine_kind === "openai") throw new InputError("--engine-kind openai takes no token ids");
   return CONNECT[config.engine_kind](
     {
       url,

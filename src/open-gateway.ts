@@ -1,13 +1,18 @@
 // Builds a gateway from the model's settings.
+import type { Engine } from "../gateway/engines/engine.js";
 import { startGateway } from "../gateway/gateway.js";
-import { isFolder, modelFolder, TOKENIZER_FILES } from "../gateway/model/files.js";
-import { loadModel } from "../gateway/model/model.js";
+import { HostedPolicy } from "../gateway/policy/hosted-policy.js";
+import type { Policy } from "../gateway/policy/policy.js";
+import { TokenPolicy } from "../gateway/policy/token-policy.js";
 import { SessionStore } from "../gateway/store/store.js";
 import { findAdminKey, generateAdminKey } from "./admin-key.js";
 import type { Cleanup } from "./cleanup.js";
-import { DEFAULT_MODEL, type ModelConfig } from "./config/options.js";
-import { type EngineContext, openEngine } from "./open-engine.js";
-import { InputError } from "./shared/errors.js";
+import type { ModelConfig } from "./config/options.js";
+import { type EngineContext, type LoadedModel, openEngine } from "./open-engine.js";
+import { openHosted, openModel } from "./open-model.js";
+
+/** A hosted API does not tell its window, and enforces it itself. Agents are told this one. */
+const HOSTED_CONTEXT = 128_000;
 
 export interface GatewayContext extends EngineContext {
   readonly host: string;
@@ -15,30 +20,33 @@ export interface GatewayContext extends EngineContext {
   readonly cleanup: Cleanup;
 }
 
-export async function openGateway(
-  config: ModelConfig,
-  context: GatewayContext,
-): Promise<{ url: string; adminKey: string }> {
-  const { host, port, progress, alarm, cancel, cleanup } = context;
-  if (config.engine.length > 0 && !config.model)
-    throw new InputError("--model is needed with --engine, for the tokenizer and the template");
-  const name = config.model ?? DEFAULT_MODEL;
+export interface OpenGateway {
+  readonly url: string;
+  readonly adminKey: string;
+  readonly policy: Policy;
+  /** Unset for a hosted API. */
+  readonly loaded: LoadedModel | undefined;
+}
 
-  const folder = await modelFolder(name, TOKENIZER_FILES, progress, cancel);
-  const settings = { reasoningHistory: config.reasoning_history, specialTokens: config.special_tokens };
-  const model = await loadModel(folder, settings, {
-    family: config.family,
-    chatTemplate: config.chat_template,
-    templateArgs: config.template_args,
-  });
+async function openPolicy(
+  config: ModelConfig,
+  loaded: LoadedModel | undefined,
+  context: GatewayContext,
+): Promise<{ policy: Policy; engine?: Engine }> {
+  if (!loaded) {
+    const { client, name } = openHosted(config);
+    return { policy: new HostedPolicy(name, context.cleanup.own(client), config.context_length ?? HOSTED_CONTEXT) };
+  }
+  const engine = context.cleanup.own(await openEngine(config, loaded, context));
+  return { policy: new TokenPolicy(loaded.name, loaded.model, engine, config.context_length), engine };
+}
+
+export async function openGateway(config: ModelConfig, context: GatewayContext): Promise<OpenGateway> {
+  const { host, port, alarm, cleanup } = context;
+  const loaded = config.engine_kind === "openai" ? undefined : await openModel(config, context);
   const store = cleanup.own(new SessionStore(config.store, "write"));
   const adminKey = findAdminKey(config.store) ?? generateAdminKey(config.store);
-
-  const modelName = isFolder(name) ? folder : name;
-  const engine = cleanup.own(await openEngine(config, { name: modelName, folder, model }, context));
-  const contextLength = config.context_length;
-  const { url } = cleanup.own(
-    await startGateway({ modelName, model, engine, store, adminKey, host, port, contextLength, alarm }),
-  );
-  return { url, adminKey };
+  const { policy, engine } = await openPolicy(config, loaded, context);
+  const { url } = cleanup.own(await startGateway({ policy, engine, store, adminKey, host, port, alarm }));
+  return { url, adminKey, policy, loaded };
 }

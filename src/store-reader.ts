@@ -8,7 +8,10 @@ import { type AttemptOutputs, type AttemptRecord, LEDGER_FILE, Ledger } from "..
 import type { SessionResult } from "./shared/api.js";
 import { InputError } from "./shared/errors.js";
 
-export interface ExportedEpisode extends Pick<SessionResult, "reward" | "reward_info" | "trajectories" | "excluded"> {
+export interface ExportedEpisode
+  extends Pick<SessionResult, "reward" | "reward_info" | "trajectories" | "conversations" | "excluded"> {
+  /** Null when the episode got no session. */
+  readonly has_tokens: boolean | null;
   readonly episode_id: string | null;
   readonly group_id: string | null;
   readonly task_id: string | null;
@@ -73,6 +76,8 @@ export class StoreReader {
         // The ledger wins: a runner can post a reward, and then die before it records the episode.
         reward: attempt ? attempt.reward : (result?.reward ?? null),
         reward_info: attempt ? attempt.rewardInfo : (result?.reward_info ?? null),
+        has_tokens: result?.has_tokens ?? null,
+        conversations: result?.conversations,
         trajectories: result?.trajectories ?? [],
         excluded: result?.excluded ?? [],
         run_id: attempt?.runId ?? null,

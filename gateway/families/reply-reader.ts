@@ -10,6 +10,8 @@ export interface ReadOptions extends ParseOptions {
   readonly stop: readonly string[];
 }
 
+export const newCallId = (): string => `call_${randomId().slice(0, 24)}`;
+
 /** Builds a reply from sampled ids, passing text and reasoning on as soon as they are certain. */
 export class ReplyReader {
   private readonly scanner: Scanner;
@@ -55,7 +57,7 @@ export class ReplyReader {
       role: "assistant",
       content: this.written.text,
       reasoning: this.written.reasoning,
-      toolCalls: calls.map((call) => ({ id: `call_${randomId().slice(0, 24)}`, ...call })),
+      toolCalls: calls.map((call) => ({ id: newCallId(), ...call })),
       finishReason: this.stopped ? "stop" : engineReason,
       stopSequence: this.stops.matched,
       endedInReasoning,

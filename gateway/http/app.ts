@@ -16,7 +16,7 @@ import { addModelRoutes, type Env, type ModelRouteOptions } from "./model-routes
 
 export interface AppOptions extends ModelRouteOptions {
   readonly adminKey: string;
-  readonly engine: Engine;
+  readonly engine: Engine | undefined;
 }
 
 const rewardBodySchema = z.object({ reward_info: rewardInfoSchema });

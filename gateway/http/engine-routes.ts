@@ -12,7 +12,7 @@ const newEngineSchema = z.strictObject({
 });
 
 /** Lists, adds and removes replicas. Each route answers with the list as it then stands. */
-export function addEngineRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, engine: Engine): void {
+export function addEngineRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, engine: Engine | undefined): void {
   const pool = (): Pool => {
     if (engine instanceof Pool) return engine;
     throw new GatewayError("not_found", "this gateway's engine has no replicas");

@@ -1,14 +1,9 @@
-import { randomId } from "../../src/shared/digest.js";
 import { messageOf } from "../../src/shared/errors.js";
-import type { Engine } from "../engines/engine.js";
-import { type Sample, sample } from "../engines/sample.js";
 import { GatewayError } from "../errors.js";
-import { ReplyReader } from "../families/reply-reader.js";
-import type { Model } from "../model/model.js";
-import type { CallRecord, Failure, SessionSettings, SessionStore } from "../store/store.js";
+import type { Answer, Policy, Question, Watcher } from "../policy/policy.js";
+import type { CallRecord, Failure, SessionRecord, SessionStore } from "../store/store.js";
 import { explainBranch } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
-import { type Prompt, PromptBuilder } from "../tree/prompt.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
 import type { ModelCall, Turn, Warning } from "../types.js";
 import { type Allowance, Budget } from "./budget.js";
@@ -16,10 +11,8 @@ import type { Generation } from "./generation.js";
 
 /** What all of a gateway's sessions share. */
 export interface Services {
-  readonly model: Model;
-  readonly engine: Engine;
+  readonly policy: Policy;
   readonly store: SessionStore;
-  readonly contextLength: number;
   /** How long a generation runs on with nobody waiting for it. */
   readonly reattachMs: number;
   /** A client that gives up after the engine has been silent for this long was failed by the engine. */
@@ -30,32 +23,36 @@ export interface Services {
 
 /** Turns one session's model calls into stored turns, or into stored failures. */
 export class Recorder {
-  readonly prompts: PromptBuilder;
+  private readonly sessionId: string;
   private readonly budget: Budget;
   private lastTokenAt = 0;
 
   constructor(
-    private readonly sessionId: string,
-    private readonly settings: SessionSettings,
+    private readonly session: SessionRecord,
     private readonly tree: TurnTree,
     private readonly services: Services,
-    openedAt: Date,
   ) {
-    const { model, contextLength, store } = services;
-    const abandoned = store.exclusions(sessionId).filter(({ reason }) => reason === "cancelled");
-    const tokensUsed = abandoned.reduce((sum, { tokens }) => sum + tokens, store.usage(sessionId).completion_tokens);
-    this.prompts = new PromptBuilder(model, contextLength, openedAt);
-    this.budget = new Budget(settings.limits, tree.turns.length, tokensUsed);
+    const { store } = services;
+    const abandoned = store.exclusions(session.id).filter(({ reason }) => reason === "cancelled");
+    const tokensUsed = abandoned.reduce((sum, { tokens }) => sum + tokens, store.usage(session.id).completion_tokens);
+    this.sessionId = session.id;
+    this.budget = new Budget(session.settings.limits, tree.turns.length, tokensUsed);
+  }
+
+  measure(call: ModelCall, placement: Placement): Promise<number> {
+    return this.services.policy.measure(this.question(call, placement));
   }
 
   /** The turn is stored before this resolves. */
   async record(call: ModelCall, placement: Placement, generation: Generation): Promise<Turn> {
     let allowance: Allowance | undefined;
     try {
-      const prompt = await this.prompts.build(call, placement, this.tree.turns);
+      const produce = await this.services.policy.prepare(this.question(call, placement));
       generation.signal.throwIfAborted();
       allowance = this.budget.admit();
-      return await this.generate(call, placement, prompt, allowance, generation);
+      const answer = await produce(this.watcher(call, allowance, generation));
+      generation.signal.throwIfAborted();
+      return this.keep(call, placement, answer, generation);
     } catch (cause) {
       const error = this.fail(cause, generation.keys, generation);
       allowance?.release(error.code === "engine_failed" || error.code === "gateway_failed");
@@ -77,95 +74,62 @@ export class Recorder {
     });
   }
 
-  private async generate(
-    call: ModelCall,
-    placement: Placement,
-    prompt: Prompt,
-    allowance: Allowance,
-    generation: Generation,
-  ): Promise<Turn> {
-    const { model, engine, store, contextLength } = this.services;
-    const { sampling } = this.settings;
-    const room = contextLength - prompt.ids.length;
-    const maxTokens = Math.min(room, allowance.tokens, sampling.max_tokens ?? room, call.maxTokens ?? room);
-
-    const id = randomId();
-    generation.accept({ id, promptLength: prompt.ids.length });
-    const callable = call.toolChoice === "none" ? [] : call.tools;
-    const options = { startsInReasoning: prompt.startsInReasoning, tools: callable, stop: call.stop };
-    const reader = new ReplyReader(model, options, (delta) => generation.emit(delta));
-    reader.force(prompt.forcedIds);
-    const request = {
+  private question(call: ModelCall, placement: Placement): Question {
+    const { openedAt, settings } = this.session;
+    return {
       sessionId: this.sessionId,
-      promptIds: prompt.ids,
-      sampling: { ...sampling, max_tokens: maxTokens },
-      stopIds: model.stopIds,
+      openedAt,
+      sampling: settings.sampling,
+      call,
+      placement,
+      turns: this.tree.turns,
     };
-    const onId = (sampledId: number): boolean => {
-      this.lastTokenAt = Date.now();
-      generation.sampledTokens++;
-      reader.push(sampledId);
-      return !reader.stopped;
-    };
-    const sampled = await sample(engine, request, { take: allowance.take, onId }, generation.signal);
-    generation.signal.throwIfAborted();
-    const { reply, warnings } = reader.end(id, sampled.finishReason);
+  }
 
+  private watcher(call: ModelCall, { tokens, take }: Allowance, generation: Generation): Watcher {
+    return {
+      signal: generation.signal,
+      maxTokens: Math.min(tokens, this.session.settings.sampling.max_tokens ?? tokens, call.maxTokens ?? tokens),
+      accept: (start) => generation.accept(start),
+      take,
+      heard: (count) => {
+        this.lastTokenAt = Date.now();
+        generation.sampledTokens += count;
+      },
+      emit: (delta) => generation.emit(delta),
+    };
+  }
+
+  private keep(call: ModelCall, placement: Placement, answer: Answer, { startedAt }: Generation): Turn {
+    const { store } = this.services;
+    const { sessionId, tree } = this;
+    const { maxTokens, overrun, warnings, ...recorded } = answer;
     const turn: Turn = {
-      index: this.tree.turns.length,
-      parent: prompt.parent?.index ?? null,
-      keys: { ...placement.keys, echo: afterEcho(placement.keys.history, reply) },
-      branch:
-        prompt.branch ??
-        explainBranch(this.tree.turns, placement, call, ({ index }) => store.call(this.sessionId, index)),
+      ...recorded,
+      index: tree.turns.length,
+      keys: { ...placement.keys, echo: afterEcho(placement.keys.history, answer.reply) },
+      branch: answer.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.call(sessionId, index)),
       label: call.label,
-      trainable: call.label !== "auxiliary" || this.settings.train_auxiliary,
+      trainable: call.label !== "auxiliary" || this.session.settings.train_auxiliary,
       offeredTools: call.tools.length > 0,
-      contextIds: prompt.contextIds,
-      sampledIds: Uint32Array.from(sampled.ids),
-      logprobs: Float64Array.from(sampled.logprobs),
-      promptLength: prompt.ids.length,
-      reply,
-      promptDigest: sampled.promptDigest,
-      sampleDigest: sampled.sampleDigest,
       delivery: null,
     };
-    const { messages, tools, templateArgs, warnings: _counted, label: _stored, ...asked } = call;
-    const shown = prompt.parent ? { messages: placement.added } : { messages, tools, templateArgs };
+    const { messages, tools, templateArgs, warnings: ofCall, label: _stored, ...asked } = call;
+    const shown = turn.parent === null ? { messages, tools, templateArgs } : { messages: placement.added };
     const record: CallRecord = { ...shown, ...asked, maxTokens };
     store.atomically(() => {
-      store.addTurn(this.sessionId, turn, record, sampled.overrun, {
-        startedAt: generation.startedAt,
-        endedAt: Date.now(),
-      });
-      for (const warning of [...this.warningsAbout(call, sampled, turn), ...warnings])
-        store.countWarning(this.sessionId, warning);
+      store.addTurn(sessionId, turn, record, overrun, { startedAt, endedAt: Date.now() });
+      for (const warning of [...ofCall, ...this.overridden(call), ...warnings]) store.countWarning(sessionId, warning);
     });
-    this.tree.add(turn);
+    tree.add(turn);
     return turn;
   }
 
-  private warningsAbout(
-    { warnings, askedSampling, tools }: ModelCall,
-    { ids }: Sample,
-    { reply, branch }: Turn,
-  ): Warning[] {
-    const { template, stopIds, supportsTools } = this.services.model;
-    const used: Record<string, unknown> = this.settings.sampling;
-    const overridden = Object.keys(askedSampling).filter((name) => askedSampling[name] !== used[name]);
-    const all = [...warnings, ...overridden.map((name) => ({ code: "sampling_overridden", detail: name }))];
-    if (tools.length > 0 && !template.rendersTools)
-      all.push({ code: "tools_not_rendered", detail: "the chat template does not show tools to the model" });
-    else if (tools.length > 0 && !supportsTools)
-      all.push({
-        code: "tools_not_parsed",
-        detail: "the model's way to call tools is not known, so its calls stay text",
-      });
-    if (branch?.reason === "template_not_appendable") all.push({ code: branch.reason, detail: branch.detail });
-    const stopAt = ids.findIndex((id) => stopIds.includes(id));
-    if (stopAt < 0 ? reply.finishReason === "stop" && reply.stopSequence === null : stopAt < ids.length - 1)
-      all.push({ code: "stop_token_mismatch", detail: "the engine did not stop at the model's end-of-turn token" });
-    return all;
+  private overridden({ askedSampling: asked }: ModelCall): Warning[] {
+    const used: Record<string, unknown> = this.session.settings.sampling;
+    return Object.keys(asked).flatMap((name) =>
+      asked[name] === used[name] ? [] : { code: "sampling_overridden", detail: name },
+    );
   }
 
   /** Records why a call gave no turn, and returns the error for the agent. */

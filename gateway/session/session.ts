@@ -42,7 +42,7 @@ export class Session {
     private readonly services: Services,
   ) {
     this.tree = new TurnTree(services.store.turns(record.id));
-    this.recorder = new Recorder(record.id, record.settings, this.tree, services, record.openedAt);
+    this.recorder = new Recorder(record, this.tree, services);
   }
 
   recall(replyId: string): Message[] | undefined {
@@ -58,16 +58,13 @@ export class Session {
 
   /** The length of the prompt that this call would get. Nothing is recorded. */
   count(call: ModelCall): Promise<number> {
-    return this.recorder.prompts.measure(call, this.tree.place(call), this.tree.turns);
+    return this.recorder.measure(call, this.tree.place(call));
   }
 
   call(unlabelled: ModelCall, header: HeaderReader, listener: Listener): Exchange {
-    const ruled = { ...unlabelled, label: labelOf(this.record.settings.call_rules, unlabelled, header) };
+    const call = { ...unlabelled, label: labelOf(this.record.settings.call_rules, unlabelled, header) };
     const hint = retryHint(header);
-    const placement = this.tree.place(ruled);
-    // A rule may see only a sub-agent's first call.
-    const call =
-      placement.parent?.label === "subagent" ? { ...ruled, label: ruled.label ?? placement.parent.label } : ruled;
+    const placement = this.tree.place(call);
     for (const turn of placement.echoed) this.markDelivered(turn);
 
     const keys = { ...placement.keys, parent: placement.parent?.index ?? null };

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import type { GatewayInfo, RewardInfo, SessionResult, SessionSpec, SessionStatus } from "../../src/shared/api.js";
+import type { RewardInfo, SessionResult, SessionSpec, SessionStatus } from "../../src/shared/api.js";
 import { randomId } from "../../src/shared/digest.js";
 import { GatewayError } from "../errors.js";
 import { sessionResult, sessionStatus } from "../store/reports.js";
@@ -11,20 +11,12 @@ import { Session } from "./session.js";
 export class Sessions {
   private readonly loaded = new Map<string, Session>();
 
-  constructor(
-    private readonly services: Services,
-    private readonly info: GatewayInfo,
-  ) {}
+  constructor(private readonly services: Services) {}
 
   create(spec: SessionSpec, idempotencyKey: string | null): SessionRecord {
-    const { store, model, engine } = this.services;
-    const settings = {
-      ...spec,
-      model: this.info.model,
-      fingerprint: this.info.fingerprint,
-      logprobs_mode: engine.logprobsMode(spec.sampling),
-      special_tokens: model.specialTokens,
-    };
+    const { store, policy } = this.services;
+    const { model, fingerprint } = policy.info;
+    const settings = { ...spec, model, fingerprint, ...policy.recording(spec.sampling) };
     const record = store.createSession(randomId(), randomId(), settings, idempotencyKey);
     if (JSON.stringify(record.settings) !== JSON.stringify(settings))
       throw new GatewayError("invalid_request", "this Idempotency-Key was used for a session with other settings");
@@ -40,9 +32,9 @@ export class Sessions {
   open(id: string): Session {
     const record = this.find(id);
     if (record.finalized) throw new GatewayError("session_closed", "this session is finalized");
-    const { engine } = this.services;
+    const { policy } = this.services;
     const { fingerprint, logprobs_mode, sampling } = record.settings;
-    if (fingerprint !== this.info.fingerprint || logprobs_mode !== engine.logprobsMode(sampling))
+    if (fingerprint !== policy.info.fingerprint || logprobs_mode !== policy.recording(sampling).logprobs_mode)
       throw new GatewayError("model_changed", "this session began with another model, template or prompt setting");
     const session = this.loaded.get(id) ?? new Session(record, this.services);
     this.loaded.set(id, session);
@@ -66,7 +58,7 @@ export class Sessions {
     store.finalize(id);
     await this.loaded.get(id)?.close(new GatewayError("session_closed", "this session was finalized during the call"));
     this.loaded.delete(id);
-    this.services.engine.release?.(id);
+    this.services.policy.release(id);
     return sessionResult(store, record);
   }
 

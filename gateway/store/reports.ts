@@ -1,6 +1,8 @@
 // What a session amounts to, read from the store alone, so that the gateway and `export` cannot disagree.
-import { rewardOf, type SessionResult, type SessionStatus } from "../../src/shared/api.js";
-import { buildRows } from "../tree/rows.js";
+import { type Conversation, rewardOf, type SessionResult, type SessionStatus } from "../../src/shared/api.js";
+import { toChatMessage } from "../chat-messages.js";
+import { type Chain, selectChains } from "../tree/chains.js";
+import { buildRow } from "../tree/rows.js";
 import type { SessionRecord, SessionStore, Timing } from "./store.js";
 
 /** Concurrent calls count once. */
@@ -21,6 +23,7 @@ export function sessionStatus(
   return {
     session_id: id,
     state: finalized ? "finalized" : "open",
+    has_tokens: settings.has_tokens,
     sampling: settings.sampling,
     limits: settings.limits,
     metadata: settings.metadata,
@@ -33,14 +36,25 @@ export function sessionStatus(
   };
 }
 
+function conversationOf(store: SessionStore, id: string, { kind, path, branch }: Chain): Conversation {
+  const calls = path.map(({ index }) => store.call(id, index));
+  const messages = path.flatMap(({ reply }, at) => [...(calls[at]?.messages ?? []), reply]).map(toChatMessage);
+  return { kind, branch_reason: branch?.reason ?? null, tools: [...(calls[0]?.tools ?? [])], messages };
+}
+
 export function sessionResult(store: SessionStore, { id, settings, rewardInfo }: SessionRecord): SessionResult {
-  const { sampling, logprobs_mode, special_tokens, call_rules } = settings;
-  const labelsSubagents = call_rules.some(({ label }) => label === "subagent");
+  const { sampling, logprobs_mode, special_tokens, call_rules, has_tokens } = settings;
+  const chains = selectChains(
+    store.turns(id),
+    call_rules.some(({ label }) => label === "subagent"),
+  );
   return {
     session_id: id,
     reward: rewardOf(rewardInfo),
     reward_info: rewardInfo,
-    trajectories: buildRows(store.turns(id), { sampling, logprobs_mode, special_tokens }, labelsSubagents),
+    has_tokens,
+    trajectories: has_tokens ? chains.map((chain) => buildRow(chain, { sampling, logprobs_mode, special_tokens })) : [],
+    ...(!has_tokens && { conversations: chains.map((chain) => conversationOf(store, id, chain)) }),
     excluded: store.exclusions(id),
     faults: store.faults(id),
   };

@@ -24,6 +24,7 @@ export const MIGRATIONS: readonly string[] = [
     logprobs BLOB NOT NULL,    -- little-endian float64
     overrun INTEGER NOT NULL,  -- tokens that arrived after the reply had been ended
     prompt_length INTEGER NOT NULL,
+    reply_length INTEGER NOT NULL,
     call TEXT NOT NULL,
     reply TEXT NOT NULL,
     prompt_digest TEXT NOT NULL,

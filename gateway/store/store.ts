@@ -2,17 +2,16 @@ import { join } from "node:path";
 import type Database from "better-sqlite3";
 import type { Exclusion, Fault, RewardInfo, SessionSpec, SessionStatus } from "../../src/shared/api.js";
 import { type Access, type OpenDatabase, openDatabase } from "../../src/shared/database.js";
+import type { Recording } from "../policy/policy.js";
 import type { ModelCall, Turn, Warning } from "../types.js";
 import { MIGRATIONS } from "./schema.js";
 
 export const SESSIONS_FILE = "sessions.db";
 
 /** What a session was opened with. It never changes. */
-export interface SessionSettings extends SessionSpec {
+export interface SessionSettings extends SessionSpec, Recording {
   readonly model: string;
   readonly fingerprint: string;
-  readonly logprobs_mode: string;
-  readonly special_tokens: string;
 }
 
 export interface SessionRecord {
@@ -66,6 +65,7 @@ interface TurnRow {
   sampled_ids: Buffer;
   logprobs: Buffer;
   prompt_length: number;
+  reply_length: number;
   reply: string;
   prompt_digest: string;
   sample_digest: string;
@@ -101,6 +101,7 @@ function toTurn(row: TurnRow): Turn {
     sampledIds: new Uint32Array(fromBlob(row.sampled_ids)),
     logprobs: new Float64Array(fromBlob(row.logprobs)),
     promptLength: row.prompt_length,
+    replyLength: row.reply_length,
     reply: JSON.parse(row.reply),
     promptDigest: row.prompt_digest,
     sampleDigest: row.sample_digest,
@@ -149,7 +150,7 @@ export class SessionStore {
 
   addTurn(id: string, turn: Turn, call: CallRecord, overrun: number, timing: Timing): void {
     this.sql(`INSERT INTO turns VALUES (@id, @index, @parent, @keys, @branch, @label, @trainable,
-      @offeredTools, @contextIds, @sampledIds, @logprobs, @overrun, @promptLength, @call, @reply, @promptDigest,
+      @offeredTools, @contextIds, @sampledIds, @logprobs, @overrun, @promptLength, @replyLength, @call, @reply, @promptDigest,
       @sampleDigest, @delivery, @startedAt, @endedAt)`).run({
       ...turn,
       ...timing,
@@ -201,7 +202,7 @@ export class SessionStore {
   }
 
   exclusions(id: string): Exclusion[] {
-    return this.sql(`SELECT iif(delivery IS NULL, 'undelivered', label) AS reason, length(sampled_ids) / 4 AS tokens
+    return this.sql(`SELECT iif(delivery IS NULL, 'undelivered', label) AS reason, reply_length AS tokens
         FROM turns WHERE session_id = @id AND (delivery IS NULL OR NOT trainable)
       UNION ALL SELECT 'overrun', overrun FROM turns WHERE session_id = @id AND overrun > 0
       UNION ALL SELECT code, sampled_tokens FROM failures WHERE session_id = @id AND sampled_tokens > 0`).all({
@@ -211,9 +212,7 @@ export class SessionStore {
 
   usage(id: string): SessionStatus["usage"] {
     return this.sql(`SELECT count(*) AS turns, total(prompt_length) AS prompt_tokens,
-      total(length(sampled_ids) / 4) AS completion_tokens FROM turns WHERE session_id = ?`).get(
-      id,
-    ) as SessionStatus["usage"];
+      total(reply_length) AS completion_tokens FROM turns WHERE session_id = ?`).get(id) as SessionStatus["usage"];
   }
 
   /** When each of the session's calls ran, earliest first. */

@@ -12,6 +12,8 @@ function matches(rule: CallRule, { messages, tools, model }: ModelCall, header: 
     holds(rule.system, first?.role === "system" && first.content) &&
     // Not a tool's result, which can hold any text.
     holds(rule.last_user, last?.role === "user" && last.content) &&
+    (rule.any_user === undefined ||
+      messages.some(({ role, content }) => role === "user" && holds(rule.any_user, content))) &&
     holds(rule.model, model) &&
     (rule.has_tools === undefined || rule.has_tools === tools.length > 0) &&
     Object.entries(rule.headers ?? {}).every(([name, wanted]) => holds(wanted, header(name)))

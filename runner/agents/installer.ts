@@ -3,8 +3,9 @@ import { once } from "node:events";
 import { messageOf } from "../../src/shared/errors.js";
 
 const KEPT_CHARS = 3000;
-/** These would make an installer look at, or write to, another installation than ours. */
-const MISLEADING = /^(PYTHON(HOME|PATH)|PIP_(USER|TARGET|PREFIX|REQUIRE_VIRTUALENV)|npm_config_(global|omit|prefix))$/i;
+/** Our keys, and what would make an installer look at, or write to, another installation than ours. */
+const WITHHELD =
+  /^(ROLLCAGE_\w+_KEY|PYTHON(HOME|PATH)|PIP_(USER|TARGET|PREFIX|REQUIRE_VIRTUALENV)|npm_config_(global|omit|prefix))$/i;
 
 /** Runs package managers with the user's own settings, so that their mirrors and proxies apply. */
 export class Installer {
@@ -16,7 +17,7 @@ export class Installer {
   /** Gives the end of the standard output. */
   async run(program: string, args: readonly string[], cwd?: string): Promise<string> {
     this.cancel.throwIfAborted();
-    const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !MISLEADING.test(name)));
+    const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !WITHHELD.test(name)));
     const child = spawn(program, args, { cwd, env, stdio: ["ignore", "pipe", "pipe"] });
     const printed = { stdout: "", stderr: "" };
     for (const name of ["stdout", "stderr"] as const)

@@ -3,13 +3,14 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { auditRows } from "../../gateway/audit.js";
 import { Attempt } from "../../runner/episode.js";
+import { allChecks } from "../checks/model-checks.js";
 import type { Config } from "../config/options.js";
 import { packageFile } from "../shared/package-files.js";
 import { StoreReader } from "../store-reader.js";
 import { trialReport } from "../trial-report.js";
 import type { CommandContext } from "./context.js";
-import { connectGateways, episodeSettings, prepareSandboxes } from "./prepare.js";
-import { printTable, say } from "./terminal.js";
+import { connectGateways, episodeSettings, prepareSandboxes, samplingOf } from "./prepare.js";
+import { byteProgress, printTable, say } from "./terminal.js";
 
 function auditProblems(store: string): string[] {
   const reader = new StoreReader(store);
@@ -23,7 +24,7 @@ function auditProblems(store: string): string[] {
 }
 
 /** Plays one episode of the first task, and reports how the agent used the model. */
-export async function check(given: Config<"check">, context: CommandContext): Promise<number> {
+async function tryAgent(given: Config<"check">, context: CommandContext): Promise<number> {
   const { cleanup, cancel } = context;
   const isOwnGateway = given.gateway.length === 0;
   // A trial must not end up in the training data.
@@ -49,4 +50,14 @@ export async function check(given: Config<"check">, context: CommandContext): Pr
   const problems = isOwnGateway ? auditProblems(scratch) : null;
   printTable([["Agent", sandboxing.agent.name], ...trialReport(result, problems)]);
   return result.reward === null || problems?.length ? 1 : 0;
+}
+
+export async function check(config: Config<"check">, context: CommandContext): Promise<number> {
+  // A running gateway's model is checked where it runs.
+  if (config.gateway.length > 0) return tryAgent(config, context);
+  const findings = await allChecks(config, samplingOf(config), { ...context, progress: byteProgress(), alarm: say });
+  context.cancel.throwIfAborted();
+  printTable(findings.map(({ check, level, text }) => [check, `${level}: ${text}`]));
+  if (findings.some(({ level }) => level === "failed")) return 1;
+  return (config.agent ?? config.agent_command ?? config.tasks) === undefined ? 0 : tryAgent(config, context);
 }

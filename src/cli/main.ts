@@ -97,7 +97,7 @@ function buildProgram(context: CommandContext): Command {
   });
   addCommand(program, context, {
     name: "check",
-    description: "play one trial episode, and report the agent's calls, chains and ignored fields",
+    description: "test the model's set-up and, given an agent or tasks, report on one trial episode",
     example: "--agent claude-code --model Qwen/Qwen3-8B --engine http://127.0.0.1:8000",
     settings: COMMANDS.check,
     load: async () => (await import("./check.js")).check,

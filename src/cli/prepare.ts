@@ -7,11 +7,13 @@ import { createLocalProvider } from "../../runner/sandbox/local/local.js";
 import { loadTasks } from "../../runner/tasks/load.js";
 import type { Task } from "../../runner/tasks/task.js";
 import { findAdminKey } from "../admin-key.js";
+import { checkSampling } from "../checks/engine-checks.js";
+import { quickChecks } from "../checks/model-checks.js";
 import { parseMounts } from "../config/mounts.js";
 import type { Config } from "../config/options.js";
 import { openAgent } from "../open-agent.js";
-import { openGateway } from "../open-gateway.js";
-import type { GatewayInfo } from "../shared/api.js";
+import { type OpenGateway, openGateway } from "../open-gateway.js";
+import type { GatewayInfo, Sampling } from "../shared/api.js";
 import { InputError, messageOf } from "../shared/errors.js";
 import type { CommandContext } from "./context.js";
 import { byteProgress, say } from "./terminal.js";
@@ -46,10 +48,34 @@ export async function prepareSandboxes(
   return { tasks, agent, provider };
 }
 
+export const samplingOf = ({ temperature, top_p, top_k, max_tokens }: EpisodeConfig): Sampling => ({
+  temperature,
+  top_p,
+  top_k,
+  max_tokens: max_tokens ?? null,
+});
+
+async function passQuickChecks(
+  config: EpisodeConfig,
+  { policy, loaded }: OpenGateway,
+  cancel: AbortSignal,
+): Promise<void> {
+  if (!loaded) return say("Note: a hosted API shows no tokens, so these episodes will have messages and no rows.");
+  const sampling = samplingOf(config);
+  const findings = [
+    ...(await quickChecks(config, loaded, cancel)),
+    ...checkSampling(sampling, policy.recording(sampling).logprobs_mode),
+  ];
+  const failed = findings.find(({ level }) => level === "failed");
+  if (failed) throw new InputError(`${failed.check}: ${failed.text}`);
+  for (const { level, text } of findings) if (level === "warning") say(`Warning: ${text}.`);
+}
+
 export async function connectGateways(config: EpisodeConfig, context: CommandContext): Promise<Gateways> {
   const own =
     config.gateway.length === 0 &&
     (await openGateway(config, { ...context, host: "127.0.0.1", port: 0, progress: byteProgress(), alarm: say }));
+  if (own) await passQuickChecks(config, own, context.cancel);
   const adminKey = own ? own.adminKey : findAdminKey(config.store);
   if (!adminKey) throw new InputError("--gateway: set ROLLCAGE_ADMIN_KEY to the gateway's admin key");
 
@@ -71,13 +97,13 @@ export function episodeSettings(
   info: GatewayInfo,
   cancel: AbortSignal,
 ): EpisodeSettings {
-  const { temperature, top_p, top_k, max_tokens = null } = config;
+  const sampling = samplingOf(config);
   return {
     agent,
     provider,
     grader: gradeByCommand,
-    model: { contextLength: info.context_length, maxTokens: max_tokens, supportsTools: info.supports_tools },
-    sampling: { temperature, top_p, top_k, max_tokens },
+    model: { contextLength: info.context_length, maxTokens: sampling.max_tokens, supportsTools: info.supports_tools },
+    sampling,
     limits: { turns: config.max_turns, tokens: config.token_budget ?? null },
     trainAuxiliary: config.train_auxiliary,
     setupTimeoutS: config.setup_timeout,

@@ -78,7 +78,11 @@ export const MODEL = {
   ),
   context_length: setting(count.optional(), "N", "the context window (default: the engine's, or the model's)"),
   engine: setting(listOf(url), "URL", "an inference server (default: the embedded engine, on the CPU)", { list: true }),
-  engine_kind: setting(z.enum(ENGINE_KINDS).default("vllm"), "KIND", "the server's API"),
+  engine_kind: setting(
+    z.enum([...ENGINE_KINDS, "openai"]).default("vllm"),
+    "KIND",
+    `the server's API: ${ENGINE_KINDS.join(", ")}, or openai for a hosted one with no tokens`,
+  ),
   engine_model: setting(
     text.optional(),
     "NAME",
@@ -86,7 +90,7 @@ export const MODEL = {
   ),
   engine_timeout: setting(seconds.default(1200), "SECONDS", "the longest silence from the server"),
   logprobs_mode: setting(
-    z.enum(["raw_logprobs", "processed_logprobs", "unknown"]).default("unknown"),
+    z.enum(["raw_logprobs", "tempered_logprobs", "processed_logprobs", "unknown"]).default("unknown"),
     "MODE",
     "the server's --logprobs-mode, to record with each row",
   ),

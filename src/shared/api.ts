@@ -38,6 +38,7 @@ export const callRuleSchema = z
     label: z.enum(["subagent", "compaction", "auxiliary"]),
     system: marker,
     last_user: marker,
+    any_user: marker,
     model: marker,
     has_tools: z.boolean().optional(),
     headers: z
@@ -45,7 +46,10 @@ export const callRuleSchema = z
       .refine((headers) => Object.keys(headers).length > 0, "must name a header")
       .optional(),
   })
-  .refine((rule) => Object.keys(rule).length > 1, "needs a condition: system, last_user, model, has_tools or headers");
+  .refine(
+    (rule) => Object.keys(rule).length > 1,
+    "needs a condition: system, last_user, any_user, model, has_tools or headers",
+  );
 export type CallRule = z.output<typeof callRuleSchema>;
 export type CallLabel = CallRule["label"];
 
@@ -86,6 +90,7 @@ export type Fault = z.output<typeof faultSchema>;
 export const sessionStatusSchema = z.object({
   session_id: z.string(),
   state: z.enum(["open", "finalized"]),
+  has_tokens: z.boolean(),
   sampling: samplingSchema,
   limits: limitsSchema,
   metadata: z.record(z.string(), z.unknown()),
@@ -117,6 +122,15 @@ const trajectorySchema = z.looseObject({
 });
 export type Trajectory = z.output<typeof trajectorySchema>;
 
+const conversationSchema = z.object({
+  kind: z.string(),
+  branch_reason: z.string().nullable(),
+  tools: z.array(z.unknown()),
+  messages: z.array(z.record(z.string(), z.unknown())),
+});
+/** In the Chat Completions shape. */
+export type Conversation = z.output<typeof conversationSchema>;
+
 const exclusionSchema = z.object({ reason: z.string(), tokens: z.int() });
 /** Sampled tokens that are in no row, and why. */
 export type Exclusion = z.output<typeof exclusionSchema>;
@@ -125,7 +139,10 @@ export const sessionResultSchema = z.object({
   session_id: z.string(),
   reward: z.number().nullable(),
   reward_info: rewardInfoSchema.nullable(),
+  /** False for a hosted API's session, which has conversations in place of rows. */
+  has_tokens: z.boolean(),
   trajectories: z.array(trajectorySchema),
+  conversations: z.array(conversationSchema).optional(),
   excluded: z.array(exclusionSchema),
   faults: z.array(faultSchema),
 });

@@ -94,11 +94,12 @@ test("a program that the agent starts does not take the main row", async () => {
   expect((await finish()).rows.at(-1)).toMatchObject({ kind: "main", branch_reason: null });
 });
 
-test("a sub-agent's later calls keep its label", async () => {
-  const { chat, status } = await startSession({ spec: { call_rules } });
-  const reply = await chat([user("Help.")], { headers: { "x-helper": "7" } });
+test("a rule can look at every message of the user's", async () => {
+  const { chat, status } = await startSession({ spec: { call_rules: [{ label: "subagent", any_user: "Help" }] } });
+  const reply = await chat([user("Help.")]);
   await chat([user("Help."), reply, user("More.")]);
-  expect((await status()).calls).toEqual({ subagent: 2 });
+  await chat([user("Other.")]);
+  expect((await status()).calls).toEqual({ subagent: 2, main: 1 });
 });
 
 test("a compaction that comes last is not the main row", async () => {

@@ -3,6 +3,7 @@ import { auditRows } from "../../gateway/audit.js";
 import { connectVllm } from "../../gateway/engines/vllm.js";
 import { startGateway } from "../../gateway/gateway.js";
 import { loadModel } from "../../gateway/model/model.js";
+import { TokenPolicy } from "../../gateway/policy/token-policy.js";
 import { SessionStore } from "../../gateway/store/store.js";
 import { startEngine, trainedCalls } from "./engine.js";
 import { writeModel } from "./model.js";
@@ -60,6 +61,8 @@ export async function startTestGateway({
   settings,
   timeoutMs = 60_000,
   engineContext,
+  modelName = "test",
+  contextLength,
   folder = scratch(),
   ...options
 } = {}) {
@@ -74,8 +77,7 @@ export async function startTestGateway({
   const alarms = [];
   const alarm = (message) => alarms.push(message);
   const gateway = await startGateway({
-    modelName: "test",
-    model,
+    policy: new TokenPolicy(modelName, model, client, contextLength),
     engine: client,
     store,
     adminKey: ADMIN_KEY,

@@ -1,4 +1,5 @@
 // OpenAI's Chat Completions.
+import { toChatMessage } from "../../chat-messages.js";
 import type { Reply, ToolCall, Turn } from "../../types.js";
 import type { Dialect, StreamWriter } from "../dialect.js";
 import { dataEvent, type Json, unixSeconds } from "../wire.js";
@@ -14,11 +15,11 @@ function finishReason(reply: Reply): string {
   return reply.finishReason === "stop" && reply.toolCalls.length > 0 ? "tool_calls" : reply.finishReason;
 }
 
-function usage({ promptLength, sampledIds, reply }: Turn): Json {
+function usage({ promptLength, replyLength, reply }: Turn): Json {
   return {
     prompt_tokens: promptLength,
-    completion_tokens: sampledIds.length,
-    total_tokens: promptLength + sampledIds.length,
+    completion_tokens: replyLength,
+    total_tokens: promptLength + replyLength,
     completion_tokens_details: { reasoning_tokens: reply.reasoningTokens },
   };
 }
@@ -28,13 +29,7 @@ function wireCall({ id, name, arguments: text }: ToolCall): Json {
 }
 
 function wholeReply(model: string, turn: Turn): Json {
-  const { content, reasoning, toolCalls } = turn.reply;
-  const message = {
-    role: "assistant",
-    content: content || (toolCalls.length > 0 ? null : ""),
-    ...(reasoning && { reasoning_content: reasoning }),
-    ...(toolCalls.length > 0 && { tool_calls: toolCalls.map(wireCall) }),
-  };
+  const message = toChatMessage(turn.reply);
   const choice = { index: 0, message, logprobs: null, finish_reason: finishReason(turn.reply) };
   return { ...envelopeOf(turn.reply.id, model), object: "chat.completion", choices: [choice], usage: usage(turn) };
 }

@@ -31,7 +31,7 @@ function response(id: string, model: string, parts: readonly Json[], ending: Jso
   return { candidates: [{ content, index: 0, ...ending }], modelVersion: model, responseId: id };
 }
 
-function lastResponse({ reply, promptLength, sampledIds }: Turn, model: string, textParts: readonly Json[]): Json {
+function lastResponse({ reply, promptLength, replyLength }: Turn, model: string, textParts: readonly Json[]): Json {
   const calls = reply.toolCalls.map(({ id, name, arguments: text }) => ({
     functionCall: { id, name, args: new RawJson(text) },
     thoughtSignature: signatureOf(id),
@@ -41,9 +41,9 @@ function lastResponse({ reply, promptLength, sampledIds }: Turn, model: string, 
     ...response(reply.id, model, [...textParts, ...calls], { finishReason }),
     usageMetadata: {
       promptTokenCount: promptLength,
-      candidatesTokenCount: sampledIds.length - reply.reasoningTokens,
+      candidatesTokenCount: replyLength - reply.reasoningTokens,
       thoughtsTokenCount: reply.reasoningTokens,
-      totalTokenCount: promptLength + sampledIds.length,
+      totalTokenCount: promptLength + replyLength,
     },
   };
 }

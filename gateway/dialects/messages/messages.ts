@@ -33,7 +33,7 @@ function ending({ finishReason, toolCalls, stopSequence }: Reply): Json {
   return { stop_reason: reason, stop_sequence: reason === "stop_sequence" ? stopSequence : null, stop_details: null };
 }
 
-const usage = (turn: Turn): Json => ({ input_tokens: turn.promptLength, output_tokens: turn.sampledIds.length });
+const usage = (turn: Turn): Json => ({ input_tokens: turn.promptLength, output_tokens: turn.replyLength });
 
 function wholeReply(turn: Turn, model: string, showsThinking: boolean): Json {
   const { id, reasoning, content: text, toolCalls } = turn.reply;

@@ -25,13 +25,13 @@ function itemOf(open: OpenItem, status: string, content = [partOf(open)]): Json 
     : { type: "reasoning", id, summary: [], content };
 }
 
-function usage({ promptLength, sampledIds, reply }: Turn): Json {
+function usage({ promptLength, replyLength, reply }: Turn): Json {
   return {
     input_tokens: promptLength,
     input_tokens_details: { cached_tokens: 0 },
-    output_tokens: sampledIds.length,
+    output_tokens: replyLength,
     output_tokens_details: { reasoning_tokens: reply.reasoningTokens },
-    total_tokens: promptLength + sampledIds.length,
+    total_tokens: promptLength + replyLength,
   };
 }
 

@@ -37,6 +37,8 @@ class PythonInterpreter extends Base {
         return this.binary(node, scope);
       case "TestExpression":
         return this.testOf(node, scope);
+      case "MemberExpression":
+        return this.memberOf(node, scope);
       case "CallExpression":
         return this.callOf(node, scope);
       default:
@@ -99,6 +101,14 @@ class PythonInterpreter extends Base {
     return answer === undefined
       ? super.evaluate({ ...node, operand: known(operand) } as Node, scope)
       : bool(answer !== node.negate);
+  }
+
+  /** Looking up what cannot be a key gives an undefined value. Hermes's template does it with a list of types. */
+  private memberOf(node: Node, scope: Scope): Value {
+    if (!node.computed || node.property.type === "SliceExpression") return super.evaluate(node, scope);
+    const [object, key] = [this.evaluate(node.object, scope), this.evaluate(node.property, scope)];
+    if (membersOf(object) && !isText(key)) return lift(undefined);
+    return super.evaluate({ ...node, object: known(object), property: known(key) }, scope);
   }
 
   private callOf(node: Node, scope: Scope): Value {

@@ -14,6 +14,7 @@ export interface Node {
   readonly key: Node;
   readonly object: Node;
   readonly property: Node;
+  readonly computed: boolean;
   readonly operator: Node;
   readonly left: Node;
   readonly right: Node;

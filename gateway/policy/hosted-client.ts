@@ -1,0 +1,139 @@
+// A streaming client for any API that is compatible with OpenAI's Chat Completions.
+import { createParser } from "eventsource-parser";
+import { type Dispatcher, EnvHttpProxyAgent, request } from "undici";
+import { z } from "zod";
+import { describeIssues, messageOf } from "../../src/shared/errors.js";
+import { isRecord, tryParseJson } from "../../src/shared/json.js";
+import { joinUrl } from "../../src/shared/url.js";
+import { GatewayError } from "../errors.js";
+
+export interface HostedOptions {
+  /** With its version segment. A bare host gets `/v1`. */
+  readonly url: string;
+  readonly apiKey: string | undefined;
+  readonly timeoutMs: number;
+}
+
+const OVERFLOW = /context[ _](length|window)|prompt is too long|too many tokens|maximum number of tokens/i;
+const text = z.string().nullish();
+
+const chunkSchema = z.object({
+  choices: z
+    .array(
+      z.object({
+        delta: z
+          .object({
+            content: text,
+            refusal: text,
+            reasoning_content: text,
+            reasoning: text,
+            tool_calls: z
+              .array(
+                z.object({
+                  index: z.int().nullish(),
+                  id: text,
+                  function: z.object({ name: text, arguments: text }).nullish(),
+                }),
+              )
+              .nullish(),
+          })
+          .nullish(),
+        finish_reason: text,
+      }),
+    )
+    .nullish(),
+  usage: z.object({ prompt_tokens: z.int().nullish(), completion_tokens: z.int().nullish() }).nullish(),
+});
+export type Chunk = z.output<typeof chunkSchema>;
+
+type Body = Record<string, unknown>;
+
+/** Some models refuse a field that they have another name for, or that would change nothing. */
+const ADAPTATIONS: readonly { readonly refusal: RegExp; adapt(body: Body): Body }[] = [
+  {
+    refusal: /max_completion_tokens/,
+    adapt: ({ max_tokens, ...rest }) => ({ max_completion_tokens: max_tokens, ...rest }),
+  },
+  { refusal: /top_p/, adapt: ({ top_p, ...rest }) => (top_p === 1 ? rest : { ...rest, top_p }) },
+  { refusal: /stream_options/, adapt: ({ stream_options: _refused, ...rest }) => rest },
+];
+
+export class HostedClient {
+  private readonly dispatcher: Dispatcher;
+  private readonly url: URL;
+  private readonly secrets: readonly string[];
+  private readonly needed = new Set<(typeof ADAPTATIONS)[number]>();
+
+  constructor(private readonly options: HostedOptions) {
+    const { pathname, searchParams, password } = new URL(options.url);
+    this.url = joinUrl(options.url, `${pathname === "/" ? "/v1" : ""}/chat/completions`);
+    this.secrets = [
+      options.apiKey ?? "",
+      ...[password, ...searchParams.values()].filter((each) => each.length >= 8),
+    ].filter(Boolean);
+    this.dispatcher = new EnvHttpProxyAgent({ headersTimeout: options.timeoutMs, bodyTimeout: options.timeoutMs });
+  }
+
+  /** Resolves once the API has taken the call. No error holds the key. */
+  async open(body: Body, signal: AbortSignal): Promise<AsyncIterable<Chunk>> {
+    const { apiKey } = this.options;
+    const applied = [...this.needed];
+    const response = await request(this.url, {
+      method: "POST",
+      dispatcher: this.dispatcher,
+      headers: { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) },
+      body: JSON.stringify(applied.reduce((each, { adapt }) => adapt(each), body)),
+      signal,
+    }).catch((error: unknown) => this.fail(error, signal));
+    const status = response.statusCode;
+    if (status === 200) return this.chunks(response.body, signal);
+
+    const said = await response.body.text().catch(messageOf);
+    // These quote a part of the key, which could not be found and hidden.
+    if (status === 401 || status === 403) return this.fail(`HTTP ${status}: it refused ROLLCAGE_ENGINE_KEY`, signal);
+    if ((status === 400 || status === 413) && OVERFLOW.test(said))
+      throw new GatewayError(
+        "context_length_exceeded",
+        `prompt is too long. This model's maximum context length is exceeded: ${this.hide(said)}`,
+      );
+    const remedy =
+      (status === 400 || status === 422) &&
+      ADAPTATIONS.find((each) => !applied.includes(each) && each.refusal.test(said));
+    if (!remedy) return this.fail(`HTTP ${status}: ${said}`, signal);
+    this.needed.add(remedy);
+    return this.open(body, signal);
+  }
+
+  close(): Promise<void> {
+    return this.dispatcher.destroy();
+  }
+
+  private async *chunks(body: AsyncIterable<Uint8Array>, signal: AbortSignal): AsyncGenerator<Chunk> {
+    const ready: string[] = [];
+    const parser = createParser({ onEvent: ({ data }) => data === "[DONE]" || ready.push(data) });
+    const utf8 = new TextDecoder();
+    try {
+      for await (const bytes of body) {
+        parser.feed(utf8.decode(bytes, { stream: true }));
+        for (const data of ready.splice(0)) {
+          const value = tryParseJson(data);
+          if (!isRecord(value) || value.error) throw new Error(data);
+          const chunk = chunkSchema.safeParse(value);
+          if (!chunk.success) throw new Error(`it sent an unexpected event: ${describeIssues(chunk.error)}`);
+          yield chunk.data;
+        }
+      }
+    } catch (error) {
+      this.fail(error, signal);
+    }
+  }
+
+  private hide(said: string): string {
+    return this.secrets.reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), said).slice(0, 300);
+  }
+
+  private fail(cause: unknown, signal: AbortSignal): never {
+    signal.throwIfAborted();
+    throw new GatewayError("engine_failed", `the hosted API failed: ${this.hide(messageOf(cause))}`);
+  }
+}

@@ -1,0 +1,176 @@
+import type { GatewayInfo } from "../../src/shared/api.js";
+import { digestOf, randomId } from "../../src/shared/digest.js";
+import { isRecord, tryParseJson } from "../../src/shared/json.js";
+import { toChatMessage } from "../chat-messages.js";
+import { GatewayError } from "../errors.js";
+import { newCallId } from "../families/reply-reader.js";
+import { malformedCall, TRUNCATED_CALL } from "../families/tagged.js";
+import type { Message, Reply, TextDelta, ToolCall, Warning } from "../types.js";
+import type { Chunk, HostedClient } from "./hosted-client.js";
+import type { Answer, Policy, Question, Recording, Watcher } from "./policy.js";
+
+/** The API gets its own calls back as it made them, ids included. */
+function asUpstreamKnowsIt({ call, turns }: Question): Message[] {
+  const issued = new Map(
+    turns.flatMap(({ reply }) => reply.toolCalls).map((each) => [each.id, { ...each, id: each.modelId ?? each.id }]),
+  );
+  return call.messages.map((message) => {
+    if (message.role === "tool")
+      return { ...message, toolCallId: issued.get(message.toolCallId)?.id ?? message.toolCallId };
+    return message.role === "assistant"
+      ? { ...message, toolCalls: message.toolCalls.map((each) => issued.get(each.id) ?? each) }
+      : message;
+  });
+}
+
+function requestBody(model: string, question: Question, maxTokens: number | null): Record<string, unknown> {
+  const { tools, toolChoice, stop, templateArgs } = question.call;
+  const { temperature, top_p, top_k } = question.sampling;
+  const choice = typeof toolChoice === "string" ? toolChoice : { type: "function", function: toolChoice };
+  return {
+    model,
+    messages: asUpstreamKnowsIt(question).map(toChatMessage),
+    temperature,
+    top_p,
+    // Strict APIs refuse these even when they are empty.
+    ...(top_k > 0 && { top_k }),
+    ...(maxTokens !== null && { max_tokens: maxTokens }),
+    ...(tools.length > 0 && { tools, tool_choice: choice }),
+    ...(stop.length > 0 && { stop }),
+    ...(Object.keys(templateArgs).length > 0 && { chat_template_kwargs: templateArgs }),
+    stream: true,
+    stream_options: { include_usage: true },
+  };
+}
+
+/** Gathers a streamed reply. */
+class Gathering {
+  readonly warnings: Warning[] = [];
+  usage: Chunk["usage"];
+  private readonly written = { text: "", reasoning: "" };
+  private readonly calls = new Map<unknown, { modelId: string; name: string; text: string }>();
+  private finish: string | null | undefined;
+
+  constructor(private readonly emit: Watcher["emit"]) {}
+
+  add({ choices, usage }: Chunk): void {
+    const [{ delta, finish_reason } = {}] = choices ?? [];
+    this.usage = usage ?? this.usage;
+    this.finish ??= finish_reason || null;
+    this.write("reasoning", delta?.reasoning_content || delta?.reasoning);
+    this.write("text", delta?.content || delta?.refusal);
+    for (const { index, id, function: part } of delta?.tool_calls ?? []) {
+      // Some APIs give no index, and send each call whole.
+      const key = index ?? (part?.name ? Symbol() : [...this.calls.keys()].at(-1));
+      const { modelId = "", name = "", text = "" } = this.calls.get(key) ?? {};
+      this.calls.set(key, {
+        modelId: modelId || id || "",
+        name: name || part?.name || "",
+        text: text + (part?.arguments ?? ""),
+      });
+    }
+  }
+
+  reply(id: string): Reply {
+    if (!this.finish)
+      throw new GatewayError("engine_failed", "the hosted API failed: its stream ended with no finish reason");
+    if (/^(error|abort)/.test(this.finish))
+      throw new GatewayError("engine_failed", `the hosted API failed: it ended the reply with "${this.finish}"`);
+    if (!/^(stop|length|tool_calls)$/.test(this.finish))
+      this.warnings.push({ code: "hosted_finish_reason", detail: this.finish.slice(0, 100) });
+    const isCut = this.finish === "length";
+    const toolCalls = [...this.calls.values()].flatMap(({ modelId, name, text }): ToolCall[] => {
+      const json = text || (isCut ? "" : "{}");
+      if (name && isRecord(tryParseJson(json)))
+        return [{ id: newCallId(), name, arguments: json, ...(modelId && { modelId }) }];
+      this.warnings.push(isCut ? TRUNCATED_CALL : malformedCall("a call's arguments were not a JSON object"));
+      if (!isCut) this.write("text", `${name} ${text}`);
+      return [];
+    });
+    return {
+      id,
+      role: "assistant",
+      content: this.written.text,
+      reasoning: this.written.reasoning,
+      toolCalls,
+      finishReason: isCut ? "length" : "stop",
+      stopSequence: null,
+      endedInReasoning: false,
+      reasoningTokens: 0,
+    };
+  }
+
+  private write(type: TextDelta["type"], text: string | null | undefined): void {
+    if (!text) return;
+    this.written[type] += text;
+    this.emit({ type, text });
+  }
+}
+
+/** Passes calls on to a hosted API, which shows no tokens. Its sessions hold messages only, and never give a row. */
+export class HostedPolicy implements Policy {
+  readonly info: GatewayInfo;
+
+  constructor(
+    name: string,
+    private readonly client: HostedClient,
+    contextLength: number,
+  ) {
+    this.info = {
+      model: name,
+      fingerprint: digestOf(["hosted", name]),
+      context_length: contextLength,
+      supports_tools: true,
+    };
+  }
+
+  recording(): Recording {
+    return { has_tokens: false, logprobs_mode: "none", special_tokens: "none" };
+  }
+
+  async measure(): Promise<number> {
+    throw new GatewayError(
+      "invalid_request",
+      "tokens cannot be counted for a hosted API, whose tokenizer is not known",
+    );
+  }
+
+  async prepare(question: Question): Promise<(watcher: Watcher) => Promise<Answer>> {
+    return (watcher) => this.answer(question, watcher);
+  }
+
+  release(): void {
+    // Nothing is held for a session.
+  }
+
+  private async answer(question: Question, watcher: Watcher): Promise<Answer> {
+    const maxTokens = Number.isFinite(watcher.maxTokens) ? watcher.maxTokens : null;
+    // Only the API knows whether the prompt fits, so the status waits for it.
+    const chunks = await this.client.open(requestBody(this.info.model, question, maxTokens), watcher.signal);
+    const id = randomId();
+    watcher.accept({ id, promptLength: 0 });
+    const gathering = new Gathering(watcher.emit);
+    for await (const chunk of chunks) {
+      watcher.heard(0);
+      gathering.add(chunk);
+    }
+
+    const reply = gathering.reply(id);
+    const { usage, warnings } = gathering;
+    if (!usage) warnings.push({ code: "usage_missing", detail: "the hosted API did not count its tokens" });
+    const replyLength = usage?.completion_tokens ?? 0;
+    for (let drawn = 0; drawn < replyLength && watcher.take(); ) drawn++;
+    const noIds = new Uint32Array();
+    return {
+      ...{ contextIds: noIds, sampledIds: noIds, logprobs: new Float64Array(), promptDigest: "", sampleDigest: "" },
+      parent: question.placement.parent?.index ?? null,
+      branch: null,
+      promptLength: usage?.prompt_tokens ?? 0,
+      replyLength,
+      reply,
+      maxTokens,
+      overrun: 0,
+      warnings,
+    };
+  }
+}
