@@ -63,7 +63,8 @@ export function openEngine(config: ModelConfig, loaded: LoadedModel, context: En
   if (config.engine.length === 0) return openEmbedded(config, loaded, context);
   // A lone server is a pool too, so that others can join it.
   return Pool.open(config.engine, {
-    connect: (url) => connectServer(url, config, loaded, context.cancel),
+    // A signal each, since Node warns of a leak when more than ten requests listen to one.
+    connect: (url) => connectServer(url, config, loaded, AbortSignal.any([context.cancel])),
     contextLength: config.context_length,
     alarm: context.alarm,
   });

@@ -2,7 +2,6 @@ import { onTestFinished } from "vitest";
 import { CONNECT } from "../../gateway/engines/connect.js";
 import { sample } from "../../gateway/engines/sample.js";
 import { END } from "./model.js";
-import { never } from "./runner.js";
 import { promptFor } from "./servers.js";
 
 export const PROMPT = promptFor("go");
@@ -16,7 +15,14 @@ export async function connectTo({ kind, url }, options) {
 /** One generation, checked as the recorder's are. */
 export const sampleOn = (
   engine,
-  { sessionId = "s", prompt = PROMPT, stopIds = [END], onId = () => true, signal = never, ...sampling } = {},
+  {
+    sessionId = "s",
+    prompt = PROMPT,
+    stopIds = [END],
+    onId = () => true,
+    signal = new AbortController().signal,
+    ...sampling
+  } = {},
 ) =>
   sample(
     engine,
