@@ -12,6 +12,7 @@ export default defineConfig({
       project("agents", ["tests/agents/**/*.test.ts"], 1_200_000),
       project("patience", ["tests/patience/**/*.test.ts"], 3_600_000),
       project("embedded", ["tests/embedded/**/*.test.ts"], 900_000),
+      project("engines", ["tests/engines/**/*.test.ts"], 1_200_000),
       project("humanevalfix", ["tests/humanevalfix/**/*.test.ts"], 1_800_000),
     ],
   },

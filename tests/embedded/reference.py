@@ -13,8 +13,9 @@ def logprobs(folder, rows):
     scored = []
     for row in rows:
         ids = torch.tensor(row["prompt_ids"] + row["response_ids"])
+        temperature = 1 if row["logprobs_mode"] == "raw_logprobs" else row["sampling"]["temperature"] or 1
         with torch.no_grad():
-            logits = model(ids[None]).logits[0, :-1] / (row["sampling"]["temperature"] or 1)
+            logits = model(ids[None]).logits[0, :-1] / temperature
         each = logits.log_softmax(-1).gather(1, ids[1:, None])[:, 0]
         scored.append(each[len(row["prompt_ids"]) - 1 :].tolist())
     return scored
