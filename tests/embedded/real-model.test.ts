@@ -1,4 +1,3 @@
-import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { DEFAULT_MODEL } from "../../src/config/options.js";
@@ -6,26 +5,10 @@ import { cacheFolder } from "../../src/shared/cache.js";
 import { cli, exported, startServe } from "../support/cli.js";
 import { openSession, system, user } from "../support/gateway.js";
 import { scratch } from "../support/scratch.js";
+import { expectTrueLogprobs, transformers } from "../support/transformers.js";
 
 const FOLDER = join(cacheFolder(), "models", DEFAULT_MODEL.replace("/", "--"));
 const env = { ROLLCAGE_CACHE: cacheFolder() };
-
-function transformers(job, request) {
-  const options = { input: JSON.stringify(request), env: { HF_HUB_OFFLINE: "1" }, stdio: "pipe" };
-  return JSON.parse(execFileSync(".venv/embedded/bin/python", ["tests/embedded/reference.py", job], options));
-}
-
-/** Compares recorded logprobs with a float32 forward pass over the exported rows. One wrong token fails it. */
-function expectTrueLogprobs(name, folder, rows) {
-  const expected = transformers("logprobs", { folder, rows });
-  const gaps = rows.flatMap((row, r) =>
-    row.response_logprobs.flatMap((value, at) => (row.response_mask[at] ? [Math.abs(value - expected[r][at])] : [])),
-  );
-  const gap = { mean: gaps.reduce((sum, each) => sum + each) / gaps.length, max: Math.max(...gaps) };
-  console.log(`${name}: mean gap ${gap.mean.toFixed(4)}, largest ${gap.max.toFixed(4)}, over ${gaps.length} tokens`);
-  expect(gap.mean).toBeLessThan(0.05);
-  expect(gap.max).toBeLessThan(0.5);
-}
 
 async function converse(url, temperature, messages) {
   const session = await openSession(url, { sampling: { temperature, max_tokens: 32 } });
