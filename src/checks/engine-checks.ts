@@ -27,6 +27,12 @@ export async function checkTokenizer(model: Model, engine: Engine, cancel: Abort
   const ours = await tokenizer.encode(text);
   const at = [...Array(Math.max(ours.length, theirs.length)).keys()].find((each) => ours[each] !== theirs[each]);
   if (at === undefined) return found("ok", `the engine gives the same ${ours.length} ids`);
+  // The engine is sent ids, so all that matters is that they mean the same to it.
+  const structural = [...stopIds, ...family.markers.map((marker) => tokenizer.addedId(marker))];
+  const meaning = (ids: readonly number[]): string =>
+    tokenizer.decode(ids).replaceAll(" ", "") + ids.filter((id) => structural.includes(id));
+  if (meaning(theirs) === meaning([...ours]))
+    return found("note", "the vocabulary is the same, though the engine splits text in another way");
   const near = JSON.stringify(tokenizer.decode(ours.subarray(at, at + 4)));
   return found(
     "failed",

@@ -48,7 +48,7 @@ function extension({ seams, supportsTools }: Model): Finding {
   const extendsAfter = (reply: AssistantMessage, next: Message): boolean => {
     try {
       const following = {
-        system: said("system"),
+        system: { role: "system", content: "Be brief." } as const,
         messages: [next],
         tools: supportsTools ? PROBE_TOOLS : [],
         templateArgs: {},
@@ -60,7 +60,7 @@ function extension({ seams, supportsTools }: Model): Finding {
   };
   const call = callingReply({});
   const breaks = [
-    ...(extendsAfter(TEXT_REPLY, said("user")) ? [] : ["message from the user"]),
+    ...(extendsAfter(TEXT_REPLY, { role: "user", content: "Go on." }) ? [] : ["message from the user"]),
     ...(!supportsTools || extendsAfter(call, resultFor(call)) ? [] : ["tool result"]),
   ];
   return breaks.length === 0

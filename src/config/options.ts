@@ -77,7 +77,12 @@ export const MODEL = {
     `arguments for the template, such as {"enable_thinking": false}`,
   ),
   context_length: setting(count.optional(), "N", "the context window (default: the engine's, or the model's)"),
-  engine: setting(listOf(url), "URL", "an inference server (default: the embedded engine, on the CPU)", { list: true }),
+  engine: setting(
+    listOf(url),
+    "URL",
+    "an inference server; repeat it for replicas (default: the embedded engine, on the CPU)",
+    { list: true },
+  ),
   engine_kind: setting(
     z.enum([...ENGINE_KINDS, "openai"]).default("vllm"),
     "KIND",

@@ -65,7 +65,12 @@ test("check reports calls, chains, ignored fields and first differences, and sto
   const { modelFlags, tasksPath, flags, options, store } = await ownAgent();
   const { code, stdout, stderr } = await cli(["check", "--tasks", tasksPath, ...modelFlags, ...flags], options);
   expect(code, stderr).toBe(0);
-  expect(stdout.split("\n").map((line) => line.replace(/ +/g, " ").trim())).toEqual([
+  expect(
+    stdout
+      .slice(stdout.indexOf("Agent "))
+      .split("\n")
+      .map((line) => line.replace(/ +/g, " ").trim()),
+  ).toEqual([
     "Agent mine 1.10",
     "Outcome completed, reward 1: the grader exited with 0",
     "Calls 3 main, 1 auxiliary",
@@ -82,7 +87,10 @@ test("check reports calls, chains, ignored fields and first differences, and sto
 
 test("check needs no tasks, and fails with the agent's last words when it never calls", async () => {
   const { modelFlags } = await prepareRun([], replies(bash("echo hello > greeting.txt")));
-  expect(await cli(["check", ...modelFlags])).toMatchObject({ code: 0, stdout: expect.stringContaining("reward 1") });
+  expect(await cli(["check", ...modelFlags, "--agent", "builtin"])).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining("reward 1"),
+  });
   const silent = await cli(["check", ...modelFlags, "--agent-command", "echo no such key >&2"]);
   expect(silent).toMatchObject({
     code: 1,
