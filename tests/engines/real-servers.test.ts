@@ -4,6 +4,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { Pool } from "../../gateway/engines/pool/pool.js";
 import { loadModel } from "../../gateway/model/model.js";
 import { cli, eventually, exported } from "../support/cli.js";
+import { writeModel } from "../support/model.js";
 import { never, nodeAgent, task } from "../support/runner.js";
 import { connectTo, sampleOn } from "../support/sampling.js";
 import { jsonl, scratch } from "../support/scratch.js";
@@ -87,6 +88,22 @@ for (const [name, { kinds, mode, limits }] of Object.entries(SERVERS)) {
         const split = rows.flatMap((row) => row.response_ids.filter((id, at) => row.response_mask[at] && isSplit(id)));
         expect(split.length, "tokens that hold part of a character").toBeGreaterThan(5);
         expectTrueLogprobs(`${kind}, episodes (${split.length} split tokens)`, FOLDER, rows, limits);
+      });
+
+      test("check passes, and notices another model and a wrong mode", async () => {
+        const check = (...flags) => cli(["check", "--engine", server.url, "--engine-kind", kind, ...flags]);
+        const sound = await check("--model", FOLDER, "--logprobs-mode", mode);
+        expect(
+          [
+            sound.code,
+            sound.stdout.match(/^(Tokenizer|Stop tokens|Logprobs) +(ok|note: the vocabulary is the same)/gm)?.length,
+          ],
+          sound.stdout,
+        ).toEqual([0, 3]);
+        const other = await check("--model", writeModel(), "--logprobs-mode", mode);
+        expect([other.code, other.stdout]).toEqual([1, expect.stringMatching(/Tokenizer +failed/)]);
+        const wrongMode = mode === "raw_logprobs" ? "processed_logprobs" : "raw_logprobs";
+        expect((await check("--model", FOLDER, "--logprobs-mode", wrongMode)).code).toBe(1);
       });
 
       test("a reply can start inside a character, and can fill the context", async () => {
