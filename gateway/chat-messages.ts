@@ -1,14 +1,15 @@
 import type { Message } from "./types.js";
 
-/** A message in the Chat Completions shape. */
-export function toChatMessage(message: Message): Record<string, unknown> {
+/** A message in the Chat Completions shape. `forApi` adds what only a hosted API needs. */
+export function toChatMessage(message: Message, forApi = false): Record<string, unknown> {
   const { role, content } = message;
   if (message.role === "tool") return { role, content, tool_call_id: message.toolCallId };
   if (message.role !== "assistant") return { role, content, ...(message.name !== undefined && { name: message.name }) };
-  const calls = message.toolCalls.map(({ id, name, arguments: text }) => ({
+  const calls = message.toolCalls.map(({ id, name, arguments: text, extra }) => ({
     id,
     type: "function",
     function: { name, arguments: text },
+    ...(forApi && extra != null && { extra_content: extra }),
   }));
   return {
     role,

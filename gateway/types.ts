@@ -8,6 +8,8 @@ export interface ToolCall {
   readonly arguments: string;
   /** The id that the model wrote, in a family that has them. The agent gets `id`, which is unique in the session. */
   readonly modelId?: string;
+  /** A hosted API's `extra_content`, such as a signature, which it wants back. */
+  readonly extra?: unknown;
 }
 
 export interface AssistantMessage {

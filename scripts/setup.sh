@@ -52,3 +52,8 @@ if [ "${1:-}" = --venv ]; then
     cp "$3" "$2/.requirements"
   fi
 fi
+
+# With no conda tool, Python agents are built on the system's Python.
+if [ "${1:-}" = --agents ] && ! { have micromamba || have mamba || have conda; }; then
+  /usr/bin/python3 -c 'import ensurepip' 2>/dev/null || install_packages "Python's venv module" python3-venv python3 python
+fi

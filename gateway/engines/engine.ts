@@ -12,6 +12,9 @@ export class EngineUnavailable extends Error {
   override readonly name = "EngineUnavailable";
 }
 
+/** Ends a generation, and says nothing against the server: it refused the request, or we have had enough. */
+export class NoEngineFault extends Error {}
+
 export interface EngineRequest {
   /** Calls with one key share a prefix, and so should go to one replica. */
   readonly sessionId: string;

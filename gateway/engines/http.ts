@@ -5,7 +5,7 @@ import type { z } from "zod";
 import { describeIssues, messageOf } from "../../src/shared/errors.js";
 import { isRecord, tryParseJson } from "../../src/shared/json.js";
 import { joinUrl } from "../../src/shared/url.js";
-import { EngineUnavailable } from "./engine.js";
+import { EngineUnavailable, NoEngineFault } from "./engine.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 /** For the routes that run no model. */
@@ -24,7 +24,7 @@ export function nullIfNoRoute(error: unknown): null {
 
 /** The error for a failure that a server reported with this HTTP status, in a header or in an event. */
 export function failureWith(status: unknown, message: string): Error {
-  if (REFUSALS.includes(status)) return new Error(message);
+  if (REFUSALS.includes(status)) return new NoEngineFault(message);
   return status === 404 ? new NoSuchRoute(message) : new EngineUnavailable(message);
 }
 

@@ -2,7 +2,7 @@ import { messageOf } from "../../src/shared/errors.js";
 import { GatewayError } from "../errors.js";
 import type { FinishReason } from "../types.js";
 import { sampleDigest } from "./digests.js";
-import type { Engine, EngineRequest, EngineSink } from "./engine.js";
+import { type Engine, type EngineRequest, type EngineSink, NoEngineFault } from "./engine.js";
 
 export interface SampleHooks {
   /** Whether the budget has room for one more token. */
@@ -30,7 +30,7 @@ const isId = (value: unknown): value is number => typeof value === "number" && v
 const isLogprob = (value: unknown): value is number =>
   typeof value === "number" && value > LOGPROB_FLOOR && value <= LOGPROB_CEILING;
 
-class CutShort extends Error {
+class CutShort extends NoEngineFault {
   constructor(readonly reason: FinishReason) {
     super();
   }

@@ -21,6 +21,9 @@ const SCHEDULER_RESERVE = 6;
 /** Below this temperature it samples greedily, and divides nothing. */
 const GREEDY_BELOW = 1e-6;
 
+/** By default each event repeats the reply so far, so one for every token would cost minutes of CPU on a long reply. */
+const TOKENS_PER_EVENT = 32;
+
 const infoSchema = z.object({
   max_req_input_len: z.int().positive().nullish(),
   speculative_num_steps: z.int().nullish(),
@@ -121,6 +124,7 @@ const format: WireFormat = {
         stop_token_ids: request.stopIds,
         skip_special_tokens: false,
         no_stop_trim: true,
+        stream_interval: TOKENS_PER_EVENT,
       },
       // The route takes no model's name, and would sample from an adapter's base.
       ...(model.parent && { lora_path: model.id }),

@@ -46,7 +46,7 @@ export interface Family {
   /** Whether a prompt that ends like this has opened reasoning. */
   opensReasoning(promptEnd: string): boolean;
   /** The start of a reply that leaves the model no choice but to call. Unset in a family that has no calls. */
-  forcedOpening?(choice: ForcedChoice, template: string): string;
+  forcedOpening?(choice: ForcedChoice, template: string, promptEnd: string): string;
   /** For templates that print ids: one in the form that the model knows, for a call to which it gave none. */
   promptCallId?(call: ToolCall, callsBefore: number): string;
   parser(options: ParseOptions): ReplyParser;

@@ -17,6 +17,7 @@ export const llama3: Family = {
     reasoning: THINK,
     calls: {
       open: "<|python_tag|>",
+      single: true,
       bareStart: "{",
       read(body) {
         const call = callInObject(body, ["parameters", "arguments"]);

@@ -7,9 +7,12 @@ const FUNCTION = /^\s*<function=([^>\n]+)>(.*)<\/function>\s*$/s;
 /** One newline on each side of a value is the format's. A closing tag counts only where no more of the value can follow. */
 const PARAMETER = /\s*<parameter=([^>\n]+)>\n?(.*?)\n?<\/parameter>(?=\s*(?:<parameter=|$))/gsy;
 
+/** A value with one of the format's own lines in it has swallowed a slip, such as a missing or doubled tag. */
+const SLIP = /^(<\/(parameter|function)>[ \t]*$|<(parameter|function)=)|<\/parameter>\s*$/m;
+
 function read(body: string, tools: readonly unknown[]): ParsedCall[] | null {
   const [, name, parameters = ""] = body.match(FUNCTION) ?? [];
-  const pairs = pairsIn(parameters, PARAMETER);
+  const pairs = pairsIn(parameters, PARAMETER, SLIP);
   return name && pairs ? [{ name, arguments: typedArguments(tools, name, pairs) }] : null;
 }
 

@@ -10,6 +10,8 @@ export interface CallSyntax {
   readonly section?: readonly string[];
   /** A reply that starts with this character may be a call, with no marker. */
   readonly bareStart?: string;
+  /** Its templates refuse a reply with a second call. */
+  readonly single?: boolean;
   /** Null for a body that is not well formed. */
   read(body: string, tools: readonly unknown[]): ParsedCall[] | null;
 }
@@ -35,6 +37,7 @@ class TaggedParser implements ReplyParser {
   /** Whitespace that is dropped if a marker follows it, and sent if more text does. */
   private held = "";
   private afterMarker: boolean;
+  private sawCallMarker = false;
   private call = { opener: "", body: "" };
   private readonly callSyntax: CallSyntax | undefined;
   private readonly calls: ParsedCall[] = [];
@@ -61,6 +64,7 @@ class TaggedParser implements ReplyParser {
     const marker = isMarker ? text : null;
     const { callSyntax: calls } = this;
     if (this.state === "call") return this.continueCall(text, marker);
+    this.sawCallMarker ||= marker === calls?.open;
     if (this.state === "reasoning") return marker === this.syntax.reasoning[1] ? this.endReasoning() : this.write(text);
 
     if (this.state === "start" && marker === this.syntax.reasoning[0]) this.cross("reasoning");
@@ -73,6 +77,8 @@ class TaggedParser implements ReplyParser {
 
   end(reason: FinishReason): ParseEnd {
     const deltas = this.state === "call" ? this.endOpenCall(reason) : [];
+    if (this.inReasoning && this.sawCallMarker && reason === "stop")
+      this.warnings.push(malformedCall("a call stood in reasoning that was never closed"));
     if (this.heldText && this.calls.length === 0) deltas.push({ type: "text", text: this.heldText });
     return { deltas, calls: this.calls, warnings: this.warnings };
   }
@@ -115,6 +121,8 @@ class TaggedParser implements ReplyParser {
   private closeCall(closer: string): TextDelta[] {
     const calls = this.callSyntax?.read(this.call.body, this.options.tools);
     if (!calls) return this.giveAsText(closer, "a call was not in the model's format");
+    if (this.callSyntax?.single && this.calls.length > 0)
+      return this.giveAsText(closer, "the format has room for one call");
     this.state = "text";
     this.calls.push(...calls);
     this.held = "";

@@ -43,9 +43,11 @@ export function typedArguments(
   return `{${members.join(", ")}}`;
 }
 
-/** The two groups of each match of a sticky pattern, or null unless the matches cover all of the text. */
-export function pairsIn(text: string, pattern: RegExp): [string, string][] | null {
+/** The two groups of each match of a sticky pattern, or null unless the matches cover all of the text with no `slip` in a value. */
+export function pairsIn(text: string, pattern: RegExp, slip: RegExp): [string, string][] | null {
   const matches = [...text.matchAll(pattern)];
   const covered = matches.reduce((length, [whole]) => length + whole.length, 0);
-  return text.slice(covered).trim() ? null : matches.map(([, key = "", value = ""]) => [key.trim(), value]);
+  return text.slice(covered).trim() || matches.some(([, , value = ""]) => slip.test(value))
+    ? null
+    : matches.map(([, key = "", value = ""]) => [key.trim(), value]);
 }

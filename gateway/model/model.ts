@@ -92,10 +92,12 @@ async function readTemplate(
 
 type Parts = Pick<Model, "template" | "tokenizer" | "family" | "stopIds">;
 
-/** The token with which the template ends a reply. Many models' files do not name it. */
+/** The token with which the template ends a reply, unless the same one ends its reasoning. */
 function templateEndOfTurn(template: ChatTemplate): string {
   const rest = after(template.trial([said("user"), TEXT_REPLY, said("user")]), MARK.assistant);
-  return rest?.match(/^\s*(<[^<>]+>|\[[^[\]]+\])/)?.[1] ?? "";
+  const token = rest?.match(/^\s*(<[^<>]+>|\[[^[\]]+\])/)?.[1] ?? "";
+  const reasoned = template.trial([said("user"), { ...TEXT_REPLY, reasoning: MARK.reasoning }]);
+  return after(reasoned, MARK.reasoning)?.split(MARK.assistant)[0]?.includes(token) ? "" : token;
 }
 
 /** The first family that the template's text suggests, and that can read the calls which the template writes. */
@@ -125,11 +127,12 @@ export async function loadModel(
   const shield = (text: string): string => (specialTokens === "text" ? tokenizer.shield(text) : text);
   const partsFor = (family: Family): Parts => {
     const template = new ChatTemplate(source, family, shield);
-    const derived = templateEndOfTurn(template);
+    // The template is asked only where nobody has said what ends a reply.
+    const isStated = family.stopTokens.length > 0 || generation.eos_token_id != null;
     const spellings = [
       ...family.stopTokens,
       source.tokens.eos_token ?? "",
-      family.turnClosers?.includes(derived) ? "" : derived,
+      isStated ? "" : templateEndOfTurn(template),
     ];
     const ids = [...spellings.map((text) => tokenizer.addedId(text)), generation.eos_token_id].flat();
     return { template, tokenizer, family, stopIds: [...new Set(ids.filter((id) => typeof id === "number"))] };

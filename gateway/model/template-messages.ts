@@ -6,6 +6,9 @@ import type { AssistantMessage, Message } from "../types.js";
 /** Where templates differ in what they accept. */
 export interface Habits {
   readonly argumentsAsText: boolean;
+  /** It shows a reply's calls only if its content is null, and not if that is empty. */
+  readonly wantsNullContent: boolean;
+  readonly showsResults: boolean;
   /** A call that has both text and reasoning. */
   readonly takesAllInOneReply: boolean;
   readonly takesSystem: boolean;
@@ -19,7 +22,8 @@ type Fields = Record<string, unknown>;
 function inAcceptedRoles(messages: readonly Message[], habits: Habits): Message[] {
   const accepted: Message[] = [];
   for (const given of messages) {
-    const message: Message = given.role === "system" && !habits.takesSystem ? { ...given, role: "user" } : given;
+    const asUser = (given.role === "system" && !habits.takesSystem) || (given.role === "tool" && !habits.showsResults);
+    const message: Message = asUser ? { role: "user", content: given.content } : given;
     const last = accepted.at(-1);
     const joins =
       (last?.role === "user" && !habits.takesTwoUsers) || (last?.role === "tool" && !habits.takesUserAfterResult);
@@ -45,7 +49,7 @@ export function forTemplate(messages: readonly Message[], family: Family, habits
     const showsReasoning = reasoning && (habits.takesAllInOneReply || !content || calls.length === 0);
     return {
       role,
-      content,
+      content: !content && calls.length > 0 && habits.wantsNullContent ? null : content,
       ...(showsReasoning && { reasoning_content: reasoning, thinking: reasoning }),
       ...(calls.length > 0 && { tool_calls: calls }),
     };

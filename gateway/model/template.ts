@@ -24,6 +24,8 @@ export class ChatTemplate {
   private readonly toolUse: Render;
   private habits: Habits = {
     argumentsAsText: false,
+    wantsNullContent: false,
+    showsResults: true,
     takesAllInOneReply: true,
     takesSystem: true,
     takesTwoUsers: true,
@@ -77,26 +79,28 @@ export class ChatTemplate {
     }
   }
 
-  /** A habit counts only if the conversation fails without it, and works with it. */
+  /** A habit counts only if a trial's mark is missing from the prompt without it, and there with it. */
   private learnHabits(): void {
-    const [user, reply] = [said("user"), callingReply({})];
+    const [user, reply] = [said("user"), callingReply({ text: MARK.assistant })];
     const withResult = [user, reply, resultFor(reply)];
-    const trials: [Partial<Habits>, Message[], readonly unknown[]][] = [
-      [{ argumentsAsText: true }, withResult, PROBE_TOOLS],
-      [
-        { takesAllInOneReply: false },
-        withResult.with(1, { ...reply, content: MARK.assistant, reasoning: MARK.reasoning }),
-        PROBE_TOOLS,
-      ],
-      [{ takesTwoUsers: false }, [user, user], []],
-      [{ takesSystem: false }, [said("system"), user], []],
-      [{ takesUserAfterResult: false }, [...withResult, user], PROBE_TOOLS],
+    const withAll = withResult.with(1, { ...reply, content: "Text.", reasoning: "Reasoning." });
+    const trials: [Partial<Habits>, Message[], string][] = [
+      [{ argumentsAsText: true }, withResult, MARK.assistant],
+      [{ wantsNullContent: true }, withResult, MARK.assistant],
+      [{ argumentsAsText: true, wantsNullContent: true }, withResult, MARK.assistant],
+      [{ showsResults: false }, withResult, MARK.result],
+      [{ takesAllInOneReply: false }, withAll, MARK.result],
+      [{ takesTwoUsers: false }, [user, user], MARK.user],
+      [{ takesSystem: false }, [said("system"), user], MARK.system],
+      [{ takesUserAfterResult: false }, [...withResult, user], MARK.result],
     ];
-    for (const [change, messages, tools] of trials) {
-      if (this.trial(messages, tools) !== null) continue;
+    for (const [change, messages, mark] of trials) {
+      const tools = messages.some(({ role }) => role === "tool") ? PROBE_TOOLS : [];
+      const isShown = (): boolean => this.trial(messages, tools)?.includes(mark) ?? false;
+      if (isShown()) continue;
       const before = this.habits;
       this.habits = { ...before, ...change };
-      if (this.trial(messages, tools) === null) this.habits = before;
+      if (!isShown()) this.habits = before;
     }
   }
 }

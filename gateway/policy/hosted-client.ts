@@ -14,8 +14,19 @@ export interface HostedOptions {
   readonly timeoutMs: number;
 }
 
-const OVERFLOW = /context[ _](length|window)|prompt is too long|too many tokens|maximum number of tokens/i;
+const OVERFLOW = /context[ _](length|window|size)|prompt is too long|too many tokens|maximum number of tokens/i;
 const text = z.string().nullish();
+
+const textParts = z.array(z.object({ text }));
+const partSchema = z.object({ text, thinking: textParts.nullish() });
+
+const callPieceSchema = z.object({
+  index: z.int().nullish(),
+  id: text,
+  function: z.object({ name: text, arguments: text }).nullish(),
+  extra_content: z.unknown().optional(),
+});
+export type CallPiece = z.output<typeof callPieceSchema>;
 
 const chunkSchema = z.object({
   choices: z
@@ -23,19 +34,11 @@ const chunkSchema = z.object({
       z.object({
         delta: z
           .object({
-            content: text,
+            content: z.union([text, z.array(partSchema)]),
             refusal: text,
             reasoning_content: text,
             reasoning: text,
-            tool_calls: z
-              .array(
-                z.object({
-                  index: z.int().nullish(),
-                  id: text,
-                  function: z.object({ name: text, arguments: text }).nullish(),
-                }),
-              )
-              .nullish(),
+            tool_calls: z.array(callPieceSchema).nullish(),
           })
           .nullish(),
         finish_reason: text,
@@ -48,8 +51,13 @@ export type Chunk = z.output<typeof chunkSchema>;
 
 type Body = Record<string, unknown>;
 
+interface Adaptation {
+  readonly refusal: RegExp;
+  adapt(body: Body): Body;
+}
+
 /** Some models refuse a field that they have another name for, or that would change nothing. */
-const ADAPTATIONS: readonly { readonly refusal: RegExp; adapt(body: Body): Body }[] = [
+const ADAPTATIONS: readonly Adaptation[] = [
   {
     refusal: /max_completion_tokens/,
     adapt: ({ max_tokens, ...rest }) => ({ max_completion_tokens: max_tokens, ...rest }),
@@ -62,7 +70,7 @@ export class HostedClient {
   private readonly dispatcher: Dispatcher;
   private readonly url: URL;
   private readonly secrets: readonly string[];
-  private readonly needed = new Set<(typeof ADAPTATIONS)[number]>();
+  private needed: readonly Adaptation[] = [];
 
   constructor(private readonly options: HostedOptions) {
     const { pathname, searchParams, password } = new URL(options.url);
@@ -75,9 +83,8 @@ export class HostedClient {
   }
 
   /** Resolves once the API has taken the call. No error holds the key. */
-  async open(body: Body, signal: AbortSignal): Promise<AsyncIterable<Chunk>> {
+  async open(body: Body, signal: AbortSignal, applied = this.needed): Promise<AsyncIterable<Chunk>> {
     const { apiKey } = this.options;
-    const applied = [...this.needed];
     const response = await request(this.url, {
       method: "POST",
       dispatcher: this.dispatcher,
@@ -86,22 +93,20 @@ export class HostedClient {
       signal,
     }).catch((error: unknown) => this.fail(error, signal));
     const status = response.statusCode;
-    if (status === 200) return this.chunks(response.body, signal);
+    if (status === 200) {
+      // Only now is it known that they helped: some errors quote the whole request.
+      this.needed = applied;
+      return this.chunks(response.body, signal);
+    }
 
     const said = await response.body.text().catch(messageOf);
     // These quote a part of the key, which could not be found and hidden.
     if (status === 401 || status === 403) return this.fail(`HTTP ${status}: it refused ROLLCAGE_ENGINE_KEY`, signal);
-    if ((status === 400 || status === 413) && OVERFLOW.test(said))
-      throw new GatewayError(
-        "context_length_exceeded",
-        `prompt is too long. This model's maximum context length is exceeded: ${this.hide(said)}`,
-      );
-    const remedy =
-      (status === 400 || status === 422) &&
-      ADAPTATIONS.find((each) => !applied.includes(each) && each.refusal.test(said));
-    if (!remedy) return this.fail(`HTTP ${status}: ${said}`, signal);
-    this.needed.add(remedy);
-    return this.open(body, signal);
+    if (![400, 413, 422].includes(status)) return this.fail(`HTTP ${status}: ${said}`, signal);
+    this.refuseIfTooLong(said);
+    const remedy = ADAPTATIONS.find((each) => !applied.includes(each) && each.refusal.test(said));
+    if (remedy) return this.open(body, signal, [...applied, remedy]);
+    throw new GatewayError("invalid_request", `the hosted API refused the call: ${this.hide(said)}`);
   }
 
   close(): Promise<void> {
@@ -117,7 +122,10 @@ export class HostedClient {
         parser.feed(utf8.decode(bytes, { stream: true }));
         for (const data of ready.splice(0)) {
           const value = tryParseJson(data);
-          if (!isRecord(value) || value.error) throw new Error(data);
+          if (!isRecord(value) || value.error) {
+            this.refuseIfTooLong(data);
+            throw new Error(data);
+          }
           const chunk = chunkSchema.safeParse(value);
           if (!chunk.success) throw new Error(`it sent an unexpected event: ${describeIssues(chunk.error)}`);
           yield chunk.data;
@@ -128,12 +136,19 @@ export class HostedClient {
     }
   }
 
+  private refuseIfTooLong(said: string): void {
+    if (!OVERFLOW.test(said)) return;
+    const message = `prompt is too long. This model's maximum context length is exceeded: ${this.hide(said)}`;
+    throw new GatewayError("context_length_exceeded", message);
+  }
+
   private hide(said: string): string {
     return this.secrets.reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), said).slice(0, 300);
   }
 
   private fail(cause: unknown, signal: AbortSignal): never {
     signal.throwIfAborted();
+    if (cause instanceof GatewayError) throw cause;
     throw new GatewayError("engine_failed", `the hosted API failed: ${this.hide(messageOf(cause))}`);
   }
 }

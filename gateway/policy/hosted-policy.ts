@@ -6,7 +6,7 @@ import { GatewayError } from "../errors.js";
 import { newCallId } from "../families/reply-reader.js";
 import { malformedCall, TRUNCATED_CALL } from "../families/tagged.js";
 import type { Message, Reply, TextDelta, ToolCall, Warning } from "../types.js";
-import type { Chunk, HostedClient } from "./hosted-client.js";
+import type { CallPiece, Chunk, HostedClient } from "./hosted-client.js";
 import type { Answer, Policy, Question, Recording, Watcher } from "./policy.js";
 
 /** The API gets its own calls back as it made them, ids included. */
@@ -29,7 +29,7 @@ function requestBody(model: string, question: Question, maxTokens: number | null
   const choice = typeof toolChoice === "string" ? toolChoice : { type: "function", function: toolChoice };
   return {
     model,
-    messages: asUpstreamKnowsIt(question).map(toChatMessage),
+    messages: asUpstreamKnowsIt(question).map((message) => toChatMessage(message, true)),
     temperature,
     top_p,
     // Strict APIs refuse these even when they are empty.
@@ -48,7 +48,13 @@ class Gathering {
   readonly warnings: Warning[] = [];
   usage: Chunk["usage"];
   private readonly written = { text: "", reasoning: "" };
-  private readonly calls = new Map<unknown, { modelId: string; name: string; text: string }>();
+  private readonly calls: {
+    index: number | null | undefined;
+    modelId: string;
+    name: string;
+    text: string;
+    extra?: unknown;
+  }[] = [];
   private finish: string | null | undefined;
 
   constructor(private readonly emit: Watcher["emit"]) {}
@@ -58,17 +64,25 @@ class Gathering {
     this.usage = usage ?? this.usage;
     this.finish ??= finish_reason || null;
     this.write("reasoning", delta?.reasoning_content || delta?.reasoning);
-    this.write("text", delta?.content || delta?.refusal);
-    for (const { index, id, function: part } of delta?.tool_calls ?? []) {
-      // Some APIs give no index, and send each call whole.
-      const key = index ?? (part?.name ? Symbol() : [...this.calls.keys()].at(-1));
-      const { modelId = "", name = "", text = "" } = this.calls.get(key) ?? {};
-      this.calls.set(key, {
-        modelId: modelId || id || "",
-        name: name || part?.name || "",
-        text: text + (part?.arguments ?? ""),
-      });
+    const content = delta?.content || delta?.refusal;
+    for (const { text, thinking } of Array.isArray(content) ? content : [{ text: content, thinking: null }]) {
+      this.write("reasoning", thinking?.map((part) => part.text).join(""));
+      this.write("text", text);
     }
+    for (const piece of delta?.tool_calls ?? []) this.addToCall(piece);
+  }
+
+  /** Some APIs give no index, or the same one to every call, so a new id starts a call too. */
+  private addToCall({ index, id, function: part, extra_content: extra }: CallPiece): void {
+    let call = this.calls.findLast((each) => each.index === index);
+    if (!call || (id && call.modelId && id !== call.modelId) || (index == null && !id && part?.name)) {
+      call = { index, modelId: "", name: "", text: "" };
+      this.calls.push(call);
+    }
+    call.modelId ||= id ?? "";
+    call.name ||= part?.name ?? "";
+    call.text += part?.arguments ?? "";
+    call.extra ??= extra;
   }
 
   reply(id: string): Reply {
@@ -79,10 +93,10 @@ class Gathering {
     if (!/^(stop|length|tool_calls)$/.test(this.finish))
       this.warnings.push({ code: "hosted_finish_reason", detail: this.finish.slice(0, 100) });
     const isCut = this.finish === "length";
-    const toolCalls = [...this.calls.values()].flatMap(({ modelId, name, text }): ToolCall[] => {
+    const toolCalls = this.calls.flatMap(({ modelId, name, text, extra }): ToolCall[] => {
       const json = text || (isCut ? "" : "{}");
       if (name && isRecord(tryParseJson(json)))
-        return [{ id: newCallId(), name, arguments: json, ...(modelId && { modelId }) }];
+        return [{ id: newCallId(), name, arguments: json, ...(modelId && { modelId }), extra }];
       this.warnings.push(isCut ? TRUNCATED_CALL : malformedCall("a call's arguments were not a JSON object"));
       if (!isCut) this.write("text", `${name} ${text}`);
       return [];

@@ -38,7 +38,9 @@ export function sessionStatus(
 
 function conversationOf(store: SessionStore, id: string, { kind, path, branch }: Chain): Conversation {
   const calls = path.map(({ index }) => store.call(id, index));
-  const messages = path.flatMap(({ reply }, at) => [...(calls[at]?.messages ?? []), reply]).map(toChatMessage);
+  const messages = path
+    .flatMap(({ reply }, at) => [...(calls[at]?.messages ?? []), reply])
+    .map((message) => toChatMessage(message));
   return { kind, branch_reason: branch?.reason ?? null, tools: [...(calls[0]?.tools ?? [])], messages };
 }
 

@@ -58,8 +58,9 @@ export class PromptBuilder {
   async build(call: ModelCall, placement: Placement, turns: readonly Turn[]): Promise<Prompt> {
     const { family, tokenizer } = this.model;
     const { parent, branch, earlier, contextIds: rendered } = await this.context(call, placement, turns);
-    const startsInReasoning = family.opensReasoning(tokenizer.decode(rendered.subarray(-PROMPT_END_IDS)));
-    const forcedIds = await this.forced(call.toolChoice, startsInReasoning);
+    const promptEnd = tokenizer.decode(rendered.subarray(-PROMPT_END_IDS));
+    const startsInReasoning = family.opensReasoning(promptEnd);
+    const forcedIds = await this.forced(call.toolChoice, promptEnd);
     const contextIds = concat([rendered, forcedIds]);
     const ids = concat([...earlier, contextIds]);
     if (ids.length >= this.contextLength) throw new PromptTooLong(ids.length, this.contextLength);
@@ -114,20 +115,25 @@ export class PromptBuilder {
     const last = parent.sampledIds.at(-1) ?? -1;
     const ended = stopIds.includes(last);
     const close = parent.reply.endedInReasoning && !ended ? family.reasoningClose : "";
-    const ids = await this.encode(close + text, parent.promptLength + parent.sampledIds.length);
     const closers = family.turnClosers?.map((token) => tokenizer.addedId(token)) ?? [];
-    const isSampled = ids[0] === last || (closers.includes(ids[0]) && closers.includes(last));
-    return ended && isSampled ? ids.subarray(1) : ids;
+    // Whitespace that the template puts before its end of turn was the model's to write.
+    const isClosed = ended && text.trimStart().startsWith(tokenizer.decode([last]));
+    const ids = await this.encode(
+      close + (isClosed ? text.trimStart() : text),
+      parent.promptLength + parent.sampledIds.length,
+    );
+    const isSampled = (ended && ids[0] === last) || (closers.includes(ids[0]) && closers.includes(last));
+    return isSampled ? ids.subarray(1) : ids;
   }
 
-  private async forced(choice: ToolChoice, inReasoning: boolean): Promise<Uint32Array> {
+  private async forced(choice: ToolChoice, promptEnd: string): Promise<Uint32Array> {
     const { family, tokenizer, template } = this.model;
     if (choice === "auto" || choice === "none") return new Uint32Array();
     const shielded = choice === "required" ? choice : { name: tokenizer.shield(choice.name) };
-    const opening = family.forcedOpening?.(shielded, template.source.toolUse);
+    const opening = family.forcedOpening?.(shielded, template.source.toolUse, promptEnd);
     if (opening === undefined)
       throw new GatewayError("invalid_request", "tool_choice: this model's way to call tools is not known");
-    return this.encode((inReasoning ? family.reasoningClose : "") + opening, 0);
+    return this.encode((family.opensReasoning(promptEnd) ? family.reasoningClose : "") + opening, 0);
   }
 
   private async encode(text: string, idsBefore: number): Promise<Uint32Array> {

@@ -22,7 +22,8 @@ export async function checkTokenizer(model: Model, engine: Engine, cancel: Abort
   const text = promptText(model, MIXED_TEXT) + family.markers.join("") + tokenizer.decode(stopIds);
   if (!engine.tokenize) return found("ok", "the engine is built from the model's own files");
   const theirs = await engine.tokenize(text, cancel).catch(messageOf);
-  if (!Array.isArray(theirs)) return found("note", `not compared: ${theirs ?? "the engine has no route to tokenize"}`);
+  if (theirs === null) return found("note", "not compared: the engine has no route to tokenize");
+  if (typeof theirs === "string") return found("warning", `the engine's tokenizer could not be compared: ${theirs}`);
 
   const ours = await tokenizer.encode(text);
   const at = [...Array(Math.max(ours.length, theirs.length)).keys()].find((each) => ours[each] !== theirs[each]);

@@ -19,9 +19,11 @@ async function onEachServer(
   cancel: AbortSignal,
   checks: (engine: Engine) => Promise<Finding[]>,
 ): Promise<Finding[]> {
+  const served = new Set<string>();
   const onOne = async (url: string): Promise<Finding[]> => {
     const engine = await connectServer(url, config, loaded, cancel).catch(messageOf);
     if (typeof engine === "string") return [reachable("failed", engine)];
+    served.add(engine.modelName);
     try {
       const findings = await checks(engine);
       const named =
@@ -33,7 +35,10 @@ async function onEachServer(
       await engine.close();
     }
   };
-  return (await Promise.all(config.engine.map(onOne))).flat();
+  const findings = (await Promise.all(config.engine.map(onOne))).flat();
+  return served.size > 1
+    ? [...findings, reachable("failed", `the replicas serve different models: ${[...served].join(", ")}`)]
+    : findings;
 }
 
 async function checkHosted(config: ModelConfig, cancel: AbortSignal): Promise<Finding[]> {

@@ -91,6 +91,14 @@ test("each replica is checked", async () => {
   expect([code, stdout.match(/failed: \S+/g)]).toEqual([1, [`failed: ${bad.server.url}:`]]);
 });
 
+test("replicas of different models fail", async () => {
+  const [one, other] = [await setUp(), await setUp({ model: "another" })];
+  expect(await one.check("--engine", other.server.url)).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining("serve different models"),
+  });
+});
+
 test("run stops before any episode when the tokenizers differ", async () => {
   const { run, server } = await setUp({}, { tokenize: shifted });
   expect(await run()).toMatchObject({ code: 2, stderr: expect.stringContaining("Tokenizer: at") });

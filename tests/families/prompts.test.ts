@@ -4,7 +4,7 @@ import { loadModel } from "../../gateway/model/model.js";
 import { roundTrip } from "../../gateway/model/round-trip.js";
 import { ok, post, startSession, system, user } from "../support/gateway.js";
 import { scratch } from "../support/scratch.js";
-import { DOWNLOADS, python, withTools } from "./support.js";
+import { DOWNLOADS, python, TOOLS_JSON, withTools } from "./support.js";
 
 const SETTINGS = { reasoningHistory: "keep", specialTokens: "text" };
 const ENDINGS = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
@@ -131,7 +131,12 @@ const CASES = [
     tokens: "qwen",
     calls: `Hm.\n</think>\n\n${hermesCalls}<|im_end|>`,
   },
-  { template: "NousResearch-Hermes-3-Llama-3.1-8B-tool_use", family: "hermes", tokens: "qwen" },
+  {
+    template: "NousResearch-Hermes-3-Llama-3.1-8B-tool_use",
+    family: "hermes",
+    tokens: "qwen",
+    tools: TOOLS_JSON.replace('"null"', '"integer"'),
+  },
   {
     template: "qwen3_coder",
     family: "qwen-xml",
@@ -267,7 +272,7 @@ test.for(CASES)("$template ($family): every prompt has the ids of a full renderi
     const ends = (events) => Object.assign(events.at(-2).choices[0], { finish_reason: "stop" });
     script({ ids: [...(await model.tokenizer.encode(reply))], finish: "length", tamper: ends });
     const body = (history) =>
-      withTools({ messages: history, chat_template_kwargs: each.args }, each.family === "plain" ? "null" : undefined);
+      withTools({ messages: history, chat_template_kwargs: each.args }, each.family === "plain" ? "null" : each.tools);
     requests.push(body(forPython(messages, each)));
     messages.push((await ok(post(`${base_url}/chat/completions`, body(messages)))).choices[0].message);
     return messages.at(-1);

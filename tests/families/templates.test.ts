@@ -33,6 +33,10 @@ const CONTEXTS = [
   withTools({ ...common, messages: [...opening, ...calling(first, call("123456789", {}))] }),
 ];
 
+/** Each uses a Jinja feature that we refuse. None is of a family that we claim. */
+const UNSUPPORTED =
+  /^(ByteDance-Seed|GigaChat3|IFM-K2|deepseekv4_1|idefics|llava|meetkai|muse.spark|openbmb|smolvlm|tencent-Hy3)/;
+
 test("fault 4: a template gives the text that transformers gives, or fails loudly", async () => {
   const names = readdirSync(DOWNLOADS).filter((name) => name.endsWith(".jinja") && !name.includes("_training"));
   const expected = await python("texts", {
@@ -57,9 +61,7 @@ test("fault 4: a template gives the text that transformers gives, or fails loudl
       expect.soft(timeless(text), `${name}, conversation ${which}`).toBe(timeless(expected[at][which]));
       equal++;
     }
-  console.log(
-    `${names.length} templates: ${equal} renderings compared, and ${refused.size} templates refused`,
-    refused,
-  );
+  console.log(`${names.length} templates: ${equal} renderings compared, and ${refused.size} templates refused`);
+  expect([...refused].filter(([name]) => !UNSUPPORTED.test(name))).toEqual([]);
   expect(equal).toBeGreaterThan(3 * names.length);
 });

@@ -146,6 +146,29 @@ describe.each([
   });
 });
 
+test.each([
+  ["qwen-xml", xml(PAIRS).replace("</parameter>\n", "")],
+  ["qwen-xml", xml(PAIRS).replace("</parameter>\n", "</parameter>\n</parameter>\n")],
+  [
+    "qwen-xml",
+    xml(PAIRS).replace("</function>", "</function>\n<function=ls>\n<parameter=path>\nb\n</parameter>\n</function>"),
+  ],
+  ["glm", glm(PAIRS).replace("</arg_value>", "")],
+  ["glm", glm(PAIRS).replace("</arg_value>", "</arg_value></arg_value>")],
+  ["qwen-xml", `<think>${xml(PAIRS)}`],
+])("fault 12: a slip in %s never ends up inside a value: %j", (name, reply) => {
+  expect(read(name, reply)).toMatchObject({ calls: [], warnings: ["malformed_tool_call"] });
+});
+
+test("Llama's second call is text, since its template has room for one", () => {
+  const call = `<|python_tag|>{"name": "ls", "parameters": ${ARGS}}`;
+  expect(read("llama3", call + call)).toMatchObject({
+    calls: [["ls", ARGS]],
+    text: call,
+    warnings: ["malformed_tool_call"],
+  });
+});
+
 test("a Llama answer that is JSON, and no call, is text", () => {
   for (const reason of ["stop", "length"])
     expect(read("llama3", '{"total": 3}\n', { reason })).toEqual({

@@ -100,6 +100,33 @@ test("calls in pieces are joined, and an id that the API repeats is unique for t
   });
 });
 
+test("whole calls under one index stay apart, text can come in parts, and a call's signature goes back", async () => {
+  const whole = (id) => ({
+    choices: [
+      { delta: { tool_calls: [{ index: 0, id, function: { name: "bash", arguments: "{}" }, extra_content: { id } }] } },
+    ],
+  });
+  const content = [{ thinking: [{ text: "Hm." }] }, { text: "Hi." }];
+  const api = await startApi(() => [whole("a"), whole("b"), ...says({ content }, "tool_calls")]);
+  const { chat } = await through(api.url);
+  const reply = await chat([user("Go.")]);
+  expect(reply).toMatchObject({ content: "Hi.", reasoning_content: "Hm.", tool_calls: [{}, {}] });
+  await chat([user("Go."), reply, ...results(reply)]);
+  expect(api.seen[1].body.messages[1].tool_calls).toMatchObject([
+    { extra_content: { id: "a" } },
+    { extra_content: { id: "b" } },
+  ]);
+});
+
+test("a refusal that quotes the request changes no later one", async () => {
+  const api = await startApi(({ body }) =>
+    body.messages[0].content === "bad" ? { status: 422, body: JSON.stringify(body) } : says({ content: "Hi." }),
+  );
+  const { request } = await through(api.url);
+  expect([(await request([user("bad")])).status, (await request([user("good")])).status]).toEqual([400, 200]);
+  expect(api.seen.at(-1).body).toMatchObject({ top_p: 1, stream_options: { include_usage: true } });
+});
+
 test("a field that the API knows by another name is renamed, once", async () => {
   const api = await startApi(({ body }) =>
     "max_tokens" in body ? { status: 400, body: "Use max_completion_tokens instead." } : says({ content: "Hi." }),
@@ -111,6 +138,8 @@ test("a field that the API knows by another name is renamed, once", async () => 
 
 test.each([
   ["an overflow", { status: 400, body: "This model's maximum context length is 8 tokens" }, 400, []],
+  ["an overflow in the stream", [{ error: { message: "it exceeds the available context size" } }], 400, []],
+  ["a refused history", { status: 400, body: "bad tool name" }, 400, []],
   ["a rate limit", { status: 429, body: "slow down" }, 502, ["engine_failed"]],
   ["a stream with no end", [{ choices: [{ delta: {} }] }], 502, ["engine_failed"]],
   ["an error in the stream", [{ error: { message: "broken" } }], 502, ["engine_failed"]],

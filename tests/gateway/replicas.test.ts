@@ -314,3 +314,16 @@ test("with four replicas, one slowed and one killed in mid-run, no episode is lo
     expectTrueLogprobs(row.prompt_ids, row.response_ids, row.response_logprobs, row.response_mask);
   expect((await cli(["audit", "--store", store])).code).toBe(0);
 });
+
+test("fault 36: a replica that is healthy by its own word, and sends no logprobs, takes no more sessions", async () => {
+  const tamper = (events) => Object.assign(events[0].choices[0], { logprobs: null });
+  const servers = [await startServer("vllm", { tamper }), await startServer("vllm")];
+  const pool = await Pool.open(
+    servers.map(({ url }) => url),
+    { connect: (url) => connectTo({ kind: "vllm", url }), probeEveryMs: 60_000, alarm: () => undefined },
+  );
+  onTestFinished(() => pool.close());
+  await expect(sampleOn(pool, { sessionId: "0" })).rejects.toThrow("logprobs");
+  for (const sessionId of "012345") await sampleOn(pool, { sessionId });
+  expect(servers.map(({ calls }) => calls.length)).toEqual([1, 6]);
+});

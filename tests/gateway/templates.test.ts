@@ -2,8 +2,8 @@ import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { compileJinja } from "../../gateway/model/jinja/jinja.js";
 import { parseObjectExactly } from "../../gateway/spellings.js";
-import { ok, post, startSession, system, user } from "../support/gateway.js";
-import { TEMPLATE, textOf } from "../support/model.js";
+import { ok, post, results, startSession, system, user } from "../support/gateway.js";
+import { bash, END, idOf, TEMPLATE, TEMPLATE_WITHOUT_TOOLS, textOf } from "../support/model.js";
 import { scratch } from "../support/scratch.js";
 
 const SCHEMA = '{"2": 1.0, "1": 12345678901234567891, "é": [1e-7, 1E22, -0.0, 0.10], "x": 1, "x": 2.50}';
@@ -124,6 +124,27 @@ test("a template that wants strict turns gets system text and a second user mess
   const strict = "{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('take turns') }}{% endif %}";
   const { rows, prompt } = await twoTurns(unknown(strict), [system("s"), user("a"), user("a2")]);
   expect([prompt, rows.length]).toEqual([expect.stringMatching(/^user: s\n\na\n\na2<.*user: b/s), 1]);
+});
+
+test("whitespace before the template's end of turn does not double that token", async () => {
+  const { prompt } = await twoTurns(unknown().replace("<|im_end|>", "{{ '\\n' }}<|im_end|>"));
+  expect(prompt).toContain("assistant: One.<|im_end|>user: b\n<|im_end|>");
+});
+
+test("a token that also closes reasoning is not taken for the end of a reply", async () => {
+  const template = unknown("{% if m.thinking %}{{ m.thinking }}<|im_end|>{% endif %}");
+  expect((await twoTurns(template)).calls[0].body.stop_token_ids).toEqual([idOf("<|endoftext|>")]);
+  expect((await twoTurns(unknown())).calls[0].body.stop_token_ids).toContain(END);
+});
+
+test("results that the template would drop are shown as the user's text", async () => {
+  const session = await startSession({
+    model: { template: TEMPLATE_WITHOUT_TOOLS.replace("in messages", "in messages if m.role != 'tool'") },
+  });
+  session.script(bash("ls"));
+  const reply = await session.chat([user("a")]);
+  await session.chat([user("a"), reply, ...results(reply, "a.txt")]);
+  expect(lastPrompt(session)).toContain("</tool_call><|im_end|>\n<|im_start|>user\na.txt<|im_end|>");
 });
 
 test("an unknown way to call tools is said to be unknown", async () => {

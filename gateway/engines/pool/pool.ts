@@ -9,6 +9,7 @@ import {
   type EngineSink,
   EngineUnavailable,
   type LogprobsMode,
+  NoEngineFault,
   type ServerEngine,
 } from "../engine.js";
 import { serverRoot } from "../http.js";
@@ -88,10 +89,16 @@ export class Pool implements Engine {
       if (!replica) throw outage ?? new Error("it came back with another model, or a shorter context");
       tried.add(replica);
       try {
-        return await this.homes.visit(request.sessionId, replica, () => handover.continueOn(replica.engine, signal));
+        const reason = await this.homes.visit(request.sessionId, replica, () =>
+          handover.continueOn(replica.engine, signal),
+        );
+        replica.relapses = 0;
+        return reason;
       } catch (error) {
-        if (signal.aborted || !(error instanceof EngineUnavailable)) throw error;
+        if (signal.aborted || error instanceof NoEngineFault || error instanceof GatewayError) throw error;
+        // A replica whose output is bad fails its sessions fast, and would otherwise always be the least loaded.
         this.markDown(replica, error);
+        if (!(error instanceof EngineUnavailable)) throw error;
         if (this.replicas.size > 1 && handover.finishReason) return handover.finishReason;
         outage = error;
       }
@@ -154,10 +161,10 @@ export class Pool implements Engine {
     return up.length > 0 ? up : left.filter(({ state }) => state === "down");
   }
 
-  private markDown(replica: Replica, error: Error): void {
+  private markDown(replica: Replica, error: unknown): void {
     // A lone replica's failure is the call's, which raises its own alarm.
     if (replica.state === "up" && this.replicas.size > 1)
-      this.options.alarm(`the engine at ${replica.name} is down, and its sessions move: ${error.message}`);
+      this.options.alarm(`the engine at ${replica.name} is down, and its sessions move: ${messageOf(error)}`);
     replica.markDown(error);
   }
 

@@ -9,10 +9,14 @@ export interface ReplicaRules {
   readonly probeEveryMs: number;
 }
 
+const MAX_DOUBLINGS = 6;
+
 /** One server of a pool: its health, and the calls that run on it. */
 export class Replica {
   /** Why it is down, or null while it is up. */
   failure: string | null = null;
+  /** How often it has gone down since it last finished a call. Each time doubles its rest, as a probe proves little. */
+  relapses = 0;
   /** It came back with another model, or a shorter context. */
   private unfit = false;
   private readonly running = new Set<Promise<unknown>>();
@@ -75,9 +79,10 @@ export class Replica {
   private async watch(): Promise<void> {
     const { signal } = this.closed;
     this.watching = true;
+    const restMs = this.rules.probeEveryMs * 2 ** Math.min(this.relapses++, MAX_DOUBLINGS);
     while (this.failure !== null && !signal.aborted) {
       try {
-        await sleep(this.rules.probeEveryMs, null, { signal, ref: false });
+        await sleep(restMs, null, { signal, ref: false });
         await this.probe();
         this.failure = null;
         this.unfit = false;
