@@ -28,11 +28,12 @@ export class Seams {
     private readonly template: ChatTemplate,
     private readonly stopTokens: readonly string[],
   ) {
-    const isSameTwice = (reply: Message, answer: Message, tools: readonly unknown[]): boolean => {
-      const seamAfter = (...history: Message[]): string | null =>
-        after(template.trial([said("user"), ...history], tools), MARK.assistant);
-      return seamAfter(reply, answer) === seamAfter(reply, answer, reply, answer);
-    };
+    const isSameTwice = (reply: Message, answer: Message, tools: readonly unknown[]): boolean =>
+      [[], [said("system")]].every((opening) => {
+        const seamAfter = (...history: Message[]): string | null =>
+          after(template.trial([...opening, said("user"), ...history], tools), MARK.assistant);
+        return seamAfter(reply, answer) === seamAfter(reply, answer, reply, answer);
+      });
     const call = callingReply({ text: MARK.assistant });
     this.isUniform = {
       text: isSameTwice(TEXT_REPLY, said("user"), []),
