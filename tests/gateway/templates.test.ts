@@ -54,6 +54,7 @@ test.each([
   ["[{{ x | trim }}|{{ y.strip('\\n') }}]", '{"x": "\\u0085\\ufeffa ", "y": "\\n a\\n"}', "[\ufeffa| a]"],
   ["{% for n in [1, 2] %}{% if n == 1 %}{% set a = 'x' %}{% endif %}{{ a }};{% endfor %}", "{}", "x;;"],
   ["{% for n in [1, 2, 3] %}{{ n }}{% if n == 2 %}{% break %}{% endif %},{% endfor %}", "{}", "1,2"],
+  ["{% for n in missing if n %}x{% else %}none{% endfor %}", "{}", "none"],
   ["{{ strftime_now('%d %b %Y, %B %-d') }}", "{}", "04 Mar 2031, March 4"],
 ])("%s", (source, json, expected) => expect(render(source, json)).toBe(expected));
 

@@ -2,7 +2,7 @@
 // and in how loops scope. This takes those over, and leaves the rest to the library, which refuses what it does not know.
 import { Environment, Interpreter, Template } from "@huggingface/jinja";
 import { addTexts, FILTERS } from "./filters.js";
-import { addOwnNodes, KNOWN, known, type Node, PASS, PRINTED } from "./nodes.js";
+import { addOwnNodes, ITERATED, KNOWN, known, type Node, PASS, PRINTED } from "./nodes.js";
 import { equal, str, strftime, strip } from "./python.js";
 import { bool, fromJson, itemsOf, lift, membersOf, text, type Value } from "./values.js";
 
@@ -29,6 +29,10 @@ class PythonInterpreter extends Base {
         return node.value as Value;
       case PRINTED:
         return text(str(this.evaluate(node.operand, scope)));
+      case ITERATED: {
+        const value = this.evaluate(node.operand, scope);
+        return isUndefined(value) ? lift([]) : value;
+      }
       case PASS:
         return this.pass(node, scope);
       case "FilterExpression":

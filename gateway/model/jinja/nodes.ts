@@ -26,6 +26,8 @@ export interface Node {
 export const PRINTED = "Printed";
 /** A value that has been computed already. */
 export const KNOWN = "Known";
+/** What a loop runs over. */
+export const ITERATED = "Iterated";
 /** One pass through a loop. */
 export const PASS = "Pass";
 
@@ -41,5 +43,8 @@ export function addOwnNodes(node: unknown): void {
       if (NOT_PRINTED.test(statement.type)) addOwnNodes(statement);
       else block[at] = { type: PRINTED, operand: statement };
     }
-  if (node.type === "For") node.body = [{ type: PASS, body: node.body }];
+  if (node.type !== "For" || !isRecord(node.iterable)) return;
+  node.body = [{ type: PASS, body: node.body }];
+  const [holder, key] = node.iterable.type === "SelectExpression" ? [node.iterable, "lhs"] : [node, "iterable"];
+  holder[key] = { type: ITERATED, operand: holder[key] };
 }
