@@ -17,7 +17,9 @@ def convert(ranks, pattern, specials):
     """Converting takes seconds, so each vocabulary is kept."""
     kept = Path(f"{ranks}.{sum(pattern.encode())}.json")
     if not kept.exists():
-        kept.write_text(TikTokenConverter(vocab_file=ranks, pattern=pattern, extra_special_tokens=[]).converted().to_str())
+        kept.write_text(
+            TikTokenConverter(vocab_file=ranks, pattern=pattern, extra_special_tokens=[]).converted().to_str()
+        )
     tokenizer = Tokenizer.from_file(str(kept))
     tokenizer.add_special_tokens(specials)
     return tokenizer
@@ -50,7 +52,9 @@ def prompts(folder, requests, arguments_as_text=False):
             if not arguments_as_text:
                 call["function"]["arguments"] = json.loads(call["function"]["arguments"])
         options = {"tools": request.get("tools"), **request.get("chat_template_kwargs", {})}
-        rendered.append(tokenizer.apply_chat_template(request["messages"], add_generation_prompt=True, return_dict=False, **options))
+        rendered.append(
+            tokenizer.apply_chat_template(request["messages"], add_generation_prompt=True, return_dict=False, **options)
+        )
     return rendered
 
 
@@ -67,7 +71,9 @@ def texts(templates, contexts):
 
 
 def tiktoken_ids(ranks, pattern, text):
-    return tiktoken.Encoding("test", pat_str=pattern, mergeable_ranks=load_tiktoken_bpe(ranks), special_tokens={}).encode(text)
+    return tiktoken.Encoding(
+        "test", pat_str=pattern, mergeable_ranks=load_tiktoken_bpe(ranks), special_tokens={}
+    ).encode(text)
 
 
 jobs = {job.__name__: job for job in [build, prompts, texts, tiktoken_ids]}
