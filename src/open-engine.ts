@@ -40,12 +40,7 @@ async function openEmbedded(
 }
 
 /** One server alone. */
-export function connectServer(
-  url: string,
-  config: ModelConfig,
-  _loaded: LoadedModel,
-  cancel: AbortSignal,
-): Promise<ServerEngine> {
+export function connectServer(url: string, config: ModelConfig, cancel: AbortSignal): Promise<ServerEngine> {
   if (config.engine_kind === "openai") throw new InputError("--engine-kind openai takes no token ids");
   return CONNECT[config.engine_kind](
     {
@@ -65,7 +60,7 @@ export function openEngine(config: ModelConfig, loaded: LoadedModel, context: En
   // A lone server is a pool too, so that others can join it.
   return Pool.open(config.engine, {
     // A signal each, since Node warns of a leak when more than ten requests listen to one.
-    connect: (url) => connectServer(url, config, loaded, AbortSignal.any([context.cancel])),
+    connect: (url) => connectServer(url, config, AbortSignal.any([context.cancel])),
     contextLength: config.context_length,
     alarm: context.alarm,
   });

@@ -7,13 +7,11 @@ import { z } from "zod";
 import { InputError } from "../../src/shared/errors.js";
 import type { FinishReason } from "../types.js";
 import { alignKept } from "./align.js";
-import { promptDigest } from "./digests.js";
 import type { EngineRequest, EngineSink, ServerEngine } from "./engine.js";
 import {
   bodyWithPrompt,
   checkPromptCount,
   connectWith,
-  idsJson,
   type Server,
   type ServerOptions,
   type WireFormat,
@@ -63,9 +61,7 @@ async function complete(
   signal: AbortSignal,
   onPrompt?: (digest: string) => void,
 ): Promise<Reply> {
-  const promptJson = idsJson(context);
-  onPrompt?.(promptDigest(promptJson));
-  const body = bodyWithPrompt({ model: model.id, ...FIXED_SETTINGS, ...settings }, "prompt", promptJson);
+  const body = bodyWithPrompt({ model: model.id, ...FIXED_SETTINGS, ...settings }, "prompt", context, onPrompt);
   const reply = await http.post("/completion", body, replySchema, signal);
   checkPromptCount(reply.tokens_evaluated, context.length);
   if (reply.tokens_predicted !== reply.tokens.length)

@@ -4,6 +4,7 @@ import type { Sampling } from "../../src/shared/api.js";
 import { InputError, messageOf } from "../../src/shared/errors.js";
 import { displayUrl } from "../../src/shared/url.js";
 import type { FinishReason } from "../types.js";
+import { promptDigest } from "./digests.js";
 import {
   type EngineRequest,
   type EngineSink,
@@ -52,10 +53,15 @@ export interface WireFormat {
 /** Servers fill what a request leaves out from the model's generation config, or from their own flags. */
 export const NO_PENALTIES = { min_p: 0, repetition_penalty: 1, presence_penalty: 0, frequency_penalty: 0 } as const;
 
-export const idsJson = (ids: Uint32Array | readonly number[]): string => `[${ids.join(",")}]`;
-
 /** Splices the prompt in as text, so that its digest is of the very bytes on the wire. */
-export function bodyWithPrompt(settings: object, field: string, promptJson: string): string {
+export function bodyWithPrompt(
+  settings: object,
+  field: string,
+  ids: Uint32Array | readonly number[],
+  onPrompt: EngineSink["onPrompt"] | undefined,
+): string {
+  const promptJson = `[${ids.join(",")}]`;
+  onPrompt?.(promptDigest(promptJson));
   return `${JSON.stringify(settings).slice(0, -1)},"${field}":${promptJson}}`;
 }
 

@@ -1,7 +1,6 @@
 // SGLang's `/generate`.
 import { z } from "zod";
 import type { FinishReason } from "../types.js";
-import { promptDigest } from "./digests.js";
 import type { EngineRequest, EngineSink, ServerEngine } from "./engine.js";
 import { failureWith, nullIfNoRoute } from "./http.js";
 import {
@@ -9,7 +8,6 @@ import {
   checkPromptCount,
   connectWith,
   finishReasonOf,
-  idsJson,
   NO_PENALTIES,
   type Server,
   type ServerOptions,
@@ -131,9 +129,7 @@ const format: WireFormat = {
       return_logprob: true,
       stream: true,
     };
-    const promptJson = idsJson(request.promptIds);
-    sink.onPrompt(promptDigest(promptJson));
-    const body = bodyWithPrompt(settings, "input_ids", promptJson);
+    const body = bodyWithPrompt(settings, "input_ids", request.promptIds, (digest) => sink.onPrompt(digest));
     return readEvents(http.stream("/generate", body, eventSchema, signal), request, sink);
   },
 };

@@ -1,8 +1,7 @@
 // vLLM's `/inference/v1/generate`, which has no text in either direction.
 import { z } from "zod";
-import { promptDigest } from "./digests.js";
 import type { ServerEngine } from "./engine.js";
-import { bodyWithPrompt, connectWith, idsJson, type ServerOptions, type WireFormat } from "./server.js";
+import { bodyWithPrompt, connectWith, type ServerOptions, type WireFormat } from "./server.js";
 import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm-events.js";
 
 /** An entry names its token by `token_id`, or in older releases as `token_id:N`. */
@@ -30,9 +29,7 @@ const format: WireFormat = {
   generate({ http, model }, request, sink, signal) {
     // Older releases read `logprobs: 0` as none.
     const settings = { model: model.id, sampling_params: { ...samplingParams(request), logprobs: 1 }, ...STREAMED };
-    const promptJson = idsJson(request.promptIds);
-    sink.onPrompt(promptDigest(promptJson));
-    const body = bodyWithPrompt(settings, "token_ids", promptJson);
+    const body = bodyWithPrompt(settings, "token_ids", request.promptIds, (digest) => sink.onPrompt(digest));
     return readEvents(http.stream("/inference/v1/generate", body, eventSchema, signal), request, sink);
   },
 };

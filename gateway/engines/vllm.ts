@@ -1,8 +1,7 @@
 // vLLM's `/v1/completions`, with token ids in both directions.
 import { z } from "zod";
-import { promptDigest } from "./digests.js";
 import type { ServerEngine } from "./engine.js";
-import { bodyWithPrompt, connectWith, idsJson, type ServerOptions, type WireFormat } from "./server.js";
+import { bodyWithPrompt, connectWith, type ServerOptions, type WireFormat } from "./server.js";
 import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm-events.js";
 
 const choiceSchema = z
@@ -26,9 +25,7 @@ const format: WireFormat = {
   ...VLLM,
   generate({ http, model }, request, sink, signal) {
     const settings = { model: model.id, ...samplingParams(request), logprobs: 0, return_token_ids: true, ...STREAMED };
-    const promptJson = idsJson(request.promptIds);
-    sink.onPrompt(promptDigest(promptJson));
-    const body = bodyWithPrompt(settings, "prompt", promptJson);
+    const body = bodyWithPrompt(settings, "prompt", request.promptIds, (digest) => sink.onPrompt(digest));
     return readEvents(http.stream("/v1/completions", body, eventSchema, signal), request, sink);
   },
 };

@@ -15,13 +15,12 @@ const reachable = findingsOf("Engine");
 /** Runs the checks on each replica alone, since one that differs would hide behind the others. */
 async function onEachServer(
   config: ModelConfig,
-  loaded: LoadedModel,
   cancel: AbortSignal,
   checks: (engine: Engine) => Promise<Finding[]>,
 ): Promise<Finding[]> {
   const served = new Set<string>();
   const onOne = async (url: string): Promise<Finding[]> => {
-    const engine = await connectServer(url, config, loaded, cancel).catch(messageOf);
+    const engine = await connectServer(url, config, cancel).catch(messageOf);
     if (typeof engine === "string") return [reachable("failed", engine)];
     served.add(engine.modelName);
     try {
@@ -63,7 +62,7 @@ async function checkHosted(config: ModelConfig, cancel: AbortSignal): Promise<Fi
 
 /** The checks that sample nothing. The engines have been opened already, so one that is missing now is not reported. */
 export async function quickChecks(config: ModelConfig, loaded: LoadedModel, cancel: AbortSignal): Promise<Finding[]> {
-  const ofServers = await onEachServer(config, loaded, cancel, async (engine) => [
+  const ofServers = await onEachServer(config, cancel, async (engine) => [
     await checkTokenizer(loaded.model, engine, cancel),
   ]);
   return [...ofServers.filter(({ check }) => check === "Tokenizer"), ...(await checkTemplate(loaded.model))];
@@ -81,7 +80,7 @@ export async function allChecks(config: ModelConfig, sampling: Sampling, context
     ...checkSampling(sampling, engine.logprobsMode(sampling)),
   ];
   if (config.engine.length > 0)
-    return [...(await onEachServer(config, loaded, cancel, checks)), ...(await checkTemplate(model))];
+    return [...(await onEachServer(config, cancel, checks)), ...(await checkTemplate(model))];
 
   const engine = await openEngine(config, loaded, context);
   const findings = await checks(engine).finally(() => engine.close());
