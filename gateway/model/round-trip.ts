@@ -5,7 +5,9 @@ import type { Model } from "./model.js";
 import { callingReply, MARK, PROBE_TOOLS, resultFor, said } from "./probes.js";
 import { after, firstOf } from "./seam.js";
 
-const ARGUMENTS = { text: '007 "é"\n  x', count: 12 };
+/** Finds the call in the rendering. The dot keeps it from turning up in the marks, which are random hex. */
+const VALUE_START = "007.5";
+const ARGUMENTS = { text: `${VALUE_START} "é"\n  x`, count: 12 };
 
 export type RoundTrip =
   { readonly result: "read" | "not_shown" | "rejected" } | { readonly result: "misread"; readonly written: string };
@@ -20,13 +22,13 @@ export async function roundTrip(
     after(template.trial([said("user"), ...rest], PROBE_TOOLS), MARK.user),
   );
   if (typeof prompt !== "string" || typeof whole !== "string") return { result: "rejected" };
-  if (!whole.includes("007")) return { result: "not_shown" };
+  if (!whole.includes(VALUE_START)) return { result: "not_shown" };
 
   // The reply starts where the generation prompt ends, or where the history parts from it.
   const parting = [...prompt].findIndex((_, at) => prompt[at] !== whole[at]);
   const start = parting < 0 ? prompt.length : Math.max(whole.lastIndexOf("<", parting), 0);
   const [turn = ""] = whole.slice(start).split(MARK.result);
-  const callAt = turn.indexOf("007");
+  const callAt = turn.indexOf(VALUE_START);
   const turnEnd = firstOf(
     turn.slice(callAt),
     stopIds.map((id) => tokenizer.decode([id])),
