@@ -89,6 +89,12 @@ export class Ledger {
     return JSON.parse(String(this.file.db.prepare(insert).pluck().all(id, JSON.stringify(settings), Date.now())[0]));
   }
 
+  /** Each run's settings, by its id. */
+  runs(): Map<string, Record<string, unknown>> {
+    const rows = this.file.db.prepare("SELECT id, settings FROM runs ORDER BY rowid").raw().all() as [string, string][];
+    return new Map(rows.map(([id, settings]) => [id, JSON.parse(settings)]));
+  }
+
   /** Only one runner writes to a ledger, so an attempt that is unfinished when it starts belongs to one that died. */
   markLost(): AttemptRecord[] {
     const lost = this.file.db.prepare(`${SELECT} WHERE outcome IS NULL`).all().map(toAttempt);

@@ -1,9 +1,8 @@
 // What a session amounts to, read from the store alone, so that the gateway and `export` cannot disagree.
-import { type Conversation, rewardOf, type SessionResult, type SessionStatus } from "../../src/shared/api.js";
-import { toChatMessage } from "../chat-messages.js";
-import { type Chain, selectChains } from "../tree/chains.js";
+import { rewardOf, type SessionResult, type SessionStatus } from "../../src/shared/api.js";
 import { buildRow } from "../tree/rows.js";
 import type { SessionRecord, SessionStore, Timing } from "./store.js";
+import { chainsOf, conversationOf } from "./transcripts.js";
 
 /** Concurrent calls count once. */
 function coveredMs(timings: readonly Timing[]): number {
@@ -36,20 +35,10 @@ export function sessionStatus(
   };
 }
 
-function conversationOf(store: SessionStore, id: string, { kind, path, branch }: Chain): Conversation {
-  const calls = path.map(({ index }) => store.call(id, index));
-  const messages = path
-    .flatMap(({ reply }, at) => [...(calls[at]?.messages ?? []), reply])
-    .map((message) => toChatMessage(message));
-  return { kind, branch_reason: branch?.reason ?? null, tools: [...(calls[0]?.tools ?? [])], messages };
-}
-
-export function sessionResult(store: SessionStore, { id, settings, rewardInfo }: SessionRecord): SessionResult {
-  const { sampling, logprobs_mode, special_tokens, call_rules, has_tokens } = settings;
-  const chains = selectChains(
-    store.turns(id),
-    call_rules.some(({ label }) => label === "subagent"),
-  );
+export function sessionResult(store: SessionStore, session: SessionRecord): SessionResult {
+  const { id, settings, rewardInfo } = session;
+  const { sampling, logprobs_mode, special_tokens, has_tokens } = settings;
+  const chains = chainsOf(store, session);
   return {
     session_id: id,
     reward: rewardOf(rewardInfo),

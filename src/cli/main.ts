@@ -2,8 +2,9 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError, Option } from "commander";
 import { Cleanup } from "../cleanup.js";
-import { COMMANDS, flagOf, type Setting, type ValuesOf } from "../config/options.js";
+import { COMMANDS, flagOf, type ValuesOf } from "../config/options.js";
 import { resolveConfig } from "../config/resolve.js";
+import type { Setting } from "../config/setting.js";
 import { InputError, messageOf } from "../shared/errors.js";
 import { packageFile } from "../shared/package-files.js";
 import type { CommandContext } from "./context.js";

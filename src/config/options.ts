@@ -2,57 +2,22 @@
 import { z } from "zod";
 import { ENGINE_KINDS } from "../../gateway/engines/kinds.js";
 import { bundledPresets } from "../../runner/agents/load-preset.js";
-import { MAX_TIMEOUT_S } from "../../runner/tasks/task.js";
+import { EXPORT } from "../export/settings.js";
 import { samplingFields } from "../shared/api.js";
-import { tryParseJson } from "../shared/json.js";
+import {
+  count,
+  jsonObject,
+  listOf,
+  numeric,
+  type Setting,
+  seconds,
+  setting,
+  smallCount,
+  text,
+  url,
+} from "./setting.js";
 
 export const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct";
-
-export interface Setting<T = unknown> {
-  readonly schema: z.ZodType<T>;
-  /** The placeholder in the help. A setting with none is a switch. */
-  readonly value: string | null;
-  readonly help: string;
-  /** The flag can be repeated, and the key takes a list. */
-  readonly list?: boolean;
-  /** In a recipe, it is relative to the recipe's folder: always, when it exists there, or when it names a YAML file. */
-  readonly path?: "always" | "if-present" | "if-yaml";
-}
-
-const setting = <T>(
-  schema: z.ZodType<T>,
-  value: string | null,
-  help: string,
-  more: Pick<Setting, "list" | "path"> = {},
-): Setting<T> => ({
-  schema,
-  value,
-  help,
-  ...more,
-});
-
-/** Flags arrive as text, and people quote numbers in YAML. */
-const numeric = (schema: z.ZodType<number>): z.ZodType<number> =>
-  z.preprocess(
-    (value) =>
-      typeof value === "string" && value.trim() !== "" && !Number.isNaN(Number(value)) ? Number(value) : value,
-    schema,
-  );
-const listOf = (schema: z.ZodType<string>): z.ZodType<string[]> =>
-  z.preprocess((value) => (Array.isArray(value) ? value : [value]), z.array(schema)).default([]);
-
-const text = z.preprocess(
-  (value) => (typeof value === "number" ? String(value) : value),
-  z.string().min(1, "must not be empty"),
-);
-const count = numeric(z.int().positive());
-const smallCount = numeric(z.int().positive().max(10_000));
-const seconds = numeric(z.number().positive().max(MAX_TIMEOUT_S));
-const jsonObject = z.preprocess(
-  (value) => (typeof value === "string" ? (tryParseJson(value) ?? value) : value),
-  z.record(z.string(), z.unknown(), "must be a JSON object"),
-);
-const url = z.url({ protocol: /^https?$/, error: "must be an http:// or https:// URL" });
 
 const STORE = {
   store: setting(text.default(".rollcage"), "DIR", "the folder that holds sessions and episodes", { path: "always" }),
@@ -193,12 +158,6 @@ const EPISODE = {
     "N",
     "processes and threads in a sandbox",
   ),
-};
-
-const EXPORT = {
-  format: setting(z.enum(["jsonl"]).default("jsonl"), "FORMAT", "the output's format"),
-  out: setting(text.optional(), "FILE", "where to write (default: standard output)", { path: "always" }),
-  logs: setting(z.boolean().default(false), null, "add each episode's logs and its agent's result"),
 };
 
 export const COMMANDS = {

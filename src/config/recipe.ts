@@ -4,7 +4,8 @@ import { dirname, resolve } from "node:path";
 import { isMap, isNode, LineCounter, parseDocument } from "yaml";
 import { InputError, messageOf } from "../shared/errors.js";
 import { readTextFile } from "../shared/text-file.js";
-import { ALL_SETTINGS, type Setting } from "./options.js";
+import { ALL_SETTINGS } from "./options.js";
+import type { Setting } from "./setting.js";
 
 /** A value that is not checked yet, and where the user wrote it. */
 export interface Given {
