@@ -1,0 +1,30 @@
+"""Train through Rollcage. Each trainer's adapter is a module of its own, such as `rollcage.trl`."""
+
+from .client import AsyncClient
+from .engine import EngineRequest, EngineServer, Generate, Generation
+from .errors import ApiError, RollcageError, Unreachable
+from .server import LocalServer
+from .sync import Client
+from .types import Episode, Group, GroupOptions, Limits, Row, Sampling, Task, Version, delivered_share
+
+__all__ = [
+    "ApiError",
+    "AsyncClient",
+    "Client",
+    "EngineRequest",
+    "EngineServer",
+    "Episode",
+    "Generate",
+    "Generation",
+    "Group",
+    "GroupOptions",
+    "Limits",
+    "LocalServer",
+    "RollcageError",
+    "Row",
+    "Sampling",
+    "Task",
+    "Unreachable",
+    "Version",
+    "delivered_share",
+]

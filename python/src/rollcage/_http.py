@@ -1,0 +1,78 @@
+"""One server's admin API. Every call is safe to repeat, so a failed one is tried again."""
+
+import asyncio
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from .errors import ApiError, RollcageError, Unreachable
+
+FIRST_DELAY_S = 0.05
+LONGEST_DELAY_S = 2.0
+# Above the longest wait that the client asks of the server.
+SILENCE_S = 120
+
+
+def _plain(value: Any) -> Any:
+    """Data sets hand out NumPy values and their own kinds of mapping."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
+
+
+def _refusal(status: int, text: str) -> ApiError:
+    try:
+        error = json.loads(text)["error"]
+        return ApiError(status, error["code"], error["message"])
+    except (ValueError, KeyError, TypeError):
+        return ApiError(status, "unknown", text[:300])
+
+
+class Server:
+    def __init__(self, url: str, admin_key: str, retry_s: float) -> None:
+        self._url = urlsplit(url)
+        if self._url.scheme not in ("http", "https") or not self._url.hostname:
+            raise RollcageError("a server's URL must start with http:// or https://")
+        self._headers = {"authorization": f"Bearer {admin_key}", "content-type": "application/json"}
+        self._retry_s = retry_s
+
+    @property
+    def name(self) -> str:
+        """Without the parts that can hold a secret."""
+        return f"{self._url.scheme}://{self._url.netloc.rpartition('@')[2]}{self._url.path}"
+
+    async def call(self, route: str, body: Mapping[str, Any] | None = None) -> Any:
+        """A GET, or with a body a POST."""
+        data = None if body is None else json.dumps(body, default=_plain, allow_nan=False)
+        failing_since: float | None = None
+        delay = FIRST_DELAY_S
+        while True:
+            try:
+                return await self._send(route, data)
+            except (aiohttp.ClientError, asyncio.TimeoutError, ApiError) as error:
+                if isinstance(error, ApiError) and error.status < 500:
+                    raise
+                failing_since = failing_since or time.monotonic()
+                if time.monotonic() - failing_since >= self._retry_s:
+                    cause = str(error) or type(error).__name__
+                    raise Unreachable(f"{self.name} failed for {self._retry_s:g} s: {cause}") from error
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, LONGEST_DELAY_S)
+
+    async def _send(self, route: str, data: str | None) -> Any:
+        url = self._url._replace(path=self._url.path.rstrip("/") + route).geturl()
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=SILENCE_S)
+        # A connection a call ties the client to no event loop, and leaves nothing to close or to carry across a fork.
+        async with aiohttp.request(
+            "GET" if data is None else "POST", url, data=data, headers=self._headers, timeout=timeout
+        ) as response:
+            text = await response.text()
+        if response.status != 200:
+            raise _refusal(response.status, text)
+        return json.loads(text)

@@ -1,0 +1,200 @@
+"""The asynchronous client. The synchronous one runs this on a thread."""
+
+import asyncio
+import os
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from typing_extensions import Unpack
+
+from ._http import Server
+from .errors import ApiError, RollcageError
+from .types import Delivery, Group, GroupOptions, Purpose, Status, Task, Version, Weights
+
+POLL_S = 20.0
+# These keep a request and its reply well inside the server's limits.
+GROUPS_PER_REPLY = 16
+IDS_PER_CALL = 1000
+CLEAN_UP_S = 30.0
+
+GroupRefs = Group | str | Iterable[Group | str]
+
+
+def _ids(groups: GroupRefs) -> list[str]:
+    every = [groups] if isinstance(groups, Group | str) else groups
+    return [group if isinstance(group, str) else group.id for group in every]
+
+
+class AsyncClient:
+    """Talks to `rollcage serve`. A call that fails is repeated for `retry_s` seconds, which outlasts a restart.
+
+    `gateways` are the shards to pause and resume. By default the server is asked for them.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8400",
+        admin_key: str | None = None,
+        *,
+        gateways: Sequence[str] | None = None,
+        retry_s: float = 120.0,
+    ) -> None:
+        self._key = (admin_key or os.environ.get("ROLLCAGE_ADMIN_KEY", "")).strip()
+        if not self._key:
+            raise RollcageError("give admin_key, or set ROLLCAGE_ADMIN_KEY")
+        self._retry_s = retry_s
+        self._server = Server(url, self._key, retry_s)
+        self._gateways = gateways
+        self._cursors: dict[Purpose, int] = {"train": 0, "eval": 0}
+
+    async def status(self) -> Status:
+        return Status.model_validate(await self._server.call("/rollouts"))
+
+    async def submit(self, task: Task, *, id: str | None = None, **options: Unpack[GroupOptions]) -> str:
+        """Gives the group's id. It waits while the server has its fill of groups that nobody has received.
+
+        An `id` that follows from your step and prompt makes the call safe to repeat after your own restart.
+        """
+        group_id = uuid.uuid4().hex if id is None else id
+        while not await self._offer(group_id, task, options, POLL_S):
+            pass
+        return group_id
+
+    async def receive(
+        self, limit: int = GROUPS_PER_REPLY, *, timeout_s: float | None = None, purpose: Purpose = "train"
+    ) -> list[Group]:
+        """Waits for a finished group that this client has not had, and gives up to `limit`, or none on a timeout.
+
+        A new client is given again all that were not acknowledged.
+        """
+        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        while True:
+            after = self._cursors[purpose]
+            wait_s = min(POLL_S, max(0.0, deadline - time.monotonic()))
+            delivery = await self._receive({"purpose": purpose, "after": after, "limit": limit, "wait_s": wait_s})
+            # Another task has taken these meanwhile.
+            if self._cursors[purpose] != after:
+                continue
+            self._cursors[purpose] = delivery.cursor
+            if delivery.groups or time.monotonic() >= deadline:
+                return delivery.groups
+
+    async def wait(self, group_id: str) -> Group:
+        """Waits for one group."""
+        while not (groups := await self._collect([group_id])):
+            pass
+        return groups[0]
+
+    async def acknowledge(self, groups: GroupRefs) -> None:
+        """They never come again. Call it once their update is safe, as after a checkpoint."""
+        await self._close("/rollouts/acknowledge", _ids(groups))
+
+    async def cancel(self, groups: GroupRefs) -> None:
+        """Returns once their sandboxes have ended."""
+        await self._close("/rollouts/cancel", _ids(groups))
+
+    async def cancel_all(self) -> None:
+        """Cancels every group that is not acknowledged."""
+        await self._server.call("/rollouts/cancel", {"all": True})
+
+    async def rollout(
+        self, tasks: Iterable[Task], *, ids: Sequence[str] | None = None, **options: Unpack[GroupOptions]
+    ) -> list[Group]:
+        """Runs a group for each task, and gives them in the tasks' order.
+
+        Without `ids`, they are acknowledged, or on an error cancelled. With `ids`, both are left to you, and the same
+        call after a restart picks up the same groups.
+        """
+        if isinstance(tasks, str | Mapping):
+            raise TypeError("tasks must be a list of tasks")
+        every = list(tasks)
+        if ids is not None:
+            if len(ids) != len(every) or len(set(ids)) != len(every):
+                raise ValueError("ids must hold a different id for each task")
+            return await self._run(dict(zip(ids, every, strict=True)), options)
+        by_id = {uuid.uuid4().hex: task for task in every}
+        try:
+            groups = await self._run(by_id, options)
+        except BaseException:
+            with suppress(RollcageError, asyncio.TimeoutError):
+                await asyncio.wait_for(self.cancel(by_id), min(CLEAN_UP_S, self._retry_s + 1))
+            raise
+        await self.acknowledge(groups)
+        return groups
+
+    async def pause(self) -> list[Weights]:
+        """Returns once no shard is generating. Agents' calls wait."""
+        return await self._on_every_shard("/weights/pause", {})
+
+    async def resume(self, version: Version) -> list[Weights]:
+        """Announces the weights that the engines now hold. It needs no pause before it."""
+        return await self._on_every_shard("/weights/resume", {"version": version})
+
+    async def weights(self) -> list[Weights]:
+        return await self._on_every_shard("/weights", None)
+
+    @asynccontextmanager
+    async def updating(self, version: Version) -> AsyncIterator[None]:
+        """Pauses around a weight update. If that raises, the shards stay paused: the weights are then unknown."""
+        await self.pause()
+        yield
+        await self.resume(version)
+
+    async def _offer(self, group_id: str, task: Task, options: GroupOptions, wait_s: float) -> bool:
+        named = {"task_id": task} if isinstance(task, str) else {"task": task}
+        try:
+            await self._server.call("/rollouts", {"id": group_id, **named, **options, "wait_s": wait_s})
+        except ApiError as error:
+            if error.code != "queue_full":
+                raise
+            return False
+        return True
+
+    async def _receive(self, query: Mapping[str, Any]) -> Delivery:
+        return Delivery.model_validate(await self._server.call("/rollouts/receive", query))
+
+    async def _collect(self, ids: Sequence[str]) -> list[Group]:
+        delivery = await self._receive({"ids": ids[:IDS_PER_CALL], "limit": GROUPS_PER_REPLY, "wait_s": POLL_S})
+        if delivery.closed:
+            raise RollcageError(f"the group {delivery.closed[0].id} is {delivery.closed[0].state}, so it will not come")
+        return delivery.groups
+
+    async def _run(self, by_id: Mapping[str, Task], options: GroupOptions) -> list[Group]:
+        """Receives whenever the server is full, so that a batch can be larger than its queue."""
+        unsent = list(reversed(by_id))
+        running: list[str] = []
+        finished: dict[str, Group] = {}
+        while unsent or running:
+            if unsent and await self._offer(unsent[-1], by_id[unsent[-1]], options, 0 if running else POLL_S):
+                running.append(unsent.pop())
+            elif running:
+                finished.update((group.id, group) for group in await self._collect(running))
+                running = [group_id for group_id in running if group_id not in finished]
+        return [finished[group_id] for group_id in by_id]
+
+    async def _close(self, route: str, ids: Sequence[str]) -> None:
+        for start in range(0, len(ids), IDS_PER_CALL):
+            await self._server.call(route, {"ids": ids[start : start + IDS_PER_CALL]})
+
+    async def _shards(self) -> list[Server]:
+        urls = self._gateways
+        if urls is None:
+            # Asked each time, since the server can come back with other shards.
+            try:
+                urls = (await self.status()).gateways
+            except ApiError as error:
+                if error.code != "not_found":
+                    raise
+        return [Server(url, self._key, self._retry_s) for url in urls or []] or [self._server]
+
+    async def _on_every_shard(self, route: str, body: Mapping[str, Any] | None) -> list[Weights]:
+        """One shard's failure is raised only after all the others have had the call."""
+        calls = [shard.call(route, body) for shard in await self._shards()]
+        replies = await asyncio.gather(*calls, return_exceptions=True)
+        for reply in replies:
+            if isinstance(reply, BaseException):
+                raise reply
+        return [Weights.model_validate(reply) for reply in replies]

@@ -1,0 +1,166 @@
+"""Exposes a trainer's own `generate` call as an engine, for `rollcage serve --engine-kind shim`."""
+
+import asyncio
+import inspect
+import logging
+import math
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Literal
+
+from aiohttp import web
+from pydantic import BaseModel, ValidationError
+
+from . import _loop
+from .errors import RollcageError
+from .types import Version
+
+log = logging.getLogger("rollcage")
+
+LogprobsMode = Literal["raw_logprobs", "tempered_logprobs", "processed_logprobs", "unknown"]
+MAX_BODY_BYTES = 64 * 2**20
+
+
+class EngineRequest(BaseModel):
+    """Sample with exactly these values and no penalty. `top_k` is off at -1 or 0, and temperature 0 is greedy."""
+
+    session_id: str
+    """Calls with one id share a prefix, and so should go to one replica."""
+    prompt_ids: list[int]
+    temperature: float
+    top_p: float
+    top_k: int
+    max_tokens: int
+    stop_ids: list[int]
+    cache_salt: str | None
+    """Changes with each weight update."""
+
+
+class _Unset(Enum):
+    ANNOUNCED = "announced"
+
+
+@dataclass(frozen=True)
+class Generation:
+    ids: Sequence[int]
+    """With the stop id that ended them, if one did."""
+    logprobs: Sequence[float]
+    aborted: bool = False
+    """The engine gave up part-way, as for a weight update. The gateway asks again for the rest."""
+    version: Version | None | _Unset = _Unset.ANNOUNCED
+    """The weights that sampled all of it, or None if unknown or mixed. By default, the version last announced."""
+
+
+Generate = Callable[[EngineRequest], Generation | Awaitable[Generation]]
+
+
+def _reply(request: EngineRequest, generation: Generation) -> dict[str, Any]:
+    ids, logprobs = [int(token) for token in generation.ids], [float(value) for value in generation.logprobs]
+    if not all(map(math.isfinite, logprobs)):
+        raise ValueError("generate gave a logprob that is not finite")
+    if ids and ids[-1] in request.stop_ids:
+        finish_reason = "stop"
+    elif len(ids) >= request.max_tokens:
+        finish_reason = "length"
+    elif generation.aborted:
+        finish_reason = "abort"
+    else:
+        # Taking it for a whole reply would train a turn that has no end.
+        raise ValueError(f"generate ended after {len(ids)} of {request.max_tokens} tokens, and not on a stop id")
+    version = {} if generation.version is _Unset.ANNOUNCED else {"version": generation.version}
+    return {"ids": ids, "logprobs": logprobs, "finish_reason": finish_reason, **version}
+
+
+def _error(status: int, message: str) -> web.Response:
+    return web.json_response({"error": {"code": status, "message": message}}, status=status)
+
+
+class EngineServer:
+    """Serves `generate` over HTTP. An async one is cancelled when its caller leaves, and a plain one runs on a thread.
+
+    `async with` serves on the running loop, and `with` on a thread. Set `salts_cache` if `generate` passes
+    `cache_salt` on to its engine, or keeps no cache between calls. `url` holds a secret, without which it refuses.
+    """
+
+    def __init__(
+        self,
+        generate: Generate,
+        *,
+        context_length: int,
+        model: str = "policy",
+        logprobs_mode: LogprobsMode = "unknown",
+        salts_cache: bool = False,
+        host: str = "127.0.0.1",
+        port: int = 0,
+    ) -> None:
+        self._generate = generate
+        self._card = {
+            "id": model,
+            "max_model_len": context_length,
+            "logprobs_mode": logprobs_mode,
+            "salts_cache": salts_cache,
+        }
+        self._address = (host, port)
+        self._secret = secrets.token_hex(16)
+        self._runner: web.AppRunner | None = None
+
+    @property
+    def url(self) -> str:
+        if not self._runner:
+            raise RollcageError("this engine server is not running")
+        host = self._address[0]
+        return f"http://{f'[{host}]' if ':' in host else host}:{self._runner.addresses[0][1]}/?key={self._secret}"
+
+    async def __aenter__(self) -> "EngineServer":
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        app.add_routes([web.get("/v1/models", self._models), web.post("/generate", self._answer)])
+        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, *self._address, backlog=4096).start()
+        except BaseException:
+            await runner.cleanup()
+            raise
+        self._runner = runner
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        runner, self._runner = self._runner, None
+        if runner:
+            await runner.cleanup()
+
+    def __enter__(self) -> "EngineServer":
+        return _loop.run(self.__aenter__())
+
+    def __exit__(self, *_: object) -> None:
+        _loop.run(self.__aexit__())
+
+    def _admit(self, incoming: web.Request) -> None:
+        if not secrets.compare_digest(incoming.query.get("key", "").encode(), self._secret.encode()):
+            raise web.HTTPUnauthorized(text="the URL's key is missing or wrong")
+
+    async def _models(self, incoming: web.Request) -> web.Response:
+        self._admit(incoming)
+        return web.json_response({"data": [self._card]})
+
+    async def _answer(self, incoming: web.Request) -> web.Response:
+        self._admit(incoming)
+        try:
+            request = EngineRequest.model_validate_json(await incoming.read())
+        except ValidationError as error:
+            return _error(400, str(error))
+        # Counted first, in case `generate` appends to the list.
+        prompt_tokens = len(request.prompt_ids)
+        try:
+            return web.json_response({**_reply(request, await self._call(request)), "prompt_tokens": prompt_tokens})
+        except Exception as error:
+            log.exception("generate failed")
+            return _error(500, f"{type(error).__name__}: {error}")
+
+    async def _call(self, request: EngineRequest) -> Generation:
+        generate = self._generate
+        is_async = inspect.iscoroutinefunction(generate)
+        result = generate(request) if is_async else await asyncio.to_thread(generate, request)
+        return result if isinstance(result, Generation) else await result

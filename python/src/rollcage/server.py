@@ -1,0 +1,134 @@
+"""Starts `rollcage serve` as a child process."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from .client import AsyncClient
+from .engine import EngineServer
+from .errors import RollcageError
+from .sync import Client
+
+STOP_S = 60
+
+
+def _checkouts() -> Iterator[Path]:
+    """Where this package lies, and where it was installed from."""
+    yield from Path(__file__).resolve().parents[3:4]
+    with suppress(metadata.PackageNotFoundError):
+        origin = urlsplit(
+            json.loads(metadata.distribution("rollcage").read_text("direct_url.json") or "{}").get("url", "")
+        )
+        if origin.scheme == "file":
+            yield Path(unquote(origin.path)).parent
+
+
+def find_command() -> list[str]:
+    """`ROLLCAGE_BIN`, or else the build in this package's checkout, or else `rollcage` on the PATH."""
+    built = (str(path) for root in _checkouts() if (path := root / "dist/src/cli/main.js").is_file())
+    found = os.environ.get("ROLLCAGE_BIN") or next(built, None) or shutil.which("rollcage")
+    if not found:
+        raise RollcageError("the rollcage command was not found: run `npm ci` in its checkout, or set ROLLCAGE_BIN")
+    return [found]
+
+
+def _flags(settings: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in settings.items():
+        for item in value if isinstance(value, Sequence) and not isinstance(value, str) else [value]:
+            # Joined to its flag, a value that starts with a dash is still a value.
+            flag = f"-{key}" if len(key) == 1 else f"--{key.replace('_', '-')}="
+            if item is True:
+                yield flag.rstrip("=")
+            elif item is not None and item is not False:
+                yield flag + (json.dumps(dict(item)) if isinstance(item, Mapping) else str(item))
+
+
+class LocalServer:
+    """Returns once the server is ready. It ends on `close`, or with this process, however that ends.
+
+    `settings` are the recipe's keys, and win over it. `engine` can be a running `EngineServer`.
+    """
+
+    def __init__(self, recipe: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        if isinstance(settings.get("engine"), EngineServer):
+            settings = {**settings, "engine": settings["engine"].url, "engine_kind": "shim"}
+        self.admin_key = os.environ.get("ROLLCAGE_ADMIN_KEY", "").strip() or secrets.token_hex(16)
+        self.url = ""
+        self._last_lines: deque[str] = deque(maxlen=20)
+        self._decided = threading.Event()
+        recipes = [] if recipe is None else [os.path.abspath(recipe)]
+        try:
+            self._process = subprocess.Popen(
+                [*find_command(), "serve", *recipes, *_flags({"port": 0, **settings}), "--until-eof"],
+                env={**os.environ, "ROLLCAGE_ADMIN_KEY": self.admin_key},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+                # Ctrl-C is the trainer's to handle, and it may want to cancel its groups first.
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise RollcageError(f"the rollcage command could not be started: {error}") from error
+        self._reader = threading.Thread(target=self._relay_log, daemon=True)
+        self._reader.start()
+        try:
+            self._decided.wait()
+            if not self.url:
+                raise RollcageError("the server did not start:\n" + "".join(self._last_lines).rstrip())
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def client(self, retry_s: float = 10.0) -> Client:
+        return Client(self.url, self.admin_key, retry_s=retry_s)
+
+    def async_client(self, retry_s: float = 10.0) -> AsyncClient:
+        return AsyncClient(self.url, self.admin_key, retry_s=retry_s)
+
+    def close(self) -> None:
+        """Ends its sandboxes. Unfinished groups stay in the store, and the next server on it runs them."""
+        self._process.terminate()
+        try:
+            self._process.wait(STOP_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._reader.join(STOP_S)
+        for pipe in (self._process.stdin, self._process.stderr):
+            if pipe:
+                pipe.close()
+
+    def __enter__(self) -> "LocalServer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _relay_log(self) -> None:
+        for line in self._process.stderr or ():
+            self._last_lines.append(line)
+            # The pipe must be drained even when our own standard error has been closed.
+            with suppress(OSError, ValueError):
+                sys.stderr.write(f"[rollcage] {line}")
+            if not self.url and (serving := re.match(r"Serving on (\S+)$", line)):
+                self.url = serving[1]
+                self._decided.set()
+        self._decided.set()

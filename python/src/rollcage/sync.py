@@ -1,0 +1,56 @@
+"""The synchronous client."""
+
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from . import _loop
+from .client import AsyncClient
+from .types import Version
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _loop.run(method(self._client, *args, **kwargs))
+
+    # For help() and inspect.signature().
+    call.__name__, call.__doc__, vars(call)["__wrapped__"] = method.__name__, method.__doc__, method
+    return call
+
+
+class Client:
+    """`AsyncClient`, with methods that block. Threads can share one."""
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8400",
+        admin_key: str | None = None,
+        *,
+        gateways: Sequence[str] | None = None,
+        retry_s: float = 120.0,
+    ) -> None:
+        self._client = AsyncClient(url, admin_key, gateways=gateways, retry_s=retry_s)
+
+    status = _blocking(AsyncClient.status)
+    submit = _blocking(AsyncClient.submit)
+    receive = _blocking(AsyncClient.receive)
+    wait = _blocking(AsyncClient.wait)
+    acknowledge = _blocking(AsyncClient.acknowledge)
+    cancel = _blocking(AsyncClient.cancel)
+    cancel_all = _blocking(AsyncClient.cancel_all)
+    rollout = _blocking(AsyncClient.rollout)
+    pause = _blocking(AsyncClient.pause)
+    resume = _blocking(AsyncClient.resume)
+    weights = _blocking(AsyncClient.weights)
+
+    @contextmanager
+    def updating(self, version: Version) -> Iterator[None]:
+        """Pauses around a weight update. If that raises, the shards stay paused: the weights are then unknown."""
+        self.pause()
+        yield
+        self.resume(version)

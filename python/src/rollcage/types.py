@@ -1,0 +1,150 @@
+"""The rollout service's vocabulary. The server's /openapi.json describes each field."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypedDict
+
+from pydantic import BaseModel, ConfigDict
+
+Version = int | float | str
+Purpose = Literal["train", "eval"]
+RowRule = Literal["all", "main", "most_sampled"]
+Task = str | Mapping[str, Any]
+"""The id of a task in the recipe's file, or a whole task."""
+
+
+class Sampling(TypedDict, total=False):
+    temperature: float
+    top_p: float
+    top_k: int
+    max_tokens: int
+
+
+class Limits(TypedDict, total=False):
+    turns: int
+    tokens: int
+
+
+class GroupOptions(TypedDict, total=False):
+    """What is left out comes from the server's recipe."""
+
+    n: int
+    purpose: Purpose
+    sampling: Sampling
+    limits: Limits
+    rows: RowRule
+    max_staleness: int
+    with_conversations: bool
+    metadata: Mapping[str, Any]
+
+
+class Reply(BaseModel):
+    # A newer server may send more.
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+
+class VersionSpan(Reply):
+    start: int
+    end: int
+    version: Version | None
+
+
+class Row(Reply):
+    """One training row. The three `response_` lists have one length, with mask 0 and logprob 0 on context."""
+
+    group_id: str
+    episode_id: str
+    attempt: int
+    kind: str
+    branch_reason: str | None
+    prompt_ids: list[int]
+    response_ids: list[int]
+    response_mask: list[int]
+    response_logprobs: list[float]
+    version_spans: list[VersionSpan]
+    min_version: Version | None
+    max_version: Version | None
+    num_turns: int
+    sampling: dict[str, Any]
+    logprobs_mode: str
+    prefix_cache: str
+
+
+class Conversation(Reply):
+    """A row as Chat Completions messages."""
+
+    kind: str
+    tools: list[Any]
+    messages: list[dict[str, Any]]
+
+
+class Exclusion(Reply):
+    reason: str
+    tokens: int
+
+
+class Episode(Reply):
+    """One that must not be trained, having no reward or being stale, has no advantage and no rows."""
+
+    episode_id: str
+    attempt: int
+    session_id: str | None
+    outcome: str
+    detail: str | None
+    reward: float | None
+    reward_info: dict[str, Any] | None
+    advantage: float | None
+    staleness: int | None
+    trajectories: list[Row]
+    conversations: list[Conversation] | None = None
+    excluded: list[Exclusion]
+    sampled_tokens: int
+    delivered_tokens: int
+
+
+class Group(Reply):
+    id: str
+    run_id: str
+    task_id: str
+    purpose: Purpose
+    metadata: dict[str, Any]
+    baseline: float | None
+    reruns: int
+    episodes: list[Episode]
+    sampled_tokens: int
+    delivered_tokens: int
+
+
+class GroupState(Reply):
+    id: str
+    state: str
+
+
+class Delivery(Reply):
+    groups: list[Group]
+    closed: list[GroupState]
+    cursor: int
+
+
+class Status(Reply):
+    """`groups` counts those in each state. `gateways` is empty when the server is its own gateway."""
+
+    model: str
+    context_length: int
+    n: int
+    max_pending: int
+    task_count: int
+    gateways: list[str]
+    groups: dict[str, int]
+
+
+class Weights(Reply):
+    paused: bool
+    version: Version | None
+    resumes: int
+
+
+def delivered_share(groups: Iterable[Group]) -> float:
+    """The share of sampled tokens that the groups' rows train. With none sampled, none is missing."""
+    counts = [(group.delivered_tokens, group.sampled_tokens) for group in groups]
+    sampled = sum(count for _, count in counts)
+    return sum(count for count, _ in counts) / sampled if sampled else 1.0
