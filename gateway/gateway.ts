@@ -1,13 +1,12 @@
-import { once } from "node:events";
-import { createServer, type Server } from "node:http";
-import type { AddressInfo } from "node:net";
-import { getRequestListener } from "@hono/node-server";
-import { InputError, messageOf } from "../src/shared/errors.js";
+import type { Hono } from "hono";
 import type { Engine } from "./engines/engine.js";
 import { createApp } from "./http/app.js";
+import type { Env } from "./http/model-routes.js";
+import { listen } from "./http/server.js";
 import type { Policy } from "./policy/policy.js";
 import { Sessions } from "./session/sessions.js";
 import type { SessionStore } from "./store/store.js";
+import { Weights } from "./weights/weights.js";
 
 export interface GatewayOptions {
   readonly policy: Policy;
@@ -17,9 +16,12 @@ export interface GatewayOptions {
   readonly adminKey: string;
   readonly host: string;
   readonly port: number;
+  /** Adds the caller's own routes to the same server. */
+  readonly addRoutes?: ((app: Hono<Env>, adminKey: string) => void) | undefined;
   readonly reattachMs?: number;
   readonly stallMs?: number;
   readonly keepAliveMs?: number;
+  readonly abortPatienceMs?: number;
   readonly alarm: (message: string) => void;
 }
 
@@ -29,31 +31,18 @@ export interface Gateway {
   close(): Promise<void>;
 }
 
-/** Longer than any client's pool keeps a socket, so that we never close one that a request is about to use. */
-const IDLE_SOCKET_MS = 15 * 60_000;
-
-async function listen(server: Server, host: string, port: number): Promise<string> {
-  await once(server.listen({ host, port, backlog: 4096 }), "listening").catch((error: unknown) => {
-    throw new InputError(`--host and --port: ${messageOf(error)}`);
-  });
-  return `http://${host.includes(":") ? `[${host}]` : host}:${(server.address() as AddressInfo).port}`;
-}
-
 export async function startGateway(options: GatewayOptions): Promise<Gateway> {
-  const { policy, engine, store, adminKey, alarm, reattachMs = 60_000, stallMs = 45_000, keepAliveMs = 5000 } = options;
-  const sessions = new Sessions({ policy, store, reattachMs, stallMs, alarm });
-  const app = createApp(sessions, { adminKey, engine, info: policy.info, keepAliveMs, alarm });
-  const server = createServer(
-    { keepAliveTimeout: IDLE_SOCKET_MS },
-    getRequestListener(app.fetch, { overrideGlobalObjects: false }),
-  );
+  const { policy, engine, store, adminKey, alarm } = options;
+  const { reattachMs = 60_000, stallMs = 45_000, keepAliveMs = 5000, abortPatienceMs = 60_000 } = options;
+  const weights = new Weights(store);
+  const sessions = new Sessions({ policy, store, updates: { weights, abortPatienceMs }, reattachMs, stallMs, alarm });
+  const app = createApp(sessions, { adminKey, engine, weights, info: policy.info, keepAliveMs, alarm });
+  options.addRoutes?.(app, adminKey);
+  const server = await listen(app, options.host, options.port);
   return {
-    url: await listen(server, options.host, options.port),
+    url: server.url,
     async close() {
-      const closed = new Promise((resolve) => server.close(resolve));
-      server.closeAllConnections();
-      await sessions.close();
-      await closed;
+      await Promise.all([server.close(), sessions.close()]);
     },
   };
 }

@@ -1,5 +1,5 @@
 // The gateway's vocabulary: the one message form that every dialect is lowered to, and the turn.
-import type { CallLabel } from "../src/shared/api.js";
+import type { CallLabel, Version } from "../src/shared/api.js";
 
 export interface ToolCall {
   readonly id: string;
@@ -109,6 +109,14 @@ export interface TurnKeys {
   readonly request: string;
 }
 
+/** Consecutive tokens of one reply, from one set of weights. */
+export interface VersionRun {
+  readonly tokens: number;
+  readonly version: Version | null;
+  /** How many resumes had come before their request to the engine. */
+  readonly resumes: number;
+}
+
 export interface Turn {
   /** Counts from 0 in its session, in the order stored. */
   readonly index: number;
@@ -123,6 +131,8 @@ export interface Turn {
   readonly contextIds: Uint32Array;
   readonly sampledIds: Uint32Array;
   readonly logprobs: Float64Array;
+  /** They cover the sampled ids, in order. */
+  readonly versions: readonly VersionRun[];
   readonly promptLength: number;
   /** In tokens. A hosted API counts them without showing them. */
   readonly replyLength: number;

@@ -1,6 +1,6 @@
 // Builds a gateway from the model's settings.
 import type { Engine } from "../gateway/engines/engine.js";
-import { startGateway } from "../gateway/gateway.js";
+import { type GatewayOptions, startGateway } from "../gateway/gateway.js";
 import { HostedPolicy } from "../gateway/policy/hosted-policy.js";
 import type { Policy } from "../gateway/policy/policy.js";
 import { TokenPolicy } from "../gateway/policy/token-policy.js";
@@ -14,7 +14,7 @@ import { openHosted, openModel } from "./open-model.js";
 /** A hosted API does not tell its window, and enforces it itself. Agents are told this one. */
 const HOSTED_CONTEXT = 128_000;
 
-export interface GatewayContext extends EngineContext {
+export interface GatewayContext extends EngineContext, Pick<GatewayOptions, "addRoutes"> {
   readonly host: string;
   readonly port: number;
   readonly cleanup: Cleanup;
@@ -38,15 +38,16 @@ async function openPolicy(
     return { policy: new HostedPolicy(name, context.cleanup.own(client), config.context_length ?? HOSTED_CONTEXT) };
   }
   const engine = context.cleanup.own(await openEngine(config, loaded, context));
-  return { policy: new TokenPolicy(loaded.name, loaded.model, engine, config.context_length), engine };
+  const flushed = config.prefix_cache === "flushed";
+  return { policy: new TokenPolicy(loaded.name, loaded.model, engine, config.context_length, flushed), engine };
 }
 
 export async function openGateway(config: ModelConfig, context: GatewayContext): Promise<OpenGateway> {
-  const { host, port, alarm, cleanup } = context;
+  const { host, port, alarm, addRoutes, cleanup } = context;
   const loaded = config.engine_kind === "openai" ? undefined : await openModel(config, context);
   const store = cleanup.own(new SessionStore(config.store, "write"));
   const adminKey = findAdminKey(config.store) ?? generateAdminKey(config.store);
   const { policy, engine } = await openPolicy(config, loaded, context);
-  const { url } = cleanup.own(await startGateway({ policy, engine, store, adminKey, host, port, alarm }));
+  const { url } = cleanup.own(await startGateway({ policy, engine, store, adminKey, host, port, addRoutes, alarm }));
   return { url, adminKey, policy, loaded };
 }

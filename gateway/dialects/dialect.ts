@@ -1,5 +1,6 @@
 import type { GatewayError } from "../errors.js";
 import type { Message, ModelCall, TextDelta, Turn } from "../types.js";
+import type { TokenFields } from "./token-fields.js";
 
 /** What is known of a reply before its first token. A retry that is given the same reply gets the same values. */
 export interface ReplyStart {
@@ -16,7 +17,7 @@ export interface StreamWriter {
   /** A real event, since some clients' idle timers ignore comments, and one loses the reply over them. */
   keepAlive(): string;
   /** The tool calls and the ending. */
-  close(turn: Turn): string;
+  close(turn: Turn, tokens?: TokenFields): string;
   /** An error after the status has been sent. */
   error(error: GatewayError, status: number): string;
 }
@@ -25,7 +26,8 @@ export interface DialectRequest {
   readonly call: ModelCall;
   /** Null when the client wants the reply in one piece. */
   readonly stream: StreamWriter | null;
-  whole(turn: Turn): unknown;
+  /** Only OpenAI's two dialects have a place for `tokens`. */
+  whole(turn: Turn, tokens?: TokenFields): unknown;
 }
 
 /** The conversation that ends with one of the session's replies, without its `instructions`. */

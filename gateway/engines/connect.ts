@@ -3,6 +3,7 @@ import type { EngineKind } from "./kinds.js";
 import { connectLlamacpp } from "./llamacpp.js";
 import type { ServerOptions } from "./server.js";
 import { connectSglang } from "./sglang.js";
+import { connectShim } from "./shim.js";
 import { connectVllm } from "./vllm.js";
 import { connectVllmGenerate } from "./vllm-generate.js";
 
@@ -11,4 +12,5 @@ export const CONNECT: Record<EngineKind, (options: ServerOptions, cancel?: Abort
   "vllm-generate": connectVllmGenerate,
   sglang: connectSglang,
   llamacpp: connectLlamacpp,
+  shim: connectShim,
 };

@@ -1,8 +1,7 @@
-import type { Sampling } from "../../src/shared/api.js";
+import type { LOGPROBS_MODES, Sampling, Version } from "../../src/shared/api.js";
 import type { FinishReason } from "../types.js";
 
-/** Raw logprobs are taken before temperature and truncation, tempered ones between the two, and processed ones after. */
-export type LogprobsMode = "raw_logprobs" | "tempered_logprobs" | "processed_logprobs" | "unknown";
+export type LogprobsMode = (typeof LOGPROBS_MODES)[number];
 
 /**
  * The server stopped answering, or gave up. Whatever it sent before is sound, so another may go on from there.
@@ -11,6 +10,9 @@ export type LogprobsMode = "raw_logprobs" | "tempered_logprobs" | "processed_log
 export class EngineUnavailable extends Error {
   override readonly name = "EngineUnavailable";
 }
+
+/** The generation was ended from outside, as for a weight update. It says nothing against the server. */
+export class EngineAborted extends EngineUnavailable {}
 
 /** Ends a generation, and says nothing against the server: it refused the request, or we have had enough. */
 export class NoEngineFault extends Error {}
@@ -21,13 +23,15 @@ export interface EngineRequest {
   readonly promptIds: Uint32Array;
   readonly sampling: Sampling & { readonly max_tokens: number };
   readonly stopIds: readonly number[];
+  /** A cached prefix may be reused only by requests with the same salt. */
+  readonly cacheSalt?: string | null;
 }
 
 export interface EngineSink {
   /** Before any tokens. The digest is of what the engine was really given, as late as its client can see that. */
   onPrompt(digest: string): void;
-  /** Unchecked: `sample` validates the values for every engine. */
-  onTokens(ids: readonly unknown[], logprobs: readonly unknown[]): void;
+  /** Unchecked: `sample` validates the values for every engine. `version` is for an engine that knows its weights. */
+  onTokens(ids: readonly unknown[], logprobs: readonly unknown[], version?: Version | null): void;
 }
 
 /** Ids in; ids and logprobs out. */
@@ -35,6 +39,8 @@ export interface Engine {
   /** The name that the engine serves the model under. */
   readonly modelName: string;
   readonly contextLength: number | null;
+  /** It honours a request's `cacheSalt`. */
+  readonly saltsCache?: boolean;
   logprobsMode(sampling: Sampling): LogprobsMode;
   /** Rejects on any failure, on abort, and when the sink throws. The engine stops working in each case. */
   generate(request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;

@@ -9,7 +9,7 @@ import { EngineUnavailable, NoEngineFault } from "./engine.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 /** For the routes that run no model. */
-const LOOKUP_TIMEOUT_MS = 30_000;
+const LOOKUP = { timeoutMs: 30_000 };
 const EXCERPT_CHARS = 300;
 /** These blame the request, which any other replica would refuse too. */
 const REFUSALS: readonly unknown[] = [400, 413, 422];
@@ -74,12 +74,12 @@ export class ServerHttp {
 
   /** Rejects unless the route answers 200. */
   async ping(route: string, signal: AbortSignal | undefined): Promise<void> {
-    await (await this.send(route, undefined, signal, LOOKUP_TIMEOUT_MS)).body.dump();
+    await (await this.send(route, undefined, signal, LOOKUP)).body.dump();
   }
 
   /** A quick call: a GET, or with a body a POST. */
   async lookUp<T>(route: string, schema: z.ZodType<T>, signal: AbortSignal | undefined, body?: object): Promise<T> {
-    const response = await this.send(route, body && JSON.stringify(body), signal, LOOKUP_TIMEOUT_MS);
+    const response = await this.send(route, body && JSON.stringify(body), signal, LOOKUP);
     return this.parse(await response.body.text().catch(outage), schema);
   }
 
@@ -89,8 +89,14 @@ export class ServerHttp {
   }
 
   /** A reply that is not streamed is one event. Leaving early closes the connection, which cancels the generation. */
-  async *stream<T>(route: string, body: string, schema: z.ZodType<T>, signal: AbortSignal): AsyncGenerator<T> {
-    const response = await this.send(route, body, signal);
+  async *stream<T>(
+    route: string,
+    body: string,
+    schema: z.ZodType<T>,
+    signal: AbortSignal,
+    headers?: Record<string, string>,
+  ): AsyncGenerator<T> {
+    const response = await this.send(route, body, signal, { headers });
     const whole = response.headers["content-type"]?.includes("application/json");
     for await (const data of whole ? [await response.body.text().catch(outage)] : eventData(response.body))
       if (data !== "[DONE]") yield this.parse(data, schema);
@@ -104,12 +110,12 @@ export class ServerHttp {
     route: string,
     body: string | undefined,
     signal: AbortSignal | undefined,
-    timeoutMs?: number,
+    { timeoutMs, headers }: { timeoutMs?: number; headers?: Record<string, string> } = {},
   ): Promise<Dispatcher.ResponseData> {
     const response = await request(joinUrl(this.root, route), {
       dispatcher: this.dispatcher,
       method: body === undefined ? "GET" : "POST",
-      headers: this.headers,
+      headers: { ...this.headers, ...headers },
       body,
       signal,
       headersTimeout: timeoutMs,

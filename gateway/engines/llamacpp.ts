@@ -129,6 +129,7 @@ const format: WireFormat = {
     return props.default_generation_settings.n_ctx - 1;
   },
   logprobsMode: () => "raw_logprobs",
+  saltsCache: () => false,
   tokenizeBody: (content) => ({ content, add_special: false, parse_special: true }),
   generate,
 };

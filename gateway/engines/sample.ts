@@ -38,7 +38,7 @@ class CutShort extends NoEngineFault {
 
 /** Runs one generation. Output that cannot be recorded exactly fails it: a gap is never filled in. */
 export async function sample(
-  engine: Engine,
+  engine: Pick<Engine, "generate">,
   request: EngineRequest,
   hooks: SampleHooks,
   signal: AbortSignal,

@@ -1,11 +1,12 @@
 // Makes an engine of a server's wire format.
 import { z } from "zod";
-import type { Sampling } from "../../src/shared/api.js";
+import { LOGPROBS_MODES, type Sampling } from "../../src/shared/api.js";
 import { InputError, messageOf } from "../../src/shared/errors.js";
 import { displayUrl } from "../../src/shared/url.js";
 import type { FinishReason } from "../types.js";
 import { promptDigest } from "./digests.js";
 import {
+  EngineAborted,
   type EngineRequest,
   type EngineSink,
   EngineUnavailable,
@@ -30,6 +31,9 @@ const modelSchema = z.object({
   max_model_len: z.int().positive().nullish(),
   /** The base model of a LoRA adapter. */
   parent: z.string().nullish(),
+  /** Only our own shim states these two. */
+  logprobs_mode: z.enum(LOGPROBS_MODES).optional().catch(undefined),
+  salts_cache: z.boolean().optional().catch(undefined),
 });
 const modelsSchema = z.object({ data: z.array(modelSchema).min(1) });
 const tokensSchema = z.object({ tokens: z.array(z.int()) });
@@ -44,7 +48,8 @@ export interface WireFormat {
   /** The most that a prompt and its reply can hold together, where that is not the model list's `max_model_len`. */
   usableLength?(server: Server, signal: AbortSignal | undefined): Promise<number | null>;
   /** What the logprobs mean when the user has not said. */
-  logprobsMode(sampling: Sampling): LogprobsMode;
+  logprobsMode(sampling: Sampling, model: Server["model"]): LogprobsMode;
+  saltsCache(model: Server["model"]): boolean;
   /** The body for `/tokenize`. */
   tokenizeBody(text: string): object;
   generate(server: Server, request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;
@@ -52,6 +57,8 @@ export interface WireFormat {
 
 /** Servers fill what a request leaves out from the model's generation config, or from their own flags. */
 export const NO_PENALTIES = { min_p: 0, repetition_penalty: 1, presence_penalty: 0, frequency_penalty: 0 } as const;
+
+export const saltField = ({ cacheSalt }: EngineRequest): object => (cacheSalt ? { cache_salt: cacheSalt } : {});
 
 /** Splices the prompt in as text, so that its digest is of the very bytes on the wire. */
 export function bodyWithPrompt(
@@ -73,7 +80,7 @@ export function finishReasonOf(reported: string | null | undefined): FinishReaso
   if (reported === "stop" || reported === "length") return reported;
   if (!reported) throw new EngineUnavailable("its stream ended with no finish reason");
   const message = `it ended the generation with "${reported}"`;
-  throw reported === "abort" ? new EngineUnavailable(message) : new Error(message);
+  throw reported === "abort" ? new EngineAborted(message) : new Error(message);
 }
 
 interface Served {
@@ -116,9 +123,10 @@ export async function connectWith(
 
   return {
     modelName: model.id,
+    saltsCache: format.saltsCache(model),
     contextLength,
     logprobsMode: (sampling) =>
-      options.logprobsMode === "unknown" ? format.logprobsMode(sampling) : options.logprobsMode,
+      options.logprobsMode === "unknown" ? format.logprobsMode(sampling, model) : options.logprobsMode,
     generate: (request, sink, signal) => format.generate({ http, model }, request, sink, signal),
     tokenize: (text, signal) =>
       http

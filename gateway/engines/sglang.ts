@@ -1,7 +1,7 @@
 // SGLang's `/generate`.
 import { z } from "zod";
 import type { FinishReason } from "../types.js";
-import type { EngineRequest, EngineSink, ServerEngine } from "./engine.js";
+import { EngineAborted, type EngineRequest, type EngineSink, type ServerEngine } from "./engine.js";
 import { failureWith, nullIfNoRoute } from "./http.js";
 import {
   bodyWithPrompt,
@@ -11,6 +11,7 @@ import {
   NO_PENALTIES,
   type Server,
   type ServerOptions,
+  saltField,
   type WireFormat,
 } from "./server.js";
 
@@ -95,7 +96,10 @@ async function readEvents(
   for await (const { meta_info: meta } of events) {
     const finish = meta.finish_reason;
     // An abort's event has no reliable counts.
-    if (finish?.type === "abort") throw failureWith(finish.status_code, `it aborted: ${finish.message}`);
+    if (finish?.type === "abort") {
+      const message = `it aborted: ${finish.message}`;
+      throw finish.status_code ? failureWith(finish.status_code, message) : new EngineAborted(message);
+    }
     // We send no stop strings. This is how it reports an invalid id, which it has overwritten with the end token.
     if (typeof finish?.matched === "string") throw new Error(`it stopped with "${finish.matched}"`);
     checkPromptCount(meta.prompt_tokens ?? 0, promptIds.length);
@@ -109,6 +113,7 @@ async function readEvents(
 const format: WireFormat = {
   usableLength,
   logprobsMode: ({ temperature }) => (temperature < GREEDY_BELOW ? "raw_logprobs" : "tempered_logprobs"),
+  saltsCache: () => true,
   tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
   generate({ http, model }, request, sink, signal) {
     const { temperature, top_p, top_k, max_tokens } = request.sampling;
@@ -126,6 +131,7 @@ const format: WireFormat = {
       },
       // The route takes no model's name, and would sample from an adapter's base.
       ...(model.parent && { lora_path: model.id }),
+      ...saltField(request),
       return_logprob: true,
       stream: true,
     };

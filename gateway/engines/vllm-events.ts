@@ -4,9 +4,10 @@ import type { FinishReason } from "../types.js";
 import type { EngineRequest, EngineSink } from "./engine.js";
 import { checkPromptCount, finishReasonOf, NO_PENALTIES, type WireFormat } from "./server.js";
 
-export const VLLM: Pick<WireFormat, "logprobsMode" | "tokenizeBody"> = {
+export const VLLM: Pick<WireFormat, "logprobsMode" | "saltsCache" | "tokenizeBody"> = {
   // It is a flag of the server, which the API does not reveal.
   logprobsMode: () => "unknown",
+  saltsCache: () => true,
   tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
 };
 

@@ -1,7 +1,7 @@
 // vLLM's `/inference/v1/generate`, which has no text in either direction.
 import { z } from "zod";
 import type { ServerEngine } from "./engine.js";
-import { bodyWithPrompt, connectWith, type ServerOptions, type WireFormat } from "./server.js";
+import { bodyWithPrompt, connectWith, type ServerOptions, saltField, type WireFormat } from "./server.js";
 import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm-events.js";
 
 /** An entry names its token by `token_id`, or in older releases as `token_id:N`. */
@@ -28,9 +28,16 @@ const format: WireFormat = {
   ...VLLM,
   generate({ http, model }, request, sink, signal) {
     // Older releases read `logprobs: 0` as none.
-    const settings = { model: model.id, sampling_params: { ...samplingParams(request), logprobs: 1 }, ...STREAMED };
+    const settings = {
+      model: model.id,
+      sampling_params: { ...samplingParams(request), logprobs: 1 },
+      ...saltField(request),
+      ...STREAMED,
+    };
     const body = bodyWithPrompt(settings, "token_ids", request.promptIds, (digest) => sink.onPrompt(digest));
-    return readEvents(http.stream("/inference/v1/generate", body, eventSchema, signal), request, sink);
+    // A router in front of several servers keeps a session on one of them by this.
+    const headers = { "x-session-id": request.sessionId };
+    return readEvents(http.stream("/inference/v1/generate", body, eventSchema, signal, headers), request, sink);
   },
 };
 

@@ -1,7 +1,7 @@
 // vLLM's `/v1/completions`, with token ids in both directions.
 import { z } from "zod";
 import type { ServerEngine } from "./engine.js";
-import { bodyWithPrompt, connectWith, type ServerOptions, type WireFormat } from "./server.js";
+import { bodyWithPrompt, connectWith, type ServerOptions, saltField, type WireFormat } from "./server.js";
 import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm-events.js";
 
 const choiceSchema = z
@@ -24,7 +24,14 @@ const eventSchema = z.object({ choices: z.array(choiceSchema), usage: usageSchem
 const format: WireFormat = {
   ...VLLM,
   generate({ http, model }, request, sink, signal) {
-    const settings = { model: model.id, ...samplingParams(request), logprobs: 0, return_token_ids: true, ...STREAMED };
+    const settings = {
+      model: model.id,
+      ...samplingParams(request),
+      logprobs: 0,
+      return_token_ids: true,
+      ...saltField(request),
+      ...STREAMED,
+    };
     const body = bodyWithPrompt(settings, "prompt", request.promptIds, (digest) => sink.onPrompt(digest));
     return readEvents(http.stream("/v1/completions", body, eventSchema, signal), request, sink);
   },

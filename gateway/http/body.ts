@@ -11,8 +11,8 @@ export interface JsonBody {
 
 export const readJsonBody = async (incoming: IncomingMessage): Promise<unknown> => (await readBody(incoming)).value;
 
-/** An empty body reads as `{}`. */
-export async function readBody(incoming: IncomingMessage): Promise<JsonBody> {
+/** An empty body reads as `{}`. `prune` can take out what should not count against the limits. */
+export async function readBody(incoming: IncomingMessage, prune?: (value: unknown) => void): Promise<JsonBody> {
   const chunks: Buffer[] = [];
   let size = 0;
   let body: JsonBody | undefined;
@@ -29,6 +29,7 @@ export async function readBody(incoming: IncomingMessage): Promise<JsonBody> {
     throw new GatewayError("invalid_request", `the body is not valid JSON: ${messageOf(error)}`);
   }
   if (!body) throw new GatewayError("request_too_large", `the body is over ${MAX_BODY_BYTES} bytes`);
+  prune?.(body.value);
   const excess = excessOf(body.value);
   if (excess) throw new GatewayError("invalid_request", `the body ${excess}`);
   return body;

@@ -3,6 +3,7 @@ import type { ServerResponse } from "node:http";
 import { ERROR_HEADER } from "../../src/shared/api.js";
 import { messageOf } from "../../src/shared/errors.js";
 import type { Dialect, DialectRequest, ReplyStart } from "../dialects/dialect.js";
+import type { TokenFields } from "../dialects/token-fields.js";
 import { wireJson } from "../dialects/wire.js";
 import { GatewayError } from "../errors.js";
 import type { Listener } from "../session/generation.js";
@@ -50,11 +51,11 @@ class Responder implements Listener {
     this.keepAlive?.refresh();
   }
 
-  reply(turn: Turn): void {
+  reply(turn: Turn, tokens: TokenFields | undefined): void {
     const { stream, whole } = this.request;
     clearInterval(this.keepAlive);
     this.replied = true;
-    this.outgoing.end(this.opening() + (stream?.close(turn) ?? wireJson(whole(turn))));
+    this.outgoing.end(this.opening() + (stream?.close(turn, tokens) ?? wireJson(whole(turn, tokens))));
   }
 
   fail(cause: unknown): void {
@@ -121,7 +122,7 @@ export async function answerModelCall(
   outgoing.once("close", () => end(false));
 
   await exchange.turn.then(
-    (turn) => ended || responder.reply(turn),
+    (turn) => ended || responder.reply(turn, session.tokenFields(turn)),
     (error: unknown) => ended || responder.fail(error),
   );
 }

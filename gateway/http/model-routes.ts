@@ -4,6 +4,7 @@ import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Hono } from "hono";
 import type { GatewayInfo } from "../../src/shared/api.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
+import { dropTokenFields } from "../dialects/token-fields.js";
 import type { Sessions } from "../session/sessions.js";
 import { readBody } from "./body.js";
 import { answerModelCall, type CallOptions, readRequest } from "./model-call.js";
@@ -29,8 +30,8 @@ export function addModelRoutes(app: Hono<Env>, sessions: Sessions, options: Mode
   app.post("/sessions/:id/*", async (c) => {
     const route = findModelRoute(c.req.path, c.req.query("alt"));
     if (!route) return c.notFound();
-    const { id } = sessions.find(c.req.param("id"));
-    const body = await readBody(c.env.incoming);
+    const { id, settings } = sessions.find(c.req.param("id"));
+    const body = await readBody(c.env.incoming, settings.token_fields ? dropTokenFields : undefined);
     const session = sessions.open(id);
     if (route.job === "count") {
       const { call } = readRequest(session, route.dialect, body);

@@ -179,6 +179,7 @@ export class HostedPolicy implements Policy {
       ...{ contextIds: noIds, sampledIds: noIds, logprobs: new Float64Array(), promptDigest: "", sampleDigest: "" },
       parent: question.placement.parent?.index ?? null,
       branch: null,
+      versions: [],
       promptLength: usage?.prompt_tokens ?? 0,
       replyLength,
       reply,

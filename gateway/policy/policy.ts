@@ -2,6 +2,7 @@ import type { GatewayInfo, Sampling } from "../../src/shared/api.js";
 import type { ReplyStart } from "../dialects/dialect.js";
 import type { Placement } from "../tree/tree.js";
 import type { ModelCall, TextDelta, Turn, Warning } from "../types.js";
+import type { UpdateRules } from "../weights/versioned-generation.js";
 
 /** One call, where it stands in its session. */
 export interface Question {
@@ -11,6 +12,8 @@ export interface Question {
   readonly call: ModelCall;
   readonly placement: Placement;
   readonly turns: readonly Turn[];
+  readonly updates: UpdateRules;
+  readonly prefixCache: Recording["prefix_cache"];
 }
 
 /** The session's side of a reply in the making. */
@@ -30,7 +33,7 @@ export interface Watcher {
 type Recorded =
   "parent" | "branch" | "contextIds" | "sampledIds" | "logprobs" | "promptLength" | "replyLength" | "reply";
 
-export interface Answer extends Pick<Turn, Recorded | "promptDigest" | "sampleDigest"> {
+export interface Answer extends Pick<Turn, Recorded | "versions" | "promptDigest" | "sampleDigest"> {
   readonly maxTokens: number | null;
   readonly overrun: number;
   readonly warnings: readonly Warning[];
@@ -41,6 +44,8 @@ export interface Recording {
   readonly has_tokens: boolean;
   readonly logprobs_mode: string;
   readonly special_tokens: string;
+  /** What keeps a cached prefix from outliving its weights. Sessions of the first format have none. */
+  readonly prefix_cache?: "salted" | "flushed" | "unsalted" | undefined;
 }
 
 /** What answers calls: a model on an engine, or a hosted API. */

@@ -7,6 +7,7 @@ import { ReplyReader } from "../families/reply-reader.js";
 import type { Model } from "../model/model.js";
 import { type Prompt, PromptBuilder } from "../tree/prompt.js";
 import type { Reply, Warning } from "../types.js";
+import { VersionedGeneration } from "../weights/versioned-generation.js";
 import type { Answer, Policy, Question, Recording, Watcher } from "./policy.js";
 
 export function chooseContextLength(model: Model, engine: Engine, asked: number | undefined): number {
@@ -26,6 +27,8 @@ export class TokenPolicy implements Policy {
     private readonly model: Model,
     private readonly engine: Engine,
     contextLength?: number,
+    /** The user says that each update empties the engine's cache. */
+    private readonly cacheIsFlushed = false,
   ) {
     this.info = {
       model: name,
@@ -40,6 +43,7 @@ export class TokenPolicy implements Policy {
       has_tokens: true,
       logprobs_mode: this.engine.logprobsMode(sampling),
       special_tokens: this.model.specialTokens,
+      prefix_cache: this.cacheIsFlushed ? "flushed" : this.engine.saltsCache ? "salted" : "unsalted",
     };
   }
 
@@ -84,7 +88,8 @@ export class TokenPolicy implements Policy {
       sampling: { ...sampling, max_tokens: maxTokens },
       stopIds: this.model.stopIds,
     };
-    const sampled = await sample(this.engine, request, { take: watcher.take, onId }, watcher.signal);
+    const generation = new VersionedGeneration(this.engine, question.updates, question.prefixCache !== "flushed");
+    const sampled = await sample(generation, request, { take: watcher.take, onId }, watcher.signal);
     const { reply, warnings } = reader.end(id, sampled.finishReason);
 
     return {
@@ -93,6 +98,7 @@ export class TokenPolicy implements Policy {
       contextIds: prompt.contextIds,
       sampledIds: Uint32Array.from(sampled.ids),
       logprobs: Float64Array.from(sampled.logprobs),
+      versions: generation.runs(sampled.ids.length),
       promptLength: prompt.ids.length,
       replyLength: sampled.ids.length,
       reply,

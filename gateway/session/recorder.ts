@@ -6,6 +6,7 @@ import { explainBranch } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
 import type { ModelCall, Turn, Warning } from "../types.js";
+import type { UpdateRules } from "../weights/versioned-generation.js";
 import { type Allowance, Budget } from "./budget.js";
 import type { Generation } from "./generation.js";
 
@@ -13,6 +14,7 @@ import type { Generation } from "./generation.js";
 export interface Services {
   readonly policy: Policy;
   readonly store: SessionStore;
+  readonly updates: UpdateRules;
   /** How long a generation runs on with nobody waiting for it. */
   readonly reattachMs: number;
   /** A client that gives up after the engine has been silent for this long was failed by the engine. */
@@ -83,6 +85,8 @@ export class Recorder {
       call,
       placement,
       turns: this.tree.turns,
+      updates: this.services.updates,
+      prefixCache: settings.prefix_cache,
     };
   }
 

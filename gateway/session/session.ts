@@ -1,8 +1,9 @@
+import { type TokenFields, tokenFields } from "../dialects/token-fields.js";
 import { GatewayError } from "../errors.js";
 import type { SessionRecord } from "../store/store.js";
 import { type HeaderReader, labelOf } from "../tree/labels.js";
 import { conversationTo } from "../tree/recall.js";
-import { TurnTree } from "../tree/tree.js";
+import { pathTo, TurnTree } from "../tree/tree.js";
 import type { Message, ModelCall, Turn } from "../types.js";
 import { Generation, type Listener } from "./generation.js";
 import { Recorder, type Services } from "./recorder.js";
@@ -49,6 +50,11 @@ export class Session {
     const { turns } = this.tree;
     const leaf = turns.find(({ reply }) => reply.id === replyId);
     return leaf && conversationTo(turns, leaf, ({ index }) => this.services.store.call(this.record.id, index));
+  }
+
+  /** For a session that asked for them. */
+  tokenFields(turn: Turn): TokenFields | undefined {
+    return this.record.settings.token_fields ? tokenFields(pathTo(this.tree.turns, turn), turn) : undefined;
   }
 
   /** Counts a call that its dialect refused. */

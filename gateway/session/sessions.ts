@@ -17,6 +17,8 @@ export class Sessions {
     const { store, policy } = this.services;
     const { model, fingerprint } = policy.info;
     const settings = { ...spec, model, fingerprint, ...policy.recording(spec.sampling) };
+    if (settings.token_fields && !settings.has_tokens)
+      throw new GatewayError("invalid_request", "token_fields: a hosted API shows no tokens");
     const record = store.createSession(randomId(), randomId(), settings, idempotencyKey);
     if (JSON.stringify(record.settings) !== JSON.stringify(settings))
       throw new GatewayError("invalid_request", "this Idempotency-Key was used for a session with other settings");

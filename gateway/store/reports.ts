@@ -1,6 +1,6 @@
 // What a session amounts to, read from the store alone, so that the gateway and `export` cannot disagree.
 import { rewardOf, type SessionResult, type SessionStatus } from "../../src/shared/api.js";
-import { buildRow } from "../tree/rows.js";
+import { buildRow, oldestResumes } from "../tree/rows.js";
 import type { SessionRecord, SessionStore, Timing } from "./store.js";
 import { chainsOf, conversationOf } from "./transcripts.js";
 
@@ -37,16 +37,21 @@ export function sessionStatus(
 
 export function sessionResult(store: SessionStore, session: SessionRecord): SessionResult {
   const { id, settings, rewardInfo } = session;
-  const { sampling, logprobs_mode, special_tokens, has_tokens } = settings;
+  const { sampling, logprobs_mode, special_tokens, prefix_cache = "unknown", has_tokens } = settings;
   const chains = chainsOf(store, session);
   return {
     session_id: id,
     reward: rewardOf(rewardInfo),
     reward_info: rewardInfo,
     has_tokens,
-    trajectories: has_tokens ? chains.map((chain) => buildRow(chain, { sampling, logprobs_mode, special_tokens })) : [],
-    ...(!has_tokens && { conversations: chains.map((chain) => conversationOf(store, id, chain)) }),
+    trajectories: has_tokens
+      ? chains.map((chain) => buildRow(chain, { sampling, logprobs_mode, special_tokens, prefix_cache }))
+      : [],
+    ...((!has_tokens || settings.with_conversations) && {
+      conversations: chains.map((chain) => conversationOf(store, id, chain)),
+    }),
     excluded: store.exclusions(id),
+    oldest_resumes: has_tokens ? oldestResumes(chains) : null,
     faults: store.faults(id),
   };
 }

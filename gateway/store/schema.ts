@@ -55,4 +55,14 @@ export const MIGRATIONS: readonly string[] = [
     count INTEGER NOT NULL,
     PRIMARY KEY (session_id, code, detail)
   ) STRICT, WITHOUT ROWID;`,
+
+  `CREATE TABLE weights (only_row INTEGER PRIMARY KEY CHECK (only_row = 1), state TEXT NOT NULL) STRICT;
+
+  -- A turn that is not here was sampled before any resume, by unknown weights.
+  CREATE TABLE turn_versions (
+    session_id TEXT NOT NULL,
+    turn INTEGER NOT NULL,
+    versions TEXT NOT NULL,
+    PRIMARY KEY (session_id, turn)
+  ) STRICT, WITHOUT ROWID;`,
 ];

@@ -4,6 +4,7 @@ import type { Exclusion, Fault, RewardInfo, SessionSpec, SessionStatus } from ".
 import { type Access, type OpenDatabase, openDatabase } from "../../src/shared/database.js";
 import type { Recording } from "../policy/policy.js";
 import type { ModelCall, Turn, Warning } from "../types.js";
+import type { WeightsState } from "../weights/weights.js";
 import { MIGRATIONS } from "./schema.js";
 
 export const SESSIONS_FILE = "sessions.db";
@@ -64,6 +65,7 @@ interface TurnRow {
   context_ids: Buffer;
   sampled_ids: Buffer;
   logprobs: Buffer;
+  versions: string | null;
   prompt_length: number;
   reply_length: number;
   reply: string;
@@ -100,6 +102,7 @@ function toTurn(row: TurnRow): Turn {
     contextIds: new Uint32Array(fromBlob(row.context_ids)),
     sampledIds: new Uint32Array(fromBlob(row.sampled_ids)),
     logprobs: new Float64Array(fromBlob(row.logprobs)),
+    versions: row.versions ? JSON.parse(row.versions) : [{ tokens: row.reply_length, version: null, resumes: 0 }],
     promptLength: row.prompt_length,
     replyLength: row.reply_length,
     reply: JSON.parse(row.reply),
@@ -166,6 +169,8 @@ export class SessionStore {
       call: JSON.stringify(call),
       reply: JSON.stringify(turn.reply),
     });
+    if (turn.versions.some(({ version, resumes }) => version !== null || resumes > 0))
+      this.sql("INSERT INTO turn_versions VALUES (?, ?, ?)").run(id, turn.index, JSON.stringify(turn.versions));
   }
 
   setDelivery(id: string, turn: number, delivery: number): void {
@@ -173,7 +178,9 @@ export class SessionStore {
   }
 
   turns(id: string): Turn[] {
-    return (this.sql("SELECT * FROM turns WHERE session_id = ? ORDER BY turn").all(id) as TurnRow[]).map(toTurn);
+    const query =
+      "SELECT * FROM turns LEFT JOIN turn_versions USING (session_id, turn) WHERE session_id = ? ORDER BY turn";
+    return (this.sql(query).all(id) as TurnRow[]).map(toTurn);
   }
 
   call(id: string, turn: number): CallRecord {
@@ -233,6 +240,15 @@ export class SessionStore {
     return this.sql("SELECT code, detail, count FROM warnings WHERE session_id = ?").all(
       id,
     ) as SessionStatus["warnings"];
+  }
+
+  weights(): WeightsState | undefined {
+    const state = this.sql("SELECT state FROM weights").pluck().get();
+    return state === undefined ? undefined : JSON.parse(String(state));
+  }
+
+  setWeights(state: WeightsState): void {
+    this.sql("REPLACE INTO weights VALUES (1, ?)").run(JSON.stringify(state));
   }
 
   /** Runs writes as one commit, or reads on one snapshot. */

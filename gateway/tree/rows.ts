@@ -1,7 +1,20 @@
 import type { Trajectory } from "../../src/shared/api.js";
+import { versionRange } from "../../src/shared/versions.js";
+import type { Turn } from "../types.js";
 import type { Chain } from "./chains.js";
 
-export type RowSettings = Pick<Trajectory, "sampling" | "logprobs_mode" | "special_tokens">;
+export type RowSettings = Pick<Trajectory, "sampling" | "logprobs_mode" | "special_tokens" | "prefix_cache">;
+
+function spansOf({ versions }: Turn, offset: number): Trajectory["version_spans"] {
+  const spans: Trajectory["version_spans"] = [];
+  for (const { tokens, version } of versions) {
+    const last = spans.at(-1);
+    const start = last?.end ?? offset;
+    if (last?.version === version) last.end += tokens;
+    else spans.push({ start, end: start + tokens, version });
+  }
+  return spans;
+}
 
 export function buildRow({ kind, path, own: trained, branch }: Chain, settings: RowSettings): Trajectory {
   const row: Trajectory = {
@@ -13,6 +26,8 @@ export function buildRow({ kind, path, own: trained, branch }: Chain, settings: 
     response_mask: [],
     response_logprobs: [],
     version_spans: [],
+    min_version: null,
+    max_version: null,
     num_turns: path.length,
     ...settings,
   };
@@ -27,7 +42,12 @@ export function buildRow({ kind, path, own: trained, branch }: Chain, settings: 
     if (turn.parent !== null) append(turn.contextIds);
     const start = row.response_ids.length;
     append(turn.sampledIds, trained.has(turn) ? turn.logprobs : undefined);
-    if (trained.has(turn)) row.version_spans.push({ start, end: row.response_ids.length, version: null });
+    if (trained.has(turn)) row.version_spans.push(...spansOf(turn, start));
   }
-  return row;
+  return { ...row, ...versionRange(row.version_spans) };
+}
+
+export function oldestResumes(chains: readonly Chain[]): number | null {
+  const counts = chains.flatMap(({ own }) => [...own].flatMap(({ versions }) => versions[0]?.resumes ?? []));
+  return counts.length > 0 ? counts.reduce((a, b) => Math.min(a, b)) : null;
 }

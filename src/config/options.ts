@@ -3,7 +3,7 @@ import { z } from "zod";
 import { ENGINE_KINDS } from "../../gateway/engines/kinds.js";
 import { bundledPresets } from "../../runner/agents/load-preset.js";
 import { EXPORT } from "../export/settings.js";
-import { samplingFields } from "../shared/api.js";
+import { LOGPROBS_MODES, samplingFields } from "../shared/api.js";
 import {
   count,
   jsonObject,
@@ -60,9 +60,14 @@ export const MODEL = {
   ),
   engine_timeout: setting(seconds.default(1200), "SECONDS", "the longest silence from the server"),
   logprobs_mode: setting(
-    z.enum(["raw_logprobs", "tempered_logprobs", "processed_logprobs", "unknown"]).default("unknown"),
+    z.enum(LOGPROBS_MODES).default("unknown"),
     "MODE",
     "the server's --logprobs-mode, to record with each row",
+  ),
+  prefix_cache: setting(
+    z.enum(["salted", "flushed"]).default("salted"),
+    "RULE",
+    "salted: each weight update gets a new cache salt; flushed: your trainer empties the cache, so none is sent",
   ),
   reasoning_history: setting(
     z.enum(["keep", "template"]).default("keep"),

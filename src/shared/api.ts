@@ -6,6 +6,21 @@ export const MAX_BODY_BYTES = 32 * 1024 * 1024;
 /** Repeats an error's code, so that a proxy can act on it without knowing the dialect. */
 export const ERROR_HEADER = "x-rollcage-error";
 
+/** Raw logprobs are taken before temperature and truncation, tempered ones between the two, and processed ones after. */
+export const LOGPROBS_MODES = ["raw_logprobs", "tempered_logprobs", "processed_logprobs", "unknown"] as const;
+
+export const versionSchema = z.union([z.number(), z.string().min(1).max(1000)], "must be a number or a short string");
+export type Version = z.output<typeof versionSchema>;
+
+export const resumeSchema = z.strictObject({ version: versionSchema });
+
+export const weightsStatusSchema = z.object({
+  paused: z.boolean(),
+  version: versionSchema.nullable().describe("null until one is announced"),
+  resumes: z.int().describe("How many updates there have been. Staleness counts these."),
+});
+export type WeightsStatus = z.output<typeof weightsStatusSchema>;
+
 export const samplingFields = {
   temperature: z.number().min(0).max(100),
   top_p: z.number().gt(0).max(1),
@@ -59,6 +74,8 @@ export const sessionSpecSchema = z.strictObject({
   metadata: orDefault(z.record(z.string(), z.unknown()), {} as Record<string, unknown>),
   call_rules: orDefault(z.array(callRuleSchema).max(100), [] as CallRule[]),
   train_auxiliary: orDefault(z.boolean(), false),
+  token_fields: z.boolean().nullish().describe("Replies carry NeMo Gym's three token fields"),
+  with_conversations: z.boolean().nullish().describe("The result has each row as messages too"),
 });
 export type SessionSpec = z.output<typeof sessionSpecSchema>;
 
@@ -74,6 +91,8 @@ export const rewardInfoSchema = z
     "reward and reward_score differ",
   );
 export type RewardInfo = z.output<typeof rewardInfoSchema>;
+
+export const rewardBodySchema = z.object({ reward_info: rewardInfoSchema });
 
 export function rewardOf(info: RewardInfo | null): number | null {
   return info?.reward ?? info?.reward_score ?? null;
@@ -104,7 +123,8 @@ export const sessionStatusSchema = z.object({
 });
 export type SessionStatus = z.output<typeof sessionStatusSchema>;
 
-const trajectorySchema = z.looseObject({
+/** The defaults are for rows from before those fields. */
+export const trajectorySchema = z.looseObject({
   kind: z.string(),
   branch_reason: z.string().nullable(),
   branch_detail: z.string().nullable(),
@@ -112,17 +132,18 @@ const trajectorySchema = z.looseObject({
   response_ids: z.array(z.int()),
   response_mask: z.array(z.int()),
   response_logprobs: z.array(z.number()),
-  version_spans: z.array(
-    z.object({ start: z.int(), end: z.int(), version: z.union([z.number(), z.string()]).nullable() }),
-  ),
+  version_spans: z.array(z.object({ start: z.int(), end: z.int(), version: versionSchema.nullable() })),
+  min_version: versionSchema.nullable().default(null),
+  max_version: versionSchema.nullable().default(null),
   num_turns: z.int(),
   sampling: samplingSchema,
   logprobs_mode: z.string(),
   special_tokens: z.string(),
+  prefix_cache: z.string().default("unknown"),
 });
 export type Trajectory = z.output<typeof trajectorySchema>;
 
-const conversationSchema = z.object({
+export const conversationSchema = z.object({
   kind: z.string(),
   branch_reason: z.string().nullable(),
   tools: z.array(z.unknown()),
@@ -131,7 +152,7 @@ const conversationSchema = z.object({
 /** In the Chat Completions shape. */
 export type Conversation = z.output<typeof conversationSchema>;
 
-const exclusionSchema = z.object({ reason: z.string(), tokens: z.int() });
+export const exclusionSchema = z.object({ reason: z.string(), tokens: z.int() });
 /** Sampled tokens that are in no row, and why. */
 export type Exclusion = z.output<typeof exclusionSchema>;
 
@@ -144,6 +165,7 @@ export const sessionResultSchema = z.object({
   trajectories: z.array(trajectorySchema),
   conversations: z.array(conversationSchema).optional(),
   excluded: z.array(exclusionSchema),
+  oldest_resumes: z.int().nullable().default(null).describe("The gateway's `resumes` at its oldest trained token"),
   faults: z.array(faultSchema),
 });
 export type SessionResult = z.output<typeof sessionResultSchema>;

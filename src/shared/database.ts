@@ -31,7 +31,12 @@ function migrate(db: Database.Database, migrations: readonly string[]): void {
       `${db.name} has format ${version}, and this release reads up to ${migrations.length}; upgrade`,
     );
   if (version === migrations.length) return;
-  if (db.readonly) throw new InputError(`${db.name} has the older format ${version}; "run" or "serve" upgrades it`);
+  if (db.readonly) {
+    // Migrations only add tables, so a reader can stand empty ones in for them, and leave the file as it is.
+    db.pragma("temp_store = MEMORY");
+    for (const sql of migrations.slice(version)) db.exec(sql.replaceAll("CREATE TABLE", "CREATE TEMP TABLE"));
+    return;
+  }
   db.transaction(() => {
     for (const sql of migrations.slice(version)) db.exec(sql);
     db.pragma(`user_version = ${migrations.length}`);

@@ -2,6 +2,7 @@
 import { toChatMessage } from "../../chat-messages.js";
 import type { Reply, ToolCall, Turn } from "../../types.js";
 import type { Dialect, StreamWriter } from "../dialect.js";
+import type { TokenFields } from "../token-fields.js";
 import { dataEvent, type Json, unixSeconds } from "../wire.js";
 import { readChatRequest } from "./request.js";
 
@@ -28,8 +29,8 @@ function wireCall({ id, name, arguments: text }: ToolCall): Json {
   return { id, type: "function", function: { name, arguments: text } };
 }
 
-function wholeReply(model: string, turn: Turn): Json {
-  const message = toChatMessage(turn.reply);
+function wholeReply(model: string, turn: Turn, tokens: TokenFields | undefined): Json {
+  const message = { ...toChatMessage(turn.reply), ...tokens };
   const choice = { index: 0, message, logprobs: null, finish_reason: finishReason(turn.reply) };
   return { ...envelopeOf(turn.reply.id, model), object: "chat.completion", choices: [choice], usage: usage(turn) };
 }
@@ -46,10 +47,10 @@ function streamWriter(model: string, includeUsage: boolean): StreamWriter {
     },
     delta: ({ type, text }) => choice(type === "text" ? { content: text } : { reasoning_content: text }),
     keepAlive: () => choice({}),
-    close: (turn) =>
+    close: (turn, tokens) =>
       [
         ...turn.reply.toolCalls.map((call, index) => choice({ tool_calls: [{ index, ...wireCall(call) }] })),
-        choice({}, finishReason(turn.reply)),
+        choice({ ...tokens }, finishReason(turn.reply)),
         includeUsage ? chunk({ choices: [], usage: usage(turn) }) : "",
         "data: [DONE]\n\n",
       ].join(""),
@@ -63,7 +64,7 @@ export const chatCompletions: Dialect = {
     return {
       call,
       stream: request.stream ? streamWriter(call.model, request.stream_options?.include_usage ?? false) : null,
-      whole: (turn) => wholeReply(call.model, turn),
+      whole: (turn, tokens) => wholeReply(call.model, turn, tokens),
     };
   },
   errorBody: openAiError,

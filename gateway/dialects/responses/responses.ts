@@ -3,6 +3,7 @@ import type { GatewayError } from "../../errors.js";
 import type { TextDelta, ToolCall, Turn } from "../../types.js";
 import { openAiError } from "../chat/chat.js";
 import type { CountingDialect, ReplyStart, StreamWriter } from "../dialect.js";
+import type { TokenFields } from "../token-fields.js";
 import { type Json, namedEvent, unixSeconds } from "../wire.js";
 import { RESPONSE_ID_PREFIX, type ResponsesRequest, readResponsesRequest } from "./request.js";
 import type { ToolSet } from "./tools.js";
@@ -65,9 +66,12 @@ class ResponseWriter implements StreamWriter {
     return this.event("response.in_progress", { response: this.response("in_progress") });
   }
 
-  close(turn: Turn): string {
+  close(turn: Turn, tokens?: TokenFields): string {
     const status = statusOf(turn);
-    const items = this.endItem(status) + turn.reply.toolCalls.map((call) => this.writeCall(call)).join("");
+    // The tokens need an item to stand on, even in an empty reply.
+    const filler = tokens && !this.current && turn.reply.toolCalls.length === 0 ? this.startItem("text") : "";
+    const items = filler + this.endItem(status) + turn.reply.toolCalls.map((call) => this.writeCall(call)).join("");
+    if (tokens) this.done.push({ ...this.done.pop(), ...tokens });
     return items + this.event(`response.${status}`, { response: this.finished(turn) });
   }
 
@@ -75,12 +79,12 @@ class ResponseWriter implements StreamWriter {
     return this.event("response.failed", { response: { ...this.response("failed"), error: { code, message } } });
   }
 
-  whole(turn: Turn): Json {
+  whole(turn: Turn, tokens?: TokenFields): Json {
     const { id, reasoning, content } = turn.reply;
     this.open({ id, promptLength: turn.promptLength });
     if (reasoning) this.delta({ type: "reasoning", text: reasoning });
     if (content) this.delta({ type: "text", text: content });
-    this.close(turn);
+    this.close(turn, tokens);
     return this.finished(turn);
   }
 
@@ -164,7 +168,7 @@ export const responses: CountingDialect = {
   read(body, recall) {
     const { request, tools, call } = readResponsesRequest(body, recall);
     const writer = new ResponseWriter(request, tools);
-    return { call, stream: request.stream ? writer : null, whole: (turn) => writer.whole(turn) };
+    return { call, stream: request.stream ? writer : null, whole: (turn, tokens) => writer.whole(turn, tokens) };
   },
   errorBody: openAiError,
   countBody: (tokens) => ({ object: "response.input_tokens", input_tokens: tokens }),

@@ -5,6 +5,7 @@ import { GatewayError } from "../../errors.js";
 import type { FinishReason } from "../../types.js";
 import {
   type Engine,
+  EngineAborted,
   type EngineRequest,
   type EngineSink,
   EngineUnavailable,
@@ -12,8 +13,8 @@ import {
   NoEngineFault,
   type ServerEngine,
 } from "../engine.js";
+import { Handover } from "../handover.js";
 import { serverRoot } from "../http.js";
-import { Handover } from "./handover.js";
 import { Homes } from "./homes.js";
 import { Replica, type ReplicaRules } from "./replica.js";
 
@@ -40,6 +41,7 @@ export class Pool implements Engine {
   /** The least among the first replicas. Those added later are held to the gateway's. */
   readonly contextLength: number | null;
   readonly logprobsMode: (sampling: Sampling) => LogprobsMode;
+  readonly saltsCache: boolean;
   private readonly replicas = new Set<Replica>();
   private readonly homes = new Homes();
   private readonly rules: ReplicaRules;
@@ -68,6 +70,7 @@ export class Pool implements Engine {
     this.modelName = first.modelName;
     this.contextLength = lengths.length > 0 ? Math.min(...lengths) : null;
     this.logprobsMode = (sampling) => first.logprobsMode(sampling);
+    this.saltsCache = first.saltsCache ?? false;
     this.rules = {
       contextLength: options.contextLength ?? this.contextLength,
       probeEveryMs: options.probeEveryMs ?? 5000,
@@ -97,10 +100,11 @@ export class Pool implements Engine {
       } catch (error) {
         if (signal.aborted || error instanceof NoEngineFault || error instanceof GatewayError) throw error;
         // A replica whose output is bad fails its sessions fast, and would otherwise always be the least loaded.
-        this.markDown(replica, error);
+        if (!(error instanceof EngineAborted)) this.markDown(replica, error);
         if (!(error instanceof EngineUnavailable)) throw error;
         if (this.replicas.size > 1 && handover.finishReason) return handover.finishReason;
-        outage = error;
+        // An abort says that the generation is worth holding, whatever the other replicas do.
+        if (!(outage instanceof EngineAborted)) outage = error;
       }
     }
   }
@@ -172,6 +176,7 @@ export class Pool implements Engine {
     if (this.closed) return "the gateway is shutting down";
     if ([...this.replicas].some((replica) => replica.url === url)) return "it is listed already";
     if (engine.modelName !== this.modelName) return `it serves ${engine.modelName}, and the others ${this.modelName}`;
+    if (this.saltsCache && !engine.saltsCache) return "it takes no cache salt, and the others do";
     return null;
   }
 }

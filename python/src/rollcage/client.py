@@ -164,7 +164,7 @@ class AsyncClient:
 
     async def _run(self, by_id: Mapping[str, Task], options: GroupOptions) -> list[Group]:
         """Receives whenever the server is full, so that a batch can be larger than its queue."""
-        unsent = list(reversed(by_id))
+        unsent = list(by_id)[::-1]
         running: list[str] = []
         finished: dict[str, Group] = {}
         while unsent or running:

@@ -28,9 +28,8 @@ def _checkouts() -> Iterator[Path]:
     """Where this package lies, and where it was installed from."""
     yield from Path(__file__).resolve().parents[3:4]
     with suppress(metadata.PackageNotFoundError):
-        origin = urlsplit(
-            json.loads(metadata.distribution("rollcage").read_text("direct_url.json") or "{}").get("url", "")
-        )
+        record = json.loads(metadata.distribution("rollcage").read_text("direct_url.json") or "{}")
+        origin = urlsplit(record.get("url", ""))
         if origin.scheme == "file":
             yield Path(unquote(origin.path)).parent
 

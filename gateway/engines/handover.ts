@@ -1,8 +1,8 @@
-import type { FinishReason } from "../../types.js";
-import { promptDigest } from "../digests.js";
-import type { Engine, EngineRequest, EngineSink } from "../engine.js";
+import type { FinishReason } from "../types.js";
+import { promptDigest } from "./digests.js";
+import type { Engine, EngineRequest, EngineSink } from "./engine.js";
 
-/** One generation, which several engines can work on in turn. Its sink sees one prompt and one reply. */
+/** One generation, which several requests can work on in turn. Its sink sees one prompt and one reply. */
 export class Handover {
   /** The sink has accepted these, so they are ids. */
   private readonly delivered: number[] = [];
@@ -12,17 +12,18 @@ export class Handover {
     private readonly sink: EngineSink,
   ) {}
 
-  /** Set when an engine that failed had sent the whole reply first. */
+  /** Set when a request that failed had sent the whole reply first. */
   get finishReason(): FinishReason | null {
     const { stopIds, sampling } = this.request;
     if (stopIds.includes(this.delivered.at(-1) ?? -1)) return "stop";
     return this.delivered.length === sampling.max_tokens ? "length" : null;
   }
 
-  continueOn(engine: Engine, signal: AbortSignal): Promise<FinishReason> {
-    const { request, sink, delivered } = this;
-    const onTokens: EngineSink["onTokens"] = (ids, logprobs) => {
-      sink.onTokens(ids, logprobs);
+  continueOn(engine: Engine, signal: AbortSignal, changes?: Pick<EngineRequest, "cacheSalt">): Promise<FinishReason> {
+    const { sink, delivered } = this;
+    const request = { ...this.request, ...changes };
+    const onTokens: EngineSink["onTokens"] = (ids, logprobs, version) => {
+      sink.onTokens(ids, logprobs, version);
       for (const id of ids) delivered.push(id as number);
     };
     if (delivered.length === 0)

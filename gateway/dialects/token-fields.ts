@@ -1,0 +1,22 @@
+// The three fields in which NeMo Gym carries a call's tokens on its reply.
+import { isRecord } from "../../src/shared/json.js";
+import type { Turn } from "../types.js";
+
+const NAMES = ["prompt_token_ids", "generation_token_ids", "generation_log_probs"] as const;
+export type TokenFields = Readonly<Record<(typeof NAMES)[number], number[]>>;
+
+/** `path` leads from a root to the turn. */
+export function tokenFields(path: readonly Turn[], turn: Turn): TokenFields {
+  const ids = path.flatMap(({ contextIds, sampledIds }) => [...contextIds, ...sampledIds]);
+  return {
+    prompt_token_ids: ids.slice(0, turn.promptLength),
+    generation_token_ids: Array.from(turn.sampledIds),
+    generation_log_probs: Array.from(turn.logprobs),
+  };
+}
+
+/** Gym's agents echo them. They are never read, and would soon pass the limit on a body's values. */
+export function dropTokenFields(body: unknown): void {
+  const items = isRecord(body) ? (body.messages ?? body.input) : null;
+  for (const item of Array.isArray(items) ? items : []) if (isRecord(item)) for (const name of NAMES) delete item[name];
+}

@@ -1,0 +1,66 @@
+// What every server of ours shares: the socket, the admin key, and the form of a refusal.
+import { createHash, timingSafeEqual } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { getRequestListener } from "@hono/node-server";
+import { type Context, Hono, type MiddlewareHandler } from "hono";
+import { InputError, messageOf } from "../../src/shared/errors.js";
+import { chatCompletions } from "../dialects/chat/chat.js";
+import { findModelRoute } from "../dialects/routes.js";
+import { GatewayError } from "../errors.js";
+import { errorReply } from "./errors.js";
+import type { Env } from "./model-routes.js";
+
+export interface Listening {
+  readonly url: string;
+  close(): Promise<void>;
+}
+
+/** Longer than any client's pool keeps a socket, so that we never close one that a request is about to use. */
+const IDLE_SOCKET_MS = 15 * 60_000;
+
+export function sameSecret(given: string | undefined, expected: string): boolean {
+  const hash = (text: string): Buffer => createHash("sha256").update(text).digest();
+  return given !== undefined && timingSafeEqual(hash(given), hash(expected));
+}
+
+export const hasKey = (c: Context<Env>, adminKey: string): boolean =>
+  sameSecret(c.req.header("authorization")?.match(/^Bearer +(.*)$/i)?.[1], adminKey);
+
+export const adminOnly =
+  (adminKey: string): MiddlewareHandler<Env> =>
+  (c, next) => {
+    if (!hasKey(c, adminKey))
+      throw new GatewayError("unauthorized", "this route needs the admin key, as Authorization: Bearer");
+    return next();
+  };
+
+/** An app that has `/health`, and answers any error in the envelope of the route's dialect. */
+export function baseApp(alarm: (message: string) => void): Hono<Env> {
+  const app = new Hono<Env>();
+  const refuse = (error: unknown, c: Context<Env>): Response => {
+    const dialect = findModelRoute(c.req.path, undefined)?.dialect ?? chatCompletions;
+    const { status, headers, body } = errorReply(error, dialect);
+    if (status >= 500) alarm(messageOf(error));
+    return c.body(JSON.stringify(body), status, headers);
+  };
+  app.get("/health", (c) => c.json({ status: "ok" }));
+  app.onError(refuse);
+  app.notFound((c) => refuse(new GatewayError("not_found", `there is no route for ${c.req.method} ${c.req.path}`), c));
+  return app;
+}
+
+export async function listen(app: Hono<Env>, host: string, port: number): Promise<Listening> {
+  const server = createServer(
+    { keepAliveTimeout: IDLE_SOCKET_MS },
+    getRequestListener(app.fetch, { overrideGlobalObjects: false }),
+  );
+  await once(server.listen({ host, port, backlog: 4096 }), "listening").catch((error: unknown) => {
+    throw new InputError(`--host and --port: ${messageOf(error)}`);
+  });
+  return {
+    url: `http://${host.includes(":") ? `[${host}]` : host}:${(server.address() as AddressInfo).port}`,
+    close: () => new Promise((resolve) => server.close(() => resolve()).closeAllConnections()),
+  };
+}

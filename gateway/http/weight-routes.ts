@@ -1,0 +1,32 @@
+import type { Hono, MiddlewareHandler } from "hono";
+import { resumeSchema } from "../../src/shared/api.js";
+import { GatewayError } from "../errors.js";
+import { validate } from "../validate.js";
+import type { Weights } from "../weights/weights.js";
+import { readJsonBody } from "./body.js";
+import type { Env } from "./model-routes.js";
+
+/** Each route answers with the state as it then stands. */
+export function addWeightRoutes(
+  app: Hono<Env>,
+  admin: MiddlewareHandler<Env>,
+  weights: Weights,
+  hosted: boolean,
+): void {
+  const updatable: MiddlewareHandler<Env> = (_, next) => {
+    if (hosted) throw new GatewayError("invalid_request", "a hosted API has no weights to update");
+    return next();
+  };
+
+  app.get("/weights", admin, (c) => c.json(weights.status));
+
+  app.post("/weights/pause", admin, updatable, async (c) => {
+    await weights.pause();
+    return c.json(weights.status);
+  });
+
+  app.post("/weights/resume", admin, updatable, async (c) => {
+    weights.resume(validate(resumeSchema, await readJsonBody(c.env.incoming)).version);
+    return c.json(weights.status);
+  });
+}

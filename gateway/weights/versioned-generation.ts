@@ -1,0 +1,100 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Version } from "../../src/shared/api.js";
+import {
+  type Engine,
+  EngineAborted,
+  type EngineRequest,
+  type EngineSink,
+  EngineUnavailable,
+} from "../engines/engine.js";
+import { Handover } from "../engines/handover.js";
+import type { FinishReason, VersionRun } from "../types.js";
+import type { Weights, WeightsState } from "./weights.js";
+
+export interface UpdateRules {
+  readonly weights: Weights;
+  /** After an abort that no pause of ours explains, the engine has this long to give another token. */
+  readonly abortPatienceMs: number;
+}
+
+/** One request to the engine. */
+interface Stretch {
+  readonly began: WeightsState;
+  /** A resume came while it ran, so nobody knows where the weights changed. */
+  spansResume: boolean;
+  readonly batches: { tokens: number; reported: Version | null | undefined }[];
+}
+
+const FIRST_RETRY_MS = 20;
+const LONGEST_RETRY_MS = 2000;
+
+/** One generation, carried across pauses and aborts. It notes which weights sampled each token. */
+export class VersionedGeneration implements Pick<Engine, "generate"> {
+  private readonly stretches: Stretch[] = [];
+
+  constructor(
+    private readonly engine: Engine,
+    private readonly rules: UpdateRules,
+    private readonly salted: boolean,
+  ) {}
+
+  async generate(request: EngineRequest, sink: EngineSink, cancel: AbortSignal): Promise<FinishReason> {
+    const handover = new Handover(request, {
+      onPrompt: (digest) => sink.onPrompt(digest),
+      onTokens: (ids, logprobs, reported) => {
+        if (ids.length > 0) this.stretches.at(-1)?.batches.push({ tokens: ids.length, reported });
+        sink.onTokens(ids, logprobs);
+      },
+    });
+    let aborted: { at: number; tries: number } | null = null;
+    for (;;) {
+      try {
+        const reason = await this.rules.weights.whileSteady(cancel, (state, signal) =>
+          this.runStretch(handover, state, signal),
+        );
+        cancel.throwIfAborted();
+        if (reason) return reason;
+        aborted = null;
+      } catch (error) {
+        // An engine that has aborted can be out of reach while it loads its weights.
+        if (!(error instanceof (aborted ? EngineUnavailable : EngineAborted))) throw error;
+        if (handover.finishReason) return handover.finishReason;
+        if (!aborted || this.stretches.at(-1)?.batches.length) aborted = { at: performance.now(), tries: 0 };
+        if (performance.now() - aborted.at >= this.rules.abortPatienceMs) throw error;
+        await sleep(Math.min(FIRST_RETRY_MS * 2 ** aborted.tries++, LONGEST_RETRY_MS), null, { signal: cancel });
+        if (this.rules.weights.status.paused) aborted = null;
+      }
+    }
+  }
+
+  /** The versions of the first `length` tokens. Any later ones arrived after the reply had been ended. */
+  runs(length: number): VersionRun[] {
+    const runs: VersionRun[] = [];
+    let left = length;
+    for (const { began, spansResume, batches } of this.stretches)
+      for (const { tokens: arrived, reported } of batches) {
+        const version = reported !== undefined ? reported : spansResume ? null : began.version;
+        const last = runs.at(-1);
+        const joins = last?.version === version && last.resumes === began.resumes;
+        const tokens = Math.min(arrived, left);
+        left -= tokens;
+        if (joins) runs[runs.length - 1] = { ...last, tokens: last.tokens + tokens };
+        else if (tokens > 0) runs.push({ tokens, version, resumes: began.resumes });
+      }
+    return runs;
+  }
+
+  /** Gives null when it was interrupted with more to come. */
+  private async runStretch(handover: Handover, began: WeightsState, signal: AbortSignal): Promise<FinishReason | null> {
+    const stretch: Stretch = { began, spansResume: false, batches: [] };
+    this.stretches.push(stretch);
+    try {
+      return await handover.continueOn(this.engine, signal, { cacheSalt: this.salted ? began.salt : null });
+    } catch (error) {
+      if (signal.aborted && error instanceof EngineUnavailable) return handover.finishReason;
+      throw error;
+    } finally {
+      stretch.spansResume = this.rules.weights.status.resumes !== began.resumes;
+    }
+  }
+}

@@ -1,0 +1,81 @@
+import type { Version, WeightsStatus } from "../../src/shared/api.js";
+import { randomId } from "../../src/shared/digest.js";
+import { EngineAborted } from "../engines/engine.js";
+
+export interface WeightsState extends WeightsStatus {
+  /** New at each resume, since a version's name can come again after a rollback. Null before the first. */
+  readonly salt: string | null;
+}
+
+export interface WeightsStore {
+  weights(): WeightsState | undefined;
+  setWeights(state: WeightsState): void;
+}
+
+/** Which weights the engines hold, and the gate that keeps generations away from an update. */
+export class Weights {
+  private current: WeightsState;
+  private readonly running = new Map<AbortController, Promise<unknown>>();
+  private readonly waiting = new Set<() => void>();
+
+  constructor(private readonly store: WeightsStore) {
+    this.current = store.weights() ?? { paused: false, version: null, resumes: 0, salt: null };
+  }
+
+  get status(): WeightsStatus {
+    const { salt: _private, ...status } = this.current;
+    return status;
+  }
+
+  /** Resolves once no generation is running. */
+  async pause(): Promise<void> {
+    this.change({ ...this.current, paused: true });
+    for (const controller of this.running.keys()) controller.abort(new EngineAborted("the weights are paused"));
+    await Promise.allSettled(this.running.values());
+  }
+
+  /** The same version again, with no pause between, is a repeated call and changes nothing. */
+  resume(version: Version): void {
+    if (!this.current.paused && this.current.version === version) return;
+    this.change({ paused: false, version, resumes: this.current.resumes + 1, salt: randomId() });
+    for (const wake of this.waiting) wake();
+  }
+
+  /** Waits out any pause, and runs the work. Its signal fires with `cancel`, and at the next pause. */
+  async whileSteady<T>(
+    cancel: AbortSignal,
+    work: (state: WeightsState, signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    while (this.current.paused && !cancel.aborted) await this.nextResumeOr(cancel);
+    cancel.throwIfAborted();
+    const controller = new AbortController();
+    const forward = (): void => controller.abort(cancel.reason);
+    cancel.addEventListener("abort", forward);
+    try {
+      const result = work(this.current, controller.signal);
+      this.running.set(controller, result);
+      return await result;
+    } finally {
+      this.running.delete(controller);
+      cancel.removeEventListener("abort", forward);
+    }
+  }
+
+  /** Stored first, so that what a trainer was told still holds after a restart. */
+  private change(state: WeightsState): void {
+    this.store.setWeights(state);
+    this.current = state;
+  }
+
+  private nextResumeOr(cancel: AbortSignal): Promise<void> {
+    return new Promise((resolve) => {
+      const wake = (): void => {
+        this.waiting.delete(wake);
+        cancel.removeEventListener("abort", wake);
+        resolve();
+      };
+      this.waiting.add(wake);
+      cancel.addEventListener("abort", wake);
+    });
+  }
+}
