@@ -7,6 +7,9 @@ export type ErrorCode =
   | "not_found"
   | "session_closed"
   | "model_changed"
+  | "conflict"
+  | "queue_full"
+  | "unavailable"
   | "engine_failed"
   | "gateway_failed";
 

@@ -21,6 +21,7 @@ export interface EpisodeSettings {
   readonly sampling: SessionSpec["sampling"];
   readonly limits: SessionSpec["limits"] & { readonly turns: number };
   readonly trainAuxiliary: boolean;
+  readonly withConversations?: boolean;
   readonly setupTimeoutS: number;
   readonly agentTimeoutS: number;
   readonly cancel: AbortSignal;
@@ -118,6 +119,7 @@ export class Attempt {
       metadata,
       call_rules: [...agent.callRules],
       train_auxiliary: trainAuxiliary,
+      ...(this.settings.withConversations && { with_conversations: true }),
     });
     this.job.onSession(this.session.session_id);
     const sandbox = await Sandbox.create(provider, task);

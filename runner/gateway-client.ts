@@ -12,6 +12,8 @@ import {
   sessionHandleSchema,
   sessionResultSchema,
   sessionStatusSchema,
+  type WeightsStatus,
+  weightsStatusSchema,
 } from "../src/shared/api.js";
 import { randomId } from "../src/shared/digest.js";
 import { messageOf } from "../src/shared/errors.js";
@@ -21,11 +23,13 @@ import { InfrastructureError } from "./outcome.js";
 /** Long enough in all for a gateway to restart. */
 const RETRY_DELAYS_MS = [100, 400, 1500, 3000, 5000];
 const CONTROL_TIMEOUT_MS = 60_000;
+const GLANCE_MS = 10_000;
 
 interface ControlRequest {
   readonly body?: unknown;
   readonly signal?: AbortSignal;
   readonly headers?: Record<string, string>;
+  readonly once?: boolean;
 }
 
 export interface ForwardedCall {
@@ -57,6 +61,11 @@ export class GatewayClient {
 
   info(): Promise<GatewayInfo> {
     return this.control("GET", "/info", gatewayInfoSchema, { signal: this.hurry });
+  }
+
+  /** Asked once and briefly, since one shard that is down must not hold up the others' groups. */
+  weights(): Promise<WeightsStatus> {
+    return this.control("GET", "/weights", weightsStatusSchema, { signal: AbortSignal.timeout(GLANCE_MS), once: true });
   }
 
   createSession(spec: SessionSpec): Promise<SessionHandle> {
@@ -92,7 +101,7 @@ export class GatewayClient {
     method: "GET" | "POST",
     route: string,
     schema: z.ZodType<T>,
-    { body, headers, signal }: ControlRequest = {},
+    { body, headers, signal, once }: ControlRequest = {},
   ): Promise<T> {
     for (let tries = 0; ; tries++) {
       let status = 0;
@@ -112,7 +121,7 @@ export class GatewayClient {
         return schema.parse(JSON.parse(text));
       } catch (error) {
         const delay = status === 0 || status >= 500 ? RETRY_DELAYS_MS[tries] : undefined;
-        if (delay === undefined || this.hurry.aborted)
+        if (delay === undefined || once || this.hurry.aborted)
           throw new InfrastructureError("gateway_failed", `the gateway at ${this.address} failed: ${messageOf(error)}`);
         await sleep(delay);
       }

@@ -1,46 +1,13 @@
 import { join } from "node:path";
-import type { RewardInfo, SessionResult } from "../src/shared/api.js";
+import { type RewardInfo, type SessionResult, sessionResultSchema } from "../src/shared/api.js";
 import { type Access, type OpenDatabase, openDatabase } from "../src/shared/database.js";
 import type { AttemptResult } from "./episode.js";
+import { GroupLedger } from "./group-ledger.js";
+import { MIGRATIONS } from "./ledger-schema.js";
 import type { Outcome } from "./outcome.js";
 import type { Episode } from "./plan.js";
 
 export const LEDGER_FILE = "ledger.db";
-
-/** Append only: a released migration never changes. Times are Unix milliseconds. */
-const MIGRATIONS: readonly string[] = [
-  `CREATE TABLE runs (id TEXT PRIMARY KEY, settings TEXT NOT NULL, created_at INTEGER NOT NULL) STRICT;
-
-  CREATE TABLE attempts (
-    episode_id TEXT NOT NULL,
-    attempt INTEGER NOT NULL,
-    run_id TEXT NOT NULL REFERENCES runs,
-    group_id TEXT NOT NULL,
-    task_id TEXT NOT NULL,
-    gateway TEXT,       -- null for the gateway that shares this store
-    session_id TEXT,
-    outcome TEXT,       -- null while it runs
-    reward REAL,
-    detail TEXT,
-    reward_info TEXT,
-    row_count INTEGER,
-    warnings TEXT,
-    stage_ms TEXT,
-    started_at INTEGER NOT NULL,
-    ended_at INTEGER,
-    PRIMARY KEY (episode_id, attempt)
-  ) STRICT;
-
-  -- Large values stand apart, so that listing attempts stays quick.
-  CREATE TABLE outputs (
-    episode_id TEXT NOT NULL,
-    attempt INTEGER NOT NULL,
-    agent_result TEXT NOT NULL,
-    logs TEXT NOT NULL,
-    session TEXT,       -- a copy of the rows, when another gateway holds the session
-    PRIMARY KEY (episode_id, attempt)
-  ) STRICT;`,
-];
 
 export interface AttemptRecord {
   readonly episodeId: string;
@@ -75,7 +42,7 @@ function withJson<T>(row: unknown, columns: readonly (keyof T & string)[]): T {
 
 const toAttempt = (row: unknown): AttemptRecord => withJson<AttemptRecord>(row, ["rewardInfo", "warnings"]);
 
-/** The runner's database: runs, and every attempt at each episode. */
+/** The runner's database: runs, every attempt at each episode, and trainers' groups. */
 export class Ledger {
   private readonly file: OpenDatabase;
 
@@ -160,7 +127,13 @@ export class Ledger {
   outputs({ episodeId, attempt }: AttemptKey): AttemptOutputs | undefined {
     const query = `SELECT agent_result AS agentResult, logs, session FROM outputs WHERE ${THIS_ATTEMPT}`;
     const row = this.file.db.prepare(query).get({ episodeId, attempt });
-    return row ? withJson<AttemptOutputs>(row, ["agentResult", "logs", "session"]) : undefined;
+    const outputs = row ? withJson<AttemptOutputs>(row, ["agentResult", "logs", "session"]) : undefined;
+    // The schema fills in the fields that an older copy lacks.
+    return outputs && { ...outputs, session: sessionResultSchema.nullable().parse(outputs.session) };
+  }
+
+  groups<Spec>(): GroupLedger<Spec> {
+    return new GroupLedger(this.file.db);
   }
 
   close(): void {

@@ -22,31 +22,51 @@ export interface Pipeline {
 const FIRST_RETRY_MS = 500;
 const LONGEST_RETRY_MS = 30_000;
 
+export const addressInLedger = (gateway: GatewayClient, { sharesStore }: Pipeline): string | null =>
+  sharesStore ? null : gateway.address;
+
 /** Closes the books on attempts whose runner died, so that their sessions do not stay open for ever. */
-export async function closeLostAttempts({ ledger, gateways, sharesStore }: Pipeline): Promise<void> {
-  for (const { gateway: address, sessionId } of ledger.markLost()) {
-    const gateway = gateways.find((each) => address === (sharesStore ? null : each.address));
+export async function closeLostAttempts(pipeline: Pipeline): Promise<void> {
+  for (const { gateway: address, sessionId } of pipeline.ledger.markLost()) {
+    const gateway = pipeline.gateways.find((each) => address === addressInLedger(each, pipeline));
     // The ledger already has the outcome, so a gateway that has lost the session changes nothing.
     if (sessionId) await gateway?.finalize(sessionId).catch(() => undefined);
   }
 }
 
-/** Runs the episodes until each has ended or the run is cancelled. When it settles, no sandbox is left. */
-export async function runEpisodes(episodes: readonly Episode[], pipeline: Pipeline): Promise<void> {
-  const { stages, ledger, gateways, sharesStore, retries } = pipeline;
-  const failed = new AbortController();
-  const cancel = AbortSignal.any([pipeline.settings.cancel, failed.signal]);
-  setMaxListeners(0, cancel);
-  const settings = { ...pipeline.settings, cancel };
-  let sessions = 0;
+/** Takes episodes through the stages, and keeps each attempt in the ledger. */
+export class EpisodeRunner {
+  private sessions = 0;
 
-  async function attempt(episode: Episode): Promise<AttemptResult | undefined> {
-    const passage = stages.passage();
-    await passage.enter("setup");
+  constructor(private readonly pipeline: Pipeline) {}
+
+  /** Tries until the episode has a reward, is out of retries or is cancelled. It rejects only if the ledger fails. */
+  async run(episode: Episode, settings: EpisodeSettings, priority = 0): Promise<void> {
+    const { cancel } = settings;
+    for (let tries = 0; ; tries++) {
+      const result = await this.attempt(episode, settings, priority);
+      if (!result) return;
+      const willRetry = result.reward === null && tries < this.pipeline.retries && !cancel.aborted;
+      this.pipeline.onAttempt(episode, result, willRetry);
+      if (!willRetry) return;
+      await sleep(Math.min(FIRST_RETRY_MS * 2 ** tries, LONGEST_RETRY_MS), null, { signal: cancel }).catch(
+        () => undefined,
+      );
+    }
+  }
+
+  private async attempt(
+    episode: Episode,
+    settings: EpisodeSettings,
+    priority: number,
+  ): Promise<AttemptResult | undefined> {
+    const { stages, ledger, gateways, sharesStore } = this.pipeline;
+    const passage = stages.passage(settings.cancel, priority);
+    await passage.enter("setup").catch(() => undefined);
     try {
-      const gateway = gateways[sessions++ % gateways.length];
-      if (cancel.aborted || !gateway) return undefined;
-      const key = ledger.begin(episode, sharesStore ? null : gateway.address);
+      const gateway = gateways[this.sessions++ % gateways.length];
+      if (settings.cancel.aborted || !gateway) return undefined;
+      const key = ledger.begin(episode, addressInLedger(gateway, this.pipeline));
       const metadata = {
         episode_id: episode.id,
         group_id: episode.groupId,
@@ -61,30 +81,26 @@ export async function runEpisodes(episodes: readonly Episode[], pipeline: Pipeli
       passage.leave();
     }
   }
+}
 
-  async function runEpisode(episode: Episode): Promise<void> {
-    for (let tries = 0; ; tries++) {
-      const result = await attempt(episode);
-      if (!result) return;
-      const willRetry = result.reward === null && tries < retries && !cancel.aborted;
-      pipeline.onAttempt(episode, result, willRetry);
-      if (!willRetry) return;
-      await sleep(Math.min(FIRST_RETRY_MS * 2 ** tries, LONGEST_RETRY_MS), null, { signal: cancel }).catch(
-        () => undefined,
-      );
-    }
-  }
+/** Runs the episodes until each has ended or the run is cancelled. When it settles, no sandbox is left. */
+export async function runEpisodes(episodes: readonly Episode[], pipeline: Pipeline): Promise<void> {
+  const failed = new AbortController();
+  const cancel = AbortSignal.any([pipeline.settings.cancel, failed.signal]);
+  setMaxListeners(0, cancel);
+  const settings = { ...pipeline.settings, cancel };
+  const runner = new EpisodeRunner(pipeline);
 
   const queue = episodes.values();
   async function work(): Promise<void> {
     for (const episode of queue) {
       if (cancel.aborted) return;
-      await runEpisode(episode);
+      await runner.run(episode, settings);
     }
   }
   // An error here means that the ledger failed. The other workers are cancelled, and clean up, before it is thrown.
   await Promise.all(
-    Array.from({ length: Math.min(stages.capacity, episodes.length) }, () =>
+    Array.from({ length: Math.min(pipeline.stages.capacity, episodes.length) }, () =>
       work().catch((error: unknown) => failed.abort(error)),
     ),
   );

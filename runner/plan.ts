@@ -8,6 +8,12 @@ export interface Episode {
   readonly task: Task;
 }
 
+export const episodeIdOf = (groupId: string, sample: number): string => `${groupId}-${sample}`;
+
+export function episodesOf(runId: string, groupId: string, task: Task, n: number): Episode[] {
+  return Array.from({ length: n }, (_, sample) => ({ id: episodeIdOf(groupId, sample), groupId, runId, task }));
+}
+
 /**
  * Ids follow from the run and from what each task says, not from its place in a file. That is how a second run finds
  * finished episodes, even with more tasks or a larger n, and why an edited task is run again.
@@ -19,6 +25,6 @@ export function planEpisodes(runId: string, tasks: readonly Task[], n: number): 
       Object.entries(entries).sort(([a], [b]) => (a < b ? -1 : 1));
     const content = [id, prompt, image, workdir, sorted(files), setup, { ...grader, files: sorted(grader.files) }];
     const groupId = digestOf([runId, content]).slice(0, 20);
-    return Array.from({ length: n }, (_, sample) => ({ id: `${groupId}-${sample}`, groupId, runId, task }));
+    return episodesOf(runId, groupId, task, n);
   });
 }

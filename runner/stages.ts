@@ -6,6 +6,7 @@ export type PerStage = Record<Stage, number>;
 
 /** One episode's way through the stages. */
 export interface Passage {
+  /** Rejects if the episode is cancelled while it waits. */
   enter(stage: Stage): Promise<void>;
   leave(): void;
 }
@@ -33,15 +34,29 @@ export class Stages {
     return this.limits[stage] - this.places[stage].getValue();
   }
 
-  passage(): Passage {
+  /** Of the episodes that wait for a place, the one with the highest priority gets it. */
+  passage(cancel: AbortSignal, priority = 0): Passage {
     let release: (() => void) | undefined;
     return {
       enter: async (stage) => {
-        const [, next] = await this.places[stage].acquire();
+        const next = await this.acquire(stage, cancel, priority);
         release?.();
         release = next;
       },
       leave: () => release?.(),
     };
+  }
+
+  private acquire(stage: Stage, cancel: AbortSignal, priority: number): Promise<() => void> {
+    return new Promise((resolve, reject) => {
+      cancel.throwIfAborted();
+      const giveUp = (): void => reject(cancel.reason);
+      cancel.addEventListener("abort", giveUp);
+      void this.places[stage].acquire(1, priority).then(([, release]) => {
+        cancel.removeEventListener("abort", giveUp);
+        if (cancel.aborted) release();
+        else resolve(release);
+      });
+    });
   }
 }

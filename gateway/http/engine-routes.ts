@@ -1,15 +1,15 @@
 import type { Hono, MiddlewareHandler } from "hono";
 import { z } from "zod";
+import { httpUrlSchema } from "../../src/shared/url.js";
 import type { Engine } from "../engines/engine.js";
-import { Pool } from "../engines/pool/pool.js";
+import { Pool, replicaStatusSchema } from "../engines/pool/pool.js";
 import { GatewayError } from "../errors.js";
 import { validate } from "../validate.js";
 import { readJsonBody } from "./body.js";
 import type { Env } from "./model-routes.js";
 
-const newEngineSchema = z.strictObject({
-  url: z.url({ protocol: /^https?$/, error: "must be an http:// or https:// URL" }),
-});
+export const newEngineSchema = z.strictObject({ url: httpUrlSchema });
+export const engineListSchema = z.object({ engines: z.array(replicaStatusSchema) });
 
 /** Lists, adds and removes replicas. Each route answers with the list as it then stands. */
 export function addEngineRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, engine: Engine | undefined): void {

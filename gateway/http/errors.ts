@@ -13,9 +13,12 @@ const STATUS: Record<ErrorCode, ContentfulStatusCode> = {
   not_found: 404,
   session_closed: 409,
   model_changed: 409,
+  conflict: 409,
   request_too_large: 413,
+  queue_full: 429,
   gateway_failed: 500,
   engine_failed: 502,
+  unavailable: 503,
 };
 
 export interface ErrorReply {

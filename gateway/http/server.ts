@@ -42,7 +42,7 @@ export function baseApp(alarm: (message: string) => void): Hono<Env> {
   const refuse = (error: unknown, c: Context<Env>): Response => {
     const dialect = findModelRoute(c.req.path, undefined)?.dialect ?? chatCompletions;
     const { status, headers, body } = errorReply(error, dialect);
-    if (status >= 500) alarm(messageOf(error));
+    if (status >= 500 && status !== 503) alarm(messageOf(error));
     return c.body(JSON.stringify(body), status, headers);
   };
   app.get("/health", (c) => c.json({ status: "ok" }));

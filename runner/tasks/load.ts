@@ -2,7 +2,7 @@ import { z } from "zod";
 import { describeIssues, InputError } from "../../src/shared/errors.js";
 import { isRecord } from "../../src/shared/json.js";
 import { humanEvalPack } from "./humanevalpack.js";
-import { type Row, readRows } from "./rows.js";
+import { readRows } from "./rows.js";
 import { type Task, type TaskFormat, taskSchema } from "./task.js";
 
 const FORMATS: readonly TaskFormat[] = [humanEvalPack];
@@ -12,8 +12,7 @@ const MAX_REPORTED = 10;
 export type TaskCheck = (task: Task) => string | null;
 
 /** Gives the task, or what is wrong with the row. */
-function readTask({ value, error }: Row): Task | string {
-  if (error) return error;
+export function readTask(value: unknown): Task | string {
   if (!isRecord(value)) return "a task must be a JSON object";
   try {
     return taskSchema.parse(FORMATS.find((format) => format.recognises(value))?.convert(value) ?? value);
@@ -29,7 +28,7 @@ export async function loadTasks(path: string, check: TaskCheck = () => null): Pr
   const problems: string[] = [];
   const lineOfId = new Map<string, number>();
   for (const row of await readRows(path)) {
-    const task = readTask(row);
+    const task = row.error ?? readTask(row.value);
     if (typeof task === "string") {
       problems.push(`${path}:${row.line}: ${task}`);
       continue;

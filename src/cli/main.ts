@@ -77,8 +77,8 @@ function buildProgram(context: CommandContext): Command {
   });
   addCommand(program, context, {
     name: "serve",
-    description: "run the gateway alone",
-    example: "--model Qwen/Qwen3-8B --engine http://127.0.0.1:8000",
+    description: "run the gateway and, given tasks or an agent, accept groups from a trainer",
+    example: "--agent mini-swe-agent --model Qwen/Qwen3-8B --engine http://127.0.0.1:8000",
     settings: COMMANDS.serve,
     load: async () => (await import("./serve.js")).serve,
   });

@@ -1,10 +1,14 @@
-// What `run` and `check` both set up before an episode. Cheap checks come before downloads.
+// What `run`, `check` and `serve` set up before an episode. Cheap checks come before downloads.
+import { mkdir } from "node:fs/promises";
 import type { EpisodeSettings } from "../../runner/episode.js";
 import { GatewayClient } from "../../runner/gateway-client.js";
 import { gradeByCommand } from "../../runner/graders/command.js";
+import type { Ledger } from "../../runner/ledger.js";
+import type { Pipeline } from "../../runner/pipeline.js";
 import { checkLocalTask } from "../../runner/sandbox/local/checks.js";
 import { createLocalProvider } from "../../runner/sandbox/local/local.js";
-import { loadTasks } from "../../runner/tasks/load.js";
+import { Stages } from "../../runner/stages.js";
+import { loadTasks, type TaskCheck } from "../../runner/tasks/load.js";
 import type { Task } from "../../runner/tasks/task.js";
 import { findAdminKey } from "../admin-key.js";
 import { checkSampling } from "../checks/engine-checks.js";
@@ -12,7 +16,7 @@ import { quickChecks } from "../checks/model-checks.js";
 import { parseMounts } from "../config/mounts.js";
 import type { Config } from "../config/options.js";
 import { openAgent } from "../open-agent.js";
-import { type OpenGateway, openGateway } from "../open-gateway.js";
+import { type GatewayContext, type OpenGateway, openGateway } from "../open-gateway.js";
 import type { GatewayInfo, Sampling } from "../shared/api.js";
 import { InputError, messageOf } from "../shared/errors.js";
 import type { CommandContext } from "./context.js";
@@ -22,12 +26,21 @@ type EpisodeConfig = Config<"check">;
 
 export interface Sandboxing extends Pick<EpisodeSettings, "agent" | "provider"> {
   readonly tasks: Task[];
+  readonly checkTask: TaskCheck;
 }
 
 export interface Gateways {
   readonly gateways: GatewayClient[];
   readonly info: GatewayInfo;
+  readonly adminKey: string;
+  /** Set when the gateway runs in this process. */
+  readonly ownUrl: string | undefined;
 }
+
+export const createStore = (store: string): Promise<unknown> =>
+  mkdir(store, { recursive: true, mode: 0o700 }).catch((error: unknown) => {
+    throw new InputError(`--store: ${messageOf(error)}`);
+  });
 
 /** `onValid` runs once the input has been checked. A store must exist after it, or it could not be hidden. */
 export async function prepareSandboxes(
@@ -35,17 +48,17 @@ export async function prepareSandboxes(
   { cleanup, cancel }: CommandContext,
   onValid?: () => Promise<unknown>,
 ): Promise<Sandboxing> {
-  if (config.tasks === undefined) throw new InputError("--tasks is needed");
-  const privatePaths = [config.tasks, config.store];
+  const privatePaths = [config.tasks ?? [], config.store].flat();
   const mounts = parseMounts(config.mount, privatePaths);
-  const tasks = await loadTasks(config.tasks, checkLocalTask(mounts, config.disk_mb));
+  const checkTask = checkLocalTask(mounts, config.disk_mb);
+  const tasks = config.tasks === undefined ? [] : await loadTasks(config.tasks, checkTask);
   const { agent, needs } = await openAgent(config, say, cancel);
   await onValid?.();
 
   const limits = { memoryMb: config.memory_mb, diskMb: config.disk_mb, maxProcesses: config.max_processes };
   const provider = cleanup.own(await createLocalProvider({ ...limits, mounts, privatePaths, agent: needs }));
   for (const note of provider.notes) say(`Note: ${note}.`);
-  return { tasks, agent, provider };
+  return { tasks, checkTask, agent, provider };
 }
 
 export const samplingOf = ({ temperature, top_p, top_k, max_tokens }: EpisodeConfig): Sampling => ({
@@ -71,10 +84,14 @@ async function passQuickChecks(
   for (const { level, text } of findings) if (level === "warning") say(`Warning: ${text}.`);
 }
 
-export async function connectGateways(config: EpisodeConfig, context: CommandContext): Promise<Gateways> {
+export async function connectGateways(
+  config: EpisodeConfig,
+  context: CommandContext,
+  server: Pick<GatewayContext, "host" | "port" | "addRoutes"> = { host: "127.0.0.1", port: 0 },
+): Promise<Gateways> {
   const own =
     config.gateway.length === 0 &&
-    (await openGateway(config, { ...context, host: "127.0.0.1", port: 0, progress: byteProgress(), alarm: say }));
+    (await openGateway(config, { ...context, ...server, progress: byteProgress(), alarm: say }));
   if (own) await passQuickChecks(config, own, context.cancel);
   const adminKey = own ? own.adminKey : findAdminKey(config.store);
   if (!adminKey) throw new InputError("--gateway: set ROLLCAGE_ADMIN_KEY to the gateway's admin key");
@@ -88,7 +105,7 @@ export async function connectGateways(config: EpisodeConfig, context: CommandCon
   if (!info || others.some(({ fingerprint }) => fingerprint !== info.fingerprint))
     throw new InputError("--gateway: they do not all serve the same model with the same settings");
   const shortest = Math.min(...[info, ...others].map((each) => each.context_length));
-  return { gateways, info: { ...info, context_length: shortest } };
+  return { gateways, info: { ...info, context_length: shortest }, adminKey, ownUrl: own ? own.url : undefined };
 }
 
 export function episodeSettings(
@@ -109,5 +126,35 @@ export function episodeSettings(
     setupTimeoutS: config.setup_timeout,
     agentTimeoutS: config.agent_timeout,
     cancel,
+  };
+}
+
+/** Episodes with one identity belong to one run. */
+export function runIdentity(config: Config<"run">, info: GatewayInfo, settings: EpisodeSettings): object {
+  return {
+    name: config.name ?? null,
+    model: info.model,
+    fingerprint: info.fingerprint,
+    agent: settings.agent.identity,
+    sampling: settings.sampling,
+    train_auxiliary: settings.trainAuxiliary,
+  };
+}
+
+export function pipelineOf(
+  config: Config<"run">,
+  { sandboxing, ledger, gateways, info }: Gateways & { readonly sandboxing: Sandboxing; readonly ledger: Ledger },
+  cancel: AbortSignal,
+  onAttempt: Pipeline["onAttempt"],
+): Pipeline {
+  const limits = { setup: config.setup_concurrency, agent: config.concurrency, grading: config.grading_concurrency };
+  return {
+    settings: episodeSettings(config, sandboxing, info, cancel),
+    stages: new Stages(limits),
+    ledger,
+    gateways,
+    sharesStore: config.gateway.length === 0,
+    retries: config.retries,
+    onAttempt,
   };
 }

@@ -1,25 +1,18 @@
-import { mkdir } from "node:fs/promises";
 import { resolve } from "node:path";
 import { Ledger } from "../../runner/ledger.js";
-import { closeLostAttempts, type Pipeline, runEpisodes } from "../../runner/pipeline.js";
+import { closeLostAttempts, runEpisodes } from "../../runner/pipeline.js";
 import { type Episode, planEpisodes } from "../../runner/plan.js";
-import { Stages } from "../../runner/stages.js";
 import { type Config, flagOf } from "../config/options.js";
 import type { GatewayInfo } from "../shared/api.js";
 import { digestOf } from "../shared/digest.js";
-import { InputError, messageOf } from "../shared/errors.js";
+import { InputError } from "../shared/errors.js";
 import { summarise } from "../summary.js";
 import type { CommandContext } from "./context.js";
-import { connectGateways, episodeSettings, prepareSandboxes } from "./prepare.js";
+import { connectGateways, createStore, pipelineOf, prepareSandboxes, runIdentity } from "./prepare.js";
 import { RunProgress } from "./run-progress.js";
 import { printTable, say } from "./terminal.js";
 
 type RunConfig = Config<"run">;
-
-const createStore = (store: string): Promise<unknown> =>
-  mkdir(store, { recursive: true, mode: 0o700 }).catch((error: unknown) => {
-    throw new InputError(`--store: ${messageOf(error)}`);
-  });
 
 /** The identity gives the run's id. Budgets do not, so a change in them is only pointed out. */
 function openRun(ledger: Ledger, config: RunConfig, identity: object, { context_length }: GatewayInfo): string {
@@ -47,21 +40,16 @@ function printSummary(episodes: readonly Episode[], ledger: Ledger, config: RunC
 
 export async function run(config: RunConfig, context: CommandContext): Promise<number> {
   const { cleanup, cancel } = context;
+  if (config.tasks === undefined) throw new InputError("--tasks is needed");
   const sandboxing = await prepareSandboxes(config, context, () => createStore(config.store));
   const tasks = sandboxing.tasks.slice(0, config.limit);
   const ledger = cleanup.own(new Ledger(config.store, "write"));
-  const { gateways, info } = await connectGateways(config, context);
-
-  const settings = episodeSettings(config, sandboxing, info, cancel);
-  const identity = {
-    name: config.name ?? null,
-    model: info.model,
-    fingerprint: info.fingerprint,
-    agent: settings.agent.identity,
-    sampling: settings.sampling,
-    train_auxiliary: settings.trainAuxiliary,
-  };
-  const runId = openRun(ledger, config, identity, info);
+  const connected = await connectGateways(config, context);
+  const { info } = connected;
+  const pipeline = pipelineOf(config, { ...connected, sandboxing, ledger }, cancel, (...ended) =>
+    progress.attemptEnded(...ended),
+  );
+  const runId = openRun(ledger, config, runIdentity(config, info, pipeline.settings), info);
 
   const episodes = planEpisodes(runId, tasks, config.n);
   const pending = episodes.filter(({ id }) => (ledger.lastAttempt(id)?.reward ?? null) === null);
@@ -69,21 +57,7 @@ export async function run(config: RunConfig, context: CommandContext): Promise<n
   say(`Run ${runId}: ${tasks.length} tasks x ${config.n} with ${info.model}`);
   if (finished > 0) say(`Resuming: ${finished} episodes are already finished. A new --name would run them again.`);
 
-  const stages = new Stages({
-    setup: config.setup_concurrency,
-    agent: config.concurrency,
-    grading: config.grading_concurrency,
-  });
-  const progress = cleanup.own(new RunProgress(episodes.length, finished, stages));
-  const pipeline: Pipeline = {
-    settings,
-    stages,
-    ledger,
-    gateways,
-    sharesStore: config.gateway.length === 0,
-    retries: config.retries,
-    onAttempt: (...ended) => progress.attemptEnded(...ended),
-  };
+  const progress: RunProgress = cleanup.own(new RunProgress(episodes.length, finished, pipeline.stages));
   await closeLostAttempts(pipeline);
   await runEpisodes(pending, pipeline);
   progress.close();

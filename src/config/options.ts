@@ -4,18 +4,8 @@ import { ENGINE_KINDS } from "../../gateway/engines/kinds.js";
 import { bundledPresets } from "../../runner/agents/load-preset.js";
 import { EXPORT } from "../export/settings.js";
 import { LOGPROBS_MODES, samplingFields } from "../shared/api.js";
-import {
-  count,
-  jsonObject,
-  listOf,
-  numeric,
-  type Setting,
-  seconds,
-  setting,
-  smallCount,
-  text,
-  url,
-} from "./setting.js";
+import { httpUrlSchema } from "../shared/url.js";
+import { count, jsonObject, listOf, numeric, type Setting, seconds, setting, smallCount, text } from "./setting.js";
 
 export const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct";
 
@@ -43,7 +33,7 @@ export const MODEL = {
   ),
   context_length: setting(count.optional(), "N", "the context window (default: the engine's, or the model's)"),
   engine: setting(
-    listOf(url),
+    listOf(httpUrlSchema),
     "URL",
     "an inference server; repeat it for replicas (default: the embedded engine, on the CPU)",
     { list: true },
@@ -84,6 +74,18 @@ export const MODEL = {
 const SERVE = {
   host: setting(text.default("127.0.0.1"), "HOST", "the address to listen on"),
   port: setting(numeric(z.int().min(0).max(65535)).default(8400), "N", "the port to listen on"),
+  gateway_only: setting(z.boolean().default(false), null, "accept no work, even if the recipe has tasks or an agent"),
+  until_eof: setting(z.boolean().default(false), null, "stop when standard input ends, as when a parent process dies"),
+  max_pending: setting(count.default(1024), "N", "groups that are submitted and not yet received; more must wait"),
+  max_staleness: setting(
+    numeric(z.int().min(0)).optional(),
+    "N",
+    "weight updates between an episode's oldest token and its delivery (default: no limit)",
+  ),
+  eval_temperature: setting(numeric(samplingFields.temperature).optional(), "T", "--temperature for evaluation groups"),
+  eval_top_p: setting(numeric(samplingFields.top_p).optional(), "P", "--top-p for evaluation groups"),
+  eval_top_k: setting(numeric(samplingFields.top_k).optional(), "K", "--top-k for evaluation groups"),
+  eval_max_tokens: setting(numeric(samplingFields.max_tokens).optional(), "N", "--max-tokens for evaluation groups"),
 };
 
 const AGENT = {
@@ -102,7 +104,11 @@ const GROUPS = {
   n: setting(smallCount.default(1), "N", "episodes for each task"),
   limit: setting(count.optional(), "N", "run only the first N tasks"),
   name: setting(text.optional(), "NAME", "a new name starts a new run in the same store, instead of resuming"),
-  retries: setting(numeric(z.int().min(0)).default(2), "N", "further attempts after an infrastructure failure"),
+  retries: setting(
+    numeric(z.int().min(0)).default(2),
+    "N",
+    "further attempts after an infrastructure failure, and runs of a stale group",
+  ),
   concurrency: setting(smallCount.default(8), "N", "agents running at once"),
   setup_concurrency: setting(smallCount.default(4), "N", "sandboxes being set up, or ready and waiting"),
   grading_concurrency: setting(smallCount.default(4), "N", "graders running at once"),
@@ -112,7 +118,7 @@ const EPISODE = {
   tasks: setting(text.optional(), "PATH", "the tasks, one JSON object a line", { path: "always" }),
   ...AGENT,
   agent_command: setting(text.optional(), "CMD", "shell text that starts any other agent in the sandbox"),
-  gateway: setting(listOf(url), "URL", "a running gateway, in place of the model's flags; can be repeated", {
+  gateway: setting(listOf(httpUrlSchema), "URL", "a running gateway, in place of the model's flags; can be repeated", {
     list: true,
   }),
   temperature: setting(numeric(samplingFields.temperature).default(1), "T", "sampling temperature"),
@@ -169,7 +175,7 @@ export const COMMANDS = {
   run: { ...EPISODE, ...GROUPS, ...MODEL, ...STORE },
   check: { ...EPISODE, ...MODEL, ...STORE },
   sidecar: AGENT,
-  serve: { ...SERVE, ...MODEL, ...STORE },
+  serve: { ...SERVE, ...EPISODE, ...GROUPS, ...MODEL, ...STORE },
   export: { ...EXPORT, ...STORE },
   audit: STORE,
 };

@@ -47,4 +47,3 @@ export const jsonObject = z.preprocess(
   (value) => (typeof value === "string" ? (tryParseJson(value) ?? value) : value),
   z.record(z.string(), z.unknown(), "must be a JSON object"),
 );
-export const url = z.url({ protocol: /^https?$/, error: "must be an http:// or https:// URL" });

@@ -31,7 +31,8 @@ export const samplingFields = {
 const orDefault = <T, D>(schema: z.ZodType<T>, fallback: D): z.ZodType<NonNullable<T> | D> =>
   schema.nullish().transform((value) => value ?? fallback);
 
-const samplingSchema = z.strictObject({
+const samplingSchema = z.object({ ...samplingFields, max_tokens: samplingFields.max_tokens.nullable() });
+const askedSamplingSchema = z.strictObject({
   temperature: orDefault(samplingFields.temperature, 1),
   top_p: orDefault(samplingFields.top_p, 1),
   top_k: orDefault(samplingFields.top_k, -1),
@@ -39,7 +40,8 @@ const samplingSchema = z.strictObject({
 });
 export type Sampling = z.output<typeof samplingSchema>;
 
-const limitsSchema = z.strictObject({
+const limitsSchema = z.object({ turns: z.int().nullable(), tokens: z.int().nullable() });
+const askedLimitsSchema = z.strictObject({
   turns: orDefault(z.int().positive(), null),
   tokens: orDefault(z.int().positive(), null),
 });
@@ -69,8 +71,8 @@ export type CallRule = z.output<typeof callRuleSchema>;
 export type CallLabel = CallRule["label"];
 
 export const sessionSpecSchema = z.strictObject({
-  sampling: z.preprocess((value) => value ?? {}, samplingSchema),
-  limits: z.preprocess((value) => value ?? {}, limitsSchema),
+  sampling: orDefault(askedSamplingSchema, askedSamplingSchema.parse({})),
+  limits: orDefault(askedLimitsSchema, askedLimitsSchema.parse({})),
   metadata: orDefault(z.record(z.string(), z.unknown()), {} as Record<string, unknown>),
   call_rules: orDefault(z.array(callRuleSchema).max(100), [] as CallRule[]),
   train_auxiliary: orDefault(z.boolean(), false),

@@ -1,3 +1,7 @@
+import { z } from "zod";
+
+export const httpUrlSchema = z.url({ protocol: /^https?$/, error: "must be an http:// or https:// URL" });
+
 /** Appends a route to a base URL, keeping the base's path prefix and both queries. */
 export function joinUrl(base: string, route: string): URL {
   const url = new URL(base);

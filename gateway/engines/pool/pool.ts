@@ -1,3 +1,4 @@
+import { z } from "zod";
 import type { Sampling } from "../../../src/shared/api.js";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
 import { displayUrl } from "../../../src/shared/url.js";
@@ -26,14 +27,15 @@ export interface PoolOptions {
   readonly alarm: (message: string) => void;
 }
 
-export interface ReplicaStatus {
-  readonly id: number;
-  readonly url: string;
-  readonly state: Replica["state"];
-  readonly sessions: number;
-  readonly calls: number;
-  readonly failure: string | null;
-}
+export const replicaStatusSchema = z.object({
+  id: z.int(),
+  url: z.string(),
+  state: z.enum(["up", "down", "unfit", "draining"]),
+  sessions: z.int(),
+  calls: z.int(),
+  failure: z.string().nullable(),
+});
+export type ReplicaStatus = z.output<typeof replicaStatusSchema>;
 
 /** Servers of one model, as one engine. */
 export class Pool implements Engine {

@@ -1,0 +1,151 @@
+"""The client against a live server, with real sandboxes."""
+
+import asyncio
+import os
+import pickle
+import signal
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import CONTEXT, TWO_ROW_AGENT, assert_exact, task
+
+from rollcage import (
+    ApiError,
+    AsyncClient,
+    Client,
+    EngineServer,
+    LocalServer,
+    RollcageError,
+    Unreachable,
+    delivered_share,
+)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def rows_of(groups):
+    return [row for group in groups for episode in group.episodes for row in episode.trajectories]
+
+
+def test_a_batch_larger_than_the_queue_comes_back_in_order_and_exact(serve):
+    client = serve(max_pending=2).client()
+    client.resume(3)
+    groups = client.rollout([task("a"), task("coin"), task("b", setup="exit 1"), task("c")], n=2, metadata={"step": 3})
+
+    assert [(group.task_id, group.baseline) for group in groups] == [("a", 1), ("coin", 0.5), ("b", None), ("c", 1)]
+    assert sorted(episode.advantage for episode in groups[1].episodes) == [-0.5, 0.5]
+    assert [(each.outcome, each.advantage, each.trajectories) for each in groups[2].episodes] == [
+        ("setup_failed", None, [])
+    ] * 2
+    assert len(rows_of(groups)) == 6
+    for row in rows_of(groups):
+        assert_exact(row.prompt_ids, row.response_ids, row.response_mask, row.response_logprobs)
+        assert [span.version for span in row.version_spans] == [3, 3]
+    assert (groups[0].metadata, delivered_share(groups)) == ({"step": 3}, 1)
+    assert client.status().groups["acknowledged"] == 4
+
+
+def test_one_row_an_episode_reports_its_share(serve):
+    client = serve(agent_command=TWO_ROW_AGENT).client()
+    every, main, longest = (client.rollout([task()], rows=rule) for rule in ("all", "main", "most_sampled"))
+    branch_tokens, main_tokens = (sum(row.response_mask) for row in rows_of(every))
+
+    assert [[row.kind for row in rows_of(groups)] for groups in (main, longest)] == [["main"], ["branch"]]
+    assert delivered_share(main) == main_tokens / (main_tokens + branch_tokens)
+    assert delivered_share(longest) == branch_tokens / (main_tokens + branch_tokens)
+
+
+def test_a_new_client_gets_what_was_not_acknowledged(serve):
+    server = serve()
+
+    async def first_trainer():
+        client = server.async_client()
+        for name in "abc":
+            await client.submit(task(name), id=name)
+        await client.submit(task("held_out"), purpose="eval")
+        got = await asyncio.gather(*(client.receive(1) for _ in range(3)))
+        assert sorted(group.id for [group] in got) == ["a", "b", "c"]
+        assert [group.task_id for group in await client.receive(purpose="eval")] == ["held_out"]
+        assert await client.receive(timeout_s=0) == []
+        await client.acknowledge("b")
+
+    asyncio.run(first_trainer())
+    second = server.client()
+    assert sorted(group.id for group in second.receive()) == ["a", "c"]
+    with pytest.raises(RollcageError, match="b is acknowledged"):
+        second.wait(second.submit(task("b"), id="b"))
+
+
+def test_a_rollout_outlasts_a_killed_server(serve, policy):
+    asked, release = threading.Event(), threading.Event()
+
+    async def generate(request):
+        asked.set()
+        while not release.is_set():
+            await asyncio.sleep(0.01)
+        return await policy.generate(request)
+
+    port = free_port()
+    first = serve(generate, port=port)
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(first.client(retry_s=120).rollout, [task()], ids=["step-1"])
+        assert asked.wait(60)
+        os.kill(first.pid, signal.SIGKILL)
+        release.set()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("ROLLCAGE_ADMIN_KEY", first.admin_key)
+            second = serve(port=port)
+        [group] = pending.result(60)
+
+    assert [(episode.attempt, episode.reward) for episode in group.episodes] == [(2, 1)]
+    assert second.client().rollout([task()], ids=["step-1"]) == [group]
+
+
+def test_a_refused_task_cancels_the_rest_of_its_batch(serve):
+    client = serve().client()
+    client.pause()
+    with pytest.raises(ApiError, match="task: grader") as refusal:
+        client.rollout([task(), {"id": "x", "prompt": "No grader."}])
+    assert pickle.loads(pickle.dumps(refusal.value)).code == "invalid_request"
+    assert client.status().groups == {"running": 0, "finished": 0, "acknowledged": 0, "cancelled": 1}
+    with pytest.raises(TypeError, match="a list of tasks"):
+        client.rollout(task())
+
+
+def test_every_shard_is_paused_and_resumed(tmp_path, model, policy, monkeypatch):
+    monkeypatch.setenv("ROLLCAGE_ADMIN_KEY", "shared-key")
+    with (
+        EngineServer(policy.generate, context_length=CONTEXT) as engine,
+        LocalServer(model=model, engine=engine, store=tmp_path / "one") as one,
+        LocalServer(model=model, engine=engine, store=tmp_path / "two") as two,
+        LocalServer(gateway=[one.url, two.url], store=tmp_path / "service") as service,
+    ):
+        client = Client(service.url, retry_s=0.5)
+        with client.updating("v1"):
+            assert [shard.client().weights()[0].paused for shard in (one, two)] == [True, True]
+        [group] = client.rollout([task()], n=2)
+        assert [(row.min_version, row.max_version) for row in rows_of([group])] == [("v1", "v1")] * 2
+
+        with pytest.raises(ZeroDivisionError), client.updating("v2"):
+            raise ZeroDivisionError
+        assert [(each.paused, each.version) for each in client.weights()] == [(True, "v1")] * 2
+
+        one.close()
+        with pytest.raises(Unreachable, match=one.url):
+            client.resume("v2")
+        assert two.client().weights()[0].version == "v2"
+
+
+def test_a_wrong_set_up_is_named(serve):
+    with pytest.raises(RollcageError, match="ROLLCAGE_ADMIN_KEY"):
+        AsyncClient()
+    with pytest.raises(RollcageError, match="http://"):
+        Client("localhost:8400", "key")
+    with pytest.raises(ApiError, match="unauthorized"):
+        Client(serve().url, "wrong").status()

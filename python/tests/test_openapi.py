@@ -1,0 +1,43 @@
+"""The published document, checked by an outside validator and against live traffic."""
+
+import json
+import urllib.request
+
+import jsonschema
+import openapi_spec_validator
+from support import task
+
+
+def test_the_document_is_valid_and_true(serve):
+    server = serve()
+    document = json.load(urllib.request.urlopen(f"{server.url}/openapi.json"))
+    openapi_spec_validator.validate(document)
+    called = set()
+
+    def call(method, path, body=None, id=""):
+        operation = document["paths"][path][method.lower()]
+        called.add(operation["operationId"])
+        if body is not None:
+            jsonschema.validate(body, operation["requestBody"]["content"]["application/json"]["schema"])
+        data = None if body is None else json.dumps(body).encode()
+        headers = {"authorization": f"Bearer {server.admin_key}"}
+        request = urllib.request.Request(server.url + path.format(id=id), data, headers, method=method)
+        reply = json.load(urllib.request.urlopen(request))
+        jsonschema.validate(reply, operation["responses"]["200"]["content"]["application/json"]["schema"])
+        return reply
+
+    for path in ("/health", "/info", "/weights", "/engines", "/rollouts"):
+        call("GET", path)
+    call("POST", "/weights/pause")
+    call("POST", "/weights/resume", {"version": 1})
+    call("POST", "/rollouts", {"id": "g", "task": task(), "with_conversations": True})
+    [group] = call("POST", "/rollouts/receive", {"wait_s": 60})["groups"]
+    assert call("POST", "/sessions/{id}/finalize", id=group["episodes"][0]["session_id"])["trajectories"]
+    call("POST", "/rollouts/acknowledge", {"ids": ["g"]})
+    call("POST", "/rollouts/cancel", {"all": True})
+    session = call("POST", "/sessions", {})["session_id"]
+    call("POST", "/sessions/{id}/reward_info", {"reward_info": {"reward": None}}, session)
+    call("GET", "/sessions/{id}", id=session)
+
+    documented = {operation["operationId"] for path in document["paths"].values() for operation in path.values()}
+    assert documented - called == {"addEngine", "removeEngine"}

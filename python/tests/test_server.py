@@ -1,0 +1,51 @@
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support import task
+
+from rollcage import LocalServer, RollcageError
+
+
+def is_alive(pid):
+    try:
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
+
+
+def test_settings_win_over_the_recipe(serve, tmp_path):
+    (tmp_path / "tasks.jsonl").write_text(json.dumps(task("listed")))
+    (tmp_path / "recipe.yaml").write_text("tasks: tasks.jsonl\nn: 5\nmax_turns: 1\n")
+    server = serve(recipe=tmp_path / "recipe.yaml", n=2, top_k=-1, template_args={"a": 1}, name="--odd name")
+    [group] = server.client().rollout(["listed"])
+    assert [episode.trajectories[0].num_turns for episode in group.episodes] == [1, 1]
+    server.close()
+    assert not is_alive(server.pid)
+
+
+def test_a_bad_setting_is_raised_with_the_servers_words(serve):
+    with pytest.raises(RollcageError, match="--max-pending: Too small"):
+        serve(max_pending=0)
+
+
+def test_a_missing_command_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("ROLLCAGE_BIN", str(tmp_path / "absent"))
+    with pytest.raises(RollcageError, match="could not be started"):
+        LocalServer()
+
+
+def test_it_ends_with_a_killed_trainer(model, tmp_path):
+    script = """if True:
+        import os, signal, sys, rollcage
+        with rollcage.EngineServer(print, context_length=99) as engine:
+            print(rollcage.LocalServer(model=sys.argv[1], engine=engine, store=sys.argv[2]).pid, flush=True)
+            os.kill(os.getpid(), signal.SIGKILL)"""
+    pid = int(subprocess.run([sys.executable, "-c", script, model, tmp_path / "store"], capture_output=True).stdout)
+    deadline = time.monotonic() + 60
+    while is_alive(pid):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

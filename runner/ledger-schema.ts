@@ -1,0 +1,50 @@
+/** Append only: a released migration never changes. Times are Unix milliseconds. */
+export const MIGRATIONS: readonly string[] = [
+  `CREATE TABLE runs (id TEXT PRIMARY KEY, settings TEXT NOT NULL, created_at INTEGER NOT NULL) STRICT;
+
+  CREATE TABLE attempts (
+    episode_id TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    run_id TEXT NOT NULL REFERENCES runs,
+    group_id TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    gateway TEXT,       -- null for the gateway that shares this store
+    session_id TEXT,
+    outcome TEXT,       -- null while it runs
+    reward REAL,
+    detail TEXT,
+    reward_info TEXT,
+    row_count INTEGER,
+    warnings TEXT,
+    stage_ms TEXT,
+    started_at INTEGER NOT NULL,
+    ended_at INTEGER,
+    PRIMARY KEY (episode_id, attempt)
+  ) STRICT;
+
+  -- Large values stand apart, so that listing attempts stays quick.
+  CREATE TABLE outputs (
+    episode_id TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    agent_result TEXT NOT NULL,
+    logs TEXT NOT NULL,
+    session TEXT,       -- a copy of the rows, when another gateway holds the session
+    PRIMARY KEY (episode_id, attempt)
+  ) STRICT;`,
+
+  `CREATE TABLE groups (
+    id TEXT PRIMARY KEY,
+    digest TEXT NOT NULL,
+    purpose TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'running',
+    sequence INTEGER NOT NULL DEFAULT 0,
+    reruns INTEGER NOT NULL DEFAULT 0,
+    stale_attempts TEXT NOT NULL DEFAULT '[]',
+    received_round INTEGER, -- what reruns was when a trainer last got it
+    submitted_at INTEGER NOT NULL
+  ) STRICT;
+  CREATE INDEX groups_by_state ON groups (state, sequence);
+  CREATE INDEX groups_by_sequence ON groups (sequence);
+
+  CREATE TABLE group_specs (id TEXT PRIMARY KEY, spec TEXT NOT NULL) STRICT;`,
+];

@@ -1,0 +1,73 @@
+// Builds the rollout service from its settings.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { SESSIONS_FILE, SessionStore } from "../gateway/store/store.js";
+import type { Ledger } from "../runner/ledger.js";
+import { closeLostAttempts, EpisodeRunner } from "../runner/pipeline.js";
+import type { CommandContext } from "./cli/context.js";
+import { type Gateways, pipelineOf, runIdentity, type Sandboxing } from "./cli/prepare.js";
+import { say } from "./cli/terminal.js";
+import type { Config } from "./config/options.js";
+import { EndedEpisodes } from "./rollouts/ended-episodes.js";
+import type { GroupSpec } from "./rollouts/group-spec.js";
+import { RolloutService } from "./rollouts/service.js";
+import { digestOf } from "./shared/digest.js";
+
+export interface RolloutParts extends Gateways {
+  readonly sandboxing: Sandboxing;
+  readonly ledger: Ledger;
+  /** The ledger has failed, so the service cannot go on. */
+  onError(error: unknown): void;
+}
+
+export async function openRollouts(
+  config: Config<"serve">,
+  parts: RolloutParts,
+  { cleanup, cancel }: CommandContext,
+): Promise<RolloutService> {
+  const { sandboxing, ledger, info, onError } = parts;
+  const pipeline = pipelineOf(config, parts, cancel, ({ id }, { outcome, reward, detail }, willRetry) => {
+    if (reward === null && outcome !== "cancelled")
+      say(`Episode ${id}: ${outcome}, ${willRetry ? "trying again" : "no reward"}: ${detail}`);
+  });
+  await closeLostAttempts(pipeline);
+  const { sampling, limits } = pipeline.settings;
+  const evalSampling = {
+    temperature: config.eval_temperature ?? sampling.temperature,
+    top_p: config.eval_top_p ?? sampling.top_p,
+    top_k: config.eval_top_k ?? sampling.top_k,
+    max_tokens: config.eval_max_tokens ?? sampling.max_tokens,
+  };
+  const hasSessions = existsSync(join(config.store, SESSIONS_FILE));
+  const sessions = hasSessions ? cleanup.own(new SessionStore(config.store, "read")) : undefined;
+
+  return cleanup.own(
+    new RolloutService({
+      pipeline,
+      episodes: new EpisodeRunner(pipeline),
+      groups: ledger.groups<GroupSpec>(),
+      ended: new EndedEpisodes(pipeline, sessions),
+      defaults: {
+        tasks: new Map(sandboxing.tasks.slice(0, config.limit).map((task) => [task.id, task])),
+        checkTask: sandboxing.checkTask,
+        n: config.n,
+        sampling: { train: sampling, eval: evalSampling },
+        limits,
+        maxStaleness: config.max_staleness ?? null,
+      },
+      facts: {
+        model: info.model,
+        context_length: info.context_length,
+        max_pending: config.max_pending,
+        gateways: config.gateway,
+      },
+      openRun({ purpose, spec }) {
+        const identity = { ...runIdentity(config, info, pipeline.settings), sampling: spec.sampling, purpose };
+        const runId = digestOf(identity).slice(0, 12);
+        ledger.addRun(runId, identity);
+        return runId;
+      },
+      onError,
+    }),
+  );
+}

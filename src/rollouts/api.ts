@@ -1,0 +1,118 @@
+// The rollout service's HTTP contract.
+import { z } from "zod";
+import {
+  conversationSchema,
+  exclusionSchema,
+  rewardInfoSchema,
+  samplingFields,
+  trajectorySchema,
+} from "../shared/api.js";
+
+export const MAX_GROUP_SIZE = 10_000;
+
+const groupId = z
+  .string()
+  .min(1)
+  .max(200)
+  .refine((id) => !/\p{C}/u.test(id), "must be printable");
+const groupIds = z.array(groupId).max(10_000);
+const purposeSchema = z.enum(["train", "eval"]);
+const waitSchema = z.number().min(0).max(60).default(0);
+
+const rowRuleSchema = z.enum(["all", "main", "most_sampled"]);
+export type RowRule = z.output<typeof rowRuleSchema>;
+
+export const submissionSchema = z
+  .strictObject({
+    id: groupId.describe("Yours to choose. Submitting the same group again changes nothing."),
+    task: z.record(z.string(), z.unknown()).nullish().describe("A task, as a line of a tasks file holds it"),
+    task_id: z.union([z.string(), z.int()]).nullish().describe("A task of the server's --tasks"),
+    n: z.int().positive().max(MAX_GROUP_SIZE).nullish().describe("Episodes. The default is the server's -n."),
+    purpose: purposeSchema.default("train"),
+    sampling: z
+      .strictObject(samplingFields)
+      .partial()
+      .nullish()
+      .describe("Each value replaces the server's. For `eval`, the server's are its --eval-* values."),
+    limits: z.strictObject({ turns: z.int().positive(), tokens: z.int().positive() }).partial().nullish(),
+    rows: rowRuleSchema.default("all").describe("All of an episode's rows, or the one that this rule picks"),
+    max_staleness: z.int().min(0).nullish().describe("The default is the server's for `train`, and none for `eval`"),
+    with_conversations: z.boolean().default(false).describe("Give each row as messages too"),
+    metadata: z.record(z.string(), z.unknown()).default({}).describe("Comes back with the group"),
+    wait_s: waitSchema.describe("How long to wait for room, before a 429"),
+  })
+  .refine(({ task, task_id }) => (task == null) !== (task_id == null), "needs task or task_id, and not both");
+export type Submission = z.output<typeof submissionSchema>;
+
+export const querySchema = z.strictObject({
+  ids: groupIds.min(1).optional().describe("Only these groups, whatever their purpose"),
+  purpose: purposeSchema.default("train"),
+  after: z.int().min(0).default(0).describe("An earlier reply's `cursor`, to pass over the groups that you hold"),
+  limit: z.int().positive().default(16).describe("At most this many. A reply also ends after four million tokens."),
+  wait_s: waitSchema.describe("How long to wait for the first group"),
+});
+export type Query = z.output<typeof querySchema>;
+
+export const acknowledgementSchema = z.strictObject({ ids: groupIds });
+export const cancellationSchema = z.union(
+  [z.strictObject({ ids: groupIds }), z.strictObject({ all: z.literal(true) })],
+  'must be {"ids": [...]} or {"all": true}',
+);
+
+const stateSchema = z.enum(["running", "finished", "acknowledged", "cancelled"]);
+export const groupStateSchema = z.object({ id: z.string(), state: stateSchema });
+export type GroupState = z.output<typeof groupStateSchema>;
+export const groupStatesSchema = z.object({ groups: z.array(groupStateSchema) });
+
+const tokenCounts = {
+  sampled_tokens: z.int(),
+  delivered_tokens: z.int().describe("Those with mask 1 in the rows given. `excluded` accounts for the rest."),
+};
+
+const episodeSchema = z.object({
+  episode_id: z.string(),
+  attempt: z.int(),
+  session_id: z.string().nullable(),
+  outcome: z.string(),
+  detail: z.string().nullable(),
+  reward: z.number().nullable(),
+  reward_info: rewardInfoSchema.nullable(),
+  advantage: z.number().nullable().describe("reward - baseline. null, with no rows, if it has no reward or is stale."),
+  staleness: z.int().nullable().describe("Resumes since its oldest trained token, or null if unknown"),
+  trajectories: z.array(trajectorySchema.extend({ group_id: z.string(), episode_id: z.string(), attempt: z.int() })),
+  conversations: z.array(conversationSchema).optional(),
+  excluded: z.array(exclusionSchema),
+  ...tokenCounts,
+});
+export type DeliveredEpisode = z.output<typeof episodeSchema>;
+
+const groupSchema = z.object({
+  id: z.string(),
+  run_id: z.string(),
+  task_id: z.string(),
+  purpose: purposeSchema,
+  metadata: z.record(z.string(), z.unknown()),
+  baseline: z.number().nullable().describe("The mean reward of the episodes that have an advantage"),
+  reruns: z.int().describe("How often it was run again for being stale"),
+  episodes: z.array(episodeSchema),
+  ...tokenCounts,
+});
+export type DeliveredGroup = z.output<typeof groupSchema>;
+
+export const deliverySchema = z.object({
+  groups: z.array(groupSchema).describe("In the order that they finished"),
+  closed: z.array(groupStateSchema).describe("Those among `ids` that are acknowledged or cancelled"),
+  cursor: z.int(),
+});
+export type Delivery = z.output<typeof deliverySchema>;
+
+export const serviceStatusSchema = z.object({
+  model: z.string(),
+  context_length: z.int(),
+  n: z.int(),
+  max_pending: z.int(),
+  task_count: z.int(),
+  gateways: z.array(z.string()).describe("The shards to pause and resume. Empty when this server is the gateway."),
+  groups: z.record(stateSchema, z.int()),
+});
+export type ServiceStatus = z.output<typeof serviceStatusSchema>;

@@ -1,0 +1,67 @@
+import { setMaxListeners } from "node:events";
+import type { GroupLedger, GroupRecord } from "../../runner/group-ledger.js";
+import type { EpisodeRunner, Pipeline } from "../../runner/pipeline.js";
+import { episodesOf } from "../../runner/plan.js";
+import type { GroupSpec } from "./group-spec.js";
+
+export interface GroupRunnerOptions {
+  readonly pipeline: Pipeline;
+  readonly episodes: EpisodeRunner;
+  readonly groups: GroupLedger<GroupSpec>;
+  /** Gives the id of the run that a group with these settings belongs to. */
+  openRun(group: GroupRecord<GroupSpec>): string;
+  onFinished(): void;
+  /** The ledger has failed. */
+  onError(error: unknown): void;
+}
+
+/** Runs the missing episodes of groups, and marks each group finished when none is missing. */
+export class GroupRunner {
+  private readonly live = new Map<string, { readonly stop: AbortController; readonly ended: Promise<void> }>();
+
+  constructor(private readonly options: GroupRunnerOptions) {}
+
+  start(id: string): void {
+    const stop = new AbortController();
+    setMaxListeners(0, stop.signal);
+    const ended = this.run(id, stop).catch(this.options.onError);
+    const entry = { stop, ended };
+    this.live.set(id, entry);
+    void ended.then(() => this.live.get(id) === entry && this.live.delete(id));
+  }
+
+  /** When this resolves, none of their sandboxes is left. What the ledger says of the groups does not change. */
+  async stop(ids: readonly string[] = [...this.live.keys()]): Promise<void> {
+    const running = ids.flatMap((id) => this.live.get(id) ?? []);
+    for (const { stop } of running) stop.abort();
+    await Promise.all(running.map(({ ended }) => ended));
+  }
+
+  private async run(id: string, stop: AbortController): Promise<void> {
+    const { pipeline, episodes, groups } = this.options;
+    const group = groups.record(id);
+    const { task, n, sampling, limits, withConversations } = group.spec;
+    const runId = this.options.openRun(group);
+    const missing = episodesOf(runId, id, task, n).filter((episode, at) => {
+      const last = pipeline.ledger.lastAttempt(episode.id);
+      // After a restart with another agent or model, the earlier episodes cannot share a baseline with new ones.
+      return !last || last.reward === null || last.runId !== runId || last.attempt <= (group.staleAttempts[at] ?? 0);
+    });
+
+    const model = { ...pipeline.settings.model, maxTokens: sampling.max_tokens };
+    const settings = { ...pipeline.settings, model, sampling, limits, withConversations, cancel: stop.signal };
+    // Evaluation goes first, and then the oldest group, so that retries do not hold it behind the whole queue.
+    const priority = (group.purpose === "eval" ? Number.MAX_SAFE_INTEGER : 0) - group.place;
+    await Promise.all(
+      missing.map((episode) =>
+        episodes.run(episode, settings, priority).catch((error: unknown) => {
+          stop.abort();
+          this.options.onError(error);
+        }),
+      ),
+    );
+    if (stop.signal.aborted) return;
+    groups.finish(id);
+    this.options.onFinished();
+  }
+}

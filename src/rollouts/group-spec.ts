@@ -1,0 +1,69 @@
+// Fills a submission in from the server's settings.
+import { GatewayError } from "../../gateway/errors.js";
+import type { EpisodeSettings } from "../../runner/episode.js";
+import type { Purpose } from "../../runner/group-ledger.js";
+import { readTask, type TaskCheck } from "../../runner/tasks/load.js";
+import type { Task } from "../../runner/tasks/task.js";
+import type { Sampling } from "../shared/api.js";
+import { digestOf } from "../shared/digest.js";
+import { isRecord } from "../shared/json.js";
+import type { RowRule, Submission } from "./api.js";
+
+/** It is stored, so a group means the same after a restart with other defaults. */
+export interface GroupSpec extends Pick<EpisodeSettings, "sampling" | "limits"> {
+  readonly task: Task;
+  readonly n: number;
+  readonly rows: RowRule;
+  readonly maxStaleness: number | null;
+  readonly withConversations: boolean;
+  readonly metadata: Record<string, unknown>;
+}
+
+export interface GroupDefaults {
+  readonly tasks: ReadonlyMap<string, Task>;
+  readonly checkTask: TaskCheck;
+  readonly n: number;
+  readonly sampling: Readonly<Record<Purpose, Sampling>>;
+  readonly limits: EpisodeSettings["limits"];
+  readonly maxStaleness: number | null;
+}
+
+function taskOf({ task: given, task_id: id }: Submission, { tasks, checkTask }: GroupDefaults): Task {
+  if (given == null) {
+    const listed = tasks.get(String(id));
+    if (listed) return listed;
+    const why = tasks.size > 0 ? `the server's --tasks has no ${JSON.stringify(id)}` : "the server has no --tasks";
+    throw new GatewayError("invalid_request", `task_id: ${why}`);
+  }
+  const task = readTask(given);
+  const problem = typeof task === "string" ? task : checkTask(task);
+  if (typeof task === "string" || problem) throw new GatewayError("invalid_request", `task: ${problem}`);
+  return task;
+}
+
+export function resolveGroup(submission: Submission, defaults: GroupDefaults): GroupSpec {
+  const { purpose, rows, metadata } = submission;
+  return {
+    task: taskOf(submission, defaults),
+    n: submission.n ?? defaults.n,
+    sampling: { ...defaults.sampling[purpose], ...submission.sampling },
+    limits: { ...defaults.limits, ...submission.limits },
+    rows,
+    maxStaleness: submission.max_staleness ?? (purpose === "train" ? defaults.maxStaleness : null),
+    withConversations: submission.with_conversations,
+    metadata,
+  };
+}
+
+/** A restarted trainer can write the same keys in another order. */
+function sorted(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(sorted);
+  if (!isRecord(value)) return value;
+  return {
+    members: Object.entries(value)
+      .sort(([a], [b]) => (a < b ? -1 : 1))
+      .map(([key, each]) => [key, sorted(each)]),
+  };
+}
+
+export const submissionDigest = ({ wait_s: _varies, ...content }: Submission): string => digestOf(sorted(content));

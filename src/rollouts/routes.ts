@@ -1,0 +1,32 @@
+import type { Context, Hono, MiddlewareHandler } from "hono";
+import type { z } from "zod";
+import { readJsonBody } from "../../gateway/http/body.js";
+import type { Env } from "../../gateway/http/model-routes.js";
+import { validate } from "../../gateway/validate.js";
+import { acknowledgementSchema, cancellationSchema, querySchema, submissionSchema } from "./api.js";
+import type { RolloutService } from "./service.js";
+
+const bodyOf = async <T>(c: Context<Env>, schema: z.ZodType<T>): Promise<T> =>
+  validate(schema, await readJsonBody(c.env.incoming));
+
+/** `service` throws while there is none. */
+export function addRolloutRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, service: () => RolloutService): void {
+  app.get("/rollouts", admin, (c) => c.json(service().status()));
+
+  app.post("/rollouts", admin, async (c) =>
+    c.json(await service().submit(await bodyOf(c, submissionSchema), c.req.raw.signal)),
+  );
+
+  app.post("/rollouts/receive", admin, async (c) =>
+    Response.json(await service().receive(await bodyOf(c, querySchema), c.req.raw.signal)),
+  );
+
+  app.post("/rollouts/acknowledge", admin, async (c) =>
+    c.json({ groups: await service().acknowledge((await bodyOf(c, acknowledgementSchema)).ids) }),
+  );
+
+  app.post("/rollouts/cancel", admin, async (c) => {
+    const which = await bodyOf(c, cancellationSchema);
+    return c.json({ groups: await service().cancel("ids" in which ? which.ids : "all") });
+  });
+}

@@ -1,0 +1,45 @@
+// Picks one row, for a trainer that takes one an episode.
+import type { Trajectory } from "../shared/api.js";
+import { versionRange } from "../shared/versions.js";
+import type { RowRule } from "./api.js";
+
+export const trainedTokens = (rows: readonly Trajectory[]): number =>
+  rows.flatMap((row) => row.version_spans).reduce((sum, { start, end }) => sum + end - start, 0);
+
+const idAt = ({ prompt_ids: prompt, response_ids: response }: Trajectory, at: number): number | undefined =>
+  at < prompt.length ? prompt[at] : response[at - prompt.length];
+
+function commonLength(a: Trajectory, b: Trajectory): number {
+  let length = 0;
+  while (idAt(a, length) !== undefined && idAt(a, length) === idAt(b, length)) length++;
+  return length;
+}
+
+/** A turn that rows share is trained in one of them. With that row dropped, the one that is kept takes it over. */
+function withSharedTurns(row: Trajectory, others: readonly Trajectory[]): Trajectory {
+  const [mask, logprobs, spans] = [[...row.response_mask], [...row.response_logprobs], [...row.version_spans]];
+  for (const other of others) {
+    const shift = other.prompt_ids.length - row.prompt_ids.length;
+    const shared = commonLength(row, other) - row.prompt_ids.length;
+    for (const span of other.version_spans) {
+      const [start, end] = [span.start + shift, span.end + shift];
+      if (start < 0 || end > shared || mask.slice(start, end).includes(1)) continue;
+      mask.fill(1, start, end);
+      for (let at = start; at < end; at++) logprobs[at] = other.response_logprobs[at - shift] as number;
+      spans.push({ start, end, version: span.version });
+    }
+  }
+  spans.sort((a, b) => a.start - b.start);
+  return { ...row, response_mask: mask, response_logprobs: logprobs, version_spans: spans, ...versionRange(spans) };
+}
+
+/** Gives the rows to keep, by their place among all. On a tie the later row wins, and so the main one. */
+export function selectRows(rows: readonly Trajectory[], rule: RowRule): Map<number, Trajectory> {
+  if (rule === "all") return new Map(rows.entries());
+  let best: [number, Trajectory] | undefined;
+  for (const [at, row] of [...rows.entries()].slice(rule === "main" ? -1 : 0)) {
+    const whole = withSharedTurns(row, rows.toSpliced(at, 1));
+    if (!best || trainedTokens([whole]) >= trainedTokens([best[1]])) best = [at, whole];
+  }
+  return new Map(best && [best]);
+}
