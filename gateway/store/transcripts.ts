@@ -2,6 +2,8 @@
 import type { Conversation } from "../../src/shared/api.js";
 import { toChatMessage } from "../chat-messages.js";
 import { type Chain, selectChains } from "../tree/chains.js";
+import { inCallOrder } from "../tree/history.js";
+import type { Message, ModelCall, Turn } from "../types.js";
 import type { SessionRecord, SessionStore } from "./store.js";
 
 export function chainsOf(store: SessionStore, { id, settings }: SessionRecord): Chain[] {
@@ -11,10 +13,35 @@ export function chainsOf(store: SessionStore, { id, settings }: SessionRecord): 
   );
 }
 
-export function conversationOf(store: SessionStore, id: string, { kind, path, branch }: Chain): Conversation {
-  const calls = path.map(({ index }) => store.call(id, index));
-  const messages = path
-    .flatMap(({ reply }, at) => [...(calls[at]?.messages ?? []), reply])
-    .map((message) => toChatMessage(message));
-  return { kind, branch_reason: branch?.reason ?? null, tools: [...(calls[0]?.tools ?? [])], messages };
+export interface TranscriptEntry {
+  readonly message: Message;
+  /** The turn that sampled it, if this chain trains it. Null for examples, echoes and another chain's turns. */
+  readonly turn: Turn | null;
+}
+
+/** A chain as the policy saw and wrote it. */
+export interface Transcript extends Pick<ModelCall, "tools" | "templateArgs"> {
+  readonly chain: Chain;
+  readonly entries: readonly TranscriptEntry[];
+}
+
+export function transcriptOf(store: SessionStore, id: string, chain: Chain): Transcript {
+  const calls = chain.path.map(({ index }) => store.call(id, index));
+  const entries = chain.path.flatMap((turn, at): TranscriptEntry[] => {
+    const sent = calls[at]?.messages ?? [];
+    const previous = chain.path[at - 1];
+    // Results are sorted when a prompt's ids are extended. A root, and a hosted API, get them as they were sent.
+    const seen = previous && turn.contextIds.length > 0 ? inCallOrder(sent, previous.reply) : sent;
+    return [
+      ...seen.map((message) => ({ message, turn: null })),
+      { message: turn.reply, turn: chain.own.has(turn) ? turn : null },
+    ];
+  });
+  return { chain, entries, tools: calls[0]?.tools ?? [], templateArgs: calls[0]?.templateArgs ?? {} };
+}
+
+export function conversationOf(store: SessionStore, id: string, chain: Chain): Conversation {
+  const { entries, tools } = transcriptOf(store, id, chain);
+  const messages = entries.map(({ message }) => toChatMessage(message));
+  return { kind: chain.kind, branch_reason: chain.branch?.reason ?? null, tools: [...tools], messages };
 }

@@ -1,7 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import { auditRows } from "../../gateway/audit.js";
 import type { Config } from "../config/options.js";
-import { StoreReader } from "../store-reader.js";
+import { nameOf, StoreReader } from "../store-reader.js";
 import type { CommandContext } from "./context.js";
 import { printable, say } from "./terminal.js";
 
@@ -17,10 +17,7 @@ export async function audit(config: Config<"audit">, { cleanup, cancel }: Comman
     const { trainedTokens, problems } = evidence
       ? auditRows(rows, evidence)
       : { trainedTokens: 0, problems: rows.length > 0 ? [ELSEWHERE] : [] };
-    const name = exported.episode_id
-      ? `episode ${exported.episode_id} (${exported.task_id})`
-      : `session ${exported.session_id}`;
-    for (const problem of problems) console.log(printable(`${name}: ${problem}`));
+    for (const problem of problems) console.log(printable(`${nameOf(exported)}: ${problem}`));
     totals.episodes++;
     totals.rows += rows.length;
     totals.trained += trainedTokens;
