@@ -1,30 +1,53 @@
-import { createWriteStream } from "node:fs";
 import { pipeline } from "node:stream/promises";
+import { setImmediate } from "node:timers/promises";
 import type { Config } from "../config/options.js";
-import { InputError, messageOf } from "../shared/errors.js";
+import { buildFilter } from "../export/filter.js";
+import type { Chunk } from "../export/format.js";
+import { openFormat } from "../export/open-format.js";
+import { openOutput } from "../export/output.js";
+import { InputError } from "../shared/errors.js";
 import { StoreReader } from "../store-reader.js";
 import type { CommandContext } from "./context.js";
 import { say } from "./terminal.js";
 
-function* jsonLines(reader: StoreReader, withLogs: boolean): Generator<string> {
-  for (const { exported, outputs } of reader.episodes()) {
-    const kept = withLogs ? outputs() : undefined;
-    const extra = withLogs && { agent_result: kept?.agentResult ?? null, logs: kept?.logs ?? null };
-    yield `${JSON.stringify({ ...exported, ...extra })}\n`;
-  }
-}
-
 export async function exportEpisodes(config: Config<"export">, { cleanup, cancel }: CommandContext): Promise<number> {
+  const format = await openFormat(config);
   const reader = cleanup.own(new StoreReader(config.store));
-  const target = config.out === undefined ? process.stdout : createWriteStream(config.out);
-  try {
-    await pipeline(jsonLines(reader, config.logs), target, { signal: cancel });
-  } catch (error) {
-    const { code, syscall } = error as NodeJS.ErrnoException;
-    // The reader has had enough, as `head` does.
-    if (code === "EPIPE") return 0;
-    throw syscall === "open" ? new InputError(`--out: ${messageOf(error)}`) : error;
+  const filter = buildFilter(config, reader.runs());
+  const output = cleanup.own(await openOutput(config.out, config.store, cancel));
+  if (format.binary && output.isTerminal)
+    throw new InputError(`--format ${config.format} is binary, and would go to a terminal; give --out FILE`);
+
+  let written = 0;
+  const leftOut = new Map<string, number>();
+  async function* chunks(): AsyncGenerator<Chunk> {
+    for (const episode of reader.episodes()) {
+      // Reading never waits, so a signal would not be heard otherwise.
+      await setImmediate(null, { signal: cancel });
+      const reason = filter(episode.header) ?? format.reasonToSkip(episode);
+      if (reason === null) {
+        yield* format.encode(episode);
+        written++;
+      } else leftOut.set(reason, (leftOut.get(reason) ?? 0) + 1);
+    }
+    yield* format.end?.() ?? [];
   }
+
+  const source = chunks();
+  try {
+    await pipeline(source, output.stream, { signal: cancel });
+  } catch (error) {
+    // The reader has had enough, as `head` does.
+    if ((error as NodeJS.ErrnoException).code === "EPIPE") return 0;
+    throw error;
+  } finally {
+    // A database cannot be closed in the middle of a query.
+    await source.return(undefined);
+  }
+  output.commit();
+
+  say([`Wrote ${written} ${written === 1 ? "episode" : "episodes"}.`, ...(format.notes?.() ?? [])].join("\n"));
+  for (const [reason, count] of leftOut) say(`Left out ${count} ${reason}.`);
   if (reader.unfinished > 0)
     say(`Left out ${reader.unfinished} that have not ended: running episodes, or sessions not finalized.`);
   return 0;

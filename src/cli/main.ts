@@ -84,8 +84,8 @@ function buildProgram(context: CommandContext): Command {
   });
   addCommand(program, context, {
     name: "export",
-    description: "write a store's episodes, one a line",
-    example: "--store .rollcage --format jsonl --out episodes.jsonl",
+    description: "write a store's episodes as JSON lines, Parquet, SFT messages or ATIF",
+    example: "--store .rollcage --format parquet --min-reward 1 --out rows.parquet",
     settings: COMMANDS.export,
     load: async () => (await import("./export.js")).exportEpisodes,
   });

@@ -1,0 +1,135 @@
+// Harbor's Agent Trajectory Interchange Format: one document a line, for each episode.
+import { parseObjectExactly } from "../../gateway/spellings.js";
+import type { Transcript } from "../../gateway/store/transcripts.js";
+import type { AssistantMessage, Message, ToolCall, Turn } from "../../gateway/types.js";
+import type { Trajectory } from "../shared/api.js";
+import { isRecord } from "../shared/json.js";
+import { nameOf, type StoredEpisode } from "../store-reader.js";
+import type { Format } from "./format.js";
+import { jsonLine } from "./json-line.js";
+import { NO_REPLY, transcriptsIn } from "./messages.js";
+
+interface Step {
+  readonly source: "system" | "user" | "agent";
+  readonly message: string;
+  readonly tool_calls?: readonly { readonly tool_call_id: string }[] | undefined;
+  observation?: { readonly results: object[] };
+  readonly [field: string]: unknown;
+}
+
+type TokenFields = (turn: Turn) => object;
+
+/** Cuts each turn's tokens out of the chain's row, so that they are the ones that `audit` checks. */
+function tokensFrom(row: Trajectory): TokenFields {
+  const ids = Uint32Array.from(row.prompt_ids.concat(row.response_ids));
+  return ({ promptLength, sampledIds }) => {
+    const from = promptLength - row.prompt_ids.length;
+    const to = from + sampledIds.length;
+    const spans = row.version_spans.filter(({ start, end }) => start >= from && end <= to);
+    return {
+      prompt_token_ids: ids.subarray(0, promptLength),
+      completion_token_ids: ids.subarray(promptLength, promptLength + sampledIds.length),
+      logprobs: Float64Array.from(row.response_logprobs.slice(from, to)),
+      extra: { version_spans: spans.map((span) => ({ ...span, start: span.start - from, end: span.end - from })) },
+    };
+  };
+}
+
+function toCall({ id, name, arguments: text }: ToolCall) {
+  const parsed = parseObjectExactly(text);
+  // The format takes only an object, and an agent's own example can hold anything.
+  const args = parsed ? { arguments: parsed } : { arguments: {}, extra: { arguments_text: text } };
+  return { tool_call_id: id, function_name: name, ...args };
+}
+
+function agentStep(message: AssistantMessage, turn: Turn | null, tokens: TokenFields | undefined): Step {
+  const said: Step = {
+    source: "agent",
+    message: message.content,
+    reasoning_content: message.reasoning || undefined,
+    tool_calls: message.toolCalls.length > 0 ? message.toolCalls.map(toCall) : undefined,
+  };
+  if (!turn) return { ...said, is_copied_context: true };
+  return {
+    ...said,
+    llm_call_count: 1,
+    metrics: { prompt_tokens: turn.promptLength, completion_tokens: turn.replyLength, ...tokens?.(turn) },
+    extra: { finish_reason: turn.reply.finishReason },
+  };
+}
+
+/** A result joins the step before it, so that order is kept. It may refer only to a call of that step. */
+function addResult(steps: Step[], { toolCallId: id, content }: Extract<Message, { role: "tool" }>): void {
+  const step = steps.pop() ?? { source: "system", message: "" };
+  const isAnswer = step.tool_calls?.some((call) => call.tool_call_id === id);
+  step.observation ??= { results: [] };
+  step.observation.results.push(isAnswer ? { source_call_id: id, content } : { content, extra: { tool_call_id: id } });
+  steps.push(step);
+}
+
+function stepsOf({ entries }: Transcript, row: Trajectory | undefined): object[] {
+  const tokens = row && tokensFrom(row);
+  const steps: Step[] = [];
+  for (const { message, turn } of entries) {
+    if (message.role === "tool") addResult(steps, message);
+    else if (message.role === "assistant") steps.push(agentStep(message, turn, tokens));
+    else steps.push({ source: message.role, message: message.content });
+  }
+  return steps.map((step, at) => ({ step_id: at + 1, ...step }));
+}
+
+function agentOf({ run, session }: StoredEpisode): object {
+  const { preset, version } = isRecord(run?.agent) ? run.agent : {};
+  return { name: preset ?? "unknown", version: version || "unknown", model_name: session?.settings.model };
+}
+
+function withoutTokens(row: Trajectory): object {
+  const { prompt_ids, response_ids, response_mask, response_logprobs, version_spans, ...rest } = row;
+  return rest;
+}
+
+function documentOf(episode: StoredEpisode, transcript: Transcript, at: number) {
+  const { chain, tools, templateArgs } = transcript;
+  const { session_id: sessionId, has_tokens: hasTokens, trajectories } = episode.exported;
+  const row = trajectories[at];
+  const length = chain.path.reduce((sum, turn) => sum + turn.contextIds.length + turn.sampledIds.length, 0);
+  // The two are read apart, and the session of a runner that died can still be open.
+  if (hasTokens && (!row || row.prompt_ids.length + row.response_ids.length !== length))
+    throw new Error(`${nameOf(episode.header)} changed while it was being read; export again`);
+  const steps = stepsOf(transcript, row);
+  const total = (count: (turn: Turn) => number): number => [...chain.own].reduce((sum, turn) => sum + count(turn), 0);
+  return {
+    schema_version: "ATIF-v1.8",
+    session_id: sessionId,
+    trajectory_id: `${sessionId}-${at}`,
+    agent: { ...agentOf(episode), tool_definitions: tools.length > 0 ? tools : undefined },
+    steps,
+    final_metrics: {
+      total_prompt_tokens: total((turn) => turn.promptLength),
+      total_completion_tokens: total((turn) => turn.replyLength),
+      total_steps: steps.length,
+    },
+    extra: {
+      kind: chain.kind,
+      branch_reason: chain.branch?.reason ?? null,
+      template_args: templateArgs,
+      ...(row && withoutTokens(row)),
+    },
+  };
+}
+
+export const atifFormat: Format = {
+  binary: false,
+  // A document must have a step.
+  reasonToSkip: (episode) => (transcriptsIn(episode).length === 0 ? NO_REPLY : null),
+  encode(episode) {
+    const others = transcriptsIn(episode).map((transcript, at) => documentOf(episode, transcript, at));
+    const main = others.pop();
+    const { has_tokens, excluded } = episode.exported;
+    return jsonLine({
+      ...main,
+      extra: { ...episode.header, has_tokens, excluded, ...main?.extra },
+      subagent_trajectories: others.length > 0 ? others : undefined,
+    });
+  },
+};

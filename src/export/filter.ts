@@ -1,0 +1,47 @@
+// Chooses episodes by their headers alone, so that no row is built for one that is left out.
+import type { Config } from "../config/options.js";
+import { InputError } from "../shared/errors.js";
+import { type EpisodeHeader, purposeOf, type StoreReader } from "../store-reader.js";
+
+type Runs = ReturnType<StoreReader["runs"]>;
+type FilterConfig = Pick<Config<"export">, "run" | "outcome" | "min_reward" | "max_reward" | "purpose">;
+
+/** Gives the reason to leave an episode out, in words that follow "Left out 3", or null. */
+export type Filter = (episode: EpisodeHeader) => string | null;
+
+function unknownRun(given: string, runs: Runs): InputError {
+  const lines = [...runs].map(([id, settings]) =>
+    ["", id, settings.name, settings.model, purposeOf(settings)].filter((part) => part != null).join("  "),
+  );
+  const known = lines.length > 0 ? `Its runs are:\n${lines.join("\n")}` : "It has no runs.";
+  return new InputError(`--run: the store has no run with the id or name "${given}". ${known}`);
+}
+
+/** A name can be that of several runs, since another model or agent starts a new one. */
+function runsCalled(given: string, runs: Runs): string[] {
+  const ids = runs.has(given) ? [given] : [...runs].filter(([, { name }]) => name === given).map(([id]) => id);
+  if (ids.length === 0) throw unknownRun(given, runs);
+  return ids;
+}
+
+export function buildFilter(config: FilterConfig, runs: Runs): Filter {
+  const { outcome: outcomes, min_reward: least, max_reward: most, purpose: wanted } = config;
+  if (least !== undefined && most !== undefined && least > most)
+    throw new InputError(`--min-reward ${least} is more than --max-reward ${most}`);
+  const named = config.run.map((given) => runsCalled(given, runs));
+  const chosen = new Set<string | null>(named.flat());
+  // A name that a training run shares does not ask for the evaluation run.
+  const isEval = (id: string): boolean => purposeOf(runs.get(id) ?? {}) === "eval";
+  const chosenEval = new Set<string | null>(named.filter((ids) => ids.every(isEval)).flat());
+
+  return ({ run_id: runId, purpose, outcome, reward }) => {
+    if (chosen.size > 0 && !chosen.has(runId)) return "by --run";
+    if (wanted === undefined) {
+      if (purpose === "eval" && !chosenEval.has(runId)) return "for evaluation, which --purpose eval or all includes";
+    } else if (wanted !== "all" && purpose !== wanted) return "by --purpose";
+    if (outcomes.length > 0 && !outcomes.some((each) => each === outcome)) return "by --outcome";
+    if (least !== undefined && (reward === null || reward < least)) return "by --min-reward";
+    if (most !== undefined && (reward === null || reward > most)) return "by --max-reward";
+    return null;
+  };
+}

@@ -1,0 +1,102 @@
+// Chat messages, in the shape that transformers' chat templates and TRL's SFTTrainer take.
+import { parseObjectExactly } from "../../gateway/spellings.js";
+import type { Transcript, TranscriptEntry } from "../../gateway/store/transcripts.js";
+import type { Turn } from "../../gateway/types.js";
+import type { StoredEpisode } from "../store-reader.js";
+import type { Chunk, Format } from "./format.js";
+import { Float, jsonLine } from "./json-line.js";
+import { NO_REPLY, transcriptsIn } from "./messages.js";
+
+/** Gives a call's id as the model knows it. The agent was given another. */
+type ShownId = (issued: string) => string;
+
+function shownIds(turns: readonly Turn[]): ShownId {
+  const written = new Map(turns.flatMap(({ reply }) => reply.toolCalls).map(({ id, modelId }) => [id, modelId]));
+  return (issued) => written.get(issued) ?? issued;
+}
+
+function toMessage({ message, turn }: TranscriptEntry, shown: ShownId): object {
+  const { role, content } = message;
+  if (message.role === "tool") return { role, content, name: message.name, tool_call_id: shown(message.toolCallId) };
+  if (message.role !== "assistant") return { role, content, name: message.name };
+  const calls = message.toolCalls.map(({ id, name, arguments: text }) => ({
+    id: shown(id),
+    type: "function",
+    function: { name, arguments: parseObjectExactly(text) ?? text },
+  }));
+  return {
+    role,
+    content,
+    // Templates differ in which of the two they read.
+    ...(message.reasoning && { reasoning_content: message.reasoning, thinking: message.reasoning }),
+    ...(calls.length > 0 && { tool_calls: calls }),
+    weight: turn ? 1 : 0,
+  };
+}
+
+const isCut = ({ turn }: TranscriptEntry): boolean => turn?.reply.finishReason === "length";
+const isContextReply = ({ message, turn }: TranscriptEntry): boolean => message.role === "assistant" && !turn;
+
+export class SftFormat implements Format {
+  readonly binary = false;
+  private readonly counts = { examples: 0, truncated: 0, withContextReplies: 0 };
+
+  constructor(
+    private readonly perTurn: boolean,
+    private readonly askedOutcomes: readonly string[],
+  ) {}
+
+  reasonToSkip(episode: StoredEpisode): string | null {
+    const { reward, reward_info: info, outcome } = episode.header;
+    // An SFT trainer does not look at rewards. A session that no runner opened and nobody graded has not failed.
+    const isEpisode = outcome !== null || episode.session?.settings.metadata.episode_id !== undefined;
+    const hasFailed = reward === null && (isEpisode || info !== null);
+    if (hasFailed && !this.askedOutcomes.some((each) => each === outcome))
+      return "with a null reward, which sft takes only when --outcome names their outcome";
+    return transcriptsIn(episode).length === 0 ? NO_REPLY : null;
+  }
+
+  *encode(episode: StoredEpisode): Generator<Chunk> {
+    const { reward, reward_info: _info, attempt: _attempt, ...identity } = episode.header;
+    const shown = shownIds(episode.turns() ?? []);
+    for (const transcript of transcriptsIn(episode))
+      for (const example of this.examples(transcript, shown)) {
+        this.counts.examples++;
+        if (example.truncated) this.counts.truncated++;
+        yield* jsonLine({
+          ...example,
+          tools: transcript.tools,
+          chat_template_kwargs: transcript.templateArgs,
+          kind: transcript.chain.kind,
+          reward: reward === null ? null : new Float(reward),
+          ...identity,
+        });
+      }
+  }
+
+  notes(): string[] {
+    const { examples, truncated, withContextReplies } = this.counts;
+    const notes = [`Examples: ${examples}.`];
+    if (withContextReplies > 0)
+      notes.push(
+        `Warning: ${withContextReplies} of them hold assistant messages that are only context (weight 0). ` +
+          "TRL ignores weights and would train on those; --per-turn keeps them out of the loss.",
+      );
+    if (truncated > 0)
+      notes.push(
+        `Warning: ${truncated} of them hold a reply that a token limit cut short, and are marked "truncated".`,
+      );
+    return notes;
+  }
+
+  private *examples({ entries }: Transcript, shown: ShownId): Generator<Record<string, unknown>> {
+    const messages = entries.map((entry) => toMessage(entry, shown));
+    if (this.perTurn) {
+      for (const [at, entry] of entries.entries())
+        if (entry.turn) yield { prompt: messages.slice(0, at), completion: [messages[at]], truncated: isCut(entry) };
+    } else {
+      if (entries.some(isContextReply)) this.counts.withContextReplies++;
+      yield { messages, truncated: entries.some(isCut) };
+    }
+  }
+}
