@@ -218,3 +218,17 @@ def test_harbor_accepts_atif_with_each_sampled_token_once(store, episodes):
     [step] = [step for step in documents[-1].steps if step.tool_calls]
     assert (step.reasoning_content, step.tool_calls[0].arguments["command"]) == ("Easy.", "touch a")
     assert step.observation.results[0].source_call_id == step.tool_calls[0].tool_call_id
+
+
+def test_the_rollout_services_evaluation_groups_stay_out_unless_asked_for(serve, tmp_path):
+    client = serve(name="shared").client()
+    client.rollout([task("learn")], n=1)
+    client.rollout([task("held_out")], n=1, purpose="eval")
+    live = Store(tmp_path)
+
+    def held(*flags):
+        table = pq.read_table(live.export("parquet", *flags), columns=["task_id", "purpose"])
+        return [tuple(row.values()) for row in table.to_pylist()]
+
+    assert held() == held("--run", "shared") == [("learn", "train")]
+    assert held("--purpose", "eval") == [("held_out", "eval")]
