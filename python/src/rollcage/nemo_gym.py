@@ -1,0 +1,185 @@
+"""A NeMo Gym agent server whose `/run` is one Rollcage episode."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from itertools import groupby
+from typing import Any, Literal
+
+from fastapi import FastAPI, HTTPException
+from nemo_gym.base_resources_server import BaseRunRequest, BaseVerifyResponse
+from nemo_gym.base_responses_api_agent import BaseResponsesAPIAgentConfig, SimpleResponsesAPIAgent
+from nemo_gym.openai_utils import (
+    NeMoGymResponse,
+    NeMoGymResponseCreateParamsNonStreaming,
+    NeMoGymResponseReasoningItem,
+    NeMoGymSummary,
+)
+from nemo_gym.responses_converter import ResponsesConverter
+from pydantic import PrivateAttr
+
+from .client import AsyncClient
+from .errors import ApiError, RollcageError, Unreachable
+from .types import Conversation, Episode, Group, Row, Sampling, delivered_share
+
+# Sampling, and labels that change nothing. The rest of a request is the agent's to write.
+ALLOWED_PARAMS = {"temperature", "top_p", "max_output_tokens", "metadata", "model"}
+
+
+class RollcageAgentConfig(BaseResponsesAPIAgentConfig):
+    url: str = "http://127.0.0.1:8400"
+    """Its key comes from ROLLCAGE_ADMIN_KEY, because Gym's head server shows the configuration to anyone."""
+    row: Literal["main", "most_sampled"] = "main"
+    """Gym takes one chain of calls. This picks it when an episode has several."""
+    retry_s: float = 120.0
+
+
+class RollcageRunRequest(BaseRunRequest):
+    rollcage_task: str | int | dict[str, Any]
+    """The id of a task in the server's file, or a whole task."""
+
+
+class RollcageRunResponse(BaseVerifyResponse):
+    rollcage_episode_id: str
+    outcome: str
+    sampled_tokens: int
+    delivered_tokens: int
+    delivered_share: float
+
+
+class RollcageAgent(SimpleResponsesAPIAgent):
+    ray_enabled = False
+
+    config: RollcageAgentConfig
+    _client: AsyncClient = PrivateAttr()
+    _model: str = PrivateAttr()
+    _rollouts: set[asyncio.Task[list[Group]]] = PrivateAttr(default_factory=set)
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[AsyncClient]:
+        """Lasts as long as the app. Override it to start a server of your own."""
+        yield AsyncClient(self.config.url, retry_s=self.config.retry_s)
+
+    def setup_webserver(self) -> FastAPI:
+        app = super().setup_webserver()
+        app.router.lifespan_context = self._lifespan
+        return app
+
+    async def responses(self, body: NeMoGymResponseCreateParamsNonStreaming) -> NeMoGymResponse:
+        raise HTTPException(501, "a Rollcage episode needs a task: post a row with rollcage_task to /run")
+
+    async def run(self, body: RollcageRunRequest) -> RollcageRunResponse:
+        params = body.responses_create_params
+        task = str(body.rollcage_task) if isinstance(body.rollcage_task, int) else body.rollcage_task
+        group = await self._rollout(task, _sampling(params))
+        (episode,) = group.episodes
+        if episode.reward is None:
+            # A masked reply would still need a number, and NeMo-RL counts that number in its siblings' baseline.
+            raise HTTPException(
+                500, f"the episode {episode.episode_id} has no reward: {episode.outcome}: {episode.detail}"
+            )
+        opening, output = _items(episode)
+        return RollcageRunResponse(
+            responses_create_params=params.model_copy(update={"input": opening}),
+            response=NeMoGymResponse(
+                id=f"resp_{group.id}",
+                created_at=int(time.time()),
+                model=self._model,
+                object="response",
+                output=output,
+                parallel_tool_calls=params.parallel_tool_calls,
+                tool_choice=params.tool_choice,
+                tools=[],
+            ),
+            reward=episode.reward,
+            rollcage_episode_id=episode.episode_id,
+            outcome=episode.outcome,
+            sampled_tokens=episode.sampled_tokens,
+            delivered_tokens=episode.delivered_tokens,
+            delivered_share=delivered_share([group]),
+        )
+
+    @asynccontextmanager
+    async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        async with self.connect() as client:
+            self._client, self._model = client, (await client.status()).model
+            yield
+            await asyncio.gather(*self._rollouts, return_exceptions=True)
+
+    async def _rollout(self, task: str | dict[str, Any], sampling: Sampling) -> Group:
+        rollout = asyncio.create_task(
+            self._client.rollout([task], n=1, sampling=sampling, rows=self.config.row, with_conversations=True)
+        )
+        self._rollouts.add(rollout)
+        rollout.add_done_callback(self._rollouts.discard)
+        try:
+            # When its caller leaves, Gym cancels a handler at every await, which would cut the clean-up short too.
+            (group,) = await asyncio.shield(rollout)
+        except asyncio.CancelledError:
+            rollout.cancel()
+            raise
+        except Unreachable as error:
+            raise HTTPException(503, str(error)) from error
+        except ApiError as error:
+            raise HTTPException(error.status, str(error)) from error
+        return group
+
+
+def _sampling(params: NeMoGymResponseCreateParamsNonStreaming) -> Sampling:
+    given = params.model_dump(exclude_defaults=True, exclude=ALLOWED_PARAMS)
+    if refused := [key for key, value in given.items() if key != "input" or value]:
+        raise HTTPException(
+            422,
+            f"responses_create_params sets {', '.join(refused)}, which would have no effect: "
+            "the prompt comes from rollcage_task, and the agent writes its own requests",
+        )
+    sampling: Sampling = {}
+    if params.temperature is not None:
+        sampling["temperature"] = params.temperature
+    if params.top_p is not None:
+        sampling["top_p"] = params.top_p
+    if params.max_output_tokens is not None:
+        sampling["max_tokens"] = params.max_output_tokens
+    return sampling
+
+
+def _model_calls(row: Row) -> Iterator[dict[str, Any]]:
+    """Gym's three fields for each call. Each prompt is all of the row before it, so they are contiguous."""
+    start = 0
+    for sampled, run in groupby(row.response_mask):
+        end = start + len(list(run))
+        if sampled:
+            yield {
+                "prompt_token_ids": row.prompt_ids + row.response_ids[:start],
+                "generation_token_ids": row.response_ids[start:end],
+                "generation_log_probs": row.response_logprobs[start:end],
+            }
+        start = end
+
+
+def _items(episode: Episode) -> tuple[list[Any], list[Any]]:
+    """The Responses items before the policy's first reply, and those from it on."""
+    if not episode.trajectories:
+        return [], []
+    (row,), (conversation,) = episode.trajectories, episode.conversations or []
+    fields = _fields_by_message(row, conversation)
+    converter = ResponsesConverter(return_token_id_information=True, uses_reasoning_parser=False)
+    opening: list[Any] = []
+    output: list[Any] = []
+    for at, message in enumerate(conversation.messages):
+        items = output if output or at in fields else opening
+        if reasoning := message.get("reasoning_content"):
+            summary = [NeMoGymSummary(type="summary_text", text=reasoning)]
+            items.append(NeMoGymResponseReasoningItem(id=f"rs_{row.group_id}_{at}", summary=summary))
+        items += converter.chat_completions_messages_to_responses_items([{**message, **fields.get(at, {})}])
+    return opening, output
+
+
+def _fields_by_message(row: Row, conversation: Conversation) -> dict[int, dict[str, Any]]:
+    calls = list(_model_calls(row))
+    replies = [at for at, message in enumerate(conversation.messages) if message["role"] == "assistant"]
+    if len(replies) < len(calls):
+        raise RollcageError(f"the episode {row.episode_id} has {len(calls)} model calls and {len(replies)} replies")
+    # Paired from the end, since examples that the agent wrote itself come first.
+    return dict(zip(reversed(replies), reversed(calls), strict=False))
