@@ -1,0 +1,69 @@
+"""Groups whose rewards are planned, for trainers that compute their own baselines."""
+
+import json
+import re
+from collections import Counter
+
+from support import VOCAB_SIZE, Policy, write_model
+
+# An episode that earns 1 has three rows, of which the main one is not the longest. Any other has one.
+AGENT = r"""cat > /tmp/agent.mjs <<'END_OF_AGENT'
+import { execSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+const { task, gateway_url } = JSON.parse(Buffer.from(readFileSync(0, "utf8"), "base64"));
+async function say(messages, content) {
+  messages.push({ role: "user", content });
+  const reply = await fetch(gateway_url + "/chat/completions", { method: "POST", body: JSON.stringify({ messages }) });
+  messages.push((await reply.json()).choices[0].message);
+  return messages.at(-1).content;
+}
+const main = [];
+const command = (await say(main, task)).split("\n")[1];
+execSync(command);
+if (command === "touch won") {
+  await say([], "Make the file with_a_name_that_is_longer_than_the_main_row.");
+  await say([], "Anything else?");
+}
+await say(main, "It ran.");
+END_OF_AGENT
+/rollcage/bin/node /tmp/agent.mjs"""
+SETTINGS = {"agent_command": AGENT, "retries": 0, "concurrency": 4}
+FILES = {"1": "won", "0": "lost", "x": "broken"}
+
+
+def planned(plan):
+    """Its episodes take the plan's letters in turn: reward 1, reward 0, or x for an engine that fails."""
+    return {"id": plan, "prompt": f"Follow the plan {plan}.", "grader": {"kind": "command", "command": "test -f won"}}
+
+
+class PlannedPolicy(Policy):
+    def __init__(self):
+        super().__init__()
+        self._begun = Counter()
+
+    def reply(self, prompt):
+        if "touch broken" in prompt:
+            raise RuntimeError("the engine broke")
+        if not (asked := re.match(r"Follow the plan (\w+)\.", prompt.split("<|im_start|>user\n")[-1])):
+            return super().reply(prompt)
+        plan = asked[1]
+        self._begun[plan] += 1
+        return f"```bash\ntouch {FILES[plan[(self._begun[plan] - 1) % len(plan)]]}\n```"
+
+
+def write_rows(path, tasks):
+    """A data set that both trainers read."""
+    rows = [
+        {"data_source": task["id"], "prompt": [{"role": "user", "content": task["prompt"]}], "rollcage_task": task}
+        for task in tasks
+    ]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(path)
+
+
+def write_model_with_config(folder):
+    """Trainers read the model's shape even when they load no weights."""
+    (write_model(folder) / "config.json").write_text(
+        json.dumps({"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": VOCAB_SIZE})
+    )
+    return str(folder)
