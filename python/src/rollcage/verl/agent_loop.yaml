@@ -1,0 +1,2 @@
+- name: rollcage
+  _target_: rollcage.verl.AgentLoop

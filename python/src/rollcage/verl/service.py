@@ -1,0 +1,115 @@
+"""The Ray actor that owns the Rollcage server, and samples for it through verl's rollout servers."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from .._baselines import Entry, entries
+from .._dataset_rows import refusal
+from ..engine import EngineRequest, EngineServer, Generation
+from ..errors import ApiError, RollcageError
+from ..server import LocalServer
+from ..types import GroupOptions, Task
+from .plan import Plan
+
+log = logging.getLogger("rollcage")
+
+
+@dataclass(frozen=True)
+class Result:
+    entry: Entry
+    steps: tuple[int, int]
+    """The oldest and newest weights that sampled the episode."""
+
+
+@dataclass
+class _Pending:
+    results: "asyncio.Task[list[Result]]"
+    unclaimed: int
+
+
+class Service:
+    def __init__(self, plan: Plan, server_manager: Any, *, needs_reward: bool) -> None:
+        self._plan = plan
+        self._server_manager = server_manager
+        self._needs_reward = needs_reward
+        self._pending: dict[str, _Pending] = {}
+        # By session. A row calls a mixed reply's version unknown, but verl wants both ends of it.
+        self._steps: dict[str, set[int]] = {}
+        self._latest_step = 0
+
+    async def start(self) -> None:
+        plan = self._plan
+        engine = EngineServer(self._generate, context_length=plan.context_length, logprobs_mode=plan.logprobs_mode)
+        self._engine = await engine.__aenter__()
+        self._server = await asyncio.to_thread(LocalServer, plan.recipe, **{**plan.settings, "engine": engine})
+        self._client = self._server.async_client()
+        # verl hands out again what an earlier run left unfinished.
+        await self._client.cancel_all()
+
+    async def stop(self) -> None:
+        await asyncio.to_thread(self._server.close)
+        await self._engine.__aexit__()
+
+    async def submit(self, work: list[tuple[Task, GroupOptions]]) -> list[str]:
+        group_ids = []
+        for task, options in work:
+            try:
+                group_id = await self._client.submit(task, **options)
+            except ApiError as error:
+                raise refusal(task, error) from error
+            self._pending[group_id] = _Pending(asyncio.create_task(self._collect(group_id)), options["n"])
+            group_ids.append(group_id)
+        return group_ids
+
+    async def claim(self, group_id: str, index: int) -> Result:
+        """Each episode is claimed once. It waits for the whole group, which decides the baseline."""
+        pending = self._pending[group_id]
+        pending.unclaimed -= 1
+        if not pending.unclaimed:
+            del self._pending[group_id]
+        return (await asyncio.shield(pending.results))[index]
+
+    async def _collect(self, group_id: str) -> list[Result]:
+        group = await self._client.wait(group_id)
+        await self._client.acknowledge(group)
+        results = [Result(entry, self._take_steps(entry.episode.session_id)) for entry in entries(group)]
+        if lost := [result.entry.episode for result in results if not result.entry.scored]:
+            causes = "; ".join(sorted({f"{episode.outcome} ({episode.detail})" for episode in lost}))
+            message = f"{len(lost)} of {len(results)} episodes of {group.task_id!r} have no reward: {causes}"
+            if self._needs_reward and group.purpose == "train" and len(lost) == len(results):
+                # verl marks the group as failed, and can draw another prompt in its place.
+                raise RollcageError(message)
+            log.warning(message)
+        return results
+
+    def _take_steps(self, session_id: str | None) -> tuple[int, int]:
+        steps = self._steps.pop(session_id or "", None) or {self._latest_step}
+        return min(steps), max(steps)
+
+    async def _generate(self, request: EngineRequest) -> Generation:
+        output = await self._server_manager.generate(
+            request.session_id,
+            prompt_ids=request.prompt_ids,
+            sampling_params={
+                "temperature": request.temperature,
+                "top_p": request.top_p,
+                "top_k": request.top_k or -1,
+                "min_p": 0.0,
+                "repetition_penalty": 1.0,
+                "max_tokens": request.max_tokens,
+                "stop_token_ids": request.stop_ids,
+                "logprobs": True,
+            },
+        )
+        oldest, newest = (output.extra_fields.get(key) for key in ("min_global_steps", "max_global_steps"))
+        if output.token_ids and (steps := {oldest, newest} - {None}):
+            self._steps.setdefault(request.session_id, set()).update(steps)
+            self._latest_step = max(self._latest_step, *steps)
+        return Generation(
+            output.token_ids,
+            output.log_probs or [],
+            aborted=output.stop_reason in ("abort", "aborted"),
+            version=oldest if oldest == newest else None,
+        )

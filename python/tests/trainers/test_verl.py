@@ -1,0 +1,479 @@
+"""verl's own trainers, workers, balancer and TransferQueue on a local Ray. Only the GPU's parts are scripted."""
+
+import json
+import math
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+# Ray reads these on import. The second keeps it on loopback.
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", HF_HUB_OFFLINE="1")
+
+import datasets
+import numpy as np
+import pytest
+import ray
+import transfer_queue as tq
+from hydra import compose, initialize_config_dir, initialize_config_module
+from omegaconf import OmegaConf, open_dict
+from planned import SETTINGS, planned, write_model_with_config, write_rows
+from support import END, assert_exact, text_of
+from verl.protocol import DataProto
+from verl.trainer.ppo.padding_utils import upsample_batch_to_divisible_size
+from verl.trainer.ppo.ray_trainer import RayPPOTrainer, compute_advantage
+from verl.trainer.ppo.utils import Role, create_rl_dataset, need_critic, need_reference_policy
+from verl.trainer.ppo.v1 import get_trainer_cls
+from verl.utils import tensordict_utils
+from verl.utils.config import omega_conf_to_dataclass, validate_config
+from verl.utils.dataset.rl_dataset import collate_fn
+from verl.utils.import_utils import load_class_from_fqn
+from verl.utils.skip import SkipManager
+from verl.workers.rollout.llm_server import FullyAsyncLLMServerClient, LLMServerClient
+from verl.workers.rollout.router import GlobalRequestLoadBalancer
+
+from rollcage import RollcageError
+from rollcage._dataset_rows import task_of
+from rollcage.server import find_command
+from rollcage.verl.plan import plan_of
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[2]
+ROLLOUT = "actor_rollout_ref.rollout"
+SWE_INSTANCE = {
+    "instance_id": "acme__calc-7",
+    "problem_statement": "add() subtracts.",
+    "test_patch": "diff",
+    "FAIL_TO_PASS": '["test_add"]',
+    "PASS_TO_PASS": "[]",
+}
+MESSAGES = [{"role": "system", "content": "Be good."}, {"role": "user", "content": "Follow the plan 1."}]
+
+
+def recipe(name, **changes):
+    with initialize_config_dir(str(ROOT / "configs/verl"), version_base=None):
+        config = compose(name)
+    with open_dict(config):
+        for path, value in changes.items():
+            OmegaConf.update(config, path, value, merge=False)
+    return config
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("verl")
+
+
+@pytest.fixture(scope="module")
+def tiny_model(folder):
+    return write_model_with_config(folder / "model")
+
+
+@pytest.fixture(scope="module")
+def cluster(folder):
+    # Without this file, Ray asks the cloud providers' metadata addresses where it runs, even with usage stats off.
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    # Short, since it holds sockets.
+    scratch = tempfile.mkdtemp(prefix="ray")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(folder))
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(HERE), str(HERE.parent)]))
+        # Each of Ray's processes imports torch and verl, so they share one compilation.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        patch.setenv("PYTHONPYCACHEPREFIX", str(Path(scratch) / "bytecode"))
+        patch.setattr(datasets.config, "HF_DATASETS_CACHE", folder / "datasets")
+        ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=2**27, _temp_dir=scratch)
+        try:
+            yield
+        finally:
+            ray.shutdown()
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def start_replica():
+    class Replica:
+        """Answers as verl's vLLM server does."""
+
+        def __init__(self):
+            from planned import PlannedPolicy
+
+            self.policy, self.calls, self.step, self.cut = PlannedPolicy(), [], 0, None
+
+        def update(self, step, after_tokens=None):
+            """With `after_tokens`, the update aborts the next reply there."""
+            self.calls = []
+            self.step, self.cut = (step, None) if after_tokens is None else (self.step, (after_tokens, step))
+
+        def seen(self):
+            return self.calls
+
+        def generate(self, request_id, prompt_ids, sampling_params, image_data, video_data):
+            from verl.workers.rollout.replica import TokenOutput
+
+            self.calls.append(sampling_params)
+            ids, logprobs = self.policy.sample(prompt_ids, sampling_params["max_tokens"])
+            output = TokenOutput(token_ids=ids, log_probs=logprobs, stop_reason="completed")
+            output.extra_fields = {"global_steps": self.step}
+            if self.cut:
+                (kept, self.step), self.cut = self.cut, None
+                output.token_ids, output.log_probs, output.stop_reason = ids[:kept], logprobs[:kept], "aborted"
+            return output
+
+    return ray.remote(Replica).remote()
+
+
+@pytest.fixture(scope="module")
+def servers(cluster):
+    replica = start_replica()
+
+    class Balancer(GlobalRequestLoadBalancer):
+        def sticky_keys(self):
+            return set(self._request_id_to_server)
+
+    balancer = ray.remote(Balancer).remote({"only": replica})
+    return SimpleNamespace(replica=replica, balancer=balancer)
+
+
+def small(folder, tiny_model, name, settings):
+    rows = write_rows(folder / f"{name}.jsonl", [planned("1x00"), planned("xx")])
+    return {
+        "data.train_files": rows,
+        "data.val_files": rows,
+        "data.dataloader_num_workers": 0,
+        "actor_rollout_ref.model.path": tiny_model,
+        f"{ROLLOUT}.n": 4,
+        f"{ROLLOUT}.temperature": 0.9,
+        f"{ROLLOUT}.val_kwargs.n": 4,
+        f"{ROLLOUT}.val_kwargs.temperature": 0.25,
+        f"{ROLLOUT}.agent.num_workers": 1,
+        f"{ROLLOUT}.custom.rollcage": {**SETTINGS, "store": str(folder / name), **settings},
+        "algorithm.norm_adv_by_std_in_grpo": False,
+    }
+
+
+def start_manager(config, client):
+    """As verl's entry points do."""
+    manager = load_class_from_fqn(config.actor_rollout_ref.rollout.agent.agent_loop_manager_class, "AgentLoopManager")
+    return manager.create(config=config, llm_client=client, teacher_client=None, reward_loop_worker_handles=[])
+
+
+def exported(trainer):
+    """The training episodes in the trainer's store."""
+    store = trainer.config.actor_rollout_ref.rollout.custom.rollcage.store
+    lines = subprocess.check_output([*find_command(), "export", "--store", store, "--format", "jsonl"], text=True)
+    return [json.loads(line) for line in lines.splitlines()]
+
+
+def one_prompt(plan, n=None, **fields):
+    size = {} if n is None else {"__rollout_n__": n}
+    return [{"raw_prompt": MESSAGES, "index": 0, "rollcage_task": planned(plan) | fields, **size}]
+
+
+class TestSeparateAsync:
+    @pytest.fixture(scope="class")
+    def trainer(self, folder, tiny_model, servers):
+        changes = {
+            **small(folder, tiny_model, "v1", {}),
+            "data.train_batch_size": 1,
+            "actor_rollout_ref.actor.ppo_mini_batch_size": 1,
+            "trainer.v1.separate_async.parameter_sync_step": 1,
+            "transfer_queue.backend.SimpleStorage.num_data_storage_units": 1,
+        }
+        config = recipe("swe-bench", **changes)
+        tq.init(config.transfer_queue)
+        SkipManager.init(config)
+        trainer = get_trainer_cls(config.trainer.v1.trainer_mode)(config)
+        trainer._init_tokenizer()
+        trainer._init_dataloader()
+        trainer._init_resource_pool_mgr()
+        trainer.global_steps = 6
+        trainer.replay_buffer.poll_interval = 0.1
+        trainer.reward_loop_manager = SimpleNamespace(reward_loop_worker_handles=[])
+        trainer.agent_loop_manager = start_manager(config, FullyAsyncLLMServerClient(config, servers.balancer))
+        yield trainer
+        trainer.agent_loop_manager.close()
+        tq.close()
+
+    @staticmethod
+    def submit(trainer, rows):
+        batch = collate_fn([{**row, "uid": os.urandom(8).hex()} for row in rows])
+        batch = tensordict_utils.get_tensordict(batch)
+        tensordict_utils.assign_non_tensor_data(batch, "global_steps", trainer.global_steps)
+        trainer._submit_batch_to_rollout(batch)
+
+    def step(self, trainer, rows):
+        """A step of the trainer, less the model's passes. Gives its rows and its metrics."""
+        self.submit(trainer, rows)
+        batch, metrics = trainer.replay_buffer.sample(trainer.global_steps, "train", batch_size=1)
+        batch = upsample_batch_to_divisible_size(batch, 4, END)
+        batch = trainer._compute_advantage(trainer._compute_old_log_prob(batch, metrics), metrics)
+        trainer._compute_metrics(batch, metrics, {"step": 1.0}, trainer.global_steps, epoch=0)
+        names = ["prompts", "responses", "response_mask", "old_log_probs", "advantages", "rm_scores"]
+        data = tq.kv_batch_get(keys=batch.keys, partition_id="train", select_fields=names)
+        tq.kv_clear(keys=batch.keys, partition_id="train")
+        found = [
+            SimpleNamespace(key=key, tag=tag, **{name: data[name][at].tolist() for name in names})
+            for at, (key, tag) in enumerate(zip(batch.keys, batch.tags, strict=True))
+            if not tag.get("is_padding")
+        ]
+        return sorted(found, key=lambda row: (-sum(row.rm_scores), row.key)), metrics
+
+    def test_rows_are_exact_and_the_baseline_counts_each_scored_episode_once(self, trainer, servers):
+        ray.get(servers.replica.update.remote(5))
+        earlier_keys = ray.get(servers.balancer.sticky_keys.remote())
+        rows, _ = self.step(trainer, one_prompt("1x00"))
+        assert len(ray.get(servers.balancer.sticky_keys.remote()) - earlier_keys) == 4
+        assert [row.advantages[0] for row in rows] == pytest.approx([2 / 3] * 3 + [-1 / 3] * 2)
+        for row in rows:
+            assert_exact(row.prompts, row.responses, row.response_mask, row.old_log_probs)
+            assert (row.tag["min_global_steps"], row.tag["max_global_steps"]) == (5, 5)
+        assert "Follow the plan" in text_of(rows[2].prompts)
+        assert {call["temperature"] for call in ray.get(servers.replica.seen.remote())} == {0.9}
+
+    def test_the_standard_deviation_is_that_of_the_real_rewards(self, trainer, monkeypatch):
+        monkeypatch.setattr(trainer.config.algorithm, "norm_adv_by_std_in_grpo", True)
+        rows, _ = self.step(trainer, one_prompt("1x00"))
+        assert rows[0].advantages[0] == pytest.approx(2 / 3 / np.std([1, 0, 0], ddof=1), rel=1e-4)
+
+    def test_a_lone_reward_gives_no_signal(self, trainer):
+        rows, _ = self.step(trainer, one_prompt("1x", 2))
+        assert [any(row.response_mask) for row in rows].count(False) == 1
+        assert {value for row in rows for value in row.advantages} == {0}
+
+    def test_a_group_with_no_reward_is_replaced(self, trainer, monkeypatch):
+        refill = one_prompt("0", 2)
+        monkeypatch.setattr(trainer.replay_buffer, "refill_fn", lambda count: self.submit(trainer, refill))
+        rows, metrics = self.step(trainer, one_prompt("x", 2))
+        assert metrics["training/rollout_failure/evicted_samples"] == 1
+        assert len(rows) == 2
+
+    def test_a_reply_across_an_update_is_whole_and_tagged_with_both_versions(self, trainer, servers):
+        ray.get([servers.replica.update.remote(3), servers.replica.update.remote(5, after_tokens=7)])
+        [row], metrics = self.step(trainer, one_prompt("0", 1, id="across"))
+        [recorded] = [episode["trajectories"][0] for episode in exported(trainer) if episode["task_id"] == "across"]
+        assert [span["version"] for span in recorded["version_spans"]] == [None, 5]
+        assert_exact(row.prompts, row.responses, row.response_mask, row.old_log_probs)
+        assert text_of(row.responses).startswith("```bash\ntouch lost\n```")
+        assert (row.tag["min_global_steps"], row.tag["max_global_steps"]) == (3, 5)
+        assert metrics["training/off_policy/trajectory_staleness_worst/max"] == 2
+
+    def test_validation_has_its_own_sampling_and_reports_placeholders(self, trainer, servers):
+        ray.get(servers.replica.update.remote(5))
+        check_validation(trainer._validate())
+        assert "xx" not in {episode["task_id"] for episode in exported(trainer)}
+        assert {call["temperature"] for call in ray.get(servers.replica.seen.remote())} == {0.25}
+
+    def test_a_uni_agent_row_runs_with_its_own_setup_and_grader(self, trainer):
+        reward = {"name": "command", "metadata": {"command": "test -f won -a -f /testbed/ready"}}
+        extra_info = {"tools_kwargs": {"env": {"post_setup_cmd": "touch ready"}, "reward": reward}}
+        row = {"raw_prompt": MESSAGES, "index": 0, "agent_name": "swe_agent", "extra_info": extra_info}
+        rows, _ = self.step(trainer, [{**row, "__rollout_n__": 2}])
+        assert [sum(row.rm_scores) for row in rows] == [1] * 6
+
+    @pytest.mark.parametrize("sandbox", [{"image": "swebench/calc-7"}, {}])
+    def test_a_swe_bench_row_stops_the_trainer_and_is_not_graded_some_other_way(self, trainer, sandbox):
+        described = {"task": {"name": "swe_bench", "sandbox": sandbox, "metadata": SWE_INSTANCE}}
+        with pytest.raises(RollcageError, match="acme__calc-7.*grader swe_bench, was refused"):
+            self.submit(trainer, [{"raw_prompt": MESSAGES, "index": 0, "extra_info": {"tools_kwargs": described}}])
+
+
+def check_validation(metrics):
+    assert metrics["val-core/1x00/reward/mean@4"] == pytest.approx(1 / 3)
+    assert metrics["val-aux/1x00/scored/mean@4"] == 0.75
+    assert metrics["val-aux/1x00/scored_reward/mean@3"] == pytest.approx(1 / 3)
+    assert metrics["val-aux/xx/scored/mean@4"] == 0
+    assert not any(key.startswith("val-aux/xx/scored_reward") for key in metrics)
+
+
+class TestLegacy:
+    PROMPT_LENGTH, RESPONSE_LENGTH = 16, 160
+
+    @pytest.fixture(scope="class")
+    def trainer(self, folder, tiny_model, servers):
+        settings = {"rows": "main", "tasks": str(ROOT / "configs/quickstart-tasks.jsonl")}
+        changes = {
+            **small(folder, tiny_model, "legacy", settings),
+            "trainer.use_v1": False,
+            "data.train_batch_size": 1,
+            "data.max_prompt_length": self.PROMPT_LENGTH,
+            "data.max_response_length": self.RESPONSE_LENGTH,
+            # So that a group is spread over workers.
+            f"{ROLLOUT}.agent.num_workers": 2,
+        }
+        config = recipe("quickstart", **changes)
+        tokenizer = omega_conf_to_dataclass(config.actor_rollout_ref.model).tokenizer
+        SkipManager.init(config)
+        trainer = RayPPOTrainer(config, tokenizer, {Role.ActorRollout: None}, resource_pool_manager=None)
+        trainer.global_steps = 1
+        trainer.async_rollout_manager = start_manager(config, LLMServerClient(config, servers.balancer))
+        yield trainer
+        trainer.async_rollout_manager.close()
+
+    @staticmethod
+    def generate(trainer, rows, n):
+        batch = DataProto.from_single_dict(collate_fn(rows))
+        batch.non_tensor_batch["uid"] = np.array([f"u{at}" for at in range(len(rows))], dtype=object)
+        output = trainer.async_rollout_manager.generate_sequences(trainer._get_gen_batch(batch).repeat(n))
+        return batch.repeat(n).union(output)
+
+    @staticmethod
+    def dataset_rows(trainer, path):
+        return list(create_rl_dataset(str(path), trainer.config.data, trainer.tokenizer, None))
+
+    def planned_batch(self, trainer, tmp_path, plan, n):
+        return self.generate(trainer, self.dataset_rows(trainer, write_rows(tmp_path / "r.jsonl", [planned(plan)])), n)
+
+    @staticmethod
+    def unpadded(batch):
+        for row in batch.batch:
+            width = len(row["prompts"])
+            prompt, response = row["attention_mask"][:width].bool(), row["attention_mask"][width:].bool()
+            rest = [row[name][response].tolist() for name in ("responses", "response_mask", "rollout_log_probs")]
+            yield row["prompts"][prompt].tolist(), *rest
+
+    def test_a_placeholder_keeps_the_baseline_and_narrows_the_deviation(self, trainer, tmp_path):
+        batch = self.planned_batch(trainer, tmp_path, "1x00", 4)
+        batch.batch["token_level_rewards"] = batch.batch["rm_scores"]
+
+        def advantages(normalised):
+            found = compute_advantage(batch, "grpo", norm_adv_by_std_in_grpo=normalised).batch
+            return sorted((found["advantages"].sum(1) / found["response_mask"].sum(1).clamp(min=1)).tolist())
+
+        assert advantages(False) == pytest.approx([-1 / 3, -1 / 3, 0, 2 / 3])
+        narrowed = np.std([1, 0, 0], ddof=1) * math.sqrt(2 / 3)
+        assert advantages(True)[-1] == pytest.approx(2 / 3 / narrowed, rel=1e-4)
+        trained = [row for row in self.unpadded(batch) if any(row[2])]
+        assert len(trained) == 3
+        for row in trained:
+            # The prompt is longer than prompt_length, and none of it is lost.
+            assert_exact(*row)
+            assert "Follow the plan" in text_of(row[0] + row[1])
+        report = batch.non_tensor_batch
+        share = sum(sum(row[2]) for row in trained) / report["sampled_tokens"].sum()
+        assert batch.meta_info["timing"]["rollcage/delivered_share"] == pytest.approx(share)
+        assert share < 0.6
+        assert batch.meta_info["timing"]["rollcage/scored_share"] == 0.75
+
+    def test_an_episode_ends_where_its_row_would_stop_fitting(self, trainer, tmp_path):
+        task = {**planned("0"), "prompt": "Follow the plan 0. " + "z" * 110}
+        batch = self.generate(trainer, self.dataset_rows(trainer, write_rows(tmp_path / "r.jsonl", [task])), 2)
+        assert batch.batch["responses"].shape == (2, self.RESPONSE_LENGTH)
+        for row in self.unpadded(batch):
+            assert_exact(*row)
+            assert len(row[0] + row[1]) == self.RESPONSE_LENGTH
+        assert batch.meta_info["timing"]["rollcage/delivered_share"] == 1
+
+    def test_an_aborted_reply_is_continued_when_verl_does_not_do_it(self, trainer, servers, tmp_path):
+        ray.get([servers.replica.update.remote(1), servers.replica.update.remote(2, after_tokens=7)])
+        batch = self.planned_batch(trainer, tmp_path, "0", 2)
+        for row in self.unpadded(batch):
+            assert_exact(*row)
+            assert "```bash\ntouch lost\n```" in text_of(row[1])
+        assert sorted(batch.non_tensor_batch["min_global_steps"]) == [1, 2]
+
+    def test_the_quickstart_rows_name_the_bundled_tasks(self, trainer):
+        rows = self.dataset_rows(trainer, ROOT / "configs/verl/quickstart-rows.jsonl")
+        assert self.generate(trainer, rows, 1).non_tensor_batch["scored"].tolist() == [1] * 10
+
+    def test_validation_reports_placeholders(self, trainer):
+        check_validation(trainer._validate())
+
+
+@pytest.mark.parametrize("name", ["quickstart", "swe-bench"])
+def test_a_recipe_passes_verls_own_checks(name, tiny_model):
+    config = recipe(name, **{"actor_rollout_ref.model.path": tiny_model})
+    # This also refuses a key that verl does not have.
+    omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
+    validate_config(config, need_reference_policy(config), need_critic(config))
+    get_trainer_cls(config.trainer.v1.trainer_mode)(config)
+    assert plan_of(config).context_length == config.data.max_prompt_length + config.data.max_response_length
+
+
+@pytest.mark.parametrize("name", ["quickstart", "swe-bench"])
+def test_a_recipe_sets_only_keys_that_verl_has(name):
+    def overrides(section, path=""):
+        for key, value in section.items():
+            if isinstance(value, dict) and key != "custom":
+                yield from overrides(value, f"{path}{key}.")
+            elif key not in ("custom", "agent_loop_manager_class"):
+                yield f"{path}{key}={value}"
+
+    written = OmegaConf.to_container(OmegaConf.load(ROOT / f"configs/verl/{name}.yaml"))
+    del written["hydra"], written["defaults"]
+    engine = ["model_engine=megatron"] if name == "swe-bench" else []
+    # Hydra refuses an override of a missing key, where a file may add any.
+    with initialize_config_module("verl.trainer.config", version_base=None):
+        stock = compose("ppo_trainer", [*engine, *overrides(written)])
+    assert stock.actor_rollout_ref.actor == recipe(name).actor_rollout_ref.actor
+
+
+def test_the_swe_bench_recipe_splits_eight_gpus():
+    config = recipe("swe-bench")
+    actor, rollout, trainer = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout, config.trainer
+    assert (actor.strategy, rollout.name, trainer.v1.trainer_mode) == ("megatron", "vllm", "separate_async")
+    assert (trainer.nnodes * trainer.n_gpus_per_node, rollout.nnodes * rollout.n_gpus_per_node) == (4, 4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"trainer.use_v1": False}, "set rows to main or most_sampled"),
+        ({f"{ROLLOUT}.custom.rollcage.rows": "longest"}, "rows must be one of"),
+        ({f"{ROLLOUT}.custom.rollcage.temperature": 0.5}, "temperature cannot be set"),
+        ({f"{ROLLOUT}.custom.rollcage.max_staleness": 1}, "max_off_policy_threshold"),
+        ({"algorithm.adv_estimator": "rloo"}, "must be grpo"),
+        ({"algorithm.use_kl_in_reward": True}, "use_kl_in_reward"),
+        ({"reward.reward_model.enable": True}, "reward_model"),
+        ({f"{ROLLOUT}.enable_rollout_routing_replay": True}, "routed experts"),
+        ({"actor_rollout_ref.model.custom_chat_template": "{{ x }}"}, "chat_template"),
+    ],
+)
+def test_a_configuration_that_cannot_be_honoured_is_refused(changes, cause):
+    with pytest.raises(RollcageError, match=cause):
+        plan_of(recipe("quickstart", **changes))
+
+
+@pytest.mark.parametrize(
+    "described",
+    [
+        {"task": {"name": "swe_bench", "sandbox": {"image": "calc"}, "prompt": MESSAGES, "metadata": SWE_INSTANCE}},
+        {"env": {"deployment": {"image": "calc"}}, "reward": {"name": "swe_bench", "metadata": SWE_INSTANCE}},
+        {
+            "env": {"image": "calc", "deployment": {"image": "other"}, "post_setup_cmd": ""},
+            "reward": {"name": "swe_bench", "metadata": {"ground_truth": SWE_INSTANCE}},
+        },
+    ],
+)
+def test_each_layout_of_uni_agents_rows_keeps_its_image_and_grading_rules(described):
+    assert task_of({"extra_info": {"tools_kwargs": described}}, MESSAGES) == {
+        "id": "acme__calc-7",
+        "prompt": "add() subtracts.",
+        "image": "calc",
+        "workdir": "/testbed",
+        "setup": None,
+        "grader": {"kind": "swe_bench", **SWE_INSTANCE},
+    }
+
+
+def test_tasks_survive_arrow_which_gives_each_row_the_keys_of_all():
+    tasks = [{**planned("1"), "files": {"a.py": "a"}}, {**planned("0"), "files": {"b.py": ""}, "setup": "true"}]
+    table = datasets.Dataset.from_list([{"rollcage_task": task} for task in tasks])
+    assert [task_of(row, MESSAGES) for row in table] == tasks
+    assert task_of({"rollcage_task": json.dumps(tasks[0])}, MESSAGES) == tasks[0]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"extra_info": {}}, "needs the column rollcage_task"),
+        ({"rollcage_task": "{oops"}, "not valid"),
+        ({"extra_info": {"tools_kwargs": {"env": {"image": "calc"}}}}, "tools_kwargs.reward must be a mapping"),
+        ({"extra_info": {"tools_kwargs": {"task": {"name": "swe_bench", "run_gold_patch": True}}}}, "run_gold_patch"),
+    ],
+)
+def test_a_row_that_cannot_be_read_names_its_fault(columns, cause):
+    with pytest.raises(RollcageError, match=re.escape(cause)):
+        task_of(columns, MESSAGES)
