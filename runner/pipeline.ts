@@ -72,6 +72,7 @@ export class EpisodeRunner {
         group_id: episode.groupId,
         task_id: episode.task.id,
         attempt: key.attempt,
+        ...(episode.purpose && { purpose: episode.purpose }),
       };
       const onSession = (sessionId: string): void => ledger.setSession(key, sessionId);
       const result = await new Attempt({ task: episode.task, gateway, metadata, passage, onSession }, settings).run();

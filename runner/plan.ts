@@ -1,4 +1,5 @@
 import { digestOf } from "../src/shared/digest.js";
+import type { Purpose } from "./group-ledger.js";
 import type { Task } from "./tasks/task.js";
 
 export interface Episode {
@@ -6,6 +7,8 @@ export interface Episode {
   readonly groupId: string;
   readonly runId: string;
   readonly task: Task;
+  /** Set for a trainer's group. */
+  readonly purpose?: Purpose;
 }
 
 export const episodeIdOf = (groupId: string, sample: number): string => `${groupId}-${sample}`;

@@ -20,7 +20,9 @@ const replySchema = z.object({
 });
 
 const format: WireFormat = {
-  logprobsMode: (_, model) => model.logprobs_mode ?? "unknown",
+  // Greedy sampling divides by nothing.
+  logprobsMode: ({ temperature }, { logprobs_mode: mode = "unknown" }) =>
+    mode === "tempered_logprobs" && temperature === 0 ? "raw_logprobs" : mode,
   saltsCache: (model) => model.salts_cache ?? false,
   tokenizeBody: (prompt) => ({ prompt }),
   async generate({ http }, { sessionId, promptIds, sampling, stopIds, cacheSalt = null }, sink, signal) {

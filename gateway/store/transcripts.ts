@@ -43,5 +43,11 @@ export function transcriptOf(store: SessionStore, id: string, chain: Chain): Tra
 export function conversationOf(store: SessionStore, id: string, chain: Chain): Conversation {
   const { entries, tools } = transcriptOf(store, id, chain);
   const messages = entries.map(({ message }) => toChatMessage(message));
-  return { kind: chain.kind, branch_reason: chain.branch?.reason ?? null, tools: [...tools], messages };
+  const prompt = chain.path[0]?.contextIds.length ?? 0;
+  const replies = chain.path.map(({ reply, promptLength }) => ({
+    message: entries.findIndex(({ message }) => message === reply),
+    start: promptLength - prompt,
+  }));
+  const conversation = { kind: chain.kind, branch_reason: chain.branch?.reason ?? null, tools: [...tools], messages };
+  return prompt > 0 ? { ...conversation, replies } : conversation;
 }

@@ -54,7 +54,7 @@ export class GroupRunner {
     const priority = (group.purpose === "eval" ? Number.MAX_SAFE_INTEGER : 0) - group.place;
     await Promise.all(
       missing.map((episode) =>
-        episodes.run(episode, settings, priority).catch((error: unknown) => {
+        episodes.run({ ...episode, purpose: group.purpose }, settings, priority).catch((error: unknown) => {
           stop.abort();
           this.options.onError(error);
         }),

@@ -150,6 +150,10 @@ export const conversationSchema = z.object({
   branch_reason: z.string().nullable(),
   tools: z.array(z.unknown()),
   messages: z.array(z.record(z.string(), z.unknown())),
+  replies: z
+    .array(z.object({ message: z.int(), start: z.int() }))
+    .optional()
+    .describe("With tokens: each sampled message's place in `messages`, and where it starts in `response_ids`"),
 });
 /** In the Chat Completions shape. */
 export type Conversation = z.output<typeof conversationSchema>;

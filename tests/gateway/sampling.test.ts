@@ -61,7 +61,7 @@ describe("fault 30: nothing is made up", () => {
     "a lost event": (events) => events.splice(1, 1),
     "another prompt echoed": (events) =>
       Object.assign(events[0].choices[0], { prompt_token_ids: [1, ...events[0].choices[0].prompt_token_ids] }),
-    "an abort": (events) => Object.assign(events.at(-2).choices[0], { finish_reason: "abort" }),
+    "an unknown ending": (events) => Object.assign(events.at(-2).choices[0], { finish_reason: "error" }),
     "a stream cut short": (events) => events.splice(3),
     "an error event": (events) => events.splice(3, 99, { error: { message: "out of memory" } }),
   };

@@ -52,6 +52,12 @@ export async function openSession(url, spec = {}) {
   };
 }
 
+export const weightsOf = (url) => ({
+  weights: () => ok(fetch(`${url}/weights`, { headers: admin })),
+  pause: () => ok(post(`${url}/weights/pause`, {}, admin)),
+  resume: (version) => ok(post(`${url}/weights/resume`, { version }, admin)),
+});
+
 /** A gateway in this process, on a scripted engine. */
 export async function startTestGateway({
   policy,
@@ -63,6 +69,8 @@ export async function startTestGateway({
   engineContext,
   modelName = "test",
   contextLength,
+  cacheIsFlushed,
+  client: givenClient,
   folder = scratch(),
   ...options
 } = {}) {
@@ -72,12 +80,12 @@ export async function startTestGateway({
     { reasoningHistory: "keep", specialTokens: "text", ...settings },
     overrides,
   );
-  const client = await connectVllm({ url: engine.url, timeoutMs, logprobsMode: "raw_logprobs" });
+  const client = givenClient ?? (await connectVllm({ url: engine.url, timeoutMs, logprobsMode: "raw_logprobs" }));
   const store = new SessionStore(folder, "write");
   const alarms = [];
   const alarm = (message) => alarms.push(message);
   const gateway = await startGateway({
-    policy: new TokenPolicy(modelName, model, client, contextLength),
+    policy: new TokenPolicy(modelName, model, client, contextLength, cacheIsFlushed),
     engine: client,
     store,
     adminKey: ADMIN_KEY,

@@ -3,11 +3,14 @@
 import asyncio
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+CLEAN_UP_S = 30.0
 
 _lock = threading.Lock()
 # By process, since a fork has its parent's loop and not the thread that runs it.
@@ -22,8 +25,9 @@ def start(work: Coroutine[Any, Any, T]) -> "Future[T]":
     return asyncio.run_coroutine_threadsafe(work, _loops[os.getpid()])
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
-    """On Ctrl-C, the work is cancelled and may clean up before the interrupt goes on."""
+@contextmanager
+def running(work: Coroutine[Any, Any, T]) -> Iterator["Future[T]"]:
+    """If the block is left early, as on Ctrl-C, the work is cancelled and may clean up first."""
     ended = threading.Event()
 
     async def watched() -> T:
@@ -34,8 +38,12 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
     future = start(watched())
     try:
-        return future.result()
-    except BaseException:
+        yield future
+    finally:
         if future.cancel():
-            ended.wait(timeout=35)
-        raise
+            ended.wait(CLEAN_UP_S)
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    with running(work) as future:
+        return future.result()

@@ -11,6 +11,7 @@ from typing import Any
 from typing_extensions import Unpack
 
 from ._http import Server
+from ._loop import CLEAN_UP_S
 from .errors import ApiError, RollcageError
 from .types import Delivery, Group, GroupOptions, Purpose, Status, Task, Version, Weights
 
@@ -18,7 +19,6 @@ POLL_S = 20.0
 # These keep a request and its reply well inside the server's limits.
 GROUPS_PER_REPLY = 16
 IDS_PER_CALL = 1000
-CLEAN_UP_S = 30.0
 
 GroupRefs = Group | str | Iterable[Group | str]
 
@@ -119,8 +119,8 @@ class AsyncClient:
         try:
             groups = await self._run(by_id, options)
         except BaseException:
-            with suppress(RollcageError, asyncio.TimeoutError):
-                await asyncio.wait_for(self.cancel(by_id), min(CLEAN_UP_S, self._retry_s + 1))
+            # Shielded, since some frameworks go on cancelling a task at every await.
+            await asyncio.shield(self._abandon(by_id))
             raise
         await self.acknowledge(groups)
         return groups
@@ -174,6 +174,11 @@ class AsyncClient:
                 finished.update((group.id, group) for group in await self._collect(running))
                 running = [group_id for group_id in running if group_id not in finished]
         return [finished[group_id] for group_id in by_id]
+
+    async def _abandon(self, ids: Iterable[str]) -> None:
+        """Its own failure must not hide the error that led to it."""
+        with suppress(RollcageError, asyncio.TimeoutError):
+            await asyncio.wait_for(self.cancel(ids), CLEAN_UP_S)
 
     async def _close(self, route: str, ids: Sequence[str]) -> None:
         for start in range(0, len(ids), IDS_PER_CALL):

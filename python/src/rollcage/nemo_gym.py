@@ -20,8 +20,8 @@ from nemo_gym.responses_converter import ResponsesConverter
 from pydantic import PrivateAttr
 
 from .client import AsyncClient
-from .errors import ApiError, RollcageError, Unreachable
-from .types import Conversation, Episode, Group, Row, Sampling, delivered_share
+from .errors import ApiError, Unreachable
+from .types import Episode, Group, Row, Sampling, delivered_share
 
 # Sampling, and labels that change nothing. The rest of a request is the agent's to write.
 ALLOWED_PARAMS = {"temperature", "top_p", "max_output_tokens", "metadata", "model"}
@@ -144,17 +144,20 @@ def _sampling(params: NeMoGymResponseCreateParamsNonStreaming) -> Sampling:
     return sampling
 
 
-def _model_calls(row: Row) -> Iterator[dict[str, Any]]:
-    """Gym's three fields for each call. Each prompt is all of the row before it, so they are contiguous."""
+def _model_calls(row: Row) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each call's start, and Gym's three fields for it. Each prompt is all of the row before it, so they are contiguous."""
     start = 0
     for sampled, run in groupby(row.response_mask):
         end = start + len(list(run))
         if sampled:
-            yield {
-                "prompt_token_ids": row.prompt_ids + row.response_ids[:start],
-                "generation_token_ids": row.response_ids[start:end],
-                "generation_log_probs": row.response_logprobs[start:end],
-            }
+            yield (
+                start,
+                {
+                    "prompt_token_ids": row.prompt_ids + row.response_ids[:start],
+                    "generation_token_ids": row.response_ids[start:end],
+                    "generation_log_probs": row.response_logprobs[start:end],
+                },
+            )
         start = end
 
 
@@ -163,7 +166,8 @@ def _items(episode: Episode) -> tuple[list[Any], list[Any]]:
     if not episode.trajectories:
         return [], []
     (row,), (conversation,) = episode.trajectories, episode.conversations or []
-    fields = _fields_by_message(row, conversation)
+    message_at = {reply.start: reply.message for reply in conversation.replies}
+    fields = {message_at[start]: call for start, call in _model_calls(row)}
     converter = ResponsesConverter(return_token_id_information=True, uses_reasoning_parser=False)
     opening: list[Any] = []
     output: list[Any] = []
@@ -174,12 +178,3 @@ def _items(episode: Episode) -> tuple[list[Any], list[Any]]:
             items.append(NeMoGymResponseReasoningItem(id=f"rs_{row.group_id}_{at}", summary=summary))
         items += converter.chat_completions_messages_to_responses_items([{**message, **fields.get(at, {})}])
     return opening, output
-
-
-def _fields_by_message(row: Row, conversation: Conversation) -> dict[int, dict[str, Any]]:
-    calls = list(_model_calls(row))
-    replies = [at for at, message in enumerate(conversation.messages) if message["role"] == "assistant"]
-    if len(replies) < len(calls):
-        raise RollcageError(f"the episode {row.episode_id} has {len(calls)} model calls and {len(replies)} replies")
-    # Paired from the end, since examples that the agent wrote itself come first.
-    return dict(zip(reversed(replies), reversed(calls), strict=False))

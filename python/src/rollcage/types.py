@@ -69,12 +69,20 @@ class Row(Reply):
     prefix_cache: str
 
 
+class SampledMessage(Reply):
+    message: int
+    """Its place in `messages`."""
+    start: int
+    """Where it starts in the row's `response_ids`."""
+
+
 class Conversation(Reply):
     """A row as Chat Completions messages."""
 
     kind: str
     tools: list[Any]
     messages: list[dict[str, Any]]
+    replies: list[SampledMessage] = []
 
 
 class Exclusion(Reply):

@@ -1,0 +1,207 @@
+"""The real GRPOTrainer, on a tiny real model, with episodes from a live Rollcage."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from support import CONTEXT, END, PAD, TWO_ROW_AGENT, VOCAB_SIZE, assert_exact, task
+from transformers import LlamaConfig, LlamaForCausalLM
+from trl import GRPOConfig, GRPOTrainer
+
+from rollcage import EngineRequest, RollcageError
+from rollcage.trl import Rollouts, dataset, reward
+from rollcage.trl.sampler import sample_batch
+
+RECIPE = Path(__file__).parents[3] / "configs/trl"
+sys.path.append(str(RECIPE))
+
+# Two turns, whatever the model says. It wins if the first reply begins in ASCII.
+ANY_TEXT_AGENT = r"""/rollcage/bin/node --input-type=module -e '
+import { readFileSync, writeFileSync } from "node:fs";
+const { task, gateway_url } = JSON.parse(Buffer.from(readFileSync(0, "utf8"), "base64"));
+const messages = [];
+for (const content of [task, "And then?"]) {
+  messages.push({ role: "user", content });
+  const reply = await fetch(gateway_url + "/chat/completions", { method: "POST", body: JSON.stringify({ messages }) });
+  messages.push((await reply.json()).choices[0].message);
+}
+if (messages[1].content.charCodeAt(0) < 128) writeFileSync(task.match(/file (\w+)/)[1], "");'"""
+
+
+@pytest.fixture
+def weights(model):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    tokens = {"vocab_size": VOCAB_SIZE, "eos_token_id": END, "pad_token_id": PAD, "bos_token_id": None}
+    config = LlamaConfig(**sizes, **tokens, max_position_embeddings=CONTEXT, initializer_range=0.2)
+    llama = LlamaForCausalLM(config)
+    llama.save_pretrained(model)
+    return llama.eval()
+
+
+class WatchedTrainer(GRPOTrainer):
+    """Keeps each batch as the loss gets it, with the trainer's own logprobs for it."""
+
+    def _generate_and_score_completions(self, inputs):
+        batch = super()._generate_and_score_completions(inputs)
+        ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
+        mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
+        with torch.no_grad():
+            own, *_ = self._get_per_token_logps_and_entropies(self.model, ids, mask, batch["completion_ids"].shape[1])
+        trained = (batch["completion_mask"] * batch["tool_mask"]).bool()
+        self.batches.append({**batch, "own": own, "trained": trained, "episodes": [each["episode"] for each in inputs]})
+        return batch
+
+
+@pytest.fixture
+def trainer_for(model, weights, tmp_path):
+    def build(rollouts, tasks, **settings):
+        defaults = {"max_steps": 1, "num_generations": 4, "per_device_train_batch_size": 4, "logging_steps": 1}
+        quiet = {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no", "disable_tqdm": True}
+        args = GRPOConfig(str(tmp_path / "out"), **{**defaults, **quiet, **settings})
+        data = dataset(tasks)
+        trainer = WatchedTrainer(str(model), reward, args, train_dataset=data, eval_dataset=data, rollout_func=rollouts)
+        trainer.batches = []
+        return trainer
+
+    return build
+
+
+def test_it_trains_on_its_own_weights_at_each_step(trainer_for):
+    with Rollouts(agent_command=ANY_TEXT_AGENT, eval_sampling={"temperature": 0}) as rollouts:
+        settings = {"per_device_train_batch_size": 8, "per_device_eval_batch_size": 4, "num_generations_eval": 2}
+        tasks = [task("a"), task("a_longer_name")]
+        trainer = trainer_for(
+            rollouts,
+            tasks,
+            max_steps=2,
+            learning_rate=0.02,
+            temperature=0.8,
+            top_p=0.9,
+            max_completion_length=6,
+            **settings,
+        )
+        before = trainer.model.lm_head.weight.clone()
+        trainer.train()
+        trainer.evaluate()
+
+    assert (trainer.model.lm_head.weight - before).abs().max() > 0.01
+    *training, evaluation = trainer.batches
+    for step, batch in enumerate(training):
+        assert (batch["own"] - batch["sampling_per_token_logps"]).abs()[batch["trained"]].max() < 1e-4
+        rows = [row for episode in batch["episodes"] for row in episode.trajectories]
+        assert [(row.num_turns, row.min_version, row.max_version) for row in rows] == [(2, step, step)] * 8
+        assert (
+            int(batch["trained"].sum()) == sum(sum(row.response_mask) for row in rows) < batch["completion_mask"].sum()
+        )
+    assert rollouts.logprob_gap.tokens == int(training[0]["trained"].sum())
+    assert rollouts.logprob_gap.largest < 1e-4
+    [row] = evaluation["episodes"][0].trajectories
+    assert (len(training), row.sampling["temperature"], row.logprobs_mode, row.min_version) == (2, 0, "raw_logprobs", 2)
+
+
+def test_fault_43_an_episode_with_no_reward_has_no_loss_and_no_vote(trainer_for, serve, policy):
+    plans = iter(["touch done", None, "true", "true"])
+    by_session = {}
+
+    async def generate(request):
+        if request.session_id not in by_session:
+            by_session[request.session_id] = next(plans)
+        plan = by_session[request.session_id]
+        if plan is None:
+            raise RuntimeError("out of memory")
+        policy.reply = lambda prompt: f"```bash\n{plan}\n```" if "Output" not in prompt.split("user\n")[-1] else "Done."
+        return await policy.generate(request)
+
+    trainer = trainer_for(Rollouts(client=serve(generate).async_client()), [task()], scale_rewards="none")
+    trainer.train()
+    [batch] = trainer.batches
+    by_reward = {
+        each.reward: float(advantage) for each, advantage in zip(batch["episodes"], batch["advantages"], strict=True)
+    }
+    assert by_reward == pytest.approx({1: 2 / 3, None: 0, 0: -1 / 3})
+    assert [bool(row.any()) for row in batch["trained"]] == [each.reward is not None for each in batch["episodes"]]
+    assert trainer.state.log_history[0]["rollcage/unscored_share"] == 0.25
+
+
+def test_one_row_is_given_with_its_share_and_other_weights_are_noticed(trainer_for, serve, caplog):
+    rollouts = Rollouts(client=serve(agent_command=TWO_ROW_AGENT).async_client(), rows="most_sampled")
+    trainer = trainer_for(rollouts, [task()], num_generations=2, per_device_train_batch_size=2)
+    trainer.train()
+    [batch] = trainer.batches
+    assert_exact(
+        *(batch[key][0].tolist() for key in ("prompt_ids", "completion_ids", "tool_mask", "sampling_per_token_logps"))
+    )
+    episode = batch["episodes"][0]
+    assert [row.kind for row in episode.trajectories] == ["branch"]
+    share = trainer.state.log_history[0]["rollcage/delivered_share"]
+    assert share == pytest.approx(int(batch["trained"][0].sum()) / episode.sampled_tokens) and share < 1
+    assert "differ from the recorded ones" in caplog.text
+
+
+def test_what_cannot_be_honoured_is_refused(trainer_for):
+    with pytest.raises(RollcageError, match="repetition_penalty"):
+        trainer_for(Rollouts(agent="builtin"), [task()], repetition_penalty=1.1).train()
+    with pytest.raises(RollcageError, match=r"rollcage\.trl\.dataset"):
+        Rollouts(agent="builtin")(["Plain text."] * 4, trainer_for(Rollouts(), [task()]))
+    with pytest.raises(ValueError, match="one row"):
+        Rollouts(rows="all")
+
+
+def request(prompt, **settings):
+    neutral = {"temperature": 1, "top_p": 1, "top_k": -1, "max_tokens": 1, "stop_ids": [], "cache_salt": None}
+    return EngineRequest(session_id="s", prompt_ids=prompt, **{**neutral, **settings})
+
+
+def test_a_mixed_batch_samples_as_each_request_would_alone(weights):
+    requests = [
+        request([1, 2, 3], max_tokens=2),
+        request([4], max_tokens=9, temperature=0.5),
+        request([1, 2, 3], max_tokens=7, top_k=5),
+        request([5, 6, 7, 8, 9], max_tokens=30, stop_ids=list(range(60))),
+    ]
+    for seed, (asked, got) in enumerate(zip(requests, sample_batch(weights, requests, range(4)), strict=True)):
+        assert got.ids == sample_batch(weights, [asked], [seed])[0].ids
+        logits = weights(torch.tensor([asked.prompt_ids + got.ids[:-1]])).logits[0, len(asked.prompt_ids) - 1 :]
+        expected = (logits / asked.temperature).log_softmax(-1)[range(len(got.ids)), got.ids]
+        assert got.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+    assert got.ids[-1] < 60 <= min(got.ids[:-1], default=60)
+
+
+@pytest.mark.parametrize("settings", [{"top_k": 3}, {"top_p": 0.1}])
+def test_truncation_keeps_the_likeliest_tokens_in_proportion(weights, settings):
+    best, ids = weights(torch.tensor([[1, 2]])).logits[0, -1].softmax(-1).sort(descending=True)
+    kept = settings.get("top_k") or int((best.cumsum(-1) < settings["top_p"]).sum()) + 1
+    drawn = Counter(each.ids[0] for each in sample_batch(weights, [request([1, 2], **settings)] * 2000, range(2000)))
+    expected = dict(zip(ids[:kept].tolist(), (best[:kept] / best[:kept].sum()).tolist(), strict=True))
+    assert {token: count / 2000 for token, count in drawn.items()} == pytest.approx(expected, abs=0.04)
+
+
+def test_the_recipes_tasks_need_their_solution_and_are_held_out(tmp_path):
+    from shell_tasks import shell_tasks
+
+    train, held_out = shell_tasks(80, 0, held_out=False), shell_tasks(48, 0, held_out=True)
+    assert not {each["prompt"] for each in train} & {each["prompt"] for each in held_out}
+    for at, each in enumerate(train + held_out):
+        (folder := tmp_path / str(at)).mkdir()
+        for name, text in each["files"].items():
+            (folder / name).write_text(text)
+        scripts = [each["grader"]["command"], each["solution"], each["grader"]["command"]]
+        passed = [
+            subprocess.run(["sh", "-c", script], cwd=folder, capture_output=True).returncode == 0 for script in scripts
+        ]
+        assert passed == [False, True, True], each["id"]
+
+
+def test_the_recipe_runs(model, weights, tmp_path):
+    flags = ["--model", model, "--steps", "1", "--held-out", "2", "--out", tmp_path / "learn"]
+    subprocess.run([sys.executable, RECIPE / "train.py", *flags], check=True, env={**os.environ, "HF_HUB_OFFLINE": "1"})
+    result = json.loads((tmp_path / "learn/result.json").read_text())
+    assert (list(result["held_out"]), list(result["train"])) == (["0", "1"], ["0"])
+    assert result["logprob_gap"]["tokens"] > 32 and result["logprob_gap"]["mean"] < 0.001
+    assert (tmp_path / "learn/curve.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Runs each adapter against its trainer's real package, in an environment of its own. TRAINERS="a b" picks some.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+bash scripts/setup.sh
+failed=()
+for name in ${TRAINERS:-exports tinker nemo_gym trl skyrl verl}; do
+  echo "== $name"
+  { bash scripts/install-python.sh "$name" && ".venv/$name/bin/pytest" -q "python/tests/trainers/test_$name.py"; } || failed+=("$name")
+done
+[ ${#failed[@]} = 0 ] || { echo "Failed: ${failed[*]}" >&2; exit 1; }
