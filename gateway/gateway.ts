@@ -34,7 +34,8 @@ export interface Gateway {
 export async function startGateway(options: GatewayOptions): Promise<Gateway> {
   const { policy, engine, store, adminKey, alarm } = options;
   const { reattachMs = 60_000, stallMs = 45_000, keepAliveMs = 5000, abortPatienceMs = 60_000 } = options;
-  const weights = new Weights(store);
+  const weights = new Weights(store, policy.info.fingerprint);
+  if (weights.status.paused) alarm("A trainer left this store paused. Model calls wait for POST /weights/resume.");
   const sessions = new Sessions({ policy, store, updates: { weights, abortPatienceMs }, reattachMs, stallMs, alarm });
   const app = createApp(sessions, { adminKey, engine, weights, info: policy.info, keepAliveMs, alarm });
   options.addRoutes?.(app, adminKey);

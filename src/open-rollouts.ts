@@ -26,7 +26,12 @@ export async function openRollouts(
   { cleanup, cancel }: CommandContext,
 ): Promise<RolloutService> {
   const { sandboxing, ledger, info, onError } = parts;
-  const pipeline = pipelineOf(config, parts, cancel, ({ id }, { outcome, reward, detail }, willRetry) => {
+  const warned = new Set<string>();
+  const pipeline = pipelineOf(config, parts, cancel, ({ id }, { outcome, reward, detail, warnings }, willRetry) => {
+    for (const warning of warnings) {
+      if (!warned.has(warning.code)) say(`Warning, first in episode ${id}: ${warning.code} (${warning.detail})`);
+      warned.add(warning.code);
+    }
     if (reward === null && outcome !== "cancelled")
       say(`Episode ${id}: ${outcome}, ${willRetry ? "trying again" : "no reward"}: ${detail}`);
   });
@@ -40,13 +45,15 @@ export async function openRollouts(
   };
   const hasSessions = existsSync(join(config.store, SESSIONS_FILE));
   const sessions = hasSessions ? cleanup.own(new SessionStore(config.store, "read")) : undefined;
+  const ended = new EndedEpisodes(pipeline, sessions);
+  await ended.countResumes();
 
   return cleanup.own(
     new RolloutService({
       pipeline,
       episodes: new EpisodeRunner(pipeline),
       groups: ledger.groups<GroupSpec>(),
-      ended: new EndedEpisodes(pipeline, sessions),
+      ended,
       defaults: {
         tasks: new Map(sandboxing.tasks.slice(0, config.limit).map((task) => [task.id, task])),
         checkTask: sandboxing.checkTask,

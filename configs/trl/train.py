@@ -14,7 +14,7 @@ from trl import GRPOConfig, GRPOTrainer
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub name or a folder")
-    parser.add_argument("--steps", type=int, default=20, help="weight updates")
+    parser.add_argument("--steps", type=int, default=30, help="weight updates")
     parser.add_argument("--held-out", type=int, default=48, help="tasks to evaluate on, with two episodes each")
     parser.add_argument("--seed", type=int, default=0, help="for the training tasks and for sampling")
     parser.add_argument("--out", type=Path, default=Path(".rollcage/learn"), help="for the episodes and the curve")
@@ -29,14 +29,14 @@ def main() -> None:
         activation_checkpointing=False,
         max_steps=given.steps,
         learning_rate=2e-5,
-        num_generations=8,
+        num_generations=4,
         per_device_train_batch_size=4,
-        gradient_accumulation_steps=8,
+        gradient_accumulation_steps=4,
         temperature=0.7,
         max_completion_length=32,
         eval_on_start=True,
         eval_strategy="steps",
-        eval_steps=max(given.steps // 4, 1),
+        eval_steps=max(given.steps // 2, 1),
         num_generations_eval=2,
         per_device_eval_batch_size=32,
         logging_steps=1,

@@ -25,6 +25,8 @@ export interface EngineRequest {
   readonly stopIds: readonly number[];
   /** A cached prefix may be reused only by requests with the same salt. */
   readonly cacheSalt?: string | null;
+  /** For an engine that `repliesWhole`: asks it to end soon, with what it has. */
+  readonly interrupt?: AbortSignal;
 }
 
 export interface EngineSink {
@@ -41,6 +43,8 @@ export interface Engine {
   readonly contextLength: number | null;
   /** It honours a request's `cacheSalt`. */
   readonly saltsCache?: boolean;
+  /** To drop its call would lose the whole reply and favour short ones, so a pause asks it to end, and waits. */
+  readonly repliesWhole?: boolean;
   logprobsMode(sampling: Sampling): LogprobsMode;
   /** Rejects on any failure, on abort, and when the sink throws. The engine stops working in each case. */
   generate(request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;

@@ -19,7 +19,11 @@ export class Handover {
     return this.delivered.length === sampling.max_tokens ? "length" : null;
   }
 
-  continueOn(engine: Engine, signal: AbortSignal, changes?: Pick<EngineRequest, "cacheSalt">): Promise<FinishReason> {
+  continueOn(
+    engine: Engine,
+    signal: AbortSignal,
+    changes?: Pick<EngineRequest, "cacheSalt" | "interrupt">,
+  ): Promise<FinishReason> {
     const { sink, delivered } = this;
     const request = { ...this.request, ...changes };
     const onTokens: EngineSink["onTokens"] = (ids, logprobs, version) => {

@@ -50,6 +50,7 @@ export interface WireFormat {
   /** What the logprobs mean when the user has not said. */
   logprobsMode(sampling: Sampling, model: Server["model"]): LogprobsMode;
   saltsCache(model: Server["model"]): boolean;
+  readonly repliesWhole?: boolean;
   /** The body for `/tokenize`. */
   tokenizeBody(text: string): object;
   generate(server: Server, request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;
@@ -124,6 +125,7 @@ export async function connectWith(
   return {
     modelName: model.id,
     saltsCache: format.saltsCache(model),
+    repliesWhole: format.repliesWhole ?? false,
     contextLength,
     logprobsMode: (sampling) =>
       options.logprobsMode === "unknown" ? format.logprobsMode(sampling, model) : options.logprobsMode,

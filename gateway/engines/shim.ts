@@ -1,6 +1,7 @@
 // The Python package's `EngineServer`, which stands in front of a trainer's own `generate` call.
 import { z } from "zod";
 import { versionSchema } from "../../src/shared/api.js";
+import { randomId } from "../../src/shared/digest.js";
 import type { ServerEngine } from "./engine.js";
 import {
   bodyWithPrompt,
@@ -25,10 +26,17 @@ const format: WireFormat = {
     mode === "tempered_logprobs" && temperature === 0 ? "raw_logprobs" : mode,
   saltsCache: (model) => model.salts_cache ?? false,
   tokenizeBody: (prompt) => ({ prompt }),
-  async generate({ http }, { sessionId, promptIds, sampling, stopIds, cacheSalt = null }, sink, signal) {
-    const settings = { session_id: sessionId, ...sampling, stop_ids: stopIds, cache_salt: cacheSalt };
+  repliesWhole: true,
+  async generate({ http }, { sessionId, promptIds, sampling, stopIds, cacheSalt = null, interrupt }, sink, signal) {
+    const call = { call_id: randomId() };
+    const settings = { ...call, session_id: sessionId, ...sampling, stop_ids: stopIds, cache_salt: cacheSalt };
     const body = bodyWithPrompt(settings, "prompt_ids", promptIds, (digest) => sink.onPrompt(digest));
-    const reply = await http.post("/generate", body, replySchema, signal);
+    // If this does not arrive, the pause waits for the whole reply.
+    const hurry = (): void => void http.lookUp("/interrupt", z.unknown(), signal, call).catch(() => undefined);
+    interrupt?.addEventListener("abort", hurry);
+    const reply = await http
+      .post("/generate", body, replySchema, signal)
+      .finally(() => interrupt?.removeEventListener("abort", hurry));
     checkPromptCount(reply.prompt_tokens, promptIds.length);
     sink.onTokens(reply.ids, reply.logprobs, reply.version);
     return finishReasonOf(reply.finish_reason);

@@ -24,6 +24,8 @@ export class Generation {
   constructor(
     readonly keys: Pick<TurnKeys, "request" | "history"> & Pick<Turn, "parent">,
     readonly idempotencyKey: string | null,
+    /** The pause clock's reading at its start. */
+    readonly pausedBeforeMs: number,
     produce: (generation: Generation) => Promise<Turn>,
   ) {
     this.turn = produce(this).finally(() => {

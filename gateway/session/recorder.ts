@@ -23,6 +23,9 @@ export interface Services {
   readonly alarm: (message: string) => void;
 }
 
+/** An agent that gives up on a call which pauses have held for this long may have done so because of them. */
+const NOTICEABLE_PAUSE_MS = 5000;
+
 /** Turns one session's model calls into stored turns, or into stored failures. */
 export class Recorder {
   private readonly sessionId: string;
@@ -68,8 +71,12 @@ export class Recorder {
    */
   clientLeft(generation: Generation): void {
     const silentMs = Date.now() - Math.max(generation.startedAt, this.lastTokenAt);
-    if (!generation.start || generation.settled || silentMs < this.services.stallMs) return;
-    const message = `the engine had been silent for ${Math.round(silentMs / 1000)} s when the agent gave up`;
+    const { stallMs, updates } = this.services;
+    const pausedMs = updates.weights.pausedMs - generation.pausedBeforeMs;
+    const wasHeld = pausedMs >= Math.min(stallMs, NOTICEABLE_PAUSE_MS);
+    if (!generation.start || generation.settled || (silentMs < stallMs && !wasHeld)) return;
+    const [state, ms] = wasHeld ? ["paused", pausedMs] : ["silent", silentMs];
+    const message = `the engine had been ${state} for ${Math.round(ms / 1000)} s when the agent gave up`;
     this.fail(new GatewayError("engine_failed", message), generation.keys, {
       startedAt: Date.now(),
       sampledTokens: 0,

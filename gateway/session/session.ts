@@ -129,7 +129,7 @@ export class Session {
   }
 
   private start(keys: CallKeys, hint: RetryHint, produce: (generation: Generation) => Promise<Turn>): Generation {
-    const generation = new Generation(keys, hint.idempotencyKey, produce);
+    const generation = new Generation(keys, hint.idempotencyKey, this.services.updates.weights.pausedMs, produce);
     this.live.add(generation);
     generation.turn.then(
       (turn) => {

@@ -50,7 +50,7 @@ export class VersionedGeneration implements Pick<Engine, "generate"> {
     for (;;) {
       try {
         const reason = await this.rules.weights.whileSteady(cancel, (state, signal) =>
-          this.runStretch(handover, state, signal),
+          this.runStretch(handover, state, signal, cancel),
         );
         cancel.throwIfAborted();
         if (reason) return reason;
@@ -85,11 +85,17 @@ export class VersionedGeneration implements Pick<Engine, "generate"> {
   }
 
   /** Gives null when it was interrupted with more to come. */
-  private async runStretch(handover: Handover, began: WeightsState, signal: AbortSignal): Promise<FinishReason | null> {
+  private async runStretch(
+    handover: Handover,
+    began: WeightsState,
+    signal: AbortSignal,
+    cancel: AbortSignal,
+  ): Promise<FinishReason | null> {
     const stretch: Stretch = { began, spansResume: false, batches: [] };
     this.stretches.push(stretch);
     try {
-      return await handover.continueOn(this.engine, signal, { cacheSalt: this.salted ? began.salt : null });
+      const changes = { cacheSalt: this.salted ? began.salt : null, interrupt: signal };
+      return await handover.continueOn(this.engine, this.engine.repliesWhole ? cancel : signal, changes);
     } catch (error) {
       if (signal.aborted && error instanceof EngineUnavailable) return handover.finishReason;
       throw error;

@@ -5,6 +5,8 @@ import { EngineAborted } from "../engines/engine.js";
 export interface WeightsState extends WeightsStatus {
   /** New at each resume, since a version's name can come again after a rollback. Null before the first. */
   readonly salt: string | null;
+  /** Of the model that the version names. */
+  readonly fingerprint: string;
 }
 
 export interface WeightsStore {
@@ -18,13 +20,25 @@ export class Weights {
   private readonly running = new Map<AbortController, Promise<unknown>>();
   private readonly waiting = new Set<() => void>();
 
-  constructor(private readonly store: WeightsStore) {
-    this.current = store.weights() ?? { paused: false, version: null, resumes: 0, salt: null };
+  private pausedSince = performance.now();
+  private pausedBeforeMs = 0;
+
+  constructor(
+    private readonly store: WeightsStore,
+    fingerprint: string,
+  ) {
+    this.current = store.weights() ?? { paused: false, version: null, resumes: 0, salt: null, fingerprint };
+    if (this.current.fingerprint !== fingerprint) this.change({ ...this.next(null), fingerprint });
+  }
+
+  /** A clock that runs only during pauses. */
+  get pausedMs(): number {
+    return this.pausedBeforeMs + (this.current.paused ? performance.now() - this.pausedSince : 0);
   }
 
   get status(): WeightsStatus {
-    const { salt: _private, ...status } = this.current;
-    return status;
+    const { paused, version, resumes } = this.current;
+    return { paused, version, resumes };
   }
 
   /** Resolves once no generation is running. */
@@ -37,7 +51,7 @@ export class Weights {
   /** The same version again, with no pause between, is a repeated call and changes nothing. */
   resume(version: Version): void {
     if (!this.current.paused && this.current.version === version) return;
-    this.change({ paused: false, version, resumes: this.current.resumes + 1, salt: randomId() });
+    this.change({ ...this.next(version), paused: false });
     for (const wake of this.waiting) wake();
   }
 
@@ -61,9 +75,14 @@ export class Weights {
     }
   }
 
+  private next(version: Version | null): WeightsState {
+    return { ...this.current, version, resumes: this.current.resumes + 1, salt: randomId() };
+  }
+
   /** Stored first, so that what a trainer was told still holds after a restart. */
   private change(state: WeightsState): void {
     this.store.setWeights(state);
+    [this.pausedBeforeMs, this.pausedSince] = [this.pausedMs, performance.now()];
     this.current = state;
   }
 

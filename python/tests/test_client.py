@@ -136,6 +136,9 @@ def test_every_shard_is_paused_and_resumed(tmp_path, model, policy, monkeypatch)
             raise ZeroDivisionError
         assert [(each.paused, each.version) for each in client.weights()] == [(True, "v1")] * 2
 
+        client.start_afresh()
+        assert [(each.paused, each.version) for each in client.weights()] == [(False, "unannounced")] * 2
+
         one.close()
         with pytest.raises(Unreachable, match=one.url):
             client.resume("v2")

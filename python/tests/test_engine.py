@@ -2,13 +2,14 @@
 
 import asyncio
 import threading
+import time
 import urllib.error
 import urllib.request
 
 import pytest
 from support import CONTEXT, END, assert_exact, task
 
-from rollcage import EngineServer, Generation
+from rollcage import EngineServer, Generation, RollcageError
 
 
 def only_row(client, **options):
@@ -26,7 +27,7 @@ def test_a_plain_function_gets_the_groups_sampling_and_the_salt(serve, policy):
         return Generation(*policy.sample(request.prompt_ids, request.max_tokens))
 
     with EngineServer(generate, context_length=CONTEXT, logprobs_mode="processed_logprobs", salts_cache=True) as engine:
-        client = serve(engine=engine).client()
+        client = serve(engine=engine.url, engine_kind="shim").client()
         for version in (1, 2):
             client.resume(version)
             row = only_row(client, sampling={"temperature": 0.5, "top_k": 7, "max_tokens": 99})
@@ -51,25 +52,50 @@ def test_an_aborted_reply_goes_on_under_the_engines_own_versions(serve, policy):
     assert (row.version_spans[0].end, row.max_version, row.prefix_cache) == (5, None, "unsalted")
 
 
-def test_a_pause_cancels_generate(serve, policy):
+@pytest.mark.parametrize("ends_early", [True, False])
+def test_a_pause_waits_for_generate_and_keeps_its_tokens(serve, policy, ends_early):
+    asked, returned = threading.Event(), threading.Event()
+
+    def generate(request):
+        if asked.is_set():
+            return Generation(*policy.sample(request.prompt_ids, request.max_tokens))
+        asked.set()
+        deadline = time.monotonic() + 60
+        while not request.interrupted and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert request.interrupted
+        time.sleep(0.2)
+        returned.set()
+        return Generation(*policy.sample(request.prompt_ids, 5 if ends_early else 99), aborted=ends_early)
+
+    client = serve(generate).client()
+    client.resume(1)
+    group_id = client.submit(task())
+    assert asked.wait(60)
+    with client.updating(2):
+        assert returned.is_set()
+    [row] = client.wait(group_id).episodes[0].trajectories
+    assert_exact(row.prompt_ids, row.response_ids, row.response_mask, row.response_logprobs)
+    assert [span.version for span in row.version_spans] == ([1, 2, 2] if ends_early else [1, 2])
+
+
+def test_a_cancelled_group_cancels_generate(serve):
     asked, cancelled = threading.Event(), threading.Event()
 
     async def generate(request):
-        if not asked.is_set():
-            asked.set()
-            try:
-                await asyncio.Event().wait()
-            finally:
-                cancelled.set()
-        return await policy.generate(request)
+        asked.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
 
     client = serve(generate).client()
-    group_id = client.submit(task())
+    client.submit(task(), id="g")
     assert asked.wait(60)
-    with client.updating(1):
-        assert cancelled.wait(60)
-    [episode] = client.wait(group_id).episodes
-    assert (episode.reward, episode.trajectories[0].min_version) == (1, 1)
+    client.start_afresh()
+    assert cancelled.wait(60)
+    with pytest.raises(RollcageError, match="cannot be used again"):
+        client.submit(task(), id="g")
 
 
 @pytest.mark.parametrize(
@@ -78,6 +104,7 @@ def test_a_pause_cancels_generate(serve, policy):
         (lambda _: Generation([65, 66], [-1, -1]), "not on a stop id"),
         (lambda _: Generation([65, END], [-1]), "2 ids with 1 logprobs"),
         (lambda _: Generation([END], [float("-inf")]), "not finite"),
+        (lambda _: Generation([65, END, END], [-1, -1, 0]), "after a stop id"),
         (lambda _: 1 / 0, "ZeroDivisionError"),
     ],
 )

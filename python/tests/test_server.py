@@ -1,3 +1,4 @@
+import asyncio
 import json
 import subprocess
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import task
 
-from rollcage import LocalServer, RollcageError
+from rollcage import EngineServer, LocalServer, RollcageError
 
 
 def is_alive(pid):
@@ -19,10 +20,13 @@ def is_alive(pid):
 
 def test_settings_win_over_the_recipe(serve, tmp_path):
     (tmp_path / "tasks.jsonl").write_text(json.dumps(task("listed")))
-    (tmp_path / "recipe.yaml").write_text("tasks: tasks.jsonl\nn: 5\nmax_turns: 1\n")
-    server = serve(recipe=tmp_path / "recipe.yaml", n=2, top_k=-1, template_args={"a": 1}, name="--odd name")
+    (tmp_path / "recipe.yaml").write_text("tasks: tasks.jsonl\nn: 5\nmax_turns: 1\ngateway_only: true\n")
+    server = serve(
+        recipe=tmp_path / "recipe.yaml", n=2, gateway_only=False, top_k=-1, template_args={"a": 1}, name="--odd name"
+    )
     [group] = server.client().rollout(["listed"])
     assert [episode.trajectories[0].num_turns for episode in group.episodes] == [1, 1]
+    assert "key" not in Path(f"/proc/{server.pid}/cmdline").read_text()
     server.close()
     assert not is_alive(server.pid)
 
@@ -36,6 +40,15 @@ def test_a_missing_command_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("ROLLCAGE_BIN", str(tmp_path / "absent"))
     with pytest.raises(RollcageError, match="could not be started"):
         LocalServer()
+
+
+def test_it_refuses_to_block_its_engines_loop(policy):
+    async def start():
+        async with EngineServer(policy.generate, context_length=99) as engine:
+            LocalServer(engine=engine)
+
+    with pytest.raises(RollcageError, match="to_thread"):
+        asyncio.run(start())
 
 
 def test_it_ends_with_a_killed_trainer(model, tmp_path):

@@ -38,7 +38,11 @@ function addCommand<Settings extends Record<string, Setting>>(
     .description(spec.description)
     .argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
   const options = Object.entries(spec.settings).map(([key, setting]) => ({ key, option: toOption(key, setting) }));
-  for (const { option } of options) command.addOption(option);
+  for (const { key, option } of options) {
+    command.addOption(option);
+    // The only way for a flag to turn off what a recipe has turned on.
+    if (option.isBoolean()) command.addOption(new Option(flagOf(`no_${key}`)).hideHelp());
+  }
   command.addHelpText("after", `\nExample:\n  rollcage ${spec.name} ${spec.example}`);
   command.action(async (recipe: string | undefined) => {
     const flags = Object.fromEntries(

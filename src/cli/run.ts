@@ -45,7 +45,9 @@ export async function run(config: RunConfig, context: CommandContext): Promise<n
   const tasks = sandboxing.tasks.slice(0, config.limit);
   const ledger = cleanup.own(new Ledger(config.store, "write"));
   const connected = await connectGateways(config, context);
-  const { info } = connected;
+  const { info, ownUrl, gateways } = connected;
+  if (ownUrl && (await gateways[0]?.weights())?.paused)
+    throw new InputError("--store: it is paused, and no trainer can resume a run; use serve, or another store");
   const pipeline = pipelineOf(config, { ...connected, sandboxing, ledger }, cancel, (...ended) =>
     progress.attemptEnded(...ended),
   );

@@ -5,6 +5,7 @@ import {
   exclusionSchema,
   rewardInfoSchema,
   samplingFields,
+  sessionStatusSchema,
   trajectorySchema,
 } from "../shared/api.js";
 
@@ -82,6 +83,7 @@ const episodeSchema = z.object({
   trajectories: z.array(trajectorySchema.extend({ group_id: z.string(), episode_id: z.string(), attempt: z.int() })),
   conversations: z.array(conversationSchema).optional(),
   excluded: z.array(exclusionSchema),
+  warnings: sessionStatusSchema.shape.warnings,
   ...tokenCounts,
 });
 export type DeliveredEpisode = z.output<typeof episodeSchema>;
@@ -93,7 +95,7 @@ const groupSchema = z.object({
   purpose: purposeSchema,
   metadata: z.record(z.string(), z.unknown()),
   baseline: z.number().nullable().describe("The mean reward of the episodes that have an advantage"),
-  reruns: z.int().describe("How often it was run again for being stale"),
+  reruns: z.int().describe("How often it was run again, for being stale or from another model or agent"),
   episodes: z.array(episodeSchema),
   ...tokenCounts,
 });

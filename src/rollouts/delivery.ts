@@ -45,6 +45,7 @@ function deliverEpisode(
     trajectories: rows,
     conversations: session?.has_tokens ? conversations?.filter((_, at) => kept.has(at)) : conversations,
     excluded: dropped > 0 ? [...excluded, { reason, tokens: dropped }] : excluded,
+    warnings: record.warnings ?? [],
     sampled_tokens: trainedTokens(all) + sum(excluded.map(({ tokens }) => tokens)),
     delivered_tokens: trainedTokens(rows),
   };

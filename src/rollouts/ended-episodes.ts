@@ -1,5 +1,4 @@
 // Reads a finished group's episodes back from the store, with their age.
-import { GatewayError } from "../../gateway/errors.js";
 import { sessionResult } from "../../gateway/store/reports.js";
 import type { SessionStore } from "../../gateway/store/store.js";
 import type { GroupRecord } from "../../runner/group-ledger.js";
@@ -7,26 +6,32 @@ import type { AttemptRecord } from "../../runner/ledger.js";
 import { addressInLedger, type Pipeline } from "../../runner/pipeline.js";
 import { episodeIdOf } from "../../runner/plan.js";
 import type { SessionResult } from "../shared/api.js";
-import { messageOf } from "../shared/errors.js";
 import type { EndedEpisode } from "./delivery.js";
 import type { GroupSpec } from "./group-spec.js";
 
-/** Each gateway's count of resumes, or why it did not say. */
-export type ResumeCounts = ReadonlyMap<string | null, number | string>;
+/** Each gateway's count of resumes, by its address in the ledger. */
+export type ResumeCounts = ReadonlyMap<string | null, number>;
 
 export class EndedEpisodes {
+  private readonly resumes = new Map<string | null, number>();
+
   constructor(
     private readonly pipeline: Pipeline,
     /** Those of the gateway that shares the store, if there has been one. */
     private readonly sessions: SessionStore | undefined,
   ) {}
 
+  /** Trainers resume all shards together, so one that does not answer is taken to have kept up with the others. */
   async countResumes(): Promise<ResumeCounts> {
-    const counts = this.pipeline.gateways.map(async (gateway) => {
-      const count = await gateway.weights().then(({ resumes }) => resumes, messageOf);
-      return [addressInLedger(gateway, this.pipeline), count] as const;
+    const asked = this.pipeline.gateways.map(async (gateway) => {
+      const status = await gateway.weights().catch(() => undefined);
+      return { address: addressInLedger(gateway, this.pipeline), now: status?.resumes };
     });
-    return new Map(await Promise.all(counts));
+    const counts = (await Promise.all(asked)).map((each) => ({ ...each, before: this.resumes.get(each.address) }));
+    const advance = Math.max(0, ...counts.map(({ now, before }) => (now === undefined ? 0 : now - (before ?? now))));
+    for (const { address, now, before } of counts)
+      if (now !== undefined || before !== undefined) this.resumes.set(address, now ?? (before ?? 0) + advance);
+    return this.resumes;
   }
 
   of({ id, spec }: GroupRecord<GroupSpec>, resumes: ResumeCounts): EndedEpisode[] {
@@ -34,14 +39,12 @@ export class EndedEpisodes {
       const attempt = this.pipeline.ledger.lastAttempt(episodeIdOf(id, at));
       if (!attempt) throw new Error(`the ledger has no episode ${at} of the group ${id}`);
       const session = this.sessionOf(attempt);
-      const [then, now] = [session?.oldest_resumes ?? null, resumes.get(attempt.gateway)];
-      if (typeof now === "string" && then !== null && attempt.reward !== null && spec.maxStaleness !== null)
-        throw new GatewayError("gateway_failed", `the staleness of the group ${id} cannot be told: ${now}`);
+      const [before, now] = [session?.oldest_resumes ?? null, resumes.get(attempt.gateway)];
       // A count that has fallen is that of a gateway with a new store.
       return {
         attempt,
         session,
-        staleness: then !== null && typeof now === "number" && now >= then ? now - then : null,
+        staleness: before !== null && now !== undefined && now >= before ? now - before : null,
       };
     });
   }

@@ -112,7 +112,9 @@ export class RolloutService {
       const group = this.groups.record(id);
       const ended = this.options.ended.of(group, resumes);
       const stale = ended.some((episode) => isStale(episode, group.spec.maxStaleness));
-      if (stale && group.reruns < this.options.pipeline.retries) {
+      // It finished before a restart with another model or agent.
+      const foreign = ended[0]?.attempt.runId !== this.options.openRun(group);
+      if (foreign || (stale && group.reruns < this.options.pipeline.retries)) {
         // All of it, since to redo only the slow episodes would favour quick ones within the group.
         this.groups.rerun(
           id,

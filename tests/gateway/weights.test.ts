@@ -123,6 +123,28 @@ describe("a pause", () => {
     expect(await second.weights()).toEqual({ paused: true, version: 5, resumes: 1 });
     const result = await ok(post(`${second.url}/sessions/${first.session_id}/finalize`, {}, admin));
     expect([result.trajectories[0].version_spans, result.oldest_resumes]).toEqual([spans([0, LENGTH, 5]), 1]);
+
+    await second.close();
+    const other = await setUp({ server: first.server, folder: first.folder, modelName: "another" });
+    expect(await other.weights()).toEqual({ paused: true, version: null, resumes: 2 });
+  });
+
+  test("that outlasts the agent's patience is our fault, even if tokens have come since", async () => {
+    const { server, request, pause, resume, status } = await setUp({ stallMs: 300 });
+    const patience = new AbortController();
+    await pause();
+    const held = streamUntil(
+      (messages, more) => request(messages, { ...more, signal: patience.signal }),
+      [user("go")],
+      "a reply",
+    );
+    await new Promise((resolve) => setTimeout(resolve, 1500));
+    holdAfter(server, 7);
+    await resume(1);
+    await held;
+    patience.abort();
+    const fault = { code: "engine_failed", message: expect.stringContaining("paused"), recovered: false };
+    await eventually(async () => expect((await status()).faults).toEqual([fault]));
   });
 });
 

@@ -190,14 +190,14 @@ describe("staleness", () => {
     expect(group.episodes[0]).toMatchObject({ trajectories: [], excluded: [{ reason: "stale" }] });
   });
 
-  test("on shards, each episode is judged by its own gateway, and a lost one is not guessed at", async () => {
+  test("on shards, each episode is judged by its own gateway, and a lost one holds nothing up", async () => {
     const { model, engine, tasksPath } = await prepareRun([task()], replies(bash("touch done")));
     const shards = await Promise.all(
       [0, 1].map(() => startServe(["--model", model, "--engine", engine.url, "--store", scratch()])),
     );
     const gateways = shards.flatMap(({ url }) => ["--gateway", url]);
     const { url } = await startServe([...gateways, "--tasks", tasksPath, "--store", scratch(), "-n", "2"]);
-    const { submit, send, wait } = rolloutClient(url);
+    const { submit, receive, wait } = rolloutClient(url);
     await submit("free");
     await submit("limited", { max_staleness: 5 });
     await Promise.all([wait("free"), wait("limited")]);
@@ -206,11 +206,9 @@ describe("staleness", () => {
 
     shards[1].child.kill("SIGKILL");
     await shards[1].ended;
-    const free = await wait("free");
-    expect([each(free, "staleness"), rowsOf(free).length]).toEqual([[1, null], 2]);
-    expect(await refusal(send("/receive", { ids: ["limited"] }))).toContain(
-      "staleness of the group limited cannot be told",
-    );
+    await rolloutClient(shards[0].url).resume(2);
+    const { groups } = await receive();
+    expect(groups.map((group) => [each(group, "staleness"), rowsOf(group).length])).toEqual(Array(2).fill([[2, 1], 2]));
   });
 });
 
@@ -246,8 +244,9 @@ describe("a restart", () => {
     },
   );
 
-  test("with another agent does not mix two agents in one group", async () => {
+  test("with another agent gives nothing of the first agent's", async () => {
     const { wait } = await (await halfDone("SIGKILL")).start(["--agent-command", nodeAgent("await ask();")]);
+    expect((await wait("received")).episodes).toMatchObject([{ attempt: 2, reward: 0 }]);
     const half = await wait("half");
     expect([each(half, "attempt"), each(half, "reward")]).toEqual([
       [2, 2],
@@ -257,6 +256,21 @@ describe("a restart", () => {
 });
 
 describe("bad input", () => {
+  test("a run refuses a store that a trainer left paused", async () => {
+    const { pause, stop, args } = await startService();
+    await pause();
+    await stop("SIGTERM");
+    expect(await cli(args)).toMatchObject({ code: 2, stderr: expect.stringContaining("it is paused") });
+  });
+
+  test("a session's warnings reach the trainer, and the log once", async () => {
+    const agent = nodeAgent('await (await call([{ role: "user", content: "hi" }], { temperature: 0 })).text();');
+    const { submit, wait, printed } = await startService(["--agent-command", agent]);
+    await submit("g", { n: 2 });
+    expect(each(await wait("g"), "warnings")).toMatchObject(Array(2).fill([{ code: "sampling_overridden" }]));
+    expect(printed.stderr.match(/sampling_overridden/g)).toHaveLength(1);
+  });
+
   test("is refused with its cause, and nothing is queued", async () => {
     const { url, send, submit, counts, pause } = await startService();
     const cases = [

@@ -44,6 +44,7 @@ export class Pool implements Engine {
   readonly contextLength: number | null;
   readonly logprobsMode: (sampling: Sampling) => LogprobsMode;
   readonly saltsCache: boolean;
+  readonly repliesWhole: boolean;
   private readonly replicas = new Set<Replica>();
   private readonly homes = new Homes();
   private readonly rules: ReplicaRules;
@@ -73,6 +74,7 @@ export class Pool implements Engine {
     this.contextLength = lengths.length > 0 ? Math.min(...lengths) : null;
     this.logprobsMode = (sampling) => first.logprobsMode(sampling);
     this.saltsCache = first.saltsCache ?? false;
+    this.repliesWhole = first.repliesWhole ?? false;
     this.rules = {
       contextLength: options.contextLength ?? this.contextLength,
       probeEveryMs: options.probeEveryMs ?? 5000,
@@ -103,7 +105,7 @@ export class Pool implements Engine {
         if (signal.aborted || error instanceof NoEngineFault || error instanceof GatewayError) throw error;
         // A replica whose output is bad fails its sessions fast, and would otherwise always be the least loaded.
         if (!(error instanceof EngineAborted)) this.markDown(replica, error);
-        if (!(error instanceof EngineUnavailable)) throw error;
+        if (!(error instanceof EngineUnavailable) || request.interrupt?.aborted) throw error;
         if (this.replicas.size > 1 && handover.finishReason) return handover.finishReason;
         // An abort says that the generation is worth holding, whatever the other replicas do.
         if (!(outage instanceof EngineAborted)) outage = error;

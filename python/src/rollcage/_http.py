@@ -47,14 +47,14 @@ class Server:
         """Without the parts that can hold a secret."""
         return f"{self._url.scheme}://{self._url.netloc.rpartition('@')[2]}{self._url.path}"
 
-    async def call(self, route: str, body: Mapping[str, Any] | None = None) -> Any:
+    async def call(self, route: str, body: Mapping[str, Any] | None = None, silence_s: float | None = SILENCE_S) -> Any:
         """A GET, or with a body a POST."""
         data = None if body is None else json.dumps(body, default=_plain, allow_nan=False)
         failing_since: float | None = None
         delay = FIRST_DELAY_S
         while True:
             try:
-                return await self._send(route, data)
+                return await self._send(route, data, silence_s)
             except (aiohttp.ClientError, asyncio.TimeoutError, ApiError) as error:
                 if isinstance(error, ApiError) and error.status < 500:
                     raise
@@ -65,9 +65,9 @@ class Server:
             await asyncio.sleep(delay)
             delay = min(2 * delay, LONGEST_DELAY_S)
 
-    async def _send(self, route: str, data: str | None) -> Any:
+    async def _send(self, route: str, data: str | None, silence_s: float | None) -> Any:
         url = self._url._replace(path=self._url.path.rstrip("/") + route).geturl()
-        timeout = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=SILENCE_S)
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=silence_s)
         # A connection a call ties the client to no event loop, and leaves nothing to close or to carry across a fork.
         async with aiohttp.request(
             "GET" if data is None else "POST", url, data=data, headers=self._headers, timeout=timeout

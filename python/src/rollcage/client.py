@@ -1,6 +1,7 @@
 """The asynchronous client. The synchronous one runs this on a thread."""
 
 import asyncio
+import logging
 import os
 import time
 import uuid
@@ -10,10 +11,12 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from ._http import Server
+from ._http import SILENCE_S, Server
 from ._loop import CLEAN_UP_S
 from .errors import ApiError, RollcageError
 from .types import Delivery, Group, GroupOptions, Purpose, Status, Task, Version, Weights
+
+log = logging.getLogger("rollcage")
 
 POLL_S = 20.0
 # These keep a request and its reply well inside the server's limits.
@@ -100,6 +103,12 @@ class AsyncClient:
         """Cancels every group that is not acknowledged."""
         await self._server.call("/rollouts/cancel", {"all": True})
 
+    async def start_afresh(self) -> None:
+        """Drops what an earlier trainer left in the store: its groups, its pause, and the name of its weights."""
+        await self.cancel_all()
+        if any(shard.paused or shard.version is not None for shard in await self.weights()):
+            await self.resume("unannounced")
+
     async def rollout(
         self, tasks: Iterable[Task], *, ids: Sequence[str] | None = None, **options: Unpack[GroupOptions]
     ) -> list[Group]:
@@ -127,7 +136,8 @@ class AsyncClient:
 
     async def pause(self) -> list[Weights]:
         """Returns once no shard is generating. Agents' calls wait."""
-        return await self._on_every_shard("/weights/pause", {})
+        # It can have to wait for a whole reply of an engine that does not stream.
+        return await self._on_every_shard("/weights/pause", {}, silence_s=None)
 
     async def resume(self, version: Version) -> list[Weights]:
         """Announces the weights that the engines now hold. It needs no pause before it."""
@@ -146,11 +156,15 @@ class AsyncClient:
     async def _offer(self, group_id: str, task: Task, options: GroupOptions, wait_s: float) -> bool:
         named = {"task_id": task} if isinstance(task, str) else {"task": task}
         try:
-            await self._server.call("/rollouts", {"id": group_id, **named, **options, "wait_s": wait_s})
+            reply = await self._server.call("/rollouts", {"id": group_id, **named, **options, "wait_s": wait_s})
         except ApiError as error:
             if error.code != "queue_full":
                 raise
             return False
+        if reply["state"] == "cancelled":
+            raise RollcageError(f"the group {group_id} was cancelled, and its id cannot be used again")
+        if reply["state"] == "acknowledged":
+            log.warning("the group %s is acknowledged already, so it will not come again", group_id)
         return True
 
     async def _receive(self, query: Mapping[str, Any]) -> Delivery:
@@ -195,9 +209,11 @@ class AsyncClient:
                     raise
         return [Server(url, self._key, self._retry_s) for url in urls or []] or [self._server]
 
-    async def _on_every_shard(self, route: str, body: Mapping[str, Any] | None) -> list[Weights]:
+    async def _on_every_shard(
+        self, route: str, body: Mapping[str, Any] | None, silence_s: float | None = SILENCE_S
+    ) -> list[Weights]:
         """One shard's failure is raised only after all the others have had the call."""
-        calls = [shard.call(route, body) for shard in await self._shards()]
+        calls = [shard.call(route, body, silence_s) for shard in await self._shards()]
         replies = await asyncio.gather(*calls, return_exceptions=True)
         for reply in replies:
             if isinstance(reply, BaseException):

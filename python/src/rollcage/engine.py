@@ -11,7 +11,7 @@ from enum import Enum
 from typing import Any, Literal
 
 from aiohttp import web
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PrivateAttr, ValidationError
 
 from . import _loop
 from .errors import RollcageError
@@ -36,6 +36,13 @@ class EngineRequest(BaseModel):
     stop_ids: list[int]
     cache_salt: str | None
     """Changes with each weight update."""
+    call_id: str = ""
+    _interrupted: bool = PrivateAttr(default=False)
+
+    @property
+    def interrupted(self) -> bool:
+        """A pause is waiting for this call. To shorten that, return the ids so far with `aborted=True`."""
+        return self._interrupted
 
 
 class _Unset(Enum):
@@ -60,6 +67,8 @@ def _reply(request: EngineRequest, generation: Generation) -> dict[str, Any]:
     ids, logprobs = [int(token) for token in generation.ids], [float(value) for value in generation.logprobs]
     if not all(map(math.isfinite, logprobs)):
         raise ValueError("generate gave a logprob that is not finite")
+    if any(token in request.stop_ids for token in ids[:-1]):
+        raise ValueError("generate went on after a stop id; is its reply padded?")
     if ids and ids[-1] in request.stop_ids:
         finish_reason = "stop"
     elif len(ids) >= request.max_tokens:
@@ -81,7 +90,7 @@ class EngineServer:
     """Serves `generate` over HTTP. An async one is cancelled when its caller leaves, and a plain one runs on a thread.
 
     `async with` serves on the running loop, and `with` on a thread. Set `salts_cache` if `generate` passes
-    `cache_salt` on to its engine, or keeps no cache between calls. `url` holds a secret, without which it refuses.
+    `cache_salt` on to its engine, or keeps no cache between calls. Callers need `key`, which `url` holds.
     """
 
     def __init__(
@@ -103,19 +112,24 @@ class EngineServer:
             "salts_cache": salts_cache,
         }
         self._address = (host, port)
-        self._secret = secrets.token_hex(16)
+        self.key = secrets.token_hex(16)
         self._runner: web.AppRunner | None = None
+        self._running: dict[str, EngineRequest] = {}
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """The one that it serves on."""
 
     @property
     def url(self) -> str:
         if not self._runner:
             raise RollcageError("this engine server is not running")
         host = self._address[0]
-        return f"http://{f'[{host}]' if ':' in host else host}:{self._runner.addresses[0][1]}/?key={self._secret}"
+        return f"http://{f'[{host}]' if ':' in host else host}:{self._runner.addresses[0][1]}/?key={self.key}"
 
     async def __aenter__(self) -> "EngineServer":
         app = web.Application(client_max_size=MAX_BODY_BYTES)
-        app.add_routes([web.get("/v1/models", self._models), web.post("/generate", self._answer)])
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_post("/generate", self._answer)
+        app.router.add_post("/interrupt", self._interrupt)
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
@@ -123,7 +137,7 @@ class EngineServer:
         except BaseException:
             await runner.cleanup()
             raise
-        self._runner = runner
+        self._runner, self.loop = runner, asyncio.get_running_loop()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -138,7 +152,8 @@ class EngineServer:
         _loop.run(self.__aexit__())
 
     def _admit(self, incoming: web.Request) -> None:
-        if not secrets.compare_digest(incoming.query.get("key", "").encode(), self._secret.encode()):
+        given = incoming.query.get("key") or incoming.headers.get("authorization", "").removeprefix("Bearer ")
+        if not secrets.compare_digest(given.encode(errors="replace"), self.key.encode()):
             raise web.HTTPUnauthorized(text="the URL's key is missing or wrong")
 
     async def _models(self, incoming: web.Request) -> web.Response:
@@ -153,11 +168,20 @@ class EngineServer:
             return _error(400, str(error))
         # Counted first, in case `generate` appends to the list.
         prompt_tokens = len(request.prompt_ids)
+        self._running[request.call_id] = request
         try:
             return web.json_response({**_reply(request, await self._call(request)), "prompt_tokens": prompt_tokens})
         except Exception as error:
             log.exception("generate failed")
             return _error(500, f"{type(error).__name__}: {error}")
+        finally:
+            self._running.pop(request.call_id, None)
+
+    async def _interrupt(self, incoming: web.Request) -> web.Response:
+        self._admit(incoming)
+        if request := self._running.get((await incoming.json())["call_id"]):
+            request._interrupted = True
+        return web.json_response({})
 
     async def _call(self, request: EngineRequest) -> Generation:
         generate = self._generate

@@ -145,7 +145,7 @@ def _sampling(params: NeMoGymResponseCreateParamsNonStreaming) -> Sampling:
 
 
 def _model_calls(row: Row) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each call's start, and Gym's three fields for it. Each prompt is all of the row before it, so they are contiguous."""
+    """Each call's start, and Gym's three fields. A prompt is all of the row before it, so they are contiguous."""
     start = 0
     for sampled, run in groupby(row.response_mask):
         end = start + len(list(run))

@@ -1,5 +1,6 @@
 """Starts `rollcage serve` as a child process."""
 
+import asyncio
 import json
 import os
 import re
@@ -50,8 +51,18 @@ def _flags(settings: Mapping[str, Any]) -> Iterator[str]:
             flag = f"-{key}" if len(key) == 1 else f"--{key.replace('_', '-')}="
             if item is True:
                 yield flag.rstrip("=")
-            elif item is not None and item is not False:
+            elif item is False:
+                yield "--no-" + flag.strip("-=")
+            elif item is not None:
                 yield flag + (json.dumps(dict(item)) if isinstance(item, Mapping) else str(item))
+
+
+def _refuse_to_block(engine: EngineServer) -> None:
+    with suppress(RuntimeError):
+        if asyncio.get_running_loop() is engine.loop:
+            raise RollcageError(
+                "this would block the engine's own loop: use `await asyncio.to_thread(LocalServer, ...)`"
+            )
 
 
 class LocalServer:
@@ -61,9 +72,13 @@ class LocalServer:
     """
 
     def __init__(self, recipe: str | os.PathLike[str] | None = None, **settings: Any) -> None:
-        if isinstance(settings.get("engine"), EngineServer):
-            settings = {**settings, "engine": settings["engine"].url, "engine_kind": "shim"}
         self.admin_key = os.environ.get("ROLLCAGE_ADMIN_KEY", "").strip() or secrets.token_hex(16)
+        # Keys stay off the command line, which any user of the machine can read.
+        keys = {"ROLLCAGE_ADMIN_KEY": self.admin_key}
+        if isinstance(engine := settings.get("engine"), EngineServer):
+            _refuse_to_block(engine)
+            keys["ROLLCAGE_ENGINE_KEY"] = engine.key
+            settings = {**settings, "engine": engine.url.partition("?")[0], "engine_kind": "shim"}
         self.url = ""
         self._last_lines: deque[str] = deque(maxlen=20)
         self._decided = threading.Event()
@@ -71,7 +86,7 @@ class LocalServer:
         try:
             self._process = subprocess.Popen(
                 [*find_command(), "serve", *recipes, *_flags({"port": 0, **settings}), "--until-eof"],
-                env={**os.environ, "ROLLCAGE_ADMIN_KEY": self.admin_key},
+                env={**os.environ, **keys},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,

@@ -56,7 +56,7 @@ class Generator(GeneratorInterface, TrainingCallback):
         self._follows_weights = False
         derived = {
             "model": cfg.trainer.policy.model.path,
-            "template_args": generator.chat_template_kwargs or None,
+            "template_args": generator.chat_template_kwargs or {},
             "context_length": generator.max_input_length + generator.sampling_params.max_generate_length,
             "max_turns": generator.max_turns,
             "max_tokens": generator.sampling_params.max_generate_length,
@@ -67,11 +67,7 @@ class Generator(GeneratorInterface, TrainingCallback):
         }
         self.server = LocalServer(recipe, **server_settings(settings, derived))
         self._client = self.server.async_client()
-        # An earlier run on this store may have ended with groups running, or in the middle of an update.
-        client = self.server.client()
-        client.cancel_all()
-        if any(shard.paused or shard.version is not None for shard in client.weights()):
-            client.resume("unannounced")
+        self.server.client().start_afresh()
 
     def close(self) -> None:
         self.server.close()

@@ -43,6 +43,7 @@ class Client:
     acknowledge = _blocking(AsyncClient.acknowledge)
     cancel = _blocking(AsyncClient.cancel)
     cancel_all = _blocking(AsyncClient.cancel_all)
+    start_afresh = _blocking(AsyncClient.start_afresh)
     rollout = _blocking(AsyncClient.rollout)
     pause = _blocking(AsyncClient.pause)
     resume = _blocking(AsyncClient.resume)

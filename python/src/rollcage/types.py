@@ -105,6 +105,7 @@ class Episode(Reply):
     trajectories: list[Row]
     conversations: list[Conversation] | None = None
     excluded: list[Exclusion]
+    warnings: list[dict[str, Any]] = []
     sampled_tokens: int
     delivered_tokens: int
 

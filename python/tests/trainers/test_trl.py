@@ -149,6 +149,8 @@ def test_what_cannot_be_honoured_is_refused(trainer_for):
         trainer_for(Rollouts(agent="builtin"), [task()], repetition_penalty=1.1).train()
     with pytest.raises(RollcageError, match=r"rollcage\.trl\.dataset"):
         Rollouts(agent="builtin")(["Plain text."] * 4, trainer_for(Rollouts(), [task()]))
+    with pytest.raises(RollcageError, match="nothing would update"):
+        trainer_for(Rollouts(agent="builtin", engine="http://127.0.0.1:1"), [task()]).train()
     with pytest.raises(ValueError, match="one row"):
         Rollouts(rows="all")
 
@@ -203,5 +205,5 @@ def test_the_recipe_runs(model, weights, tmp_path):
     subprocess.run([sys.executable, RECIPE / "train.py", *flags], check=True, env={**os.environ, "HF_HUB_OFFLINE": "1"})
     result = json.loads((tmp_path / "learn/result.json").read_text())
     assert (list(result["held_out"]), list(result["train"])) == (["0", "1"], ["0"])
-    assert result["logprob_gap"]["tokens"] > 32 and result["logprob_gap"]["mean"] < 0.001
+    assert result["logprob_gap"]["tokens"] > 16 and result["logprob_gap"]["mean"] < 0.001
     assert (tmp_path / "learn/curve.png").read_bytes().startswith(b"\x89PNG")

@@ -31,7 +31,7 @@ class NemoRlAgent(RollcageAgent):
             with await asyncio.to_thread(LocalServer, **settings) as server:
                 client = server.async_client()
                 # Nobody waits any more for what a killed run left in the store.
-                await client.cancel_all()
+                await client.start_afresh()
                 yield client
 
 

@@ -21,6 +21,7 @@ log = logging.getLogger("rollcage")
 
 # Half precision stays well below this. Other weights, or another temperature, do not.
 SUSPICIOUS_GAP = 0.1
+RECHECK_STEPS = 10
 
 
 def _sampling(args: Any) -> Sampling:
@@ -79,10 +80,13 @@ class Rollouts:
         if unscored and len(trainer.reward_funcs) > 1:
             log.warning("your other reward functions must give None where `episode.advantage` is None")
         batch = to_batch(episodes, trainer.processing_class.eos_token_id)
-        if training and self.logprob_gap is None:
-            self.logprob_gap = logprob_gap(trainer, batch)
-            level = logging.WARNING if self.logprob_gap.mean > SUSPICIOUS_GAP else logging.INFO
-            log.log(level, "the trainer's logprobs differ from the recorded ones: %s", self.logprob_gap)
+        # Another process's engine can fall behind at any step.
+        recheck = not self._engine and trainer.state.global_step % RECHECK_STEPS == 0
+        if training and (self.logprob_gap is None or recheck):
+            gap = logprob_gap(trainer, batch)
+            self.logprob_gap = self.logprob_gap or gap
+            level = logging.WARNING if gap.mean > SUSPICIOUS_GAP else logging.INFO
+            log.log(level, "the trainer's logprobs differ from the recorded ones: %s", gap)
         return batch
 
     def close(self) -> None:
@@ -98,7 +102,8 @@ class Rollouts:
         tasks = [task_of(prompt) for prompt in prompts]
         client = self._client = self._client or self._start(trainer)
         step = trainer.state.global_step
-        # TRL has updated the weights between two calls, when nothing was generating.
+        # TRL updates the weights between two calls. Only its first process sends them to vLLM, and it waits for none.
+        trainer.accelerator.wait_for_everyone()
         _loop.run(client.resume(step))
         with _loop.running(client.rollout(tasks, **options)) as groups:
             if self._engine:
@@ -110,6 +115,8 @@ class Rollouts:
     def _start(self, trainer: Any) -> AsyncClient:
         if self._engine and (trainer.use_vllm or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled):
             raise RollcageError('with vLLM, FSDP or DeepSpeed, use vllm_mode="server" and give its URL as engine=URL')
+        if not self._engine and not (trainer.use_vllm and trainer.args.vllm_mode == "server"):
+            raise RollcageError('nothing would update that engine\'s weights: set use_vllm=True and vllm_mode="server"')
         store = Path(self._settings.get("store") or Path(trainer.args.output_dir, "rollcage"))
         if trainer.args.world_size > 1:
             store /= f"rank-{trainer.args.process_index}"

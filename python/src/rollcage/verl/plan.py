@@ -52,7 +52,7 @@ def plan_of(config: Any) -> Plan:
     context_length = _context_length(config)
     derived = {
         "model": model.tokenizer_path or model.path,
-        "template_args": _section(config.data, "apply_chat_template_kwargs") or None,
+        "template_args": _section(config.data, "apply_chat_template_kwargs"),
         "context_length": context_length,
         "max_pending": MAX_PENDING,
         # verl clears the cache with each weight update.

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,12 @@ from .._dataset_rows import refusal
 from ..engine import EngineRequest, EngineServer, Generation
 from ..errors import ApiError, RollcageError
 from ..server import LocalServer
-from ..types import GroupOptions, Task
+from ..types import Group, GroupOptions, Task
 from .plan import Plan
 
 log = logging.getLogger("rollcage")
+
+GROUPS_PER_REPORT = 100
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Service:
         # By session. A row calls a mixed reply's version unknown, but verl wants both ends of it.
         self._steps: dict[str, set[int]] = {}
         self._latest_step = 0
+        self._tokens: Counter[str] = Counter()
 
     async def start(self) -> None:
         plan = self._plan
@@ -46,7 +50,7 @@ class Service:
         self._server = await asyncio.to_thread(LocalServer, plan.recipe, **{**plan.settings, "engine": engine})
         self._client = self._server.async_client()
         # verl hands out again what an earlier run left unfinished.
-        await self._client.cancel_all()
+        await self._client.start_afresh()
 
     async def stop(self) -> None:
         await asyncio.to_thread(self._server.close)
@@ -74,6 +78,7 @@ class Service:
     async def _collect(self, group_id: str) -> list[Result]:
         group = await self._client.wait(group_id)
         await self._client.acknowledge(group)
+        self._report_share(group)
         results = [Result(entry, self._take_steps(entry.episode.session_id)) for entry in entries(group)]
         if lost := [result.entry.episode for result in results if not result.entry.scored]:
             causes = "; ".join(sorted({f"{episode.outcome} ({episode.detail})" for episode in lost}))
@@ -83,6 +88,19 @@ class Service:
                 raise RollcageError(message)
             log.warning(message)
         return results
+
+    def _report_share(self, group: Group) -> None:
+        """The v1 trainer takes no metrics from a training rollout, so the log has to do."""
+        tokens = self._tokens
+        if group.purpose == "train" and self._plan.rows != "all":
+            tokens.update(groups=1, sampled=group.sampled_tokens, delivered=group.delivered_tokens)
+            if tokens["groups"] % GROUPS_PER_REPORT == 1:
+                log.warning(
+                    "rows=%s has delivered %d of %d sampled tokens",
+                    self._plan.rows,
+                    tokens["delivered"],
+                    tokens["sampled"],
+                )
 
     def _take_steps(self, session_id: str | None) -> tuple[int, int]:
         steps = self._steps.pop(session_id or "", None) or {self._latest_step}
