@@ -1,4 +1,4 @@
-"""Small shell tasks. Held-out ones share no wording, file name or word with the training ones."""
+"""Small shell tasks. Held-out ones have other wordings, file names and words than the training ones."""
 
 import random
 from typing import Any, NamedTuple
