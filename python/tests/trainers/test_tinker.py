@@ -124,14 +124,12 @@ def test_a_swap_leaves_a_running_generation_its_own_version(serve, sampler, trai
             assert row.response_logprobs[at] == expected
 
 
-def test_a_pause_asks_the_new_weights_again(serve, sampler, trainer, double):
+def test_a_pause_holds_calls_for_the_new_weights(serve, sampler, trainer, double):
     client = serve(sampler.generate).client()
-    double.open.clear()
-    group_id = client.submit(task(), n=1)
-    assert double.sampling.wait(60)
     with client.updating(1):
+        group_id = client.submit(task(), n=1)
+        assert not double.sampling.wait(3)
         sampler.swap(next_weights(trainer), version=1)
-    double.open.set()
 
     (row,) = client.wait(group_id).episodes[0].trajectories
     assert (row.min_version, row.max_version) == (1, 1)
