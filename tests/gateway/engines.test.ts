@@ -56,10 +56,11 @@ describe.each(Object.keys(DOUBLES))("%s", (name) => {
   test("sends every sampling value", async () => {
     const { server, engine } = await start(name, { policy: () => "ok" });
     await sampleOn(engine, { temperature: 0.6, top_p: 0.9, top_k: 7, max_tokens: 11 });
-    const neutral =
-      kind === "llamacpp"
-        ? { samplers: ["temperature", "top_k", "top_p"], mirostat: 0, seed: expect.any(Number) }
-        : { min_p: 0, repetition_penalty: 1, presence_penalty: 0, frequency_penalty: 0 };
+    const neutral = {
+      llamacpp: { samplers: ["temperature", "top_k", "top_p"], mirostat: 0, seed: expect.any(Number) },
+      // Its contract has no penalties.
+      shim: {},
+    }[kind] ?? { min_p: 0, repetition_penalty: 1, presence_penalty: 0, frequency_penalty: 0 };
     expect(server.calls[0].sampling).toMatchObject({
       temperature: 0.6,
       top_p: 0.9,

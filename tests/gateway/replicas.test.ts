@@ -81,7 +81,7 @@ test("an abandoned session stops counting, and one with a call running does not"
 });
 
 describe("a reply whose replica fails", () => {
-  test.each(Object.keys(DOUBLES).filter((name) => !name.includes("before it streamed")))(
+  test.each(Object.keys(DOUBLES).filter((name) => DOUBLES[name].events || name === "llamacpp"))(
     "is continued twice over on %s, under its first prompt's digest",
     async (name) => {
       const servers = await startServers(3, name);

@@ -138,6 +138,19 @@ export const DOUBLES = {
     read: (body) => ({ ...body, max_tokens: body.n_predict, stopIds: [END, idOf("</think>")] }),
     reply: llamacppReply,
   },
+  shim: {
+    kind: "shim",
+    route: "/generate",
+    field: "prompt_ids",
+    routes: { "/tokenize": async (body) => ({ tokens: await canonical(body.prompt) }) },
+    read: (body) => ({ ...body, stopIds: body.stop_ids }),
+    reply: ({ prompt, tokens, finish }) => ({
+      ids: tokens.map(({ id }) => id),
+      logprobs: tokens.map(({ logprob }) => logprob),
+      finish_reason: finish,
+      prompt_tokens: prompt.length,
+    }),
+  },
 };
 
 /**
