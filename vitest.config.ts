@@ -10,6 +10,7 @@ export default defineConfig({
     projects: [
       project("fast", ["tests/{gateway,runner,rollouts,cli}/**/*.test.ts"], 90_000),
       project("updates", ["tests/updates/**/*.test.ts"], 900_000),
+      project("sandboxes", ["tests/sandboxes/**/*.test.ts"], 300_000),
       project("agents", ["tests/agents/**/*.test.ts"], 1_200_000),
       project("families", ["tests/families/**/*.test.ts"], 300_000),
       project("patience", ["tests/patience/**/*.test.ts"], 3_600_000),

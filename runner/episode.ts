@@ -102,12 +102,18 @@ export class Attempt {
     if (stage !== this.stage) await this.job.passage.enter(stage);
     this.stage = stage;
     this.settings.cancel.throwIfAborted();
+    await this.switchNetwork();
     const startedAt = performance.now();
     const result = await work().finally(() => {
       this.stageMs[stage] = Math.round(performance.now() - startedAt);
     });
     this.settings.cancel.throwIfAborted();
     return result;
+  }
+
+  private async switchNetwork(): Promise<void> {
+    const { network } = this.job.task;
+    if (network.length > 0) await this.sandbox?.setNetwork(network.includes(this.stage));
   }
 
   private async setUp(): Promise<{ sandbox: Sandbox; sessionId: string }> {
@@ -122,13 +128,11 @@ export class Attempt {
       ...(this.settings.withConversations && { with_conversations: true }),
     });
     this.job.onSession(this.session.session_id);
-    const sandbox = await Sandbox.create(provider, task);
+    const sandbox = await Sandbox.create(provider, task, cancel);
     this.sandbox = sandbox;
 
-    const result = await withDeadline(setupTimeoutS, cancel, async (stop) => {
-      const written = await sandbox.writeFiles(task.files, stop);
-      return written.exitCode === 0 && task.setup ? sandbox.run(task.setup, { stop, keepBackground: true }) : written;
-    });
+    await this.switchNetwork();
+    const result = await withDeadline(setupTimeoutS, cancel, (stop) => sandbox.setUp(task, stop));
     this.logs.setup = logOf(result);
     if (result.stopped) throw new Error(`setup was stopped after ${setupTimeoutS} s`);
     if (result.exitCode !== 0) throw new Error(`setup exited with ${result.exitCode}: ${lastWords(result)}`);

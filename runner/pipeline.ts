@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { Breaker } from "./breaker.js";
 import { Attempt, type AttemptResult, type EpisodeSettings } from "./episode.js";
 import type { GatewayClient } from "./gateway-client.js";
 import type { Ledger } from "./ledger.js";
@@ -16,6 +17,7 @@ export interface Pipeline {
   readonly sharesStore: boolean;
   /** Further attempts after a failure of the infrastructure. A scored episode is never tried again. */
   readonly retries: number;
+  alarm(message: string): void;
   onAttempt(episode: Episode, result: AttemptResult, willRetry: boolean): void;
 }
 
@@ -25,8 +27,10 @@ const LONGEST_RETRY_MS = 30_000;
 export const addressInLedger = (gateway: GatewayClient, { sharesStore }: Pipeline): string | null =>
   sharesStore ? null : gateway.address;
 
-/** Closes the books on attempts whose runner died, so that their sessions do not stay open for ever. */
+/** Closes the books on attempts whose runner died, so that neither their sessions nor their sandboxes stay. */
 export async function closeLostAttempts(pipeline: Pipeline): Promise<void> {
+  const orphans = await pipeline.settings.provider.reap?.();
+  if (orphans) pipeline.alarm(`Removed ${orphans} sandboxes that an earlier runner left.`);
   for (const { gateway: address, sessionId } of pipeline.ledger.markLost()) {
     const gateway = pipeline.gateways.find((each) => address === addressInLedger(each, pipeline));
     // The ledger already has the outcome, so a gateway that has lost the session changes nothing.
@@ -37,8 +41,11 @@ export async function closeLostAttempts(pipeline: Pipeline): Promise<void> {
 /** Takes episodes through the stages, and keeps each attempt in the ledger. */
 export class EpisodeRunner {
   private sessions = 0;
+  private readonly breaker: Breaker;
 
-  constructor(private readonly pipeline: Pipeline) {}
+  constructor(private readonly pipeline: Pipeline) {
+    this.breaker = new Breaker((message) => pipeline.alarm(message));
+  }
 
   /** Tries until the episode has a reward, is out of retries or is cancelled. It rejects only if the ledger fails. */
   async run(episode: Episode, settings: EpisodeSettings, priority = 0): Promise<void> {
@@ -64,6 +71,7 @@ export class EpisodeRunner {
     const passage = stages.passage(settings.cancel, priority);
     await passage.enter("setup").catch(() => undefined);
     try {
+      await this.breaker.admit(settings.cancel);
       const gateway = gateways[this.sessions++ % gateways.length];
       if (settings.cancel.aborted || !gateway) return undefined;
       const key = ledger.begin(episode, addressInLedger(gateway, this.pipeline));
@@ -77,6 +85,8 @@ export class EpisodeRunner {
       const onSession = (sessionId: string): void => ledger.setSession(key, sessionId);
       const result = await new Attempt({ task: episode.task, gateway, metadata, passage, onSession }, settings).run();
       ledger.finish(key, result, !sharesStore);
+      if (result.outcome !== "cancelled")
+        this.breaker.record(episode.task.id, result.reward === null ? result.detail : null);
       return result;
     } finally {
       passage.leave();

@@ -1,10 +1,8 @@
-import { spawn } from "node:child_process";
+import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { fchownSync } from "node:fs";
 import type { Readable } from "node:stream";
-import { text } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
-import { type Command, type CommandResult, INFO_FD, type SupervisorConfig } from "./protocol.js";
+import type { Command, CommandResult } from "./protocol.js";
 import { exitStatus, shellReadingFd3 } from "./shell.js";
 import { closeAll, Output, openInput } from "./stdio.js";
 
@@ -19,46 +17,53 @@ export interface SupervisedProcess {
   stop(): Promise<void>;
 }
 
-/** The first process of a PID namespace becomes a zombie only after all the others have gone. */
-function hasEnded(pid: number): boolean {
-  try {
-    const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
-    return "ZX".includes(stat.charAt(stat.lastIndexOf(")") + 2));
-  } catch {
-    return true;
-  }
+export interface SpawnOptions {
+  readonly scratch: string;
+  /** It runs the shell, and gets one more pipe to write to. */
+  readonly wrapper: readonly string[];
+  readonly preamble?: string;
+  readonly uid?: number | undefined;
 }
 
-async function endNamespace(initPid: number): Promise<void> {
-  if (hasEnded(initPid)) return;
+export function killQuietly(pid: number): void {
   try {
-    process.kill(initPid, "SIGKILL");
+    process.kill(pid, "SIGKILL");
   } catch {
     // It ended just now.
   }
-  while (!hasEnded(initPid)) await sleep(2);
 }
 
-/** The supervisor touches no file that a command could have replaced: even `cwd` is entered by the shell. */
-export async function startProcess(
+/**
+ * The supervisor touches no file that a command could have replaced: even `cwd` is entered by the shell. `enderOf`
+ * gives the function that ends all that the command starts.
+ */
+export async function spawnCommand(
   command: Command,
-  { scratch, wrapper, initWrapper }: SupervisorConfig,
+  { scratch, wrapper, preamble = "", uid }: SpawnOptions,
+  enderOf: (child: ChildProcess) => Promise<() => Promise<void>>,
 ): Promise<SupervisedProcess> {
   const [stdout, stderr] = await Promise.all([Output.open(scratch, OUTPUT_BYTES), Output.open(scratch, OUTPUT_BYTES)]);
   const fds = [openInput(scratch, command.stdin), stdout.fd, stderr.fd, openInput(scratch, command.script)];
-  const preamble = `echo >&${STARTED_FD}; exec ${STARTED_FD}>&-; cd -- "$1" || exit; shift; `;
-  const [program, ...args] = [...(command.asInit ? initWrapper : wrapper), ...shellReadingFd3(preamble), command.cwd];
-  const child = spawn(program, args, { cwd: "/", env: command.env, detached: true, stdio: [...fds, "pipe", "pipe"] });
+  // Or it could not open /dev/stderr.
+  if (uid !== undefined) for (const fd of fds) fchownSync(fd, uid, uid);
+  const opening = `${preamble}echo >&${STARTED_FD}; exec ${STARTED_FD}>&-; cd -- "$1" || exit; shift; `;
+  const [program, ...args] = [...wrapper, ...shellReadingFd3(opening), command.cwd];
+  const child = spawn(program, args, {
+    cwd: "/",
+    env: command.env,
+    detached: true,
+    stdio: [...fds, "pipe", wrapper.length > 0 ? "pipe" : "ignore"],
+    ...(uid !== undefined && { uid, gid: uid }),
+  });
   closeAll(fds);
   await once(child, "spawn");
 
-  const pipe = (fd: number): Readable => child.stdio.at(fd) as Readable;
   const exited = once(child, "exit").then(([code, signal]) => exitStatus(code, signal));
   const started = new Promise<boolean>((resolve) => {
-    pipe(STARTED_FD).on("data", () => resolve(true));
-    for (const event of ["close", "error"]) pipe(STARTED_FD).on(event, () => resolve(false));
+    const pipe = (child.stdio.at(STARTED_FD) as Readable).on("data", () => resolve(true));
+    for (const event of ["close", "error"]) pipe.on(event, () => resolve(false));
   });
-  const initPid = Number((await text(pipe(INFO_FD))).match(/"child-pid": *(\d+)/)?.[1]);
+  const end = await enderOf(child);
 
   let stopped = false;
   return {
@@ -69,7 +74,7 @@ export async function startProcess(
     },
     async stop() {
       stopped ||= child.exitCode === null && child.signalCode === null;
-      if (initPid > 1) await endNamespace(initPid);
+      await end();
     },
   };
 }

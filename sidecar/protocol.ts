@@ -23,6 +23,22 @@ export type SupervisorConfig = z.output<typeof supervisorConfigSchema>;
 
 export const INFO_FD = 5;
 
+export const remoteConfigSchema = z.object({
+  /** The user that all commands but setup's run as. */
+  uid: z.int(),
+  heartbeatMs: z.number(),
+  leaseMs: z.number(),
+  maxBodyBytes: z.int(),
+  /** Any user can read this configuration, so it holds only the SHA-256 of the token. */
+  websocket: z.optional(z.object({ port: z.int(), tokenDigest: z.string() })),
+});
+export type RemoteConfig = z.output<typeof remoteConfigSchema>;
+
+export const REMOTE_SCRATCH = "/run/rollcage";
+export const TOKEN_HEADER = "x-rollcage-token";
+/** HTTP/2's default would move 64 KiB a round trip. A pipe needs no more, and hangs on more. */
+export const REMOTE_WINDOW_BYTES = 4 * 1024 * 1024;
+
 export const commandSchema = z.object({
   /** Shell text. Like `stdin`, it never appears in a command line. */
   script: z.string(),
@@ -31,6 +47,8 @@ export const commandSchema = z.object({
   stdin: z.string(),
   /** Leaves no process above the shell that its children could trace, to forge its exit status. */
   asInit: z.boolean(),
+  /** In a remote sandbox, it runs as root. */
+  isSetup: z.boolean(),
 });
 export type Command = z.output<typeof commandSchema>;
 

@@ -1,13 +1,14 @@
 import { createServer, type IncomingHttpHeaders, type ServerHttp2Stream } from "node:http2";
-import { Duplex } from "node:stream";
-import { type SupervisedProcess, startProcess } from "./process.js";
+import type { Duplex } from "node:stream";
+import type { SupervisedProcess } from "./process.js";
 import {
+  type Command,
   commandSchema,
   frames,
   MAX_SESSION_MEMORY,
+  REMOTE_WINDOW_BYTES,
   REPLY_HEAD,
   replyHeadSchema,
-  type SupervisorConfig,
 } from "./protocol.js";
 import { Relay } from "./relay.js";
 
@@ -25,8 +26,13 @@ function answer(stream: ServerHttp2Stream, status: number, body: unknown): void 
   stream.end();
 }
 
-/** Serves the host on standard input and output, and exits when they close, which ends the sandbox. */
-export function supervise(config: SupervisorConfig): void {
+/** Serves the host, and exits when the link closes, which ends the sandbox. */
+export function supervise(
+  link: Duplex,
+  start: (command: Command) => Promise<SupervisedProcess>,
+  maxBodyBytes: number,
+  isRemote: boolean,
+): void {
   const processes = new Map<string, Promise<SupervisedProcess>>();
   let relay: Relay | undefined;
 
@@ -44,7 +50,7 @@ export function supervise(config: SupervisorConfig): void {
         return {};
       case "PUT processes": {
         const command = commandSchema.parse(await readJson(stream));
-        if (!processes.has(id)) processes.set(id, startProcess(command, config));
+        if (!processes.has(id)) processes.set(id, start(command));
         await find(id);
         return {};
       }
@@ -64,14 +70,17 @@ export function supervise(config: SupervisorConfig): void {
     }
   }
 
-  const server = createServer({ maxSessionMemory: MAX_SESSION_MEMORY });
+  const server = createServer({
+    maxSessionMemory: MAX_SESSION_MEMORY,
+    ...(isRemote && { settings: { initialWindowSize: REMOTE_WINDOW_BYTES } }),
+  });
   server.on("stream", (stream, headers) => {
     stream.on("error", () => stream.destroy());
     const [, resource, id = ""] = String(headers[":path"]).split("/");
     const route = `${headers[":method"]} ${resource}`;
     if (route === "GET relay") {
       stream.respond({ ":status": 200 });
-      relay = new Relay(stream, config.maxBodyBytes);
+      relay = new Relay(stream, maxBodyBytes);
       return;
     }
     handle(route, id, stream, headers).then(
@@ -79,7 +88,9 @@ export function supervise(config: SupervisorConfig): void {
       (error: unknown) => answer(stream, 500, String(error)),
     );
   });
-  server.on("session", (session) => session.once("close", () => process.exit(0)));
-  process.stdin.once("end", () => process.exit(0));
-  server.emit("connection", Duplex.from({ readable: process.stdin, writable: process.stdout }));
+  server.on("session", (session) => {
+    session.once("close", () => process.exit(0));
+    if (isRemote) session.setLocalWindowSize(REMOTE_WINDOW_BYTES);
+  });
+  server.emit("connection", link);
 }

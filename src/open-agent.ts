@@ -34,5 +34,5 @@ export async function openAgent(
     source,
     new Installer((step) => say(`Building ${preset.name}: ${step}`), cancel),
   );
-  return { agent: presetAgent(preset, folder), needs: { folder, writable: preset.writable } };
+  return { agent: presetAgent(preset, folder), needs: { folder, name: preset.name, writable: preset.writable } };
 }

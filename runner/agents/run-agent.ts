@@ -57,6 +57,11 @@ export async function runAgent(sandbox: Sandbox, job: AgentJob): Promise<AgentRu
   const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, job.cancel]);
   const revoke = (): void => tunnel.revoke();
   stop.addEventListener("abort", revoke);
+  // While the link is down, the agent may be waiting for a call that we have not heard of.
+  const stopWatching = sandbox.link.watchOutages(() => {
+    const end = clock.wait();
+    return () => end("answered");
+  });
   try {
     const launch = job.agent.launch({ ...job, origin: await tunnel.open(), sandbox });
     await writeHomeFiles(sandbox, launch, stop);
@@ -65,6 +70,7 @@ export async function runAgent(sandbox: Sandbox, job: AgentJob): Promise<AgentRu
     return { process, outcome: outcomeOf(process, tunnel), tunnelFault: tunnel.fault };
   } finally {
     stop.removeEventListener("abort", revoke);
+    stopWatching();
     revoke();
     clock.stop();
   }

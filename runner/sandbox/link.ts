@@ -1,5 +1,5 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, type OutgoingHttpHeaders } from "node:http2";
-import { frames, MAX_SESSION_MEMORY } from "../../sidecar/protocol.js";
+import { frames, MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES } from "../../sidecar/protocol.js";
 import { messageOf } from "../../src/shared/errors.js";
 import { tryParseJson } from "../../src/shared/json.js";
 import { InfrastructureError } from "../outcome.js";
@@ -7,6 +7,8 @@ import type { Instance } from "./provider.js";
 
 /** For requests that only the supervisor's own work can delay. */
 const CONTROL_TIMEOUT_MS = 60_000;
+/** A remote link can be down for a while, and tells by itself when its sandbox is lost. */
+const REMOTE_CONTROL_TIMEOUT_MS = 180_000;
 
 /** The host's end of the HTTP/2 session with a supervisor. Every failure of it is `sandbox_lost`. */
 export class Link {
@@ -17,9 +19,23 @@ export class Link {
     this.session = connect("http://sandbox", {
       createConnection: () => instance.link,
       maxSessionMemory: MAX_SESSION_MEMORY,
+      ...(instance.isRemote && { settings: { initialWindowSize: REMOTE_WINDOW_BYTES } }),
     });
+    if (instance.isRemote)
+      this.session.once(
+        "connect",
+        () => this.session.destroyed || this.session.setLocalWindowSize(REMOTE_WINDOW_BYTES),
+      );
     this.session.on("error", () => this.close());
     instance.link.once("close", () => this.close());
+  }
+
+  /** Calls `begin` at each cut, and what it returned once the link is back. Gives the function that stops watching. */
+  watchOutages(begin: () => () => void): () => void {
+    const { link } = this.instance;
+    const onDown = (): void => void link.once("up", begin());
+    link.on("down", onDown);
+    return () => link.off("down", onDown);
   }
 
   lost(): InfrastructureError {
@@ -59,10 +75,11 @@ export class Link {
       for (const frame of frames(JSON.stringify(body))) stream.write(frame);
       stream.end();
     }
+    const timeoutMs = this.instance.isRemote ? REMOTE_CONTROL_TIMEOUT_MS : CONTROL_TIMEOUT_MS;
     const deadline = setTimeout(() => {
-      this.cause = `its supervisor did not answer in ${CONTROL_TIMEOUT_MS / 1000} s`;
+      this.cause = `its supervisor did not answer in ${timeoutMs / 1000} s`;
       this.close();
-    }, CONTROL_TIMEOUT_MS);
+    }, timeoutMs);
     try {
       return await this.answer(stream);
     } finally {

@@ -4,10 +4,14 @@ import type { Task } from "../tasks/task.js";
 /** Where every sandbox shows the agent's own folder, read-only. It is not on the PATH. */
 export const AGENT_FOLDER = "/rollcage/agent";
 
+export const AGENT_HOME = "/home/agent";
+
 /** What an installed agent needs of each sandbox. */
 export interface AgentNeeds {
   /** On the host. */
   readonly folder: string;
+  /** The preset's. */
+  readonly name?: string;
   /** Folders that the agent insists on writing to. */
   readonly writable: readonly string[];
 }
@@ -20,12 +24,16 @@ export interface LimitHits {
 
 /** A started sandbox, with the supervisor running in it. */
 export interface Instance {
-  /** The byte stream to the supervisor. It closes when the sandbox dies. */
+  /** The byte stream to the supervisor. It closes when the sandbox dies. A remote one emits "down" and "up". */
   readonly link: Duplex;
+  readonly isRemote?: boolean;
   /** Shell text that starts the sidecar in there. */
   readonly sidecar: string;
-  /** The whole environment of each command. */
+  /** The environment of each command: all of it, or in an image what is added to its own. */
   readonly env: Readonly<Record<string, string>>;
+  /** Shell text that is part of setup: to make the work folder, and to give it to the agent's user. */
+  readonly aroundSetup?: { readonly before: string; readonly after: string };
+  setNetwork?(on: boolean): Promise<void>;
   limitHits(): Promise<LimitHits>;
   /** What the provider printed, to explain a death. */
   diagnostics(): string;
@@ -33,11 +41,15 @@ export interface Instance {
   destroy(): Promise<void>;
 }
 
+export type SandboxNeeds = Pick<Task, "workdir" | "image"> & Partial<Task>;
+
 /** All that a kind of sandbox must do: start the supervisor, and give the host a byte stream to it. */
 export interface SandboxProvider {
   /** What the user should know, such as a limit that this host cannot enforce. */
   readonly notes: readonly string[];
   /** Leaves nothing behind when it rejects. */
-  start(task: Pick<Task, "workdir" | "image">): Promise<Instance>;
+  start(task: SandboxNeeds, cancel: AbortSignal): Promise<Instance>;
+  /** Removes the sandboxes that a dead runner of the same store left. Call it only while holding the ledger. */
+  reap?(): Promise<number>;
   close(): Promise<void>;
 }

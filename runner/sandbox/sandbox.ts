@@ -1,7 +1,7 @@
 import { type CommandResult, commandResultSchema } from "../../sidecar/protocol.js";
 import type { Task } from "../tasks/task.js";
 import { Link } from "./link.js";
-import type { Instance, LimitHits, SandboxProvider } from "./provider.js";
+import type { Instance, LimitHits, SandboxNeeds, SandboxProvider } from "./provider.js";
 
 export interface RunOptions {
   readonly stdin?: string;
@@ -12,7 +12,12 @@ export interface RunOptions {
   readonly keepBackground?: boolean;
   /** For a command whose exit status must not be forged by code that it runs. */
   readonly asInit?: boolean;
+  /** In a remote sandbox, it runs as root. */
+  readonly isSetup?: boolean;
+  readonly cwd?: string;
 }
+
+const NOTHING_TO_DO: CommandResult = { exitCode: 0, stdout: "", stderr: "", stopped: false };
 
 export const logOf = ({ stdout, stderr }: CommandResult): string => [stdout, stderr].filter(Boolean).join("\n");
 
@@ -29,15 +34,24 @@ export class Sandbox {
   }
 
   /** The caller owns the result, and must destroy it. */
-  static async create(provider: SandboxProvider, task: Pick<Task, "workdir" | "image">): Promise<Sandbox> {
-    const instance = await provider.start(task);
+  static async create(
+    provider: SandboxProvider,
+    task: SandboxNeeds,
+    cancel = new AbortController().signal,
+  ): Promise<Sandbox> {
+    const instance = await provider.start(task, cancel);
+    const giveUp = (): void => void instance.link.destroy();
+    cancel.addEventListener("abort", giveUp);
     try {
+      cancel.throwIfAborted();
       const sandbox = new Sandbox(instance, task.workdir);
       await sandbox.link.control("GET", "/ready");
       return sandbox;
     } catch (error) {
       await instance.destroy();
       throw error;
+    } finally {
+      cancel.removeEventListener("abort", giveUp);
     }
   }
 
@@ -53,15 +67,16 @@ export class Sandbox {
   /** Runs shell text in the work folder. */
   async run(
     script: string,
-    { stdin = "", env, stop, keepBackground, asInit = false }: RunOptions,
+    { stdin = "", env, stop, keepBackground, asInit = false, isSetup = false, cwd = this.workdir }: RunOptions,
   ): Promise<CommandResult> {
     const path = `/processes/${this.commands++}`;
     await this.link.control("PUT", path, {
       script,
-      cwd: this.workdir,
+      cwd,
       env: { ...this.instance.env, ...env },
       stdin,
       asInit,
+      isSetup,
     });
 
     const exited = this.link.answer(this.link.open("GET", path));
@@ -76,9 +91,30 @@ export class Sandbox {
   }
 
   /** Relative paths are in the work folder. They and the contents travel as data, never as shell text. */
-  async writeFiles(files: Readonly<Record<string, string>>, stop: AbortSignal): Promise<CommandResult> {
-    if (Object.keys(files).length === 0) return { exitCode: 0, stdout: "", stderr: "", stopped: false };
-    return this.run(this.sidecar("write-files"), { stdin: JSON.stringify(files), stop });
+  async writeFiles(
+    files: Readonly<Record<string, string>>,
+    stop: AbortSignal,
+    isSetup = false,
+  ): Promise<CommandResult> {
+    if (Object.keys(files).length === 0) return NOTHING_TO_DO;
+    return this.run(this.sidecar("write-files"), { stdin: JSON.stringify(files), stop, isSetup });
+  }
+
+  /** Writes the task's files and runs its setup. Gives the result of the step that failed, or else of the setup. */
+  async setUp({ files, setup }: Pick<Task, "files" | "setup">, stop: AbortSignal): Promise<CommandResult> {
+    const { before, after } = this.instance.aroundSetup ?? {};
+    const step = async (script: string | null | undefined, cwd = this.workdir): Promise<CommandResult> =>
+      script ? this.run(script, { stop, cwd, isSetup: true, keepBackground: true }) : NOTHING_TO_DO;
+    const failed = ({ exitCode, stopped }: CommandResult): boolean => exitCode !== 0 || stopped;
+    let result = await step(before, "/");
+    if (!failed(result)) result = await this.writeFiles(files, stop, true);
+    if (!failed(result)) result = await step(setup);
+    const handedOver = failed(result) ? result : await step(after, "/");
+    return failed(handedOver) ? handedOver : result;
+  }
+
+  async setNetwork(on: boolean): Promise<void> {
+    await this.instance.setNetwork?.(on);
   }
 
   limitHits(): Promise<LimitHits> {

@@ -1,5 +1,6 @@
 import { posix } from "node:path";
 import { z } from "zod";
+import { STAGES, type Stage } from "../stages.js";
 
 /** The longest delay that Node's timers take, in seconds. */
 export const MAX_TIMEOUT_S = 2_000_000;
@@ -60,6 +61,8 @@ export const taskSchema = z.strictObject({
   ),
   files: workFiles,
   setup: optional(withoutNul, null),
+  /** The stages that can reach the network. */
+  network: optional(z.array(z.enum(STAGES)), [] as Stage[]),
   solution: optional(withoutNul, null),
   grader: z.discriminatedUnion("kind", [commandGraderSchema]),
   /** The user's own notes. They affect nothing. */

@@ -2,9 +2,9 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError, Option } from "commander";
 import { Cleanup } from "../cleanup.js";
-import { COMMANDS, flagOf, type ValuesOf } from "../config/options.js";
+import { COMMANDS, flagOf } from "../config/options.js";
 import { resolveConfig } from "../config/resolve.js";
-import type { Setting } from "../config/setting.js";
+import type { Setting, ValuesOf } from "../config/setting.js";
 import { InputError, messageOf } from "../shared/errors.js";
 import { packageFile } from "../shared/package-files.js";
 import type { CommandContext } from "./context.js";
@@ -106,6 +106,13 @@ function buildProgram(context: CommandContext): Command {
     example: "--agent claude-code --model Qwen/Qwen3-8B --engine http://127.0.0.1:8000",
     settings: COMMANDS.check,
     load: async () => (await import("./check.js")).check,
+  });
+  addCommand(program, context, {
+    name: "reap",
+    description: "remove the sandboxes that a store's dead runner left, and no others",
+    example: "--sandbox docker --store .rollcage",
+    settings: COMMANDS.reap,
+    load: async () => (await import("./reap.js")).reap,
   });
   addSidecarCommand(program, context);
   return program;

@@ -5,24 +5,25 @@ import { GatewayClient } from "../../runner/gateway-client.js";
 import { gradeByCommand } from "../../runner/graders/command.js";
 import type { Ledger } from "../../runner/ledger.js";
 import type { Pipeline } from "../../runner/pipeline.js";
-import { checkLocalTask } from "../../runner/sandbox/local/checks.js";
-import { createLocalProvider } from "../../runner/sandbox/local/local.js";
 import { Stages } from "../../runner/stages.js";
 import { loadTasks, type TaskCheck } from "../../runner/tasks/load.js";
 import type { Task } from "../../runner/tasks/task.js";
 import { findAdminKey } from "../admin-key.js";
 import { checkSampling } from "../checks/engine-checks.js";
 import { quickChecks } from "../checks/model-checks.js";
-import { parseMounts } from "../config/mounts.js";
 import type { Config } from "../config/options.js";
 import { openAgent } from "../open-agent.js";
 import { type GatewayContext, type OpenGateway, openGateway } from "../open-gateway.js";
+import { SANDBOX_KINDS } from "../sandboxes/index.js";
+import type { Sandboxes } from "../sandboxes/kind.js";
+import { ownerOf } from "../sandboxes/owner.js";
 import type { GatewayInfo, Sampling } from "../shared/api.js";
+import { randomId } from "../shared/digest.js";
 import { InputError, messageOf } from "../shared/errors.js";
 import type { CommandContext } from "./context.js";
 import { byteProgress, say } from "./terminal.js";
 
-type EpisodeConfig = Config<"check">;
+type EpisodeConfig = Config<"check"> & { readonly limit?: number | undefined };
 
 export interface Sandboxing extends Pick<EpisodeSettings, "agent" | "provider"> {
   readonly tasks: Task[];
@@ -37,26 +38,29 @@ export interface Gateways {
   readonly ownUrl: string | undefined;
 }
 
-export const createStore = (store: string): Promise<unknown> =>
+const createStore = (store: string): Promise<unknown> =>
   mkdir(store, { recursive: true, mode: 0o700 }).catch((error: unknown) => {
     throw new InputError(`--store: ${messageOf(error)}`);
   });
 
-/** `onValid` runs once the input has been checked. A store must exist after it, or it could not be hidden. */
+/** With `ownsStore`, the store is made once the input has been checked, and marks the sandboxes as its own. */
 export async function prepareSandboxes(
   config: EpisodeConfig,
   { cleanup, cancel }: CommandContext,
-  onValid?: () => Promise<unknown>,
+  ownsStore = false,
 ): Promise<Sandboxing> {
   const privatePaths = [config.tasks ?? [], config.store].flat();
-  const mounts = parseMounts(config.mount, privatePaths);
-  const checkTask = checkLocalTask(mounts, config.disk_mb);
+  const prepare = (owner: string): Promise<Sandboxes> =>
+    SANDBOX_KINDS[config.sandbox].prepare(config, { owner, privatePaths, say, cancel });
+  const { checkTask } = await prepare("");
   const tasks = config.tasks === undefined ? [] : await loadTasks(config.tasks, checkTask);
   const { agent, needs } = await openAgent(config, say, cancel);
-  await onValid?.();
+  if (ownsStore) await createStore(config.store);
 
-  const limits = { memoryMb: config.memory_mb, diskMb: config.disk_mb, maxProcesses: config.max_processes };
-  const provider = cleanup.own(await createLocalProvider({ ...limits, mounts, privatePaths, agent: needs }));
+  const sandboxes = await prepare(ownsStore ? ownerOf(config.store) : randomId());
+  const provider = cleanup.own(
+    await sandboxes.open(tasks.slice(0, config.limit ?? (ownsStore ? undefined : 1)), needs),
+  );
   for (const note of provider.notes) say(`Note: ${note}.`);
   return { tasks, checkTask, agent, provider };
 }
@@ -155,6 +159,7 @@ export function pipelineOf(
     gateways,
     sharesStore: config.gateway.length === 0,
     retries: config.retries,
+    alarm: say,
     onAttempt,
   };
 }

@@ -8,7 +8,7 @@ import { digestOf } from "../shared/digest.js";
 import { InputError } from "../shared/errors.js";
 import { summarise } from "../summary.js";
 import type { CommandContext } from "./context.js";
-import { connectGateways, createStore, pipelineOf, prepareSandboxes, runIdentity } from "./prepare.js";
+import { connectGateways, pipelineOf, prepareSandboxes, runIdentity } from "./prepare.js";
 import { RunProgress } from "./run-progress.js";
 import { printTable, say } from "./terminal.js";
 
@@ -41,7 +41,7 @@ function printSummary(episodes: readonly Episode[], ledger: Ledger, config: RunC
 export async function run(config: RunConfig, context: CommandContext): Promise<number> {
   const { cleanup, cancel } = context;
   if (config.tasks === undefined) throw new InputError("--tasks is needed");
-  const sandboxing = await prepareSandboxes(config, context, () => createStore(config.store));
+  const sandboxing = await prepareSandboxes(config, context, true);
   const tasks = sandboxing.tasks.slice(0, config.limit);
   const ledger = cleanup.own(new Ledger(config.store, "write"));
   const connected = await connectGateways(config, context);

@@ -13,7 +13,7 @@ import { addRolloutRoutes } from "../rollouts/routes.js";
 import type { RolloutService } from "../rollouts/service.js";
 import { InputError } from "../shared/errors.js";
 import type { CommandContext } from "./context.js";
-import { connectGateways, createStore, prepareSandboxes } from "./prepare.js";
+import { connectGateways, prepareSandboxes } from "./prepare.js";
 import { byteProgress, say } from "./terminal.js";
 
 type ServeConfig = Config<"serve">;
@@ -40,7 +40,7 @@ async function serveGateway(config: ServeConfig, context: CommandContext): Promi
 async function serveRollouts(config: ServeConfig, context: CommandContext, fail: AbortController): Promise<string> {
   const { cleanup } = context;
   const { host, port } = config;
-  const sandboxing = await prepareSandboxes(config, context, () => createStore(config.store));
+  const sandboxing = await prepareSandboxes(config, context, true);
   const ledger = cleanup.own(new Ledger(config.store, "write"));
   let service: RolloutService | undefined;
   const addRoutes = routesFor(() => {

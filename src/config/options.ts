@@ -3,8 +3,10 @@ import { z } from "zod";
 import { ENGINE_KINDS } from "../../gateway/engines/kinds.js";
 import { bundledPresets } from "../../runner/agents/load-preset.js";
 import { EXPORT } from "../export/settings.js";
+import { SANDBOX_SETTINGS } from "../sandboxes/index.js";
 import { LOGPROBS_MODES, samplingFields } from "../shared/api.js";
 import { httpUrlSchema } from "../shared/url.js";
+import type { ValuesOf } from "./setting.js";
 import { count, jsonObject, listOf, numeric, type Setting, seconds, setting, smallCount, text } from "./setting.js";
 
 export const DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct";
@@ -134,41 +136,7 @@ const EPISODE = {
   train_auxiliary: setting(z.boolean().default(false), null, "give rows to the calls that the preset labels auxiliary"),
   agent_timeout: setting(seconds.default(3600), "SECONDS", "the agent's own time, not counting waits for the model"),
   setup_timeout: setting(seconds.default(600), "SECONDS", "the time for a task's files and setup"),
-  sandbox: setting(z.enum(["local"]).default("local"), "KIND", "where episodes run"),
-  mount: setting(listOf(text), "PATH[:TARGET]", "show a host path in the sandbox, read-only; can be repeated", {
-    list: true,
-    path: "always",
-  }),
-  memory_mb: setting(
-    numeric(
-      z
-        .int()
-        .min(256)
-        .max(2 ** 24),
-    ).default(4096),
-    "MB",
-    "a sandbox's memory, its files included",
-  ),
-  disk_mb: setting(
-    numeric(
-      z
-        .int()
-        .positive()
-        .max(2 ** 24),
-    ).default(1024),
-    "MB",
-    "the size of each writable folder in a sandbox",
-  ),
-  max_processes: setting(
-    numeric(
-      z
-        .int()
-        .min(64)
-        .max(2 ** 20),
-    ).default(512),
-    "N",
-    "processes and threads in a sandbox",
-  ),
+  ...SANDBOX_SETTINGS,
 };
 
 export const COMMANDS = {
@@ -178,14 +146,12 @@ export const COMMANDS = {
   serve: { ...SERVE, ...EPISODE, ...GROUPS, ...MODEL, ...STORE },
   export: { ...EXPORT, ...STORE },
   audit: STORE,
+  reap: { ...SANDBOX_SETTINGS, ...STORE },
 };
 
 /** One recipe can serve every command, so each of them accepts all keys. */
 export const ALL_SETTINGS: Readonly<Record<string, Setting>> = { ...COMMANDS.run, ...SERVE, ...EXPORT };
 
-export type ValuesOf<Settings> = {
-  readonly [Key in keyof Settings]: Settings[Key] extends Setting<infer T> ? T : never;
-};
 export type ModelConfig = ValuesOf<typeof MODEL & typeof STORE>;
 export type Config<Name extends keyof typeof COMMANDS> = ValuesOf<(typeof COMMANDS)[Name]>;
 

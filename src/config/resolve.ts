@@ -1,7 +1,7 @@
 import { InputError } from "../shared/errors.js";
-import { ALL_SETTINGS, flagOf, MODEL, type ValuesOf } from "./options.js";
+import { ALL_SETTINGS, flagOf, MODEL } from "./options.js";
 import { type Given, readRecipe } from "./recipe.js";
-import type { Setting } from "./setting.js";
+import type { Setting, ValuesOf } from "./setting.js";
 
 /** Settings that cannot be used together. A flag from one side replaces the recipe's keys from the other. */
 const ALTERNATIVES: readonly (readonly [string[], string[]])[] = [

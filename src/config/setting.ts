@@ -47,3 +47,7 @@ export const jsonObject = z.preprocess(
   (value) => (typeof value === "string" ? (tryParseJson(value) ?? value) : value),
   z.record(z.string(), z.unknown(), "must be a JSON object"),
 );
+
+export type ValuesOf<Settings> = {
+  readonly [Key in keyof Settings]: Settings[Key] extends Setting<infer T> ? T : never;
+};

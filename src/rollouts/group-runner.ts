@@ -2,6 +2,7 @@ import { setMaxListeners } from "node:events";
 import type { GroupLedger, GroupRecord } from "../../runner/group-ledger.js";
 import type { EpisodeRunner, Pipeline } from "../../runner/pipeline.js";
 import { episodesOf } from "../../runner/plan.js";
+import { taskSchema } from "../../runner/tasks/task.js";
 import type { GroupSpec } from "./group-spec.js";
 
 export interface GroupRunnerOptions {
@@ -40,7 +41,9 @@ export class GroupRunner {
   private async run(id: string, stop: AbortController): Promise<void> {
     const { pipeline, episodes, groups } = this.options;
     const group = groups.record(id);
-    const { task, n, sampling, limits, withConversations } = group.spec;
+    const { n, sampling, limits, withConversations } = group.spec;
+    // The schema fills in the fields that a task from an older release lacks.
+    const task = taskSchema.parse(group.spec.task);
     const runId = this.options.openRun(group);
     const missing = episodesOf(runId, id, task, n).filter((episode, at) => {
       const last = pipeline.ledger.lastAttempt(episode.id);

@@ -20,7 +20,8 @@ export function mountProblem(mount: Mount, all: readonly Mount[], privatePaths: 
 }
 
 export function checkLocalTask(mounts: readonly Mount[], diskMb: number): TaskCheck {
-  return ({ image, workdir, files, grader }) => {
+  return ({ image, workdir, files, grader, network }) => {
+    if (network.length > 0) return "network: the local sandbox has none";
     if (image) return "image: the local sandbox runs on the host's own programs, and cannot use an image";
     if (isReserved(workdir) || mounts.some(({ target }) => isWithin(workdir, target)))
       return `workdir: ${workdir} is read-only in the local sandbox`;

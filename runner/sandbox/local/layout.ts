@@ -1,8 +1,8 @@
 // What a local sandbox looks like from inside, as arguments for bubblewrap.
 import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { INFO_FD } from "../../../sidecar/protocol.js";
+import { AGENT_HOME as HOME } from "../provider.js";
 
-const HOME = "/home/agent";
 export const WRITABLE = ["/tmp", "/dev/shm", HOME];
 export const SIDECAR = {
   node: "/rollcage/bin/node",

@@ -125,6 +125,12 @@ function providerOn(host: Host, options: LocalOptions, parents: CgroupParents | 
   };
 }
 
+export async function removeLocalLeftovers(): Promise<void> {
+  await Staging.removeLeftovers();
+  const parents = await findCgroupParents();
+  if (parents) await removeLeftoverCgroups(parents);
+}
+
 /** Sandboxes on this machine, made with bubblewrap. One is tried out first: there is no unsandboxed fallback. */
 export async function createLocalProvider(options: LocalOptions): Promise<SandboxProvider> {
   const found = findBubblewrap();
@@ -135,11 +141,10 @@ export async function createLocalProvider(options: LocalOptions): Promise<Sandbo
   const uid = process.getuid?.() === 0 ? NOBODY : undefined;
   const staging = new Staging(uid, realPaths(options.privatePaths));
   try {
-    await Staging.removeLeftovers();
+    await removeLocalLeftovers();
     const host = await describeHost(found, uid, staging, [...installed, ...options.mounts]);
     const parents = await findCgroupParents();
     if (parents) {
-      await removeLeftoverCgroups(parents);
       const limited = providerOn(host, options, parents);
       try {
         await tryOut(limited);

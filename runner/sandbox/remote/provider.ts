@@ -1,0 +1,139 @@
+import { createHash, randomInt } from "node:crypto";
+import { posix } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { REMOTE_SCRATCH, type RemoteConfig } from "../../../sidecar/protocol.js";
+import { MAX_BODY_BYTES } from "../../../src/shared/api.js";
+import { randomId } from "../../../src/shared/digest.js";
+import { messageOf } from "../../../src/shared/errors.js";
+import type { Task } from "../../tasks/task.js";
+import { AGENT_HOME, type Instance, type SandboxNeeds, type SandboxProvider } from "../provider.js";
+import {
+  type Backend,
+  type Box,
+  type BoxSpec,
+  CreationRefused,
+  RateLimited,
+  SIDECAR_COMMAND,
+  SIDECAR_FOLDER,
+  WEBSOCKET_PORT,
+} from "./backend.js";
+import { keepConnected, type LinkTimes } from "./reconnect.js";
+
+export interface RemoteOptions extends Partial<LinkTimes> {
+  readonly owner: string;
+  /** Folders that the agent insists on writing to. */
+  readonly writable: readonly string[];
+  /** A sandbox ends by itself when it has not heard its runner for this long. */
+  readonly leaseMs?: number;
+  readonly firstRetryMs?: number;
+  readonly alarm: (message: string) => void;
+}
+
+const CREATION_TRIES = 5;
+/** The agent is given its work folder, and root runs programs from these. */
+const NOT_THE_AGENTS = [
+  SIDECAR_FOLDER,
+  REMOTE_SCRATCH,
+  "/proc",
+  "/sys",
+  "/dev",
+  "/etc",
+  "/bin",
+  "/sbin",
+  "/lib",
+  "/lib64",
+  "/usr/bin",
+  "/usr/sbin",
+  "/usr/lib",
+];
+
+const quoted = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
+
+export function checkRemoteTask({ workdir }: Task): string | null {
+  const within = (path: string, folder: string): boolean => !/^\.\.(\/|$)/.test(posix.relative(folder, path));
+  const clashes = NOT_THE_AGENTS.some((folder) => within(workdir, folder) || within(folder, workdir));
+  return clashes ? `workdir: the agent cannot be given ${workdir}, which holds the system's files` : null;
+}
+
+async function createWithRetries(
+  backend: Backend,
+  spec: Omit<BoxSpec, "name">,
+  firstRetryMs: number,
+  cancel: AbortSignal,
+): Promise<Box> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await backend.create({ ...spec, name: `rollcage-${randomId().slice(0, 20)}` }, cancel);
+    } catch (error) {
+      if (error instanceof CreationRefused || cancel.aborted || tries === CREATION_TRIES) throw error;
+      // Spread out, so that episodes which failed together do not return together.
+      const backOffMs = firstRetryMs * 2 ** (tries - 1) * (0.5 + Math.random());
+      await sleep(backOffMs + (error instanceof RateLimited ? error.retryAfterMs : 0), null, { signal: cancel });
+    }
+  }
+}
+
+/** Sandboxes of a service. The supervisor is root in each, and the agent and the grader are another user. */
+export function remoteProvider(backend: Backend, options: RemoteOptions): SandboxProvider {
+  const { owner, heartbeatMs = 5000, lostAfterMs = 60_000, leaseMs = 300_000, firstRetryMs = 1000 } = options;
+
+  async function start({ workdir, image, network = [] }: SandboxNeeds, cancel: AbortSignal): Promise<Instance> {
+    const token = randomId();
+    // Its own, since the kernel keeps some quotas by user across containers.
+    const uid = randomInt(20_000, 60_000);
+    const websocket = { port: WEBSOCKET_PORT, tokenDigest: createHash("sha256").update(token).digest("hex") };
+    const config: RemoteConfig = {
+      uid,
+      heartbeatMs,
+      leaseMs,
+      maxBodyBytes: MAX_BODY_BYTES,
+      ...(backend.transport === "websocket" && { websocket }),
+    };
+    // As a container's first process the shell reaps orphans, which Node would not.
+    const command = [
+      "/bin/sh",
+      "-c",
+      '"$@"; exit',
+      "sh",
+      ...SIDECAR_COMMAND,
+      "supervise-remote",
+      JSON.stringify(config),
+    ];
+    const box = await createWithRetries(
+      backend,
+      { image, owner, command, leaseMs, network, token },
+      firstRetryMs,
+      cancel,
+    );
+
+    let cause = "";
+    const link = keepConnected(box, { heartbeatMs, lostAfterMs }).on("error", (error) => {
+      cause = messageOf(error);
+    });
+    const folders = [workdir, AGENT_HOME, ...options.writable].map(quoted).join(" ");
+    return {
+      link,
+      isRemote: true,
+      sidecar: SIDECAR_COMMAND.join(" "),
+      env: { HOME: AGENT_HOME, USER: "agent" },
+      aroundSetup: {
+        before: `mkdir -p ${folders} && { [ -d /tmp ] || mkdir -m 1777 /tmp; }`,
+        after: `printf '\\nagent:x:${uid}:${uid}::${AGENT_HOME}:/bin/sh\\n' >>/etc/passwd; for each in ${folders}; do mkdir -p "$each" && chown -hR ${uid}:${uid} "$each/." || exit; done`,
+      },
+      setNetwork: async (on) => box.setNetwork?.(on),
+      limitHits: async () => (await box.limitHits?.().catch(() => undefined)) ?? { memory: 0, processes: 0 },
+      diagnostics: () => cause,
+      async destroy() {
+        link.destroy();
+        // The episode has its result by now, and must not lose it.
+        await box
+          .destroy()
+          .catch((error: unknown) =>
+            options.alarm(`a sandbox could not be removed, and is left to its lease: ${messageOf(error)}`),
+          );
+      },
+    };
+  }
+
+  return { notes: backend.notes, start, reap: () => backend.reap(owner), close: () => backend.close() };
+}

@@ -1,0 +1,62 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { ResumableStream } from "../../../sidecar/resumable.js";
+import { messageOf } from "../../../src/shared/errors.js";
+import { type Box, SandboxGone } from "./backend.js";
+
+export interface LinkTimes {
+  readonly heartbeatMs: number;
+  /** A sandbox that has not been heard for this long is lost. */
+  readonly lostAfterMs: number;
+}
+
+const FIRST_REDIAL_MS = 50;
+const LONGEST_REDIAL_MS = 3000;
+const DIAL_TIMEOUT_MS = 20_000;
+
+/** A stream to the supervisor that dials again whenever it is cut. It is destroyed, with the cause, when that is futile. */
+export function keepConnected(box: Box, { heartbeatMs, lostAfterMs }: LinkTimes): ResumableStream {
+  const link = new ResumableStream(heartbeatMs);
+  const closed = new AbortController();
+  let trouble = "";
+  let delayMs = 0;
+  // Counted in ticks, so that a runner which was suspended does not blame its sandboxes.
+  let silentTicks = 0;
+  let heardAt = link.heardAt;
+  const watchdog = setInterval(() => {
+    silentTicks = link.heardAt === heardAt ? silentTicks + 1 : 0;
+    heardAt = link.heardAt;
+    if ((silentTicks + 1) * heartbeatMs >= lostAfterMs)
+      link.destroy(new Error(`it could not be reached for ${lostAfterMs / 1000} s${trouble && `: ${trouble}`}`));
+  }, heartbeatMs);
+  link.once("close", () => {
+    clearInterval(watchdog);
+    closed.abort();
+  });
+  link.on("up", () => {
+    [trouble, delayMs] = ["", 0];
+  });
+
+  async function dialOnce(): Promise<void> {
+    const dialling = new AbortController();
+    const giveUp = (): void => dialling.abort(new Error("it did not answer"));
+    const timer = setTimeout(giveUp, DIAL_TIMEOUT_MS);
+    closed.signal.addEventListener("abort", giveUp);
+    const transport = await box.dial(dialling.signal).finally(() => {
+      clearTimeout(timer);
+      closed.signal.removeEventListener("abort", giveUp);
+    });
+    await link.attach(transport);
+  }
+
+  void (async () => {
+    while (!link.destroyed) {
+      await dialOnce().catch((error: unknown) => {
+        trouble = messageOf(error);
+        if (error instanceof SandboxGone) link.destroy(error);
+      });
+      await sleep(delayMs, null, { signal: closed.signal }).catch(() => undefined);
+      delayMs = Math.min(Math.max(2 * delayMs, FIRST_REDIAL_MS), LONGEST_REDIAL_MS);
+    }
+  })();
+  return link;
+}

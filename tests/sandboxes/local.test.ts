@@ -1,0 +1,4 @@
+import { localProvider } from "../support/runner.js";
+import { everySandbox } from "./suite.js";
+
+everySandbox(async () => ({ provider: await localProvider(), image: null }));
