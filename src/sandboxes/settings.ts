@@ -4,6 +4,7 @@ import { listOf, numeric, setting, text } from "../config/setting.js";
 /** Those that several kinds read. */
 export const SANDBOX = {
   image: setting(text.optional(), "IMAGE", "the image for tasks that name none"),
+  sidecar_image: setting(text.optional(), "IMAGE", "the sidecar and its preset, as Dockerfile.tool builds them"),
   sandbox_lease: setting(
     numeric(z.int().min(90).max(86_400)).default(300),
     "SECONDS",
@@ -13,6 +14,7 @@ export const SANDBOX = {
     list: true,
     path: "always",
   }),
+  cpus: setting(numeric(z.number().positive()).default(2), "N", "the processor cores that a remote sandbox may use"),
   memory_mb: setting(
     numeric(
       z
