@@ -47,7 +47,7 @@ const NOT_THE_AGENTS = [
   "/usr/lib",
 ];
 
-const quoted = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
+export const quoted = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
 
 export function checkRemoteTask({ workdir }: Task): string | null {
   const within = (path: string, folder: string): boolean => !/^\.\.(\/|$)/.test(posix.relative(folder, path));
