@@ -1,0 +1,146 @@
+import {
+  AuthenticationError,
+  RateLimitError,
+  Sandbox,
+  SandboxError,
+  SandboxNotFoundError,
+  TemplateError,
+} from "@e2b/code-interpreter";
+import { z } from "zod";
+import { InputError, messageOf } from "../../../src/shared/errors.js";
+import { displayUrl } from "../../../src/shared/url.js";
+import type { AgentNeeds } from "../provider.js";
+import {
+  type Backend,
+  type Box,
+  type BoxSpec,
+  CreationRefused,
+  OWNER_LABEL,
+  RateLimited,
+  SandboxGone,
+} from "../remote/backend.js";
+import { keepRenewing } from "../remote/renewal.js";
+import { startSupervisor } from "../remote/root-shell.js";
+import { dialWebSocket } from "../remote/websocket.js";
+import type { Account } from "./account.js";
+import { createInstaller } from "./install.js";
+import { Pacer } from "./pacer.js";
+import { RoutedSandbox } from "./route.js";
+
+export interface E2bOptions {
+  readonly account: Account;
+  readonly agent: AgentNeeds | undefined;
+  readonly creationsPerSecond: number;
+  readonly maxProcesses: number;
+}
+
+const DEFAULT_TEMPLATE = "base";
+const NAME_LABEL = "rollcage.name";
+/** After a 429 that outlasted the SDK's own retries, which follow Retry-After. */
+const RATE_LIMIT_PAUSE_MS = 5000;
+const REMOVALS_AT_ONCE = 20;
+
+const listedSchema = z.array(z.object({ sandboxId: z.string().min(1), metadata: z.record(z.string(), z.string()) }));
+
+const isRefusal = (error: unknown): boolean =>
+  error instanceof AuthenticationError ||
+  error instanceof TemplateError ||
+  (error instanceof SandboxError && [400, 403, 404].includes(error.statusCode ?? 0));
+
+/** Gives the number that it removed. */
+async function removeLabelled(account: Account, label: string, value: string): Promise<number> {
+  const pages = Sandbox.list({ ...account, query: { metadata: { [label]: value } } });
+  const ids: string[] = [];
+  // All pages come first, since removals could shift them. A compatible service may ignore the filter.
+  while (pages.hasNext)
+    for (const { sandboxId, metadata } of listedSchema.parse(await pages.nextItems()))
+      if (metadata[label] === value) ids.push(sandboxId);
+  let removed = 0;
+  while (ids.length > 0) {
+    const existed = await Promise.all(ids.splice(0, REMOVALS_AT_ONCE).map((id) => Sandbox.kill(id, account)));
+    removed += existed.filter(Boolean).length;
+  }
+  return removed;
+}
+
+/** Throws `SandboxGone` only on the service's word, and not when it cannot be asked. */
+async function checkAlive(sandbox: Sandbox, supervisor: number, signal: AbortSignal): Promise<void> {
+  const processes = await sandbox.commands.list({ signal }).catch(() => undefined);
+  if (processes?.every(({ pid }) => pid !== supervisor)) throw new SandboxGone("its supervisor has ended");
+  if (processes) return;
+  await sandbox.getInfo({ signal }).catch((error: unknown) => {
+    if (error instanceof SandboxNotFoundError) throw new SandboxGone("E2B has ended it");
+  });
+}
+
+export async function connectE2b({ account, agent, creationsPerSecond, maxProcesses }: E2bOptions): Promise<Backend> {
+  const pacer = new Pacer(1000 / creationsPerSecond);
+  const install = await createInstaller(agent);
+
+  /** The request is never cancelled, since its reply tells what there is to remove. */
+  async function request({ name, image, owner, leaseMs }: BoxSpec): Promise<RoutedSandbox> {
+    const template = image ?? DEFAULT_TEMPLATE;
+    try {
+      return await RoutedSandbox.create(template, {
+        ...account,
+        timeoutMs: leaseMs,
+        metadata: { [OWNER_LABEL]: owner, [NAME_LABEL]: name },
+        allowInternetAccess: false,
+        network: { allowPublicTraffic: false },
+      });
+    } catch (error) {
+      const message = `E2B made no sandbox from the template ${template}: ${messageOf(error)}`;
+      if (error instanceof RateLimitError) {
+        pacer.holdFor(RATE_LIMIT_PAUSE_MS);
+        throw new RateLimited(message, RATE_LIMIT_PAUSE_MS);
+      }
+      if (isRefusal(error)) throw new CreationRefused(message);
+      // Perhaps only the reply was lost. What this misses ends with its lease.
+      await removeLabelled(account, NAME_LABEL, name).catch(() => undefined);
+      throw new Error(message);
+    }
+  }
+
+  async function create(spec: BoxSpec, cancel: AbortSignal): Promise<Box> {
+    await pacer.turn(cancel);
+    const sandbox = await request(spec);
+    const stopRenewing = keepRenewing(spec.leaseMs, (signal) => sandbox.setTimeout(spec.leaseMs, { signal }));
+    async function destroy(): Promise<void> {
+      stopRenewing();
+      await sandbox.kill();
+    }
+    try {
+      cancel.throwIfAborted();
+      const { url, headers } = await sandbox.privateRoute(cancel);
+      await install(sandbox, cancel);
+      // With any other timeout, envd would kill it when that is up.
+      const options = { user: "root", cwd: "/", background: true, timeoutMs: 0 } as const;
+      const supervisor = await sandbox.commands.run(startSupervisor(spec.command, maxProcesses), options);
+      await supervisor.disconnect();
+      return {
+        dial: (signal) =>
+          dialWebSocket(url, spec.token, headers, signal).catch(async (error: unknown) => {
+            await checkAlive(sandbox, supervisor.pid, signal);
+            throw error;
+          }),
+        setNetwork: (on) => sandbox.updateNetwork({ allowInternetAccess: on }),
+        destroy,
+      };
+    } catch (error) {
+      await destroy().catch(() => undefined);
+      throw error;
+    }
+  }
+
+  return {
+    notes: ["on E2B the template sets a sandbox's size, so --cpus, --memory-mb and --disk-mb have no effect"],
+    transport: "websocket",
+    create,
+    reap: (owner) =>
+      removeLabelled(account, OWNER_LABEL, owner).catch((error: unknown) => {
+        const hint = error instanceof AuthenticationError ? "refused E2B_API_KEY" : `failed: ${messageOf(error)}`;
+        throw new InputError(`--sandbox e2b: ${displayUrl(account.apiUrl)} ${hint}`);
+      }),
+    close: async () => undefined,
+  };
+}

@@ -1,0 +1,37 @@
+import { z } from "zod";
+import { readAccount } from "../../runner/sandbox/e2b/account.js";
+import type { TaskCheck } from "../../runner/tasks/load.js";
+import { numeric, setting } from "../config/setting.js";
+import { InputError } from "../shared/errors.js";
+import { remoteSandboxes, type SandboxKind } from "./kind.js";
+
+const settings = {
+  e2b_rate: setting(
+    numeric(z.number().min(0.01)).default(1),
+    "N",
+    "how many sandboxes to create on E2B in a second, at most",
+  ),
+};
+
+/** A template's name can hold a team and a tag, but never a registry's host or a digest. */
+const checkTemplate: TaskCheck = ({ image }) =>
+  image !== null && /^[^/]*[.:][^/]*\/|\/.*\/|@|\s/.test(image)
+    ? `image: on E2B it names a template, so build one from ${image}`
+    : null;
+
+export const e2b: SandboxKind<typeof settings> = {
+  settings,
+  async prepare(config, context) {
+    if (config.sidecar_image !== undefined)
+      throw new InputError("--sidecar-image: E2B mounts no images. Leave it out, or build it into the template");
+    const options = {
+      account: readAccount(process.env),
+      creationsPerSecond: config.e2b_rate,
+      maxProcesses: config.max_processes,
+    };
+    return remoteSandboxes(config, context, checkTemplate, async (agent) => {
+      const { connectE2b } = await import("../../runner/sandbox/e2b/backend.js");
+      return connectE2b({ ...options, agent });
+    });
+  },
+};
