@@ -1,0 +1,154 @@
+import { z } from "zod";
+import { digestOf, randomId } from "../../../src/shared/digest.js";
+import { InputError, messageOf } from "../../../src/shared/errors.js";
+import {
+  type Backend,
+  type Box,
+  type BoxSpec,
+  CreationRefused,
+  RateLimited,
+  SandboxGone,
+  WEBSOCKET_PORT,
+} from "../remote/backend.js";
+import { keepRenewing } from "../remote/renewal.js";
+import { startSupervisor } from "../remote/root-shell.js";
+import { dialWebSocket } from "../remote/websocket.js";
+import { AkernelClient, AkernelError } from "./client.js";
+import type { Cluster } from "./cluster.js";
+import { IMAGE_MOUNT, installScript, RUNTIME_TOKEN } from "./install.js";
+
+export interface AkernelOptions {
+  readonly cluster: Cluster;
+  /** Only `reap` does without. */
+  readonly sidecarImage: string | undefined;
+  readonly needsPreset: boolean;
+  /** What isolates a sandbox, such as runsc or kata. */
+  readonly runtime: string;
+  readonly cpus: number;
+  readonly memoryMb: number;
+  readonly maxProcesses: number;
+}
+
+const NAMESPACE = "default";
+const INSTALL_TIMEOUT_S = 50;
+const REMOVALS_AT_ONCE = 20;
+
+const exitedSchema = z.object({ exit_code: z.int(), stderr: z.string() });
+const startedSchema = z.object({ pid: z.int().nullish(), error: z.string().nullish() });
+const polledSchema = z.object({ status: z.enum(["running", "done", "error"]), stderr: z.string().nullish() });
+
+/** There are no labels, so a sandbox's name ends with this, and its id with its name. */
+const markOf = (owner: string): string => `-${digestOf(owner).slice(0, 20)}`;
+
+function creationRequest(name: string, { image, leaseMs, network }: BoxSpec, options: AkernelOptions): object {
+  return {
+    namespace: NAMESPACE,
+    name,
+    rootfs: { runtime: options.runtime, ...(image !== null && { type: "image", readonly: false, imageurl: image }) },
+    mounts: [{ type: "bind", target: IMAGE_MOUNT, options: ["ro"], image_url: options.sidecarImage }],
+    // A limit of 0 is the request.
+    cpu: Math.ceil(options.cpus * 1000),
+    cpu_limit: 0,
+    memory: options.memoryMb,
+    mem_limit: 0,
+    idleTimeoutSeconds: Math.ceil(leaseMs / 1000),
+    env: { [RUNTIME_TOKEN]: randomId() },
+    ports: [String(WEBSOCKET_PORT)],
+    ...(network.length === 0 && { network: { blockNetwork: true } }),
+  };
+}
+
+function asCreationError(error: unknown): unknown {
+  if (!(error instanceof AkernelError)) return error;
+  if (error.status === 429) return new RateLimited(error.message, error.retryAfterMs);
+  return [400, 401, 403].includes(error.status) ? new CreationRefused(error.message) : error;
+}
+
+export async function connectAkernel(options: AkernelOptions): Promise<Backend> {
+  const { cluster, maxProcesses } = options;
+  const client = new AkernelClient(cluster);
+  const script = await installScript(options.needsPreset);
+
+  /** Gives the supervisor's process id. */
+  async function boot(id: string, { command }: BoxSpec, cancel: AbortSignal): Promise<number> {
+    const install = { cmd: script, cwd: "/", timeout: INSTALL_TIMEOUT_S };
+    const { exit_code, stderr } = await client.invoke(id, "process.exec", install, exitedSchema, cancel);
+    // A timeout is -1, and may pass once the images are cached.
+    if (exit_code !== 0)
+      throw new (exit_code > 0 ? CreationRefused : Error)(`the sandbox cannot be used: ${stderr.trim().slice(-500)}`);
+    // The agent inherits the supervisor's environment.
+    const cmd = `unset ${RUNTIME_TOKEN}; ${startSupervisor(command, maxProcesses)}`;
+    const { pid, error } = await client.invoke(id, "process.start", { cmd, cwd: "/" }, startedSchema, cancel);
+    if (error || !pid) throw new Error(`the supervisor did not start: ${error}`);
+    return pid;
+  }
+
+  function boxOf(id: string, pid: number, { leaseMs, token }: BoxSpec): Box {
+    const poll = (signal: AbortSignal) =>
+      client.invoke(id, "process.poll", { pid, wait_timeout: 0 }, polledSchema, signal);
+    // Calls reset the idle timer, and traffic on a forwarded port does not.
+    const stopRenewing = keepRenewing(leaseMs, poll);
+
+    /** Throws `SandboxGone` only on the service's word, and not when it cannot be asked. */
+    async function checkAlive(signal: AbortSignal): Promise<void> {
+      const supervisor = await poll(signal).catch(() => undefined);
+      if (supervisor?.status === "running") return;
+      if (supervisor) throw new SandboxGone(`its supervisor has ended. ${supervisor.stderr?.slice(-500) ?? ""}`);
+      const listed = await client.list(id, signal).catch(() => [id]);
+      if (!listed.includes(id)) throw new SandboxGone("AKernel has ended it");
+    }
+
+    return {
+      dial: (signal) =>
+        dialWebSocket(client.portUrl(id, WEBSOCKET_PORT), token, {}, signal).catch(async (error: unknown) => {
+          await checkAlive(signal);
+          throw error;
+        }),
+      async destroy() {
+        stopRenewing();
+        await client.remove(id);
+      },
+    };
+  }
+
+  async function create(spec: BoxSpec, cancel: AbortSignal): Promise<Box> {
+    const name = spec.name + markOf(spec.owner);
+    // What it will be, in case the reply is lost.
+    let id = `${NAMESPACE}-${name}`;
+    try {
+      id = await client.create(creationRequest(name, spec, options), cancel);
+      return boxOf(id, await boot(id, spec, cancel), spec);
+    } catch (error) {
+      // What this misses ends with its lease.
+      await client.remove(id).catch(() => undefined);
+      throw asCreationError(error);
+    }
+  }
+
+  async function reap(owner: string): Promise<number> {
+    const ids = (await client.list()).filter((id) => id.endsWith(markOf(owner)));
+    let removed = 0;
+    while (ids.length > 0) {
+      const existed = await Promise.all(ids.splice(0, REMOVALS_AT_ONCE).map((id) => client.remove(id)));
+      removed += existed.filter(Boolean).length;
+    }
+    return removed;
+  }
+
+  const inTheClear = `the link to sandboxes, by ${cluster.gateway}, is not encrypted; AKERNEL_GATEWAY_ADDRESS can name an https:// gateway`;
+  return {
+    notes: [
+      "on AKernel --disk-mb has no effect, and an agent that exhausts its memory or disk can end with no reward instead of 0",
+      ...(cluster.gateway.startsWith("http:") ? [inTheClear] : []),
+    ],
+    transport: "websocket",
+    create,
+    reap: (owner) =>
+      reap(owner).catch((error: unknown) => {
+        const isRefused = error instanceof AkernelError && [401, 403].includes(error.status);
+        const what = isRefused ? "refused AKERNEL_TOKEN" : "failed";
+        throw new InputError(`--sandbox akernel: ${cluster.server} ${what}: ${messageOf(error)}`);
+      }),
+    close: async () => undefined,
+  };
+}
