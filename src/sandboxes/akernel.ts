@@ -27,7 +27,7 @@ export const akernel: SandboxKind<typeof settings> = {
     };
     const sandboxes = remoteSandboxes(config, context, checkNetwork, async (agent) => {
       const { connectAkernel } = await import("../../runner/sandbox/akernel/backend.js");
-      return connectAkernel({ ...options, needsPreset: agent !== undefined });
+      return connectAkernel({ ...options, agent });
     });
     return {
       ...sandboxes,

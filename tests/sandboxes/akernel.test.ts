@@ -104,7 +104,7 @@ describe.skipIf(!IS_ROOT)("on the double (it needs root, to have two users)", ()
     ["the runtime on port 50090 answers inside the sandbox without a token", { isRuntimeOpen: true }, {}],
     ["any user can read the runtime's token", { boot: leaky }, {}],
     ["does not hold the sidecar of this build", {}, { sidecarImage: "stale" }],
-    ["was built without a preset", {}, { needsPreset: true }],
+    ["does not hold this version of the preset", {}, { agent: { name: "codex", folder: "/cache/codex-1" } }],
   ])("a sandbox is refused and removed if: %s", async (cause, serviceOptions, options) => {
     const { service, provider } = await onDouble(serviceOptions, options);
     await expect(openOn(provider)).rejects.toThrow(cause);

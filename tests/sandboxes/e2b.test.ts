@@ -80,6 +80,19 @@ describe.skipIf(!IS_ROOT)("on the double (it needs root, to have two users)", ()
     expect(seen).toMatchObject({ stdout: "bin\nours", stderr: "" });
   });
 
+  test.each([
+    [{ preset: "codex", build: "codex-1", arch: process.arch }, "theirs"],
+    [{ preset: "codex", build: "codex-0", arch: process.arch }, "ours"],
+    [{ preset: "codex", build: "codex-0", arch: "another" }, "theirs"],
+    [{ preset: "aider", build: "aider-0", arch: "another" }, "ours"],
+  ])("in a template that holds %j, the preset used is %s", async (contents, used) => {
+    const boot = `cp -a /built /rollcage; touch /rollcage/agent/theirs; echo '${JSON.stringify(contents)}' >/rollcage/contents.json`;
+    const templates = { base: { boot, mounts: { "/built": await portableSidecar() } } };
+    const agent = { name: "codex", folder: `${scratch({ "codex-1/ours": "" })}/codex-1`, writable: [] };
+    const { sh } = await openOn((await onDouble({ templates }, { agent })).provider);
+    expect((await sh("ls /rollcage/agent")).stdout).toBe(`${used}\n`);
+  });
+
   test("the template's empty passwords are locked, and its open /usr/local is closed", async () => {
     const { sh } = await openOn((await onDouble()).provider, "built");
     expect((await sh("cut -d: -f1,2 /etc/shadow", { isSetup: true })).stdout).toBe("root:!\nuser:!\ndaemon:*\n");

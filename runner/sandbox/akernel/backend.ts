@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { digestOf, randomId } from "../../../src/shared/digest.js";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
+import type { AgentNeeds } from "../provider.js";
 import {
   type Backend,
   type Box,
@@ -21,7 +22,7 @@ export interface AkernelOptions {
   readonly cluster: Cluster;
   /** Only `reap` does without. */
   readonly sidecarImage: string | undefined;
-  readonly needsPreset: boolean;
+  readonly agent: AgentNeeds | undefined;
   /** What isolates a sandbox, such as runsc or kata. */
   readonly runtime: string;
   readonly cpus: number;
@@ -67,7 +68,7 @@ function asCreationError(error: unknown): unknown {
 export async function connectAkernel(options: AkernelOptions): Promise<Backend> {
   const { cluster, maxProcesses } = options;
   const client = new AkernelClient(cluster);
-  const script = await installScript(options.needsPreset);
+  const script = await installScript(options.agent);
 
   /** Gives the supervisor's process id. */
   async function boot(id: string, { command }: BoxSpec, cancel: AbortSignal): Promise<number> {

@@ -1,6 +1,7 @@
 // Shell text that makes a fresh sandbox fit for an agent, or says why it is not.
+import type { AgentNeeds } from "../provider.js";
 import { SIDECAR_FOLDER } from "../remote/backend.js";
-import { checkLocked, HOLDS_A_PRESET, holdsOurSidecar, nodeScript } from "../remote/root-shell.js";
+import { checkLocked, holdsOurSidecar, holdsPreset, nodeScript } from "../remote/root-shell.js";
 
 /** A mount shows an image's root, and the sidecar's folder is one level down in it. */
 export const IMAGE_MOUNT = "/.rollcage-image";
@@ -20,13 +21,13 @@ if (fs.readdirSync("/proc").some((pid) => /^\\d+$/.test(pid) && read("/proc/" + 
 
 const orElse = (test: string, complaint: string): string => `${test} || { echo "${complaint}" >&2; exit 1; }`;
 
-export async function installScript(needsPreset: boolean): Promise<string> {
+export async function installScript(agent: AgentNeeds | undefined): Promise<string> {
   return [
     `set -e; unset ${RUNTIME_TOKEN}`,
     orElse('[ "$(id -u)" = 0 ]', "commands do not run as root"),
     `rm -rf ${SIDECAR_FOLDER}; ln -s ${IMAGE_MOUNT}${SIDECAR_FOLDER} ${SIDECAR_FOLDER}`,
     orElse(await holdsOurSidecar(), "--sidecar-image does not hold the sidecar of this build of Rollcage"),
-    needsPreset ? orElse(HOLDS_A_PRESET, "--sidecar-image was built without a preset") : "",
+    agent ? orElse(holdsPreset(agent), "--sidecar-image does not hold this version of the preset") : "",
     checkLocked({ "the runtime on port 50090": "http://127.0.0.1:50090/download" }),
     nodeScript(LOOK_FOR_THE_TOKEN, RUNTIME_TOKEN),
   ].join("\n");

@@ -4,7 +4,7 @@ import { CommandExitError, type Sandbox } from "@e2b/code-interpreter";
 import { create as createTar } from "tar";
 import { AGENT_FOLDER, type AgentNeeds } from "../provider.js";
 import { CreationRefused, SIDECAR_FOLDER } from "../remote/backend.js";
-import { checkLocked, HOLDS_A_PRESET, holdsOurSidecar } from "../remote/root-shell.js";
+import { checkLocked, holdsOurSidecar, holdsPreset } from "../remote/root-shell.js";
 import { portableSidecar } from "../remote/runtime.js";
 
 /** The SDK would give up after 60 s, which uploads that share a slow line exceed. */
@@ -53,7 +53,7 @@ export async function createInstaller(
 ): Promise<(sandbox: Sandbox, signal: AbortSignal) => Promise<void>> {
   const uploadSidecar = uploaderOf(portableSidecar, SIDECAR_FOLDER);
   const uploadPreset = agent && uploaderOf(async () => agent.folder, AGENT_FOLDER);
-  const survey = `if ${await holdsOurSidecar()}; then echo has-sidecar; if ${HOLDS_A_PRESET}; then echo has-preset; fi; fi`;
+  const survey = `if ${await holdsOurSidecar()}; then echo has-sidecar; if ${agent ? holdsPreset(agent) : "true"}; then echo has-preset; fi; fi`;
   return async (sandbox, signal) => {
     const found = await asRoot(sandbox, survey, signal);
     if (!found.includes("has-sidecar")) await uploadSidecar(sandbox, signal);

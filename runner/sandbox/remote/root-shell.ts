@@ -1,9 +1,10 @@
 // Shell text for services that take no command at creation, and run ours through a root daemon inside the sandbox.
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
+import { basename } from "node:path";
 import { packageFile } from "../../../src/shared/package-files.js";
-import { AGENT_FOLDER } from "../provider.js";
-import { SIDECAR_COMMAND } from "./backend.js";
+import type { AgentNeeds } from "../provider.js";
+import { SIDECAR_COMMAND, SIDECAR_FOLDER } from "./backend.js";
 import { quoted } from "./provider.js";
 
 const [NODE, BUNDLE] = SIDECAR_COMMAND;
@@ -18,7 +19,12 @@ export async function holdsOurSidecar(): Promise<string> {
   return `[ -x ${NODE} ] && [ "$(sha256sum 2>/dev/null <${BUNDLE})" = '${digest}  -' ]`;
 }
 
-export const HOLDS_A_PRESET = `[ -n "$(ls -A ${AGENT_FOLDER} 2>/dev/null)" ]`;
+/** Succeeds where Dockerfile.tool's record names this preset: its very build, unless it is for another architecture. */
+export function holdsPreset({ folder, name }: AgentNeeds): string {
+  const says = (key: string, value = ""): string =>
+    `grep -qsF ${quoted(`"${key}":${JSON.stringify(value)}`)} ${SIDECAR_FOLDER}/contents.json`;
+  return `{ ${says("build", basename(folder))} || { ! ${says("arch", process.arch)} && ${says("preset", name)}; }; }`;
+}
 
 const ASK_WITHOUT_A_TOKEN = `
 for (const [name, url] of Object.entries(JSON.parse(process.argv[1]))) {
