@@ -1,10 +1,14 @@
 import { z } from "zod";
 import { setting } from "../config/setting.js";
+import { akernel } from "./akernel.js";
+import { e2b } from "./e2b.js";
 import { local } from "./local.js";
 import { SANDBOX } from "./settings.js";
 
 export const SANDBOX_KINDS = {
   local,
+  e2b,
+  akernel,
 };
 
 type Kinds = typeof SANDBOX_KINDS;
