@@ -1,0 +1,119 @@
+import type Docker from "dockerode";
+import { z } from "zod";
+import { InputError, messageOf } from "../../../src/shared/errors.js";
+import type { AgentNeeds } from "../provider.js";
+import { type Backend, CreationRefused } from "../remote/backend.js";
+import { type ContainerOptions, startContainer } from "./container.js";
+import { connectDaemon, type DaemonInfo, removeContainersOf, unlessMissing } from "./daemon.js";
+import { Images } from "./images.js";
+import { fromImage, fromThisMachine, removeUnfinishedVolumes, SidecarVolume } from "./sidecar-volume.js";
+
+export interface DockerOptions extends Omit<ContainerOptions, "network"> {
+  /** Unset for the daemon's own default. */
+  readonly network?: string | undefined;
+  readonly sidecarImage?: string | undefined;
+  readonly agent?: AgentNeeds | undefined;
+  /** Marks what is made outside any episode. */
+  readonly owner: string;
+  readonly say: (message: string) => void;
+}
+
+const PULLS_AT_ONCE = 3;
+/** Node's names for those that daemons spell otherwise. */
+const ARCHITECTURES: Readonly<Record<string, string>> = {
+  x86_64: "x64",
+  amd64: "x64",
+  aarch64: "arm64",
+  ppc64le: "ppc64",
+};
+
+function notesOn(info: DaemonInfo): string[] {
+  const enforced = { "--memory-mb": info.MemoryLimit, "--max-processes": info.PidsLimit, "--cpus": info.CpuCfsQuota };
+  return [
+    "in a container, --disk-mb limits only /dev/shm, and other files can fill the daemon's disk",
+    ...Object.entries(enforced).flatMap(([flag, is]) =>
+      is === false ? `the daemon says that it cannot enforce ${flag}` : [],
+    ),
+  ];
+}
+
+async function checkNetwork(docker: Docker, name: string): Promise<void> {
+  const found = ["host", "none"].includes(name)
+    ? { Driver: name }
+    : await docker.getNetwork(name).inspect().catch(unlessMissing);
+  if (!found) throw new InputError(`--docker-network: the daemon has no network ${name}`);
+  if (["host", "none", "null"].includes(z.object({ Driver: z.string() }).parse(found).Driver))
+    throw new InputError(`--docker-network: ${name} cannot be switched on and off`);
+}
+
+/** Rejects when it is cancelled. The work goes on, for whoever else waits for it. */
+function orCancelled<T>(work: Promise<T>, cancel: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const giveUp = (): void => reject(cancel.reason);
+    if (cancel.aborted) giveUp();
+    cancel.addEventListener("abort", giveUp);
+    work.then(resolve, reject).finally(() => cancel.removeEventListener("abort", giveUp));
+  });
+}
+
+/** Containers of the Docker or Podman daemon at `DOCKER_HOST`. */
+export async function dockerBackend(options: DockerOptions): Promise<Backend> {
+  const { sidecarImage, agent, owner, say } = options;
+  const { docker, info } = await connectDaemon();
+  if (options.network !== undefined) await checkNetwork(docker, options.network);
+  const closed = new AbortController();
+  const images = new Images(docker, say, closed.signal);
+
+  // Not until it is needed, since `reap` has no use for it.
+  let sidecar: SidecarVolume | undefined;
+  async function volumeFor(image: string): Promise<string> {
+    if (!sidecar) {
+      if (!sidecarImage && (ARCHITECTURES[info.Architecture] ?? info.Architecture) !== process.arch)
+        throw new InputError(
+          `the daemon runs on ${info.Architecture} and this Node on ${process.arch}, so --sidecar-image is needed`,
+        );
+      const source = await (sidecarImage
+        ? fromImage(sidecarImage, await images.ensure(sidecarImage), agent)
+        : fromThisMachine(agent));
+      sidecar ??= new SidecarVolume(docker, source, owner, say);
+    }
+    return sidecar.ensure(image);
+  }
+
+  async function prefetch(names: readonly string[]): Promise<void> {
+    const queue = names.entries();
+    const pullInTurn = async (): Promise<void> => {
+      for (const [at, name] of queue)
+        if (!closed.signal.aborted) await images.ensure(name, ` (image ${at + 1} of ${names.length})`);
+    };
+    try {
+      await Promise.all(Array.from({ length: PULLS_AT_ONCE }, pullInTurn));
+      if (names[0] && !closed.signal.aborted) await volumeFor(names[0]);
+    } catch (error) {
+      throw new InputError(messageOf(error));
+    }
+  }
+
+  return {
+    notes: notesOn(info),
+    transport: "stdio",
+    prefetch: (names, cancel) => orCancelled(prefetch(names), cancel),
+    async create(spec, cancel) {
+      const { image } = spec;
+      if (image === null) throw new CreationRefused("the task names no image, and there is no --image");
+      const volume = await orCancelled(
+        images.ensure(image).then(() => volumeFor(image)),
+        cancel,
+      ).catch((error: unknown) => {
+        throw error instanceof InputError ? new CreationRefused(error.message) : error;
+      });
+      return startContainer(docker, spec, { image, volume }, { ...options, network: options.network ?? "bridge" });
+    },
+    async reap(whose) {
+      const removed = await removeContainersOf(docker, whose);
+      await removeUnfinishedVolumes(docker, whose);
+      return removed;
+    },
+    close: async () => closed.abort(),
+  };
+}

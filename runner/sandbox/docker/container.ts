@@ -1,0 +1,140 @@
+import type { Duplex } from "node:stream";
+import type Docker from "dockerode";
+import { z } from "zod";
+import { messageOf } from "../../../src/shared/errors.js";
+import type { LimitHits } from "../provider.js";
+import {
+  ATTACH_COMMAND,
+  type Box,
+  type BoxSpec,
+  CreationRefused,
+  OWNER_LABEL,
+  SandboxGone,
+  SIDECAR_FOLDER,
+} from "../remote/backend.js";
+import { removeContainer, statusOf, timely, unlessMissing } from "./daemon.js";
+import { demultiplex } from "./streams.js";
+import { Witness, witnessed } from "./witness.js";
+
+export interface ContainerOptions {
+  readonly memoryMb: number;
+  readonly diskMb: number;
+  readonly maxProcesses: number;
+  readonly cpus: number;
+  /** The daemon's network for the stages that get one. */
+  readonly network: string;
+}
+
+const MB = 1024 * 1024;
+const CPU_PERIOD_US = 100_000;
+/** To run commands as another user and end them, to hand files over, and for setup's package managers. */
+const CAPABILITIES = ["SETUID", "SETGID", "KILL", "CHOWN", "DAC_OVERRIDE", "FOWNER"];
+
+const stateSchema = z.object({ State: z.object({ Running: z.boolean() }) });
+
+function configOf(
+  spec: BoxSpec,
+  image: string,
+  volume: string,
+  options: ContainerOptions,
+): Docker.ContainerCreateOptions {
+  return {
+    name: spec.name,
+    Image: image,
+    Labels: { [OWNER_LABEL]: spec.owner },
+    Entrypoint: witnessed(spec.command),
+    Cmd: [],
+    User: "0:0",
+    WorkingDir: "/",
+    Healthcheck: { Test: ["NONE"] },
+    HostConfig: {
+      AutoRemove: true,
+      Init: false,
+      Binds: [`${volume}:${SIDECAR_FOLDER}:ro`],
+      // Podman cannot connect a container that was made with none.
+      NetworkMode: spec.network.length > 0 ? options.network : "none",
+      CapDrop: ["ALL"],
+      CapAdd: CAPABILITIES,
+      SecurityOpt: ["no-new-privileges"],
+      Memory: options.memoryMb * MB,
+      MemorySwap: options.memoryMb * MB,
+      ShmSize: options.diskMb * MB,
+      PidsLimit: options.maxProcesses,
+      // Unlike `NanoCpus`, a quota may exceed what the daemon's machine has.
+      CpuPeriod: CPU_PERIOD_US,
+      CpuQuota: Math.round(options.cpus * CPU_PERIOD_US),
+    },
+  };
+}
+
+class ContainerBox implements Box {
+  private readonly witness: Witness;
+
+  constructor(
+    private readonly container: Docker.Container,
+    /** Unset for a container that never has one. */
+    private readonly network: Docker.Network | undefined,
+  ) {
+    this.witness = new Witness(container);
+  }
+
+  start(): Promise<void> {
+    return this.witness.start();
+  }
+
+  async dial(abortSignal: AbortSignal): Promise<Duplex> {
+    try {
+      // What cut the link may have cut this too, and the last report is printed only once.
+      await this.witness.listen();
+      const attached = { AttachStdin: true, AttachStdout: true, AttachStderr: true };
+      const exec = await this.container.exec({ Cmd: [...ATTACH_COMMAND], User: "0:0", ...attached, abortSignal });
+      return demultiplex(await exec.start({ hijack: true, stdin: true, abortSignal }), () => undefined);
+    } catch (error) {
+      const found = await this.container.inspect({ abortSignal }).catch(unlessMissing);
+      if (found && stateSchema.parse(found).State.Running) throw error;
+      await this.witness.drain();
+      const words = this.witness.lastWords.trim();
+      throw new SandboxGone(`its container has ended${words && `: ${words}`}`);
+    }
+  }
+
+  /** The container's own routes decide, so a request that the daemon ignored is noticed. */
+  async setNetwork(on: boolean): Promise<void> {
+    if ((await this.witness.ask()).isOnline === on) return;
+    const request = { Container: this.container.id, ...timely() };
+    await (on ? this.network?.connect(request) : this.network?.disconnect(request));
+    if ((await this.witness.ask()).isOnline !== on)
+      throw new Error(`the container's network could not be switched ${on ? "on" : "off"}`);
+  }
+
+  async limitHits(): Promise<LimitHits> {
+    await this.witness.ask().catch(() => this.witness.drain());
+    return this.witness.report?.hits ?? { memory: 0, processes: 0 };
+  }
+
+  async destroy(): Promise<void> {
+    await removeContainer(this.container).finally(() => this.witness.close());
+  }
+}
+
+/** No request is cancelled, since the daemon would go on to make a container that nobody removes. */
+export async function startContainer(
+  docker: Docker,
+  spec: BoxSpec,
+  { image, volume }: { readonly image: string; readonly volume: string },
+  options: ContainerOptions,
+): Promise<Box> {
+  const network = spec.network.length > 0 ? docker.getNetwork(options.network) : undefined;
+  const box = new ContainerBox(docker.getContainer(spec.name), network);
+  try {
+    await docker.createContainer({ ...configOf(spec, image, volume, options), ...timely() });
+    await box.start();
+    if (network && !spec.network.includes("setup")) await box.setNetwork(false);
+    return box;
+  } catch (error) {
+    await box.destroy().catch(() => undefined);
+    if (/\/bin\/sh.*(no such file|not found)/is.test(messageOf(error)))
+      throw new CreationRefused(`the image ${image} has no /bin/sh`);
+    throw statusOf(error) === 400 ? new CreationRefused(messageOf(error)) : error;
+  }
+}

@@ -1,0 +1,148 @@
+// The kernel's account of a container: its limits' counters and its routes.
+//
+// The daemon forgets a container as it ends, Podman counts no kills, and `exec` fails in one that is out of memory or
+// processes. So the first process, a root shell that the agent can neither signal nor speak for, prints the kernel's
+// files on a signal and once more at its end. It needs no new process for that.
+import { EventEmitter, once } from "node:events";
+import { createInterface } from "node:readline";
+import type { Duplex } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
+import type Docker from "dockerode";
+import type { LimitHits } from "../provider.js";
+import { timely } from "./daemon.js";
+import { outputOf } from "./streams.js";
+
+const ANSWER_TIMEOUT_MS = 20_000;
+const DRAIN_MS = 3000;
+const KEPT_CHARS = 500;
+const [STARTED, END_OF_REPORT, CLOSED] = ["started", "end of report", "closed"];
+const FILES = [
+  "/sys/fs/cgroup/memory.events",
+  "/sys/fs/cgroup/pids.events",
+  "/sys/fs/cgroup/memory/memory.oom_control",
+  "/sys/fs/cgroup/memory/memory.max_usage_in_bytes",
+  "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+  "/sys/fs/cgroup/pids/pids.events",
+  "/proc/net/route",
+  "/proc/net/ipv6_route",
+];
+const SCRIPT = `report() {
+  for file in ${FILES.join(" ")}; do
+    [ ! -r $file ] || while read -r line; do echo "\${file##*/} $line"; done <$file
+  done
+  echo ${END_OF_REPORT}
+}
+trap report USR1
+"$@" >&2 &
+echo ${STARTED}
+while kill -0 $! 2>/dev/null; do wait $!; done
+report`;
+
+/** The command line of a first process that runs `command`, and ends with it. */
+export const witnessed = (command: readonly string[]): string[] => ["/bin/sh", "-c", SCRIPT, "sh", ...command];
+
+export interface Report {
+  readonly hits: LimitHits;
+  /** Whether a route leads anywhere but to the loopback interface. */
+  readonly isOnline: boolean;
+}
+
+/** Each line starts with its file's name. */
+export function parseReport(lines: readonly string[]): Report {
+  const rows = lines.map((line) => line.trim().split(/\s+/));
+  const rowsOf = (file: string): string[][] => rows.filter(([name]) => name === file).map((row) => row.slice(1));
+  const counter = (file: string, key: string): number => Number(rowsOf(file).find(([name]) => name === key)?.[1] ?? 0);
+  const bytes = (file: string): number => Number(rowsOf(file)[0]?.[0]);
+  // A kill counts only if the container reached its own limit: when the host runs out of memory, the fault is ours.
+  const reachedLimit =
+    counter("memory.events", "oom") > 0 || bytes("memory.max_usage_in_bytes") >= 0.99 * bytes("memory.limit_in_bytes");
+  const kills = counter("memory.events", "oom_kill") + counter("memory.oom_control", "oom_kill");
+  const interfaces = [
+    ...rowsOf("route")
+      .slice(1)
+      .map((row) => row[0]),
+    ...rowsOf("ipv6_route").map((row) => row.at(-1)),
+  ];
+  return {
+    hits: { memory: reachedLimit ? kills : 0, processes: counter("pids.events", "max") },
+    isOnline: interfaces.some((name) => name !== "lo"),
+  };
+}
+
+export class Witness {
+  /** The latest, which outlives the container. */
+  report: Report | undefined;
+  /** The end of what the supervisor printed. */
+  lastWords = "";
+  private output: Promise<Duplex> | undefined;
+  private readonly events = new EventEmitter();
+
+  constructor(private readonly container: Docker.Container) {}
+
+  /** Starts the container, and resolves once it can be asked. */
+  async start(): Promise<void> {
+    await this.answerTo(STARTED, () => this.container.start(timely()));
+  }
+
+  /** A fresh report. It rejects if the container has ended. */
+  async ask(): Promise<Report> {
+    await this.answerTo(END_OF_REPORT, () => this.container.kill({ signal: "SIGUSR1", ...timely() }));
+    if (!this.report) throw new Error("the container gave no report");
+    return this.report;
+  }
+
+  /** Connects to the container's output, unless it still is. */
+  async listen(): Promise<void> {
+    this.output ??= this.connect().catch((error: unknown) => {
+      this.output = undefined;
+      throw error;
+    });
+    await this.output;
+  }
+
+  /** Gives what an ended container printed last the time to arrive. */
+  async drain(): Promise<void> {
+    if (this.output) await once(this.events, CLOSED, { signal: AbortSignal.timeout(DRAIN_MS) }).catch(() => undefined);
+  }
+
+  async close(): Promise<void> {
+    await this.output?.then((output) => output.destroy()).catch(() => undefined);
+  }
+
+  private async connect(): Promise<Duplex> {
+    const output = await outputOf(this.container, (text) => {
+      this.lastWords = (this.lastWords + text).slice(-KEPT_CHARS);
+    });
+    const lines: string[] = [];
+    createInterface(output)
+      .on("error", () => undefined)
+      .on("line", (line) => {
+        if (line === END_OF_REPORT) this.report = parseReport(lines.splice(0));
+        if (line === END_OF_REPORT || line === STARTED) this.events.emit(line);
+        else lines.push(line);
+      });
+    return output.once("close", () => {
+      this.output = undefined;
+      this.events.emit(CLOSED);
+    });
+  }
+
+  private async answerTo(answer: string, request: () => Promise<unknown>): Promise<void> {
+    await this.listen();
+    const done = new AbortController();
+    const { signal } = done;
+    const heard = Promise.race([
+      once(this.events, answer, { signal }).then(() => true),
+      once(this.events, CLOSED, { signal }).then(() => false),
+    ]).catch(() => false);
+    try {
+      await request();
+      if (await Promise.race([heard, sleep(ANSWER_TIMEOUT_MS, false, { signal })])) return;
+      // The connection may be at fault, so the next request gets a new one.
+      await this.close();
+      throw new Error(`the container did not answer${this.lastWords && `: ${this.lastWords.trim()}`}`);
+    } finally {
+      done.abort();
+    }
+  }
+}
