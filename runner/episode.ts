@@ -7,7 +7,7 @@ import { withDeadline } from "./deadline.js";
 import type { GatewayClient } from "./gateway-client.js";
 import type { Grader } from "./graders/grader.js";
 import { InfrastructureError, type NullOutcome, type Outcome, type ScoredOutcome } from "./outcome.js";
-import type { LimitHits, SandboxProvider } from "./sandbox/provider.js";
+import { type LimitHits, type SandboxProvider, SetupFailed } from "./sandbox/provider.js";
 import { logOf, Sandbox } from "./sandbox/sandbox.js";
 import type { Passage, PerStage, Stage } from "./stages.js";
 import type { Task } from "./tasks/task.js";
@@ -128,15 +128,21 @@ export class Attempt {
       ...(this.settings.withConversations && { with_conversations: true }),
     });
     this.job.onSession(this.session.session_id);
-    const sandbox = await Sandbox.create(provider, task, cancel);
+    const sandbox = await Sandbox.create(provider, { ...task, setupTimeoutS }, cancel).catch((error: unknown) => {
+      if (error instanceof SetupFailed) this.checkSetup(error.result);
+      throw error;
+    });
     this.sandbox = sandbox;
 
     await this.switchNetwork();
-    const result = await withDeadline(setupTimeoutS, cancel, (stop) => sandbox.setUp(task, stop));
-    this.logs.setup = logOf(result);
-    if (result.stopped) throw new Error(`setup was stopped after ${setupTimeoutS} s`);
-    if (result.exitCode !== 0) throw new Error(`setup exited with ${result.exitCode}: ${lastWords(result)}`);
+    this.checkSetup(await withDeadline(setupTimeoutS, cancel, (stop) => sandbox.setUp(task, stop)));
     return { sandbox, sessionId: this.session.session_id };
+  }
+
+  private checkSetup(result: CommandResult): void {
+    this.logs.setup = logOf(result);
+    if (result.stopped) throw new Error(`setup was stopped after ${this.settings.setupTimeoutS} s`);
+    if (result.exitCode !== 0) throw new Error(`setup exited with ${result.exitCode}: ${lastWords(result)}`);
   }
 
   private async act(sandbox: Sandbox, sessionId: string): Promise<{ outcome: ScoredOutcome; exitCode: number | null }> {

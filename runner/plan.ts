@@ -23,11 +23,12 @@ export function episodesOf(runId: string, groupId: string, task: Task, n: number
  */
 export function planEpisodes(runId: string, tasks: readonly Task[], n: number): Episode[] {
   return tasks.flatMap((task) => {
-    const { id, prompt, image, workdir, files, setup, grader, network } = task;
+    const { id, prompt, image, workdir, files, setup, grader, network, cache_setup } = task;
     const sorted = (entries: Record<string, string>): unknown =>
       Object.entries(entries).sort(([a], [b]) => (a < b ? -1 : 1));
     const content = [id, prompt, image, workdir, sorted(files), setup, { ...grader, files: sorted(grader.files) }];
-    const groupId = digestOf([runId, content, ...network.toSorted()]).slice(0, 20);
+    const options = [...network.toSorted(), ...(cache_setup ? ["cache_setup"] : [])];
+    const groupId = digestOf([runId, content, ...options]).slice(0, 20);
     return episodesOf(runId, groupId, task, n);
   });
 }

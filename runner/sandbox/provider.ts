@@ -1,4 +1,5 @@
 import type { Duplex } from "node:stream";
+import type { CommandResult } from "../../sidecar/protocol.js";
 import type { Task } from "../tasks/task.js";
 
 /** Where every sandbox shows the agent's own folder, read-only. It is not on the PATH. */
@@ -33,6 +34,8 @@ export interface Instance {
   readonly env: Readonly<Record<string, string>>;
   /** Shell text that is part of setup: to make the work folder, and to give it to the agent's user. */
   readonly aroundSetup?: { readonly before: string; readonly after: string };
+  /** Set when the sandbox starts with the task's files and setup already done. */
+  readonly cachedSetup?: CommandResult;
   setNetwork?(on: boolean): Promise<void>;
   limitHits(): Promise<LimitHits>;
   /** What the provider printed, to explain a death. */
@@ -41,7 +44,18 @@ export interface Instance {
   destroy(): Promise<void>;
 }
 
-export type SandboxNeeds = Pick<Task, "workdir" | "image"> & Partial<Task>;
+export type SandboxNeeds = Pick<Task, "workdir" | "image"> &
+  Partial<Task> & {
+    /** For a provider that runs the setup itself, in order to cache it. */
+    readonly setupTimeoutS?: number;
+  };
+
+/** Thrown by such a provider's `start`. */
+export class SetupFailed extends Error {
+  constructor(readonly result: CommandResult) {
+    super(result.stopped ? "setup was stopped" : `setup exited with ${result.exitCode}`);
+  }
+}
 
 /** All that a kind of sandbox must do: start the supervisor, and give the host a byte stream to it. */
 export interface SandboxProvider {

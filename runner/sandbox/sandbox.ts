@@ -35,7 +35,7 @@ export class Sandbox {
 
   /** The caller owns the result, and must destroy it. */
   static async create(
-    provider: SandboxProvider,
+    provider: Pick<SandboxProvider, "start">,
     task: SandboxNeeds,
     cancel = new AbortController().signal,
   ): Promise<Sandbox> {
@@ -102,6 +102,7 @@ export class Sandbox {
 
   /** Writes the task's files and runs its setup. Gives the result of the step that failed, or else of the setup. */
   async setUp({ files, setup }: Pick<Task, "files" | "setup">, stop: AbortSignal): Promise<CommandResult> {
+    if (this.instance.cachedSetup) return this.instance.cachedSetup;
     const { before, after } = this.instance.aroundSetup ?? {};
     const step = async (script: string | null | undefined, cwd = this.workdir): Promise<CommandResult> =>
       script ? this.run(script, { stop, cwd, isSetup: true, keepBackground: true }) : NOTHING_TO_DO;

@@ -61,6 +61,8 @@ export const taskSchema = z.strictObject({
   ),
   files: workFiles,
   setup: optional(withoutNul, null),
+  /** Lets a sandbox run `setup` once, and give its files to every episode. Null leaves that to the run. */
+  cache_setup: optional(z.boolean(), null),
   /** The stages that can reach the network. */
   network: optional(z.array(z.enum(STAGES)), [] as Stage[]),
   solution: optional(withoutNul, null),

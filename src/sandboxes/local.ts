@@ -1,20 +1,45 @@
+import { z } from "zod";
 import { checkLocalTask } from "../../runner/sandbox/local/checks.js";
+import type { SandboxNeeds } from "../../runner/sandbox/provider.js";
 import { parseMounts } from "../config/mounts.js";
+import { count, setting } from "../config/setting.js";
 import type { SandboxKind } from "./kind.js";
 
-const settings = {};
+const settings = {
+  cache_setup: setting(
+    z.boolean().default(false),
+    null,
+    "local: run each setup once, and give its files to every episode, unless the task says otherwise",
+  ),
+  cache_mb: setting(count.default(20_480), "MB", "local: the disk for unpacked images and cached setups"),
+};
 
 export const local: SandboxKind<typeof settings> = {
   settings,
-  async prepare(config, { privatePaths }) {
+  async prepare(config, { privatePaths, say, cancel }) {
     const { createLocalProvider, removeLocalLeftovers } = await import("../../runner/sandbox/local/local.js");
     const mounts = parseMounts(config.mount, privatePaths);
     const limits = { memoryMb: config.memory_mb, diskMb: config.disk_mb, maxProcesses: config.max_processes };
-    const check = checkLocalTask(mounts, config.disk_mb);
+    const check = checkLocalTask(mounts, config.disk_mb, privatePaths);
+    const withDefaults = <T extends SandboxNeeds>(task: T): T => ({
+      ...task,
+      image: task.image ?? config.image ?? null,
+      cache_setup: task.cache_setup ?? config.cache_setup,
+    });
     return {
-      checkTask: (task) => check({ ...task, image: task.image ?? config.image ?? null }),
-      open: (_, agent) => createLocalProvider({ ...limits, mounts, privatePaths, agent }),
-      // A local sandbox dies with its runner, and leaves only empty folders.
+      checkTask: (task) => check(withDefaults(task)),
+      async open(tasks, agent) {
+        const options = { ...limits, mounts, privatePaths, agent, cacheMb: config.cache_mb, say };
+        const provider = await createLocalProvider(options);
+        try {
+          await provider.prefetch(tasks.map(withDefaults), cancel);
+        } catch (error) {
+          await provider.close();
+          throw error;
+        }
+        return { ...provider, start: (task, stop) => provider.start(withDefaults(task), stop) };
+      },
+      // A local sandbox dies with its runner, and leaves only folders.
       reap: () => removeLocalLeftovers().then(() => 0),
     };
   },

@@ -1,4 +1,69 @@
-import { localProvider } from "../support/runner.js";
+import { execFileSync } from "node:child_process";
+import { chmodSync, copyFileSync, cpSync, mkdirSync, readdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { beforeEach, describe, expect, test, vi } from "vitest";
+import { findProgram } from "../../runner/find-program.js";
+import { cli, exported, prepareRun } from "../support/cli.js";
+import { bash } from "../support/model.js";
+import { gradedBy, localProvider, replies, task } from "../support/runner.js";
+import { scratch } from "../support/scratch.js";
 import { everySandbox } from "./suite.js";
 
-everySandbox(async () => ({ provider: await localProvider(), image: null }));
+beforeEach(() => {
+  const cache = scratch();
+  // Root's sandboxes run as another user.
+  chmodSync(cache, 0o755);
+  vi.stubEnv("ROLLCAGE_CACHE", cache);
+  return () => vi.unstubAllEnvs();
+});
+
+/** It has no C library. */
+function busyboxRoot() {
+  const root = scratch({ "workspace/.keep": "" });
+  const busybox = findProgram("busybox") ?? expect.fail("run this through scripts/sandboxes/local.sh");
+  mkdirSync(join(root, "bin"));
+  copyFileSync(busybox, join(root, "bin/busybox"));
+  for (const name of execFileSync(busybox, ["--list"], { encoding: "utf8" }).trim().split("\n"))
+    if (name !== "busybox") symlinkSync("/bin/busybox", join(root, "bin", name));
+  return root;
+}
+
+describe("on the host's programs", () => everySandbox(async () => ({ provider: await localProvider(), image: null })));
+
+describe("in a busybox image", () =>
+  everySandbox(async () => ({ provider: await localProvider(), image: busyboxRoot() })));
+
+test("an ordinary user gets images and cached setups, with the same limits", async ({ skip }) => {
+  skip(process.getuid() !== 0, "only root can become another user; as an ordinary user, every other test covers this");
+  const uid = 54_321;
+  const image = join(scratch(), "root.tar.gz");
+  execFileSync("tar", ["-czf", image, "-C", busyboxRoot(), "."]);
+  const setup = (name) => `mkdir -p locked/in && head -c 6000000 /dev/zero > locked/in/${name} && chmod -R a-w locked`;
+  const checks = `test "$(cat log)" = once && test -s locked/in/* && ! head -c 5000000 /dev/zero > fill && ! touch /x &&
+    grep -Eq 'processes +100 ' /proc/self/limits && grep -Eq 'data size +536870912 ' /proc/self/limits`;
+  const tasks = [null, image, null].map((each, id) => task({ id, image: each, setup: setup(id), ...gradedBy(checks) }));
+  const { args, folder, model, store } = await prepareRun(tasks, replies(bash("echo once >> log")));
+  // A copy of the package, since the checkout can be in root's home.
+  for (const shipped of ["dist", "presets", "package.json"])
+    cpSync(shipped, join(folder, shipped), { recursive: true });
+  copyFileSync(process.execPath, join(folder, "node"));
+  cpSync("node_modules", join(folder, "node_modules"), {
+    recursive: true,
+    filter: (path) => !/^node_modules\/(\.|@?node-llama-cpp|@biomejs|@?typescript|@?rolldown|@kubernetes)/.test(path),
+  });
+  execFileSync("chown", ["-R", `${uid}:${uid}`, folder, model, join(image, "..")]);
+
+  const limits = ["--memory-mb", "512", "--max-processes", "100", "--disk-mb", "4", "--cache-mb", "10"];
+  const { code, stderr } = await cli([...args, "-n", "2", "--cache-setup", ...limits], {
+    uid,
+    gid: uid,
+    cwd: folder,
+    node: join(folder, "node"),
+    bin: join(folder, "dist/src/cli/main.js"),
+    env: { HOME: folder },
+  });
+  expect(code, stderr).toBe(0);
+  expect((await exported(store)).map(({ reward }) => reward)).toEqual(Array(6).fill(1));
+  const entries = readdirSync(join(folder, ".cache/rollcage/environments")).filter((name) => name.length === 32);
+  expect(entries.length, "two setups do not fit, so read-only folders were evicted").toBeLessThanOrEqual(2);
+});

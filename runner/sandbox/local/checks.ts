@@ -1,7 +1,8 @@
 // What the local sandbox cannot honour. It is refused at the start, or it would later pass for the policy's failure.
+import { existsSync, lstatSync, realpathSync, statSync } from "node:fs";
 import { posix } from "node:path";
 import type { TaskCheck } from "../../tasks/load.js";
-import { isReserved, isWithin, type Mount, WRITABLE } from "./layout.js";
+import { isReserved, isWithin, type Mount, realPaths, WRITABLE } from "./layout.js";
 
 const PAGE_BYTES = 4096;
 
@@ -19,11 +20,31 @@ export function mountProblem(mount: Mount, all: readonly Mount[], privatePaths: 
     : null;
 }
 
-export function checkLocalTask(mounts: readonly Mount[], diskMb: number): TaskCheck {
-  return ({ image, workdir, files, grader, network }) => {
-    if (network.length > 0) return "network: the local sandbox has none";
-    if (image) return "image: the local sandbox runs on the host's own programs, and cannot use an image";
-    if (isReserved(workdir) || mounts.some(({ target }) => isWithin(workdir, target)))
+function imageProblem(image: string, privatePaths: readonly string[]): string | null {
+  if (!existsSync(image))
+    return `the local sandbox takes a root file system's folder or tarball, and ${image} does not exist`;
+  const path = realpathSync(image);
+  if (path === "/") return "leave it out to use this machine's own programs";
+  if (realPaths(privatePaths).some((each) => overlap(each, path)))
+    return `${image} would show the agent its graders or its rewards`;
+  if (statSync(path).isFile()) return null;
+  const has = (name: string): boolean => Boolean(lstatSync(posix.join(path, name), { throwIfNoEntry: false }));
+  return statSync(path).isDirectory() && has("bin") ? null : `${image} is not a root file system: it has no bin`;
+}
+
+export function checkLocalTask(
+  mounts: readonly Mount[],
+  diskMb: number,
+  privatePaths: readonly string[] = [],
+): TaskCheck {
+  return ({ image, workdir, files, grader, network, cache_setup }) => {
+    if (network.some((stage) => stage !== "setup" || !cache_setup))
+      return "network: the local sandbox has none, except for a setup with cache_setup";
+    const problem = image && imageProblem(image, privatePaths);
+    if (problem) return `image: ${problem}`;
+    // Many images keep their project there, and no program of the system's is in it.
+    const isReadOnly = isReserved(workdir) && !(image && isWithin(workdir, "/usr/src"));
+    if (isReadOnly || mounts.some(({ target }) => isWithin(workdir, target)))
       return `workdir: ${workdir} is read-only in the local sandbox`;
 
     const written = [...Object.entries(files), ...Object.entries(grader.files)];

@@ -1,19 +1,29 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { readdir, readFile } from "node:fs/promises";
 import { Duplex, type Readable, type Writable } from "node:stream";
 import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Instance } from "../provider.js";
 import type { Cgroup, CgroupLimits } from "./cgroup.js";
-import { ENV, ETC_FILES, SIDECAR } from "./layout.js";
+import { ENV, SIDECAR } from "./layout.js";
 
 export interface Launch {
   readonly bwrap: string;
   /** The user to run as, when we are root. */
   readonly uid: number | undefined;
+  /** Mounts that the sandbox is made from, and that neither it nor the host sees. */
+  readonly outer: readonly string[];
   readonly view: readonly string[];
+  readonly etcFiles: Readonly<Record<string, string>>;
   readonly supervisorConfig: string;
   readonly cgroup: Cgroup | undefined;
   readonly limits: CgroupLimits;
+}
+
+export interface LocalInstance extends Instance {
+  /** Whether all that its commands started has ended, or does so in a moment. */
+  becomesIdle(): Promise<boolean>;
 }
 
 const INFO_FD = 3;
@@ -21,6 +31,30 @@ const BLOCK_FD = 4;
 const ARGS_FD = 5;
 const FIRST_FILE_FD = 6;
 const DIAGNOSTIC_CHARS = 2000;
+const IDLE_WITHIN_MS = 1000;
+
+/** A command's PID namespace has a first process for as long as it has any, and that is the supervisor's child. */
+async function hasChildren(pid: number): Promise<boolean> {
+  for (const name of (await readdir("/proc")).filter((each) => /^\d+$/.test(each))) {
+    const stat = await readFile(`/proc/${name}/stat`, "utf8").catch((error: NodeJS.ErrnoException) => {
+      if (["ENOENT", "ESRCH", "EACCES", "EPERM"].includes(error.code ?? "")) return "";
+      throw error;
+    });
+    const [state, parent] = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+    if (Number(parent) === pid && state !== "Z" && state !== "X") return true;
+  }
+  return false;
+}
+
+async function becomesIdle(supervisorPid: number): Promise<boolean> {
+  const deadline = performance.now() + IDLE_WITHIN_MS;
+  for (;;) {
+    const isLastLook = performance.now() > deadline;
+    if (!(await hasChildren(supervisorPid))) return true;
+    if (isLastLook) return false;
+    await sleep(50);
+  }
+}
 
 /** Not `Duplex.from`, which never finishes a write to a dead process, and so wedges the HTTP/2 session above it. */
 function linkOver(stdout: Readable, stdin: Writable, closed: Promise<unknown>): Duplex {
@@ -35,19 +69,23 @@ function linkOver(stdout: Readable, stdin: Writable, closed: Promise<unknown>): 
 }
 
 /** Starts bubblewrap with the supervisor as the first process of new namespaces. */
-export async function launch({ bwrap, uid, view, supervisorConfig, cgroup, limits }: Launch): Promise<Instance> {
-  const files = Object.entries(ETC_FILES);
+export async function launch(spec: Launch): Promise<LocalInstance> {
+  const { bwrap, uid, outer, view, etcFiles, supervisorConfig, cgroup, limits } = spec;
+  const files = Object.entries(etcFiles);
+  const around =
+    outer.length > 0 ? ["--unshare-user", "--die-with-parent", "--dev-bind", "/", "/", ...outer, "--", bwrap] : [];
   const options = [
     ...["--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--hostname", "sandbox"],
-    ...["--die-with-parent", "--as-pid-1", "--new-session", "--cap-drop", "ALL", "--proc", "/proc"],
+    ...["--die-with-parent", "--as-pid-1", "--new-session", "--cap-drop", "ALL"],
     ...["--info-fd", String(INFO_FD), "--block-fd", String(BLOCK_FD)],
     ...view,
+    ...["--proc", "/proc"],
     ...files.flatMap(([path], at) => ["--ro-bind-data", String(FIRST_FILE_FD + at), path]),
     ...["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"],
   ];
   const child = spawn(
     bwrap,
-    ["--args", String(ARGS_FD), "--", SIDECAR.node, SIDECAR.bundle, "supervise", supervisorConfig],
+    [...around, "--args", String(ARGS_FD), "--", SIDECAR.node, SIDECAR.bundle, "supervise", supervisorConfig],
     {
       cwd: "/",
       env: { PATH: ENV.PATH },
@@ -98,6 +136,7 @@ export async function launch({ bwrap, uid, view, supervisorConfig, cgroup, limit
     env: ENV,
     limitHits: async () => (await cgroup?.hits()) ?? { memory: 0, processes: 0 },
     diagnostics: () => printed,
+    becomesIdle: () => becomesIdle(initPid),
     destroy,
   };
 }

@@ -1,5 +1,6 @@
 // What a local sandbox looks like from inside, as arguments for bubblewrap.
 import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
+import { dirname } from "node:path";
 import { INFO_FD } from "../../../sidecar/protocol.js";
 import { AGENT_HOME as HOME } from "../provider.js";
 
@@ -43,7 +44,17 @@ export interface Mount {
 export interface Features {
   readonly sizedTmpfs: boolean;
   readonly disableUserns: boolean;
+  readonly overlays: boolean;
 }
+
+/** A writable folder. */
+export type Folder = { readonly path: string } & (
+  | { readonly kind: "empty" }
+  /** It starts as `lower`, and its changes go to memory that is mounted at `writes`, out of the sandbox's sight. */
+  | { readonly kind: "overlay"; readonly lower: string; readonly writes: string }
+  /** It is `source` on the host, for a setup whose result is kept. */
+  | { readonly kind: "kept"; readonly source: string }
+);
 
 export const isWithin = (path: string, folder: string): boolean => path === folder || path.startsWith(`${folder}/`);
 export const isReserved = (path: string): boolean => path === "/" || RESERVED.some((folder) => isWithin(path, folder));
@@ -83,37 +94,63 @@ export function mountView(mount: Mount, privatePaths: readonly string[]): string
   return ["--ro-bind", mount.source, mount.target, ...cover(privatePaths, [mount])];
 }
 
-/** Everything writable is in memory, so nothing of a sandbox outlives its processes. */
-export function writableView(folders: readonly string[], diskMb: number, features: Features): string[] {
+/** The overlay only takes the mount points. It is read-only by the time that anything runs. */
+export const imageView = (root: string): string[] => ["--overlay-src", root, "--tmp-overlay", "/"];
+
+/** Parents come first. */
+export const writableFolders = (more: readonly string[]): string[] => [...new Set([...WRITABLE, ...more])].sort();
+
+/**
+ * All that an episode writes is in memory, so nothing of it outlives its processes. Bubblewrap cannot limit the size
+ * of its own temporary overlays, so another bubblewrap around it mounts their memory, with the options in `outer`.
+ */
+export function writableView(
+  folders: readonly Folder[],
+  diskMb: number,
+  features: Features,
+): { outer: string[]; view: string[] } {
   const tmpfs = (path: string, mb: number): string[] => [
     ...(features.sizedTmpfs ? ["--size", String(mb * 2 ** 20)] : []),
     "--tmpfs",
     path,
   ];
-  const parentsFirst = [...new Set([...WRITABLE, ...folders])].sort();
+  const outer: string[] = [];
   // Files pass through the scratch folder as JSON, in which a byte can take six.
-  return [
-    "--dev",
-    "/dev",
-    ...tmpfs(SIDECAR.scratch, 6 * diskMb + 64),
-    ...parentsFirst.flatMap((path) => tmpfs(path, diskMb)),
-  ];
+  const view = ["--dev", "/dev", ...tmpfs(SIDECAR.scratch, 6 * diskMb + 64)];
+  for (const folder of folders) {
+    if (folder.kind === "empty") view.push(...tmpfs(folder.path, diskMb));
+    else if (folder.kind === "kept") view.push("--bind", folder.source, folder.path);
+    else {
+      const [upper, work] = [`${folder.writes}/upper`, `${folder.writes}/work`];
+      if (outer.length === 0) outer.push("--tmpfs", dirname(folder.writes));
+      outer.push(...tmpfs(folder.writes, diskMb), "--dir", upper, "--dir", work);
+      view.push("--overlay-src", folder.lower, "--overlay", upper, work, folder.path);
+    }
+  }
+  return { outer, view };
 }
 
 /**
  * Each command gets user and PID namespaces inside the sandbox's own. From there it cannot see, signal or trace the
  * supervisor, and killing the namespace's first process ends all that the command started.
  */
-export function commandWrapper(features: Features, ulimits: readonly string[], asInit: boolean): string[] {
+export function commandWrapper(
+  { bwrap, shell }: { readonly bwrap: readonly string[]; readonly shell: string },
+  features: Features,
+  /** For each limit, the ways in which shells spell it. */
+  ulimits: readonly (readonly string[])[],
+  asInit: boolean,
+): string[] {
   // One call each, since a limit above the host's own fails, and must not take the other with it.
-  const limited = `${ulimits.map((limit) => `ulimit ${limit} 2>/dev/null; `).join("")}exec "$@"`;
+  const calls = ulimits.map((spellings) => spellings.map((limit) => `ulimit ${limit} 2>/dev/null`).join(" || "));
+  const limited = [...calls, 'exec "$@"'].join("; ");
   return [
-    SIDECAR.bwrap,
+    ...bwrap,
     ...["--unshare-user", "--unshare-pid", "--cap-drop", "ALL", "--new-session"],
     ...(features.disableUserns ? ["--disable-userns"] : []),
     ...(asInit ? ["--as-pid-1"] : []),
     ...["--dev-bind", "/", "/", "--proc", "/proc", "--tmpfs", SIDECAR.scratch, "--remount-ro", SIDECAR.scratch],
     ...["--info-fd", String(INFO_FD), "--"],
-    ...(ulimits.length > 0 ? ["bash", "-c", limited, "limit"] : []),
+    ...(ulimits.length > 0 ? [shell, "-c", limited, "limit"] : []),
   ];
 }

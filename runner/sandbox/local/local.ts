@@ -1,40 +1,43 @@
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
-import type { SupervisorConfig } from "../../../sidecar/protocol.js";
-import { MAX_BODY_BYTES } from "../../../src/shared/api.js";
+import { join } from "node:path";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
-import { packageFile } from "../../../src/shared/package-files.js";
 import { findProgram } from "../../find-program.js";
-import { AGENT_FOLDER, type AgentNeeds, type SandboxProvider } from "../provider.js";
+import type { AgentNeeds, SandboxNeeds, SandboxProvider } from "../provider.js";
 import { logOf, Sandbox } from "../sandbox.js";
-import { Cgroup, type CgroupLimits, type CgroupParents, findCgroupParents, removeLeftoverCgroups } from "./cgroup.js";
-import { launch } from "./launch.js";
-import {
-  commandWrapper,
-  type Features,
-  isReserved,
-  type Mount,
-  mountView,
-  realPaths,
-  SIDECAR,
-  systemView,
-  writableView,
-} from "./layout.js";
-import { nodeRuntime } from "./node-runtime.js";
+import { type Boot, bootOn, type Limits } from "./boot.js";
+import { defaultCacheFolder, EnvironmentCache } from "./cache.js";
+import { type CgroupParents, findCgroupParents, removeLeftoverCgroups } from "./cgroup.js";
+import { Contents } from "./contents.js";
+import { Environments, isCached } from "./environments.js";
+import { describeHost, type Host } from "./host.js";
+import { isReserved, isWithin, type Mount, realPaths, writableFolders } from "./layout.js";
 import { Staging } from "./staging.js";
 
-export interface LocalOptions extends CgroupLimits {
-  /** The size of each writable folder. */
-  readonly diskMb: number;
+export interface LocalOptions extends Limits {
   readonly mounts: readonly Mount[];
   /** Host paths that stay hidden even inside a folder that is shown: the tasks and the store, above all. */
   readonly privatePaths: readonly string[];
   readonly agent?: AgentNeeds | undefined;
+  /** The size of the cache of images and setups. */
+  readonly cacheMb?: number;
+  readonly say?: (message: string) => void;
+}
+
+export interface LocalProvider extends SandboxProvider {
+  /** Unpacks and tries the first images, so that what cannot work stops a run before its first episode. */
+  prefetch(tasks: readonly SandboxNeeds[], cancel: AbortSignal): Promise<void>;
 }
 
 const NOBODY = 65534;
 /** How a host says that we may not make a cgroup, or move a process into it. */
 const CGROUP_REFUSALS = ["EACCES", "EPERM", "EROFS", "ENOENT", "EBUSY", "ENOTSUP", "EINVAL"];
+const PREFETCHED_IMAGES = 4;
+const MANUAL = "docs/sandboxes/local.md";
+const BARE_TASK = { workdir: "/workspace", image: null };
+
+type Start = SandboxProvider["start"];
+
+/** Commands can get namespaces of their own only in a sandbox that root did not start. */
+const sandboxUser = (): number | undefined => (process.getuid?.() === 0 ? NOBODY : undefined);
 
 function findBubblewrap(): string {
   const path = findProgram("bwrap");
@@ -42,63 +45,72 @@ function findBubblewrap(): string {
   throw new InputError("the local sandbox needs Linux and bubblewrap; install that package, or run scripts/setup.sh");
 }
 
-async function featuresOf(bwrap: string): Promise<Features> {
-  const { stdout } = await promisify(execFile)(bwrap, ["--help"]);
-  return { sizedTmpfs: stdout.includes("--size"), disableUserns: stdout.includes("--disable-userns") };
+function findCache(limitMb = Number.POSITIVE_INFINITY): EnvironmentCache | null {
+  const folder = defaultCacheFolder(sandboxUser());
+  return folder ? new EnvironmentCache(folder, limitMb, sandboxUser()) : null;
 }
 
-async function tryOut(provider: SandboxProvider): Promise<void> {
-  const sandbox = await Sandbox.create(provider, { workdir: "/workspace", image: null });
+async function tryOut(start: Start, task: SandboxNeeds, script = "true", cancel?: AbortSignal): Promise<void> {
+  const sandbox = await Sandbox.create({ start }, task, cancel);
   try {
-    const result = await sandbox.run("true", { stop: AbortSignal.timeout(30_000) });
+    const result = await sandbox.run(script, { stop: AbortSignal.timeout(30_000) });
     if (result.exitCode !== 0) throw new Error(logOf(result).trim());
   } finally {
     await sandbox.destroy();
   }
 }
 
-/** What all of a provider's sandboxes share. */
-interface Host {
-  readonly bwrap: string;
-  readonly uid: number | undefined;
-  readonly features: Features;
-  readonly system: readonly string[];
-  readonly mounts: readonly string[];
-  readonly staging: Staging;
+/** Before Linux 6.6 an overlay in memory mounts, and then fails an agent that replaces a folder. */
+async function tryOverlays({ features }: Host, boot: Boot, cache: EnvironmentCache): Promise<void> {
+  try {
+    if (!features.overlays) throw new Error("this bubblewrap has no overlays");
+    await cache.create();
+    const path = "/tmp";
+    const folders = [{ kind: "overlay", path, lower: cache.sample, writes: join(cache.mountPoint, "0") } as const];
+    await tryOut(() => boot({ root: null, folders }), { ...BARE_TASK, workdir: path }, "rmdir folder && mkdir folder");
+  } catch (error) {
+    throw new InputError(`images and cached setups do not work here: ${messageOf(error)}\nSee ${MANUAL}.`);
+  }
 }
 
-async function describeHost(
-  found: string,
-  uid: number | undefined,
+function providerOn(
+  host: Host,
+  options: LocalOptions,
+  parents: CgroupParents | null,
   staging: Staging,
-  extra: readonly Mount[],
-): Promise<Host> {
-  const sidecar = [
-    { source: found, target: SIDECAR.bwrap },
-    { source: packageFile("dist/sidecar.cjs"), target: SIDECAR.bundle },
-    ...(await nodeRuntime()),
-  ];
-  const mounts: string[] = [];
-  for (const { source, target } of [...sidecar, ...extra])
-    mounts.push(...mountView({ source: await staging.reachable(source), target }, staging.exposed));
-  return {
-    bwrap: await staging.reachable(found),
-    uid,
-    features: await featuresOf(found),
-    system: systemView(staging.exposed),
-    mounts,
-    staging,
-  };
-}
+  cache: EnvironmentCache | null,
+): LocalProvider {
+  const { features } = host;
+  const { agent, privatePaths, say = () => undefined } = options;
+  const boot = bootOn(host, options, parents);
+  const writable = agent?.writable ?? [];
 
-function providerOn(host: Host, options: LocalOptions, parents: CgroupParents | null): SandboxProvider {
-  const { bwrap, uid, features, system, mounts, staging } = host;
-  const ulimits = parents ? [] : [`-u ${options.maxProcesses}`, `-d ${options.memoryMb * 1024}`];
-  const config: SupervisorConfig = {
-    scratch: SIDECAR.scratch,
-    wrapper: commandWrapper(features, ulimits, false),
-    initWrapper: commandWrapper(features, ulimits, true),
-    maxBodyBytes: MAX_BODY_BYTES,
+  async function openEnvironments(): Promise<Environments> {
+    if (!cache) throw new InputError("images and cached setups need a folder; set ROLLCAGE_CACHE or HOME");
+    await tryOverlays(host, boot, cache);
+    return new Environments({
+      host,
+      boot,
+      cache,
+      contents: new Contents(staging.exposed),
+      privatePaths,
+      writable,
+      say,
+    });
+  }
+  let opened: Promise<Environments> | undefined;
+  const environments = (): Promise<Environments> => {
+    opened ??= openEnvironments().catch((error: unknown) => {
+      opened = undefined;
+      throw error;
+    });
+    return opened;
+  };
+
+  const start: Start = async (task, cancel) => {
+    if (task.image || isCached(task)) return (await environments()).start(task, cancel);
+    const folders = writableFolders([task.workdir, ...writable]).map((path) => ({ kind: "empty" as const, path }));
+    return boot({ root: null, folders });
   };
   return {
     notes: [
@@ -108,59 +120,60 @@ function providerOn(host: Host, options: LocalOptions, parents: CgroupParents | 
       ...(features.sizedTmpfs ? [] : ["this bubblewrap cannot limit a folder's size, so --disk-mb has no effect"]),
       ...(features.disableUserns ? [] : ["this bubblewrap cannot stop an agent from making user namespaces"]),
     ],
-    start: ({ workdir }) =>
-      launch({
-        bwrap,
-        uid,
-        view: [
-          ...system,
-          ...writableView([workdir, ...(options.agent?.writable ?? [])], options.diskMb, features),
-          ...mounts,
-        ],
-        supervisorConfig: JSON.stringify(config),
-        cgroup: parents ? new Cgroup(parents) : undefined,
-        limits: options,
-      }),
+    start,
+    async prefetch(tasks, cancel) {
+      if (tasks.some((task) => task.image || isCached(task))) await environments();
+      const images = [...new Set(tasks.flatMap(({ image }) => image || []))];
+      // More would only evict each other before their turn.
+      for (const image of images.slice(0, PREFETCHED_IMAGES))
+        await tryOut(start, { ...BARE_TASK, image }, "true", cancel).catch((error: unknown) => {
+          cancel.throwIfAborted();
+          throw new InputError(`the image ${image} cannot be used: ${messageOf(error)}`);
+        });
+    },
     close: () => staging.remove(),
   };
 }
 
 export async function removeLocalLeftovers(): Promise<void> {
   await Staging.removeLeftovers();
+  await findCache()?.removeLeftovers();
   const parents = await findCgroupParents();
   if (parents) await removeLeftoverCgroups(parents);
 }
 
 /** Sandboxes on this machine, made with bubblewrap. One is tried out first: there is no unsandboxed fallback. */
-export async function createLocalProvider(options: LocalOptions): Promise<SandboxProvider> {
+export async function createLocalProvider(options: LocalOptions): Promise<LocalProvider> {
   const found = findBubblewrap();
   const readOnly = options.agent?.writable.find(isReserved);
   if (readOnly) throw new InputError(`the preset's writable folder ${readOnly} is read-only in the local sandbox`);
-  const installed = options.agent ? [{ source: options.agent.folder, target: AGENT_FOLDER }] : [];
-  // Commands can get namespaces of their own only in a sandbox that root did not start.
-  const uid = process.getuid?.() === 0 ? NOBODY : undefined;
-  const staging = new Staging(uid, realPaths(options.privatePaths));
+  const uid = sandboxUser();
+  const cache = findCache(options.cacheMb);
+  // Only a folder that exists can be covered. One that we cannot make, we cannot fill either.
+  if (cache && options.mounts.some(({ source }) => isWithin(cache.folder, source)))
+    await cache.create().catch(() => undefined);
+  const staging = new Staging(uid, realPaths([...options.privatePaths, ...(cache ? [cache.folder] : [])]));
   try {
     await removeLocalLeftovers();
-    const host = await describeHost(found, uid, staging, [...installed, ...options.mounts]);
+    const host = await describeHost(found, uid, staging, options);
     const parents = await findCgroupParents();
     if (parents) {
-      const limited = providerOn(host, options, parents);
+      const limited = providerOn(host, options, parents, staging, cache);
       try {
-        await tryOut(limited);
+        await tryOut(limited.start, BARE_TASK);
         return limited;
       } catch (error) {
         if (!CGROUP_REFUSALS.includes((error as NodeJS.ErrnoException).code ?? "")) throw error;
       }
     }
-    const plain = providerOn(host, options, null);
-    await tryOut(plain);
+    const plain = providerOn(host, options, null, staging, cache);
+    await tryOut(plain.start, BARE_TASK);
     return plain;
   } catch (error) {
     await staging.remove();
     const cause = messageOf(error);
     const hint = /namespace|uid map|permitted/i.test(cause)
-      ? "\nIt needs unprivileged user namespaces; see docs/sandboxes.md."
+      ? `\nIt needs unprivileged user namespaces; see ${MANUAL}.`
       : "";
     throw new InputError(`the local sandbox does not work here: ${cause}${hint}`);
   }

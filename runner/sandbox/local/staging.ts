@@ -21,8 +21,10 @@ const PARENT = "/tmp";
 
 const removeTree = (path: string): Promise<void> => rm(path, { recursive: true, force: true });
 
-function isPublic(path: string): boolean {
-  const entry = statSync(path);
+/** One that does not exist yet is judged by its parent. */
+export function isPublic(path: string): boolean {
+  const entry = statSync(path, { throwIfNoEntry: false });
+  if (!entry) return isPublic(dirname(path));
   const needed = entry.isDirectory() ? 0o005 : 0o004;
   return (entry.mode & needed) === needed && (path === "/" || isPublic(dirname(path)));
 }

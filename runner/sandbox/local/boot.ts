@@ -1,0 +1,68 @@
+// Puts a sandbox's view together, and starts it.
+import { readFile } from "node:fs/promises";
+import type { SupervisorConfig } from "../../../sidecar/protocol.js";
+import { MAX_BODY_BYTES } from "../../../src/shared/api.js";
+import { Cgroup, type CgroupLimits, type CgroupParents } from "./cgroup.js";
+import type { Host } from "./host.js";
+import { type LocalInstance, launch } from "./launch.js";
+import { commandWrapper, ETC_FILES, type Folder, imageView, SIDECAR, writableView } from "./layout.js";
+
+export interface Limits extends CgroupLimits {
+  /** The size of each writable folder. */
+  readonly diskMb: number;
+}
+
+export interface Layout {
+  /** An unpacked image, or null for the host's system folders. */
+  readonly root: string | null;
+  /** Parents first. */
+  readonly folders: readonly Folder[];
+  /** Set for a sandbox that only runs a setup to be cached. No agent ever enters it. */
+  readonly build?: { readonly network: boolean };
+}
+
+export type Boot = (layout: Layout) => Promise<LocalInstance>;
+
+/** What a sandbox on the host's network needs in order to find names. */
+async function resolverFiles(): Promise<Record<string, string>> {
+  const read = (path: string): Promise<string> => readFile(path, "utf8").catch(() => "");
+  return {
+    "/etc/resolv.conf": await read("/etc/resolv.conf"),
+    "/etc/hosts": ETC_FILES["/etc/hosts"] + (await read("/etc/hosts")),
+  };
+}
+
+export function bootOn(host: Host, limits: Limits, parents: CgroupParents | null): Boot {
+  const { bwrap, uid, features } = host;
+  // Some shells call the process limit -p.
+  const ulimits = parents
+    ? []
+    : [[`-u ${limits.maxProcesses}`, `-p ${limits.maxProcesses}`], [`-d ${limits.memoryMb * 1024}`]];
+  return async ({ root, folders, build }) => {
+    const runtime = root ? await host.imageRuntime() : host.runtime;
+    const config: SupervisorConfig = {
+      scratch: SIDECAR.scratch,
+      wrapper: commandWrapper(runtime, features, ulimits, false),
+      initWrapper: commandWrapper(runtime, features, ulimits, true),
+      maxBodyBytes: MAX_BODY_BYTES,
+    };
+    const { outer, view } = writableView(folders, limits.diskMb, features);
+    return launch({
+      bwrap,
+      uid,
+      outer,
+      view: [
+        ...(build?.network ? ["--share-net"] : []),
+        ...(root ? imageView(root) : host.system),
+        ...view,
+        ...runtime.view,
+        ...(build ? [] : host.agentView),
+        ...host.mountsView,
+      ],
+      etcFiles: { ...ETC_FILES, ...(build?.network && (await resolverFiles())) },
+      supervisorConfig: JSON.stringify(config),
+      cgroup: parents ? new Cgroup(parents) : undefined,
+      limits,
+    });
+  };
+}
