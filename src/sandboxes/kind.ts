@@ -61,7 +61,9 @@ export function remoteSandboxes(
         leaseMs: config.sandbox_lease * 1000,
         alarm: say,
       });
-      return { ...provider, start: (task, stop) => provider.start(withImage(task), stop) };
+      const uncached = "cache_setup needs --sandbox local, so setup runs in each episode";
+      const notes = [...provider.notes, ...(tasks.some(({ cache_setup }) => cache_setup) ? [uncached] : [])];
+      return { ...provider, notes, start: (task, stop) => provider.start(withImage(task), stop) };
     },
     async reap() {
       const backend = await connect(undefined);
