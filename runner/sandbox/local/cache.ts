@@ -11,12 +11,13 @@ import { z } from "zod";
 import { cacheFolder } from "../../../src/shared/cache.js";
 import { randomId } from "../../../src/shared/digest.js";
 import { tryParseJson } from "../../../src/shared/json.js";
-import { FolderLock } from "./folder-lock.js";
+import { FolderLock, LOCK_FILE } from "./folder-lock.js";
 import { isPublic } from "./staging.js";
 
 const RECORD = "entry.json";
 const KEY = /^[0-9a-f]{32}$/;
 const SYSTEM_CACHE = "/var/cache/rollcage";
+const RETRY_WITHIN_MS = 200;
 const MEASURE_EVERY_MS = 2000;
 
 const recordSchema = z.object({ build: z.string().regex(KEY), bytes: z.number(), facts: z.unknown() });
@@ -57,7 +58,10 @@ export async function removeTree(path: string): Promise<void> {
 
 async function removeEntry(entry: string): Promise<void> {
   await rm(join(entry, RECORD), { force: true });
-  await removeTree(entry);
+  // If we die now, it is one more folder with no record.
+  const aside = join(dirname(entry), randomId());
+  await rename(entry, aside);
+  await removeTree(aside);
 }
 
 /** Root's sandboxes run as another user, who must be able to reach the cache. Null for a user with no home. */
@@ -121,8 +125,8 @@ export class EnvironmentCache {
         throw error;
       }
       await lock?.release();
-      // Or two who both want to build would keep each other out.
-      await sleep(Math.random() * 50);
+      // At random, or two who both want to build would keep each other out.
+      await sleep(Math.random() * RETRY_WITHIN_MS);
     }
   }
 
@@ -155,7 +159,7 @@ export class EnvironmentCache {
     askedAt: number,
     cancel: AbortSignal,
   ): Promise<EntryRecord | undefined> {
-    if (!(await lock.take("shared", 1))) return undefined;
+    if (!(await lock.take("shared"))) return undefined;
     const found = await readRecord(entry);
     if (found) {
       await utimes(entry, new Date(), new Date());
@@ -174,13 +178,13 @@ export class EnvironmentCache {
       throw error;
     }
     this.failures.delete(entry);
-    if (!(await lock.take("shared", 1))) return undefined;
+    if (!(await lock.take("shared"))) return undefined;
     await this.trim();
     return readRecord(entry);
   }
 
   private async fill(entry: string, build: Build, cancel: AbortSignal): Promise<void> {
-    for (const name of await readdir(entry)) await removeTree(join(entry, name));
+    for (const name of await readdir(entry)) if (name !== LOCK_FILE) await removeTree(join(entry, name));
     // A name of its own, since a killed runner's build can take a moment to die.
     const name = randomId();
     const folder = join(entry, name);

@@ -1,42 +1,56 @@
-import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { type FileHandle, open, stat } from "node:fs/promises";
+import { join } from "node:path";
+import Database from "better-sqlite3";
 
-const BUSY = 75;
+export const LOCK_FILE = "lock";
 
-/** `flock` on a folder. The kernel drops it when we die, and it holds across PID namespaces. */
+/**
+ * A lock on a folder, which the kernel drops when we die. Node has no file locks, so it is SQLite's on an empty
+ * database in there. Rename the folder before removing it, or a second lock file could appear under its name.
+ */
 export class FolderLock {
   private constructor(
     private readonly path: string,
-    private readonly handle: FileHandle,
+    private readonly folder: FileHandle,
+    private readonly db: Database.Database,
   ) {}
 
   /** Takes no lock yet. Gives null if the folder has gone. */
   static async open(path: string): Promise<FolderLock | null> {
+    const folder = await open(path, "r").catch((error: NodeJS.ErrnoException) => {
+      if (error.code !== "ENOENT") throw error;
+    });
+    if (!folder) return null;
     try {
-      return new FolderLock(path, await open(path, "r"));
+      return new FolderLock(path, folder, new Database(join(path, LOCK_FILE), { timeout: 0 }));
     } catch (error) {
-      if ((error as NodeJS.ErrnoException).code === "ENOENT") return null;
-      throw error;
+      if (await isStillAt(path, folder).finally(() => folder.close())) throw error;
+      return null;
     }
   }
 
-  /** False if it stayed busy, or if the folder was removed meanwhile. It replaces the lock that we held. */
-  async take(mode: "shared" | "exclusive", waitS = 0): Promise<boolean> {
-    // Node has no flock. The lock belongs to the descriptor, so it outlives the program that takes it.
-    const child = spawn("flock", [`--${mode}`, "--wait", String(waitS), "--conflict-exit-code", String(BUSY), "0"], {
-      stdio: [this.handle.fd, "ignore", "ignore"],
-      detached: true,
-    });
-    const [code] = await once(child, "exit");
-    if (code === BUSY) return false;
-    if (code !== 0) throw new Error(`${this.path} could not be locked: flock exited with ${code}`);
-    const [held, named] = await Promise.all([this.handle.stat(), stat(this.path).catch(() => null)]);
-    return held.ino === named?.ino;
+  /** Gives up the lock that we held. False if the folder is busy, or was removed meanwhile. */
+  async take(mode: "shared" | "exclusive"): Promise<boolean> {
+    try {
+      if (this.db.inTransaction) this.db.exec("ROLLBACK");
+      this.db.pragma("journal_mode = MEMORY");
+      this.db.exec(mode === "shared" ? "BEGIN; SELECT 1 FROM sqlite_schema" : "BEGIN EXCLUSIVE");
+    } catch (error) {
+      const isBusy = error instanceof Database.SqliteError && error.code === "SQLITE_BUSY";
+      if (isBusy || !(await isStillAt(this.path, this.folder))) return false;
+      throw error;
+    }
+    return isStillAt(this.path, this.folder);
   }
 
   /** Safe to repeat. */
   release(): Promise<void> {
-    return this.handle.close();
+    this.db.close();
+    return this.folder.close();
   }
+}
+
+async function isStillAt(path: string, folder: FileHandle): Promise<boolean> {
+  const [held, named] = await Promise.all([folder.stat(), stat(path).catch(() => null)]);
+  return held.ino === named?.ino;
 }
