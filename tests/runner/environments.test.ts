@@ -7,9 +7,9 @@ import { findProgram } from "../../runner/find-program.js";
 import { EnvironmentCache } from "../../runner/sandbox/local/cache.js";
 import { Sandbox } from "../../runner/sandbox/sandbox.js";
 import { digestOf } from "../../src/shared/digest.js";
-import { cli, eventually, exported, prepareRun, startCli } from "../support/cli.js";
+import { eventually } from "../support/cli.js";
 import { listen } from "../support/engine.js";
-import { afterOneCall, gradedBy, localProvider, never, play, playOne, replies, task } from "../support/runner.js";
+import { afterOneCall, gradedBy, localProvider, never, play, playOne, task } from "../support/runner.js";
 import { scratch } from "../support/scratch.js";
 
 /** Differs each time that setup really runs. */
@@ -127,31 +127,6 @@ describe("a cached setup", () => {
     const attempts = await play(networked, { n: 2, command: afterOneCall(`cat got; ${get}`) });
     const logs = { setup: "", agent: "fetched 1\nECONNREFUSED\n", grading: "ECONNREFUSED\n" };
     expect([hits, ...attempts.map((each) => each.logs)]).toEqual([1, logs, logs]);
-  });
-
-  test("is built once by two runners, and one that is killed leaves nothing after reap", async () => {
-    const env = { ROLLCAGE_CACHE: home };
-    const setup = `${STAMP}; sleep 600`;
-    const stuck = await prepareRun([task({ setup, cache_setup: true })], replies());
-    const killed = startCli(stuck.args, { env });
-    await eventually(() => expect(cacheFiles("*/stamp")).toHaveLength(1));
-    await localProvider();
-    expect(cacheFiles("*/stamp"), "a living build is left alone").toHaveLength(1);
-    killed.child.kill("SIGKILL");
-    await killed.ended;
-    expect(await cli(["reap", "--store", stuck.store], { env })).toMatchObject({ code: 0 });
-    expect(entries()).toEqual([]);
-
-    let builds = 0;
-    const slow = (_, response) => setTimeout(() => response.end(String(++builds)), 2000);
-    const fetching = `/rollcage/bin/node -e 'fetch("${await listen(createServer(slow))}")' && touch done`;
-    const rewards = async () => {
-      const { args, store } = await prepareRun([task({ setup: fetching, network: ["setup"] })], replies());
-      const { code, stderr } = await cli([...args, "--cache-setup"], { env });
-      expect(code, stderr).toBe(0);
-      return (await exported(store)).map(({ reward }) => reward);
-    };
-    expect([await Promise.all([rewards(), rewards()]), builds]).toEqual([[[1], [1]], 1]);
   });
 });
 

@@ -1,16 +1,21 @@
 import { execFileSync } from "node:child_process";
 import { chmodSync, copyFileSync, cpSync, mkdirSync, readdirSync, symlinkSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
 import { beforeEach, describe, expect, test, vi } from "vitest";
 import { findProgram } from "../../runner/find-program.js";
-import { cli, exported, prepareRun } from "../support/cli.js";
+import { cli, eventually, exported, prepareRun, startCli } from "../support/cli.js";
+import { listen } from "../support/engine.js";
 import { bash } from "../support/model.js";
 import { gradedBy, localProvider, replies, task } from "../support/runner.js";
 import { scratch } from "../support/scratch.js";
 import { everySandbox } from "./suite.js";
 
+let cache: string;
+const entriesIn = (folder) => readdirSync(join(folder, "environments")).filter((name) => name.length === 32);
+
 beforeEach(() => {
-  const cache = scratch();
+  cache = scratch();
   // Root's sandboxes run as another user.
   chmodSync(cache, 0o755);
   vi.stubEnv("ROLLCAGE_CACHE", cache);
@@ -64,6 +69,36 @@ test("an ordinary user gets images and cached setups, with the same limits", asy
   });
   expect(code, stderr).toBe(0);
   expect((await exported(store)).map(({ reward }) => reward)).toEqual(Array(6).fill(1));
-  const entries = readdirSync(join(folder, ".cache/rollcage/environments")).filter((name) => name.length === 32);
+  const entries = entriesIn(join(folder, ".cache/rollcage"));
   expect(entries.length, "two setups do not fit, so read-only folders were evicted").toBeLessThanOrEqual(2);
+});
+
+test("a runner that is killed in a cached setup leaves nothing after reap", async () => {
+  const env = { ROLLCAGE_CACHE: cache };
+  const stamps = () =>
+    execFileSync("find", [cache, "-name", "stamp"], { encoding: "utf8" }).split("\n").filter(Boolean);
+  const setup = "touch stamp; sleep 600";
+  const stuck = await prepareRun([task({ setup, cache_setup: true })], replies());
+  const killed = startCli(stuck.args, { env });
+  await eventually(() => expect(stamps()).toHaveLength(1));
+  await localProvider();
+  expect(stamps(), "a living build is left alone").toHaveLength(1);
+  killed.child.kill("SIGKILL");
+  await killed.ended;
+  expect(await cli(["reap", "--store", stuck.store], { env })).toMatchObject({ code: 0 });
+  expect(entriesIn(cache)).toEqual([]);
+});
+
+test("two runners that start together build a cached setup once", async () => {
+  const env = { ROLLCAGE_CACHE: cache };
+  let builds = 0;
+  const slow = (_, response) => setTimeout(() => response.end(String(++builds)), 4000);
+  const fetching = `/rollcage/bin/node -e 'fetch("${await listen(createServer(slow))}")' && touch done`;
+  const rewards = async () => {
+    const { args, store } = await prepareRun([task({ setup: fetching, network: ["setup"] })], replies());
+    const { code, stderr } = await cli([...args, "--cache-setup"], { env });
+    expect(code, stderr).toBe(0);
+    return (await exported(store)).map(({ reward }) => reward);
+  };
+  expect([await Promise.all([rewards(), rewards()]), builds]).toEqual([[[1], [1]], 1]);
 });
