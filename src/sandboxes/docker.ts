@@ -35,7 +35,9 @@ export const docker: SandboxKind<typeof settings> = {
         throw new InputError(`${flag}: ${JSON.stringify(name)} is not a name that Docker takes`);
     if (cpus < LEAST_CPUS) throw new InputError(`--cpus: a container needs at least ${LEAST_CPUS}`);
 
-    const limits = { memoryMb: config.memory_mb, diskMb: config.disk_mb, maxProcesses: config.max_processes, cpus };
+    // No kill frees what is in /dev/shm, so it must not be able to take all of the memory.
+    const shmMb = Math.min(config.disk_mb, Math.floor(config.memory_mb / 2));
+    const limits = { memoryMb: config.memory_mb, shmMb, maxProcesses: config.max_processes, cpus };
     return remoteSandboxes(config, context, checkTask, async (agent) => {
       const { dockerBackend } = await import("../../runner/sandbox/docker/backend.js");
       return dockerBackend({ ...limits, network, sidecarImage, agent, owner: context.owner, say: context.say });

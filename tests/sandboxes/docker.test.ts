@@ -9,6 +9,7 @@ import { connect, createServer } from "node:net";
 import { join, resolve } from "node:path";
 import { Readable } from "node:stream";
 import { buffer, text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { gzipSync } from "node:zlib";
 import Docker from "dockerode";
 import { create as createTar } from "tar";
@@ -27,8 +28,8 @@ import { afterOneCall, gradedBy, never, playOne, replies, task } from "../suppor
 import { scratch } from "../support/scratch.js";
 import { afterAKilledRunner, everyRemoteSandbox } from "./suite.js";
 
-const { DOCKER_HOST, TEST_IMAGE: image, TEST_BASE_IMAGE } = process.env;
-const LIMITS = { memoryMb: 256, diskMb: 512, maxProcesses: 128, cpus: 1.5 };
+const { DOCKER_HOST, TEST_IMAGE: image, TEST_BASE_IMAGE, CONTAINER_DAEMON } = process.env;
+const LIMITS = { memoryMb: 256, shmMb: 512, maxProcesses: 128, cpus: 1.5 };
 const SOLVES = replies(bash("touch done"));
 const needs = { workdir: "/workspace", image };
 const docker = new Docker();
@@ -63,7 +64,7 @@ async function listen(server, port = 0, host = "127.0.0.1") {
   return server.address().port;
 }
 
-/** Serves one image, of these files, under any name but `missing`. Its layer arrives in two parts. */
+/** Serves one image, of these files, under any name but `missing`. Its layer arrives in ten parts. */
 async function startRegistry(folder, pauseMs = 0) {
   const digest = (bytes) => `sha256:${createHash("sha256").update(bytes).digest("hex")}`;
   const types = "application/vnd.docker";
@@ -81,15 +82,24 @@ async function startRegistry(folder, pauseMs = 0) {
     config: entry("container.image.v1+json", config),
     layers: [entry("image.rootfs.diff.tar.gzip", layer)],
   });
-  const server = createHttpServer(({ url }, response) => {
+  const server = createHttpServer(async ({ url }, response) => {
     const blob = [config, layer].find((bytes) => url.endsWith(digest(bytes)));
     if (url.includes("/missing/")) return response.writeHead(404).end();
     if (!blob)
       return response
-        .writeHead(200, { "content-type": mediaType, "docker-content-digest": digest(manifest) })
+        .writeHead(200, {
+          "content-type": mediaType,
+          "content-length": manifest.length,
+          "docker-content-digest": digest(manifest),
+        })
         .end(manifest);
-    response.writeHead(200, { "content-length": blob.length }).write(blob.subarray(0, blob.length / 2));
-    setTimeout(() => response.end(blob.subarray(blob.length / 2)), blob === layer ? pauseMs : 0);
+    response.writeHead(200, { "content-length": blob.length });
+    const part = Math.ceil(blob.length / 10);
+    for (let at = 0; at < blob.length; at += part) {
+      response.write(blob.subarray(at, at + part));
+      if (blob === layer) await sleep(pauseMs);
+    }
+    response.end();
   });
   return `127.0.0.1:${await listen(server, 5000)}`;
 }
@@ -153,16 +163,25 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
     });
   });
 
-  test.each([
-    ["hogs memory", "touch done; exec tail /dev/zero"],
-    // No process holds this memory, so ending the agent frees none, and the supervisor is next.
-    ["fills memory with files", "echo 0 >/proc/self/oom_score_adj; touch done; exec cat /dev/zero >/dev/shm/hog"],
-  ])("an agent that %s scores 0", async (_, script) => {
+  async function expectToExhaustMemory(script) {
     const { provider, own } = await open({}, { heartbeatMs: 1000, lostAfterMs: 10_000 });
-    const result = await playOne(task({ image }), { provider, command: afterOneCall(script) });
+    const result = await playOne(task({ image }), { provider, command: afterOneCall(`touch done; ${script}`) });
     expect(result).toMatchObject({ outcome: "agent_failed", reward: 0, detail: "the agent exhausted its memory" });
     expect(await own()).toEqual([]);
-  });
+  }
+  // The kernel then kills the largest process first, and no process holds what is in /dev/shm.
+  const BY_SIZE = "echo 0 >/proc/self/oom_score_adj";
+
+  test.each([
+    ["hogs memory", "exec tail /dev/zero"],
+    ["fills memory with files", "exec cat /dev/zero >/dev/shm/hog"],
+    ["has the supervisor killed for memory", `${BY_SIZE}; exec dd if=/dev/zero of=/dev/shm/hog bs=4M`],
+  ])("an agent that %s scores 0", (_, script) => expectToExhaustMemory(script));
+
+  test.skipIf(CONTAINER_DAEMON !== "dockerd")(
+    "an agent that has every process killed for memory scores 0 (Podman keeps no record of that)",
+    () => expectToExhaustMemory(`${BY_SIZE}; for i in $(seq 40); do cat /dev/zero >/dev/shm/$i & done; wait`),
+  );
 
   const BOMB = "bomb() { while :; do (bomb &) ; done; }; (bomb &) 2>/dev/null; exec sleep 600";
 
@@ -249,7 +268,7 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
 
   test("the sidecar is copied once, and again after a prune; reap removes a copy that was cut short", async () => {
     const say = vi.fn();
-    const agent = { folder: scratch({ tool: "" }), name: "mine", writable: [] };
+    const agent = { folder: join(scratch({ "built/tool": "" }), "built"), name: "mine", writable: [] };
     const [before, owner] = [await volumes(), randomId()];
     const added = async () => (await volumes()).filter((name) => !before.includes(name));
     const { backend, provider } = await open({ agent, say, owner });
@@ -266,8 +285,9 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
   test("a missing image is pulled ahead, with progress, and only once", async () => {
     const folder = scratch({ "etc/passwd": "root:x:0:0::/:/bin/sh\n", pulled: "" });
     cpSync("/bin/busybox", join(folder, "bin/busybox"));
-    for (const name of ["sh", "cat", "chown", "mkdir", "touch"]) symlinkSync("busybox", join(folder, "bin", name));
-    const pulled = `${await startRegistry(folder, 6000)}/tasks/one:v1`;
+    for (const name of ["sh", "cat", "chown", "mkdir", "mkfifo", "touch"])
+      symlinkSync("busybox", join(folder, "bin", name));
+    const pulled = `${await startRegistry(folder, 700)}/tasks/one:v1`;
     const fields = { image: pulled, ...gradedBy("test -f /pulled && test -f done") };
     const first = await run([], { fields });
     expect(first.rewards, first.stderr).toEqual([1]);

@@ -12,13 +12,14 @@ import {
   SandboxGone,
   SIDECAR_FOLDER,
 } from "../remote/backend.js";
-import { removeContainer, statusOf, timely, unlessMissing } from "./daemon.js";
+import { outOfMemoryEvents, removeContainer, statusOf, timely, unlessMissing } from "./daemon.js";
 import { demultiplex } from "./streams.js";
 import { Witness, witnessed } from "./witness.js";
 
 export interface ContainerOptions {
   readonly memoryMb: number;
-  readonly diskMb: number;
+  /** The size of /dev/shm. */
+  readonly shmMb: number;
   readonly maxProcesses: number;
   readonly cpus: number;
   /** The daemon's network for the stages that get one. */
@@ -58,7 +59,7 @@ function configOf(
       SecurityOpt: ["no-new-privileges"],
       Memory: options.memoryMb * MB,
       MemorySwap: options.memoryMb * MB,
-      ShmSize: options.diskMb * MB,
+      ShmSize: options.shmMb * MB,
       PidsLimit: options.maxProcesses,
       // Unlike `NanoCpus`, a quota may exceed what the daemon's machine has.
       CpuPeriod: CPU_PERIOD_US,
@@ -71,6 +72,7 @@ class ContainerBox implements Box {
   private readonly witness: Witness;
 
   constructor(
+    private readonly docker: Docker,
     private readonly container: Docker.Container,
     /** Unset for a container that never has one. */
     private readonly network: Docker.Network | undefined,
@@ -108,8 +110,12 @@ class ContainerBox implements Box {
   }
 
   async limitHits(): Promise<LimitHits> {
-    await this.witness.ask().catch(() => this.witness.drain());
-    return this.witness.report?.hits ?? { memory: 0, processes: 0 };
+    const fresh = await this.witness.ask().catch(() => this.witness.drain());
+    const hits = this.witness.report?.hits ?? { memory: 0, processes: 0 };
+    if (fresh || this.witness.hasGivenLastReport) return hits;
+    // The first process may itself have been killed for memory.
+    const events = await outOfMemoryEvents(this.docker, this.container.id).catch(() => 0);
+    return { ...hits, memory: Math.max(hits.memory, events) };
   }
 
   async destroy(): Promise<void> {
@@ -125,7 +131,7 @@ export async function startContainer(
   options: ContainerOptions,
 ): Promise<Box> {
   const network = spec.network.length > 0 ? docker.getNetwork(options.network) : undefined;
-  const box = new ContainerBox(docker.getContainer(spec.name), network);
+  const box = new ContainerBox(docker, docker.getContainer(spec.name), network);
   try {
     await docker.createContainer({ ...configOf(spec, image, volume, options), ...timely() });
     await box.start();

@@ -1,15 +1,19 @@
 // The connection to Docker, or to Podman's compatible API.
+import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import Docker from "dockerode";
 import { z } from "zod";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
+import { tryParseJson } from "../../../src/shared/json.js";
 import { OWNER_LABEL } from "../remote/backend.js";
 
 const REQUEST_TIMEOUT_MS = 120_000;
+const RECENT_S = 120;
 
 const infoSchema = z.object({
   OSType: z.string(),
   Architecture: z.string(),
+  SystemTime: z.string(),
   MemoryLimit: z.boolean().optional(),
   PidsLimit: z.boolean().optional(),
   CpuCfsQuota: z.boolean().optional(),
@@ -30,6 +34,10 @@ export function unlessMissing(error: unknown): undefined {
   if (statusOf(error) !== 404) throw error;
 }
 
+/** The declared type of `info` lacks the options that it takes. */
+const infoOf = async (docker: Docker): Promise<DaemonInfo> =>
+  infoSchema.parse(await Reflect.apply(docker.info, docker, [timely(30_000)]));
+
 export async function connectDaemon(): Promise<{ docker: Docker; info: DaemonInfo }> {
   const host = process.env.DOCKER_HOST;
   // The client would accept any host key.
@@ -39,8 +47,7 @@ export async function connectDaemon(): Promise<{ docker: Docker; info: DaemonInf
     );
   try {
     const docker = new Docker();
-    // Its declared type lacks the options that it takes.
-    const info = infoSchema.parse(await Reflect.apply(docker.info, docker, [timely(30_000)]));
+    const info = await infoOf(docker);
     if (info.OSType !== "linux") throw new Error(`it runs ${info.OSType} containers`);
     return { docker, info };
   } catch (error) {
@@ -73,4 +80,12 @@ export async function removeContainersOf(docker: Docker, owner: string): Promise
     .parse(await docker.listContainers({ all: true, filters, ...timely() }));
   await Promise.all(listed.map(({ Id }) => removeContainer(docker.getContainer(Id))));
   return listed.length;
+}
+
+/** How often a container ran out of memory, by the daemon's recent events, which outlive it. Podman 4 has no such event. */
+export async function outOfMemoryEvents(docker: Docker, name: string): Promise<number> {
+  const until = Math.ceil(Date.parse((await infoOf(docker)).SystemTime) / 1000);
+  const query = { since: until - RECENT_S, until, filters: { container: [name] }, ...timely(10_000) };
+  const lines = (await text(await docker.getEvents(query))).split("\n");
+  return lines.filter((line) => z.object({ Action: z.literal("oom") }).safeParse(tryParseJson(line)).success).length;
 }

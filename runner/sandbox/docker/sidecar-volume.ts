@@ -49,6 +49,16 @@ export async function fromThisMachine(agent: AgentNeeds | undefined): Promise<Si
   };
 }
 
+async function runToEnd(container: Docker.Container): Promise<string> {
+  const output = await outputOf(container, () => undefined);
+  try {
+    await container.start(timely(UPLOAD_TIMEOUT_MS));
+    return await text(addAbortSignal(timely().abortSignal, output));
+  } finally {
+    output.destroy();
+  }
+}
+
 /** The daemon itself copies an image's folder into an empty volume that is mounted over it. */
 export async function fromImage(name: string, id: string, agent: AgentNeeds | undefined): Promise<SidecarSource> {
   const wanted = await contentsFor(agent);
@@ -58,12 +68,10 @@ export async function fromImage(name: string, id: string, agent: AgentNeeds | un
     async fill(container) {
       const refusal = (why: string): Error => new InputError(`--sidecar-image ${name}: ${why}`);
       const foreign = "it was not built by Dockerfile.tool for the daemon's architecture";
-      const output = await outputOf(container, () => undefined);
-      await container.start(timely(UPLOAD_TIMEOUT_MS)).catch((error: unknown) => {
-        output.destroy();
+      const printed = await runToEnd(container).catch((error: unknown) => {
         throw refusal(`${foreign}, or could not be started: ${messageOf(error)}`);
       });
-      const found = contentsSchema.safeParse(tryParseJson(await text(addAbortSignal(timely().abortSignal, output))));
+      const found = contentsSchema.safeParse(tryParseJson(printed));
       const why = found.success ? mismatch(found.data, wanted) : foreign;
       if (why) throw refusal(why);
     },

@@ -15,7 +15,7 @@ import { outputOf } from "./streams.js";
 const ANSWER_TIMEOUT_MS = 20_000;
 const DRAIN_MS = 3000;
 const KEPT_CHARS = 500;
-const [STARTED, END_OF_REPORT, CLOSED] = ["started", "end of report", "closed"];
+const [STARTED, END_OF_REPORT, LAST, CLOSED] = ["started", "end of report", "that was the last", "closed"];
 const FILES = [
   "/sys/fs/cgroup/memory.events",
   "/sys/fs/cgroup/pids.events",
@@ -36,7 +36,10 @@ trap report USR1
 "$@" >&2 &
 echo ${STARTED}
 while kill -0 $! 2>/dev/null; do wait $!; done
-report`;
+# At once, or what used up the memory would go on until this shell is killed too.
+[ $$ != 1 ] || kill -9 -1 2>/dev/null
+report
+echo ${LAST}`;
 
 /** The command line of a first process that runs `command`, and ends with it. */
 export const witnessed = (command: readonly string[]): string[] => ["/bin/sh", "-c", SCRIPT, "sh", ...command];
@@ -72,6 +75,7 @@ export function parseReport(lines: readonly string[]): Report {
 export class Witness {
   /** The latest, which outlives the container. */
   report: Report | undefined;
+  hasGivenLastReport = false;
   /** The end of what the supervisor printed. */
   lastWords = "";
   private output: Promise<Duplex> | undefined;
@@ -117,6 +121,7 @@ export class Witness {
     createInterface(output)
       .on("error", () => undefined)
       .on("line", (line) => {
+        if (line === LAST) this.hasGivenLastReport = true;
         if (line === END_OF_REPORT) this.report = parseReport(lines.splice(0));
         if (line === END_OF_REPORT || line === STARTED) this.events.emit(line);
         else lines.push(line);
