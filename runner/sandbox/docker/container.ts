@@ -135,6 +135,8 @@ export async function startContainer(
   try {
     await docker.createContainer({ ...configOf(spec, image, volume, options), ...timely() });
     await box.start();
+    // Where routes cannot be seen this fails, so that seeing none later means that there are none.
+    if (network) await box.setNetwork(true);
     if (network && !spec.network.includes("setup")) await box.setNetwork(false);
     return box;
   } catch (error) {
