@@ -188,7 +188,8 @@ export class Attempt {
   /** The limit that the sandbox has hit since the agent started, by the host's own count. */
   private async exhausted(): Promise<keyof LimitHits | undefined> {
     const [before, now] = [this.hitsBeforeAgent, await this.sandbox?.limitHits()];
-    return before && now && (["memory", "processes"] as const).find((limit) => now[limit] > before[limit]);
+    const limits = ["memory", "processes", "disk"] as const;
+    return before && now && limits.find((limit) => (now[limit] ?? 0) > (before[limit] ?? 0));
   }
 
   private async blame(error: unknown): Promise<Verdict> {

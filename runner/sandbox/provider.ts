@@ -21,6 +21,8 @@ export interface AgentNeeds {
 export interface LimitHits {
   readonly memory: number;
   readonly processes: number;
+  /** Only where a full disk ends the sandbox. */
+  readonly disk?: number;
 }
 
 /** A started sandbox, with the supervisor running in it. */
