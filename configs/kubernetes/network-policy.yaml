@@ -1,0 +1,35 @@
+# These do nothing unless the cluster's network plugin enforces policies.
+# The link to the runner is an exec stream through the API server, so a sandbox needs no network at all.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: deny-all
+  namespace: rollcage-sandboxes
+spec:
+  podSelector: {}
+  policyTypes: [Ingress, Egress]
+---
+# For tasks that ask for the network: the cluster's DNS, and public addresses.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: internet-when-asked
+  namespace: rollcage-sandboxes
+spec:
+  podSelector:
+    matchLabels:
+      rollcage.network: open
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: kube-system
+      ports:
+        - { protocol: UDP, port: 53 }
+        - { protocol: TCP, port: 53 }
+    - to:
+        - ipBlock:
+            cidr: 0.0.0.0/0
+            # Private ranges, and the one in which clouds serve a node's credentials. Add your cluster's, if it has others.
+            except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]

@@ -1,0 +1,91 @@
+// What a pod's status says. Its node writes it, so the agent cannot.
+import { z } from "zod";
+import type { LimitHits } from "../provider.js";
+
+const causeSchema = z.object({ reason: z.string().optional(), message: z.string().optional() });
+type Cause = z.output<typeof causeSchema>;
+
+const containersSchema = z
+  .array(
+    z.object({
+      name: z.string(),
+      image: z.string(),
+      state: z
+        .object({
+          waiting: causeSchema.optional(),
+          running: z.object({}).optional(),
+          terminated: causeSchema.extend({ exitCode: z.int() }).optional(),
+        })
+        .default({}),
+    }),
+  )
+  .default([]);
+
+export const podSchema = z.object({
+  metadata: z.object({ name: z.string(), deletionTimestamp: z.date().optional() }),
+  status: causeSchema.extend({
+    phase: z.string(),
+    conditions: z.array(causeSchema.extend({ type: z.string(), status: z.string() })).default([]),
+    initContainerStatuses: containersSchema,
+    containerStatuses: containersSchema,
+  }),
+});
+export type Pod = z.output<typeof podSchema>;
+
+export interface Obstacle {
+  readonly cause: string;
+  /** Whether to keep waiting for this pod, to try another, or to give up. */
+  readonly remedy: "wait" | "retry" | "none";
+}
+
+const PULL_FAILURES = ["ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "InvalidImageName"];
+const NO_SUCH_IMAGE = /InvalidImageName|not found|manifest unknown|access denied|unauthorized|forbidden/i;
+/** kubelet's words for a pod over its own limit. A node that is short of disk has others. */
+const OVER_DISK_LIMIT = /exceeded its local ephemeral storage limit|ephemeral local storage usage exceeds/;
+
+const textOf = ({ reason, message }: Cause): string => [reason, message?.trim()].filter(Boolean).join(": ");
+const containersOf = ({ status }: Pod): Pod["status"]["containerStatuses"] => [
+  ...status.initContainerStatuses,
+  ...status.containerStatuses,
+];
+
+export const isRunning = ({ status }: Pod): boolean => status.containerStatuses.some(({ state }) => state.running);
+
+/** Null until the phase says so. A container is seen to end earlier, before the pod has been given its reason. */
+export function endingOf(pod: Pod): string | null {
+  if (!["Failed", "Succeeded"].includes(pod.status.phase)) return null;
+  if (pod.status.reason) return textOf(pod.status);
+  if (pod.metadata.deletionTimestamp) return "it was deleted";
+  for (const { name, state } of containersOf(pod))
+    if (state.terminated?.exitCode)
+      return `its container ${name} exited with ${state.terminated.exitCode}: ${textOf(state.terminated)}`;
+  return "its supervisor exited";
+}
+
+/** Why a pod is not running yet. */
+export function obstacleOf(pod: Pod): Obstacle {
+  const ending = endingOf(pod);
+  // With a reason, its node turned it away or evicted it. Without, its own images cannot start.
+  if (ending)
+    return {
+      cause: `ended as it started: ${ending}`,
+      remedy: pod.status.reason || pod.metadata.deletionTimestamp ? "retry" : "none",
+    };
+  const unscheduled = pod.status.conditions.find(({ type, status }) => type === "PodScheduled" && status === "False");
+  if (unscheduled) return { cause: `cannot be scheduled: ${textOf(unscheduled)}`, remedy: "wait" };
+
+  const pending = containersOf(pod).find(({ state }) => !state.terminated);
+  if (!pending) return { cause: "has not been taken up by a node", remedy: "wait" };
+  const { name, image, state } = pending;
+  if (!state.waiting) return { cause: `is still running its container ${name}`, remedy: "wait" };
+  const said = textOf(state.waiting);
+  if (PULL_FAILURES.includes(state.waiting.reason ?? ""))
+    return { cause: `cannot pull the image ${image}: ${said}`, remedy: NO_SUCH_IMAGE.test(said) ? "none" : "retry" };
+  return { cause: `is waiting for its container ${name}, of the image ${image}: ${said}`, remedy: "wait" };
+}
+
+export function limitHitsOf({ status }: Pod): Required<LimitHits> {
+  const ranOutOfMemory = status.containerStatuses.some(({ state }) => state.terminated?.reason === "OOMKilled");
+  const ranOutOfDisk = status.reason === "Evicted" && OVER_DISK_LIMIT.test(status.message ?? "");
+  return { memory: Number(ranOutOfMemory), disk: Number(ranOutOfDisk), processes: 0 };
+}

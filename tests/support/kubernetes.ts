@@ -1,0 +1,66 @@
+// The cluster that scripts/sandboxes/kubernetes.sh starts, as its administrator sees it.
+import { execFile } from "node:child_process";
+import { cp, mkdir, mkdtemp, readFile, rm, symlink, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { basename, join } from "node:path";
+import { promisify } from "node:util";
+import { parse } from "yaml";
+import { portableSidecar } from "../../runner/sandbox/remote/runtime.js";
+
+/** The node's address. It is unset anywhere else, so that no test touches a cluster of the user's. */
+export const NODE = process.env.ROLLCAGE_TEST_NODE;
+const ADMIN_CONFIG = process.env.KUBECONFIG;
+
+const run = promisify(execFile);
+
+export async function kubectl(args, { input = "", config = ADMIN_CONFIG } = {}) {
+  const running = run("kubectl", ["--kubeconfig", config, ...args]);
+  running.child.stdin.on("error", () => undefined).end(input);
+  return (await running).stdout;
+}
+
+export const apply = (...items) =>
+  kubectl(["apply", "-f", "-"], { input: JSON.stringify({ apiVersion: "v1", kind: "List", items }) });
+
+export const podsIn = async (namespace) =>
+  JSON.parse(await kubectl(["-n", namespace, "get", "pods", "-o", "json"])).items;
+
+/** Writes a kubeconfig that has only this service account's token. */
+export async function writeKubeconfig(path, namespace, account) {
+  const token = (await kubectl(["-n", namespace, "create", "token", account, "--duration", "6h"])).trim();
+  const config = parse(await readFile(ADMIN_CONFIG, "utf8"));
+  await writeFile(path, JSON.stringify({ ...config, users: [{ name: config.users[0].name, user: { token } }] }));
+  return path;
+}
+
+async function makeImage(name, config, fill) {
+  const root = await mkdtemp(join(tmpdir(), "rollcage-image-"));
+  try {
+    await run("chmod", ["755", root]);
+    await fill(root);
+    await run("bash", ["scripts/sandboxes/kubernetes-image.sh", name, root, JSON.stringify(config)]);
+  } finally {
+    await rm(root, { recursive: true, force: true });
+  }
+}
+
+/** It has no C library, and a user and an entry point that a sandbox must override. */
+export const makeBusyboxImage = (name) =>
+  makeImage(name, { Env: ["PATH=/bin:/rollcage/bin"], User: "1234", Entrypoint: ["/bin/false"] }, async (root) => {
+    for (const folder of ["bin", "etc"]) await mkdir(join(root, folder));
+    await writeFile(join(root, "etc/passwd"), "root:x:0:0::/root:/bin/sh\n");
+    await cp("/bin/busybox", join(root, "bin/busybox"));
+    const programs = (await run("/bin/busybox", ["--list"])).stdout.trim().split("\n");
+    for (const each of programs) if (each !== "busybox") await symlink("busybox", join(root, "bin", each));
+  });
+
+/** As Dockerfile.tool makes it: the sidecar's folder and nothing else. `addPreset` gets the agent's folder. */
+export async function makeSidecarImage(name, addPreset = async () => undefined) {
+  const folder = await portableSidecar();
+  const [, loader] = (await readFile(join(folder, "bin/node"), "utf8")).match(/exec (\S+)/);
+  const Entrypoint = [`/rollcage/lib/${basename(loader)}`, "--library-path", "/rollcage/lib", "/rollcage/lib/node"];
+  await makeImage(name, { Entrypoint }, async (root) => {
+    await cp(folder, join(root, "rollcage"), { recursive: true });
+    await addPreset(join(root, "rollcage/agent"));
+  });
+}
