@@ -64,6 +64,7 @@ spec:
                 secretKeyRef: { name: admin-key, key: key }
             # The tokenizer is downloaded under it, once.
             - { name: HOME, value: /data }
+          terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - { name: http, containerPort: 8400 }
           readinessProbe:

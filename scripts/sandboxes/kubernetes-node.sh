@@ -69,7 +69,7 @@ END
 
 cat >$state/cni/pods.conflist <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [
-  {"type": "bridge", "bridge": "pods", "isGateway": true, "ipam": {"type": "host-local", "subnet": "10.201.0.0/24"}}
+  {"type": "bridge", "bridge": "pods", "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": "10.201.0.0/24"}}
 ]}
 END
 

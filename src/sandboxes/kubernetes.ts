@@ -1,3 +1,5 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
 import { z } from "zod";
 import { STAGES } from "../../runner/stages.js";
 import type { Task } from "../../runner/tasks/task.js";
@@ -62,6 +64,12 @@ function checkTask({ image, network }: Task): string | null {
   return null;
 }
 
+async function megabytesIn(folder: string): Promise<number> {
+  // Hard links are counted each time, as a copy would have them.
+  const { stdout } = await promisify(execFile)("du", ["-slm", `${folder}/`]);
+  return Number.parseInt(stdout, 10);
+}
+
 export const kubernetes: SandboxKind<typeof settings> = {
   settings,
   async prepare(config, context) {
@@ -75,7 +83,7 @@ export const kubernetes: SandboxKind<typeof settings> = {
         owner: context.owner,
         say: context.say,
         sidecarImage,
-        preset: agent && (agent.name ?? "that you chose"),
+        preset: agent && { name: agent.name ?? agent.folder, sizeMb: await megabytesIn(agent.folder) },
         cpus,
         cpuRequest,
         memoryMb: config.memory_mb,

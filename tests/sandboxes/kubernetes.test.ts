@@ -38,6 +38,9 @@ const [image, SIDECAR, WITH_PRESET] = ["busybox", "sidecar", "preset"].map((name
 const KIND = ["--sandbox", "kubernetes"];
 const FLAGS = [...KIND, "--sidecar-image", SIDECAR, "--kubernetes-cpu-request", "0.1", "--memory-mb", "512"];
 const ALL_STAGES = ["setup", "agent", "grading"];
+/** The kernel kills the largest of equals, which is then the supervisor. */
+const MANY_SMALL_HOGS = `cat /proc/1/oom_score_adj >/proc/$$/oom_score_adj
+  for i in $(seq 80); do dd if=/dev/zero bs=10M count=1 | sleep 600 & done; wait`;
 const SOLVES = replies(bash("touch done"));
 
 const slowly = (check) => vi.waitFor(check, { timeout: 120_000, interval: 500 });
@@ -136,32 +139,34 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
     );
   });
 
-  test("a preset is copied from the sidecar's image, and an image with none is named", async () => {
+  test("a preset is copied from the sidecar's image, and an image with none or another is named", async () => {
     await makeSidecarImage(WITH_PRESET, async (folder) => {
       await writeFile(join(folder, "real"), "#!/bin/sh\necho preset", { mode: 0o755 });
+      await writeFile(join(folder, "ballast"), Buffer.alloc(200 * 2 ** 20, 1));
       await symlink("real", join(folder, "link"));
     });
-    const error = await (await connectBackend({ preset: "codex" })).failure();
+    const preset = { name: "codex", sizeMb: 1 };
+    const error = await (await connectBackend({ preset })).failure();
     expect(error).toBeInstanceOf(CreationRefused);
     expect(error.message).toContain("--sidecar-image holds no agent: build it for the preset codex");
-    const { sh } = await openSandbox({ preset: "codex", sidecarImage: WITH_PRESET });
+    const larger = await (await connectBackend({ preset, sidecarImage: WITH_PRESET })).failure();
+    expect(larger.message).toContain("--sidecar-image is larger than the 258 MB expected");
+    const { sh } = await openSandbox({ preset: { ...preset, sizeMb: 200 }, sidecarImage: WITH_PRESET, memoryMb: 1024 });
     expect(await sh("/rollcage/agent/link; readlink /rollcage/agent/link")).toBe("preset\nreal\n");
   });
 
   // Each leaves `done`, so its grader would give 1.
   test.each([
     ["memory", "in one process", "exec tail /dev/zero", {}],
-    // The test node keeps files in memory, where no kill can free them.
-    ["memory", "and the supervisor with it", "exec cat /dev/zero >/tmp/big", { diskMb: 4096 }],
-    ["disk", "and is evicted", "head -c 100000000 /dev/zero >/tmp/big; sleep 600", { diskMb: 64 }],
-  ])("an agent that exhausts its %s %s scores 0", async (limit, _, script, options) => {
+    ["memory", "and the supervisor with it", MANY_SMALL_HOGS, {}],
+    ["disk", "and is evicted", "head -c 300000000 /dev/zero >/tmp/big; sleep 600", { diskMb: 64, memoryMb: 1024 }],
+  ])("an agent that exhausts its %s %s scores 0", async (limit, how, script, options) => {
     const { provider } = await connectBackend(options);
     const command = afterOneCall(`touch done; ${script}`);
-    expect(await playOne(task({ image }), { provider, command, agentTimeoutS: 200 })).toMatchObject({
-      outcome: "agent_failed",
-      reward: 0,
-      detail: `the agent exhausted its ${limit}`,
-    });
+    const played = await playOne(task({ image }), { provider, command, agentTimeoutS: 200 });
+    expect(played).toMatchObject({ outcome: "agent_failed", reward: 0, detail: `the agent exhausted its ${limit}` });
+    // Only a living supervisor hands the log over.
+    if (how !== "in one process") expect(played.logs.agent).toBeUndefined();
   });
 
   test("an agent that forks without end is held to its limit, and graded", async () => {
@@ -286,7 +291,8 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
     const { containers, volumes } = shards.spec.template.spec;
     Object.assign(containers[0], { image }).resources.requests = { cpu: "100m", memory: "256Mi" };
     chmodSync(model, 0o755);
-    for (const [name, path] of Object.entries({ app: resolve("."), rollcage: await portableSidecar(), model })) {
+    const shown = { app: resolve("."), rollcage: await portableSidecar(), lib: "/lib", model };
+    for (const [name, path] of Object.entries(shown)) {
       volumes.push({ name, hostPath: { path } });
       containers[0].volumeMounts.push({ name, mountPath: `/${name}`, readOnly: true });
     }

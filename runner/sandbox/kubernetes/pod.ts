@@ -9,7 +9,7 @@ export const SANDBOX_CONTAINER = "sandbox";
 export interface PodOptions {
   readonly sidecarImage: string;
   /** The preset that the sidecar's image must hold. */
-  readonly preset?: string | undefined;
+  readonly preset?: { readonly name: string; readonly sizeMb: number } | undefined;
   readonly cpus: number;
   readonly cpuRequest: number;
   readonly memoryMb: number;
@@ -21,20 +21,28 @@ export interface PodOptions {
 
 /** To start and stop another user's processes, and for setup to install packages and hand the work folder over. */
 const CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"];
-/** The pod's disk limit counts the sidecar's copy, and is the greater of its two containers' limits. */
-const SIDECAR_ROOM_MB = 8192;
+/** For Node and the sidecar. */
+const SIDECAR_ROOM_MB = 256;
 const NOBODY = 65534;
 const COPY_TARGET = "/copy";
 
-/** For the sidecar image's Node, as it has no shell. Its argument is the preset's name, if there is one. */
+/** For the sidecar image's Node, as it has no shell. It takes its room in MB, and the preset's name if there is one. */
 const COPY_SIDECAR = `
 const fs = require("node:fs");
-const preset = process.argv[1];
-if (preset && !(fs.existsSync("${AGENT_FOLDER}") && fs.readdirSync("${AGENT_FOLDER}").length)) {
-  console.error("--sidecar-image holds no agent: build it for the preset " + preset);
+const [roomMb, preset] = process.argv.slice(1);
+function refuse(why) {
+  console.error("--sidecar-image " + why + (preset ? ": build it for the preset " + preset : ""));
   process.exit(1);
 }
-fs.cpSync("${SIDECAR_FOLDER}", "${COPY_TARGET}", { recursive: true, verbatimSymlinks: true, preserveTimestamps: true });`;
+if (preset && !(fs.existsSync("${AGENT_FOLDER}") && fs.readdirSync("${AGENT_FOLDER}").length)) refuse("holds no agent");
+let bytes = 0;
+function filter(path) {
+  if (!preset && path.startsWith("${AGENT_FOLDER}/")) return false;
+  bytes += fs.lstatSync(path).blocks * 512;
+  if (bytes > roomMb * 2 ** 20) refuse("is larger than the " + roomMb + " MB expected");
+  return true;
+}
+fs.cpSync("${SIDECAR_FOLDER}", "${COPY_TARGET}", { recursive: true, verbatimSymlinks: true, preserveTimestamps: true, filter });`;
 
 /** Kubernetes has no process limit for one pod. This one binds each user but root. dash calls it -p. */
 const limitProcesses = (most: number): string[] => [
@@ -64,13 +72,16 @@ export function podOf(
 ): V1Pod {
   const hasNetwork = network.length > 0;
   const cores = (count: number): string => `${Math.ceil(count * 1000)}m`;
-  const resources = (diskLimitMb: number) => {
+  const resources = (diskMb: number) => {
     const memory = `${options.memoryMb}Mi`;
     return {
-      requests: { cpu: cores(options.cpuRequest), memory, "ephemeral-storage": `${options.diskMb}Mi` },
-      limits: { cpu: cores(options.cpus), memory, "ephemeral-storage": `${diskLimitMb}Mi` },
+      requests: { cpu: cores(options.cpuRequest), memory, "ephemeral-storage": `${diskMb}Mi` },
+      limits: { cpu: cores(options.cpus), memory, "ephemeral-storage": `${diskMb}Mi` },
     };
   };
+  // The pod's disk limit is the greater of its containers', and counts the sidecar's copy. It must be tight, since a node
+  // that keeps its images on a disk of their own enforces only that one. Another build of a preset can be larger.
+  const roomMb = SIDECAR_ROOM_MB + Math.ceil(1.5 * (options.preset?.sizeMb ?? 0));
   const common = { imagePullPolicy: "IfNotPresent", terminationMessagePolicy: "FallbackToLogsOnError" };
   return {
     metadata: {
@@ -96,8 +107,8 @@ export function podOf(
           ...common,
           name: "sidecar",
           image: options.sidecarImage,
-          args: ["-e", COPY_SIDECAR, "--", ...(options.preset ? [options.preset] : [])],
-          resources: resources(options.diskMb + SIDECAR_ROOM_MB),
+          args: ["-e", COPY_SIDECAR, "--", String(roomMb), options.preset?.name ?? ""],
+          resources: resources(options.diskMb + roomMb),
           securityContext: confined(NOBODY, []),
           volumeMounts: [{ name: "sidecar", mountPath: COPY_TARGET }],
         },
