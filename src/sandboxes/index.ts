@@ -1,12 +1,16 @@
 import { z } from "zod";
 import { setting } from "../config/setting.js";
 import { akernel } from "./akernel.js";
+import { docker } from "./docker.js";
 import { e2b } from "./e2b.js";
+import { kubernetes } from "./kubernetes.js";
 import { local } from "./local.js";
 import { SANDBOX } from "./settings.js";
 
 export const SANDBOX_KINDS = {
   local,
+  docker,
+  kubernetes,
   e2b,
   akernel,
 };
