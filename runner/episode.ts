@@ -95,6 +95,9 @@ export class Attempt {
       return { outcome, reward: 0, detail: "the agent exhausted its memory" };
     const grade = await this.during("grading", () => this.settings.grader(task, sandbox, this.settings.cancel));
     this.logs.grading = grade.log;
+    const hostKills = this.hitsBeforeAgent?.hostKills;
+    if (hostKills !== undefined && ((await sandbox.limitHits()).hostKills ?? 0) > hostKills)
+      return { outcome: "sandbox_lost", reward: null, detail: "its machine ran out of memory, and killed a process" };
     return { outcome, reward: grade.reward, detail: grade.verdict };
   }
 
@@ -187,7 +190,8 @@ export class Attempt {
 
   /** The limit that the sandbox has hit since the agent started, by the host's own count. */
   private async exhausted(): Promise<keyof LimitHits | undefined> {
-    const [before, now] = [this.hitsBeforeAgent, await this.sandbox?.limitHits()];
+    const before = this.hitsBeforeAgent;
+    const now = before && (await this.sandbox?.limitHits());
     const limits = ["memory", "processes", "disk"] as const;
     return before && now && limits.find((limit) => (now[limit] ?? 0) > (before[limit] ?? 0));
   }

@@ -3,7 +3,13 @@ import { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { runBuiltin } from "./builtin/agent.js";
 import { startNested } from "./nested-process.js";
-import { filesSchema, remoteConfigSchema, type SupervisorConfig, supervisorConfigSchema } from "./protocol.js";
+import {
+  filesSchema,
+  IMAGE_NODE_OPTIONS,
+  remoteConfigSchema,
+  type SupervisorConfig,
+  supervisorConfigSchema,
+} from "./protocol.js";
 import { attach, superviseRemotely } from "./remote.js";
 import { supervise } from "./supervisor.js";
 import { writeFiles } from "./write-files.js";
@@ -15,6 +21,8 @@ function superviseOnStdio(config: SupervisorConfig): void {
 }
 
 async function main([role, argument = ""]: string[]): Promise<void> {
+  if (process.env[IMAGE_NODE_OPTIONS]) process.env.NODE_OPTIONS = process.env[IMAGE_NODE_OPTIONS];
+  delete process.env[IMAGE_NODE_OPTIONS];
   if (role === "supervise") return superviseOnStdio(supervisorConfigSchema.parse(JSON.parse(argument)));
   if (role === "supervise-remote") return superviseRemotely(remoteConfigSchema.parse(JSON.parse(argument)));
   if (role === "attach") return attach();

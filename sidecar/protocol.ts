@@ -35,6 +35,8 @@ export const remoteConfigSchema = z.object({
 export type RemoteConfig = z.output<typeof remoteConfigSchema>;
 
 export const REMOTE_SCRATCH = "/run/rollcage";
+/** Keeps an image's NODE_OPTIONS for the task's programs, since the sidecar's own Node must not read it. */
+export const IMAGE_NODE_OPTIONS = "ROLLCAGE_NODE_OPTIONS";
 export const TOKEN_HEADER = "x-rollcage-token";
 /** HTTP/2's default would move 64 KiB a round trip. A pipe needs no more, and hangs on more. */
 export const REMOTE_WINDOW_BYTES = 4 * 1024 * 1024;

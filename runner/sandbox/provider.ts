@@ -21,6 +21,8 @@ export interface AgentNeeds {
 export interface LimitHits {
   readonly memory: number;
   readonly processes: number;
+  /** Processes that were killed because the machine ran out of memory, where that can be told apart. */
+  readonly hostKills?: number;
   /** Only where a full disk ends the sandbox. */
   readonly disk?: number;
 }

@@ -1,4 +1,5 @@
 import { type CommandResult, commandResultSchema } from "../../sidecar/protocol.js";
+import { withDeadline } from "../deadline.js";
 import type { Task } from "../tasks/task.js";
 import { Link } from "./link.js";
 import type { Instance, LimitHits, SandboxNeeds, SandboxProvider } from "./provider.js";
@@ -8,6 +9,8 @@ export interface RunOptions {
   readonly env?: Readonly<Record<string, string>>;
   /** Stops the command and all that it started. */
   readonly stop: AbortSignal;
+  /** It counts from when the sandbox has the command, so a link that was down before then is not charged. */
+  readonly timeoutS?: number | undefined;
   /** Lets what the command left in the background live on, as setup's services must. */
   readonly keepBackground?: boolean;
   /** For a command whose exit status must not be forged by code that it runs. */
@@ -67,7 +70,16 @@ export class Sandbox {
   /** Runs shell text in the work folder. */
   async run(
     script: string,
-    { stdin = "", env, stop, keepBackground, asInit = false, isSetup = false, cwd = this.workdir }: RunOptions,
+    {
+      stdin = "",
+      env,
+      stop,
+      timeoutS,
+      keepBackground,
+      asInit = false,
+      isSetup = false,
+      cwd = this.workdir,
+    }: RunOptions,
   ): Promise<CommandResult> {
     const path = `/processes/${this.commands++}`;
     await this.link.control("PUT", path, {
@@ -80,12 +92,14 @@ export class Sandbox {
     });
 
     const exited = this.link.answer(this.link.open("GET", path));
-    const mustStop = await new Promise<boolean>((resolve, reject) => {
-      const onStop = (): void => resolve(true);
-      if (stop.aborted) onStop();
-      stop.addEventListener("abort", onStop);
-      exited.then(() => resolve(false), reject).finally(() => stop.removeEventListener("abort", onStop));
-    });
+    const stopsFirst = (signal: AbortSignal): Promise<boolean> =>
+      new Promise((resolve, reject) => {
+        const onStop = (): void => resolve(true);
+        if (signal.aborted) onStop();
+        signal.addEventListener("abort", onStop);
+        exited.then(() => resolve(false), reject).finally(() => signal.removeEventListener("abort", onStop));
+      });
+    const mustStop = await (timeoutS === undefined ? stopsFirst(stop) : withDeadline(timeoutS, stop, stopsFirst));
     const result = keepBackground && !mustStop ? await exited : await this.link.control("DELETE", path);
     return commandResultSchema.parse(result);
   }
@@ -94,10 +108,10 @@ export class Sandbox {
   async writeFiles(
     files: Readonly<Record<string, string>>,
     stop: AbortSignal,
-    isSetup = false,
+    more?: Pick<RunOptions, "isSetup" | "timeoutS">,
   ): Promise<CommandResult> {
     if (Object.keys(files).length === 0) return NOTHING_TO_DO;
-    return this.run(this.sidecar("write-files"), { stdin: JSON.stringify(files), stop, isSetup });
+    return this.run(this.sidecar("write-files"), { stdin: JSON.stringify(files), stop, ...more });
   }
 
   /** Writes the task's files and runs its setup. Gives the result of the step that failed, or else of the setup. */
@@ -108,7 +122,7 @@ export class Sandbox {
       script ? this.run(script, { stop, cwd, isSetup: true, keepBackground: true }) : NOTHING_TO_DO;
     const failed = ({ exitCode, stopped }: CommandResult): boolean => exitCode !== 0 || stopped;
     let result = await step(before, "/");
-    if (!failed(result)) result = await this.writeFiles(files, stop, true);
+    if (!failed(result)) result = await this.writeFiles(files, stop, { isSetup: true });
     if (!failed(result)) result = await step(setup);
     const handedOver = failed(result) ? result : await step(after, "/");
     return failed(handedOver) ? handedOver : result;

@@ -142,6 +142,7 @@ export function runIdentity(config: Config<"run">, info: GatewayInfo, settings: 
     agent: settings.agent.identity,
     sampling: settings.sampling,
     train_auxiliary: settings.trainAuxiliary,
+    ...(config.image !== undefined && { image: config.image }),
   };
 }
 

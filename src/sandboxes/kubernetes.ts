@@ -48,6 +48,11 @@ const settings = {
     "SECONDS",
     "the age at which the cluster ends a pod, whatever it is doing",
   ),
+  kubernetes_open_network: setting(
+    z.boolean().default(false),
+    null,
+    "run even if no NetworkPolicy closes the pods' network",
+  ),
   kubernetes_placement: setting(
     jsonObject.pipe(placementSchema).default({}),
     "JSON",
@@ -90,6 +95,7 @@ export const kubernetes: SandboxKind<typeof settings> = {
         diskMb: config.disk_mb,
         maxProcesses: config.max_processes,
         startTimeoutS: config.kubernetes_start_timeout,
+        openNetwork: config.kubernetes_open_network,
         deadlineS: config.kubernetes_deadline,
         placement: config.kubernetes_placement,
       });

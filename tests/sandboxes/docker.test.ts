@@ -359,7 +359,8 @@ test.each([
     0,
   ],
 ])("the counters of cgroup %s", (_, lines, memory, processes) => {
-  expect(parseReport(lines).hits).toEqual({ memory, processes });
+  const kills = lines.join().match(/oom_kill (\d+)/)?.[1] ?? 0;
+  expect(parseReport(lines).hits).toEqual({ memory, processes, hostKills: kills - memory });
 });
 
 test.each([

@@ -215,7 +215,12 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
   test("the start says when no policy closes the network", async () => {
     expect((await connectBackend()).backend.notes).toEqual([]);
     const { args } = await prepareRun([task({ image })], SOLVES);
-    const { code, stderr } = await cli([...args, ...FLAGS, "--kubernetes-namespace", await newNamespace()], { env });
+    const unclosed = [...args, ...FLAGS, "--kubernetes-namespace", await newNamespace()];
+    expect(await cli(unclosed, { env })).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining("agents would have a network"),
+    });
+    const { code, stderr } = await cli([...unclosed, "--kubernetes-open-network"], { env });
     expect(stderr).toMatch(/Note: sandboxes in test-\w+ have a network, as no NetworkPolicy for egress selects them/);
     expect(code, stderr).toBe(0);
   });

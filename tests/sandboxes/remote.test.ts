@@ -6,7 +6,8 @@ import { remoteProvider } from "../../runner/sandbox/remote/provider.js";
 import { portableSidecar } from "../../runner/sandbox/remote/runtime.js";
 import { eventually } from "../support/cli.js";
 import { IS_ROOT, startMachine } from "../support/machine.js";
-import { never } from "../support/runner.js";
+import { bash } from "../support/model.js";
+import { gradedBy, never, playOne, replies, task } from "../support/runner.js";
 import { everyRemoteSandbox } from "./suite.js";
 
 const owners = new Map();
@@ -36,6 +37,22 @@ const options = { owner: "o", writable: [], firstRetryMs: 1, alarm: expect.fail 
 
 describe.skipIf(!IS_ROOT)("on machines (they need root, to have two users)", () => {
   everyRemoteSandbox(async () => ({ backend, image: null }));
+
+  test("a process that the host's lack of memory killed leaves no reward", async () => {
+    let hostKills = 0;
+    const limitHits = async () => ({ memory: 0, processes: 0, hostKills: hostKills++ });
+    const create = async (spec) => ({ ...(await backend.create(spec)), limitHits });
+    const provider = remoteProvider({ ...backend, create }, options);
+    expect(await playOne(task(), { provider })).toMatchObject({ outcome: "sandbox_lost", reward: null });
+  });
+
+  test("NODE_OPTIONS reaches the task's programs, and not the sidecar's Node", async () => {
+    const create = (spec) => backend.create({ ...spec, command: ["env", "NODE_OPTIONS=--unknown", ...spec.command] });
+    const policy = replies(bash("echo $NODE_OPTIONS > done"));
+    const checked = task(gradedBy('test "$(cat done) $NODE_OPTIONS" = "--unknown --unknown"'));
+    const provider = remoteProvider({ ...backend, create }, options);
+    expect(await playOne(checked, { provider, policy })).toMatchObject({ reward: 1 });
+  });
 
   test("fault 38: a sandbox whose runner has gone ends with its lease", async () => {
     const { link, destroy } = await remoteProvider(backend, { ...options, heartbeatMs: 100, leaseMs: 3000 }).start(

@@ -2,6 +2,7 @@
 import { createHash, randomBytes } from "node:crypto";
 import { Duplex } from "node:stream";
 import { expect, onTestFinished, test } from "vitest";
+import { gradeByCommand } from "../../runner/graders/command.js";
 import { ATTACH_COMMAND } from "../../runner/sandbox/remote/backend.js";
 import { remoteProvider } from "../../runner/sandbox/remote/provider.js";
 import { Sandbox } from "../../runner/sandbox/sandbox.js";
@@ -152,6 +153,25 @@ export function everyRemoteSandbox(prepare) {
       1,
     ]);
     expect(shaken.session.trajectories).toEqual(steady.session.trajectories);
+  });
+
+  test("a link that is down as grading begins does not use up the grader's time", async () => {
+    const link = await remote({ heartbeatMs: 2000 });
+    const grader = (...args) => {
+      link.live.silent = true;
+      return gradeByCommand(...args);
+    };
+    const slow = task({ image: link.image, ...gradedBy("sleep 1", { timeout_s: 5 }) });
+    expect(await playOne(slow, { provider: link.provider, grader })).toMatchObject({ reward: 1 });
+  });
+
+  test("the grader can run a toolchain under /root, and no `cat` from the PATH reads its script", async () => {
+    const { provider, image } = await remote();
+    const setup =
+      "mkdir -p /root/tool; chmod 700 /root; printf '#!/bin/sh\\necho ran' >/root/tool/x; chmod -R 755 /root/tool";
+    const { sh } = await open(provider, image, { setup });
+    await sh("printf '#!/bin/sh\\necho echo forged' >cat; chmod +x cat");
+    expect((await sh("/root/tool/x", { env: { PATH: "/workspace:/usr/bin:/bin" } })).stdout).toBe("ran\n");
   });
 
   test("fault 20: a call that is silent for longer than the link may be is kept alive", async () => {

@@ -1,6 +1,7 @@
 import type { Duplex } from "node:stream";
 import type Docker from "dockerode";
 import { z } from "zod";
+import { REMOTE_SCRATCH } from "../../../sidecar/protocol.js";
 import { messageOf } from "../../../src/shared/errors.js";
 import type { LimitHits } from "../provider.js";
 import {
@@ -54,6 +55,8 @@ function configOf(
       Binds: [`${volume}:${SIDECAR_FOLDER}:ro`],
       // Podman cannot connect a container that was made with none.
       NetworkMode: spec.network.length > 0 ? options.network : "none",
+      // An agent that fills the disk must not keep the supervisor from starting its grader.
+      Tmpfs: { [REMOTE_SCRATCH]: "mode=700" },
       CapDrop: ["ALL"],
       CapAdd: CAPABILITIES,
       SecurityOpt: ["no-new-privileges"],

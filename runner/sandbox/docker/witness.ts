@@ -67,7 +67,11 @@ export function parseReport(lines: readonly string[]): Report {
     ...rowsOf("ipv6_route").map((row) => row.at(-1)),
   ];
   return {
-    hits: { memory: reachedLimit ? kills : 0, processes: counter("pids.events", "max") },
+    hits: {
+      memory: reachedLimit ? kills : 0,
+      hostKills: reachedLimit ? 0 : kills,
+      processes: counter("pids.events", "max"),
+    },
     isOnline: interfaces.some((name) => name !== "lo"),
   };
 }

@@ -12,6 +12,7 @@ export interface KubernetesOptions extends PodOptions {
   readonly namespace: string;
   readonly owner: string;
   readonly startTimeoutS: number;
+  readonly openNetwork?: boolean;
   readonly say: (message: string) => void;
 }
 
@@ -100,6 +101,11 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
 
   /** Nodes pull their own images. This only finds out early whether the cluster would admit our pods. */
   async function prefetch([image = options.sidecarImage]: readonly string[]): Promise<void> {
+    const opening = policies && openingOf(policies, labelsOf(options.owner, false), "Egress");
+    if (opening && !options.openNetwork)
+      unusable(
+        `agents would have a network, as ${opening}. Apply configs/kubernetes/network-policy.yaml, or give --kubernetes-open-network`,
+      );
     const trial = podOf({ name: "rollcage-trial", image, owner: options.owner, command: [], network: [] }, options);
     await cluster.createPod(trial, "All").catch((error: unknown) => {
       if (creationErrorOf(error) instanceof CreationRefused) unusable(error);

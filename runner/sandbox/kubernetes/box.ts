@@ -2,6 +2,7 @@ import type { Duplex } from "node:stream";
 import { addAbortSignal } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
+import { InfrastructureError } from "../../outcome.js";
 import type { LimitHits } from "../provider.js";
 import { ATTACH_COMMAND, type Box, SandboxGone } from "../remote/backend.js";
 import type { Cluster } from "./cluster.js";
@@ -35,7 +36,7 @@ export class PodBox implements Box {
   /** Kept, since a cluster can collect a pod that has ended. */
   private lastSeen: Pod | undefined;
   private oomKills = 0;
-  private setupFilledDisk: boolean | undefined;
+  private hasCountedSetup = false;
 
   constructor(
     private readonly cluster: Cluster,
@@ -56,9 +57,12 @@ export class PodBox implements Box {
     const counted = hasEnded ? undefined : await this.readCounters().catch(() => undefined);
     this.oomKills = counted?.oomKills ?? this.oomKills;
     // Eviction lags by up to a minute, so one that setup has earned would look like the agent's.
-    this.setupFilledDisk ??= counted !== undefined && counted.writtenBytes > this.diskMb * 2 ** 20;
+    if (!this.hasCountedSetup && !counted) throw new Error("the pod's counters could not be read after its setup");
+    if (!this.hasCountedSetup && counted && counted.writtenBytes > this.diskMb * 2 ** 20)
+      throw new InfrastructureError("setup_failed", `setup wrote more than --disk-mb ${this.diskMb}`);
+    this.hasCountedSetup = true;
     const { memory = 0, disk = 0 } = this.lastSeen ? limitHitsOf(this.lastSeen) : {};
-    return { memory: Math.max(memory, this.oomKills), disk: this.setupFilledDisk ? 1 : disk, processes: 0 };
+    return { memory: Math.max(memory, this.oomKills), disk, processes: 0 };
   }
 
   async destroy(): Promise<void> {

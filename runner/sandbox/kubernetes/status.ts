@@ -84,7 +84,7 @@ export function obstacleOf(pod: Pod): Obstacle {
   return { cause: `is waiting for its container ${name}, of the image ${image}: ${said}`, remedy: "wait" };
 }
 
-export function limitHitsOf({ status }: Pod): Required<LimitHits> {
+export function limitHitsOf({ status }: Pod): LimitHits {
   const ranOutOfMemory = status.containerStatuses.some(({ state }) => state.terminated?.reason === "OOMKilled");
   const ranOutOfDisk = status.reason === "Evicted" && OVER_DISK_LIMIT.test(status.message ?? "");
   return { memory: Number(ranOutOfMemory), disk: Number(ranOutOfDisk), processes: 0 };

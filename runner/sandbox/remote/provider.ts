@@ -6,7 +6,7 @@ import { MAX_BODY_BYTES } from "../../../src/shared/api.js";
 import { randomId } from "../../../src/shared/digest.js";
 import { messageOf } from "../../../src/shared/errors.js";
 import type { Task } from "../../tasks/task.js";
-import { AGENT_HOME, type Instance, type SandboxNeeds, type SandboxProvider } from "../provider.js";
+import { AGENT_HOME, type Instance, type LimitHits, type SandboxNeeds, type SandboxProvider } from "../provider.js";
 import {
   type Backend,
   type Box,
@@ -53,6 +53,23 @@ export function checkRemoteTask({ workdir }: Task): string | null {
   const within = (path: string, folder: string): boolean => !/^\.\.(\/|$)/.test(posix.relative(folder, path));
   const clashes = NOT_THE_AGENTS.some((folder) => within(workdir, folder) || within(folder, workdir));
   return clashes ? `workdir: the agent cannot be given ${workdir}, which holds the system's files` : null;
+}
+
+const parentsOf = (path: string): string[] =>
+  path === "/" ? [] : [posix.dirname(path), ...parentsOf(posix.dirname(path))];
+
+function aroundSetup(folders: readonly string[], uid: number): NonNullable<Instance["aroundSetup"]> {
+  const owned = folders.map(quoted).join(" ");
+  // Images keep toolchains under /root, and a grader that could not start them would score every episode 0.
+  const passed = [...new Set(["/root", ...folders.flatMap(parentsOf)])].map(quoted).join(" ");
+  return {
+    before: `mkdir -p ${owned} && { [ -d /tmp ] || mkdir -m 1777 /tmp; }`,
+    after: [
+      `printf '\\nagent:x:${uid}:${uid}::${AGENT_HOME}:/bin/sh\\n' >>/etc/passwd`,
+      `chmod o+x ${passed} 2>/dev/null`,
+      `for each in ${owned}; do mkdir -p "$each" && chown -hR ${uid}:${uid} "$each/." || exit; done`,
+    ].join("\n"),
+  };
 }
 
 async function createWithRetries(
@@ -110,18 +127,19 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
     const link = keepConnected(box, { heartbeatMs, lostAfterMs }).on("error", (error) => {
       cause = messageOf(error);
     });
-    const folders = [workdir, AGENT_HOME, ...options.writable].map(quoted).join(" ");
+    let hits: LimitHits | undefined;
     return {
       link,
       isRemote: true,
       sidecar: SIDECAR_COMMAND.join(" "),
       env: { HOME: AGENT_HOME, USER: "agent" },
-      aroundSetup: {
-        before: `mkdir -p ${folders} && { [ -d /tmp ] || mkdir -m 1777 /tmp; }`,
-        after: `printf '\\nagent:x:${uid}:${uid}::${AGENT_HOME}:/bin/sh\\n' >>/etc/passwd; for each in ${folders}; do mkdir -p "$each" && chown -hR ${uid}:${uid} "$each/." || exit; done`,
-      },
+      aroundSetup: aroundSetup([workdir, AGENT_HOME, ...options.writable], uid),
       setNetwork: async (on) => box.setNetwork?.(on),
-      limitHits: async () => (await box.limitHits?.().catch(() => undefined)) ?? { memory: 0, processes: 0 },
+      async limitHits() {
+        // Only the first count may fail: without it, what setup hit would be charged to the agent.
+        hits = await box.limitHits?.().catch((error: unknown) => hits ?? Promise.reject(error));
+        return hits ?? { memory: 0, processes: 0 };
+      },
       diagnostics: () => cause,
       async destroy() {
         link.destroy();

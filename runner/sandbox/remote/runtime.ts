@@ -4,6 +4,7 @@ import { existsSync } from "node:fs";
 import { chmod, copyFile, mkdir, mkdtemp, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
+import { IMAGE_NODE_OPTIONS } from "../../../sidecar/protocol.js";
 import { cacheFolder } from "../../../src/shared/cache.js";
 import { digestOf } from "../../../src/shared/digest.js";
 import { InputError } from "../../../src/shared/errors.js";
@@ -24,7 +25,7 @@ export async function portableSidecar(): Promise<string> {
   const bundle = await readFile(packageFile("dist/sidecar.cjs"), "utf8");
   const libraries = await librariesOfNode();
   const loader = [...libraries.keys()].find((name) => name.startsWith("ld-"));
-  const launcher = `#!/bin/sh\nunset NODE_OPTIONS\nlib=${SIDECAR_FOLDER}/lib\nexec $lib/${loader} --library-path $lib $lib/node "$@"\n`;
+  const launcher = `#!/bin/sh\n[ -z "$NODE_OPTIONS" ] || export ${IMAGE_NODE_OPTIONS}="$NODE_OPTIONS"\nunset NODE_OPTIONS\nlib=${SIDECAR_FOLDER}/lib\nexec $lib/${loader} --library-path $lib $lib/node "$@"\n`;
   const folder = join(cacheFolder(), "sidecars", digestOf([bundle, launcher, process.version, [...libraries]]));
   if (existsSync(folder)) return folder;
 
