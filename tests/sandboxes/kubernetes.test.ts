@@ -207,7 +207,7 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
     const quota = { apiVersion: "v1", kind: "ResourceQuota", metadata: { name: "none" }, spec: { hard: { pods: 0 } } };
     const namespace = await newNamespace(quota);
     await slowly(async () => expect(await kubectl(["-n", namespace, "get", "quota"])).toContain("0/0"));
-    const { backend, failure } = await connectBackend({ namespace });
+    const { backend, failure } = await connectBackend({ openNetwork: true, namespace });
     await backend.prefetch([image], never);
     expect(await failure()).toBeInstanceOf(RateLimited);
   });
