@@ -101,8 +101,7 @@ def task(name="done", **fields):
     return {"id": name, "prompt": f"Make the file {name}.", "grader": grader, **fields}
 
 
-# An agent whose episode has two rows: the main one, and a longer conversation of its own.
-TWO_ROW_AGENT = r"""cat > /tmp/agent.mjs <<'END_OF_AGENT'
+_AGENT_OPENING = r"""cat > /tmp/agent.mjs <<'END_OF_AGENT'
 import { execSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 const { task, gateway_url } = JSON.parse(Buffer.from(readFileSync(0, "utf8"), "base64"));
@@ -113,8 +112,16 @@ async function say(messages, content) {
   return messages.at(-1).content;
 }
 const main = [];
-execSync((await say(main, task)).split("\n")[1]);
+"""
+
+
+def node_agent(code: str) -> str:
+    """Shell text for an agent that runs this JavaScript. It has `task`, `main` and `say(messages, content)`."""
+    return _AGENT_OPENING + code + "END_OF_AGENT\n/rollcage/bin/node /tmp/agent.mjs"
+
+
+# An agent whose episode has two rows: the main one, and a longer conversation of its own.
+TWO_ROW_AGENT = node_agent(r"""execSync((await say(main, task)).split("\n")[1]);
 await say([], "Make the file with_a_name_that_is_longer_than_the_main_row.");
 await say(main, "It ran.");
-END_OF_AGENT
-/rollcage/bin/node /tmp/agent.mjs"""
+""")

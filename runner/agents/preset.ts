@@ -1,8 +1,10 @@
 // A preset is data: how to install an agent, and how to start it. Ours and users' are read alike.
+
 import { posix } from "node:path";
 import { z } from "zod";
 import { callRuleSchema } from "../../src/shared/api.js";
 import { isRecord } from "../../src/shared/json.js";
+import { quoted } from "../shell-quote.js";
 import { filesSchema } from "../tasks/task.js";
 
 export const INSTALL_VARIABLES = ["ROLLCAGE_AGENT_VERSION", "ROLLCAGE_ARCH"] as const;
@@ -21,7 +23,7 @@ const VARIABLE = /\$\{(ROLLCAGE_\w*)\}/g;
 /** For a script, in which the shell reads `$NAME` too. */
 export const withExports = (script: string, values: Readonly<Record<string, string>>): string =>
   Object.entries(values)
-    .map(([name, value]) => `export ${name}='${value.replaceAll("'", "'\\''")}'\n`)
+    .map(([name, value]) => `export ${name}=${quoted(value)}\n`)
     .join("") + script;
 
 export const expand = (text: string, values: Readonly<Record<string, string>>): string =>

@@ -1,7 +1,9 @@
 // HumanEvalPack's repair task in its docstring variant: the agent sees the buggy function, and never the tests.
+
 import { readFileSync } from "node:fs";
 import { z } from "zod";
 import { packageFile } from "../../src/shared/package-files.js";
+import { quoted } from "../shell-quote.js";
 import type { TaskFormat } from "./task.js";
 
 const FILE = "solution.py";
@@ -17,8 +19,6 @@ const rowSchema = z.object({
   entry_point: z.string().regex(/^[A-Za-z_]\w*$/, "must be a function's name"),
   test: z.string().regex(/^check\(/m, "must call check(), or it would pass any code"),
 });
-
-const quoted = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
 
 let checker: string | undefined;
 

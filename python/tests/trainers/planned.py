@@ -4,29 +4,17 @@ import json
 import re
 from collections import Counter
 
-from support import VOCAB_SIZE, Policy, write_model
+from support import VOCAB_SIZE, Policy, node_agent, write_model
 
 # An episode that earns 1 has three rows, of which the main one is not the longest. Any other has one.
-AGENT = r"""cat > /tmp/agent.mjs <<'END_OF_AGENT'
-import { execSync } from "node:child_process";
-import { readFileSync } from "node:fs";
-const { task, gateway_url } = JSON.parse(Buffer.from(readFileSync(0, "utf8"), "base64"));
-async function say(messages, content) {
-  messages.push({ role: "user", content });
-  const reply = await fetch(gateway_url + "/chat/completions", { method: "POST", body: JSON.stringify({ messages }) });
-  messages.push((await reply.json()).choices[0].message);
-  return messages.at(-1).content;
-}
-const main = [];
-const command = (await say(main, task)).split("\n")[1];
+AGENT = node_agent(r"""const command = (await say(main, task)).split("\n")[1];
 execSync(command);
 if (command === "touch won") {
   await say([], "Make the file with_a_name_that_is_longer_than_the_main_row.");
   await say([], "Anything else?");
 }
 await say(main, "It ran.");
-END_OF_AGENT
-/rollcage/bin/node /tmp/agent.mjs"""
+""")
 SETTINGS = {"agent_command": AGENT, "retries": 0, "concurrency": 4}
 FILES = {"1": "won", "0": "lost", "x": "broken"}
 

@@ -5,6 +5,7 @@ import { REMOTE_SCRATCH, type RemoteConfig } from "../../../sidecar/protocol.js"
 import { MAX_BODY_BYTES } from "../../../src/shared/api.js";
 import { randomId } from "../../../src/shared/digest.js";
 import { messageOf } from "../../../src/shared/errors.js";
+import { quoted } from "../../shell-quote.js";
 import type { Task } from "../../tasks/task.js";
 import { AGENT_HOME, type Instance, type LimitHits, type SandboxNeeds, type SandboxProvider } from "../provider.js";
 import {
@@ -46,8 +47,6 @@ const NOT_THE_AGENTS = [
   "/usr/sbin",
   "/usr/lib",
 ];
-
-export const quoted = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
 
 export function checkRemoteTask({ workdir }: Task): string | null {
   const within = (path: string, folder: string): boolean => !/^\.\.(\/|$)/.test(posix.relative(folder, path));

@@ -1,11 +1,12 @@
 // Shell text for services that take no command at creation, and run ours through a root daemon inside the sandbox.
+
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { basename } from "node:path";
 import { packageFile } from "../../../src/shared/package-files.js";
+import { quoted } from "../../shell-quote.js";
 import type { AgentNeeds } from "../provider.js";
 import { SIDECAR_COMMAND, SIDECAR_FOLDER } from "./backend.js";
-import { quoted } from "./provider.js";
 
 const [NODE, BUNDLE] = SIDECAR_COMMAND;
 
