@@ -28,8 +28,8 @@ install_vllm() {
   # Without the override it calls itself VERSION+cpu, which pip takes for the wrong release.
   VLLM_VERSION_OVERRIDE=$1 "${pip[@]}" download --no-deps --no-build-isolation --no-binary vllm --dest "$source" "vllm==$1"
   tar -xzf "$source/vllm-$1.tar.gz" -C "$source" --strip-components 1
-  # The AVX-512 build would also fetch and compile oneDNN.
-  VLLM_CPU_DISABLE_AVX512=1 CPATH=$prefix/include LIBRARY_PATH=$prefix/lib LDFLAGS=-Wl,-rpath,$prefix/lib \
+  # The AVX-512 build would also fetch and compile oneDNN. Only the word "true" turns it off.
+  VLLM_CPU_DISABLE_AVX512=true CPATH=$prefix/include LIBRARY_PATH=$prefix/lib LDFLAGS=-Wl,-rpath,$prefix/lib \
     "${pip[@]}" install --no-deps --no-build-isolation "$source"
   # The conflicts are with PyTorch's own CPU wheels, for which conda-forge's stand in.
   "${pip[@]}" install --no-warn-conflicts -r "$source/requirements/common.txt" -r tests/engines/vllm-requirements.txt
