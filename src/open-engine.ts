@@ -7,6 +7,7 @@ import type { Progress } from "../gateway/model/hub.js";
 import type { Model } from "../gateway/model/model.js";
 import type { ModelConfig } from "./config/options.js";
 import { InputError } from "./shared/errors.js";
+import { readKey } from "./shared/keys.js";
 
 /** The embedded engine reserves its whole cache at the start, so it does not take a long window unasked. */
 const EMBEDDED_CONTEXT = 8192;
@@ -47,7 +48,7 @@ export function connectServer(url: string, config: ModelConfig, cancel: AbortSig
       url,
       modelName: config.engine_model,
       contextLength: config.context_length,
-      apiKey: process.env.ROLLCAGE_ENGINE_KEY,
+      apiKey: readKey("ROLLCAGE_ENGINE_KEY"),
       timeoutMs: config.engine_timeout * 1000,
       logprobsMode: config.logprobs_mode,
     },

@@ -6,6 +6,7 @@ import { DEFAULT_MODEL, flagOf, type ModelConfig } from "./config/options.js";
 import type { EngineContext, LoadedModel } from "./open-engine.js";
 import { InputError } from "./shared/errors.js";
 import { isFolder } from "./shared/files.js";
+import { readKey } from "./shared/keys.js";
 
 export async function openModel(config: ModelConfig, { progress, cancel }: EngineContext): Promise<LoadedModel> {
   if (config.engine.length > 0 && !config.model)
@@ -24,6 +25,6 @@ export function openHosted(config: ModelConfig): { client: HostedClient; name: s
   const unusable = (["family", "chat_template", "template_args"] as const).find((key) => config[key] !== undefined);
   if (unusable)
     throw new InputError(`${flagOf(unusable)} cannot be used with --engine-kind openai, which renders no prompts`);
-  const apiKey = process.env.ROLLCAGE_ENGINE_KEY?.trim();
+  const apiKey = readKey("ROLLCAGE_ENGINE_KEY");
   return { name, client: new HostedClient({ url, apiKey, timeoutMs: config.engine_timeout * 1000 }) };
 }

@@ -11,6 +11,7 @@ import type { Config } from "./config/options.js";
 import type { HostPart } from "./host-part.js";
 import { digestOf } from "./shared/digest.js";
 import { InputError, messageOf } from "./shared/errors.js";
+import { readKey } from "./shared/keys.js";
 import { displayUrl, httpUrlSchema } from "./shared/url.js";
 
 interface OpenSearch extends HostPart<HostTool> {
@@ -24,10 +25,7 @@ async function openSearch(source: string, cancel: AbortSignal): Promise<OpenSear
     return { value: searchTool(corpusSearch(corpus)), corpus, identity, privatePaths: [source] };
   }
   if (!httpUrlSchema.safeParse(source).success) throw new Error("must be an http:// or https:// URL, or a path");
-  const key = process.env.ROLLCAGE_SEARCH_KEY?.trim();
-  // The HTTP client's own complaint would quote the key.
-  if (key && /[^ -~]/.test(key)) throw new Error("ROLLCAGE_SEARCH_KEY must be printable ASCII");
-  const search = await connectSearxng({ url: source, key }, cancel);
+  const search = await connectSearxng({ url: source, key: readKey("ROLLCAGE_SEARCH_KEY") }, cancel);
   return { value: searchTool(search), corpus: [], identity: { search: displayUrl(source) }, privatePaths: [] };
 }
 

@@ -8,6 +8,7 @@ import type { VERIFIER_SETTINGS } from "./config/verifier-settings.js";
 import type { HostPart } from "./host-part.js";
 import { InputError, messageOf } from "./shared/errors.js";
 import { digestOfFile } from "./shared/files.js";
+import { readKey } from "./shared/keys.js";
 import { httpUrlSchema } from "./shared/url.js";
 
 const LOAD_TIMEOUT_S = 120;
@@ -41,9 +42,7 @@ function openEndpoint(url: string, keyVariable: string): Endpoint {
   if (!httpUrlSchema.safeParse(url).success) throw new Error("must be an http:// or https:// URL");
   const { username, password } = new URL(url);
   if (username || password) throw new Error(`must hold no user or password; put a bearer token in ${keyVariable}`);
-  const key = process.env[keyVariable]?.trim() ?? "";
-  if (!/^[!-~]*$/.test(key)) throw new Error(`${keyVariable} must be one word of ASCII`);
-  return new Endpoint(url, key);
+  return new Endpoint(url, readKey(keyVariable) ?? "");
 }
 
 async function openModule(file: string, cancel: AbortSignal): Promise<GraderModule> {

@@ -6,6 +6,7 @@ import { pipeline } from "node:stream/promises";
 import { EnvHttpProxyAgent, fetch } from "undici";
 import { cacheFolder } from "../../src/shared/cache.js";
 import { InputError, messageOf } from "../../src/shared/errors.js";
+import { readKey } from "../../src/shared/keys.js";
 
 /** Reports a long job, such as a download. It is called with `done` equal to `total` at the end. */
 export type Progress = (label: string, done: number, total: number) => void;
@@ -62,7 +63,8 @@ export async function fetchFromHub(
   if (existsSync(marker)) return folder;
 
   const hubUrl = (process.env.HF_ENDPOINT || "https://huggingface.co").replace(/\/+$/, "");
-  const headers = process.env.HF_TOKEN ? { authorization: `Bearer ${process.env.HF_TOKEN}` } : {};
+  const token = readKey("HF_TOKEN");
+  const headers = token ? { authorization: `Bearer ${token}` } : {};
   const dispatcher = new EnvHttpProxyAgent();
   const get = async (url: string): ReturnType<typeof fetch> => {
     const response = await fetch(url, { headers, dispatcher, signal });
