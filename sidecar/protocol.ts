@@ -124,6 +124,8 @@ const relayCallSchema = z.object({
   path: z.string(),
   headers: headersSchema,
   base64Body: z.string(),
+  /** The process that holds the other end of the connection, if the sandbox shows one. */
+  caller: z.optional(z.int()),
 });
 export type RelayCall = z.output<typeof relayCallSchema>;
 
