@@ -12,6 +12,8 @@ const REMOTE_CONTROL_TIMEOUT_MS = 180_000;
 
 /** The host's end of the HTTP/2 session with a supervisor. Every failure of it is `sandbox_lost`. */
 export class Link {
+  /** The supervisor failed because the sandbox's own disk was full. */
+  ranOutOfDisk = false;
   private readonly session: ClientHttp2Session;
   private cause = "its connection closed";
 
@@ -64,8 +66,9 @@ export class Link {
     await new Promise((resolve) => stream.once("close", resolve));
     const body = tryParseJson(Buffer.concat(chunks).toString());
     if (body === undefined) throw this.lost();
-    if (status !== 200) throw new InfrastructureError("sandbox_lost", `the supervisor failed: ${messageOf(body)}`);
-    return body;
+    if (status === 200) return body;
+    if (this.instance.hasOwnDisk && /no space left on device/i.test(messageOf(body))) this.ranOutOfDisk = true;
+    throw new InfrastructureError("sandbox_lost", `the supervisor failed: ${messageOf(body)}`);
   }
 
   /** A request that should be answered promptly. One that is not ends the link. */

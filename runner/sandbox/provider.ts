@@ -17,6 +17,9 @@ export interface AgentNeeds {
   readonly writable: readonly string[];
 }
 
+export const LIMITS = ["memory", "processes", "disk"] as const;
+export type Limit = (typeof LIMITS)[number];
+
 /** How often a sandbox has run into its limits, as seen from outside it. */
 export interface LimitHits {
   readonly memory: number;
@@ -25,6 +28,8 @@ export interface LimitHits {
   readonly hostKills?: number;
   /** Only where a full disk ends the sandbox. */
   readonly disk?: number;
+  /** Where the service says why the sandbox has ended: a limit of its own, or its machine. It outranks the counts. */
+  readonly endedBy?: Limit | "host";
 }
 
 /** A started sandbox, with the supervisor running in it. */
@@ -32,6 +37,8 @@ export interface Instance {
   /** The byte stream to the supervisor. It closes when the sandbox dies. A remote one emits "down" and "up". */
   readonly link: Duplex;
   readonly isRemote?: boolean;
+  /** No other sandbox writes to the disk that its supervisor needs. */
+  readonly hasOwnDisk?: boolean;
   /** Shell text that starts the sidecar in there. */
   readonly sidecar: string;
   /** The environment of each command: all of it, or in an image what is added to its own. */
@@ -41,6 +48,7 @@ export interface Instance {
   /** Set when the sandbox starts with the task's files and setup already done. */
   readonly cachedSetup?: CommandResult;
   setNetwork?(on: boolean): Promise<void>;
+  /** Asked after setup, then again and again, one call at a time, and after the sandbox has died too. */
   limitHits(): Promise<LimitHits>;
   /** What the provider printed, to explain a death. */
   diagnostics(): string;
