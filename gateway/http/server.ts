@@ -42,7 +42,14 @@ export const adminOnly =
     return next();
   };
 
-/** An app that has `/health`, and answers any error in the envelope of the route's dialect. */
+export function failHealthWhile(app: Hono<Env>, isUnfit: () => boolean, refusal: () => GatewayError): void {
+  app.get("/health", (_, next) => {
+    if (isUnfit()) throw refusal();
+    return next();
+  });
+}
+
+/** An app that answers any error in the envelope of the route's dialect. */
 export function baseApp(alarm: (message: string) => void, isStopping: () => boolean): Hono<Env> {
   const app = new Hono<Env>();
   const refuse = (error: unknown, c: Context<Env>): Response => {
@@ -51,7 +58,7 @@ export function baseApp(alarm: (message: string) => void, isStopping: () => bool
     if (status >= 500 && status !== 503) alarm(messageOf(error));
     return c.body(JSON.stringify(body), status, headers);
   };
-  app.get("/health", (c) => (isStopping() ? refuse(shuttingDown(), c) : c.json({ status: "ok" })));
+  failHealthWhile(app, isStopping, shuttingDown);
   app.onError(refuse);
   app.notFound((c) => refuse(new GatewayError("not_found", `there is no route for ${c.req.method} ${c.req.path}`), c));
   return app;
@@ -63,6 +70,8 @@ export async function listen(
   port: number,
   flags = "--host and --port",
 ): Promise<Listening> {
+  // Last, so that each part of the app has had its say.
+  app.get("/health", (c) => c.json({ status: "ok" }));
   const server = createServer(
     { keepAliveTimeout: IDLE_SOCKET_MS },
     getRequestListener(app.fetch, { overrideGlobalObjects: false }),

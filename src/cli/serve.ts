@@ -1,7 +1,8 @@
+import { writeSync } from "node:fs";
 import type { Hono } from "hono";
 import { GatewayError } from "../../gateway/errors.js";
 import type { Env } from "../../gateway/http/model-routes.js";
-import { adminOnly, baseApp, type Listening, listen } from "../../gateway/http/server.js";
+import { adminOnly, baseApp, failHealthWhile, type Listening, listen } from "../../gateway/http/server.js";
 import { Ledger } from "../../runner/ledger.js";
 import { adminKeyPath } from "../admin-key.js";
 import { DEFAULT_DRAIN_S } from "../config/operation-settings.js";
@@ -13,6 +14,7 @@ import { alarm, Monitor } from "../operations/monitor.js";
 import { addRolloutRoutes } from "../rollouts/routes.js";
 import type { RolloutService } from "../rollouts/service.js";
 import { InputError } from "../shared/errors.js";
+import { readKey } from "../shared/keys.js";
 import { ReadingThread } from "../viewer/reading-thread.js";
 import { addViewerRoutes, VIEWER_PATH } from "../viewer/routes.js";
 import type { CommandContext } from "./context.js";
@@ -21,7 +23,13 @@ import { fired } from "./signals.js";
 import { announce, byteProgress, say } from "./terminal.js";
 
 type ServeConfig = Config<"serve">;
-type ServeContext = CommandContext & { readonly monitor: Monitor; readonly viewer: ReadingThread };
+
+interface ServeContext extends CommandContext {
+  readonly monitor: Monitor;
+  readonly viewer: ReadingThread;
+  /** The port opens before the checks have passed and the service exists. */
+  isStarting(): boolean;
+}
 
 interface Served {
   readonly url: string;
@@ -31,9 +39,12 @@ interface Served {
   readonly server?: Listening | undefined;
 }
 
+const starting = (): GatewayError => new GatewayError("unavailable", "the server is starting");
+
 const routesFor =
-  ({ monitor, viewer }: ServeContext, service: () => RolloutService) =>
+  ({ monitor, viewer, isStarting }: ServeContext, service: () => RolloutService) =>
   (app: Hono<Env>, adminKey: string): void => {
+    failHealthWhile(app, isStarting, starting);
     app.get("/openapi.json", (c) => c.json(openApiDocument()));
     monitor.addRoutes(app, adminKey);
     addRolloutRoutes(app, adminOnly(adminKey), service);
@@ -59,7 +70,7 @@ async function serveRollouts(config: ServeConfig, context: ServeContext, fail: A
   const ledger = cleanup.own(new Ledger(config.store, "write"));
   let service: RolloutService | undefined;
   const addRoutes = routesFor(context, () => {
-    if (!service) throw new GatewayError("unavailable", "the server is starting");
+    if (!service) throw starting();
     return service;
   });
   const connected = await connectGateways(config, context, { host, port, addRoutes });
@@ -102,7 +113,8 @@ export async function serve(config: ServeConfig, given: CommandContext): Promise
   const fail = new AbortController();
   const cancel = AbortSignal.any([given.cancel, fail.signal, ...(config.until_eof ? [endOfInput(given)] : [])]);
   const viewer = given.cleanup.own(new ReadingThread({ stores: [config.store], yields: true }));
-  const context = { ...given, cancel, monitor, viewer };
+  let isReady = false;
+  const context = { ...given, cancel, monitor, viewer, isStarting: () => !isReady };
   const hasWork = (config.tasks ?? config.agent ?? config.agent_command ?? config.gateway[0]) !== undefined;
   const served = await (hasWork && !config.gateway_only
     ? serveRollouts(config, context, fail)
@@ -111,10 +123,11 @@ export async function serve(config: ServeConfig, given: CommandContext): Promise
   await monitor.listen(served.adminKey, context);
   // A parent that holds our input ends us with SIGTERM when it has no more use for our work.
   context.allowDrain(config.drain_timeout ?? (config.until_eof ? 0 : DEFAULT_DRAIN_S));
+  isReady = true;
   announce({ level: "info", event: "serving", message: `Serving on ${url}`, fields: { url } });
-  say(
-    `The admin key is in ${process.env.ROLLCAGE_ADMIN_KEY?.trim() ? "ROLLCAGE_ADMIN_KEY" : adminKeyPath(config.store)}`,
-  );
+  // The parent reads this line. It goes past the log, whose format and masking of secrets could change it.
+  if (config.until_eof) writeSync(1, `${JSON.stringify({ url })}\n`);
+  say(`The admin key is in ${readKey("ROLLCAGE_ADMIN_KEY") ? "ROLLCAGE_ADMIN_KEY" : adminKeyPath(config.store)}`);
   say(`The viewer is at ${url}${VIEWER_PATH}`);
   await Promise.race([fired(cancel), fired(context.draining)]);
   if (!cancel.aborted) await drain(served, context);
