@@ -8,6 +8,7 @@ import type { CommandContext } from "./cli/context.js";
 import { type Gateways, pipelineOf, runIdentity, type Sandboxing } from "./cli/prepare.js";
 import { log } from "./cli/terminal.js";
 import type { Config } from "./config/options.js";
+import { openRowRules } from "./open-tasks.js";
 import { DrainingRunner } from "./operations/draining-runner.js";
 import { alarm, type Monitor } from "./operations/monitor.js";
 import { EndedEpisodes } from "./rollouts/ended-episodes.js";
@@ -65,6 +66,7 @@ export async function openRollouts(
       defaults: {
         tasks: new Map(sandboxing.tasks.slice(0, config.limit).map((task) => [task.id, task])),
         checkTask: sandboxing.checkTask,
+        rules: await openRowRules(config),
         n: config.n,
         sampling: { train: sampling, eval: evalSampling },
         limits,

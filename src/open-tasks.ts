@@ -10,7 +10,7 @@ type TaskConfig = ValuesOf<typeof TASK_SETTINGS>;
 /** An --exclude file can be a pipe, which gives its ids only once. */
 const exclusions = new WeakMap<TaskConfig["exclude"], Set<string>>();
 
-async function openRowRules(config: TaskConfig): Promise<RowRules> {
+export async function openRowRules(config: TaskConfig): Promise<RowRules> {
   if (config.prompt_column !== undefined && config.prompt_template !== undefined)
     throw new InputError("--prompt-column cannot be used with --prompt-template, which names its own columns");
   if (config.answer_tolerance && (config.answer_match ?? "numeric") !== "numeric")

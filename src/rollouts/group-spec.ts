@@ -3,7 +3,7 @@ import { GatewayError } from "../../gateway/errors.js";
 import type { EpisodeSettings } from "../../runner/episode.js";
 import type { Purpose } from "../../runner/group-ledger.js";
 import { readTask } from "../../runner/tasks/formats.js";
-import { NO_RULES, type RowRules, type TaskCheck } from "../../runner/tasks/load.js";
+import type { RowRules, TaskCheck } from "../../runner/tasks/load.js";
 import type { Task } from "../../runner/tasks/task.js";
 import type { Sampling } from "../shared/api.js";
 import { digestOf, withSortedKeys } from "../shared/digest.js";
@@ -22,14 +22,14 @@ export interface GroupSpec extends Pick<EpisodeSettings, "sampling" | "limits"> 
 export interface GroupDefaults {
   readonly tasks: ReadonlyMap<string, Task>;
   readonly checkTask: TaskCheck;
-  readonly rules?: RowRules;
+  readonly rules: RowRules;
   readonly n: number;
   readonly sampling: Readonly<Record<Purpose, Sampling>>;
   readonly limits: EpisodeSettings["limits"];
   readonly maxStaleness: number | null;
 }
 
-function taskOf({ task: given, task_id: id }: Submission, { tasks, checkTask, rules = NO_RULES }: GroupDefaults): Task {
+function taskOf({ task: given, task_id: id }: Submission, { tasks, checkTask, rules }: GroupDefaults): Task {
   const refuseExcluded = (field: string, own: string | undefined): void => {
     if (own !== undefined && rules.excluded.has(own))
       throw new GatewayError(

@@ -4,6 +4,7 @@ import { open } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Ledger } from "../../runner/ledger.js";
+import { NO_RULES } from "../../runner/tasks/load.js";
 import { submissionSchema } from "../../src/rollouts/api.js";
 import { RolloutService } from "../../src/rollouts/service.js";
 import { admin, post, startSession } from "../support/gateway.js";
@@ -38,7 +39,7 @@ test("a submission, its repeat and a group's closing succeed only once the ledge
     groups: ledger.groups(),
     draining: never,
     facts: { max_pending: 1 },
-    defaults: { n: 1, checkTask: () => null, sampling: { train: {} }, limits: {}, maxStaleness: null },
+    defaults: { n: 1, checkTask: () => null, rules: NO_RULES, sampling: { train: {} }, limits: {}, maxStaleness: null },
     openRun: () => "run",
     onError: expect.fail,
   });
