@@ -28,19 +28,25 @@ export interface Pipeline {
 const FIRST_RETRY_MS = 500;
 const LONGEST_RETRY_MS = 30_000;
 
-export const addressInLedger = (gateway: GatewayClient, { sharesStore }: Pipeline): string | null =>
-  sharesStore ? null : gateway.address;
+/** The id stands in for the URL's query, which can hold a secret. */
+const nameInLedger = (gateway: GatewayClient, { sharesStore }: Pipeline): string | null =>
+  sharesStore ? null : `${gateway.address}#${gateway.id}`;
+
+/** The one with that id. If there is none, as after a token in its query has changed, it can be any at the address. */
+export function gatewaysCalled(name: string | null, pipeline: Pipeline): GatewayClient[] {
+  const same = pipeline.gateways.filter((gateway) => nameInLedger(gateway, pipeline) === name);
+  return same.length > 0 ? same : pipeline.gateways.filter(({ address }) => address === name?.split("#")[0]);
+}
 
 /** Closes the books on attempts whose runner died, so that neither their sessions nor their sandboxes stay. */
 export async function closeLostAttempts(pipeline: Pipeline): Promise<void> {
   const orphans = await pipeline.settings.provider.reap?.();
   if (orphans) pipeline.alarm(`Removed ${orphans} sandboxes that an earlier runner left.`);
   const answering = (await pipeline.shards?.answering()) ?? pipeline.gateways;
-  for (const { gateway: address, sessionId } of pipeline.ledger.markLost()) {
-    const gateway = answering.find((each) => address === addressInLedger(each, pipeline));
+  for (const { gateway: name, sessionId } of pipeline.ledger.markLost())
     // The ledger already has the outcome, so a gateway that has lost the session changes nothing.
-    if (sessionId) await gateway?.finalize(sessionId).catch(() => undefined);
-  }
+    for (const gateway of gatewaysCalled(name, pipeline))
+      if (sessionId && answering.includes(gateway)) await gateway.finalize(sessionId).catch(() => undefined);
 }
 
 const metadataOf = ({ id, groupId, task, purpose }: Episode, { attempt }: AttemptKey): Record<string, unknown> => ({
@@ -96,7 +102,7 @@ export class EpisodeRunner {
       const gateway = seat?.shard.gateway ?? gateways[0];
       if (settings.cancel.aborted || !gateway) return void seat?.shard.seats.delete(seat);
 
-      const key = ledger.begin(episode, addressInLedger(gateway, this.pipeline));
+      const key = ledger.begin(episode, nameInLedger(gateway, this.pipeline));
       const onSession = (sessionId: string): void => ledger.setSession(key, sessionId);
       const job = { task: episode.task, gateway, metadata: metadataOf(episode, key), passage, onSession };
       const played: Played =

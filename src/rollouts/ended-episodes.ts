@@ -3,14 +3,14 @@ import { sessionResult } from "../../gateway/store/reports.js";
 import type { SessionStore } from "../../gateway/store/store.js";
 import type { GroupRecord } from "../../runner/group-ledger.js";
 import type { AttemptRecord } from "../../runner/ledger.js";
-import { addressInLedger, type Pipeline } from "../../runner/pipeline.js";
+import { gatewaysCalled, type Pipeline } from "../../runner/pipeline.js";
 import { episodeIdOf } from "../../runner/plan.js";
 import type { SessionResult } from "../shared/api.js";
 import type { EndedEpisode } from "./delivery.js";
 import type { GroupSpec } from "./group-spec.js";
 
-/** The weight updates so far, for each gateway by its address in the ledger. Shards share one count. */
-export type ResumeCounts = ReadonlyMap<string | null, number | undefined>;
+/** The weight updates so far, if that is known. Shards share one count. */
+export type ResumeCount = number | undefined;
 
 export class EndedEpisodes {
   constructor(
@@ -19,18 +19,18 @@ export class EndedEpisodes {
     private readonly sessions: SessionStore | undefined,
   ) {}
 
-  async countResumes(): Promise<ResumeCounts> {
+  async countResumes(): Promise<ResumeCount> {
     const { gateways, shards } = this.pipeline;
-    const count = shards ? await shards.countUpdates() : (await gateways[0]?.weights().catch(() => null))?.resumes;
-    return new Map(gateways.map((gateway) => [addressInLedger(gateway, this.pipeline), count]));
+    return shards ? shards.countUpdates() : (await gateways[0]?.weights().catch(() => null))?.resumes;
   }
 
-  of({ id, spec }: GroupRecord<GroupSpec>, resumes: ResumeCounts): EndedEpisode[] {
+  of({ id, spec }: GroupRecord<GroupSpec>, resumes: ResumeCount): EndedEpisode[] {
     return Array.from({ length: spec.n }, (_, at) => {
       const attempt = this.pipeline.ledger.lastAttempt(episodeIdOf(id, at));
       if (!attempt) throw new Error(`the ledger has no episode ${at} of the group ${id}`);
       const session = this.sessionOf(attempt);
-      const [before, now] = [session?.oldest_resumes ?? null, resumes.get(attempt.gateway)];
+      const before = session?.oldest_resumes ?? null;
+      const now = gatewaysCalled(attempt.gateway, this.pipeline).length > 0 ? resumes : undefined;
       // A count that has fallen was begun anew.
       return {
         attempt,

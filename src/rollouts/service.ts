@@ -4,7 +4,7 @@ import { shuttingDown } from "../../gateway/http/server.js";
 import type { GroupLedger } from "../../runner/group-ledger.js";
 import type { DeliveredGroup, Delivery, GroupState, Query, ServiceStatus, Submission } from "./api.js";
 import { deliverGroup, isStale } from "./delivery.js";
-import type { EndedEpisodes, ResumeCounts } from "./ended-episodes.js";
+import type { EndedEpisodes, ResumeCount } from "./ended-episodes.js";
 import { GroupRunner, type GroupRunnerOptions } from "./group-runner.js";
 import { type GroupDefaults, type GroupSpec, resolveGroup, submissionDigest } from "./group-spec.js";
 
@@ -119,7 +119,7 @@ export class RolloutService {
   }
 
   /** Gives the finished groups that are fresh enough, and runs the others again. */
-  private take(query: Query, resumes: ResumeCounts): Omit<Delivery, "closed"> {
+  private take(query: Query, resumes: ResumeCount): Omit<Delivery, "closed"> {
     this.requireOpen();
     const taken = { groups: [] as DeliveredGroup[], cursor: query.after };
     let tokens = 0;
