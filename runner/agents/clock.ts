@@ -1,22 +1,19 @@
-/** The clock is read this often, and a longer gap means that the runner was suspended, which is not charged. */
-const TICK_MS = 1000;
+import { Stopwatch } from "../../sidecar/stopwatch.js";
 
 export type CallEnd = "answered" | "refused" | "unanswered";
 
-/** The agent's time budget. It stands still while any model call is waiting on our side. */
+/** The agent's time budget. It stands still while any model call is waiting on our side, or the run is suspended. */
 export class AgentClock {
   private readonly expiry = new AbortController();
-  private spentMs = 0;
-  private since = performance.now();
-  private waiting = 0;
-  private timer: NodeJS.Timeout | undefined;
+  private readonly waits = new Set<Stopwatch>();
+  private running: Stopwatch | undefined;
   private stopped = false;
 
   constructor(
-    private readonly budgetMs: number,
+    private leftMs: number,
     private excusesLeft: number,
   ) {
-    this.settle(true);
+    this.settle();
   }
 
   get expired(): AbortSignal {
@@ -28,29 +25,28 @@ export class AgentClock {
    * can stop the clock for ever, a refused one is charged after all, and so is an unanswered one past `excusesLeft`.
    */
   wait(): (end: CallEnd) => void {
-    const startedAt = performance.now();
-    this.settle(this.waiting++ === 0);
+    const wait = new Stopwatch();
+    this.waits.add(wait);
+    this.settle();
     return (end) => {
-      const charged = end === "refused" || (end === "unanswered" && this.excusesLeft-- <= 0);
-      if (charged) this.spentMs += performance.now() - startedAt;
-      this.waiting--;
-      this.settle(false);
+      const waitedMs = wait.stop();
+      if (end === "refused" || (end === "unanswered" && this.excusesLeft-- <= 0)) this.leftMs -= waitedMs;
+      this.waits.delete(wait);
+      this.settle();
     };
   }
 
   stop(): void {
     this.stopped = true;
-    clearTimeout(this.timer);
+    for (const wait of this.waits) wait.stop();
+    this.settle();
   }
 
-  private settle(wasRunning: boolean): void {
-    const now = performance.now();
-    if (wasRunning) this.spentMs += Math.min(now - this.since, 2 * TICK_MS);
-    this.since = now;
-    clearTimeout(this.timer);
+  private settle(): void {
+    this.leftMs -= this.running?.stop() ?? 0;
+    this.running = undefined;
     if (this.stopped) return;
-    if (this.spentMs >= this.budgetMs) this.expiry.abort();
-    else if (this.waiting === 0)
-      this.timer = setTimeout(() => this.settle(true), Math.min(this.budgetMs - this.spentMs, TICK_MS));
+    if (this.leftMs <= 0) this.expiry.abort();
+    else if (this.waits.size === 0) this.running = new Stopwatch(this.leftMs, () => this.expiry.abort());
   }
 }
