@@ -16,7 +16,6 @@ import { create as createTar } from "tar";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { dockerBackend } from "../../runner/sandbox/docker/backend.js";
 import { mismatch } from "../../runner/sandbox/docker/contents.js";
-import { parseReport } from "../../runner/sandbox/docker/witness.js";
 import { CreationRefused, OWNER_LABEL } from "../../runner/sandbox/remote/backend.js";
 import { remoteProvider } from "../../runner/sandbox/remote/provider.js";
 import { Sandbox } from "../../runner/sandbox/sandbox.js";
@@ -347,20 +346,6 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
       expect(result.rewards, result.stderr).toEqual([1]);
     }
   });
-});
-
-test.each([
-  ["v2, at its limit", ["memory.events oom 1", "memory.events oom_kill 2", "pids.events max 3"], 2, 3],
-  ["v2, on a host that ran out", ["memory.events oom 0", "memory.events oom_kill 2"], 0, 0],
-  [
-    "v1, on a host that ran out",
-    ["memory.oom_control oom_kill 2", "memory.max_usage_in_bytes 5", "memory.limit_in_bytes 10"],
-    0,
-    0,
-  ],
-])("the counters of cgroup %s", (_, lines, memory, processes) => {
-  const kills = lines.join().match(/oom_kill (\d+)/)?.[1] ?? 0;
-  expect(parseReport(lines).hits).toEqual({ memory, processes, hostKills: kills - memory });
 });
 
 test.each([

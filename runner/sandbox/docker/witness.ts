@@ -8,6 +8,7 @@ import { createInterface } from "node:readline";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type Docker from "dockerode";
+import { Counters, counterPaths, printFiles, rowsOf } from "../counters.js";
 import type { LimitHits } from "../provider.js";
 import { timely } from "./daemon.js";
 import { outputOf } from "./streams.js";
@@ -16,20 +17,8 @@ const ANSWER_TIMEOUT_MS = 20_000;
 const DRAIN_MS = 3000;
 const KEPT_CHARS = 500;
 const [STARTED, END_OF_REPORT, LAST, CLOSED] = ["started", "end of report", "that was the last", "closed"];
-const FILES = [
-  "/sys/fs/cgroup/memory.events",
-  "/sys/fs/cgroup/pids.events",
-  "/sys/fs/cgroup/memory/memory.oom_control",
-  "/sys/fs/cgroup/memory/memory.max_usage_in_bytes",
-  "/sys/fs/cgroup/memory/memory.limit_in_bytes",
-  "/sys/fs/cgroup/pids/pids.events",
-  "/proc/net/route",
-  "/proc/net/ipv6_route",
-];
 const SCRIPT = `report() {
-  for file in ${FILES.join(" ")}; do
-    [ ! -r $file ] || while read -r line; do echo "\${file##*/} $line"; done <$file
-  done
+  ${printFiles([...counterPaths(), "/proc/net/route", "/proc/net/ipv6_route"])}
   echo ${END_OF_REPORT}
 }
 trap report USR1
@@ -50,30 +39,14 @@ export interface Report {
   readonly isOnline: boolean;
 }
 
-/** Each line starts with its file's name. */
-export function parseReport(lines: readonly string[]): Report {
-  const rows = lines.map((line) => line.trim().split(/\s+/));
-  const rowsOf = (file: string): string[][] => rows.filter(([name]) => name === file).map((row) => row.slice(1));
-  const counter = (file: string, key: string): number => Number(rowsOf(file).find(([name]) => name === key)?.[1] ?? 0);
-  const bytes = (file: string): number => Number(rowsOf(file)[0]?.[0]);
-  // A kill counts only if the container reached its own limit: when the host runs out of memory, the fault is ours.
-  const reachedLimit =
-    counter("memory.events", "oom") > 0 || bytes("memory.max_usage_in_bytes") >= 0.99 * bytes("memory.limit_in_bytes");
-  const kills = counter("memory.events", "oom_kill") + counter("memory.oom_control", "oom_kill");
+function hasRoute(lines: readonly string[]): boolean {
   const interfaces = [
-    ...rowsOf("route")
+    ...rowsOf(lines, "route")
       .slice(1)
       .map((row) => row[0]),
-    ...rowsOf("ipv6_route").map((row) => row.at(-1)),
+    ...rowsOf(lines, "ipv6_route").map((row) => row.at(-1)),
   ];
-  return {
-    hits: {
-      memory: reachedLimit ? kills : 0,
-      hostKills: reachedLimit ? 0 : kills,
-      processes: counter("pids.events", "max"),
-    },
-    isOnline: interfaces.some((name) => name !== "lo"),
-  };
+  return interfaces.some((name) => name !== "lo");
 }
 
 export class Witness {
@@ -83,6 +56,7 @@ export class Witness {
   /** The end of what the supervisor printed. */
   lastWords = "";
   private output: Promise<Duplex> | undefined;
+  private readonly counters = new Counters();
   private readonly events = new EventEmitter();
 
   constructor(private readonly container: Docker.Container) {}
@@ -126,7 +100,8 @@ export class Witness {
       .on("error", () => undefined)
       .on("line", (line) => {
         if (line === LAST) this.hasGivenLastReport = true;
-        if (line === END_OF_REPORT) this.report = parseReport(lines.splice(0));
+        if (line === END_OF_REPORT)
+          this.report = { isOnline: hasRoute(lines), hits: this.counters.read(lines.splice(0)) };
         if (line === END_OF_REPORT || line === STARTED) this.events.emit(line);
         else lines.push(line);
       });

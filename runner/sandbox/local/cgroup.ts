@@ -1,6 +1,7 @@
 import { mkdir, readFile, rmdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { COUNTER_FILES, Counters } from "../counters.js";
 import type { LimitHits } from "../provider.js";
 import { ownedName, removeLeftovers } from "./leftovers.js";
 
@@ -21,8 +22,6 @@ export interface CgroupParents {
 }
 
 const read = (path: string): Promise<string> => readFile(path, "utf8").catch(() => "");
-const counter = (text: string, name: string): number =>
-  Number(text.match(new RegExp(`^${name} (\\d+)`, "m"))?.[1] ?? 0);
 
 /** In version 1, under our own groups. In version 2, under our own or its parent, whichever hands controllers down. */
 export async function findCgroupParents(): Promise<CgroupParents | null> {
@@ -57,6 +56,7 @@ export class Cgroup {
   private readonly pids: string;
   private readonly folders: ReadonlySet<string>;
   private readonly isV1: boolean;
+  private readonly counters = new Counters();
 
   constructor(parents: CgroupParents) {
     const name = ownedName();
@@ -80,17 +80,12 @@ export class Cgroup {
     for (const folder of this.folders) await set(folder, "cgroup.procs", pid);
   }
 
-  /** A kill counts only if this group reached its own limit: when the host runs out of memory, the fault is ours. */
   async hits(): Promise<LimitHits> {
-    const file = (name: string): Promise<string> => read(join(this.memory, name));
-    const events = await file(this.isV1 ? "memory.oom_control" : "memory.events");
-    const reachedLimit = this.isV1
-      ? Number(await file("memory.max_usage_in_bytes")) >= 0.99 * Number(await file("memory.limit_in_bytes"))
-      : counter(events, "oom") > 0;
-    return {
-      memory: reachedLimit ? counter(events, "oom_kill") : 0,
-      processes: counter(await read(join(this.pids, "pids.events")), "max"),
-    };
+    const lines: string[] = [];
+    for (const controller of ["memory", "pids"] as const)
+      for (const name of COUNTER_FILES[controller])
+        for (const line of (await read(join(this[controller], name))).trim().split("\n")) lines.push(`${name} ${line}`);
+    return this.counters.read(lines);
   }
 
   /** A group stays busy for a moment after its last process is killed. */
