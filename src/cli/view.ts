@@ -3,8 +3,8 @@ import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
 import { findAdminKey } from "../admin-key.js";
 import type { Config } from "../config/options.js";
 import { addSecrets } from "../operations/secrets.js";
+import { randomId } from "../shared/digest.js";
 import { InputError, messageOf } from "../shared/errors.js";
-import { isLoopback } from "../viewer/access.js";
 import { ReadingThread } from "../viewer/reading-thread.js";
 import { addViewerRoutes, VIEWER_PATH } from "../viewer/routes.js";
 import type { CommandContext } from "./context.js";
@@ -13,10 +13,10 @@ import { byteProgress, say } from "./terminal.js";
 
 export async function view(config: Config<"view">, { cleanup, cancel }: CommandContext): Promise<number> {
   const { store: stores, host, port } = config;
-  const access = { adminKey: stores.map(findAdminKey).find(Boolean), trustsLoopback: isLoopback(host) };
-  if (!access.trustsLoopback && access.adminKey === undefined)
-    throw new InputError(`--host: others can reach ${host}, so it needs ROLLCAGE_ADMIN_KEY or a store's admin.key`);
-  addSecrets([access.adminKey]);
+  const adminKey = stores.map(findAdminKey).find(Boolean);
+  addSecrets([adminKey]);
+  // A link is pasted and kept in a browser's history, so its key opens nothing else, and ends with this process.
+  const linkKey = randomId();
   const model = config.model && (await modelFolder(config.model, TOKENIZER_FILES, byteProgress(), cancel));
   const thread = cleanup.own(new ReadingThread({ stores, model }));
   await thread.ask("runs", {}).catch((error: unknown) => {
@@ -25,9 +25,9 @@ export async function view(config: Config<"view">, { cleanup, cancel }: CommandC
 
   const app = baseApp(say, () => cancel.aborted);
   app.get("/", (c) => c.redirect(`.${VIEWER_PATH}`));
-  addViewerRoutes(app, thread, access);
+  addViewerRoutes(app, thread, { adminKey, linkKey });
   const { url } = cleanup.own(await listen(app, host, port));
-  say(`The viewer is at ${url}${VIEWER_PATH}${access.trustsLoopback ? "" : " and asks for the admin key"}`);
+  say(`The viewer is at ${url}${VIEWER_PATH}#key=${linkKey}`);
   await fired(cancel);
   return 0;
 }

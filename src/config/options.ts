@@ -117,7 +117,7 @@ const SERVE = {
 };
 
 const VIEW = {
-  host: { ...SERVE.host, help: "the address to listen on; any but loopback needs the admin key" },
+  host: { ...SERVE.host, help: "the address to listen on" },
   port: portFrom(8410),
   model: {
     ...MODEL.model,

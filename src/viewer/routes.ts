@@ -36,6 +36,7 @@ const HEADERS = secureHeaders({
 
 /** The page itself holds no data, so anyone may load it. It asks for the key when the API does. */
 export function addViewerRoutes(app: Hono<Env>, thread: ReadingThread, access: Access): void {
+  const keys = [access.adminKey, access.linkKey].filter((key) => key !== undefined);
   app.use(`${VIEWER_PATH}*`, HEADERS);
   app.get("/view", (c) => c.redirect("view/"));
   for (const [name, type] of Object.entries(FILES))
@@ -46,11 +47,11 @@ export function addViewerRoutes(app: Hono<Env>, thread: ReadingThread, access: A
       }),
     );
   app.post(`${VIEWER_PATH}api/pass`, (c) => {
-    grantPass(c, access);
+    grantPass(c, keys);
     return c.body(null, 204);
   });
   for (const topic of Object.keys(QUERIES) as Topic[])
-    app.get(`${VIEWER_PATH}api/${topic}`, guard(access), async (c) =>
+    app.get(`${VIEWER_PATH}api/${topic}`, guard(keys), async (c) =>
       c.body(await thread.ask(topic, c.req.query()), 200, {
         "content-type": "application/json",
         "cache-control": "no-store",

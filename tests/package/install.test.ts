@@ -62,9 +62,11 @@ async function expectViewer(cwd, nodeHome) {
     env: environment(nodeHome),
   };
   const { printed } = startCli(["view", "--port", "0"], options);
-  const [url] = await eventually(() => printed.stderr.match(/http:\S+(?=\s)/) ?? expect.fail(printed.stderr));
+  const [url, key] = await eventually(
+    () => printed.stderr.match(/http:\S+#key=(\S+)(?=\s)/) ?? expect.fail(printed.stderr),
+  );
   const get = async (path) => {
-    const response = await fetch(new URL(path, url));
+    const response = await fetch(new URL(path, url), { headers: { authorization: `Bearer ${key}` } });
     expect(response.status, path).toBe(200);
     return response.text();
   };

@@ -1,9 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { getPriority } from "node:os";
 import { join } from "node:path";
-import { request } from "undici";
 import { expect, test } from "vitest";
-import { isLoopback } from "../../src/viewer/access.js";
 import { cli, eventually } from "../support/cli.js";
 import { ADMIN_KEY, admin, post } from "../support/gateway.js";
 import { startService } from "../support/rollouts.js";
@@ -13,33 +11,25 @@ import { startView, viewerAt } from "./support.js";
 
 const NO_KEY = { env: { ROLLCAGE_ADMIN_KEY: "" } };
 
-async function statusAs(host, url, headers) {
-  const { statusCode, body } = await request(`${url}/view/api/runs`, { headers: { host, ...headers } });
-  await body.dump();
-  return statusCode;
-}
-
-test("only names that cannot lead elsewhere count as loopback", () => {
-  const loopback = ["localhost", "127.0.0.1", "127.8.8.8", "::1", "[::1]"];
-  const others = ["0.0.0.0", "::", "10.0.0.1", "127.0.0.1.example.test", "localhost.example.test", ""];
-  expect([...loopback, ...others].filter(isLoopback)).toEqual(loopback);
-});
-
-test("under any name but loopback's, the data needs the key", async () => {
+test("view on loopback wants the key in its link, or the admin key", async () => {
   const { store } = startRunner();
   const [keyless, keyed] = [await startView([store], [], NO_KEY), await startView([store])];
-  expect(await statusAs("localhost:9000", keyless.url)).toBe(200);
-  expect(await statusAs("rebound.test", keyless.url)).toBe(400);
-  expect(await statusAs("rebound.test", keyless.url, { authorization: "Bearer undefined" })).toBe(400);
-  expect(await statusAs("rebound.test", keyed.url)).toBe(401);
-  expect(await statusAs("rebound.test", keyed.url, admin)).toBe(200);
+  const statusWith = async ({ url }, key) =>
+    (await viewerAt(url, key ? { authorization: `Bearer ${key}` } : {}).request("runs")).status;
+  for (const server of [keyless, keyed]) {
+    expect(await statusWith(server, null)).toBe(401);
+    expect(await statusWith(server, "undefined")).toBe(401);
+    expect(await statusWith(server, server.key)).toBe(200);
+    expect(server.printed.stderr).not.toContain(ADMIN_KEY);
+  }
+  expect(await statusWith(keyless, keyed.key)).toBe(401);
+  expect([await statusWith(keyless, ADMIN_KEY), await statusWith(keyed, ADMIN_KEY)]).toEqual([401, 200]);
   expect((await post(`${keyless.url}/view/api/pass`, "", admin)).status).toBe(401);
 });
 
 test("view refuses bad input with its cause", async () => {
   const { store } = startRunner();
   const refusals = [
-    [["--store", store, "--host", "0.0.0.0"], /--host: others can reach 0.0.0.0.*ROLLCAGE_ADMIN_KEY/],
     [["--store", scratch()], /is not a Rollcage store/],
     [["--store", scratch({ "ledger.db": "not a database, though long enough to pass for one" })], /cannot open/],
     [["--store", store, "--model", "nowhere"], /--model: nowhere is neither/],

@@ -11,8 +11,9 @@ export function viewerAt(url, headers = {}) {
 
 export async function startView(stores, flags = [], options = {}) {
   const server = startCli(["view", "--port", "0", ...storeFlags(...stores), ...flags], options);
-  const [, port] = await eventually(
-    () => server.printed.stderr.match(/is at http:\S+:(\d+)\/view\//) ?? expect.fail(server.printed.stderr),
+  const [, port, key] = await eventually(
+    () => server.printed.stderr.match(/is at http:\S+:(\d+)\/view\/#key=(\S+)\n/) ?? expect.fail(server.printed.stderr),
   );
-  return { ...server, ...viewerAt(`http://127.0.0.1:${port}`) };
+  const url = `http://127.0.0.1:${port}`;
+  return { ...server, ...viewerAt(url, { authorization: `Bearer ${key}` }), key, link: `${url}/view/#key=${key}` };
 }

@@ -7,6 +7,7 @@ import { ADMIN_KEY } from "../../support/gateway.js";
 import { bash, textOf } from "../../support/model.js";
 import { startService } from "../../support/rollouts.js";
 import { gradedBy, nodeAgent, replies, task } from "../../support/runner.js";
+import { startRunner } from "../../support/stores.js";
 import { startView } from "../support.js";
 import { openPage } from "./support.js";
 
@@ -25,7 +26,7 @@ async function finishedRun(tasks, policy, flags) {
   const run = await prepareRun(tasks, policy);
   const { code, stderr } = await cli([...run.args, ...flags]);
   expect(code, stderr).toBe(0);
-  return { ...run, ...(await openPage((await startView([run.store])).url)) };
+  return { ...run, ...(await openPage((await startView([run.store])).link)) };
 }
 
 test("from a run to an episode to its tokens, and beside another", async () => {
@@ -196,7 +197,7 @@ test("a tree shows its differences, and a long row is drawn only where it is see
   await look("long-row");
 
   rmSync(model, { recursive: true });
-  const without = await openPage(page.url().replace(/.*(?=\/view)/, (await startView([store])).url));
+  const without = await openPage((await startView([store])).link, new URL(page.url()).hash);
   await without.sees(".notice", [has("Tokens are shown as ids")]);
   await without.sees(".token[data-at='0']", [expect.stringMatching(/^\d+ $/)]);
   await without.look("no-tokenizer");
@@ -210,8 +211,8 @@ test("the page follows a run while it goes on, and says when it cannot", async (
   const running = startCli(run.args);
   await eventually(() => expect(run.engine.calls).toHaveLength(2));
   const server = await startView([run.store]);
-  const list = await openPage(`${server.url}/view/#/episodes`);
-  const { click, sees } = await openPage(`${server.url}/view/#/episodes`);
+  const list = await openPage(server.link, "#/episodes");
+  const { click, sees } = await openPage(server.link, "#/episodes");
   await list.sees(".outcome, .status", ["1 episode running", "running"]);
   await click("t");
   await sees(".message.assistant .text", ["touch done"]);
@@ -275,4 +276,14 @@ test("serve asks for the key, and then shows a trainer's groups by weight versio
     JSON.stringify([localStorage, sessionStorage, document.cookie, location.href]),
   );
   expect(JSON.stringify([kept, requested, await page.context().cookies(), service.printed])).not.toContain(ADMIN_KEY);
+});
+
+test("the link that view prints signs in, also when pasted into an open tab, and its key leaves the address", async () => {
+  const server = await startView([startRunner().store]);
+  const { page, requested, sees } = await openPage(server.url);
+  await page.getByLabel("Admin key").waitFor();
+  await page.goto(server.link);
+  await sees(".status", ["Live"]);
+  expect(page.url()).toBe(`${server.url}/view/#/`);
+  expect(requested.join()).not.toContain(server.key);
 });

@@ -7,7 +7,7 @@ const LAPTOP = { width: 1366, height: 800 };
 const NARROW = { width: 390, height: 800 };
 
 /** Opens a page, and fails the test if it throws, breaks its policy, opens a dialog or asks another server for anything. */
-export async function openPage(url) {
+export async function openPage(url, view) {
   const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: ["--disable-quic"] });
   const page = await browser.newPage({ viewport: LAPTOP });
   const [trouble, requested] = [[], []];
@@ -20,6 +20,10 @@ export async function openPage(url) {
     expect([...trouble, ...requested.filter((each) => !each.startsWith(`${new URL(url).origin}/`))]).toEqual([]);
   });
   await page.goto(url);
+  if (view) {
+    await page.locator(".status").waitFor();
+    await page.goto(new URL(view, url).href);
+  }
 
   /** Checks at both widths that nothing sticks out of the window. */
   async function look(name) {
