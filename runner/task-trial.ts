@@ -16,6 +16,8 @@ export interface Trial {
   /** Null when it could not be set up or graded. */
   readonly reward: number | null;
   readonly detail: string;
+  /** The script's standard output. */
+  readonly printed?: string | undefined;
 }
 
 const LOG_CHARS = 500;
@@ -45,7 +47,7 @@ async function play(task: Task, script: string | null, workplace: Workplace, set
   const { reward, detail, log } = await gradeWork(workplace, work, settings);
   const ending = ran?.stopped ? `was stopped after ${timeoutS} s` : `exited with ${ran?.exitCode}`;
   const failure = ran && (ran.stopped || ran.exitCode !== 0) ? `the solution ${ending} (${lastWords(ran)}), and ` : "";
-  return { reward, detail: `${failure}${detail}\n${log.trim().slice(-LOG_CHARS)}`.trim() };
+  return { reward, detail: `${failure}${detail}\n${log.trim().slice(-LOG_CHARS)}`.trim(), printed: ran?.stdout };
 }
 
 /** The script stands where an agent would, and what it prints is the last reply. Null does nothing. */

@@ -11,14 +11,20 @@ const SPEAKS_OF_GIT = /\b(git|commits?|branch(es)?|rebase|stash|reflog|cherry-pi
 const mayHoldRepository = ({ image, setup, files = {} }: Partial<Task>): boolean =>
   Boolean(image || setup) || Object.keys(files).some((path) => path.split("/").includes(".git"));
 
-/** A task that is about git can need its other branches, and could not be solved without them. */
-export function seemsAboutGit(task: Partial<Task>): boolean {
-  const isUnset = !task.git_history && task.grader?.kind === "command";
-  return isUnset && mayHoldRepository(task) && SPEAKS_OF_GIT.test(task.prompt ?? "");
-}
+/** Only a task's own setting keeps history, since the word "branch" in a prompt must not hand over a later fix. */
+export const gitHistoryOf = (task: Partial<Task>): GitHistory => task.git_history ?? "past";
 
-export const gitHistoryOf = (task: Partial<Task>): GitHistory =>
-  task.git_history ?? (seemsAboutGit(task) ? "keep" : "past");
+/** The default removes the task's later history, if it has any. */
+export const losesHistoryByDefault = (task: Partial<Task>): boolean => !task.git_history && mayHoldRepository(task);
+
+export const speaksOfGit = ({ grader, prompt = "" }: Partial<Task>): boolean =>
+  grader?.kind === "command" && SPEAKS_OF_GIT.test(prompt);
+
+/** A task that is about git can need its other branches. Nothing follows from this but advice. */
+export const seemsAboutGit = (task: Partial<Task>): boolean => losesHistoryByDefault(task) && speaksOfGit(task);
+
+/** The agent's commits can be what is graded, so `.git` counts among its changes. */
+export const gradesRepository = (task: Partial<Task>): boolean => gitHistoryOf(task) === "keep" || speaksOfGit(task);
 
 let script: string | undefined;
 

@@ -7,9 +7,11 @@ export interface TaskTrials {
 }
 
 export interface TaskStatus {
-  readonly status: "sound" | "unproven" | "broken" | "trivial" | "flaky";
+  readonly status: "sound" | "unproven" | "broken" | "trivial" | "flaky" | "needs_history";
   readonly detail: string;
 }
+
+export const isBad = ({ status }: TaskStatus): boolean => status !== "sound" && status !== "unproven";
 
 /** Weights that add up to 1 can miss it by a rounding error. */
 const EPSILON = 1e-9;

@@ -3,7 +3,8 @@ import { resolve } from "node:path";
 import { inPool } from "../../runner/pool.js";
 import { type Trial, tryTask } from "../../runner/task-trial.js";
 import type { Task } from "../../runner/tasks/task.js";
-import { statusOf, type TaskStatus } from "../checks/task-status.js";
+import { checkTask } from "../checks/task-checks.js";
+import { isBad, type TaskStatus } from "../checks/task-status.js";
 import type { Config } from "../config/options.js";
 import { InputError, messageOf } from "../shared/errors.js";
 import { tally } from "../summary.js";
@@ -13,8 +14,6 @@ import { clearBar, drawBar, printTable, say } from "./terminal.js";
 
 /** So that a passing fault of the sandboxes does not condemn a task. */
 const TRIES_WITH_NO_REWARD = 2;
-
-const isBad = ({ status }: TaskStatus): boolean => status !== "sound" && status !== "unproven";
 
 export async function checkTasks(given: Config<"check">, context: CommandContext): Promise<number> {
   const { cleanup, cancel } = context;
@@ -31,10 +30,10 @@ export async function checkTasks(given: Config<"check">, context: CommandContext
   });
   cleanup.own(file);
 
-  async function repeat(task: Task, script: string | null, stop: AbortSignal): Promise<Trial[]> {
+  async function repeat(task: Task, script: string | null, times: number, stop: AbortSignal): Promise<Trial[]> {
     const settings = { ...gradingSettings(config, sandboxing, stop), agentTimeoutS: config.agent_timeout };
     const trials: Trial[] = [];
-    for (let tries = 1; trials.length < repeats; tries++) {
+    for (let tries = 1; trials.length < times; tries++) {
       const trial = await tryTask(task, script, settings);
       stop.throwIfAborted();
       if (trial.reward === null && tries < TRIES_WITH_NO_REWARD) continue;
@@ -47,8 +46,8 @@ export async function checkTasks(given: Config<"check">, context: CommandContext
   say(`Checking ${tasks.length} tasks, ${repeats} times each with the solution and with nothing done`);
   const statuses = new Map<Task, TaskStatus>();
   await inPool(tasks, config.grading_concurrency, cancel, async (task, stop) => {
-    const solved = task.solution === null ? [] : await repeat(task, task.solution, stop);
-    const found = statusOf({ solved, untouched: await repeat(task, null, stop) });
+    const onImage = { ...task, image: task.image ?? config.image ?? null };
+    const found = await checkTask(onImage, (...trial) => repeat(...trial, stop), repeats);
     statuses.set(task, found);
     if (isBad(found)) say(`${task.id} is ${found.status}: ${found.detail.split("\n")[0]}`);
     drawBar(statuses.size, tasks.length, `${statuses.size} of ${tasks.length} tasks`);

@@ -1,6 +1,8 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
-import { gitHistoryOf } from "../../runner/tasks/git-history.js";
 import { taskSchema } from "../../runner/tasks/task.js";
+import { cli, exported, prepareRun } from "../support/cli.js";
 import { afterOneCall, gradedBy, never, openSandbox, playOne, task } from "../support/runner.js";
 
 /** HEAD is the second of three commits. The third holds the fix. */
@@ -78,12 +80,45 @@ test("fault 45: an agent that looks for the fix scores 0", async () => {
   expect(await playOne(task(leaky), { command })).toMatchObject({ outcome: "completed", reward: 0 });
 });
 
-test("a task that speaks of git keeps its history, unless it says otherwise", () => {
-  const history = (fields) => gitHistoryOf(taskSchema.parse(task({ setup: "true", ...fields })));
-  const prompt = "Merge the branch called feature.";
-  expect([history({}), history({ prompt }), history({ prompt, git_history: "past" })]).toEqual([
-    "past",
-    "keep",
-    "past",
+const WITH_BRANCH = `${HISTORY}; git branch later; back`;
+const rewardsOf = async (tasks, script, flags = []) => {
+  const { args, store } = await prepareRun(tasks, () => "ok");
+  const { code, stderr } = await cli([...args, "--agent-command", afterOneCall(script), ...flags]);
+  expect(code, stderr).toBe(0);
+  return Object.fromEntries((await exported(store)).map(({ task_id, reward }) => [task_id, reward]));
+};
+
+test("a prompt that says branch keeps no history, and the task's own setting does", async () => {
+  const bug = { prompt: "The else branch is wrong. Fix it.", setup: WITH_BRANCH, ...gradedBy("grep -q FIX code") };
+  const tasks = [task({ ...bug, id: "unset" }), task({ ...bug, id: "kept", git_history: "keep" })];
+  expect(await rewardsOf(tasks, "git checkout later -- code; true")).toEqual({ unset: 0, kept: 1 });
+});
+
+test("the commit that a task asks for reaches a fresh sandbox", async () => {
+  const asked = { prompt: "Make a commit.", setup: WITH_BRANCH, ...gradedBy("git log --format=%s | grep -qx mine") };
+  const commit = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m mine";
+  expect(await rewardsOf([task(asked)], commit, ["--fresh-grading"])).toEqual({ t: 1 });
+});
+
+test("check finds the tasks that need their history", async () => {
+  const merge = { prompt: "Merge the branch called later.", setup: WITH_BRANCH, ...gradedBy("grep -q FIX code") };
+  const tasks = [
+    task({ ...merge, id: "merge", prompt: "Bring in the later work.", solution: "git merge later" }),
+    task({ ...merge, id: "delete", solution: "git branch -D later", ...gradedBy("! git rev-parse --verify later") }),
+    task({ ...merge, id: "no solution" }),
+    task({ ...merge, id: "kept", solution: "git merge later", git_history: "keep" }),
+    task({ ...merge, id: "settled", git_history: "past" }),
+    task({ ...merge, id: "nothing later", setup: `${HISTORY}; echo bug >code` }),
+    task({ ...merge, id: "sound", solution: "echo FIX >code" }),
+    task({ ...merge, id: "broken", solution: "true" }),
+  ];
+  const { folder, tasksPath } = await prepareRun(tasks, () => "");
+  expect(await cli(["check", "--tasks", tasksPath, "--repeats", "1"], { cwd: folder })).toMatchObject({ code: 1 });
+  const bad = readFileSync(join(folder, "bad-tasks.jsonl"), "utf8").trim().split("\n").map(JSON.parse);
+  expect(bad.map(({ id, status }) => `${id}: ${status}`)).toEqual([
+    "merge: needs_history",
+    "delete: needs_history",
+    "no solution: needs_history",
+    "broken: broken",
   ]);
 });
