@@ -9,7 +9,8 @@ import type { EpisodeHeader, ExportedEpisode } from "./export/episode.js";
 import { type Conversation, rewardOf } from "./shared/api.js";
 import { InputError } from "./shared/errors.js";
 import { once } from "./shared/once.js";
-import { storeFolders, unlessPruning } from "./stores/folders.js";
+import { isTrial, TRIAL } from "./shared/trial.js";
+import { guardReading, storeFolders, unlessPruning } from "./stores/folders.js";
 import { type LedgerEntry, Ledgers } from "./stores/ledgers.js";
 import { type HeldSession, SessionStores } from "./stores/session-stores.js";
 
@@ -45,8 +46,10 @@ export class StoreReader {
   private readonly sessions = new SessionStores();
   private readonly ledgers = new Ledgers();
   private knownRuns = new Map<string, RunSettings>();
+  private readonly checkWhole: () => void;
 
   constructor(...folders: string[]) {
+    this.checkWhole = guardReading(folders);
     for (const { path, hasSessions, hasLedger } of storeFolders(folders))
       unlessPruning(path, () => {
         if (hasSessions) this.sessions.add(path);
@@ -77,6 +80,7 @@ export class StoreReader {
       if (finalized) yield this.join(undefined, held);
       else this.unfinished++;
     }
+    this.checkWhole();
   }
 
   /** What a grader reads, or undefined when none of the stores holds the attempt's session. */
@@ -91,11 +95,13 @@ export class StoreReader {
   }
 
   private join(entry: LedgerEntry | undefined, held: HeldSession | undefined): StoredEpisode {
+    this.checkWhole();
     const { ledger, attempt } = entry ?? {};
     const { store: sessions, session } = held ?? {};
     // A run can have begun since the runs were last read.
     const run = attempt && (this.knownRuns.get(attempt.runId) ?? this.runs().get(attempt.runId));
     const posted = session?.rewardInfo ?? null;
+    const metadata = session?.settings.metadata ?? {};
     const header: EpisodeHeader = {
       episode_id: attempt?.episodeId ?? null,
       group_id: attempt?.groupId ?? null,
@@ -105,7 +111,7 @@ export class StoreReader {
       reward: attempt ? attempt.reward : rewardOf(posted),
       reward_info: attempt ? attempt.rewardInfo : posted,
       run_id: attempt?.runId ?? null,
-      purpose: purposeOf(run ?? session?.settings.metadata ?? {}),
+      purpose: isTrial(metadata) ? TRIAL : purposeOf(run ?? metadata),
       attempt: attempt?.attempt ?? null,
       session_id: attempt?.sessionId ?? session?.id ?? null,
     };

@@ -6,6 +6,7 @@ import { Attempt } from "../../runner/episode.js";
 import { allChecks } from "../checks/model-checks.js";
 import type { Config } from "../config/options.js";
 import { packageFile } from "../shared/package-files.js";
+import { trialMetadata } from "../shared/trial.js";
 import { StoreReader } from "../store-reader.js";
 import { trialReport } from "../trial-report.js";
 import { checkTasks } from "./check-tasks.js";
@@ -42,7 +43,7 @@ async function tryAgent(given: Config<"check">, context: CommandContext): Promis
   const job = {
     task,
     gateway,
-    metadata: { task_id: task.id, trial: true },
+    metadata: trialMetadata(task.id),
     passage: { enter: async () => undefined, leave: () => undefined },
     onSession: () => undefined,
   };

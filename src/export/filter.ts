@@ -1,6 +1,7 @@
 // Chooses episodes by their headers alone, so that no row is built for one that is left out.
 import type { Config } from "../config/options.js";
 import { InputError } from "../shared/errors.js";
+import { TRIAL } from "../shared/trial.js";
 import { purposeOf, type StoreReader } from "../store-reader.js";
 import type { EpisodeHeader } from "./episode.js";
 
@@ -36,6 +37,7 @@ export function buildFilter(config: FilterConfig, runs: Runs): Filter {
   const chosenEval = new Set<string | null>(named.filter((ids) => ids.every(isEval)).flat());
 
   return ({ run_id: runId, purpose, outcome, reward }) => {
+    if (purpose === TRIAL) return "that rollcage check played as a trial";
     if (chosen.size > 0 && !chosen.has(runId)) return "by --run";
     if (wanted === undefined) {
       if (purpose === "eval" && !chosenEval.has(runId)) return "for evaluation, which --purpose eval or all includes";

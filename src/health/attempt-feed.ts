@@ -57,6 +57,11 @@ export class AttemptFeed {
     }
   }
 
+  /** Those whose episodes are gone, and that a gateway's store may still hold. */
+  prunedSessions(): string[] {
+    return this.feed.file.db.prepare<[], string>("SELECT id FROM pruned_sessions").pluck().all();
+  }
+
   runs(): RunFacts[] {
     const query = this.feed.file.db.prepare<[], [string, string]>("SELECT id, settings FROM runs ORDER BY rowid");
     return query

@@ -1,4 +1,4 @@
-import { storeFolders, unlessPruning } from "../stores/folders.js";
+import { guardReading, storeFolders, unlessPruning } from "../stores/folders.js";
 import { type AttemptFacts, AttemptFeed } from "./attempt-feed.js";
 import type { EpisodeFacts, RunFacts } from "./facts.js";
 import { joinFacts } from "./join.js";
@@ -22,10 +22,14 @@ export class HealthReader {
   private readonly attempts = new Map<string, AttemptFacts>();
   private readonly sessions = new Map<string, SessionFacts>();
   private readonly replaced = new Set<string>();
+  /** Read once for each ledger, since `prune` waits until no reader has it open. */
+  private readonly pruned = new Set<string>();
 
   constructor(private readonly folders: readonly string[]) {
     try {
+      const checkWhole = guardReading(folders);
       this.refresh();
+      checkWhole();
     } catch (error) {
       this.close();
       throw error;
@@ -39,7 +43,7 @@ export class HealthReader {
     // Ledgers first, so that an attempt which has ended finds its session ended too.
     for (const ledger of this.ledgers.values()) news += this.readAttempts(ledger);
     for (const feed of this.gateways.values()) news += this.readSessions(feed);
-    if (news > 0) this.facts = joinFacts(this.attempts.values(), this.sessions, this.runs, this.replaced);
+    if (news > 0) this.facts = joinFacts(this.attempts.values(), this.sessions, this.runs, this.replaced, this.pruned);
     return news > 0;
   }
 
@@ -51,10 +55,15 @@ export class HealthReader {
   private openNewFiles(): void {
     for (const { path, hasSessions, hasLedger } of storeFolders(this.folders))
       unlessPruning(path, () => {
-        if (hasLedger && !this.ledgers.has(path))
-          this.ledgers.set(path, { feed: new AttemptFeed(path), last: new Map() });
+        if (hasLedger && !this.ledgers.has(path)) this.openLedger(path);
         if (hasSessions && !this.gateways.has(path)) this.gateways.set(path, new SessionFeed(path));
       });
+  }
+
+  private openLedger(path: string): void {
+    const feed = new AttemptFeed(path);
+    this.ledgers.set(path, { feed, last: new Map() });
+    for (const id of feed.prunedSessions()) this.pruned.add(id);
   }
 
   private readAttempts({ feed, last }: LedgerState): number {

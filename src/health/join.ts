@@ -34,12 +34,16 @@ function withNoRunner(session: SessionFacts): EpisodeFacts {
   };
 }
 
-/** Earliest first. `replaced` has the keys of the attempts that a later one follows. */
+/**
+ * Earliest first. `replaced` has the keys of the attempts that a later one follows, and `pruned` the ids of the sessions
+ * whose episodes are gone.
+ */
 export function joinFacts(
   attempts: Iterable<AttemptFacts>,
   sessions: ReadonlyMap<string, SessionFacts>,
   runs: ReadonlyMap<string, RunFacts>,
   replaced: ReadonlySet<string>,
+  pruned: ReadonlySet<string>,
 ): EpisodeFacts[] {
   const setups = new Map([...runs].map(([id, run]) => [id, runSetups(run)]));
   const latestVersions = new Map<string, Version>();
@@ -83,6 +87,7 @@ export function joinFacts(
     };
   });
   for (const session of sessions.values())
-    if (!claimed.has(session) && !unnoted.has(session.opener)) facts.push(withNoRunner(session));
+    if (!claimed.has(session) && !unnoted.has(session.opener) && !pruned.has(session.id))
+      facts.push(withNoRunner(session));
   return facts.sort(byStart);
 }

@@ -4,6 +4,7 @@ import { SESSIONS_FILE, type SessionSettings, SessionStore } from "../../gateway
 import { sessionSummary } from "../../gateway/store/summary.js";
 import { rewardOf } from "../shared/api.js";
 import type { SessionSummary } from "../shared/session-summary.js";
+import { isTrial } from "../shared/trial.js";
 import { purposeOf } from "../store-reader.js";
 import type { EpisodeFacts, Setup } from "./facts.js";
 import { RowFeed } from "./row-feed.js";
@@ -50,11 +51,12 @@ export class SessionFeed {
     });
   }
 
-  /** Those that have begun or ended since the last call. */
+  /** Those that have begun or ended since the last call, but for trials. */
   *news(): Generator<SessionFacts> {
     for (const { id, startedAt, endedAt, summary, ...row } of this.feed.news()) {
       const settings: SessionSettings = JSON.parse(row.settings);
       const { metadata } = settings;
+      if (isTrial(metadata)) continue;
       yield {
         id,
         folder: this.folder,

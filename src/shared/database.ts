@@ -1,8 +1,9 @@
 import { existsSync, mkdirSync } from "node:fs";
 import { open, realpath } from "node:fs/promises";
-import { dirname } from "node:path";
+import { dirname, resolve } from "node:path";
 import Database from "better-sqlite3";
 import { InputError, messageOf } from "./errors.js";
+import { openForReading } from "./read-only.js";
 
 /** `alone` writes, and keeps readers out too. */
 export type Access = "read" | "write" | "alone";
@@ -18,7 +19,7 @@ const isBusy = (error: unknown): boolean => error instanceof Database.SqliteErro
 
 /** The kernel drops this lock when its process dies, so a crash leaves nothing to clean up. */
 function lockForWriting(path: string): Database.Database {
-  const lock = new Database(`${path}.lock`, { timeout: 1000 });
+  const lock = new Database(resolve(`${path}.lock`), { timeout: 1000 });
   try {
     lock.pragma("journal_mode = MEMORY");
     lock.exec("BEGIN EXCLUSIVE");
@@ -77,7 +78,7 @@ export function openDatabase(path: string, migrations: readonly string[], access
       if (!existsSync(dirname(path))) mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
       handles.push(lockForWriting(path));
     }
-    const db = new Database(path, { readonly: access === "read" });
+    const db = access === "read" ? openForReading(path) : new Database(resolve(path));
     handles.push(db);
     if (access === "alone") keepReadersOut(db);
     if (access !== "read") {

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { SESSIONS_FILE } from "../../gateway/store/store.js";
 import { LEDGER_FILE } from "../../runner/ledger.js";
 import { InputError } from "../shared/errors.js";
+import { watchUnlocked } from "../shared/read-only.js";
 
 export interface StoreFolder {
   readonly path: string;
@@ -29,4 +30,16 @@ export function unlessPruning<T>(path: string, open: () => T): T {
     if (!(error instanceof InputError && error.message.endsWith("database is locked"))) throw error;
     throw new InputError(`--store: another rollcage process is pruning ${path}; wait for it to end`);
   }
+}
+
+export const databasesIn = (paths: readonly string[]): string[] =>
+  paths.flatMap((path) => [join(path, LEDGER_FILE), join(path, SESSIONS_FILE)]);
+
+/** Call it before the stores are opened. The result throws once what is read from them could be torn. */
+export function guardReading(paths: readonly string[]): () => void {
+  const written = watchUnlocked(databasesIn(paths));
+  return () => {
+    const path = written();
+    if (path) throw new InputError(`--store: a process began to write to ${path} while it was read; try again`);
+  };
 }

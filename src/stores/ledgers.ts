@@ -44,10 +44,10 @@ export class Ledgers {
   /** Whether any attempt opened this session, even one that has been pruned. */
   claims(sessionId: string, metadata: Readonly<Record<string, unknown>>): boolean {
     const { episode_id: episodeId } = metadata;
-    if (typeof episodeId !== "string") return false;
     return this.all.some(
       ({ history }) =>
-        history.of(episodeId).some((past) => opened(past, sessionId, metadata)) || history.wasPruned(sessionId),
+        history.wasPruned(sessionId) ||
+        (typeof episodeId === "string" && history.of(episodeId).some((past) => opened(past, sessionId, metadata))),
     );
   }
 

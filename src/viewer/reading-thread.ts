@@ -1,4 +1,4 @@
-import { Worker } from "node:worker_threads";
+import { SHARE_ENV, Worker } from "node:worker_threads";
 import { GatewayError } from "../../gateway/errors.js";
 import { messageOf } from "../shared/errors.js";
 import type { Sources } from "./data/answerer.js";
@@ -46,7 +46,8 @@ export class ReadingThread {
   }
 
   private start(): Thread {
-    const worker = new Worker(new URL("worker.js", import.meta.url), { workerData: this.options });
+    // SQLite is set up through the process's environment, of which a thread would otherwise get a copy.
+    const worker = new Worker(new URL("worker.js", import.meta.url), { workerData: this.options, env: SHARE_ENV });
     const waiting: Thread["waiting"] = new Map();
     const idle = setTimeout(() => (waiting.size > 0 ? idle.refresh() : void this.close()), IDLE_MS).unref();
     let message = "the viewer is closing";

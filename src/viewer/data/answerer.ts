@@ -1,9 +1,8 @@
 import { statSync } from "node:fs";
-import { join } from "node:path";
-import { SESSIONS_FILE } from "../../../gateway/store/store.js";
 import { validate } from "../../../gateway/validate.js";
-import { LEDGER_FILE } from "../../../runner/ledger.js";
 import { HealthReader } from "../../health/health-reader.js";
+import { watchUnlocked } from "../../shared/read-only.js";
+import { databasesIn } from "../../stores/folders.js";
 import { type Answers, QUERIES, type Query, type Topic } from "../api.js";
 import { episodeDetail, transcriptDetail } from "./episode.js";
 import { listEpisodes, listGroups } from "./lists.js";
@@ -26,15 +25,13 @@ export interface Sources {
 type Handlers = { readonly [T in Topic]: (snapshot: Snapshot, query: Query<T>) => Answers[T] | Promise<Answers[T]> };
 
 const inodesIn = (stores: readonly string[]): string =>
-  stores
-    .flatMap((store) =>
-      [LEDGER_FILE, SESSIONS_FILE].map((name) => statSync(join(store, name), { throwIfNoEntry: false })?.ino),
-    )
+  databasesIn(stores)
+    .map((path) => statSync(path, { throwIfNoEntry: false })?.ino)
     .join();
 
 /** Answers the page's questions from the stores. */
 export class Answerer {
-  /** A store's files have changed places with others, as when someone deletes it and starts again. */
+  /** Someone has deleted a store and started again, or has begun to write to one that is read with no lock. */
   readonly isOutdated: () => boolean;
   private readonly reader: HealthReader;
   private readonly search = new TranscriptSearch();
@@ -44,8 +41,8 @@ export class Answerer {
 
   constructor({ stores, model }: Sources) {
     const tokenizers = new Tokenizers(model);
-    const inodes = inodesIn(stores);
-    this.isOutdated = () => inodesIn(stores) !== inodes;
+    const [inodes, written] = [inodesIn(stores), watchUnlocked(databasesIn(stores))];
+    this.isOutdated = () => inodesIn(stores) !== inodes || written() !== undefined;
     this.reader = new HealthReader(stores);
     this.snapshot = new Snapshot(this.reader.facts, this.reader.runs);
     this.handlers = {
