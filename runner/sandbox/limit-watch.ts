@@ -40,8 +40,12 @@ export class LimitWatch {
     return new LimitWatch(sandbox, await sandbox.limitHits());
   }
 
+  /** Call it when none of the last stage's processes is left. It throws if the sandbox has been lost. */
   async nextStage(): Promise<void> {
-    this.atStage = await this.count();
+    const hits = await this.count();
+    await this.sandbox.link.control("GET", "/ready");
+    this.atStage = hits;
+    this.survived = hits;
   }
 
   /** The limit that explains the loss of the sandbox or of a process, or else the failure of the present stage's work. */
@@ -79,7 +83,7 @@ export class LimitWatch {
       if (!risen(this.survived, hits)) continue;
       await pause(DYING_MS);
       await link.answer(link.open("GET", "/ready"));
-      this.survived = hits;
+      if (!risen(hits, this.survived)) this.survived = hits;
     }
   }
 }

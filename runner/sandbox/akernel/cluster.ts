@@ -1,6 +1,7 @@
 // Where a cluster is, from the variables that AKernel's own SDK reads, by the same rules.
 import { z } from "zod";
 import { describeIssues, InputError } from "../../../src/shared/errors.js";
+import { readKey } from "../../../src/shared/keys.js";
 
 export interface Cluster {
   readonly token: string;
@@ -24,15 +25,12 @@ const addressSchema = z
 
 const variablesSchema = z.object({
   AKERNEL_SERVER_ADDRESS: addressSchema,
-  AKERNEL_TOKEN: z
-    .string("must be set")
-    .trim()
-    .regex(/^[!-~]+$/, "must be one word of ASCII"),
+  AKERNEL_TOKEN: z.string("must be set"),
   AKERNEL_GATEWAY_ADDRESS: z.preprocess((value) => value || undefined, addressSchema.optional()),
 });
 
 export function readCluster(env: NodeJS.ProcessEnv): Cluster {
-  const { data, error } = variablesSchema.safeParse(env);
+  const { data, error } = variablesSchema.safeParse({ ...env, AKERNEL_TOKEN: readKey("AKERNEL_TOKEN", env) });
   if (error) throw new InputError(`--sandbox akernel: ${describeIssues(error)}`);
   const gateway = data.AKERNEL_GATEWAY_ADDRESS ?? data.AKERNEL_SERVER_ADDRESS.replace(/^.*:\/\//, "");
   return {

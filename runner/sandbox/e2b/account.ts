@@ -1,11 +1,12 @@
 import { z } from "zod";
 import { describeIssues, InputError } from "../../../src/shared/errors.js";
+import { readKey } from "../../../src/shared/keys.js";
 import { httpUrlSchema } from "../../../src/shared/url.js";
 
 const unsetIfEmpty = <T>(schema: z.ZodType<T>) => z.preprocess((value) => value || undefined, schema.optional());
 
 const variablesSchema = z.object({
-  E2B_API_KEY: z.string("must be set").regex(/^[!-~]+$/, "must be one word of ASCII"),
+  E2B_API_KEY: z.string("must be set"),
   E2B_DOMAIN: unsetIfEmpty(z.string().regex(/^[\w.-]+(:\d+)?$/, "must be a host name, such as e2b.app")),
   E2B_API_URL: unsetIfEmpty(httpUrlSchema),
   E2B_SANDBOX_URL: unsetIfEmpty(httpUrlSchema),
@@ -23,7 +24,7 @@ export interface Account {
 }
 
 export function readAccount(env: NodeJS.ProcessEnv): Account {
-  const { data, error } = variablesSchema.safeParse(env);
+  const { data, error } = variablesSchema.safeParse({ ...env, E2B_API_KEY: readKey("E2B_API_KEY", env) });
   if (error) throw new InputError(`--sandbox e2b: ${describeIssues(error)}`);
   const domain = data.E2B_DOMAIN ?? "e2b.app";
   const apiUrl = data.E2B_API_URL ?? `https://api.${domain}`;
