@@ -55,11 +55,11 @@ const createStore = (store: string): Promise<unknown> =>
     throw new InputError(`--store: ${messageOf(error)}`);
   });
 
-function noteKeptHistory(tasks: readonly Task[], image: string | undefined): void {
-  const kept = tasks.filter((task) => seemsAboutGit({ ...task, image: task.image ?? image ?? null }));
-  if (kept.length > 0)
+function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): void {
+  const aboutGit = tasks.filter((task) => seemsAboutGit({ ...task, image: task.image ?? image ?? null }));
+  if (aboutGit.length > 0)
     say(
-      `Note: ${kept.length} of the tasks, first ${kept[0]?.id}, speak of git, so their later history stays. git_history: past removes it.`,
+      `Note: ${aboutGit.length} of the tasks, first ${aboutGit[0]?.id}, speak of git, and their later history is removed. check --tasks finds those that need git_history: keep.`,
     );
 }
 
@@ -88,7 +88,7 @@ export async function prepareSandboxes(
     sandboxes.checkTask(task) ??
     fitsLimits(task);
   const tasks = await openTasks(config, checkTask, say);
-  noteKeptHistory(tasks, config.image);
+  noteRemovedHistory(tasks, config.image);
   const { agent, needs } = await openAgent(config, say, cancel);
   if (ownsStore) await createStore(config.store);
 

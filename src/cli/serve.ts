@@ -48,7 +48,7 @@ const routesFor =
     app.get("/openapi.json", (c) => c.json(openApiDocument()));
     monitor.addRoutes(app, adminKey);
     addRolloutRoutes(app, adminOnly(adminKey), service);
-    addViewerRoutes(app, viewer, { adminKey, trustsLoopback: false });
+    addViewerRoutes(app, viewer, { adminKey });
   };
 
 async function serveGateway(config: ServeConfig, context: ServeContext): Promise<Served> {
