@@ -2,10 +2,11 @@ import { type Changes, type CommandResult, changesSchema, type Watch } from "../
 import { tryParseJson } from "../src/shared/json.js";
 import { withDeadline } from "./deadline.js";
 import { protectedPatterns, readsFiles } from "./graders/index.js";
-import { type LimitHits, type SandboxProvider, SetupFailed } from "./sandbox/provider.js";
+import { LimitWatch } from "./sandbox/limit-watch.js";
+import { type Limit, type SandboxProvider, SetupFailed } from "./sandbox/provider.js";
 import { lastWords, logOf, type RunOptions, Sandbox, started } from "./sandbox/sandbox.js";
 import type { Stage } from "./stages.js";
-import { gitHistoryOf } from "./tasks/git-history.js";
+import { gradesRepository } from "./tasks/git-history.js";
 import type { Task } from "./tasks/task.js";
 
 export interface WorkplaceSettings {
@@ -40,7 +41,7 @@ export class Workplace {
   setupLog: string | undefined;
   private readonly task: Task;
   private opened: Sandbox | undefined;
-  private hitsAtStart: LimitHits | undefined;
+  private limits: LimitWatch | undefined;
   private hostKilledEarlier = false;
   private noSnapshot: Setback | undefined;
 
@@ -79,8 +80,9 @@ export class Workplace {
   /** From the first stage after setup, what the sandbox uses up is the agent's doing. */
   async enter(stage: Stage): Promise<void> {
     const { network } = this.task;
+    if (this.limits) await this.limits.nextStage();
+    else if (stage !== "setup" && this.opened) this.limits = await LimitWatch.start(this.opened);
     if (network.length > 0) await this.opened?.setNetwork(network.includes(stage));
-    if (stage !== "setup") this.hitsAtStart ??= await this.opened?.limitHits();
   }
 
   async collect(): Promise<Changes | Setback> {
@@ -106,29 +108,22 @@ export class Workplace {
     return setbackOf(result) ?? result.stdout.split("\n").filter(Boolean);
   }
 
-  /** The limit that the sandbox has hit since its setup, by the host's own count. */
-  async exhausted(): Promise<keyof LimitHits | undefined> {
-    return (await this.newHits()).find((limit) => limit !== "hostKills");
+  /** The limit that explains this failure, by the host's own count. */
+  async exhausted(failure: "loss" | "stage" = "loss"): Promise<Limit | undefined> {
+    return this.limits?.exhausted(failure);
   }
 
   /** Its machine ran out of memory, and killed one of its processes. */
   async hostKilled(): Promise<boolean> {
-    const isCounted = this.hitsAtStart?.hostKills !== undefined;
-    return this.hostKilledEarlier || (isCounted && (await this.newHits()).includes("hostKills"));
+    return this.hostKilledEarlier || ((await this.limits?.hostKilled()) ?? false);
   }
 
   async close(): Promise<void> {
     const { opened } = this;
     this.opened = undefined;
-    this.hitsAtStart = undefined;
+    this.limits?.stop();
+    this.limits = undefined;
     await opened?.destroy();
-  }
-
-  private async newHits(): Promise<(keyof LimitHits)[]> {
-    const before = this.hitsAtStart;
-    const now = before && (await this.opened?.limitHits());
-    const limits = ["memory", "processes", "disk", "hostKills"] as const;
-    return limits.filter((limit) => (now?.[limit] ?? 0) > (before?.[limit] ?? 0));
   }
 
   private checkSetup(result: CommandResult): void {
@@ -145,7 +140,7 @@ export class Workplace {
       workdir: task.workdir,
       home: this.sandbox.home,
       folders: [task.workdir, ...task.writable],
-      withGit: gitHistoryOf(task) === "keep",
+      withGit: gradesRepository(task),
       withTexts,
       protect,
       ageMs,

@@ -29,6 +29,8 @@ export const remoteConfigSchema = z.object({
   uid: z.int(),
   heartbeatMs: z.number(),
   leaseMs: z.number(),
+  /** Set where sandboxes share a disk that limits none: what this one may write after setup. */
+  sharedDiskMb: z.optional(z.int()),
   maxBodyBytes: z.int(),
   /** Any user can read this configuration, so it holds only the SHA-256 of the token. */
   websocket: z.optional(z.object({ port: z.int(), tokenDigest: z.string() })),
