@@ -10,7 +10,6 @@ import { hasKey, sameSecret } from "../../gateway/http/server.js";
 export interface Access {
   readonly adminKey: string | undefined;
   readonly linkKey?: string;
-  readonly trustsLoopback?: false;
 }
 
 /** The browser keeps this in place of the key. It opens the viewer, and no other route. */
