@@ -126,8 +126,8 @@ const relayCallSchema = z.object({
   path: z.string(),
   headers: headersSchema,
   base64Body: z.string(),
-  /** The process that holds the other end of the connection, if the sandbox shows one. */
-  caller: z.optional(z.int()),
+  /** Whether the agent's own process made the connection. Unset if the sandbox does not show that. */
+  fromAgent: z.optional(z.boolean()),
 });
 export type RelayCall = z.output<typeof relayCallSchema>;
 
