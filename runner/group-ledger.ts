@@ -23,6 +23,10 @@ export interface GroupRecord<Spec> {
   readonly reruns: number;
   /** For each episode, the last attempt that a rerun has replaced. */
   readonly staleAttempts: readonly number[];
+  /** A trainer has been given it in its present form. */
+  readonly isReceived: boolean;
+  /** The places of the episodes that were stale then. A ledger of format 5 has not noted them. */
+  readonly receipt: readonly number[] | null;
 }
 
 export interface FinishedQuery {
@@ -56,10 +60,12 @@ export class GroupLedger<Spec> {
   }
 
   record(id: string): GroupRecord<Spec> {
-    const query = `SELECT id, purpose, spec, groups.rowid AS place, sequence, reruns, stale_attempts AS staleAttempts
-      FROM groups JOIN group_specs USING (id) WHERE id = ?`;
-    const row = this.db.prepare(query).get(id) as GroupRecord<string> & { staleAttempts: string };
-    return { ...row, spec: JSON.parse(row.spec), staleAttempts: JSON.parse(row.staleAttempts) };
+    const query = `SELECT id, purpose, spec, groups.rowid AS place, sequence, reruns, stale_attempts AS staleAttempts,
+        received_round IS reruns AS isReceived, coalesce(stale, 'null') AS receipt
+      FROM groups JOIN group_specs USING (id) LEFT JOIN receipts USING (id) WHERE id = ?`;
+    const row = this.db.prepare(query).get(id) as GroupRecord<string> & { staleAttempts: string; receipt: string };
+    const [spec, staleAttempts, receipt] = [row.spec, row.staleAttempts, row.receipt].map((text) => JSON.parse(text));
+    return { ...row, spec, staleAttempts, receipt, isReceived: Boolean(row.isReceived) };
   }
 
   idsIn(state: GroupStage): string[] {
@@ -98,8 +104,11 @@ export class GroupLedger<Spec> {
     );
   }
 
-  markReceived(id: string): void {
-    this.write("UPDATE groups SET received_round = reruns WHERE id = ?", id);
+  markReceived(id: string, stale: readonly number[]): void {
+    this.db.transaction(() => {
+      this.write("UPDATE groups SET received_round = reruns WHERE id = ?", id);
+      this.write("INSERT INTO receipts VALUES (?, ?)", id, JSON.stringify(stale));
+    })();
   }
 
   rerun(id: string, staleAttempts: readonly number[]): void {

@@ -54,6 +54,7 @@ export class LedgerPruning {
     db.transaction(() => {
       deleteWhere(db, "episode_id", [...new Set(attempts.map(({ episodeId }) => episodeId))]);
       withList(`DELETE FROM group_specs WHERE id ${listed}`, ids);
+      withList(`DELETE FROM receipts WHERE id ${listed}`, ids);
       withList(`UPDATE groups SET state = 'cancelled' WHERE state != 'acknowledged' AND id ${listed}`, ids);
       withList("INSERT OR IGNORE INTO pruned_sessions SELECT value FROM json_each(?)", sessionIds);
     })();

@@ -75,6 +75,12 @@ export const MIGRATIONS: readonly string[] = [
 
   `-- Sessions whose episodes were pruned, until they are gone from their gateway's store too.
   CREATE TABLE pruned_sessions (id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;`,
+
+  `-- How a group was judged when a trainer first got it.
+  CREATE TABLE receipts (
+    id TEXT PRIMARY KEY,
+    stale TEXT NOT NULL -- the places of the episodes that were too old, as JSON
+  ) STRICT, WITHOUT ROWID;`,
 ];
 
 export const THIS_ATTEMPT = "episode_id = @episodeId AND attempt = @attempt";

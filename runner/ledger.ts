@@ -50,10 +50,15 @@ export class Ledger {
     this.file = openDatabase(join(folder, LEDGER_FILE), MIGRATIONS, access);
   }
 
-  /** Gives the settings that the run was first added with. */
-  addRun(id: string, settings: object): Record<string, unknown> {
-    const insert = "INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET id = id RETURNING settings";
-    return JSON.parse(String(this.file.db.prepare(insert).pluck().all(id, JSON.stringify(settings), Date.now())[0]));
+  /** A run that is stored already gets these settings. */
+  addRun(id: string, settings: object): void {
+    const insert = "INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET settings = excluded.settings";
+    this.file.db.prepare(insert).run(id, JSON.stringify(settings), Date.now());
+  }
+
+  run(id: string): Record<string, unknown> | undefined {
+    const settings = this.file.db.prepare("SELECT settings FROM runs WHERE id = ?").pluck().get(id);
+    return settings === undefined ? undefined : JSON.parse(String(settings));
   }
 
   /** Each run's settings, by its id. */
@@ -77,6 +82,14 @@ export class Ledger {
       )
       .run(episodeId, attempt, runId, groupId, task.id, gateway, Date.now());
     return { episodeId, attempt };
+  }
+
+  /** Records an attempt that could not begin. */
+  refuse(episode: Episode, detail: string): void {
+    const update = `UPDATE attempts SET outcome = 'setup_failed', detail = @detail, row_count = 0, ended_at = started_at
+      WHERE ${THIS_ATTEMPT}`;
+    const { db } = this.file;
+    db.transaction(() => db.prepare(update).run({ ...this.begin(episode, null), detail }))();
   }
 
   setSession(key: AttemptKey, sessionId: string): void {

@@ -8,7 +8,7 @@ import { inPool } from "./pool.js";
 import { type Played, playOnShard } from "./shards/play.js";
 import type { Shard } from "./shards/shard.js";
 import type { Shards } from "./shards/shards.js";
-import type { Stages } from "./stages.js";
+import type { Passage, Stages } from "./stages.js";
 
 export interface Pipeline {
   readonly settings: EpisodeSettings;
@@ -23,6 +23,13 @@ export interface Pipeline {
   readonly retries: number;
   alarm(message: string): void;
   onAttempt(episode: Episode, result: AttemptResult, willRetry: boolean): void;
+}
+
+/** An episode's standing among those that wait. */
+export interface Turn {
+  readonly priority?: number;
+  /** It waits for a reason that other episodes do not share, so they should not wait for it. */
+  onHeld?(): void;
 }
 
 const FIRST_RETRY_MS = 500;
@@ -43,8 +50,8 @@ export async function closeLostAttempts(pipeline: Pipeline): Promise<void> {
   const orphans = await pipeline.settings.provider.reap?.();
   if (orphans) pipeline.alarm(`Removed ${orphans} sandboxes that an earlier runner left.`);
   const answering = (await pipeline.shards?.answering()) ?? pipeline.gateways;
+  // The ledger already has the outcome, so a gateway that has lost the session changes nothing.
   for (const { gateway: name, sessionId } of pipeline.ledger.markLost())
-    // The ledger already has the outcome, so a gateway that has lost the session changes nothing.
     for (const gateway of gatewaysCalled(name, pipeline))
       if (sessionId && answering.includes(gateway)) await gateway.finalize(sessionId).catch(() => undefined);
 }
@@ -66,37 +73,52 @@ export class EpisodeRunner {
   }
 
   /** Tries until the episode has a reward, is out of retries or is cancelled. It rejects only if the ledger fails. */
-  async run(episode: Episode, settings: EpisodeSettings, priority = 0): Promise<void> {
+  async run(episode: Episode, settings: EpisodeSettings, turn: Turn = {}): Promise<void> {
     const { cancel } = settings;
     let avoid: Shard | undefined;
     for (let tries = 0; ; ) {
-      const played = await this.attempt(episode, settings, priority, avoid);
+      const played = await this.attempt(episode, settings, turn, avoid);
       if (!played) return;
-      const { result, shard, isShardsFault, hadSession } = played;
+      const { result, shard, isShardsFault, hadSession, isOutage } = played;
       // It was turned away at the door, and another shard is open.
-      const isFree = isShardsFault && !hadSession;
+      const wasTurnedAway = isShardsFault && !hadSession;
+      const isFree = wasTurnedAway || isOutage;
       const willRetry = result.reward === null && (isFree || tries < this.pipeline.retries) && !cancel.aborted;
       this.pipeline.onAttempt(episode, result, willRetry);
       if (!willRetry) return;
       avoid = shard;
       if (isFree) continue;
+      turn.onHeld?.();
       await sleep(Math.min(FIRST_RETRY_MS * 2 ** tries++, LONGEST_RETRY_MS), null, { signal: cancel }).catch(
         () => undefined,
       );
     }
   }
 
+  /** An episode that is held back takes no place, so that other tasks pass it. */
+  private async enter(passage: Passage, taskId: string, cancel: AbortSignal, { onHeld }: Turn): Promise<void> {
+    for (let isProbe = false; ; ) {
+      await passage.enter("setup").catch(() => undefined);
+      if (isProbe || cancel.aborted || !this.breaker.holds(taskId)) return;
+      passage.leave();
+      if (!this.breaker.holdsAll) onHeld?.();
+      isProbe = await this.breaker.wait(taskId, cancel);
+      // If it fails, the next one can be of another task.
+      if (isProbe) onHeld?.();
+    }
+  }
+
   private async attempt(
     episode: Episode,
     settings: EpisodeSettings,
-    priority: number,
+    turn: Turn,
     avoid: Shard | undefined,
-  ): Promise<Played | undefined> {
+  ): Promise<(Played & { readonly isOutage: boolean }) | undefined> {
     const { stages, ledger, gateways, shards, sharesStore } = this.pipeline;
-    const passage = stages.passage(settings.cancel, priority);
-    await passage.enter("setup").catch(() => undefined);
+    const passage = stages.passage(settings.cancel, turn.priority);
     try {
-      await this.breaker.admit(settings.cancel);
+      await this.enter(passage, episode.task.id, settings.cancel, turn);
+      const startedAt = performance.now();
       if (settings.cancel.aborted) return undefined;
       const seat = await shards?.seat(settings.cancel, avoid);
       const gateway = seat?.shard.gateway ?? gateways[0];
@@ -111,9 +133,8 @@ export class EpisodeRunner {
           : { result: await new Attempt(job, settings).run() };
       const { result } = played;
       ledger.finish(key, result, !sharesStore);
-      if (result.outcome !== "cancelled" && !played.isShardsFault)
-        this.breaker.record(episode.task.id, result.reward === null ? result.detail : null);
-      return played;
+      const counts = result.outcome !== "cancelled" && !played.isShardsFault;
+      return { ...played, isOutage: counts && this.breaker.record(episode.task, result, startedAt) };
     } finally {
       passage.leave();
     }
@@ -124,7 +145,7 @@ export class EpisodeRunner {
 export async function runEpisodes(episodes: readonly Episode[], pipeline: Pipeline): Promise<void> {
   const runner = new EpisodeRunner(pipeline);
   // An error here means that the ledger failed.
-  await inPool(episodes, pipeline.stages.capacity, pipeline.settings.cancel, (episode, cancel) =>
-    runner.run(episode, { ...pipeline.settings, cancel }),
+  await inPool(episodes, pipeline.stages.capacity, pipeline.settings.cancel, (episode, cancel, onHeld) =>
+    runner.run(episode, { ...pipeline.settings, cancel }, { onHeld }),
   );
 }

@@ -2,11 +2,12 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { SESSIONS_FILE, SessionStore } from "../gateway/store/store.js";
+import type { GroupRecord } from "../runner/group-ledger.js";
 import type { Ledger } from "../runner/ledger.js";
 import { closeLostAttempts } from "../runner/pipeline.js";
 import type { CommandContext } from "./cli/context.js";
 import { type Gateways, pipelineOf, runIdentity, type Sandboxing } from "./cli/prepare.js";
-import { log } from "./cli/terminal.js";
+import { log, say } from "./cli/terminal.js";
 import type { Config } from "./config/options.js";
 import { openRowRules } from "./open-tasks.js";
 import { DrainingRunner } from "./operations/draining-runner.js";
@@ -14,7 +15,7 @@ import { alarm, type Monitor } from "./operations/monitor.js";
 import { EndedEpisodes } from "./rollouts/ended-episodes.js";
 import type { GroupSpec } from "./rollouts/group-spec.js";
 import { RolloutService } from "./rollouts/service.js";
-import { digestOf } from "./shared/digest.js";
+import { conditionsOf, hasIdentity, openRun } from "./run-identity.js";
 
 export interface RolloutParts extends Gateways {
   readonly sandboxing: Sandboxing;
@@ -55,6 +56,11 @@ export async function openRollouts(
   const sessions = hasSessions ? cleanup.own(new SessionStore(config.store, "read")) : undefined;
   const ended = new EndedEpisodes(pipeline, sessions);
   await ended.countResumes();
+  const identityOf = ({ purpose, spec }: GroupRecord<GroupSpec>): object => ({
+    ...runIdentity(config, info, sandboxing),
+    sampling: spec.sampling,
+    purpose,
+  });
 
   return cleanup.own(
     new RolloutService({
@@ -78,12 +84,9 @@ export async function openRollouts(
         max_pending: config.max_pending,
         gateways: config.gateway,
       },
-      openRun({ purpose, spec }) {
-        const identity = { ...runIdentity(config, info, sandboxing), sampling: spec.sampling, purpose };
-        const runId = digestOf(identity).slice(0, 12);
-        ledger.addRun(runId, identity);
-        return runId;
-      },
+      openRun: (group) => openRun(ledger, identityOf(group), conditionsOf(config, info), say),
+      isOwnRun: (runId, group) => hasIdentity(ledger, runId, identityOf(group)),
+      alarm,
       onError,
     }),
   );

@@ -24,7 +24,7 @@ const OPERATIONS: readonly Operation[] = [
   {
     route: "GET /health",
     name: "health",
-    summary: "200 when ready, 503 during a drain",
+    summary: "200 when ready, 503 during start-up or a drain",
     reply: okSchema,
     security: [],
   },

@@ -8,11 +8,10 @@ import { connectGateways, pipelineOf, prepareSandboxes, runIdentity } from "./cl
 import { RunProgress } from "./cli/run-progress.js";
 import { say } from "./cli/terminal.js";
 import { DEFAULT_DRAIN_S } from "./config/operation-settings.js";
-import { type Config, flagOf } from "./config/options.js";
+import type { Config } from "./config/options.js";
 import { DrainingRunner } from "./operations/draining-runner.js";
 import { alarm, Monitor } from "./operations/monitor.js";
-import type { GatewayInfo } from "./shared/api.js";
-import { digestOf } from "./shared/digest.js";
+import { conditionsOf, openRun } from "./run-identity.js";
 import { InputError } from "./shared/errors.js";
 
 type RunConfig = Config<"run">;
@@ -22,20 +21,6 @@ export interface Ran {
   readonly planned: number;
   /** The last attempt of each episode that has begun. */
   readonly ended: readonly AttemptRecord[];
-}
-
-/** The identity gives the run's id. Budgets do not, so a change in them is only pointed out. */
-function openRun(ledger: Ledger, config: RunConfig, identity: object, { context_length }: GatewayInfo): string {
-  const { max_turns, token_budget = null, agent_timeout, memory_mb } = config;
-  const budgets = { max_turns, token_budget, agent_timeout, memory_mb, context_length };
-  const runId = digestOf(identity).slice(0, 12);
-  const first = ledger.addRun(runId, { ...identity, ...budgets });
-  for (const [key, value] of Object.entries(budgets))
-    if (first[key] !== value)
-      say(
-        `Warning: this run began with ${flagOf(key)} ${first[key] ?? "unset"}, so its groups will mix two budgets. A new --name keeps them apart.`,
-      );
-  return runId;
 }
 
 export async function runTasks(config: RunConfig, given: CommandContext): Promise<Ran> {
@@ -55,7 +40,13 @@ export async function runTasks(config: RunConfig, given: CommandContext): Promis
   );
   monitor.watchPipeline(pipeline);
   await monitor.listen(connected.adminKey, context);
-  const runId = openRun(ledger, config, runIdentity(config, info, sandboxing), info);
+  const limits = { max_turns: config.max_turns, token_budget: config.token_budget ?? null };
+  const runId = openRun(
+    ledger,
+    runIdentity(config, info, sandboxing),
+    { ...limits, ...conditionsOf(config, info) },
+    say,
+  );
 
   const episodes = planEpisodes(runId, tasks, config.n);
   const pending = episodes.filter(({ id }) => (ledger.lastAttempt(id)?.reward ?? null) === null);
@@ -67,8 +58,8 @@ export async function runTasks(config: RunConfig, given: CommandContext): Promis
   await closeLostAttempts(pipeline);
   context.allowDrain(config.drain_timeout ?? DEFAULT_DRAIN_S);
   const runner = new DrainingRunner({ ...pipeline, alarm }, draining);
-  await inPool(pending, pipeline.stages.capacity, cancel, (episode, stop) =>
-    runner.run(episode, { ...pipeline.settings, cancel: stop }),
+  await inPool(pending, pipeline.stages.capacity, cancel, (episode, stop, onHeld) =>
+    runner.run(episode, { ...pipeline.settings, cancel: stop }, { onHeld }),
   );
   progress.close();
   return { runId, planned: episodes.length, ended: episodes.flatMap(({ id }) => ledger.lastAttempt(id) ?? []) };

@@ -178,7 +178,7 @@ export function episodeSettings(
   };
 }
 
-/** Episodes with one identity belong to one run. */
+/** Stored runs are found by its digest, so a new field may count only where it is set. */
 export function runIdentity(config: Config<"run">, info: GatewayInfo, { agent, identity }: Sandboxing): object {
   return {
     name: config.name ?? null,

@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import type { EpisodeSettings } from "../../runner/episode.js";
 import type { Ledger } from "../../runner/ledger.js";
-import { EpisodeRunner, type Pipeline } from "../../runner/pipeline.js";
+import { EpisodeRunner, type Pipeline, type Turn } from "../../runner/pipeline.js";
 import type { Episode } from "../../runner/plan.js";
 
 /** Once `draining` has fired, it begins no attempt, and lets those under way end. */
@@ -23,7 +23,7 @@ export class DrainingRunner {
     draining.addEventListener("abort", () => this.dropWaiting(pipeline.ledger));
   }
 
-  async run(episode: Episode, settings: EpisodeSettings, priority = 0): Promise<void> {
+  async run(episode: Episode, settings: EpisodeSettings, turn: Turn = {}): Promise<void> {
     const { cancel } = settings;
     if (this.draining.aborted || cancel.aborted) return;
     const own = new AbortController();
@@ -32,7 +32,7 @@ export class DrainingRunner {
     cancel.addEventListener("abort", forward);
     this.live.set(episode, own);
     try {
-      await this.runner.run(episode, { ...settings, cancel: own.signal }, priority);
+      await this.runner.run(episode, { ...settings, cancel: own.signal }, turn);
     } finally {
       this.live.delete(episode);
       cancel.removeEventListener("abort", forward);

@@ -49,7 +49,7 @@ export const querySchema = z.strictObject({
   ids: groupIds.min(1).optional().describe("Only these groups, whatever their purpose"),
   purpose: purposeSchema.default("train"),
   after: z.int().min(0).default(0).describe("An earlier reply's `cursor`, to pass over the groups that you hold"),
-  limit: z.int().positive().default(16).describe("At most this many. A reply also ends after four million tokens."),
+  limit: z.int().positive().default(16).describe("At most this many. A reply also ends once it is past 100 MB."),
   wait_s: waitSchema.describe("How long to wait for the first group"),
 });
 export type Query = z.output<typeof querySchema>;
@@ -78,7 +78,7 @@ const episodeSchema = z.object({
   detail: z.string().nullable(),
   reward: z.number().nullable(),
   reward_info: rewardInfoSchema.nullable(),
-  advantage: z.number().nullable().describe("reward - baseline. null, with no rows, if it has no reward or is stale."),
+  advantage: z.number().nullable().describe("reward - baseline. null, with no rows, if it must not be trained."),
   staleness: z.int().nullable().describe("Resumes since its oldest trained token, or null if unknown"),
   trajectories: z.array(trajectorySchema.extend({ group_id: z.string(), episode_id: z.string(), attempt: z.int() })),
   conversations: z.array(conversationSchema).optional(),
@@ -96,6 +96,7 @@ const groupSchema = z.object({
   metadata: z.record(z.string(), z.unknown()),
   baseline: z.number().nullable().describe("The mean reward of the episodes that have an advantage"),
   reruns: z.int().describe("How often it was run again, for being stale or from another model or agent"),
+  error: z.string().nullable().describe("Why it cannot be given whole. It then has no rows and no advantages."),
   episodes: z.array(episodeSchema),
   ...tokenCounts,
 });

@@ -5,33 +5,50 @@ import type { SessionResult } from "../shared/api.js";
 import { groupAdvantages } from "./advantages.js";
 import type { DeliveredEpisode, DeliveredGroup } from "./api.js";
 import type { GroupSpec } from "./group-spec.js";
+import { jsonOf, MAX_GROUP_MIB, type Pieces, withFields, withList } from "./reply-json.js";
 import { selectRows, trainedTokens } from "./select-row.js";
 
 export interface EndedEpisode {
   readonly attempt: AttemptRecord;
   readonly session: SessionResult | null;
   readonly staleness: number | null;
+  /** Why it cannot be read back from the store. */
+  readonly problem?: string;
 }
+
+export interface PackedGroup {
+  readonly json: Pieces;
+  /** The places of the episodes that are too old to be trained. */
+  readonly stale: readonly number[];
+  readonly error: string | null;
+}
+
+/** The advantage is added once all of the group has been read. */
+type Described = Omit<DeliveredEpisode, "advantage">;
+
+const SHORT_DETAIL = 1000;
+const TOO_LARGE = `it is past ${MAX_GROUP_MIB} MiB as JSON; ask for fewer episodes, or for one row of each`;
 
 const sum = (values: readonly number[]): number => values.reduce((a, b) => a + b, 0);
 
 /** An unknown age could be any age. */
-export function isStale({ attempt, session, staleness }: EndedEpisode, limit: number | null): boolean {
+function isStale({ attempt, session, staleness }: EndedEpisode, limit: number | null): boolean {
   if (limit === null || attempt.reward === null || !session?.trajectories.length) return false;
   return staleness === null || staleness > limit;
 }
 
-function deliverEpisode(
+/** `untrained` is the reason to give none of its rows. */
+function describe(
   { attempt: record, session, staleness }: EndedEpisode,
-  advantage: number | null,
   spec: GroupSpec,
-): DeliveredEpisode {
+  untrained?: string,
+): Described {
   const { episodeId, groupId, attempt, reward } = record;
   const { trajectories: all = [], conversations, excluded = [] } = session ?? {};
-  const kept = selectRows(advantage === null ? [] : all, spec.rows);
+  const leftOut = reward === null ? "no_reward" : untrained;
+  const kept = selectRows(leftOut ? [] : all, spec.rows);
   const rows = [...kept.values()].map((row) => ({ ...row, group_id: groupId, episode_id: episodeId, attempt }));
   const dropped = trainedTokens(all) - trainedTokens(rows);
-  const reason = reward === null ? "no_reward" : advantage === null ? "stale" : "unselected";
   return {
     episode_id: episodeId,
     attempt,
@@ -40,33 +57,71 @@ function deliverEpisode(
     detail: record.detail,
     reward,
     reward_info: record.rewardInfo,
-    advantage,
     staleness,
     trajectories: rows,
     conversations: session?.has_tokens ? conversations?.filter((_, at) => kept.has(at)) : conversations,
-    excluded: dropped > 0 ? [...excluded, { reason, tokens: dropped }] : excluded,
+    excluded: dropped > 0 ? [...excluded, { reason: leftOut ?? "unselected", tokens: dropped }] : excluded,
     warnings: record.warnings ?? [],
     sampled_tokens: trainedTokens(all) + sum(excluded.map(({ tokens }) => tokens)),
     delivered_tokens: trainedTokens(rows),
   };
 }
 
-export function deliverGroup(group: GroupRecord<GroupSpec>, ended: readonly EndedEpisode[]): DeliveredGroup {
-  const { id, spec, purpose, reruns } = group;
+/** Without anything that can be large. */
+function outline(episode: EndedEpisode, spec: GroupSpec): DeliveredEpisode {
+  const { conversations: _, detail, ...rest } = describe(episode, spec, "undelivered");
+  // A slice would keep the whole text alive.
+  const short = detail && Buffer.from(detail.slice(0, SHORT_DETAIL)).toString();
+  return { ...rest, detail: short, advantage: null, reward_info: null, warnings: [] };
+}
+
+/**
+ * Holds one episode's rows at a time. A group that cannot be given whole comes with its `error` and no rows, since a
+ * part of it would have another baseline. `refusal` is a reason that is known beforehand.
+ */
+export function packGroup(
+  { id, spec, purpose, reruns, receipt }: GroupRecord<GroupSpec>,
+  ended: Iterable<EndedEpisode>,
+  refusal: string | null,
+): PackedGroup {
+  const outlines: DeliveredEpisode[] = [];
+  const whole: Buffer[] = [];
+  const stale: number[] = [];
+  let [error, runId, delivered] = [refusal, "", 0];
+  let room = MAX_GROUP_MIB * 2 ** 20 - Buffer.byteLength(JSON.stringify(spec.metadata));
+  for (const episode of ended) {
+    const at = outlines.push(outline(episode, spec)) - 1;
+    const isOld = receipt ? receipt.includes(at) : isStale(episode, spec.maxStaleness);
+    if (isOld) stale.push(at);
+    runId ||= episode.attempt.runId;
+    error ??= episode.problem ?? null;
+    if (error !== null) continue;
+    const described = describe(episode, spec, isOld ? "stale" : undefined);
+    const json = jsonOf(described);
+    room -= json?.length ?? Number.POSITIVE_INFINITY;
+    if (json && room >= 0) whole.push(json);
+    else error = TOO_LARGE;
+    delivered += described.delivered_tokens;
+  }
+
   const { baseline, advantages } = groupAdvantages(
-    ended.map((episode) => (isStale(episode, spec.maxStaleness) ? null : episode.attempt.reward)),
+    outlines.map(({ reward }, at) => (error !== null || stale.includes(at) ? null : reward)),
   );
-  const episodes = ended.map((episode, at) => deliverEpisode(episode, advantages[at] ?? null, spec));
-  return {
+  const head: Omit<DeliveredGroup, "episodes"> = {
     id,
-    run_id: ended[0]?.attempt.runId ?? "",
+    run_id: runId,
     task_id: spec.task.id,
     purpose,
     metadata: spec.metadata,
     baseline,
     reruns,
-    episodes,
-    sampled_tokens: sum(episodes.map((episode) => episode.sampled_tokens)),
-    delivered_tokens: sum(episodes.map((episode) => episode.delivered_tokens)),
+    error,
+    sampled_tokens: sum(outlines.map((episode) => episode.sampled_tokens)),
+    delivered_tokens: error === null ? delivered : 0,
   };
+  const episodes =
+    error === null
+      ? whole.map((json, at) => withFields({ advantage: advantages[at] }, json))
+      : outlines.map((each) => [Buffer.from(JSON.stringify(each))]);
+  return { json: withList(head, "episodes", episodes), stale, error };
 }

@@ -4,13 +4,19 @@ import type { SessionStore } from "../../gateway/store/store.js";
 import type { GroupRecord } from "../../runner/group-ledger.js";
 import type { AttemptRecord } from "../../runner/ledger.js";
 import { gatewaysCalled, type Pipeline } from "../../runner/pipeline.js";
-import { episodeIdOf } from "../../runner/plan.js";
+import { type Episode, episodesOf } from "../../runner/plan.js";
 import type { SessionResult } from "../shared/api.js";
+import { messageOf } from "../shared/errors.js";
 import type { EndedEpisode } from "./delivery.js";
 import type { GroupSpec } from "./group-spec.js";
 
 /** The weight updates so far, if that is known. Shards share one count. */
 export type ResumeCount = number | undefined;
+
+const noAttemptAt = ({ id, runId, groupId, task }: Episode): AttemptRecord => ({
+  ...{ episodeId: id, attempt: 0, runId, groupId, taskId: task.id, gateway: null, sessionId: null },
+  ...{ outcome: null, reward: null, detail: null, rewardInfo: null, rowCount: null, warnings: null },
+});
 
 export class EndedEpisodes {
   constructor(
@@ -24,20 +30,27 @@ export class EndedEpisodes {
     return shards ? shards.countUpdates() : (await gateways[0]?.weights().catch(() => null))?.resumes;
   }
 
-  of({ id, spec }: GroupRecord<GroupSpec>, resumes: ResumeCount): EndedEpisode[] {
-    return Array.from({ length: spec.n }, (_, at) => {
-      const attempt = this.pipeline.ledger.lastAttempt(episodeIdOf(id, at));
-      if (!attempt) throw new Error(`the ledger has no episode ${at} of the group ${id}`);
-      const session = this.sessionOf(attempt);
-      const before = session?.oldest_resumes ?? null;
-      const now = gatewaysCalled(attempt.gateway, this.pipeline).length > 0 ? resumes : undefined;
-      // A count that has fallen was begun anew.
-      return {
-        attempt,
-        session,
-        staleness: before !== null && now !== undefined && now >= before ? now - before : null,
-      };
-    });
+  /** One that cannot be read comes too, with its problem. */
+  *of({ id, spec }: GroupRecord<GroupSpec>, resumes: ResumeCount): Generator<EndedEpisode> {
+    for (const episode of episodesOf("", id, spec.task, spec.n)) {
+      let attempt: AttemptRecord | undefined;
+      try {
+        attempt = this.pipeline.ledger.lastAttempt(episode.id);
+        if (!attempt) throw new Error("it is not in the ledger");
+        yield this.read(attempt, resumes);
+      } catch (error) {
+        const problem = `episode ${episode.id} cannot be read: ${messageOf(error)}`;
+        yield { attempt: attempt ?? noAttemptAt(episode), session: null, staleness: null, problem };
+      }
+    }
+  }
+
+  private read(attempt: AttemptRecord, resumes: ResumeCount): EndedEpisode {
+    const session = this.sessionOf(attempt);
+    const before = session?.oldest_resumes ?? null;
+    const now = gatewaysCalled(attempt.gateway, this.pipeline).length > 0 ? resumes : undefined;
+    // A count that has fallen was begun anew.
+    return { attempt, session, staleness: before !== null && now !== undefined && now >= before ? now - before : null };
   }
 
   private sessionOf(attempt: AttemptRecord): SessionResult | null {
@@ -45,7 +58,7 @@ export class EndedEpisodes {
     const record = attempt.gateway === null && attempt.sessionId && sessions?.session(attempt.sessionId);
     const result =
       sessions && record ? sessionResult(sessions, record) : this.pipeline.ledger.outputs(attempt)?.session;
-    if (!result && attempt.rowCount) throw new Error(`the session of episode ${attempt.episodeId} is not in the store`);
+    if (attempt.rowCount && !result?.trajectories.length) throw new Error("its session is not in the store");
     return result ?? null;
   }
 }

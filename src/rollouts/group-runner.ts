@@ -2,8 +2,10 @@ import { setMaxListeners } from "node:events";
 import type { GroupLedger, GroupRecord } from "../../runner/group-ledger.js";
 import type { Pipeline } from "../../runner/pipeline.js";
 import { type Episode, episodesOf } from "../../runner/plan.js";
+import type { TaskCheck } from "../../runner/tasks/load.js";
 import { taskSchema } from "../../runner/tasks/task.js";
 import type { DrainingRunner } from "../operations/draining-runner.js";
+import { describeIssues } from "../shared/errors.js";
 import type { GroupSpec } from "./group-spec.js";
 
 export interface GroupRunnerOptions {
@@ -11,6 +13,7 @@ export interface GroupRunnerOptions {
   readonly episodes: DrainingRunner;
   readonly draining: AbortSignal;
   readonly groups: GroupLedger<GroupSpec>;
+  readonly checkTask: TaskCheck;
   /** Gives the id of the run that a group with these settings belongs to. */
   openRun(group: GroupRecord<GroupSpec>): string;
   onFinished(): void;
@@ -50,14 +53,23 @@ export class GroupRunner {
     const group = groups.record(id);
     const { n, sampling, limits, withConversations } = group.spec;
     // The schema fills in the fields that a task from an older release lacks.
-    const task = taskSchema.parse(group.spec.task);
+    const { data: task = group.spec.task, error: misfit } = taskSchema.safeParse(group.spec.task);
     const runId = this.options.openRun(group);
     const all = episodesOf(runId, id, task, n);
     const isMissing = (episode: Episode, at: number): boolean => {
       const last = pipeline.ledger.lastAttempt(episode.id);
-      // After a restart with another agent or model, the earlier episodes cannot share a baseline with new ones.
+      // After a restart with another agent, model or budget, the earlier episodes cannot share a baseline with new ones.
       return !last || last.reward === null || last.runId !== runId || last.attempt <= (group.staleAttempts[at] ?? 0);
     };
+
+    // It was accepted under the settings of an earlier start.
+    const refusal = misfit ? describeIssues(misfit) : this.options.checkTask(task);
+    if (refusal !== null) {
+      const detail = `this server cannot run its task: ${refusal}`;
+      pipeline.alarm(`Warning: the group ${id} gets no further rewards, since ${detail}`);
+      for (const episode of all.filter(isMissing)) pipeline.ledger.refuse(episode, detail);
+      return this.finish(id);
+    }
 
     const model = { ...pipeline.settings.model, maxTokens: sampling.max_tokens };
     const settings = { ...pipeline.settings, model, sampling, limits, withConversations, cancel: stop.signal };
@@ -65,7 +77,7 @@ export class GroupRunner {
     const priority = (group.purpose === "eval" ? Number.MAX_SAFE_INTEGER : 0) - group.place;
     await Promise.all(
       all.filter(isMissing).map((episode) =>
-        episodes.run({ ...episode, purpose: group.purpose }, settings, priority).catch((error: unknown) => {
+        episodes.run({ ...episode, purpose: group.purpose }, settings, { priority }).catch((error: unknown) => {
           stop.abort();
           this.options.onError(error);
         }),
@@ -73,7 +85,11 @@ export class GroupRunner {
     );
     // A drain withholds attempts, which the next start makes up for.
     if (stop.signal.aborted || (draining.aborted && all.some(isMissing))) return;
-    groups.finish(id);
+    this.finish(id);
+  }
+
+  private finish(id: string): void {
+    this.options.groups.finish(id);
     this.options.onFinished();
   }
 }

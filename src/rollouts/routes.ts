@@ -17,9 +17,10 @@ export function addRolloutRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, 
     c.json(await service().submit(await bodyOf(c, submissionSchema), c.req.raw.signal)),
   );
 
-  app.post("/rollouts/receive", admin, async (c) =>
-    Response.json(await service().receive(await bodyOf(c, querySchema), c.req.raw.signal)),
-  );
+  app.post("/rollouts/receive", admin, async (c) => {
+    const json = await service().receive(await bodyOf(c, querySchema), c.req.raw.signal);
+    return new Response(Buffer.concat(json), { headers: { "content-type": "application/json" } });
+  });
 
   app.post("/rollouts/acknowledge", admin, async (c) =>
     c.json({ groups: await service().acknowledge((await bodyOf(c, acknowledgementSchema)).ids) }),

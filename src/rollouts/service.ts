@@ -1,26 +1,29 @@
 import { EventEmitter, once } from "node:events";
 import { GatewayError } from "../../gateway/errors.js";
 import { shuttingDown } from "../../gateway/http/server.js";
-import type { GroupLedger } from "../../runner/group-ledger.js";
-import type { DeliveredGroup, Delivery, GroupState, Query, ServiceStatus, Submission } from "./api.js";
-import { deliverGroup, isStale } from "./delivery.js";
+import type { GroupLedger, GroupRecord } from "../../runner/group-ledger.js";
+import type { AttemptRecord } from "../../runner/ledger.js";
+import { episodeIdOf } from "../../runner/plan.js";
+import type { Delivery, GroupState, Query, ServiceStatus, Submission } from "./api.js";
+import { type PackedGroup, packGroup } from "./delivery.js";
 import type { EndedEpisodes, ResumeCount } from "./ended-episodes.js";
 import { GroupRunner, type GroupRunnerOptions } from "./group-runner.js";
 import { type GroupDefaults, type GroupSpec, resolveGroup, submissionDigest } from "./group-spec.js";
+import { MAX_GROUP_MIB, type Pieces, sizeOf, withList } from "./reply-json.js";
 
-export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished"> {
+export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | "checkTask"> {
   readonly defaults: GroupDefaults;
   readonly ended: EndedEpisodes;
   readonly facts: Pick<ServiceStatus, "model" | "context_length" | "max_pending" | "gateways">;
+  /** Whether a stored run has this server's model, agent and name. */
+  isOwnRun(runId: string, group: GroupRecord<GroupSpec>): boolean;
+  alarm(message: string): void;
 }
 
-/** About 100 MB of JSON. */
-const TOKENS_PER_REPLY = 4_000_000;
+/** A reply takes no further group once it is this large. */
+const FULL_REPLY_BYTES = 100e6;
 
-const lengthOf = ({ episodes }: DeliveredGroup): number =>
-  episodes
-    .flatMap(({ trajectories }) => trajectories)
-    .reduce((sum, row) => sum + row.prompt_ids.length + row.response_ids.length, 0);
+const FOREIGN = "it was received under another model, agent or --name, and is not run again; submit it with a new id";
 
 /** Takes groups from trainers, and gives each back until it is acknowledged. The ledger is its only memory. */
 export class RolloutService {
@@ -33,7 +36,8 @@ export class RolloutService {
   /** Goes on with the groups that an earlier server left unfinished. */
   constructor(private readonly options: ServiceOptions) {
     this.groups = options.groups;
-    this.runner = new GroupRunner({ ...options, onFinished: () => this.changes.emit("change") });
+    const { checkTask } = options.defaults;
+    this.runner = new GroupRunner({ ...options, checkTask, onFinished: () => this.changes.emit("change") });
     for (const id of this.groups.idsIn("running")) this.runner.start(id);
   }
 
@@ -66,7 +70,9 @@ export class RolloutService {
     throw new GatewayError("queue_full", `${room} groups (--max-pending) are waiting to be run or received`);
   }
 
-  async receive(query: Query, gone: AbortSignal): Promise<Delivery> {
+  /** Gives the JSON of a `Delivery`. */
+  async receive(query: Query, gone: AbortSignal): Promise<Pieces> {
+    const reply = (rest: Omit<Delivery, "groups">, groups: Pieces[]): Pieces => withList(rest, "groups", groups);
     const deadline = performance.now() + query.wait_s * 1000;
     for (;;) {
       this.requireOpen();
@@ -74,15 +80,15 @@ export class RolloutService {
         .map((id) => this.stateOf(id))
         .filter(({ state }) => state === "acknowledged" || state === "cancelled");
       if (this.groups.finished(query).length > 0) {
-        const taken = this.take(query, await this.options.ended.countResumes());
-        if (taken.groups.length > 0) return { ...taken, closed };
+        const { groups, cursor } = this.take(query, await this.options.ended.countResumes());
+        if (groups.length > 0) return this.onceSynced(reply({ closed, cursor }, groups));
       } else if (closed.length > 0 || !(await this.nextChange(deadline, gone))) {
-        return { groups: [], closed, cursor: query.after };
+        return reply({ closed, cursor: query.after }, []);
       }
     }
   }
 
-  /** All or none. A group that the trainer had before a rerun began can still be acknowledged. */
+  /** All or none. */
   acknowledge(ids: readonly string[]): Promise<GroupState[]> {
     this.requireOpen();
     for (const id of ids)
@@ -118,35 +124,46 @@ export class RolloutService {
     await this.runner.stop();
   }
 
-  /** Gives the finished groups that are fresh enough, and runs the others again. */
-  private take(query: Query, resumes: ResumeCount): Omit<Delivery, "closed"> {
+  private take(query: Query, resumes: ResumeCount): { groups: Pieces[]; cursor: number } {
     this.requireOpen();
-    const taken = { groups: [] as DeliveredGroup[], cursor: query.after };
-    let tokens = 0;
+    const taken = { groups: [] as Pieces[], cursor: query.after };
+    let bytes = 0;
     for (const id of this.groups.finished(query)) {
-      if (tokens >= TOKENS_PER_REPLY) break;
+      if (bytes >= FULL_REPLY_BYTES) break;
       const group = this.groups.record(id);
-      const ended = this.options.ended.of(group, resumes);
-      const stale = ended.some((episode) => isStale(episode, group.spec.maxStaleness));
-      // It finished before a restart with another model or agent.
-      const foreign = ended[0]?.attempt.runId !== this.options.openRun(group);
-      if (foreign || (stale && group.reruns < this.options.pipeline.retries)) {
-        // All of it, since to redo only the slow episodes would favour quick ones within the group.
-        this.groups.rerun(
-          id,
-          ended.map(({ attempt }) => attempt.attempt),
-        );
-        this.runner.start(id);
-        continue;
-      }
-      const delivered = deliverGroup(group, ended);
-      this.groups.markReceived(id);
-      taken.groups.push(delivered);
+      const packed = this.packOrRerun(group, resumes);
+      if (!packed) continue;
+      bytes += sizeOf(packed.json);
+      if (taken.groups.length > 0 && bytes > MAX_GROUP_MIB * 2 ** 20) break;
+      if (packed.error !== null) this.options.alarm(`The group ${id} is given with no rows: ${packed.error}`);
+      if (!group.receipt) this.groups.markReceived(id, packed.stale);
+      taken.groups.push(packed.json);
       taken.cursor = group.sequence;
-      tokens += lengthOf(delivered);
     }
     this.changes.emit("change");
     return taken;
+  }
+
+  /** A group that a trainer has had may have been trained on, so it is never run again. */
+  private packOrRerun(group: GroupRecord<GroupSpec>, resumes: ResumeCount): PackedGroup | undefined {
+    const { pipeline, ended } = this.options;
+    const lastAttemptAt = (at: number): AttemptRecord | undefined =>
+      pipeline.ledger.lastAttempt(episodeIdOf(group.id, at));
+    const runId = lastAttemptAt(0)?.runId;
+    const isForeign = runId !== undefined && !this.options.isOwnRun(runId, group);
+    const canRerun = group.reruns < pipeline.retries;
+    if (group.isReceived) {
+      // With no receipt in the ledger, one that could have been run again had no stale episode.
+      const receipt = group.receipt ?? (canRerun ? [] : null);
+      return packGroup({ ...group, receipt }, ended.of(group, resumes), isForeign ? FOREIGN : null);
+    }
+    const packed = isForeign ? undefined : packGroup(group, ended.of(group, resumes), null);
+    if (packed && !(packed.stale.length > 0 && canRerun)) return packed;
+    // All of it, since to redo only the slow episodes would favour quick ones within the group.
+    const replaced = Array.from({ length: group.spec.n }, (_, at) => lastAttemptAt(at)?.attempt ?? 0);
+    this.groups.rerun(group.id, replaced);
+    this.runner.start(group.id);
+    return undefined;
   }
 
   private async closeGroups(ids: readonly string[], state: "acknowledged" | "cancelled"): Promise<GroupState[]> {

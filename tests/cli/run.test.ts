@@ -77,7 +77,6 @@ test("a second run repeats only what is new, changed or unrewarded", async () =>
   expect(await episodesRunBy("--limit", "1")).toBe(1);
   expect(await episodesRunBy("-n", "2")).toBe(3);
   expect(await episodesRunBy("-n", "2", "--concurrency", "1")).toBe(0);
-  expect((await cli([...args, "--max-turns", "5"])).stderr).toContain("this run began with --max-turns 100");
   writeFileSync(tasksPath, jsonl([{ ...TASKS[1], prompt: "Edited." }, TASKS[0]]));
   expect(await episodesRunBy()).toBe(1);
   expect(await episodesRunBy("--top-p", "0.9")).toBe(2);

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Ledger } from "../../runner/ledger.js";
 import { NO_RULES } from "../../runner/tasks/load.js";
-import { submissionSchema } from "../../src/rollouts/api.js";
+import { querySchema, submissionSchema } from "../../src/rollouts/api.js";
 import { RolloutService } from "../../src/rollouts/service.js";
 import { admin, post, startSession } from "../support/gateway.js";
 import { never, task } from "../support/runner.js";
@@ -30,7 +30,7 @@ test("finalize, pause and resume succeed only once the sessions' log is on the d
   }
 });
 
-test("a submission, its repeat and a group's closing succeed only once the ledger's log is on the disk", async () => {
+test("a submission, its repeat, a delivery and a group's closing succeed only once the ledger's log is on the disk", async () => {
   const ledger = new Ledger(scratch(), "write");
   onTestFinished(() => ledger.close());
   const service = new RolloutService({
@@ -41,10 +41,12 @@ test("a submission, its repeat and a group's closing succeed only once the ledge
     facts: { max_pending: 1 },
     defaults: { n: 1, checkTask: () => null, rules: NO_RULES, sampling: { train: {} }, limits: {}, maxStaleness: null },
     openRun: () => "run",
+    ended: { countResumes: async () => 0, of: () => [] },
     onError: expect.fail,
   });
   await failSyncs();
   const submit = () => service.submit(submissionSchema.parse({ id: "g", task: task() }), never);
-  for (const call of [submit, submit, () => service.cancel(["g"]), () => service.acknowledge(["g"])])
+  const receive = () => service.receive(querySchema.parse({ wait_s: 60 }), never);
+  for (const call of [submit, submit, receive, () => service.cancel(["g"]), () => service.acknowledge(["g"])])
     await expect(call()).rejects.toThrow(/no sync of .*ledger\.db-wal$/);
 });

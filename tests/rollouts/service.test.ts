@@ -246,7 +246,10 @@ describe("a restart", () => {
 
   test("with another agent gives nothing of the first agent's", async () => {
     const { wait } = await (await halfDone("SIGKILL")).start(["--agent-command", nodeAgent("await ask();")]);
-    expect((await wait("received")).episodes).toMatchObject([{ attempt: 2, reward: 0 }]);
+    expect(await wait("received")).toMatchObject({
+      error: expect.stringContaining("another model, agent or --name"),
+      episodes: [{ attempt: 1, advantage: null, trajectories: [] }],
+    });
     const half = await wait("half");
     expect([each(half, "attempt"), each(half, "reward")]).toEqual([
       [2, 2],
