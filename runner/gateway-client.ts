@@ -65,11 +65,12 @@ export class GatewayClient {
     /** The gateway has its own deadline for the engine, so a model call has none here. */
     private readonly dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0 }),
     private readonly lost?: AbortSignal,
+    private readonly beforeReward?: (info: RewardInfo) => Promise<void>,
   ) {}
 
-  /** A client on the same connections, whose control calls fail at once when the signal fires. */
-  until(lost: AbortSignal): GatewayClient {
-    return new GatewayClient(this.url, this.adminKey, this.hurry, this.dispatcher, lost);
+  /** A client on the same connections, whose control calls fail at once when the signal fires, as `beforeReward` can make it. */
+  until(lost: AbortSignal, beforeReward?: (info: RewardInfo) => Promise<void>): GatewayClient {
+    return new GatewayClient(this.url, this.adminKey, this.hurry, this.dispatcher, lost, beforeReward);
   }
 
   /** Unlike the address, it tells apart gateways whose URLs differ only in their query. */
@@ -120,6 +121,7 @@ export class GatewayClient {
   }
 
   async postReward({ reward_info_url: url }: SessionHandle, info: RewardInfo): Promise<void> {
+    await this.beforeReward?.(info);
     const { pathname, search } = new URL(url);
     await this.control("POST", pathname + search, z.unknown(), { body: { reward_info: info } });
   }

@@ -24,8 +24,10 @@ export async function greet(
   if (!info || refusal) throw new InputError(`--gateway: ${messageOf(refusal ?? failures[0])}`);
   if (others.some(({ fingerprint }) => fingerprint !== info.fingerprint))
     throw new InputError("--gateway: they do not all serve the same model with the same settings");
+  const lengths = new Set([info, ...others].map((each) => each.context_length));
+  if (lengths.size > 1)
+    throw new InputError(`--gateway: their windows are ${[...lengths].join(" and ")}; give them one --context-length`);
 
-  const shortest = Math.min(...[info, ...others].map((each) => each.context_length));
   const failed = (client: GatewayClient): number => Number(replies[clients.indexOf(client)]?.status === "rejected");
-  return { info: { ...info, context_length: shortest }, gateways: clients.toSorted((a, b) => failed(a) - failed(b)) };
+  return { info, gateways: clients.toSorted((a, b) => failed(a) - failed(b)) };
 }

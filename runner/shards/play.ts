@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import type { RewardInfo } from "../../src/shared/api.js";
 import { Attempt, type AttemptJob, type AttemptResult, type EpisodeSettings } from "../episode.js";
 import type { Seat, Shard } from "./shard.js";
 import type { Shards } from "./shards.js";
@@ -44,12 +45,14 @@ export async function playOnShard(
     seat.hasSession = true;
     job.onSession(sessionId);
   };
-  try {
-    const seated = { ...job, gateway: job.gateway.until(lost), onSession };
-    const ended = await new Attempt(seated, { ...settings, cancel: stop.signal }).run();
-    job.passage.leave();
+  // Before the shard stores the reward, since its store can be exported alone.
+  const confirm = async ({ reward, outcome }: RewardInfo): Promise<void> => {
     // A re-grading can give a reward to one whose grader failed.
-    if (ended.reward !== null || ended.outcome === "grader_failed") await shards.confirm(seat, cancel);
+    if (reward !== null || outcome === "grader_failed") await shards.confirm(seat, cancel);
+  };
+  try {
+    const seated = { ...job, gateway: job.gateway.until(lost, confirm), onSession };
+    const ended = await new Attempt(seated, { ...settings, cancel: stop.signal }).run();
     const wasCancelled = ended.outcome === "cancelled" && cancel.aborted;
     const isVoid = lost.aborted && !wasCancelled;
     const result = isVoid ? voided(ended, lost.reason) : inSharedCount(ended, shards.missedBy(seat.shard));

@@ -78,7 +78,8 @@ export class Shard {
       const { info, weights, isReady } = await this.gateway.glance();
       this.isReady = isReady;
       if (info.fingerprint !== this.model.fingerprint) this.answer = OTHER_MODEL;
-      else if (info.context_length < this.model.context_length) this.answer = "it has a shorter context than the run";
+      // A group's episodes would have different room.
+      else if (info.context_length !== this.model.context_length) this.answer = "its context length is not the run's";
       else this.answer = weights;
       if (typeof this.answer === "string") this.evict(this.answer);
     } catch (error) {

@@ -107,6 +107,16 @@ test("a shard is used again only with the run's model and the latest weights, al
   ]);
 }, 240_000);
 
+test("shards with different windows are refused, since a group's episodes would not have the same room", async () => {
+  const { shards, flags } = await startCluster();
+  await shards[1].kill();
+  await shards[1].restart("--context-length", "9000");
+  expect(await cli(["run", ...flags])).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("one --context-length"),
+  });
+});
+
 /** A group of two on the version 1, whose second episode is held in the second shard's engine. */
 async function holdSecond(timeoutS) {
   const { shards, flags } = await startCluster();
@@ -127,10 +137,13 @@ const SECOND_IS_VOID = [
 ];
 
 test("an episode that ends on a shard which missed an update meanwhile gets no reward", async () => {
-  const { first, held, episodes } = await holdSecond("5");
+  const { first, second, held, episodes } = await holdSecond("5");
   await first.resume(2);
   held.open();
   expect(await episodes()).toMatchObject(SECOND_IS_VOID);
+  // The shard's store can be exported with no runner's beside it.
+  const { stdout } = await cli(["export", "--store", second.store]);
+  expect(stdout).not.toContain('"reward":1');
 });
 
 test("nor does one whose shard hung through an update, however soon that could catch up", async () => {
