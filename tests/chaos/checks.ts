@@ -96,6 +96,7 @@ export function accounts({ submitted, delivered }, states, exported) {
   const keyOf = ({ episode_id, attempt, reward }) => `${episode_id}, attempt ${attempt}, reward ${reward}`;
   const received = new Set(delivered.flatMap(({ episodes }) => episodes.map(keyOf)));
   const problems = ended.flatMap((each) => (received.has(keyOf(each)) ? [] : `the trainer never got ${keyOf(each)}`));
+  problems.push(...delivered.flatMap(({ id, error }) => (error === null ? [] : `${id} came with no rows: ${error}`)));
   if (totals.submitted !== totals.rewarded + totals.null + totals.cancelled) problems.push(JSON.stringify(totals));
   return { totals, problems };
 }
