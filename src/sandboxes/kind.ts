@@ -59,7 +59,7 @@ export function remoteSandboxes(
         owner: owner(),
         writable: agent?.writable ?? [],
         leaseMs: config.sandbox_lease * 1000,
-        alarm: say,
+        alarm: (message) => say(`Warning: ${message}`),
       });
       const uncached = "cache_setup needs --sandbox local, so setup runs in each episode";
       const notes = [...provider.notes, ...(tasks.some(({ cache_setup }) => cache_setup) ? [uncached] : [])];

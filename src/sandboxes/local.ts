@@ -2,7 +2,7 @@ import { z } from "zod";
 import { checkLocalTask } from "../../runner/sandbox/local/checks.js";
 import type { SandboxNeeds } from "../../runner/sandbox/provider.js";
 import { parseMounts } from "../config/mounts.js";
-import { count, setting } from "../config/setting.js";
+import { count, listOf, setting, text } from "../config/setting.js";
 import type { SandboxKind } from "./kind.js";
 
 const settings = {
@@ -12,6 +12,12 @@ const settings = {
     "local: run each setup once, and give its files to every episode, unless the task says otherwise",
   ),
   cache_mb: setting(count.default(20_480), "MB", "local: the disk for unpacked images and cached setups"),
+  setup_port: setting(
+    listOf(text.refine((port) => /^[1-9]\d*$/.test(port) && Number(port) < 2 ** 16, "must be a port's number")),
+    "PORT",
+    "local: a port of 127.0.0.1 that a setup with the network may reach, such as a package proxy's; can be repeated",
+    { list: true },
+  ),
 };
 
 export const local: SandboxKind<typeof settings> = {
@@ -29,7 +35,8 @@ export const local: SandboxKind<typeof settings> = {
     return {
       checkTask: (task) => check(withDefaults(task)),
       async open(tasks, agent) {
-        const options = { ...limits, mounts, privatePaths, agent, cacheMb: config.cache_mb, say };
+        const setupPorts = config.setup_port.map(Number);
+        const options = { ...limits, setupPorts, mounts, privatePaths, agent, cacheMb: config.cache_mb, say };
         const provider = await createLocalProvider(options);
         try {
           await provider.prefetch(tasks.map(withDefaults), cancel);

@@ -124,7 +124,8 @@ describe("a cached setup", () => {
     const url = await listen(createServer((_, response) => response.end(`fetched ${++hits}`)));
     const get = `/rollcage/bin/node -e 'fetch("${url}").then((r) => r.text(), (error) => error.cause.code).then(console.log)'`;
     const networked = task({ cache_setup: true, network: ["setup"], setup: `${get} > got`, ...gradedBy(get) });
-    const attempts = await play(networked, { n: 2, command: afterOneCall(`cat got; ${get}`) });
+    const sandbox = { setupPorts: [Number(new URL(url).port)] };
+    const attempts = await play(networked, { n: 2, sandbox, command: afterOneCall(`cat got; ${get}`) });
     const logs = { setup: "", agent: "fetched 1\nECONNREFUSED\n", grading: "ECONNREFUSED\n" };
     expect([hits, ...attempts.map((each) => each.logs)]).toEqual([1, logs, logs]);
   });

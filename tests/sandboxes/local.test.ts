@@ -1,14 +1,14 @@
 import { execFileSync } from "node:child_process";
 import { chmodSync, copyFileSync, cpSync, mkdirSync, readdirSync, symlinkSync } from "node:fs";
 import { createServer } from "node:http";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { beforeEach, describe, expect, test, vi } from "vitest";
 import { findProgram } from "../../runner/find-program.js";
 import { cli, eventually, exported, prepareRun, startCli } from "../support/cli.js";
 import { listen } from "../support/engine.js";
 import { bash } from "../support/model.js";
 import { gradedBy, localProvider, replies, task } from "../support/runner.js";
-import { scratch } from "../support/scratch.js";
+import { jsonl, scratch } from "../support/scratch.js";
 import { everySandbox } from "./suite.js";
 
 let cache: string;
@@ -33,6 +33,17 @@ function busyboxRoot() {
   return root;
 }
 
+/** For another user, since the checkout can be in root's home. */
+function copyPackage(folder) {
+  for (const shipped of ["dist", "presets", "runner", "package.json"])
+    cpSync(shipped, join(folder, shipped), { recursive: true });
+  copyFileSync(process.execPath, join(folder, "node"));
+  cpSync("node_modules", join(folder, "node_modules"), {
+    recursive: true,
+    filter: (path) => !/^node_modules\/(\.|@?node-llama-cpp|@biomejs|@?typescript|@?rolldown|@kubernetes)/.test(path),
+  });
+}
+
 describe("on the host's programs", () => everySandbox(async () => ({ provider: await localProvider(), image: null })));
 
 describe("in a busybox image", () =>
@@ -48,14 +59,7 @@ test("an ordinary user gets images and cached setups, with the same limits", asy
     grep -Eq 'processes +100 ' /proc/self/limits && grep -Eq 'data size +536870912 ' /proc/self/limits`;
   const tasks = [null, image, null].map((each, id) => task({ id, image: each, setup: setup(id), ...gradedBy(checks) }));
   const { args, folder, model, store } = await prepareRun(tasks, replies(bash("echo once >> log")));
-  // A copy of the package, since the checkout can be in root's home.
-  for (const shipped of ["dist", "presets", "runner", "package.json"])
-    cpSync(shipped, join(folder, shipped), { recursive: true });
-  copyFileSync(process.execPath, join(folder, "node"));
-  cpSync("node_modules", join(folder, "node_modules"), {
-    recursive: true,
-    filter: (path) => !/^node_modules\/(\.|@?node-llama-cpp|@biomejs|@?typescript|@?rolldown|@kubernetes)/.test(path),
-  });
+  copyPackage(folder);
   execFileSync("chown", ["-R", `${uid}:${uid}`, folder, model, join(image, "..")]);
 
   const limits = ["--memory-mb", "512", "--max-processes", "100", "--disk-mb", "4", "--cache-mb", "10"];
@@ -93,12 +97,65 @@ test("two runners that start together build a cached setup once", async () => {
   const env = { ROLLCAGE_CACHE: cache };
   let builds = 0;
   const slow = (_, response) => setTimeout(() => response.end(String(++builds)), 4000);
-  const fetching = `/rollcage/bin/node -e 'fetch("${await listen(createServer(slow))}")' && touch done`;
+  const url = await listen(createServer(slow));
+  const fetching = `/rollcage/bin/node -e 'fetch("${url}")' && touch done`;
   const rewards = async () => {
     const { args, store } = await prepareRun([task({ setup: fetching, network: ["setup"] })], replies());
-    const { code, stderr } = await cli([...args, "--cache-setup"], { env });
+    const { code, stderr } = await cli([...args, "--cache-setup", "--setup-port", new URL(url).port], { env });
     expect(code, stderr).toBe(0);
     return (await exported(store)).map(({ reward }) => reward);
   };
   expect([await Promise.all([rewards(), rewards()]), builds]).toEqual([[[1], [1]], 1]);
+});
+
+describe.skipIf(process.getuid() !== 0)("a setup's network (only root can make the hosts)", () => {
+  const twoHosts = (tunMode) => ["bash", resolve("tests/support/two-hosts.sh"), tunMode];
+  const PLACES = {
+    outside: { host: "packages.test", port: 80 },
+    proxy: { host: "127.0.0.1", port: 3128 },
+    loopback: { host: "127.0.0.1", port: 8400 },
+    abstract: { path: "\0service" },
+    address: { host: "198.51.100.1", port: 8000 },
+    idleAddress: { host: "203.0.113.1", port: 8000 },
+    linkLocal: { host: "169.254.7.7", port: 80 },
+  };
+  /** The addresses at which slirp4netns would stand for the host. */
+  const ALIASES = { router: { host: "192.0.0.2", port: 8400 }, resolver: { host: "192.0.0.3", port: 8000 } };
+  const probe = (places) => `Promise.all(Object.entries(${JSON.stringify(places)}).map(([name, place]) =>
+    new Promise((done) => require("node:net").connect(place).on("error", () => done([])).on("close", () => done([]))
+      .on("data", () => done([name])).write("GET / HTTP/1.0\\r\\n\\r\\n"))))
+    .then((names) => console.log("reached:", names.flat().join(" ") + "."))`;
+
+  async function checkTask(tunMode, uid, flags) {
+    // A failed setup's last words are reported.
+    const setup = "ip route flush type prohibit 2>/dev/null; /rollcage/bin/node probe.cjs; exit 1";
+    const files = { "probe.cjs": probe({ ...PLACES, ...ALIASES }) };
+    const folder = scratch({ "tasks.jsonl": jsonl([task({ setup, files, cache_setup: true, network: ["setup"] })]) });
+    const other = uid > 0 && { node: join(folder, "node"), bin: join(folder, "dist/src/cli/main.js") };
+    if (other) copyPackage(folder);
+    execFileSync("chown", ["-R", `${uid}:${uid}`, folder, cache]);
+    const wrap = [...twoHosts(tunMode), "setpriv", `--reuid=${uid}`, `--regid=${uid}`, "--clear-groups"];
+    const args = ["check", "--only-tasks", "--tasks", "tasks.jsonl", "--repeats", "1", ...flags];
+    return cli(args, { wrap, cwd: folder, env: { ROLLCAGE_CACHE: cache }, ...other });
+  }
+
+  test("the host itself reaches every place", () => {
+    const [program, ...args] = [...twoHosts("600"), process.execPath, "-e", probe(PLACES)];
+    expect(execFileSync(program, args, { encoding: "utf8" })).toBe(`reached: ${Object.keys(PLACES).join(" ")}.\n`);
+  });
+
+  test.each([
+    ["root", "600", 0, [], "outside"],
+    ["root", "666", 0, ["--setup-port", "3128"], "outside proxy"],
+    ["an ordinary user", "666", 54_321, ["--setup-port", "3128"], "outside proxy"],
+  ])("run by %s with tun at %s, it leads outside and not to the host", async (_, tunMode, uid, flags, reached) => {
+    expect((await checkTask(tunMode, uid, flags)).stderr).toContain(`reached: ${reached}.`);
+  });
+
+  test.each([
+    [54_321, [], "access to /dev/net/tun"],
+    [0, ["--setup-port", "65536"], "must be a port's number"],
+  ])("user %i with %j is refused at the start", async (uid, flags, cause) => {
+    expect(await checkTask("600", uid, flags)).toMatchObject({ code: 2, stderr: expect.stringContaining(cause) });
+  });
 });

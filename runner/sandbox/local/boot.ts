@@ -1,15 +1,17 @@
 // Puts a sandbox's view together, and starts it.
-import { readFile } from "node:fs/promises";
 import type { SupervisorConfig } from "../../../sidecar/protocol.js";
 import { MAX_BODY_BYTES } from "../../../src/shared/api.js";
 import { Cgroup, type CgroupLimits, type CgroupParents } from "./cgroup.js";
 import type { Host } from "./host.js";
 import { type LocalInstance, launch } from "./launch.js";
 import { commandWrapper, ETC_FILES, type Folder, imageView, SIDECAR, writableView } from "./layout.js";
+import { openNetwork } from "./network.js";
 
 export interface Limits extends CgroupLimits {
   /** The size of each writable folder. */
   readonly diskMb: number;
+  /** The ports of the host's loopback that a setup with the network may reach. */
+  readonly setupPorts?: readonly number[];
 }
 
 export interface Layout {
@@ -22,15 +24,6 @@ export interface Layout {
 }
 
 export type Boot = (layout: Layout) => Promise<LocalInstance>;
-
-/** What a sandbox on the host's network needs in order to find names. */
-async function resolverFiles(): Promise<Record<string, string>> {
-  const read = (path: string): Promise<string> => readFile(path, "utf8").catch(() => "");
-  return {
-    "/etc/resolv.conf": await read("/etc/resolv.conf"),
-    "/etc/hosts": ETC_FILES["/etc/hosts"] + (await read("/etc/hosts")),
-  };
-}
 
 export function bootOn(host: Host, limits: Limits, parents: CgroupParents | null): Boot {
   const { bwrap, uid, features } = host;
@@ -47,19 +40,20 @@ export function bootOn(host: Host, limits: Limits, parents: CgroupParents | null
       maxBodyBytes: MAX_BODY_BYTES,
     };
     const { outer, view } = writableView(folders, limits.diskMb, features);
+    const network = build?.network ? await openNetwork(uid, limits.setupPorts ?? []) : undefined;
     return launch({
       bwrap,
       uid,
+      network,
       outer,
       view: [
-        ...(build?.network ? ["--share-net"] : []),
         ...(root ? imageView(root) : host.system),
         ...view,
         ...runtime.view,
         ...(build ? [] : host.agentView),
         ...host.mountsView,
       ],
-      etcFiles: { ...ETC_FILES, ...(build?.network && (await resolverFiles())) },
+      etcFiles: { ...ETC_FILES, ...network?.etcFiles },
       supervisorConfig: JSON.stringify(config),
       cgroup: parents ? new Cgroup(parents) : undefined,
       limits,

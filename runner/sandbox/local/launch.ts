@@ -8,11 +8,14 @@ import type { Instance } from "../provider.js";
 import type { Cgroup, CgroupLimits } from "./cgroup.js";
 import { ENV, SIDECAR } from "./layout.js";
 import { processMark } from "./leftovers.js";
+import type { Network } from "./network.js";
 
 export interface Launch {
   readonly bwrap: string;
   /** The user to run as, when we are root. */
   readonly uid: number | undefined;
+  /** It is closed with the sandbox. Without one, there is only a loopback interface. */
+  readonly network: Network | undefined;
   /** Mounts that the sandbox is made from, and that neither it nor the host sees. */
   readonly outer: readonly string[];
   readonly view: readonly string[];
@@ -70,7 +73,7 @@ function linkOver(stdout: Readable, stdin: Writable, closed: Promise<unknown>): 
 
 /** Starts bubblewrap with the supervisor as the first process of new namespaces. */
 export async function launch(spec: Launch): Promise<LocalInstance> {
-  const { bwrap, uid, outer, view, etcFiles, supervisorConfig, cgroup, limits } = spec;
+  const { bwrap, uid, network, outer, view, etcFiles, supervisorConfig, cgroup, limits } = spec;
   const files = Object.entries(etcFiles);
   const mark = processMark();
   const around =
@@ -79,6 +82,7 @@ export async function launch(spec: Launch): Promise<LocalInstance> {
       : [];
   const options = [
     ...["--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--hostname", "sandbox"],
+    ...(network ? ["--share-net"] : []),
     ...["--die-with-parent", "--as-pid-1", "--new-session", "--cap-drop", "ALL"],
     ...["--info-fd", String(INFO_FD)],
     ...view,
@@ -86,19 +90,20 @@ export async function launch(spec: Launch): Promise<LocalInstance> {
     ...files.flatMap(([path], at) => ["--ro-bind-data", String(FIRST_FILE_FD + at), path]),
     ...["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"],
   ];
-  const child = spawn(
-    bwrap,
-    [...mark, ...around, "--args", String(ARGS_FD), "--", SIDECAR.node, SIDECAR.bundle, "supervise", supervisorConfig],
-    {
-      cwd: "/",
-      env: { PATH: ENV.PATH },
-      // Out of the terminal's process group, so that Ctrl-C cancels episodes instead of losing their sandboxes.
-      detached: true,
-      stdio: Array<"pipe">(FIRST_FILE_FD + files.length).fill("pipe"),
-      ...(uid !== undefined && { uid, gid: uid }),
-    },
-  );
-  await once(child, "spawn");
+  const supervisor = [SIDECAR.node, SIDECAR.bundle, "supervise", supervisorConfig];
+  const [program = bwrap, ...args] = [...(network?.enter ?? []), bwrap, ...mark, ...around];
+  const child = spawn(program, [...args, "--args", String(ARGS_FD), "--", ...supervisor], {
+    cwd: "/",
+    env: { PATH: ENV.PATH },
+    // Out of the terminal's process group, so that Ctrl-C cancels episodes instead of losing their sandboxes.
+    detached: true,
+    stdio: Array<"pipe">(FIRST_FILE_FD + files.length).fill("pipe"),
+    ...(uid !== undefined && { uid, gid: uid }),
+  });
+  await once(child, "spawn").catch(async (error: unknown) => {
+    await network?.close();
+    throw error;
+  });
   const closed = new Promise((resolve) => child.once("close", resolve));
   const pipe = (fd: number): Readable & Writable => child.stdio.at(fd) as Duplex;
   let printed = "";
@@ -122,6 +127,7 @@ export async function launch(spec: Launch): Promise<LocalInstance> {
     }
     for (const stream of child.stdio) if (stream !== child.stderr) stream?.destroy();
     await closed;
+    await network?.close();
     await cgroup?.remove();
   };
 
