@@ -11,6 +11,7 @@ import { Environments, isCached } from "./environments.js";
 import { describeHost, type Host } from "./host.js";
 import { isReserved, isWithin, type Mount, realPaths, writableFolders } from "./layout.js";
 import { endLeftoverProcesses } from "./leftovers.js";
+import { openNetwork } from "./network.js";
 import { Staging } from "./staging.js";
 
 export interface LocalOptions extends Limits {
@@ -24,7 +25,7 @@ export interface LocalOptions extends Limits {
 }
 
 export interface LocalProvider extends SandboxProvider {
-  /** Unpacks and tries the first images, so that what cannot work stops a run before its first episode. */
+  /** Tries the first images and a setup's network, so that what cannot work stops a run before its first episode. */
   prefetch(tasks: readonly SandboxNeeds[], cancel: AbortSignal): Promise<void>;
 }
 
@@ -127,6 +128,11 @@ function providerOn(
     start,
     async prefetch(tasks, cancel) {
       if (tasks.some((task) => task.image || isCached(task))) await environments();
+      if (tasks.some((task) => isCached(task) && task.network?.includes("setup")))
+        await openNetwork(host.uid, options.setupPorts ?? []).then(
+          (network) => network.close(),
+          (error: unknown) => Promise.reject(new InputError(messageOf(error))),
+        );
       const images = [...new Set(tasks.flatMap(({ image }) => image || []))];
       // More would only evict each other before their turn.
       for (const image of images.slice(0, PREFETCHED_IMAGES))
