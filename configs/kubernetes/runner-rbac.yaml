@@ -18,7 +18,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
-  # To say at the start whether sandboxes have a network.
+  # To check at the start that they close the sandboxes' network.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list]

@@ -82,6 +82,7 @@ authorization: {mode: AlwaysAllow}
 address: $address
 cgroupDriver: cgroupfs
 failSwapOn: false
+evictionPressureTransitionPeriod: 1s
 oomScoreAdj: 0
 makeIPTablesUtilChains: false
 resolvConf: ""
@@ -99,9 +100,9 @@ start kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address $addres
   --kubelet-preferred-address-types InternalIP
 
 # No registry can be reached, so even the image that holds a pod's namespaces is made here.
-cp /bin/busybox $state/pause/bin/sleep
+cp "$(command -v catatonit)" $state/pause/bin/
 wait_for ctr version
-bash "$(dirname "$0")/kubernetes-image.sh" localhost/pause:test $state/pause '{"Entrypoint": ["/bin/sleep", "1000000"]}'
+bash "$(dirname "$0")/kubernetes-image.sh" localhost/pause:test $state/pause '{"Entrypoint": ["/bin/catatonit", "-P"]}'
 
 wait_for kubectl get --raw /readyz
 start kube-controller-manager --kubeconfig $KUBECONFIG --leader-elect=false --secure-port 0 \

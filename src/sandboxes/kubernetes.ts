@@ -1,6 +1,7 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { z } from "zod";
+import { contentsFor } from "../../runner/sandbox/docker/contents.js";
 import { STAGES } from "../../runner/stages.js";
 import type { Task } from "../../runner/tasks/task.js";
 import { jsonObject, numeric, seconds, setting, text } from "../config/setting.js";
@@ -51,7 +52,7 @@ const settings = {
   kubernetes_open_network: setting(
     z.boolean().default(false),
     null,
-    "run even if no NetworkPolicy closes the pods' network",
+    "run without proof that a NetworkPolicy closes the pods' network",
   ),
   kubernetes_placement: setting(
     jsonObject.pipe(placementSchema).default({}),
@@ -88,6 +89,7 @@ export const kubernetes: SandboxKind<typeof settings> = {
         owner: context.owner(),
         say: context.say,
         sidecarImage,
+        contents: await contentsFor(agent),
         preset: agent && { name: agent.name ?? agent.folder, sizeMb: await megabytesIn(agent.folder) },
         cpus,
         cpuRequest,

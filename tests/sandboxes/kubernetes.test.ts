@@ -1,6 +1,6 @@
 // On a real cluster. Rollcage itself has only the account that configs/kubernetes gives the runner.
 import { once } from "node:events";
-import { chmodSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { chmodSync, existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { symlink, writeFile } from "node:fs/promises";
 import { createServer as createHttpServer } from "node:http";
 import { connect, createServer } from "node:net";
@@ -8,9 +8,10 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { parseAllDocuments } from "yaml";
+import { contentsFor } from "../../runner/sandbox/docker/contents.js";
 import { connectKubernetes } from "../../runner/sandbox/kubernetes/backend.js";
 import { networkPolicySchema, openingOf } from "../../runner/sandbox/kubernetes/network.js";
-import { limitHitsOf, podSchema } from "../../runner/sandbox/kubernetes/status.js";
+import { endedBy, podSchema } from "../../runner/sandbox/kubernetes/status.js";
 import { CreationRefused, RateLimited } from "../../runner/sandbox/remote/backend.js";
 import { remoteProvider } from "../../runner/sandbox/remote/provider.js";
 import { portableSidecar } from "../../runner/sandbox/remote/runtime.js";
@@ -21,11 +22,13 @@ import { gate, listen } from "../support/engine.js";
 import { ADMIN_KEY } from "../support/gateway.js";
 import {
   apply,
+  filterPods,
   kubectl,
   makeBusyboxImage,
   makeSidecarImage,
   NODE,
   podsIn,
+  squeezeNode,
   writeKubeconfig,
 } from "../support/kubernetes.js";
 import { bash } from "../support/model.js";
@@ -36,7 +39,9 @@ import { afterAKilledRunner, everyRemoteSandbox } from "./suite.js";
 const NAMESPACE = "rollcage-sandboxes";
 const [image, SIDECAR, WITH_PRESET] = ["busybox", "sidecar", "preset"].map((name) => `localhost/${name}:test`);
 const KIND = ["--sandbox", "kubernetes"];
-const FLAGS = [...KIND, "--sidecar-image", SIDECAR, "--kubernetes-cpu-request", "0.1", "--memory-mb", "512"];
+const CLOSED = [...KIND, "--sidecar-image", SIDECAR, "--kubernetes-cpu-request", "0.1", "--memory-mb", "512"];
+/** This cluster enforces no policy. */
+const FLAGS = [...CLOSED, "--kubernetes-open-network"];
 const ALL_STAGES = ["setup", "agent", "grading"];
 /** The kernel kills the largest of equals, which is then the supervisor. */
 const MANY_SMALL_HOGS = `cat /proc/1/oom_score_adj >/proc/$$/oom_score_adj
@@ -54,6 +59,7 @@ async function connectBackend(options) {
     owner,
     say: () => undefined,
     sidecarImage: SIDECAR,
+    contents: await contentsFor(),
     cpus: 2,
     cpuRequest: 0.1,
     memoryMb: 512,
@@ -127,8 +133,8 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
     expect(spec).toMatchObject({ ...placement, activeDeadlineSeconds: 600, enableServiceLinks: false });
     expect(spec.volumes.map(({ name }) => name)).toEqual(["sidecar"]);
     expect(spec.containers[0].resources).toEqual({
-      requests: { cpu: "100m", memory: "512Mi", "ephemeral-storage": "256Mi" },
-      limits: { cpu: "1500m", memory: "512Mi", "ephemeral-storage": "256Mi" },
+      requests: { cpu: "100m", memory: "512Mi", "ephemeral-storage": "512Mi" },
+      limits: { cpu: "1500m", memory: "512Mi", "ephemeral-storage": "512Mi" },
     });
     const powers = "echo $(grep -E '^(CapEff|NoNewPrivs|Seccomp):' /proc/self/status)";
     expect(await sh(powers, { isSetup: true })).toBe("CapEff: 00000000000000eb NoNewPrivs: 1 Seccomp: 2\n");
@@ -140,18 +146,28 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
   });
 
   test("a preset is copied from the sidecar's image, and an image with none or another is named", async () => {
-    await makeSidecarImage(WITH_PRESET, async (folder) => {
+    const codex = { preset: "codex", build: "1" };
+    const addPreset = async (folder) => {
       await writeFile(join(folder, "real"), "#!/bin/sh\necho preset", { mode: 0o755 });
       await writeFile(join(folder, "ballast"), Buffer.alloc(200 * 2 ** 20, 1));
       await symlink("real", join(folder, "link"));
-    });
+    };
+    await makeSidecarImage(WITH_PRESET, addPreset, codex);
+    const contents = { ...(await contentsFor()), ...codex };
     const preset = { name: "codex", sizeMb: 1 };
-    const error = await (await connectBackend({ preset })).failure();
+    const error = await (await connectBackend({ preset, contents })).failure();
     expect(error).toBeInstanceOf(CreationRefused);
-    expect(error.message).toContain("--sidecar-image holds no agent: build it for the preset codex");
+    expect(error.message).toContain("--sidecar-image cannot be used: it holds builtin, not codex");
+    const newer = await connectBackend({ contents: { ...(await contentsFor()), sidecar: "another" } });
+    expect((await newer.failure()).message).toContain("it was built from another version of Rollcage");
     const larger = await (await connectBackend({ preset, sidecarImage: WITH_PRESET })).failure();
     expect(larger.message).toContain("--sidecar-image is larger than the 258 MB expected");
-    const { sh } = await openSandbox({ preset: { ...preset, sizeMb: 200 }, sidecarImage: WITH_PRESET, memoryMb: 1024 });
+    const { sh } = await openSandbox({
+      preset: { ...preset, sizeMb: 200 },
+      contents,
+      sidecarImage: WITH_PRESET,
+      memoryMb: 1024,
+    });
     expect(await sh("/rollcage/agent/link; readlink /rollcage/agent/link")).toBe("preset\nreal\n");
   });
 
@@ -167,6 +183,98 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
     expect(played).toMatchObject({ outcome: "agent_failed", reward: 0, detail: `the agent exhausted its ${limit}` });
     // Only a living supervisor hands the log over.
     if (how !== "in one process") expect(played.logs.agent).toBeUndefined();
+  });
+
+  test("what setup wrote is not taken from the agent's disk", async () => {
+    const { provider } = await connectBackend({ diskMb: 64 });
+    const write = (path) => `head -c 50000000 /dev/zero >${path}`;
+    // Longer than kubelet takes to evict.
+    const command = afterOneCall(`${write("/tmp/more")} && sleep 100 && touch done`);
+    const played = await playOne(task({ image, setup: write("/big") }), { provider, command, agentTimeoutS: 200 });
+    expect(played).toMatchObject({ reward: 1 });
+  });
+
+  describe.skipIf(!existsSync("/sys/fs/cgroup/memory"))("on a node that is short of memory (made on cgroup v1)", () => {
+    test.each([
+      ["kills the agent", "kubepods/burstable", 150, "exec tail /dev/zero", /ran out of memory/],
+      ["kills the supervisor", "kubepods/burstable", 150, MANY_SMALL_HOGS, /OOMKilled/],
+      ["evicts the pod", "kubepods", 70, "sleep 600", /The node was low on resource: memory/],
+    ])("and %s, there is no reward", async (_, group, freeMb, script, detail) => {
+      const { provider } = await connectBackend({ memoryMb: 2048 });
+      const policy = () => squeezeNode(group, freeMb).then(() => "Done.");
+      const command = afterOneCall(`touch done; ${script}`);
+      const played = await playOne(task({ image }), { provider, policy, command, agentTimeoutS: 200 });
+      expect(played).toMatchObject({ outcome: "sandbox_lost", reward: null, detail: expect.stringMatching(detail) });
+    });
+  });
+
+  test("a pod that is preempted just after its agent survived its own limit has no reward", async () => {
+    const { provider } = await connectBackend();
+    const metadata = { name: "urgent", namespace: "default" };
+    const memory = await kubectl(["get", "node", "node", "-o", "jsonpath={.status.allocatable.memory}"]);
+    const containers = [{ name: "all", image, resources: { requests: { memory } } }];
+    onTestFinished(() => kubectl(["delete", "pod/urgent", "priorityclass/urgent", "--now"]));
+    await apply({ apiVersion: "scheduling.k8s.io/v1", kind: "PriorityClass", metadata, value: 1000 });
+    async function policy() {
+      await apply({ apiVersion: "v1", kind: "Pod", metadata, spec: { priorityClassName: "urgent", containers } });
+      return { text: "Done." };
+    }
+    const command = `(tail /dev/zero); ${afterOneCall("sleep 600")}`;
+    expect(await playOne(task({ image }), { provider, policy, command })).toMatchObject({ reward: null });
+  });
+
+  test("a pod that cannot be removed is a warning, and its episode keeps its reward", async () => {
+    const namespace = await newNamespace();
+    const role = manifest("runner-rbac").find(({ kind }) => kind === "Role");
+    const rules = role.rules.map((rule) => ({ ...rule, verbs: rule.verbs.filter((verb) => verb !== "delete") }));
+    onTestFinished(() => kubectl(["-n", namespace, "delete", "pods", "--all"]));
+    const policy = (prompt) =>
+      apply({ ...role, metadata: { name: "runner", namespace }, rules }).then(() => SOLVES(prompt));
+    const { args, store } = await prepareRun([task({ image })], policy);
+    const { stderr } = await cli([...args, ...FLAGS, "--kubernetes-namespace", namespace, "--log-level", "warn"], {
+      env,
+    });
+    expect(stderr).toMatch(/^Warning: a sandbox could not be removed, .*403/m);
+    expect(await exported(store)).toMatchObject([{ reward: 1 }]);
+  });
+
+  describe("the start tries the policies", () => {
+    async function run(fields) {
+      const { args, store, engine } = await prepareRun([task({ image, ...fields })], SOLVES);
+      const ran = await cli([...args, ...CLOSED], { env });
+      expect(await podsIn(NAMESPACE)).toEqual([]);
+      return { ...ran, store, calls: engine.calls.length };
+    }
+
+    test.each([
+      ["nothing enforces them", { rest: "ACCEPT" }, "its NetworkPolicies are not enforced"],
+      ["the control cannot connect either", { rest: "DROP" }, "its NetworkPolicies cannot be tried"],
+    ])("and is refused when %s", async (_, filter, cause) => {
+      await filterPods(NAMESPACE, filter);
+      expect(await run()).toMatchObject({ code: 2, calls: 0, stderr: expect.stringContaining(cause) });
+    });
+
+    test("and goes on when they hold from a pod's start", async () => {
+      await filterPods(NAMESPACE, { rest: "DROP", labelled: { trial: "ACCEPT" } });
+      const { code, stderr, store } = await run();
+      expect(code, stderr).toBe(0);
+      expect(stderr).not.toContain("late to close");
+      expect(await exported(store)).toMatchObject([{ reward: 1 }]);
+    });
+
+    test("and makes each pod wait when they are applied late", async () => {
+      let connections = 0;
+      const server = createServer((socket) => socket.end(String(++connections)));
+      await once(server.listen(0, NODE), "listening");
+      onTestFinished(() => void server.close());
+      const setup = `nc -w 2 ${NODE} ${server.address().port}; true`;
+      await filterPods(NAMESPACE, { rest: "ACCEPT", labelled: { none: "DROP" }, lateMs: 12_000 });
+      const { code, stderr } = await run({ setup });
+      expect([code, connections], stderr).toEqual([0, 0]);
+      expect(stderr).toContain("late to close a new pod's network");
+      await (await openSandbox({}, { network: ALL_STAGES })).sh(setup);
+      expect(connections, "a pod that is not closed does connect").toBe(1);
+    });
   });
 
   test("an agent that forks without end is held to its limit, and graded", async () => {
@@ -215,7 +323,7 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
   test("the start says when no policy closes the network", async () => {
     expect((await connectBackend()).backend.notes).toEqual([]);
     const { args } = await prepareRun([task({ image })], SOLVES);
-    const unclosed = [...args, ...FLAGS, "--kubernetes-namespace", await newNamespace()];
+    const unclosed = [...args, ...CLOSED, "--kubernetes-namespace", await newNamespace()];
     expect(await cli(unclosed, { env })).toMatchObject({
       code: 2,
       stderr: expect.stringContaining("agents would have a network"),
@@ -362,16 +470,50 @@ test.each([
   expect(openingOf(policies, { a: "1" }, "Ingress")).toBe("no NetworkPolicy for ingress selects them");
 });
 
-test.each(["ephemeral-storage", "memory"])("an eviction for the node's lack of %s is not the agent's doing", (what) => {
-  const status = {
-    phase: "Failed",
-    reason: "Evicted",
-    message: `The node was low on resource: ${what}.`,
-    containerStatuses: [{ name: "sandbox", image, state: { terminated: { exitCode: 137, reason: "Error" } } }],
-  };
-  expect(limitHitsOf(podSchema.parse({ metadata: { name: "p" }, status }))).toEqual({
-    memory: 0,
-    disk: 0,
-    processes: 0,
-  });
+function endedPod(status, { reason = "OOMKilled", words } = {}) {
+  const containerStatuses = [
+    { name: "sandbox", image, state: { terminated: { exitCode: 137, reason } } },
+    { name: "witness", image, state: { terminated: { exitCode: 0, message: words && JSON.stringify(words) } } },
+  ];
+  return podSchema.parse({ metadata: { name: "p" }, status: { phase: "Failed", containerStatuses, ...status } });
+}
+
+// The words are those of Kubernetes 1.34. A container is OOMKilled even for a kill that it survived.
+test.each([
+  ["Evicted", "The node was low on resource: memory. ", "host"],
+  ["Evicted", "The node was low on resource: ephemeral-storage. ", "host"],
+  ["Evicted", "The node was low on resource: pids. ", "host"],
+  ["Evicted", "The node had condition: [DiskPressure]. ", "host"],
+  ["Preempting", "Preempted in order to admit critical pod", "host"],
+  ["Terminated", "Pod was terminated in response to imminent node shutdown.", "host"],
+  ["Evicted", 'Container sandbox exceeded its local ephemeral storage limit "64Mi". ', "disk"],
+  ["Evicted", "Pod ephemeral local storage usage exceeds the total limit of containers 320Mi. ", "disk"],
+])("a pod that is %s with %j was ended by its %s", (reason, message, cause) => {
+  expect(endedBy(endedPod({ reason, message }))).toBe(cause);
+});
+
+test.each([
+  ["True", "host"],
+  ["False", "memory"],
+])("a pod whose DisruptionTarget is %s was ended by its %s", (status, cause) => {
+  expect(endedBy(endedPod({ conditions: [{ type: "DisruptionTarget", status }] }))).toBe(cause);
+});
+
+// Each reading is of the times at the limit, the kills and the bytes in use, of 100.
+test.each([
+  ["at its limit", [0, 0, 10], [1, 5, 0], "OOMKilled", "memory"],
+  ["with its node", [0, 0, 90], [0, 5, 0], "OOMKilled", "host"],
+  ["with its node, long after its limit", [1, 1, 90], [1, 5, 0], "OOMKilled", "host"],
+  ["unseen, when nearly full", [0, 0, 10], [0, 0, 90], "OOMKilled", "memory"],
+  ["unseen, when nearly empty", [0, 0, 10], [0, 0, 10], "OOMKilled", "host"],
+  ["long after a kill", [1, 1, 90], [1, 1, 90], "OOMKilled", undefined],
+  ["with no kill", [0, 0, 90], [0, 0, 90], "Error", undefined],
+])("a container on cgroup v2 that ends %s", (_, earlier, last, reason, cause) => {
+  const words = [earlier, last].map(([oom, kills, bytes]) => [
+    `memory.events oom ${oom}`,
+    `memory.events oom_kill ${kills}`,
+    `memory.current ${bytes}`,
+    "memory.max 100",
+  ]);
+  expect(endedBy(endedPod({}, { reason, words }))).toBe(cause);
 });

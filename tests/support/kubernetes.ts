@@ -3,8 +3,11 @@ import { execFile } from "node:child_process";
 import { cp, mkdir, mkdtemp, readFile, rm, symlink, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
+import { onTestFinished } from "vitest";
 import { parse } from "yaml";
+import { CONTENTS_FILE, contentsFor } from "../../runner/sandbox/docker/contents.js";
 import { portableSidecar } from "../../runner/sandbox/remote/runtime.js";
 
 /** The node's address. It is unset anywhere else, so that no test touches a cluster of the user's. */
@@ -55,12 +58,50 @@ export const makeBusyboxImage = (name) =>
   });
 
 /** As Dockerfile.tool makes it: the sidecar's folder and nothing else. `addPreset` gets the agent's folder. */
-export async function makeSidecarImage(name, addPreset = async () => undefined) {
+export async function makeSidecarImage(name, addPreset = async () => undefined, contents = {}) {
   const folder = await portableSidecar();
   const [, loader] = (await readFile(join(folder, "bin/node"), "utf8")).match(/exec (\S+)/);
   const Entrypoint = [`/rollcage/lib/${basename(loader)}`, "--library-path", "/rollcage/lib", "/rollcage/lib/node"];
   await makeImage(name, { Entrypoint }, async (root) => {
     await cp(folder, join(root, "rollcage"), { recursive: true });
+    await writeFile(join(root, "rollcage", CONTENTS_FILE), JSON.stringify({ ...(await contentsFor()), ...contents }));
     await addPreset(join(root, "rollcage/agent"));
   });
+}
+
+/**
+ * Stands in for a network plugin, which this cluster lacks, with nftables in the cluster's own network namespace.
+ * `rest` is for pods that it has not seen yet. `labelled` gives, by the label rollcage.network, what it then applies.
+ */
+export async function filterPods(namespace, { rest, labelled = {}, lateMs = 0 }) {
+  const iptables = (line) => run("iptables-nft", line.split(" "));
+  await iptables(`-A FORWARD -j ${rest}`);
+  const seenAt = new Map();
+  let isOn = true;
+  const watching = (async () => {
+    for (; isOn; await sleep(500))
+      for (const { metadata, status } of await podsIn(namespace)) {
+        const verdict = labelled[metadata.labels["rollcage.network"]];
+        if (!verdict || !status.podIP) continue;
+        if (!seenAt.has(status.podIP)) seenAt.set(status.podIP, Date.now());
+        if (Date.now() - seenAt.get(status.podIP) < lateMs) continue;
+        seenAt.set(status.podIP, Number.POSITIVE_INFINITY);
+        for (const chain of ["FORWARD", "INPUT"]) await iptables(`-I ${chain} -s ${status.podIP} -j ${verdict}`);
+      }
+  })();
+  onTestFinished(async () => {
+    isOn = false;
+    await watching;
+    await iptables("-F");
+  });
+}
+
+/** Leaves the pods this much more memory, as on a node that is nearly full. kubelet watches only the group kubepods. */
+export async function squeezeNode(group, freeMb) {
+  const file = (name) => `/sys/fs/cgroup/memory/${group}/memory.${name}`;
+  const limit = await readFile(file("limit_in_bytes"), "utf8");
+  await writeFile(file("force_empty"), "1");
+  const used = Number(await readFile(file("usage_in_bytes"), "utf8"));
+  await writeFile(file("limit_in_bytes"), String(used + freeMb * 2 ** 20));
+  onTestFinished(() => writeFile(file("limit_in_bytes"), limit));
 }

@@ -1,16 +1,22 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { V1Pod } from "@kubernetes/client-node";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
+import { tryParseJson } from "../../../src/shared/json.js";
+import { type Contents, contentsSchema, mismatch } from "../docker/contents.js";
 import { type Backend, type BoxSpec, CreationRefused, OWNER_LABEL, RateLimited } from "../remote/backend.js";
-import { PodBox, waitUntilGone } from "./box.js";
+import { PodBox, removePod, waitUntilGone } from "./box.js";
 import { ApiRefusal, Cluster, loadKubeConfig } from "./cluster.js";
+import { tryEnforcement } from "./enforcement.js";
 import { type NetworkPolicy, openingOf } from "./network.js";
-import { labelsOf, type PodOptions, podOf } from "./pod.js";
-import { isRunning, obstacleOf } from "./status.js";
+import { COPY_CONTAINER, labelsOf, type PodOptions, podOf } from "./pod.js";
+import { isRunning, obstacleOf, type Pod } from "./status.js";
 
 export interface KubernetesOptions extends PodOptions {
   readonly context?: string | undefined;
   readonly namespace: string;
   readonly owner: string;
+  /** What the sidecar's image must hold. */
+  readonly contents: Contents;
   readonly startTimeoutS: number;
   readonly openNetwork?: boolean;
   readonly say: (message: string) => void;
@@ -34,6 +40,17 @@ function creationErrorOf(error: unknown): unknown {
   return [400, 401, 403, 404, 422].includes(error.status) ? new CreationRefused(error.message) : error;
 }
 
+/** In each pod, since a node keeps the image that a tag once named. */
+function checkSidecar({ status }: Pod, wanted: Contents): void {
+  const found = contentsSchema.safeParse(
+    tryParseJson(
+      status.initContainerStatuses.find(({ name }) => name === COPY_CONTAINER)?.state.terminated?.message ?? "",
+    ),
+  );
+  const why = found.success ? mismatch(found.data, wanted) : "it was not built with Dockerfile.tool";
+  if (why) throw new CreationRefused(`--sidecar-image cannot be used: ${why}`);
+}
+
 /** Null when we may not see them. */
 async function checkAccess(cluster: Cluster): Promise<NetworkPolicy[] | null> {
   const allowed = await Promise.all(NEEDED_RIGHTS.map(([verb, what]) => cluster.mayI(verb, what)));
@@ -46,11 +63,15 @@ async function checkAccess(cluster: Cluster): Promise<NetworkPolicy[] | null> {
   });
 }
 
-function networkNotes(policies: readonly NetworkPolicy[] | null, { namespace, owner }: KubernetesOptions): string[] {
+function networkNotes(
+  policies: readonly NetworkPolicy[] | null,
+  { namespace, owner, openNetwork }: KubernetesOptions,
+): string[] {
   if (!policies) return [`sandboxes may have a network: this account may not list the NetworkPolicies of ${namespace}`];
-  const labels = labelsOf(owner, false);
+  const labels = labelsOf(owner, "none");
   const opening = openingOf(policies, labels, "Egress") ?? openingOf(policies, labels, "Ingress");
-  if (!opening) return [];
+  if (!opening)
+    return openNetwork ? [`sandboxes may have a network: the NetworkPolicies of ${namespace} are not tried`] : [];
   return [`sandboxes in ${namespace} have a network, as ${opening}. configs/kubernetes/network-policy.yaml closes it`];
 }
 
@@ -63,13 +84,15 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
   };
   const policies = await checkAccess(cluster).catch(unusable);
   let hasToldOfWait = false;
+  /** How long a new pod is left alone, where the plugin is late to close its network. */
+  let settleMs = 0;
 
-  async function waitUntilRunning(name: string, cancel: AbortSignal): Promise<void> {
+  async function waitUntilRunning(name: string, cancel: AbortSignal, isReady = isRunning): Promise<Pod> {
     const startedAt = performance.now();
     for (;;) {
       const pod = await cluster.readPod(name);
       if (!pod) throw new Error("the pod was deleted as it started");
-      if (isRunning(pod)) return;
+      if (isReady(pod)) return pod;
       const { cause, remedy } = obstacleOf(pod);
       if (remedy !== "wait") throw new (remedy === "retry" ? Error : CreationRefused)(`the pod ${cause}`);
       const waitedMs = performance.now() - startedAt;
@@ -82,33 +105,69 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
     }
   }
 
+  const remove = (name: string): Promise<void> =>
+    removePod(cluster, name).catch((fault: unknown) =>
+      say(`Warning: the pod ${name} may be left: ${messageOf(fault)}`),
+    );
+
   async function create({ image, ...spec }: BoxSpec, cancel: AbortSignal): Promise<PodBox> {
     if (image === null) throw new CreationRefused("a pod needs an image");
-    if (spec.network.length > 0 && policies && !openingOf(policies, labelsOf(spec.owner, true), "Egress"))
+    if (spec.network.length > 0 && policies && !openingOf(policies, labelsOf(spec.owner, "open"), "Egress"))
       throw new CreationRefused(`the task asks for the network, which the NetworkPolicies of ${namespace} deny it`);
     cancel.throwIfAborted();
-    const box = new PodBox(cluster, spec.name, options.diskMb);
     try {
       // Never cancelled midway, or the pod could appear after its deletion.
       await cluster.createPod(podOf({ ...spec, image }, options));
-      await waitUntilRunning(spec.name, cancel);
-      return box;
+      checkSidecar(await waitUntilRunning(spec.name, cancel), options.contents);
+      if (settleMs > 0) await sleep(settleMs, null, { signal: cancel });
+      return new PodBox(cluster, spec.name, options.diskMb);
     } catch (error) {
-      await box.destroy().catch((fault: unknown) => say(`The pod ${spec.name} may be left: ${messageOf(fault)}`));
+      await remove(spec.name);
       throw creationErrorOf(error);
     }
   }
 
-  /** Nodes pull their own images. This only finds out early whether the cluster would admit our pods. */
-  async function prefetch([image = options.sidecarImage]: readonly string[]): Promise<void> {
-    const opening = policies && openingOf(policies, labelsOf(options.owner, false), "Egress");
-    if (opening && !options.openNetwork)
-      unusable(
+  /** A full quota is waited for, as it is for an episode. */
+  async function startTrialPod(pod: V1Pod, cancel: AbortSignal): Promise<Pod> {
+    const deadline = performance.now() + startTimeoutS * 1000;
+    for (;;) {
+      const created = await cluster.createPod(pod).catch(creationErrorOf);
+      if (!(created instanceof Error)) break;
+      if (!(created instanceof RateLimited) || performance.now() > deadline) throw created;
+      await sleep(Math.max(created.retryAfterMs, 1000), null, { signal: cancel });
+    }
+    return waitUntilRunning(
+      pod.metadata?.name ?? "",
+      cancel,
+      (now) => isRunning(now) || now.status.phase === "Succeeded",
+    );
+  }
+
+  async function checkNetwork(cancel: AbortSignal): Promise<void> {
+    if (!policies)
+      throw new Error("this account may not list networkpolicies. See configs/kubernetes/runner-rbac.yaml");
+    const opening = openingOf(policies, labelsOf(options.owner, "none"), "Egress");
+    if (opening)
+      throw new Error(
         `agents would have a network, as ${opening}. Apply configs/kubernetes/network-policy.yaml, or give --kubernetes-open-network`,
       );
+    say(`Trying whether the NetworkPolicies of ${namespace} are enforced.`);
+    const start = (pod: V1Pod): Promise<Pod> => startTrialPod(pod, cancel);
+    settleMs = 2 * (await tryEnforcement({ ...options, cluster, start, remove }, cancel));
+    if (settleMs > 0)
+      say(`Note: this cluster is late to close a new pod's network, so each waits ${Math.ceil(settleMs / 1000)} s.`);
+  }
+
+  /** Nodes pull their own images. This only finds out early whether the cluster would admit our pods, and close them in. */
+  async function prefetch([image = options.sidecarImage]: readonly string[], cancel: AbortSignal): Promise<void> {
     const trial = podOf({ name: "rollcage-trial", image, owner: options.owner, command: [], network: [] }, options);
     await cluster.createPod(trial, "All").catch((error: unknown) => {
       if (creationErrorOf(error) instanceof CreationRefused) unusable(error);
+    });
+    if (options.openNetwork) return;
+    await checkNetwork(cancel).catch((error: unknown) => {
+      cancel.throwIfAborted();
+      unusable(error);
     });
   }
 
@@ -118,7 +177,7 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
     for (let at = 0; at < names.length; at += DELETIONS_AT_ONCE)
       await Promise.all(names.slice(at, at + DELETIONS_AT_ONCE).map((name) => cluster.deletePod(name)));
     if (!(await waitUntilGone(async () => (await list()).length === 0)))
-      say(`Some pods in ${namespace} have been deleted, and their nodes have yet to stop them.`);
+      say(`Warning: some pods in ${namespace} have been deleted, and their nodes have yet to stop them.`);
     return names.length;
   }
 

@@ -1,4 +1,4 @@
-// What a namespace's policies leave open to a pod. Whether the network plugin enforces them, the API does not say.
+// What a namespace's policies leave open to a pod. enforcement.ts tries whether they hold.
 import { z } from "zod";
 
 type Labels = Readonly<Record<string, string>>;

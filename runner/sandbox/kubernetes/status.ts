@@ -1,6 +1,8 @@
 // What a pod's status says. Its node writes it, so the agent cannot.
 import { z } from "zod";
 import type { LimitHits } from "../provider.js";
+import { SANDBOX_CONTAINER, WITNESS_CONTAINER } from "./pod.js";
+import { memoryVerdict } from "./witness.js";
 
 const causeSchema = z.object({ reason: z.string().optional(), message: z.string().optional() });
 type Cause = z.output<typeof causeSchema>;
@@ -23,8 +25,10 @@ const containersSchema = z
 
 export const podSchema = z.object({
   metadata: z.object({ name: z.string(), deletionTimestamp: z.date().optional() }),
+  spec: z.object({ nodeName: z.string().optional() }).default({}),
   status: causeSchema.extend({
     phase: z.string(),
+    podIP: z.string().optional(),
     conditions: z.array(causeSchema.extend({ type: z.string(), status: z.string() })).default([]),
     initContainerStatuses: containersSchema,
     containerStatuses: containersSchema,
@@ -49,7 +53,11 @@ const containersOf = ({ status }: Pod): Pod["status"]["containerStatuses"] => [
   ...status.containerStatuses,
 ];
 
-export const isRunning = ({ status }: Pod): boolean => status.containerStatuses.some(({ state }) => state.running);
+const stateOf = ({ status }: Pod, container: string): Pod["status"]["containerStatuses"][number]["state"] =>
+  status.containerStatuses.find(({ name }) => name === container)?.state ?? {};
+
+export const isRunning = (pod: Pod): boolean =>
+  Boolean(stateOf(pod, SANDBOX_CONTAINER).running) && !stateOf(pod, WITNESS_CONTAINER).waiting;
 
 /** Null until the phase says so. A container is seen to end earlier, before the pod has been given its reason. */
 export function endingOf(pod: Pod): string | null {
@@ -84,8 +92,14 @@ export function obstacleOf(pod: Pod): Obstacle {
   return { cause: `is waiting for its container ${name}, of the image ${image}: ${said}`, remedy: "wait" };
 }
 
-export function limitHitsOf({ status }: Pod): LimitHits {
-  const ranOutOfMemory = status.containerStatuses.some(({ state }) => state.terminated?.reason === "OOMKilled");
-  const ranOutOfDisk = status.reason === "Evicted" && OVER_DISK_LIMIT.test(status.message ?? "");
-  return { memory: Number(ranOutOfMemory), disk: Number(ranOutOfDisk), processes: 0 };
+/** What has ended a pod, or is ending it, where its status tells. */
+export function endedBy(pod: Pod): LimitHits["endedBy"] {
+  const { reason, message = "", conditions } = pod.status;
+  if (reason === "Evicted" && OVER_DISK_LIMIT.test(message)) return "disk";
+  // Any other reason is the cluster's own: a node's pressure or shutdown, preemption, or the deadline.
+  const isDisrupted = conditions.some(({ type, status }) => type === "DisruptionTarget" && status === "True");
+  if (reason || isDisrupted || pod.metadata.deletionTimestamp) return "host";
+  if (!endingOf(pod)) return undefined;
+  const isOomKilled = stateOf(pod, SANDBOX_CONTAINER).terminated?.reason === "OOMKilled";
+  return memoryVerdict(stateOf(pod, WITNESS_CONTAINER).terminated?.message, isOomKilled) ?? undefined;
 }
