@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { tmpdir } from "node:os";
 import { exitStatus, shellReadingFd3 } from "../shell.js";
 import { closeAll, Output, openInput } from "../stdio.js";
+import { Stopwatch } from "../stopwatch.js";
 
 export const MAX_OUTPUT_BYTES = 10_000;
 
@@ -21,11 +22,11 @@ export async function runProgram(
   closeAll([output.fd, script]);
 
   let timedOut = false;
-  const timer = setTimeout(() => {
+  const watch = new Stopwatch(timeoutS * 1000, () => {
     timedOut = true;
     if (child.pid) process.kill(-child.pid, "SIGKILL");
-  }, timeoutS * 1000);
-  const [code, signal] = await once(child, "exit").finally(() => clearTimeout(timer));
+  });
+  const [code, signal] = await once(child, "exit").finally(() => watch.stop());
 
   const printed = (await output.text()).replace(/\n$/, "");
   const ending = timedOut ? `[stopped after ${timeoutS} s]` : `[exit status ${exitStatus(code, signal)}]`;
