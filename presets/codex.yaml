@@ -23,6 +23,7 @@ files:
 command: |
   exec ${ROLLCAGE_AGENT}/node_modules/@openai/codex/vendor/*/bin/codex \
     exec --sandbox danger-full-access --skip-git-repo-check -
+single_process: true
 call_rules:
   - label: subagent
     headers: { x-openai-subagent: "" }

@@ -20,6 +20,7 @@ command: |
   sed -i "s/SHARE/$((ROLLCAGE_CONTEXT_LENGTH * 700000 / 1048576))e-6/" ~/.gemini/settings.json
   exec ${ROLLCAGE_AGENT}/runtime/bin/node ${ROLLCAGE_AGENT}/node_modules/@google/gemini-cli/bundle/gemini.js \
     --model policy --approval-mode yolo
+single_process: true
 call_rules:
   - label: auxiliary
     system: stuck in an unproductive loop

@@ -35,3 +35,4 @@ files:
     print(json.dumps({key: info.get(key) for key in ["exit_status", "submission", "model_stats"]}))
     sys.exit(info["exit_status"] != "Submitted")
 command: exec ${ROLLCAGE_AGENT}/runtime/bin/python3 -I ~/.config/mini-swe-agent/start.py
+single_process: true

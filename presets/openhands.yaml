@@ -37,6 +37,7 @@ files:
     sys.argv[1:] = ["--headless", f"--task={sys.stdin.buffer.read().decode()}"]
     main()
 command: exec ${ROLLCAGE_AGENT}/runtime/bin/python3 -I ~/.openhands/start.py
+single_process: true
 call_rules:
   - { label: compaction, last_user: context-aware state summary, has_tools: false }
   - { label: subagent, system: You are a general-purpose agent }

@@ -41,3 +41,4 @@ command: |
     { git init -q && git add -A && git -c user.name=agent -c user.email=agent@localhost commit -q --allow-empty -m Start; }
   PATH=$PATH:${ROLLCAGE_AGENT}/runtime/bin exec ${ROLLCAGE_AGENT}/runtime/bin/python3 -I -m sweagent run \
     --config "$SWE_AGENT_CONFIG_DIR/default.yaml" --config ~/.config/swe-agent.yaml --env.repo.repo_name "${PWD#/}"
+single_process: true

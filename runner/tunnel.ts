@@ -2,9 +2,10 @@ import { createHash } from "node:crypto";
 import type { ClientHttp2Stream } from "node:http2";
 import { createInterface } from "node:readline";
 import { frames, REPLY_HEAD, type RelayCall, type ReplyHead, relayEventSchema } from "../sidecar/protocol.js";
-import { ERROR_HEADER, REPLY_HEADER } from "../src/shared/api.js";
+import { CALLER_HEADER, type Caller, ERROR_HEADER, REPLY_HEADER } from "../src/shared/api.js";
 import { messageOf } from "../src/shared/errors.js";
 import { tryParseJson } from "../src/shared/json.js";
+import type { Agent } from "./agents/agent.js";
 import type { AgentClock, CallEnd } from "./agents/clock.js";
 import type { GatewayClient } from "./gateway-client.js";
 import type { Link } from "./sandbox/link.js";
@@ -32,6 +33,8 @@ function pick(headers: Record<string, unknown>, names: readonly string[]): Recor
   return Object.fromEntries(names.filter(isPlain).map((name) => [name, String(headers[name])]));
 }
 
+const madeBy = (caller: Caller): Record<string, string> => ({ [CALLER_HEADER]: caller });
+
 /** The host's end of the tunnel. It serves one episode's model routes and tools, and keeps what it saw of each call. */
 export class Tunnel {
   /** The error code of the last model call, or null if it succeeded. */
@@ -47,8 +50,7 @@ export class Tunnel {
     private readonly gateway: GatewayClient,
     private readonly sessionId: string,
     private readonly clock: AgentClock,
-    /** Those that the session's rules read. */
-    private readonly extraHeaders: readonly string[],
+    private readonly agent: Pick<Agent, "callRules" | "isSingleProcess">,
     private readonly toolCalls: ToolCalls,
     private readonly onReply: (replyId: string) => void,
   ) {}
@@ -98,15 +100,19 @@ export class Tunnel {
     if (route === MCP_ROUTE && this.toolCalls.tools.length > 0) return this.serveTools(call);
     if (!MODEL_ROUTE.test(route) || (method !== "GET" && method !== "POST"))
       return this.refuse(id, 404, "not_found", "only this session's model routes can be reached from the sandbox");
+    const isChecked = this.agent.isSingleProcess && method === "POST";
+    if (isChecked && call.fromAgent === false) return this.refuseForeign(id, route);
 
     const body = method === "POST" ? Buffer.from(call.base64Body, "base64") : null;
     const key = createHash("sha256")
       .update(route)
       .update(body ?? "")
       .digest("hex");
+    const ruleHeaders = this.agent.callRules.flatMap((rule) => Object.keys(rule.headers ?? {}));
     const headers = {
       "content-type": "application/json",
-      ...pick(call.headers, [...REQUEST_HEADERS, ...this.extraHeaders]),
+      ...pick(call.headers, [...REQUEST_HEADERS, ...ruleHeaders]),
+      ...(isChecked && call.fromAgent === undefined && madeBy("unknown")),
     };
     const abandoned = new AbortController();
     this.running.set(id, abandoned);
@@ -146,6 +152,24 @@ export class Tunnel {
       this.running.delete(id);
       endWait?.(end);
     }
+  }
+
+  /** The session only counts it. It takes no turn, stops no clock, and cannot be a fault or decide the outcome. */
+  private async refuseForeign(id: number, route: string): Promise<void> {
+    const abandoned = new AbortController();
+    this.running.set(id, abandoned);
+    await this.gateway
+      .forward(this.sessionId, {
+        method: "POST",
+        route,
+        headers: madeBy("foreign"),
+        body: null,
+        signal: abandoned.signal,
+      })
+      .then(({ body }) => body.dump())
+      .catch(() => undefined);
+    this.running.delete(id);
+    this.refuse(id, 403, "foreign_call", "only the agent can call the model, and not a program that it starts");
   }
 
   private async serveTools({ id, method, base64Body }: RelayCall): Promise<void> {

@@ -25,6 +25,8 @@ async function superviseOnStdio(argument: string): Promise<void> {
 }
 
 async function builtin(): Promise<void> {
+  // Node would open its debugger at this signal, and so let a command act as the agent.
+  process.on("SIGUSR1", () => undefined);
   const result = await (await import("./builtin/agent.js")).runBuiltin(await text(process.stdin));
   // Exits at once, since a background command may still hold a pipe.
   process.stdout.write(`${JSON.stringify(result)}\n`, () => process.exit(result.exit_status === "Submitted" ? 0 : 1));

@@ -1,10 +1,13 @@
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import type { Readable, Writable } from "node:stream";
+import { Callers } from "./callers.js";
 import { frames, type RelayEvent, type ReplyHead } from "./protocol.js";
 
 const MAX_CALLS = 128;
 const MAX_CONNECTIONS = 512;
+
+const isForModel = ({ method, url = "" }: IncomingMessage): boolean => method === "POST" && url.startsWith("/v1");
 
 function refuse(response: ServerResponse, status: number, code: string, message: string): void {
   const error = { message, type: "invalid_request_error", param: null, code };
@@ -18,6 +21,7 @@ function refuse(response: ServerResponse, status: number, code: string, message:
 export class Relay {
   private readonly server: Server;
   private readonly waiting = new Map<number, ServerResponse>();
+  private readonly callers = new Callers();
   private nextId = 0;
   private heldBytes = 0;
 
@@ -35,7 +39,8 @@ export class Relay {
 
   /** Never pushes back: a slow reader must not stall the link, and a reply's size is bounded by its tokens. */
   async reply(id: number, { status, headers }: ReplyHead, body: Readable): Promise<void> {
-    this.waiting.get(id)?.writeHead(status, headers);
+    const request = this.waiting.get(id)?.writeHead(status, headers).req;
+    if (request && status === 200 && isForModel(request)) this.callers.noteReply();
     for await (const chunk of body.iterator({ destroyOnReturn: false })) this.waiting.get(id)?.write(chunk);
     const response = this.waiting.get(id);
     this.waiting.delete(id);
@@ -84,13 +89,16 @@ export class Relay {
       else if (this.heldBytes > 2 * this.maxBodyBytes) busy();
       if (response.writableEnded) drop();
     });
-    request.once("end", () => {
+    request.once("end", async () => {
       if (response.writableEnded || socket.destroyed) return;
       if (this.waiting.size >= MAX_CALLS || this.events.writableLength > 2 * this.maxBodyBytes) return busy();
       this.waiting.set(id, response);
+      const fromAgent = isForModel(request) ? await this.callers.isAgent(socket) : undefined;
+      if (!this.waiting.has(id)) return;
       const headers = Object.fromEntries(Object.entries(request.headers).map(([name, value]) => [name, String(value)]));
       const base64Body = Buffer.concat(chunks.splice(0)).toString("base64");
-      this.send({ type: "call", id, method: request.method ?? "", path: request.url ?? "", headers, base64Body });
+      const { method = "", url: path = "" } = request;
+      this.send({ type: "call", id, method, path, headers, base64Body, fromAgent });
     });
   }
 

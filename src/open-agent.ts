@@ -29,10 +29,10 @@ export async function openAgent(
     return { agent: command ? commandAgent(command) : builtinAgent };
   }
   const preset = await loadPreset(name);
-  const folder = await buildPreset(
+  const { folder, id } = await buildPreset(
     preset,
     source,
     new Installer((step) => say(`Building ${preset.name}: ${step}`), cancel),
   );
-  return { agent: presetAgent(preset, folder), needs: { folder, name: preset.name, writable: preset.writable } };
+  return { agent: presetAgent(preset, id), needs: { folder, name: preset.name, writable: preset.writable } };
 }

@@ -2,7 +2,7 @@
 import type { HttpBindings } from "@hono/node-server";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Hono } from "hono";
-import type { GatewayInfo } from "../../src/shared/api.js";
+import { CALLER_HEADER, type GatewayInfo } from "../../src/shared/api.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
 import { giveWay } from "../give-way.js";
 import type { Sessions } from "../session/sessions.js";
@@ -34,6 +34,7 @@ export function addModelRoutes(app: Hono<Env>, sessions: Sessions, options: Mode
     return sessions.admit(id, async () => {
       const body = await readBytes(c.env.incoming);
       const reader = sessions.open(id);
+      reader.checkCaller(c.env.incoming.headers[CALLER_HEADER]?.toString());
       const request = readRequest(reader, route.dialect, body);
       if (!reader.history.isWhole) await giveWay(body.length);
       if (c.env.incoming.socket.destroyed) return RESPONSE_ALREADY_SENT;

@@ -1,3 +1,4 @@
+import type { Caller } from "../../src/shared/api.js";
 import { type TokenFields, tokenFields } from "../dialects/token-fields.js";
 import { GatewayError } from "../errors.js";
 import { RepeatedHistory, type Room } from "../http/repeated-history.js";
@@ -6,7 +7,7 @@ import { type Digests, knownDigests } from "../tree/known-digests.js";
 import { type HeaderReader, labelOf } from "../tree/labels.js";
 import { conversationTo } from "../tree/recall.js";
 import { type Placement, pathTo, TurnTree } from "../tree/tree.js";
-import type { Message, ModelCall, Turn } from "../types.js";
+import type { Message, ModelCall, Turn, Warning } from "../types.js";
 import { Generation, type Listener } from "./generation.js";
 import { Recorder, type Services } from "./recorder.js";
 
@@ -20,6 +21,11 @@ const retryHint = (header: HeaderReader): RetryHint => ({
   idempotencyKey: header("idempotency-key") ?? null,
   isRetry: Number(header("x-stainless-retry-count")) > 0,
 });
+
+const CALLER_WARNINGS = new Map<Caller, Warning>([
+  ["foreign", { code: "foreign_call", detail: "a program other than the agent called the model, and was refused" }],
+  ["unknown", { code: "caller_unknown", detail: "the sandbox did not show which program made a call" }],
+]);
 
 type CallKeys = Generation["keys"];
 
@@ -70,6 +76,13 @@ export class Session {
   /** Counts a call that its dialect refused. */
   refused({ code, message }: GatewayError): void {
     this.services.store.countWarning(this.record.id, { code, detail: message.slice(0, 100) });
+  }
+
+  /** Throws for a call that is not the agent's. */
+  checkCaller(caller: string | undefined): void {
+    const warning = CALLER_WARNINGS.get(caller as Caller);
+    if (warning) this.services.store.countWarning(this.record.id, warning);
+    if (caller === "foreign") throw new GatewayError("unauthorized", "the call is not the agent's");
   }
 
   /** The length of the prompt that this call would get. Nothing is recorded. */

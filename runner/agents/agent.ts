@@ -35,13 +35,15 @@ export interface Agent {
   /** Changes whenever the agent would behave differently, and so starts a new run. */
   readonly identity: unknown;
   readonly callRules: readonly CallRule[];
+  /** One process makes all its model calls, so those of any other are refused. */
+  readonly isSingleProcess?: boolean;
   /** It learns of host tools only by listing them over MCP. */
   readonly listsTools?: boolean;
   launch(context: LaunchContext): Launch;
 }
 
 /** The variables that the vendors' clients read. */
-function apiVariables(origin: string): Record<string, string> {
+export function apiVariables(origin: string): Record<string, string> {
   const key = "rollcage";
   return {
     OPENAI_BASE_URL: `${origin}/v1`,
@@ -61,21 +63,22 @@ export const wholePrompt = ({ system, prompt }: LaunchContext): string => (syste
 export const mcpUrlOf = ({ origin, tools }: LaunchContext): string | undefined =>
   tools.host.length > 0 ? origin + MCP_ROUTE : undefined;
 
-export function agentVariables(context: LaunchContext): Record<string, string> {
+export function toolVariables(context: LaunchContext): Record<string, string> {
   const mcpUrl = mcpUrlOf(context);
-  return { ...apiVariables(context.origin), ...(mcpUrl && { ROLLCAGE_MCP_URL: mcpUrl }) };
+  return mcpUrl ? { ROLLCAGE_MCP_URL: mcpUrl } : {};
 }
 
 function withJsonInput(script: string, context: LaunchContext, task: string, more: object): Launch {
   const input = { task, gateway_url: `${context.origin}/v1`, agent: { step_limit: context.stepLimit }, ...more };
   const stdin = Buffer.from(JSON.stringify(input)).toString("base64");
-  return { script, stdin, env: agentVariables(context), homeFiles: {} };
+  return { script, stdin, env: toolVariables(context), homeFiles: {} };
 }
 
 export const builtinAgent: Agent = {
   name: "builtin",
   identity: { preset: "builtin" },
   callRules: [],
+  isSingleProcess: true,
   launch(context) {
     const { sandbox, prompt, system, tools } = context;
     const mcpUrl = mcpUrlOf(context);
@@ -90,6 +93,9 @@ export function commandAgent(command: string): Agent {
     name: command,
     identity: { command },
     callRules: [],
-    launch: (context) => withJsonInput(command, context, wholePrompt(context), { mcp_url: mcpUrlOf(context) }),
+    launch(context) {
+      const launch = withJsonInput(command, context, wholePrompt(context), { mcp_url: mcpUrlOf(context) });
+      return { ...launch, env: { ...apiVariables(context.origin), ...launch.env } };
+    },
   };
 }

@@ -9,8 +9,10 @@ import { InputError, messageOf } from "../../src/shared/errors.js";
 import { removeTree } from "../../src/shared/files.js";
 import { ownedName, removeLeftovers } from "../sandbox/local/leftovers.js";
 import type { Installer } from "./installer.js";
-import { expand, type Install, type Preset, withExports } from "./preset.js";
-import { installRuntimes, installWithPip } from "./runtimes.js";
+import { findLocks, type Locks, lockNote } from "./locks.js";
+import { installWithNpm, installWithPip } from "./packages.js";
+import { type Install, installFor, type Preset } from "./preset.js";
+import { installRuntimes } from "./runtimes.js";
 
 /** What a checkout gathers through use. `.env` holds keys. */
 const NOT_SOURCE = /^(\.git|\.env|\.?venv|__pycache__|trajectories)$/;
@@ -36,25 +38,32 @@ function checkSource({ name, install }: Preset, source: string | undefined): voi
     throw new InputError(`--agent-source: ${source} is not a folder`);
 }
 
-async function fill(folder: string, install: Install, source: string | undefined, installer: Installer): Promise<void> {
+async function fill(
+  folder: string,
+  install: Install,
+  locks: Locks,
+  source: string | undefined,
+  installer: Installer,
+): Promise<void> {
   const [runtime, copy] = [join(folder, "runtime"), join(folder, "source")];
   await mkdir(folder, { recursive: true });
-  await installRuntimes(install, runtime, installer);
+  await installRuntimes(install, locks.conda, runtime, installer);
   if (source !== undefined) {
     const filter = (path: string): boolean => path === source || !NOT_SOURCE.test(basename(path));
     await cp(source, copy, { recursive: true, verbatimSymlinks: true, filter });
   }
 
   const isProject = ["pyproject.toml", "setup.py"].some((file) => existsSync(join(copy, file)));
-  const pip = [...(isProject && install.python.length > 0 ? [copy] : []), ...install.pip];
-  if (pip.length > 0) {
-    installer.say(`installing ${pip.map((each) => (each === copy ? source : each)).join(", ")} with pip`);
-    await installWithPip(pip, runtime, installer);
+  const project = isProject && install.python.length > 0 ? copy : undefined;
+  if (project || install.pip.length > 0) {
+    installer.say(
+      `installing ${[...(project ? [source] : []), ...install.pip].join(", ")} with pip, ${lockNote(locks.pip)}`,
+    );
+    await installWithPip({ packages: install.pip, project, lock: locks.pip }, runtime, installer);
   }
   if (install.npm.length > 0) {
-    installer.say(`installing ${install.npm.join(", ")} with npm`);
-    const flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--include=optional", "--engine-strict=false"];
-    await installer.run("npm", ["install", "--prefix", folder, ...flags, ...install.npm]);
+    installer.say(`installing ${install.npm.join(", ")} with npm, ${lockNote(locks.npm)}`);
+    await installWithNpm(install.npm, locks.npm, folder, installer);
   }
   if (install.script) {
     installer.say("running its install script");
@@ -64,33 +73,34 @@ async function fill(folder: string, install: Install, source: string | undefined
   await installer.run("chmod", ["-R", "a+rX", folder]);
 }
 
-/** Gives the folder, which is built on first use. It appears whole or not at all, so runs can share the cache. */
-export async function buildPreset(preset: Preset, source: string | undefined, installer: Installer): Promise<string> {
-  checkSource(preset, source);
-  const values = { ROLLCAGE_AGENT_VERSION: preset.version, ROLLCAGE_ARCH: process.arch };
-  const pinned = (packages: readonly string[]): string[] => packages.map((each) => expand(each, values));
-  const { pip, npm, script } = preset.install;
-  const install = {
-    ...preset.install,
-    pip: pinned(pip),
-    npm: pinned(npm),
-    script: script && withExports(script, values),
-  };
+/** Stands for what a preset asks for. It leaves out the locks, so that a run outlasts their renewal. */
+export const buildIdOf = async (install: Install, source: string | undefined): Promise<string> =>
+  digestOf([install, process.arch, source && (await digestOfFolder(source))]).slice(0, 16);
 
+export interface Build {
+  /** Its name stands for the id and the locks. */
+  readonly folder: string;
+  readonly id: string;
+}
+
+/** The folder is built on first use. It appears whole or not at all, so runs can share the cache. */
+export async function buildPreset(preset: Preset, source: string | undefined, installer: Installer): Promise<Build> {
+  checkSource(preset, source);
+  const install = installFor(preset, process.arch);
+  const locks = findLocks(install);
   const parent = join(cacheFolder(), "agents");
   const work = join(parent, ownedName());
   try {
-    const folder = join(
-      parent,
-      digestOf([install, process.arch, source && (await digestOfFolder(source))]).slice(0, 16),
-    );
-    if (existsSync(folder)) return folder;
+    const id = await buildIdOf(install, source);
+    const locked = await Promise.all(Object.values(locks).map((path) => readFile(path, "utf8")));
+    const folder = join(parent, locked.length > 0 ? `${id}-${digestOf(locked).slice(0, 8)}` : id);
+    if (existsSync(folder)) return { folder, id };
     await removeLeftovers(parent, removeTree);
-    await fill(work, install, source, installer);
+    await fill(work, install, locks, source, installer);
     await rename(work, folder).catch((error: unknown) => {
       if (!existsSync(folder)) throw error;
     });
-    return folder;
+    return { folder, id };
   } catch (error) {
     throw new InputError(`cannot build ${preset.name}: ${messageOf(error)}`);
   } finally {

@@ -14,7 +14,9 @@ const MERGED_KEYS = ["install", "env", "files"];
 type Fields = Record<string, unknown>;
 
 export const bundledPresets = (): string[] =>
-  readdirSync(packageFile("presets")).map((file) => file.replace(EXTENSION, ""));
+  readdirSync(packageFile("presets"))
+    .filter((file) => EXTENSION.test(file))
+    .map((file) => file.replace(EXTENSION, ""));
 
 function locate(name: string, folder: string, place: string): string {
   if (bundledPresets().includes(name)) return join(packageFile("presets"), `${name}.yaml`);
@@ -43,6 +45,8 @@ async function readFields(path: string, depth: number): Promise<Fields> {
     const [inherited, added] = [base[key], own[key] || {}];
     return isRecord(inherited) && isRecord(added) ? [[key, { ...inherited, ...added }]] : [];
   });
+  // The claim is about the parent's command. Another can start the agent twice.
+  if ("command" in own) delete base.single_process;
   return { ...base, ...own, ...Object.fromEntries(merged) };
 }
 

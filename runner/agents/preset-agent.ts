@@ -1,8 +1,7 @@
-import { basename } from "node:path";
 import { digestOf } from "../../src/shared/digest.js";
 import { AGENT_FOLDER } from "../sandbox/provider.js";
-import { type Agent, agentVariables, type LaunchContext, mcpUrlOf, wholePrompt } from "./agent.js";
-import { expand, type LAUNCH_VARIABLES, type Preset } from "./preset.js";
+import { type Agent, apiVariables, type LaunchContext, mcpUrlOf, toolVariables, wholePrompt } from "./agent.js";
+import { expand, type LAUNCH_VARIABLES, type Preset, withExports } from "./preset.js";
 
 /** Agents keep room for a whole reply, so with no limit of the session's they are told one that leaves room to work. */
 const replyRoom = (contextLength: number): number => Math.min(Math.floor(contextLength / 4), 32_000);
@@ -23,23 +22,29 @@ function variables(
   };
 }
 
-/** `built` is the folder that `buildPreset` gave. Its name stands for what is installed in it. */
-export function presetAgent(preset: Preset, built: string): Agent {
-  // It joins the identity of the runs that have host tools, and so leaves that of all others alone.
-  const { mcp, ...always } = preset;
+/** `buildId` is the one that `buildPreset` gave. */
+export function presetAgent(preset: Preset, buildId: string): Agent {
+  // `mcp` joins the identity of the runs that have host tools, and so leaves that of all others alone.
+  const { mcp, single_process: isSingleProcess, ...always } = preset;
   return {
     name: `${preset.name} ${preset.version}`.trim(),
-    identity: { preset: preset.name, version: preset.version, digest: digestOf([always, basename(built)]) },
+    identity: { preset: preset.name, version: preset.version, digest: digestOf([always, buildId]) },
     callRules: preset.call_rules,
+    isSingleProcess,
     listsTools: true,
     launch(context) {
       const values = variables(preset, context);
       const expanded = (texts: Readonly<Record<string, string>>): Record<string, string> =>
         Object.fromEntries(Object.entries(texts).map(([key, text]) => [key, expand(text, values)]));
+      const script = mcpUrlOf(context) ? `${mcp}\n${preset.command}` : preset.command;
+      const api = Object.fromEntries(
+        Object.entries(apiVariables(context.origin)).filter(([name]) => !(name in preset.env)),
+      );
       return {
-        script: mcpUrlOf(context) ? `${mcp}\n${preset.command}` : preset.command,
+        // Set after the task's `activate`, since a program of that which called first would pass for the agent.
+        script: isSingleProcess ? withExports(script, api) : script,
         stdin: wholePrompt(context),
-        env: { ...agentVariables(context), ...values, ...expanded(preset.env) },
+        env: { ...(!isSingleProcess && api), ...toolVariables(context), ...values, ...expanded(preset.env) },
         homeFiles: expanded(preset.files),
       };
     },

@@ -39,6 +39,7 @@ function textWith(known: readonly string[]): z.ZodString {
 // Every value is read as text, so that version 3.10 is not 3.1. A key with nothing after it reads as "".
 const flag = (value: unknown): unknown =>
   typeof value === "string" && /^(true|false)$/i.test(value) ? /^t/i.test(value) : value;
+const isSet = z.preprocess((value) => flag(value || false), z.boolean());
 const list = <T>(item: z.ZodType<T>): z.ZodType<T[]> =>
   z.preprocess((value) => (Array.isArray(value) ? value : value ? [value] : []), z.array(item));
 const map = <T>(schema: z.ZodType<T>): z.ZodType<T> => z.preprocess((value) => value || {}, schema);
@@ -64,7 +65,7 @@ const installSchema = z
     pip: packages,
     npm: packages,
     script: textWith(INSTALL_VARIABLES).default(""),
-    source: z.preprocess((value) => flag(value || false), z.boolean()),
+    source: isSet,
   })
   .refine(({ python, pip }) => python.length > 0 || pip.length === 0, "pip needs a python version");
 export type Install = z.output<typeof installSchema>;
@@ -83,6 +84,8 @@ export const presetSchema = z.strictObject({
   command: launchText.refine((text) => text.trim() !== "", "must not be empty"),
   /** Shell text that points the agent at the host tools. It runs before `command`, in episodes that have some. */
   mcp: textWith([...LAUNCH_VARIABLES, "ROLLCAGE_MCP_URL"]).default(""),
+  /** The preset's word that one process makes all the agent's model calls. */
+  single_process: isSet,
   call_rules: list(
     z.preprocess(
       (rule) => (isRecord(rule) && "has_tools" in rule ? { ...rule, has_tools: flag(rule.has_tools) } : rule),
@@ -94,3 +97,17 @@ export const presetSchema = z.strictObject({
 export interface Preset extends z.output<typeof presetSchema> {
   readonly name: string;
 }
+
+/** The preset's `install`, with its variables filled in. */
+export function installFor({ version, install }: Preset, arch: string): Install {
+  const values = { ROLLCAGE_AGENT_VERSION: version, ROLLCAGE_ARCH: arch };
+  const pinned = (specs: readonly string[]): string[] => specs.map((each) => expand(each, values));
+  const { pip, npm, script } = install;
+  return { ...install, pip: pinned(pip), npm: pinned(npm), script: script && withExports(script, values) };
+}
+
+/** As conda names them. */
+export const runtimePackages = ({ python, node }: Install): string[] => [
+  ...python.slice(0, 1).flatMap((version) => [`python=${version}`, "pip"]),
+  ...node.slice(0, 1).map((major) => `nodejs=${major}`),
+];

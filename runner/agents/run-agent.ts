@@ -64,11 +64,10 @@ function outcomeOf({ stopped, exitCode }: CommandResult, tunnel: Tunnel): Scored
 /** When this resolves, the tunnel is closed and none of the agent's processes is left. */
 export async function runAgent(sandbox: Sandbox, job: AgentJob): Promise<AgentRun> {
   const clock = new AgentClock(job.timeoutMs, job.stepLimit);
-  const ruleHeaders = job.agent.callRules.flatMap(({ headers }) => Object.keys(headers ?? {}));
   const { prompt, system, activate } = job.task;
   const tools = episodeTools(job.task.tools, job.toolbox, job.graderTools);
   const toolCalls = new ToolCalls(tools.host, clock, job.agent.listsTools);
-  const tunnel = new Tunnel(sandbox.link, job.gateway, job.sessionId, clock, ruleHeaders, toolCalls, job.onReply);
+  const tunnel = new Tunnel(sandbox.link, job.gateway, job.sessionId, clock, job.agent, toolCalls, job.onReply);
   const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, toolCalls.failed, job.cancel]);
   const revoke = (): void => tunnel.revoke();
   stop.addEventListener("abort", revoke);

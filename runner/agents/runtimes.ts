@@ -1,12 +1,13 @@
 // An agent's own Python or Node. conda-forge's builds run on any image with glibc. A copy of this host's needs the
 // host's libraries, which the local sandbox has.
 import { existsSync } from "node:fs";
-import { cp, mkdir, realpath, rm } from "node:fs/promises";
+import { cp, mkdir, readFile, realpath } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { findProgram } from "../find-program.js";
 import { nodeRuntime } from "../sandbox/local/node-runtime.js";
 import type { Installer } from "./installer.js";
-import type { Install } from "./preset.js";
+import { lockNote } from "./locks.js";
+import { type Install, runtimePackages } from "./preset.js";
 
 const CONDA_TOOLS = ["micromamba", "mamba", "conda"];
 /** A Python from anywhere else can depend on libraries that no sandbox shows. */
@@ -38,45 +39,24 @@ async function copyHostNode(majors: readonly string[], folder: string, installer
 }
 
 /** Fills the folder so that it has `bin/python3`, `bin/node` or both, as the preset asks. */
-export async function installRuntimes({ python, node }: Install, folder: string, installer: Installer): Promise<void> {
-  const wanted = [
-    ...python.slice(0, 1).flatMap((version) => [`python=${version}`, "pip"]),
-    ...node.slice(0, 1).map((major) => `nodejs=${major}`),
-  ];
+export async function installRuntimes(
+  install: Install,
+  lock: string | undefined,
+  folder: string,
+  installer: Installer,
+): Promise<void> {
+  const { python, node } = install;
+  const wanted = runtimePackages(install);
   if (wanted.length === 0) return;
   const conda = CONDA_TOOLS.map(findProgram).find(Boolean);
   if (conda) {
-    installer.say(`installing ${wanted.join(", ")} from conda-forge`);
-    await installer.run(conda, [
-      "create",
-      "--yes",
-      "--quiet",
-      "--prefix",
-      folder,
-      "--override-channels",
-      "-c",
-      "conda-forge",
-      ...wanted,
-    ]);
+    installer.say(`installing ${wanted.join(", ")} from conda-forge, ${lockNote(lock)}`);
+    const flags = ["--yes", "--quiet", "--prefix", folder, "--override-channels", "-c", "conda-forge"];
+    const specs = lock ? (await readFile(lock, "utf8")).trim().split("\n") : wanted;
+    await installer.run(conda, ["create", ...flags, ...specs]);
     return;
   }
   await mkdir(folder);
   if (python.length > 0) await copyHostPython(python, folder, installer);
   if (node.length > 0) await copyHostNode(node, folder, installer);
-}
-
-/** Installs into the runtime itself, so that no variable has to point there and mislead the task's own Python. */
-export async function installWithPip(packages: readonly string[], folder: string, installer: Installer): Promise<void> {
-  const python = join(folder, "bin/python3");
-  const install = ["-I", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input"];
-  if (existsSync(join(folder, "conda-meta"))) {
-    await installer.run(python, [...install, ...packages]);
-    return;
-  }
-  // The copy has no pip of its own.
-  const venv = `${folder}-pip`;
-  await installer.run(python, ["-I", "-m", "venv", venv]);
-  const site = await installer.run(python, ["-I", "-c", "import site; print(site.getsitepackages()[0])"]);
-  await installer.run(join(venv, "bin/python3"), [...install, "--target", site, ...packages]);
-  await rm(venv, { recursive: true });
 }

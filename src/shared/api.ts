@@ -8,6 +8,9 @@ export const MAX_BODY_BYTES = 32 * 1024 * 1024;
 export const ERROR_HEADER = "x-rollcage-error";
 /** Names a reply, so that a proxy which has read all of it can say so. */
 export const REPLY_HEADER = "x-rollcage-reply";
+/** A proxy's word on who made a call. The session refuses a `foreign` one, and counts both kinds among its warnings. */
+export const CALLER_HEADER = "x-rollcage-caller";
+export type Caller = "foreign" | "unknown";
 
 /** Raw logprobs are taken before temperature and truncation, tempered ones between the two, and processed ones after. */
 export const LOGPROBS_MODES = ["raw_logprobs", "tempered_logprobs", "processed_logprobs", "unknown"] as const;
@@ -152,6 +155,7 @@ export const conversationSchema = z.object({
   branch_reason: z.string().nullable(),
   tools: z.array(z.unknown()),
   messages: z.array(z.record(z.string(), z.unknown())),
+  truncated: z.literal(true).optional().describe("A token limit cut its last reply short"),
   replies: z
     .array(z.object({ message: z.int(), start: z.int() }))
     .optional()
