@@ -38,6 +38,8 @@ export const remoteConfigSchema = z.object({
 export type RemoteConfig = z.output<typeof remoteConfigSchema>;
 
 export const REMOTE_SCRATCH = "/run/rollcage";
+/** A remote supervisor's exit statuses, when it has ended for its shared disk. */
+export const [FILLED_THE_DISK, DISK_WAS_FULL] = [73, 74];
 /** Keeps an image's NODE_OPTIONS for the task's programs, since the sidecar's own Node must not read it. */
 export const IMAGE_NODE_OPTIONS = "ROLLCAGE_NODE_OPTIONS";
 export const TOKEN_HEADER = "x-rollcage-token";
