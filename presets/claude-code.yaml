@@ -21,6 +21,7 @@ command: |
   exec ${ROLLCAGE_AGENT}/node_modules/@anthropic-ai/claude-code-linux-${ROLLCAGE_ARCH}/claude \
     --print --model policy --tools "$CLAUDE_TOOLS" --dangerously-skip-permissions --output-format json
 single_process: true
+needs_tools: true
 call_rules:
   - label: subagent
     headers: { x-claude-code-agent-id: "" }

@@ -24,6 +24,7 @@ command: |
   exec ${ROLLCAGE_AGENT}/node_modules/@openai/codex/vendor/*/bin/codex \
     exec --sandbox danger-full-access --skip-git-repo-check -
 single_process: true
+needs_tools: true
 call_rules:
   - label: subagent
     headers: { x-openai-subagent: "" }

@@ -21,6 +21,7 @@ command: |
   exec ${ROLLCAGE_AGENT}/runtime/bin/node ${ROLLCAGE_AGENT}/node_modules/@google/gemini-cli/bundle/gemini.js \
     --model policy --approval-mode yolo
 single_process: true
+needs_tools: true
 call_rules:
   - label: auxiliary
     system: stuck in an unproductive loop

@@ -33,6 +33,7 @@ command: |
   export PATH=$PATH:${ROLLCAGE_AGENT}/node_modules/@vscode/ripgrep-linux-${ROLLCAGE_ARCH}/bin
   exec ${ROLLCAGE_AGENT}/node_modules/opencode-linux-${ROLLCAGE_ARCH}/bin/opencode run --model rollcage/policy --title episode
 single_process: true
+needs_tools: true
 call_rules:
   - label: auxiliary
     system: You are a title generator

@@ -24,6 +24,7 @@ command: |
   exec ${ROLLCAGE_AGENT}/runtime/bin/node ${ROLLCAGE_AGENT}/node_modules/@qwen-code/qwen-code/cli.js \
     --auth-type openai --approval-mode yolo
 single_process: true
+needs_tools: true
 call_rules:
   - label: subagent
     system: "You operate in non-interactive mode: do not ask"

@@ -42,3 +42,4 @@ command: |
   PATH=$PATH:${ROLLCAGE_AGENT}/runtime/bin exec ${ROLLCAGE_AGENT}/runtime/bin/python3 -I -m sweagent run \
     --config "$SWE_AGENT_CONFIG_DIR/default.yaml" --config ~/.config/swe-agent.yaml --env.repo.repo_name "${PWD#/}"
 single_process: true
+needs_tools: true

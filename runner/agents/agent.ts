@@ -1,4 +1,5 @@
 import type { CallRule } from "../../src/shared/api.js";
+import { InputError } from "../../src/shared/errors.js";
 import type { Sandbox } from "../sandbox/sandbox.js";
 import { MCP_ROUTE } from "../tools/mcp.js";
 import type { EpisodeTools } from "../tools/toolbox.js";
@@ -37,9 +38,20 @@ export interface Agent {
   readonly callRules: readonly CallRule[];
   /** One process makes all its model calls, so those of any other are refused. */
   readonly isSingleProcess?: boolean;
+  /** It acts only through tool calls. */
+  readonly needsTools?: boolean;
   /** It learns of host tools only by listing them over MCP. */
   readonly listsTools?: boolean;
   launch(context: LaunchContext): Launch;
+}
+
+/** Refuses a pair with which no policy could act, and every episode would score 0. */
+export function checkModelFits({ name, needsTools }: Agent, supportsTools: boolean): void {
+  if (needsTools && !supportsTools)
+    throw new InputError(
+      `--agent: ${name} acts only through tool calls, which this model's template lacks or writes in no known format. ` +
+        "Use builtin, mini-swe-agent or openhands, or give a --chat-template with tools",
+    );
 }
 
 /** The variables that the vendors' clients read. */

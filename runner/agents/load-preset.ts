@@ -10,6 +10,8 @@ const EXTENSION = /\.ya?ml$/i;
 const MAX_EXTENDS = 8;
 /** A preset that extends another adds to these, and replaces its other keys. */
 const MERGED_KEYS = ["install", "env", "files"];
+/** These are about the parent's command. Another can start the agent twice, or in another mode. */
+const CLAIMS = ["single_process", "needs_tools"];
 
 type Fields = Record<string, unknown>;
 
@@ -45,8 +47,7 @@ async function readFields(path: string, depth: number): Promise<Fields> {
     const [inherited, added] = [base[key], own[key] || {}];
     return isRecord(inherited) && isRecord(added) ? [[key, { ...inherited, ...added }]] : [];
   });
-  // The claim is about the parent's command. Another can start the agent twice.
-  if ("command" in own) delete base.single_process;
+  if ("command" in own) for (const key of CLAIMS) delete base[key];
   return { ...base, ...own, ...Object.fromEntries(merged) };
 }
 

@@ -25,12 +25,13 @@ function variables(
 /** `buildId` is the one that `buildPreset` gave. */
 export function presetAgent(preset: Preset, buildId: string): Agent {
   // `mcp` joins the identity of the runs that have host tools, and so leaves that of all others alone.
-  const { mcp, single_process: isSingleProcess, ...always } = preset;
+  const { mcp, single_process: isSingleProcess, needs_tools: needsTools, ...always } = preset;
   return {
     name: `${preset.name} ${preset.version}`.trim(),
     identity: { preset: preset.name, version: preset.version, digest: digestOf([always, buildId]) },
     callRules: preset.call_rules,
     isSingleProcess,
+    needsTools,
     listsTools: true,
     launch(context) {
       const values = variables(preset, context);

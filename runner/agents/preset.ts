@@ -86,6 +86,8 @@ export const presetSchema = z.strictObject({
   mcp: textWith([...LAUNCH_VARIABLES, "ROLLCAGE_MCP_URL"]).default(""),
   /** The preset's word that one process makes all the agent's model calls. */
   single_process: isSet,
+  /** The agent acts only through tool calls. */
+  needs_tools: isSet,
   call_rules: list(
     z.preprocess(
       (rule) => (isRecord(rule) && "has_tools" in rule ? { ...rule, has_tools: flag(rule.has_tools) } : rule),
