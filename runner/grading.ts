@@ -3,9 +3,12 @@ import type { Changes } from "../sidecar/protocol.js";
 import { messageOf } from "../src/shared/errors.js";
 import { once } from "../src/shared/once.js";
 import type { Grade, Grader, GradingJob } from "./graders/grader.js";
-import { protectedPatterns } from "./graders/index.js";
+import { type SingleSpec, singles } from "./graders/index.js";
+import { missingIn } from "./graders/needed-programs.js";
+import { commandOf, keepsHome, lacking } from "./graders/readiness.js";
 import type { Verifiers } from "./graders/verifiers.js";
 import { InfrastructureError, type ScoredOutcome } from "./outcome.js";
+import type { Task } from "./tasks/task.js";
 import { unifiedDiff } from "./unified-diff.js";
 import { type Setback, Workplace, type WorkplaceSettings } from "./workplace.js";
 
@@ -42,8 +45,8 @@ function restoredNote(paths: readonly string[]): string {
   return paths.length > 0 ? `Put back before grading: ${[...paths.slice(0, LISTED_PATHS), ...more].join(", ")}\n` : "";
 }
 
-async function afterRestoring(workplace: Workplace, protect: string[][], grade: () => Promise<Grade>): Promise<Grade> {
-  const restored = await workplace.restore(protect);
+async function afterRestoring(workplace: Workplace, spec: Task["grader"], grade: () => Promise<Grade>): Promise<Grade> {
+  const restored = await workplace.restore(spec);
   if ("problem" in restored)
     return { reward: 0, verdict: `the protected files could not be put back: ${restored.problem}`, log: "" };
   const { log, ...graded } = await grade();
@@ -62,9 +65,9 @@ async function gradeInPlace(workplace: Workplace, work: Work, settings: GradingS
     get diff() {
       return diff();
     },
-    afterRestoring: (protect, grade) => afterRestoring(workplace, protect, grade),
+    afterRestoring: (spec, grade) => afterRestoring(workplace, spec, grade),
   };
-  const { verdict, ...grade } = await job.afterRestoring(protectedPatterns(work.task.grader), () => grader(job));
+  const { verdict, ...grade } = await job.afterRestoring(work.task.grader, () => grader(job));
   return {
     outcome,
     ...grade,
@@ -93,10 +96,57 @@ async function trusted(workplace: Workplace, graded: Graded): Promise<Graded> {
   throw new InfrastructureError("sandbox_lost", "its machine ran out of memory, and killed a process");
 }
 
+/** The program that this grader misses even after the task's solution, or with no solution one that no agent could add. */
+async function missingWithoutAgent(spec: SingleSpec, work: Work, settings: GradingSettings): Promise<string | null> {
+  const task = { ...work.task, grader: spec };
+  const spare = new Workplace(task, settings);
+  try {
+    await spare.open(false);
+    const isSolved = await spare.solve();
+    await spare.enter("grading");
+    const { reward, log } = await gradeInPlace(spare, { ...work, task, changes: null }, settings);
+    const missing = reward === 0 ? missingIn(log) : null;
+    const canInstall =
+      task.network.includes("agent") || keepsHome(task) || /PATH=|venv|node_modules/.test(commandOf(spec) ?? "");
+    return missing && (isSolved || (missing.isTool && !canInstall)) ? missing.name : null;
+  } finally {
+    await spare.close();
+  }
+}
+
+/**
+ * A script can hide its programs from the check at the start. The agent's code can print that one is missing, so that
+ * only prompts a look, once for each task, in a sandbox that no agent entered. If the look fails, the grade stands.
+ */
+async function checkMissing(
+  { findings }: Workplace,
+  work: Work,
+  log: string,
+  settings: GradingSettings,
+): Promise<void> {
+  if (!log.split(/^== \w.*$/m).some(missingIn)) return;
+  const look = async (): Promise<string | null> => {
+    for (const spec of singles(work.task.grader).filter(commandOf)) {
+      const missing = await missingWithoutAgent(spec, work, settings);
+      if (missing) return missing;
+    }
+    return null;
+  };
+  const missing = await findings.once("look", look).catch(() => null);
+  if (!missing) return;
+  // A grader that installs its programs may succeed the next time.
+  if (work.task.network.includes("grading")) findings.forget("look");
+  else findings.missingProgram = missing;
+  throw new InfrastructureError("setup_failed", lacking(missing));
+}
+
 /** Grades what the agent left in this workplace, there or in a fresh one. */
 export async function gradeWork(workplace: Workplace, work: Work, settings: GradingSettings): Promise<Graded> {
   const grade = settings.freshGrading && work.changes ? gradeAfresh : gradeInPlace;
-  return trusted(workplace, await grade(workplace, work, settings));
+  const graded = await trusted(workplace, await grade(workplace, work, settings));
+  if (graded.reward === 0 || Object.values(graded.parts ?? {}).includes(0))
+    await checkMissing(workplace, work, graded.log, settings);
+  return graded;
 }
 
 /** Grades what an agent left earlier. */

@@ -1,11 +1,25 @@
-import { type Changes, type CommandResult, changesSchema, type Watch } from "../sidecar/protocol.js";
+import { z } from "zod";
+import {
+  type Changes,
+  type CommandResult,
+  changesSchema,
+  type Digests,
+  MAX_LENT_BYTES,
+  type Protection,
+  restoredSchema,
+  type Watch,
+} from "../sidecar/protocol.js";
 import { tryParseJson } from "../src/shared/json.js";
+import { activated } from "./agents/activate.js";
 import { withDeadline } from "./deadline.js";
-import { protectedPatterns, readsFiles } from "./graders/index.js";
+import { readsFiles } from "./graders/index.js";
+import { protectionOf, protectsAnything } from "./graders/protection.js";
+import { checkPrograms, lacking } from "./graders/readiness.js";
 import { LimitWatch } from "./sandbox/limit-watch.js";
 import { type Limit, type SandboxProvider, SetupFailed } from "./sandbox/provider.js";
 import { lastWords, logOf, type RunOptions, Sandbox, started } from "./sandbox/sandbox.js";
 import type { Stage } from "./stages.js";
+import { findingsOf, type TaskFindings } from "./task-findings.js";
 import { gradesRepository } from "./tasks/git-history.js";
 import type { Task } from "./tasks/task.js";
 
@@ -29,6 +43,7 @@ export interface Setback {
 const FILES_TIMEOUT_S = 300;
 /** Each file comes in its earlier and its later form, in base64, and a byte of its path can take six. */
 const OUTPUT_PER_DIFF_BYTE = 5;
+const PATHS_BYTES = 64 * 2 ** 20;
 
 function setbackOf(result: CommandResult): Setback | undefined {
   if (started(result).stopped) return { problem: "it took too long" };
@@ -39,17 +54,20 @@ function setbackOf(result: CommandResult): Setback | undefined {
 /** A task's sandbox, from its setup to its end, and what has happened to its files and limits since the setup. */
 export class Workplace {
   setupLog: string | undefined;
+  readonly findings: TaskFindings;
   private readonly task: Task;
   private opened: Sandbox | undefined;
   private limits: LimitWatch | undefined;
   private hostKilledEarlier = false;
   private noSnapshot: Setback | undefined;
+  private solutionsFiles: readonly string[] = [];
 
   constructor(
     task: Task,
     private readonly settings: WorkplaceSettings,
   ) {
     this.task = { ...task, image: task.image ?? settings.image ?? null };
+    this.findings = findingsOf(settings.provider, task);
   }
 
   get sandbox(): Sandbox {
@@ -63,10 +81,32 @@ export class Workplace {
 
   /** Starts a sandbox, in place of any earlier one, and sets it up. Without `withChanges`, none can be collected. */
   async open(withChanges = this.keepsChanges): Promise<void> {
-    const { task } = this;
-    const { provider, setupTimeoutS, cancel } = this.settings;
+    const { task, findings } = this;
+    if (findings.missingProgram) throw new Error(lacking(findings.missingProgram));
     this.hostKilledEarlier = await this.hostKilled();
     await this.close();
+    const protection = protectionOf(task);
+    if (task.solution && protection.guards.some(({ takes }) => takes !== "new" && takes !== "built"))
+      this.solutionsFiles = await findings.once("solutionsFiles", () => this.findSolutionsFiles(protection));
+    const startedAt = await this.setUp();
+    await checkPrograms(task, this.sandbox, this.settings.cancel);
+    await this.takeSnapshot(withChanges, protection, startedAt);
+  }
+
+  /** Runs the task's solution where an agent would. Gives whether it ended well. */
+  async solve(): Promise<boolean> {
+    const { activate, solution, agent_timeout_s: timeoutS } = this.task;
+    const { cancel: stop, setupTimeoutS } = this.settings;
+    if (!solution) return false;
+    await this.enter("agent");
+    const ran = await this.sandbox.run(activated(activate, solution), { stop, timeoutS: timeoutS ?? setupTimeoutS });
+    return started(ran).exitCode === 0 && !ran.stopped;
+  }
+
+  /** Gives the time at which the task's own steps began. */
+  private async setUp(): Promise<number> {
+    const { task } = this;
+    const { provider, setupTimeoutS, cancel } = this.settings;
     this.opened = await Sandbox.create(provider, { ...task, setupTimeoutS }, cancel).catch((error: unknown) => {
       if (error instanceof SetupFailed) this.checkSetup(error.result);
       throw error;
@@ -74,7 +114,7 @@ export class Workplace {
     await this.enter("setup");
     const startedAt = performance.now();
     this.checkSetup(await withDeadline(setupTimeoutS, cancel, (stop) => this.sandbox.setUp(task, stop)));
-    await this.takeSnapshot(withChanges, performance.now() - startedAt);
+    return startedAt;
   }
 
   /** From the first stage after setup, what the sandbox uses up is the agent's doing. */
@@ -102,10 +142,14 @@ export class Workplace {
   }
 
   /** Gives the protected files that the agent had touched. */
-  async restore(protect = protectedPatterns(this.task.grader)): Promise<string[] | Setback> {
-    if (protect.length === 0) return [];
-    const result = await this.sidecar("restore", { vault: "read", stdin: JSON.stringify(protect) });
-    return setbackOf(result) ?? result.stdout.split("\n").filter(Boolean);
+  async restore(grader = this.task.grader): Promise<string[] | Setback> {
+    const protection = protectionOf(this.task, grader);
+    if (!protectsAnything(protection)) return [];
+    const stdin = JSON.stringify({ ...protection, mayChange: [...protection.mayChange, ...this.solutionsFiles] });
+    const result = await this.sidecar("restore", { vault: "read", stdin, outputBytes: PATHS_BYTES });
+    const restored = setbackOf(result) ?? restoredSchema.safeParse(tryParseJson(result.stdout)).data;
+    if (!restored || "problem" in restored) return restored ?? { problem: "there were too many" };
+    return (await this.apply(await this.borrow(restored.uncopied))) ?? restored.paths;
   }
 
   /** The limit that explains this failure, by the host's own count. */
@@ -132,23 +176,57 @@ export class Workplace {
     if (result.exitCode !== 0) throw new Error(`setup exited with ${result.exitCode}: ${lastWords(result)}`);
   }
 
-  private async takeSnapshot(withTexts: boolean, ageMs: number): Promise<void> {
+  /** In another sandbox of the same task, which no agent enters. */
+  private async inSpare<T>(work: (spare: Workplace, startedAt: number) => Promise<T>): Promise<T> {
+    const spare = new Workplace(this.task, this.settings);
+    try {
+      return await work(spare, await spare.setUp());
+    } finally {
+      this.setupLog ??= spare.setupLog;
+      await spare.close();
+    }
+  }
+
+  /** The guarded files that the solution writes, and that an agent may therefore write too. */
+  private findSolutionsFiles(protection: Protection): Promise<string[]> {
+    return this.inSpare(async (spare, startedAt) => {
+      await spare.takeSnapshot(false, { ...protection, lists: [], home: [], hidden: [] }, startedAt);
+      await spare.solve();
+      const result = await spare.sidecar("list-guarded", { vault: "read", outputBytes: PATHS_BYTES });
+      const setback = setbackOf(result);
+      if (setback) throw new Error(`the solution's files could not be listed: ${setback.problem}`);
+      return z.array(z.string()).parse(tryParseJson(result.stdout));
+    });
+  }
+
+  /** The changes that make these files as setup leaves them. The agent decides whether this runs, so it never fails. */
+  private async borrow(files: Digests): Promise<Changes> {
+    const paths = Object.keys(files);
+    if (paths.length === 0) return [];
+    return this.inSpare(async (spare) => {
+      const outputBytes = 2 * MAX_LENT_BYTES + PATHS_BYTES;
+      const { stdout } = await spare.sidecar("lend", { stdin: JSON.stringify(files), outputBytes });
+      return changesSchema.parse(tryParseJson(stdout));
+    }).catch(() => paths.map((path) => ({ path, before: null, after: null })));
+  }
+
+  private async takeSnapshot(withTexts: boolean, protection: Protection, setupStartedAt: number): Promise<void> {
     const { task } = this;
-    const protect = protectedPatterns(task.grader);
-    if (!withTexts && protect.length === 0) return;
+    const isNeeded = protectsAnything(protection);
+    if (!withTexts && !isNeeded) return;
     const watch: Watch = {
       workdir: task.workdir,
       home: this.sandbox.home,
       folders: [task.workdir, ...task.writable],
       withGit: gradesRepository(task),
       withTexts,
-      protect,
-      ageMs,
+      protection,
+      ageMs: performance.now() - setupStartedAt,
     };
     const setback = setbackOf(await this.sidecar("snapshot", { stdin: JSON.stringify(watch), vault: "write" }));
     this.noSnapshot = setback && { problem: `the task's files could not be recorded: ${setback.problem}` };
     // A diff that is only for the record is not worth an episode.
-    if (this.noSnapshot && (protect.length > 0 || this.settings.freshGrading)) throw new Error(this.noSnapshot.problem);
+    if (this.noSnapshot && (isNeeded || this.settings.freshGrading)) throw new Error(this.noSnapshot.problem);
   }
 
   private sidecar(role: string, options: Omit<RunOptions, "stop">): Promise<CommandResult> {

@@ -3,8 +3,10 @@ import { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import {
   changesSchema,
+  digestsSchema,
   filesSchema,
   IMAGE_NODE_OPTIONS,
+  protectionSchema,
   remoteConfigSchema,
   supervisorConfigSchema,
   watchSchema,
@@ -46,8 +48,15 @@ const ROLES: Readonly<Record<string, (argument: string) => Promise<void>>> = {
   },
   apply: async () => (await import("./files/apply.js")).applyChanges(changesSchema.parse(await jsonInput())),
   restore: async () => {
-    const protect = watchSchema.shape.protect.parse(await jsonInput());
-    console.log((await import("./files/restore.js")).restoreProtected(protect).join("\n"));
+    const protection = protectionSchema.parse(await jsonInput());
+    process.stdout.write(JSON.stringify((await import("./files/restore.js")).restoreProtected(protection)));
+  },
+  "list-guarded": async () => {
+    process.stdout.write(JSON.stringify((await import("./files/restore.js")).listGuarded()));
+  },
+  lend: async () => {
+    const digests = digestsSchema.parse(await jsonInput());
+    process.stdout.write(JSON.stringify((await import("./files/lend.js")).lendFiles(digests)));
   },
   builtin,
 };

@@ -79,6 +79,47 @@ export const filesSchema = z.record(
 );
 export type Files = Readonly<z.output<typeof filesSchema>>;
 
+const guardSchema = z.object({
+  patterns: z.array(z.string()),
+  /**
+   * Of the files that match: `all`; the `old` ones, which setup left; the `new` ones; `kin`, which is all if there is an
+   * old one; a test runner's `settings` inside them; or whatever was `built`, which is deleted and not put back.
+   */
+  takes: z.enum(["all", "old", "new", "kin", "settings", "built"]),
+});
+export type Guard = z.output<typeof guardSchema>;
+
+/** What is put back before a grader runs. Paths are absolute. */
+export const protectionSchema = z.object({
+  /** A file is protected if one of these lists takes it. With any, new bytecode and links to folders go too. */
+  lists: z.array(z.array(z.string())),
+  /** What the grader's command implies. They take nothing else with them. */
+  guards: z.array(guardSchema),
+  /** Files that the guards leave to the agent. */
+  mayChange: z.array(z.string()),
+  /** The same, if setup did not leave them. */
+  mayAdd: z.array(z.string()),
+  /** Patterns that take the home folder, but for the work in it. */
+  home: z.array(z.string()),
+  /** The grader's files, to which no link of the agent's may lead. */
+  hidden: z.array(z.string()),
+});
+export type Protection = z.output<typeof protectionSchema>;
+
+/** The digest of each file as it stands, or null where there is none. Paths hold one character for each byte. */
+export const digestsSchema = z.record(z.string(), z.nullable(z.string()));
+export type Digests = z.output<typeof digestsSchema>;
+
+/** The most that one sandbox lends to another, in place of copies. */
+export const MAX_LENT_BYTES = 64 * 2 ** 20;
+
+export const restoredSchema = z.object({
+  paths: z.array(z.string()),
+  /** Files of the home folder that were touched, and of which no copy was kept. */
+  uncopied: digestsSchema,
+});
+export type Restored = z.output<typeof restoredSchema>;
+
 /** What the `snapshot` role records, for `collect` and `restore`. */
 export const watchSchema = z.object({
   workdir: z.string(),
@@ -89,8 +130,7 @@ export const watchSchema = z.object({
   withGit: z.boolean(),
   /** Keeps what it takes to show a change as a diff. */
   withTexts: z.boolean(),
-  /** A file is protected if one of these lists takes it. */
-  protect: z.array(z.array(z.string())),
+  protection: protectionSchema,
   /** How long ago setup began. */
   ageMs: z.number(),
 });

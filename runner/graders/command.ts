@@ -4,6 +4,7 @@ import { logOf } from "../sandbox/sandbox.js";
 import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../tasks/fields.js";
 import type { GraderKind } from "./grader.js";
 import { runInSandbox } from "./in-sandbox.js";
+import { endingOf } from "./runner-endings.js";
 
 export const commandSchema = z.strictObject({
   kind: z.literal("command"),
@@ -13,14 +14,18 @@ export const commandSchema = z.strictObject({
   protect: orDefault(patternsSchema, [] as string[]),
 });
 
-/** Writes the grader's files, and gives 1 if its command exits with 0. */
+/** Writes the grader's files, and gives 1 if its command exits with 0, unless a test runner in it was cut short. */
 export const commandGrader: GraderKind<z.output<typeof commandSchema>> = {
   readsFiles: true,
   files: ({ files }) => files,
   protects: ({ protect }) => protect,
   async grade(spec, job) {
-    const ran = await runInSandbox(spec, job);
+    const { command, problemIn } = endingOf(spec.command, { ...job.task.files, ...spec.files });
+    const ran = await runInSandbox({ ...spec, command }, job);
     if ("reward" in ran) return ran;
-    return { reward: ran.exitCode === 0 ? 1 : 0, verdict: `the grader exited with ${ran.exitCode}`, log: logOf(ran) };
+    const [verdict, log] = [`the grader exited with ${ran.exitCode}`, logOf(ran)];
+    if (ran.exitCode !== 0) return { reward: 0, verdict, log };
+    const problem = problemIn(log);
+    return problem ? { reward: 0, verdict: `${verdict}, but ${problem}`, log } : { reward: 1, verdict, log };
   },
 };

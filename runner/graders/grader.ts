@@ -31,8 +31,8 @@ export interface GradingJob<State = unknown> extends GradingContext {
   readonly state: State;
   /** The main conversation, as the gateway recorded it. */
   conversation(): Promise<Conversation>;
-  /** Puts back what these lists of patterns protect, and then grades. Gives 0 if they cannot be put back. */
-  afterRestoring(protect: string[][], grade: () => Promise<Grade>): Promise<Grade>;
+  /** Puts back what this grader, or part, protects, and then grades. Gives 0 if it cannot be put back. */
+  afterRestoring(spec: Task["grader"], grade: () => Promise<Grade>): Promise<Grade>;
 }
 
 /** Runs after the agent has been stopped. Anything that the agent can bring about is a grade: throwing means null. */

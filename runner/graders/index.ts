@@ -22,7 +22,7 @@ export const graderSchema = z.discriminatedUnion("kind", [
   partsSchemaOf(z.discriminatedUnion("kind", PART_SCHEMAS)),
 ]);
 export type GraderSpec = z.output<typeof graderSchema>;
-type SingleSpec = Exclude<GraderSpec, { kind: "parts" }>;
+export type SingleSpec = Exclude<GraderSpec, { kind: "parts" }>;
 
 const KINDS: { [Spec in SingleSpec as Spec["kind"]]: GraderKind<Spec> } = {
   command: commandGrader,
@@ -35,7 +35,7 @@ const KINDS: { [Spec in SingleSpec as Spec["kind"]]: GraderKind<Spec> } = {
 };
 
 const kindOf = (spec: SingleSpec): GraderKind<SingleSpec> => KINDS[spec.kind];
-const singles = (spec: GraderSpec): SingleSpec[] =>
+export const singles = (spec: GraderSpec): SingleSpec[] =>
   spec.kind === "parts" ? spec.parts.map(({ grader }) => grader) : [spec];
 
 export const readsFiles = (spec: GraderSpec): boolean => singles(spec).some((each) => kindOf(each).readsFiles);
@@ -77,7 +77,7 @@ export const gradeTask: Grader = async (job) => {
   const spec = job.task.grader;
   // An earlier part can have applied a test patch, or run the agent's code.
   const gradePart = (part: SingleSpec, at: number): Promise<Grade> =>
-    at === 0 ? grade(part) : job.afterRestoring(protectedPatterns(part), () => grade(part));
+    at === 0 ? grade(part) : job.afterRestoring(part, () => grade(part));
   const result = spec.kind === "parts" ? await combineParts(spec, gradePart) : await grade(spec);
   if (!Number.isFinite(result.reward)) throw new Error(`its reward is ${result.reward}`);
   return result;

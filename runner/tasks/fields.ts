@@ -55,6 +55,9 @@ export const filesSchema = (folder: string): z.ZodType<TaskFiles> =>
 export const bytesIn = (file: TaskFiles[string]): number =>
   typeof file === "string" ? Buffer.byteLength(file) : Buffer.byteLength(file.base64, "base64");
 
+export const textOf = (file: TaskFiles[string]): string =>
+  typeof file === "string" ? file : Buffer.from(file.base64, "base64").toString();
+
 /** Globs, relative to the work folder unless they begin with `/` or `~/`. A leading `!` takes paths out again. */
 export const patternsSchema = z.array(
   withoutNul

@@ -1,7 +1,6 @@
 import type { Changes } from "../protocol.js";
 import { readBlobs } from "./git-blobs.js";
 import { historyPaths } from "./git-commits.js";
-import { rootsOf } from "./protection.js";
 import { changedPaths, readSnapshot, type Snapshot } from "./snapshot.js";
 import { contentOf, isInside, Locks, nodeOf, scan, type Tree, toBytePath } from "./tree.js";
 
@@ -49,7 +48,7 @@ export function collectChanges(maxBytes: number): Changes {
   };
   const locks = new Locks();
   try {
-    const now = scan(rootsOf(watch), watch.withGit, locks);
+    const now = scan(folders, watch.withGit, locks);
     const changed = new Set(changedPaths(snapshot, now, locks, isWork));
     const history = new Set(
       [...changed].some((path) => GIT.test(path)) && watch.withGit ? historyPaths(now, locks).filter(isWork) : [],

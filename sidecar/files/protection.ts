@@ -1,11 +1,11 @@
 import { posix } from "node:path";
 import picomatch from "picomatch/posix.js";
-import type { Watch } from "../protocol.js";
-import { isInside, toBytePath } from "./tree.js";
+import type { Guard, Watch } from "../protocol.js";
+import { isInside, type Tree, toBytePath } from "./tree.js";
 
 const SCRATCH_FOLDERS = ["/tmp", "/var/tmp", "/dev/shm"];
 
-type Test = (path: string) => boolean;
+export type Test = (path: string) => boolean;
 
 function split(pattern: string, { workdir, home }: Watch): [base: string, glob: string] {
   if (pattern.startsWith("~/")) return [home, pattern.slice(2)];
@@ -21,28 +21,51 @@ function testOf(pattern: string, watch: Watch): Test {
   return (path) => isInside(path, base) && matches(path.slice(base.length + 1));
 }
 
-/** Takes an absolute byte path. */
-export function protectionOf(watch: Watch): Test {
-  const lists = watch.protect.map((patterns): Test => {
+/** Whether one of the lists takes an absolute byte path. */
+export function listsTest(lists: readonly (readonly string[])[], watch: Watch): Test {
+  const tests = lists.map((patterns): Test => {
     const taken = patterns.filter((each) => !each.startsWith("!")).map((each) => testOf(each, watch));
     const spared = patterns.filter((each) => each.startsWith("!")).map((each) => testOf(each.slice(1), watch));
     return (path) => taken.some((test) => test(path)) && !spared.some((test) => test(path));
   });
-  return (path) => lists.some((test) => test(path));
+  return (path) => tests.some((test) => test(path));
+}
+
+export function homeTest(watch: Watch): Test {
+  const isTaken = listsTest([watch.protection.home], watch);
+  const work = watch.folders.map(toBytePath);
+  return (path) => isTaken(path) && !work.some((folder) => path === folder || isInside(path, folder));
+}
+
+/** A guard's test, given the files that setup left. */
+export function guardTest({ patterns, takes }: Guard, watch: Watch, tree: Tree): Test {
+  const matches = listsTest([patterns], watch);
+  const mayChange = new Set(watch.protection.mayChange.map(toBytePath));
+  const mayAdd = new Set(watch.protection.mayAdd.map(toBytePath));
+  // An exception for one test file must not admit new ones.
+  const isKin = listsTest([patterns.filter((each) => !each.startsWith("!") || each.startsWith("!**/"))], watch);
+  const hasKin = (): boolean => [...tree].some(([path, { kind }]) => kind !== "folder" && isKin(path));
+  const takesNew = takes === "kin" ? hasKin() : takes !== "old";
+  return (path) =>
+    (tree.has(path) ? takes !== "new" : takesNew && !mayAdd.has(path)) && !mayChange.has(path) && matches(path);
 }
 
 /** The home and scratch folders are no part of the agent's work, and are watched only for a pattern's sake. */
 export function rootsOf(watch: Watch): string[] {
-  const starts = watch.protect
-    .flat()
+  const { lists, guards, home, hidden } = watch.protection;
+  const watchesWork = watch.withTexts || lists.length + guards.length + hidden.length > 0;
+  const starts = [...lists.flat(), ...guards.flatMap(({ patterns }) => patterns), ...home]
     .filter((pattern) => /^~?\//.test(pattern))
     .map((pattern) => split(pattern, watch))
     .map(([base, glob]) => posix.join("/", base, picomatch.scan(glob).base, "/"));
   const named = [watch.home, ...SCRATCH_FOLDERS].filter((folder) =>
     starts.some((start) => isInside(start, folder) || `${folder}/`.startsWith(start)),
   );
-  return [...new Set([...watch.folders, ...named])].map(toBytePath);
+  return [...new Set([...(watchesWork ? watch.folders : []), ...named])].map(toBytePath);
 }
 
 /** Python would load it in place of a source file that looks untouched. */
 export const isBytecode = (path: string): boolean => path.endsWith(".pyc");
+
+export const sourceOfBytecode = (path: string): string =>
+  path.replace(/\/__pycache__(\/[^/.]*)[^/]*$/, "$1.pyc").slice(0, -1);

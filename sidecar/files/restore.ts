@@ -1,47 +1,136 @@
-import { readdirSync, statSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { dirname } from "node:path";
-import type { FileNode, Watch } from "../protocol.js";
-import { isBytecode, protectionOf, rootsOf } from "./protection.js";
-import { changedPaths, readSnapshot } from "./snapshot.js";
-import { Locks, nodeOf, put, raw, remove, scan, toText } from "./tree.js";
+import type { Digests, FileNode, Guard, Protection, Restored } from "../protocol.js";
+import { awaitsHidden, hidesGuarded, leadsToFolder } from "./links.js";
+import { guardTest, homeTest, isBytecode, listsTest, rootsOf, sourceOfBytecode, type Test } from "./protection.js";
+import { withEarlierSettings } from "./runner-settings.js";
+import { changedPaths, readSnapshot, type Snapshot } from "./snapshot.js";
+import {
+  contentOf,
+  digestOf,
+  Locks,
+  lstat,
+  nodeOf,
+  put,
+  raw,
+  remove,
+  scan,
+  type Tree,
+  toBytePath,
+  toText,
+} from "./tree.js";
 
-function leadsToFolder(path: string): boolean {
-  try {
-    return statSync(raw(path)).isDirectory();
-  } catch {
-    return false;
-  }
+const MAX_SETTINGS_BYTES = 2 ** 20;
+
+interface Plan {
+  /** What each path is to hold, parents first. Null is nothing. */
+  readonly nodes: Map<string, FileNode | null>;
+  readonly uncopied: Digests;
+  readonly present: Tree;
+  /** The files among them, bytecode aside, with those of the home folder last. */
+  readonly named: string[];
 }
 
-/**
- * Puts back the files that these of the snapshot's lists protect, and gives those that it touched, bytecode aside. They
- * get the present time, or what was built from the agent's version would seem up to date.
- */
-export function restoreProtected(protect: Watch["protect"]): string[] {
-  const snapshot = readSnapshot();
-  const { watch, tree, contents } = snapshot;
+/** Only a service can have made it: it is another user's, or a socket, whose listener has outlived the agent. */
+function isServices(path: string): boolean {
+  const stats = lstat(path);
+  return stats !== undefined && (stats.isSocket() || stats.uid !== process.getuid?.());
+}
+
+function planOf(snapshot: Snapshot, protection: Protection): Plan {
+  const { tree, contents, digests } = snapshot;
+  const watch = { ...snapshot.watch, protection, withTexts: false };
   const locks = new Locks();
   const now = scan(rootsOf(watch), watch.withGit, locks);
-  const isProtected = protectionOf({ ...watch, protect });
-  // Behind a link, files can have a protected path without our seeing them.
-  const hidesFiles = (path: string): boolean => now.get(path)?.kind === "link" && leadsToFolder(path);
-  const paths = changedPaths(snapshot, now, locks, (path) => isProtected(path) || isBytecode(path) || hidesFiles(path));
-  const earlier = (path: string): FileNode | null | undefined => {
-    const was = isBytecode(path) && tree.get(path)?.kind === "file" ? undefined : tree.get(path);
-    return was && nodeOf(was, contents.get(path));
+  const guardsThat = (...kinds: Guard["takes"][]): Test => {
+    const tests = protection.guards.flatMap((each) => (kinds.includes(each.takes) ? guardTest(each, watch, tree) : []));
+    return (path) => tests.some((test) => test(path));
+  };
+  const [isGuarded, isBuilt, hasSettings] = [
+    guardsThat("all", "old", "new", "kin"),
+    guardsThat("built"),
+    guardsThat("settings"),
+  ];
+  const [isListed, isAtHome] = [listsTest(protection.lists, watch), homeTest(watch)];
+  const hasLists = protection.lists.length > 0;
+  const hidden = protection.hidden.map(toBytePath);
+
+  const isBadLink = (path: string): boolean => {
+    if (now.get(path)?.kind !== "link") return false;
+    if (awaitsHidden(path, hidden, toBytePath(watch.workdir), tree)) return true;
+    if (!leadsToFolder(path)) return false;
+    // Behind a link, files can have a protected path without our seeing them.
+    return (
+      hasLists || (protection.guards.length > 0 && hidesGuarded(path, (each) => isGuarded(each) || hasSettings(each)))
+    );
+  };
+  const goesBackWhole = (path: string): boolean =>
+    isAtHome(path)
+      ? !isServices(path)
+      : isListed(path) ||
+        isGuarded(path) ||
+        (isBytecode(path) && (hasLists || isGuarded(sourceOfBytecode(path)))) ||
+        isBadLink(path);
+
+  const earlier = (path: string): FileNode | null => {
+    const was = tree.get(path);
+    return !was || (was.kind === "file" && isBytecode(path)) ? null : nodeOf(was, contents.get(path));
+  };
+  /** Undefined leaves the file as it is. */
+  const merged = (path: string): FileNode | null | undefined => {
+    const [is, before] = [now.get(path), tree.has(path) ? contents.get(path) : ""];
+    if (is?.kind !== "file" || is.size > MAX_SETTINGS_BYTES || before === undefined) return earlier(path);
+    const later = contentOf(path, is, locks).toString();
+    const text = withEarlierSettings(path, before.toString(), later);
+    if (text === later) return undefined;
+    return text === undefined ? earlier(path) : nodeOf(is, Buffer.from(text));
   };
 
-  for (const path of paths.toReversed()) {
-    // A new folder stays for the sake of files in it that no pattern takes.
-    const holdsOthers = now.get(path)?.kind === "folder" && readdirSync(raw(path)).length > 0;
-    if (!earlier(path) && !holdsOthers) remove(path);
+  const nodes: Plan["nodes"] = new Map();
+  const uncopied: Digests = {};
+  const matters = (path: string): boolean => goesBackWhole(path) || hasSettings(path) || isBuilt(path);
+  for (const path of changedPaths(snapshot, now, locks, matters)) {
+    const node = goesBackWhole(path) ? earlier(path) : isBuilt(path) ? null : merged(path);
+    if (node?.kind === "file" && node.base64 === null && isAtHome(path)) {
+      const is = now.get(path);
+      const digest = is?.kind === "file" && is.mode === node.mode ? digestOf(path, is, locks) : null;
+      if (digest !== digests.get(path)) uncopied[path] = digest;
+    } else if (node !== undefined) nodes.set(path, node);
   }
-  const putBack = (path: string): void => {
-    const node = earlier(path);
-    if (!node) return;
-    putBack(dirname(path));
-    put(path, node);
+  const files = [...nodes.keys(), ...Object.keys(uncopied)].filter(
+    (path) => !isBytecode(path) && !isBuilt(path) && (now.get(path) ?? tree.get(path))?.kind !== "folder",
+  );
+  const named = [...files.filter((path) => !isAtHome(path)), ...files.filter(isAtHome)].map(toText);
+  return { nodes, uncopied, named, present: now };
+}
+
+/** The files that the snapshot's guards would put back. */
+export function listGuarded(): string[] {
+  const snapshot = readSnapshot();
+  return planOf(snapshot, snapshot.watch.protection).named;
+}
+
+/** Files get the present time, or what was built from the agent's version would seem up to date. */
+export function restoreProtected(protection: Protection): Restored {
+  const snapshot = readSnapshot();
+  const { nodes, uncopied, named, present } = planOf(snapshot, protection);
+  for (const [path, node] of [...nodes].reverse()) {
+    // What is gone already is left, since its path can lead through a link of the agent's.
+    const is = present.get(path);
+    // A new folder stays for the sake of files in it that no pattern takes.
+    if (!node && is && !(is.kind === "folder" && readdirSync(raw(path)).length > 0)) remove(path);
+  }
+  const putFolderBack = (path: string): void => {
+    const was = snapshot.tree.get(path);
+    if (was?.kind !== "folder") return;
+    putFolderBack(dirname(path));
+    put(path, { kind: "folder", mode: was.mode });
   };
-  for (const path of paths) putBack(path);
-  return paths.filter((path) => !isBytecode(path) && (now.get(path) ?? tree.get(path))?.kind !== "folder").map(toText);
+  for (const [path, node] of nodes) {
+    if (!node) continue;
+    putFolderBack(dirname(path));
+    put(path, node);
+  }
+  for (const path of Object.keys(uncopied)) putFolderBack(dirname(path));
+  return { paths: named, uncopied };
 }

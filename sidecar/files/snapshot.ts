@@ -4,11 +4,13 @@ import { deserialize, serialize } from "node:v8";
 import { deflateSync, inflateSync } from "node:zlib";
 import { VAULT_FD, type Watch } from "../protocol.js";
 import { cleanBlobs } from "./git-blobs.js";
-import { isBytecode, protectionOf, rootsOf } from "./protection.js";
+import { homeTest, isBytecode, listsTest, rootsOf } from "./protection.js";
 import { contentOf, digestOf, type Entry, isInside, Locks, lstat, raw, scan, type Tree, toBytePath } from "./tree.js";
 
 const PROTECTED_BYTES = 32 * 2 ** 20;
 const TEXT_BYTES = 4 * 2 ** 20;
+/** A home folder can hold gigabytes of caches. What programs rewrite there is small, and near the top. */
+const HOME_COPIES = { files: 1000, bytes: 8 * 2 ** 20, bytesEach: 2 ** 20 };
 /** The file systems tmpfs and overlay. */
 const MAY_BE_IN_MEMORY = [0x01021994, 0x794c7630];
 const AGE_MARGIN_MS = 1000;
@@ -25,6 +27,20 @@ export interface Snapshot {
   readonly digests: Map<string, string>;
 }
 
+function eachThatStays<T>(files: readonly [string, Entry][], read: (path: string, entry: Entry) => T): Map<string, T> {
+  return new Map(
+    files.flatMap(([path, entry]) => {
+      try {
+        return [[path, read(path, entry)]];
+      } catch (error) {
+        // A service that setup started can be removing files.
+        if (lstat(path)) throw error;
+        return [];
+      }
+    }),
+  );
+}
+
 /**
  * In memory, a write through a mapping changes none of a file's times. A file that setup did not write lies on a disk,
  * or in an overlay's lower layer, which it leaves when it is opened for writing.
@@ -35,27 +51,32 @@ function digestsOf(files: readonly [string, Entry][], watch: Watch, locks: Locks
   const doubtful = files.filter(
     ([path, { ctimeMs }]) => ctimeMs >= setupStart && roots.some((root) => isInside(path, root)),
   );
-  return new Map(
-    doubtful.flatMap(([path, entry]) => {
-      try {
-        return [[path, digestOf(path, entry, locks)]];
-      } catch (error) {
-        // A service that setup started can be removing files.
-        if (lstat(path)) throw error;
-        return [];
-      }
-    }),
-  );
+  return eachThatStays(doubtful, (path, entry) => digestOf(path, entry, locks));
 }
 
-function smallestWithin(files: readonly [string, Entry][], bytes: number): [string, Entry][] {
+function firstWithin(files: readonly [string, Entry][], bytes: number): [string, Entry][] {
   let total = 0;
-  return files
-    .toSorted(([, a], [, b]) => a.size - b.size)
-    .filter(([, { size }]) => {
-      total += size;
-      return total <= bytes;
-    });
+  return files.filter(([, { size }]) => {
+    total += size;
+    return total <= bytes;
+  });
+}
+
+const smallestWithin = (files: readonly [string, Entry][], bytes: number): [string, Entry][] =>
+  firstWithin(
+    files.toSorted(([, a], [, b]) => a.size - b.size),
+    bytes,
+  );
+
+function nearestTheTop(files: readonly [string, Entry][]): [string, Entry][] {
+  const small = files.flatMap((file) =>
+    file[1].size <= HOME_COPIES.bytesEach ? { file, depth: file[0].split("/").length } : [],
+  );
+  const nearest = small.sort((a, b) => a.depth - b.depth).slice(0, HOME_COPIES.files);
+  return firstWithin(
+    nearest.map(({ file }) => file),
+    HOME_COPIES.bytes,
+  );
 }
 
 export function takeSnapshot(watch: Watch): void {
@@ -65,7 +86,16 @@ export function takeSnapshot(watch: Watch): void {
   const inRepository = watch.withTexts && tree.has(`${workdir}/.git`) ? cleanBlobs(watch.workdir) : [];
   const blobs = new Map([...inRepository].map(([path, id]) => [`${workdir}/${path}`, id]));
 
-  const isProtected = protectionOf(watch);
+  const { lists, guards } = watch.protection;
+  const isAtHome = homeTest(watch);
+  const needingCopies = guards.flatMap(({ patterns, takes }) =>
+    takes === "new" || takes === "built" ? [] : [patterns],
+  );
+  const isProtected = listsTest([...lists, ...needingCopies], watch);
+  const isGuarded = listsTest(
+    guards.map(({ patterns }) => patterns),
+    watch,
+  );
   const files = [...tree].filter(([, { kind, isReadable }]) => kind === "file" && isReadable);
   const guarded = files.filter(([path]) => !isBytecode(path) && isProtected(path));
   const wantsText = ([path]: [string, Entry]): boolean =>
@@ -74,10 +104,13 @@ export function takeSnapshot(watch: Watch): void {
     ...[...tree].filter(([, { kind }]) => kind === "link"),
     ...smallestWithin(guarded, PROTECTED_BYTES),
     ...smallestWithin(files.filter(wantsText), TEXT_BYTES),
+    ...nearestTheTop(files.filter(([path]) => !isBytecode(path) && isAtHome(path))),
   ]);
-  const contents = new Map([...kept].map(([path, entry]) => [path, contentOf(path, entry, locks)]));
+  const contents = eachThatStays([...kept], (path, entry) => contentOf(path, entry, locks));
   const digests = digestsOf(
-    files.filter(([path]) => watch.withTexts || isProtected(path) || isBytecode(path)),
+    files.filter(
+      ([path]) => watch.withTexts || isAtHome(path) || isProtected(path) || isGuarded(path) || isBytecode(path),
+    ),
     watch,
     locks,
   );

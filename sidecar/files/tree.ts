@@ -93,7 +93,7 @@ export function contentOf(path: string, { kind, mode }: Entry, locks: Locks): Bu
 
 const chunk = Buffer.allocUnsafe(2 ** 20);
 
-export function digestOf(path: string, { mode }: Entry, locks: Locks): string {
+export function digestOf(path: string, { mode }: Pick<Entry, "mode">, locks: Locks): string {
   locks.lift(path, mode, 0o400);
   const [hash, file] = [createHash("sha256"), fs.openSync(raw(path), "r")];
   for (let size = fs.readSync(file, chunk); size > 0; size = fs.readSync(file, chunk))

@@ -239,7 +239,7 @@ describe("grading in a fresh sandbox", () => {
   });
 
   test("what the agent left outside its work folder does not arrive", async () => {
-    const [each, command] = [task(gradedBy("test -f ~/hook")), afterOneCall("touch ~/hook")];
+    const [each, command] = [task(gradedBy("test -f /tmp/hook")), afterOneCall("touch /tmp/hook")];
     expect(await playOne(each, { command })).toMatchObject({ reward: 1 });
     expect(await playOne(each, { command, ...fresh })).toMatchObject({ outcome: "completed", reward: 0 });
   });

@@ -152,7 +152,7 @@ describe.each(SANDBOXES)("on %s", (sandbox) => {
       r2e: 1,
       "smith, with its history": 0,
       "classic, whose setup hides neither": 0,
-      "sealed tests replaced": 0,
+      "sealed tests replaced": 1,
     });
   });
 });

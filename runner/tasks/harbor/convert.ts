@@ -8,19 +8,10 @@ import { exportLine, type Variables } from "./dockerfile.js";
 import { readEnvironment } from "./environment.js";
 import { type TaskFolder, toTaskFile } from "./folder.js";
 import { Refusal } from "./refusal.js";
-import {
-  readScripts,
-  type Scripts,
-  SOLUTION_FOLDER,
-  SOLVE_SCRIPT,
-  TEST_SCRIPT,
-  takeInstalls,
-  writingSolution,
-} from "./scripts.js";
+import { readScripts, type Scripts, SOLUTION_FOLDER, SOLVE_SCRIPT, takeInstalls, writingSolution } from "./scripts.js";
+import { RUN_TESTS, TEST_SCRIPT, USER_PROGRAMS } from "./test-command.js";
 
 const INSTRUCTION_FILE = "instruction.md";
-/** What root installs with pip is on the PATH, and an ordinary user's programs go here. */
-const USER_PROGRAMS = 'export PATH="$PATH:$HOME/.local/bin"';
 
 const asVariables = (env: Readonly<Record<string, string>>): Variables =>
   new Map(Object.entries(env).map(([name, value]) => [name, [value]]));
@@ -135,7 +126,7 @@ export async function convertTask(folder: TaskFolder, id: string): Promise<unkno
     solution: await readSolution(folder, config),
     grader: {
       kind: "reward_file",
-      command: `${exportLine(underVerifierEnv)}\n${USER_PROGRAMS}\n${TESTS_FOLDER}/${TEST_SCRIPT} 2>&1`,
+      command: `${exportLine(underVerifierEnv)}\n${RUN_TESTS}`,
       files: Object.fromEntries([...tests].map(([path, file]) => [path, toTaskFile(file)])),
       env: verifier.env,
       prefer: preferredFile(tests),

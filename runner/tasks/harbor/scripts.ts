@@ -3,9 +3,9 @@ import { posix } from "node:path";
 import { quoted } from "../../shell-quote.js";
 import type { FileContent, TaskFolder } from "./folder.js";
 import { Refusal } from "./refusal.js";
+import { TEST_SCRIPT } from "./test-command.js";
 
 export const SOLUTION_FOLDER = "/solution";
-export const TEST_SCRIPT = "test.sh";
 export const SOLVE_SCRIPT = "solve.sh";
 
 export type Scripts = Map<string, FileContent>;

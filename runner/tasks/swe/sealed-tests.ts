@@ -1,5 +1,5 @@
 // Some tests ship in the image, and the agent and the grader are one user. So setup encrypts them, with a key that only
-// the setup's text and the grader's hold. An agent that damages the result scores 0.
+// the setup's text and the grader's hold.
 import { digestOf } from "../../../src/shared/digest.js";
 import { quoted } from "../../shell-quote.js";
 import { lines, words } from "./row.js";
