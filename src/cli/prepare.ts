@@ -1,5 +1,6 @@
 // What `run`, `check` and `serve` set up before an episode. Cheap checks come before downloads.
 import { mkdir } from "node:fs/promises";
+import { checkModelFits } from "../../runner/agents/agent.js";
 import type { EpisodeSettings } from "../../runner/episode.js";
 import { GatewayClient } from "../../runner/gateway-client.js";
 import { checkGrader, checkGraderFolders, gradeTask } from "../../runner/graders/index.js";
@@ -165,6 +166,7 @@ export function episodeSettings(
   info: GatewayInfo,
   cancel: AbortSignal,
 ): EpisodeSettings {
+  checkModelFits(sandboxing.agent, info.supports_tools);
   const sampling = samplingOf(config);
   return {
     ...gradingSettings(config, sandboxing, cancel),
