@@ -5,6 +5,7 @@ import { Pool } from "../gateway/engines/pool/pool.js";
 import { modelFolder, WEIGHT_FILES } from "../gateway/model/files.js";
 import type { Progress } from "../gateway/model/hub.js";
 import type { Model } from "../gateway/model/model.js";
+import { compareTokenizer } from "./checks/engine-checks.js";
 import type { ModelConfig } from "./config/options.js";
 import { InputError } from "./shared/errors.js";
 import { readKey } from "./shared/keys.js";
@@ -63,6 +64,11 @@ export function openEngine(config: ModelConfig, loaded: LoadedModel, context: En
     // A signal each, since Node warns of a leak when more than ten requests listen to one.
     connect: (url) => connectServer(url, config, AbortSignal.any([context.cancel])),
     contextLength: config.context_length,
+    async compareTokenizer(engine, closed) {
+      const finding = await compareTokenizer(loaded.model, engine, AbortSignal.any([closed, context.cancel]));
+      if (finding?.level === "failed") throw new InputError(`${finding.check}: ${finding.text}`);
+      return finding !== null;
+    },
     alarm: context.alarm,
   });
 }

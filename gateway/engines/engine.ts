@@ -1,3 +1,4 @@
+import { randomInt } from "node:crypto";
 import type { LOGPROBS_MODES, Sampling, Version } from "../../src/shared/api.js";
 import type { FinishReason } from "../types.js";
 
@@ -14,8 +15,14 @@ export class EngineUnavailable extends Error {
 /** The generation was ended from outside, as for a weight update. It says nothing against the server. */
 export class EngineAborted extends EngineUnavailable {}
 
+/** Its queue is full, or it is paused or loading. It is worth asking again, for as long as a token is waited for. */
+export class EngineBusy extends EngineAborted {}
+
 /** Ends a generation, and says nothing against the server: it refused the request, or we have had enough. */
 export class NoEngineFault extends Error {}
+
+/** For each request. Engines' own seeds are fixed or coarse, so replicas and restarts would repeat a group's samples. */
+export const freshSeed = (): number => randomInt(2 ** 31);
 
 export interface EngineRequest {
   /** Calls with one key share a prefix, and so should go to one replica. */
@@ -45,6 +52,8 @@ export interface Engine {
   readonly saltsCache?: boolean;
   /** To drop its call would lose the whole reply and favour short ones, so a pause asks it to end, and waits. */
   readonly repliesWhole?: boolean;
+  /** The longest wait for a token. */
+  readonly timeoutMs?: number;
   logprobsMode(sampling: Sampling): LogprobsMode;
   /** Rejects on any failure, on abort, and when the sink throws. The engine stops working in each case. */
   generate(request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;
@@ -55,9 +64,23 @@ export interface Engine {
   close(): Promise<void>;
 }
 
+/** What a server says of the model. */
+export interface Served {
+  readonly contextLength: number | null;
+  /** The model that an adapter is on, and null for any other. */
+  readonly base: string | null;
+}
+
 /** An engine that is one server. */
 export interface ServerEngine extends Engine {
+  readonly timeoutMs: number;
+  /** A connection lies idle. A restart would have closed it, so this is the process that answered last. */
+  readonly isConnected: boolean;
+  /** As at the start. Null if it did not answer, and its name and length were given. */
+  readonly served: Served | null;
   tokenize(text: string, signal: AbortSignal): Promise<number[] | null>;
-  /** Gives the context length that it has now. Rejects if it is not ready, and with `InputError` if the model is gone. */
-  probe(signal: AbortSignal): Promise<number | null>;
+  /** Rejects unless it says that it is healthy. */
+  ping(signal: AbortSignal): Promise<void>;
+  /** Asks again. Rejects with `InputError` if the model is gone. */
+  describe(signal: AbortSignal): Promise<Served | null>;
 }

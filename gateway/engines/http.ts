@@ -6,15 +6,17 @@ import { describeIssues, messageOf } from "../../src/shared/errors.js";
 import { isRecord, tryParseJson } from "../../src/shared/json.js";
 import { joinUrl } from "../../src/shared/url.js";
 import { EchoFilter } from "./echo-filter.js";
-import { EngineUnavailable, NoEngineFault } from "./engine.js";
+import { EngineBusy, EngineUnavailable, NoEngineFault } from "./engine.js";
 import { eventReader } from "./events.js";
+import { Silence } from "./silence.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 /** For the routes that run no model. */
-const LOOKUP = { timeoutMs: 30_000 };
+const LOOKUP_TIMEOUT_MS = 30_000;
 const EXCERPT_CHARS = 300;
 /** These blame the request, which any other replica would refuse too. */
 const REFUSALS: readonly unknown[] = [400, 413, 422];
+const TRY_LATER: readonly unknown[] = [429, 503];
 
 class NoSuchRoute extends EngineUnavailable {}
 
@@ -27,6 +29,7 @@ export function nullIfNoRoute(error: unknown): null {
 /** The error for a failure that a server reported with this HTTP status, in a header or in an event. */
 export function failureWith(status: unknown, message: string): Error {
   if (REFUSALS.includes(status)) return new NoEngineFault(message);
+  if (TRY_LATER.includes(status)) return new EngineBusy(message);
   return status === 404 ? new NoSuchRoute(message) : new EngineUnavailable(message);
 }
 
@@ -54,10 +57,14 @@ interface StreamOptions {
 }
 
 /** Gives the events that each chunk completes. A reply that is not streamed is one event. */
-async function* eventData({ headers, body }: Dispatcher.ResponseData, prompt: Buffer): AsyncGenerator<string[]> {
+async function* eventData(
+  body: Dispatcher.ResponseData["body"],
+  isWhole: boolean,
+  prompt: Buffer,
+): AsyncGenerator<string[]> {
   const echo = new EchoFilter(prompt);
   try {
-    if (headers["content-type"]?.includes("application/json")) {
+    if (isWhole) {
       const chunks: Buffer[] = [];
       await finished(body.on("data", (chunk: Buffer) => chunks.push(echo.push(chunk))));
       yield [Buffer.concat([...chunks, echo.flush()]).toString()];
@@ -71,39 +78,48 @@ async function* eventData({ headers, body }: Dispatcher.ResponseData, prompt: Bu
 }
 
 export class ServerHttp {
+  /** It answered the last request for a stream with one whole reply. */
+  cannotStream = false;
   private readonly root: string;
   private readonly dispatcher: Agent;
   private readonly headers: Record<string, string>;
   private readonly secrets: readonly string[];
   private readonly urls = new Map<string, URL>();
+  private hasGenerated = false;
 
-  constructor(url: string, apiKey: string | undefined, timeoutMs: number) {
+  constructor(
+    url: string,
+    apiKey: string | undefined,
+    private readonly timeoutMs: number,
+  ) {
     this.root = serverRoot(url);
-    this.dispatcher = new Agent({
-      connectTimeout: CONNECT_TIMEOUT_MS,
-      headersTimeout: timeoutMs,
-      bodyTimeout: timeoutMs,
-    });
+    // Each request's signal bounds it.
+    this.dispatcher = new Agent({ connectTimeout: CONNECT_TIMEOUT_MS, headersTimeout: 0, bodyTimeout: 0 });
     this.headers = { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
     const { search, searchParams } = new URL(url);
     // A short value is a setting, and hiding it would garble every message.
     this.secrets = [apiKey ?? "", search.slice(1), ...searchParams.values()].filter((text) => text.length >= 8);
   }
 
-  /** Rejects unless the route answers 200. */
-  async ping(route: string, signal: AbortSignal | undefined): Promise<void> {
-    await (await this.send(route, undefined, signal, LOOKUP)).body.dump();
+  get hasIdleConnection(): boolean {
+    return Object.values(this.dispatcher.stats).some((stats) => "free" in stats && stats.free > 0);
   }
 
-  /** A quick call: a GET, or with a body a POST. */
+  /** Rejects unless the route answers 200. */
+  async ping(route: string, signal: AbortSignal | undefined): Promise<void> {
+    await this.textWithin(LOOKUP_TIMEOUT_MS, route, signal);
+  }
+
+  /** A call that runs no model: a GET, or with a body a POST. */
   async lookUp<T>(route: string, schema: z.ZodType<T>, signal: AbortSignal | undefined, body?: object): Promise<T> {
-    const response = await this.send(route, body && JSON.stringify(body), signal, LOOKUP);
-    return this.parse(await response.body.text().catch(outage), schema);
+    // A server at work can be as slow with these as with a token, as while it loads new weights.
+    const timeoutMs = this.hasGenerated ? this.timeoutMs : LOOKUP_TIMEOUT_MS;
+    return this.parse(await this.textWithin(timeoutMs, route, signal, body && JSON.stringify(body)), schema);
   }
 
   async post<T>(route: string, { bytes }: PromptBody, schema: z.ZodType<T>, signal: AbortSignal): Promise<T> {
-    const response = await this.send(route, bytes, signal);
-    return this.parse(await response.body.text().catch(outage), schema);
+    this.hasGenerated = true;
+    return this.parse(await this.text(route, bytes, signal), schema);
   }
 
   /** Leaving early closes the connection, which cancels the generation. */
@@ -114,8 +130,10 @@ export class ServerHttp {
     signal: AbortSignal,
     { headers, trim }: StreamOptions = {},
   ): AsyncGenerator<T> {
-    const response = await this.send(route, bytes, signal, { headers });
-    for await (const events of eventData(response, prompt))
+    this.hasGenerated = true;
+    const response = await this.send(route, bytes, signal, headers);
+    this.cannotStream = response.headers["content-type"]?.includes("application/json") ?? false;
+    for await (const events of eventData(response.body, this.cannotStream, prompt))
       for (const data of events) yield this.parse(trim?.(data) ?? data, schema);
   }
 
@@ -123,11 +141,20 @@ export class ServerHttp {
     return this.dispatcher.destroy();
   }
 
+  private async text(route: string, body: string | Buffer | undefined, signal: AbortSignal): Promise<string> {
+    return (await this.send(route, body, signal)).body.text().catch(outage);
+  }
+
+  private textWithin(timeoutMs: number, route: string, cancel?: AbortSignal, body?: string): Promise<string> {
+    const silence = new Silence(timeoutMs, "answer", cancel);
+    return this.text(route, body, silence.signal).finally(() => silence.end());
+  }
+
   private async send(
     route: string,
     body: string | Buffer | undefined,
-    signal: AbortSignal | undefined,
-    { timeoutMs, headers }: { timeoutMs?: number; headers?: Record<string, string> } = {},
+    signal: AbortSignal,
+    headers?: Record<string, string>,
   ): Promise<Dispatcher.ResponseData> {
     const url = this.urls.get(route) ?? joinUrl(this.root, route);
     this.urls.set(route, url);
@@ -139,8 +166,6 @@ export class ServerHttp {
         headers: headers ? { ...this.headers, ...headers } : this.headers,
         body,
         signal,
-        headersTimeout: timeoutMs,
-        bodyTimeout: timeoutMs,
       })
       .catch(outage);
     const { statusCode } = response;

@@ -2,12 +2,12 @@
 //
 // A token that ends inside a character gets no logprob, and in a stream not even its id. So a reply is sampled in short
 // runs that are not streamed, and the server is asked again for each logprob that it left out.
-import { randomInt } from "node:crypto";
 import { z } from "zod";
 import { InputError } from "../../src/shared/errors.js";
 import type { FinishReason } from "../types.js";
 import { alignKept } from "./align.js";
-import type { EngineRequest, EngineSink, ServerEngine } from "./engine.js";
+import { type EngineRequest, type EngineSink, freshSeed, type ServerEngine } from "./engine.js";
+import { nullIfNoRoute } from "./http.js";
 import {
   bodyWithPrompt,
   checkPromptCount,
@@ -30,6 +30,9 @@ const replySchema = z.object({
   truncated: z.literal(false, "it ran out of context"),
   tokens_evaluated: z.int(),
   tokens_predicted: z.int(),
+  id_slot: z.int().optional(),
+  /** `cache_n` counts the prompt's tokens that came from the cache. */
+  timings: z.object({ cache_n: z.int().optional() }).optional(),
 });
 type Reply = z.output<typeof replySchema>;
 
@@ -70,12 +73,29 @@ async function complete(
   return reply;
 }
 
+type Run = (context: readonly number[], settings: object, sink?: EngineSink) => Promise<Reply>;
+
+/** One reply's runs, which reuse only what they have computed themselves. The server has no salt, and no way to flush. */
+function inOwnSlot(run: Run): Run {
+  let slot: number | undefined;
+  return async (context, settings, sink) => {
+    if (slot !== undefined) {
+      const reply = await run(context, { ...settings, id_slot: slot }, sink);
+      // Any other count means that the slot was taken meanwhile, and may have been refilled from a saved prompt.
+      if ([0, context.length - 1].includes(reply.timings?.cache_n ?? -1)) return reply;
+    }
+    const reply = await run(context, { ...settings, cache_prompt: false }, sink);
+    slot = reply.id_slot;
+    return reply;
+  };
+}
+
 /** The server's logprob for `id` after `context`. */
-async function score(server: Server, context: readonly number[], id: number, signal: AbortSignal): Promise<unknown> {
+async function score(run: Run, context: readonly number[], id: number): Promise<unknown> {
   for (const depth of SEARCH_DEPTHS) {
     // It lists the alternatives only beside a whole character, so one is forced. They are taken before that bias.
     const settings = { n_predict: 1, n_probs: depth, temperature: 0, logit_bias: [["a", 1000]] };
-    const [position] = (await complete(server, context, settings, signal)).completion_probabilities;
+    const [position] = (await run(context, settings)).completion_probabilities;
     const found = position?.top_logprobs.find((entry) => entry.id === id);
     if (found) return found.logprob;
   }
@@ -83,10 +103,9 @@ async function score(server: Server, context: readonly number[], id: number, sig
 }
 
 async function generate(
-  server: Server,
+  run: Run,
   { promptIds, sampling, stopIds }: EngineRequest,
   sink: EngineSink,
-  signal: AbortSignal,
 ): Promise<FinishReason> {
   const { temperature, top_p, top_k, max_tokens } = sampling;
   const context = Array.from(promptIds);
@@ -96,13 +115,12 @@ async function generate(
       temperature,
       top_p,
       top_k: Math.max(top_k, 0),
-      // A seed in the server's flags would make a group's episodes identical.
-      seed: randomInt(2 ** 31),
+      seed: freshSeed(),
       n_predict: Math.min(RUN_TOKENS, end - context.length),
       n_probs: 1,
     };
     const told = context.length === promptIds.length ? sink : undefined;
-    const { tokens, completion_probabilities: entries } = await complete(server, context, settings, signal, told);
+    const { tokens, completion_probabilities: entries } = await run(context, settings, told);
     const places = alignKept(
       tokens,
       entries.map(({ id }) => id),
@@ -113,7 +131,7 @@ async function generate(
     for (const [at, id] of tokens.slice(0, settings.n_predict).entries()) {
       const entry = entries[places[at] ?? -1];
       // A token accepted from a draft model has a placeholder for a logprob, and no alternatives.
-      const logprob = entry?.top_logprobs.length ? entry.logprob : await score(server, context, id, signal);
+      const logprob = entry?.top_logprobs.length ? entry.logprob : await score(run, context, id);
       sink.onTokens([id], [logprob]);
       // It takes no stop ids, and guesses its own from the tokens' names. Only ours end a reply.
       if (stopIds.includes(id)) return "stop";
@@ -123,20 +141,43 @@ async function generate(
   return "length";
 }
 
-const format: WireFormat = {
-  async usableLength({ http, model }, signal) {
-    const props = await http.lookUp(`/props?model=${encodeURIComponent(model.id)}`, propsSchema, signal);
+const routeFor = (route: string, { model }: Server): string => `${route}?model=${encodeURIComponent(model.id)}`;
+
+/** Tells whether one server's cache can hold a prefix from other weights than those that a salt stands for. */
+class CacheAge {
+  private firstSalt: string | undefined;
+  private hasAdapters: boolean | undefined;
+
+  async mayBeStale(server: Server, salt: string, signal: AbortSignal): Promise<boolean> {
+    this.firstSalt ??= salt;
+    if (salt !== this.firstSalt) return true;
+    // Their scales can have been changed before we came, which leaves the cache as it is.
+    this.hasAdapters ??=
+      (await server.http.lookUp(routeFor("/lora-adapters", server), z.array(z.unknown()), signal).catch(nullIfNoRoute))
+        ?.length !== 0;
+    return this.hasAdapters;
+  }
+}
+
+const formatWith = (cache: CacheAge): WireFormat => ({
+  async usableLength(server, signal) {
+    const props = await server.http.lookUp(routeFor("/props", server), propsSchema, signal);
     // On reaching a slot's last position it truncates the reply, or shifts the context.
     return props.default_generation_settings.n_ctx - 1;
   },
   logprobsMode: () => "raw_logprobs",
-  saltsCache: () => false,
+  saltsCache: () => true,
+  ignoresModelName: true,
   tokenizeBody: (content) => ({ content, add_special: false, parse_special: true }),
-  generate,
-};
+  async generate(server, request, sink, signal) {
+    const run: Run = (context, settings, told) => complete(server, context, settings, signal, told);
+    const mayBeStale = request.cacheSalt && (await cache.mayBeStale(server, request.cacheSalt, signal));
+    return generate(mayBeStale ? inOwnSlot(run) : run, request, sink);
+  },
+});
 
 export async function connectLlamacpp(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
   if (options.logprobsMode !== "unknown" && options.logprobsMode !== "raw_logprobs")
     throw new InputError("--logprobs-mode: llama.cpp's server gives raw_logprobs, whatever its flags");
-  return connectWith(format, options, cancel);
+  return connectWith(formatWith(new CacheAge()), options, cancel);
 }

@@ -6,21 +6,24 @@ import { displayUrl } from "../../src/shared/url.js";
 import type { FinishReason } from "../types.js";
 import {
   EngineAborted,
+  EngineBusy,
   type EngineRequest,
   type EngineSink,
   EngineUnavailable,
   type LogprobsMode,
+  type Served,
   type ServerEngine,
 } from "./engine.js";
 import { nullIfNoRoute, type PromptBody, ServerHttp, serverRoot } from "./http.js";
 import { KnownPrompts } from "./known-prompts.js";
+import { Silence } from "./silence.js";
 
 export interface ServerOptions {
   readonly url: string;
   readonly modelName?: string | undefined;
   readonly contextLength?: number | undefined;
   readonly apiKey?: string | undefined;
-  /** The longest silence, before the headers or between two events. */
+  /** The longest wait for a token. */
   readonly timeoutMs: number;
   /** What the user knows of a setting that the server's API does not reveal. */
   readonly logprobsMode: LogprobsMode;
@@ -51,6 +54,8 @@ export interface WireFormat {
   logprobsMode(sampling: Sampling, model: Server["model"]): LogprobsMode;
   saltsCache(model: Server["model"]): boolean;
   readonly repliesWhole?: boolean;
+  /** It samples from whatever it holds, and so is asked what that is before each call. */
+  readonly ignoresModelName?: boolean;
   /** The body for `/tokenize`. */
   tokenizeBody(text: string): object;
   generate(server: Server, request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;
@@ -91,9 +96,16 @@ export function finishReasonOf(reported: string | null | undefined): FinishReaso
   throw reported === "abort" ? new EngineAborted(message) : new Error(message);
 }
 
-interface Served {
-  readonly model: Server["model"];
-  readonly contextLength: number | null;
+async function listedModel(
+  http: ServerHttp,
+  name: string | undefined,
+  signal: AbortSignal | undefined,
+): Promise<Server["model"]> {
+  const { data: models } = await http.lookUp("/v1/models", modelsSchema, signal);
+  const listed = models.find(({ id }) => id === (name ?? id));
+  if (!listed) throw new InputError(`--engine-model: the engine serves only ${models.map(({ id }) => id).join(", ")}`);
+  const stated = listed.max_model_len ?? models.find(({ id }) => id === listed.parent)?.max_model_len ?? null;
+  return { ...listed, max_model_len: stated };
 }
 
 async function discover(
@@ -101,13 +113,10 @@ async function discover(
   http: ServerHttp,
   name: string | undefined,
   signal: AbortSignal | undefined,
-): Promise<Served> {
-  const { data: models } = await http.lookUp("/v1/models", modelsSchema, signal);
-  const listed = models.find(({ id }) => id === (name ?? id));
-  if (!listed) throw new InputError(`--engine-model: the engine serves only ${models.map(({ id }) => id).join(", ")}`);
-  const stated = listed.max_model_len ?? models.find(({ id }) => id === listed.parent)?.max_model_len ?? null;
-  const model = { ...listed, max_model_len: stated };
-  return { model, contextLength: format.usableLength ? await format.usableLength({ http, model }, signal) : stated };
+): Promise<{ model: Server["model"]; served: Served }> {
+  const model = await listedModel(http, name, signal);
+  const length = format.usableLength ? await format.usableLength({ http, model }, signal) : model.max_model_len;
+  return { model, served: { contextLength: length ?? null, base: model.parent ?? null } };
 }
 
 export async function connectWith(
@@ -115,37 +124,65 @@ export async function connectWith(
   options: ServerOptions,
   cancel?: AbortSignal,
 ): Promise<ServerEngine> {
-  const http = new ServerHttp(options.url, options.apiKey, options.timeoutMs);
-  // With both given, an engine that is still loading, or has no model list, can be used.
-  const given: Served | null =
-    options.modelName && options.contextLength ? { model: { id: options.modelName }, contextLength: null } : null;
-  const { model, contextLength } = await discover(format, http, options.modelName, cancel).catch(
-    async (error: unknown) => {
-      if (given && !(error instanceof InputError)) return given;
-      await http.close();
-      if (error instanceof InputError) throw error;
-      const where = displayUrl(serverRoot(options.url));
-      throw new InputError(`--engine: cannot list the models at ${where}: ${messageOf(error)}`);
-    },
-  );
+  const { modelName, timeoutMs } = options;
+  const http = new ServerHttp(options.url, options.apiKey, timeoutMs);
+  const { model, served } = await discover(format, http, modelName, cancel).catch(async (error: unknown) => {
+    // With both given, an engine that is still loading, or has no model list, can be used.
+    if (modelName && options.contextLength && !(error instanceof InputError))
+      return { model: { id: modelName }, served: null };
+    await http.close();
+    if (error instanceof InputError) throw error;
+    const where = displayUrl(serverRoot(options.url));
+    throw new InputError(`--engine: cannot list the models at ${where}: ${messageOf(error)}`);
+  });
+
+  async function generate(request: EngineRequest, sink: EngineSink, cancelled: AbortSignal): Promise<FinishReason> {
+    const silence = new Silence(timeoutMs, "token", cancelled);
+    const watched: EngineSink = {
+      onPrompt: (digest) => sink.onPrompt(digest),
+      onTokens(ids, logprobs, version) {
+        if (ids.length > 0) silence.heard();
+        sink.onTokens(ids, logprobs, version);
+      },
+    };
+    try {
+      const now = format.ignoresModelName ? await listedModel(http, model.id, silence.signal) : model;
+      return await format.generate({ http, model: now }, request, watched, silence.signal);
+    } finally {
+      silence.end();
+    }
+  }
 
   return {
     modelName: model.id,
     saltsCache: format.saltsCache(model),
-    repliesWhole: format.repliesWhole ?? false,
-    contextLength,
+    get repliesWhole() {
+      return format.repliesWhole ?? http.cannotStream;
+    },
+    contextLength: served?.contextLength ?? null,
+    served,
+    timeoutMs,
+    get isConnected() {
+      return http.hasIdleConnection;
+    },
     logprobsMode: (sampling) =>
       options.logprobsMode === "unknown" ? format.logprobsMode(sampling, model) : options.logprobsMode,
-    generate: (request, sink, signal) => format.generate({ http, model }, request, sink, signal),
+    generate,
     tokenize: (text, signal) =>
       http
         .lookUp("/tokenize", tokensSchema, signal, { model: model.id, ...format.tokenizeBody(text) })
         .then(({ tokens }) => tokens, nullIfNoRoute),
-    async probe(signal) {
-      await http.ping("/health", signal).catch(nullIfNoRoute);
-      const now = discover(format, http, model.id, signal);
-      return (await (given ? now.catch(nullIfNoRoute) : now))?.contextLength ?? null;
-    },
+    ping: async (signal) => void (await http.ping("/health", signal).catch(nullIfNoRoute)),
+    describe: (signal) =>
+      discover(format, http, model.id, signal).then(
+        (now) => now.served,
+        (error: unknown) => {
+          // It may have no list at all. One that reads the name in each call refuses another model by itself.
+          if (served || format.ignoresModelName || error instanceof InputError || error instanceof EngineBusy)
+            throw error;
+          return null;
+        },
+      ),
     close: () => http.close(),
   };
 }

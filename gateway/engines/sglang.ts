@@ -1,8 +1,9 @@
 // SGLang's `/generate`.
 import { z } from "zod";
 import type { FinishReason } from "../types.js";
-import { EngineAborted, type EngineRequest, type EngineSink, type ServerEngine } from "./engine.js";
+import { EngineAborted, type EngineRequest, type EngineSink, freshSeed, type ServerEngine } from "./engine.js";
 import { failureWith, nullIfNoRoute } from "./http.js";
+import { SaltProof } from "./salt-proof.js";
 import {
   bodyWithPrompt,
   checkPromptCount,
@@ -11,7 +12,6 @@ import {
   NO_PENALTIES,
   type Server,
   type ServerOptions,
-  saltField,
   type WireFormat,
 } from "./server.js";
 
@@ -28,11 +28,15 @@ const infoSchema = z.object({
   speculative_num_steps: z.int().nullish(),
   speculative_eagle_topk: z.int().nullish(),
   speculative_num_draft_tokens: z.int().nullish(),
+  enable_deterministic_inference: z.boolean().nullish(),
+  launch_command: z.string().nullish(),
 });
+type Info = z.output<typeof infoSchema>;
 
 const eventSchema = z.object({
   meta_info: z.object({
     prompt_tokens: z.int().optional(),
+    cached_tokens: z.int().nullish(),
     /** A running total, in both kinds of stream. */
     completion_tokens: z.int().optional(),
     /** Each is `[logprob, id, text]`. */
@@ -49,10 +53,16 @@ const eventSchema = z.object({
 });
 type Meta = z.output<typeof eventSchema>["meta_info"];
 
-async function usableLength({ http, model }: Server, signal: AbortSignal | undefined): Promise<number | null> {
-  const read = (route: string): Promise<z.output<typeof infoSchema> | null> =>
-    http.lookUp(route, infoSchema, signal).catch(nullIfNoRoute);
-  const info = (await read("/server_info")) ?? (await read("/get_server_info")) ?? {};
+async function readInfo({ http }: Server, signal: AbortSignal | undefined): Promise<Info> {
+  const read = (route: string): Promise<Info | null> => http.lookUp(route, infoSchema, signal).catch(nullIfNoRoute);
+  return (await read("/server_info")) ?? (await read("/get_server_info")) ?? {};
+}
+
+/** It is known to have drawn its own seed. A configuration file could name one. */
+const seedsItself = ({ enable_deterministic_inference: isDeterministic, launch_command: command }: Info): boolean =>
+  isDeterministic === false && typeof command === "string" && !/seed|--random|--config/.test(command);
+
+function usableLength({ model }: Server, info: Info): number | null {
   // Draft tokens count against the context too.
   const draftTree = (info.speculative_num_steps ?? 0) * (info.speculative_eagle_topk ?? 0);
   const reserve = Math.max(SCHEDULER_RESERVE, draftTree, info.speculative_num_draft_tokens ?? 0);
@@ -89,7 +99,8 @@ class TokenStream {
 async function readEvents(
   events: AsyncIterable<{ meta_info: Meta }>,
   { promptIds }: EngineRequest,
-  sink: EngineSink,
+  sink: Pick<EngineSink, "onTokens">,
+  onCacheHit?: (cachedTokens: number) => Promise<void>,
 ): Promise<FinishReason> {
   const stream = new TokenStream();
   let reported: string | undefined;
@@ -103,6 +114,7 @@ async function readEvents(
     // We send no stop strings. This is how it reports an invalid id, which it has overwritten with the end token.
     if (typeof finish?.matched === "string") throw new Error(`it stopped with "${finish.matched}"`);
     checkPromptCount(meta.prompt_tokens ?? 0, promptIds.length);
+    if (meta.cached_tokens) await onCacheHit?.(meta.cached_tokens);
     const { ids, logprobs } = stream.newTokens(meta);
     sink.onTokens(ids, logprobs);
     reported ??= finish?.type;
@@ -110,36 +122,74 @@ async function readEvents(
   return finishReasonOf(reported);
 }
 
-const format: WireFormat = {
-  usableLength,
-  logprobsMode: ({ temperature }) => (temperature < GREEDY_BELOW ? "raw_logprobs" : "tempered_logprobs"),
-  saltsCache: () => true,
-  tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
-  generate({ http, model }, request, sink, signal) {
-    const { temperature, top_p, top_k, max_tokens } = request.sampling;
-    const settings = {
-      sampling_params: {
-        temperature,
-        top_p,
-        top_k: top_k || -1,
-        max_new_tokens: max_tokens,
-        ...NO_PENALTIES,
-        stop_token_ids: request.stopIds,
-        skip_special_tokens: false,
-        no_stop_trim: true,
-        stream_interval: TOKENS_PER_EVENT,
-      },
-      // The route takes no model's name, and would sample from an adapter's base.
-      ...(model.parent && { lora_path: model.id }),
-      ...saltField(request),
-      return_logprob: true,
-      stream: true,
-    };
-    const body = bodyWithPrompt(settings, "input_ids", request, sink);
-    return readEvents(http.stream("/generate", body, eventSchema, signal), request, sink);
-  },
-};
+function settingsFor({ model }: Server, { sampling, stopIds, cacheSalt }: EngineRequest, info: Info): object {
+  const { temperature, top_p, top_k, max_tokens } = sampling;
+  // A seed moves top-k and top-p to a slower sampler.
+  const isSeeded = !(seedsItself(info) && (top_p < 1 || top_k > 0));
+  return {
+    sampling_params: {
+      temperature,
+      top_p,
+      top_k: top_k || -1,
+      max_new_tokens: max_tokens,
+      ...NO_PENALTIES,
+      ...(isSeeded && { sampling_seed: freshSeed() }),
+      stop_token_ids: stopIds,
+      skip_special_tokens: false,
+      no_stop_trim: true,
+      stream_interval: TOKENS_PER_EVENT,
+    },
+    // The route takes no model's name, and would sample from an adapter's base.
+    ...(model.parent && { lora_path: model.id }),
+    // Its router and its older releases know only the second.
+    ...(cacheSalt && { cache_salt: cacheSalt, extra_key: cacheSalt }),
+    return_logprob: true,
+    stream: true,
+  };
+}
 
 export function connectSglang(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
+  let info: Info = {};
+  const proof = new SaltProof();
+
+  function events(
+    server: Server,
+    request: EngineRequest,
+    signal: AbortSignal,
+    sink?: EngineSink,
+  ): AsyncIterable<{ meta_info: Meta }> {
+    const body = bodyWithPrompt(settingsFor(server, request, info), "input_ids", request, sink);
+    return server.http.stream("/generate", body, eventSchema, signal);
+  }
+
+  /** Samples one token, to learn how much of the prompt was cached. */
+  async function cachedTokens(server: Server, request: EngineRequest): Promise<number> {
+    const trial = { ...request, sessionId: "", sampling: { ...request.sampling, max_tokens: 1 } };
+    let cached = 0;
+    const note = async (count: number): Promise<void> => {
+      cached = count;
+    };
+    // Other calls wait for it too, so no call's own signal ends it.
+    const sent = events(server, trial, AbortSignal.timeout(Math.ceil(options.timeoutMs)));
+    await readEvents(sent, trial, { onTokens: () => undefined }, note);
+    return cached;
+  }
+
+  const format: WireFormat = {
+    async usableLength(server, signal) {
+      info = await readInfo(server, signal);
+      return usableLength(server, info);
+    },
+    logprobsMode: ({ temperature }) => (temperature < GREEDY_BELOW ? "raw_logprobs" : "tempered_logprobs"),
+    saltsCache: () => true,
+    ignoresModelName: true,
+    tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
+    generate(server, request, sink, signal) {
+      const { cacheSalt: salt } = request;
+      const cachedUnder = (cacheSalt: string): Promise<number> => cachedTokens(server, { ...request, cacheSalt });
+      const onCacheHit = salt ? () => proof.require(salt, cachedUnder, signal) : undefined;
+      return readEvents(events(server, request, signal, sink), request, sink, onCacheHit);
+    },
+  };
   return connectWith(format, options, cancel);
 }

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { versionSchema } from "../../src/shared/api.js";
 import { randomId } from "../../src/shared/digest.js";
-import type { ServerEngine } from "./engine.js";
+import { freshSeed, type ServerEngine } from "./engine.js";
 import {
   bodyWithPrompt,
   checkPromptCount,
@@ -29,7 +29,14 @@ const format: WireFormat = {
   repliesWhole: true,
   async generate({ http }, { sessionId, promptIds, sampling, stopIds, cacheSalt = null, interrupt }, sink, signal) {
     const call = { call_id: randomId() };
-    const settings = { ...call, session_id: sessionId, ...sampling, stop_ids: stopIds, cache_salt: cacheSalt };
+    const settings = {
+      ...call,
+      session_id: sessionId,
+      ...sampling,
+      seed: freshSeed(),
+      stop_ids: stopIds,
+      cache_salt: cacheSalt,
+    };
     const body = bodyWithPrompt(settings, "prompt_ids", { sessionId, promptIds }, sink);
     // If this does not arrive, the pause waits for the whole reply.
     const hurry = (): void => void http.lookUp("/interrupt", z.unknown(), signal, call).catch(() => undefined);

@@ -1,7 +1,7 @@
 // What vLLM's two routes share: the sampling values, and the frame of an event.
 import { z } from "zod";
 import type { FinishReason } from "../types.js";
-import type { EngineRequest, EngineSink } from "./engine.js";
+import { type EngineRequest, type EngineSink, freshSeed } from "./engine.js";
 import { checkPromptCount, finishReasonOf, NO_PENALTIES, type WireFormat } from "./server.js";
 
 export const VLLM: Pick<WireFormat, "logprobsMode" | "saltsCache" | "tokenizeBody"> = {
@@ -18,7 +18,7 @@ export const STREAMED = {
 } as const;
 
 export function samplingParams({ sampling, stopIds }: EngineRequest): object {
-  return { stop_token_ids: stopIds, skip_special_tokens: false, ...sampling, ...NO_PENALTIES };
+  return { stop_token_ids: stopIds, skip_special_tokens: false, ...sampling, ...NO_PENALTIES, seed: freshSeed() };
 }
 
 export const usageSchema = z.object({ prompt_tokens: z.int(), completion_tokens: z.int().nullish() }).nullish();

@@ -39,6 +39,8 @@ export interface Model extends PromptSettings {
   readonly stopIds: readonly number[];
   /** The context length that the model's files state. */
   readonly maxPositions: number | null;
+  /** How many ids the model can sample, if its files say. Those that the tokenizer lacks are padding. */
+  readonly vocabularySize: number | null;
   /** Ids recorded under one fingerprint must never be continued under another. */
   readonly fingerprint: string;
   /** The part of the fingerprint that the template and its settings make. */
@@ -58,8 +60,12 @@ const tokenizerConfigSchema = namedTokens.extend({
   chat_template: z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish(),
 });
 const generationConfigSchema = z.object({ eos_token_id: z.union([z.int(), z.array(z.int())]).nullish() });
-const positions = z.object({ max_position_embeddings: z.int().positive().nullish() });
-const configSchema = positions.extend({ text_config: positions.nullish() });
+const textConfigSchema = z.object({
+  max_position_embeddings: z.int().positive().nullish(),
+  vocab_size: z.int().positive().nullish(),
+  eos_token_id: generationConfigSchema.shape.eos_token_id.catch(null),
+});
+const configSchema = textConfigSchema.extend({ text_config: textConfigSchema.nullish() });
 
 async function readTemplate(
   folder: string,
@@ -139,11 +145,18 @@ export async function loadModel(
   };
   const parts =
     overrides.family === undefined ? await detect(source, partsFor) : partsFor(familyNamed(overrides.family));
-  const { template, family, stopIds } = parts;
+  const { template, family } = parts;
+  // A `config.json` often keeps its architecture's default, which in this vocabulary can be any token.
+  const markers = family.markers.map((marker) => tokenizer.addedId(marker));
+  const configured = [config.eos_token_id ?? [], config.text_config?.eos_token_id ?? []]
+    .flat()
+    .filter((id) => tokenizer.isControl(id) && !markers.includes(id));
+  const stopIds = [...new Set([...parts.stopIds, ...configured])];
   if (stopIds.length === 0) throw new InputError(`--model: ${folder} names no end-of-turn token (eos_token)`);
 
   return {
     ...parts,
+    stopIds,
     reasoningHistory,
     specialTokens,
     seams: new Seams(
@@ -152,7 +165,9 @@ export async function loadModel(
     ),
     supportsTools: template.rendersTools && family !== plain,
     maxPositions: config.max_position_embeddings ?? config.text_config?.max_position_embeddings ?? null,
-    fingerprint: digestOf([tokenizerJson, source, stopIds, family.name, reasoningHistory, specialTokens]),
+    vocabularySize: config.text_config?.vocab_size ?? config.vocab_size ?? null,
+    // Stores hold this digest, so the stop ids of `config.json` stay out of it.
+    fingerprint: digestOf([tokenizerJson, source, parts.stopIds, family.name, reasoningHistory, specialTokens]),
     templateDigest: digestOf([source, family.name, reasoningHistory, specialTokens]),
   };
 }

@@ -85,6 +85,14 @@ export class Tokenizer {
     return this.addedIds.get(spelling);
   }
 
+  isControl(id: number): boolean {
+    return this.aliases.has(this.addedSpellings.get(id) ?? "");
+  }
+
+  has(id: number): boolean {
+    return this.bytesOf(id).length > 0;
+  }
+
   /** Marks text so that `encode` reads no control token in it, wherever a template puts it. */
   shield(text: string): string {
     return text.replace(this.controlTokenStart, `$&${this.mark}`);
@@ -118,7 +126,7 @@ export class Tokenizer {
       if (id >= this.concernsAdded.length || !this.concernsAdded[id]) continue;
       const trueId = this.trueIds.get(id) ?? id;
       ids[at] = trueId;
-      if (this.aliases.has(this.addedSpellings.get(trueId) ?? "")) controls++;
+      if (this.isControl(trueId)) controls++;
     }
     return controls;
   }

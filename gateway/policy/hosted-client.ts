@@ -5,6 +5,7 @@ import { describeIssues, messageOf } from "../../src/shared/errors.js";
 import { isRecord, tryParseJson } from "../../src/shared/json.js";
 import { joinUrl } from "../../src/shared/url.js";
 import { eventReader } from "../engines/events.js";
+import { Silence } from "../engines/silence.js";
 import { GatewayError } from "../errors.js";
 
 export interface HostedOptions {
@@ -49,6 +50,10 @@ const chunkSchema = z.object({
 });
 export type Chunk = z.output<typeof chunkSchema>;
 
+/** Some APIs keep a stream alive with chunks that hold nothing. */
+export const saysSomething = ({ choices }: Chunk): boolean =>
+  choices?.some(({ delta }) => Object.values(delta ?? {}).some((value) => value?.length)) ?? false;
+
 type Body = Record<string, unknown>;
 
 interface Adaptation {
@@ -79,24 +84,43 @@ export class HostedClient {
       options.apiKey ?? "",
       ...[password, ...searchParams.values()].filter((each) => each.length >= 8),
     ].filter(Boolean);
-    this.dispatcher = new EnvHttpProxyAgent({ headersTimeout: options.timeoutMs, bodyTimeout: options.timeoutMs });
+    this.dispatcher = new EnvHttpProxyAgent({ headersTimeout: 0, bodyTimeout: 0 });
   }
 
   /** Resolves once the API has taken the call. No error holds the key. */
-  async open(body: Body, signal: AbortSignal, applied = this.needed): Promise<AsyncIterable<Chunk>> {
+  async open(body: Body, signal: AbortSignal): Promise<AsyncIterable<Chunk>> {
+    const silence = new Silence(this.options.timeoutMs, "token", signal);
+    try {
+      return this.chunks(await this.send(body, this.needed, silence, signal), silence, signal);
+    } catch (error) {
+      silence.end();
+      throw error;
+    }
+  }
+
+  close(): Promise<void> {
+    return this.dispatcher.destroy();
+  }
+
+  private async send(
+    body: Body,
+    applied: readonly Adaptation[],
+    silence: Silence,
+    signal: AbortSignal,
+  ): Promise<AsyncIterable<Uint8Array>> {
     const { apiKey } = this.options;
     const response = await request(this.url, {
       method: "POST",
       dispatcher: this.dispatcher,
       headers: { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) },
       body: JSON.stringify(applied.reduce((each, { adapt }) => adapt(each), body)),
-      signal,
+      signal: silence.signal,
     }).catch((error: unknown) => this.fail(error, signal));
     const status = response.statusCode;
     if (status === 200) {
       // Only now is it known that they helped: some errors quote the whole request.
       this.needed = applied;
-      return this.chunks(response.body, signal);
+      return response.body;
     }
 
     const said = await response.body.text().catch(messageOf);
@@ -105,15 +129,11 @@ export class HostedClient {
     if (![400, 413, 422].includes(status)) return this.fail(`HTTP ${status}: ${said}`, signal);
     this.refuseIfTooLong(said);
     const remedy = ADAPTATIONS.find((each) => !applied.includes(each) && each.refusal.test(said));
-    if (remedy) return this.open(body, signal, [...applied, remedy]);
+    if (remedy) return this.send(body, [...applied, remedy], silence, signal);
     throw new GatewayError("invalid_request", `the hosted API refused the call: ${this.hide(said)}`);
   }
 
-  close(): Promise<void> {
-    return this.dispatcher.destroy();
-  }
-
-  private async *chunks(body: AsyncIterable<Uint8Array>, signal: AbortSignal): AsyncGenerator<Chunk> {
+  private async *chunks(body: AsyncIterable<Uint8Array>, silence: Silence, signal: AbortSignal): AsyncGenerator<Chunk> {
     const eventsIn = eventReader();
     try {
       for await (const bytes of body) {
@@ -125,11 +145,14 @@ export class HostedClient {
           }
           const chunk = chunkSchema.safeParse(value);
           if (!chunk.success) throw new Error(`it sent an unexpected event: ${describeIssues(chunk.error)}`);
+          if (saysSomething(chunk.data)) silence.heard();
           yield chunk.data;
         }
       }
     } catch (error) {
       this.fail(error, signal);
+    } finally {
+      silence.end();
     }
   }
 

@@ -6,7 +6,7 @@ import { GatewayError } from "../errors.js";
 import { newCallId } from "../families/reply-reader.js";
 import { malformedCall, TRUNCATED_CALL } from "../families/tagged.js";
 import type { Message, Reply, TextDelta, ToolCall, Warning } from "../types.js";
-import type { CallPiece, Chunk, HostedClient } from "./hosted-client.js";
+import { type CallPiece, type Chunk, type HostedClient, saysSomething } from "./hosted-client.js";
 import type { Answer, Policy, Question, Recording, Watcher } from "./policy.js";
 
 /** The API gets its own calls back as it made them, ids included. */
@@ -165,7 +165,7 @@ export class HostedPolicy implements Policy {
     watcher.accept({ id, promptLength: 0 });
     const gathering = new Gathering(watcher.emit);
     for await (const chunk of chunks) {
-      watcher.heard(0);
+      if (saysSomething(chunk)) watcher.heard(0);
       gathering.add(chunk);
     }
 

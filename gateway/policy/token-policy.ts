@@ -79,6 +79,7 @@ export class TokenPolicy implements Policy {
     );
     reader.force(prompt.forcedIds);
     const onId = (sampledId: number): boolean => {
+      this.refuseIfImpossible(sampledId);
       watcher.heard(1);
       reader.push(sampledId);
       return !reader.stopped;
@@ -111,8 +112,16 @@ export class TokenPolicy implements Policy {
     };
   }
 
+  /** An id that the model cannot have sampled shows that the engine holds another. */
+  private refuseIfImpossible(id: number): void {
+    const { tokenizer, vocabularySize } = this.model;
+    if (tokenizer.has(id) || id < (vocabularySize ?? 0)) return;
+    const limit = vocabularySize ? `vocab_size is ${vocabularySize}` : "no config.json gives a vocab_size";
+    throw new Error(`it sampled the id ${id}, which the tokenizer lacks, and ${limit}; does it serve that model?`);
+  }
+
   private warningsAbout({ call }: Question, { branch }: Prompt, ids: readonly number[], reply: Reply): Warning[] {
-    const { template, stopIds, supportsTools } = this.model;
+    const { template, tokenizer, stopIds, supportsTools } = this.model;
     const all: Warning[] = [];
     if (call.tools.length > 0 && !template.rendersTools)
       all.push({ code: "tools_not_rendered", detail: "the chat template does not show tools to the model" });
@@ -125,6 +134,8 @@ export class TokenPolicy implements Policy {
     const stopAt = ids.findIndex((id) => stopIds.includes(id));
     if (stopAt < 0 ? reply.finishReason === "stop" && reply.stopSequence === null : stopAt < ids.length - 1)
       all.push({ code: "stop_token_mismatch", detail: "the engine did not stop at the model's end-of-turn token" });
+    if (!ids.every((id) => tokenizer.has(id)))
+      all.push({ code: "padding_token", detail: "the model sampled an id that the tokenizer has no text for" });
     return all;
   }
 }

@@ -3,6 +3,7 @@ import type { Version } from "../../src/shared/api.js";
 import {
   type Engine,
   EngineAborted,
+  EngineBusy,
   type EngineRequest,
   type EngineSink,
   EngineUnavailable,
@@ -25,10 +26,17 @@ interface Stretch {
   readonly batches: { tokens: number; reported: Version | null | undefined }[];
 }
 
+/** Since the last token or pause: how often the engine has been asked again, and when it first gave each answer. */
+interface Hold {
+  tries: number;
+  abortedAt?: number;
+  busyAt?: number;
+}
+
 const FIRST_RETRY_MS = 20;
 const LONGEST_RETRY_MS = 2000;
 
-/** One generation, carried across pauses and aborts. It notes which weights sampled each token. */
+/** One generation, carried across pauses, aborts and full queues. It notes which weights sampled each token. */
 export class VersionedGeneration implements Pick<Engine, "generate"> {
   private readonly stretches: Stretch[] = [];
 
@@ -46,7 +54,7 @@ export class VersionedGeneration implements Pick<Engine, "generate"> {
         sink.onTokens(ids, logprobs);
       },
     });
-    let aborted: { at: number; tries: number } | null = null;
+    let held: Hold | null = null;
     for (;;) {
       try {
         const reason = await this.rules.weights.whileSteady(cancel, (state, signal) =>
@@ -54,15 +62,19 @@ export class VersionedGeneration implements Pick<Engine, "generate"> {
         );
         cancel.throwIfAborted();
         if (reason) return reason;
-        aborted = null;
+        held = null;
       } catch (error) {
-        // An engine that has aborted can be out of reach while it loads its weights.
-        if (!(error instanceof (aborted ? EngineUnavailable : EngineAborted))) throw error;
+        // An engine that has aborted or paused can be out of reach while it loads its weights.
+        if (!(error instanceof (held ? EngineUnavailable : EngineAborted))) throw error;
         if (handover.finishReason) return handover.finishReason;
-        if (!aborted || this.stretches.at(-1)?.batches.length) aborted = { at: performance.now(), tries: 0 };
-        if (performance.now() - aborted.at >= this.rules.abortPatienceMs) throw error;
-        await sleep(Math.min(FIRST_RETRY_MS * 2 ** aborted.tries++, LONGEST_RETRY_MS), null, { signal: cancel });
-        if (this.rules.weights.status.paused) aborted = null;
+        if (!held || this.stretches.at(-1)?.batches.length) held = { tries: 0 };
+        if (!this.hasPatience(held, error)) throw error;
+        // Uneven, so that the calls which a full queue refused together do not come back together.
+        const restMs = Math.min(FIRST_RETRY_MS * 2 ** held.tries++, LONGEST_RETRY_MS) * (1 - Math.random() / 2);
+        const { weights } = this.rules;
+        const pausedBeforeMs = weights.pausedMs;
+        await sleep(restMs, null, { signal: cancel });
+        if (weights.status.paused || weights.pausedMs > pausedBeforeMs) held = null;
       }
     }
   }
@@ -82,6 +94,16 @@ export class VersionedGeneration implements Pick<Engine, "generate"> {
         else if (tokens > 0) runs.push({ tokens, version, resumes: began.resumes });
       }
     return runs;
+  }
+
+  private hasPatience(held: Hold, error: unknown): boolean {
+    const now = performance.now();
+    if (error instanceof EngineBusy) {
+      held.busyAt ??= now;
+      return now - held.busyAt < (this.engine.timeoutMs ?? 0);
+    }
+    held.abortedAt ??= now;
+    return now - held.abortedAt < this.rules.abortPatienceMs;
   }
 
   /** Gives null when it was interrupted with more to come. */

@@ -3,7 +3,7 @@ import { randomId } from "../../src/shared/digest.js";
 import { EngineAborted } from "../engines/engine.js";
 
 export interface WeightsState extends WeightsStatus {
-  /** New at each resume, since a version's name can come again after a rollback. Null before the first. */
+  /** New at each resume, since a version's name can come again after a rollback. A store may hold none. */
   readonly salt: string | null;
   /** Of the model that the version names. */
   readonly fingerprint: string;
@@ -28,7 +28,9 @@ export class Weights {
     private readonly store: WeightsStore,
     fingerprint: string,
   ) {
-    this.current = store.weights() ?? { paused: false, version: null, resumes: 0, salt: null, fingerprint };
+    const stored = store.weights() ?? { paused: false, version: null, resumes: 0, salt: null, fingerprint };
+    // Even before any update here, the engine can hold prefixes from another run's weights.
+    this.current = { ...stored, salt: stored.salt ?? randomId() };
     if (this.current.fingerprint !== fingerprint) this.change({ ...this.next(null), fingerprint });
   }
 

@@ -4,6 +4,7 @@ import { type Sample, sample } from "../../gateway/engines/sample.js";
 import type { Model } from "../../gateway/model/model.js";
 import { chooseContextLength } from "../../gateway/policy/token-policy.js";
 import type { Sampling } from "../shared/api.js";
+import { randomId } from "../shared/digest.js";
 import { messageOf } from "../shared/errors.js";
 import { type Finding, findingsOf } from "./finding.js";
 
@@ -16,30 +17,37 @@ const NEUTRAL = { temperature: 1, top_p: 1, top_k: -1, max_tokens: TRIAL_TOKENS 
 const promptText = ({ template }: Model, content: string): string =>
   template.render({ messages: [{ role: "user", content }], tools: [], templateArgs: {} }, new Date());
 
-export async function checkTokenizer(model: Model, engine: Engine, cancel: AbortSignal): Promise<Finding> {
-  const found = findingsOf("Tokenizer");
+const ofTokenizer = findingsOf("Tokenizer");
+
+/** Null if the engine has no route to tokenize. Rejects if that route fails. */
+export async function compareTokenizer(model: Model, engine: Engine, cancel: AbortSignal): Promise<Finding | null> {
   const { tokenizer, family, stopIds } = model;
   const text = promptText(model, MIXED_TEXT) + family.markers.join("") + tokenizer.decode(stopIds);
-  if (!engine.tokenize) return found("ok", "the engine is built from the model's own files");
-  const theirs = await engine.tokenize(text, cancel).catch(messageOf);
-  if (theirs === null) return found("note", "not compared: the engine has no route to tokenize");
-  if (typeof theirs === "string") return found("warning", `the engine's tokenizer could not be compared: ${theirs}`);
+  if (!engine.tokenize) return ofTokenizer("ok", "the engine is built from the model's own files");
+  const theirs = await engine.tokenize(text, cancel);
+  if (theirs === null) return null;
 
   const ours = await tokenizer.encode(text);
   const at = [...Array(Math.max(ours.length, theirs.length)).keys()].find((each) => ours[each] !== theirs[each]);
-  if (at === undefined) return found("ok", `the engine gives the same ${ours.length} ids`);
+  if (at === undefined) return ofTokenizer("ok", `the engine gives the same ${ours.length} ids`);
   // The engine is sent ids, so all that matters is that they mean the same to it.
   const structural = [...stopIds, ...family.markers.map((marker) => tokenizer.addedId(marker))];
   const meaning = (ids: readonly number[]): string =>
     tokenizer.decode(ids).replaceAll(" ", "") + ids.filter((id) => structural.includes(id));
   if (meaning(theirs) === meaning([...ours]))
-    return found("note", "the vocabulary is the same, though the engine splits text in another way");
+    return ofTokenizer("note", "the vocabulary is the same, though the engine splits text in another way");
   const near = JSON.stringify(tokenizer.decode(ours.subarray(at, at + 4)));
-  return found(
+  return ofTokenizer(
     "failed",
     `at ${near}, the engine has id ${theirs[at] ?? "none"} where --model has ${ours[at] ?? "none"}; does it serve that model?`,
   );
 }
+
+export const checkTokenizer = (model: Model, engine: Engine, cancel: AbortSignal): Promise<Finding> =>
+  compareTokenizer(model, engine, cancel).then(
+    (finding) => finding ?? ofTokenizer("note", "not compared: the engine has no route to tokenize"),
+    (error: unknown) => ofTokenizer("warning", `the engine's tokenizer could not be compared: ${messageOf(error)}`),
+  );
 
 export function checkContext(model: Model, engine: Engine, asked: number | undefined): Finding {
   const found = findingsOf("Context length");
@@ -75,6 +83,7 @@ async function trial(
   engine: Engine,
   text: string,
   sampling: Partial<Sampling>,
+  cacheSalt: string | null,
   cancel: AbortSignal,
 ): Promise<Sample> {
   const promptIds = await model.tokenizer.encode(text);
@@ -83,6 +92,7 @@ async function trial(
     promptIds,
     sampling: { ...NEUTRAL, ...sampling, max_tokens: TRIAL_TOKENS },
     stopIds: model.stopIds,
+    cacheSalt,
   };
   return sample(engine, request, { take: () => true, onId: () => true }, cancel);
 }
@@ -116,7 +126,13 @@ function judgeLogprobs(engine: Engine, { logprobs }: Sample): Finding {
 }
 
 /** Two short generations. */
-export async function checkGeneration(model: Model, engine: Engine, cancel: AbortSignal): Promise<Finding[]> {
+export async function checkGeneration(
+  model: Model,
+  engine: Engine,
+  isSalted: boolean,
+  cancel: AbortSignal,
+): Promise<Finding[]> {
+  const salt = isSalted ? randomId() : null;
   const started = (question: string, opening: string): string => {
     const prompt = promptText(model, question);
     return prompt + (model.family.opensReasoning(prompt) ? model.family.reasoningClose : "") + opening;
@@ -127,6 +143,7 @@ export async function checkGeneration(model: Model, engine: Engine, cancel: Abor
       engine,
       started("Reply with the one word: yes", "yes"),
       { temperature: 0 },
+      salt,
       cancel,
     );
     const open = await trial(
@@ -134,6 +151,7 @@ export async function checkGeneration(model: Model, engine: Engine, cancel: Abor
       engine,
       started("Invent a story about anything.", "One day, a"),
       { top_k: 1 },
+      salt,
       cancel,
     );
     return [judgeStop(model, ending), judgeLogprobs(engine, open)];

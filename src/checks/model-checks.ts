@@ -76,7 +76,7 @@ export async function allChecks(config: ModelConfig, sampling: Sampling, context
   const checks = async (engine: Engine): Promise<Finding[]> => [
     await checkTokenizer(model, engine, cancel),
     checkContext(model, engine, config.context_length),
-    ...(await checkGeneration(model, engine, cancel)),
+    ...(await checkGeneration(model, engine, config.prefix_cache === "salted", cancel)),
     ...checkSampling(sampling, engine.logprobsMode(sampling)),
   ];
   if (config.engine.length > 0)

@@ -60,10 +60,10 @@ async function launch(program, args, env = {}) {
 
 /** Each server is given sampling defaults that would show if a request left them in force. */
 export const LAUNCH = {
-  llamacpp: async () =>
+  llamacpp: async (...flags) =>
     launch(".venv/llamacpp/bin/llama-server", [
       ...["--model", await convertToGguf(FOLDER, () => {}, never), "--parallel", 4, "--ctx-size", 4 * CONTEXT],
-      ...["--threads", 1, "--seed", 1, "--top-k", 1, "--min-p", 0.9],
+      ...["--threads", 1, "--seed", 1, "--top-k", 1, "--min-p", 0.9, ...flags],
     ]),
   vllm: () =>
     launch(

@@ -1,9 +1,12 @@
 import { isUtf8 } from "node:buffer";
+import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { encodeGguf } from "../../gateway/engines/embedded/gguf.js";
 import { Pool } from "../../gateway/engines/pool/pool.js";
 import { loadModel } from "../../gateway/model/model.js";
-import { cli, eventually, exported } from "../support/cli.js";
+import { cli, eventually, exported, startServe } from "../support/cli.js";
+import { ok, openSession, post, user, weightsOf } from "../support/gateway.js";
 import { writeModel } from "../support/model.js";
 import { never, nodeAgent, task } from "../support/runner.js";
 import { connectTo, sampleOn } from "../support/sampling.js";
@@ -53,6 +56,35 @@ for (const [name, { kinds, mode, limits }] of Object.entries(SERVERS)) {
       server = await LAUNCH[name]();
     });
     afterAll(() => server?.stop());
+
+    // First, while neither server has sampled.
+    describe("with an equal replica", () => {
+      let twin: typeof server;
+      beforeAll(async () => {
+        twin = await LAUNCH[name]();
+      });
+      afterAll(() => twin?.stop());
+      const connect = (url) => connectTo({ kind: kinds[0], url }, { timeoutMs: 600_000 });
+
+      test("the two do not repeat each other's samples", async () => {
+        const settings = { prompt: await encode("My favourite word is"), stopIds, temperature: 2, max_tokens: 8 };
+        const [one, other] = await Promise.all(
+          [server, twin].map(async ({ url }) => sampleOn(await connect(url), settings)),
+        );
+        expect(one.ids).not.toEqual(other.ids);
+      });
+
+      test("a reply whose replica is killed goes on at another", async () => {
+        const pool = await Pool.open([twin.url, server.url], { connect, alarm: () => {} });
+        onTestFinished(() => pool.close());
+        const prompt = await encode(COUNTING);
+        let count = 0;
+        const onId = () => ++count !== 5 || Boolean(twin.stop());
+        const sampled = await sampleOn(pool, { prompt, stopIds, temperature: 0, max_tokens: 80, onId });
+        expect([sampled.ids.length, ...pool.list().map(({ state }) => state)]).toEqual([80, "down", "up"]);
+        expectTrueLogprobs(`${name}, continued`, FOLDER, [rowOf(prompt, sampled, mode)], limits);
+      });
+    });
 
     describe.each(kinds)("as %s", (kind) => {
       const connect = (url = server.url) => connectTo({ kind, url }, { timeoutMs: 600_000 });
@@ -157,19 +189,49 @@ for (const [name, { kinds, mode, limits }] of Object.entries(SERVERS)) {
         expect(await engine.tokenize(text, never)).toEqual(await encode(text));
       });
     });
-
-    test("a reply whose replica is killed goes on at another", async () => {
-      const doomed = await LAUNCH[name]();
-      onTestFinished(() => doomed.stop());
-      const connect = (url) => connectTo({ kind: kinds[0], url }, { timeoutMs: 600_000 });
-      const pool = await Pool.open([doomed.url, server.url], { connect, alarm: () => {} });
-      onTestFinished(() => pool.close());
-      const prompt = await encode(COUNTING);
-      let count = 0;
-      const onId = () => ++count !== 5 || Boolean(doomed.stop());
-      const sampled = await sampleOn(pool, { prompt, stopIds, temperature: 0, max_tokens: 80, onId });
-      expect([sampled.ids.length, ...pool.list().map(({ state }) => state)]).toEqual([80, "down", "up"]);
-      expectTrueLogprobs(`${name}, continued`, FOLDER, [rowOf(prompt, sampled, mode)], limits);
-    });
   });
 }
+
+/** A LoRA adapter with made-up weights, on what the first layers write to the cache. */
+async function writeAdapter() {
+  const tensor = (name, shape) => {
+    const values = Float32Array.from({ length: shape[0] * shape[1] }, (_, at) => Math.sin(at ** 2) / 4);
+    return { name, shape, dtype: "F32", byteLength: values.byteLength, read: async () => Buffer.from(values.buffer) };
+  };
+  const tensors = [0, 1, 2, 3].flatMap((layer) => [
+    tensor(`blk.${layer}.attn_v.weight.lora_a`, [8, 576]),
+    tensor(`blk.${layer}.attn_v.weight.lora_b`, [192, 8]),
+  ]);
+  const metadata = { "general.architecture": "llama", "general.type": "adapter", "adapter.type": "lora" };
+  const path = join(scratch(), "adapter.gguf");
+  await writeFile(
+    path,
+    encodeGguf(metadata, tensors, () => {}),
+  );
+  return path;
+}
+
+test.skipIf(!CHOSEN.includes("llamacpp"))(
+  "llamacpp, if chosen: no prefix outlives an update of its adapter",
+  async () => {
+    const server = await LAUNCH.llamacpp("--lora", await writeAdapter());
+    onTestFinished(() => server.stop());
+    const flags = ["--model", FOLDER, "--engine", server.url, "--engine-kind", "llamacpp", "--store", scratch()];
+    const { url } = await startServe(flags);
+    const { pause, resume } = weightsOf(url);
+    async function rowAt(scale) {
+      await pause();
+      await ok(post(`${server.url}/lora-adapters`, [{ id: 0, scale }]));
+      await resume(scale);
+      // Longer than one run, so that the reply's own cache is used too.
+      const session = await openSession(url, { sampling: { temperature: 0, max_tokens: 70 } });
+      await session.chat([user("Write a long story about a lighthouse.")], { tools: undefined });
+      return (await session.finalize()).trajectories[0];
+    }
+    await rowAt(1);
+    const row = await rowAt(0);
+    expect(row.response_ids).toHaveLength(70);
+    // At scale 0 the weights are the model's own.
+    expectTrueLogprobs("llamacpp, after an update", FOLDER, [row], SERVERS.llamacpp.limits);
+  },
+);

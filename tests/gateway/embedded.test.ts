@@ -1,4 +1,5 @@
 // The real runtime on a tiny model with made-up weights. `npm run test:embedded` checks real ones against transformers.
+import { readFileSync, writeFileSync } from "node:fs";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { promptDigest } from "../../gateway/engines/digests.js";
 import { convertToGguf } from "../../gateway/engines/embedded/convert.js";
@@ -22,7 +23,7 @@ const CONFIG = {
   max_position_embeddings: 512,
 };
 
-function safetensors() {
+function safetensors(phase = 0) {
   const layer = (names, shape) => names.map((name) => [`model.layers.0.${name}.weight`, shape]);
   const shapes = [
     ["model.embed_tokens.weight", [VOCAB_SIZE, WIDTH]],
@@ -42,7 +43,7 @@ function safetensors() {
   for (const [name, shape] of shapes) {
     const start = values.length;
     for (let left = shape[0] * (shape[1] ?? 1); left > 0; left--)
-      values.push(shape[1] ? Math.sin(values.length ** 2) / 4 : 1);
+      values.push(shape[1] ? Math.sin(values.length ** 2 + phase) / 4 : 1);
     header[name] = { dtype: "F32", shape, data_offsets: [start * 4, values.length * 4] };
   }
   const json = Buffer.from(JSON.stringify(header));
@@ -62,21 +63,36 @@ function convert(config = {}, weights = safetensors()) {
   );
 }
 
-async function startTiny() {
-  const engine = await startEmbedded({ modelName: "tiny", ggufPath: await convert(), contextLength: 256 });
+async function startTiny(ggufPath = undefined) {
+  const engine = await startEmbedded({
+    modelName: "tiny",
+    ggufPath: ggufPath ?? (await convert()),
+    contextLength: 256,
+  });
   onTestFinished(() => engine.close());
-  return (prompt, sampling, { stopIds = [], onId = () => true, signal = never } = {}) =>
+  return (prompt, sampling, { stopIds = [], onId = () => true, signal = never, cacheSalt = null } = {}) =>
     sample(
       engine,
       {
         promptIds: Uint32Array.from(prompt),
         stopIds,
+        cacheSalt,
         sampling: { temperature: 0, top_p: 1, top_k: -1, max_tokens: 8, ...sampling },
       },
       { take: () => true, onId },
       signal,
     );
 }
+
+test("a prefix is not reused under another salt", async () => {
+  const [ggufPath, updated] = [await convert(), await convert({}, safetensors(1))];
+  const [generate, reference] = [await startTiny(ggufPath), await startTiny(updated)];
+  const prompt = Array.from({ length: 40 }, (_, at) => at * 5);
+  await generate(prompt, {}, { cacheSalt: "old" });
+  // The runtime maps the file, so this changes its weights.
+  writeFileSync(ggufPath, readFileSync(updated), { flag: "r+" });
+  expect((await generate(prompt, {}, { cacheSalt: "new" })).logprobs).toEqual((await reference(prompt)).logprobs);
+});
 
 test("a cached prefix, a cancelled neighbour and a full window change neither the context nor the logprobs", async () => {
   const generate = await startTiny();

@@ -86,7 +86,7 @@ describe.each(Object.keys(DOUBLES))("%s", (name) => {
     const cancel = new AbortController();
     const { server, engine } = await start(name, { before: () => cancel.abort() ?? gate() });
     await expect(sampleOn(engine, { signal: cancel.signal })).rejects.toThrow("aborted");
-    await expect(sampleOn(await connectTo(server, { timeoutMs: 100 }))).rejects.toThrow(/timeout/i);
+    await expect(sampleOn(await connectTo(server, { timeoutMs: 1000 }))).rejects.toThrow(/timeout/i);
     await eventually(() => expect(server.calls.map(({ dropped }) => dropped)).toEqual([true, true]));
   });
 

@@ -138,7 +138,7 @@ describe("a reply whose replica fails", () => {
       "invalid logprobs",
     ],
     ["a lost event and then a cut", { tamper: (events) => events.splice(2, 1), before: cutAt(5) }, "counted 4"],
-    ["a refused request", { status: 400 }, "HTTP 400"],
+    ["a refused request", { tamper: (events) => events.fill({ error: { code: 400, message: "bad ids" } }) }, "bad ids"],
     ["an error of the sink", { onId: () => expect.fail("the reader broke") }, "the reader broke"],
   ])("with %s is not papered over", async (_, { onId, ...failure }, message) => {
     const servers = await startServers(2);
@@ -180,15 +180,15 @@ test.each([
 ])("a replica comes back once it is healthy, but not with %j", async (change, failure) => {
   const servers = await startServers(2, "sglang, incremental");
   const { pool, route, column } = await openPool(servers, { probeEveryMs: 10 });
-  servers[0].status = 503;
+  servers[0].status = 500;
   expect(await route("moved")).toEqual([1]);
 
   Object.assign(servers[0], { status: null, ...change });
   await eventually(() =>
     expect(pool.list()[0]).toMatchObject({ state: "unfit", failure: expect.stringContaining(failure) }),
   );
-  servers[1].status = 503;
-  await expect(route("with no other left")).rejects.toThrow("HTTP 503");
+  servers[1].status = 500;
+  await expect(route("with no other left")).rejects.toThrow("HTTP 500");
   expect(servers[0].calls).toEqual([]);
 
   for (const server of servers) Object.assign(server, { status: null, model: "served", context: 4096 });

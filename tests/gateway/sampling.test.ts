@@ -21,7 +21,7 @@ describe("fault 28: the session's sampling wins", () => {
         frequency_penalty: 0,
       });
       expect(body.stop_token_ids).toContain(END);
-      expect(body).not.toHaveProperty("seed");
+      expect(body.seed).not.toBe(7);
     }
     expect((await status()).warnings.map(({ detail }) => detail).sort()).toEqual([
       "presence_penalty",

@@ -153,11 +153,11 @@ describe("an engine's abort", () => {
     const { server, url, chat, pause, resume, finish, alarms } = await setUp();
     await resume(1);
     abortAfter(server, 7);
-    server.before = (_, at) => Object.assign(server, { status: at === 7 && 503 });
+    server.before = (_, at) => Object.assign(server, { status: at === 7 && 502 });
     const reply = chat([user("go")]);
     await eventually(async () => {
       const { engines } = await ok(fetch(`${url}/engines`, { headers: admin }));
-      expect(engines[0].failure).toContain("503");
+      expect(engines[0].failure).toContain("502");
     });
     await pause();
     Object.assign(server, { status: undefined, before: undefined });
@@ -268,10 +268,10 @@ describe("fault 32: the prefix cache", () => {
   });
 
   test.each([
-    ["flushed", { cacheIsFlushed: true }],
-    ["unsalted", { double: "llamacpp" }],
-  ])("is recorded as %s when no salt is sent", async (rule, options) => {
-    expect(await saltsOver([1], options)).toEqual({ salts: [undefined], recorded: [rule] });
+    ["flushed", { cacheIsFlushed: true }, undefined],
+    ["unsalted", { double: "shim" }, expect.any(String)],
+  ])("is recorded as %s when no salt has an effect", async (rule, options, salt) => {
+    expect(await saltsOver([1], options)).toEqual({ salts: [salt], recorded: [rule] });
   });
 
   test("an interrupted reply does not go on from the old weights' cache", async () => {

@@ -1,6 +1,7 @@
 // Doubles of each kind of inference server, over one toy model. The model is a function of its context alone, so a
 // reply can be continued anywhere, and a logprob recorded at the wrong place or after the wrong ids shows.
 import { createHash } from "node:crypto";
+import { once } from "node:events";
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 import { expect } from "vitest";
@@ -95,6 +96,8 @@ function llamacppReply({ body, prompt, tokens }) {
     truncated: false,
     tokens_evaluated: prompt.length,
     tokens_predicted: ids.length,
+    id_slot: body.id_slot ?? 2,
+    timings: { cache_n: body.cache_prompt ? prompt.length - 1 : 0 },
   };
 }
 
@@ -133,6 +136,7 @@ export const DOUBLES = {
     routes: {
       "/props": (_, { context }) => ({ default_generation_settings: { n_ctx: context } }),
       "/tokenize": async (body) => ({ tokens: await canonical(body.content) }),
+      "/lora-adapters": () => [],
     },
     // It has end tokens of its own, whatever the request says.
     read: (body) => ({ ...body, max_tokens: body.n_predict, stopIds: [END, idOf("</think>")] }),
@@ -155,7 +159,8 @@ export const DOUBLES = {
 
 /**
  * The returned object's fields can be changed while it serves. `before(call, at)` is awaited before each event (a whole
- * reply is one), `tamper(events)` can change them, `status` answers every request, and `dead` cuts every connection.
+ * reply is one), `tamper(events, call)` can change them, `status` answers every request, and `dead` cuts every connection.
+ * `restart(changes)` closes the connections that are open, as a new process on the same port would find them.
  */
 export async function startServer(name, settings = {}) {
   const double = DOUBLES[name];
@@ -186,7 +191,7 @@ export async function startServer(name, settings = {}) {
       call.dropped = !response.writableFinished;
     });
     const events = double.events?.(call) ?? [double.reply(call)];
-    state.tamper?.(events);
+    state.tamper?.(events, call);
     response.setHeader("content-type", double.events ? "text/event-stream" : "application/json");
     for (const [at, event] of events.entries()) {
       await state.before?.(call, at);
@@ -207,5 +212,12 @@ export async function startServer(name, settings = {}) {
     if (!state.routes[path]) return response.writeHead(404).end();
     response.end(JSON.stringify(await state.routes[path](JSON.parse(raw || "{}"), state)));
   });
-  return Object.assign(state, { url: await listen(server) });
+  const sockets = new Set();
+  server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
+  async function restart(changes) {
+    const open = [...sockets].map((socket) => once(socket.end(), "close"));
+    Object.assign(state, changes);
+    await Promise.all(open);
+  }
+  return Object.assign(state, { url: await listen(server), restart });
 }

@@ -1,11 +1,10 @@
-import { randomInt } from "node:crypto";
 import { availableParallelism } from "node:os";
 import { Mutex } from "async-mutex";
 import type { LlamaContextSequence, Token } from "node-llama-cpp";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
 import type { FinishReason } from "../../types.js";
 import { promptDigest } from "../digests.js";
-import type { Engine, EngineRequest, EngineSink } from "../engine.js";
+import { type Engine, type EngineRequest, type EngineSink, freshSeed } from "../engine.js";
 
 export interface EmbeddedOptions {
   readonly modelName: string;
@@ -42,8 +41,7 @@ async function generateOn(
       topP: sampling.top_p,
       topK: Math.max(sampling.top_k, 0),
       minP: 0,
-      // The runtime's default is the clock's second, which would make a group's episodes identical.
-      seed: randomInt(2 ** 31),
+      seed: freshSeed(),
       yieldEogToken: true,
     },
   );
@@ -83,6 +81,7 @@ export async function startEmbedded({ modelName, ggufPath, contextLength }: Embe
   const sequences = Array.from({ length: SEQUENCES }, () => context.getSequence());
   // When sequences share a batch, the runtime now and then samples one of them from another's logits.
   const oneAtATime = new Mutex();
+  let cachedUnder: EngineRequest["cacheSalt"];
 
   /** A cache that the prompt extends, or else the least recently used. */
   const sequenceFor = (promptIds: Uint32Array): LlamaContextSequence => {
@@ -99,11 +98,14 @@ export async function startEmbedded({ modelName, ggufPath, contextLength }: Embe
   return {
     modelName,
     contextLength,
+    saltsCache: true,
     // Greedy sampling skips the samplers, so nothing has been applied.
     logprobsMode: ({ temperature }) => (temperature === 0 ? "raw_logprobs" : "processed_logprobs"),
     generate: (request, sink, signal) =>
-      oneAtATime.runExclusive(() => {
+      oneAtATime.runExclusive(async () => {
         signal.throwIfAborted();
+        if (request.cacheSalt !== cachedUnder) for (const sequence of sequences) await sequence.clearHistory();
+        cachedUnder = request.cacheSalt;
         return generateOn(sequenceFor(request.promptIds), request, sink, signal);
       }),
     close: () => oneAtATime.runExclusive(() => llama.dispose()),

@@ -7,6 +7,7 @@ import type { FinishReason } from "../../types.js";
 import {
   type Engine,
   EngineAborted,
+  EngineBusy,
   type EngineRequest,
   type EngineSink,
   EngineUnavailable,
@@ -25,6 +26,7 @@ export interface PoolOptions {
   /** The gateway's, where the user has set it. */
   readonly contextLength?: number | undefined;
   readonly probeEveryMs?: number;
+  readonly compareTokenizer?: ReplicaRules["compareTokenizer"];
   readonly alarm: (message: string) => void;
 }
 
@@ -38,6 +40,12 @@ export const replicaStatusSchema = z.object({
 });
 export type ReplicaStatus = z.output<typeof replicaStatusSchema>;
 
+/** One that does not answer yet is checked before its first call. */
+const refuseAnotherModel = (replica: Replica): Promise<void> =>
+  replica.compareModel(replica.engine.served).catch((error: unknown) => {
+    if (error instanceof InputError) throw new InputError(`--engine: ${replica.name}: ${error.message}`);
+  });
+
 /** Servers of one model, as one engine. */
 export class Pool implements Engine {
   readonly modelName: string;
@@ -45,7 +53,7 @@ export class Pool implements Engine {
   readonly contextLength: number | null;
   readonly logprobsMode: (sampling: Sampling) => LogprobsMode;
   readonly saltsCache: boolean;
-  readonly repliesWhole: boolean;
+  readonly timeoutMs: number;
   private readonly replicas = new Set<Replica>();
   private readonly homes = new Homes();
   private readonly rules: ReplicaRules;
@@ -57,7 +65,9 @@ export class Pool implements Engine {
     const servers = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
     try {
       for (const result of results) if (result.status === "rejected") throw result.reason;
-      return new Pool(servers, options);
+      const pool = new Pool(servers, options);
+      await Promise.all([...pool.replicas].map(refuseAnotherModel));
+      return pool;
     } catch (error) {
       await Promise.all(servers.map(({ engine }) => engine.close()));
       throw error;
@@ -75,8 +85,9 @@ export class Pool implements Engine {
     this.contextLength = lengths.length > 0 ? Math.min(...lengths) : null;
     this.logprobsMode = (sampling) => first.logprobsMode(sampling);
     this.saltsCache = first.saltsCache ?? false;
-    this.repliesWhole = first.repliesWhole ?? false;
+    this.timeoutMs = first.timeoutMs;
     this.rules = {
+      compareTokenizer: options.compareTokenizer ?? (async () => false),
       contextLength: options.contextLength ?? this.contextLength,
       probeEveryMs: options.probeEveryMs ?? 5000,
     };
@@ -88,25 +99,36 @@ export class Pool implements Engine {
     }
   }
 
+  get repliesWhole(): boolean {
+    return [...this.replicas].some(({ engine }) => engine.repliesWhole);
+  }
+
   async generate(request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason> {
     const handover = new Handover(request, sink);
     const tried = new Set<Replica>();
     let outage: Error | undefined;
     for (;;) {
-      const replica = this.homes.choose(request.sessionId, this.candidates(tried));
-      if (!replica) throw outage ?? new Error("it came back with another model, or a shorter context");
+      const candidates = this.candidates(tried);
+      // A check comes before the call, so with no other left even an unfit one is asked: it may have been put right.
+      const left = candidates.length > 0 || outage ? candidates : this.inState("unfit");
+      const replica = this.homes.choose(request.sessionId, left);
+      // A busy one is a better hope than one that is down.
+      if (!replica || (outage instanceof EngineBusy && replica.state !== "up"))
+        throw outage ?? new Error("no replica is left");
       tried.add(replica);
       try {
-        const reason = await this.homes.visit(request.sessionId, replica, () =>
-          handover.continueOn(replica.engine, signal),
-        );
+        const reason = await this.homes.visit(request.sessionId, replica, async () => {
+          await replica.ready(request.interrupt ?? signal);
+          return handover.continueOn(replica.engine, signal);
+        });
         replica.relapses = 0;
         return reason;
       } catch (error) {
         if (signal.aborted || error instanceof NoEngineFault || error instanceof GatewayError) throw error;
         // A replica whose output is bad fails its sessions fast, and would otherwise always be the least loaded.
         if (!(error instanceof EngineAborted)) this.markDown(replica, error);
-        if (!(error instanceof EngineUnavailable) || request.interrupt?.aborted) throw error;
+        const canMove = error instanceof EngineUnavailable || error instanceof InputError;
+        if (!canMove || request.interrupt?.aborted) throw error;
         if (this.replicas.size > 1 && handover.finishReason) return handover.finishReason;
         // An abort says that the generation is worth holding, whatever the other replicas do.
         if (!(outage instanceof EngineAborted)) outage = error;
@@ -166,9 +188,12 @@ export class Pool implements Engine {
 
   /** One that is down is a last resort: it may be back before a probe has seen it. */
   private candidates(except: ReadonlySet<Replica>): Replica[] {
-    const left = [...this.replicas].filter((replica) => !except.has(replica));
-    const up = left.filter(({ state }) => state === "up");
-    return up.length > 0 ? up : left.filter(({ state }) => state === "down");
+    const up = this.inState("up", except);
+    return up.length > 0 ? up : this.inState("down", except);
+  }
+
+  private inState(state: Replica["state"], except?: ReadonlySet<Replica>): Replica[] {
+    return [...this.replicas].filter((replica) => replica.state === state && !except?.has(replica));
   }
 
   private markDown(replica: Replica, error: unknown): void {

@@ -1,15 +1,22 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
 import { displayUrl } from "../../../src/shared/url.js";
-import type { ServerEngine } from "../engine.js";
+import { EngineBusy, EngineUnavailable, type Served, type ServerEngine } from "../engine.js";
+import { SharedWork } from "../shared-work.js";
 
 export interface ReplicaRules {
   /** Sessions may fill this much, so a server that comes back with less stays out. */
   readonly contextLength: number | null;
   readonly probeEveryMs: number;
+  /** Rejects with `InputError` if the server's ids mean other text. Gives false if it has no way to tell. */
+  readonly compareTokenizer: (engine: ServerEngine, signal: AbortSignal) => Promise<boolean>;
+  /** What the first replica to answer had under the model. All must have the same. */
+  base?: Served["base"];
 }
 
 const MAX_DOUBLINGS = 6;
+
+const kindOf = (base: Served["base"]): string => (base === null ? "a whole model" : `an adapter on ${base}`);
 
 /** One server of a pool: its health, and the calls that run on it. */
 export class Replica {
@@ -17,8 +24,11 @@ export class Replica {
   failure: string | null = null;
   /** How often it has gone down since it last finished a call. Each time doubles its rest, as a probe proves little. */
   relapses = 0;
-  /** It came back with another model, or a shorter context. */
+  /** It came back with another model or tokenizer, or a shorter context. */
   private unfit = false;
+  private hasPassedCheck = false;
+  private canTokenize = false;
+  private readonly checking = new SharedWork();
   private readonly running = new Set<Promise<unknown>>();
   private readonly closed = new AbortController();
   private watching = false;
@@ -51,17 +61,46 @@ export class Replica {
     return call.finally(() => this.running.delete(call));
   }
 
-  /** Rejects unless the server is fit to take sessions. */
+  /** Rejects unless the server is healthy, and fit to take sessions. */
   async probe(): Promise<void> {
-    const length = await this.engine.probe(this.closed.signal);
-    const needed = this.rules.contextLength;
-    if (length && needed && length < needed)
-      throw new InputError(`its context length is ${length}, and sessions may fill ${needed}`);
+    const { signal } = this.closed;
+    // The probe's own connection must not vouch for the server.
+    this.hasPassedCheck = false;
+    await this.engine.ping(signal);
+    await this.checking.join(() => this.check(), signal);
+  }
+
+  /** For each call. A server can restart between two calls and fail neither, so it is checked unless that is ruled out. */
+  async ready(signal: AbortSignal): Promise<void> {
+    if (this.hasPassedCheck && this.engine.isConnected) return;
+    await this.checking
+      .join(() => this.check(), signal)
+      .catch((error: unknown) => {
+        // Whatever the status, the call is not to blame, and another replica can take it.
+        throw error instanceof InputError || error instanceof EngineUnavailable
+          ? error
+          : new EngineUnavailable(messageOf(error));
+      });
+  }
+
+  /** Rejects with `InputError` if the server's model is not the pool's in more than its name. */
+  async compareModel(served: Served | null): Promise<void> {
+    const { rules } = this;
+    try {
+      this.canTokenize = await rules.compareTokenizer(this.engine, this.closed.signal);
+    } catch (error) {
+      // A server that was started with no tokenizer always fails this.
+      if (this.canTokenize || error instanceof InputError || error instanceof EngineBusy) throw error;
+    }
+    if (!served) return;
+    if (rules.base === undefined) rules.base = served.base;
+    if (rules.base !== served.base)
+      throw new InputError(`its ${this.engine.modelName} is ${kindOf(served.base)}, and not ${kindOf(rules.base)}`);
   }
 
   /** It stays down until a probe succeeds. */
   markDown(error: unknown): void {
-    this.failure = messageOf(error);
+    this.noteFailure(error);
     if (!this.watching) void this.watch();
   }
 
@@ -76,6 +115,22 @@ export class Replica {
     return this.engine.close();
   }
 
+  private async check(): Promise<void> {
+    this.hasPassedCheck = false;
+    const served = await this.engine.describe(this.closed.signal);
+    const [length, needed] = [served?.contextLength, this.rules.contextLength];
+    if (length && needed && length < needed)
+      throw new InputError(`its context length is ${length}, and sessions may fill ${needed}`);
+    await this.compareModel(served);
+    [this.hasPassedCheck, this.unfit] = [true, false];
+  }
+
+  private noteFailure(error: unknown): void {
+    this.failure = messageOf(error);
+    this.unfit ||= error instanceof InputError;
+    this.hasPassedCheck = false;
+  }
+
   private async watch(): Promise<void> {
     const { signal } = this.closed;
     this.watching = true;
@@ -85,10 +140,8 @@ export class Replica {
         await sleep(restMs, null, { signal, ref: false });
         await this.probe();
         this.failure = null;
-        this.unfit = false;
       } catch (error) {
-        this.failure = messageOf(error);
-        this.unfit ||= error instanceof InputError;
+        this.noteFailure(error);
       }
     }
     this.watching = false;
