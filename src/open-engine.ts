@@ -65,7 +65,7 @@ export function openEngine(config: ModelConfig, loaded: LoadedModel, context: En
     connect: (url) => connectServer(url, config, AbortSignal.any([context.cancel])),
     contextLength: config.context_length,
     async compareTokenizer(engine, closed) {
-      const finding = await compareTokenizer(loaded.model, engine, AbortSignal.any([closed, context.cancel]));
+      const finding = await compareTokenizer(loaded.model, engine, closed);
       if (finding?.level === "failed") throw new InputError(`${finding.check}: ${finding.text}`);
       return finding !== null;
     },

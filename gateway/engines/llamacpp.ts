@@ -7,7 +7,6 @@ import { InputError } from "../../src/shared/errors.js";
 import type { FinishReason } from "../types.js";
 import { alignKept } from "./align.js";
 import { type EngineRequest, type EngineSink, freshSeed, type ServerEngine } from "./engine.js";
-import { nullIfNoRoute } from "./http.js";
 import {
   bodyWithPrompt,
   checkPromptCount,
@@ -78,14 +77,15 @@ type Run = (context: readonly number[], settings: object, sink?: EngineSink) => 
 /** One reply's runs, which reuse only what they have computed themselves. The server has no salt, and no way to flush. */
 function inOwnSlot(run: Run): Run {
   let slot: number | undefined;
+  let heldTokens = 0;
   return async (context, settings, sink) => {
-    if (slot !== undefined) {
-      const reply = await run(context, { ...settings, id_slot: slot }, sink);
-      // Any other count means that the slot was taken meanwhile, and may have been refilled from a saved prompt.
-      if ([0, context.length - 1].includes(reply.timings?.cache_n ?? -1)) return reply;
-    }
-    const reply = await run(context, { ...settings, cache_prompt: false }, sink);
+    let reply = slot === undefined ? null : await run(context, { ...settings, id_slot: slot }, sink);
+    // Any other count means that the slot was taken meanwhile, and may have been refilled from a saved prompt.
+    const sound: unknown[] = [0, Math.min(heldTokens, context.length - 1)];
+    if (!reply || !sound.includes(reply.timings?.cache_n))
+      reply = await run(context, { ...settings, cache_prompt: false }, sink);
     slot = reply.id_slot;
+    heldTokens = context.length + reply.tokens.length - 1;
     return reply;
   };
 }
@@ -152,10 +152,13 @@ class CacheAge {
     this.firstSalt ??= salt;
     if (salt !== this.firstSalt) return true;
     // Their scales can have been changed before we came, which leaves the cache as it is.
-    this.hasAdapters ??=
-      (await server.http.lookUp(routeFor("/lora-adapters", server), z.array(z.unknown()), signal).catch(nullIfNoRoute))
-        ?.length !== 0;
-    return this.hasAdapters;
+    this.hasAdapters ??= await server.http
+      .lookUp(routeFor("/lora-adapters", server), z.array(z.unknown()), signal)
+      .then(
+        (adapters) => adapters.length > 0,
+        () => undefined,
+      );
+    return this.hasAdapters ?? true;
   }
 }
 
