@@ -214,7 +214,7 @@ async function writeAdapter() {
 test.skipIf(!CHOSEN.includes("llamacpp"))(
   "llamacpp, if chosen: no prefix outlives an update of its adapter",
   async () => {
-    const server = await LAUNCH.llamacpp("--lora", await writeAdapter());
+    const server = await LAUNCH.llamacpp("--lora", await writeAdapter(), "--metrics");
     onTestFinished(() => server.stop());
     const flags = ["--model", FOLDER, "--engine", server.url, "--engine-kind", "llamacpp", "--store", scratch()];
     const { url } = await startServe(flags);
@@ -229,9 +229,14 @@ test.skipIf(!CHOSEN.includes("llamacpp"))(
       return (await session.finalize()).trajectories[0];
     }
     await rowAt(1);
+    const promptTokensRead = async () =>
+      Number((await (await fetch(`${server.url}/metrics`)).text()).match(/\nllamacpp:prompt_tokens_total (.+)/)[1]);
+    const before = await promptTokensRead();
     const row = await rowAt(0);
     expect(row.response_ids).toHaveLength(70);
     // At scale 0 the weights are the model's own.
     expectTrueLogprobs("llamacpp, after an update", FOLDER, [row], SERVERS.llamacpp.limits);
+    // The prompt once, and for the second run its last token.
+    expect((await promptTokensRead()) - before).toBe(row.prompt_ids.length + 1);
   },
 );
