@@ -25,9 +25,9 @@ export interface SpawnOptions {
   readonly uid?: number | undefined;
 }
 
-export function killQuietly(pid: number): void {
+export function killQuietly(pid: number, signal: NodeJS.Signals = "SIGKILL"): void {
   try {
-    process.kill(pid, "SIGKILL");
+    process.kill(pid, signal);
   } catch {
     // It ended just now.
   }

@@ -6,13 +6,17 @@ import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { REMOTE_SCRATCH, type RemoteConfig, TOKEN_HEADER } from "./protocol.js";
+import { takePriority } from "./priority.js";
+import type { SupervisedProcess } from "./process.js";
+import { type Command, REMOTE_SCRATCH, type RemoteConfig, TOKEN_HEADER } from "./protocol.js";
 import { ResumableStream } from "./resumable.js";
+import { SharedDisk } from "./shared-disk.js";
 import { supervise } from "./supervisor.js";
 import { startAsUser } from "./user-process.js";
 
 const SOCKET = join(REMOTE_SCRATCH, "link");
 const SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin";
+const MAX_STRANGERS = 64;
 
 async function listenForWebSockets(
   { port, tokenDigest }: NonNullable<RemoteConfig["websocket"]>,
@@ -21,14 +25,36 @@ async function listenForWebSockets(
   const { createWebSocketStream, WebSocketServer } = await import("ws");
   const sockets = new WebSocketServer({ noServer: true });
   const server = createHttpServer((_, response) => response.writeHead(426).end());
+  // The agent can reach this port too, and must not use up our descriptors.
+  const strangers = new Set<Duplex>();
+  server.on("connection", (socket) => {
+    strangers.add(socket.once("close", () => strangers.delete(socket)));
+    for (const oldest of [...strangers].slice(0, -MAX_STRANGERS)) strangers.delete(oldest.destroy());
+  });
   server.on("upgrade", (request, socket, head) => {
     socket.on("error", () => socket.destroy());
     const given = createHash("sha256").update(String(request.headers[TOKEN_HEADER])).digest();
-    // The agent can reach this port too.
-    if (!timingSafeEqual(given, Buffer.from(tokenDigest, "hex"))) socket.end("HTTP/1.1 401 Unauthorized\r\n\r\n");
-    else sockets.handleUpgrade(request, socket, head, (websocket) => accept(createWebSocketStream(websocket)));
+    if (!timingSafeEqual(given, Buffer.from(tokenDigest, "hex"))) {
+      socket.end("HTTP/1.1 401 Unauthorized\r\n\r\n");
+      return;
+    }
+    strangers.delete(socket);
+    sockets.handleUpgrade(request, socket, head, (websocket) => accept(createWebSocketStream(websocket)));
   });
   server.listen(port);
+}
+
+function starterOf(
+  { uid, sharedDiskMb }: RemoteConfig,
+  imageEnv: NodeJS.ProcessEnv,
+): (command: Command) => Promise<SupervisedProcess> {
+  const atUsualPriority = takePriority();
+  const disk = sharedDiskMb === undefined ? undefined : new SharedDisk(sharedDiskMb * 2 ** 20, uid);
+  return async (command) => {
+    if (!command.isSetup) disk?.endSetup();
+    const started = await atUsualPriority(() => startAsUser(command, uid, imageEnv));
+    return { ...started, result: () => started.result().finally(() => disk?.check()) };
+  };
 }
 
 /** It exits when the host closes the link, or has not been heard for the lease. */
@@ -44,7 +70,7 @@ export async function superviseRemotely(config: RemoteConfig): Promise<void> {
   const link = new ResumableStream(config.heartbeatMs).on("error", () => process.exit(1));
   const accept = (transport: Duplex): void => void link.attach(transport);
   setInterval(() => performance.now() - link.heardAt > config.leaseMs && process.exit(0), config.heartbeatMs);
-  supervise(link, (command) => startAsUser(command, config.uid, imageEnv), config.maxBodyBytes, true);
+  supervise(link, starterOf(config, imageEnv), config.maxBodyBytes, true);
   if (config.websocket) await listenForWebSockets(config.websocket, accept);
   else createServer(accept).listen(SOCKET);
 }

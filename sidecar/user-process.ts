@@ -12,7 +12,7 @@ const IS_LIVE = /^State:\s+[^ZX\s]|^Threads:\s+(?!1$)\d/m;
 /** Out of memory, the kernel then ends the command and not the supervisor. */
 const KILL_ME_FIRST = "{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; ";
 
-function processesOf(uid: number): number[] {
+export function processesOf(uid: number): number[] {
   return readdirSync("/proc").flatMap((name) => {
     try {
       const status = /^\d+$/.test(name) ? readFileSync(`/proc/${name}/status`, "utf8") : "";
@@ -21,6 +21,20 @@ function processesOf(uid: number): number[] {
       return [];
     }
   });
+}
+
+/** A container's root lacks the capability to look into another user's processes, and that user needs none. */
+export function asUser<T>(uid: number, look: () => T): T {
+  if (uid === 0 || process.geteuid?.() !== 0) return look();
+  const gid = process.getegid?.() ?? 0;
+  try {
+    process.setegid?.(uid);
+    process.seteuid?.(uid);
+    return look();
+  } finally {
+    process.seteuid?.(0);
+    process.setegid?.(gid);
+  }
 }
 
 async function endAllOf(uid: number): Promise<void> {

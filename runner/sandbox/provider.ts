@@ -75,6 +75,8 @@ export interface SandboxProvider {
   readonly notes: readonly string[];
   /** Leaves nothing behind when it rejects. */
   start(task: SandboxNeeds, cancel: AbortSignal): Promise<Instance>;
+  /** The longest that a sandbox may live, where a service limits that. It is known once one has started. */
+  lifetimeS?(): number | undefined;
   /** Removes the sandboxes that a dead runner of the same store left. Call it only while holding the ledger. */
   reap?(): Promise<number>;
   close(): Promise<void>;

@@ -111,6 +111,8 @@ if [ "${1:-}" != --inside ]; then
 fi
 shift
 export DOCKER_HOST=unix:///run/daemon.sock TEST_IMAGE=localhost/busybox TEST_BASE_IMAGE=localhost/node
+# A tmpfs, which tests make smaller.
+export TEST_DAEMON_DISK=/var/lib
 unset DOCKER_TLS_VERIFY DOCKER_CERT_PATH
 start_daemon
 import_images

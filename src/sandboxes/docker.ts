@@ -37,7 +37,13 @@ export const docker: SandboxKind<typeof settings> = {
 
     // No kill frees what is in /dev/shm, so it must not be able to take all of the memory.
     const shmMb = Math.min(config.disk_mb, Math.floor(config.memory_mb / 2));
-    const limits = { memoryMb: config.memory_mb, shmMb, maxProcesses: config.max_processes, cpus };
+    const limits = {
+      memoryMb: config.memory_mb,
+      diskMb: config.disk_mb,
+      shmMb,
+      maxProcesses: config.max_processes,
+      cpus,
+    };
     return remoteSandboxes(config, context, checkTask, async (agent) => {
       const { dockerBackend } = await import("../../runner/sandbox/docker/backend.js");
       return dockerBackend({ ...limits, network, sidecarImage, agent, owner: context.owner(), say: context.say });

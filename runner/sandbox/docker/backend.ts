@@ -9,6 +9,8 @@ import { Images } from "./images.js";
 import { fromImage, fromThisMachine, removeUnfinishedVolumes, SidecarVolume } from "./sidecar-volume.js";
 
 export interface DockerOptions extends Omit<ContainerOptions, "network"> {
+  /** What an episode may write when the daemon's disk runs short. */
+  readonly diskMb: number;
   /** Unset for the daemon's own default. */
   readonly network?: string | undefined;
   readonly sidecarImage?: string | undefined;
@@ -29,12 +31,9 @@ const ARCHITECTURES: Readonly<Record<string, string>> = {
 
 function notesOn(info: DaemonInfo): string[] {
   const enforced = { "--memory-mb": info.MemoryLimit, "--max-processes": info.PidsLimit, "--cpus": info.CpuCfsQuota };
-  return [
-    "in a container, --disk-mb limits only /dev/shm, and other files can fill the daemon's disk",
-    ...Object.entries(enforced).flatMap(([flag, is]) =>
-      is === false ? `the daemon says that it cannot enforce ${flag}` : [],
-    ),
-  ];
+  return Object.entries(enforced).flatMap(([flag, is]) =>
+    is === false ? `the daemon says that it cannot enforce ${flag}` : [],
+  );
 }
 
 async function checkNetwork(docker: Docker, name: string): Promise<void> {
@@ -97,6 +96,7 @@ export async function dockerBackend(options: DockerOptions): Promise<Backend> {
   return {
     notes: notesOn(info),
     transport: "stdio",
+    sharedDiskMb: options.diskMb,
     prefetch: (names, cancel) => orCancelled(prefetch(names), cancel),
     async create(spec, cancel) {
       const { image } = spec;

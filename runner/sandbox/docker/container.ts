@@ -1,7 +1,7 @@
 import type { Duplex } from "node:stream";
 import type Docker from "dockerode";
 import { z } from "zod";
-import { REMOTE_SCRATCH } from "../../../sidecar/protocol.js";
+import { DISK_WAS_FULL, FILLED_THE_DISK, REMOTE_SCRATCH } from "../../../sidecar/protocol.js";
 import { messageOf } from "../../../src/shared/errors.js";
 import type { LimitHits } from "../provider.js";
 import {
@@ -13,7 +13,7 @@ import {
   SandboxGone,
   SIDECAR_FOLDER,
 } from "../remote/backend.js";
-import { outOfMemoryEvents, removeContainer, statusOf, timely, unlessMissing } from "./daemon.js";
+import { ranOutOfMemory, removeContainer, statusOf, timely, unlessMissing } from "./daemon.js";
 import { demultiplex } from "./streams.js";
 import { Witness, witnessed } from "./witness.js";
 
@@ -27,10 +27,11 @@ export interface ContainerOptions {
   readonly network: string;
 }
 
+const KILLED = 128 + 9;
 const MB = 1024 * 1024;
 const CPU_PERIOD_US = 100_000;
-/** To run commands as another user and end them, to hand files over, and for setup's package managers. */
-const CAPABILITIES = ["SETUID", "SETGID", "KILL", "CHOWN", "DAC_OVERRIDE", "FOWNER"];
+/** To run commands as another user, end them and outrun them, to hand files over, and for setup's package managers. */
+const CAPABILITIES = ["SETUID", "SETGID", "KILL", "SYS_NICE", "CHOWN", "DAC_OVERRIDE", "FOWNER"];
 
 const stateSchema = z.object({ State: z.object({ Running: z.boolean() }) });
 
@@ -113,12 +114,22 @@ class ContainerBox implements Box {
   }
 
   async limitHits(): Promise<LimitHits> {
-    const fresh = await this.witness.ask().catch(() => this.witness.drain());
-    const hits = this.witness.report?.hits ?? { memory: 0, processes: 0 };
-    if (fresh || this.witness.hasGivenLastReport) return hits;
-    // The first process may itself have been killed for memory.
-    const events = await outOfMemoryEvents(this.docker, this.container.id).catch(() => 0);
-    return { ...hits, memory: Math.max(hits.memory, events) };
+    const { witness } = this;
+    const fresh = await witness.ask().catch(() => witness.drain());
+    const hits = witness.report?.hits ?? { memory: 0, processes: 0 };
+    return fresh && witness.exitStatus === undefined ? hits : { ...hits, endedBy: await this.endedBy() };
+  }
+
+  private async endedBy(): Promise<LimitHits["endedBy"]> {
+    const { exitStatus, hasGivenLastReport, reportedAt } = this.witness;
+    if (exitStatus === FILLED_THE_DISK) return "disk";
+    // With 0, it had not heard from us for its lease.
+    if (exitStatus === DISK_WAS_FULL || exitStatus === 0) return "host";
+    if (hasGivenLastReport) return undefined;
+    // The daemon ends the first process first, and a host out of memory has larger ones to kill.
+    if (exitStatus === KILLED) return "memory";
+    const ranOut = await ranOutOfMemory(this.docker, this.container.id, reportedAt).catch(() => false);
+    return ranOut ? "memory" : undefined;
   }
 
   async destroy(): Promise<void> {

@@ -8,7 +8,6 @@ import { tryParseJson } from "../../../src/shared/json.js";
 import { OWNER_LABEL } from "../remote/backend.js";
 
 const REQUEST_TIMEOUT_MS = 120_000;
-const RECENT_S = 120;
 
 const infoSchema = z.object({
   OSType: z.string(),
@@ -82,10 +81,12 @@ export async function removeContainersOf(docker: Docker, owner: string): Promise
   return listed.length;
 }
 
-/** How often a container ran out of memory, by the daemon's recent events, which outlive it. Podman 4 has no such event. */
-export async function outOfMemoryEvents(docker: Docker, name: string): Promise<number> {
-  const until = Math.ceil(Date.parse((await infoOf(docker)).SystemTime) / 1000);
-  const query = { since: until - RECENT_S, until, filters: { container: [name] }, ...timely(10_000) };
-  const lines = (await text(await docker.getEvents(query))).split("\n");
-  return lines.filter((line) => z.object({ Action: z.literal("oom") }).safeParse(tryParseJson(line)).success).length;
+/** By the daemon's events, which outlive a container. `since` is by `performance.now()`. Podman 4 has no such event. */
+export async function ranOutOfMemory(docker: Docker, name: string, since: number): Promise<boolean> {
+  const nowS = Date.parse((await infoOf(docker)).SystemTime) / 1000;
+  const times = { since: Math.floor(1000 * nowS - (performance.now() - since)) / 1000, until: Math.ceil(nowS) };
+  const events = await text(await docker.getEvents({ ...times, filters: { container: [name] }, ...timely(10_000) }));
+  return events
+    .split("\n")
+    .some((line) => z.object({ Action: z.literal("oom") }).safeParse(tryParseJson(line)).success);
 }

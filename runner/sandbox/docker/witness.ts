@@ -16,7 +16,7 @@ import { outputOf } from "./streams.js";
 const ANSWER_TIMEOUT_MS = 20_000;
 const DRAIN_MS = 3000;
 const KEPT_CHARS = 500;
-const [STARTED, END_OF_REPORT, LAST, CLOSED] = ["started", "end of report", "that was the last", "closed"];
+const [STARTED, END_OF_REPORT, EXITED, CLOSED] = ["started", "end of report", "exited", "closed"];
 const SCRIPT = `report() {
   ${printFiles([...counterPaths(), "/proc/net/route", "/proc/net/ipv6_route"])}
   echo ${END_OF_REPORT}
@@ -24,11 +24,13 @@ const SCRIPT = `report() {
 trap report USR1
 "$@" >&2 &
 echo ${STARTED}
-while kill -0 $! 2>/dev/null; do wait $!; done
+while kill -0 $! 2>/dev/null; do wait $!; status=$?; done
+# The signal ends a wait too.
+[ "\${status:-138}" != 138 ] || { wait $!; status=$?; }
+echo ${EXITED} $status
 # At once, or what used up the memory would go on until this shell is killed too.
 [ $$ != 1 ] || kill -9 -1 2>/dev/null
-report
-echo ${LAST}`;
+report`;
 
 /** The command line of a first process that runs `command`, and ends with it. */
 export const witnessed = (command: readonly string[]): string[] => ["/bin/sh", "-c", SCRIPT, "sh", ...command];
@@ -52,10 +54,15 @@ function hasRoute(lines: readonly string[]): boolean {
 export class Witness {
   /** The latest, which outlives the container. */
   report: Report | undefined;
+  /** When that came, by `performance.now()`. */
+  reportedAt = performance.now();
   hasGivenLastReport = false;
+  /** The supervisor's. */
+  exitStatus: number | undefined;
   /** The end of what the supervisor printed. */
   lastWords = "";
   private output: Promise<Duplex> | undefined;
+  private asking: Promise<void> = Promise.resolve();
   private readonly counters = new Counters();
   private readonly events = new EventEmitter();
 
@@ -68,7 +75,12 @@ export class Witness {
 
   /** A fresh report. It rejects if the container has ended. */
   async ask(): Promise<Report> {
-    await this.answerTo(END_OF_REPORT, () => this.container.kill({ signal: "SIGUSR1", ...timely() }));
+    // In turn, or the answer to an earlier request could pass for this one's.
+    const answered = this.asking.then(() =>
+      this.answerTo(END_OF_REPORT, () => this.container.kill({ signal: "SIGUSR1", ...timely() })),
+    );
+    this.asking = answered.catch(() => undefined);
+    await answered;
     if (!this.report) throw new Error("the container gave no report");
     return this.report;
   }
@@ -99,9 +111,12 @@ export class Witness {
     createInterface(output)
       .on("error", () => undefined)
       .on("line", (line) => {
-        if (line === LAST) this.hasGivenLastReport = true;
-        if (line === END_OF_REPORT)
+        if (line.startsWith(`${EXITED} `)) this.exitStatus = Number(line.slice(EXITED.length));
+        if (line === END_OF_REPORT) {
           this.report = { isOnline: hasRoute(lines), hits: this.counters.read(lines.splice(0)) };
+          this.reportedAt = performance.now();
+          this.hasGivenLastReport = this.exitStatus !== undefined;
+        }
         if (line === END_OF_REPORT || line === STARTED) this.events.emit(line);
         else lines.push(line);
       });

@@ -58,6 +58,12 @@ export interface Backend {
   readonly notes: readonly string[];
   /** Whether the supervisor waits for `ATTACH_COMMAND`, or listens on `WEBSOCKET_PORT`. */
   readonly transport: "stdio" | "websocket";
+  /** No sandbox can fill another's disk, and a full one does not end it. */
+  readonly hasOwnDisk?: boolean;
+  /** Set where nothing else keeps a sandbox from filling the disk of others: what it may write after its setup. */
+  readonly sharedDiskMb?: number;
+  /** The longest that the service lets a sandbox live, which is known once one has been created. */
+  lifetimeS?(): number | undefined;
   /** Gets the images ready before their first episode. */
   prefetch?(images: readonly string[], cancel: AbortSignal): Promise<void>;
   /** Leaves nothing behind when it rejects. */

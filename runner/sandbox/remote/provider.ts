@@ -107,6 +107,7 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
       heartbeatMs,
       leaseMs,
       maxBodyBytes: MAX_BODY_BYTES,
+      sharedDiskMb: backend.sharedDiskMb,
       ...(backend.transport === "websocket" && { websocket }),
     };
     // As a container's first process the shell reaps orphans, which Node would not.
@@ -134,6 +135,7 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
     return {
       link,
       isRemote: true,
+      hasOwnDisk: backend.hasOwnDisk,
       sidecar: SIDECAR_COMMAND.join(" "),
       env: { HOME: AGENT_HOME, USER: "agent" },
       aroundSetup: aroundSetup([workdir, AGENT_HOME, ...writable, ...options.writable], uid),
@@ -156,5 +158,11 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
     };
   }
 
-  return { notes: backend.notes, start, reap: () => backend.reap(owner), close: () => backend.close() };
+  return {
+    notes: backend.notes,
+    start,
+    lifetimeS: backend.lifetimeS,
+    reap: () => backend.reap(owner),
+    close: () => backend.close(),
+  };
 }
