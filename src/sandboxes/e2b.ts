@@ -13,9 +13,9 @@ const settings = {
   ),
 };
 
-/** A template's name can hold a team and a tag, but never a registry's host or a digest. */
+/** A team, a name and a tag. Only the tag may have dots. */
 const checkTemplate: TaskCheck = ({ image }) =>
-  image !== null && /^[^/]*[.:][^/]*\/|\/.*\/|@|\s/.test(image)
+  image !== null && !/^([\w-]+\/)?[\w-]+(:[\w.-]+)?$/.test(image)
     ? `image: on E2B it names a template, so build one from ${image}`
     : null;
 

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { digestOf, randomId } from "../../../src/shared/digest.js";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
-import type { AgentNeeds } from "../provider.js";
+import type { AgentNeeds, LimitHits } from "../provider.js";
 import {
   type Backend,
   type Box,
@@ -11,6 +11,7 @@ import {
   SandboxGone,
   WEBSOCKET_PORT,
 } from "../remote/backend.js";
+import { guestCounters } from "../remote/guest-counters.js";
 import { keepRenewing } from "../remote/renewal.js";
 import { startSupervisor } from "../remote/root-shell.js";
 import { dialWebSocket } from "../remote/websocket.js";
@@ -33,8 +34,11 @@ export interface AkernelOptions {
 const NAMESPACE = "default";
 const INSTALL_TIMEOUT_S = 50;
 const REMOVALS_AT_ONCE = 20;
+const COUNT_TIMEOUT_S = 15;
+/** sandboxd's words. Calls to a sandbox that has ended fail with the cause of its end, and so do those under way. */
+const OUT_OF_MEMORY = /sandbox was oom-killed/;
 
-const exitedSchema = z.object({ exit_code: z.int(), stderr: z.string() });
+const exitedSchema = z.object({ exit_code: z.int(), stdout: z.string(), stderr: z.string() });
 const startedSchema = z.object({ pid: z.int().nullish(), error: z.string().nullish() });
 const polledSchema = z.object({ status: z.enum(["running", "done", "error"]), stderr: z.string().nullish() });
 
@@ -85,8 +89,20 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
   }
 
   function boxOf(id: string, pid: number, { leaseMs, token }: BoxSpec): Box {
-    const poll = (signal: AbortSignal) =>
-      client.invoke(id, "process.poll", { pid, wait_timeout: 0 }, polledSchema, signal);
+    let endedBy: LimitHits["endedBy"];
+    const invoke = <T>(action: string, args: object, result: z.ZodType<T>, signal: AbortSignal): Promise<T> =>
+      client.invoke(id, action, args, result, signal).catch((error: unknown) => {
+        if (error instanceof AkernelError && OUT_OF_MEMORY.test(error.message)) endedBy = "memory";
+        throw error;
+      });
+    const poll = (signal: AbortSignal) => invoke("process.poll", { pid, wait_timeout: 0 }, polledSchema, signal);
+    // gVisor ends a sandbox that runs out of memory. Under other runtimes, the kernel kills one process and counts that.
+    const count = guestCounters(async (cmd, signal) => {
+      const args = { cmd, cwd: "/", timeout: COUNT_TIMEOUT_S };
+      const { exit_code, stdout, stderr } = await invoke("process.exec", args, exitedSchema, signal);
+      // The runtime's own failures give -1 too, and say why.
+      return exit_code === -1 && stderr === "" ? null : stdout;
+    });
     // Calls reset the idle timer, and traffic on a forwarded port does not.
     const stopRenewing = keepRenewing(leaseMs, poll);
 
@@ -94,6 +110,7 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
     async function checkAlive(signal: AbortSignal): Promise<void> {
       const supervisor = await poll(signal).catch(() => undefined);
       if (supervisor?.status === "running") return;
+      if (endedBy) throw new SandboxGone("it ran out of memory");
       if (supervisor) throw new SandboxGone(`its supervisor has ended. ${supervisor.stderr?.slice(-500) ?? ""}`);
       const listed = await client.list(id, signal).catch(() => [id]);
       if (!listed.includes(id)) throw new SandboxGone("AKernel has ended it");
@@ -105,6 +122,8 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
           await checkAlive(signal);
           throw error;
         }),
+      limitHits: () =>
+        count().catch((error: unknown) => (endedBy ? { memory: 1, processes: 0, endedBy } : Promise.reject(error))),
       async destroy() {
         stopRenewing();
         await client.remove(id);
@@ -139,10 +158,11 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
   const inTheClear = `the link to sandboxes, by ${cluster.gateway}, is not encrypted; AKERNEL_GATEWAY_ADDRESS can name an https:// gateway`;
   return {
     notes: [
-      "on AKernel --disk-mb has no effect, and an agent that exhausts its memory or disk can end with no reward instead of 0",
+      "on AKernel --disk-mb has no effect: a sandbox's files count as its memory",
       ...(cluster.gateway.startsWith("http:") ? [inTheClear] : []),
     ],
     transport: "websocket",
+    hasOwnDisk: true,
     create,
     reap: (owner) =>
       reap(owner).catch((error: unknown) => {

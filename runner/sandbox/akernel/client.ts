@@ -121,7 +121,7 @@ export class AkernelClient {
       if (reply.ok) return { text, isStream: /text\/event-stream/i.test(reply.headers.get("content-type") ?? "") };
       const said = (envelopeSchema.safeParse(tryParseJson(text)).data?.message ?? text).replaceAll(token, "[token]");
       const retryAfterMs = 1000 * (Number(reply.headers.get("retry-after")) || 0);
-      throw new AkernelError(`AKernel answered ${reply.status}: ${said.slice(0, 300)}`, reply.status, retryAfterMs);
+      throw new AkernelError(`AKernel answered ${reply.status}: ${said.slice(0, 1000)}`, reply.status, retryAfterMs);
     } finally {
       clearTimeout(timer);
     }

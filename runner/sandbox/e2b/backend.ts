@@ -1,5 +1,6 @@
 import {
   AuthenticationError,
+  CommandExitError,
   RateLimitError,
   Sandbox,
   SandboxError,
@@ -19,11 +20,13 @@ import {
   RateLimited,
   SandboxGone,
 } from "../remote/backend.js";
+import { guestCounters } from "../remote/guest-counters.js";
 import { keepRenewing } from "../remote/renewal.js";
 import { startSupervisor } from "../remote/root-shell.js";
 import { dialWebSocket } from "../remote/websocket.js";
 import type { Account } from "./account.js";
 import { createInstaller } from "./install.js";
+import { planLifetimeS } from "./lifetime.js";
 import { Pacer } from "./pacer.js";
 import { RoutedSandbox } from "./route.js";
 
@@ -73,9 +76,20 @@ async function checkAlive(sandbox: Sandbox, supervisor: number, signal: AbortSig
   });
 }
 
+/** envd gives -1 for a command that a signal ended. */
+async function printedByRoot(sandbox: Sandbox, script: string, signal: AbortSignal): Promise<string | null> {
+  try {
+    return (await sandbox.commands.run(script, { user: "root", cwd: "/", signal })).stdout;
+  } catch (error) {
+    if (error instanceof CommandExitError && error.exitCode < 0) return null;
+    throw error;
+  }
+}
+
 export async function connectE2b({ account, agent, creationsPerSecond, maxProcesses }: E2bOptions): Promise<Backend> {
   const pacer = new Pacer(1000 / creationsPerSecond);
   const install = await createInstaller(agent);
+  let plan: { readonly lifetimeS: number | undefined } | undefined;
 
   /** The request is never cancelled, since its reply tells what there is to remove. */
   async function request({ name, image, owner, leaseMs }: BoxSpec): Promise<RoutedSandbox> {
@@ -111,6 +125,7 @@ export async function connectE2b({ account, agent, creationsPerSecond, maxProces
     }
     try {
       cancel.throwIfAborted();
+      plan ??= { lifetimeS: await planLifetimeS(sandbox, spec.leaseMs) };
       const { url, headers } = await sandbox.privateRoute(cancel);
       await install(sandbox, cancel);
       // With any other timeout, envd would kill it when that is up.
@@ -124,6 +139,7 @@ export async function connectE2b({ account, agent, creationsPerSecond, maxProces
             throw error;
           }),
         setNetwork: (on) => sandbox.updateNetwork({ allowInternetAccess: on }),
+        limitHits: guestCounters((script, signal) => printedByRoot(sandbox, script, signal)),
         destroy,
       };
     } catch (error) {
@@ -133,8 +149,13 @@ export async function connectE2b({ account, agent, creationsPerSecond, maxProces
   }
 
   return {
-    notes: ["on E2B the template sets a sandbox's size, so --cpus, --memory-mb and --disk-mb have no effect"],
+    notes: [
+      "on E2B the template sets a sandbox's size, so --cpus, --memory-mb and --disk-mb have no effect",
+      "on E2B an agent has at most half of the time that your plan lets a sandbox live",
+    ],
     transport: "websocket",
+    hasOwnDisk: true,
+    lifetimeS: () => plan?.lifetimeS,
     create,
     reap: (owner) =>
       removeLabelled(account, OWNER_LABEL, owner).catch((error: unknown) => {
