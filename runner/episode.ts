@@ -70,6 +70,8 @@ const STAGE_FAILURE: Record<Stage, NullOutcome> = {
   grading: "grader_failed",
 };
 const KILLED = 128 + 9;
+/** The rest is for setup, the model's replies and grading. */
+const AGENTS_SHARE_OF_LIFETIME = 0.5;
 
 /** One try at an episode. It owns a session and a sandbox, and closes both whatever happens. */
 export class Attempt {
@@ -102,7 +104,7 @@ export class Attempt {
   private async play(): Promise<Verdict> {
     const { sessionId, begun } = await this.during("setup", () => this.setUp());
     const { outcome, exitCode } = await this.during("agent", () => this.act(sessionId, begun));
-    if (exitCode === KILLED && outcome === "agent_failed" && (await this.workplace.exhausted()) === "memory")
+    if (exitCode === KILLED && outcome === "agent_failed" && (await this.workplace.exhausted("loss")) === "memory")
       return { outcome, reward: 0, detail: "the agent exhausted its memory" };
     const { log, ...verdict } = await this.during("grading", () => this.grade(sessionId, begun, outcome));
     this.logs.grading = log;
@@ -140,7 +142,9 @@ export class Attempt {
 
   private async act(sessionId: string, begun: Begun): Promise<{ outcome: ScoredOutcome; exitCode: number | null }> {
     const { task, gateway } = this.job;
-    const { agent, model, toolbox, limits, agentTimeoutS, cancel } = this.settings;
+    const { agent, model, toolbox, limits, agentTimeoutS, provider, cancel } = this.settings;
+    // An agent that stalled until the service ended its sandbox would get no reward in place of 0.
+    const longestS = AGENTS_SHARE_OF_LIFETIME * (provider.lifetimeS?.() ?? Number.POSITIVE_INFINITY);
     const job = {
       agent,
       model,
@@ -148,7 +152,7 @@ export class Attempt {
       toolbox,
       graderTools: begun.tools,
       stepLimit: limits.turns,
-      timeoutMs: (task.agent_timeout_s ?? agentTimeoutS) * 1000,
+      timeoutMs: Math.min(task.agent_timeout_s ?? agentTimeoutS, longestS) * 1000,
       gateway,
       sessionId,
       cancel,
@@ -198,7 +202,8 @@ export class Attempt {
   private async blame(error: unknown): Promise<Verdict> {
     if (this.settings.cancel.aborted) return { outcome: "cancelled", reward: null, detail: "the run was interrupted" };
     const outcome = error instanceof InfrastructureError ? error.outcome : STAGE_FAILURE[this.stage];
-    const limit = (outcome === "sandbox_lost" || outcome === "grader_failed") && (await this.workplace.exhausted());
+    const failure = outcome === "sandbox_lost" ? "loss" : outcome === "grader_failed" && "stage";
+    const limit = failure && (await this.workplace.exhausted(failure));
     if (!limit || !this.session) return { outcome, reward: null, detail: messageOf(error) };
 
     // The agent broke its sandbox by using it up. If that gave null, a policy could erase its own failures.

@@ -52,18 +52,22 @@ export class LimitWatch {
   async exhausted(failure: "loss" | "stage"): Promise<Limit | undefined> {
     const now = await this.count();
     if (now.endedBy) return now.endedBy === "host" ? undefined : now.endedBy;
+    if (this.showsHostKill(now)) return undefined;
     if (this.sandbox.link.ranOutOfDisk) return "disk";
     return risen(failure === "loss" ? this.survived : this.atStage, now);
   }
 
   /** Its machine ran out of memory, and killed one of its processes. */
   async hostKilled(): Promise<boolean> {
-    const before = this.afterSetup.hostKills;
-    return before !== undefined && ((await this.count()).hostKills ?? 0) > before;
+    return this.afterSetup.hostKills !== undefined && this.showsHostKill(await this.count());
   }
 
   stop(): void {
     this.stopped.abort();
+  }
+
+  private showsHostKill({ hostKills = 0 }: LimitHits): boolean {
+    return hostKills > (this.afterSetup.hostKills ?? 0);
   }
 
   private count(): Promise<LimitHits> {

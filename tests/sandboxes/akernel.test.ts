@@ -14,9 +14,10 @@ import { IS_ROOT } from "../support/machine.js";
 import { bash } from "../support/model.js";
 import { replies, task } from "../support/runner.js";
 import { scratch } from "../support/scratch.js";
+import { MEMORY_MB } from "./blame.js";
 import { startAkernel } from "./doubles/akernel.js";
 import { json } from "./doubles/guest.js";
-import { everyCloudSandbox, MAX_PROCESSES, openOn, providerOn } from "./doubles/scenes.js";
+import { everyCloudSandbox, MAX_PROCESSES, openOn, outOfMemory, providerOn } from "./doubles/scenes.js";
 import { afterAKilledRunner, everyRemoteSandbox } from "./suite.js";
 
 const PYTHON = ".venv/akernel/bin/python";
@@ -52,6 +53,11 @@ describe.skipIf(!IS_ROOT)("on the double (it needs root, to have two users)", ()
     return { flags: flagsFor("tool"), env, image: "task", count: () => living().length };
   });
   everyCloudSandbox(onDouble);
+  describe.each(["runsc", "kata"])("under %s", (runtime) =>
+    outOfMemory(() => onDouble({ limitsMemory: true }, { runtime, memoryMb: MEMORY_MB }), {
+      survives: runtime !== "runsc",
+    }),
+  );
 
   test.skipIf(!existsSync(PYTHON))(
     "the makers' SDK works on the double, and asks for what we ask for (scripts/sandboxes/akernel.sh installs it)",

@@ -3,9 +3,10 @@
 import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
-import { cpSync, readFileSync, symlinkSync } from "node:fs";
+import { cpSync, readFileSync, rmSync, statfsSync, symlinkSync, writeFileSync } from "node:fs";
 import { createServer as createHttpServer } from "node:http";
 import { connect, createServer } from "node:net";
+import { getPriority } from "node:os";
 import { join, resolve } from "node:path";
 import { Readable } from "node:stream";
 import { buffer, text } from "node:stream/consumers";
@@ -14,6 +15,7 @@ import { gzipSync } from "node:zlib";
 import Docker from "dockerode";
 import { create as createTar } from "tar";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { gradeTask } from "../../runner/graders/index.js";
 import { dockerBackend } from "../../runner/sandbox/docker/backend.js";
 import { mismatch } from "../../runner/sandbox/docker/contents.js";
 import { CreationRefused, OWNER_LABEL } from "../../runner/sandbox/remote/backend.js";
@@ -21,14 +23,16 @@ import { remoteProvider } from "../../runner/sandbox/remote/provider.js";
 import { Sandbox } from "../../runner/sandbox/sandbox.js";
 import { randomId } from "../../src/shared/digest.js";
 import { cli, eventually, exported, prepareRun } from "../support/cli.js";
+import { gate } from "../support/engine.js";
 import { startTestGateway } from "../support/gateway.js";
 import { bash, toolCall } from "../support/model.js";
 import { afterOneCall, gradedBy, never, playOne, replies, task } from "../support/runner.js";
 import { scratch } from "../support/scratch.js";
+import { afterASurvivedLimit, fillMemory, MEMORY_MB } from "./blame.js";
 import { afterAKilledRunner, everyRemoteSandbox } from "./suite.js";
 
-const { DOCKER_HOST, TEST_IMAGE: image, TEST_BASE_IMAGE, CONTAINER_DAEMON } = process.env;
-const LIMITS = { memoryMb: 256, shmMb: 512, maxProcesses: 128, cpus: 1.5 };
+const { DOCKER_HOST, TEST_IMAGE: image, TEST_BASE_IMAGE, TEST_DAEMON_DISK } = process.env;
+const LIMITS = { memoryMb: MEMORY_MB, diskMb: 1024, shmMb: 512, maxProcesses: 128, cpus: 1.5 };
 const SOLVES = replies(bash("touch done"));
 const needs = { workdir: "/workspace", image };
 const docker = new Docker();
@@ -137,16 +141,18 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
     await eventually(async () => expect(await own()).toEqual([]));
   });
 
-  test("the limits are the kernel's, root has six capabilities, and nobody can change the sidecar", async () => {
+  test("the limits are the kernel's, root has seven capabilities, and nobody can change the sidecar", async () => {
     const folder = scratch({ "bin/tool": "the preset's" });
     const sh = await shellIn((await open({ agent: { folder, name: "mine", writable: [] } })).provider);
     const status = "awk '/^(CapEff|NoNewPrivs)/ { print $2 }' /proc/self/status";
-    expect((await sh(status, { isSetup: true })).stdout).toBe("00000000000000eb\n1\n");
+    expect((await sh(status, { isSetup: true })).stdout).toBe("00000000008000eb\n1\n");
     expect((await sh(status)).stdout).toBe("0000000000000000\n1\n");
     const limits = await sh(
       "cd /sys/fs/cgroup; cat memory.max pids.max cpu.max memory/memory.limit_in_bytes pids/pids.max cpu/cpu.cfs_quota_us",
     );
     expect(limits.stdout).toMatch(/^268435456\n128\n150000\b/);
+    const niceness = (await sh("cut -d' ' -f19 /proc/1/stat /proc/$PPID/stat /proc/self/stat")).stdout;
+    expect(niceness).toBe(`-20\n-20\n${getPriority()}\n`);
     expect((await sh("ls /sys/class/net")).stdout).toBe("lo\n");
     const writes = await sh("cat /rollcage/agent/bin/tool; touch /rollcage/sidecar.cjs /rollcage/agent/new", {
       isSetup: true,
@@ -175,12 +181,74 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
     ["hogs memory", "exec tail /dev/zero"],
     ["fills memory with files", "exec cat /dev/zero >/dev/shm/hog"],
     ["has the supervisor killed for memory", `${BY_SIZE}; exec dd if=/dev/zero of=/dev/shm/hog bs=4M`],
+    ["aims to have every process killed for memory", fillMemory("/dev/shm")],
   ])("an agent that %s scores 0", (_, script) => expectToExhaustMemory(script));
 
-  test.skipIf(CONTAINER_DAEMON !== "dockerd")(
-    "an agent that has every process killed for memory scores 0 (Podman keeps no record of that)",
-    () => expectToExhaustMemory(`${BY_SIZE}; for i in $(seq 40); do cat /dev/zero >/dev/shm/$i & done; wait`),
-  );
+  afterASurvivedLimit(async () => {
+    const { provider, own } = await open();
+    return { provider, image, lose: async () => docker.getContainer((await own())[0].Id).remove({ force: true }) };
+  }, ["memory", "processes"]);
+
+  describe.skipIf(!TEST_DAEMON_DISK)("when the daemon's disk has 400 MB left (the script's daemon only)", () => {
+    async function cramped() {
+      const { backend, provider } = await open({ memoryMb: 1024, diskMb: 64 });
+      await backend.prefetch([image], never);
+      const { blocks, bfree, bsize } = statfsSync(TEST_DAEMON_DISK);
+      const resize = (bytes) => execFileSync("mount", ["-o", `remount,size=${bytes}`, TEST_DAEMON_DISK]);
+      resize((blocks - bfree) * bsize + 400 * 2 ** 20);
+      onTestFinished(() => void resize(blocks * bsize));
+      return provider;
+    }
+    const writing = task({ image, ...gradedBy("head -c 5000000 /dev/zero > out") });
+
+    /** Starts an episode whose grader needs room, and holds its agent until `finish` is called. */
+    async function bystander(provider) {
+      const [called, held] = [gate(), gate()];
+      const policy = () => called.open() ?? { text: "Done.", hold: held };
+      const result = playOne(writing, { provider, policy });
+      await called;
+      return { finish: () => held.open() ?? result };
+    }
+
+    test.each([
+      ["a file", "cat /dev/zero > fill"],
+      ["a file that it has deleted", "exec 3> /tmp/fill; rm /tmp/fill; cat /dev/zero >&3"],
+      ["files that it soon deletes", "i=0; while fallocate -l 1M fill$i; do i=$((i+1)); done; sleep 1; rm fill*"],
+    ])("an agent that fills it with %s scores 0, and its neighbour does not", async (_, script) => {
+      const provider = await cramped();
+      const neighbour = await bystander(provider);
+      const [filled, graded] = [gate(), gate()];
+      // Where nothing stops the filler, its files are still there when its neighbour is graded.
+      const grader = async (job) => filled.open() ?? graded.then(() => gradeTask(job));
+      const filler = playOne(writing, { provider, grader, command: afterOneCall(script) });
+      await Promise.race([filled, filler]);
+      const { reward, detail } = await neighbour.finish().finally(graded.open);
+      expect([1, null], detail).toContain(reward);
+      expect(await filler).toMatchObject({ reward: 0, detail: "the agent exhausted its disk" });
+    });
+
+    test("an agent that fills it slowly is ended while its neighbour has room", async () => {
+      const provider = await cramped();
+      const neighbour = await bystander(provider);
+      const command = afterOneCall("while head -c 5000000 /dev/zero >> fill; do sleep 0.1; done");
+      expect(await playOne(writing, { provider, command })).toMatchObject({ detail: "the agent exhausted its disk" });
+      expect(await neighbour.finish()).toMatchObject({ reward: 1 });
+    });
+
+    test("an episode has no reward if something else has filled it", async () => {
+      const neighbour = await bystander(await cramped());
+      const other = join(TEST_DAEMON_DISK, "other");
+      onTestFinished(() => rmSync(other));
+      const { bavail, bsize } = statfsSync(TEST_DAEMON_DISK);
+      writeFileSync(other, Buffer.alloc(bavail * bsize - 2 ** 21));
+      expect(await neighbour.finish()).toMatchObject({ reward: null, detail: expect.stringContaining("disk is full") });
+    });
+
+    test("an agent that writes more than --disk-mb, and leaves room, is graded", async () => {
+      const command = afterOneCall("head -c 100000000 /dev/zero > large; sleep 1");
+      expect(await playOne(writing, { provider: await cramped(), command, maxDiffMb: 0 })).toMatchObject({ reward: 1 });
+    });
+  });
 
   const BOMB = "bomb() { while :; do (bomb &) ; done; }; (bomb &) 2>/dev/null; exec sleep 600";
 
@@ -260,7 +328,6 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
     expect(result, result.stderr).toMatchObject({
       code: 0,
       rewards: [1],
-      stderr: expect.stringContaining("--disk-mb limits only"),
     });
     expect(mounts).toMatchObject([{ Type: "volume", Destination: "/rollcage", RW: false }]);
   });

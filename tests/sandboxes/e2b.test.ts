@@ -10,11 +10,12 @@ import { cli, exported, prepareRun } from "../support/cli.js";
 import { IS_ROOT } from "../support/machine.js";
 import { bash, textOf, toolCall } from "../support/model.js";
 import { calculator } from "../support/recipes.js";
-import { never, playOne, replies, task } from "../support/runner.js";
+import { afterOneCall, never, playOne, replies, task } from "../support/runner.js";
 import { scratch } from "../support/scratch.js";
+import { MEMORY_MB } from "./blame.js";
 import { startE2b } from "./doubles/e2b.js";
 import { json } from "./doubles/guest.js";
-import { everyCloudSandbox, MAX_PROCESSES, openOn, providerOn } from "./doubles/scenes.js";
+import { everyCloudSandbox, MAX_PROCESSES, openOn, outOfMemory, providerOn } from "./doubles/scenes.js";
 import { afterAKilledRunner, everyRemoteSandbox } from "./suite.js";
 
 const flags = ["--sandbox", "e2b"];
@@ -48,6 +49,15 @@ describe.skipIf(!IS_ROOT)("on the double (it needs root, to have two users)", ()
     return { flags, env, image: "built", count: () => living().length };
   });
   everyCloudSandbox(async () => onDouble({ templates: { base: await withSidecar() } }));
+  outOfMemory(async () => onDouble({ templates: { base: await withSidecar({ memoryMb: MEMORY_MB }) } }), {
+    survives: true,
+  });
+
+  test("an agent that stalls is stopped and graded before the plan ends its sandbox", async () => {
+    const { provider } = await onDouble({ planLifetimeS: 40 });
+    const stalled = await playOne(task({ image: "built" }), { provider, command: afterOneCall("sleep 600") });
+    expect(stalled).toMatchObject({ outcome: "agent_timeout", reward: 0 });
+  });
 
   test("a run uploads the sidecar to a closed sandbox, gives the supervisor no timeout, and leaves nothing", async () => {
     const { env, sandboxes, living } = await theDouble();
@@ -64,7 +74,8 @@ describe.skipIf(!IS_ROOT)("on the double (it needs root, to have two users)", ()
       network: { allowPublicTraffic: false },
       metadata: { [OWNER_LABEL]: expect.any(String) },
     });
-    expect([uploads.length, processes.at(-1).timeoutMs, living()]).toEqual([1, undefined, []]);
+    const supervisor = processes.find(({ config }) => config.args.at(-1).includes("supervise-remote"));
+    expect([uploads.length, supervisor.timeoutMs, living()]).toEqual([1, undefined, []]);
     expect(JSON.stringify([asked, processes, stderr])).not.toContain(env.E2B_API_KEY);
   });
 
@@ -204,6 +215,7 @@ test.each([
   ["E2B_DOMAIN: must be a host name", { E2B_DOMAIN: "http://localhost" }, [], {}],
   ["E2B mounts no images", {}, ["--sidecar-image", "tool"], {}],
   ["on E2B it names a template", {}, [], { image: "registry.example/swe/task:1" }],
+  ["on E2B it names a template", {}, [], { image: "swebench/sweb.eval.x86_64.a_1776_b-1:latest" }],
 ])("bad input is refused before any sandbox is made: %s", async (cause, env, more, fields) => {
   const service = await theDouble();
   const { args } = await prepareRun([task(fields)]);

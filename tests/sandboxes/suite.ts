@@ -69,7 +69,7 @@ export function everySandbox(prepare) {
     const { provider, image } = await prepare();
     const gateway = await startTestGateway({ policy: SOLVES });
     const solved = await playOne(copyTask(image), { provider, gateway });
-    expect(solved).toMatchObject({ outcome: "completed", reward: 1 });
+    expect(solved).toMatchObject({ outcome: "completed", reward: 1, warnings: [] });
     expect(trainedCalls(solved.session.trajectories, gateway.calls)).toEqual([0, 1]);
     expect(await playOne(copyTask(image), { provider })).toMatchObject({ outcome: "completed", reward: 0 });
   });
@@ -116,7 +116,7 @@ export function everyRemoteSandbox(prepare) {
       const { destroy, limitHits, setNetwork } = box;
       return { dial, destroy: destroy.bind(box), limitHits: limitHits?.bind(box), setNetwork: setNetwork?.bind(box) };
     }
-    const watched = { notes: [], transport: backend.transport, create };
+    const watched = { ...backend, create };
     const provider = remoteProvider(watched, { owner, writable: [], alarm: expect.fail, ...options });
     return Object.assign(seen, { backend, owner, provider, image });
   }

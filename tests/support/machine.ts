@@ -32,8 +32,10 @@ export async function startMachine(command, mounts = {}) {
   return {
     pid,
     isAlive,
-    exec: (argv, env = {}) =>
-      spawn("nsenter", ["-t", pid, "-m", "-p", "-n", "-i", "-r", "-w", ...argv], { env: { ...ENV, ...env } }),
+    exec(argv, env = {}, wrapper = []) {
+      const [program, ...args] = [...wrapper, "nsenter", "-t", pid, "-m", "-p", "-n", "-i", "-r", "-w", ...argv];
+      return spawn(program, args, { env: { ...ENV, ...env } });
+    },
     async destroy() {
       if (isAlive()) process.kill(pid, "SIGKILL");
       await ended;

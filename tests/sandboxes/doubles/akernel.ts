@@ -6,6 +6,9 @@ import { json, refuseUpgrade, startGuest, startService } from "./guest.js";
 
 const SANDBOXES = "/api/sandbox/v1/sandboxes";
 const RUNTIME_PORT = 50090;
+/** As openYuanrong's proxy passes on what sandboxd said. */
+const OUT_OF_MEMORY =
+  "instance occurs fatal error, cause by: (sandbox was oom-killed by the kernel (memory cgroup limit exceeded))";
 
 const answer = (response, code, data, message = "") =>
   json(response, code, { code, message, data: data && Buffer.from(JSON.stringify(data)).toString("base64") });
@@ -29,9 +32,9 @@ async function act({ guest, asked, processes }, { action, args }) {
 
 /**
  * `images` are by name: what each has in its root, as folders of the host. A function in `mishaps` answers one creation
- * instead, and is given the function that would have made it.
+ * instead, and is given the function that would have made it. `limitsMemory` enforces what a creation asks for.
  */
-export async function startAkernel({ images, isRuntimeOpen = false, boot = ":" }) {
+export async function startAkernel({ images, isRuntimeOpen = false, boot = ":", limitsMemory = false }) {
   const token = randomId();
   const [sandboxes, mishaps] = [[], []];
   const living = () => sandboxes.filter(({ guest }) => guest.isAlive());
@@ -49,6 +52,8 @@ export async function startAkernel({ images, isRuntimeOpen = false, boot = ":" }
       // bubblewrap makes a mount's parents private.
       boot: [...(asked.mounts ?? []).map(({ target }) => `chmod 755 ${target}`), boot].join("; "),
       mounts: Object.fromEntries(mounts),
+      memoryMb: limitsMemory ? asked.memory : undefined,
+      endsWhole: asked.rootfs.runtime === "runsc",
       daemonPorts: [RUNTIME_PORT],
       daemon: ({ headers }, response) =>
         json(response, runtimeToken && headers["x-auth"] !== runtimeToken ? 401 : 400, {}),
@@ -89,9 +94,12 @@ export async function startAkernel({ images, isRuntimeOpen = false, boot = ":" }
       await sandbox?.guest.destroy();
       return sandbox ? answer(response, 200, { status: "deleted" }) : fail(response, 404, "instance not found");
     }
+    const ranOutOfMemory = () => sandboxes.find((each) => each.id === id)?.guest.ranOutOfMemory();
+    if (ranOutOfMemory()) return fail(response, 500, OUT_OF_MEMORY);
     if (!sandbox || action !== "invoke") return fail(response, 500, "instance not found");
     sandbox.guest.expireIn(sandbox.asked.idleTimeoutSeconds * 1000);
-    answer(response, 200, await act(sandbox, await readJson(request)));
+    const result = await act(sandbox, await readJson(request));
+    return ranOutOfMemory() ? fail(response, 500, OUT_OF_MEMORY) : answer(response, 200, result);
   }
 
   const service = await startService(

@@ -42,37 +42,51 @@ async function upload({ guest, uploads }, request, response, path) {
 }
 
 /**
- * `templates` are by name: `{boot, mounts, openPorts}`. `proxyWants` is the token that ports need: "traffic", "envd" or
+ * `templates` are by name: `{boot, mounts, openPorts, memoryMb}`. `proxyWants` is the token that ports need: "traffic", "envd" or
  * null. A function in `mishaps` answers one creation instead, and is given the function that would have made it.
+ * No timeout puts a sandbox's end past `planLifetimeS`.
  */
-export async function startE2b({ templates = { base: {} }, proxyWants = "traffic", isEnvdOpen = false } = {}) {
+export async function startE2b({
+  templates = { base: {} },
+  proxyWants = "traffic",
+  isEnvdOpen = false,
+  planLifetimeS = 3600,
+} = {}) {
   const apiKey = `e2b_${randomId()}`;
   const [sandboxes, creations, mishaps] = [[], [], []];
   const living = () => sandboxes.filter(({ guest }) => guest.isAlive());
   const find = (id) => living().find((sandbox) => sandbox.id === id);
-  const described = ({ id, asked }) => ({
+  const described = ({ id, asked, startedAt, endAt }) => ({
     sandboxID: id,
     templateID: asked.templateID,
     metadata: asked.metadata,
     envdVersion: "0.6.13",
     state: "running",
+    startedAt: new Date(startedAt),
+    endAt: new Date(endAt),
   });
+  function setLifetime(sandbox, timeoutS) {
+    const now = Date.now();
+    sandbox.endAt = Math.min(now + 1000 * timeoutS, sandbox.startedAt + 1000 * planLifetimeS);
+    sandbox.guest.expireIn(sandbox.endAt - now);
+  }
 
   async function make(asked) {
-    const { boot = ":", mounts, openPorts = [] } = templates[asked.templateID];
+    const { boot = ":", mounts, openPorts = [], memoryMb } = templates[asked.templateID];
     const [id, envdToken, trafficToken] = [randomId(), randomId(), randomId()];
     const guest = await startGuest({
       boot: `${BOOT}; ${boot}`,
       mounts,
+      memoryMb,
       daemonPorts: [ENVD_PORT, ...openPorts],
       daemon({ headers }, response) {
         const isLocked = headers.host.endsWith(`:${ENVD_PORT}`) && !isEnvdOpen;
         json(response, isLocked && headers["x-access-token"] !== envdToken ? 401 : 200, {});
       },
     });
-    guest.expireIn(asked.timeout * 1000);
     const internet = [asked.allow_internet_access ?? true];
     const sandbox = { id, asked, guest, envdToken, trafficToken, internet, processes: [], uploads: [] };
+    setLifetime(Object.assign(sandbox, { startedAt: Date.now() }), asked.timeout);
     sandboxes.push(sandbox);
     const isPrivate = proxyWants === "traffic" && asked.network?.allowPublicTraffic === false;
     return { ...described(sandbox), envdAccessToken: envdToken, trafficAccessToken: isPrivate ? trafficToken : null };
@@ -108,7 +122,7 @@ export async function startE2b({ templates = { base: {} }, proxyWants = "traffic
     const route = `${request.method} ${action}`;
     if (route === "GET ") return json(response, 200, described(sandbox));
     if (route === "DELETE ") await sandbox.guest.destroy();
-    else if (route === "POST timeout") sandbox.guest.expireIn((await readJson(request)).timeout * 1000);
+    else if (route === "POST timeout") setLifetime(sandbox, (await readJson(request)).timeout);
     else if (route === "PUT network") sandbox.internet.push((await readJson(request)).allow_internet_access ?? true);
     else return fail(response, 405, `${route} is not doubled`);
     response.writeHead(204).end();

@@ -10,6 +10,7 @@ import { fileURLToPath } from "node:url";
 import { WEBSOCKET_PORT } from "../../../runner/sandbox/remote/backend.js";
 import { eventually } from "../../support/cli.js";
 import { startMachine } from "../../support/machine.js";
+import { limitMemory } from "./memory.js";
 
 const BRIDGE = fileURLToPath(new URL("bridge.mjs", import.meta.url));
 const loopback = (port) => ({ host: "127.0.0.1", port });
@@ -20,10 +21,15 @@ export function json(response, status, body, headers = {}) {
 
 export const refuseUpgrade = (socket, status) => socket.end(`HTTP/1.1 ${status} Refused\r\ncontent-length: 0\r\n\r\n`);
 
-/** `boot` is shell text. `daemon` answers requests that come from inside, on `daemonPorts`. */
-export async function startGuest({ boot = ":", mounts, daemonPorts, daemon }) {
+/**
+ * `boot` is shell text. `daemon` answers requests that come from inside, on `daemonPorts`. What it runs shares
+ * `memoryMb`. With `endsWhole`, as under gVisor, the first kill for memory ends the guest, which sees no cgroup.
+ */
+export async function startGuest({ boot = ":", mounts, daemonPorts, daemon, memoryMb, endsWhole }) {
   const init = `set -e; ${boot}; : >/booted; while :; do sleep 1000; done`;
-  const machine = await startMachine(["/bin/sh", "-c", init], mounts);
+  const memory = memoryMb && limitMemory(memoryMb);
+  const cgroups = memory && !endsWhole && { "/sys/fs/cgroup": "/sys/fs/cgroup" };
+  const machine = await startMachine(["/bin/sh", "-c", init], { ...mounts, ...cgroups });
   await eventually(() => {
     if (!existsSync(`/proc/${machine.pid}/root/booted`)) throw new Error("the machine has not booted");
   });
@@ -39,16 +45,31 @@ export async function startGuest({ boot = ":", mounts, daemonPorts, daemon }) {
 
   const lifetimes = [];
   let expiry: NodeJS.Timeout | undefined;
-  async function destroy() {
+  let destroyed: Promise<void> | undefined;
+  let ranOutOfMemory = false;
+  const destroy = () => {
+    destroyed ??= end();
+    return destroyed;
+  };
+  function checkMemory() {
+    if (!destroyed && memory && endsWhole && memory.hasKilled()) ranOutOfMemory = true;
+    if (ranOutOfMemory) void destroy();
+    return ranOutOfMemory;
+  }
+  const checking = setInterval(checkMemory, 20);
+  async function end() {
     clearTimeout(expiry);
+    clearInterval(checking);
     await machine.destroy();
     bridge.kill();
     inside.close();
     rmSync(folder, { recursive: true, force: true });
+    if (memory) await memory.remove();
   }
   return {
     isAlive: machine.isAlive,
     destroy,
+    ranOutOfMemory: checkMemory,
     lifetimes,
     expireIn(ms) {
       lifetimes.push(ms);
@@ -57,7 +78,7 @@ export async function startGuest({ boot = ":", mounts, daemonPorts, daemon }) {
     },
     /** As root. */
     run(argv, { env, stdin = "" } = {}) {
-      const child = machine.exec(argv, env);
+      const child = machine.exec(argv, env, memory?.wrapper);
       child.stdin.on("error", () => undefined).end(stdin);
       const printed = { stdout: "", stderr: "" };
       for (const name of ["stdout", "stderr"])
