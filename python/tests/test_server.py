@@ -1,7 +1,9 @@
 import asyncio
 import json
+import queue
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -29,6 +31,17 @@ def test_settings_win_over_the_recipe(serve, tmp_path):
     assert "key" not in Path(f"/proc/{server.pid}/cmdline").read_text()
     server.close()
     assert not is_alive(server.pid)
+
+
+@pytest.mark.parametrize("logging", [{"log_format": "json"}, {"log_level": "error"}])
+def test_no_log_setting_hides_that_it_is_ready(serve, logging, capsys):
+    started = queue.SimpleQueue()
+    # On a thread, so that a wait without end fails.
+    threading.Thread(target=lambda: started.put(serve(**logging)), daemon=True).start()
+    server = started.get(timeout=60)
+    assert server.client().status().n > 0
+    server.close()
+    assert f"Serving on {server.url}" in capsys.readouterr().err
 
 
 def test_a_bad_setting_is_raised_with_the_servers_words(serve):

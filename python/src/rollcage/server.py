@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import secrets
 import shutil
 import subprocess
@@ -79,16 +78,14 @@ class LocalServer:
             _refuse_to_block(engine)
             keys["ROLLCAGE_ENGINE_KEY"] = engine.key
             settings = {**settings, "engine": engine.url.partition("?")[0], "engine_kind": "shim"}
-        self.url = ""
         self._last_lines: deque[str] = deque(maxlen=20)
-        self._decided = threading.Event()
         recipes = [] if recipe is None else [os.path.abspath(recipe)]
         try:
             self._process = subprocess.Popen(
                 [*find_command(), "serve", *recipes, *_flags({"port": 0, **settings}), "--until-eof"],
                 env={**os.environ, **keys},
                 stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace",
@@ -100,9 +97,12 @@ class LocalServer:
         self._reader = threading.Thread(target=self._relay_log, daemon=True)
         self._reader.start()
         try:
-            self._decided.wait()
-            if not self.url:
+            # Its only line of output, which no log setting changes.
+            ready = next(iter(self._process.stdout or ()), None)
+            if ready is None:
+                self._reader.join(STOP_S)
                 raise RollcageError("the server did not start:\n" + "".join(self._last_lines).rstrip())
+            self.url: str = json.loads(ready)["url"]
         except BaseException:
             self.close()
             raise
@@ -126,7 +126,7 @@ class LocalServer:
             self._process.kill()
             self._process.wait()
         self._reader.join(STOP_S)
-        for pipe in (self._process.stdin, self._process.stderr):
+        for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
             if pipe:
                 pipe.close()
 
@@ -142,7 +142,3 @@ class LocalServer:
             # The pipe must be drained even when our own standard error has been closed.
             with suppress(OSError, ValueError):
                 sys.stderr.write(f"[rollcage] {line}")
-            if not self.url and (serving := re.match(r"Serving on (\S+)$", line)):
-                self.url = serving[1]
-                self._decided.set()
-        self._decided.set()
