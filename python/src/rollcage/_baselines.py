@@ -54,6 +54,11 @@ def refuse_unsupported(reasons: Mapping[str, Any]) -> None:
         raise RollcageError("Rollcage cannot honour this configuration: " + "; ".join(found))
 
 
+def truncates(sampling: Any) -> bool:
+    """vLLM's processed logprobs are then over the kept tokens, and a trainer's are over all of them."""
+    return bool(sampling.top_p < 1 or (sampling.top_k or 0) > 0)
+
+
 def server_settings(given: Mapping[str, Any], derived: Mapping[str, Any]) -> dict[str, Any]:
     """The user's settings, with those that follow from the trainer's configuration and so must not be given."""
     sampling = [phase + name for phase in ("", "eval_") for name in ("temperature", "top_p", "top_k")]

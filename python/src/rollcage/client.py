@@ -184,7 +184,11 @@ class AsyncClient:
         return True
 
     async def _receive(self, query: Mapping[str, Any]) -> Delivery:
-        return Delivery.model_validate(await self._server.call("/rollouts/receive", query))
+        delivery = Delivery.model_validate(await self._server.call("/rollouts/receive", query))
+        for group in delivery.groups:
+            if group.error:
+                log.warning("the group %s of %r cannot be trained: %s", group.id, group.task_id, group.error)
+        return delivery
 
     async def _collect(self, ids: Sequence[str]) -> list[Group]:
         delivery = await self._receive({"ids": ids[:IDS_PER_CALL], "limit": GROUPS_PER_REPLY, "wait_s": POLL_S})

@@ -11,7 +11,7 @@ from enum import Enum
 from typing import Any, Literal
 
 from aiohttp import web
-from pydantic import BaseModel, PrivateAttr, ValidationError
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
 from . import _loop
 from .errors import RollcageError
@@ -36,6 +36,8 @@ class EngineRequest(BaseModel):
     stop_ids: list[int]
     cache_salt: str | None
     """Changes with each weight update."""
+    seed: int = Field(default_factory=lambda: secrets.randbits(31))
+    """Differs for each call. Pass it on if replicas share a seed, or they can repeat each other's samples."""
     call_id: str = ""
     _interrupted: bool = PrivateAttr(default=False)
 

@@ -118,6 +118,8 @@ class Group(Reply):
     metadata: dict[str, Any]
     baseline: float | None
     reruns: int
+    error: str | None = None
+    """Why it cannot be trained. It then has no rows and no advantages."""
     episodes: list[Episode]
     sampled_tokens: int
     delivered_tokens: int
