@@ -1,14 +1,16 @@
 """verl's own trainers, workers, balancer and TransferQueue on a local Ray. Only the GPU's parts are scripted."""
 
+import inspect
 import json
-import math
 import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 # Ray reads these on import. The second keeps it on loopback.
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", HF_HUB_OFFLINE="1")
@@ -32,6 +34,8 @@ from verl.utils.config import omega_conf_to_dataclass, validate_config
 from verl.utils.dataset.rl_dataset import collate_fn
 from verl.utils.import_utils import load_class_from_fqn
 from verl.utils.skip import SkipManager
+from verl.utils.transferqueue_utils import _meta_to_realdata
+from verl.workers.engine_workers import TrainingWorker
 from verl.workers.rollout.llm_server import FullyAsyncLLMServerClient, LLMServerClient
 from verl.workers.rollout.router import GlobalRequestLoadBalancer
 
@@ -43,6 +47,7 @@ from rollcage.verl.plan import plan_of
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 ROLLOUT = "actor_rollout_ref.rollout"
+CORRECTION = "algorithm.rollout_correction"
 MESSAGES = [{"role": "system", "content": "Be good."}, {"role": "user", "content": "Follow the plan 1."}]
 
 
@@ -73,10 +78,10 @@ def cluster(folder):
     scratch = tempfile.mkdtemp(prefix="ray")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(folder))
-        patch.setenv("PYTHONPATH", os.pathsep.join([str(HERE), str(HERE.parent)]))
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(HERE), str(HERE.parent)]), prepend=os.pathsep)
         # Each of Ray's processes imports torch and verl, so they share one compilation.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-        patch.setenv("PYTHONPYCACHEPREFIX", str(Path(scratch) / "bytecode"))
+        patch.setenv("PYTHONPYCACHEPREFIX", sys.pycache_prefix or str(Path(scratch) / "bytecode"))
         patch.setattr(datasets.config, "HF_DATASETS_CACHE", folder / "datasets")
         ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=2**27, _temp_dir=scratch)
         try:
@@ -165,6 +170,32 @@ def one_prompt(plan, n=None, **fields):
     return [{"raw_prompt": MESSAGES, "index": 0, "rollcage_task": planned(plan) | fields, **size}]
 
 
+class Workers:
+    """Two data-parallel ranks, which cut their shares with verl's own code. `steps` has each optimizer step's rows."""
+
+    RANKS = 2
+
+    def __init__(self):
+        self._dispatch_info = {"actor": list(range(self.RANKS))}
+
+    def update_actor(self, batch):
+        by_rank = []
+        for rank, share in enumerate(batch.chunk(self.RANKS)):
+            worker = MagicMock()
+            worker.engine.get_data_parallel_size.return_value = self.RANKS
+            worker.engine.get_data_parallel_rank.return_value = rank
+            worker.engine.is_mp_src_rank_with_outputs.return_value = False
+            share.fields = ["uid", "response_mask"]
+            inspect.unwrap(TrainingWorker.train_mini_batch)(worker, _meta_to_realdata(share))
+            by_rank.append([call.args[0] for call in worker.train_batch.call_args_list])
+        self.episodes_per_step = batch.extra_info["global_batch_size"]
+        self.steps = [
+            [uid for part in parts for uid, mask in zip(part["uid"], part["response_mask"], strict=True) if mask.any()]
+            for parts in zip(*by_rank, strict=True)
+        ]
+        return {"metrics": {"mfu": [0.0]}}
+
+
 class TestSeparateAsync:
     @pytest.fixture(scope="class")
     def trainer(self, folder, tiny_model, servers):
@@ -214,6 +245,20 @@ class TestSeparateAsync:
         ]
         return sorted(found, key=lambda row: (-sum(row.rm_scores), row.key)), metrics
 
+    def update(self, trainer, monkeypatch, plans, groups_per_step, ours=True):
+        """A step of the trainer as far as its workers, which it gives."""
+        monkeypatch.setitem(trainer.config.actor_rollout_ref.actor, "ppo_mini_batch_size", groups_per_step)
+        monkeypatch.setattr(trainer, "actor_rollout_wg", workers := Workers(), raising=False)
+        self.submit(trainer, [row for plan in plans for row in one_prompt(plan)])
+        if not ours:
+            monkeypatch.setattr(trainer, "agent_loop_manager", None)
+        batch, metrics = trainer.replay_buffer.sample(trainer.global_steps, "train", batch_size=len(plans))
+        batch = trainer._compute_old_log_prob(trainer._balance_batch(batch, metrics=metrics), metrics)
+        batch = trainer._update_actor(trainer._compute_advantage(batch, metrics), metrics=metrics)
+        trainer._compute_metrics(batch, metrics, {"step": 1.0}, trainer.global_steps, epoch=0)
+        tq.kv_clear(keys=batch.keys, partition_id="train")
+        return workers
+
     def test_rows_are_exact_and_the_baseline_counts_each_scored_episode_once(self, trainer, servers):
         ray.get(servers.replica.update.remote(5))
         earlier_keys = ray.get(servers.balancer.sticky_keys.remote())
@@ -227,9 +272,30 @@ class TestSeparateAsync:
         assert {call["temperature"] for call in ray.get(servers.replica.seen.remote())} == {0.9}
 
     def test_the_standard_deviation_is_that_of_the_real_rewards(self, trainer, monkeypatch):
-        monkeypatch.setattr(trainer.config.algorithm, "norm_adv_by_std_in_grpo", True)
+        monkeypatch.setitem(trainer.config.algorithm, "norm_adv_by_std_in_grpo", True)
         rows, _ = self.step(trainer, one_prompt("1x00"))
         assert rows[0].advantages[0] == pytest.approx(2 / 3 / np.std([1, 0, 0], ddof=1), rel=1e-4)
+
+    @pytest.mark.parametrize(
+        ("plans", "groups_per_step", "rows_per_step"),
+        [
+            (["1000"], 1, [6]),
+            (["1111", "0000"], 1, [4, 12]),
+            (["x000", "0x0x"], 1, [2, 3]),
+            (["0010", "000x"], 2, [9]),
+        ],
+    )
+    def test_an_optimizer_step_has_whole_groups_however_many_rows_they_have(
+        self, trainer, monkeypatch, plans, groups_per_step, rows_per_step
+    ):
+        workers = self.update(trainer, monkeypatch, plans, groups_per_step)
+        assert sorted(map(len, workers.steps)) == rows_per_step
+        assert {len(set(uids)) for uids in workers.steps} == {groups_per_step}
+        assert workers.episodes_per_step == 4 * groups_per_step
+
+    def test_under_another_manager_extra_rows_get_an_optimizer_step_of_their_own(self, trainer, monkeypatch):
+        workers = self.update(trainer, monkeypatch, ["0100"], 1, ours=False)
+        assert (len(workers.steps), sum(map(len, workers.steps))) == (2, 6)
 
     def test_a_lone_reward_gives_no_signal(self, trainer):
         rows, _ = self.step(trainer, one_prompt("1x", 2))
@@ -292,6 +358,7 @@ class TestLegacy:
             "data.train_batch_size": 1,
             "data.max_prompt_length": self.PROMPT_LENGTH,
             "data.max_response_length": self.RESPONSE_LENGTH,
+            f"{ROLLOUT}.full_determinism": True,
             # So that a group is spread over workers.
             f"{ROLLOUT}.agent.num_workers": 2,
         }
@@ -326,17 +393,20 @@ class TestLegacy:
             rest = [row[name][response].tolist() for name in ("responses", "response_mask", "rollout_log_probs")]
             yield row["prompts"][prompt].tolist(), *rest
 
-    def test_a_placeholder_keeps_the_baseline_and_narrows_the_deviation(self, trainer, tmp_path):
+    def test_under_full_determinism_each_call_has_its_own_seed(self, trainer, servers, tmp_path):
+        ray.get(servers.replica.update.remote(1))
+        for _ in range(2):
+            self.planned_batch(trainer, tmp_path, "0", 4)
+        # verl's server gives its one seed to a call that has none.
+        seeds = [call.get("seed", 42) for call in ray.get(servers.replica.seen.remote())]
+        assert len(set(seeds)) == len(seeds) >= 8
+
+    def test_a_placeholder_keeps_the_baseline(self, trainer, tmp_path):
         batch = self.planned_batch(trainer, tmp_path, "1x00", 4)
         batch.batch["token_level_rewards"] = batch.batch["rm_scores"]
-
-        def advantages(normalised):
-            found = compute_advantage(batch, "grpo", norm_adv_by_std_in_grpo=normalised).batch
-            return sorted((found["advantages"].sum(1) / found["response_mask"].sum(1).clamp(min=1)).tolist())
-
-        assert advantages(False) == pytest.approx([-1 / 3, -1 / 3, 0, 2 / 3])
-        narrowed = np.std([1, 0, 0], ddof=1) * math.sqrt(2 / 3)
-        assert advantages(True)[-1] == pytest.approx(2 / 3 / narrowed, rel=1e-4)
+        found = compute_advantage(batch, "grpo", norm_adv_by_std_in_grpo=False).batch
+        advantages = found["advantages"].sum(1) / found["response_mask"].sum(1).clamp(min=1)
+        assert sorted(advantages.tolist()) == pytest.approx([-1 / 3, -1 / 3, 0, 2 / 3])
         trained = [row for row in self.unpadded(batch) if any(row[2])]
         assert len(trained) == 3
         for row in trained:
@@ -412,7 +482,14 @@ def test_the_swe_bench_recipe_splits_eight_gpus():
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"trainer.use_v1": False}, "set rows to main or most_sampled"),
+        ({"trainer.use_v1": False, "algorithm.norm_adv_by_std_in_grpo": False}, "set rows to main or most_sampled"),
+        ({"trainer.use_v1": False, f"{ROLLOUT}.custom.rollcage.rows": "main"}, "norm_adv_by_std_in_grpo=false"),
+        ({f"{ROLLOUT}.top_p": 0.95, f"{CORRECTION}.bypass_mode": True}, "top_p and top_k"),
+        ({f"{ROLLOUT}.top_k": 20, f"{CORRECTION}.rollout_is": "sequence"}, "top_p and top_k"),
+        (
+            {f"{ROLLOUT}.logprobs_mode": None, f"{ROLLOUT}.temperature": 0.7, f"{CORRECTION}.rollout_rs": "token_k1"},
+            "set it to processed_logprobs",
+        ),
         ({f"{ROLLOUT}.custom.rollcage.rows": "longest"}, "rows must be one of"),
         ({f"{ROLLOUT}.custom.rollcage.temperature": 0.5}, "temperature cannot be set"),
         ({f"{ROLLOUT}.custom.rollcage.max_staleness": 1}, "max_off_policy_threshold"),
@@ -426,6 +503,24 @@ def test_the_swe_bench_recipe_splits_eight_gpus():
 def test_a_configuration_that_cannot_be_honoured_is_refused(changes, cause):
     with pytest.raises(RollcageError, match=cause):
         plan_of(recipe("quickstart", **changes))
+
+
+def test_truncation_is_accepted_where_no_ratio_depends_on_it():
+    truncated = {f"{ROLLOUT}.top_p": 0.95}
+    assert plan_of(recipe("quickstart", **truncated)).logprobs_mode == "processed_logprobs"
+    # SGLang's logprobs are taken before truncation, whatever verl's setting says.
+    assert (
+        plan_of(recipe("swe-bench", **truncated, **{f"{ROLLOUT}.name": "sglang"})).logprobs_mode == "tempered_logprobs"
+    )
+
+
+def test_a_reply_may_wait_through_a_training_step_unless_the_user_sets_a_limit(tmp_path):
+    def timeout(**settings):
+        changes = {f"{ROLLOUT}.custom.rollcage.{key}": value for key, value in settings.items()}
+        return plan_of(recipe("quickstart", **changes)).settings.get("engine_timeout")
+
+    (tmp_path / "recipe.yaml").write_text("engine_timeout: 5\n")
+    assert [timeout(), timeout(engine_timeout=9), timeout(recipe=str(tmp_path / "recipe.yaml"))] == [21600, 9, None]
 
 
 def test_tasks_survive_arrow_which_gives_each_row_the_keys_of_all():

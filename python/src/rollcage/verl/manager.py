@@ -15,6 +15,7 @@ from verl.utils import tensordict_utils
 
 from .._dataset_rows import TASK_COLUMN, task_of
 from ..types import GroupOptions
+from .mini_batches import cut_between_groups
 from .plan import plan_of, sampling_of
 from .service import Service
 
@@ -27,6 +28,8 @@ class Manager:
 
     def __init__(self, config: Any, llm_client: Any, **others: Any) -> None:
         plan = plan_of(config)
+        if config.trainer.use_v1:
+            cut_between_groups(Manager)
         self._config = config
         self._rows = plan.rows
         self._service_name = f"rollcage-{uuid.uuid4().hex}"

@@ -1,15 +1,19 @@
 """What verl's configuration means for Rollcage."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import yaml  # type: ignore[import-untyped]
 from omegaconf import OmegaConf
 
-from .._baselines import refuse_unsupported, row_rule, server_settings
+from .._baselines import refuse_unsupported, row_rule, server_settings, truncates
 from ..types import RowRule, Sampling
 
 # verl bounds the groups in flight itself, and must not be blocked while it hands them out.
 MAX_PENDING = 65_536
+# A reply comes whole, and waits while the rollout servers sleep through a training step. One that dies fails at once.
+ENGINE_TIMEOUT_S = 6 * 3600
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,16 @@ class Plan:
     rows: RowRule
     context_length: int
     logprobs_mode: Any
+    seed: int | None
+    """Set where the rollout servers would give every call one seed."""
 
 
 def plan_of(config: Any) -> Plan:
     rollout, model = config.actor_rollout_ref.rollout, config.actor_rollout_ref.model
     given = _section(rollout, "custom.rollcage")
+    logprobs_mode = _logprobs_mode(rollout)
+    compares = _uses_recorded_logprobs(config)
+    no_ratio = "or turn off bypass_mode, rollout_is and rollout_rs in algorithm.rollout_correction"
     refuse_unsupported(
         {
             "algorithm.adv_estimator must be grpo, the only one that counts an episode once": (
@@ -45,6 +54,18 @@ def plan_of(config: Any) -> Plan:
             "max_staleness has no effect here: use trainer.v1.sampler.max_off_policy_threshold": (
                 "max_staleness" in given
             ),
+            "the legacy trainer counts an episode with no reward in its group's standard deviation: "
+            "set trainer.use_v1=true, or algorithm.norm_adv_by_std_in_grpo=false": (
+                not config.trainer.use_v1 and config.algorithm.norm_adv_by_std_in_grpo
+            ),
+            "rollout.top_p and top_k raise the recorded logprobs above the trainer's: "
+            f"set them to 1 and -1, {no_ratio}": (
+                compares and logprobs_mode == "processed_logprobs" and truncates(rollout)
+            ),
+            "rollout.logprobs_mode leaves out the temperature, and the trainer does not: "
+            f"set it to processed_logprobs, {no_ratio}": (
+                compares and logprobs_mode == "raw_logprobs" and rollout.temperature != 1
+            ),
         }
     )
     recipe = given.pop("recipe", None)
@@ -59,11 +80,26 @@ def plan_of(config: Any) -> Plan:
         "prefix_cache": "flushed",
         "engine": None,
     }
-    return Plan(recipe, server_settings(given, derived), rows, context_length, rollout.logprobs_mode or "unknown")
+    if not (recipe and "engine_timeout" in (yaml.safe_load(Path(recipe).read_bytes()) or {})):
+        given.setdefault("engine_timeout", ENGINE_TIMEOUT_S)
+    seed = rollout.seed if rollout.full_determinism and rollout.name == "vllm" else None
+    return Plan(recipe, server_settings(given, derived), rows, context_length, logprobs_mode, seed)
 
 
 def sampling_of(values: Any) -> Sampling:
     return {"temperature": values.temperature, "top_p": values.top_p, "top_k": values.top_k}
+
+
+def _logprobs_mode(rollout: Any) -> str:
+    """verl gives its setting to vLLM alone, whose own default is raw."""
+    if rollout.name == "vllm":
+        return str(rollout.logprobs_mode or "raw_logprobs")
+    return "tempered_logprobs" if rollout.name == "sglang" else "unknown"
+
+
+def _uses_recorded_logprobs(config: Any) -> bool:
+    correction = _section(config.algorithm, "rollout_correction")
+    return any(correction.get(key) for key in ("bypass_mode", "rollout_is", "rollout_rs"))
 
 
 def _section(config: Any, path: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._baselines import Entry, entries
 from .._dataset_rows import refusal
+from .._seeds import Seeds
 from ..engine import EngineRequest, EngineServer, Generation
 from ..errors import ApiError, RollcageError
 from ..server import LocalServer
@@ -41,6 +42,8 @@ class Service:
         # By session. A row calls a mixed reply's version unknown, but verl wants both ends of it.
         self._steps: dict[str, set[int]] = {}
         self._latest_step = 0
+        self._seeds = Seeds()
+        self._batches = 0
         self._tokens: Counter[str] = Counter()
 
     async def start(self) -> None:
@@ -57,6 +60,8 @@ class Service:
         await self._engine.__aexit__()
 
     async def submit(self, work: list[tuple[Task, GroupOptions]]) -> list[str]:
+        self._batches += 1
+        self._seeds.begin(f"{self._plan.seed} {self._batches}")
         group_ids = []
         for task, options in work:
             try:
@@ -81,7 +86,7 @@ class Service:
         self._report_share(group)
         results = [Result(entry, self._take_steps(entry.episode.session_id)) for entry in entries(group)]
         if lost := [result.entry.episode for result in results if not result.entry.scored]:
-            causes = "; ".join(sorted({f"{episode.outcome} ({episode.detail})" for episode in lost}))
+            causes = "; ".join(sorted({f"{episode.outcome} ({group.error or episode.detail})" for episode in lost}))
             message = f"{len(lost)} of {len(results)} episodes of {group.task_id!r} have no reward: {causes}"
             if self._needs_reward and group.purpose == "train" and len(lost) == len(results):
                 # verl marks the group as failed, and can draw another prompt in its place.
@@ -107,6 +112,7 @@ class Service:
         return min(steps), max(steps)
 
     async def _generate(self, request: EngineRequest) -> Generation:
+        seed = {} if self._plan.seed is None else {"seed": self._seeds.draw(request.prompt_ids)}
         output = await self._server_manager.generate(
             request.session_id,
             prompt_ids=request.prompt_ids,
@@ -119,6 +125,7 @@ class Service:
                 "max_tokens": request.max_tokens,
                 "stop_token_ids": request.stop_ids,
                 "logprobs": True,
+                **seed,
             },
         )
         oldest, newest = (output.extra_fields.get(key) for key in ("min_global_steps", "max_global_steps"))
