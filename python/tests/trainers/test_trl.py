@@ -2,15 +2,28 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 import torch
-from support import CONTEXT, END, PAD, TWO_ROW_AGENT, VOCAB_SIZE, assert_exact, task
-from transformers import LlamaConfig, LlamaForCausalLM
+from support import CONTEXT, END, PAD, TEMPLATE, TWO_ROW_AGENT, VOCAB_SIZE, assert_exact, task, text_of
+from transformers import (
+    AutoTokenizer,
+    CLIPImageProcessorPil,
+    CLIPVisionConfig,
+    LlamaConfig,
+    LlamaForCausalLM,
+    LlavaConfig,
+    LlavaForConditionalGeneration,
+    LlavaProcessor,
+    ProcessorMixin,
+)
 from trl import GRPOConfig, GRPOTrainer
 
 from rollcage import EngineRequest, RollcageError
@@ -60,12 +73,14 @@ class WatchedTrainer(GRPOTrainer):
 
 @pytest.fixture
 def trainer_for(model, weights, tmp_path):
-    def build(rollouts, tasks, **settings):
+    def build(rollouts, tasks, rewards=reward, **settings):
         defaults = {"max_steps": 1, "num_generations": 4, "per_device_train_batch_size": 4, "logging_steps": 1}
         quiet = {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no", "disable_tqdm": True}
         args = GRPOConfig(str(tmp_path / "out"), **{**defaults, **quiet, **settings})
         data = dataset(tasks)
-        trainer = WatchedTrainer(str(model), reward, args, train_dataset=data, eval_dataset=data, rollout_func=rollouts)
+        trainer = WatchedTrainer(
+            str(model), rewards, args, train_dataset=data, eval_dataset=data, rollout_func=rollouts
+        )
         trainer.batches = []
         return trainer
 
@@ -105,7 +120,12 @@ def test_it_trains_on_its_own_weights_at_each_step(trainer_for):
     assert (len(training), row.sampling["temperature"], row.logprobs_mode, row.min_version) == (2, 0, "raw_logprobs", 2)
 
 
-def test_fault_43_an_episode_with_no_reward_has_no_loss_and_no_vote(trainer_for, serve, policy):
+def bonus(completions, **_):
+    return [5.0] * len(completions)
+
+
+@pytest.mark.parametrize("rewards", [[reward], [reward, bonus]])
+def test_an_episode_with_no_reward_has_no_loss_and_no_vote(trainer_for, serve, policy, rewards):
     plans = iter(["touch done", None, "true", "true"])
     by_session = {}
 
@@ -118,7 +138,7 @@ def test_fault_43_an_episode_with_no_reward_has_no_loss_and_no_vote(trainer_for,
         policy.reply = lambda prompt: f"```bash\n{plan}\n```" if "Output" not in prompt.split("user\n")[-1] else "Done."
         return await policy.generate(request)
 
-    trainer = trainer_for(Rollouts(client=serve(generate).async_client()), [task()], scale_rewards="none")
+    trainer = trainer_for(Rollouts(client=serve(generate).async_client()), [task()], rewards, scale_rewards="none")
     trainer.train()
     [batch] = trainer.batches
     by_reward = {
@@ -151,8 +171,104 @@ def test_what_cannot_be_honoured_is_refused(trainer_for):
         Rollouts(agent="builtin")(["Plain text."] * 4, trainer_for(Rollouts(), [task()]))
     with pytest.raises(RollcageError, match="nothing would update"):
         trainer_for(Rollouts(agent="builtin", engine="http://127.0.0.1:1"), [task()]).train()
+    with pytest.raises(RollcageError, match="vllm_structured_outputs_regex"):
+        trainer_for(Rollouts(agent="builtin"), [task()], vllm_structured_outputs_regex="a+").train()
     with pytest.raises(ValueError, match="one row"):
         Rollouts(rows="all")
+
+
+def test_the_trainers_template_arguments_reach_the_prompt(trainer_for, model):
+    (model / "chat_template.jinja").write_text("{{ motto }}" + TEMPLATE)
+    with Rollouts(agent_command=ANY_TEXT_AGENT) as rollouts:
+        trainer = trainer_for(rollouts, [task()], max_completion_length=2, chat_template_kwargs={"motto": "Be brief."})
+        trainer.train()
+    assert text_of(trainer.batches[0]["prompt_ids"][0].tolist()).startswith("Be brief.<|im_start|>")
+
+
+def test_template_arguments_that_would_be_dropped_are_refused(trainer_for, serve):
+    running = serve().async_client()
+    for rollouts, cause in [(Rollouts(client=running), "running server"), (Rollouts(template_args={"a": 2}), "differ")]:
+        with pytest.raises(RollcageError, match=f"chat_template_kwargs.*{cause}"):
+            trainer_for(rollouts, [task()], chat_template_kwargs={"a": 1}).train()
+
+
+def test_a_model_that_accepts_images_trains_on_text(trainer_for, model, weights):
+    tokenizer = AutoTokenizer.from_pretrained(model, extra_special_tokens={"image_token": "<image>"})
+    LlavaProcessor(CLIPImageProcessorPil(), tokenizer, patch_size=4, chat_template=TEMPLATE).save_pretrained(model)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1}
+    weights.config.vocab_size = len(tokenizer)
+    vision = CLIPVisionConfig(**sizes, image_size=8, patch_size=4)
+    config = LlavaConfig(vision_config=vision, text_config=weights.config, image_token_index=VOCAB_SIZE)
+    LlavaForConditionalGeneration(config).save_pretrained(model)
+    with Rollouts(agent_command=ANY_TEXT_AGENT) as rollouts:
+        trainer = trainer_for(rollouts, [task()], max_completion_length=4)
+        assert isinstance(trainer.processing_class, ProcessorMixin)
+        trainer.train()
+    assert rollouts.logprob_gap.tokens > 16 and rollouts.logprob_gap.largest < 1e-4
+
+
+@pytest.fixture
+def with_vllm(trainer_for, serve, weights, monkeypatch):
+    """A trainer in server mode. Its engine is the model itself, and TRL's link to vLLM a mock."""
+
+    def generate(request):
+        return sample_batch(weights, [request], [request.seed])[0]
+
+    def build(logprobs_mode="processed_logprobs", **settings):
+        link = MagicMock(return_sampling_mask=False)
+        server = {"logprobs_mode": logprobs_mode, "return_sampling_mask": False}
+        link.vllm_client.get_server_info.return_value = {"model_config": server}
+        monkeypatch.setattr("trl.trainer.grpo_trainer.VLLMGeneration", lambda **_: link)
+        rollouts = Rollouts(client=serve(generate, agent_command=ANY_TEXT_AGENT).async_client())
+        return trainer_for(rollouts, [task()], use_vllm=True, vllm_mode="server", max_completion_length=4, **settings)
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"top_p": 0.98, "top_k": 512}, "set top_p=1 and top_k=0, or set vllm_importance_sampling_correction=False"),
+        ({"top_k": 20}, "set top_p=1 and top_k=0"),
+        ({"top_k": 20, "vllm_importance_sampling_correction": False, "off_policy_mask_threshold": 0.5}, "top_k=0"),
+        ({"temperature": 0.7, "logprobs_mode": "raw_logprobs"}, "--logprobs-mode processed_logprobs"),
+    ],
+)
+def test_sampling_that_would_spoil_the_ratio_to_vllm_is_refused(with_vllm, settings, cause):
+    with pytest.raises(RollcageError, match=cause):
+        with_vllm(**settings).train()
+
+
+def test_with_vllm_the_ratio_is_one_without_truncation(with_vllm):
+    trainer = with_vllm(temperature=0.7)
+    trainer.train()
+    assert trainer.state.log_history[0]["sampling/importance_sampling_ratio/mean"] == pytest.approx(1, abs=1e-3)
+
+
+def test_with_vllm_truncation_trains_without_the_ratio(with_vllm):
+    trainer = with_vllm(top_p=0.9, vllm_importance_sampling_correction=False)
+    trainer.train()
+    assert trainer.batches[0]["trained"].any()
+
+
+def test_a_rank_waits_for_episodes_that_outlast_the_trainers_timeout(model, weights, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    here = Path(__file__).parent
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "HF_HUB_OFFLINE": "1"}
+    shared["PYTHONPATH"] = os.pathsep.join([str(here.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
+    with ExitStack() as stack:
+        ranks = []
+        for rank in "01":
+            env = {**os.environ, **shared, "RANK": rank, "LOCAL_RANK": rank}
+            command = [sys.executable, here / "trl_rank.py", model, tmp_path / "out"]
+            ranks.append(stack.enter_context(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)))
+            stack.callback(ranks[-1].kill)
+        outputs = [rank.communicate(timeout=400)[0] for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [0, 0]
+    log = json.loads(outputs[0].splitlines()[-1])
+    assert (log["reward"], log["rollcage/turns"]) == (0.5, 1)
 
 
 def request(prompt, **settings):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import torch
 from datasets import Dataset
 
 from ..errors import RollcageError
@@ -37,6 +38,18 @@ def to_batch(episodes: Sequence[Episode], eos_id: int) -> dict[str, list[Any]]:
         "env_mask": [row.response_mask if row else [0] for row in rows],
         "episode": list(episodes),
     }
+
+
+def keep_unscored_out(trainer: Any) -> None:
+    """TRL leaves an episode out of the baseline only if every reward function gives None, so the others' are erased."""
+    calculate = trainer._calculate_rewards
+
+    def calculate_scored(inputs: Sequence[Any], *args: Any, **kwargs: Any) -> torch.Tensor:
+        rewards = calculate(inputs, *args, **kwargs)
+        unscored = torch.tensor([each["episode"].advantage is None for each in inputs], device=rewards.device)
+        return rewards.masked_fill(trainer.accelerator.gather(unscored)[:, None], torch.nan)
+
+    trainer._calculate_rewards = calculate_scored
 
 
 def reward(episode: Sequence[Episode], log_metric: Callable[[str, float], None], **_: Any) -> list[float | None]:

@@ -1,13 +1,12 @@
 """The trainer's own model as an engine. It samples on the trainer's thread, so never during an update."""
 
 import asyncio
-import hashlib
 import queue
-from collections import Counter
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+from .._seeds import Seeds
 from ..engine import EngineRequest, Generation
 from .sampler import sample_batch
 
@@ -21,8 +20,7 @@ class ModelEngine:
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
         self._waiting: queue.SimpleQueue[Waiting] = queue.SimpleQueue()
-        self._asked: Counter[bytes] = Counter()
-        self._seed = ""
+        self._seeds = Seeds()
 
     async def generate(self, request: EngineRequest) -> Generation:
         reply: Future[Generation] = Future()
@@ -30,16 +28,15 @@ class ModelEngine:
         return await asyncio.wrap_future(reply)
 
     def serve_until(self, done: "Future[Any]", model: Any, seed: str) -> None:
-        if seed != self._seed:
-            self._seed = seed
-            self._asked.clear()
+        self._seeds.begin(seed)
         was_training = model.training
         model.eval()
         try:
             while not done.done():
                 if batch := self._next_batch():
                     requests = [request for request, _ in batch]
-                    generations = sample_batch(model, requests, [self._seed_for(request) for request in requests])
+                    seeds = [self._seeds.draw(request.prompt_ids) for request in requests]
+                    generations = sample_batch(model, requests, seeds)
                     for (_, reply), generation in zip(batch, generations, strict=True):
                         reply.set_result(generation)
         finally:
@@ -51,11 +48,3 @@ class ModelEngine:
             while len(batch) < self._batch_size:
                 batch.append(self._waiting.get(timeout=QUIET_S))
         return [(request, reply) for request, reply in batch if reply.set_running_or_notify_cancel()]
-
-    def _seed_for(self, request: EngineRequest) -> int:
-        """From the prompt and how often it has come, so that the order in which sandboxes call changes nothing."""
-        prompt = hashlib.sha256(repr(request.prompt_ids).encode()).digest()
-        self._asked[prompt] += 1
-        return int.from_bytes(
-            hashlib.sha256(prompt + f"{self._seed} {self._asked[prompt]}".encode()).digest()[:7], "big"
-        )

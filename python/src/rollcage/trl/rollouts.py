@@ -4,8 +4,11 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
+
+import torch.distributed as dist
 
 from .. import _loop
 from ..client import AsyncClient
@@ -13,22 +16,18 @@ from ..engine import EngineServer
 from ..errors import RollcageError
 from ..server import LocalServer
 from ..types import Episode, GroupOptions, Sampling
-from .batch import task_of, to_batch
+from .batch import keep_unscored_out, task_of, to_batch
 from .logprob_gap import LogprobGap, logprob_gap
 from .model_engine import ModelEngine
+from .settings import check, sampling_of
 
 log = logging.getLogger("rollcage")
 
 # Half precision stays well below this. Other weights, or another temperature, do not.
 SUSPICIOUS_GAP = 0.1
 RECHECK_STEPS = 10
-
-
-def _sampling(args: Any) -> Sampling:
-    if args.repetition_penalty != 1 or args.min_p or args.generation_kwargs:
-        raise RollcageError("repetition_penalty, min_p and generation_kwargs cannot be recorded, so leave them unset")
-    sampling: Sampling = {"temperature": args.temperature, "top_p": args.top_p, "top_k": args.top_k or -1}
-    return {**sampling, "max_tokens": args.max_completion_length} if args.max_completion_length else sampling
+# An episode has its own time limits, and a process that dies ends the wait at once.
+LONGEST_WAIT = timedelta(days=30)
 
 
 class Rollouts:
@@ -58,13 +57,20 @@ class Rollouts:
         self._recipe, self._settings, self._client = recipe, settings, client
         self._rows, self._eval_sampling = rows, eval_sampling or {}
         self._engine = None if client or settings.get("engine") else ModelEngine(batch_size)
+        self._own_server = client is None
         self._owned = ExitStack()
+        self._trainer: Any = None
+        self._processes: Any = None
 
     def __call__(self, prompts: Sequence[Any], trainer: Any) -> dict[str, list[Any]]:
+        if trainer is not self._trainer:
+            check(trainer, self._settings, own_server=self._own_server)
+            keep_unscored_out(trainer)
+            self._trainer = trainer
         training = trainer.model.training
         options: GroupOptions = {
             "purpose": "train" if training else "eval",
-            "sampling": _sampling(trainer.args) if training else {**_sampling(trainer.args), **self._eval_sampling},
+            "sampling": {**sampling_of(trainer.args), **({} if training else self._eval_sampling)},
             "rows": self._rows,
             "metadata": {"step": trainer.state.global_step},
         }
@@ -77,9 +83,9 @@ class Rollouts:
         unscored = [episode for episode in episodes if episode.advantage is None]
         if len(unscored) == len(episodes) > 1:
             log.warning("no episode of this batch has a reward; the first says: %s", unscored[0].detail)
-        if unscored and len(trainer.reward_funcs) > 1:
-            log.warning("your other reward functions must give None where `episode.advantage` is None")
-        batch = to_batch(episodes, trainer.processing_class.eos_token_id)
+        # A model that accepts images has a processor, which holds the tokenizer.
+        tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
+        batch = to_batch(episodes, tokenizer.eos_token_id)
         # Another process's engine can fall behind at any step.
         recheck = not self._engine and trainer.state.global_step % RECHECK_STEPS == 0
         if training and (self.logprob_gap is None or recheck):
@@ -100,17 +106,28 @@ class Rollouts:
 
     def _run(self, prompts: Sequence[Any], options: GroupOptions, trainer: Any) -> list[Episode]:
         tasks = [task_of(prompt) for prompt in prompts]
+        if trainer.args.world_size > 1 and self._processes is None:
+            self._processes = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
         client = self._client = self._client or self._start(trainer)
         step = trainer.state.global_step
         # TRL updates the weights between two calls. Only its first process sends them to vLLM, and it waits for none.
-        trainer.accelerator.wait_for_everyone()
+        self._wait_for_everyone()
         _loop.run(client.resume(step))
+        # On a shared server, a late announcement would make the others' episodes stale.
+        self._wait_for_everyone()
         with _loop.running(client.rollout(tasks, **options)) as groups:
             if self._engine:
                 self._engine.serve_until(
                     groups, trainer.model, f"{trainer.args.seed} {trainer.args.process_index} {step}"
                 )
-            return [episode for group in groups.result() for episode in group.episodes]
+            episodes = [episode for group in groups.result() for episode in group.episodes]
+        self._wait_for_everyone()
+        return episodes
+
+    def _wait_for_everyone(self) -> None:
+        """In a group of our own, since the trainer's gives up after `ddp_timeout`, which an episode can outlast."""
+        if self._processes is not None:
+            dist.barrier(self._processes)
 
     def _start(self, trainer: Any) -> AsyncClient:
         if self._engine and (trainer.use_vllm or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled):
@@ -125,6 +142,8 @@ class Rollouts:
         for part in (trainer.processing_class, trainer.model.config, trainer.model.generation_config):
             part.save_pretrained(store / "model")
         settings = {**self._settings, "store": store, "model": store / "model"}
+        if trainer.args.chat_template_kwargs:
+            settings["template_args"] = trainer.args.chat_template_kwargs
         if self._engine:
             window = trainer.model.config.get_text_config().max_position_embeddings
             shim = EngineServer(
