@@ -4,12 +4,15 @@ import asyncio
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 import ray
 from skyrl.backends.skyrl_train.inference_servers.engine_utils import get_sampling_params_for_backend
+from skyrl.backends.skyrl_train.inference_servers.remote_inference_client import SKYRL_LORA_ADAPTER_NAME
 from skyrl.backends.skyrl_train.inference_servers.utils import VLLM_LOGPROBS_MODE, resolve_policy_model_name
+from skyrl.backends.skyrl_train.utils.off_policy_correction_utils import off_policy_correction_enabled
 from skyrl.train.config import GeneratorConfig, SkyRLTrainConfig
 from skyrl.train.entrypoints.main_base import BasePPOExp
 from skyrl.train.fully_async_trainer import FullyAsyncRayPPOTrainer
@@ -20,8 +23,9 @@ from skyrl.train.utils import validate_cfg
 from skyrl.train.utils.callbacks import TrainingCallback
 from skyrl.train.utils.utils import initialize_ray
 
-from ._baselines import Entry, entries, refuse_unsupported, row_rule, server_settings
+from ._baselines import Entry, entries, refuse_unsupported, row_rule, server_settings, truncates
 from ._dataset_rows import refusal, task_of
+from .client import AsyncClient
 from .errors import ApiError, RollcageError
 from .server import LocalServer
 from .types import Group, GroupOptions, Sampling, Task, delivered_share
@@ -65,12 +69,31 @@ class Generator(GeneratorInterface, TrainingCallback):
             "engine_model": resolve_policy_model_name(cfg),
             "logprobs_mode": VLLM_LOGPROBS_MODE,
         }
-        self.server = LocalServer(recipe, **server_settings(settings, derived))
-        self._client = self.server.async_client()
-        self.server.client().start_afresh()
+        if generator.max_turns == 1:
+            # `_check` has seen that it is meant.
+            del settings["max_turns"]
+        self._recipe, self._settings = recipe, server_settings(settings, derived)
+        self._server: LocalServer | None = None
+        # The engines get an adapter with the first weights, just before training starts.
+        if derived["engine_model"] != SKYRL_LORA_ADAPTER_NAME:
+            self._start()
+
+    @property
+    def server(self) -> LocalServer:
+        return self._server or self._start()
 
     def close(self) -> None:
-        self.server.close()
+        if self._server:
+            self._server.close()
+
+    def _start(self) -> LocalServer:
+        self._server = LocalServer(self._recipe, **self._settings)
+        self._server.client().start_afresh()
+        return self._server
+
+    @cached_property
+    def _client(self) -> AsyncClient:
+        return self.server.async_client()
 
     def on_train_start(self, trainer: Any, callback_input: Any, control: Any) -> None:
         """SkyRL freezes a reply during an update and says nothing of it, so Rollcage is paused around each one."""
@@ -201,8 +224,26 @@ def _check(cfg: Any, settings: Mapping[str, Any]) -> None:
             "generator.chat_template must also be given as the file generator.rollcage.chat_template": (
                 generator.chat_template.name_or_path and "chat_template" not in settings
             ),
+            "generator.max_turns is 1, SkyRL's default, which ends an agent after its first model call: "
+            "raise it, or confirm it with generator.rollcage.max_turns=1": (
+                generator.max_turns == 1 and settings.get("max_turns") != 1
+            ),
+            "grpo_norm_by_std would count an episode with no reward in its group's standard deviation: "
+            "turn it off, or set generator.step_wise_trajectories=true": (
+                algorithm.grpo_norm_by_std and not generator.step_wise_trajectories
+            ),
+            "sampling_params.top_p and top_k raise the recorded logprobs above the trainer's: "
+            "set them to 1 and -1, or use policy_loss_type=regular with no off_policy_correction": (
+                truncates(generator.sampling_params) and _uses_recorded_logprobs(algorithm)
+            ),
         }
     )
+
+
+def _uses_recorded_logprobs(algorithm: Any) -> bool:
+    loss = algorithm.policy_loss_type
+    anchored = loss in ("dppo", "rollout_is") or (loss == "cispo" and algorithm.cispo.cispo_anchor == "rollout")
+    return bool(anchored or algorithm.use_tis or off_policy_correction_enabled(algorithm.off_policy_correction))
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 import os
 import pickle
 import sys
@@ -43,6 +42,7 @@ class Router:
         self.policy = PlannedPolicy()
         self.calls, self.finished = [], []
         self.updates = 0
+        self.base_model = None
         self.holding = asyncio.Event()
         self._running = asyncio.Event()
         self._running.set()
@@ -52,6 +52,7 @@ class Router:
         app.add_routes(
             [
                 web.post("/inference/v1/generate", self._generate),
+                web.get("/v1/models", self._models),
                 web.post("/pause", self._pause),
                 web.post("/resume", self._resume),
                 web.post("/finish_session", self._finish),
@@ -61,6 +62,11 @@ class Router:
         await self.runner.setup()
         await web.TCPSite(self.runner, "127.0.0.1", 0).start()
         self.url = f"http://127.0.0.1:{self.runner.addresses[0][1]}"
+
+    async def _models(self, request):
+        """An adapter is listed once the first weights have come."""
+        adapters = [{"id": "skyrl-lora", "parent": self.base_model}] if self.updates else []
+        return web.json_response({"data": [{"id": self.base_model, "max_model_len": 32768}, *adapters]})
 
     async def _pause(self, request):
         self._running.clear()
@@ -191,6 +197,7 @@ def configure(tmp_path, router, monkeypatch):
             "generator.n_samples_per_prompt=4",
         ]
         cfg = Config.from_cli_overrides([*recipe(*recipes), *small, *changes])
+        router.base_model = cfg.trainer.policy.model.path
         cfg.generator.rollcage.update(store=str(tmp_path / "store"), **settings)
         if tasks:
             cfg.data.train_data = [write_rows(tmp_path / "rows.jsonl", tasks)]
@@ -238,18 +245,17 @@ def test_step_wise_rows_are_exact_and_the_baseline_counts_each_scored_episode_on
     assert {call.session for call in router.calls} == set(router.finished)
 
 
-def test_step_wise_the_standard_deviation_is_that_of_the_real_rewards(configure):
-    [rows] = train(configure([planned("1x00")], "trainer.algorithm.grpo_norm_by_std=true")).batches
+@pytest.mark.parametrize("rule", ["all", "main"])
+def test_step_wise_the_standard_deviation_is_that_of_the_real_rewards(configure, rule):
+    [rows] = train(configure([planned("1x00")], "trainer.algorithm.grpo_norm_by_std=true", rows=rule)).batches
     assert max(row.advantage for row in rows) == pytest.approx(2 / 3 / np.std([1, 0, 0], ddof=1), rel=1e-4)
 
 
-@pytest.mark.parametrize(("rule", "normalised"), [("main", False), ("most_sampled", True)])
-def test_one_row_has_a_placeholder_that_keeps_the_baseline_and_narrows_the_deviation(configure, rule, normalised):
-    changes = ["generator.step_wise_trajectories=false", f"trainer.algorithm.grpo_norm_by_std={normalised}"]
-    run = train(configure([planned("1x00")], *changes, rows=rule))
+@pytest.mark.parametrize("rule", ["main", "most_sampled"])
+def test_one_row_has_a_placeholder_that_keeps_the_baseline(configure, rule):
+    run = train(configure([planned("1x00")], "generator.step_wise_trajectories=false", rows=rule))
     rows = sorted(run.batches[0], key=lambda row: row.advantage)
-    scale = np.std([1, 0, 0], ddof=1) * math.sqrt(2 / 3) if normalised else 1
-    assert [row.advantage * scale for row in rows] == pytest.approx([-1 / 3, -1 / 3, 0, 2 / 3], abs=1e-4)
+    assert [row.advantage for row in rows] == pytest.approx([-1 / 3, -1 / 3, 0, 2 / 3], abs=1e-4)
     assert [row.trained for row in rows] == [True, True, False, True]
     assert_exact(*rows[-1].tokens)
     assert ("Follow the plan" in text_of(rows[-1].tokens[0])) == (rule == "main")
@@ -257,6 +263,23 @@ def test_one_row_has_a_placeholder_that_keeps_the_baseline_and_narrows_the_devia
     share = sum(sum(row.tokens[2]) for row in rows) / log["rollcage/sampled_tokens"]
     assert log["rollcage/avg_delivered_share"] == pytest.approx(share)
     assert share < 0.7
+
+
+def test_lora_samples_from_the_adapter_that_comes_with_the_first_weights(configure, router):
+    [rows] = train(configure([planned("10")], "trainer.strategy=fsdp", "trainer.policy.model.lora.rank=8")).batches
+    assert {call.model for call in router.calls} == {"skyrl-lora"}
+    for row in rows:
+        assert_exact(*row.tokens)
+
+
+def test_one_turn_and_truncation_are_run_where_they_are_meant_and_harmless(configure, router):
+    changes = [
+        "generator.max_turns=1",
+        "generator.sampling_params.top_k=9",
+        "trainer.algorithm.policy_loss_type=regular",
+    ]
+    train(configure([planned("0")], *changes, max_turns=1))
+    assert [call.sampling_params["top_k"] for call in router.calls] == [9] * 4
 
 
 def test_a_lone_reward_and_a_group_with_none_give_no_signal(configure):
@@ -363,6 +386,11 @@ def test_a_recipe_passes_skyrls_entry_point_and_checks(names, monkeypatch):
     assert cfg.trainer.fully_async.enabled == ("fully-async" in names)
 
 
+ONE_ROW = "generator.step_wise_trajectories=false generator.rollcage.rows=main"
+TOP_K = "generator.sampling_params.top_k=20"
+CORRECTION = "trainer.algorithm.off_policy_correction"
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -374,10 +402,16 @@ def test_a_recipe_passes_skyrls_entry_point_and_checks(names, monkeypatch):
         ("generator.apply_overlong_filtering=true", "apply_overlong_filtering"),
         ("trainer.algorithm.advantage_estimator=rloo", "must be grpo"),
         ("trainer.algorithm.use_kl_in_reward=true", "use_kl_in_reward"),
+        ("generator.max_turns=1", "max_turns is 1, SkyRL's default"),
+        (f"{ONE_ROW} trainer.algorithm.grpo_norm_by_std=true", "grpo_norm_by_std.*step_wise_trajectories=true"),
+        ("generator.sampling_params.top_p=0.95", "top_p and top_k.*policy_loss_type=regular"),
+        (f"{TOP_K} trainer.algorithm.policy_loss_type=rollout_is", "top_p and top_k"),
+        (f"{TOP_K} trainer.algorithm.policy_loss_type=cispo trainer.algorithm.cispo.cispo_anchor=rollout", "top_k"),
+        (f"{TOP_K} trainer.algorithm.policy_loss_type=regular {CORRECTION}.tis_ratio_type=sequence", "top_k"),
     ],
 )
 def test_a_configuration_that_cannot_be_honoured_is_refused(configure, router, change, cause):
-    cfg = configure(None, change)
+    cfg = configure(None, *change.split())
     client = RemoteInferenceClient(proxy_url=router.url, server_urls=[router.url], data_parallel_size=1)
     with pytest.raises(RollcageError, match=cause):
         Generator(cfg, SimpleNamespace(eos_token_id=END), client, **cfg.generator.rollcage)
