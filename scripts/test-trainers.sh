@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 bash scripts/setup.sh
 failed=()
-for name in ${TRAINERS:-exports tinker nemo_gym trl skyrl verl}; do
+for name in ${TRAINERS:-exports tinker nemo_gym nemo_rl trl skyrl verl}; do
   echo "== $name"
   { bash scripts/install-python.sh "$name" && ".venv/$name/bin/pytest" -q "python/tests/trainers/test_$name.py"; } || failed+=("$name")
 done

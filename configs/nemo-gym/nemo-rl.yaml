@@ -1,4 +1,4 @@
-# List this after gym.yaml in NeMo-RL's env.nemo_gym.config_paths. NeMo-RL sets the two policy_ values.
+# List this in NeMo-RL's env.nemo_gym.config_paths. NeMo-RL sets the two policy_ values.
 rollcage_agent:
   responses_api_agents:
     rollcage_agent:

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from fastapi import FastAPI, HTTPException
 from nemo_gym.base_resources_server import BaseRunRequest, BaseVerifyResponse
@@ -49,7 +49,7 @@ class RollcageRunResponse(BaseVerifyResponse):
 
 
 class RollcageAgent(SimpleResponsesAPIAgent):
-    ray_enabled = False
+    ray_enabled: ClassVar[bool] = False
 
     config: RollcageAgentConfig
     _client: AsyncClient = PrivateAttr()
@@ -73,6 +73,8 @@ class RollcageAgent(SimpleResponsesAPIAgent):
         params = body.responses_create_params
         task = str(body.rollcage_task) if isinstance(body.rollcage_task, int) else body.rollcage_task
         group = await self._rollout(task, _sampling(params))
+        if group.error:
+            raise HTTPException(500, f"the group {group.id} cannot be trained: {group.error}")
         (episode,) = group.episodes
         if episode.reward is None:
             # A masked reply would still need a number, and NeMo-RL counts that number in its siblings' baseline.

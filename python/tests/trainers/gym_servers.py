@@ -18,6 +18,12 @@ RELAY = (
     "from environment_servers.legacy_agent.app import LegacyAgentEnvironmentServer as Relay;"
     "Relay.ray_enabled = False; Relay.run_webserver()"
 )
+# So would every server of Gym 0.5.
+AGENT = (
+    "import os, runpy, sys, nemo_gym.server_utils as gym; gym.initialize_ray = lambda: None;"
+    "sys.argv.pop(0); sys.path.insert(0, os.path.dirname(sys.argv[0]));"
+    "runpy.run_path(sys.argv[0], run_name='__main__')"
+)
 # For the trackers and the hub client that Gym imports.
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1", "WANDB_MODE": "disabled", "HF_HUB_OFFLINE": "1"}
 
@@ -37,7 +43,7 @@ def environment(config, **values):
 def agent_server(config):
     settings = config.rollcage_agent.responses_api_agents.rollcage_agent
     script = RECIPE / "responses_api_agents/rollcage_agent" / settings.entrypoint
-    return _running(config, "rollcage_agent", settings, [script])
+    return _running(config, "rollcage_agent", settings, ["-c", AGENT, script])
 
 
 def relay_server(config):
@@ -56,7 +62,8 @@ def _running(config, name, settings, arguments):
         def ready():
             assert process.poll() is None, f"{name} ended"
             with suppress(httpx.TransportError):
-                return client.get("/health").is_success
+                # Gym 0.5 has no /health.
+                return client.get("/openapi.json")
 
         wait_until(ready)
         yield client

@@ -30,7 +30,8 @@ class ChatRoute(BaseHTTPRequestHandler):
             self.send_error(500)
             return
         rendered = [i for m in body["messages"] for i in (START, *f"{m['role']}\n{m['content']}".encode(), END, 10)]
-        rendered += [START, *self.server.generation_prompt.encode()]
+        opening = body.get("chat_template_kwargs", {}).get("opening", "")
+        rendered += [START, *(self.server.generation_prompt + opening).encode()]
         prefix = body["required_prefix_token_ids"]
         last_end = max(at for at, token in enumerate(rendered) if token == END)
         prompt = (prefix[:-1] if prefix[-1] == END else prefix) + rendered[last_end:]

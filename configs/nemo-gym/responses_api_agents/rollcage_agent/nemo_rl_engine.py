@@ -5,7 +5,7 @@ empty message supplies the generation prompt, and all the rest goes in as ids. T
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import aiohttp
@@ -19,10 +19,12 @@ def _prefix(request: EngineRequest) -> list[int]:
     return request.prompt_ids[: ends[-1] + 1]
 
 
-def _body(request: EngineRequest, model: str) -> dict[str, Any]:
+def _body(request: EngineRequest, model: str, template_args: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "model": model,
         "messages": [{"role": "user", "content": ""}],
+        # They can change the generation prompt, which is all that the server renders.
+        "chat_template_kwargs": template_args,
         "required_prefix_token_ids": _prefix(request),
         "temperature": request.temperature,
         "top_p": request.top_p,
@@ -38,7 +40,7 @@ def _body(request: EngineRequest, model: str) -> dict[str, Any]:
     }
 
 
-def chat_generate(urls: Sequence[str], model: str) -> Generate:
+def chat_generate(urls: Sequence[str], model: str, template_args: Mapping[str, Any]) -> Generate:
     """`urls` end in /v1."""
 
     async def generate(request: EngineRequest) -> Generation:
@@ -46,15 +48,15 @@ def chat_generate(urls: Sequence[str], model: str) -> Generate:
         # The gateway has the time limit.
         timeout = aiohttp.ClientTimeout(total=None)
         async with aiohttp.request(
-            "POST", f"{url}/chat/completions", json=_body(request, model), timeout=timeout
+            "POST", f"{url}/chat/completions", json=_body(request, model, template_args), timeout=timeout
         ) as reply:
             if reply.status != 200:
                 raise RollcageError(f"NeMo-RL answered HTTP {reply.status}: {(await reply.text())[:300]}")
             message = (await reply.json())["choices"][0]["message"]
         if message.get("prompt_token_ids") != request.prompt_ids:
             raise RollcageError(
-                "NeMo-RL did not confirm the ids that it was to sample from: give both sides the same template and "
-                "template arguments, and do not force a tool call or begin the reply"
+                "NeMo-RL did not confirm the ids that it was to sample from: give both sides the same template, "
+                "put its arguments in settings.template_args, and do not force a tool call or begin the reply"
             )
         return Generation(message["generation_token_ids"], message["generation_log_probs"])
 
