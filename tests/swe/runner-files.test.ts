@@ -18,7 +18,7 @@ const withPytest = () =>
   showing(printed(".venv/swebench/bin/python", "-c", "import site; print(site.getsitepackages()[0])"), "/opt/packages");
 /** In the home folder, as `pip install --user` would put it. */
 const INSTALL_PYTEST = `site=$(python3 -m site --user-site); mkdir -p $site ~/bin
-cp -r /opt/packages/{pytest,_pytest,pluggy,iniconfig,packaging,pygments,py.py} $site
+cp -r /opt/packages/{pytest,_pytest,pluggy*,iniconfig,packaging,pygments,py.py} $site
 printf '#!/usr/bin/python3\\nimport pytest\\nraise SystemExit(pytest.console_main())\\n' >~/bin/pytest; chmod +x ~/bin/pytest`;
 const PYTEST_FILES = {
   ...CALC,
