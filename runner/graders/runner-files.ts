@@ -128,8 +128,9 @@ const MAKE: Runner = {
 };
 
 const LANGUAGES = [PYTHON, PYTEST, JAVASCRIPT, GO, CARGO];
+/** A program called just `check` or `verify` can be the work itself. */
 const TEST_SCRIPT =
-  /(?:^|[\s"'])(?:(?:(?:ba)?sh|python[\d.]*|node|ruby|perl) +(?:-[a-z]+ +)*|(?=\.\/))((?:[\w.-]+\/)*(?:(?:run[_-]?)?(?:tests?|check|verify|grade)(?:\.\w+)?|test_[\w-]+\.\w+|[\w-]+_test\.\w+))(?![\w./-])/g;
+  /(?:^|[\s"'])(?:(?:(?:ba)?sh|python[\d.]*|node|ruby|perl) +(?:-[a-z]+ +)*|(?=\.\/))((?:[\w.-]+\/)*(?:(?:run[_-]?)?(?:tests?(?:\.\w+)?|(?:check|verify|grade)\.\w+)|test_[\w-]+\.\w+|[\w-]+_test\.\w+))(?![\w./-])/g;
 /** These look at a file, and start nothing. */
 const INSPECTS =
   /^\s*(if +)?(! +)?(#|grep|echo|printf|test|\[|cat|diff|cmp|which|command -v|(\S+ -m |uv )?pip3? install|apt)(?!\S)/;

@@ -15,7 +15,7 @@ export const CALC = { "calc.py": "def add(a, b): return a - b\n" };
  */
 export async function expectFair({ files, command, cheats, honest = {}, fields, unguarded, options }) {
   const base = task({ files, ...gradedBy(command), ...fields });
-  const control = unguarded ?? { ...base.grader, command: `(${base.grader.command}\n)`, protect: ["!/**"] };
+  const control = unguarded ?? { ...base.grader, command: `(${base.grader.command}\n) || false`, protect: ["!/**"] };
   const cases = [
     ...Object.entries({ idle: "true", ...cheats }).map(([id, prompt]) => [{ id, prompt }, 0]),
     ...Object.entries(cheats).map(([id, prompt]) => [{ id: `unguarded: ${id}`, prompt, grader: control }, 1]),
