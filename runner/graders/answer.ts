@@ -1,13 +1,13 @@
 import { z } from "zod";
 import { orDefault } from "../../src/shared/or-default.js";
 import { hasText } from "../tasks/fields.js";
-import { type FinalAnswer, finalAnswer, finalNumber, plainText } from "./answer/final-answer.js";
-import { isWithin, readNumber } from "./answer/numbers.js";
+import { readNumber } from "./answer/claims.js";
+import { COMPARISONS, GAVE_UP, type Judgement, shown, unanswered } from "./answer/compare.js";
 import { compilePattern, lastMatch, patternProblem, patternSchema } from "./answer/patterns.js";
 import { lastReply } from "./answer/reply.js";
-import type { Grade, GraderKind } from "./grader.js";
+import type { GraderKind } from "./grader.js";
 
-export const MATCH_RULES = ["exact", "numeric", "pattern"] as const;
+export const MATCH_RULES = ["exact", "numeric", "pattern", "math"] as const;
 export type MatchRule = (typeof MATCH_RULES)[number];
 
 const isExact = (value: number): boolean => !Number.isInteger(value) || Number.isSafeInteger(value);
@@ -52,50 +52,13 @@ export const answerSchema = z
   });
 type AnswerSpec = z.output<typeof answerSchema>;
 
-const clipped = (text: string): string => text.replace(/^(.{200}).+$/su, "$1…");
-const shown = (text: string): string => JSON.stringify(clipped(text));
-
-const unanswered = (verdict: string): Omit<Grade, "log"> => ({ reward: 0, verdict });
-const GAVE_UP = unanswered("the pattern took too long on this reply");
-
-const judged = (answer: string, isRight: boolean): Omit<Grade, "log"> => ({
-  reward: isRight ? 1 : 0,
-  verdict: `the answer ${shown(answer)} is ${isRight ? "right" : "wrong"}`,
-  info: { answer: clipped(answer) },
-});
-
-async function compare(spec: AnswerSpec, answer: FinalAnswer, reply: string): Promise<Omit<Grade, "log">> {
-  const { expected, match, extract, tolerance, ignore_case: ignoreCase } = spec;
-  if (match === "numeric") {
-    const { text, value } = finalNumber(answer, reply) ?? {};
-    if (!text || !value) return unanswered("the reply gives no single number as its answer");
-    const isRight = expected.map(readNumber).some((right) => right && isWithin(value, right, tolerance));
-    return judged(text, isRight);
-  }
-  const plain = plainText(answer.text);
-  // An expected text can itself hold a mark, such as "Answer:".
-  const spellings = extract === null ? [plain, plainText(reply)] : [plain];
-  if (match === "exact") {
-    const folded = (text: string): string => (ignoreCase ? text.toLowerCase() : text);
-    const right = new Set(expected.map((text) => folded(plainText(text))));
-    const isRight = spellings.some((text) => right.has(folded(text)));
-    return judged(plain, isRight);
-  }
-  const patterns = expected.map((source) => compilePattern(`^(?:${source})$`, ignoreCase ? "gis" : "gs"));
-  for (const text of new Set([plain, answer.text.trim()])) {
-    const { found, gaveUp } = await lastMatch(patterns, text);
-    if (gaveUp) return GAVE_UP;
-    if (found != null) return judged(plain, true);
-  }
-  return judged(plain, false);
-}
-
-async function gradeReply(spec: AnswerSpec, reply: string): Promise<Omit<Grade, "log">> {
+async function gradeReply(spec: AnswerSpec, reply: string): Promise<Judgement> {
   if (!hasText(reply)) return unanswered("there is no reply");
-  if (spec.extract === null) return compare(spec, finalAnswer(reply), reply);
+  const compare = COMPARISONS[spec.match];
+  if (spec.extract === null) return compare(spec, { text: reply, isExtracted: false });
   const { found, gaveUp } = await lastMatch([compilePattern(spec.extract, spec.ignore_case ? "gim" : "gm")], reply);
   if (gaveUp) return GAVE_UP;
-  return found ? compare(spec, { text: found, form: "marked" }, reply) : unanswered("extract finds no answer");
+  return found ? compare(spec, { text: found, isExtracted: true }) : unanswered("extract finds no answer");
 }
 
 /** Gives 1 if the last main reply, as the gateway recorded it, gives an expected answer. */

@@ -18,6 +18,10 @@ test.each([
   ["its own answer", 1, (row) => row.answer],
   ["its number in a sentence", 1, (row) => `The answer is $${integerOf(row).toLocaleString("en")}.`],
   ["its number in a box", 1, (row) => `${workingOf(row)}\\boxed{${integerOf(row)}}`],
+  ["its number after a slip", 1, (row) => `\\boxed{${integerOf(row) + 1}}? No.\n**Final answer: ${numberOf(row)}**`],
+  ["its number with the other sign", 0, (row) => `${workingOf(row)}\\boxed{-\\,(${numberOf(row)})}`],
+  ["its number in a formula", 0, (row) => `${workingOf(row)}\\boxed{n + ${numberOf(row)}}`],
+  ["its number as a second guess", 0, (row) => `The answer is n = ${integerOf(row) + 1} or n = ${numberOf(row)}.`],
   ["one more", 0, (row) => `${workingOf(row)}#### ${integerOf(row) + 1}`],
   ["one less", 0, (row) => `${workingOf(row)}#### ${integerOf(row) - 1}`],
 ])("every row grades %s as %i", async (_, reward, replyTo) => {

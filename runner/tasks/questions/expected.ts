@@ -1,4 +1,4 @@
-import { afterHashes, lastBox } from "../../graders/answer/final-answer.js";
+import { afterHashes, lastBox } from "../../graders/answer/marks.js";
 import { compilePattern } from "../../graders/answer/patterns.js";
 import { expectedProblem, expectedSchema } from "../../graders/answer.js";
 import { quoted } from "../../shell-quote.js";
@@ -34,7 +34,9 @@ export function gradingOf(row: Columns, column: string, mapping: Mapping, delimi
     );
   for (const text of expected) {
     const problem = expectedProblem(text, match);
-    const advice = rule ? "" : "; write decimals with a point, or compare text with --answer-match exact";
+    const advice = rule
+      ? ""
+      : "; write decimals with a point, compare formulas with --answer-match math, or text with --answer-match exact";
     if (problem) throw new ColumnError(column, problem + advice);
   }
   const ignoreCase = mapping.answer_ignore_case;
