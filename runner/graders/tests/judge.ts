@@ -101,13 +101,17 @@ export function judgeLog(rules: Rules, parser: ParserName, log: string, exitCode
   const format: LogFormat = LOG_FORMATS[parser];
   const lines = linesOf(log);
   const statuses = worstOf(format.results(lines));
-  return judge(rules, {
-    statuses,
-    exitCode,
-    mostPasses: format.mostPasses?.(lines),
-    shownPasses: (named) => format.shownPasses?.(lines, named),
-    statusOf: (name) => statusInLog(statuses, name),
-  });
+  const tolerate = format.refusesSkips ? { fail_to_pass: [], pass_to_pass: [] } : rules.tolerate;
+  return judge(
+    { ...rules, tolerate },
+    {
+      statuses,
+      exitCode,
+      mostPasses: format.mostPasses?.(lines),
+      shownPasses: (named) => format.shownPasses?.(lines, named),
+      statusOf: (name) => statusInLog(statuses, name),
+    },
+  );
 }
 
 export function judgeReport(rules: Rules, results: readonly Result[], exitCode: number | null): Judgement {

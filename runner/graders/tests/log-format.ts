@@ -1,4 +1,4 @@
-import type { Result } from "./status.js";
+import type { Result, Status } from "./status.js";
 
 export type Language = "python" | "javascript" | "go" | "rust";
 
@@ -10,16 +10,39 @@ export interface LogFormat {
   mostPasses?(lines: readonly string[]): number | null;
   /** How many passes the log shows, given the named tests that it shows as passed. By default, their number. */
   shownPasses?(lines: readonly string[], named: readonly string[]): number;
+  /** A skip fails, whatever `tolerate` says. */
+  readonly refusesSkips?: boolean;
 }
 
+export type Marks = ReadonlyMap<string | undefined, Status>;
+export const marks = (statuses: Record<string, Status>): Marks => new Map(Object.entries(statuses));
+
 // biome-ignore lint/suspicious/noControlCharactersInRegex: a terminal's codes begin with one
-export const withoutColour = (text: string): string => text.replace(/\x1b\[[0-9;]*[A-Za-z]/g, "");
+export const withoutColour = (text: string): string => text.replace(/\x1b(?:\[[0-9;:?]*[A-Za-z]|\(B)|\x0f/g, "");
 
 export const linesOf = (log: string): string[] => withoutColour(log).split(/\r\n?|\n/);
 export const wordsOf = (line: string): string[] => line.trim().split(/\s+/);
 
 /** The text up to the first separator, or all of it. */
 export const before = (text: string, separator: string): string => text.split(separator, 1)[0] ?? "";
+
+/** The lines that are not blank, from each that `opens` up to the next, or up to one that `closes`. */
+export function sectionsOf(
+  lines: readonly string[],
+  opens: (line: string) => boolean,
+  closes: (line: string) => boolean,
+): string[][] {
+  const sections: string[][] = [];
+  let open: string[] | undefined;
+  for (const line of lines) {
+    if (opens(line)) {
+      open = [];
+      sections.push(open);
+    } else if (closes(line)) open = undefined;
+    if (line.trim()) open?.push(line);
+  }
+  return sections;
+}
 
 /** Adds up the counts, since tests can run a runner of their own. Null when no line has one. */
 export function total(lines: readonly string[], countIn: (line: string) => number | undefined): number | null {

@@ -1,90 +1,79 @@
 // Every runner whose output can be read.
-import { before, type Language, type LogFormat, numberIn, total, wordsOf } from "./log-format.js";
+import { CARGO_LOG } from "./cargo-logs.js";
+import { type LogFormat, type Marks, marks } from "./log-format.js";
 import { PYTEST_LOGS } from "./pytest-logs.js";
-import type { Result, Status } from "./status.js";
-
-type Marks = ReadonlyMap<string | undefined, Status>;
-const marks = (statuses: Record<string, Status>): Marks => new Map(Object.entries(statuses));
-
-const UNITTEST_MARKS = marks({ ok: "PASSED", OK: "PASSED", FAIL: "FAILED", ERROR: "ERROR" });
-const DOTS = " ... ";
-/** One of Django's tests prints into its own line. */
-const INTERRUPTED = "--version is equivalent to version";
-const MIGRATING = "Applying sites.0002_alter_domain_unique...";
-
-/** A test's name is all that precedes the dots, which is the first line of its docstring if it has one. */
-function* unittestResults(lines: readonly string[]): Generator<Result> {
-  let running: string | undefined;
-  for (const each of lines) {
-    const padded = `${each.trim().replace(MIGRATING, "")} `;
-    const line = padded.trim();
-    const dots = padded.lastIndexOf(DOTS);
-    const ending = dots < 0 ? undefined : UNITTEST_MARKS.get(padded.slice(dots + DOTS.length).trim());
-    if (dots >= 0) running = before(padded, DOTS);
-    if (line.includes(INTERRUPTED)) yield [INTERRUPTED, "PASSED"];
-    if (ending) yield [line.slice(0, dots), ending];
-    if (line.includes(`${DOTS}skipped`)) yield [before(line, `${DOTS}skipped`), "SKIPPED"];
-    // What a test prints pushes its "ok" to a later line.
-    if (running !== undefined && line.startsWith("ok")) yield [running, "PASSED"];
-    const [heading, method, suite] = line.split(" ", 3);
-    const reported = heading === "FAIL:" ? "FAILED" : heading === "ERROR:" ? "ERROR" : undefined;
-    if (reported) yield [`${method} ${suite}`, reported];
-  }
-}
-
-const SYMPY_MARKS = marks({ ok: "PASSED", F: "FAILED", E: "ERROR" });
-
-function sympyLine(line: string): Result[] {
-  // A file's verdict follows its last test's.
-  const words = wordsOf(line).filter((word) => word !== "[OK]" && word !== "[FAIL]");
-  const [first = "", second = ""] = words;
-  if (/^_+$/.test(first) && second.includes(".py:")) return [[second.slice(second.indexOf(":") + 1), "FAILED"]];
-  const status = SYMPY_MARKS.get(words.at(-1));
-  return status && first.startsWith("test_") ? [[first, status]] : [];
-}
+import type { Result } from "./status.js";
+import { UNITTEST_LOGS } from "./unittest-logs.js";
 
 /** For a runner that gives each test one line. The pattern has the groups `mark` and `name`. */
-function oneLineEach(language: Language, pattern: RegExp, statuses: Marks, suffix?: RegExp): LogFormat {
-  const resultsIn = (line: string): Result[] => {
+const oneLineEach =
+  (pattern: RegExp, statuses: Marks, suffix?: RegExp) =>
+  (line: string): Result[] => {
     const { mark, name } = line.trim().match(pattern)?.groups ?? {};
     const status = statuses.get(mark);
     return status && name ? [[(suffix ? name.replace(suffix, "") : name).trim(), status]] : [];
   };
-  return { language, results: (lines) => lines.flatMap(resultsIn) };
+
+/** Output with no newline stands before the runner's own line, which is so the last that begins as `start` says. */
+function afterOutput(line: string, start: RegExp): string {
+  let at = 0;
+  for (const { index } of line.matchAll(start)) at = index;
+  return at > 0 && line.slice(0, at).trim() ? line.slice(at) : "";
 }
 
 const TICKED = /^(?<mark>\S)\s(?<name>.+)/;
+const jestLine = oneLineEach(TICKED, marks({ "✓": "PASSED", "✕": "FAILED", "○": "SKIPPED" }), /\s\(\d+ ?m?s\)$/);
+const vitestLine = oneLineEach(
+  TICKED,
+  marks({ "✓": "PASSED", "×": "FAILED", "↓": "SKIPPED" }),
+  /\s(\d+ ?m?s?|\[skipped\])$/,
+);
+const VITEST_START = / [✓×↓] (?:\|[^\s|]{1,99}\| )?\S{1,500}\.\w{1,4} > /g;
+
+const tapLine = oneLineEach(/^(?<mark>ok|not ok) \d+ (?<name>.+)/, marks({ ok: "PASSED", "not ok": "FAILED" }));
+
+/** After output, a pass counts only if it has the next number. */
+function* tapResults(lines: readonly string[]): Generator<Result> {
+  let last = 0;
+  for (const line of lines) {
+    const [own, joined] = [tapLine(line), afterOutput(line, /(?:not )?ok \d+ /g)];
+    const isNext = own.length === 0 && !/^\s*#/.test(line) && joined.startsWith(`ok ${last + 1} `);
+    const isRead = isNext || joined.startsWith("not ");
+    yield* own;
+    if (isRead) yield* tapLine(joined);
+    if (isRead || own.length > 0) last = Number(/\d+/.exec(isRead ? joined : line));
+  }
+}
+
+const goLine = oneLineEach(
+  /^--- (?<mark>[A-Z]+): (?<name>\S+) \(/,
+  marks({ PASS: "PASSED", FAIL: "FAILED", SKIP: "SKIPPED" }),
+);
+
+/** After output, a result counts only for a test that was started. */
+function* goResults(lines: readonly string[]): Generator<Result> {
+  const started = new Set<string>();
+  for (const line of lines) {
+    const run = line.lastIndexOf("=== RUN ");
+    if (run >= 0) started.add(line.slice(run + "=== RUN ".length).trim());
+    yield* goLine(line);
+    const joined = /\([\d.]{1,20}s\)$/.test(line) ? afterOutput(line, /--- [A-Z]{4}: /g) : "";
+    yield* goLine(joined).filter(([name, status]) => started.has(name) || status === "FAILED");
+  }
+}
 
 export const LOG_FORMATS = {
   ...PYTEST_LOGS,
-  unittest: {
-    language: "python",
-    results: unittestResults,
-    mostPasses: (lines) => total(lines, (line) => numberIn(line, /^Ran (\d+) tests? in /)),
+  ...UNITTEST_LOGS,
+  // Jest prints a file's results together, after all its output.
+  jest: { language: "javascript", results: (lines) => lines.flatMap(jestLine) },
+  vitest: {
+    language: "javascript",
+    results: (lines) => lines.flatMap((line) => [line, afterOutput(line, VITEST_START)].flatMap(vitestLine)),
   },
-  sympy: {
-    language: "python",
-    results: (lines) => lines.flatMap(sympyLine),
-    mostPasses: (lines) => total(lines, (line) => numberIn(line, /tests finished: (\d+) passed/)),
-  },
-  jest: oneLineEach("javascript", TICKED, marks({ "✓": "PASSED", "✕": "FAILED", "○": "SKIPPED" }), /\s\(\d+ ?m?s\)$/),
-  vitest: oneLineEach(
-    "javascript",
-    TICKED,
-    marks({ "✓": "PASSED", "×": "FAILED", "↓": "SKIPPED" }),
-    /\s(\d+ ?m?s?|\[skipped\])$/,
-  ),
-  tap: oneLineEach("javascript", /^(?<mark>ok|not ok) \d+ (?<name>.+)/, marks({ ok: "PASSED", "not ok": "FAILED" })),
-  go: oneLineEach(
-    "go",
-    /^--- (?<mark>[A-Z]+): (?<name>\S+) \(/,
-    marks({ PASS: "PASSED", FAIL: "FAILED", SKIP: "SKIPPED" }),
-  ),
-  cargo: oneLineEach(
-    "rust",
-    /^test\s+(?<name>\S+)\s+\.\.\.\s+(?<mark>\w+)$/,
-    marks({ ok: "PASSED", FAILED: "FAILED" }),
-  ),
+  tap: { language: "javascript", results: tapResults },
+  go: { language: "go", results: goResults },
+  cargo: CARGO_LOG,
 } satisfies Record<string, LogFormat>;
 
 export type ParserName = keyof typeof LOG_FORMATS;

@@ -1,8 +1,9 @@
 // The data sets spell one pytest id in several ways, and their lists of tests must be matched as they are spelled.
-import { before, type LogFormat, numberIn, total, wordsOf } from "./log-format.js";
+import { before, type LogFormat, numberIn, sectionsOf, total, wordsOf } from "./log-format.js";
 import { isFailure, isStatus, type Result } from "./status.js";
 
 const SUMMARY_HEADER = "short test summary info";
+const MAX_DASHES = 16;
 const CLOSING_LINE = /^(?:=+ )?(?:\d+ [a-z -]{1,30}, ){0,12}\d+ [a-z -]{1,30} in \d[\d.]* ?s/;
 
 function mostPasses(lines: readonly string[]): number | null {
@@ -22,18 +23,28 @@ function shownPasses(lines: readonly string[], named: readonly string[]): number
   return Math.max(ids.length, new Set(listed.map((line) => line.trimEnd())).size);
 }
 
-const pytestFormat = (resultsIn: (line: string) => Result[]): LogFormat => ({
+const pytestFormat = (results: (lines: readonly string[]) => Result[]): LogFormat => ({
   language: "python",
-  results: (lines) => lines.flatMap(resultsIn),
+  results,
   mostPasses,
   shownPasses,
 });
 
-/** `PASSED id`, as -rA prints it. The id ends at its first space. */
+/** Where an id could end. A message follows " - ", and parameters can hold that too. */
+function idsBeforeMessage(text: string): string[] {
+  const parts = text.split(" - ", MAX_DASHES);
+  const heads = parts.map((_, at) => parts.slice(0, at + 1).join(" - "));
+  return parts[0]?.includes("[") ? heads.filter((head) => head.endsWith("]")) : heads.slice(0, 1);
+}
+
+/** `PASSED id`, as -rA prints it. The id is given up to its first space, and whole. */
 function statusFirst(line: string): Result[] {
   const [status, name] = line.split(/\s+/, 2);
   // "SKIPPED [2] file:line" is a count.
-  return isStatus(status) && name && !(status === "SKIPPED" && /^\[\d+\]$/.test(name)) ? [[name, status]] : [];
+  if (!isStatus(status) || !name || (status === "SKIPPED" && /^\[\d+\]$/.test(name))) return [];
+  const text = line.slice(status.length).trim();
+  const ids = !text.includes("::") ? [] : status === "PASSED" ? [text] : idsBeforeMessage(text);
+  return [...new Set([name, ...ids])].map((id) => [id, status]);
 }
 
 /** `id PASSED` as -v prints it, or `[gw0] [ 50%] PASSED id` as pytest-xdist does. */
@@ -44,7 +55,42 @@ function progressLine(line: string): Result[] {
   return name && isStatus(status) ? [[name, status]] : [];
 }
 
-const verbose = (line: string): Result[] => [...statusFirst(line), ...progressLine(line)];
+const STARTED = /^(?![A-Z]{5,7} )[\w./-][^:]{0,500}\.\w{1,8}::[^\s[]+(?=[ []).*? /;
+const ENDED = /^\[gw\d+\] |^=+ (?:[A-Z]{6,9}|warnings summary|short test summary|slowest|.{0,200} in \d)/;
+const ENDING =
+  /(?:(PASSED|FAILED|ERROR)|(SKIPPED|XFAIL|XPASS)(?: \(.{0,500}\))?)(?: {1,500}(?:\[[ \d%/]{1,20}\]|[\d.]{1,9}[mu]?s))?$/;
+
+/** The length of the id that a line of -v begins with. Its parameters can hold anything. */
+function idLength(line: string): number {
+  const parameters = line.slice(line.indexOf("::")).search(/[ []/) + line.indexOf("::");
+  if (line[parameters] === " ") return parameters;
+  const ending = ENDING.exec(line.trimEnd())?.index ?? 0;
+  return line.startsWith("] ", ending - 2) ? ending - 1 : line.indexOf("] ", parameters) + 1;
+}
+
+/** Under -v, a test's result is the last one before the next test: with -s, its output comes first. */
+function endings(lines: readonly string[]): Result[] {
+  const sections = sectionsOf(
+    lines,
+    (line) => STARTED.test(line),
+    (line) => ENDED.test(line),
+  );
+  return sections.flatMap(([first = "", ...later]): Result[] => {
+    const id = first.slice(0, idLength(first));
+    const printed = [first.slice(id.length), ...later].map((line) => line.trim());
+    // A reason, or what a fixture prints as it ends, follows the result.
+    const [, skip] = /^(SKIPPED|XFAIL) \(/.exec(printed[0] ?? "") ?? [];
+    const [, plain, reasoned] = ENDING.exec(printed.findLast((line) => ENDING.test(line)) ?? "") ?? [];
+    const status =
+      skip ?? plain ?? reasoned ?? /^PASSED(?!.*(?:FAILED|ERROR|SKIPPED|XFAIL))/s.exec(printed.join("\n"))?.[0];
+    return id && isStatus(status) ? [[id, status]] : [];
+  });
+}
+
+const verbose = (lines: readonly string[]): Result[] => [
+  ...endings(lines),
+  ...lines.flatMap((line) => [...statusFirst(line), ...progressLine(line)]),
+];
 
 /** A parameter that is an absolute path keeps only its last part. */
 function withShortPath([name, status]: Result): Result {
@@ -81,14 +127,17 @@ function r2eLine(line: string): Result[] {
 }
 
 export const PYTEST_LOGS = {
-  pytest: pytestFormat(statusFirst),
+  pytest: pytestFormat((lines) => lines.flatMap(statusFirst)),
   pytest_verbose: pytestFormat(verbose),
-  pytest_v2: pytestFormat(wholeIds),
-  pytest_options: pytestFormat((line) => statusFirst(line).map(withShortPath)),
-  matplotlib: pytestFormat((line) =>
-    statusFirst(line.replaceAll("MouseButton.LEFT", "1").replaceAll("MouseButton.RIGHT", "3")),
+  pytest_v2: pytestFormat((lines) => [
+    ...endings(lines),
+    ...lines.flatMap((line) => [...wholeIds(line), ...statusFirst(line)]),
+  ]),
+  pytest_options: pytestFormat((lines) => lines.flatMap(statusFirst).map(withShortPath)),
+  matplotlib: pytestFormat((lines) =>
+    lines.flatMap((line) => statusFirst(line.replaceAll("MouseButton.LEFT", "1").replaceAll("MouseButton.RIGHT", "3"))),
   ),
-  seaborn: pytestFormat((line) => verbose(line).filter(([, status]) => status === "PASSED" || isFailure(status))),
+  seaborn: pytestFormat((lines) => verbose(lines).filter(([, status]) => status === "PASSED" || isFailure(status))),
   r2e: {
     language: "python",
     results(lines) {
