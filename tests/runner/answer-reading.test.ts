@@ -175,6 +175,9 @@ describe("a number", () => {
     <answer>4¶9</answer>
     #### 4¶#### 9
     #### 4 or 9
+    #### x = 4¶#### x = 9
+    \boxed{x = 4 x = 9}
+    So we get \boxed{4} apples. So we get \boxed{9} apples.
     4, 9
     4¶9
     It is 4 or perhaps 9
@@ -193,6 +196,8 @@ describe("a number", () => {
     \boxed{5}¶¶**Final Answer**¶40
     Step 1 gives \boxed{5}.¶Step 2 gives \boxed{40}.
     The answer is 40, not 5.
+    The answer is 40 (35 in April and 5 in May).
+    **Answer:** She makes **$40** selling 5 eggs.
     The answer is not 5, it is 40.
     The answer is 40 because each share is 5.
     \boxed{40}. I hope the answer is correct, after 5 tries.
@@ -251,6 +256,9 @@ describe("an option's letter", () => {
     The answer is D because B is too small.
     The answer is D, not B.
     Answer: D) Paris
+    The answer is ... D.
+    The answer is (D).¶Adding them, the answer is 2.3 cm.
+    **Answer: D**¶¶A) is wrong.¶B) has no river.
     Answer: D. A city on the Seine
     Answer: (D) Both A and B
     ### Answer¶D
@@ -310,8 +318,11 @@ describe.each(["exact", "pattern"])("text, by %s,", (match) => {
     \boxed{Rome} or \boxed{Paris}
     The answer is Rome or \boxed{Paris}
     Answer: Rome¶Answer: Paris
+    **Answer: Rome** **Answer: Paris**
+    #### Rome¶#### Paris
     The answer is Paris. Or it could be Rome.
     The answer is Paris. Rome.
+    The answer is Paris. Rome is my second guess.
     The answer is Paris.¶Or Rome.
     \boxed{Paris} or Rome
     The answer is not Paris.

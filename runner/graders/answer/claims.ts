@@ -24,6 +24,9 @@ const isLabel = (side: readonly Token[]): boolean =>
 /** Working ends in its result. `2x = 14` is not solved yet, and `4 = 9` is two guesses. */
 function resultOf({ sides, signs }: Sides): Expression | null {
   if (!/^[=≈]*$/.test(signs)) return null;
+  const unknown = nameOf(parse(sides[0] ?? []));
+  // "x = 4 x = 9" is two equations.
+  if (sides.slice(1, -1).some((side) => side.length > 1 && side.at(-1)?.text === unknown)) return null;
   const [left = [], right = []] = [sides.at(-2), sides.at(-1)];
   const [before, result] = [parse(left), parse(right)];
   if (!before || !result || !signs.endsWith("=")) return result;

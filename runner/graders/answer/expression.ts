@@ -27,7 +27,8 @@ const literal = (value: Fraction): Expression => ({ operator: "number", value })
 const integer = (top: bigint): Expression => literal({ top, bottom: 1n });
 export const literalOf = (tree: Expression | undefined): Fraction | null =>
   tree && "value" in tree ? tree.value : null;
-export const nameOf = (tree: Expression | undefined): string | null => (tree && "name" in tree ? tree.name : null);
+export const nameOf = (tree: Expression | null | undefined): string | null =>
+  tree && "name" in tree ? tree.name : null;
 
 class Unreadable extends Error {}
 

@@ -61,10 +61,7 @@ function hashesIn(reply: string): Mark[] {
   return runs.flatMap(({ 0: text, index: at }, nth) => {
     const line = afterHashes(reply.slice(at, runs[nth + 1]?.index));
     const start = at + text.length;
-    const isHeading =
-      line === undefined ||
-      (nth < runs.length - 1 && !readNumber(line) && /\n/.test(reply.slice(start, runs[nth + 1]?.index)));
-    return isHeading ? [] : { form: "marked", at, start, end: start + line.length };
+    return line === undefined ? [] : { form: "marked", at, start, end: start + line.length };
   });
 }
 
@@ -80,7 +77,7 @@ const LEAD = new RegExp(
   "gim",
 );
 /** What lies between a lead and what it brings in. */
-const PADDING = /(?:[*_]{1,3}(?=\s))?(?:\s|\\\[(?= *\n)|\$\$(?= *\n)|```\w*(?=\n)|\}(?=\s))*/y;
+const PADDING = /(?:[*_]{1,3}(?=\s))?(?:\s|\.\.\.(?=\s)|\\\[(?= *\n)|\$\$(?= *\n)|```\w*(?=\n)|\}(?=\s))*/y;
 /** Words that speak of an answer, and give none. */
 const TALK_BEFORE =
   /\b(?:check|checking|verify|verifying|confirm|test|if|whether) (?:the |our |this |my )?(?:final )?$/i;

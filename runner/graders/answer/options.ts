@@ -56,9 +56,13 @@ function namedOption(places: readonly Place<Option>[]): Place<Option> | undefine
 }
 
 /** The letter of the one option that a reply chooses. `letters` matches those that can name one. */
-export function optionAnswer(reply: string, marks: readonly Mark[], letters: RegExp): string | undefined {
+export function optionAnswer(reply: string, all: readonly Mark[], letters: RegExp): string | undefined {
   const isSame = (a: Option, b: Option): boolean => a.letter === b.letter;
-  const mentions = optionsIn(reply, marks, letters);
+  const mentions = optionsIn(reply, all, letters);
+  // "The answer is 2.3 cm" gives the chosen option's value, and chooses no other.
+  const isValue = ({ start, end }: Mark): boolean =>
+    /^\W{0,3}\d/.test(reply.slice(start, end)) && !mentions.some((each) => each.start >= start && each.start < end);
+  const marks = all.filter((mark, at) => at === 0 || !isValue(mark));
   const [guess, rival] = guessesIn({ reply, marks, mentions, isSame, unmarked: namedOption });
   if (!guess || rival) return undefined;
   const next = mentions.find(({ start }) => start > guess.start);

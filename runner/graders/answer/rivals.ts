@@ -22,7 +22,8 @@ function isOfferedAcrossSentences(pair: Pair): boolean {
   const { left, right, other } = pair;
   const between = wordsIn(right.gap).slice(left.after.length).trim();
   // The line breaks after words that lead up to the second, as in "4, or the answer is:".
-  if (/(?:^| )(?:or|and)\b.*(?:answer|is|be)$/.test(left.after) && between === "") return isOfferedInSentence(pair);
+  if (/(?:^| )(?:or|and)\b.*(?:answer|is|be)$/.test(left.after) && between === "")
+    return other.mark !== undefined || isOfferedInSentence(pair);
   if (!isFiller(between)) return false;
   if (HEDGE.test(between)) return other.mention.shape !== "working";
   // "Final answer" settles what came before it.
@@ -37,10 +38,17 @@ function isOfferedInSentence({ left, right, other }: Pair): boolean {
   const isResult = other === left && left.mention.shape === "working";
   // "2x = 14, or x = 7" says one thing twice.
   if (HEDGE.test(words)) return !isResult || right.mention.shape === "value";
+  // As in "72 (48 in April)".
+  if (right.gap.includes("(") && right.after !== "") return false;
   const isListed =
     /^(?:\S+ )?(?:and|to|through)$/.test(words) || (isFiller(words) && !/\b(?:is|are|be|equal)\b/.test(words));
   if (!isListed || other === right || /\bfrom$/.test(left.before)) return isListed;
-  return !isResult && right.mention.shape !== "working" && !right.gap.includes(":") && !CIRCUMSTANCE.test(left.before);
+  return (
+    !isResult &&
+    right.mention.shape !== "working" &&
+    !/^[^,]*[:)][^,]*$/.test(right.gap.slice(-40)) &&
+    !CIRCUMSTANCE.test(left.before)
+  );
 }
 
 /** A box stands out from the working around it, so it takes more to rival one. */
@@ -77,7 +85,8 @@ function isStillOffered(earlier: Place, last: Place, reply: string): boolean {
   if (HEDGE.test(last.before.split(" ").slice(0, 5).join(" "))) return true;
   const between = wordsIn(reply.slice(earlier.mention.end, last.mention.start).slice(-NEAR_CHARS));
   if (CORRECTION.test(between)) return false;
-  if (earlier.before !== "" && between.replace(/^and /, "") === earlier.before && !/\d/.test(last.gap)) return true;
+  const isRepeated = between.endsWith(earlier.before) && wordCount(between) <= wordCount(earlier.before) + 3;
+  if (earlier.before !== "" && isRepeated && !/\d/.test(last.gap)) return true;
   return earlier.sentence === last.sentence && !/\b(?:so|thus|hence|therefore|final)\b/.test(between);
 }
 
@@ -91,7 +100,8 @@ function isAfterthought(
   if (sentence === last.sentence && /\bif .* and$/.test(before)) return true;
   const cue = sentence > last.sentence || !isSetApart ? DOUBT : CORRECTION;
   const rest = before.split(" ").filter((word) => !CORRECTION.test(word));
-  return cue.test(wordsIn(gap.slice(-80))) && isFiller(rest.slice(-3).join(" "));
+  const isNext = mention.start - gap.length === last.mention.end;
+  return cue.test(isNext ? wordsIn(gap) : before) && isFiller(rest.slice(-3).join(" "));
 }
 
 /** The answer is held by the places `from` to `to`. `isSetApart` says that a box or the like holds it. */

@@ -1,7 +1,7 @@
 // A reply's answer as text.
 import { guessesIn } from "./guesses.js";
 import type { Mark } from "./marks.js";
-import { DOUBT, HEDGE, type Mention, SENTENCE_END, wordsIn } from "./wording.js";
+import { DOUBT, HEDGE, isFiller, type Mention, SENTENCE_END, wordsIn } from "./wording.js";
 
 const FONTS = ["text", "textbf", "textit", "mathrm", "mathbf", "mbox"].map((font) => [`\\${font}{`, "}"] as const);
 const WRAPPERS = [
@@ -46,15 +46,22 @@ interface Passage extends Mention {
   readonly spellings: readonly string[];
 }
 
+/** A mark with another inside only leads up to that one, unless it offers something else first. */
+function offeredBefore(reply: string, mark: Mark, next: Mark): string {
+  const held = reply.slice(mark.start, next.at);
+  const end = held.search(new RegExp(`${SENTENCE_END.source}|,? (?:or|and) `));
+  if (end > 0) return held.slice(0, end);
+  const isTwin = reply.startsWith(reply.slice(mark.at, mark.start), next.at) && !isFiller(wordsIn(held));
+  return isTwin ? held.slice(0, 200).replace(/(?:\W|\bthe\b|\bfinal\b)+$/i, "") : "";
+}
+
 function passageOf(reply: string, mark: Mark, next: Mark | undefined): Passage[] {
-  const isCut = next !== undefined && next.at < mark.end;
-  const held = reply.slice(mark.start, isCut ? next.at : mark.end);
   const { start, form } = mark;
-  if (isCut) {
-    // It only leads up to the next mark, unless it offers something else first.
-    const end = held.search(new RegExp(`${SENTENCE_END.source}|,? (?:or|and) `));
-    return end > 0 ? [{ start, end: start + end, shape: "value", spellings: [held.slice(0, end)] }] : [];
+  if (next && next.at < mark.end) {
+    const text = offeredBefore(reply, mark, next);
+    return text ? [{ start, end: start + text.length, shape: "value", spellings: [text] }] : [];
   }
+  const held = reply.slice(start, mark.end);
   if (form === "marked") return [{ start, end: mark.end, shape: "value", spellings: [held] }];
   const lineBefore =
     reply
@@ -63,7 +70,7 @@ function passageOf(reply: string, mark: Mark, next: Mark | undefined): Passage[]
       .at(-1) ?? "";
   const cut = held.search(new RegExp(`(?<=\\w\\w[*"]{0,2})(?:${SENTENCE_END.source})|,? (?:because|since) `));
   const remark = cut < 0 ? "" : wordsIn(held.slice(cut));
-  const isRemark = remark.split(" ").length > 2 && !DOUBT.test(remark);
+  const isRemark = /^(?:i hope|hope|this|that|it|let me|because|since) /.test(remark) && !DOUBT.test(remark);
   const spellings = [held, ...(isRemark ? [held.slice(0, cut)] : [])].map((text) => withoutClosers(text, lineBefore));
   return [{ start, end: mark.end, shape: "value", spellings }];
 }

@@ -26,8 +26,10 @@ const FILLER =
 /** Whether the words say nothing of their own. */
 export const isFiller = (words: string): boolean => words.split(" ").every((word) => !word || FILLER.test(word));
 
+/** Denies the value after it. */
 export const NEGATION =
   /(?:(?:^| )(?:not|never|cannot|neither|except|excluding|(?:anything|all) but|(?:other|rather) than|instead of)|n't)(?: be| equal| to| exactly| actually| option| choice)*$|(?:(?:not|n't) (?:think|believe|true|say)|false|doubt)(?: that)?(?: the(?: final| correct)? answer is| it is| it's)$|(?:wrong|incorrect) answer(?: is)?$|不是$/;
+/** Denies the value before it, in its own sentence or in the next. */
 export const REJECTION = /^(?:is|was|would be) (?:wrong|incorrect|not (?:right|correct|the answer|it))\b/;
 export const RETRACTION =
   /\b(?:that|this|it|which)(?: answer)?(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct)|an? (?:slip|mistake|error))\b/;
@@ -38,6 +40,7 @@ export const OPERATION_BEFORE =
 export const OPERATION_AFTER =
   /^(?:(?:plus|minus|divided by|multiplied by|to the power|raised to) \S+|(?:times|over|or) [b-z]|squared|cubed|factorial|halves|thirds|fourths|fifths|tenths|(?:\S+ )?and (?:a|one) (?:half|third|quarter)|(?:\S+ )?or (?:more|less|fewer|so|something|higher|lower|greater|above|below|thereabouts))(?: |$)/;
 export const SIGN_BEFORE = /(?<![\p{L}\d-])(?:[-−±]|\\pm)(?:\\[,;!]|[($*]|\\boxed\{)+$/u;
+/** Makes a limit of the value after it. */
 export const BOUND =
   /^(?:(?:any|some|a |probably|just|no |not )\w* ?){0,2}(?:(?:number|value) )?(?:\w+ than(?: or equal to)?|at least|at most|up to|between|over|under|above|below)$/;
 export const MEASURE =
@@ -45,7 +48,7 @@ export const MEASURE =
 
 /** Brings in a circumstance, as in "72 clips in 2 months". */
 export const CIRCUMSTANCE =
-  /(?:^| )(?:in|after|over|during|per|every|within|across|among|for|on|at|from|with|by|of|than|into)(?: (?:the|all|these|those|his|her|their|its|a|an|each|first|next|last|remaining|entire|whole|day|week|month|year|age))*$/;
+  /(?:^| )(?:in|after|over|during|per|every|within|across|among|for|on|at|from|with|by|of|than|into|(?!total|equal|leav|giv|mak|yield|result)\w{3,}ing)(?: (?:the|all|these|those|his|her|their|its|a|an|each|first|next|last|remaining|entire|whole|day|week|month|year|age))*$/;
 export const EXPLANATION = anyOf("because since as which when where given after if with");
 
 /** Lower case, parted by single spaces, without markup or punctuation. */
