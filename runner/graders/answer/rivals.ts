@@ -83,10 +83,11 @@ function* neighbours<M extends Mention>(
 /** An earlier mark is a step or a slip, unless the last one is offered beside it, or in the very same words. */
 function isStillOffered(earlier: Place, last: Place, reply: string): boolean {
   if (HEDGE.test(last.before.split(" ").slice(0, 5).join(" "))) return true;
-  const between = wordsIn(reply.slice(earlier.mention.end, last.mention.start).slice(-NEAR_CHARS));
+  const text = reply.slice(earlier.mention.end, last.mention.start).slice(-NEAR_CHARS);
+  const between = wordsIn(text);
   if (CORRECTION.test(between)) return false;
   const isRepeated = between.endsWith(earlier.before) && wordCount(between) <= wordCount(earlier.before) + 3;
-  if (earlier.before !== "" && isRepeated && !/\d/.test(last.gap)) return true;
+  if (earlier.before !== "" && isRepeated && !/\d/.test(text)) return true;
   return earlier.sentence === last.sentence && !/\b(?:so|thus|hence|therefore|final)\b/.test(between);
 }
 
