@@ -48,7 +48,13 @@ export function conversationOf(store: SessionStore, id: string, chain: Chain): C
     message: entries.findIndex(({ message }) => message === reply),
     start: promptLength - prompt,
   }));
-  const conversation = { kind: chain.kind, branch_reason: chain.branch?.reason ?? null, tools: [...tools], messages };
+  const conversation = {
+    kind: chain.kind,
+    branch_reason: chain.branch?.reason ?? null,
+    tools: [...tools],
+    messages,
+    ...(chain.path.at(-1)?.finishReason === "length" && { truncated: true as const }),
+  };
   return prompt > 0 ? { ...conversation, replies } : conversation;
 }
 

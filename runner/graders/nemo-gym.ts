@@ -5,7 +5,7 @@ import { timeoutSchema } from "../tasks/fields.js";
 import type { Endpoint } from "./endpoint.js";
 import { partsSchema } from "./exchange.js";
 import type { Grade, GraderKind } from "./grader.js";
-import { responseOf, type Step, stepsOf } from "./nemo-gym/response.js";
+import { responseOf, stepsOf } from "./nemo-gym/response.js";
 import { type GymRow, gymRowSchema } from "./nemo-gym/row.js";
 import { GymSession, ServerRaised } from "./nemo-gym/session.js";
 import type { Verifiers } from "./verifiers.js";
@@ -38,8 +38,7 @@ function serverFor({ agent_ref: agent }: GymRow, { resourcesServers }: Verifiers
   );
 }
 
-async function verify(session: GymSession, row: GymRow, steps: readonly Step[], cancel: AbortSignal): Promise<Grade> {
-  const response = responseOf(row.responses_create_params, steps);
+async function verify(session: GymSession, row: GymRow, response: object, cancel: AbortSignal): Promise<Grade> {
   const parsed = verifiedSchema.safeParse(await session.verify({ ...row, response }, cancel));
   if (!parsed.success) throw session.endpoint.fault("gave no reward", describeIssues(parsed.error));
   const { responses_create_params: _params, response: _response, ...said } = parsed.data;
@@ -73,15 +72,16 @@ export const nemoGymGrader: GraderKind<z.output<typeof nemoGymSchema>, GymSessio
     return { tools, state: session };
   },
   async grade({ row }, { state: session, conversation, cancel }) {
-    const steps = stepsOf(row.responses_create_params, await conversation(), session.calls);
+    const [params, main] = [row.responses_create_params, await conversation()];
+    const [steps, isCut] = [stepsOf(params, main, session.calls), main.truncated === true];
     try {
-      return await verify(session, row, steps, cancel);
+      return await verify(session, row, responseOf(params, steps, isCut), cancel);
     } catch (error) {
       const hasBadCall = steps.some(({ calls }) => calls.some(({ isError }) => isError));
       if (!(error instanceof ServerRaised && hasBadCall)) throw error;
       // Many verifiers trust a call's arguments. If it works without the calls that failed, those broke it.
       const sound = steps.map(({ said, calls }) => ({ said, calls: calls.filter(({ isError }) => !isError) }));
-      await verify(session, row, sound, cancel);
+      await verify(session, row, responseOf(params, sound, isCut), cancel);
       return { reward: 0, verdict: "a bad tool call made the server's verifier fail", log: error.message };
     }
   },

@@ -5,6 +5,7 @@ import { expect, test } from "vitest";
 import { beginGrading, checkGrader, gradeTask } from "../../runner/graders/index.js";
 import { taskSchema } from "../../runner/tasks/task.js";
 import { describeIssues } from "../../src/shared/errors.js";
+import { cli, prepareRun } from "../support/cli.js";
 import { listen } from "../support/engine.js";
 import { toolCall } from "../support/model.js";
 import { counterRow, taskOfRow, verifiersAt } from "../support/nemo-gym.js";
@@ -26,7 +27,8 @@ async function gym(routes = {}) {
     response.writeHead(status, cookie ? { "set-cookie": `${cookie}; path=/; httponly` } : {});
     response.end(JSON.stringify(given.body ?? { reward: 1 }));
   });
-  return { seen, verifiers: verifiersAt(await listen(server)) };
+  const url = await listen(server);
+  return { seen, url, verifiers: verifiersAt(url) };
 }
 
 async function begin(verifiers, timeoutS = 30) {
@@ -85,6 +87,16 @@ test("the verifier sees bare names, the host's own outputs, and no message that 
   ];
   await grade({ messages, replies: [{ message: 1 }, { message: 3 }] });
   expect(briefly(seen.at(-1))).toEqual(["increment_counter", "1", "increment_counter", "2", "Done."]);
+});
+
+test.each([
+  [[], "completed", null],
+  [["--max-tokens", "3"], "incomplete", { reason: "max_output_tokens" }],
+])("the verifier is told whether the last reply was cut short (%j)", async (flags, status, details) => {
+  const { seen, url } = await gym();
+  const { args } = await prepareRun([ROW], () => "The count is now six, as asked.");
+  expect(await cli([...args, "--agent", "builtin", "--resources-server", url, ...flags])).toMatchObject({ code: 0 });
+  expect(seen.at(-1).body.response).toMatchObject({ status, incomplete_details: details });
 });
 
 test("a call that hangs a healthy server's tool is the policy's error", async () => {

@@ -89,12 +89,13 @@ const itemsOf = ({ said, calls }: Step): Item[] => [
   ...calls.map(({ id, output }) => ({ type: "function_call_output", call_id: id, output })),
 ];
 
-export const responseOf = (params: GymParams, steps: readonly Step[]): object => ({
+export const responseOf = (params: GymParams, steps: readonly Step[], isCut: boolean): object => ({
   id: `resp_${randomId()}`,
   object: "response",
   created_at: Math.floor(Date.now() / 1000),
   model: "policy",
-  status: "completed",
+  status: isCut ? "incomplete" : "completed",
+  incomplete_details: isCut ? { reason: "max_output_tokens" } : null,
   instructions: params.instructions ?? null,
   metadata: params.metadata ?? null,
   parallel_tool_calls: params.parallel_tool_calls ?? true,
