@@ -37,6 +37,7 @@ export function sessionSummary(store: SessionStore, session: SessionRecord, serv
     malformedCalls: warned("malformed_tool_call"),
     lengthStops: turns.filter(({ reply }) => reply.finishReason === "length").length,
     overflows: warned("context_length_exceeded"),
+    foreignCalls: warned("foreign_call"),
     faults: faults.length,
     fault: faults.find(({ recovered }) => !recovered) ?? null,
     modelMs: coveredMs(store.timings(id)),

@@ -19,6 +19,8 @@ export interface SessionSummary {
   readonly lengthStops: number;
   /** Calls that were refused for their prompt's length. */
   readonly overflows: number;
+  /** Calls that were refused because a program other than the agent made them. */
+  readonly foreignCalls?: number;
   /** Calls that the engine or the gateway failed, recovered or not. */
   readonly faults: number;
   /** The first that no retry made up for. */

@@ -19,6 +19,12 @@ test.each(Object.keys(CAUSES))("%s is named above its effects, at its version", 
   }
 });
 
+test("a policy that begins to call the model from its own programs is named", () => {
+  const run = simulatedRun(1, {});
+  for (const [at, { calls, version }] of run.facts.entries()) if (calls && version >= 18) calls.foreignCalls = at % 2;
+  expect(firsts(buildReport(run, { run: [] }).comparisons)).toEqual([[18, "foreign_calls"]]);
+});
+
 test("other tasks are not another grader, and an edit of the same tasks' graders is told once", () => {
   const [moved, ...others] = found(1, { tasks: 40, plant: from(20, () => ({ firstTask: 100, reward: -3 })) });
   expect([names(moved).slice(0, 2), others]).toEqual([["new_tasks", "reward"], []]);
