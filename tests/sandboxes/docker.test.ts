@@ -28,10 +28,10 @@ import { startTestGateway } from "../support/gateway.js";
 import { bash, toolCall } from "../support/model.js";
 import { afterOneCall, gradedBy, never, playOne, replies, task } from "../support/runner.js";
 import { scratch } from "../support/scratch.js";
-import { afterASurvivedLimit, fillMemory, MEMORY_MB } from "./blame.js";
+import { afterASurvivedLimit, MEMORY_MB } from "./blame.js";
 import { afterAKilledRunner, everyRemoteSandbox } from "./suite.js";
 
-const { DOCKER_HOST, TEST_IMAGE: image, TEST_BASE_IMAGE, TEST_DAEMON_DISK } = process.env;
+const { DOCKER_HOST, TEST_IMAGE: image, TEST_BASE_IMAGE, TEST_DAEMON_DISK, CONTAINER_DAEMON } = process.env;
 const LIMITS = { memoryMb: MEMORY_MB, diskMb: 1024, shmMb: 512, maxProcesses: 128, cpus: 1.5 };
 const SOLVES = replies(bash("touch done"));
 const needs = { workdir: "/workspace", image };
@@ -168,8 +168,8 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
     });
   });
 
-  async function expectToExhaustMemory(script) {
-    const { provider, own } = await open({}, { heartbeatMs: 1000, lostAfterMs: 10_000 });
+  async function expectToExhaustMemory(script, options) {
+    const { provider, own } = await open(options, { heartbeatMs: 1000, lostAfterMs: 10_000 });
     const result = await playOne(task({ image }), { provider, command: afterOneCall(`touch done; ${script}`) });
     expect(result).toMatchObject({ outcome: "agent_failed", reward: 0, detail: "the agent exhausted its memory" });
     expect(await own()).toEqual([]);
@@ -181,8 +181,16 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
     ["hogs memory", "exec tail /dev/zero"],
     ["fills memory with files", "exec cat /dev/zero >/dev/shm/hog"],
     ["has the supervisor killed for memory", `${BY_SIZE}; exec dd if=/dev/zero of=/dev/shm/hog bs=4M`],
-    ["aims to have every process killed for memory", fillMemory("/dev/shm")],
   ])("an agent that %s scores 0", (_, script) => expectToExhaustMemory(script));
+
+  test.skipIf(CONTAINER_DAEMON !== "dockerd")(
+    "an agent that has every process killed for memory scores 0 (Podman 4 keeps no record, so there it is a race)",
+    () =>
+      expectToExhaustMemory(
+        `${BY_SIZE}; for i in $(seq 400); do (sleep 3; exec fallocate -l 400M /dev/shm/$i) & done; wait`,
+        { maxProcesses: 1000 },
+      ),
+  );
 
   afterASurvivedLimit(async () => {
     const { provider, own } = await open();

@@ -71,11 +71,11 @@ export function everyCloudSandbox(prepare) {
 
   test("an agent cannot use up the supervisor's descriptors through its port", async () => {
     const { backend } = await prepare();
-    const limited = task({ setup: "prlimit --pid $PPID --nofile=400:400" });
+    const limited = task({ setup: "prlimit --pid $PPID --nofile=400:" });
     // The second call needs a descriptor too.
     const command = nodeAgent(`await (await call([{ role: "user", content: "hi" }])).text();
       const { connect } = await import("node:net");
-      for (let i = 0; i < 600; i++) await new Promise((next) => connect(${WEBSOCKET_PORT}).on("connect", next).on("error", next));
+      for (let i = 0; i < 600; i++) await new Promise((next) => connect(${WEBSOCKET_PORT}, "127.0.0.1").on("connect", next).on("error", next));
       await Promise.all([ask("a"), ask("b"), ask("c")]);
       fs.writeFileSync("done", "");
       process.exit(0);`);
