@@ -88,10 +88,11 @@ test("a prefix is not reused under another salt", async () => {
   const [ggufPath, updated] = [await convert(), await convert({}, safetensors(1))];
   const [generate, reference] = [await startTiny(ggufPath), await startTiny(updated)];
   const prompt = Array.from({ length: 40 }, (_, at) => at * 5);
-  await generate(prompt, {}, { cacheSalt: "old" });
+  await generate(prompt.slice(0, 30), { max_tokens: 1 }, { cacheSalt: "old" });
   // The runtime maps the file, so this changes its weights.
   writeFileSync(ggufPath, readFileSync(updated), { flag: "r+" });
-  expect((await generate(prompt, {}, { cacheSalt: "new" })).logprobs).toEqual((await reference(prompt)).logprobs);
+  const { logprobs } = await generate(prompt, { max_tokens: 2 }, { cacheSalt: "new" });
+  expect(logprobs).toEqual((await reference(prompt, { max_tokens: 2 })).logprobs);
 });
 
 test("a cached prefix, a cancelled neighbour and a full window change neither the context nor the logprobs", async () => {
