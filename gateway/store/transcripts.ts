@@ -53,7 +53,7 @@ export function conversationOf(store: SessionStore, id: string, chain: Chain): C
     branch_reason: chain.branch?.reason ?? null,
     tools: [...tools],
     messages,
-    ...(chain.path.at(-1)?.finishReason === "length" && { truncated: true as const }),
+    ...(chain.path.at(-1)?.reply.finishReason === "length" && { truncated: true as const }),
   };
   return prompt > 0 ? { ...conversation, replies } : conversation;
 }
