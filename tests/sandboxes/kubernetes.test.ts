@@ -470,10 +470,14 @@ test.each([
   expect(openingOf(policies, { a: "1" }, "Ingress")).toBe("no NetworkPolicy for ingress selects them");
 });
 
-function endedPod(status, { reason = "OOMKilled", words } = {}) {
+function endedPod(status, { reason = "OOMKilled", words, witnessExit = 0 } = {}) {
   const containerStatuses = [
     { name: "sandbox", image, state: { terminated: { exitCode: 137, reason } } },
-    { name: "witness", image, state: { terminated: { exitCode: 0, message: words && JSON.stringify(words) } } },
+    {
+      name: "witness",
+      image,
+      state: { terminated: { exitCode: witnessExit, message: words && JSON.stringify(words) } },
+    },
   ];
   return podSchema.parse({ metadata: { name: "p" }, status: { phase: "Failed", containerStatuses, ...status } });
 }
@@ -497,6 +501,13 @@ test.each([
   ["False", "memory"],
 ])("a pod whose DisruptionTarget is %s was ended by its %s", (status, cause) => {
   expect(endedBy(endedPod({ conditions: [{ type: "DisruptionTarget", status }] }))).toBe(cause);
+});
+
+test.each([
+  [137, "host"],
+  [0, "memory"],
+])("a pod whose witness exits with %i and no words was ended by its %s", (witnessExit, cause) => {
+  expect(endedBy(endedPod({}, { witnessExit }))).toBe(cause);
 });
 
 // Each reading is of the times at the limit, the kills and the bytes in use, of 100.

@@ -47,6 +47,8 @@ const NO_SUCH_IMAGE = /InvalidImageName|not found|manifest unknown|access denied
 /** kubelet's words for a pod over its own limit. A node that is short of disk has others. */
 const OVER_DISK_LIMIT = /exceeded its local ephemeral storage limit|ephemeral local storage usage exceeds/;
 
+const KILLED = 128 + 9;
+
 const textOf = ({ reason, message }: Cause): string => [reason, message?.trim()].filter(Boolean).join(": ");
 const containersOf = ({ status }: Pod): Pod["status"]["containerStatuses"] => [
   ...status.initContainerStatuses,
@@ -101,5 +103,8 @@ export function endedBy(pod: Pod): LimitHits["endedBy"] {
   if (reason || isDisrupted || pod.metadata.deletionTimestamp) return "host";
   if (!endingOf(pod)) return undefined;
   const isOomKilled = stateOf(pod, SANDBOX_CONTAINER).terminated?.reason === "OOMKilled";
-  return memoryVerdict(stateOf(pod, WITNESS_CONTAINER).terminated?.message, isOomKilled) ?? undefined;
+  const witness = stateOf(pod, WITNESS_CONTAINER).terminated;
+  // It is far from its own limit and out of the agent's reach, and its small request makes it a node's first victim.
+  if (isOomKilled && witness?.exitCode === KILLED) return "host";
+  return memoryVerdict(witness?.message, isOomKilled) ?? undefined;
 }
