@@ -13,6 +13,7 @@ type Settings = Readonly<Record<string, unknown>>;
 const NEUTRAL = new Set([
   "sandbox_lease",
   "cache_mb",
+  "setup_port",
   "e2b_rate",
   "kubernetes_context",
   "kubernetes_namespace",
