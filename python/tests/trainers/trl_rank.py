@@ -37,7 +37,7 @@ class Trainer(GRPOTrainer):
     def _generate(self, prompts):
         # As `ddp_timeout` would, but only from here on, so that a slow start does not count.
         dist.barrier()
-        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=TIMEOUT_S))
+        dist.set_timeout(timedelta(seconds=TIMEOUT_S))
         return super()._generate(prompts)
 
 
