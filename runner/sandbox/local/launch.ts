@@ -9,6 +9,7 @@ import type { Cgroup, CgroupLimits } from "./cgroup.js";
 import { ENV, SIDECAR } from "./layout.js";
 import { processMark } from "./leftovers.js";
 import type { Network } from "./network.js";
+import { SECCOMP_FILTER } from "./seccomp.js";
 
 export interface Launch {
   readonly bwrap: string;
@@ -32,7 +33,8 @@ export interface LocalInstance extends Instance {
 
 const INFO_FD = 3;
 const ARGS_FD = 4;
-const FIRST_FILE_FD = 5;
+const SECCOMP_FD = 5;
+const FIRST_FILE_FD = 6;
 const DIAGNOSTIC_CHARS = 2000;
 const IDLE_WITHIN_MS = 1000;
 
@@ -84,7 +86,8 @@ export async function launch(spec: Launch): Promise<LocalInstance> {
     ...["--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--hostname", "sandbox"],
     ...(network ? ["--share-net"] : []),
     ...["--die-with-parent", "--as-pid-1", "--new-session", "--cap-drop", "ALL"],
-    ...["--info-fd", String(INFO_FD)],
+    // Commands inherit the supervisor's filter, so it is loaded only once.
+    ...["--seccomp", String(SECCOMP_FD), "--info-fd", String(INFO_FD)],
     ...view,
     ...["--proc", "/proc"],
     ...files.flatMap(([path], at) => ["--ro-bind-data", String(FIRST_FILE_FD + at), path]),
@@ -113,6 +116,7 @@ export async function launch(spec: Launch): Promise<LocalInstance> {
     printed = (printed + chunk).slice(-DIAGNOSTIC_CHARS);
   });
   pipe(ARGS_FD).end(`${options.join("\0")}\0`);
+  pipe(SECCOMP_FD).end(SECCOMP_FILTER);
   for (const [at, [, content]] of files.entries()) pipe(FIRST_FILE_FD + at).end(content);
 
   const initPid = Number((await text(pipe(INFO_FD)).catch(() => "")).match(/"child-pid": *(\d+)/)?.[1]);
