@@ -4,6 +4,7 @@ import { readdirSync, readlinkSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import type { Socket } from "node:net";
 import { endianness } from "node:os";
+import { asUser } from "./user-process.js";
 
 /** A table that changes while it is read can skip a line. */
 const TABLES = ["tcp", "tcp6", "tcp", "tcp6", "tcp", "tcp6"];
@@ -42,20 +43,6 @@ async function clientEndOf(socket: Socket): Promise<ClientEnd | undefined> {
     if (inode) return { uid: Number(uid), name: `socket:[${inode}]` };
   }
   return undefined;
-}
-
-/** A container's root lacks the capability to look into another user's processes, and that user needs none. */
-function asUser<T>(uid: number, look: () => T): T {
-  if (uid === 0 || process.geteuid?.() !== 0) return look();
-  const gid = process.getegid?.() ?? 0;
-  try {
-    process.setegid?.(uid);
-    process.seteuid?.(uid);
-    return look();
-  } finally {
-    process.seteuid?.(0);
-    process.setegid?.(gid);
-  }
 }
 
 const holds = (pid: string, { name }: ClientEnd): boolean =>
