@@ -27,6 +27,8 @@ export interface Watcher {
   take(): boolean;
   /** The model is not silent. */
   heard(tokens: number): void;
+  /** The engine has no room for the call, which waits. */
+  turnedAway(): void;
   emit(delta: TextDelta): void;
 }
 

@@ -90,7 +90,8 @@ export class TokenPolicy implements Policy {
       sampling: Object.assign({}, sampling, { max_tokens: maxTokens }),
       stopIds: this.model.stopIds,
     };
-    const generation = new VersionedGeneration(this.engine, question.updates, question.prefixCache !== "flushed");
+    const isSalted = question.prefixCache !== "flushed";
+    const generation = new VersionedGeneration(this.engine, question.updates, isSalted, watcher.turnedAway);
     const sampled = await sample(generation, request, { take: watcher.take, onId }, watcher.signal);
     const { reply, warnings } = reader.end(id, sampled.finishReason);
 

@@ -14,6 +14,8 @@ export class Generation {
   /** An equal request has failed meanwhile, so a retry belongs to that one. */
   hasFailedTwin = false;
   sampledTokens = 0;
+  /** The engine has turned it away since its last token. */
+  isTurnedAway = false;
   /** Set once the call is accepted. */
   start: ReplyStart | null = null;
   settled = false;

@@ -27,7 +27,7 @@ export interface Services {
   readonly alarm: (message: string) => void;
 }
 
-/** An agent that gives up on a call which pauses have held for this long may have done so because of them. */
+/** An agent that gives up on a call which pauses or a busy engine have held for this long may have done so because of them. */
 const NOTICEABLE_PAUSE_MS = 5000;
 
 /** Turns one session's model calls into stored turns, or into stored failures. */
@@ -86,8 +86,9 @@ export class Recorder {
     const { stallMs, updates } = this.services;
     const pausedMs = updates.weights.pausedMs - generation.pausedBeforeMs;
     const wasHeld = pausedMs >= Math.min(stallMs, NOTICEABLE_PAUSE_MS);
-    if (!generation.start || generation.settled || (silentMs < stallMs && !wasHeld)) return;
-    const [state, ms] = wasHeld ? ["paused", pausedMs] : ["silent", silentMs];
+    const wasBusy = generation.isTurnedAway && silentMs >= NOTICEABLE_PAUSE_MS;
+    if (!generation.start || generation.settled || (silentMs < stallMs && !wasHeld && !wasBusy)) return;
+    const [state, ms] = wasHeld ? ["paused", pausedMs] : [wasBusy ? "busy" : "silent", silentMs];
     const message = `the engine had been ${state} for ${Math.round(ms / 1000)} s when the agent gave up`;
     this.fail(new GatewayError("engine_failed", message), generation.keys, {
       startedAt: Date.now(),
@@ -118,6 +119,10 @@ export class Recorder {
       heard: (count) => {
         this.lastTokenAt = Date.now();
         generation.sampledTokens += count;
+        generation.isTurnedAway = false;
+      },
+      turnedAway: () => {
+        generation.isTurnedAway = true;
       },
       emit: (delta) => generation.emit(delta),
     };

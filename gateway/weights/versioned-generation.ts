@@ -44,6 +44,7 @@ export class VersionedGeneration implements Pick<Engine, "generate"> {
     private readonly engine: Engine,
     private readonly rules: UpdateRules,
     private readonly salted: boolean,
+    private readonly onBusy: () => void,
   ) {}
 
   async generate(request: EngineRequest, sink: EngineSink, cancel: AbortSignal): Promise<FinishReason> {
@@ -69,6 +70,7 @@ export class VersionedGeneration implements Pick<Engine, "generate"> {
         if (handover.finishReason) return handover.finishReason;
         if (!held || this.stretches.at(-1)?.batches.length) held = { tries: 0 };
         if (!this.hasPatience(held, error)) throw error;
+        if (error instanceof EngineBusy) this.onBusy();
         // Uneven, so that the calls which a full queue refused together do not come back together.
         const restMs = Math.min(FIRST_RETRY_MS * 2 ** held.tries++, LONGEST_RETRY_MS) * (1 - Math.random() / 2);
         const { weights } = this.rules;
