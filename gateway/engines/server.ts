@@ -56,6 +56,8 @@ export interface WireFormat {
   readonly repliesWhole?: boolean;
   /** It samples from whatever it holds, and so is asked what that is before each call. */
   readonly ignoresModelName?: boolean;
+  /** Whether a weight update has given the model `name` the name `listed`. */
+  isRenamed?(http: ServerHttp, name: string, listed: string, signal: AbortSignal | undefined): Promise<boolean>;
   /** The body for `/tokenize`. */
   tokenizeBody(text: string): object;
   generate(server: Server, request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;
@@ -97,12 +99,16 @@ export function finishReasonOf(reported: string | null | undefined): FinishReaso
 }
 
 async function listedModel(
+  format: WireFormat,
   http: ServerHttp,
   name: string | undefined,
   signal: AbortSignal | undefined,
 ): Promise<Server["model"]> {
   const { data: models } = await http.lookUp("/v1/models", modelsSchema, signal);
   const listed = models.find(({ id }) => id === (name ?? id));
+  const whole = models.find(({ parent }) => !parent);
+  if (!listed && name && whole && (await format.isRenamed?.(http, name, whole.id, signal)))
+    return { ...whole, id: name };
   if (!listed) throw new InputError(`--engine-model: the engine serves only ${models.map(({ id }) => id).join(", ")}`);
   const stated = listed.max_model_len ?? models.find(({ id }) => id === listed.parent)?.max_model_len ?? null;
   return { ...listed, max_model_len: stated };
@@ -114,7 +120,7 @@ async function discover(
   name: string | undefined,
   signal: AbortSignal | undefined,
 ): Promise<{ model: Server["model"]; served: Served }> {
-  const model = await listedModel(http, name, signal);
+  const model = await listedModel(format, http, name, signal);
   const length = format.usableLength ? await format.usableLength({ http, model }, signal) : model.max_model_len;
   return { model, served: { contextLength: length ?? null, base: model.parent ?? null } };
 }
@@ -146,7 +152,7 @@ export async function connectWith(
       },
     };
     try {
-      const now = format.ignoresModelName ? await listedModel(http, model.id, silence.signal) : model;
+      const now = format.ignoresModelName ? await listedModel(format, http, model.id, silence.signal) : model;
       return await format.generate({ http, model: now }, request, watched, silence.signal);
     } finally {
       silence.end();

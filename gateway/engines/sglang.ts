@@ -1,8 +1,9 @@
 // SGLang's `/generate`.
+import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import type { FinishReason } from "../types.js";
 import { EngineAborted, type EngineRequest, type EngineSink, freshSeed, type ServerEngine } from "./engine.js";
-import { failureWith, nullIfNoRoute } from "./http.js";
+import { failureWith, nullIfNoRoute, type ServerHttp } from "./http.js";
 import { SaltProof } from "./salt-proof.js";
 import {
   bodyWithPrompt,
@@ -14,6 +15,7 @@ import {
   type ServerOptions,
   type WireFormat,
 } from "./server.js";
+import { SharedWork } from "./shared-work.js";
 
 /** The scheduler refuses a prompt that comes this close to the context length. */
 const SCHEDULER_RESERVE = 6;
@@ -30,6 +32,9 @@ const infoSchema = z.object({
   speculative_num_draft_tokens: z.int().nullish(),
   enable_deterministic_inference: z.boolean().nullish(),
   launch_command: z.string().nullish(),
+  served_model_name: z.string().nullish(),
+  /** How long each phase of its start took, which no two processes share. */
+  startup_time: z.unknown().optional(),
 });
 type Info = z.output<typeof infoSchema>;
 
@@ -53,7 +58,7 @@ const eventSchema = z.object({
 });
 type Meta = z.output<typeof eventSchema>["meta_info"];
 
-async function readInfo({ http }: Server, signal: AbortSignal | undefined): Promise<Info> {
+async function readInfo(http: ServerHttp, signal: AbortSignal | undefined): Promise<Info> {
   const read = (route: string): Promise<Info | null> => http.lookUp(route, infoSchema, signal).catch(nullIfNoRoute);
   return (await read("/server_info")) ?? (await read("/get_server_info")) ?? {};
 }
@@ -61,6 +66,35 @@ async function readInfo({ http }: Server, signal: AbortSignal | undefined): Prom
 /** It is known to have drawn its own seed. A configuration file could name one. */
 const seedsItself = ({ enable_deterministic_inference: isDeterministic, launch_command: command }: Info): boolean =>
   isDeterministic === false && typeof command === "string" && !/seed|--random|--config/.test(command);
+
+/** Loading weights from disk renames the model to their path, which must not pass for a restart with another model. */
+class Renaming {
+  private startupTime: unknown;
+  private latestName: string | undefined;
+  private readonly asking = new SharedWork();
+
+  /** For a process that is known to hold the model. */
+  noteProcess({ model }: Server, info: Info): void {
+    // An adapter keeps its name, so one that is not listed is gone.
+    this.startupTime = model.parent ? null : info.startup_time;
+  }
+
+  async explains(
+    http: ServerHttp,
+    name: string,
+    listed: string,
+    signal = new AbortController().signal,
+  ): Promise<boolean> {
+    if (listed === this.latestName) return true;
+    await this.asking.join(async () => {
+      const now = await readInfo(http, undefined);
+      // Most releases report the name at launch here. Those that report the latest also say how long their start took.
+      const isSameProcess = this.startupTime && isDeepStrictEqual(now.startup_time, this.startupTime);
+      if (now.served_model_name === name || isSameProcess) this.latestName = listed;
+    }, signal);
+    return listed === this.latestName;
+  }
+}
 
 function usableLength({ model }: Server, info: Info): number | null {
   // Draft tokens count against the context too.
@@ -151,6 +185,7 @@ function settingsFor({ model }: Server, { sampling, stopIds, cacheSalt }: Engine
 export function connectSglang(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
   let info: Info = {};
   const proof = new SaltProof();
+  const renaming = new Renaming();
 
   function events(
     server: Server,
@@ -177,12 +212,14 @@ export function connectSglang(options: ServerOptions, cancel?: AbortSignal): Pro
 
   const format: WireFormat = {
     async usableLength(server, signal) {
-      info = await readInfo(server, signal);
+      info = await readInfo(server.http, signal);
+      renaming.noteProcess(server, info);
       return usableLength(server, info);
     },
     logprobsMode: ({ temperature }) => (temperature < GREEDY_BELOW ? "raw_logprobs" : "tempered_logprobs"),
     saltsCache: () => true,
     ignoresModelName: true,
+    isRenamed: (...question) => renaming.explains(...question),
     tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
     generate(server, request, sink, signal) {
       const { cacheSalt: salt } = request;

@@ -1,11 +1,11 @@
-// What keeps rows true, and calls moving, with no option set. Each test goes through `rollcage serve`.
+// What keeps rows true, and calls moving, with no option set. Most tests go through `rollcage serve`.
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { cli, eventually, startServe } from "../support/cli.js";
 import { gate, listen } from "../support/engine.js";
-import { admin, ok, openSession, post, user, weightsOf } from "../support/gateway.js";
+import { admin, ok, openSession, post, startSession, user, weightsOf } from "../support/gateway.js";
 import { END, idOf, spelled, VOCAB_SIZE, writeModel } from "../support/model.js";
 import { connectTo, sampleOn } from "../support/sampling.js";
 import { scratch } from "../support/scratch.js";
@@ -221,6 +221,51 @@ describe("a replica that restarts between two calls", () => {
   });
 });
 
+describe("an SGLang that takes the name of each checkpoint that it loads", () => {
+  async function startReporting(info) {
+    const server = await startServer(SGLANG, { startedIn: 31.25, asked: 0 });
+    server.routes["/server_info"] = () => ({ ...info(server), asked: server.asked++ });
+    return server;
+  }
+  const withLatestName = ({ model, startedIn }) => ({
+    served_model_name: model,
+    startup_time: { load_weight: startedIn },
+  });
+
+  test.each([
+    ["its name at launch", ({ launchedAs = "served" }) => ({ served_model_name: launchedAs })],
+    ["its latest name", withLatestName],
+  ])("and reports %s keeps its calls, until it restarts with another model", async (_, info) => {
+    const server = await startReporting(info);
+    const { ask, engines, pause, resume } = await serve([server]);
+    for (const step of [1, 2]) {
+      await pause();
+      server.model = `/checkpoints/${step}`;
+      await resume(step);
+      expect((await ask()).status).toBe(200);
+    }
+    // With no connection left it is checked in full.
+    await server.restart({});
+    expect((await ask()).status).toBe(200);
+    const { asked } = server;
+    for (const _ of "abcdef") await ask();
+    expect(server.asked - asked).toBeLessThan(4);
+
+    await server.restart({ model: "other", launchedAs: "other", startedIn: 29.5 });
+    expect(await ask()).toMatchObject(refusedWith("serves only other"));
+    expect(await engines()).toMatchObject([{ state: "unfit" }]);
+  });
+
+  test("does not stand in for an adapter that it has unloaded", async () => {
+    const server = await startReporting(withLatestName);
+    Object.assign(server.routes, listing(BASE, { id: "adapter", parent: "base" }));
+    const { ask } = await serve([server], ["--engine-model", "adapter"]);
+    expect((await ask()).status).toBe(200);
+    Object.assign(server.routes, listing(BASE));
+    expect(await ask()).toMatchObject(refusedWith("serves only base"));
+  });
+});
+
 describe("a replica's tokenizer", () => {
   test("is compared by serve, and by POST /engines", async () => {
     const [sound, other] = [await startServer("vllm"), await startServer("vllm")];
@@ -272,6 +317,21 @@ describe("a busy engine", () => {
     server.tamper = undefined;
     expect((await answer).row).toMatchObject({ min_version: 2, max_version: 2 });
     expect(server.calls.at(-1).body.cache_salt).not.toBe(server.calls[0].body.cache_salt);
+  });
+
+  test("that outlasts the agent's patience leaves it no reward", async () => {
+    const server = await startServer("vllm");
+    server.tamper = (events) => events.splice(0, 99, { error: { code: 503, message: "paused" } });
+    const { request, alarms, finalize } = await startSession({ client: await connectTo(server) });
+    const patience = new AbortController();
+    const call = request([user("go")], { signal: patience.signal }).catch(() => undefined);
+    await eventually(() => expect(server.calls.length).toBeGreaterThan(1));
+    vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 10_000, shouldAdvanceTime: true });
+    onTestFinished(() => void vi.useRealTimers());
+    patience.abort();
+    await call;
+    await eventually(() => expect(alarms.join()).toMatch(/had been busy for \d+ s when the agent gave up/));
+    expect((await finalize()).faults).toMatchObject([{ code: "engine_failed", recovered: false }]);
   });
 
   test.each([503, 429])("that answers %i until the timeout fails the call, and stays up", async (status) => {
