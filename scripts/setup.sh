@@ -24,8 +24,11 @@ node -e 'const [major, minor] = process.versions.node.split(".").map(Number); pr
   { say "Node 20.18 or later is needed"; exit 1; }
 
 have bwrap || install_packages "bubblewrap, which isolates each episode" bubblewrap bubblewrap bubblewrap
-{ have slirp4netns && PATH=$PATH:/usr/sbin:/sbin have ip; } ||
-  install_packages "slirp4netns, which gives a cached setup its network" "slirp4netns iproute2" "slirp4netns iproute" "slirp4netns iproute2"
+# Few tasks need it, and `run` refuses those by name, so a machine that cannot have it goes on.
+if [ "${1:-}" != --quickstart ] && ! { have slirp4netns && PATH=$PATH:/usr/sbin:/sbin have ip; }; then
+  (install_packages "slirp4netns, which gives a cached setup its network" "slirp4netns iproute2" "slirp4netns iproute" "slirp4netns iproute2") ||
+    say "going on without slirp4netns"
+fi
 # Said before the long install. A security setting is the user's to change, not ours.
 if [ "$(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)" = 1 ]; then
   say "AppArmor restricts user namespaces here. If the sandbox fails to start, allow them with:"

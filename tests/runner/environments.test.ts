@@ -1,4 +1,4 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import * as fs from "node:fs";
 import { createServer } from "node:http";
 import { dirname, join } from "node:path";
@@ -15,6 +15,13 @@ import { jsonl, scratch } from "../support/scratch.js";
 /** Differs each time that setup really runs. */
 const STAMP = "cat /proc/sys/kernel/random/uuid > stamp";
 let home: string;
+
+/** A container often has no such device, and some hosts keep it for root. */
+function requireNetwork(skip) {
+  const canOpenTun = spawnSync("sh", ["-c", "test -c /dev/net/tun && : <>/dev/net/tun"]).status === 0;
+  if (!canOpenTun || !findProgram("slirp4netns"))
+    skip("a setup's network needs slirp4netns and access to /dev/net/tun");
+}
 
 beforeEach(() => {
   home = scratch();
@@ -73,7 +80,7 @@ describe("a cached setup", () => {
     const mounts = [{ source, target: "/data" }];
     const stampOf = async (provider, fields) => (await open(provider, { setup: STAMP, ...fields })).sh("cat stamp");
     const provider = await localProvider({ mounts });
-    const changes = [{}, { files: { a: "" } }, { setup: `${STAMP};` }, { workdir: "/tmp/w" }, { network: ["setup"] }];
+    const changes = [{}, { files: { a: "" } }, { setup: `${STAMP};` }, { workdir: "/tmp/w" }];
     const stamps = await Promise.all(changes.map((fields) => stampOf(provider, fields)));
     expect(await stampOf(await localProvider({ mounts }), { id: "other", prompt: "other" })).toBe(stamps[0]);
 
@@ -81,7 +88,14 @@ describe("a cached setup", () => {
     fs.writeFileSync(join(source, "data"), "two");
     fs.utimesSync(join(source, "data"), mtime, mtime);
     stamps.push(await stampOf(await localProvider({ mounts })));
-    expect(new Set(stamps).size).toBe(6);
+    expect(new Set(stamps).size).toBe(5);
+  });
+
+  test("is keyed by its network", async ({ skip }) => {
+    requireNetwork(skip);
+    const provider = await localProvider();
+    const stampOf = async (network) => (await open(provider, { setup: STAMP, network })).sh("cat stamp");
+    expect(await stampOf(["setup"])).not.toBe(await stampOf([]));
   });
 
   test("may outgrow --disk-mb, which still limits what an episode writes", async () => {
@@ -107,19 +121,21 @@ describe("a cached setup", () => {
     expect(said).toEqual([expect.stringContaining("leaves a process running")]);
   });
 
-  test.each([
+  test.for([
     [{ setup: "touch done; echo broken; exit 3" }, "setup exited with 3: broken"],
     [{ setup: "touch done; sleep 600" }, "setup was stopped after 1 s", { setupTimeoutS: 1 }],
     [{ setup: "head -c 3M /dev/zero > big; sleep 600" }, "does not fit in --cache-mb 2"],
     [{ setup: "sleep 600 &", network: ["setup"] }, "left a process running"],
     [{ setup: "mv /tmp/a /tmp/b; ln -s b /tmp/a", workdir: "/tmp/a/w" }, "/tmp/a is a link"],
-  ])("%j gives no reward, and leaves no entry", async (fields, detail, settings) => {
+  ])("%j gives no reward, and leaves no entry", async ([fields, detail, settings], { skip }) => {
+    if (fields.network) requireNetwork(skip);
     const result = await playOne(task({ cache_setup: true, ...fields }), { sandbox: { cacheMb: 2 }, ...settings });
     expect(result).toMatchObject({ outcome: "setup_failed", reward: null, detail: expect.stringContaining(detail) });
     expect(entries()).toEqual([]);
   });
 
-  test("can have the network, while the agent and the grader have none", async () => {
+  test("can have the network, while the agent and the grader have none", async ({ skip }) => {
+    requireNetwork(skip);
     let hits = 0;
     const url = await listen(createServer((_, response) => response.end(`fetched ${++hits}`)));
     const get = `/rollcage/bin/node -e 'fetch("${url}").then((r) => r.text(), (error) => error.cause.code).then(console.log)'`;
