@@ -25,6 +25,7 @@ from transformers import (
     ProcessorMixin,
 )
 from trl import GRPOConfig, GRPOTrainer
+from trl.chat_template_utils import qwen3_chat_template
 
 from rollcage import EngineRequest, RollcageError
 from rollcage.trl import Rollouts, dataset, reward
@@ -73,13 +74,13 @@ class WatchedTrainer(GRPOTrainer):
 
 @pytest.fixture
 def trainer_for(model, weights, tmp_path):
-    def build(rollouts, tasks, rewards=reward, **settings):
+    def build(rollouts, tasks, rewards=reward, extras=None, **settings):
         defaults = {"max_steps": 1, "num_generations": 4, "per_device_train_batch_size": 4, "logging_steps": 1}
         quiet = {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no", "disable_tqdm": True}
         args = GRPOConfig(str(tmp_path / "out"), **{**defaults, **quiet, **settings})
         data = dataset(tasks)
         trainer = WatchedTrainer(
-            str(model), rewards, args, train_dataset=data, eval_dataset=data, rollout_func=rollouts
+            str(model), rewards, args, train_dataset=data, eval_dataset=data, rollout_func=rollouts, **(extras or {})
         )
         trainer.batches = []
         return trainer
@@ -175,6 +176,31 @@ def test_what_cannot_be_honoured_is_refused(trainer_for):
         trainer_for(Rollouts(agent="builtin"), [task()], vllm_structured_outputs_regex="a+").train()
     with pytest.raises(ValueError, match="one row"):
         Rollouts(rows="all")
+
+
+def double(number: int) -> int:
+    """Doubles a number.
+
+    Args:
+        number: Any number.
+    """
+    return 2 * number
+
+
+class EnvironmentWithoutTools:
+    def reset(self, **_):
+        return None
+
+
+@pytest.mark.parametrize("extras", [{"tools": [double]}, {"environment_factory": EnvironmentWithoutTools}])
+def test_trls_own_tools_are_refused_before_any_episode(trainer_for, model, tmp_path, extras):
+    # TRL takes tools only with a template whose calls it can parse.
+    (model / "chat_template.jinja").write_text(qwen3_chat_template)
+    with Rollouts(agent_command=ANY_TEXT_AGENT) as rollouts:
+        trainer = trainer_for(rollouts, [task()], extras=extras, max_completion_length=2)
+        with pytest.raises(RollcageError, match="give the tools to the agent"):
+            trainer.train()
+    assert not (tmp_path / "out/rollcage").exists()
 
 
 def test_the_trainers_template_arguments_reach_the_prompt(trainer_for, model):
