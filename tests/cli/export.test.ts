@@ -35,7 +35,7 @@ async function startStore({ ledgerFolder, ...options } = {}) {
 
   async function episode(play, { run = "r1", name = null, purpose, outcome = "completed", reward = 1, spec } = {}) {
     const id = `e${count++}`;
-    ledger.addRun(run, { name, purpose, model: "test", agent: { preset: "builtin" } });
+    if (!ledger.run(run)) ledger.addRun(run, { name, purpose, model: "test", agent: { preset: "builtin" } });
     const key = ledger.begin(
       { id, runId: run, groupId: `g-${id}`, task: { id: "t" } },
       ledgerFolder ? gateway.url : null,

@@ -109,9 +109,8 @@ describe("a run that is stopped leaves nothing behind, and resumes", () => {
       policy,
     );
     // A private folder, so that root has to stage a copy of it.
-    const { child, printed, ended } = startCli([...args, "--mount", `${scratch()}:/opt/x`, "--drain-timeout", "0.1"], {
-      detached: true,
-    });
+    args.push("--mount", `${scratch()}:/opt/x`);
+    const { child, printed, ended } = startCli([...args, "--drain-timeout", "0.1"], { detached: true });
     await eventually(() => expect(printed.stderr).toContain("quick: completed"));
     await eventually(() => expect(descendants(child.pid).map(commandLine)).toContain("sleep 600 "));
     const started = descendants(child.pid);
