@@ -183,14 +183,40 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
     ["has the supervisor killed for memory", `${BY_SIZE}; exec dd if=/dev/zero of=/dev/shm/hog bs=4M`],
   ])("an agent that %s scores 0", (_, script) => expectToExhaustMemory(script));
 
-  test.skipIf(CONTAINER_DAEMON !== "dockerd")(
-    "an agent that has every process killed for memory scores 0 (Podman 4 keeps no record, so there it is a race)",
-    () =>
-      expectToExhaustMemory(
-        `${BY_SIZE}; for i in $(seq 400); do (sleep 3; exec fallocate -l 400M /dev/shm/$i) & done; wait`,
-        { maxProcesses: 1000 },
-      ),
+  test("an agent that has every process killed for memory scores 0", { repeats: 2 }, () =>
+    expectToExhaustMemory(
+      `${BY_SIZE}; for i in $(seq 400); do (sleep 3; exec fallocate -l 400M /dev/shm/$i) & done; wait`,
+      { maxProcesses: 1000 },
+    ),
   );
+
+  /** The episode's result, when `end` is done to its container during its second model call. */
+  async function endedFromOutside(end) {
+    const { provider, own } = await open();
+    async function policy(prompt) {
+      if (!prompt.includes("touch done")) return bash("touch done");
+      await end(docker.getContainer((await own())[0].Id));
+      return { text: "", hold: gate() };
+    }
+    const { outcome, reward } = await playOne(task({ image }), { provider, policy });
+    return [outcome, reward];
+  }
+
+  test.each([
+    ["removed", (container) => container.remove({ force: true })],
+    ["stopped", (container) => container.stop()],
+    ["killed", (container) => container.kill()],
+  ])("a container that someone has %s has no reward", async (_, end) => {
+    expect(await endedFromOutside(end)).toEqual(["sandbox_lost", null]);
+  });
+
+  // What the kernel does when the first process loses that race.
+  test("a first process that is killed without a word counts as memory only where the daemon has no event for that", async () => {
+    const ended = await endedFromOutside(async (container) =>
+      process.kill((await container.inspect()).State.Pid, "SIGKILL"),
+    );
+    expect(ended).toEqual(CONTAINER_DAEMON === "dockerd" ? ["sandbox_lost", null] : ["agent_failed", 0]);
+  });
 
   afterASurvivedLimit(async () => {
     const { provider, own } = await open();

@@ -37,6 +37,18 @@ export function everySandbox(prepare) {
     expect((await sh("kill -9 $$")).exitCode).toBe(137);
   });
 
+  test("a grader sees the home folder as setup left it, and one that lacks its program gives no reward", async () => {
+    const { provider, image } = await prepare();
+    const setup = "echo 1 >~/small; head -c 2000000 /dev/zero >~/large";
+    const asLeft = gradedBy('test ! -e ~/hook && test "$(cat ~/small) $(wc -c <~/large)" = "1 2000000"');
+    const options = { provider, policy: replies(bash("echo 2 | tee ~/hook ~/small ~/large")) };
+    expect(await playOne(task({ image, setup, ...asLeft }), options)).toMatchObject({
+      reward: 1,
+      logs: { grading: expect.stringContaining("/home/agent/hook") },
+    });
+    expect(await playOne(task({ image, ...gradedBy("absent") }), options)).toMatchObject({ outcome: "setup_failed" });
+  });
+
   test("large standard input, and binary files", async () => {
     const { sh } = await start();
     const bytes = randomBytes(8_000_000);

@@ -13,9 +13,10 @@ import {
   SandboxGone,
   SIDECAR_FOLDER,
 } from "../remote/backend.js";
-import { ranOutOfMemory, removeContainer, statusOf, timely, unlessMissing } from "./daemon.js";
+import { removeContainer, statusOf, timely, unlessMissing } from "./daemon.js";
+import { KILLED, ranOutOfMemory } from "./events.js";
 import { demultiplex } from "./streams.js";
-import { Witness, witnessed } from "./witness.js";
+import { STOPPED, Witness, witnessed } from "./witness.js";
 
 export interface ContainerOptions {
   readonly memoryMb: number;
@@ -27,7 +28,7 @@ export interface ContainerOptions {
   readonly network: string;
 }
 
-const KILLED = 128 + 9;
+const STOP_TIMEOUT_S = 10;
 const MB = 1024 * 1024;
 const CPU_PERIOD_US = 100_000;
 /** To run commands as another user, end them and outrun them, to hand files over, and for setup's package managers. */
@@ -49,6 +50,9 @@ function configOf(
     Cmd: [],
     User: "0:0",
     WorkingDir: "/",
+    // So that Podman warns the first process of a removal, which it would record just as a kill for memory.
+    StopSignal: "SIGTERM",
+    StopTimeout: STOP_TIMEOUT_S,
     Healthcheck: { Test: ["NONE"] },
     HostConfig: {
       AutoRemove: true,
@@ -121,14 +125,14 @@ class ContainerBox implements Box {
   }
 
   private async endedBy(): Promise<LimitHits["endedBy"]> {
-    const { exitStatus, hasGivenLastReport, reportedAt } = this.witness;
+    const { exitStatus, hasGivenLastReport } = this.witness;
     if (exitStatus === FILLED_THE_DISK) return "disk";
     // With 0, it had not heard from us for its lease.
-    if (exitStatus === DISK_WAS_FULL || exitStatus === 0) return "host";
+    if (exitStatus === DISK_WAS_FULL || exitStatus === STOPPED || exitStatus === 0) return "host";
     if (hasGivenLastReport) return undefined;
     // The daemon ends the first process first, and a host out of memory has larger ones to kill.
     if (exitStatus === KILLED) return "memory";
-    const ranOut = await ranOutOfMemory(this.docker, this.container.id, reportedAt).catch(() => false);
+    const ranOut = await ranOutOfMemory(this.docker, this.container.id, this.witness).catch(() => false);
     return ranOut ? "memory" : undefined;
   }
 

@@ -1,10 +1,8 @@
 // The connection to Docker, or to Podman's compatible API.
-import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import Docker from "dockerode";
 import { z } from "zod";
 import { InputError, messageOf } from "../../../src/shared/errors.js";
-import { tryParseJson } from "../../../src/shared/json.js";
 import { OWNER_LABEL } from "../remote/backend.js";
 
 const REQUEST_TIMEOUT_MS = 120_000;
@@ -34,7 +32,7 @@ export function unlessMissing(error: unknown): undefined {
 }
 
 /** The declared type of `info` lacks the options that it takes. */
-const infoOf = async (docker: Docker): Promise<DaemonInfo> =>
+export const infoOf = async (docker: Docker): Promise<DaemonInfo> =>
   infoSchema.parse(await Reflect.apply(docker.info, docker, [timely(30_000)]));
 
 export async function connectDaemon(): Promise<{ docker: Docker; info: DaemonInfo }> {
@@ -79,14 +77,4 @@ export async function removeContainersOf(docker: Docker, owner: string): Promise
     .parse(await docker.listContainers({ all: true, filters, ...timely() }));
   await Promise.all(listed.map(({ Id }) => removeContainer(docker.getContainer(Id))));
   return listed.length;
-}
-
-/** By the daemon's events, which outlive a container. `since` is by `performance.now()`. Podman 4 has no such event. */
-export async function ranOutOfMemory(docker: Docker, name: string, since: number): Promise<boolean> {
-  const nowS = Date.parse((await infoOf(docker)).SystemTime) / 1000;
-  const times = { since: Math.floor(1000 * nowS - (performance.now() - since)) / 1000, until: Math.ceil(nowS) };
-  const events = await text(await docker.getEvents({ ...times, filters: { container: [name] }, ...timely(10_000) }));
-  return events
-    .split("\n")
-    .some((line) => z.object({ Action: z.literal("oom") }).safeParse(tryParseJson(line)).success);
 }

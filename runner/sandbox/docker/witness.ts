@@ -17,11 +17,14 @@ const ANSWER_TIMEOUT_MS = 20_000;
 const DRAIN_MS = 3000;
 const KEPT_CHARS = 500;
 const [STARTED, END_OF_REPORT, EXITED, CLOSED] = ["started", "end of report", "exited", "closed"];
+/** In place of the supervisor's exit status, when the daemon stops the container. */
+export const STOPPED = 128 + 15;
 const SCRIPT = `report() {
   ${printFiles([...counterPaths(), "/proc/net/route", "/proc/net/ipv6_route"])}
   echo ${END_OF_REPORT}
 }
 trap report USR1
+trap 'echo ${EXITED} ${STOPPED}; exit ${STOPPED}' TERM
 "$@" >&2 &
 echo ${STARTED}
 while kill -0 $! 2>/dev/null; do wait $!; status=$?; done
@@ -57,6 +60,9 @@ export class Witness {
   /** When that came, by `performance.now()`. */
   reportedAt = performance.now();
   hasGivenLastReport = false;
+  readonly createdAt = performance.now();
+  /** How many the daemon has passed on for us. */
+  signals = 0;
   /** The supervisor's. */
   exitStatus: number | undefined;
   /** The end of what the supervisor printed. */
@@ -77,7 +83,10 @@ export class Witness {
   async ask(): Promise<Report> {
     // In turn, or the answer to an earlier request could pass for this one's.
     const answered = this.asking.then(() =>
-      this.answerTo(END_OF_REPORT, () => this.container.kill({ signal: "SIGUSR1", ...timely() })),
+      this.answerTo(END_OF_REPORT, async () => {
+        await this.container.kill({ signal: "SIGUSR1", ...timely() });
+        this.signals++;
+      }),
     );
     this.asking = answered.catch(() => undefined);
     await answered;
