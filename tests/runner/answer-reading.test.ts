@@ -330,6 +330,33 @@ describe.each(["exact", "pattern"])("text, by %s,", (match) => {
   `)("is neither city in %j", async (reply) => expect(await reward(reply, ["Paris", "Rome"], match)).toBe(0));
 });
 
+describe("the words around an answer", () => {
+  test.each(lines`
+    \boxed{5}¶¶This answer is obtained by adding 2 and 3.
+    \boxed{5}¶¶The answer is boxed above.
+    \boxed{5}¶¶This answer is the same as before.
+    \boxed{5}¶¶I hope this answer is useful!
+    He has 5 t-shirts.
+    Answer: 5 X-rays
+    It takes 5 bolts in total (2 blue + 3 white).
+    She pays $5 (2 pens at $2.50 each).
+  `)("leave 5 in %j", async (reply) => expect(await reward(reply, 5)).toBe(1));
+
+  test.each(lines`
+    It is 4 (or 9).
+    It is 4 (or maybe 9 apples).
+    \boxed{4}. No, the answer is the same as 7.
+    The answer is 4 x-y.
+  `)("leave neither 4 nor 9 in %j", async (reply) => expect(await reward(reply, [4, 9])).toBe(0));
+
+  test.each(lines`
+    Answer:¶¶A Answer:¶¶J
+    Answer: A Answer: J
+    The answer is A The answer is J
+    Answer: A maybe J
+  `)("do not make an article of A in %j", async (reply) => expect(await reward(reply, ["A", "J"], "exact")).toBe(0));
+});
+
 describe("mathematics", () => {
   test.each(pairs`
     \frac{14}{3}  ~  4\dfrac23  ~  4.67
@@ -343,6 +370,8 @@ describe("mathematics", () => {
     (a+5)(b+2)  ~  ab + 2a + 5b + 10  ~  (a+2)(b+5)
     x^3+3x-6  ~  f(x) = 3x + x³ - 6  ~  x^3+3x+6
     |x|  ~  \sqrt{x^2}  ~  x
+    |x+5|  ~  |-5-x|  ~  x+5
+    |xy|  ~  \sqrt{x^2y^2}  ~  xy
     \cot x  ~  \frac{\cos x}{\sin x}  ~  \tan x
     \log_2 3  ~  \frac{\ln 3}{\ln 2}  ~  \log_3 2
     \left( 3, \frac{\pi}{2} \right)  ~  (r, \theta) = (3, \pi/2)  ~  (\pi/2, 3)

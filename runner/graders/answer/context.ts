@@ -33,9 +33,11 @@ const isGlued = (token: Token | undefined): token is Token => token?.isSpaced ==
 
 /** Whether a letter is a variable, as in `2n`, and not a word or a unit, as in `$2 a day` and `2 m`. */
 function isVariable({ text, isSpaced, isBoxed }: Token, around: Around, reading: Reading): boolean {
-  const { earlier, previous, next } = around;
+  const { earlier, previous, next, later } = around;
   if (/^[aAI]$/.test(text) && isSpaced && next?.kind === "word" && next.isSpaced) return false;
   if (reading === "algebra") return true;
+  // As in "7 t-shirts".
+  if (isSpaced && isGlued(next) && next.text === "-" && isGlued(later) && later.kind === "word") return false;
   if (isSymbol(previous, ["/"]) && (earlier?.kind === "word" || UNIT_LETTER.test(earlier?.text ?? ""))) return false;
   if (previous?.kind === "number" || isSymbol(previous, ["}"])) {
     const isTimeOfDay = /^[ap]$/.test(text) && next?.text === ".";

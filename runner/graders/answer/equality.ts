@@ -1,5 +1,5 @@
 // Whether two trees are the same mathematics.
-import { evaluate, inFloats, isClose, isDefined, POINTS } from "./evaluate.js";
+import { evaluate, FAR_POINTS, inFloats, isClose, isDefined, POINTS } from "./evaluate.js";
 import { type Expression, nameOf, node } from "./expression.js";
 
 type Trees = readonly Expression[];
@@ -76,8 +76,11 @@ function asTuple(tree: Expression): Expression {
 const spelled = (tree: Expression): string =>
   JSON.stringify(tree, (_, value: unknown) => (typeof value === "bigint" ? String(value) : value));
 
+const hasAbs = (tree: Expression): boolean => tree.operator === "abs" || (tree.operands ?? []).some(hasAbs);
+
 function isSameFunction(a: Expression, b: Expression): boolean {
-  const values = POINTS.map((point) => [evaluate(a, point), evaluate(b, point)] as const);
+  const points = [a, b].some(hasAbs) ? [...POINTS, ...FAR_POINTS] : POINTS;
+  const values = points.map((point) => [evaluate(a, point), evaluate(b, point)] as const);
   const defined = values.filter((pair) => pair.some(isDefined));
   if (defined.length > 0) return defined.every(([x, y]) => isClose(x, y));
   // What cannot be evaluated, such as ∞ or 2^{99999}, must be written alike.

@@ -94,10 +94,16 @@ const CONSTANTS = new Map(Object.entries({ π: real(Math.PI), e: real(Math.E), i
 
 /** Two formulas that agree at a few such points are taken to be the same function. */
 export const POINTS = [0, 1, 2, 3];
+/** Far from 0, with both signs mixed. They tell |x + 5| from x + 5, but floats lose digits there. */
+export const FAR_POINTS = [4, 5];
 
-/** Unrelated values, between 0 and 1 or 4 in size. The last point is the only one where they are negative. */
+/** Unrelated values, between 0 and 1 or 4 in size, and negative at the last of `POINTS`. Far ones are from 64 to 68. */
 function sampleOf(name: string, point: number): Fraction {
   const top = BigInt(createHash("sha256").update(`${point}${name}`).digest().readUIntBE(0, 3) + 1);
+  if (FAR_POINTS.includes(point)) {
+    const isNegative = (name.charCodeAt(name.length - 1) + point) % 2 === 0;
+    return { top: (top + 2n ** 28n) * (isNegative ? -1n : 1n), bottom: 2n ** 22n + 1n };
+  }
   return { top: point === POINTS.at(-1) ? -top : top, bottom: point === 0 ? 2n ** 24n + 1n : 2n ** 22n + 1n };
 }
 

@@ -80,9 +80,9 @@ const LEAD = new RegExp(
 const PADDING = /(?:[*_]{1,3}(?=\s))?(?:\s|\.\.\.(?=\s)|\\\[(?= *\n)|\$\$(?= *\n)|```\w*(?=\n)|\}(?=\s))*/y;
 /** Words that speak of an answer, and give none. */
 const TALK_BEFORE =
-  /\b(?:check|checking|verify|verifying|confirm|test|if|whether) (?:the |our |this |my )?(?:final )?$/i;
+  /\b(?:check|checking|verify|verifying|confirm|test|if|whether|hope) (?:the |our |this |my )?(?:final )?$/i;
 const TALK_AFTER =
-  /^(?:(?:indeed |also |therefore )?(?:correct|right|consistent|reasonable|valid|verified|confirmed|unique|expressed|given|written|rounded|based|required|requested|supposed|expected|as follows|as (?:shown |stated )?above|in (?!fact)[a-z]+|an integer)\b(?! ?:))/;
+  /^(?:(?:indeed |also |therefore )?(?:correct|right|consistent|reasonable|valid|verified|confirmed|unique|expressed|given|written|rounded|based|required|requested|supposed|expected|as follows|as (?:shown |stated )?above|in (?!fact)[a-z]+|an integer)\b(?! ?:)|(?:exact|accurate|helpful|clear|boxed|the same|(?:obtained|found|derived|calculated|computed) (?:by|from|using))\b(?! ?:| as \d))/;
 
 function statementsIn(reply: string): (Mark & { readonly isTalk: boolean })[] {
   return Array.from(reply.matchAll(LEAD))

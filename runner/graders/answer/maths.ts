@@ -7,7 +7,7 @@ import { type Expression, node } from "./expression.js";
 import { type Formula, formulasIn } from "./formulas.js";
 import { guessesIn } from "./guesses.js";
 import type { Mark } from "./marks.js";
-import type { Place } from "./places.js";
+import { NEAR_CHARS, type Place } from "./places.js";
 import { CIRCUMSTANCE } from "./wording.js";
 
 export interface MathsAnswer {
@@ -18,6 +18,7 @@ export interface MathsAnswer {
 
 /** The last formula, passing over a circumstance that ends its sentence, as in "She earns $120 in 5 days." */
 function lastFormula(
+  reply: string,
   places: readonly Place<Formula>[],
   isSame: (a: Formula, b: Formula) => boolean,
 ): Place<Formula> | undefined {
@@ -30,7 +31,11 @@ function lastFormula(
     CIRCUMSTANCE.test(before) &&
     after !== "" &&
     !/(?:(?:total|sum|average) of|result\w* in)$/.test(before);
-  return places.findLast((place) => place.sentence === last?.sentence && !isAside(place)) ?? last;
+  // As in "3 bolts (2 blue and 1 white)". A bracket of LaTeX's has a backslash.
+  const isBracketed = ({ mention: { start } }: Place<Formula>): boolean =>
+    / \([^()\n]*$/.test(reply.slice(Math.max(0, start - NEAR_CHARS), start));
+  const inSentence = places.filter((place) => place.sentence === last?.sentence && !isAside(place));
+  return inSentence.findLast((place) => !isBracketed(place)) ?? inSentence.at(-1) ?? last;
 }
 
 export function mathsAnswer(reply: string, marks: readonly Mark[], reading: Reading): MathsAnswer | undefined {
@@ -48,7 +53,7 @@ export function mathsAnswer(reply: string, marks: readonly Mark[], reading: Read
     marks,
     mentions: formulasIn(reply, reading),
     isSame,
-    unmarked: (places) => lastFormula(places, isSame),
+    unmarked: (places) => lastFormula(reply, places, isSame),
   });
   if (guesses.length === 0) return undefined;
   const trees = guesses.flatMap((each) => claim(each) ?? []);

@@ -18,7 +18,8 @@ const PART_OF_MORE =
 const DRESSED = /(?<!\([^)]*\w[^)]* )@[*}$]*[)\]]|\b(?:[Oo]ption|[Cc]hoice|[Ll]etter) [*$]*@/;
 const BROUGHT_IN =
   /(?:\n|\b(?:is|be|it's|not|or|maybe|perhaps|possibly|probably|alternatively),? )(?:[\s*_$({]|\\(?:[a-z]+\{|\())*@/i;
-const BEGINS_PHRASE = /@ (?!(?:or|and|because|since|as|is)\b)[\p{L}\d]{2}/u;
+const BEGINS_PHRASE =
+  /@ (?!(?:or|and|because|since|as|is|but|if|maybe|perhaps|[Tt]he|[Aa]nswer|ANSWER|Final)\b)[\p{L}\d]{2}/u;
 
 /** The letter of text that is only an option's letter, such as `D` or `\text{(D)}`. */
 export const optionOf = (text: string): string | undefined =>
