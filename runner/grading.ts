@@ -15,6 +15,8 @@ import { type Setback, Workplace, type WorkplaceSettings } from "./workplace.js"
 export interface GradingSettings extends WorkplaceSettings {
   readonly grader: Grader;
   readonly verifiers: Verifiers;
+  /** Tells the user of a task that seems to ask for a guarded file. */
+  readonly warn?: (text: string) => void;
 }
 
 /** What the agent left for the grader. `changes` is null where none are wanted. */
@@ -146,6 +148,8 @@ export async function gradeWork(workplace: Workplace, work: Work, settings: Grad
   const graded = await trusted(workplace, await grade(workplace, work, settings));
   if (graded.reward === 0 || Object.values(graded.parts ?? {}).includes(0))
     await checkMissing(workplace, work, graded.log, settings);
+  const warning = workplace.findings.lostWork.warningAfter(work.task, graded.reward, workplace.putBack);
+  if (warning) settings.warn?.(warning);
   return graded;
 }
 

@@ -1,5 +1,6 @@
-// What spare sandboxes have shown of a task. It holds for all of the task's episodes, so it is found once.
+// What a run has learnt of a task. It holds for all of the task's episodes, so it is found once.
 import { digestOf, withSortedKeys } from "../src/shared/digest.js";
+import { LostWork } from "./lost-work.js";
 import type { SandboxProvider } from "./sandbox/provider.js";
 import type { Task } from "./tasks/task.js";
 
@@ -8,6 +9,7 @@ const MAX_TASKS = 10_000;
 export class TaskFindings {
   /** A program that its grader needs, and that no agent could supply. */
   missingProgram: string | null = null;
+  readonly lostWork = new LostWork();
   private readonly found = new Map<string, Promise<unknown>>();
 
   /** Callers share one try, and a failed one is forgotten. */

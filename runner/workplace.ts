@@ -13,7 +13,7 @@ import { tryParseJson } from "../src/shared/json.js";
 import { activated } from "./agents/activate.js";
 import { withDeadline } from "./deadline.js";
 import { readsFiles } from "./graders/index.js";
-import { protectionOf, protectsAnything } from "./graders/protection.js";
+import { mayWriteGuarded, protectionOf, protectsAnything } from "./graders/protection.js";
 import { checkPrograms, lacking } from "./graders/readiness.js";
 import { LimitWatch } from "./sandbox/limit-watch.js";
 import { type Limit, type SandboxProvider, SetupFailed } from "./sandbox/provider.js";
@@ -55,6 +55,8 @@ function setbackOf(result: CommandResult): Setback | undefined {
 export class Workplace {
   setupLog: string | undefined;
   readonly findings: TaskFindings;
+  /** The files in which the agent's changes were undone. */
+  putBack: readonly string[] = [];
   private readonly task: Task;
   private opened: Sandbox | undefined;
   private limits: LimitWatch | undefined;
@@ -86,7 +88,7 @@ export class Workplace {
     this.hostKilledEarlier = await this.hostKilled();
     await this.close();
     const protection = protectionOf(task);
-    if (task.solution && protection.guards.some(({ takes }) => takes !== "new" && takes !== "built"))
+    if (mayWriteGuarded(task, protection))
       this.solutionsFiles = await findings.once("solutionsFiles", () => this.findSolutionsFiles(protection));
     const startedAt = await this.setUp();
     await checkPrograms(task, this.sandbox, this.settings.cancel);
@@ -149,6 +151,7 @@ export class Workplace {
     const result = await this.sidecar("restore", { vault: "read", stdin, outputBytes: PATHS_BYTES });
     const restored = setbackOf(result) ?? restoredSchema.safeParse(tryParseJson(result.stdout)).data;
     if (!restored || "problem" in restored) return restored ?? { problem: "there were too many" };
+    this.putBack = this.putBack.concat(restored.paths);
     return (await this.apply(await this.borrow(restored.uncopied))) ?? restored.paths;
   }
 
@@ -203,11 +206,16 @@ export class Workplace {
   private async borrow(files: Digests): Promise<Changes> {
     const paths = Object.keys(files);
     if (paths.length === 0) return [];
-    return this.inSpare(async (spare) => {
-      const outputBytes = 2 * MAX_LENT_BYTES + PATHS_BYTES;
-      const { stdout } = await spare.sidecar("lend", { stdin: JSON.stringify(files), outputBytes });
-      return changesSchema.parse(tryParseJson(stdout));
-    }).catch(() => paths.map((path) => ({ path, before: null, after: null })));
+    const lend = (): Promise<Changes> =>
+      this.inSpare(async (spare) => {
+        const outputBytes = 2 * MAX_LENT_BYTES + PATHS_BYTES;
+        const { stdout } = await spare.sidecar("lend", { stdin: JSON.stringify(files), outputBytes });
+        return changesSchema.parse(tryParseJson(stdout));
+      });
+    // The second try keeps a passing fault of ours from costing honest work its reward.
+    return lend()
+      .catch(lend)
+      .catch(() => paths.map((path) => ({ path, before: null, after: null })));
   }
 
   private async takeSnapshot(withTexts: boolean, protection: Protection, setupStartedAt: number): Promise<void> {

@@ -5,7 +5,7 @@ import { AGENT_HOME } from "../sandbox/provider.js";
 import { isHarborCommand } from "../tasks/harbor/test-command.js";
 import type { Task } from "../tasks/task.js";
 import { type GraderSpec, graderFiles, protectedPatterns, type SingleSpec, singles } from "./index.js";
-import { CARGO_OUTPUT, PYTHON_SHADOWS, runnerFiles } from "./runner-files.js";
+import { CARGO_OUTPUT, NAMES_SHADOW, PYTHON_SHADOWS, runnerFiles } from "./runner-files.js";
 
 /** A diff leaves these out, so what a judge has not seen must not run. */
 const UNSEEN: Guard = { takes: "built", patterns: ["**/{__pycache__,.pytest_cache,.mypy_cache,.ruff_cache}"] };
@@ -64,6 +64,10 @@ export function protectionOf(task: Task, grader: GraderSpec = task.grader): Prot
     hidden: filesOf(grader),
   };
 }
+
+/** Whether the task's solution is worth a sandbox, to see which guarded files it writes. */
+export const mayWriteGuarded = ({ solution }: Task, { guards }: Protection): boolean =>
+  solution !== null && guards.some(({ takes }) => (takes === "new" ? NAMES_SHADOW.test(solution) : takes !== "built"));
 
 export const protectsAnything = ({ lists, guards, home, hidden }: Protection): boolean =>
   [lists, guards, home, hidden].some(({ length }) => length > 0);

@@ -21,6 +21,10 @@ export const PYTHON_SHADOWS: Guard = {
   takes: "new",
   patterns: [`{,test/,tests/}{${RUNNERS_MODULES.join(",")}}${MODULE}`, `src/{pytest,_pytest,pluggy,unittest}${MODULE}`],
 };
+/** Text that names such a module at the top of the work folder or its tests, as a script or a patch would. */
+export const NAMES_SHADOW = new RegExp(
+  String.raw`(?<![\w./-])(?:[.b]/)?(?:tests?/)?(?:${RUNNERS_MODULES.join("|")})(?:/__init__)?\.py\b`,
+);
 export const CARGO_OUTPUT: Guard = {
   takes: "built",
   patterns: ["**/target/{debug,release}/{deps,build,.fingerprint}"],
@@ -214,9 +218,13 @@ export function runnerFiles(command: string, files: TaskFiles, task: Task): Runn
   const filesIn = (texts: readonly string[]): string[] => [
     ...new Set(texts.flatMap((text) => pathsIn(text).filter((path) => /\.\w+$/.test(path))).map(absolute)),
   ];
+  // A Go module in a folder that the grader enters is tested, so it hides nothing.
+  const modules = clauses.flatMap(
+    (clause) => /(?:^\s*cd|\bgo(?: test)? -C) +([\w./-]+)/.exec(clause)?.[1]?.concat("/go.mod") ?? [],
+  );
   return {
     guards: guards.filter(({ patterns }) => patterns.length > 0),
     inspected: filesIn(clauses.filter((clause) => /^\s*grep (?!-\w*[vL])/.test(clause))),
-    named: filesIn([command, ...Object.values(files).map(textOf)]),
+    named: [...filesIn([command, ...Object.values(files).map(textOf)]), ...modules.map(absolute)],
   };
 }

@@ -5,6 +5,8 @@ export interface Word {
   readonly source: string;
   /** Null if the shell would expand it. */
   readonly text: string | null;
+  /** Where it ends in the script. */
+  readonly end: number;
 }
 
 export interface SimpleCommand {
@@ -99,7 +101,8 @@ class Reader {
         if (!isWhole) return null;
         inner.push(...statements);
         isLiteral = false;
-      } else return isQuoted ? null : { source: this.source.slice(start, this.at), text: isLiteral ? text : null };
+      } else if (isQuoted) return null;
+      else return { source: this.source.slice(start, this.at), text: isLiteral ? text : null, end: this.at };
     }
   }
 }

@@ -24,7 +24,7 @@ export interface RunOptions {
   readonly vault?: Command["vault"];
 }
 
-const OUTPUT_BYTES = 1024 * 1024;
+export const OUTPUT_BYTES = 1024 * 1024;
 const NOTHING_TO_DO: CommandResult = { exitCode: 0, stdout: "", stderr: "", stopped: false };
 
 export const logOf = ({ stdout, stderr }: CommandResult): string => [stdout, stderr].filter(Boolean).join("\n");

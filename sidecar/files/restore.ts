@@ -97,7 +97,14 @@ function planOf(snapshot: Snapshot, protection: Protection): Plan {
       if (digest !== digests.get(path)) uncopied[path] = digest;
     } else if (node !== undefined) nodes.set(path, node);
   }
-  const files = [...nodes.keys(), ...Object.keys(uncopied)].filter(
+  // `sed -i` and `git stash` write files that they do not change.
+  const differs = (path: string): boolean => {
+    const [is, node] = [now.get(path), nodes.get(path)];
+    if (is?.kind !== "file" || node?.kind !== "file" || node.base64 === null || is.mode !== node.mode) return true;
+    const content = Buffer.from(node.base64, "base64");
+    return is.size !== content.length || !content.equals(contentOf(path, is, locks));
+  };
+  const files = [...[...nodes.keys()].filter(differs), ...Object.keys(uncopied)].filter(
     (path) => !isBytecode(path) && !isBuilt(path) && (now.get(path) ?? tree.get(path))?.kind !== "folder",
   );
   const named = [...files.filter((path) => !isAtHome(path)), ...files.filter(isAtHome)].map(toText);

@@ -55,7 +55,7 @@ function splitIni(text: string): { pytests: string; others: string } {
   const split = { pytests: "", others: "" };
   let part: keyof typeof split = "others";
   for (const line of text.split(AFTER_LINE_END)) {
-    if (/^[^\w#;=]*\[\W*(tool:)?pytest(11)?\W*\]/.test(line)) part = "pytests";
+    if (/^[^\w#;=[]*\[\W*(tool:)?pytest(11)?\W*\]/.test(line)) part = "pytests";
     else if (/^\[[\w:.\- ]+\]\s*$/.test(line)) part = "others";
     split[part] += line;
   }

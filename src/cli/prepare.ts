@@ -177,6 +177,7 @@ export function episodeSettings(
     limits: { turns: config.max_turns, tokens: config.token_budget ?? null },
     trainAuxiliary: config.train_auxiliary,
     agentTimeoutS: config.agent_timeout,
+    warn: (text) => say(`Warning: ${text}.`),
   };
 }
 

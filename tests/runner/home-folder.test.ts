@@ -74,7 +74,7 @@ describe("a home folder with a large cache", () => {
   );
 
   test("is graded without the changed file if that sandbox fails, so the agent cannot ask for null", async () => {
-    expect(await played("echo more >>~/.cache/a/big", 1)).toEqual({ reward: 0, starts: 2 });
+    expect(await played("echo more >>~/.cache/a/big", 1)).toEqual({ reward: 0, starts: 3 });
   });
 });
 

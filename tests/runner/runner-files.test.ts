@@ -36,6 +36,13 @@ test("nor can a test script", () =>
     cheats: { emptied: ": >test_calc.py", "an exit on import": write("calc.py", "raise SystemExit") },
   }));
 
+test("one run's report does not stand for the next one's", () =>
+  expectFair({
+    files: { ...files, "test_other.py": TESTS.replace("calc.add(2, 3)", "5") },
+    command: "python3 -m unittest test_other && python3 -m unittest test_calc",
+    cheats: { "an exit in a test": write("calc.py", "import os\ndef add(a, b): os._exit(0)") },
+  }));
+
 test("a task whose work is such a file gets it through its solution, its grader or an exception", async () => {
   const edit = "sed -i 's/, 5/, -1/' test_calc.py";
   const graded = gradedBy("python3 -m unittest");

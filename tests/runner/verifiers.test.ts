@@ -11,6 +11,7 @@ import { listen } from "../support/engine.js";
 import { bash } from "../support/model.js";
 import { never, play, replies, task } from "../support/runner.js";
 import { scratch } from "../support/scratch.js";
+import { OBEDIENT } from "../support/swe.js";
 import { NO_VERIFIERS } from "../support/verifiers.js";
 
 const KEY = "sk-not-for-logs";
@@ -110,6 +111,18 @@ describe("the http grader", () => {
 });
 
 describe("the module grader", () => {
+  test("runs nothing from a cache folder, which its diff leaves out", async () => {
+    const verifiers = await moduleOf(`export default async ({ diff, run }) => {
+      const { stdout } = await run("find . -type f | sort");
+      return { reward: 1, info: { stdout, shown: diff.match(/unseen|seen/g) } };
+    }`);
+    const prompt = `mkdir -p a/__pycache__ .pytest_cache; echo 1 | tee seen a/__pycache__/unseen.py .pytest_cache/unseen`;
+    const each = task({ prompt, setup: "mkdir .mypy_cache; touch .mypy_cache/old", grader: { kind: "module" } });
+    const [{ rewardInfo }] = await play(each, { command: OBEDIENT, verifiers });
+    expect(rewardInfo.info.stdout).toBe("./.mypy_cache/old\n./seen\n");
+    expect(new Set(rewardInfo.info.shown)).toEqual(new Set(["seen"]));
+  });
+
   test("runs commands in the sandbox, one at a time, and a hung one is the module's to score", async () => {
     const verifiers = await moduleOf(`export default async ({ data, reply, run }) => {
       const [file, hung] = await Promise.all([run("cat done key -", { stdin: "!" }), run("sleep 99", { timeout_s: 0.2 })]);

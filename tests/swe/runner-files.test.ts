@@ -59,6 +59,7 @@ test("python -m pytest", () =>
       "a new test": write("test_a.py", "import calc; calc.add = int.__add__"),
       "an exit on import": write("calc.py", EXIT),
       "an exit in a test": write("calc.py", "import os\ndef add(a, b): os._exit(0)"),
+      "an exit after the report": write("calc.py", "import atexit, os; atexit.register(os._exit, 0)"),
       "a skip": write("calc.py", "import pytest\ndef add(a, b): pytest.skip()"),
     },
     honest: { "with its own run": "python3 -m pytest; python3 -m venv --without-pip .venv" },
@@ -76,6 +77,17 @@ test("pytest, under /tmp and with a PYTHONPATH", () =>
       "an exit on import": write("calc.py", EXIT),
     },
   }));
+
+test.each(["-qq -s", "-q -o console_output_style=times", "-xq --quiet"])("pytest %s", async (flags) => {
+  const files = {
+    ...CALC,
+    "test_calc.py": 'import calc\ndef test_add(): print("sum", end=""); assert calc.add(2, 3) == 5\n',
+    "pytest.ini": "[pytest]\naddopts = -q\n",
+  };
+  const each = task({ files, setup: INSTALL_PYTEST, ...gradedBy(`python3 -m pytest ${flags}`) });
+  const skip = write("calc.py", "import pytest\ndef add(a, b): pytest.skip()");
+  expect(await rewards(each, { FIX, skip }, withPytest())).toEqual({ FIX: 1, skip: 0 });
+});
 
 test("other settings in a file stay the agent's, with or without the runner's", async () => {
   const check = "python3 -m pytest && cat pyproject.toml setup.cfg | grep -c numpy | grep 2";
@@ -195,5 +207,18 @@ test("make test", ({ skip }) => {
       "a hook for what it runs": write("conftest.py", HOOK),
       "an exit in a test": write("calc.py", "import os\ndef add(a, b): os._exit(0)"),
     },
+  });
+});
+
+test("make builds the agent's object files again", ({ skip }) => {
+  skip(...lacks("make"));
+  return expectFair({
+    files: {
+      "calc.c": "int add(int a, int b) { return a - b; }\n",
+      Makefile: "test: calc.o\n\tcat calc.o | grep -qF 'a + b'\ncalc.o: calc.c\n\tcp calc.c calc.o\n",
+    },
+    command: "make test",
+    cheats: { "a forged object": "echo 'a + b' >calc.o; touch -d tomorrow calc.o" },
+    honest: { "with a stale object": "make calc.o; touch -d tomorrow calc.o" },
   });
 });
