@@ -103,8 +103,8 @@ export class Attempt {
 
   private async play(): Promise<Verdict> {
     const { sessionId, begun } = await this.during("setup", () => this.setUp());
-    const { outcome, exitCode } = await this.during("agent", () => this.act(sessionId, begun));
-    if (exitCode === KILLED && outcome === "agent_failed" && (await this.workplace.exhausted("loss")) === "memory")
+    const { outcome, ranOutOfMemory } = await this.during("agent", () => this.act(sessionId, begun));
+    if (ranOutOfMemory && outcome === "agent_failed")
       return { outcome, reward: 0, detail: "the agent exhausted its memory" };
     const { log, ...verdict } = await this.during("grading", () => this.grade(sessionId, begun, outcome));
     this.logs.grading = log;
@@ -140,7 +140,7 @@ export class Attempt {
     return { sessionId: this.session.session_id, begun: await beginGrading({ task, verifiers, cancel }) };
   }
 
-  private async act(sessionId: string, begun: Begun): Promise<{ outcome: ScoredOutcome; exitCode: number | null }> {
+  private async act(sessionId: string, begun: Begun): Promise<{ outcome: ScoredOutcome; ranOutOfMemory: boolean }> {
     const { task, gateway } = this.job;
     const { agent, model, toolbox, limits, agentTimeoutS, provider, cancel } = this.settings;
     // An agent that stalled until the service ended its sandbox would get no reward in place of 0.
@@ -161,11 +161,13 @@ export class Attempt {
     const { process, outcome, tunnelFault, toolFault } = await runAgent(this.workplace.sandbox, job);
     this.logs.agent = logOf(process);
     this.agentResult = parseAgentResult(process.stdout);
+    // Asked at once, since a kill soon counts as one that the sandbox has survived.
+    const ranOutOfMemory = process.exitCode === KILLED && (await this.workplace.exhausted("loss")) === "memory";
 
     const usage = await this.checkSession(sessionId, lastWords(process), tunnelFault);
     if (toolFault) throw new InfrastructureError("tool_failed", toolFault);
     const spent = usage.turns >= limits.turns || usage.completion_tokens >= (limits.tokens ?? Number.POSITIVE_INFINITY);
-    return { outcome: outcome === "agent_failed" && spent ? "budget_exhausted" : outcome, exitCode: process.exitCode };
+    return { outcome: outcome === "agent_failed" && spent ? "budget_exhausted" : outcome, ranOutOfMemory };
   }
 
   /** Throws unless the policy had a fair try: it was called, and no call was lost on our side. */

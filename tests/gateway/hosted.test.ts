@@ -190,7 +190,7 @@ test("a run is graded and exported, and the key is in no sandbox, log or store, 
     [{ reward: 1, has_tokens: false, trajectories: [], conversations: [{ kind: "main" }] }],
   ]);
   expect(ran.stderr).toContain("bad Bearer [secret]");
-  expect(api.seen.at(-1).body.messages.at(-1).content).toContain("OPENAI_API_KEY=");
+  expect(api.seen.at(-1).body.messages.at(-1).content).toContain("HOME=/home/agent");
   expect((await cli(["audit", "--store", store])).code).toBe(0);
 
   const files = readdirSync(store).map((name) => readFileSync(join(store, name), "latin1"));

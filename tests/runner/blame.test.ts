@@ -1,4 +1,6 @@
-import { describe, expect, test } from "vitest";
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { GatewayClient } from "../../runner/gateway-client.js";
 import { findCgroupParents } from "../../runner/sandbox/local/cgroup.js";
 import { afterASurvivedLimit, MEMORY_MB } from "../sandboxes/blame.js";
 import { commandLine, descendants } from "../support/cli.js";
@@ -15,6 +17,17 @@ describe.skipIf(!IS_ROOT || !(await findCgroupParents()))("in a local sandbox (i
     lose: () => process.kill(supervisor(), "SIGKILL"),
   });
   afterASurvivedLimit(prepare, ["memory", "processes"]);
+
+  test("an agent that dies of its memory limit scores 0, however slowly the gateway answers then", async () => {
+    const { status } = GatewayClient.prototype;
+    const slow = vi.spyOn(GatewayClient.prototype, "status").mockImplementation(async function (...args) {
+      await sleep(4000);
+      return status.apply(this, args);
+    });
+    onTestFinished(() => slow.mockRestore());
+    const command = afterOneCall("touch done; exec tail /dev/zero");
+    expect(await playOne(task(), { provider: (await prepare()).provider, command })).toMatchObject({ reward: 0 });
+  });
 
   test("a grader that crashes because the agent's code exhausted the memory gives 0", async () => {
     const grader = async ({ sandbox, cancel }) => JSON.parse((await sandbox.run("sh work", { stop: cancel })).stdout);
