@@ -35,6 +35,14 @@ delete_later_refs() {
   done
 }
 
+# A commit that setup made has another name in each sandbox, and only an unpacked one travels with the agent's own.
+keep_commits_unpacked() {
+  { git rev-list --stdin <"$work/tips"; git for-each-ref --format='%(objectname)'; } | sort -u >"$work/commits"
+  (cd "$common/objects" && for file in ??/*; do echo "${file%/*}${file#*/}"; done) >"$work/unpacked"
+  sort "$work/commits" "$work/unpacked" | uniq -d | git pack-objects -q --stdout |
+    (export GIT_OBJECT_DIRECTORY="$work/store" && git unpack-objects -q)
+}
+
 # A new store, since git's own pruning spares kept packs, borrowed objects and whatever another work tree holds.
 delete_later_objects() {
   { [ -z "$head" ] || echo HEAD; cat "$work/kept"; } >"$work/tips"
@@ -45,6 +53,7 @@ delete_later_objects() {
   done
   if [ "$stored" -eq "$(wc -l <"$work/objects")" ] && [ ! -e "$common/objects/info/alternates" ]; then return; fi
   mkdir -p "$work/store/pack" "$work/store/info"
+  keep_commits_unpacked
   git pack-objects -q --delta-base-offset --non-empty "$work/store/pack/pack" <"$work/objects" >/dev/null
   rm -rf "$common/objects"
   mv "$work/store" "$common/objects"
