@@ -77,6 +77,7 @@ describe("a number", () => {
     \boxed{\text{at least } 7}
     \boxed{\text{not } 7}
     \boxed{7 \text{ million}}
+    The answer is 7 millions.
     \boxed{3 + 4}
     \boxed{7 - \text{the tax}}
     \boxed{7 \text{ times } n}

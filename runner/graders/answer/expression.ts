@@ -20,7 +20,10 @@ export const OPENING = ["(", "[", "{", "\\{", "\\begin"];
 export const CLOSING = [")", "]", "}", "\\}", "\\end"];
 const CONSTANTS = ["π", "∞"];
 const FACTOR_STARTS = ["(", "{", "\\frac", "\\binom", "√", "∛", ...CONSTANTS, ...FUNCTIONS];
-export const SCALES = new Map(Object.entries({ hundred: 2n, thousand: 3n, million: 6n, billion: 9n, trillion: 12n }));
+const POWERS = { hundred: 2n, thousand: 3n, million: 6n, billion: 9n, trillion: 12n };
+export const SCALES = new Map(
+  Object.entries(POWERS).flatMap(([word, power]) => [word, `${word}s`].map((each) => [each, power] as const)),
+);
 
 export const node = (operator: string, ...operands: Expression[]): Expression => ({ operator, operands });
 const literal = (value: Fraction): Expression => ({ operator: "number", value });
