@@ -35,7 +35,9 @@ __open() {
   case $1 in [!/]*|"") return 0;; esac
   case $1/ in ${work.map((folder) => `${quoted(folder)}/*`).join("|")}) return 0;; "$HOME"/*) return $__home;; esac
   __at=$1; while [ ! -e "$__at/" ] && [ ! -L "$__at" ]; do __at=\${__at%/*}; done
-  [ -w "$__at/" ] || { [ -L "$__at" ] && [ ! -e "$__at" ]; }
+  # Busybox's test -w goes by a folder's mode, even on a read-only mount.
+  if true 2>/dev/null >"$__at/.rollcage-probe"; then rm -f "$__at/.rollcage-probe"; return 0; fi
+  [ -L "$__at" ] && [ ! -e "$__at" ]
 }
 __need() {
   __found=$(command -v -- "$1") && case $__found in */*) [ -x "$__found" ];; esac && return
