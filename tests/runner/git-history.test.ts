@@ -95,7 +95,11 @@ test("a prompt that says branch keeps no history, and the task's own setting doe
 });
 
 test("the commit that a task asks for reaches a fresh sandbox", async () => {
-  const asked = { prompt: "Make a commit.", setup: `sleep 1; ${WITH_BRANCH}`, ...gradedBy("git log --format=%s | grep -qx mine") };
+  const asked = {
+    prompt: "Make a commit.",
+    setup: `sleep 1; ${WITH_BRANCH}`,
+    ...gradedBy("git log --format=%s | grep -qx mine"),
+  };
   const commit = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m mine";
   expect(await rewardsOf([task(asked)], commit, ["--fresh-grading"])).toEqual({ t: 1 });
 });
