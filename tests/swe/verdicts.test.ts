@@ -219,12 +219,14 @@ function bothVerdicts({ command, parsers, tests, variants }) {
 }
 
 const compared = [];
+/** Its tests pass, and swebench misses each "ok" that their output has pushed to a later line. */
+const MISREAD = "parse_log_sympy: tests print";
 
 test.for(Object.entries(RUNNERS))("our verdicts are swebench's on the logs of %s", ([, runner], { skip }) => {
   skip("needs" in runner && spawnSync(runner.needs, ["version"]).status !== 0, `${runner.needs} is not installed`);
   const cases = bothVerdicts(runner);
   const by = (verdictOf) => Object.fromEntries(cases.map((each) => [each.name, verdictOf(each)]));
-  expect(by(({ ours }) => ours.reward === 1)).toEqual(by(({ resolved }) => resolved));
+  expect(by(({ ours }) => ours.reward === 1)).toEqual(by(({ name, resolved }) => resolved !== (name === MISREAD)));
   for (const { variant, resolved } of cases)
     if (variant === "fixed" || variant === "buggy") expect(resolved).toBe(variant === "fixed");
   compared.push(...cases);
