@@ -1,4 +1,5 @@
 import type { AttemptResult } from "./episode.js";
+import { singles } from "./graders/index.js";
 import type { Task } from "./tasks/task.js";
 
 /** What a failure points to: the model's side, something else that tasks share, or the task itself. */
@@ -31,8 +32,7 @@ function causeOf({ grader }: Task, { outcome, logs }: Ending): Cause {
   // Setup has a log once the sandbox has started.
   if (outcome === "setup_failed") return logs.setup === undefined ? "service" : "task";
   if (outcome !== "grader_failed") return "service";
-  const graders = grader.kind === "parts" ? grader.parts.map((part) => part.grader) : [grader];
-  return graders.some(({ kind }) => ["http", "module", "nemo_gym"].includes(kind)) ? "service" : "task";
+  return singles(grader).some(({ kind }) => ["http", "module", "nemo_gym"].includes(kind)) ? "service" : "task";
 }
 
 /** The failures of one cause since the last reward. */

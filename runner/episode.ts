@@ -9,6 +9,7 @@ import { beginGrading } from "./graders/index.js";
 import { collectChanges, type Graded, type GradingSettings, gradeWork } from "./grading.js";
 import { InfrastructureError, type NullOutcome, type Outcome, type ScoredOutcome } from "./outcome.js";
 import { graderDigest, startingPointDigest } from "./plan.js";
+import { KILLED } from "./sandbox/provider.js";
 import { lastWords, logOf } from "./sandbox/sandbox.js";
 import type { Passage, PerStage, Stage } from "./stages.js";
 import type { Task } from "./tasks/task.js";
@@ -69,7 +70,6 @@ const STAGE_FAILURE: Record<Stage, NullOutcome> = {
   agent: "sandbox_lost",
   grading: "grader_failed",
 };
-const KILLED = 128 + 9;
 /** The rest is for setup, the model's replies and grading. */
 const AGENTS_SHARE_OF_LIFETIME = 0.5;
 

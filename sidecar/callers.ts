@@ -1,9 +1,11 @@
 // Tells the agent's connections from those of the programs that it starts. They share its user, its files and its
 // environment, so no secret could. The kernel knows who holds each socket.
+
 import { readdirSync, readlinkSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import type { Socket } from "node:net";
 import { endianness } from "node:os";
+import { orNothing } from "./or-nothing.js";
 import { asUser } from "./user-process.js";
 
 /** A table that changes while it is read can skip a line. */
@@ -13,14 +15,6 @@ interface ClientEnd {
   readonly uid: number;
   /** As the links in /proc/PID/fd name it. */
   readonly name: string;
-}
-
-function orElse<T>(read: () => T, fallback: T): T {
-  try {
-    return read();
-  } catch {
-    return fallback;
-  }
 }
 
 /** As the kernel's tables write it. In that of IPv6, a mapped address ends the same way. */
@@ -46,8 +40,8 @@ async function clientEndOf(socket: Socket): Promise<ClientEnd | undefined> {
 }
 
 const holds = (pid: string, { name }: ClientEnd): boolean =>
-  orElse(() => readdirSync(`/proc/${pid}/fd`), []).some(
-    (fd) => orElse(() => readlinkSync(`/proc/${pid}/fd/${fd}`), "") === name,
+  (orNothing(() => readdirSync(`/proc/${pid}/fd`)) ?? []).some(
+    (fd) => orNothing(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) === name,
   );
 
 /** The policy has no say in what precedes the model's first reply, so whichever process calls until then is the agent. */
@@ -77,9 +71,9 @@ export class Callers {
     if (!mayJoin && this.agent.size === 0) return undefined;
     const end = await clientEndOf(socket);
     // In order, since a child holds its parent's sockets for a moment.
-    const others = mayJoin ? orElse(() => readdirSync("/proc"), []).filter((name) => /^\d+$/.test(name)) : [];
+    const others = mayJoin ? (orNothing(() => readdirSync("/proc")) ?? []).filter((name) => /^\d+$/.test(name)) : [];
     const pids = [...this.agent, ...others.sort((a, b) => Number(a) - Number(b))];
-    const holder = end && orElse(() => asUser(end.uid, () => pids.find((pid) => holds(pid, end))), undefined);
+    const holder = end && orNothing(() => asUser(end.uid, () => pids.find((pid) => holds(pid, end))));
     if (holder) this.agent.add(holder);
     return holder ? true : mayJoin ? undefined : false;
   }

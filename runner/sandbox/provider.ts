@@ -17,6 +17,9 @@ export interface AgentNeeds {
   readonly writable: readonly string[];
 }
 
+/** The exit status of a process that SIGKILL ended. */
+export const KILLED = 128 + 9;
+
 export const LIMITS = ["memory", "processes", "disk"] as const;
 export type Limit = (typeof LIMITS)[number];
 

@@ -1,6 +1,8 @@
 // What a link that the agent left can show to a grader.
+
 import { readdirSync, readlinkSync, realpathSync, type Stats, statSync } from "node:fs";
 import { posix } from "node:path";
+import { orNothing } from "../or-nothing.js";
 import type { Test } from "./protection.js";
 import { isInside, raw, type Tree } from "./tree.js";
 
@@ -8,14 +10,6 @@ import { isInside, raw, type Tree } from "./tree.js";
 const MAX_HOPS = 40;
 /** Where these lead depends on who follows them. */
 const BY_PROCESS = /^\/proc\/.*\/(cwd|root)$/;
-
-function orNothing<T>(look: () => T): T | undefined {
-  try {
-    return look();
-  } catch {
-    return undefined;
-  }
-}
 
 const followed = (path: string): Stats | undefined => orNothing(() => statSync(raw(path)));
 

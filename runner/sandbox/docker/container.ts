@@ -4,6 +4,7 @@ import { z } from "zod";
 import { DISK_WAS_FULL, FILLED_THE_DISK, REMOTE_SCRATCH } from "../../../sidecar/protocol.js";
 import { messageOf } from "../../../src/shared/errors.js";
 import type { LimitHits } from "../provider.js";
+import { KILLED } from "../provider.js";
 import {
   ATTACH_COMMAND,
   type Box,
@@ -14,7 +15,7 @@ import {
   SIDECAR_FOLDER,
 } from "../remote/backend.js";
 import { removeContainer, statusOf, timely, unlessMissing } from "./daemon.js";
-import { KILLED, ranOutOfMemory } from "./events.js";
+import { ranOutOfMemory } from "./events.js";
 import { demultiplex } from "./streams.js";
 import { STOPPED, Witness, witnessed } from "./witness.js";
 

@@ -1,13 +1,14 @@
 // Why a container ended without a word, by the daemon's events, which outlive it.
+
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import type Docker from "dockerode";
 import { z } from "zod";
 import { tryParseJson } from "../../../src/shared/json.js";
+import { KILLED } from "../provider.js";
 import { infoOf, timely } from "./daemon.js";
 import type { Witness } from "./witness.js";
 
-export const KILLED = 128 + 9;
 /** Podman notes an end only once it has cleaned up. */
 const [LOOKS, BETWEEN_LOOKS_MS] = [10, 500];
 

@@ -1,6 +1,8 @@
 // What a pod's status says. Its node writes it, so the agent cannot.
+
 import { z } from "zod";
 import type { LimitHits } from "../provider.js";
+import { KILLED } from "../provider.js";
 import { SANDBOX_CONTAINER, WITNESS_CONTAINER } from "./pod.js";
 import { memoryVerdict } from "./witness.js";
 
@@ -46,8 +48,6 @@ const PULL_FAILURES = ["ErrImagePull", "ImagePullBackOff", "RegistryUnavailable"
 const NO_SUCH_IMAGE = /InvalidImageName|not found|manifest unknown|access denied|unauthorized|forbidden/i;
 /** kubelet's words for a pod over its own limit. A node that is short of disk has others. */
 const OVER_DISK_LIMIT = /exceeded its local ephemeral storage limit|ephemeral local storage usage exceeds/;
-
-const KILLED = 128 + 9;
 
 const textOf = ({ reason, message }: Cause): string => [reason, message?.trim()].filter(Boolean).join(": ");
 const containersOf = ({ status }: Pod): Pod["status"]["containerStatuses"] => [
