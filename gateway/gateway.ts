@@ -1,16 +1,16 @@
 import type { Hono } from "hono";
-import type { WeightsStatus } from "../src/shared/api.js";
+import type { WeightsStatus } from "../common/api.js";
+import { listen } from "../common/http/server.js";
 import type { Engine } from "./engines/engine.js";
 import { Pool, type ReplicaStatus } from "./engines/pool/pool.js";
 import { createApp } from "./http/app.js";
 import type { Env } from "./http/model-routes.js";
-import { listen } from "./http/server.js";
 import type { Policy } from "./policy/policy.js";
+import { Weights } from "./policy/weights.js";
 import type { CallReport } from "./session/call-report.js";
 import { SESSION_LIMITS, type SessionLimits } from "./session/limits.js";
 import { Sessions } from "./session/sessions.js";
 import type { SessionStore } from "./store/store.js";
-import { Weights } from "./weights/weights.js";
 
 export interface GatewayOptions {
   readonly policy: Policy;

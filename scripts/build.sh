@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # Every suite builds first, so a build from the same inputs is kept.
-inputs=$(find gateway runner sidecar src tsconfig.json package.json package-lock.json scripts/build.sh scripts/sidecar-image \
+inputs=$(find common gateway runner sidecar src tsconfig.json package.json package-lock.json scripts/build.sh scripts/sidecar-image \
   -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum)
 [ "$(cat dist/.inputs 2>/dev/null)" != "$inputs" ] || exit 0
 

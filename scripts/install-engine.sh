@@ -32,7 +32,7 @@ install_vllm() {
   VLLM_CPU_DISABLE_AVX512=true CPATH=$prefix/include LIBRARY_PATH=$prefix/lib LDFLAGS=-Wl,-rpath,$prefix/lib \
     "${pip[@]}" install --no-deps --no-build-isolation "$source"
   # The conflicts are with PyTorch's own CPU wheels, for which conda-forge's stand in.
-  "${pip[@]}" install --no-warn-conflicts -r "$source/requirements/common.txt" -r tests/engines/vllm-requirements.txt
+  "${pip[@]}" install --no-warn-conflicts -r "$source/requirements/common.txt" -r tests/external/engines/vllm-requirements.txt
   rm -rf "$source"
 }
 

@@ -5,6 +5,6 @@ set -euo pipefail
 GSM8K=$(realpath "$GSM8K")
 cd "$(dirname "$0")/.."
 
-bash scripts/setup.sh --venv .venv/gsm8k tests/gsm8k/requirements.txt
-node tests/embedded/fetch-model.mjs
+bash scripts/setup.sh --venv .venv/gsm8k tests/external/gsm8k/requirements.txt
+node tests/external/embedded/fetch-model.mjs
 exec npx vitest run --project gsm8k --no-file-parallelism "$@"

@@ -6,10 +6,10 @@ cd "$(dirname "$0")/.."
 
 bash scripts/setup.sh
 failed=()
-for kind in ${SANDBOXES:-$(basename -s .test.ts tests/sandboxes/*.test.ts)}; do
+for kind in ${SANDBOXES:-$(basename -s .test.ts tests/external/sandboxes/*.test.ts)}; do
   echo "== $kind"
   around=()
   [ ! -f "scripts/sandboxes/$kind.sh" ] || around=(bash "scripts/sandboxes/$kind.sh")
-  "${around[@]}" node_modules/.bin/vitest run --project sandboxes "tests/sandboxes/$kind.test.ts" "$@" || failed+=("$kind")
+  "${around[@]}" node_modules/.bin/vitest run --project sandboxes "tests/external/sandboxes/$kind.test.ts" "$@" || failed+=("$kind")
 done
 [ ${#failed[@]} = 0 ] || { echo "Failed: ${failed[*]}" >&2; exit 1; }

@@ -7,5 +7,5 @@ cd "$(dirname "$0")/.."
 [ "$(id -u)" = 0 ] || { echo "$0: building the image and starting Podman need root" >&2; exit 2; }
 bash scripts/setup.sh
 bash scripts/install-python.sh swebench
-bash tests/swe/build-image.sh "$PWD/.venv/swe-image" >&2
+bash tests/external/swe/build-image.sh "$PWD/.venv/swe-image" >&2
 exec bash scripts/sandboxes/docker.sh node_modules/.bin/vitest run --project swe "$@"

@@ -1,5 +1,5 @@
 import { writeFileSync } from "node:fs";
-import { recipeSchema } from "../dist/src/config/recipe-schema.js";
+import { recipeSchema } from "../dist/src/settings/recipe-schema.js";
 
 writeFileSync(
   new URL("../configs/recipe.schema.json", import.meta.url),

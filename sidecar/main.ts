@@ -10,16 +10,16 @@ import {
   remoteConfigSchema,
   supervisorConfigSchema,
   watchSchema,
-} from "./protocol.js";
-import { stockFifos } from "./stdio.js";
+} from "./link/protocol.js";
+import { stockFifos } from "./system/stdio.js";
 
 async function superviseOnStdio(argument: string): Promise<void> {
   const config = supervisorConfigSchema.parse(JSON.parse(argument));
   // If this fails, the first command tries again, and reports it.
   stockFifos(config.scratch).catch(() => undefined);
   const [{ supervise }, { startNested }] = await Promise.all([
-    import("./supervisor.js"),
-    import("./nested-process.js"),
+    import("./supervisor/supervisor.js"),
+    import("./supervisor/nested-process.js"),
   ]);
   process.stdin.once("end", () => process.exit(0));
   const link = Duplex.from({ readable: process.stdin, writable: process.stdout });
@@ -39,9 +39,10 @@ const jsonInput = async (): Promise<unknown> => JSON.parse(await text(process.st
 const ROLES: Readonly<Record<string, (argument: string) => Promise<void>>> = {
   supervise: superviseOnStdio,
   "supervise-remote": async (config) =>
-    (await import("./remote.js")).superviseRemotely(remoteConfigSchema.parse(JSON.parse(config))),
-  attach: async () => (await import("./remote.js")).attach(),
-  "write-files": async () => (await import("./write-files.js")).writeFiles(filesSchema.parse(await jsonInput())),
+    (await import("./supervisor/remote.js")).superviseRemotely(remoteConfigSchema.parse(JSON.parse(config))),
+  attach: async () => (await import("./supervisor/remote.js")).attach(),
+  "write-files": async () =>
+    (await import("./supervisor/write-files.js")).writeFiles(filesSchema.parse(await jsonInput())),
   snapshot: async () => (await import("./files/snapshot.js")).takeSnapshot(watchSchema.parse(await jsonInput())),
   collect: async (maxBytes) => {
     process.stdout.write(JSON.stringify((await import("./files/collect.js")).collectChanges(Number(maxBytes))));

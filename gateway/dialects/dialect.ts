@@ -1,5 +1,5 @@
-import type { GatewayError } from "../errors.js";
-import type { Message, ModelCall, TextDelta, Turn } from "../types.js";
+import type { GatewayError } from "../../common/http/errors.js";
+import type { Message, ModelCall, TextDelta, Turn } from "../turn/types.js";
 import type { TokenFields } from "./token-fields.js";
 
 /** What is known of a reply before its first token. A retry that is given the same reply gets the same values. */

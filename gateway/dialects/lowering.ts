@@ -1,8 +1,8 @@
 // What every dialect does alike on the way to the one message form.
 import { z } from "zod";
-import { GatewayError } from "../errors.js";
+import { GatewayError } from "../../common/http/errors.js";
 import { inCallOrder } from "../tree/history.js";
-import type { AssistantMessage, Message, ModelCall, ToolChoice, Warning } from "../types.js";
+import type { AssistantMessage, Message, ModelCall, ToolChoice, Warning } from "../turn/types.js";
 import { checkedOnce } from "./checked-once.js";
 import type { Json } from "./wire.js";
 

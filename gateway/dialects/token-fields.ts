@@ -1,6 +1,6 @@
 // The three fields in which NeMo Gym carries a call's tokens on its reply.
-import { isRecord } from "../../src/shared/json.js";
-import type { Turn } from "../types.js";
+import { isRecord } from "../../common/json.js";
+import type { Turn } from "../turn/types.js";
 
 const NAMES = ["prompt_token_ids", "generation_token_ids", "generation_log_probs"] as const;
 export type TokenFields = Readonly<Record<(typeof NAMES)[number], number[]>>;

@@ -1,5 +1,5 @@
 // Small pieces that the dialects' replies share.
-import { isRecord } from "../../src/shared/json.js";
+import { isRecord } from "../../common/json.js";
 
 export type Json = Record<string, unknown>;
 

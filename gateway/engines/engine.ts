@@ -1,6 +1,6 @@
 import { randomInt } from "node:crypto";
-import type { LOGPROBS_MODES, Sampling, Version } from "../../src/shared/api.js";
-import type { FinishReason } from "../types.js";
+import type { LOGPROBS_MODES, Sampling, Version } from "../../common/api.js";
+import type { FinishReason } from "../turn/types.js";
 
 export type LogprobsMode = (typeof LOGPROBS_MODES)[number];
 

@@ -1,5 +1,5 @@
-import type { FinishReason } from "../types.js";
-import { promptDigest } from "./digests.js";
+import { promptDigest } from "../turn/digests.js";
+import type { FinishReason } from "../turn/types.js";
 import type { Engine, EngineRequest, EngineSink } from "./engine.js";
 
 /** One generation, which several requests can work on in turn. Its sink sees one prompt and one reply. */

@@ -2,9 +2,9 @@
 import { finished } from "node:stream/promises";
 import { Agent, type Dispatcher } from "undici";
 import type { z } from "zod";
-import { describeIssues, messageOf } from "../../src/shared/errors.js";
-import { isRecord, tryParseJson } from "../../src/shared/json.js";
-import { joinUrl } from "../../src/shared/url.js";
+import { describeIssues, messageOf } from "../../common/errors.js";
+import { isRecord, tryParseJson } from "../../common/json.js";
+import { joinUrl } from "../../common/url.js";
 import { EchoFilter } from "./echo-filter.js";
 import { EngineBusy, EngineUnavailable, NoEngineFault } from "./engine.js";
 import { eventReader } from "./events.js";

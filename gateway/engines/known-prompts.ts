@@ -1,6 +1,6 @@
 // A fast path for a prompt's JSON and digest. A prompt that extends the session's last one adds only its new ids to both.
 import { createHash, type Hash } from "node:crypto";
-import { promptDigest } from "./digests.js";
+import { promptDigest } from "../turn/digests.js";
 import { idsJson } from "./ids-json.js";
 
 export interface WrittenPrompt {

@@ -3,8 +3,8 @@
 // A token that ends inside a character gets no logprob, and in a stream not even its id. So a reply is sampled in short
 // runs that are not streamed, and the server is asked again for each logprob that it left out.
 import { z } from "zod";
-import { InputError } from "../../src/shared/errors.js";
-import type { FinishReason } from "../types.js";
+import { InputError } from "../../common/errors.js";
+import type { FinishReason } from "../turn/types.js";
 import { alignKept } from "./align.js";
 import { type EngineRequest, type EngineSink, freshSeed, type ServerEngine } from "./engine.js";
 import {

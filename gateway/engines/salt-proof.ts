@@ -1,4 +1,4 @@
-import { randomId } from "../../src/shared/digest.js";
+import { randomId } from "../../common/digest.js";
 import { SharedWork } from "./shared-work.js";
 
 /** Servers drop a field that they do not know, so a cache hit is trusted only once another salt has been seen to miss. */

@@ -1,7 +1,7 @@
-import { messageOf } from "../../src/shared/errors.js";
-import { GatewayError } from "../errors.js";
-import type { FinishReason } from "../types.js";
-import { sampleDigest } from "./digests.js";
+import { messageOf } from "../../common/errors.js";
+import { GatewayError } from "../../common/http/errors.js";
+import { sampleDigest } from "../turn/digests.js";
+import type { FinishReason } from "../turn/types.js";
 import { type Engine, type EngineRequest, type EngineSink, NoEngineFault } from "./engine.js";
 
 export interface SampleHooks {

@@ -1,9 +1,9 @@
 // Makes an engine of a server's wire format.
 import { z } from "zod";
-import { LOGPROBS_MODES, type Sampling } from "../../src/shared/api.js";
-import { InputError, messageOf } from "../../src/shared/errors.js";
-import { displayUrl } from "../../src/shared/url.js";
-import type { FinishReason } from "../types.js";
+import { LOGPROBS_MODES, type Sampling } from "../../common/api.js";
+import { InputError, messageOf } from "../../common/errors.js";
+import { displayUrl } from "../../common/url.js";
+import type { FinishReason } from "../turn/types.js";
 import {
   EngineAborted,
   EngineBusy,

@@ -1,7 +1,7 @@
 // SGLang's `/generate`.
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import type { FinishReason } from "../types.js";
+import type { FinishReason } from "../turn/types.js";
 import { EngineAborted, type EngineRequest, type EngineSink, freshSeed, type ServerEngine } from "./engine.js";
 import { failureWith, nullIfNoRoute, type ServerHttp } from "./http.js";
 import { SaltProof } from "./salt-proof.js";

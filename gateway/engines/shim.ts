@@ -1,7 +1,7 @@
 // The Python package's `EngineServer`, which stands in front of a trainer's own `generate` call.
 import { z } from "zod";
-import { versionSchema } from "../../src/shared/api.js";
-import { randomId } from "../../src/shared/digest.js";
+import { versionSchema } from "../../common/api.js";
+import { randomId } from "../../common/digest.js";
 import { freshSeed, type ServerEngine } from "./engine.js";
 import {
   bodyWithPrompt,

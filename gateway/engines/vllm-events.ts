@@ -1,6 +1,6 @@
 // What vLLM's two routes share: the sampling values, and the frame of an event.
 import { z } from "zod";
-import type { FinishReason } from "../types.js";
+import type { FinishReason } from "../turn/types.js";
 import { type EngineRequest, type EngineSink, freshSeed } from "./engine.js";
 import { checkPromptCount, finishReasonOf, NO_PENALTIES, type WireFormat } from "./server.js";
 

@@ -1,14 +1,14 @@
 import type { Hono, MiddlewareHandler } from "hono";
-import { deliveredSchema, rewardBodySchema, type SessionHandle, sessionSpecSchema } from "../../src/shared/api.js";
+import { deliveredSchema, rewardBodySchema, type SessionHandle, sessionSpecSchema } from "../../common/api.js";
+import { readJsonBody } from "../../common/http/body.js";
+import { GatewayError } from "../../common/http/errors.js";
+import { adminOnly, baseApp, hasKey, sameSecret, shuttingDown } from "../../common/http/server.js";
+import { validate } from "../../common/http/validate.js";
 import type { Engine } from "../engines/engine.js";
-import { GatewayError } from "../errors.js";
+import type { Weights } from "../policy/weights.js";
 import type { Sessions } from "../session/sessions.js";
-import { validate } from "../validate.js";
-import type { Weights } from "../weights/weights.js";
-import { readJsonBody } from "./body.js";
 import { addEngineRoutes } from "./engine-routes.js";
 import { addModelRoutes, type Env, type ModelRouteOptions } from "./model-routes.js";
-import { adminOnly, baseApp, hasKey, sameSecret, shuttingDown } from "./server.js";
 import { addWeightRoutes } from "./weight-routes.js";
 
 export interface AppOptions extends ModelRouteOptions {

@@ -1,11 +1,11 @@
 import type { Hono, MiddlewareHandler } from "hono";
 import { z } from "zod";
-import { httpUrlSchema } from "../../src/shared/url.js";
+import { readJsonBody } from "../../common/http/body.js";
+import { GatewayError } from "../../common/http/errors.js";
+import { validate } from "../../common/http/validate.js";
+import { httpUrlSchema } from "../../common/url.js";
 import type { Engine } from "../engines/engine.js";
 import { Pool, replicaStatusSchema } from "../engines/pool/pool.js";
-import { GatewayError } from "../errors.js";
-import { validate } from "../validate.js";
-import { readJsonBody } from "./body.js";
 import type { Env } from "./model-routes.js";
 
 export const newEngineSchema = z.strictObject({ url: httpUrlSchema });

@@ -1,8 +1,8 @@
 import type { ContentfulStatusCode } from "hono/utils/http-status";
-import { ERROR_HEADER } from "../../src/shared/api.js";
-import { messageOf } from "../../src/shared/errors.js";
+import { ERROR_HEADER } from "../../common/api.js";
+import { messageOf } from "../../common/errors.js";
+import { type ErrorCode, GatewayError } from "../../common/http/errors.js";
 import type { Dialect } from "../dialects/dialect.js";
-import { type ErrorCode, GatewayError } from "../errors.js";
 
 const STATUS: Record<ErrorCode, ContentfulStatusCode> = {
   invalid_request: 400,

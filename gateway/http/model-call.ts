@@ -1,16 +1,16 @@
 // Answers one model call on Node's own response, because only that can tell whether a reply was written in full.
 import type { ServerResponse } from "node:http";
-import { ERROR_HEADER, REPLY_HEADER } from "../../src/shared/api.js";
-import { messageOf } from "../../src/shared/errors.js";
+import { ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
+import { messageOf } from "../../common/errors.js";
+import { parseBody, textOf } from "../../common/http/body.js";
+import { GatewayError } from "../../common/http/errors.js";
+import { noteSpellings } from "../../common/spellings.js";
 import type { Dialect, DialectRequest, ReplyStart } from "../dialects/dialect.js";
 import { dropTokenFields, type TokenFields } from "../dialects/token-fields.js";
 import { wireJson } from "../dialects/wire.js";
-import { GatewayError } from "../errors.js";
 import type { Listener } from "../session/generation.js";
 import type { Session } from "../session/session.js";
-import { noteSpellings } from "../spellings.js";
-import type { TextDelta, Turn } from "../types.js";
-import { parseBody, textOf } from "./body.js";
+import type { TextDelta, Turn } from "../turn/types.js";
 import { errorReply } from "./errors.js";
 
 export interface CallOptions {

@@ -2,11 +2,11 @@
 import type { HttpBindings } from "@hono/node-server";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Hono } from "hono";
-import { CALLER_HEADER, type GatewayInfo } from "../../src/shared/api.js";
+import { CALLER_HEADER, type GatewayInfo } from "../../common/api.js";
+import { giveWay } from "../../common/give-way.js";
+import { readBytes } from "../../common/http/body.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
-import { giveWay } from "../give-way.js";
 import type { Sessions } from "../session/sessions.js";
-import { readBytes } from "./body.js";
 import { answerModelCall, type CallOptions, readRequest } from "./model-call.js";
 
 export type Env = { Bindings: HttpBindings };

@@ -1,6 +1,6 @@
 // A fast path for request bodies. An agent sends its whole history in every call, and only the new part is parsed.
-import { randomId } from "../../src/shared/digest.js";
-import { countValues, excessOf, isRecord, tryParseJson } from "../../src/shared/json.js";
+import { randomId } from "../../common/digest.js";
+import { countValues, excessOf, isRecord, tryParseJson } from "../../common/json.js";
 import { findHistory, itemEnds } from "./history-list.js";
 
 /** The bytes that all sessions may still keep. Their parsed forms take about twice as much again. */

@@ -1,9 +1,9 @@
 import type { Hono, MiddlewareHandler } from "hono";
-import { resumeSchema } from "../../src/shared/api.js";
-import { GatewayError } from "../errors.js";
-import { validate } from "../validate.js";
-import type { Weights } from "../weights/weights.js";
-import { readJsonBody } from "./body.js";
+import { resumeSchema } from "../../common/api.js";
+import { readJsonBody } from "../../common/http/body.js";
+import { GatewayError } from "../../common/http/errors.js";
+import { validate } from "../../common/http/validate.js";
+import type { Weights } from "../policy/weights.js";
 import type { Env } from "./model-routes.js";
 
 /** Each route answers with the state as it then stands. */

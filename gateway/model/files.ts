@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { z } from "zod";
-import { describeIssues, InputError } from "../../src/shared/errors.js";
-import { isFolder } from "../../src/shared/files.js";
-import { tryParseJson } from "../../src/shared/json.js";
-import { readTextFile } from "../../src/shared/text-file.js";
+import { describeIssues, InputError } from "../../common/errors.js";
+import { isFolder } from "../../common/files.js";
+import { tryParseJson } from "../../common/json.js";
+import { readTextFile } from "../../common/text-file.js";
 import { type FileSet, fetchFromHub, type Progress } from "./hub.js";
 
 export const TOKENIZER_FILES: FileSet = {

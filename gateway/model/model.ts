@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { digestOf } from "../../src/shared/digest.js";
-import { InputError } from "../../src/shared/errors.js";
-import { readTextFile } from "../../src/shared/text-file.js";
-import type { Family } from "../families/family.js";
-import { FAMILIES, familyNamed, plain } from "../families/index.js";
+import { digestOf } from "../../common/digest.js";
+import { InputError } from "../../common/errors.js";
+import { readTextFile } from "../../common/text-file.js";
+import type { Family } from "./families/family.js";
+import { FAMILIES, familyNamed, plain } from "./families/index.js";
 import { readModelJson } from "./files.js";
 import { MARK, said, TEXT_REPLY } from "./probes.js";
 import { roundTrip } from "./round-trip.js";

@@ -1,6 +1,6 @@
 // Made-up messages, by whose rendering a template's ways are found out.
-import { randomId } from "../../src/shared/digest.js";
-import type { AssistantMessage, Message } from "../types.js";
+import { randomId } from "../../common/digest.js";
+import type { AssistantMessage, Message } from "../turn/types.js";
 
 const secret = randomId();
 

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import { tryParseJson } from "../../src/shared/json.js";
-import { ReplyReader } from "../families/reply-reader.js";
+import { tryParseJson } from "../../common/json.js";
+import { ReplyReader } from "./families/reply-reader.js";
 import type { Model } from "./model.js";
 import { callingReply, MARK, PROBE_TOOLS, resultFor, said } from "./probes.js";
 import { after, firstOf } from "./seam.js";

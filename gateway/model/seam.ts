@@ -1,5 +1,5 @@
 // Finds what a template writes between one reply and the next, by rendering the new messages after a stand-in reply.
-import type { AssistantMessage, Conversation, Message } from "../types.js";
+import type { AssistantMessage, Conversation, Message } from "../turn/types.js";
 import { callingReply, MARK, PROBE_TOOLS, resultFor, said, TEXT_REPLY } from "./probes.js";
 import type { ChatTemplate } from "./template.js";
 

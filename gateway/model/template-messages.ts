@@ -1,7 +1,8 @@
 // Puts messages into the shape that a template takes.
-import type { Family } from "../families/family.js";
-import { parseObjectExactly } from "../spellings.js";
-import type { AssistantMessage, Message } from "../types.js";
+
+import { parseObjectExactly } from "../../common/spellings.js";
+import type { AssistantMessage, Message } from "../turn/types.js";
+import type { Family } from "./families/family.js";
 
 /** Where templates differ in what they accept. */
 export interface Habits {

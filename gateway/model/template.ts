@@ -1,7 +1,7 @@
-import { InputError, messageOf } from "../../src/shared/errors.js";
-import { GatewayError } from "../errors.js";
-import type { Family } from "../families/family.js";
-import type { Conversation, Message } from "../types.js";
+import { InputError, messageOf } from "../../common/errors.js";
+import { GatewayError } from "../../common/http/errors.js";
+import type { Conversation, Message } from "../turn/types.js";
+import type { Family } from "./families/family.js";
 import { compileJinja, type Render } from "./jinja/jinja.js";
 import { callingReply, MARK, PROBE_TOOLS, resultFor, said } from "./probes.js";
 import { forTemplate, type Habits } from "./template-messages.js";

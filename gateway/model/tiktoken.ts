@@ -1,8 +1,8 @@
 // Kimi's models ship a tiktoken vocabulary and Python code, and no tokenizer.json. This builds the equal of one.
 import { join } from "node:path";
 import { z } from "zod";
-import { InputError } from "../../src/shared/errors.js";
-import { readTextFile } from "../../src/shared/text-file.js";
+import { InputError } from "../../common/errors.js";
+import { readTextFile } from "../../common/text-file.js";
 import { readModelJson, type TokenizerJson } from "./files.js";
 import { byteLevelAlphabet } from "./spelling.js";
 

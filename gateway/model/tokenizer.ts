@@ -1,8 +1,8 @@
 import { isUtf8 } from "node:buffer";
 import { Tokenizer as NativeTokenizer } from "tokenizers";
-import { randomId } from "../../src/shared/digest.js";
-import { InputError, messageOf } from "../../src/shared/errors.js";
-import { GatewayError } from "../errors.js";
+import { randomId } from "../../common/digest.js";
+import { InputError, messageOf } from "../../common/errors.js";
+import { GatewayError } from "../../common/http/errors.js";
 import { FastBpe } from "./fast-bpe/fast-bpe.js";
 import type { TokenizerJson } from "./files.js";
 import { anyOf, byteLevelAlphabet } from "./spelling.js";

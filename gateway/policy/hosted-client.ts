@@ -1,12 +1,12 @@
 // A streaming client for any API that is compatible with OpenAI's Chat Completions.
 import { type Dispatcher, EnvHttpProxyAgent, request } from "undici";
 import { z } from "zod";
-import { describeIssues, messageOf } from "../../src/shared/errors.js";
-import { isRecord, tryParseJson } from "../../src/shared/json.js";
-import { joinUrl } from "../../src/shared/url.js";
+import { describeIssues, messageOf } from "../../common/errors.js";
+import { GatewayError } from "../../common/http/errors.js";
+import { isRecord, tryParseJson } from "../../common/json.js";
+import { joinUrl } from "../../common/url.js";
 import { eventReader } from "../engines/events.js";
 import { Silence } from "../engines/silence.js";
-import { GatewayError } from "../errors.js";
 
 export interface HostedOptions {
   /** With its version segment. A bare host gets `/v1`. */

@@ -1,11 +1,11 @@
-import type { GatewayInfo } from "../../src/shared/api.js";
-import { digestOf, randomId } from "../../src/shared/digest.js";
-import { isRecord, tryParseJson } from "../../src/shared/json.js";
-import { toChatMessage } from "../chat-messages.js";
-import { GatewayError } from "../errors.js";
-import { newCallId } from "../families/reply-reader.js";
-import { malformedCall, TRUNCATED_CALL } from "../families/tagged.js";
-import type { Message, Reply, TextDelta, ToolCall, Warning } from "../types.js";
+import type { GatewayInfo } from "../../common/api.js";
+import { digestOf, randomId } from "../../common/digest.js";
+import { GatewayError } from "../../common/http/errors.js";
+import { isRecord, tryParseJson } from "../../common/json.js";
+import { newCallId } from "../model/families/reply-reader.js";
+import { malformedCall, TRUNCATED_CALL } from "../model/families/tagged.js";
+import { toChatMessage } from "../turn/chat-messages.js";
+import type { Message, Reply, TextDelta, ToolCall, Warning } from "../turn/types.js";
 import { type CallPiece, type Chunk, type HostedClient, saysSomething } from "./hosted-client.js";
 import type { Answer, Policy, Question, Recording, Watcher } from "./policy.js";
 

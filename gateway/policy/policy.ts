@@ -1,8 +1,8 @@
-import type { GatewayInfo, Sampling } from "../../src/shared/api.js";
+import type { GatewayInfo, Sampling } from "../../common/api.js";
 import type { ReplyStart } from "../dialects/dialect.js";
 import type { Placement } from "../tree/tree.js";
-import type { ModelCall, TextDelta, Turn, Warning } from "../types.js";
-import type { UpdateRules } from "../weights/versioned-generation.js";
+import type { ModelCall, TextDelta, Turn, Warning } from "../turn/types.js";
+import type { UpdateRules } from "./versioned-generation.js";
 
 /** One call, where it stands in its session. */
 export interface Question {

@@ -1,14 +1,14 @@
-import type { GatewayInfo, Sampling } from "../../src/shared/api.js";
-import { digestOf, randomId } from "../../src/shared/digest.js";
-import { InputError } from "../../src/shared/errors.js";
+import type { GatewayInfo, Sampling } from "../../common/api.js";
+import { digestOf, randomId } from "../../common/digest.js";
+import { InputError } from "../../common/errors.js";
 import type { Engine } from "../engines/engine.js";
 import { sample } from "../engines/sample.js";
-import { ReplyReader } from "../families/reply-reader.js";
+import { ReplyReader } from "../model/families/reply-reader.js";
 import type { Model } from "../model/model.js";
 import { type Prompt, PromptBuilder } from "../tree/prompt.js";
-import type { Reply, Warning } from "../types.js";
-import { VersionedGeneration } from "../weights/versioned-generation.js";
+import type { Reply, Warning } from "../turn/types.js";
 import type { Answer, Policy, Question, Recording, Watcher } from "./policy.js";
+import { VersionedGeneration } from "./versioned-generation.js";
 
 export function chooseContextLength(model: Model, engine: Engine, asked: number | undefined): number {
   if (asked && engine.contextLength && asked > engine.contextLength)

@@ -1,5 +1,5 @@
-import type { Limits } from "../../src/shared/api.js";
-import { GatewayError } from "../errors.js";
+import type { Limits } from "../../common/api.js";
+import { GatewayError } from "../../common/http/errors.js";
 
 /** One generation's draw on its session's budget. */
 export interface Allowance {

@@ -1,4 +1,4 @@
-import type { ErrorCode } from "../errors.js";
+import type { ErrorCode } from "../../common/http/errors.js";
 import type { SessionRecord } from "../store/store.js";
 
 /** How one generation ended, for metrics and logs. A retry that joins or replays one makes no report. */

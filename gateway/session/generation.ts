@@ -1,5 +1,5 @@
 import type { ReplyStart } from "../dialects/dialect.js";
-import type { TextDelta, Turn, TurnKeys } from "../types.js";
+import type { TextDelta, Turn, TurnKeys } from "../turn/types.js";
 
 export interface Listener {
   /** Called once the prompt is known to fit, so no refusal can follow. */

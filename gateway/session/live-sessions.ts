@@ -1,4 +1,4 @@
-import { GatewayError } from "../errors.js";
+import { GatewayError } from "../../common/http/errors.js";
 import type { SessionLimits } from "./limits.js";
 import type { Session } from "./session.js";
 

@@ -1,12 +1,12 @@
-import { messageOf } from "../../src/shared/errors.js";
-import { GatewayError } from "../errors.js";
+import { messageOf } from "../../common/errors.js";
+import { GatewayError } from "../../common/http/errors.js";
 import type { Answer, Policy, Question, Watcher } from "../policy/policy.js";
+import type { UpdateRules } from "../policy/versioned-generation.js";
 import type { CallRecord, Failure, SessionRecord, SessionStore } from "../store/store.js";
 import { explainBranch } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
-import type { ModelCall, Turn, Warning } from "../types.js";
-import type { UpdateRules } from "../weights/versioned-generation.js";
+import type { ModelCall, Turn, Warning } from "../turn/types.js";
 import { type Allowance, Budget } from "./budget.js";
 import type { CallReport } from "./call-report.js";
 import type { Generation } from "./generation.js";

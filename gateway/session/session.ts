@@ -1,13 +1,13 @@
-import type { Caller } from "../../src/shared/api.js";
+import type { Caller } from "../../common/api.js";
+import { GatewayError } from "../../common/http/errors.js";
 import { type TokenFields, tokenFields } from "../dialects/token-fields.js";
-import { GatewayError } from "../errors.js";
 import { RepeatedHistory, type Room } from "../http/repeated-history.js";
 import type { SessionRecord } from "../store/store.js";
 import { type Digests, knownDigests } from "../tree/known-digests.js";
 import { type HeaderReader, labelOf } from "../tree/labels.js";
 import { conversationTo } from "../tree/recall.js";
 import { type Placement, pathTo, TurnTree } from "../tree/tree.js";
-import type { Message, ModelCall, Turn, Warning } from "../types.js";
+import type { Message, ModelCall, Turn, Warning } from "../turn/types.js";
 import { Generation, type Listener } from "./generation.js";
 import { Recorder, type Services } from "./recorder.js";
 

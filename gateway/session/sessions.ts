@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Conversation, RewardInfo, SessionResult, SessionSpec, SessionStatus } from "../../src/shared/api.js";
-import { randomId } from "../../src/shared/digest.js";
-import { GatewayError } from "../errors.js";
+import type { Conversation, RewardInfo, SessionResult, SessionSpec, SessionStatus } from "../../common/api.js";
+import { randomId } from "../../common/digest.js";
+import { GatewayError } from "../../common/http/errors.js";
 import type { Room } from "../http/repeated-history.js";
 import { sessionResult, sessionStatus } from "../store/reports.js";
 import type { SessionRecord } from "../store/store.js";

@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { type OpenDatabase, openDatabase } from "../../src/shared/database.js";
-import { compact, deleteWhere } from "../../src/shared/deletion.js";
+import { type OpenDatabase, openDatabase } from "../../common/database.js";
+import { compact, deleteWhere } from "../../common/deletion.js";
 import { MIGRATIONS } from "./schema.js";
 import { SESSIONS_FILE } from "./store.js";
 

@@ -1,5 +1,5 @@
 // What a session amounts to, read from the store alone, so that the gateway and `export` cannot disagree.
-import { rewardOf, type SessionResult, type SessionStatus } from "../../src/shared/api.js";
+import { rewardOf, type SessionResult, type SessionStatus } from "../../common/api.js";
 import { buildRow, oldestResumes } from "../tree/rows.js";
 import type { SessionRecord, SessionStore, Timing } from "./store.js";
 import { chainsOf, conversationOf } from "./transcripts.js";

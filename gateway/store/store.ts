@@ -1,10 +1,10 @@
 import { join } from "node:path";
 import type Database from "better-sqlite3";
-import type { Exclusion, Fault, RewardInfo, SessionSpec, SessionStatus } from "../../src/shared/api.js";
-import { type Access, type OpenDatabase, openDatabase } from "../../src/shared/database.js";
+import type { Exclusion, Fault, RewardInfo, SessionSpec, SessionStatus } from "../../common/api.js";
+import { type Access, type OpenDatabase, openDatabase } from "../../common/database.js";
 import type { Recording } from "../policy/policy.js";
-import type { ModelCall, Turn, Warning } from "../types.js";
-import type { WeightsState } from "../weights/weights.js";
+import type { WeightsState } from "../policy/weights.js";
+import type { ModelCall, Turn, Warning } from "../turn/types.js";
 import { MIGRATIONS } from "./schema.js";
 
 export const SESSIONS_FILE = "sessions.db";

@@ -1,9 +1,9 @@
 // A session's chains, as messages.
-import type { Conversation } from "../../src/shared/api.js";
-import { toChatMessage } from "../chat-messages.js";
+import type { Conversation } from "../../common/api.js";
 import { type Chain, selectChains } from "../tree/chains.js";
 import { inCallOrder } from "../tree/history.js";
-import type { Message, ModelCall, Turn } from "../types.js";
+import { toChatMessage } from "../turn/chat-messages.js";
+import type { Message, ModelCall, Turn } from "../turn/types.js";
 import type { SessionRecord, SessionStore } from "./store.js";
 
 export function chainsOf(store: SessionStore, { id, settings }: SessionRecord, turns = store.turns(id)): Chain[] {

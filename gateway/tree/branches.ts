@@ -1,5 +1,5 @@
 // Says why a request does not simply extend a row.
-import type { Branch, Conversation, Message, ModelCall, Turn } from "../types.js";
+import type { Branch, Conversation, Message, ModelCall, Turn } from "../turn/types.js";
 import { messageDifference, toolsDifference } from "./difference.js";
 import type { Placement } from "./tree.js";
 

@@ -1,5 +1,5 @@
 // Chooses a session's chains of turns. Each becomes a row, or in a session with no tokens a conversation.
-import type { Branch, Turn } from "../types.js";
+import type { Branch, Turn } from "../turn/types.js";
 import { pathTo } from "./tree.js";
 
 export interface Chain {

@@ -1,6 +1,6 @@
 // Puts the first difference between two requests into words, for people who must find out why a row branched.
-import { isRecord } from "../../src/shared/json.js";
-import type { Message } from "../types.js";
+import { isRecord } from "../../common/json.js";
+import type { Message } from "../turn/types.js";
 import { settingsKey } from "./history.js";
 
 const BEFORE_CHARS = 20;

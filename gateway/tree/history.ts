@@ -1,7 +1,7 @@
 // Digests of a conversation's prefixes. Two requests share a digest when they share the history up to that point.
-import { digestOf } from "../../src/shared/digest.js";
-import { isRecord, tryParseObject } from "../../src/shared/json.js";
-import type { AssistantMessage, Message } from "../types.js";
+import { digestOf } from "../../common/digest.js";
+import { isRecord, tryParseObject } from "../../common/json.js";
+import type { AssistantMessage, Message } from "../turn/types.js";
 
 /** Stored digests are of this form, so it cannot give way to the shared one. */
 function withSortedKeys(value: unknown): unknown {

@@ -1,5 +1,5 @@
 // A fast path for placing a request. A message that stands where it stood in the last one is not hashed again.
-import type { AssistantMessage, Message } from "../types.js";
+import type { AssistantMessage, Message } from "../turn/types.js";
 import { afterEcho, afterMessage } from "./history.js";
 
 export interface Digests {

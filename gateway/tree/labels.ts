@@ -1,6 +1,6 @@
 // Only a session's own rules label a call. Nothing about a call is taken as a hint.
-import type { CallLabel, CallRule } from "../../src/shared/api.js";
-import type { ModelCall } from "../types.js";
+import type { CallLabel, CallRule } from "../../common/api.js";
+import type { ModelCall } from "../turn/types.js";
 
 export type HeaderReader = (name: string) => string | undefined;
 

@@ -1,8 +1,8 @@
-import { GatewayError, PromptTooLong } from "../errors.js";
-import { giveWay } from "../give-way.js";
+import { giveWay } from "../../common/give-way.js";
+import { GatewayError, PromptTooLong } from "../../common/http/errors.js";
 import type { Model } from "../model/model.js";
 import type { Following } from "../model/seam.js";
-import type { Branch, Message, ModelCall, ToolChoice, Turn } from "../types.js";
+import type { Branch, Message, ModelCall, ToolChoice, Turn } from "../turn/types.js";
 import { inCallOrder } from "./history.js";
 import { type Placement, pathTo } from "./tree.js";
 

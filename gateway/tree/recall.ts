@@ -1,4 +1,4 @@
-import type { Message, ModelCall, Turn } from "../types.js";
+import type { Message, ModelCall, Turn } from "../turn/types.js";
 import { pathTo } from "./tree.js";
 
 type StoredCall = Pick<ModelCall, "messages" | "instructionsLength">;

@@ -1,6 +1,6 @@
-import type { Trajectory } from "../../src/shared/api.js";
-import { versionRange } from "../../src/shared/versions.js";
-import type { Turn } from "../types.js";
+import type { Trajectory } from "../../common/api.js";
+import { versionRange } from "../../common/versions.js";
+import type { Turn } from "../turn/types.js";
 import type { Chain } from "./chains.js";
 
 export type RowSettings = Pick<Trajectory, "sampling" | "logprobs_mode" | "special_tokens" | "prefix_cache">;

@@ -1,5 +1,5 @@
-import { digestOf } from "../../src/shared/digest.js";
-import type { AssistantMessage, Message, ModelCall, Turn, TurnKeys } from "../types.js";
+import { digestOf } from "../../common/digest.js";
+import type { AssistantMessage, Message, ModelCall, Turn, TurnKeys } from "../turn/types.js";
 import { afterEcho, openingKey, settingsKey } from "./history.js";
 import { type Digests, PLAIN_DIGESTS } from "./known-digests.js";
 

@@ -1,5 +1,5 @@
-import type { CallRule } from "../../src/shared/api.js";
-import { InputError } from "../../src/shared/errors.js";
+import type { CallRule } from "../../common/api.js";
+import { InputError } from "../../common/errors.js";
 import type { Sandbox } from "../sandbox/sandbox.js";
 import { MCP_ROUTE } from "../tools/mcp.js";
 import type { EpisodeTools } from "../tools/toolbox.js";

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { messageOf } from "../../src/shared/errors.js";
+import { messageOf } from "../../common/errors.js";
 
 const KEPT_CHARS = 3000;
 /** Our keys, and what would make an installer look at, or write to, another installation than ours. */

@@ -1,9 +1,9 @@
 import { existsSync, readdirSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
-import { describeIssues, InputError, messageOf } from "../../src/shared/errors.js";
-import { isRecord } from "../../src/shared/json.js";
-import { packageFile } from "../../src/shared/package-files.js";
-import { readYamlFile } from "../../src/shared/yaml-file.js";
+import { describeIssues, InputError, messageOf } from "../../common/errors.js";
+import { isRecord } from "../../common/json.js";
+import { packageFile } from "../../common/package-files.js";
+import { readYamlFile } from "../../common/yaml-file.js";
 import { type Preset, presetSchema } from "./preset.js";
 
 const EXTENSION = /\.ya?ml$/i;

@@ -2,8 +2,8 @@
 // extends ours has the lock for each part that it leaves alone, and none for a part that it changes.
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { digestOf } from "../../src/shared/digest.js";
-import { packageFile } from "../../src/shared/package-files.js";
+import { digestOf } from "../../common/digest.js";
+import { packageFile } from "../../common/package-files.js";
 import { type Install, runtimePackages } from "./preset.js";
 
 export const LOCKS_FOLDER = packageFile("presets/locks");

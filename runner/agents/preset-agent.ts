@@ -1,4 +1,4 @@
-import { digestOf } from "../../src/shared/digest.js";
+import { digestOf } from "../../common/digest.js";
 import { AGENT_FOLDER } from "../sandbox/provider.js";
 import { type Agent, apiVariables, type LaunchContext, mcpUrlOf, toolVariables, wholePrompt } from "./agent.js";
 import { expand, type LAUNCH_VARIABLES, type Preset, withExports } from "./preset.js";

@@ -1,10 +1,10 @@
 // A preset is data: how to install an agent, and how to start it. Ours and users' are read alike.
 import { posix } from "node:path";
 import { z } from "zod";
-import { callRuleSchema } from "../../src/shared/api.js";
-import { isRecord } from "../../src/shared/json.js";
-import { quoted } from "../shell-quote.js";
-import { textFilesSchema } from "../tasks/fields.js";
+import { callRuleSchema } from "../../common/api.js";
+import { isRecord } from "../../common/json.js";
+import { quoted } from "../../common/shell-quote.js";
+import { textFilesSchema } from "../task/fields.js";
 
 const INSTALL_VARIABLES = ["ROLLCAGE_AGENT_VERSION", "ROLLCAGE_ARCH"] as const;
 export const LAUNCH_VARIABLES = [

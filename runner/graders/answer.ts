@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { orDefault } from "../../src/shared/or-default.js";
-import { hasText } from "../tasks/fields.js";
+import { orDefault } from "../../common/or-default.js";
+import { hasText } from "../task/fields.js";
 import { readNumber } from "./answer/claims.js";
 import { COMPARISONS, GAVE_UP, type Judgement, shown, unanswered } from "./answer/compare.js";
 import { compilePattern, lastMatch, patternProblem, patternSchema } from "./answer/patterns.js";

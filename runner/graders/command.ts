@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { orDefault } from "../../src/shared/or-default.js";
+import { orDefault } from "../../common/or-default.js";
 import { logOf } from "../sandbox/sandbox.js";
-import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../tasks/fields.js";
+import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../task/fields.js";
 import type { GraderKind } from "./grader.js";
 import { runInSandbox } from "./in-sandbox.js";
 import { endingOf } from "./runner-endings.js";

@@ -1,8 +1,8 @@
 // A server that grades. Its key and its query stay out of all that is logged.
 import { Agent, request } from "undici";
-import { messageOf } from "../../src/shared/errors.js";
-import { displayUrl, joinUrl } from "../../src/shared/url.js";
-import { readBody } from "../read-body.js";
+import { messageOf } from "../../common/errors.js";
+import { readBody } from "../../common/http/read-body.js";
+import { displayUrl, joinUrl } from "../../common/url.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 const EXCERPT_CHARS = 300;

@@ -1,10 +1,10 @@
 // What a user's verifier or module is given, and what it gives back.
 import { z } from "zod";
-import type { Conversation } from "../../src/shared/api.js";
-import { describeIssues } from "../../src/shared/errors.js";
-import { excessOf, isRecord } from "../../src/shared/json.js";
-import { orDefault } from "../../src/shared/or-default.js";
-import type { Task } from "../tasks/task.js";
+import type { Conversation } from "../../common/api.js";
+import { describeIssues } from "../../common/errors.js";
+import { excessOf, isRecord } from "../../common/json.js";
+import { orDefault } from "../../common/or-default.js";
+import type { Task } from "../task/task.js";
 import { lastReply } from "./answer/reply.js";
 import type { Grade, GradingJob } from "./grader.js";
 

@@ -1,7 +1,7 @@
-import type { Conversation } from "../../src/shared/api.js";
+import type { Conversation } from "../../common/api.js";
 import type { Sandbox } from "../sandbox/sandbox.js";
-import type { TaskFiles } from "../tasks/fields.js";
-import type { Task } from "../tasks/task.js";
+import type { TaskFiles } from "../task/fields.js";
+import type { Task } from "../task/task.js";
 import type { HostTool } from "../tools/tool.js";
 import type { Verifiers } from "./verifiers.js";
 

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { orDefault } from "../../src/shared/or-default.js";
-import { withDeadline } from "../deadline.js";
-import { timeoutSchema } from "../tasks/fields.js";
+import { withDeadline } from "../../common/deadline.js";
+import { orDefault } from "../../common/or-default.js";
+import { timeoutSchema } from "../task/fields.js";
 import type { Answer, Endpoint } from "./endpoint.js";
 import { dataSchema, gradeFrom, submissionOf } from "./exchange.js";
 import type { GraderKind } from "./grader.js";

@@ -1,7 +1,7 @@
 // What the graders that run a command in the sandbox share.
-import type { CommandResult } from "../../sidecar/protocol.js";
+import type { CommandResult } from "../../sidecar/link/protocol.js";
 import { logOf, type RunOptions, started } from "../sandbox/sandbox.js";
-import type { TaskFiles } from "../tasks/fields.js";
+import type { TaskFiles } from "../task/fields.js";
 import type { Grade, GradingJob } from "./grader.js";
 
 const WRITE_TIMEOUT_S = 60;

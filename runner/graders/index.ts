@@ -1,8 +1,8 @@
 // Every kind of grader, and what the runner asks of a task's grader whatever its kind.
 import { z } from "zod";
-import { pathText } from "../../src/shared/errors.js";
-import type { TaskFiles } from "../tasks/fields.js";
-import type { Task } from "../tasks/task.js";
+import { pathText } from "../../common/errors.js";
+import type { TaskFiles } from "../task/fields.js";
+import type { Task } from "../task/task.js";
 import { answerGrader, answerSchema } from "./answer.js";
 import { commandGrader, commandSchema } from "./command.js";
 import type { Begun, Grade, Grader, GraderKind, GradingContext } from "./grader.js";

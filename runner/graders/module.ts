@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { describeIssues } from "../../src/shared/errors.js";
-import { orDefault } from "../../src/shared/or-default.js";
+import { describeIssues } from "../../common/errors.js";
+import { orDefault } from "../../common/or-default.js";
 import { started } from "../sandbox/sandbox.js";
-import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../tasks/fields.js";
+import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../task/fields.js";
 import { dataSchema, gradeFrom, submissionOf } from "./exchange.js";
 import type { GraderKind, GradingJob } from "./grader.js";
 import { runInSandbox } from "./in-sandbox.js";

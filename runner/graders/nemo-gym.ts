@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { describeIssues } from "../../src/shared/errors.js";
-import { orDefault } from "../../src/shared/or-default.js";
-import { timeoutSchema } from "../tasks/fields.js";
+import { describeIssues } from "../../common/errors.js";
+import { orDefault } from "../../common/or-default.js";
+import { timeoutSchema } from "../task/fields.js";
 import type { Endpoint } from "./endpoint.js";
 import { partsSchema } from "./exchange.js";
 import type { Grade, GraderKind } from "./grader.js";

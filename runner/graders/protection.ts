@@ -1,9 +1,9 @@
 // What is put back before a task's graders run. It is worked out at use, so it is no part of a task's digest.
 import { posix } from "node:path";
-import type { Guard, Protection } from "../../sidecar/protocol.js";
+import type { Guard, Protection } from "../../sidecar/link/protocol.js";
+import { isHarborCommand } from "../loaders/harbor/test-command.js";
 import { AGENT_HOME } from "../sandbox/provider.js";
-import { isHarborCommand } from "../tasks/harbor/test-command.js";
-import type { Task } from "../tasks/task.js";
+import type { Task } from "../task/task.js";
 import { type GraderSpec, graderFiles, protectedPatterns, type SingleSpec, singles } from "./index.js";
 import { CARGO_OUTPUT, NAMES_SHADOW, PYTHON_SHADOWS, runnerFiles } from "./runner-files.js";
 

@@ -1,7 +1,7 @@
 // Whether a sandbox has the programs that its task's graders need. One that does not would score every episode 0.
 import { posix } from "node:path";
 import type { Sandbox } from "../sandbox/sandbox.js";
-import type { Task } from "../tasks/task.js";
+import type { Task } from "../task/task.js";
 import { graderFiles, type SingleSpec, singles } from "./index.js";
 import { probeFor } from "./needed-programs.js";
 import { homeExceptions, homeIsWork } from "./protection.js";

@@ -1,8 +1,8 @@
 // Harbor's way of grading: the tests' command writes the reward to a file.
 import { posix } from "node:path";
 import { z } from "zod";
-import { isRecord, tryParseJson } from "../../src/shared/json.js";
-import { orDefault } from "../../src/shared/or-default.js";
+import { isRecord, tryParseJson } from "../../common/json.js";
+import { orDefault } from "../../common/or-default.js";
 import { logOf } from "../sandbox/sandbox.js";
 import {
   filesSchema,
@@ -11,8 +11,8 @@ import {
   type TaskFiles,
   timeoutSchema,
   withoutNul,
-} from "../tasks/fields.js";
-import type { Task } from "../tasks/task.js";
+} from "../task/fields.js";
+import type { Task } from "../task/task.js";
 import { hiding } from "./endpoint.js";
 import { partsSchema } from "./exchange.js";
 import type { Grade, GraderKind, GradingJob } from "./grader.js";

@@ -1,7 +1,7 @@
 // Code under test can end its process with status 0. A test runner that was left to finish says so.
 import { posix } from "node:path";
 import { OUTPUT_BYTES } from "../sandbox/sandbox.js";
-import { type TaskFiles, textOf } from "../tasks/fields.js";
+import { type TaskFiles, textOf } from "../task/fields.js";
 import { invocationOf, readScript, type Word } from "./shell-commands.js";
 import { withoutColour } from "./tests/log-format.js";
 

@@ -1,9 +1,9 @@
 // The files through which an agent could steer the test runners that a grader's command starts. Unlike the `tests`
 // grader's tasks, such a task can ask for anything, so each guard takes as little as it can.
 import { posix } from "node:path";
-import type { Guard } from "../../sidecar/protocol.js";
-import { type TaskFiles, textOf } from "../tasks/fields.js";
-import type { Task } from "../tasks/task.js";
+import type { Guard } from "../../sidecar/link/protocol.js";
+import { type TaskFiles, textOf } from "../task/fields.js";
+import type { Task } from "../task/task.js";
 import { literalPattern } from "./tests/protected-files.js";
 
 /** What pytest and unittest import as they run. Python looks for each in the work folder first. */

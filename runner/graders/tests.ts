@@ -1,6 +1,6 @@
-import { messageOf } from "../../src/shared/errors.js";
+import { messageOf } from "../../common/errors.js";
+import { quoted } from "../../common/shell-quote.js";
 import { logOf } from "../sandbox/sandbox.js";
-import { quoted } from "../shell-quote.js";
 import type { Grade, GraderKind, GradingJob } from "./grader.js";
 import { runInSandbox } from "./in-sandbox.js";
 import { type Judgement, judgeLog, judgeReport, unjudged } from "./tests/judge.js";

@@ -1,8 +1,8 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, type OutgoingHttpHeaders } from "node:http2";
-import { frames, MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES } from "../../sidecar/protocol.js";
-import { messageOf } from "../../src/shared/errors.js";
-import { tryParseJson } from "../../src/shared/json.js";
-import { InfrastructureError } from "../outcome.js";
+import { messageOf } from "../../common/errors.js";
+import { tryParseJson } from "../../common/json.js";
+import { frames, MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES } from "../../sidecar/link/protocol.js";
+import { InfrastructureError } from "../task/outcome.js";
 import type { Instance } from "./provider.js";
 
 /** For requests that only the supervisor's own work can delay. */

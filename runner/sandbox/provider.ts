@@ -1,6 +1,6 @@
 import type { Duplex } from "node:stream";
-import type { CommandResult } from "../../sidecar/protocol.js";
-import type { Task } from "../tasks/task.js";
+import type { CommandResult } from "../../sidecar/link/protocol.js";
+import type { Task } from "../task/task.js";
 
 /** Where every sandbox shows the agent's own folder, read-only. It is not on the PATH. */
 export const AGENT_FOLDER = "/rollcage/agent";

@@ -1,7 +1,7 @@
-import { type Command, type CommandResult, commandResultSchema, type Files } from "../../sidecar/protocol.js";
-import { withDeadline } from "../deadline.js";
-import { scrubScript } from "../tasks/git-history.js";
-import type { Task } from "../tasks/task.js";
+import { withDeadline } from "../../common/deadline.js";
+import { type Command, type CommandResult, commandResultSchema, type Files } from "../../sidecar/link/protocol.js";
+import type { Task } from "../task/task.js";
+import { scrubScript } from "./git-history.js";
 import { Link } from "./link.js";
 import type { Instance, LimitHits, SandboxNeeds, SandboxProvider } from "./provider.js";
 

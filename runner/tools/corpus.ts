@@ -2,10 +2,10 @@
 import { readdir, stat } from "node:fs/promises";
 import { basename, join, relative } from "node:path";
 import { z } from "zod";
-import { describeIssues, InputError, messageOf } from "../../src/shared/errors.js";
-import { readTextFile } from "../../src/shared/text-file.js";
-import { hasText } from "../tasks/fields.js";
-import { readRows } from "../tasks/rows.js";
+import { describeIssues, InputError, messageOf } from "../../common/errors.js";
+import { readRows } from "../../common/rows/rows.js";
+import { readTextFile } from "../../common/text-file.js";
+import { hasText } from "../task/fields.js";
 import { htmlToText } from "./html.js";
 
 /** The index is held in memory. */

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { describeIssues, messageOf } from "../../src/shared/errors.js";
+import { describeIssues, messageOf } from "../../common/errors.js";
 import type { Document } from "./corpus.js";
 import type { HostTool } from "./tool.js";
 import { readPage, type Web } from "./web.js";

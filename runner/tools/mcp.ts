@@ -1,8 +1,8 @@
 // An episode's host tools over MCP's streamable HTTP transport, with no sessions and no server-sent events.
 import { z } from "zod";
-import { describeIssues } from "../../src/shared/errors.js";
-import { isRecord, tryParseObject } from "../../src/shared/json.js";
-import type { ToolCalls } from "./calls.js";
+import { describeIssues } from "../../common/errors.js";
+import { isRecord, tryParseObject } from "../../common/json.js";
+import type { ToolCalls } from "../attempt/tool-calls.js";
 
 export const MCP_ROUTE = "/mcp";
 const MAX_REQUEST_BYTES = 256 * 1024;

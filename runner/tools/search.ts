@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { describeIssues } from "../../src/shared/errors.js";
+import { describeIssues } from "../../common/errors.js";
 import type { HostTool } from "./tool.js";
 
 export const MAX_HITS = 5;

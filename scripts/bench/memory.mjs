@@ -1,5 +1,5 @@
 // Memory with many long sessions at once, and over many short ones.
-import { inPool } from "../../dist/runner/pool.js";
+import { inPool } from "../../dist/runner/schedule/pool.js";
 import { printTable, printTarget } from "./support/report.mjs";
 import { startEngine, startRollcage } from "./support/servers.mjs";
 import { Conversation, closeConnections, sourceChunks } from "./support/workload.mjs";

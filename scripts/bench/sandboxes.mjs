@@ -5,14 +5,14 @@ import { availableParallelism, cpus, loadavg } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import Docker from "dockerode";
+import { randomId } from "../../dist/common/digest.js";
+import { docker as dockerKind } from "../../dist/runner/sandbox/docker/kind.js";
+import { local as localKind } from "../../dist/runner/sandbox/local/kind.js";
 import { OWNER_LABEL } from "../../dist/runner/sandbox/remote/backend.js";
 import { logOf, Sandbox } from "../../dist/runner/sandbox/sandbox.js";
-import { taskSchema } from "../../dist/runner/tasks/task.js";
-import { resolveConfig } from "../../dist/src/config/resolve.js";
-import { docker as dockerKind } from "../../dist/src/sandboxes/docker.js";
-import { local as localKind } from "../../dist/src/sandboxes/local.js";
-import { SANDBOX } from "../../dist/src/sandboxes/settings.js";
-import { randomId } from "../../dist/src/shared/digest.js";
+import { SANDBOX } from "../../dist/runner/sandbox/settings.js";
+import { taskSchema } from "../../dist/runner/task/task.js";
+import { resolveConfig } from "../../dist/src/settings/resolve.js";
 
 const SETUP = `set -e
 tar -xzf /downloads/*.tar.gz --strip-components=1 --no-same-owner

@@ -1,9 +1,9 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { tmpdir } from "node:os";
-import { exitStatus, shellReadingFd3 } from "../shell.js";
-import { closeAll, Output, openInput } from "../stdio.js";
-import { Stopwatch } from "../stopwatch.js";
+import { Stopwatch } from "../link/stopwatch.js";
+import { exitStatus, shellReadingFd3 } from "../system/shell.js";
+import { closeAll, Output, openInput } from "../system/stdio.js";
 
 export const MAX_OUTPUT_BYTES = 10_000;
 

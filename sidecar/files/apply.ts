@@ -1,6 +1,6 @@
 import { chmodSync, utimesSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Changes } from "../protocol.js";
+import type { Changes } from "../link/protocol.js";
 import { lstat, put, raw, remove } from "./tree.js";
 
 /** The files' times are spread over so much of the past, which is less than this program takes to start. */

@@ -1,4 +1,4 @@
-import type { Changes } from "../protocol.js";
+import type { Changes } from "../link/protocol.js";
 import { readBlobs } from "./git-blobs.js";
 import { historyPaths } from "./git-commits.js";
 import { changedPaths, readSnapshot, type Snapshot } from "./snapshot.js";

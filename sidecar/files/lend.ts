@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { type Changes, type Digests, MAX_LENT_BYTES } from "../protocol.js";
+import { type Changes, type Digests, MAX_LENT_BYTES } from "../link/protocol.js";
 import { digestOf, Locks, lstat, raw } from "./tree.js";
 
 /**

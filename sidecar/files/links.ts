@@ -2,7 +2,7 @@
 
 import { readdirSync, readlinkSync, realpathSync, type Stats, statSync } from "node:fs";
 import { posix } from "node:path";
-import { orNothing } from "../or-nothing.js";
+import { orNothing } from "../system/or-nothing.js";
 import type { Test } from "./protection.js";
 import { isInside, raw, type Tree } from "./tree.js";
 

@@ -1,6 +1,6 @@
 import { posix } from "node:path";
 import picomatch from "picomatch/posix.js";
-import type { Guard, Watch } from "../protocol.js";
+import type { Guard, Watch } from "../link/protocol.js";
 import { isInside, type Tree, toBytePath } from "./tree.js";
 
 const SCRATCH_FOLDERS = ["/tmp", "/var/tmp", "/dev/shm"];

@@ -1,6 +1,6 @@
 import { readdirSync } from "node:fs";
 import { dirname } from "node:path";
-import type { Digests, FileNode, Guard, Protection, Restored } from "../protocol.js";
+import type { Digests, FileNode, Guard, Protection, Restored } from "../link/protocol.js";
 import { awaitsHidden, hidesGuarded, leadsToFolder } from "./links.js";
 import { guardTest, homeTest, isBytecode, listsTest, rootsOf, sourceOfBytecode, type Test } from "./protection.js";
 import { withEarlierSettings } from "./runner-settings.js";

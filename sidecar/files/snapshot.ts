@@ -2,7 +2,7 @@
 import { readFileSync, statfsSync, writeFileSync } from "node:fs";
 import { deserialize, serialize } from "node:v8";
 import { deflateSync, inflateSync } from "node:zlib";
-import { VAULT_FD, type Watch } from "../protocol.js";
+import { VAULT_FD, type Watch } from "../link/protocol.js";
 import { cleanBlobs } from "./git-blobs.js";
 import { homeTest, isBytecode, listsTest, rootsOf } from "./protection.js";
 import { contentOf, digestOf, type Entry, isInside, Locks, lstat, raw, scan, type Tree, toBytePath } from "./tree.js";

@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import * as fs from "node:fs";
 import { dirname } from "node:path";
-import type { FileNode } from "../protocol.js";
+import type { FileNode } from "../link/protocol.js";
 
 export interface Entry {
   readonly kind: FileNode["kind"] | "other";

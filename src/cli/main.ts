@@ -1,13 +1,13 @@
 #!/usr/bin/env node
 import { readFileSync } from "node:fs";
 import { Command, CommanderError, Option } from "commander";
-import { COMMANDS, flagOf } from "../config/options.js";
-import { resolveConfig } from "../config/resolve.js";
-import type { Setting, ValuesOf } from "../config/setting.js";
-import { InputError, messageOf } from "../shared/errors.js";
-import { packageFile } from "../shared/package-files.js";
-import { lowerPriority } from "../shared/priority.js";
-import { type CommandContext, processContext } from "./context.js";
+import { InputError, messageOf } from "../../common/errors.js";
+import { packageFile } from "../../common/package-files.js";
+import { lowerPriority } from "../../common/priority.js";
+import type { Setting, ValuesOf } from "../../common/setting.js";
+import { type CommandContext, processContext } from "../app/context.js";
+import { COMMANDS, flagOf } from "../settings/options.js";
+import { resolveConfig } from "../settings/resolve.js";
 import { say } from "./terminal.js";
 
 type Handler<Settings> = (config: ValuesOf<Settings>, context: CommandContext) => Promise<number>;
@@ -66,7 +66,7 @@ function addSidecarCommand(program: Command, context: CommandContext): void {
     .addOption(toOption("agent_source", source))
     .action(async (preset: string, { agentSource }: { agentSource?: string }) => {
       const config = await resolveConfig(COMMANDS.sidecar, undefined, { agent: preset, agent_source: agentSource });
-      process.exitCode = await (await import("./sidecar.js")).buildSidecar(config, context);
+      process.exitCode = await (await import("../commands/sidecar.js")).buildSidecar(config, context);
     });
 }
 
@@ -79,14 +79,14 @@ function buildProgram(context: CommandContext): Command {
     description: "run an agent on tasks in sandboxes, and record rewarded trajectories",
     example: "--tasks tasks.jsonl --agent builtin -n 8 --model Qwen/Qwen3-8B --engine http://127.0.0.1:8000",
     settings: COMMANDS.run,
-    load: async () => (await import("./run.js")).run,
+    load: async () => (await import("../commands/run.js")).run,
   });
   addCommand(program, context, {
     name: "serve",
     description: "run the gateway and, given tasks or an agent, accept groups from a trainer",
     example: "--agent mini-swe-agent --model Qwen/Qwen3-8B --engine http://127.0.0.1:8000",
     settings: COMMANDS.serve,
-    load: async () => (await import("./serve.js")).serve,
+    load: async () => (await import("../commands/serve.js")).serve,
   });
   addCommand(program, context, {
     name: "export",
@@ -95,7 +95,7 @@ function buildProgram(context: CommandContext): Command {
     settings: COMMANDS.export,
     async load() {
       lowerPriority();
-      return (await import("./export.js")).exportEpisodes;
+      return (await import("../commands/export.js")).exportEpisodes;
     },
   });
   addCommand(program, context, {
@@ -103,21 +103,21 @@ function buildProgram(context: CommandContext): Command {
     description: "prove that every exported trained token follows the prompt that the engine was sent",
     example: "--store .rollcage",
     settings: COMMANDS.audit,
-    load: async () => (await import("./audit.js")).audit,
+    load: async () => (await import("../commands/audit.js")).audit,
   });
   addCommand(program, context, {
     name: "view",
     description: "serve a web page that shows a store's runs, episodes and tokens, live",
     example: "--store .rollcage --port 8410",
     settings: COMMANDS.view,
-    load: async () => (await import("./view.js")).view,
+    load: async () => (await import("../commands/view.js")).view,
   });
   addCommand(program, context, {
     name: "report",
     description: "print a store's health figures, and what changed between its weight versions or runs",
     example: "--store .rollcage --before 170..179 --after 185",
     settings: COMMANDS.report,
-    load: async () => (await import("./report.js")).report,
+    load: async () => (await import("../commands/report.js")).report,
   });
   addCommand(program, context, {
     name: "check",
@@ -125,28 +125,28 @@ function buildProgram(context: CommandContext): Command {
       "test the model's set-up and one trial episode or, given only tasks, find the broken, trivial and flaky ones",
     example: "--agent claude-code --model Qwen/Qwen3-8B --engine http://127.0.0.1:8000",
     settings: COMMANDS.check,
-    load: async () => (await import("./check.js")).check,
+    load: async () => (await import("../commands/check.js")).check,
   });
   addCommand(program, context, {
     name: "regrade",
     description: "grade stored episodes again, from their diffs and replies, with the tasks' present graders",
     example: "--tasks tasks.jsonl --store .rollcage --write",
     settings: COMMANDS.regrade,
-    load: async () => (await import("./regrade.js")).regrade,
+    load: async () => (await import("../commands/regrade.js")).regrade,
   });
   addCommand(program, context, {
     name: "reap",
     description: "remove the sandboxes that a store's dead runner left, and no others",
     example: "--sandbox docker --store .rollcage",
     settings: COMMANDS.reap,
-    load: async () => (await import("./reap.js")).reap,
+    load: async () => (await import("../commands/reap.js")).reap,
   });
   addCommand(program, context, {
     name: "prune",
     description: "delete old groups and sessions, and give their disk space back",
     example: "--store .rollcage --older-than 30d --delete",
     settings: COMMANDS.prune,
-    load: async () => (await import("./prune.js")).prune,
+    load: async () => (await import("../commands/prune.js")).prune,
   });
   addSidecarCommand(program, context);
   return program;

@@ -1,7 +1,7 @@
-import type { AttemptResult } from "../../runner/episode.js";
-import type { Episode } from "../../runner/plan.js";
-import { STAGES, type Stages } from "../../runner/stages.js";
-import type { Monitor } from "../operations/monitor.js";
+import type { AttemptResult } from "../../runner/attempt/attempt.js";
+import { STAGES, type Stages } from "../../runner/schedule/stages.js";
+import type { Episode } from "../../runner/task/episodes.js";
+import type { Monitor } from "../observe/monitor.js";
 import { clearBar, drawBar } from "./terminal.js";
 
 const REFRESH_MS = 250;

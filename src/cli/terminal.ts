@@ -1,10 +1,10 @@
 // Everything for people goes through here: a result to standard output, and the rest to standard error.
 import { createLogUpdate } from "log-update";
+import { printable, printableLine } from "../../common/printable.js";
+import { hideSecrets } from "../../common/secrets.js";
 import type { Progress } from "../../gateway/model/hub.js";
-import { jsonLine, LOG_LEVELS, type LogEntry, type LogLevel } from "../operations/log-entry.js";
-import { hideSecrets } from "../operations/secrets.js";
-import { captureStrayOutput } from "../operations/stray-output.js";
-import { printable, printableLine } from "../shared/printable.js";
+import { jsonLine, LOG_LEVELS, type LogEntry, type LogLevel } from "../observe/log-entry.js";
+import { captureStrayOutput } from "../observe/stray-output.js";
 
 const BAR_WIDTH = 24;
 const LABEL_WIDTH = 18;

@@ -1,10 +1,11 @@
 // Harbor's Agent Trajectory Interchange Format: one document a line, for each episode.
-import { parseObjectExactly } from "../../gateway/spellings.js";
+
+import type { Trajectory } from "../../common/api.js";
+import { isRecord } from "../../common/json.js";
+import { parseObjectExactly } from "../../common/spellings.js";
 import type { Transcript } from "../../gateway/store/transcripts.js";
-import type { AssistantMessage, Message, ToolCall, Turn } from "../../gateway/types.js";
-import type { Trajectory } from "../shared/api.js";
-import { isRecord } from "../shared/json.js";
-import { nameOf, type StoredEpisode } from "../store-reader.js";
+import type { AssistantMessage, Message, ToolCall, Turn } from "../../gateway/turn/types.js";
+import { nameOf, type StoredEpisode } from "../records/store-reader.js";
 import type { Format } from "./format.js";
 import { jsonLine } from "./json-line.js";
 import { NO_REPLY, transcriptsIn } from "./messages.js";

@@ -1,4 +1,4 @@
-import type { SessionResult } from "../shared/api.js";
+import type { SessionResult } from "../../common/api.js";
 
 /** What is known of an episode without reading its turns. */
 export interface EpisodeHeader extends Pick<SessionResult, "reward" | "reward_info"> {

@@ -1,8 +1,9 @@
 // Chooses episodes by their headers alone, so that no row is built for one that is left out.
-import type { Config } from "../config/options.js";
-import { InputError } from "../shared/errors.js";
-import { TRIAL } from "../shared/trial.js";
-import { purposeOf, type StoreReader } from "../store-reader.js";
+
+import { InputError } from "../../common/errors.js";
+import { TRIAL } from "../../common/trial.js";
+import { purposeOf, type StoreReader } from "../records/store-reader.js";
+import type { Config } from "../settings/options.js";
 import type { EpisodeHeader } from "./episode.js";
 
 type Runs = ReturnType<StoreReader["runs"]>;

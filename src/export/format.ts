@@ -1,4 +1,4 @@
-import type { StoredEpisode } from "../store-reader.js";
+import type { StoredEpisode } from "../records/store-reader.js";
 
 export type Chunk = string | Uint8Array;
 

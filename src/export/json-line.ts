@@ -1,5 +1,5 @@
 // JSON for Python's readers. They tell 1.0 from 1, and refuse half a surrogate pair, which a tokenizer reads as U+FFFD.
-import { spellingOf } from "../../gateway/spellings.js";
+import { spellingOf } from "../../common/spellings.js";
 
 const CHUNK_CHARS = 64 * 1024;
 

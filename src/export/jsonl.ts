@@ -1,5 +1,5 @@
 // One episode a line.
-import { unifiedDiff } from "../../runner/unified-diff.js";
+import { unifiedDiff } from "../../runner/task/unified-diff.js";
 import type { Format } from "./format.js";
 
 export function jsonlFormat(withLogs: boolean): Format {

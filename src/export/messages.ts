@@ -1,7 +1,8 @@
 // What the formats that hold messages share.
+
+import { InputError } from "../../common/errors.js";
 import type { Transcript } from "../../gateway/store/transcripts.js";
-import { InputError } from "../shared/errors.js";
-import { nameOf, type StoredEpisode } from "../store-reader.js";
+import { nameOf, type StoredEpisode } from "../records/store-reader.js";
 
 export const NO_REPLY = "with no reply from the model";
 

@@ -1,7 +1,7 @@
-import type { Config } from "../config/options.js";
-import { InputError } from "../shared/errors.js";
+import { InputError } from "../../common/errors.js";
+import type { FormatName } from "../settings/export-settings.js";
+import type { Config } from "../settings/options.js";
 import type { Format } from "./format.js";
-import type { FormatName } from "./settings.js";
 
 /** Each is loaded on use, with the libraries that it needs. */
 const FORMATS: Record<FormatName, (config: Config<"export">) => Promise<Format>> = {

@@ -5,11 +5,11 @@ import { basename, dirname, isAbsolute, join } from "node:path";
 import type { Writable } from "node:stream";
 import { setTimeout } from "node:timers/promises";
 import { isatty } from "node:tty";
+import { randomId } from "../../common/digest.js";
+import { InputError, messageOf } from "../../common/errors.js";
 import { SESSIONS_FILE } from "../../gateway/store/store.js";
-import { LEDGER_FILE } from "../../runner/ledger.js";
-import { LOCKSTEP_FILE } from "../../runner/shards/lockstep-file.js";
-import { randomId } from "../shared/digest.js";
-import { InputError, messageOf } from "../shared/errors.js";
+import { LOCKSTEP_FILE } from "../../runner/gateways/lockstep-file.js";
+import { LEDGER_FILE } from "../../runner/ledger/ledger.js";
 
 export interface Output {
   readonly stream: Writable;

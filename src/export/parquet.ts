@@ -1,7 +1,7 @@
 // One trajectory a row, beside its episode's fields.
 import { ByteWriter, ParquetWriter } from "hyparquet-writer";
-import type { Exclusion, Sampling, Trajectory } from "../shared/api.js";
-import type { StoredEpisode } from "../store-reader.js";
+import type { Exclusion, Sampling, Trajectory } from "../../common/api.js";
+import type { StoredEpisode } from "../records/store-reader.js";
 import type { EpisodeHeader } from "./episode.js";
 import type { Chunk, Format } from "./format.js";
 import { type Fields, float64, int8, int32, int64, jsonText, list, string, struct } from "./parquet-types.js";

@@ -1,8 +1,8 @@
 // Chat messages, in the shape that transformers' chat templates and TRL's SFTTrainer take.
-import { parseObjectExactly } from "../../gateway/spellings.js";
+import { parseObjectExactly } from "../../common/spellings.js";
 import type { Transcript, TranscriptEntry } from "../../gateway/store/transcripts.js";
-import type { Turn } from "../../gateway/types.js";
-import type { StoredEpisode } from "../store-reader.js";
+import type { Turn } from "../../gateway/turn/types.js";
+import type { StoredEpisode } from "../records/store-reader.js";
 import type { Chunk, Format } from "./format.js";
 import { Float, jsonLine } from "./json-line.js";
 import { NO_REPLY, transcriptsIn } from "./messages.js";

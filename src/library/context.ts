@@ -1,7 +1,7 @@
-import { Cleanup } from "../cleanup.js";
-import type { CommandContext } from "../cli/context.js";
+import { Cleanup } from "../../common/cleanup.js";
+import { messageOf } from "../../common/errors.js";
+import type { CommandContext } from "../app/context.js";
 import { say } from "../cli/terminal.js";
-import { messageOf } from "../shared/errors.js";
 
 /** A command's context that leaves the process's signals to its owner. */
 export function libraryContext(signal: AbortSignal | undefined): CommandContext & { close(): Promise<void> } {

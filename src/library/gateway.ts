@@ -1,5 +1,5 @@
 import { byteProgress, say } from "../cli/terminal.js";
-import { COMMANDS, MODEL } from "../config/options.js";
+import { COMMANDS, MODEL } from "../settings/options.js";
 import { libraryContext } from "./context.js";
 import { configOf, type Options, pick } from "./options.js";
 
@@ -20,7 +20,7 @@ export interface Gateway {
 /** Serves sessions, model calls and weight updates over HTTP, in this process. */
 export async function startGateway({ signal, ...options }: GatewayOptions = {}): Promise<Gateway> {
   const config = await configOf(SETTINGS, options);
-  const { openGateway } = await import("../open-gateway.js");
+  const { openGateway } = await import("../app/gateway.js");
   const context = libraryContext(signal);
   try {
     const { host, port } = config;

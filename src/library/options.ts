@@ -1,6 +1,6 @@
-import { resolveConfig } from "../config/resolve.js";
-import type { Setting, ValuesOf } from "../config/setting.js";
-import { InputError } from "../shared/errors.js";
+import { InputError } from "../../common/errors.js";
+import type { Setting, ValuesOf } from "../../common/setting.js";
+import { resolveConfig } from "../settings/resolve.js";
 
 type OneOrMany<T> = T extends readonly (infer Item)[] ? Item | readonly Item[] : T;
 

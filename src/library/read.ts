@@ -1,9 +1,9 @@
-import { COMMANDS } from "../config/options.js";
 import type { ExportedEpisode } from "../export/episode.js";
 import { buildFilter } from "../export/filter.js";
-import { HealthReader } from "../health/health-reader.js";
+import { HealthReader } from "../records/health-reader.js";
+import { StoreReader } from "../records/store-reader.js";
 import { buildReport, type Report } from "../report/report.js";
-import { StoreReader } from "../store-reader.js";
+import { COMMANDS } from "../settings/options.js";
 import { configOf, type Options, pick } from "./options.js";
 
 const EPISODES = pick(COMMANDS.export, ["store", "run", "purpose", "outcome", "min_reward", "max_reward"]);

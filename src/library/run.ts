@@ -1,5 +1,5 @@
-import { COMMANDS } from "../config/options.js";
 import type { EpisodeHeader } from "../export/episode.js";
+import { COMMANDS } from "../settings/options.js";
 import { libraryContext } from "./context.js";
 import { configOf, type Options } from "./options.js";
 
@@ -20,7 +20,7 @@ export interface RunResult {
 /** Does what `rollcage run` does. When it settles, no sandbox is left and the store is closed. */
 export async function run({ signal, ...options }: RunOptions): Promise<RunResult> {
   const config = await configOf(SETTINGS, options);
-  const { runTasks } = await import("../run-tasks.js");
+  const { runTasks } = await import("../commands/run-tasks.js");
   const context = libraryContext(signal);
   try {
     context.cancel.throwIfAborted();

@@ -1,5 +1,5 @@
 // Gathers what changed together, and puts the causes of the greatest harm first.
-import type { EpisodeFacts } from "../health/facts.js";
+import type { EpisodeFacts } from "../records/facts.js";
 import { byCause, type Change } from "./change.js";
 import { evidenceNeeded } from "./evidence.js";
 import { LOOK_BACK, type Shift, shiftsOf, splitsOf } from "./search.js";

@@ -1,13 +1,14 @@
 // The report as data, which is what `--json` prints.
-import type { ValuesOf } from "../config/setting.js";
-import type { EpisodeFacts, Setup } from "../health/facts.js";
-import { byRun, type Health, healthOf } from "../health/figures.js";
-import type { Version } from "../shared/api.js";
-import { InputError } from "../shared/errors.js";
+
+import type { Version } from "../../common/api.js";
+import { InputError } from "../../common/errors.js";
+import type { ValuesOf } from "../../common/setting.js";
+import type { EpisodeFacts, Setup } from "../records/facts.js";
+import type { REPORT } from "../settings/report-settings.js";
 import type { Change } from "./change.js";
+import { byRun, type Health, healthOf } from "./figures.js";
 import { changesBetween, findIncidents } from "./incidents.js";
 import { inScope, type Side, type Source, sideCalled } from "./select.js";
-import type { REPORT } from "./settings.js";
 import { factsIn, nameOfSteps, type Step, stepsOf } from "./steps.js";
 
 type SnakeCase<Name> = Name extends `${infer Head}${infer Rest}`

@@ -1,8 +1,9 @@
 // Turns --run, --purpose, --before and --after into sets of episodes.
+
+import { InputError } from "../../common/errors.js";
 import { buildFilter } from "../export/filter.js";
-import type { EpisodeFacts } from "../health/facts.js";
-import type { HealthReader } from "../health/health-reader.js";
-import { InputError } from "../shared/errors.js";
+import type { EpisodeFacts } from "../records/facts.js";
+import type { HealthReader } from "../records/health-reader.js";
 import { factsIn, nameOfSteps, stepsOf } from "./steps.js";
 
 export type Source = Pick<HealthReader, "facts" | "runs">;

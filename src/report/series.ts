@@ -1,6 +1,5 @@
-import type { EpisodeFacts } from "../health/facts.js";
-import { groupBy, meanOf } from "../health/figures.js";
-import { once } from "../shared/once.js";
+import { once } from "../../common/once.js";
+import type { EpisodeFacts } from "../records/facts.js";
 import type { Change } from "./change.js";
 import {
   effectSize,
@@ -12,6 +11,7 @@ import {
   sampleOf,
   usualScatter,
 } from "./evidence.js";
+import { groupBy, meanOf } from "./figures.js";
 import { amount, percent } from "./numbers.js";
 import type { Signal } from "./signals.js";
 

@@ -1,5 +1,5 @@
 // Changes that need no statistics: a hash or a setting is another.
-import type { EpisodeFacts, Setup } from "../health/facts.js";
+import type { EpisodeFacts, Setup } from "../records/facts.js";
 import type { Change } from "./change.js";
 
 type Sets = readonly (readonly EpisodeFacts[])[];

@@ -1,8 +1,9 @@
 // The figures that are watched for a change.
-import { type EpisodeFacts, isFailure } from "../health/facts.js";
-import { groupVerdicts, isPlayed } from "../health/figures.js";
-import type { SessionSummary } from "../shared/session-summary.js";
+
+import type { SessionSummary } from "../../common/session-summary.js";
+import { type EpisodeFacts, isFailure } from "../records/facts.js";
 import type { Tier } from "./change.js";
+import { groupVerdicts, isPlayed } from "./figures.js";
 
 export interface Signal {
   readonly what: string;

@@ -1,6 +1,7 @@
 // A store's history as a sequence of steps, each a weight version or else a run.
-import type { EpisodeFacts } from "../health/facts.js";
-import type { Version } from "../shared/api.js";
+
+import type { Version } from "../../common/api.js";
+import type { EpisodeFacts } from "../records/facts.js";
 
 export interface Step {
   readonly version: Version | null;

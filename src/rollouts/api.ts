@@ -7,7 +7,7 @@ import {
   samplingFields,
   sessionStatusSchema,
   trajectorySchema,
-} from "../shared/api.js";
+} from "../../common/api.js";
 
 const MAX_GROUP_SIZE = 10_000;
 

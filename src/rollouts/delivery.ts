@@ -1,7 +1,8 @@
 // What a finished group amounts to for a trainer.
-import type { GroupRecord } from "../../runner/group-ledger.js";
-import type { AttemptRecord } from "../../runner/ledger.js";
-import type { SessionResult } from "../shared/api.js";
+
+import type { SessionResult } from "../../common/api.js";
+import type { GroupRecord } from "../../runner/ledger/groups.js";
+import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import { groupAdvantages } from "./advantages.js";
 import type { DeliveredEpisode, DeliveredGroup } from "./api.js";
 import type { GroupSpec } from "./group-spec.js";

@@ -1,12 +1,13 @@
 // Reads a finished group's episodes back from the store, with their age.
+
+import type { SessionResult } from "../../common/api.js";
+import { messageOf } from "../../common/errors.js";
 import { sessionResult } from "../../gateway/store/reports.js";
 import type { SessionStore } from "../../gateway/store/store.js";
-import type { GroupRecord } from "../../runner/group-ledger.js";
-import type { AttemptRecord } from "../../runner/ledger.js";
-import { gatewaysCalled, type Pipeline } from "../../runner/pipeline.js";
-import { type Episode, episodesOf } from "../../runner/plan.js";
-import type { SessionResult } from "../shared/api.js";
-import { messageOf } from "../shared/errors.js";
+import type { GroupRecord } from "../../runner/ledger/groups.js";
+import type { AttemptRecord } from "../../runner/ledger/ledger.js";
+import { gatewaysCalled, type Pipeline } from "../../runner/schedule/pipeline.js";
+import { type Episode, episodesOf } from "../../runner/task/episodes.js";
 import type { EndedEpisode } from "./delivery.js";
 import type { GroupSpec } from "./group-spec.js";
 

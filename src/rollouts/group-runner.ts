@@ -1,11 +1,11 @@
 import { setMaxListeners } from "node:events";
-import type { GroupLedger, GroupRecord } from "../../runner/group-ledger.js";
-import type { Pipeline } from "../../runner/pipeline.js";
-import { type Episode, episodesOf } from "../../runner/plan.js";
-import type { TaskCheck } from "../../runner/tasks/load.js";
-import { taskSchema } from "../../runner/tasks/task.js";
-import type { DrainingRunner } from "../operations/draining-runner.js";
-import { describeIssues } from "../shared/errors.js";
+import { describeIssues } from "../../common/errors.js";
+import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
+import type { TaskCheck } from "../../runner/loaders/load.js";
+import type { DrainingRunner } from "../../runner/schedule/draining-runner.js";
+import type { Pipeline } from "../../runner/schedule/pipeline.js";
+import { type Episode, episodesOf } from "../../runner/task/episodes.js";
+import { taskSchema } from "../../runner/task/task.js";
 import type { GroupSpec } from "./group-spec.js";
 
 export interface GroupRunnerOptions {

@@ -1,12 +1,13 @@
 // Fills a submission in from the server's settings.
-import { GatewayError } from "../../gateway/errors.js";
-import type { EpisodeSettings } from "../../runner/episode.js";
-import type { Purpose } from "../../runner/group-ledger.js";
-import { readTask } from "../../runner/tasks/formats.js";
-import type { RowRules, TaskCheck } from "../../runner/tasks/load.js";
-import type { Task } from "../../runner/tasks/task.js";
-import type { Sampling } from "../shared/api.js";
-import { digestOf, withSortedKeys } from "../shared/digest.js";
+
+import type { Sampling } from "../../common/api.js";
+import { digestOf, withSortedKeys } from "../../common/digest.js";
+import { GatewayError } from "../../common/http/errors.js";
+import type { EpisodeSettings } from "../../runner/attempt/attempt.js";
+import type { Purpose } from "../../runner/ledger/groups.js";
+import { readTask } from "../../runner/loaders/formats.js";
+import type { RowRules, TaskCheck } from "../../runner/loaders/load.js";
+import type { Task } from "../../runner/task/task.js";
 import type { RowRule, Submission } from "./api.js";
 
 /** It is stored, so a group means the same after a restart with other defaults. */

@@ -1,8 +1,8 @@
 import type { Context, Hono, MiddlewareHandler } from "hono";
 import type { z } from "zod";
-import { readJsonBody } from "../../gateway/http/body.js";
+import { readJsonBody } from "../../common/http/body.js";
+import { validate } from "../../common/http/validate.js";
 import type { Env } from "../../gateway/http/model-routes.js";
-import { validate } from "../../gateway/validate.js";
 import { acknowledgementSchema, cancellationSchema, querySchema, submissionSchema } from "./api.js";
 import type { RolloutService } from "./service.js";
 

@@ -1,9 +1,9 @@
 import { EventEmitter, once } from "node:events";
-import { GatewayError } from "../../gateway/errors.js";
-import { shuttingDown } from "../../gateway/http/server.js";
-import type { GroupLedger, GroupRecord } from "../../runner/group-ledger.js";
-import type { AttemptRecord } from "../../runner/ledger.js";
-import { episodeIdOf } from "../../runner/plan.js";
+import { GatewayError } from "../../common/http/errors.js";
+import { shuttingDown } from "../../common/http/server.js";
+import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
+import type { AttemptRecord } from "../../runner/ledger/ledger.js";
+import { episodeIdOf } from "../../runner/task/episodes.js";
 import type { Delivery, GroupState, Query, ServiceStatus, Submission } from "./api.js";
 import { type PackedGroup, packGroup } from "./delivery.js";
 import type { EndedEpisodes, ResumeCount } from "./ended-episodes.js";

@@ -2,9 +2,9 @@
 import { createHmac } from "node:crypto";
 import type { Context, MiddlewareHandler } from "hono";
 import { getCookie, setCookie } from "hono/cookie";
-import { GatewayError } from "../../gateway/errors.js";
+import { GatewayError } from "../../common/http/errors.js";
+import { hasKey, sameSecret } from "../../common/http/server.js";
 import type { Env } from "../../gateway/http/model-routes.js";
-import { hasKey, sameSecret } from "../../gateway/http/server.js";
 
 /** Either key opens it. */
 export interface Access {

@@ -1,9 +1,9 @@
 // What the page asks, and what it is told. The page imports only types from here. It is no public contract.
 import { z } from "zod";
-import type { Branch, FinishReason, Message } from "../../gateway/types.js";
-import type { Setup, StageMs } from "../health/facts.js";
-import type { Health } from "../health/figures.js";
-import type { Exclusion, Fault, SessionStatus, Trajectory, Version } from "../shared/api.js";
+import type { Exclusion, Fault, SessionStatus, Trajectory, Version } from "../../common/api.js";
+import type { Branch, FinishReason, Message } from "../../gateway/turn/types.js";
+import type { Setup, StageMs } from "../records/facts.js";
+import type { Health } from "../report/figures.js";
 
 const text = z.string().max(1000);
 const decimal = z.coerce.number("must be a number");

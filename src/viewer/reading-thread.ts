@@ -1,6 +1,6 @@
 import { SHARE_ENV, Worker } from "node:worker_threads";
-import { GatewayError } from "../../gateway/errors.js";
-import { messageOf } from "../shared/errors.js";
+import { messageOf } from "../../common/errors.js";
+import { GatewayError } from "../../common/http/errors.js";
 import type { Sources } from "./data/answerer.js";
 import type { Question, Reply } from "./worker.js";
 

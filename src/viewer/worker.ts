@@ -1,8 +1,8 @@
 // The thread that reads the stores, so that no question of the page's holds up a model call.
 import { parentPort, workerData } from "node:worker_threads";
-import { type ErrorCode, GatewayError } from "../../gateway/errors.js";
-import { messageOf } from "../shared/errors.js";
-import { lowerPriority } from "../shared/priority.js";
+import { messageOf } from "../../common/errors.js";
+import { type ErrorCode, GatewayError } from "../../common/http/errors.js";
+import { lowerPriority } from "../../common/priority.js";
 import type { Topic } from "./api.js";
 import { Answerer } from "./data/answerer.js";
 

@@ -1,10 +1,10 @@
 import { expect, onTestFinished } from "vitest";
-import { auditRows } from "../../gateway/audit.js";
 import { connectVllm } from "../../gateway/engines/vllm.js";
 import { startGateway } from "../../gateway/gateway.js";
 import { loadModel } from "../../gateway/model/model.js";
 import { TokenPolicy } from "../../gateway/policy/token-policy.js";
 import { SessionStore } from "../../gateway/store/store.js";
+import { auditRows } from "../../gateway/tree/audit.js";
 import { startEngine, trainedCalls } from "./engine.js";
 import { writeModel } from "./model.js";
 import { scratch } from "./scratch.js";

@@ -1,4 +1,4 @@
-import { readHarborTasks } from "../../runner/tasks/harbor/index.js";
+import { readHarborTasks } from "../../runner/loaders/harbor/index.js";
 import { scratch } from "./scratch.js";
 
 export const scoring = (condition) =>

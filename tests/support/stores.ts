@@ -4,7 +4,7 @@ import { cpSync } from "node:fs";
 import { join } from "node:path";
 import Database from "better-sqlite3";
 import { onTestFinished } from "vitest";
-import { Ledger } from "../../runner/ledger.js";
+import { Ledger } from "../../runner/ledger/ledger.js";
 import { openSession, startTestGateway, user } from "./gateway.js";
 import { scratch } from "./scratch.js";
 

@@ -3,7 +3,7 @@ import { expect } from "vitest";
 
 export function transformers(job, request) {
   const options = { input: JSON.stringify(request), env: { HF_HUB_OFFLINE: "1" }, stdio: "pipe" };
-  return JSON.parse(execFileSync(".venv/embedded/bin/python", ["tests/embedded/reference.py", job], options));
+  return JSON.parse(execFileSync(".venv/embedded/bin/python", ["tests/external/embedded/reference.py", job], options));
 }
 
 /** Compares recorded logprobs with a float32 forward pass over the exported rows. One wrong token fails it. */

@@ -1,6 +1,6 @@
 // OpenAI's Chat Completions.
-import { toChatMessage } from "../../chat-messages.js";
-import type { Reply, ToolCall, Turn } from "../../types.js";
+import { toChatMessage } from "../../turn/chat-messages.js";
+import type { Reply, ToolCall, Turn } from "../../turn/types.js";
 import type { Dialect, StreamWriter } from "../dialect.js";
 import type { TokenFields } from "../token-fields.js";
 import { dataEvent, type Json, unixSeconds } from "../wire.js";

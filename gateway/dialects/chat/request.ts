@@ -1,8 +1,8 @@
 // Lowers a Chat Completions request to the one message form.
 import { z } from "zod";
-import { isRecord } from "../../../src/shared/json.js";
-import type { Message, ModelCall } from "../../types.js";
-import { validate } from "../../validate.js";
+import { validate } from "../../../common/http/validate.js";
+import { isRecord } from "../../../common/json.js";
+import type { Message, ModelCall } from "../../turn/types.js";
 import { loweredOnce } from "../lowered-once.js";
 import { type FunctionTool, historyOf, Lowering, listOrText, stopSchema } from "../lowering.js";
 

@@ -1,5 +1,5 @@
 // Google's Gemini API.
-import type { TextDelta, Turn } from "../../types.js";
+import type { TextDelta, Turn } from "../../turn/types.js";
 import type { CountingDialect, Dialect, StreamWriter } from "../dialect.js";
 import { type Json, RawJson, wireJson } from "../wire.js";
 import { readGeminiRequest, signatureOf } from "./request.js";

@@ -1,8 +1,9 @@
 // Lowers a Gemini request to the one message form.
-import { isRecord } from "../../../src/shared/json.js";
-import { withSpellingOf } from "../../spellings.js";
-import type { Message, ModelCall, ToolCall, ToolChoice } from "../../types.js";
-import { validate } from "../../validate.js";
+
+import { validate } from "../../../common/http/validate.js";
+import { isRecord } from "../../../common/json.js";
+import { withSpellingOf } from "../../../common/spellings.js";
+import type { Message, ModelCall, ToolCall, ToolChoice } from "../../turn/types.js";
 import { addToReply, type FunctionTool, functionTool, Lowering } from "../lowering.js";
 import {
   declarationShape,

@@ -1,6 +1,6 @@
 // The shape of a Gemini request. As on Google's servers, names can be in snake_case, and a list of one can be bare.
 import { z } from "zod";
-import { isRecord } from "../../../src/shared/json.js";
+import { isRecord } from "../../../common/json.js";
 import { checkedOnce } from "../checked-once.js";
 import { MAX_MESSAGES, stopSchema } from "../lowering.js";
 

@@ -1,5 +1,5 @@
 // Anthropic's Messages.
-import type { Reply, TextDelta, ToolCall, Turn } from "../../types.js";
+import type { Reply, TextDelta, ToolCall, Turn } from "../../turn/types.js";
 import type { CountingDialect, Dialect, ReplyStart, StreamWriter } from "../dialect.js";
 import { invalid } from "../lowering.js";
 import { type Json, namedEvent, RawJson } from "../wire.js";

@@ -1,7 +1,7 @@
 // Lowers an Anthropic Messages request to the one message form. Parsing leaves out `cache_control`, wherever it is.
 import { z } from "zod";
-import type { Message, ModelCall, ToolChoice } from "../../types.js";
-import { validate } from "../../validate.js";
+import { validate } from "../../../common/http/validate.js";
+import type { Message, ModelCall, ToolChoice } from "../../turn/types.js";
 import { loweredOnce } from "../lowered-once.js";
 import {
   addToReply,

@@ -1,8 +1,8 @@
 // Lowers an OpenAI Responses request to the one message form.
 import { z } from "zod";
-import { isRecord } from "../../../src/shared/json.js";
-import type { Message, ModelCall } from "../../types.js";
-import { validate } from "../../validate.js";
+import { validate } from "../../../common/http/validate.js";
+import { isRecord } from "../../../common/json.js";
+import type { Message, ModelCall } from "../../turn/types.js";
 import { checkedOnce } from "../checked-once.js";
 import type { Recall } from "../dialect.js";
 import { addToReply, invalid, Lowering, listOrText } from "../lowering.js";

@@ -1,6 +1,6 @@
 // OpenAI's Responses. A reply in one piece is the last event of its stream.
-import type { GatewayError } from "../../errors.js";
-import type { TextDelta, ToolCall, Turn } from "../../types.js";
+import type { GatewayError } from "../../../common/http/errors.js";
+import type { TextDelta, ToolCall, Turn } from "../../turn/types.js";
 import { openAiError } from "../chat/chat.js";
 import type { CountingDialect, ReplyStart, StreamWriter } from "../dialect.js";
 import type { TokenFields } from "../token-fields.js";

@@ -1,9 +1,9 @@
 import { availableParallelism } from "node:os";
 import { Mutex } from "async-mutex";
 import type { LlamaContextSequence, Token } from "node-llama-cpp";
-import { InputError, messageOf } from "../../../src/shared/errors.js";
-import type { FinishReason } from "../../types.js";
-import { promptDigest } from "../digests.js";
+import { InputError, messageOf } from "../../../common/errors.js";
+import { promptDigest } from "../../turn/digests.js";
+import type { FinishReason } from "../../turn/types.js";
 import { type Engine, type EngineRequest, type EngineSink, freshSeed } from "../engine.js";
 
 export interface EmbeddedOptions {

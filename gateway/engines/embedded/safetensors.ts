@@ -1,7 +1,7 @@
 import { type FileHandle, open } from "node:fs/promises";
 import { z } from "zod";
-import { InputError } from "../../../src/shared/errors.js";
-import { isRecord, tryParseJson } from "../../../src/shared/json.js";
+import { InputError } from "../../../common/errors.js";
+import { isRecord, tryParseJson } from "../../../common/json.js";
 
 const BYTES_PER_VALUE = { F32: 4, F16: 2, BF16: 2 } as const;
 const MAX_HEADER_BYTES = 100_000_000;

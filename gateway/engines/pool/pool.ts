@@ -1,9 +1,9 @@
 import { z } from "zod";
-import type { Sampling } from "../../../src/shared/api.js";
-import { InputError, messageOf } from "../../../src/shared/errors.js";
-import { displayUrl } from "../../../src/shared/url.js";
-import { GatewayError } from "../../errors.js";
-import type { FinishReason } from "../../types.js";
+import type { Sampling } from "../../../common/api.js";
+import { InputError, messageOf } from "../../../common/errors.js";
+import { GatewayError } from "../../../common/http/errors.js";
+import { displayUrl } from "../../../common/url.js";
+import type { FinishReason } from "../../turn/types.js";
 import {
   type Engine,
   EngineAborted,

@@ -1,6 +1,6 @@
 // The tokenizers that the fast path takes: byte-level BPE, with no setting that it does not follow.
 import { z } from "zod";
-import { isRecord } from "../../../src/shared/json.js";
+import { isRecord } from "../../../common/json.js";
 
 const byteLevel = z.object({
   type: z.literal("ByteLevel"),

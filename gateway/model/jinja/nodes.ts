@@ -1,5 +1,5 @@
 // The library's syntax tree, as far as it is read here, and the nodes that are added to it.
-import { isRecord } from "../../../src/shared/json.js";
+import { isRecord } from "../../../common/json.js";
 import type { Value } from "./values.js";
 
 export interface Node {

@@ -1,6 +1,6 @@
 // The Jinja library's runtime values, which it does not export, and JSON turned into them as Python would load it.
 import { Environment } from "@huggingface/jinja";
-import { spellingOf } from "../../spellings.js";
+import { spellingOf } from "../../../common/spellings.js";
 
 export interface Value {
   readonly type: string;

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { Worker } from "node:worker_threads";
 import { z } from "zod";
-import { messageOf } from "../../../src/shared/errors.js";
+import { messageOf } from "../../../common/errors.js";
 
 const PATTERN_TIMEOUT_MS = 2000;
 

@@ -1,7 +1,7 @@
 // Finds the text that the policy gave as its last word.
 import { z } from "zod";
-import type { Conversation } from "../../../src/shared/api.js";
-import { isRecord, jsonMembers, tryParseJson } from "../../../src/shared/json.js";
+import type { Conversation } from "../../../common/api.js";
+import { isRecord, jsonMembers, tryParseJson } from "../../../common/json.js";
 
 const callSchema = z.object({ function: z.object({ name: z.string(), arguments: z.string() }) });
 const replySchema = z.object({ content: z.string().nullish(), tool_calls: z.array(callSchema).nullish() });

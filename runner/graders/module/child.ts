@@ -1,6 +1,6 @@
 // The program that runs a user's module, in a process of its own.
 import { pathToFileURL } from "node:url";
-import { messageOf } from "../../../src/shared/errors.js";
+import { messageOf } from "../../../common/errors.js";
 import type { Submission } from "../exchange.js";
 import type { FromModule, Ran, ToModule } from "./messages.js";
 

@@ -1,9 +1,9 @@
 // An episode as the one Responses object that Gym's own agent would give to `verify`.
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import type { Conversation } from "../../../src/shared/api.js";
-import { randomId } from "../../../src/shared/digest.js";
-import { tryParseObject } from "../../../src/shared/json.js";
+import type { Conversation } from "../../../common/api.js";
+import { randomId } from "../../../common/digest.js";
+import { tryParseObject } from "../../../common/json.js";
 import type { GymParams } from "./row.js";
 import { errorResult, type ToolCall } from "./session.js";
 

@@ -1,6 +1,6 @@
 // What the grader needs of a NeMo Gym row. The rest is the resources server's, and is passed on as it is.
 import { z } from "zod";
-import { excessOf } from "../../../src/shared/json.js";
+import { excessOf } from "../../../common/json.js";
 import { inexactNumberIn } from "../exchange.js";
 
 /** A tool's name is a route of the server's, and these are not for the policy. */

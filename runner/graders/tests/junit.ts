@@ -1,4 +1,4 @@
-import { isRecord } from "../../../src/shared/json.js";
+import { isRecord } from "../../../common/json.js";
 import { before } from "./log-format.js";
 import type { Result, Status } from "./status.js";
 

@@ -1,6 +1,6 @@
 import { parsePatch } from "diff/lib/patch/parse.js";
-import { messageOf } from "../../../src/shared/errors.js";
-import { filePathSchema, withoutNul } from "../../tasks/fields.js";
+import { messageOf } from "../../../common/errors.js";
+import { filePathSchema, withoutNul } from "../../task/fields.js";
 
 export interface PatchedFile {
   /** Null for a file that the patch creates. */

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { orDefault } from "../../../src/shared/or-default.js";
+import { orDefault } from "../../../common/or-default.js";
 import {
   absolutePathSchema,
   filePathSchema,
@@ -9,8 +9,8 @@ import {
   scriptSchema,
   timeoutSchema,
   withoutNul,
-} from "../../tasks/fields.js";
-import { stored } from "../../tasks/stored.js";
+} from "../../task/fields.js";
+import { stored } from "../../task/stored.js";
 import { PARSER_NAMES } from "./logs.js";
 import { patchSchema } from "./patch.js";
 import { STATUSES } from "./status.js";

@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { digestOf, randomId } from "../../../src/shared/digest.js";
-import { InputError, messageOf } from "../../../src/shared/errors.js";
+import { digestOf, randomId } from "../../../common/digest.js";
+import { InputError, messageOf } from "../../../common/errors.js";
 import type { AgentNeeds, LimitHits } from "../provider.js";
 import {
   type Backend,

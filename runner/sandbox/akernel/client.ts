@@ -1,8 +1,8 @@
 // The part of openYuanrong's sandbox API that we use.
 import { createParser } from "eventsource-parser";
 import { z } from "zod";
-import { describeIssues } from "../../../src/shared/errors.js";
-import { tryParseJson } from "../../../src/shared/json.js";
+import { describeIssues } from "../../../common/errors.js";
+import { tryParseJson } from "../../../common/json.js";
 import type { Cluster } from "./cluster.js";
 
 const SANDBOXES = "/api/sandbox/v1/sandboxes";

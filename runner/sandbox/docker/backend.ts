@@ -1,6 +1,6 @@
 import type Docker from "dockerode";
 import { z } from "zod";
-import { InputError, messageOf } from "../../../src/shared/errors.js";
+import { InputError, messageOf } from "../../../common/errors.js";
 import type { AgentNeeds } from "../provider.js";
 import { type Backend, CreationRefused } from "../remote/backend.js";
 import { type ContainerOptions, startContainer } from "./container.js";

@@ -1,8 +1,8 @@
 import type { Duplex } from "node:stream";
 import type Docker from "dockerode";
 import { z } from "zod";
-import { DISK_WAS_FULL, FILLED_THE_DISK, REMOTE_SCRATCH } from "../../../sidecar/protocol.js";
-import { messageOf } from "../../../src/shared/errors.js";
+import { messageOf } from "../../../common/errors.js";
+import { DISK_WAS_FULL, FILLED_THE_DISK, REMOTE_SCRATCH } from "../../../sidecar/link/protocol.js";
 import type { LimitHits } from "../provider.js";
 import { KILLED } from "../provider.js";
 import {

@@ -2,8 +2,8 @@
 import { readFile } from "node:fs/promises";
 import { basename } from "node:path";
 import { z } from "zod";
-import { digestOf } from "../../../src/shared/digest.js";
-import { packageFile } from "../../../src/shared/package-files.js";
+import { digestOf } from "../../../common/digest.js";
+import { packageFile } from "../../../common/package-files.js";
 import type { AgentNeeds } from "../provider.js";
 
 /** In the sidecar's folder. */

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import Docker from "dockerode";
 import { z } from "zod";
-import { InputError, messageOf } from "../../../src/shared/errors.js";
+import { InputError, messageOf } from "../../../common/errors.js";
 import { OWNER_LABEL } from "../remote/backend.js";
 
 const REQUEST_TIMEOUT_MS = 120_000;

@@ -4,7 +4,7 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import type Docker from "dockerode";
 import { z } from "zod";
-import { tryParseJson } from "../../../src/shared/json.js";
+import { tryParseJson } from "../../../common/json.js";
 import { KILLED } from "../provider.js";
 import { infoOf, timely } from "./daemon.js";
 import type { Witness } from "./witness.js";

@@ -1,8 +1,8 @@
 import { createInterface } from "node:readline";
 import type Docker from "dockerode";
 import { z } from "zod";
-import { messageOf } from "../../../src/shared/errors.js";
-import { tryParseJson } from "../../../src/shared/json.js";
+import { messageOf } from "../../../common/errors.js";
+import { tryParseJson } from "../../../common/json.js";
 import { timely, unlessMissing } from "./daemon.js";
 
 const PROGRESS_EVERY_MS = 5000;

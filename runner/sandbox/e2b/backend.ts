@@ -8,8 +8,8 @@ import {
   TemplateError,
 } from "@e2b/code-interpreter";
 import { z } from "zod";
-import { InputError, messageOf } from "../../../src/shared/errors.js";
-import { displayUrl } from "../../../src/shared/url.js";
+import { InputError, messageOf } from "../../../common/errors.js";
+import { displayUrl } from "../../../common/url.js";
 import type { AgentNeeds } from "../provider.js";
 import {
   type Backend,

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { V1Pod } from "@kubernetes/client-node";
-import { InputError, messageOf } from "../../../src/shared/errors.js";
-import { tryParseJson } from "../../../src/shared/json.js";
+import { InputError, messageOf } from "../../../common/errors.js";
+import { tryParseJson } from "../../../common/json.js";
 import { type Contents, contentsSchema, mismatch } from "../docker/contents.js";
 import { type Backend, type BoxSpec, CreationRefused, OWNER_LABEL, RateLimited } from "../remote/backend.js";
 import { PodBox, removePod, waitUntilGone } from "./box.js";

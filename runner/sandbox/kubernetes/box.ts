@@ -2,7 +2,7 @@ import type { Duplex } from "node:stream";
 import { addAbortSignal } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { InfrastructureError } from "../../outcome.js";
+import { InfrastructureError } from "../../task/outcome.js";
 import { Counters, counterPaths, printFiles, rowsOf } from "../counters.js";
 import type { LimitHits } from "../provider.js";
 import { ATTACH_COMMAND, type Box, SandboxGone } from "../remote/backend.js";

@@ -10,8 +10,8 @@ import {
   type V1Pod,
 } from "@kubernetes/client-node";
 import { z } from "zod";
-import { InputError, messageOf } from "../../../src/shared/errors.js";
-import { tryParseJson } from "../../../src/shared/json.js";
+import { InputError, messageOf } from "../../../common/errors.js";
+import { tryParseJson } from "../../../common/json.js";
 import { type NetworkPolicy, networkPolicySchema } from "./network.js";
 import { type Pod, podSchema } from "./status.js";
 

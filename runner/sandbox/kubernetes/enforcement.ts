@@ -3,8 +3,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { V1Pod } from "@kubernetes/client-node";
 import { z } from "zod";
-import { randomId } from "../../../src/shared/digest.js";
-import { tryParseJson } from "../../../src/shared/json.js";
+import { randomId } from "../../../common/digest.js";
+import { tryParseJson } from "../../../common/json.js";
 import type { Cluster } from "./cluster.js";
 import { labelsOf, type NetworkLabel, type PodOptions, scriptPodOf } from "./pod.js";
 import { endingOf, isRunning, type Pod } from "./status.js";

@@ -4,7 +4,7 @@ import { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { type ClientOptions, WebSocket } from "ws";
 import { z } from "zod";
-import { tryParseJson } from "../../../src/shared/json.js";
+import { tryParseJson } from "../../../common/json.js";
 import { type Cluster, refusalOf } from "./cluster.js";
 import { SANDBOX_CONTAINER } from "./pod.js";
 

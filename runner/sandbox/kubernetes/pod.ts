@@ -1,6 +1,6 @@
 // The pod of one episode, and those that only run a script of ours.
 import type { V1Container, V1Pod, V1PodSpec, V1SecurityContext } from "@kubernetes/client-node";
-import { REMOTE_SCRATCH } from "../../../sidecar/protocol.js";
+import { REMOTE_SCRATCH } from "../../../sidecar/link/protocol.js";
 import { CONTENTS_FILE } from "../docker/contents.js";
 import { AGENT_FOLDER } from "../provider.js";
 import { type BoxSpec, OWNER_LABEL, SIDECAR_FOLDER } from "../remote/backend.js";

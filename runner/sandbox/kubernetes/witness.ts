@@ -1,8 +1,8 @@
 // Whose lack of memory ended a pod. Kubernetes says OOMKilled both for a container's own limit and for its node's, and
 // on cgroup v2 nothing in the container lives to tell. So a second container reads the first one's counters as it dies.
 import { z } from "zod";
-import { REMOTE_SCRATCH } from "../../../sidecar/protocol.js";
-import { tryParseJson } from "../../../src/shared/json.js";
+import { tryParseJson } from "../../../common/json.js";
+import { REMOTE_SCRATCH } from "../../../sidecar/link/protocol.js";
 import { Counters, counterPaths, rowsOf } from "../counters.js";
 
 /** The runtime removes a cgroup soon after its last process has gone. */

@@ -1,6 +1,7 @@
 // Puts a sandbox's view together, and starts it.
-import type { SupervisorConfig } from "../../../sidecar/protocol.js";
-import { MAX_BODY_BYTES } from "../../../src/shared/api.js";
+
+import { MAX_BODY_BYTES } from "../../../common/api.js";
+import type { SupervisorConfig } from "../../../sidecar/link/protocol.js";
 import { Cgroup, type CgroupLimits, type CgroupParents } from "./cgroup.js";
 import type { Host } from "./host.js";
 import { type LocalInstance, launch } from "./launch.js";

@@ -8,9 +8,9 @@ import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { z } from "zod";
-import { cacheFolder } from "../../../src/shared/cache.js";
-import { randomId } from "../../../src/shared/digest.js";
-import { tryParseJson } from "../../../src/shared/json.js";
+import { cacheFolder } from "../../../common/cache.js";
+import { randomId } from "../../../common/digest.js";
+import { tryParseJson } from "../../../common/json.js";
 import { FolderLock, LOCK_FILE } from "./folder-lock.js";
 import { isPublic } from "./staging.js";
 

@@ -2,8 +2,8 @@
 import { existsSync, lstatSync, realpathSync, statSync } from "node:fs";
 import { posix } from "node:path";
 import { graderFiles } from "../../graders/index.js";
-import { bytesIn } from "../../tasks/fields.js";
-import type { TaskCheck } from "../../tasks/load.js";
+import type { TaskCheck } from "../../loaders/load.js";
+import { bytesIn } from "../../task/fields.js";
 import { isReserved, isWithin, type Mount, realPaths, WRITABLE } from "./layout.js";
 
 const PAGE_BYTES = 4096;

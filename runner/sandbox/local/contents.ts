@@ -1,8 +1,8 @@
 // What a setup can see of the host, as digests for the cache's keys.
 import { lstat, readdir, readlink, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { digestOf } from "../../../src/shared/digest.js";
-import { digestOfFile } from "../../../src/shared/files.js";
+import { digestOf } from "../../../common/digest.js";
+import { digestOfFile } from "../../../common/files.js";
 import { ENV } from "./layout.js";
 
 const PACKAGE_RECORDS = [

@@ -2,12 +2,12 @@
 import { lstatSync, readdirSync, realpathSync } from "node:fs";
 import { chown, mkdir } from "node:fs/promises";
 import { join } from "node:path";
-import { type CommandResult, commandResultSchema } from "../../../sidecar/protocol.js";
-import { digestOf, sortedEntries } from "../../../src/shared/digest.js";
-import { messageOf } from "../../../src/shared/errors.js";
-import { withDeadline } from "../../deadline.js";
-import { MAX_TIMEOUT_S } from "../../tasks/fields.js";
-import { scrubScript } from "../../tasks/git-history.js";
+import { withDeadline } from "../../../common/deadline.js";
+import { digestOf, sortedEntries } from "../../../common/digest.js";
+import { messageOf } from "../../../common/errors.js";
+import { type CommandResult, commandResultSchema } from "../../../sidecar/link/protocol.js";
+import { MAX_TIMEOUT_S } from "../../task/fields.js";
+import { scrubScript } from "../git-history.js";
 import { type Instance, type SandboxNeeds, SetupFailed } from "../provider.js";
 import { Sandbox } from "../sandbox.js";
 import type { Boot } from "./boot.js";

@@ -1,7 +1,7 @@
 // What a local sandbox looks like from inside, as arguments for bubblewrap.
 import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { dirname } from "node:path";
-import { INFO_FD } from "../../../sidecar/protocol.js";
+import { INFO_FD } from "../../../sidecar/link/protocol.js";
 import { AGENT_HOME as HOME } from "../provider.js";
 
 export const WRITABLE = ["/tmp", "/dev/shm", HOME];

@@ -2,7 +2,7 @@
 import { readlinkSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { randomId } from "../../../src/shared/digest.js";
+import { randomId } from "../../../common/digest.js";
 
 /** A process id means something only in its own PID namespace. */
 const prefix = (): string => `rollcage-${readlinkSync("/proc/self/ns/pid").replace(/\D/g, "")}-`;

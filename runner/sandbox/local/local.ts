@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { InputError, messageOf } from "../../../src/shared/errors.js";
-import { findProgram } from "../../find-program.js";
+import { InputError, messageOf } from "../../../common/errors.js";
+import { findProgram } from "../../../common/find-program.js";
 import type { AgentNeeds, SandboxNeeds, SandboxProvider } from "../provider.js";
 import { logOf, Sandbox } from "../sandbox.js";
 import { type Boot, bootOn, type Limits } from "./boot.js";

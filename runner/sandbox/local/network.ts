@@ -7,7 +7,7 @@ import { pipeline, type Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { promisify } from "node:util";
 import { z } from "zod";
-import { messageOf } from "../../../src/shared/errors.js";
+import { messageOf } from "../../../common/errors.js";
 import { ENV, ETC_FILES } from "./layout.js";
 
 export interface Network {

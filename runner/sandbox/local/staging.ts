@@ -13,7 +13,7 @@ import {
   utimes,
 } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { removeTree } from "../../../src/shared/files.js";
+import { removeTree } from "../../../common/files.js";
 import { ownedName, removeLeftovers } from "./leftovers.js";
 
 /** Not `os.tmpdir()`, which can be a private folder. */

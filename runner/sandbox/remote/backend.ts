@@ -1,6 +1,6 @@
 // What a service must do to hold sandboxes. `remoteProvider` adds the rest: the link, retries, labels and reaping.
 import type { Duplex } from "node:stream";
-import type { Task } from "../../tasks/task.js";
+import type { Task } from "../../task/task.js";
 import type { LimitHits } from "../provider.js";
 
 /** Its value is that of the store whose runner made the sandbox. */

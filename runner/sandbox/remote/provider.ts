@@ -1,12 +1,12 @@
 import { createHash, randomInt } from "node:crypto";
 import { posix } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { REMOTE_SCRATCH, type RemoteConfig } from "../../../sidecar/protocol.js";
-import { MAX_BODY_BYTES } from "../../../src/shared/api.js";
-import { randomId } from "../../../src/shared/digest.js";
-import { messageOf } from "../../../src/shared/errors.js";
-import { quoted } from "../../shell-quote.js";
-import type { Task } from "../../tasks/task.js";
+import { MAX_BODY_BYTES } from "../../../common/api.js";
+import { randomId } from "../../../common/digest.js";
+import { messageOf } from "../../../common/errors.js";
+import { quoted } from "../../../common/shell-quote.js";
+import { REMOTE_SCRATCH, type RemoteConfig } from "../../../sidecar/link/protocol.js";
+import type { Task } from "../../task/task.js";
 import { AGENT_HOME, type Instance, type LimitHits, type SandboxNeeds, type SandboxProvider } from "../provider.js";
 import {
   type Backend,

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { ResumableStream } from "../../../sidecar/resumable.js";
-import { messageOf } from "../../../src/shared/errors.js";
+import { messageOf } from "../../../common/errors.js";
+import { ResumableStream } from "../../../sidecar/link/resumable.js";
 import { type Box, SandboxGone } from "./backend.js";
 
 export interface LinkTimes {

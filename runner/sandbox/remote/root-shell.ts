@@ -3,8 +3,8 @@
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { basename } from "node:path";
-import { packageFile } from "../../../src/shared/package-files.js";
-import { quoted } from "../../shell-quote.js";
+import { packageFile } from "../../../common/package-files.js";
+import { quoted } from "../../../common/shell-quote.js";
 import type { AgentNeeds } from "../provider.js";
 import { SIDECAR_COMMAND, SIDECAR_FOLDER } from "./backend.js";
 

@@ -4,11 +4,11 @@ import { existsSync } from "node:fs";
 import { chmod, copyFile, mkdir, mkdtemp, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
-import { IMAGE_NODE_OPTIONS } from "../../../sidecar/protocol.js";
-import { cacheFolder } from "../../../src/shared/cache.js";
-import { digestOf } from "../../../src/shared/digest.js";
-import { InputError } from "../../../src/shared/errors.js";
-import { packageFile } from "../../../src/shared/package-files.js";
+import { cacheFolder } from "../../../common/cache.js";
+import { digestOf } from "../../../common/digest.js";
+import { InputError } from "../../../common/errors.js";
+import { packageFile } from "../../../common/package-files.js";
+import { IMAGE_NODE_OPTIONS } from "../../../sidecar/link/protocol.js";
 import { SIDECAR_FOLDER } from "./backend.js";
 
 /** Node's loader and libraries, by the name that each is asked for. */

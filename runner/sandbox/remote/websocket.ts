@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import type { Duplex } from "node:stream";
 import { createWebSocketStream, WebSocket } from "ws";
-import { TOKEN_HEADER } from "../../../sidecar/protocol.js";
+import { TOKEN_HEADER } from "../../../sidecar/link/protocol.js";
 
 /** `url` leads to a sandbox's `WEBSOCKET_PORT`, and `headers` are those that the service's proxy needs. */
 export async function dialWebSocket(

@@ -1,8 +1,9 @@
 // Writes a long training run through the stores' own classes. Its rewards fall at one version, as its calls go bad.
+
+import { digestOf, randomId } from "../../../dist/common/digest.js";
 import { SessionStore } from "../../../dist/gateway/store/store.js";
 import { sessionSummary } from "../../../dist/gateway/store/summary.js";
-import { Ledger } from "../../../dist/runner/ledger.js";
-import { digestOf, randomId } from "../../../dist/src/shared/digest.js";
+import { Ledger } from "../../../dist/runner/ledger/ledger.js";
 
 export const RUN = "0123456789ab";
 const [GROUP_SIZE, VERSIONS, TURNS] = [8, 250, 3];

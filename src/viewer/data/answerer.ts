@@ -1,8 +1,8 @@
 import { statSync } from "node:fs";
-import { validate } from "../../../gateway/validate.js";
-import { HealthReader } from "../../health/health-reader.js";
-import { watchUnlocked } from "../../shared/read-only.js";
-import { databasesIn } from "../../stores/folders.js";
+import { validate } from "../../../common/http/validate.js";
+import { watchUnlocked } from "../../../common/read-only.js";
+import { databasesIn } from "../../records/folders.js";
+import { HealthReader } from "../../records/health-reader.js";
 import { type Answers, QUERIES, type Query, type Topic } from "../api.js";
 import { episodeDetail, transcriptDetail } from "./episode.js";
 import { listEpisodes, listGroups } from "./lists.js";

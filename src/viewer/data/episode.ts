@@ -1,12 +1,13 @@
 // One episode: its figures, its tree and its transcripts.
-import { GatewayError } from "../../../gateway/errors.js";
+
+import type { SessionResult } from "../../../common/api.js";
+import { GatewayError } from "../../../common/http/errors.js";
 import { chainsOf, transcriptOf } from "../../../gateway/store/transcripts.js";
 import type { Chain } from "../../../gateway/tree/chains.js";
 import { pathTo } from "../../../gateway/tree/tree.js";
-import type { Turn } from "../../../gateway/types.js";
-import type { EpisodeFacts } from "../../health/facts.js";
-import type { SessionResult } from "../../shared/api.js";
-import type { HeldSession } from "../../stores/session-stores.js";
+import type { Turn } from "../../../gateway/turn/types.js";
+import type { EpisodeFacts } from "../../records/facts.js";
+import type { HeldSession } from "../../records/session-stores.js";
 import type { EpisodeDetail, Query, RowLine, TranscriptDetail, TurnNode } from "../api.js";
 import { endedSession, episodeLine, MAX_MEMBERS, runOf } from "./lines.js";
 import { copiedResult, inLedger, inSession } from "./records.js";

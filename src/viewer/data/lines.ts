@@ -1,6 +1,6 @@
 // Episodes and groups, as lines of a table.
-import { type EpisodeFacts, isFailure } from "../../health/facts.js";
-import { meanOf } from "../../health/figures.js";
+import { type EpisodeFacts, isFailure } from "../../records/facts.js";
+import { meanOf } from "../../report/figures.js";
 import type { EpisodeLine, GroupLine } from "../api.js";
 
 /** Stands for the run of the sessions that have none. A real run's id is hexadecimal. */

@@ -1,5 +1,5 @@
 // Filters, sorts and pages episodes and groups.
-import type { EpisodeFacts } from "../../health/facts.js";
+import type { EpisodeFacts } from "../../records/facts.js";
 import type { EpisodeListing, GroupLine, Listing, Query } from "../api.js";
 import { endedSession, episodeLine, type GroupFigures, groupLine, idOf, msOf, outcomeOf } from "./lines.js";
 import type { Snapshot } from "./snapshot.js";

@@ -1,6 +1,6 @@
 // An episode's diff and logs.
-import { unifiedDiff } from "../../../runner/unified-diff.js";
-import type { EpisodeFacts } from "../../health/facts.js";
+import { unifiedDiff } from "../../../runner/task/unified-diff.js";
+import type { EpisodeFacts } from "../../records/facts.js";
 import type { Excerpt, OutputDetail } from "../api.js";
 import { inLedger } from "./records.js";
 

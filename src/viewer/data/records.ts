@@ -1,10 +1,11 @@
 // Reads what the stores hold of one attempt.
+
+import type { SessionResult } from "../../../common/api.js";
 import { sessionResult } from "../../../gateway/store/reports.js";
 import { SessionStore } from "../../../gateway/store/store.js";
-import { type AttemptKey, Ledger } from "../../../runner/ledger.js";
-import type { EpisodeFacts } from "../../health/facts.js";
-import type { SessionResult } from "../../shared/api.js";
-import type { HeldSession } from "../../stores/session-stores.js";
+import { type AttemptKey, Ledger } from "../../../runner/ledger/ledger.js";
+import type { EpisodeFacts } from "../../records/facts.js";
+import type { HeldSession } from "../../records/session-stores.js";
 
 /** Reads on one snapshot, since a running session gains turns. Undefined when none of the stores holds the session. */
 export function inSession<T>(

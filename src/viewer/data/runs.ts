@@ -1,5 +1,5 @@
 // A run's figures, whole and along a chart's axis.
-import { healthOf } from "../../health/figures.js";
+import { healthOf } from "../../report/figures.js";
 import type { Axis, Query, RunDetail, RunLine, RunPoint } from "../api.js";
 import { NO_RUN } from "./lines.js";
 import type { Series, Snapshot } from "./snapshot.js";

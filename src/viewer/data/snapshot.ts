@@ -1,7 +1,7 @@
-import { GatewayError } from "../../../gateway/errors.js";
-import type { EpisodeFacts, RunFacts } from "../../health/facts.js";
-import { byVersion, groupBy, healthOf } from "../../health/figures.js";
-import { once } from "../../shared/once.js";
+import { GatewayError } from "../../../common/http/errors.js";
+import { once } from "../../../common/once.js";
+import type { EpisodeFacts, RunFacts } from "../../records/facts.js";
+import { byVersion, groupBy, healthOf } from "../../report/figures.js";
 import type { Axis, Query } from "../api.js";
 import { endedSession, groupFigures, idOf, outcomeOf, runOf } from "./lines.js";
 

@@ -1,9 +1,9 @@
 // A training row, token by token.
 import { isUtf8 } from "node:buffer";
-import { GatewayError } from "../../../gateway/errors.js";
+import { messageOf } from "../../../common/errors.js";
+import { GatewayError } from "../../../common/http/errors.js";
 import type { Tokenizer } from "../../../gateway/model/tokenizer.js";
-import type { EpisodeFacts } from "../../health/facts.js";
-import { messageOf } from "../../shared/errors.js";
+import type { EpisodeFacts } from "../../records/facts.js";
 import type { TokenDetail } from "../api.js";
 import { inSession, resultOf } from "./records.js";
 import type { Tokenizers } from "./tokenizers.js";

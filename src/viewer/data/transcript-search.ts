@@ -1,9 +1,9 @@
 import { join } from "node:path";
 import type Database from "better-sqlite3";
+import { type OpenDatabase, openDatabase } from "../../../common/database.js";
 import { MIGRATIONS } from "../../../gateway/store/schema.js";
 import { SESSIONS_FILE } from "../../../gateway/store/store.js";
-import type { EpisodeFacts } from "../../health/facts.js";
-import { type OpenDatabase, openDatabase } from "../../shared/database.js";
+import type { EpisodeFacts } from "../../records/facts.js";
 
 const SLICE_MS = 300;
 const REMEMBERED_PHRASES = 8;

@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
-import type { AssistantMessage, ToolCall } from "../../../../gateway/types.js";
+import type { AssistantMessage, ToolCall } from "../../../../gateway/turn/types.js";
 import type { TranscriptDetail, TurnNode } from "../../api.js";
 import { counted } from "../format.js";
 import { Answered } from "../parts/layout.js";

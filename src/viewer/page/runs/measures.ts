@@ -1,5 +1,5 @@
 // What a run's charts show.
-import type { Health } from "../../../health/figures.js";
+import type { Health } from "../../../report/figures.js";
 import { AMBER, BLUE, GREY, outcomeColour, RED, TEAL, VIOLET } from "../colours.js";
 import { decimal, duration, percent } from "../format.js";
 

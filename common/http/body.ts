@@ -1,0 +1,52 @@
+import type { IncomingMessage } from "node:http";
+import { MAX_BODY_BYTES } from "../api.js";
+import { messageOf } from "../errors.js";
+import { excessOf } from "../json.js";
+import { GatewayError } from "./errors.js";
+
+const utf8 = new TextDecoder();
+
+const notJson = (cause: unknown): GatewayError =>
+  new GatewayError("invalid_request", `the body is not valid JSON: ${messageOf(cause)}`);
+
+/** Past the limit, the rest is read and dropped, so that the refusal can still be sent. */
+export function readBytes(incoming: IncomingMessage): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let size = 0;
+    const refuse = (): void => {
+      chunks.length = 0;
+      incoming.off("data", keep).off("end", finish);
+      reject(new GatewayError("request_too_large", `the body is over ${MAX_BODY_BYTES} bytes`));
+    };
+    const keep = (chunk: Buffer): void => {
+      size += chunk.length;
+      if (size > MAX_BODY_BYTES) refuse();
+      else chunks.push(chunk);
+    };
+    const finish = (): void => resolve(Buffer.concat(chunks.splice(0), size));
+    const cutOff = (): void => void (incoming.readableEnded || reject(notJson("it was cut off")));
+    incoming.on("data", keep).on("end", finish).on("error", cutOff).on("close", cutOff);
+    if (incoming.destroyed) cutOff();
+    if (Number(incoming.headers["content-length"]) > MAX_BODY_BYTES) refuse();
+  });
+}
+
+/** An empty body reads as `{}`. */
+export const textOf = (bytes: Buffer): string => utf8.decode(bytes) || "{}";
+
+/** `prune` can take out what should not count against the limits. */
+export function parseBody(bytes: Buffer, prune?: (value: unknown) => void): unknown {
+  let value: unknown;
+  try {
+    value = JSON.parse(textOf(bytes));
+  } catch (error) {
+    throw notJson(error);
+  }
+  prune?.(value);
+  const excess = excessOf(value);
+  if (excess) throw new GatewayError("invalid_request", `the body ${excess}`);
+  return value;
+}
+
+export const readJsonBody = async (incoming: IncomingMessage): Promise<unknown> => parseBody(await readBytes(incoming));

@@ -1,0 +1,95 @@
+// What every server of ours shares: the socket, the admin key, and the form of a refusal.
+import { createHash, timingSafeEqual } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+import { getRequestListener } from "@hono/node-server";
+import { type Context, Hono, type MiddlewareHandler } from "hono";
+import { chatCompletions } from "../../gateway/dialects/chat/chat.js";
+import { findModelRoute } from "../../gateway/dialects/routes.js";
+import { errorReply } from "../../gateway/http/errors.js";
+import type { Env } from "../../gateway/http/model-routes.js";
+import { InputError, messageOf } from "../errors.js";
+import { GatewayError } from "./errors.js";
+
+export interface Listening {
+  readonly url: string;
+  /** Resolves once no request is being answered and there is no other work, or at the deadline. */
+  idle(deadline: AbortSignal, hasOtherWork?: () => boolean): Promise<void>;
+  close(): Promise<void>;
+}
+
+/** Longer than any client's pool keeps a socket, so that we never close one that a request is about to use. */
+const IDLE_SOCKET_MS = 15 * 60_000;
+const IDLE_CHECK_MS = 20;
+
+export const shuttingDown = (): GatewayError => new GatewayError("unavailable", "the server is shutting down");
+
+export function sameSecret(given: string | undefined, expected: string): boolean {
+  const hash = (text: string): Buffer => createHash("sha256").update(text).digest();
+  return given !== undefined && timingSafeEqual(hash(given), hash(expected));
+}
+
+export const hasKey = (c: Context<Env>, adminKey: string): boolean =>
+  sameSecret(c.req.header("authorization")?.match(/^Bearer +(.*)$/i)?.[1], adminKey);
+
+export const adminOnly =
+  (adminKey: string): MiddlewareHandler<Env> =>
+  (c, next) => {
+    if (!hasKey(c, adminKey))
+      throw new GatewayError("unauthorized", "this route needs the admin key, as Authorization: Bearer");
+    return next();
+  };
+
+export function failHealthWhile(app: Hono<Env>, isUnfit: () => boolean, refusal: () => GatewayError): void {
+  app.get("/health", (_, next) => {
+    if (isUnfit()) throw refusal();
+    return next();
+  });
+}
+
+/** An app that answers any error in the envelope of the route's dialect. */
+export function baseApp(alarm: (message: string) => void, isStopping: () => boolean): Hono<Env> {
+  const app = new Hono<Env>();
+  const refuse = (error: unknown, c: Context<Env>): Response => {
+    const dialect = findModelRoute(c.req.path, undefined)?.dialect ?? chatCompletions;
+    const { status, headers, body } = errorReply(error, dialect);
+    if (status >= 500 && status !== 503) alarm(messageOf(error));
+    return c.body(JSON.stringify(body), status, headers);
+  };
+  failHealthWhile(app, isStopping, shuttingDown);
+  app.onError(refuse);
+  app.notFound((c) => refuse(new GatewayError("not_found", `there is no route for ${c.req.method} ${c.req.path}`), c));
+  return app;
+}
+
+export async function listen(
+  app: Hono<Env>,
+  host: string,
+  port: number,
+  flags = "--host and --port",
+): Promise<Listening> {
+  // Last, so that each part of the app has had its say.
+  app.get("/health", (c) => c.json({ status: "ok" }));
+  const server = createServer(
+    { keepAliveTimeout: IDLE_SOCKET_MS },
+    getRequestListener(app.fetch, { overrideGlobalObjects: false }),
+  );
+  let requests = 0;
+  const answered = (): void => void requests--;
+  server.on("request", (_, response) => {
+    requests++;
+    response.on("close", answered);
+  });
+  await once(server.listen({ host, port, backlog: 4096 }), "listening").catch((error: unknown) => {
+    throw new InputError(`${flags}: ${messageOf(error)}`);
+  });
+  return {
+    url: `http://${host.includes(":") ? `[${host}]` : host}:${(server.address() as AddressInfo).port}`,
+    async idle(deadline, hasOtherWork) {
+      while (!deadline.aborted && (requests > 0 || hasOtherWork?.())) await sleep(IDLE_CHECK_MS);
+    },
+    close: () => new Promise((resolve) => server.close(() => resolve()).closeAllConnections()),
+  };
+}

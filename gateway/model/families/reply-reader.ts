@@ -1,0 +1,86 @@
+import { randomId } from "../../../common/digest.js";
+import type { FinishReason, Reply, TextDelta, Warning } from "../../turn/types.js";
+import type { Model } from "../model.js";
+import type { ParseOptions, ReplyParser, Segment } from "./family.js";
+import { Scanner } from "./scanner.js";
+import { StopFilter } from "./stop-filter.js";
+
+export interface ReadOptions extends ParseOptions {
+  /** Stop sequences. They count in the text only, and not in reasoning or inside a call. */
+  readonly stop: readonly string[];
+}
+
+export const newCallId = (): string => `call_${randomId().slice(0, 24)}`;
+
+/** Builds a reply from sampled ids, passing text and reasoning on as soon as they are certain. */
+export class ReplyReader {
+  private readonly scanner: Scanner;
+  private readonly parser: ReplyParser;
+  private readonly stops: StopFilter;
+  private readonly written = { text: "", reasoning: "" };
+  private reasoningTokens = 0;
+
+  constructor(
+    private readonly model: Pick<Model, "tokenizer" | "family" | "stopIds">,
+    options: ReadOptions,
+    private readonly onDelta: (delta: TextDelta) => void,
+  ) {
+    this.scanner = new Scanner(model.tokenizer, model.family.markers);
+    this.parser = model.family.parser(options);
+    this.stops = new StopFilter(options.stop);
+  }
+
+  /** A stop sequence has ended the reply. */
+  get stopped(): boolean {
+    return this.stops.matched !== null;
+  }
+
+  /** Reads ids that stand in the prompt, as the start of the reply. */
+  force(ids: Iterable<number>): void {
+    for (const id of ids) this.parse(this.scanner.push(id));
+  }
+
+  push(id: number): void {
+    const wasReasoning = this.parser.inReasoning;
+    if (!this.model.stopIds.includes(id)) this.parse(this.scanner.push(id));
+    if (wasReasoning || this.parser.inReasoning) this.reasoningTokens++;
+  }
+
+  end(id: string, engineReason: FinishReason): { reply: Reply; warnings: readonly Warning[] } {
+    this.parse(this.scanner.flush());
+    const endedInReasoning = this.parser.inReasoning;
+    const { deltas, calls, warnings } = this.parser.end(this.stopped ? "stop" : engineReason);
+    this.pass(deltas);
+    this.emit({ type: "text", text: this.stops.flush() });
+    const reply: Reply = {
+      id,
+      role: "assistant",
+      content: this.written.text,
+      reasoning: this.written.reasoning,
+      toolCalls: calls.map((call) => ({ id: newCallId(), ...call })),
+      finishReason: this.stopped ? "stop" : engineReason,
+      stopSequence: this.stops.matched,
+      endedInReasoning,
+      reasoningTokens: this.reasoningTokens,
+    };
+    return { reply, warnings };
+  }
+
+  private parse(segments: readonly Segment[]): void {
+    for (const segment of segments) {
+      if (this.stopped) return;
+      this.pass(this.parser.push(segment));
+      this.emit({ type: "text", text: this.stops.push("", this.parser.heldText) });
+    }
+  }
+
+  private pass(deltas: readonly TextDelta[]): void {
+    for (const { type, text } of deltas) this.emit({ type, text: type === "text" ? this.stops.push(text) : text });
+  }
+
+  private emit(delta: TextDelta): void {
+    if (!delta.text) return;
+    this.written[delta.type] += delta.text;
+    this.onDelta(delta);
+  }
+}

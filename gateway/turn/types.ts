@@ -1,0 +1,145 @@
+// The gateway's vocabulary: the one message form that every dialect is lowered to, and the turn.
+import type { CallLabel, Version } from "../../common/api.js";
+
+export interface ToolCall {
+  readonly id: string;
+  readonly name: string;
+  /** JSON text, byte for byte as written. */
+  readonly arguments: string;
+  /** The id that the model wrote, in a family that has them. The agent gets `id`, which is unique in the session. */
+  readonly modelId?: string;
+  /** A hosted API's `extra_content`, such as a signature, which it wants back. */
+  readonly extra?: unknown;
+}
+
+export interface AssistantMessage {
+  readonly role: "assistant";
+  /** Set when the message is known to be one particular reply of ours. */
+  readonly id?: string;
+  readonly content: string;
+  readonly reasoning: string;
+  readonly toolCalls: readonly ToolCall[];
+}
+
+export type Message =
+  | { readonly role: "system" | "user"; readonly content: string; readonly name?: string | undefined }
+  | { readonly role: "tool"; readonly content: string; readonly toolCallId: string; readonly name?: string | undefined }
+  | AssistantMessage;
+
+export type ToolChoice = "auto" | "none" | "required" | { readonly name: string };
+
+/** Everything that a chat template sees. */
+export interface Conversation {
+  readonly messages: readonly Message[];
+  /** In the Chat Completions shape, which is the one that templates expect. */
+  readonly tools: readonly unknown[];
+  readonly templateArgs: Readonly<Record<string, unknown>>;
+}
+
+export interface Warning {
+  readonly code: string;
+  readonly detail: string;
+}
+
+export interface ModelCall extends Conversation {
+  /** The name that the agent used. Every name means the policy. */
+  readonly model: string;
+  readonly label: CallLabel | null;
+  readonly toolChoice: ToolChoice;
+  readonly stop: readonly string[];
+  /** How much of the system message is the Responses API's `instructions`, which a later call does not inherit. */
+  readonly instructionsLength: number;
+  /** Text that was sent, and is kept out of the prompt. */
+  readonly omitted: readonly string[];
+  readonly maxTokens: number | null;
+  /** The sampling values that the agent asked for. They are recorded and never used. */
+  readonly askedSampling: Readonly<Record<string, unknown>>;
+  readonly warnings: readonly Warning[];
+  /** Lets the template see the tools' numbers and keys as they were sent. It reads the whole body, so it is put off. */
+  noteSpellings?(): void;
+}
+
+export type FinishReason = "stop" | "length";
+
+export interface Reply extends AssistantMessage {
+  readonly id: string;
+  readonly finishReason: FinishReason;
+  /** The agent's stop sequence that ended it. It is in the sampled ids, and not in `content`. */
+  readonly stopSequence: string | null;
+  readonly endedInReasoning: boolean;
+  readonly reasoningTokens: number;
+}
+
+export interface TextDelta {
+  readonly type: "text" | "reasoning";
+  readonly text: string;
+}
+
+export type BranchReason =
+  | "resampled"
+  | "tools_changed"
+  | "template_args_changed"
+  | "new_conversation"
+  | "compacted"
+  | "reply_edited"
+  | "reply_dropped"
+  | "history_edited"
+  | "template_rewrote_history"
+  | "template_not_appendable";
+
+export interface Branch {
+  readonly reason: BranchReason;
+  /** The first difference, in words. */
+  readonly detail: string;
+}
+
+/** Digests that place a turn in its session's history. */
+export interface TurnKeys {
+  readonly tools: string;
+  readonly templateArgs: string;
+  /** The messages up to the first user message. They tell one conversation from another. */
+  readonly opening: string;
+  /** The history after each message that this turn added. */
+  readonly added: readonly string[];
+  /** The whole history that the request held. */
+  readonly history: string;
+  /** That history with the reply echoed. */
+  readonly echo: string;
+  /** That history with the call's options. A retry has the same one. */
+  readonly request: string;
+}
+
+/** Consecutive tokens of one reply, from one set of weights. */
+export interface VersionRun {
+  readonly tokens: number;
+  readonly version: Version | null;
+  /** How many resumes had come before their request to the engine. */
+  readonly resumes: number;
+}
+
+export interface Turn {
+  /** Counts from 0 in its session, in the order stored. */
+  readonly index: number;
+  readonly parent: number | null;
+  readonly keys: TurnKeys;
+  readonly branch: Branch | null;
+  readonly label: CallLabel | null;
+  /** False for a side call, unless the session trains those. */
+  readonly trainable: boolean;
+  readonly offeredTools: boolean;
+  /** The ids that this turn put after its parent's sampled ids. */
+  readonly contextIds: Uint32Array;
+  readonly sampledIds: Uint32Array;
+  readonly logprobs: Float64Array;
+  /** They cover the sampled ids, in order. */
+  readonly versions: readonly VersionRun[];
+  readonly promptLength: number;
+  /** In tokens. A hosted API counts them without showing them. */
+  readonly replyLength: number;
+  readonly reply: Reply;
+  /** Both come from the engine's client, not from the tree, so that `audit` has something independent to compare with. */
+  readonly promptDigest: string;
+  readonly sampleDigest: string;
+  /** Its place among the session's deliveries, or null while the agent is not known to have the reply. */
+  delivery: number | null;
+}

@@ -1,0 +1,48 @@
+// A task that asks for a guarded file, and has no solution to show it, scores 0 however well it is done.
+import { posix } from "node:path";
+import { AGENT_HOME } from "../sandbox/provider.js";
+import type { Task } from "../task/task.js";
+
+const EPISODES_IN_A_ROW = 3;
+const MAX_PATHS = 100;
+
+const inWork = ({ workdir }: Task, path: string): boolean => path.startsWith(posix.join(workdir, "/"));
+
+function patternOf(task: Task, path: string): string {
+  if (inWork(task, path)) return posix.relative(task.workdir, path);
+  return path.startsWith(`${AGENT_HOME}/`) ? `~${path.slice(AGENT_HOME.length)}` : path;
+}
+
+/** Follows one task's episodes. It only warns, so the prompt's words can serve as evidence and open no cheat. */
+export class LostWork {
+  private isSettled = false;
+  private failures = 0;
+  /** What was put back in the work folder of every episode so far. */
+  private common: readonly string[] | undefined;
+
+  /** Gives a warning at most once, and none after an episode has scored in full. */
+  warningAfter(task: Task, reward: number, putBack: readonly string[]): string | undefined {
+    this.isSettled ||= task.solution !== null || reward >= 1;
+    if (this.isSettled) return undefined;
+    this.common = (this.common ?? putBack.filter((path) => inWork(task, path)).slice(0, MAX_PATHS)).filter((path) =>
+      putBack.includes(path),
+    );
+    const words = new Set(task.prompt.toLowerCase().match(/[\w.-]*\w/g));
+    const named = putBack.find((path) =>
+      // The caches of a home folder are full of names such as "log".
+      inWork(task, path)
+        ? words.has(posix.basename(path).toLowerCase())
+        : [path, patternOf(task, path)].some((each) => task.prompt.includes(each)),
+    );
+    const path = named ?? (++this.failures >= EPISODES_IN_A_ROW ? this.common[0] : undefined);
+    if (path === undefined) return undefined;
+    this.isSettled = true;
+    const pattern = patternOf(task, path);
+    // The agent names the file, and JSON keeps its control characters from the terminal.
+    return (
+      `the task ${task.id} scored ${reward} after the agent's change to ${JSON.stringify(pattern)} was undone. ` +
+      `If that file is its work, give the task "protect": ${JSON.stringify([`!${pattern}`])} in its grader` +
+      (inWork(task, path) ? ", or a solution that writes it" : "")
+    );
+  }
+}

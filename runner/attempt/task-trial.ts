@@ -1,0 +1,63 @@
+// Tries a task with no model: by its reference solution, and by doing nothing.
+import type { Conversation } from "../../common/api.js";
+import { messageOf } from "../../common/errors.js";
+import { activated } from "../agents/activate.js";
+import { beginGrading } from "../graders/index.js";
+import { lastWords } from "../sandbox/sandbox.js";
+import type { Task } from "../task/task.js";
+import { Workplace } from "./attempt-sandbox.js";
+import { collectChanges, type GradingSettings, gradeWork } from "./grading.js";
+
+export interface TrialSettings extends GradingSettings {
+  readonly agentTimeoutS: number;
+}
+
+export interface Trial {
+  /** Null when it could not be set up or graded. */
+  readonly reward: number | null;
+  readonly detail: string;
+  /** The script's standard output. */
+  readonly printed?: string | undefined;
+}
+
+const LOG_CHARS = 500;
+
+function conversationOf({ system, prompt }: Task, reply: string): Conversation {
+  const messages = [
+    ...(system ? [{ role: "system", content: system }] : []),
+    { role: "user", content: prompt },
+    { role: "assistant", content: reply },
+  ];
+  return { kind: "main", branch_reason: null, tools: [], messages };
+}
+
+async function play(task: Task, script: string | null, workplace: Workplace, settings: TrialSettings): Promise<Trial> {
+  const { verifiers, cancel } = settings;
+  await workplace.open();
+  const { state } = await beginGrading({ task, verifiers, cancel });
+  await workplace.enter("agent");
+  const timeoutS = task.agent_timeout_s ?? settings.agentTimeoutS;
+  const ran =
+    script === null ? null : await workplace.sandbox.run(activated(task.activate, script), { stop: cancel, timeoutS });
+  await workplace.enter("grading");
+
+  const conversation = async (): Promise<Conversation> => conversationOf(task, ran?.stdout ?? "");
+  const changes = await collectChanges(workplace);
+  const work = { task, outcome: "completed", changes, state, conversation } as const;
+  const { reward, detail, log } = await gradeWork(workplace, work, settings);
+  const ending = ran?.stopped ? `was stopped after ${timeoutS} s` : `exited with ${ran?.exitCode}`;
+  const failure = ran && (ran.stopped || ran.exitCode !== 0) ? `the solution ${ending} (${lastWords(ran)}), and ` : "";
+  return { reward, detail: `${failure}${detail}\n${log.trim().slice(-LOG_CHARS)}`.trim(), printed: ran?.stdout };
+}
+
+/** The script stands where an agent would, and what it prints is the last reply. Null does nothing. */
+export async function tryTask(task: Task, script: string | null, settings: TrialSettings): Promise<Trial> {
+  const workplace = new Workplace(task, settings);
+  try {
+    return await play(task, script, workplace, settings);
+  } catch (error) {
+    return { reward: null, detail: messageOf(error) };
+  } finally {
+    await workplace.close();
+  }
+}

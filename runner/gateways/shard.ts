@@ -1,0 +1,90 @@
+import type { GatewayInfo, WeightsStatus } from "../../common/api.js";
+import { messageOf } from "../../common/errors.js";
+import type { GatewayClient } from "./client.js";
+
+/** So many failures in a row, of a gateway that answers, point to its engine or its disk. */
+const FAILURES_TO_REST = 3;
+
+export const OTHER_MODEL = "it serves another model or other settings than the run";
+
+/** An attempt's place on a shard. */
+export interface Seat {
+  readonly shard: Shard;
+  readonly takenAt: number;
+  /** Fires, with the cause, when the attempt cannot be finished or trusted there. */
+  readonly lost: AbortController;
+  hasSession: boolean;
+}
+
+/** One separate gateway, and what was last heard of it. */
+export class Shard {
+  readonly seats = new Set<Seat>();
+  /** Its weights, or else why there is no usable answer. */
+  answer: WeightsStatus | string = "it has not answered yet";
+  /** When the question was put that `answer` answers. */
+  askedAt = Number.NEGATIVE_INFINITY;
+  /** Why it gets no sessions, or null. */
+  problem: string | null = "it has not answered yet";
+  /** When it last became usable, or unusable. */
+  changedAt = performance.now();
+  lastSeatedAt = 0;
+  private failures = { count: 0, lastAt: 0 };
+  /** False while it drains, when its sessions can still be closed. */
+  private isReady = true;
+  private asking: Promise<void> | undefined;
+
+  constructor(
+    readonly gateway: GatewayClient,
+    private readonly model: GatewayInfo,
+  ) {}
+
+  get isHealthy(): boolean {
+    return this.problem === null && this.isReady && this.failures.count === 0;
+  }
+
+  /** After its rest, it is tried with one attempt at a time. */
+  isResting(restMs: number): boolean {
+    const { count, lastAt } = this.failures;
+    if (!this.isReady) return true;
+    return count >= FAILURES_TO_REST && (this.seats.size > 0 || performance.now() - lastAt < restMs);
+  }
+
+  /** Attempts from before an outage say nothing of how it does now. */
+  record({ takenAt }: Seat, failed: boolean): void {
+    if (takenAt >= this.changedAt)
+      this.failures = { count: failed ? this.failures.count + 1 : 0, lastAt: performance.now() };
+  }
+
+  setProblem(problem: string | null): void {
+    if ((problem === null) !== (this.problem === null)) this.changedAt = performance.now();
+    this.problem = problem;
+  }
+
+  evict(cause: string, which: (seat: Seat) => boolean = () => true): void {
+    for (const seat of this.seats) if (which(seat)) seat.lost.abort(`the gateway at ${this.gateway.address}: ${cause}`);
+  }
+
+  /** One question at a time, so that they do not pile up at a gateway that hangs. */
+  ask(): Promise<void> {
+    this.asking ??= this.question().finally(() => {
+      this.asking = undefined;
+    });
+    return this.asking;
+  }
+
+  private async question(): Promise<void> {
+    const askedAt = performance.now();
+    try {
+      const { info, weights, isReady } = await this.gateway.glance();
+      this.isReady = isReady;
+      if (info.fingerprint !== this.model.fingerprint) this.answer = OTHER_MODEL;
+      // A group's episodes would have different room.
+      else if (info.context_length !== this.model.context_length) this.answer = "its context length is not the run's";
+      else this.answer = weights;
+      if (typeof this.answer === "string") this.evict(this.answer);
+    } catch (error) {
+      this.answer = messageOf(error);
+    }
+    this.askedAt = askedAt;
+  }
+}

@@ -1,0 +1,57 @@
+import { existsSync } from "node:fs";
+import { readdir, realpath } from "node:fs/promises";
+import { basename, dirname, join, resolve } from "node:path";
+import { describeIssues, InputError, messageOf } from "../../../common/errors.js";
+import { isFolder } from "../../../common/files.js";
+import { type Task, taskSchema } from "../../task/task.js";
+import { TaskFolder } from "./folder.js";
+import { Refusal } from "./refusal.js";
+
+export interface HarborEntry {
+  /** The file, with its line where one is known. */
+  readonly place: string;
+  /** Or what is wrong with it. */
+  readonly task: Task | string;
+  /** Known for a refused task too, so that it can be excluded. */
+  readonly id: string;
+}
+
+const MAX_DEPTH = 4;
+/** A folder with one of these is a task, so that one which lacks the other is reported and not passed over. */
+const MARKS = ["task.toml", "tests/test.sh"];
+
+async function* taskFolders(path: string, depth: number): AsyncGenerator<string> {
+  if (MARKS.some((mark) => existsSync(join(path, mark)))) yield path;
+  else if (depth < MAX_DEPTH)
+    for (const name of (await readdir(path)).sort())
+      if (!name.startsWith(".") && isFolder(join(path, name))) yield* taskFolders(join(path, name), depth + 1);
+}
+
+async function readEntry(path: string): Promise<HarborEntry> {
+  const { convertTask, nameOf } = await import("./convert.js");
+  const folder = new TaskFolder(await realpath(path));
+  const id = (await nameOf(folder)) ?? basename(resolve(path));
+  const place = join(path, "task.toml");
+  try {
+    const parsed = taskSchema.safeParse(await convertTask(folder, id));
+    return { id, place, task: parsed.success ? parsed.data : describeIssues(parsed.error) };
+  } catch (error) {
+    if (error instanceof Refusal)
+      return { id, place: join(path, error.file) + (error.line === null ? "" : `:${error.line}`), task: error.message };
+    if (error instanceof InputError || (error instanceof Error && "syscall" in error))
+      return { id, place, task: messageOf(error) };
+    throw error;
+  }
+}
+
+/** Takes a task's folder, its task.toml, or a folder of tasks. */
+export async function* readHarborTasks(path: string): AsyncIterable<HarborEntry> {
+  if (!existsSync(path)) throw new InputError(`cannot read ${path}: it does not exist`);
+  if (!isFolder(path) && basename(path) !== "task.toml") throw new InputError(`${path}: Harbor's file is task.toml`);
+  let found = false;
+  for await (const folder of taskFolders(isFolder(path) ? path : dirname(path), 0)) {
+    found = true;
+    yield await readEntry(folder);
+  }
+  if (!found) throw new InputError(`${path} holds no task.toml, nor does a folder up to ${MAX_DEPTH} levels below it`);
+}

@@ -1,0 +1,119 @@
+// SWE-bench's rows: the classic ones, and those of version 5, which carry their own script.
+import { z } from "zod";
+import { orDefault } from "../../../common/or-default.js";
+import { patchSchema } from "../../graders/tests/patch.js";
+import { stored } from "../../task/stored.js";
+import type { TaskFormat } from "../../task/task.js";
+import { readEvalScript } from "./eval-script.js";
+import {
+  ACTIVATE_CONDA,
+  applyPatch,
+  CHECKOUT,
+  commandsSchema,
+  imageIn,
+  instanceSchema,
+  lines,
+  offlineInstall,
+  parserSchema,
+  promptOf,
+  publishedImage,
+  refuse,
+  sparing,
+  swebenchTolerance,
+  testFilesIn,
+  textSchema,
+  words,
+} from "./row.js";
+import { GENERATE_LOCALE, type Recipe, recipeOf } from "./swe-bench-repositories.js";
+
+const assetsSchema = z.object({
+  test_patch: orDefault(z.array(z.unknown()).max(0, "must be empty, since files are not downloaded"), []),
+});
+
+const rowSchema = instanceSchema.extend({
+  repo: textSchema,
+  // A table reads "3.0" as a number.
+  version: z.preprocess((given) => (typeof given === "number" ? String(given) : given), textSchema),
+  test_patch: patchSchema,
+  test_cmd: commandsSchema,
+  log_parser: parserSchema,
+  eval_script: textSchema,
+  eval_type: textSchema.refine(
+    (type) => type === null || type === "pass_and_fail",
+    "must be pass_and_fail: under fail_only, a test that never ran counts as passed",
+  ),
+  image_assets: z.preprocess((given) => given || null, stored(assetsSchema.nullable())),
+});
+type Row = z.output<typeof rowSchema>;
+
+interface Plan {
+  readonly setup: string | null;
+  readonly activate: string;
+  readonly grader: { prepare: string; command: string; parser: string; test_patch: string | null };
+}
+
+function scriptedPlan(row: Row, text: string): Plan {
+  const { prepare, testPatch, command, needsLocale } = readEvalScript(text);
+  if (row.test_cmd.length > 0) refuse(["test_cmd"], "cannot be given with eval_script");
+  return {
+    setup: needsLocale ? GENERATE_LOCALE : null,
+    activate: ACTIVATE_CONDA,
+    grader: {
+      prepare: lines(offlineInstall(prepare), prepare),
+      command,
+      parser: row.log_parser ?? refuse(["log_parser"], "is needed with eval_script"),
+      test_patch: testPatch,
+    },
+  };
+}
+
+function recipeFor({ repo, version, test_cmd: commands, log_parser: parser }: Row): Recipe {
+  const known = recipeOf(repo ?? "", version);
+  const command = commands.join("\n");
+  if (command && parser) return { ...known, command, parser };
+  if (known === null) refuse(["version"], `is needed for ${repo}`);
+  if (!known)
+    refuse(["repo"], `how ${repo ?? "it"} runs its tests is not known. Add the columns test_cmd and log_parser`);
+  return { ...known, command: command || known.command, parser: parser ?? known.parser };
+}
+
+function classicPlan(row: Row): Plan {
+  const { command, parser, setup = null, environment = [], rebuild, label = (file) => file } = recipeFor(row);
+  if (!row.test_patch) refuse(["test_patch"], "must not be empty, since it says which tests to run");
+  const activate = lines(ACTIVATE_CONDA, ...environment);
+  return {
+    setup,
+    activate,
+    grader: {
+      prepare: rebuild ? lines(activate, offlineInstall(rebuild), rebuild) : activate,
+      command: `${command} ${words(...testFilesIn(row.test_patch).map(label))}`,
+      parser,
+      test_patch: row.test_patch,
+    },
+  };
+}
+
+export const sweBench = {
+  recognises: (row) => "instance_id" in row && ("FAIL_TO_PASS" in row || "problem_statement" in row),
+  convert(value) {
+    const row = rowSchema.parse(value);
+    const { grader, ...shell } = row.eval_script ? scriptedPlan(row, row.eval_script) : classicPlan(row);
+    const isPublished = recipeOf(row.repo ?? "", row.version) !== undefined;
+    return {
+      id: row.instance_id,
+      prompt: promptOf(row.problem_statement, CHECKOUT),
+      image: imageIn(row) ?? (isPublished ? publishedImage("swebench", row.instance_id) : null),
+      workdir: CHECKOUT,
+      ...shell,
+      solution: row.patch && applyPatch(row.patch),
+      grader: {
+        kind: "tests",
+        ...grader,
+        fail_to_pass: row.FAIL_TO_PASS,
+        pass_to_pass: row.PASS_TO_PASS,
+        tolerate: swebenchTolerance(grader.test_patch),
+        protect: sparing(row.patch),
+      },
+    };
+  },
+} satisfies TaskFormat;

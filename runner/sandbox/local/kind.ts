@@ -1,0 +1,52 @@
+import { z } from "zod";
+import { count, listOf, setting, text } from "../../../common/setting.js";
+import type { SandboxKind } from "../kind.js";
+import type { SandboxNeeds } from "../provider.js";
+import { checkLocalTask } from "./checks.js";
+import { parseMounts } from "./mounts.js";
+
+const settings = {
+  cache_setup: setting(
+    z.boolean().default(false),
+    null,
+    "local: run each setup once, and give its files to every episode, unless the task says otherwise",
+  ),
+  cache_mb: setting(count.default(20_480), "MB", "local: the disk for unpacked images and cached setups"),
+  setup_port: setting(
+    listOf(text.refine((port) => /^[1-9]\d*$/.test(port) && Number(port) < 2 ** 16, "must be a port's number")),
+    "PORT",
+    "local: a port of 127.0.0.1 that a setup with the network may reach, such as a package proxy's; can be repeated",
+    { list: true },
+  ),
+};
+
+export const local: SandboxKind<typeof settings> = {
+  settings,
+  async prepare(config, { privatePaths, say, cancel }) {
+    const { createLocalProvider, removeLocalLeftovers } = await import("./local.js");
+    const mounts = parseMounts(config.mount, privatePaths);
+    const limits = { memoryMb: config.memory_mb, diskMb: config.disk_mb, maxProcesses: config.max_processes };
+    const check = checkLocalTask(mounts, config.disk_mb, privatePaths);
+    const withDefaults = <T extends SandboxNeeds>(task: T): T => ({
+      ...task,
+      image: task.image ?? config.image ?? null,
+      cache_setup: task.cache_setup ?? config.cache_setup,
+    });
+    return {
+      checkTask: (task) => check(withDefaults(task)),
+      async open(tasks, agent) {
+        const setupPorts = config.setup_port.map(Number);
+        const options = { ...limits, setupPorts, mounts, privatePaths, agent, cacheMb: config.cache_mb, say };
+        const provider = await createLocalProvider(options);
+        try {
+          await provider.prefetch(tasks.map(withDefaults), cancel);
+        } catch (error) {
+          await provider.close();
+          throw error;
+        }
+        return { ...provider, start: (task, stop) => provider.start(withDefaults(task), stop) };
+      },
+      reap: removeLocalLeftovers,
+    };
+  },
+};

@@ -1,0 +1,52 @@
+import { digestOf, sortedEntries, withSortedKeys } from "../../common/digest.js";
+import type { Purpose } from "../ledger/groups.js";
+import type { Task } from "./task.js";
+
+export interface Episode {
+  readonly id: string;
+  readonly groupId: string;
+  readonly runId: string;
+  readonly task: Task;
+  /** Set for a trainer's group. */
+  readonly purpose?: Purpose;
+}
+
+export const episodeIdOf = (groupId: string, sample: number): string => `${groupId}-${sample}`;
+
+export function episodesOf(runId: string, groupId: string, task: Task, n: number): Episode[] {
+  return Array.from({ length: n }, (_, sample) => ({ id: episodeIdOf(groupId, sample), groupId, runId, task }));
+}
+
+/** Stored runs resume by its digest, so a field counts only where it is set, and this form never changes. */
+function contentOf(task: Task): unknown[] {
+  const { id, prompt, image, workdir, files, setup, grader, network, cache_setup, ...others } = task;
+  const { solution: _unseen, metadata: _notes, resources: _checkedOnly, writable, ...rest } = others;
+  const graded =
+    grader.kind === "command" && grader.protect.length === 0
+      ? { ...grader, files: sortedEntries(grader.files), protect: undefined }
+      : withSortedKeys(grader);
+  const set = sortedEntries({ ...rest, writable: writable.length > 0 ? writable : null }).filter(
+    ([, value]) => value !== null,
+  );
+  return [
+    [id, prompt, image, workdir, sortedEntries(files), setup, graded],
+    ...network.toSorted(),
+    ...(cache_setup ? ["cache_setup"] : []),
+    ...set,
+  ];
+}
+
+/** Of what decides the prompt and the files that an agent starts from. Only these must stay for a re-grading. */
+export function startingPointDigest({ prompt, system, image, workdir, writable, files, setup }: Task): string {
+  return digestOf([prompt, system, image, workdir, writable, sortedEntries(files), setup]);
+}
+
+export const graderDigest = ({ grader }: Task): string => digestOf([withSortedKeys(grader)]);
+
+/**
+ * Ids follow from the run and from what each task says, not from its place in a file. That is how a second run finds
+ * finished episodes, even with more tasks or a larger n, and why an edited task is run again.
+ */
+export function planEpisodes(runId: string, tasks: readonly Task[], n: number): Episode[] {
+  return tasks.flatMap((task) => episodesOf(runId, digestOf([runId, ...contentOf(task)]).slice(0, 20), task, n));
+}

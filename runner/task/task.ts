@@ -1,0 +1,48 @@
+import { z } from "zod";
+import { orDefault } from "../../common/or-default.js";
+import { graderSchema } from "../graders/index.js";
+import { STAGES, type Stage } from "../schedule/stages.js";
+import { absolutePathSchema, filesSchema, hasText, taskIdSchema, timeoutSchema, withoutNul } from "./fields.js";
+
+const resourcesSchema = z.strictObject({
+  cpus: orDefault(z.number().positive(), null),
+  memory_mb: orDefault(z.int().positive(), null),
+  disk_mb: orDefault(z.int().positive(), null),
+});
+
+export const taskSchema = z.strictObject({
+  id: taskIdSchema,
+  prompt: z.string().refine(hasText, "must not be empty"),
+  system: orDefault(z.string(), null),
+  /** The tools that the agent is offered, by name. Null leaves that to the run. */
+  tools: orDefault(z.array(z.string().min(1)), null),
+  image: orDefault(z.string(), null),
+  workdir: orDefault(absolutePathSchema, "/workspace"),
+  /** Folders besides the work folder that the agent and the grader can write to. */
+  writable: orDefault(z.array(absolutePathSchema), [] as string[]),
+  files: filesSchema("the work folder"),
+  setup: orDefault(withoutNul, null),
+  /** Lets a sandbox run `setup` once, and give its files to every episode. Null leaves that to the run. */
+  cache_setup: orDefault(z.boolean(), null),
+  /** What stays of the git repositories in the work folder. */
+  git_history: orDefault(z.enum(["keep", "past", "none"]), null),
+  /** Shell text that prepares the agent's shell, and the solution's. */
+  activate: orDefault(withoutNul, null),
+  /** The stages that can reach the network. */
+  network: orDefault(z.array(z.enum(STAGES)), [] as Stage[]),
+  /** The least that the task needs. A run that gives less refuses it. */
+  resources: orDefault(resourcesSchema, null),
+  agent_timeout_s: orDefault(timeoutSchema, null),
+  solution: orDefault(withoutNul, null),
+  grader: graderSchema,
+  /** The user's own notes. They affect nothing. */
+  metadata: z.unknown().optional(),
+});
+export type Task = z.output<typeof taskSchema>;
+
+/** A way in which people store tasks. */
+export interface TaskFormat {
+  recognises(row: Readonly<Record<string, unknown>>): boolean;
+  /** Gives the row in our own form. Throws a `ZodError` that names the row's own fields. */
+  convert(row: unknown): unknown;
+}

@@ -1,0 +1,80 @@
+// Tells the agent's connections from those of the programs that it starts. They share its user, its files and its
+// environment, so no secret could. The kernel knows who holds each socket.
+
+import { readdirSync, readlinkSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import type { Socket } from "node:net";
+import { endianness } from "node:os";
+import { orNothing } from "../system/or-nothing.js";
+import { asUser } from "./user-process.js";
+
+/** A table that changes while it is read can skip a line. */
+const TABLES = ["tcp", "tcp6", "tcp", "tcp6", "tcp", "tcp6"];
+
+interface ClientEnd {
+  readonly uid: number;
+  /** As the links in /proc/PID/fd name it. */
+  readonly name: string;
+}
+
+/** As the kernel's tables write it. In that of IPv6, a mapped address ends the same way. */
+function endpoint(address = "", port = 0): string {
+  const bytes = address.split(".").map(Number);
+  const hex = Buffer.from(endianness() === "LE" ? bytes.reverse() : bytes).toString("hex");
+  return `${hex}:${port.toString(16).padStart(4, "0")}`;
+}
+
+async function clientEndOf(socket: Socket): Promise<ClientEnd | undefined> {
+  const [from, to] = [
+    endpoint(socket.remoteAddress, socket.remotePort),
+    endpoint(socket.localAddress, socket.localPort),
+  ];
+  // The state, the queues, the timer and the retransmits stand before the user, and a timeout before the inode.
+  const line = new RegExp(`${from} \\w*${to}(?: +\\S+){4} +(\\d+) +\\S+ +([1-9]\\d*)`, "i");
+  for (const table of TABLES) {
+    if (socket.destroyed) break;
+    const [, uid, inode] = (await readFile(`/proc/net/${table}`, "latin1").catch(() => "")).match(line) ?? [];
+    if (inode) return { uid: Number(uid), name: `socket:[${inode}]` };
+  }
+  return undefined;
+}
+
+const holds = (pid: string, { name }: ClientEnd): boolean =>
+  (orNothing(() => readdirSync(`/proc/${pid}/fd`)) ?? []).some(
+    (fd) => orNothing(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) === name,
+  );
+
+/** The policy has no say in what precedes the model's first reply, so whichever process calls until then is the agent. */
+export class Callers {
+  private readonly agent = new Set<string>();
+  private readonly known = new WeakMap<Socket, Promise<boolean | undefined>>();
+  /** One at a time, since a program can make the tables large. */
+  private queue: Promise<unknown> = Promise.resolve();
+  private hasReplied = false;
+
+  noteReply(): void {
+    this.hasReplied = true;
+  }
+
+  /** Undefined if the sandbox does not show which process is the agent. */
+  isAgent(socket: Socket): Promise<boolean | undefined> {
+    const known = this.known.get(socket);
+    if (known) return known;
+    const mayJoin = !this.hasReplied;
+    const answer = this.queue.then(() => this.look(socket, mayJoin));
+    this.queue = answer;
+    this.known.set(socket, answer);
+    return answer;
+  }
+
+  private async look(socket: Socket, mayJoin: boolean): Promise<boolean | undefined> {
+    if (!mayJoin && this.agent.size === 0) return undefined;
+    const end = await clientEndOf(socket);
+    // In order, since a child holds its parent's sockets for a moment.
+    const others = mayJoin ? (orNothing(() => readdirSync("/proc")) ?? []).filter((name) => /^\d+$/.test(name)) : [];
+    const pids = [...this.agent, ...others.sort((a, b) => Number(a) - Number(b))];
+    const holder = end && orNothing(() => asUser(end.uid, () => pids.find((pid) => holds(pid, end))));
+    if (holder) this.agent.add(holder);
+    return holder ? true : mayJoin ? undefined : false;
+  }
+}

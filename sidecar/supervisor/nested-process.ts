@@ -1,0 +1,33 @@
+// Commands in the local sandbox. Each has a PID namespace of its own.
+import { readFileSync } from "node:fs";
+import type { Readable } from "node:stream";
+import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Command, INFO_FD, type SupervisorConfig } from "../link/protocol.js";
+import { killQuietly, type SupervisedProcess, spawnCommand } from "./process.js";
+
+/** The first process of a PID namespace becomes a zombie only after all the others have gone. */
+function hasEnded(pid: number): boolean {
+  try {
+    const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
+    return "ZX".includes(stat.charAt(stat.lastIndexOf(")") + 2));
+  } catch {
+    return true;
+  }
+}
+
+async function endNamespace(initPid: number): Promise<void> {
+  if (!(initPid > 1) || hasEnded(initPid)) return;
+  killQuietly(initPid);
+  while (!hasEnded(initPid)) await sleep(2);
+}
+
+export function startNested(
+  command: Command,
+  { scratch, wrapper, initWrapper }: SupervisorConfig,
+): Promise<SupervisedProcess> {
+  return spawnCommand(command, { scratch, wrapper: command.asInit ? initWrapper : wrapper }, async (child) => {
+    const initPid = Number((await text(child.stdio.at(INFO_FD) as Readable)).match(/"child-pid": *(\d+)/)?.[1]);
+    return () => endNamespace(initPid);
+  });
+}

@@ -1,0 +1,84 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { fchownSync, openSync } from "node:fs";
+import { join } from "node:path";
+import type { Readable } from "node:stream";
+import type { Command, CommandResult } from "../link/protocol.js";
+import { exitStatus, shellReadingFd3 } from "../system/shell.js";
+import { closeAll, Output, openInput } from "../system/stdio.js";
+
+/** The shell writes here before it runs the script, which tells a failed start from a failing script. */
+const STARTED_FD = 4;
+
+export interface SupervisedProcess {
+  /** Waits for the script itself. What it left in the background lives on. */
+  result(): Promise<CommandResult>;
+  /** Resolves once none of its processes is left. */
+  stop(): Promise<void>;
+}
+
+export interface SpawnOptions {
+  readonly scratch: string;
+  /** It runs the shell, and gets one more pipe to write to. */
+  readonly wrapper: readonly string[];
+  readonly preamble?: string;
+  readonly uid?: number | undefined;
+}
+
+export function killQuietly(pid: number, signal: NodeJS.Signals = "SIGKILL"): void {
+  try {
+    process.kill(pid, signal);
+  } catch {
+    // It ended just now.
+  }
+}
+
+/**
+ * The supervisor touches no file that a command could have replaced: even `cwd` is entered by the shell. `enderOf`
+ * gives the function that ends all that the command starts.
+ */
+export async function spawnCommand(
+  command: Command,
+  { scratch, wrapper, preamble = "", uid }: SpawnOptions,
+  enderOf: (child: ChildProcess) => Promise<() => Promise<void>>,
+): Promise<SupervisedProcess> {
+  const [stdout, stderr] = await Promise.all([
+    Output.open(scratch, command.outputBytes),
+    Output.open(scratch, command.outputBytes),
+  ]);
+  const fds = [openInput(scratch, command.stdin), stdout.fd, stderr.fd, openInput(scratch, command.script)];
+  // Or it could not open /dev/stderr.
+  if (uid !== undefined) for (const fd of fds) fchownSync(fd, uid, uid);
+  const vault = command.vault ? [openSync(join(scratch, "vault"), command.vault === "write" ? "w" : "r", 0o600)] : [];
+  const opening = `${preamble}echo >&${STARTED_FD}; exec ${STARTED_FD}>&-; cd -- "$1" || exit; shift; `;
+  const [program, ...args] = [...wrapper, ...shellReadingFd3(opening), command.cwd];
+  const child = spawn(program, args, {
+    cwd: "/",
+    env: command.env,
+    detached: true,
+    stdio: [...fds, "pipe", wrapper.length > 0 ? "pipe" : "ignore", ...vault],
+    ...(uid !== undefined && { uid, gid: uid }),
+  });
+  closeAll([...fds, ...vault]);
+  await once(child, "spawn");
+
+  const exited = once(child, "exit").then(([code, signal]) => exitStatus(code, signal));
+  const started = new Promise<boolean>((resolve) => {
+    const pipe = (child.stdio.at(STARTED_FD) as Readable).on("data", () => resolve(true));
+    for (const event of ["close", "error"]) pipe.on(event, () => resolve(false));
+  });
+  const end = await enderOf(child);
+
+  let stopped = false;
+  return {
+    async result() {
+      const exitCode = await exited;
+      const [out, err] = await Promise.all([stdout.text(), stderr.text()]);
+      return { exitCode: (await started) ? exitCode : null, stopped, stdout: out, stderr: err };
+    },
+    async stop() {
+      stopped ||= child.exitCode === null && child.signalCode === null;
+      await end();
+    },
+  };
+}

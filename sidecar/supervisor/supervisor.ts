@@ -1,0 +1,96 @@
+import { createServer, type IncomingHttpHeaders, type ServerHttp2Stream } from "node:http2";
+import type { Duplex } from "node:stream";
+import {
+  type Command,
+  commandSchema,
+  frames,
+  MAX_SESSION_MEMORY,
+  REMOTE_WINDOW_BYTES,
+  REPLY_HEAD,
+  replyHeadSchema,
+} from "../link/protocol.js";
+import type { SupervisedProcess } from "./process.js";
+import { Relay } from "./relay.js";
+
+/** Leaves the stream open for the answer. */
+async function readJson(stream: ServerHttp2Stream): Promise<unknown> {
+  const chunks: Buffer[] = [];
+  for await (const chunk of stream.iterator({ destroyOnReturn: false })) chunks.push(chunk);
+  return JSON.parse(Buffer.concat(chunks).toString());
+}
+
+function answer(stream: ServerHttp2Stream, status: number, body: unknown): void {
+  if (stream.destroyed || stream.closed) return;
+  stream.respond({ ":status": status });
+  for (const frame of frames(JSON.stringify(body ?? {}))) stream.write(frame);
+  stream.end();
+}
+
+/** Serves the host, and exits when the link closes, which ends the sandbox. */
+export function supervise(
+  link: Duplex,
+  start: (command: Command) => Promise<SupervisedProcess>,
+  maxBodyBytes: number,
+  isRemote: boolean,
+): void {
+  const processes = new Map<string, Promise<SupervisedProcess>>();
+  let relay: Relay | undefined;
+
+  const find = (id: string): Promise<SupervisedProcess> =>
+    processes.get(id) ?? Promise.reject(new Error(`no process ${id}`));
+
+  async function handle(
+    route: string,
+    id: string,
+    stream: ServerHttp2Stream,
+    headers: IncomingHttpHeaders,
+  ): Promise<unknown> {
+    switch (route) {
+      case "GET ready":
+        return {};
+      case "PUT processes": {
+        const command = commandSchema.parse(await readJson(stream));
+        if (!processes.has(id)) processes.set(id, start(command));
+        await find(id);
+        return {};
+      }
+      case "GET processes":
+        return (await find(id)).result();
+      case "DELETE processes":
+        await (await find(id)).stop();
+        return (await find(id)).result();
+      case "DELETE relay":
+        return relay?.close();
+      case "PUT calls":
+        return relay?.reply(Number(id), replyHeadSchema.parse(JSON.parse(String(headers[REPLY_HEAD]))), stream);
+      case "DELETE calls":
+        return relay?.cut(Number(id));
+      default:
+        throw new Error(`no route ${route}`);
+    }
+  }
+
+  const server = createServer({
+    maxSessionMemory: MAX_SESSION_MEMORY,
+    ...(isRemote && { settings: { initialWindowSize: REMOTE_WINDOW_BYTES } }),
+  });
+  server.on("stream", (stream, headers) => {
+    stream.on("error", () => stream.destroy());
+    const [, resource, id = ""] = String(headers[":path"]).split("/");
+    const route = `${headers[":method"]} ${resource}`;
+    if (route === "GET relay") {
+      stream.respond({ ":status": 200 });
+      relay = new Relay(stream, maxBodyBytes);
+      return;
+    }
+    handle(route, id, stream, headers).then(
+      (body) => answer(stream, 200, body),
+      (error: unknown) => answer(stream, 500, String(error)),
+    );
+  });
+  server.on("session", (session) => {
+    session.once("close", () => process.exit(0));
+    if (isRemote) session.setLocalWindowSize(REMOTE_WINDOW_BYTES);
+  });
+  server.emit("connection", link);
+}

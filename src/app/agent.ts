@@ -1,0 +1,39 @@
+// Builds an agent from its settings.
+
+import { InputError } from "../../common/errors.js";
+import { type Agent, builtinAgent, commandAgent } from "../../runner/agents/agent.js";
+import { buildPreset } from "../../runner/agents/build.js";
+import { Installer } from "../../runner/agents/installer.js";
+import { loadPreset } from "../../runner/agents/load-preset.js";
+import { presetAgent } from "../../runner/agents/preset-agent.js";
+import type { AgentNeeds } from "../../runner/sandbox/provider.js";
+
+export interface AgentConfig {
+  readonly agent?: string | undefined;
+  readonly agent_command?: string | undefined;
+  readonly agent_source?: string | undefined;
+}
+
+export interface OpenAgent {
+  readonly agent: Agent;
+  /** Unset for an agent that needs no installation. */
+  readonly needs?: AgentNeeds;
+}
+
+export async function openAgent(
+  { agent: name = "builtin", agent_command: command, agent_source: source }: AgentConfig,
+  say: (text: string) => void,
+  cancel: AbortSignal,
+): Promise<OpenAgent> {
+  if (command || name === "builtin") {
+    if (source !== undefined) throw new InputError("--agent-source needs a preset that is installed from a folder");
+    return { agent: command ? commandAgent(command) : builtinAgent };
+  }
+  const preset = await loadPreset(name);
+  const { folder, id } = await buildPreset(
+    preset,
+    source,
+    new Installer((step) => say(`Building ${preset.name}: ${step}`), cancel),
+  );
+  return { agent: presetAgent(preset, id), needs: { folder, name: preset.name, writable: preset.writable } };
+}

@@ -1,0 +1,89 @@
+// Tests a model's set-up before any episode.
+
+import type { Sampling } from "../../../common/api.js";
+import { messageOf } from "../../../common/errors.js";
+import { displayUrl } from "../../../common/url.js";
+import type { Engine } from "../../../gateway/engines/engine.js";
+import type { ModelConfig } from "../../settings/options.js";
+import { connectServer, type EngineContext, type LoadedModel, openEngine } from "../engine.js";
+import { openHosted, openModel } from "../model.js";
+import { checkContext, checkGeneration, checkSampling, checkTokenizer } from "./engine-checks.js";
+import { type Finding, findingsOf } from "./finding.js";
+import { checkTemplate } from "./template-checks.js";
+
+const reachable = findingsOf("Engine");
+
+/** Runs the checks on each replica alone, since one that differs would hide behind the others. */
+async function onEachServer(
+  config: ModelConfig,
+  cancel: AbortSignal,
+  checks: (engine: Engine) => Promise<Finding[]>,
+): Promise<Finding[]> {
+  const served = new Set<string>();
+  const onOne = async (url: string): Promise<Finding[]> => {
+    const engine = await connectServer(url, config, cancel).catch(messageOf);
+    if (typeof engine === "string") return [reachable("failed", engine)];
+    served.add(engine.modelName);
+    try {
+      const findings = await checks(engine);
+      const named =
+        config.engine.length > 1
+          ? findings.map((each) => ({ ...each, text: `${displayUrl(url)}: ${each.text}` }))
+          : findings;
+      return [reachable("ok", `${displayUrl(url)}, serving ${engine.modelName}`), ...named];
+    } finally {
+      await engine.close();
+    }
+  };
+  const findings = (await Promise.all(config.engine.map(onOne))).flat();
+  return served.size > 1
+    ? [...findings, reachable("failed", `the replicas serve different models: ${[...served].join(", ")}`)]
+    : findings;
+}
+
+async function checkHosted(config: ModelConfig, cancel: AbortSignal): Promise<Finding[]> {
+  const { client, name } = openHosted(config);
+  try {
+    const chunks = await client.open(
+      { model: name, messages: [{ role: "user", content: "Say yes." }], max_tokens: 16, stream: true },
+      cancel,
+    );
+    for await (const _chunk of chunks)
+      return [
+        reachable("ok", `it answers as ${name}`),
+        findingsOf("Rows")("note", "a hosted API shows no tokens, so there will be none"),
+      ];
+    return [reachable("failed", "it answered with no stream")];
+  } catch (error) {
+    return [reachable("failed", messageOf(error))];
+  } finally {
+    await client.close();
+  }
+}
+
+/** The checks that sample nothing. The engines have been opened already, so one that is missing now is not reported. */
+export async function quickChecks(config: ModelConfig, loaded: LoadedModel, cancel: AbortSignal): Promise<Finding[]> {
+  const ofServers = await onEachServer(config, cancel, async (engine) => [
+    await checkTokenizer(loaded.model, engine, cancel),
+  ]);
+  return [...ofServers.filter(({ check }) => check === "Tokenizer"), ...(await checkTemplate(loaded.model))];
+}
+
+export async function allChecks(config: ModelConfig, sampling: Sampling, context: EngineContext): Promise<Finding[]> {
+  const { cancel } = context;
+  if (config.engine_kind === "openai") return checkHosted(config, cancel);
+  const loaded = await openModel(config, context);
+  const { model } = loaded;
+  const checks = async (engine: Engine): Promise<Finding[]> => [
+    await checkTokenizer(model, engine, cancel),
+    checkContext(model, engine, config.context_length),
+    ...(await checkGeneration(model, engine, config.prefix_cache === "salted", cancel)),
+    ...checkSampling(sampling, engine.logprobsMode(sampling)),
+  ];
+  if (config.engine.length > 0)
+    return [...(await onEachServer(config, cancel, checks)), ...(await checkTemplate(model))];
+
+  const engine = await openEngine(config, loaded, context);
+  const findings = await checks(engine).finally(() => engine.close());
+  return [reachable("ok", `embedded, with ${loaded.name}`), ...findings, ...(await checkTemplate(model))];
+}

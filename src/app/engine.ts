@@ -1,0 +1,75 @@
+// Builds an engine from its settings.
+
+import { InputError } from "../../common/errors.js";
+import { readKey } from "../../common/keys.js";
+import { CONNECT } from "../../gateway/engines/connect.js";
+import type { Engine, ServerEngine } from "../../gateway/engines/engine.js";
+import { Pool } from "../../gateway/engines/pool/pool.js";
+import { modelFolder, WEIGHT_FILES } from "../../gateway/model/files.js";
+import type { Progress } from "../../gateway/model/hub.js";
+import type { Model } from "../../gateway/model/model.js";
+import type { ModelConfig } from "../settings/options.js";
+import { compareTokenizer } from "./checks/engine-checks.js";
+
+/** The embedded engine reserves its whole cache at the start, so it does not take a long window unasked. */
+const EMBEDDED_CONTEXT = 8192;
+
+export interface LoadedModel {
+  /** A hub name, or a folder's absolute path. */
+  readonly name: string;
+  readonly folder: string;
+  readonly model: Model;
+}
+
+export interface EngineContext {
+  readonly progress: Progress;
+  readonly alarm: (message: string) => void;
+  readonly cancel: AbortSignal;
+}
+
+async function openEmbedded(
+  config: ModelConfig,
+  { name, folder, model }: LoadedModel,
+  { progress, cancel }: EngineContext,
+): Promise<Engine> {
+  const contextLength = config.context_length ?? Math.min(model.maxPositions ?? EMBEDDED_CONTEXT, EMBEDDED_CONTEXT);
+  const { convertToGguf, readConvertibleConfig } = await import("../../gateway/engines/embedded/convert.js");
+  const { startEmbedded } = await import("../../gateway/engines/embedded/embedded.js");
+  const { max_position_embeddings: limit } = await readConvertibleConfig(folder);
+  if (contextLength > limit)
+    throw new InputError(`--context-length: ${contextLength} is more than the model's ${limit}`);
+  const ggufPath = await convertToGguf(await modelFolder(name, WEIGHT_FILES, progress, cancel), progress, cancel);
+  return startEmbedded({ modelName: name, ggufPath, contextLength });
+}
+
+/** One server alone. */
+export function connectServer(url: string, config: ModelConfig, cancel: AbortSignal): Promise<ServerEngine> {
+  if (config.engine_kind === "openai") throw new InputError("--engine-kind openai takes no token ids");
+  return CONNECT[config.engine_kind](
+    {
+      url,
+      modelName: config.engine_model,
+      contextLength: config.context_length,
+      apiKey: readKey("ROLLCAGE_ENGINE_KEY"),
+      timeoutMs: config.engine_timeout * 1000,
+      logprobsMode: config.logprobs_mode,
+    },
+    cancel,
+  );
+}
+
+export function openEngine(config: ModelConfig, loaded: LoadedModel, context: EngineContext): Promise<Engine> {
+  if (config.engine.length === 0) return openEmbedded(config, loaded, context);
+  // A lone server is a pool too, so that others can join it.
+  return Pool.open(config.engine, {
+    // A signal each, since Node warns of a leak when more than ten requests listen to one.
+    connect: (url) => connectServer(url, config, AbortSignal.any([context.cancel])),
+    contextLength: config.context_length,
+    async compareTokenizer(engine, closed) {
+      const finding = await compareTokenizer(loaded.model, engine, closed);
+      if (finding?.level === "failed") throw new InputError(`${finding.check}: ${finding.text}`);
+      return finding !== null;
+    },
+    alarm: context.alarm,
+  });
+}

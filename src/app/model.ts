@@ -1,0 +1,31 @@
+// Reads the model's settings: its files, or else the hosted API that stands in for it.
+
+import { InputError } from "../../common/errors.js";
+import { isFolder } from "../../common/files.js";
+import { readKey } from "../../common/keys.js";
+import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
+import { loadModel } from "../../gateway/model/model.js";
+import { HostedClient } from "../../gateway/policy/hosted-client.js";
+import { DEFAULT_MODEL, flagOf, type ModelConfig } from "../settings/options.js";
+import type { EngineContext, LoadedModel } from "./engine.js";
+
+export async function openModel(config: ModelConfig, { progress, cancel }: EngineContext): Promise<LoadedModel> {
+  if (config.engine.length > 0 && !config.model)
+    throw new InputError("--model is needed with --engine, for the tokenizer and the template");
+  const name = config.model ?? DEFAULT_MODEL;
+  const folder = await modelFolder(name, TOKENIZER_FILES, progress, cancel);
+  const settings = { reasoningHistory: config.reasoning_history, specialTokens: config.special_tokens };
+  const overrides = { family: config.family, chatTemplate: config.chat_template, templateArgs: config.template_args };
+  return { name: isFolder(name) ? folder : name, folder, model: await loadModel(folder, settings, overrides) };
+}
+
+export function openHosted(config: ModelConfig): { client: HostedClient; name: string } {
+  const [url, ...others] = config.engine;
+  const name = config.engine_model ?? config.model;
+  if (!url || others.length > 0 || !name) throw new InputError("--engine-kind openai needs one --engine, and --model");
+  const unusable = (["family", "chat_template", "template_args"] as const).find((key) => config[key] !== undefined);
+  if (unusable)
+    throw new InputError(`${flagOf(unusable)} cannot be used with --engine-kind openai, which renders no prompts`);
+  const apiKey = readKey("ROLLCAGE_ENGINE_KEY");
+  return { name, client: new HostedClient({ url, apiKey, timeoutMs: config.engine_timeout * 1000 }) };
+}

@@ -1,0 +1,197 @@
+// The admin API as an OpenAPI document, made from the schemas that the routes use.
+import { readFileSync } from "node:fs";
+import { z } from "zod";
+import * as api from "../../common/api.js";
+import { packageFile } from "../../common/package-files.js";
+import { engineListSchema, newEngineSchema } from "../../gateway/http/engine-routes.js";
+import * as rollouts from "../rollouts/api.js";
+
+interface Operation {
+  readonly route: `${"GET" | "POST" | "DELETE"} /${string}`;
+  readonly name: string;
+  readonly summary: string;
+  readonly body?: z.ZodType;
+  /** A string is sent as plain text. */
+  readonly reply: z.ZodType;
+  /** The schemes that let a caller in. The default is the admin key. */
+  readonly security?: readonly string[];
+}
+
+const okSchema = z.object({ status: z.literal("ok") });
+const errorSchema = z.object({ error: z.object({ code: z.string(), message: z.string() }) });
+
+const OPERATIONS: readonly Operation[] = [
+  {
+    route: "GET /health",
+    name: "health",
+    summary: "200 when ready, 503 during start-up or a drain",
+    reply: okSchema,
+    security: [],
+  },
+  { route: "GET /metrics", name: "metrics", summary: "Metrics in the text format of Prometheus", reply: z.string() },
+  { route: "GET /info", name: "info", summary: "The model that the gateway serves", reply: api.gatewayInfoSchema },
+  {
+    route: "POST /sessions",
+    name: "createSession",
+    summary: "Open a session. An Idempotency-Key header makes it safe to repeat.",
+    body: api.sessionSpecSchema,
+    reply: api.sessionHandleSchema,
+  },
+  {
+    route: "GET /sessions/{id}",
+    name: "sessionStatus",
+    summary: "A session's state, usage and faults",
+    reply: api.sessionStatusSchema,
+  },
+  {
+    route: "GET /sessions/{id}/conversation",
+    name: "sessionConversation",
+    summary: "A session's main conversation so far, for a grader",
+    reply: api.conversationSchema,
+  },
+  {
+    route: "POST /sessions/{id}/reward_info",
+    name: "setReward",
+    summary: "Set a session's reward. The last post wins.",
+    body: api.rewardBodySchema,
+    reply: okSchema,
+    security: ["adminKey", "rewardSecret"],
+  },
+  {
+    route: "POST /sessions/{id}/delivered",
+    name: "confirmDelivered",
+    summary: "Say which replies reached the agent, by their x-rollcage-reply headers. 409 if the store lacks one.",
+    body: api.deliveredSchema,
+    reply: okSchema,
+  },
+  {
+    route: "POST /sessions/{id}/finalize",
+    name: "finalize",
+    summary: "End a session, and get its rows",
+    reply: api.sessionResultSchema,
+  },
+  {
+    route: "GET /weights",
+    name: "weights",
+    summary: "The version, and whether the gateway is paused",
+    reply: api.weightsStatusSchema,
+  },
+  {
+    route: "POST /weights/pause",
+    name: "pause",
+    summary: "Interrupt generations. It returns once none is running.",
+    reply: api.weightsStatusSchema,
+  },
+  {
+    route: "POST /weights/resume",
+    name: "resume",
+    summary: "Announce a version, and go on",
+    body: api.resumeSchema,
+    reply: api.weightsStatusSchema,
+  },
+  { route: "GET /engines", name: "listEngines", summary: "The engine's replicas", reply: engineListSchema },
+  {
+    route: "POST /engines",
+    name: "addEngine",
+    summary: "Add a replica",
+    body: newEngineSchema,
+    reply: engineListSchema.extend({ id: z.int() }),
+  },
+  {
+    route: "DELETE /engines/{id}",
+    name: "removeEngine",
+    summary: "Remove a replica, once its calls have ended",
+    reply: engineListSchema,
+  },
+  {
+    route: "GET /rollouts",
+    name: "rolloutStatus",
+    summary: "The service's settings, and its groups by state",
+    reply: rollouts.serviceStatusSchema,
+  },
+  {
+    route: "POST /rollouts",
+    name: "submit",
+    summary: "Submit a group. 429 when the queue is full.",
+    body: rollouts.submissionSchema,
+    reply: rollouts.groupStateSchema,
+  },
+  {
+    route: "POST /rollouts/receive",
+    name: "receive",
+    summary: "Get finished groups that are not acknowledged",
+    body: rollouts.querySchema,
+    reply: rollouts.deliverySchema,
+  },
+  {
+    route: "POST /rollouts/acknowledge",
+    name: "acknowledge",
+    summary: "Say that received groups need not come again",
+    body: rollouts.acknowledgementSchema,
+    reply: rollouts.groupStatesSchema,
+  },
+  {
+    route: "POST /rollouts/cancel",
+    name: "cancel",
+    summary: "Drop groups. It returns once their sandboxes have ended.",
+    body: rollouts.cancellationSchema,
+    reply: rollouts.groupStatesSchema,
+  },
+  {
+    route: "POST /rollouts/leave_behind",
+    name: "leaveBehind",
+    summary: "Before an update, stop using every shard that is not paused, until it is resumed with a later one",
+    reply: okSchema,
+  },
+];
+
+function contentOf(schema: z.ZodType, io: "input" | "output"): object {
+  const { $schema: _implied, ...json } = z.toJSONSchema(schema, {
+    io,
+    override({ jsonSchema }) {
+      // Replies gain fields with time, and generated clients must not refuse them.
+      if (io === "output" && jsonSchema.additionalProperties === false) delete jsonSchema.additionalProperties;
+      if (jsonSchema.maximum === Number.MAX_SAFE_INTEGER) delete jsonSchema.maximum;
+      if (jsonSchema.minimum === Number.MIN_SAFE_INTEGER) delete jsonSchema.minimum;
+    },
+  });
+  return { [json.type === "string" ? "text/plain" : "application/json"]: { schema: json } };
+}
+
+function describe({ route, name, summary, body, reply, security = ["adminKey"] }: Operation): object {
+  return {
+    operationId: name,
+    summary,
+    security: security.map((scheme) => ({ [scheme]: [] })),
+    ...(route.includes("{id}") && {
+      parameters: [{ name: "id", in: "path", required: true, schema: { type: "string" } }],
+    }),
+    ...(body && { requestBody: { required: true, content: contentOf(body, "input") } }),
+    responses: {
+      200: { description: "Done", content: contentOf(reply, "output") },
+      default: { $ref: "#/components/responses/Refusal" },
+    },
+  };
+}
+
+export function openApiDocument(): object {
+  const paths: Record<string, object> = {};
+  for (const operation of OPERATIONS) {
+    const [method = "", path = ""] = operation.route.split(" ");
+    paths[path] = { ...paths[path], [method.toLowerCase()]: describe(operation) };
+  }
+  const { version } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
+  const description = "The routes for trainers and runners. Agents call their own vendors' routes under a base_url.";
+  return {
+    openapi: "3.1.0",
+    info: { title: "Rollcage", version, description },
+    paths,
+    components: {
+      securitySchemes: {
+        adminKey: { type: "http", scheme: "bearer" },
+        rewardSecret: { type: "apiKey", in: "query", name: "secret" },
+      },
+      responses: { Refusal: { description: "Programs branch on the code", content: contentOf(errorSchema, "output") } },
+    },
+  };
+}

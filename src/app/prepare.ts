@@ -1,0 +1,223 @@
+// What `run`, `check` and `serve` set up before an episode. Cheap checks come before downloads.
+import { mkdir } from "node:fs/promises";
+import type { GatewayInfo, Sampling } from "../../common/api.js";
+import { randomId } from "../../common/digest.js";
+import { InputError, messageOf } from "../../common/errors.js";
+import { once } from "../../common/once.js";
+import { checkModelFits } from "../../runner/agents/agent.js";
+import type { EpisodeSettings } from "../../runner/attempt/attempt.js";
+import type { GradingSettings } from "../../runner/attempt/grading.js";
+import { GatewayClient } from "../../runner/gateways/client.js";
+import { greet } from "../../runner/gateways/greet.js";
+import { LockstepFile } from "../../runner/gateways/lockstep-file.js";
+import { Shards } from "../../runner/gateways/shards.js";
+import { checkGrader, checkGraderFolders, gradeTask } from "../../runner/graders/index.js";
+import type { Ledger } from "../../runner/ledger/ledger.js";
+import type { TaskCheck } from "../../runner/loaders/load.js";
+import { seemsAboutGit } from "../../runner/sandbox/git-history.js";
+import { SANDBOX_KINDS } from "../../runner/sandbox/kinds.js";
+import { checkResources } from "../../runner/sandbox/resources.js";
+import type { Pipeline } from "../../runner/schedule/pipeline.js";
+import { Stages } from "../../runner/schedule/stages.js";
+import type { Task } from "../../runner/task/task.js";
+import { byteProgress, say } from "../cli/terminal.js";
+import type { Config, EpisodeConfig, SandboxingConfig } from "../settings/options.js";
+import { findAdminKey } from "./admin-key.js";
+import { openAgent } from "./agent.js";
+import { checkSampling } from "./checks/engine-checks.js";
+import { quickChecks } from "./checks/model-checks.js";
+import type { CommandContext } from "./context.js";
+import { type GatewayContext, type OpenGateway, openGateway } from "./gateway.js";
+import { ownerOf } from "./owner.js";
+import { openTasks } from "./tasks.js";
+import { openTools } from "./tools.js";
+import { openVerifiers } from "./verifiers.js";
+
+export interface Sandboxing extends Pick<EpisodeSettings, "agent" | "provider" | "toolbox" | "verifiers"> {
+  /** What the tools and the verifiers add to the run's identity. */
+  readonly identity: object;
+  readonly tasks: Task[];
+  readonly checkTask: TaskCheck;
+}
+
+export interface Gateways {
+  /** Those that answered come first. */
+  readonly gateways: GatewayClient[];
+  /** Set when they are separate. */
+  readonly shards: Shards | undefined;
+  readonly info: GatewayInfo;
+  readonly adminKey: string;
+  /** Set when the gateway runs in this process. */
+  readonly ownUrl: string | undefined;
+}
+
+const createStore = (store: string): Promise<unknown> =>
+  mkdir(store, { recursive: true, mode: 0o700 }).catch((error: unknown) => {
+    throw new InputError(`--store: ${messageOf(error)}`);
+  });
+
+function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): void {
+  const aboutGit = tasks.filter((task) => seemsAboutGit({ ...task, image: task.image ?? image ?? null }));
+  if (aboutGit.length > 0)
+    say(
+      `Note: ${aboutGit.length} of the tasks, first ${aboutGit[0]?.id}, speak of git, and their later history is removed. check --tasks finds those that need git_history: keep.`,
+    );
+}
+
+/**
+ * With `ownsStore`, the store is made once the input has been checked, and marks the sandboxes as its own. Images are
+ * fetched for the first `limit` tasks.
+ */
+export async function prepareSandboxes(
+  config: SandboxingConfig & { readonly limit?: number | undefined },
+  context: CommandContext,
+  ownsStore = false,
+): Promise<Sandboxing> {
+  const { cleanup, cancel } = context;
+  if (config.fresh_grading && config.max_diff_mb === 0)
+    throw new InputError("--fresh-grading needs a --max-diff-mb above 0");
+  const tools = await openTools(config, context);
+  const verifiers = await openVerifiers(config, context);
+  const privatePaths = [config.tasks ?? [], config.store, tools.privatePaths, verifiers.privatePaths].flat();
+  const owner = once(() => (ownsStore ? ownerOf(config.store) : randomId()));
+  const sandboxes = await SANDBOX_KINDS[config.sandbox].prepare(config, { owner, privatePaths, say, cancel });
+  const fitsLimits = checkResources(config);
+  const checkTask: TaskCheck = (task) =>
+    checkGrader(task.grader, verifiers.value) ??
+    checkGraderFolders(task) ??
+    tools.checkTask(task) ??
+    sandboxes.checkTask(task) ??
+    fitsLimits(task);
+  const tasks = await openTasks(config, checkTask, say);
+  noteRemovedHistory(tasks, config.image);
+  const { agent, needs } = await openAgent(config, say, cancel);
+  if (ownsStore) await createStore(config.store);
+
+  const provider = cleanup.own(await sandboxes.open(tasks.slice(0, config.limit), needs));
+  for (const note of provider.notes) say(`Note: ${note}.`);
+  const identity = { ...tools.identity, ...verifiers.identity };
+  return { tasks, checkTask, agent, provider, toolbox: tools.value, verifiers: verifiers.value, identity };
+}
+
+export const samplingOf = ({ temperature, top_p, top_k, max_tokens }: EpisodeConfig): Sampling => ({
+  temperature,
+  top_p,
+  top_k,
+  max_tokens: max_tokens ?? null,
+});
+
+async function passQuickChecks(
+  config: EpisodeConfig,
+  { policy, loaded }: OpenGateway,
+  cancel: AbortSignal,
+): Promise<void> {
+  if (!loaded) return say("Note: a hosted API shows no tokens, so these episodes will have messages and no rows.");
+  const sampling = samplingOf(config);
+  const findings = [
+    ...(await quickChecks(config, loaded, cancel)),
+    ...checkSampling(sampling, policy.recording(sampling).logprobs_mode),
+  ];
+  const failed = findings.find(({ level }) => level === "failed");
+  if (failed) throw new InputError(`${failed.check}: ${failed.text}`);
+  for (const { level, text } of findings) if (level === "warning") say(`Warning: ${text}.`);
+}
+
+export async function connectGateways(
+  config: EpisodeConfig,
+  context: CommandContext,
+  server: Pick<GatewayContext, "host" | "port" | "addRoutes"> = { host: "127.0.0.1", port: 0 },
+): Promise<Gateways> {
+  const own =
+    config.gateway.length === 0 &&
+    (await openGateway(config, { ...context, ...server, progress: byteProgress(), alarm: say }));
+  if (own) await passQuickChecks(config, own, context.cancel);
+  const adminKey = own ? own.adminKey : findAdminKey(config.store);
+  if (!adminKey) throw new InputError("--gateway: set ROLLCAGE_ADMIN_KEY to the gateway's admin key");
+
+  const urls = own ? [own.url] : [...new Set(config.gateway)];
+  const clients = urls.map((url) => context.cleanup.own(new GatewayClient(url, adminKey, context.cancel)));
+  const { info, gateways } = await greet(clients, context.cancel);
+  if (own) return { gateways, info, adminKey, ownUrl: own.url, shards: undefined };
+  const file = new LockstepFile(config.store);
+  const shards = new Shards(clients, { model: info, timeoutMs: config.gateway_timeout * 1000, file, alarm: say });
+  return { gateways, info, adminKey, ownUrl: undefined, shards: context.cleanup.own(shards) };
+}
+
+export function gradingSettings(
+  config: SandboxingConfig,
+  { provider, verifiers }: Sandboxing,
+  cancel: AbortSignal,
+): GradingSettings {
+  return {
+    provider,
+    verifiers,
+    grader: gradeTask,
+    image: config.image,
+    setupTimeoutS: config.setup_timeout,
+    maxDiffMb: config.max_diff_mb,
+    freshGrading: config.fresh_grading,
+    cancel,
+  };
+}
+
+export function episodeSettings(
+  config: EpisodeConfig,
+  sandboxing: Sandboxing,
+  info: GatewayInfo,
+  cancel: AbortSignal,
+): EpisodeSettings {
+  checkModelFits(sandboxing.agent, info.supports_tools);
+  const sampling = samplingOf(config);
+  return {
+    ...gradingSettings(config, sandboxing, cancel),
+    agent: sandboxing.agent,
+    toolbox: sandboxing.toolbox,
+    model: { contextLength: info.context_length, maxTokens: sampling.max_tokens, supportsTools: info.supports_tools },
+    sampling,
+    limits: { turns: config.max_turns, tokens: config.token_budget ?? null },
+    trainAuxiliary: config.train_auxiliary,
+    agentTimeoutS: config.agent_timeout,
+    warn: (text) => say(`Warning: ${text}.`),
+  };
+}
+
+/** Stored runs are found by its digest, so a new field may count only where it is set. */
+export function runIdentity(config: Config<"run">, info: GatewayInfo, { agent, identity }: Sandboxing): object {
+  return {
+    name: config.name ?? null,
+    model: info.model,
+    fingerprint: info.fingerprint,
+    agent: agent.identity,
+    sampling: samplingOf(config),
+    train_auxiliary: config.train_auxiliary,
+    ...(config.image !== undefined && { image: config.image }),
+    ...(config.fresh_grading && { fresh_grading: true }),
+    ...identity,
+  };
+}
+
+export function pipelineOf(
+  config: Config<"run">,
+  {
+    sandboxing,
+    ledger,
+    gateways,
+    shards,
+    info,
+  }: Gateways & { readonly sandboxing: Sandboxing; readonly ledger: Ledger },
+  cancel: AbortSignal,
+  onAttempt: Pipeline["onAttempt"],
+): Pipeline {
+  const limits = { setup: config.setup_concurrency, agent: config.concurrency, grading: config.grading_concurrency };
+  return {
+    settings: episodeSettings(config, sandboxing, info, cancel),
+    stages: new Stages(limits),
+    ledger,
+    gateways,
+    shards,
+    sharesStore: config.gateway.length === 0,
+    retries: config.retries,
+    alarm: say,
+    onAttempt,
+  };
+}

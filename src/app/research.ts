@@ -1,0 +1,52 @@
+// Builds the tools `search` and `fetch` from their settings.
+
+import { digestOf } from "../../common/digest.js";
+import { InputError, messageOf } from "../../common/errors.js";
+import { readKey } from "../../common/keys.js";
+import { displayUrl, httpUrlSchema } from "../../common/url.js";
+import { AllowList } from "../../runner/tools/allow-list.js";
+import { type Document, readCorpus } from "../../runner/tools/corpus.js";
+import { corpusSearch } from "../../runner/tools/corpus-search.js";
+import { fetchTool } from "../../runner/tools/fetch.js";
+import { searchTool } from "../../runner/tools/search.js";
+import { connectSearxng } from "../../runner/tools/searxng.js";
+import type { HostTool } from "../../runner/tools/tool.js";
+import { say } from "../cli/terminal.js";
+import type { Config } from "../settings/options.js";
+import type { HostPart } from "./host-part.js";
+
+interface OpenSearch extends HostPart<HostTool> {
+  readonly corpus: readonly Document[];
+}
+
+async function openSearch(source: string, cancel: AbortSignal): Promise<OpenSearch> {
+  if (!/^\w+:\/\//.test(source)) {
+    const corpus = await readCorpus(source, say);
+    const identity = { search: digestOf(corpus) };
+    return { value: searchTool(corpusSearch(corpus)), corpus, identity, privatePaths: [source] };
+  }
+  if (!httpUrlSchema.safeParse(source).success) throw new Error("must be an http:// or https:// URL, or a path");
+  const search = await connectSearxng({ url: source, key: readKey("ROLLCAGE_SEARCH_KEY") }, cancel);
+  return { value: searchTool(search), corpus: [], identity: { search: displayUrl(source) }, privatePaths: [] };
+}
+
+async function forFlag<T>(flag: string, open: () => Promise<T>): Promise<T> {
+  return open().catch((error: unknown) => {
+    throw new InputError(`${flag}: ${messageOf(error)}`);
+  });
+}
+
+export async function openResearch(
+  { search: source, fetch_allow: hosts }: Pick<Config<"check">, "search" | "fetch_allow">,
+  cancel: AbortSignal,
+): Promise<HostPart<HostTool[]>> {
+  const allowed = hosts.length > 0 && (await forFlag("--fetch-allow", async () => new AllowList(hosts)));
+  const search = source === undefined ? undefined : await forFlag("--search", () => openSearch(source, cancel));
+  const corpus = search?.corpus ?? [];
+  const fetch = (allowed || corpus.length > 0) && fetchTool(corpus, allowed ? { allowed } : undefined);
+  return {
+    value: [search?.value, fetch].flatMap((tool) => tool || []),
+    identity: { ...search?.identity, ...(allowed && { fetch_allow: hosts.toSorted() }) },
+    privatePaths: search?.privatePaths ?? [],
+  };
+}

@@ -1,0 +1,63 @@
+// Which stored run some settings belong to. Episodes of different runs never share a group.
+import { isDeepStrictEqual } from "node:util";
+import type { GatewayInfo } from "../../common/api.js";
+import { digestOf, withSortedKeys } from "../../common/digest.js";
+import type { Ledger } from "../../runner/ledger/ledger.js";
+import { SANDBOX_SETTINGS } from "../../runner/sandbox/kinds.js";
+import { parseMounts } from "../../runner/sandbox/local/mounts.js";
+import { type Config, flagOf } from "../settings/options.js";
+
+type Settings = Readonly<Record<string, unknown>>;
+
+/** They say where a sandbox runs, or when it fails with no reward. Any other setting of a sandbox can change a reward. */
+const NEUTRAL = new Set([
+  "sandbox_lease",
+  "cache_mb",
+  "setup_port",
+  "e2b_rate",
+  "kubernetes_context",
+  "kubernetes_namespace",
+  "kubernetes_start_timeout",
+  "kubernetes_deadline",
+  "kubernetes_placement",
+  // The identity has it.
+  "image",
+]);
+
+/** What an episode may do and how it is scored, besides the run's identity and the limits that each group has. */
+export function conditionsOf(config: Config<"run">, { context_length }: GatewayInfo): Settings {
+  const keys = ["agent_timeout", "max_diff_mb", ...Object.keys(SANDBOX_SETTINGS).filter((key) => !NEUTRAL.has(key))];
+  const mounts = parseMounts(config.mount, []).map(({ source, target }) => `${source}:${target}`);
+  const given: Settings = { ...config, mount: mounts.sort() };
+  return { context_length, ...Object.fromEntries(keys.map((key) => [key, given[key] ?? null])) };
+}
+
+const idOf = (content: unknown): string => digestOf(content).slice(0, 12);
+
+/**
+ * The first run of an identity in a store has the identity's digest as its id. Other conditions make another run, whose
+ * id covers them. A condition that a stored run does not state is taken to have been the present one.
+ */
+export function openRun(ledger: Ledger, identity: object, conditions: Settings, say: (note: string) => void): string {
+  const firstId = idOf(identity);
+  const stated = Object.entries(conditions).filter(([, value]) => value !== null);
+  const ownId = idOf([firstId, withSortedKeys(Object.fromEntries(stated))]);
+  if (ledger.run(ownId)) return ownId;
+
+  const first = ledger.run(firstId) ?? {};
+  const changed = Object.keys(conditions).filter(
+    (key) => key in first && !isDeepStrictEqual(first[key], conditions[key]),
+  );
+  if (changed.length === 0) {
+    if (Object.keys(conditions).some((key) => !(key in first))) ledger.addRun(firstId, { ...identity, ...conditions });
+    return firstId;
+  }
+  ledger.addRun(ownId, { ...identity, ...conditions, variant_of: firstId });
+  const earlier = changed.map((key) => `${flagOf(key)} ${String(first[key] ?? "") || "unset"}`).join(", ");
+  say(`Note: run ${firstId} had ${earlier}, so this is another run, with episodes of its own.`);
+  return ownId;
+}
+
+/** Whatever its conditions. */
+export const hasIdentity = (ledger: Ledger, runId: string, identity: object): boolean =>
+  (ledger.run(runId)?.variant_of ?? runId) === idOf(identity);

@@ -1,0 +1,39 @@
+import { InputError } from "../../common/errors.js";
+import type { ValuesOf } from "../../common/setting.js";
+import { readExclusions } from "../../runner/loaders/exclusions.js";
+import { loadTasks, type RowRules, type TaskCheck } from "../../runner/loaders/load.js";
+import type { Task } from "../../runner/task/task.js";
+import type { TASK_SETTINGS } from "../settings/task-settings.js";
+
+type TaskConfig = ValuesOf<typeof TASK_SETTINGS>;
+
+/** An --exclude file can be a pipe, which gives its ids only once. */
+const exclusions = new WeakMap<TaskConfig["exclude"], Set<string>>();
+
+export async function openRowRules(config: TaskConfig): Promise<RowRules> {
+  if (config.prompt_column !== undefined && config.prompt_template !== undefined)
+    throw new InputError("--prompt-column cannot be used with --prompt-template, which names its own columns");
+  if (config.answer_tolerance && (config.answer_match ?? "numeric") !== "numeric")
+    throw new InputError(`--answer-tolerance cannot be used with --answer-match ${config.answer_match}`);
+  const excluded = exclusions.get(config.exclude) ?? (await readExclusions(config.exclude));
+  exclusions.set(config.exclude, excluded);
+  return { mapping: config, excluded };
+}
+
+export async function openTasks(config: TaskConfig, check: TaskCheck, say: (message: string) => void): Promise<Task[]> {
+  const rules = await openRowRules(config);
+  if (config.tasks === undefined) return [];
+  const unmatched = new Set(rules.excluded);
+  let leftOut = 0;
+  const tasks = await loadTasks(config.tasks, check, rules, (id) => {
+    leftOut++;
+    unmatched.delete(id);
+  });
+  const [example] = unmatched;
+  const such = example === undefined ? "" : `, such as ${JSON.stringify(example)}`;
+  if (config.exclude.length > 0)
+    say(
+      `--exclude left out ${leftOut} of ${leftOut + tasks.length} tasks; ${unmatched.size} of its ids matched nothing${such}.`,
+    );
+  return tasks;
+}

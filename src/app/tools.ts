@@ -1,0 +1,55 @@
+import { digestOf } from "../../common/digest.js";
+import { InputError } from "../../common/errors.js";
+import { loadPreset } from "../../runner/agents/load-preset.js";
+import type { TaskCheck } from "../../runner/loaders/load.js";
+import type { HostTool } from "../../runner/tools/tool.js";
+import { episodeTools, SANDBOX_TOOLS, type Toolbox } from "../../runner/tools/toolbox.js";
+import type { SandboxingConfig } from "../settings/options.js";
+import type { CommandContext } from "./context.js";
+import type { HostPart } from "./host-part.js";
+
+export interface OpenTools extends HostPart<Toolbox> {
+  readonly checkTask: TaskCheck;
+}
+
+const HINTS = new Map([
+  ["search", "set --search"],
+  ["fetch", "set --fetch-allow"],
+]);
+
+function lacking(names: readonly string[], host: readonly HostTool[]): string | null {
+  const known = [...SANDBOX_TOOLS, ...host.map(({ name }) => name)];
+  const name = names.find((each) => !known.includes(each));
+  if (name === undefined) return null;
+  const hint = HINTS.get(name) ?? `it has ${known.join(", ")}`;
+  return `this run has no tool ${JSON.stringify(name)}; ${hint}`;
+}
+
+export async function openTools(config: SandboxingConfig, { cancel }: CommandContext): Promise<OpenTools> {
+  const { agent = "builtin", agent_command: command } = config;
+  const research =
+    config.search !== undefined || config.fetch_allow.length > 0
+      ? await (await import("./research.js")).openResearch(config, cancel)
+      : undefined;
+  const host = research?.value ?? [];
+  const offered = config.tool.length > 0 ? [...new Set(config.tool)] : undefined;
+  const unknown = lacking(config.tool, host);
+  if (unknown) throw new InputError(`--tool: ${unknown}`);
+  const toolbox = { host, offered };
+  const preset = command || agent === "builtin" ? undefined : await loadPreset(agent);
+
+  const checkTask: TaskCheck = ({ tools, grader }) => {
+    const problem = lacking(tools ?? [], host);
+    if (problem) return `tools: ${problem}`;
+    if (!preset || preset.mcp) return null;
+    const bringsTools = grader.kind === "nemo_gym" && Boolean(grader.row.responses_create_params.tools?.length);
+    const field = episodeTools(tools, toolbox).host.length > 0 ? "tools" : bringsTools && "grader";
+    return field ? `${field}: it needs host tools, which ${preset.name} cannot get: its preset has no mcp key` : null;
+  };
+  const identity = {
+    ...(offered && { tools: offered }),
+    ...research?.identity,
+    ...(preset && (research || config.resources_server.length > 0) && { mcp: digestOf(preset.mcp) }),
+  };
+  return { value: toolbox, identity, privatePaths: research?.privatePaths ?? [], checkTask };
+}

@@ -1,0 +1,86 @@
+import { resolve } from "node:path";
+import { InputError, messageOf } from "../../common/errors.js";
+import { digestOfFile } from "../../common/files.js";
+import { readKey } from "../../common/keys.js";
+import type { ValuesOf } from "../../common/setting.js";
+import { httpUrlSchema } from "../../common/url.js";
+import { Endpoint } from "../../runner/graders/endpoint.js";
+import { callModule, type GraderModule } from "../../runner/graders/module/parent.js";
+import { VERIFIER_NAME, type Verifiers } from "../../runner/graders/verifiers.js";
+import type { VERIFIER_SETTINGS } from "../settings/verifier-settings.js";
+import type { CommandContext } from "./context.js";
+import type { HostPart } from "./host-part.js";
+
+const LOAD_TIMEOUT_S = 120;
+
+type Named<T> = Map<string | null, T>;
+
+/** As the end of a variable's name. */
+const suffixOf = (name: string | null): string => (name === null ? "" : `_${name.toUpperCase().replace(/\W/g, "_")}`);
+
+async function openEach<T>(
+  flag: string,
+  items: readonly string[],
+  open: (value: string, name: string | null) => T | Promise<T>,
+): Promise<Named<T>> {
+  const opened: Named<T> = new Map();
+  for (const item of items) {
+    const [head = "", ...rest] = item.split("=");
+    const [name, value] = rest.length > 0 && VERIFIER_NAME.test(head) ? [head, rest.join("=")] : [null, item];
+    if ([...opened.keys()].some((other) => suffixOf(other) === suffixOf(name)))
+      throw new InputError(`${flag}: ${name === null ? "only one can have no name" : `${name} is given twice`}`);
+    try {
+      opened.set(name, await open(value, name));
+    } catch (error) {
+      throw new InputError(`${flag}${name === null ? "" : ` ${name}`}: ${messageOf(error)}`);
+    }
+  }
+  return opened;
+}
+
+function openEndpoint(url: string, keyVariable: string): Endpoint {
+  if (!httpUrlSchema.safeParse(url).success) throw new Error("must be an http:// or https:// URL");
+  const { username, password } = new URL(url);
+  if (username || password) throw new Error(`must hold no user or password; put a bearer token in ${keyVariable}`);
+  return new Endpoint(url, readKey(keyVariable) ?? "");
+}
+
+async function openModule(file: string, cancel: AbortSignal): Promise<GraderModule> {
+  const module = { path: resolve(file), digest: await digestOfFile(file) };
+  const run = (): Promise<never> => Promise.reject(new Error("there is no sandbox yet"));
+  await callModule(module, { submission: null, timeoutS: LOAD_TIMEOUT_S, cancel, run });
+  return module;
+}
+
+function hostVariable(name: string): [string, string] {
+  if (!/^[A-Za-z_]\w*$/.test(name)) throw new InputError("--grader-env takes a variable's name, with no value");
+  const value = process.env[name];
+  if (value === undefined) throw new InputError(`--grader-env: ${name} is not set`);
+  return [name, value];
+}
+
+const identityOf = <T>(key: string, named: ReadonlyMap<string | null, T>, mark: (each: T) => string): object =>
+  named.size === 0 ? {} : { [key]: [...named].map(([name, each]) => `${name ?? ""}=${mark(each)}`).sort() };
+
+export async function openVerifiers(
+  config: ValuesOf<typeof VERIFIER_SETTINGS>,
+  { cleanup, cancel }: CommandContext,
+): Promise<HostPart<Verifiers>> {
+  const endpoints = (flag: string, items: readonly string[], keyVariable: string): Promise<Named<Endpoint>> =>
+    openEach(flag, items, (url, name) => cleanup.own(openEndpoint(url, keyVariable + suffixOf(name))));
+  const urls = await endpoints("--verifier-url", config.verifier_url, "ROLLCAGE_VERIFIER_KEY");
+  const resourcesServers = await endpoints("--resources-server", config.resources_server, "ROLLCAGE_RESOURCES_KEY");
+  const modules = await openEach("--grader-module", config.grader_module, (file) => openModule(file, cancel));
+  const env = new Map(config.grader_env.map(hostVariable));
+  return {
+    value: { urls, modules, resourcesServers, env },
+    identity: {
+      ...identityOf("verifier_urls", urls, ({ shown }) => shown),
+      ...identityOf("resources_servers", resourcesServers, ({ shown }) => shown),
+      ...identityOf("grader_modules", modules, ({ digest }) => digest),
+      // The values can be keys.
+      ...identityOf("grader_env", env, () => ""),
+    },
+    privatePaths: [...modules.values()].map(({ path }) => path),
+  };
+}

@@ -1,0 +1,48 @@
+import type { Trajectory } from "../../common/api.js";
+import type { AttemptResult } from "../../runner/attempt/attempt.js";
+import { tally } from "./summary.js";
+
+const LOG_LINES = 15;
+const LINE_CHARS = 300;
+const IGNORED = ["ignored_field", "ignored_tool", "sampling_overridden"];
+
+function describeChain({ kind, num_turns, response_mask, branch_reason, branch_detail }: Trajectory): string {
+  const size = `${kind}: ${num_turns} turns, ${response_mask.filter(Boolean).length} trained tokens`;
+  return branch_reason ? `${size}\n  ${branch_reason}: ${branch_detail}` : size;
+}
+
+/** Labelled lines on one episode. `problems` are the audit's, or null if it could not be run. */
+export function trialReport(result: AttemptResult, problems: readonly string[] | null): [string, string][] {
+  const { outcome, reward, detail, session, calls, warnings, logs } = result;
+  const counted = (wanted: (code: string) => boolean, name: (warning: (typeof warnings)[number]) => string): string =>
+    warnings
+      .filter(({ code }) => wanted(code))
+      .map((warning) => `${name(warning)} (${warning.count})`)
+      .join(", ");
+  const ignored = (code: string): string =>
+    counted(
+      (each) => each === code,
+      (warning) => warning.detail,
+    );
+  const logEnd = (logs.agent ?? logs.setup ?? "").trim().split("\n").slice(-LOG_LINES);
+
+  const lines: [string, string][] = [
+    ["Outcome", `${outcome}, ${reward === null ? "no reward" : `reward ${reward}`}: ${detail}`],
+    ["Calls", tally(Object.entries(calls)) || "none"],
+    ["Chains", session?.trajectories.map(describeChain).join("\n") || "none"],
+    ["Tokens left out", tally(session?.excluded.map(({ reason, tokens }) => [reason, tokens]) ?? [])],
+    ["Ignored fields", ignored("ignored_field") || "none"],
+    ["Ignored tools", ignored("ignored_tool")],
+    ["Ignored sampling", ignored("sampling_overridden")],
+    [
+      "Warnings",
+      counted(
+        (code) => !IGNORED.includes(code),
+        (warning) => `${warning.code}: ${warning.detail}`,
+      ),
+    ],
+    ["Audit", problems ? problems.join("\n") || "passed" : "not run, since the gateway's store holds the evidence"],
+    ["End of the log", outcome === "completed" ? "" : logEnd.map((line) => line.slice(0, LINE_CHARS)).join("\n")],
+  ];
+  return lines.filter(([, text]) => text);
+}

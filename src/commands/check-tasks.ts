@@ -1,0 +1,69 @@
+import { open } from "node:fs/promises";
+import { resolve } from "node:path";
+import { InputError, messageOf } from "../../common/errors.js";
+import { type Trial, tryTask } from "../../runner/attempt/task-trial.js";
+import { inPool } from "../../runner/schedule/pool.js";
+import type { Task } from "../../runner/task/task.js";
+import { checkTask } from "../app/checks/task-checks.js";
+import { isBad, type TaskStatus } from "../app/checks/task-status.js";
+import type { CommandContext } from "../app/context.js";
+import { gradingSettings, prepareSandboxes } from "../app/prepare.js";
+import { tally } from "../cli/summary.js";
+import { clearBar, drawBar, printTable, say } from "../cli/terminal.js";
+import type { Config } from "../settings/options.js";
+
+/** So that a passing fault of the sandboxes does not condemn a task. */
+const TRIES_WITH_NO_REWARD = 2;
+
+export async function checkTasks(given: Config<"check">, context: CommandContext): Promise<number> {
+  const { cleanup, cancel } = context;
+  const { tasks: source, bad_tasks: out, repeats } = given;
+  if (source === undefined) throw new InputError("--only-tasks needs --tasks");
+  if (resolve(out) === resolve(source)) throw new InputError("--bad-tasks would replace the tasks themselves");
+  // A recipe can exclude the list that is about to be written again.
+  const config = { ...given, exclude: given.exclude.filter((path) => resolve(path) !== resolve(out)) };
+  const sandboxing = await prepareSandboxes(config, context);
+  const tasks = sandboxing.tasks.slice(0, config.limit);
+  // Opened now, so that a wrong path costs no work. It is emptied only once the new list is whole.
+  const file = await open(out, "a").catch((error: unknown) => {
+    throw new InputError(`--bad-tasks: ${messageOf(error)}`);
+  });
+  cleanup.own(file);
+
+  async function repeat(task: Task, script: string | null, times: number, stop: AbortSignal): Promise<Trial[]> {
+    const settings = { ...gradingSettings(config, sandboxing, stop), agentTimeoutS: config.agent_timeout };
+    const trials: Trial[] = [];
+    for (let tries = 1; trials.length < times; tries++) {
+      const trial = await tryTask(task, script, settings);
+      stop.throwIfAborted();
+      if (trial.reward === null && tries < TRIES_WITH_NO_REWARD) continue;
+      trials.push(trial);
+      tries = 0;
+    }
+    return trials;
+  }
+
+  say(`Checking ${tasks.length} tasks, ${repeats} times each with the solution and with nothing done`);
+  const statuses = new Map<Task, TaskStatus>();
+  await inPool(tasks, config.grading_concurrency, cancel, async (task, stop) => {
+    const onImage = { ...task, image: task.image ?? config.image ?? null };
+    const found = await checkTask(onImage, (...trial) => repeat(...trial, stop), repeats);
+    statuses.set(task, found);
+    if (isBad(found)) say(`${task.id} is ${found.status}: ${found.detail.split("\n")[0]}`);
+    drawBar(statuses.size, tasks.length, `${statuses.size} of ${tasks.length} tasks`);
+  });
+  cancel.throwIfAborted();
+  clearBar();
+
+  const bad = tasks.flatMap((task) => {
+    const found = statuses.get(task);
+    return found && isBad(found) ? `${JSON.stringify({ id: task.id, ...found })}\n` : [];
+  });
+  if ((await file.stat()).isFile()) await file.truncate();
+  await file.appendFile(bad.join(""));
+  printTable([
+    ["Tasks", tally([...statuses.values()].map(({ status }) => [status, 1]))],
+    ["Bad tasks", `${bad.length}, listed in ${out} (leave them out with run --exclude)`],
+  ]);
+  return bad.length > 0 ? 1 : 0;
+}

@@ -1,0 +1,69 @@
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { packageFile } from "../../common/package-files.js";
+import { trialMetadata } from "../../common/trial.js";
+import { auditRows } from "../../gateway/tree/audit.js";
+import { Attempt } from "../../runner/attempt/attempt.js";
+import { allChecks } from "../app/checks/model-checks.js";
+import type { CommandContext } from "../app/context.js";
+import { connectGateways, episodeSettings, prepareSandboxes, samplingOf } from "../app/prepare.js";
+import { byteProgress, printTable, say } from "../cli/terminal.js";
+import { trialReport } from "../cli/trial-report.js";
+import { StoreReader } from "../records/store-reader.js";
+import type { Config } from "../settings/options.js";
+import { checkTasks } from "./check-tasks.js";
+
+function auditProblems(store: string): string[] {
+  const reader = new StoreReader(store);
+  try {
+    return [...reader.episodes()].flatMap(
+      ({ exported, turns }) => auditRows(exported.trajectories, turns() ?? []).problems,
+    );
+  } finally {
+    reader.close();
+  }
+}
+
+/** Plays one episode of the first task, and reports how the agent used the model. */
+async function tryAgent(given: Config<"check">, context: CommandContext): Promise<number> {
+  const { cleanup, cancel } = context;
+  const isOwnGateway = given.gateway.length === 0;
+  // A trial must not end up in the training data.
+  const scratch = await mkdtemp(join(tmpdir(), "rollcage-check-"));
+  cleanup.own({ close: () => rm(scratch, { recursive: true, force: true }) });
+
+  const config = { ...given, limit: 1, tasks: given.tasks ?? packageFile("configs/quickstart-tasks.jsonl") };
+  const sandboxing = await prepareSandboxes(config, context);
+  const { gateways, info } = await connectGateways(isOwnGateway ? { ...config, store: scratch } : config, context);
+  const [[task], [gateway]] = [sandboxing.tasks, gateways];
+  if (!task || !gateway) throw new Error("a trial needs a task and a gateway");
+
+  say(`Trying ${sandboxing.agent.name} on ${task.id} with ${info.model}`);
+  const job = {
+    task,
+    gateway,
+    metadata: trialMetadata(task.id),
+    passage: { enter: async () => undefined, leave: () => undefined },
+    onSession: () => undefined,
+  };
+  const result = await new Attempt(job, episodeSettings(config, sandboxing, info, cancel)).run();
+  cancel.throwIfAborted();
+  const problems = isOwnGateway ? auditProblems(scratch) : null;
+  printTable([["Agent", sandboxing.agent.name], ...trialReport(result, problems)]);
+  return result.reward === null || problems?.length ? 1 : 0;
+}
+
+export async function check(config: Config<"check">, context: CommandContext): Promise<number> {
+  const { model, engine, gateway, agent, agent_command, tasks, only_tasks } = config;
+  const namesPolicy = (model ?? engine[0] ?? gateway[0] ?? agent ?? agent_command) !== undefined;
+  if (only_tasks || (tasks !== undefined && !namesPolicy)) return checkTasks(config, context);
+  if (tasks !== undefined) say("Note: --only-tasks would check every task instead, with no model.");
+  // A running gateway's model is checked where it runs.
+  if (gateway.length > 0) return tryAgent(config, context);
+  const findings = await allChecks(config, samplingOf(config), { ...context, progress: byteProgress(), alarm: say });
+  context.cancel.throwIfAborted();
+  printTable(findings.map(({ check, level, text }) => [check, `${level}: ${text}`]));
+  if (findings.some(({ level }) => level === "failed")) return 1;
+  return (agent ?? agent_command ?? tasks) === undefined ? 0 : tryAgent(config, context);
+}

@@ -1,0 +1,59 @@
+import { pipeline } from "node:stream/promises";
+import { setImmediate } from "node:timers/promises";
+import { InputError } from "../../common/errors.js";
+import { printableJson } from "../../common/printable.js";
+import type { CommandContext } from "../app/context.js";
+import { say } from "../cli/terminal.js";
+import { buildFilter } from "../export/filter.js";
+import type { Chunk } from "../export/format.js";
+import { openFormat } from "../export/open-format.js";
+import { openOutput } from "../export/output.js";
+import { StoreReader } from "../records/store-reader.js";
+import type { Config } from "../settings/options.js";
+
+export async function exportEpisodes(config: Config<"export">, { cleanup, cancel }: CommandContext): Promise<number> {
+  const format = await openFormat(config);
+  const reader = cleanup.own(new StoreReader(...config.store));
+  const filter = buildFilter(config, reader.runs());
+  const output = cleanup.own(await openOutput(config.out, config.store, cancel));
+  if (format.binary && output.isTerminal)
+    throw new InputError(`--format ${config.format} is binary, and would go to a terminal; give --out FILE`);
+
+  let written = 0;
+  const leftOut = new Map<string, number>();
+  async function* chunks(): AsyncGenerator<Chunk> {
+    for (const episode of reader.episodes()) {
+      // Reading never waits, so a signal would not be heard otherwise.
+      await setImmediate(null, { signal: cancel });
+      const reason = filter(episode.header) ?? format.reasonToSkip(episode);
+      if (reason === null) {
+        for (const chunk of format.encode(episode)) yield output.isTerminal ? printableJson(String(chunk)) : chunk;
+        written++;
+      } else leftOut.set(reason, (leftOut.get(reason) ?? 0) + 1);
+    }
+    yield* format.end?.() ?? [];
+  }
+
+  const source = chunks();
+  try {
+    await pipeline(source, output.stream, { signal: cancel });
+  } catch (error) {
+    // The reader has had enough, as `head` does.
+    if ((error as NodeJS.ErrnoException).code === "EPIPE") return 0;
+    throw error;
+  } finally {
+    // A database cannot be closed in the middle of a query.
+    await source.return(undefined);
+  }
+  output.commit();
+
+  say([`Wrote ${written} ${written === 1 ? "episode" : "episodes"}.`, ...(format.notes?.() ?? [])].join("\n"));
+  for (const [reason, count] of leftOut) say(`Left out ${count} ${reason}.`);
+  if (reader.unfinished > 0)
+    say(`Left out ${reader.unfinished} that have not ended: running episodes, or sessions not finalized.`);
+  if (reader.namesakes > 0)
+    say(
+      `Warning: ${reader.namesakes} episodes have the episode_id and group_id of another, since separate runners gave them the same ids. Only session_id tells them apart.`,
+    );
+  return 0;
+}

@@ -1,0 +1,101 @@
+import type { Conversation } from "../../common/api.js";
+import { InputError, messageOf } from "../../common/errors.js";
+import { gradeStored, type Work } from "../../runner/attempt/grading.js";
+import { followsEpisode, readsFiles } from "../../runner/graders/index.js";
+import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
+import { inPool } from "../../runner/schedule/pool.js";
+import { graderDigest, startingPointDigest } from "../../runner/task/episodes.js";
+import type { Task } from "../../runner/task/task.js";
+import type { CommandContext } from "../app/context.js";
+import { gradingSettings, prepareSandboxes } from "../app/prepare.js";
+import { tally } from "../cli/summary.js";
+import { clearBar, drawBar, printTable, say } from "../cli/terminal.js";
+import { runsCalled } from "../export/filter.js";
+import { storeFolders } from "../records/folders.js";
+import { StoreReader } from "../records/store-reader.js";
+import type { Config } from "../settings/options.js";
+
+interface Stores {
+  readonly ledger: Ledger;
+  readonly reader: StoreReader;
+}
+
+/** Gives what the agent left, or else why the episode cannot be graded again. */
+function workOf(attempt: AttemptRecord, task: Task | undefined, { ledger, reader }: Stores): Work | string {
+  if (!task) return "not in --tasks";
+  // The gateway's faults, and a lost sandbox, leave rows or files that cannot be trusted.
+  if (attempt.reward === null && attempt.outcome !== "grader_failed") return "with no reward";
+  const stored = ledger.submissions().find(attempt);
+  if (!stored || (!stored.changes && readsFiles(task.grader))) return "with no diff";
+  if (stored.taskDigest !== startingPointDigest(task)) return "whose prompt, files or setup have changed";
+  if (followsEpisode(task.grader)) return "whose grader follows a live episode";
+  async function conversation(): Promise<Conversation> {
+    const found = reader.conversation(attempt);
+    if (!found) throw new Error("its replies are in a separate gateway's store; add a --store for that one");
+    return found;
+  }
+  return { task, outcome: stored.outcome, changes: stored.changes, state: undefined, conversation };
+}
+
+/** The first that has a ledger. The others only lend their sessions. */
+function runnersStore(paths: readonly string[]): string {
+  const [runners, another] = storeFolders(paths).filter(({ hasLedger }) => hasLedger);
+  if (!runners) throw new InputError(`--store: no runner has used ${paths.join(" or ")}`);
+  if (another) say(`Note: only the episodes of ${runners.path} are graded, and not those of ${another.path}.`);
+  return runners.path;
+}
+
+export async function regrade(config: Config<"regrade">, context: CommandContext): Promise<number> {
+  const { cleanup, cancel } = context;
+  const { write } = config;
+  if (config.tasks === undefined) throw new InputError("--tasks is needed");
+  const store = runnersStore(config.store);
+  const reader = cleanup.own(new StoreReader(...config.store));
+  const ledger = cleanup.own(new Ledger(store, write ? "write" : "read"));
+  const stored = ledger.runs();
+  const runs = config.run.flatMap((given) => runsCalled(given, stored));
+  const attempts = [...ledger.lastAttempts()].filter(({ runId }) => runs.length === 0 || runs.includes(runId));
+  const settings = { ...config, store, limit: 1 };
+  const sandboxing = await prepareSandboxes(settings, context, write);
+  const tasks = new Map(sandboxing.tasks.map((task) => [task.id, task]));
+
+  async function settle(attempt: AttemptRecord, stop: AbortSignal): Promise<string> {
+    const work = workOf(attempt, tasks.get(attempt.taskId), { ledger, reader });
+    if (typeof work === "string") return work;
+    const image = stored.get(attempt.runId)?.image;
+    if (!work.task.image && readsFiles(work.task.grader) && image !== config.image)
+      return `whose run had ${image === undefined ? "no --image" : `--image ${image}`}`;
+    const name = `${attempt.episodeId} (${attempt.taskId})`;
+    const graded = await gradeStored(work, gradingSettings(settings, sandboxing, stop)).catch(messageOf);
+    // A grader that was interrupted can seem to have timed out.
+    stop.throwIfAborted();
+    if (typeof graded === "string") {
+      say(`${name} keeps its reward, since it could not be graded: ${graded}`);
+      return "failed";
+    }
+    if (write) ledger.submissions().replaceGrade(attempt, graded, graderDigest(work.task));
+    if (graded.reward === attempt.reward) return "unchanged";
+    say(`${name}: ${attempt.reward} becomes ${graded.reward}: ${graded.detail}`);
+    return "changed";
+  }
+
+  const results: string[] = [];
+  await inPool(attempts, config.grading_concurrency, cancel, async (attempt, stop) => {
+    results.push(await settle(attempt, stop));
+    drawBar(results.length, attempts.length, `${results.length} of ${attempts.length} episodes`);
+  });
+  cancel.throwIfAborted();
+  clearBar();
+
+  const wasTried = (result: string): boolean => ["changed", "unchanged", "failed"].includes(result);
+  const counted = (some: string[]): string => tally(some.map((result) => [result, 1])) || "none";
+  printTable([
+    ["Graded again", counted(results.filter(wasTried))],
+    ["Left alone", counted(results.filter((result) => !wasTried(result)))],
+    [
+      "Store",
+      write ? "has the new rewards, and keeps the earlier ones" : "is unchanged; --write stores the new rewards",
+    ],
+  ]);
+  return results.includes("failed") || !results.some(wasTried) ? 1 : 0;
+}

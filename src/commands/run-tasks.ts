@@ -1,0 +1,67 @@
+// Runs the tasks of a recipe, for the command and the library.
+
+import { InputError } from "../../common/errors.js";
+import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
+import { DrainingRunner } from "../../runner/schedule/draining-runner.js";
+import { closeLostAttempts } from "../../runner/schedule/pipeline.js";
+import { inPool } from "../../runner/schedule/pool.js";
+import { planEpisodes } from "../../runner/task/episodes.js";
+import type { CommandContext } from "../app/context.js";
+import { connectGateways, pipelineOf, prepareSandboxes, runIdentity } from "../app/prepare.js";
+import { conditionsOf, openRun } from "../app/run-identity.js";
+import { RunProgress } from "../cli/run-progress.js";
+import { say } from "../cli/terminal.js";
+import { alarm, Monitor } from "../observe/monitor.js";
+import { DEFAULT_DRAIN_S } from "../settings/operation-settings.js";
+import type { Config } from "../settings/options.js";
+
+type RunConfig = Config<"run">;
+
+export interface Ran {
+  readonly runId: string;
+  readonly planned: number;
+  /** The last attempt of each episode that has begun. */
+  readonly ended: readonly AttemptRecord[];
+}
+
+export async function runTasks(config: RunConfig, given: CommandContext): Promise<Ran> {
+  const monitor = await Monitor.open(config, given, config.metrics_port !== undefined);
+  const context = { ...given, monitor };
+  const { cleanup, cancel, draining } = context;
+  if (config.tasks === undefined) throw new InputError("--tasks is needed");
+  const sandboxing = await prepareSandboxes(config, context, true);
+  const tasks = sandboxing.tasks.slice(0, config.limit);
+  const ledger = cleanup.own(new Ledger(config.store, "write"));
+  const connected = await connectGateways(config, context);
+  const { info, ownUrl, gateways } = connected;
+  if (ownUrl && (await gateways[0]?.weights())?.paused)
+    throw new InputError("--store: it is paused, and no trainer can resume a run; use serve, or another store");
+  const pipeline = pipelineOf(config, { ...connected, sandboxing, ledger }, cancel, (...ended) =>
+    progress.attemptEnded(...ended),
+  );
+  monitor.watchPipeline(pipeline);
+  await monitor.listen(connected.adminKey, context);
+  const limits = { max_turns: config.max_turns, token_budget: config.token_budget ?? null };
+  const runId = openRun(
+    ledger,
+    runIdentity(config, info, sandboxing),
+    { ...limits, ...conditionsOf(config, info) },
+    say,
+  );
+
+  const episodes = planEpisodes(runId, tasks, config.n);
+  const pending = episodes.filter(({ id }) => (ledger.lastAttempt(id)?.reward ?? null) === null);
+  const finished = episodes.length - pending.length;
+  say(`Run ${runId}: ${tasks.length} tasks x ${config.n} with ${info.model}`);
+  if (finished > 0) say(`Resuming: ${finished} episodes are already finished. A new --name would run them again.`);
+
+  const progress: RunProgress = cleanup.own(new RunProgress(episodes.length, finished, pipeline.stages, monitor));
+  await closeLostAttempts(pipeline);
+  context.allowDrain(config.drain_timeout ?? DEFAULT_DRAIN_S);
+  const runner = new DrainingRunner({ ...pipeline, alarm }, draining);
+  await inPool(pending, pipeline.stages.capacity, cancel, (episode, stop, onHeld) =>
+    runner.run(episode, { ...pipeline.settings, cancel: stop }, { onHeld }),
+  );
+  progress.close();
+  return { runId, planned: episodes.length, ended: episodes.flatMap(({ id }) => ledger.lastAttempt(id) ?? []) };
+}

@@ -1,0 +1,33 @@
+import { randomId } from "../../common/digest.js";
+import { InputError, messageOf } from "../../common/errors.js";
+import { baseApp, listen } from "../../common/http/server.js";
+import { addSecrets } from "../../common/secrets.js";
+import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
+import { findAdminKey } from "../app/admin-key.js";
+import type { CommandContext } from "../app/context.js";
+import { fired } from "../cli/signals.js";
+import { byteProgress, say } from "../cli/terminal.js";
+import type { Config } from "../settings/options.js";
+import { ReadingThread } from "../viewer/reading-thread.js";
+import { addViewerRoutes, VIEWER_PATH } from "../viewer/routes.js";
+
+export async function view(config: Config<"view">, { cleanup, cancel }: CommandContext): Promise<number> {
+  const { store: stores, host, port } = config;
+  const adminKey = stores.map(findAdminKey).find(Boolean);
+  addSecrets([adminKey]);
+  // A link is pasted and kept in a browser's history, so its key opens nothing else, and ends with this process.
+  const linkKey = randomId();
+  const model = config.model && (await modelFolder(config.model, TOKENIZER_FILES, byteProgress(), cancel));
+  const thread = cleanup.own(new ReadingThread({ stores, model }));
+  await thread.ask("runs", {}).catch((error: unknown) => {
+    throw new InputError(messageOf(error));
+  });
+
+  const app = baseApp(say, () => cancel.aborted);
+  app.get("/", (c) => c.redirect(`.${VIEWER_PATH}`));
+  addViewerRoutes(app, thread, { adminKey, linkKey });
+  const { url } = cleanup.own(await listen(app, host, port));
+  say(`The viewer is at ${url}${VIEWER_PATH}#key=${linkKey}`);
+  await fired(cancel);
+  return 0;
+}

@@ -1,0 +1,128 @@
+// The health figures of any set of episodes.
+import type { Version } from "../../common/api.js";
+import type { SessionSummary } from "../../common/session-summary.js";
+import { type EpisodeFacts, isFailure } from "../records/facts.js";
+
+/** A mean or a share is null when there is nothing to take it over. Unless a field says so, replaced attempts are in none. */
+export interface Health {
+  /** Those that have ended. */
+  readonly episodes: number;
+  readonly running: number;
+  readonly rewarded: number;
+  readonly meanReward: number | null;
+  readonly outcomes: Readonly<Record<string, number>>;
+  /** Those that have ended, replaced ones too, since retries hide an outage. */
+  readonly attempts: number;
+  /** Attempts that the infrastructure failed, by outcome, and their share of all. */
+  readonly failures: Readonly<Record<string, number>>;
+  readonly failureShare: number | null;
+  /** `model` is the time with a model call under way, which is part of `agent`. */
+  readonly meanMs: Readonly<Record<"setup" | "agent" | "grading" | "model", number | null>>;
+  /** Groups with two rewards or more, and the share of those whose rewards are all equal. */
+  readonly groups: number;
+  readonly noSignalShare: number | null;
+  /** From here on, the figures are over the episodes that neither failed nor were cancelled. */
+  readonly rowsPerEpisode: number | null;
+  readonly turnsPerEpisode: number | null;
+  readonly sampledTokensPerEpisode: number | null;
+  readonly trainedTokensPerEpisode: number | null;
+  /** The share of episodes that have at least one. */
+  readonly malformedCallShare: number | null;
+  readonly lengthStopShare: number | null;
+  readonly overflowShare: number | null;
+  readonly branchShares: Readonly<Record<string, number>>;
+}
+
+export function meanOf<T>(items: readonly T[], measure: (item: T) => number | null | undefined): number | null {
+  let [sum, count] = [0, 0];
+  for (const item of items) {
+    const value = measure(item);
+    if (value === null || value === undefined) continue;
+    sum += value;
+    count++;
+  }
+  return count > 0 ? sum / count : null;
+}
+
+/** In the order of each key's first item. */
+export function groupBy<T, Key>(items: Iterable<T>, keyOf: (item: T) => Key): Map<Key, T[]> {
+  const groups = new Map<Key, T[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
+/** The commonest first. */
+function countsOf(names: readonly (string | null)[], per = 1): Record<string, number> {
+  const counts = [...groupBy(names, String)].map(([name, all]) => [name, all.length / per] as const);
+  return Object.fromEntries(counts.sort((a, b) => b[1] - a[1]));
+}
+
+/** The policy had a fair try at it, and no later attempt replaces it. */
+export const isPlayed = (facts: EpisodeFacts): boolean =>
+  !facts.replaced && facts.outcome !== null && facts.outcome !== "cancelled" && !isFailure(facts);
+
+/** For each group with two rewards or more, whether they are all equal. */
+export function groupVerdicts(episodes: readonly EpisodeFacts[]): { first?: EpisodeFacts; hasNoSignal: boolean }[] {
+  const rewarded = episodes.filter(({ reward, groupId, replaced }) => reward !== null && groupId !== null && !replaced);
+  return [...groupBy(rewarded, ({ groupId }) => groupId).values()]
+    .filter((group) => group.length > 1)
+    .map((group) => ({ first: group[0], hasNoSignal: group.every(({ reward }) => reward === group[0]?.reward) }));
+}
+
+export function healthOf(facts: readonly EpisodeFacts[]): Health {
+  const attempts = facts.filter(({ outcome }) => outcome !== null);
+  const episodes = attempts.filter(({ replaced }) => !replaced);
+  const failures = attempts.filter(isFailure);
+  const played = episodes.filter(isPlayed);
+  const calls = played.map((each) => each.calls).filter((each) => each !== null);
+  const noSignal = groupVerdicts(episodes);
+  const shareWith = (count: (each: SessionSummary) => number): number | null =>
+    meanOf(calls, (each) => Number(count(each) > 0));
+  return {
+    episodes: episodes.length,
+    running: facts.length - attempts.length,
+    rewarded: episodes.filter(({ reward }) => reward !== null).length,
+    meanReward: meanOf(episodes, ({ reward }) => reward),
+    outcomes: countsOf(episodes.map(({ outcome }) => outcome)),
+    attempts: attempts.length,
+    failures: countsOf(failures.map(({ outcome }) => outcome)),
+    failureShare: attempts.length > 0 ? failures.length / attempts.length : null,
+    meanMs: {
+      setup: meanOf(episodes, ({ stageMs }) => stageMs.setup),
+      agent: meanOf(episodes, ({ stageMs }) => stageMs.agent),
+      grading: meanOf(episodes, ({ stageMs }) => stageMs.grading),
+      model: meanOf(episodes, (each) => each.calls?.modelMs),
+    },
+    groups: noSignal.length,
+    noSignalShare: meanOf(noSignal, ({ hasNoSignal }) => Number(hasNoSignal)),
+    rowsPerEpisode: meanOf(played, ({ rows }) => rows),
+    turnsPerEpisode: meanOf(calls, ({ turns }) => turns),
+    sampledTokensPerEpisode: meanOf(calls, ({ sampledTokens }) => sampledTokens),
+    trainedTokensPerEpisode: meanOf(calls, ({ trainedTokens }) => trainedTokens),
+    malformedCallShare: shareWith(({ malformedCalls }) => malformedCalls),
+    lengthStopShare: shareWith(({ lengthStops }) => lengthStops),
+    overflowShare: shareWith(({ overflows }) => overflows),
+    branchShares: countsOf(
+      calls.flatMap(({ branches }) => Object.keys(branches)),
+      calls.length,
+    ),
+  };
+}
+
+/** Of facts that are earliest first. The unknown version leads; numbers go by size, and names by their first episode. */
+export function byVersion(facts: readonly EpisodeFacts[]): [Version | null, EpisodeFacts[]][] {
+  const entries = [...groupBy(facts, ({ version }) => version)];
+  const known = entries.filter(([version]) => version !== null);
+  if (known.every(([version]) => typeof version === "number")) known.sort(([a], [b]) => Number(a) - Number(b));
+  return [...entries.filter(([version]) => version === null), ...known];
+}
+
+/** Sessions with no runner come under null. */
+export const byRun = (facts: readonly EpisodeFacts[]): [string | null, EpisodeFacts[]][] => [
+  ...groupBy(facts, ({ runId }) => runId),
+];

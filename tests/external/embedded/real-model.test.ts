@@ -1,0 +1,66 @@
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { cacheFolder } from "../../../common/cache.js";
+import { DEFAULT_MODEL } from "../../../src/settings/options.js";
+import { cli, exported, startServe } from "../../support/cli.js";
+import { openSession, system, user } from "../../support/gateway.js";
+import { scratch } from "../../support/scratch.js";
+import { expectTrueLogprobs, transformers } from "../../support/transformers.js";
+
+const FOLDER = join(cacheFolder(), "models", DEFAULT_MODEL.replace("/", "--"));
+const env = { ROLLCAGE_CACHE: cacheFolder() };
+
+async function converse(url, temperature, messages) {
+  const session = await openSession(url, { sampling: { temperature, max_tokens: 32 } });
+  const reply = await session.chat(messages, { tools: undefined });
+  await session.chat([...messages, reply, user("Encore, s'il te plaît 🙂")], { tools: undefined });
+  return (await session.finalize()).trajectories;
+}
+
+test("the bundled tasks earn both rewards, pass the audit, and have the logprobs that transformers computes", async () => {
+  const store = scratch();
+  const { code, stdout, stderr } = await cli(["run", "configs/quickstart.yaml", "--store", store], { env });
+  console.log(stdout);
+  expect(code, stderr).toBe(0);
+  const episodes = await exported(store);
+  expect(new Set(episodes.map(({ reward }) => reward))).toEqual(new Set([0, 1]));
+  expect((await cli(["audit", "--store", store])).code).toBe(0);
+  const rows = episodes.flatMap((each) => each.trajectories);
+  expectTrueLogprobs(DEFAULT_MODEL, FOLDER, rows);
+});
+
+test("mini-swe-agent runs the bundled tasks", async () => {
+  const store = scratch();
+  const { code, stdout, stderr } = await cli(["run", "configs/mini-swe-agent.yaml", "--store", store], {
+    env: { ...process.env, ...env },
+  });
+  console.log(stdout);
+  expect(code, stderr).toBe(0);
+  expect((await exported(store)).map(({ trajectories }) => trajectories.at(-1).kind)).toEqual(Array(10).fill("main"));
+  expect((await cli(["audit", "--store", store])).code).toBe(0);
+});
+
+test("a first prompt has the ids that transformers gives, and a greedy reply has raw logprobs", async () => {
+  const { url } = await startServe(["--store", scratch(), "--context-length", "1024"], { env });
+  for (const messages of [[user("Écris « 日本語 » 🙂\n\n  in 2024?")], [system("Be brief."), user("Count to 3.")]]) {
+    const rows = await converse(url, 0, messages);
+    expect(rows).toMatchObject([
+      { prompt_ids: transformers("prompt", { folder: FOLDER, messages }), logprobs_mode: "raw_logprobs" },
+    ]);
+    expectTrueLogprobs("greedy", FOLDER, rows);
+  }
+});
+
+test.each([
+  ["llama", "float32"],
+  ["qwen2", "float16"],
+  ["qwen3", "bfloat16"],
+])("a random %s model in %s is converted faithfully, and calls made at once keep apart", async (kind, dtype) => {
+  const folder = scratch();
+  transformers("random_model", { folder, kind, dtype, tokenizer: FOLDER });
+  const { url } = await startServe(["--model", folder, "--store", scratch(), "--context-length", "512"], {
+    env: { ROLLCAGE_CACHE: scratch() },
+  });
+  const rows = await Promise.all(Array.from({ length: 12 }, (_, at) => converse(url, 1, [user(`Hello ${at}`)])));
+  expectTrueLogprobs(`${kind} in ${dtype}`, folder, rows.flat());
+});

@@ -1,0 +1,27 @@
+import { execFile } from "node:child_process";
+import { resolve } from "node:path";
+import { promisify } from "node:util";
+
+export const DOWNLOADS = resolve(".venv/families/downloads");
+
+export async function python(job, request) {
+  const options = { env: { HF_HUB_OFFLINE: "1", TIKTOKEN_CACHE_DIR: "", TZ: process.env.TZ }, maxBuffer: 2 ** 28 };
+  const running = promisify(execFile)(
+    ".venv/families/bin/python",
+    ["tests/external/families/reference.py", job],
+    options,
+  );
+  running.child.stdin.end(JSON.stringify(request));
+  return JSON.parse((await running).stdout);
+}
+
+/** As text, since a JavaScript value could hold none of its traps. */
+export const TOOLS_JSON = String.raw`[{"type": "function", "function": {"name": "ls", "description": "Lists <é> \"files\" & 日本語.\n", "parameters": {
+  "type": "object", "required": ["path"], "additionalProperties": false, "properties": {
+    "path": {"type": "string", "description": "Where.", "enum": ["src", "it's"]},
+    "2": {"type": "number", "description": "Two.", "default": 1.0, "minimum": 1e-7, "maximum": 1E22},
+    "1": {"type": "integer", "description": "One.", "default": 12345678901234567891},
+    "all": {"type": ["boolean", "null"], "description": "All.", "default": false},
+    "skip": {"type": "array", "description": "Skip.", "items": {"type": "string"}, "default": [], "examples": [{"a": null}]}}}}}]`;
+
+export const withTools = (fields, tools = TOOLS_JSON) => `${JSON.stringify(fields).slice(0, -1)}, "tools": ${tools}}`;

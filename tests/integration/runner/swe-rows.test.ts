@@ -1,0 +1,184 @@
+// tests/external/swe runs these formats in images, against pytest.
+import { expect, test } from "vitest";
+import { taskSchema } from "../../../runner/task/task.js";
+import { converted, gitDiff, readRow } from "../../support/swe.js";
+
+const patch = gitDiff({ "calc.py": "a - b\n", "setup.cfg": "a\n" }, { "calc.py": "a + b\n", "setup.cfg": "b\n" });
+const testPatch = gitDiff({ "tests/gone.py": "x\n" }, { "tests/sums/it's.py": "SECRET\n", "tests/data.json": "1\n" });
+const classic = {
+  instance_id: "Pallets__flask-7",
+  repo: "pallets/flask",
+  version: "2.3",
+  problem_statement: "add() subtracts.",
+  hints_text: "SECRET",
+  patch,
+  test_patch: testPatch,
+  FAIL_TO_PASS: ["tests/test_a.py::test_new"],
+  PASS_TO_PASS: ["tests/test_b.py::test_old[it's]", "calc.py::calc.add"],
+};
+const script = [
+  "#!/bin/bash\nset -uxo pipefail\nconda activate testbed\nsed -i s/a/b/ /etc/locale.gen && locale-gen\ngit show",
+  "python setup.py install\ngit checkout 89d41cba392b tests/gone.py",
+  `git apply -v - <<'EOF_114329324912'\n${testPatch}\nEOF_114329324912\nmake`,
+  ": '>>>>> Start Test Output'\n./run tests\n: '>>>>> End Test Output'\ngit checkout 89d41cba392b tests/gone.py\n",
+].join("\n");
+const fifth = {
+  ...classic,
+  image: "own",
+  eval_script: script,
+  log_parser: "parse_log_django",
+  eval_type: "pass_and_fail",
+};
+const config = { test_cmd: "pytest -rA", log_parser: "parse_log_pytest", install: "pip install .[dev]" };
+const rebench = { ...classic, install_config: config, docker_image: null };
+const rebenchV2 = { ...rebench, language: "go", image_name: "v2", install_config: { ...config, test_cmd: ["a", "b"] } };
+const smith = {
+  ...classic,
+  instance_id: "acme__calc.js.0123abcd.func_basic__x1",
+  test_patch: null,
+  image_name: "smith",
+};
+const r2e = {
+  repo_name: "calc",
+  commit_hash: "0123456789abcdef",
+  docker_image: "r2e",
+  problem_statement: "[ISSUE]\nadd() subtracts.\n[/ISSUE] SECRET",
+  expected_output_json: JSON.stringify({ "\x1b[1mT.a\x1b[0m": "PASSED", "b - why": "FAILED" }),
+};
+const wrapped = (tools_kwargs) => ({
+  prompt: [
+    { role: "system", content: "SECRET" },
+    { role: "user", content: "SECRET <issue_description>\nadd() subtracts.\n</issue_description>" },
+  ],
+  extra_info: { index: 0, tools_kwargs },
+});
+
+test.each(Object.entries({ classic, fifth, rebench, rebenchV2, smith, r2e }))(
+  "a %s row tells the agent only the issue, and is the same once stored",
+  (_, row) => {
+    const task = converted(row);
+    expect(task.prompt).toContain("<issue>\nadd() subtracts.\n</issue>");
+    expect(JSON.stringify([task.prompt, task.system, task.files, task.activate])).not.toMatch(/SECRET|test_new/);
+    expect(taskSchema.parse(JSON.parse(JSON.stringify(task)))).toEqual(task);
+  },
+);
+
+test("fault 49: lists of tests mean the same as arrays and as text, and what cannot be honoured is named", () => {
+  for (const row of [classic, fifth, rebench, smith]) {
+    expect(converted(row).grader).toMatchObject({ fail_to_pass: row.FAIL_TO_PASS, pass_to_pass: row.PASS_TO_PASS });
+    const asJson = { FAIL_TO_PASS: JSON.stringify(row.FAIL_TO_PASS), PASS_TO_PASS: JSON.stringify(row.PASS_TO_PASS) };
+    for (const lists of [asJson, { FAIL_TO_PASS: "['tests/test_a.py::test_new']" }])
+      expect(converted({ ...row, ...lists })).toEqual(converted(row));
+    for (const empty of [[], "[]", "", null]) {
+      expect(converted({ ...row, PASS_TO_PASS: empty }).grader.pass_to_pass).toEqual([]);
+      expect(readRow({ ...row, FAIL_TO_PASS: empty })).toMatch(/^FAIL_TO_PASS: must name a test/);
+    }
+    expect(readRow({ ...row, FAIL_TO_PASS: "test_new" })).toMatch(/^FAIL_TO_PASS: must be a list/);
+  }
+  expect(readRow({ ...fifth, eval_type: "fail_only" })).toMatch(/^eval_type: must be pass_and_fail/);
+});
+
+test.each([
+  ["grader.kind", { ...classic, grader: { kind: "command", command: "true" } }],
+  ["git_history", { ...smith, git_history: "keep" }],
+  ["agent_timeout_s", { question: "How many?", answer: "#### 7", agent_timeout_s: 5 }],
+])("our own field %s is refused in a row of another format, and not dropped", (field, row) => {
+  expect(readRow(row)).toContain(`${field}: is read only in a task of Rollcage's own form`);
+  expect(readRow({ ...row, [field.split(".")[0]]: null })).toHaveProperty("prompt");
+});
+
+test("a classic row gets its repository's command, and leaves unprotected what the fix changes", () => {
+  expect(converted(classic)).toMatchObject({
+    id: "Pallets__flask-7",
+    image: "swebench/sweb.eval.x86_64.pallets_1776_flask-7:latest",
+    workdir: "/testbed",
+    grader: { command: "pytest -rA 'tests/sums/it'\\''s.py'", parser: "pytest", protect: ["!calc.py", "!setup.cfg"] },
+  });
+  const django = (version) => converted({ ...classic, repo: "django/django", version });
+  expect(django(4).grader.command).toMatch(/--parallel 1 'sums\.it'\\''s'$/);
+  expect([django("2.2"), django("3.2")].map(({ activate }) => activate.includes("PYTHONPATH"))).toEqual([true, false]);
+  const own = { ...classic, repo: "acme/calc", test_cmd: "nose", log_parser: "parse_log_sympy" };
+  expect(converted(own).grader).toMatchObject({ command: expect.stringMatching(/^nose /), parser: "sympy" });
+});
+
+test("a fail-to-pass test can be an expected failure only where the new tests have one", () => {
+  const tolerated = (before, after) =>
+    converted({ ...classic, test_patch: gitDiff({ "t.py": before }, { "t.py": after }) }).grader.tolerate.fail_to_pass;
+  const marked = "@pytest.mark.xfail\n";
+  expect([tolerated("a\n", marked), tolerated(marked, "a\n")]).toEqual([["XFAIL"], []]);
+});
+
+test("a script of version 5 is taken apart, and what needs root moves to setup", () => {
+  const { image, setup, grader } = converted(fifth);
+  expect(grader).toMatchObject({ command: "make\n./run tests", parser: "unittest", test_patch: testPatch });
+  expect(grader.prepare).toMatch(/PYTHONPATH=\/testbed.*\nconda activate testbed\npython setup.py install$/s);
+  expect([image, setup]).toEqual(["own", expect.stringContaining("locale-gen")]);
+});
+
+test("SWE-rebench's two versions differ in their folder, their install and their command", () => {
+  const [first, second] = [rebench, rebenchV2].map(converted);
+  expect(first).toMatchObject({ workdir: "/testbed", image: expect.stringMatching(/^swerebench\/sweb/) });
+  expect(first.grader.prepare).toMatch(/PIP_NO_BUILD_ISOLATION=0\npip install \.\[dev\]$/);
+  expect(second).toMatchObject({ workdir: "/flask", image: "v2", grader: { prepare: null, command: "a\nb" } });
+  expect(converted({ ...rebench, install_config: JSON.stringify(config) })).toEqual(first);
+});
+
+test("R2E-Gym's names lose their colours and messages", () => {
+  expect(converted(r2e)).toMatchObject({ id: "calc__0123456789", solution: null });
+  expect(converted(r2e).grader.expected).toEqual({ "T.a": "PASSED", b: "FAILED" });
+});
+
+test("each of uni-agent's layouts gives the task of the row inside", () => {
+  const rules = { name: "swe_bench", metadata: classic };
+  for (const layout of [
+    { task: { ...rules, sandbox: { image: "own" } }, env: null, reward: null },
+    { env: { deployment: { image: "own" }, post_setup_cmd: "" }, reward: rules },
+    {
+      env: { image: "own", deployment: { image: "other" } },
+      reward: { ...rules, metadata: { ground_truth: classic } },
+    },
+    JSON.stringify({ task: { ...rules, sandbox: { image: "own" } } }),
+  ])
+    expect(converted(wrapped(layout))).toEqual(converted({ ...classic, image: "own" }));
+  const task = (name, metadata) => converted(wrapped({ task: { name, metadata } }));
+  expect(task("swe_rebench", { ...classic, ...config })).toEqual(converted(rebench));
+  expect(task("swe_rebench_v2", { ...rebenchV2, ...rebenchV2.install_config })).toEqual(converted(rebenchV2));
+  expect(task("r2e_gym", { ...r2e, problem_statement: null })).toEqual(converted(r2e));
+});
+
+test("a uni-agent row can name one of our graders", () => {
+  const reward = { name: "command", metadata: { command: "true", patch: null } };
+  expect(converted({ ...wrapped({ env: { post_setup_cmd: "touch a" }, reward }), prompt: "hello" })).toMatchObject({
+    id: "2cf24dba5fb0",
+    prompt: "hello",
+    setup: "touch a",
+    workdir: "/testbed",
+    grader: { kind: "command", command: "true" },
+  });
+});
+
+test.each([
+  [{ ...classic, repo: "acme/calc" }, "repo: how acme/calc runs its tests is not known"],
+  [{ ...classic, repo: "django/django", version: null }, "version: is needed"],
+  [{ ...classic, test_patch: "" }, "test_patch: must not be empty"],
+  [{ ...classic, PASS_TO_PASS: undefined }, "PASS_TO_PASS: is missing"],
+  [{ ...classic, patch: "words" }, "patch: is not a unified diff"],
+  [{ ...fifth, log_parser: "parse_log_karma" }, "log_parser: parse_log_karma is not supported"],
+  [{ ...fifth, eval_script: "pytest" }, "eval_script: must run the tests between"],
+  [{ ...fifth, image_assets: '{"test_patch": [{"path": "a.png"}]}' }, "image_assets.test_patch: must be empty"],
+  [{ ...rebench, install_config: { ...config, log_parser: "x" } }, "install_config.log_parser: x is not supported"],
+  [{ ...smith, problem_statement: "" }, "problem_statement: must not be empty"],
+  [{ ...smith, patch: gitDiff({}, { "a.go": "a\n" }) }, "test_cmd: is needed"],
+  [{ ...r2e, expected_output_json: "{}" }, "expected_output_json: must expect"],
+  [wrapped({ env: { image: "a" } }), "extra_info.tools_kwargs.reward: is missing"],
+  [
+    wrapped({ task: { name: "swe_bench", run_gold_patch: true } }),
+    'extra_info.tools_kwargs.task: Unrecognized key: "run_',
+  ],
+  [
+    wrapped({ reward: { name: "swe_bench", metadata: { ...classic, repo: "a/b" } } }),
+    "extra_info.tools_kwargs.reward.metadata.repo: how a/b",
+  ],
+])("bad row %# is refused by its own field", (row, problem) => {
+  expect(readRow(row).slice(0, problem.length)).toBe(problem);
+});

@@ -1,0 +1,134 @@
+// Each family's parser, on replies as its models write them.
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { FAMILIES, familyNamed } from "../../../gateway/model/families/index.js";
+import { ARGS, analysis, glm, PAIRS, parse, REPLIES, segmentsOf, xml } from "../../support/families.js";
+
+const read = (name, text, options) => parse(familyNamed(name), segmentsOf(familyNamed(name), text), options);
+
+describe.each(REPLIES)("%s: %j", (name, reply) => {
+  const said = { reasoning: reply.match(/Hm\./)?.[0] ?? "", text: reply.match(/Looking\./)?.[0] ?? "" };
+
+  test("is read", () => expect(read(name, reply)).toEqual({ ...said, calls: [["ls", ARGS]], warnings: [] }));
+
+  test("cut short, it makes no call and shows none of it", () => {
+    const cut = reply.slice(0, reply.indexOf("src"));
+    expect(read(name, cut, { reason: "length" })).toEqual({ ...said, calls: [], warnings: ["truncated_tool_call"] });
+  });
+
+  test("malformed, or with no tools offered, its call is text", () => {
+    const broken = reply.replace('"src",', '"src"').replace("</function>", "").replace("<arg_key>", "");
+    expect(read(name, broken)).toMatchObject({
+      text: expect.stringContaining("src"),
+      calls: [],
+      warnings: ["malformed_tool_call"],
+    });
+    expect(read(name, reply, { tools: [] })).toMatchObject({
+      text: expect.stringContaining("src"),
+      calls: [],
+      warnings: [],
+    });
+  });
+});
+
+test.each(FAMILIES.map((family) => [family.name, family]))(
+  "%s gives the same result however the stream is cut",
+  (name, family) => {
+    const whole = REPLIES.filter(([each]) => each === name).map(([, reply]) => reply);
+    const fragments = [
+      ...whole,
+      ...whole.flatMap((reply) => segmentsOf(family, reply).map(({ text }) => text)),
+      ...family.markers,
+    ];
+    const reply = fc.array(fc.constantFrom(...fragments, "\n", " ", "\n\n ", "word", "{", "é"), { maxLength: 8 });
+    const options = fc.record({ startsInReasoning: fc.boolean(), reason: fc.constantFrom("stop", "length") });
+    fc.assert(
+      fc.property(reply, options, fc.array(fc.nat(5), { minLength: 1 }), (pieces, chosen, sizes) => {
+        const segments = segmentsOf(family, pieces.join(""));
+        let taken = 0;
+        const cut = segments.flatMap((segment) => {
+          const parts = [];
+          for (let rest = segment.isMarker ? "" : segment.text; rest; ) {
+            const size = sizes[taken++ % sizes.length] + 1;
+            parts.push({ isMarker: false, text: rest.slice(0, size) }, { isMarker: false, text: "" });
+            rest = rest.slice(size);
+          }
+          return segment.isMarker ? [segment] : parts;
+        });
+        expect(parse(family, cut, chosen)).toEqual(parse(family, segments, chosen));
+      }),
+      { seed: 11, numRuns: 400 },
+    );
+  },
+);
+
+describe.each([
+  ["qwen-xml", xml],
+  ["glm", glm],
+])("fault 12: in %s, a value's type comes from the schema alone", (name, write) => {
+  test.each([
+    ["path", "    indented\n", '"    indented\\n"'],
+    ["path", "\n\nblank lines\n\n", '"\\n\\nblank lines\\n\\n"'],
+    ["path", "007", '"007"'],
+    ["path", "null", '"null"'],
+    ["path", '{"a": 1}', '"{\\"a\\": 1}"'],
+    ["path", "", '""'],
+    ["path", "a</parameter> b</arg_value> </function> c", '"a</parameter> b</arg_value> </function> c"'],
+    ["size", "12345678901234567891", "12345678901234567891"],
+    ["size", "007", '"007"'],
+    ["all", "true", "true"],
+    ["tags", '["a", 1.0]', '["a", 1.0]'],
+    ["limit", "None", "null"],
+    ["limit", "12", '"12"'],
+    ["unknown", "12", '"12"'],
+  ])("%s = %j", (key, value, json) => {
+    expect(read(name, write([[key, value]])).calls).toEqual([["ls", `{"${key}": ${json}}`]]);
+  });
+});
+
+test.each([
+  ["qwen-xml", xml(PAIRS).replace("</parameter>\n", "")],
+  ["qwen-xml", xml(PAIRS).replace("</parameter>\n", "</parameter>\n</parameter>\n")],
+  [
+    "qwen-xml",
+    xml(PAIRS).replace("</function>", "</function>\n<function=ls>\n<parameter=path>\nb\n</parameter>\n</function>"),
+  ],
+  ["glm", glm(PAIRS).replace("</arg_value>", "")],
+  ["glm", glm(PAIRS).replace("</arg_value>", "</arg_value></arg_value>")],
+  ["qwen-xml", `<think>${xml(PAIRS)}`],
+])("fault 12: a slip in %s never ends up inside a value: %j", (name, reply) => {
+  expect(read(name, reply)).toMatchObject({ calls: [], warnings: ["malformed_tool_call"] });
+});
+
+test("Llama's second call is text, since its template has room for one", () => {
+  const call = `<|python_tag|>{"name": "ls", "parameters": ${ARGS}}`;
+  expect(read("llama3", call + call)).toMatchObject({
+    calls: [["ls", ARGS]],
+    text: call,
+    warnings: ["malformed_tool_call"],
+  });
+});
+
+test("a Llama answer that is JSON, and no call, is text", () => {
+  for (const reason of ["stop", "length"])
+    expect(read("llama3", '{"total": 3}\n', { reason })).toEqual({
+      reasoning: "",
+      text: '{"total": 3}\n',
+      calls: [],
+      warnings: [],
+    });
+});
+
+test("Mistral's calls follow one another", () => {
+  expect(read("mistral", "[TOOL_CALLS]ls[ARGS]{}[TOOL_CALLS]pwd[ARGS]{}").calls.map(([name]) => name)).toEqual([
+    "ls",
+    "pwd",
+  ]);
+});
+
+test("gpt-oss's final message is the text", () => {
+  expect(read("gpt-oss", `${analysis}<|channel|>final<|message|>One file.`)).toMatchObject({
+    reasoning: "Hm.",
+    text: "One file.",
+  });
+});

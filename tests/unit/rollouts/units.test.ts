@@ -1,0 +1,46 @@
+import { readFileSync } from "node:fs";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { selectChains } from "../../../gateway/tree/chains.js";
+import { buildRow } from "../../../gateway/tree/rows.js";
+import { openApiDocument } from "../../../src/app/openapi.js";
+import { groupAdvantages } from "../../../src/rollouts/advantages.js";
+import { selectRows } from "../../../src/rollouts/select-row.js";
+
+test.each([
+  [[null, null], null, [null, null]],
+  [[null, 1], 1, [null, 0]],
+  [[0.1, 0.1, 0.1], 0.1, [0, 0, 0]],
+  [[-1, 0, null], -0.5, [-0.5, 0.5, null]],
+])("fault 43: too few or equal rewards give no signal and no NaN: %j", (rewards, baseline, advantages) => {
+  expect(groupAdvantages(rewards)).toEqual({ baseline, advantages });
+});
+
+test("a selected row trains every turn on its path, as if it had been the only one", () => {
+  const turnShape = fc.record({ parent: fc.nat(), context: fc.nat(2), sampled: fc.integer({ min: 1, max: 4 }) });
+  const property = fc.property(fc.array(turnShape, { minLength: 1, maxLength: 9 }), (shapes) => {
+    const turns = shapes.map(({ parent, context, sampled }, index) => ({
+      index,
+      parent: parent % (index + 1) === index ? null : parent % (index + 1),
+      contextIds: new Uint32Array(context + 1),
+      // Siblings begin alike, and differ in their last token.
+      sampledIds: Uint32Array.from({ length: sampled }, (_, at) => (at === sampled - 1 ? index + 2 : 1)),
+      logprobs: Float64Array.from({ length: sampled }, (_, at) => -index - (at + 1) / 8),
+      versions: [{ tokens: sampled, version: index, resumes: index }],
+      ...{ delivery: index, trainable: true, label: null, branch: null, keys: { opening: "" } },
+    }));
+    const chains = selectChains(turns, false);
+    const alone = chains.map((chain) => buildRow({ ...chain, own: new Set(chain.path) }, {}));
+    const lengths = alone.map((row) => row.response_mask.filter(Boolean).length);
+    const best = lengths.lastIndexOf(Math.max(...lengths));
+    const rows = chains.map((chain) => buildRow(chain, {}));
+    expect([...selectRows(rows, "most_sampled")]).toEqual([[best, alone[best]]]);
+    expect([...selectRows(rows, "main")]).toEqual([[rows.length - 1, alone.at(-1)]]);
+  });
+  fc.assert(property, { seed: 5, numRuns: 500 });
+  expect([...selectRows([], "main")]).toEqual([]);
+});
+
+test("docs/openapi.json is what the schemas give (`npm run openapi` writes it)", () => {
+  expect(JSON.parse(readFileSync("docs/openapi.json", "utf8"))).toEqual(openApiDocument());
+});
