@@ -1,6 +1,7 @@
 import type { Hono } from "hono";
 import type { WeightsStatus } from "../common/api.js";
 import { listen } from "../common/http/server.js";
+import { log } from "../common/log.js";
 import type { Engine } from "./engines/engine.js";
 import { Pool, type ReplicaStatus } from "./engines/pool/pool.js";
 import { createApp } from "./http/app.js";
@@ -31,7 +32,6 @@ export interface GatewayOptions {
   readonly onCall?: ((report: CallReport) => void) | undefined;
   /** Once it fires, `/health` fails, though the caller's own episodes may need the gateway for a while yet. */
   readonly stopping?: AbortSignal | undefined;
-  readonly alarm: (message: string) => void;
 }
 
 export interface Gateway {
@@ -46,19 +46,19 @@ export interface Gateway {
 }
 
 export async function startGateway(options: GatewayOptions): Promise<Gateway> {
-  const { policy, engine, store, adminKey, alarm } = options;
+  const { policy, engine, store, adminKey } = options;
   const { reattachMs = 60_000, stallMs = 45_000, keepAliveMs = 5000, abortPatienceMs = 60_000 } = options;
   const weights = new Weights(store, policy.info.fingerprint);
-  if (weights.status.paused) alarm("A trainer left this store paused. Model calls wait for POST /weights/resume.");
+  if (weights.status.paused) log.alarm("A trainer left this store paused. Model calls wait for POST /weights/resume.");
   const { onCall = () => undefined } = options;
   const [updates, limits] = [
     { weights, abortPatienceMs },
     { ...SESSION_LIMITS, ...options.limits },
   ];
-  const sessions = new Sessions({ policy, store, updates, limits, reattachMs, stallMs, onCall, alarm });
+  const sessions = new Sessions({ policy, store, updates, limits, reattachMs, stallMs, onCall });
   let draining = false;
   const state = { isDraining: () => draining, isStopping: () => draining || options.stopping?.aborted === true };
-  const app = createApp(sessions, { adminKey, engine, weights, info: policy.info, keepAliveMs, alarm, ...state });
+  const app = createApp(sessions, { adminKey, engine, weights, info: policy.info, keepAliveMs, ...state });
   options.addRoutes?.(app, adminKey);
   const server = await listen(app, options.host, options.port);
   return {

@@ -1,4 +1,5 @@
 // What every server of ours shares: the socket, the admin key, and the form of a refusal.
+
 import { createHash, timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
@@ -11,6 +12,7 @@ import { findModelRoute } from "../../gateway/dialects/routes.js";
 import { errorReply } from "../../gateway/http/errors.js";
 import type { Env } from "../../gateway/http/model-routes.js";
 import { InputError, messageOf } from "../errors.js";
+import { log } from "../log.js";
 import { GatewayError } from "./errors.js";
 
 export interface Listening {
@@ -50,12 +52,12 @@ export function failHealthWhile(app: Hono<Env>, isUnfit: () => boolean, refusal:
 }
 
 /** An app that answers any error in the envelope of the route's dialect. */
-export function baseApp(alarm: (message: string) => void, isStopping: () => boolean): Hono<Env> {
+export function baseApp(isStopping: () => boolean): Hono<Env> {
   const app = new Hono<Env>();
   const refuse = (error: unknown, c: Context<Env>): Response => {
     const dialect = findModelRoute(c.req.path, undefined)?.dialect ?? chatCompletions;
     const { status, headers, body } = errorReply(error, dialect);
-    if (status >= 500 && status !== 503) alarm(messageOf(error));
+    if (status >= 500 && status !== 503) log.alarm(messageOf(error));
     return c.body(JSON.stringify(body), status, headers);
   };
   failHealthWhile(app, isStopping, shuttingDown);

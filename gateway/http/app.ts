@@ -22,7 +22,7 @@ export interface AppOptions extends ModelRouteOptions {
 }
 
 export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
-  const app = baseApp(options.alarm, options.isStopping);
+  const app = baseApp(options.isStopping);
   const admin = adminOnly(options.adminKey);
   const newWork: MiddlewareHandler<Env> = (_, next) => {
     if (options.isDraining()) throw shuttingDown();

@@ -1,9 +1,11 @@
 // Answers one model call on Node's own response, because only that can tell whether a reply was written in full.
+
 import type { ServerResponse } from "node:http";
 import { ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { parseBody, textOf } from "../../common/http/body.js";
 import { GatewayError } from "../../common/http/errors.js";
+import { log } from "../../common/log.js";
 import { noteSpellings } from "../../common/spellings.js";
 import type { Dialect, DialectRequest, ReplyStart } from "../dialects/dialect.js";
 import { dropTokenFields, type TokenFields } from "../dialects/token-fields.js";
@@ -15,7 +17,6 @@ import { errorReply } from "./errors.js";
 
 export interface CallOptions {
   readonly keepAliveMs: number;
-  readonly alarm: (message: string) => void;
 }
 
 /** A reply in one piece keeps its status open for this many keep-alive periods. Then it is padded with whitespace. */
@@ -115,7 +116,7 @@ export async function answerModelCall(
     try {
       exchange.end(written && responder.replied);
     } catch (error) {
-      options.alarm(
+      log.alarm(
         `a delivery could not be stored, so the turn is trained only if it is echoed or confirmed: ${messageOf(error)}`,
       );
     }

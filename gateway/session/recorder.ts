@@ -1,5 +1,6 @@
 import { messageOf } from "../../common/errors.js";
 import { GatewayError } from "../../common/http/errors.js";
+import { idsOfSession, log } from "../../common/log.js";
 import type { Answer, Policy, Question, Watcher } from "../policy/policy.js";
 import type { UpdateRules } from "../policy/versioned-generation.js";
 import type { CallRecord, Failure, SessionRecord, SessionStore } from "../store/store.js";
@@ -23,8 +24,6 @@ export interface Services {
   readonly stallMs: number;
   readonly limits: SessionLimits;
   readonly onCall: (report: CallReport) => void;
-  /** Tells the operator of a fault on our side. */
-  readonly alarm: (message: string) => void;
 }
 
 /** An agent that gives up on a call which pauses or a busy engine have held for this long may have done so because of them. */
@@ -166,14 +165,15 @@ export class Recorder {
     { history, parent }: Generation["keys"],
     { startedAt, sampledTokens }: Pick<Generation, "startedAt" | "sampledTokens">,
   ): GatewayError {
-    const { store, alarm } = this.services;
+    const { store } = this.services;
     const error =
       cause instanceof GatewayError
         ? cause
         : new GatewayError("gateway_failed", `the turn could not be recorded: ${messageOf(cause)}`);
     const { message } = error;
+    const ids = idsOfSession(this.sessionId, this.session.settings.metadata);
     const code = error.code === "session_closed" ? "cancelled" : error.code;
-    if (code === "engine_failed" || code === "gateway_failed") alarm(`session ${this.sessionId}: ${message}`);
+    if (code === "engine_failed" || code === "gateway_failed") log.alarm(`session ${this.sessionId}: ${message}`, ids);
     try {
       if (code === "engine_failed" || code === "gateway_failed" || code === "cancelled") {
         const failure: Failure = { code, message, history, parent, sampledTokens, nextTurn: this.tree.turns.length };
@@ -183,7 +183,7 @@ export class Recorder {
       }
     } catch (storeError) {
       // The session's record cannot show this one, so its code must: the runner's tunnel counts it.
-      alarm(`session ${this.sessionId}: the store failed: ${messageOf(storeError)}`);
+      log.alarm(`session ${this.sessionId}: the store failed: ${messageOf(storeError)}`, ids);
       return new GatewayError("gateway_failed", `${message}; the store failed: ${messageOf(storeError)}`);
     }
     return error;

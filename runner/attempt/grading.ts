@@ -1,6 +1,7 @@
 // The steps from an agent's last command to its grade. Episodes, task checks and re-grading all take them.
 
 import { messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import { once } from "../../common/once.js";
 import type { Changes } from "../../sidecar/link/protocol.js";
 import type { Grade, Grader, GradingJob } from "../graders/grader.js";
@@ -16,8 +17,6 @@ import { type Setback, Workplace, type WorkplaceSettings } from "./attempt-sandb
 export interface GradingSettings extends WorkplaceSettings {
   readonly grader: Grader;
   readonly verifiers: Verifiers;
-  /** Tells the user of a task that seems to ask for a guarded file. */
-  readonly warn?: (text: string) => void;
 }
 
 /** What the agent left for the grader. `changes` is null where none are wanted. */
@@ -150,7 +149,7 @@ export async function gradeWork(workplace: Workplace, work: Work, settings: Grad
   if (graded.reward === 0 || Object.values(graded.parts ?? {}).includes(0))
     await checkMissing(workplace, work, graded.log, settings);
   const warning = workplace.findings.lostWork.warningAfter(work.task, graded.reward, workplace.putBack);
-  if (warning) settings.warn?.(warning);
+  if (warning) log.warn(`${warning}.`);
   return graded;
 }
 

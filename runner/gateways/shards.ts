@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { GatewayInfo, WeightsStatus } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import type { GatewayClient } from "./client.js";
 import { Lockstep } from "./lockstep.js";
 import type { LockstepFile } from "./lockstep-file.js";
@@ -18,7 +19,6 @@ export interface ShardOptions {
   /** How long attempts wait for a shard that cannot be used. */
   readonly timeoutMs: number;
   readonly file: LockstepFile;
-  alarm(message: string): void;
 }
 
 const answers = (shard: Shard): boolean => typeof shard.answer !== "string";
@@ -173,17 +173,17 @@ export class Shards {
   }
 
   private act(shard: Shard): void {
-    const { timeoutMs, alarm } = this.options;
+    const { timeoutMs } = this.options;
     const { problem, gateway } = shard;
     if (problem === null) {
-      if (this.reported.delete(shard)) alarm(`The gateway at ${gateway.address} is in use again.`);
+      if (this.reported.delete(shard)) log.info(`The gateway at ${gateway.address} is in use again.`);
       return;
     }
     const outMs = performance.now() - shard.changedAt;
     if (outMs < SETTLING_MS) return;
     if (!this.reported.has(shard)) {
       this.reported.add(shard);
-      alarm(`Warning: the gateway at ${gateway.address} gets no new sessions: ${problem}`);
+      log.warn(`the gateway at ${gateway.address} gets no new sessions: ${problem}`);
     }
     if (this.all.some((other) => other.problem === null))
       shard.evict(problem, ({ hasSession }) => outMs >= timeoutMs || (!hasSession && !answers(shard)));
@@ -195,7 +195,7 @@ export class Shards {
       this.options.file.write(this.lockstep.state);
       this.canRemember = true;
     } catch (error) {
-      if (this.canRemember) this.options.alarm(`Warning: the shards' versions cannot be stored: ${messageOf(error)}`);
+      if (this.canRemember) log.warn(`the shards' versions cannot be stored: ${messageOf(error)}`);
       this.canRemember = false;
     }
   }

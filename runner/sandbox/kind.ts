@@ -12,7 +12,6 @@ export interface SandboxContext {
   readonly owner: () => string;
   /** Host paths that no sandbox may see. */
   readonly privatePaths: readonly string[];
-  readonly say: (message: string) => void;
   readonly cancel: AbortSignal;
 }
 
@@ -36,7 +35,7 @@ export interface SandboxKind<Own extends Record<string, Setting>> {
 /** A service, as `prepare` needs it. `connect` loads its client, which can be heavy. */
 export function remoteSandboxes(
   config: ValuesOf<typeof SANDBOX>,
-  { owner, say, cancel }: SandboxContext,
+  { owner, cancel }: SandboxContext,
   checkTask: TaskCheck,
   connect: (agent: AgentNeeds | undefined) => Promise<Backend>,
 ): Sandboxes {
@@ -59,7 +58,6 @@ export function remoteSandboxes(
         owner: owner(),
         writable: agent?.writable ?? [],
         leaseMs: config.sandbox_lease * 1000,
-        alarm: (message) => say(`Warning: ${message}`),
       });
       const uncached = "cache_setup needs --sandbox local, so setup runs in each episode";
       const notes = [...provider.notes, ...(tasks.some(({ cache_setup }) => cache_setup) ? [uncached] : [])];

@@ -1,3 +1,4 @@
+import { log } from "../../common/log.js";
 import type { AttemptResult } from "../attempt/attempt.js";
 import { singles } from "../graders/index.js";
 import type { Task } from "../task/task.js";
@@ -79,10 +80,7 @@ export class Breaker {
   /** Tasks that kept failing while another earned a reward. Until they earn one, that failure is no sign of an outage. */
   private readonly broken = new Map<string, Cause>();
 
-  constructor(
-    private readonly alarm: (message: string) => void,
-    private readonly timing = TIMING,
-  ) {}
+  constructor(private readonly timing = TIMING) {}
 
   get holdsAll(): boolean {
     return this.pause !== undefined && CAUSES.some((cause) => this.streaks[cause].holdsAll);
@@ -133,7 +131,7 @@ export class Breaker {
     if (!wasPaused || this.holdsAll !== heldAll) {
       const tasks = streak.byTask.size === 1 ? `the task ${task.id}` : `${streak.byTask.size} tasks`;
       const what = this.holdsAll ? "New work is paused" : `New work is paused for ${tasks}`;
-      this.alarm(`${what}: ${streak.count} attempts in a row failed, the latest with: ${ending.detail}`);
+      log.alarm(`${what}: ${streak.count} attempts in a row failed, the latest with: ${ending.detail}`);
     }
     return cause === "model" && now - this.surgeSince < this.timing.patienceMs;
   }
@@ -178,7 +176,7 @@ export class Breaker {
   private endPause(why: string): void {
     clearTimeout(this.pause?.timer);
     this.pause = undefined;
-    this.alarm(`${why}, so new work goes on.`);
+    log.alarm(`${why}, so new work goes on.`);
     for (const waiter of this.waiters) waiter.wake(false);
   }
 }

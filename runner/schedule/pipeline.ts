@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { log } from "../../common/log.js";
 import { Attempt, type AttemptResult, type EpisodeSettings } from "../attempt/attempt.js";
 import type { GatewayClient } from "../gateways/client.js";
 import type { Shard } from "../gateways/shard.js";
@@ -21,7 +22,6 @@ export interface Pipeline {
   readonly sharesStore: boolean;
   /** Further attempts after a failure of the infrastructure. A scored episode is never tried again. */
   readonly retries: number;
-  alarm(message: string): void;
   onAttempt(episode: Episode, result: AttemptResult, willRetry: boolean): void;
 }
 
@@ -48,7 +48,7 @@ export function gatewaysCalled(name: string | null, pipeline: Pipeline): Gateway
 /** Closes the books on attempts whose runner died, so that neither their sessions nor their sandboxes stay. */
 export async function closeLostAttempts(pipeline: Pipeline): Promise<void> {
   const orphans = await pipeline.settings.provider.reap?.();
-  if (orphans) pipeline.alarm(`Removed ${orphans} sandboxes that an earlier runner left.`);
+  if (orphans) log.info(`Removed ${orphans} sandboxes that an earlier runner left.`);
   const answering = (await pipeline.shards?.answering()) ?? pipeline.gateways;
   // The ledger already has the outcome, so a gateway that has lost the session changes nothing.
   for (const { gateway: name, sessionId } of pipeline.ledger.markLost())
@@ -69,7 +69,7 @@ export class EpisodeRunner {
   private readonly breaker: Breaker;
 
   constructor(private readonly pipeline: Pipeline) {
-    this.breaker = new Breaker((message) => pipeline.alarm(message));
+    this.breaker = new Breaker();
   }
 
   /** Tries until the episode has a reward, is out of retries or is cancelled. It rejects only if the ledger fails. */

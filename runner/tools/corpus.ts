@@ -1,8 +1,10 @@
 // Reads a local corpus: a file of rows, or a folder of such files and of documents.
+
 import { readdir, stat } from "node:fs/promises";
 import { basename, join, relative } from "node:path";
 import { z } from "zod";
 import { describeIssues, InputError, messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import { readRows } from "../../common/rows/rows.js";
 import { readTextFile } from "../../common/text-file.js";
 import { hasText } from "../task/fields.js";
@@ -60,12 +62,12 @@ async function* documentsIn(path: string, name: string): AsyncGenerator<[string,
   }
 }
 
-async function read(root: string, say: (text: string) => void): Promise<Document[]> {
+async function read(root: string): Promise<Document[]> {
   const isFolder = (await stat(root)).isDirectory();
   const found = isFolder ? await filesIn(root) : [root];
   const files = found.filter((path) => !isFolder || DOCUMENT.test(path) || ROWS.test(path));
   if (files.length < found.length)
-    say(`Note: the corpus leaves out ${found.length - files.length} of its files, which are of unknown kinds.`);
+    log.info(`Note: the corpus leaves out ${found.length - files.length} of its files, which are of unknown kinds.`);
 
   const tooLarge = new InputError(`${root} is over ${MAX_CORPUS_MB} MB; serve it from a search server`);
   const documents: Document[] = [];
@@ -86,7 +88,7 @@ async function read(root: string, say: (text: string) => void): Promise<Document
   return documents;
 }
 
-export const readCorpus = (root: string, say: (text: string) => void): Promise<Document[]> =>
-  read(root, say).catch((error: unknown) => {
+export const readCorpus = (root: string): Promise<Document[]> =>
+  read(root).catch((error: unknown) => {
     throw error instanceof InputError ? error : new InputError(`cannot read ${root}: ${messageOf(error)}`);
   });

@@ -32,7 +32,6 @@ if (!Number.isInteger(rounds) || rounds < 1) throw new Error("usage: npm run ben
 const never = new AbortController().signal;
 const owner = randomId();
 const podman = new Docker();
-const say = (message) => console.error(`bench: ${message}`);
 const bytesIn = (path) => Number.parseInt(execFileSync("du", ["-sB1", path], { encoding: "utf8" }), 10);
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 
@@ -56,7 +55,7 @@ async function writtenBy(filters) {
 async function sideOf(kind, flags, fields, addedBytes) {
   const config = await resolveConfig({ ...SANDBOX, ...kind.settings }, undefined, flags);
   const task = taskSchema.parse({ id: "bench", prompt: "-", grader: { kind: "command", command: WORK }, ...fields });
-  const sandboxes = await kind.prepare(config, { owner: () => owner, privatePaths: [], say, cancel: never });
+  const sandboxes = await kind.prepare(config, { owner: () => owner, privatePaths: [], cancel: never });
   const provider = await sandboxes.open([task], undefined);
   async function start() {
     const sandbox = await Sandbox.create(provider, task);

@@ -13,7 +13,7 @@ const stdin = { contents: parts.map((part) => `export * from "./${part}.ts";`).j
 await build({ ...common, stdin, format: "esm", packages: "external", outfile: "dist/parts.mjs" });
 const { openAgent, portableSidecar, contentsFor, CONTENTS_FILE } = await import("../../dist/parts.mjs");
 
-const { needs } = await openAgent({ agent: preset }, console.log, new AbortController().signal).catch((error) => {
+const { needs } = await openAgent({ agent: preset }, new AbortController().signal).catch((error) => {
   console.error(error.message);
   process.exit(2);
 });

@@ -1,6 +1,7 @@
 // Builds an agent from its settings.
 
 import { InputError } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import { type Agent, builtinAgent, commandAgent } from "../../runner/agents/agent.js";
 import { buildPreset } from "../../runner/agents/build.js";
 import { Installer } from "../../runner/agents/installer.js";
@@ -22,7 +23,6 @@ export interface OpenAgent {
 
 export async function openAgent(
   { agent: name = "builtin", agent_command: command, agent_source: source }: AgentConfig,
-  say: (text: string) => void,
   cancel: AbortSignal,
 ): Promise<OpenAgent> {
   if (command || name === "builtin") {
@@ -33,7 +33,7 @@ export async function openAgent(
   const { folder, id } = await buildPreset(
     preset,
     source,
-    new Installer((step) => say(`Building ${preset.name}: ${step}`), cancel),
+    new Installer((step) => log.info(`Building ${preset.name}: ${step}`), cancel),
   );
   return { agent: presetAgent(preset, id), needs: { folder, name: preset.name, writable: preset.writable } };
 }

@@ -23,7 +23,6 @@ export interface LoadedModel {
 
 export interface EngineContext {
   readonly progress: Progress;
-  readonly alarm: (message: string) => void;
   readonly cancel: AbortSignal;
 }
 
@@ -70,6 +69,5 @@ export function openEngine(config: ModelConfig, loaded: LoadedModel, context: En
       if (finding?.level === "failed") throw new InputError(`${finding.check}: ${finding.text}`);
       return finding !== null;
     },
-    alarm: context.alarm,
   });
 }

@@ -1,8 +1,10 @@
 // What `run`, `check` and `serve` set up before an episode. Cheap checks come before downloads.
+
 import { mkdir } from "node:fs/promises";
 import type { GatewayInfo, Sampling } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import { once } from "../../common/once.js";
 import { checkModelFits } from "../../runner/agents/agent.js";
 import type { EpisodeSettings } from "../../runner/attempt/attempt.js";
@@ -20,7 +22,7 @@ import { checkResources } from "../../runner/sandbox/resources.js";
 import type { Pipeline } from "../../runner/schedule/pipeline.js";
 import { Stages } from "../../runner/schedule/stages.js";
 import type { Task } from "../../runner/task/task.js";
-import { byteProgress, say } from "../cli/terminal.js";
+import { byteProgress } from "../cli/terminal.js";
 import type { Config, EpisodeConfig, SandboxingConfig } from "../settings/options.js";
 import { findAdminKey } from "./admin-key.js";
 import { openAgent } from "./agent.js";
@@ -59,7 +61,7 @@ const createStore = (store: string): Promise<unknown> =>
 function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): void {
   const aboutGit = tasks.filter((task) => seemsAboutGit({ ...task, image: task.image ?? image ?? null }));
   if (aboutGit.length > 0)
-    say(
+    log.info(
       `Note: ${aboutGit.length} of the tasks, first ${aboutGit[0]?.id}, speak of git, and their later history is removed. check --tasks finds those that need git_history: keep.`,
     );
 }
@@ -80,7 +82,7 @@ export async function prepareSandboxes(
   const verifiers = await openVerifiers(config, context);
   const privatePaths = [config.tasks ?? [], config.store, tools.privatePaths, verifiers.privatePaths].flat();
   const owner = once(() => (ownsStore ? ownerOf(config.store) : randomId()));
-  const sandboxes = await SANDBOX_KINDS[config.sandbox].prepare(config, { owner, privatePaths, say, cancel });
+  const sandboxes = await SANDBOX_KINDS[config.sandbox].prepare(config, { owner, privatePaths, cancel });
   const fitsLimits = checkResources(config);
   const checkTask: TaskCheck = (task) =>
     checkGrader(task.grader, verifiers.value) ??
@@ -88,13 +90,13 @@ export async function prepareSandboxes(
     tools.checkTask(task) ??
     sandboxes.checkTask(task) ??
     fitsLimits(task);
-  const tasks = await openTasks(config, checkTask, say);
+  const tasks = await openTasks(config, checkTask);
   noteRemovedHistory(tasks, config.image);
-  const { agent, needs } = await openAgent(config, say, cancel);
+  const { agent, needs } = await openAgent(config, cancel);
   if (ownsStore) await createStore(config.store);
 
   const provider = cleanup.own(await sandboxes.open(tasks.slice(0, config.limit), needs));
-  for (const note of provider.notes) say(`Note: ${note}.`);
+  for (const note of provider.notes) log.info(`Note: ${note}.`);
   const identity = { ...tools.identity, ...verifiers.identity };
   return { tasks, checkTask, agent, provider, toolbox: tools.value, verifiers: verifiers.value, identity };
 }
@@ -111,7 +113,7 @@ async function passQuickChecks(
   { policy, loaded }: OpenGateway,
   cancel: AbortSignal,
 ): Promise<void> {
-  if (!loaded) return say("Note: a hosted API shows no tokens, so these episodes will have messages and no rows.");
+  if (!loaded) return log.info("Note: a hosted API shows no tokens, so these episodes will have messages and no rows.");
   const sampling = samplingOf(config);
   const findings = [
     ...(await quickChecks(config, loaded, cancel)),
@@ -119,7 +121,7 @@ async function passQuickChecks(
   ];
   const failed = findings.find(({ level }) => level === "failed");
   if (failed) throw new InputError(`${failed.check}: ${failed.text}`);
-  for (const { level, text } of findings) if (level === "warning") say(`Warning: ${text}.`);
+  for (const { level, text } of findings) if (level === "warning") log.warn(`${text}.`);
 }
 
 export async function connectGateways(
@@ -128,8 +130,7 @@ export async function connectGateways(
   server: Pick<GatewayContext, "host" | "port" | "addRoutes"> = { host: "127.0.0.1", port: 0 },
 ): Promise<Gateways> {
   const own =
-    config.gateway.length === 0 &&
-    (await openGateway(config, { ...context, ...server, progress: byteProgress(), alarm: say }));
+    config.gateway.length === 0 && (await openGateway(config, { ...context, ...server, progress: byteProgress() }));
   if (own) await passQuickChecks(config, own, context.cancel);
   const adminKey = own ? own.adminKey : findAdminKey(config.store);
   if (!adminKey) throw new InputError("--gateway: set ROLLCAGE_ADMIN_KEY to the gateway's admin key");
@@ -139,7 +140,7 @@ export async function connectGateways(
   const { info, gateways } = await greet(clients, context.cancel);
   if (own) return { gateways, info, adminKey, ownUrl: own.url, shards: undefined };
   const file = new LockstepFile(config.store);
-  const shards = new Shards(clients, { model: info, timeoutMs: config.gateway_timeout * 1000, file, alarm: say });
+  const shards = new Shards(clients, { model: info, timeoutMs: config.gateway_timeout * 1000, file });
   return { gateways, info, adminKey, ownUrl: undefined, shards: context.cleanup.own(shards) };
 }
 
@@ -177,7 +178,6 @@ export function episodeSettings(
     limits: { turns: config.max_turns, tokens: config.token_budget ?? null },
     trainAuxiliary: config.train_auxiliary,
     agentTimeoutS: config.agent_timeout,
-    warn: (text) => say(`Warning: ${text}.`),
   };
 }
 
@@ -217,7 +217,6 @@ export function pipelineOf(
     shards,
     sharesStore: config.gateway.length === 0,
     retries: config.retries,
-    alarm: say,
     onAttempt,
   };
 }

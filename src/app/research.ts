@@ -11,7 +11,6 @@ import { fetchTool } from "../../runner/tools/fetch.js";
 import { searchTool } from "../../runner/tools/search.js";
 import { connectSearxng } from "../../runner/tools/searxng.js";
 import type { HostTool } from "../../runner/tools/tool.js";
-import { say } from "../cli/terminal.js";
 import type { Config } from "../settings/options.js";
 import type { HostPart } from "./host-part.js";
 
@@ -21,7 +20,7 @@ interface OpenSearch extends HostPart<HostTool> {
 
 async function openSearch(source: string, cancel: AbortSignal): Promise<OpenSearch> {
   if (!/^\w+:\/\//.test(source)) {
-    const corpus = await readCorpus(source, say);
+    const corpus = await readCorpus(source);
     const identity = { search: digestOf(corpus) };
     return { value: searchTool(corpusSearch(corpus)), corpus, identity, privatePaths: [source] };
   }

@@ -1,7 +1,9 @@
 // Which stored run some settings belong to. Episodes of different runs never share a group.
+
 import { isDeepStrictEqual } from "node:util";
 import type { GatewayInfo } from "../../common/api.js";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
+import { log } from "../../common/log.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import { SANDBOX_SETTINGS } from "../../runner/sandbox/kinds.js";
 import { parseMounts } from "../../runner/sandbox/local/mounts.js";
@@ -38,7 +40,7 @@ const idOf = (content: unknown): string => digestOf(content).slice(0, 12);
  * The first run of an identity in a store has the identity's digest as its id. Other conditions make another run, whose
  * id covers them. A condition that a stored run does not state is taken to have been the present one.
  */
-export function openRun(ledger: Ledger, identity: object, conditions: Settings, say: (note: string) => void): string {
+export function openRun(ledger: Ledger, identity: object, conditions: Settings): string {
   const firstId = idOf(identity);
   const stated = Object.entries(conditions).filter(([, value]) => value !== null);
   const ownId = idOf([firstId, withSortedKeys(Object.fromEntries(stated))]);
@@ -54,7 +56,7 @@ export function openRun(ledger: Ledger, identity: object, conditions: Settings, 
   }
   ledger.addRun(ownId, { ...identity, ...conditions, variant_of: firstId });
   const earlier = changed.map((key) => `${flagOf(key)} ${String(first[key] ?? "") || "unset"}`).join(", ");
-  say(`Note: run ${firstId} had ${earlier}, so this is another run, with episodes of its own.`);
+  log.info(`Note: run ${firstId} had ${earlier}, so this is another run, with episodes of its own.`);
   return ownId;
 }
 

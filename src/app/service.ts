@@ -1,13 +1,14 @@
 // Builds the rollout service from its settings.
+
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { log } from "../../common/log.js";
 import { SESSIONS_FILE, SessionStore } from "../../gateway/store/store.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import { DrainingRunner } from "../../runner/schedule/draining-runner.js";
 import { closeLostAttempts } from "../../runner/schedule/pipeline.js";
-import { log, say } from "../cli/terminal.js";
-import { alarm, type Monitor } from "../observe/monitor.js";
+import type { Monitor } from "../observe/monitor.js";
 import { EndedEpisodes } from "../rollouts/ended-episodes.js";
 import type { GroupSpec } from "../rollouts/group-spec.js";
 import { RolloutService } from "../rollouts/service.js";
@@ -35,7 +36,8 @@ export async function openRollouts(
     const { outcome, reward, detail, warnings } = result;
     for (const warning of warnings) {
       const message = `Warning, first in episode ${episode.id}: ${warning.code} (${warning.detail})`;
-      if (!warned.has(warning.code)) log({ level: "warn", event: "warning", message, fields: monitor.idsOf(episode) });
+      if (!warned.has(warning.code))
+        log.write({ level: "warn", event: "warning", message, fields: monitor.idsOf(episode) });
       warned.add(warning.code);
     }
     const failure = `Episode ${episode.id}: ${outcome}, ${willRetry ? "trying again" : "no reward"}: ${detail}`;
@@ -65,7 +67,7 @@ export async function openRollouts(
   return cleanup.own(
     new RolloutService({
       pipeline,
-      episodes: new DrainingRunner({ ...pipeline, alarm }, draining),
+      episodes: new DrainingRunner(pipeline, draining),
       draining,
       groups,
       ended,
@@ -84,9 +86,8 @@ export async function openRollouts(
         max_pending: config.max_pending,
         gateways: config.gateway,
       },
-      openRun: (group) => openRun(ledger, identityOf(group), conditionsOf(config, info), say),
+      openRun: (group) => openRun(ledger, identityOf(group), conditionsOf(config, info)),
       isOwnRun: (runId, group) => hasIdentity(ledger, runId, identityOf(group)),
-      alarm,
       onError,
     }),
   );

@@ -1,4 +1,5 @@
 import { InputError } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import type { ValuesOf } from "../../common/setting.js";
 import { readExclusions } from "../../runner/loaders/exclusions.js";
 import { loadTasks, type RowRules, type TaskCheck } from "../../runner/loaders/load.js";
@@ -20,7 +21,7 @@ export async function openRowRules(config: TaskConfig): Promise<RowRules> {
   return { mapping: config, excluded };
 }
 
-export async function openTasks(config: TaskConfig, check: TaskCheck, say: (message: string) => void): Promise<Task[]> {
+export async function openTasks(config: TaskConfig, check: TaskCheck): Promise<Task[]> {
   const rules = await openRowRules(config);
   if (config.tasks === undefined) return [];
   const unmatched = new Set(rules.excluded);
@@ -32,7 +33,7 @@ export async function openTasks(config: TaskConfig, check: TaskCheck, say: (mess
   const [example] = unmatched;
   const such = example === undefined ? "" : `, such as ${JSON.stringify(example)}`;
   if (config.exclude.length > 0)
-    say(
+    log.info(
       `--exclude left out ${leftOut} of ${leftOut + tasks.length} tasks; ${unmatched.size} of its ids matched nothing${such}.`,
     );
   return tasks;

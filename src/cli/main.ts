@@ -2,13 +2,13 @@
 import { readFileSync } from "node:fs";
 import { Command, CommanderError, Option } from "commander";
 import { InputError, messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import { packageFile } from "../../common/package-files.js";
 import { lowerPriority } from "../../common/priority.js";
 import type { Setting, ValuesOf } from "../../common/setting.js";
 import { type CommandContext, processContext } from "../app/context.js";
 import { COMMANDS, flagOf } from "../settings/options.js";
 import { resolveConfig } from "../settings/resolve.js";
-import { say } from "./terminal.js";
 
 type Handler<Settings> = (config: ValuesOf<Settings>, context: CommandContext) => Promise<number>;
 
@@ -154,7 +154,8 @@ function buildProgram(context: CommandContext): Command {
 
 function exitCodeFor(error: unknown, cancel: AbortSignal): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
-  say(cancel.aborted ? "Interrupted." : `rollcage: ${messageOf(error)}`);
+  if (cancel.aborted) log.info("Interrupted.");
+  else log.error(messageOf(error));
   return error instanceof InputError && !cancel.aborted ? 2 : 1;
 }
 
@@ -166,5 +167,5 @@ try {
 } catch (error) {
   process.exitCode = exitCodeFor(error, context.cancel);
 } finally {
-  await context.cleanup.close((error) => say(`rollcage: while closing: ${messageOf(error)}`));
+  await context.cleanup.close((error) => log.error(`while closing: ${messageOf(error)}`));
 }

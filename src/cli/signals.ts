@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { log } from "./terminal.js";
+import { log } from "../../common/log.js";
 
 export interface Shutdown {
   /** Fires on Ctrl-C, a closed terminal or SIGTERM, or at the end of a drain's time. */
@@ -23,13 +23,13 @@ export function watchSignals(): Shutdown {
   let drainS = 0;
 
   function stop(why: string): void {
-    if (!cancel.signal.aborted) log({ level: "info", event: "stopping", message: `${why} ${HINT}` });
+    if (!cancel.signal.aborted) log.write({ level: "info", event: "stopping", message: `${why} ${HINT}` });
     cancel.abort();
   }
 
   function drain(): void {
     if (draining.signal.aborted || cancel.signal.aborted) return;
-    log({ level: "info", event: "draining", message: `Draining for up to ${drainS} s. ${HINT}` });
+    log.write({ level: "info", event: "draining", message: `Draining for up to ${drainS} s. ${HINT}` });
     setTimeout(stop, drainS * 1000, "Stopping, since --drain-timeout has passed.").unref();
     draining.abort();
   }

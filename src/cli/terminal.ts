@@ -1,34 +1,39 @@
 // Everything for people goes through here: a result to standard output, and the rest to standard error.
 import { createLogUpdate } from "log-update";
+import { type LogLevel, log, textLine } from "../../common/log.js";
 import { printable, printableLine } from "../../common/printable.js";
-import { hideSecrets } from "../../common/secrets.js";
 import type { Progress } from "../../gateway/model/hub.js";
-import { jsonLine, LOG_LEVELS, type LogEntry, type LogLevel } from "../observe/log-entry.js";
+import { jsonLine } from "../observe/log-entry.js";
 import { captureStrayOutput } from "../observe/stray-output.js";
 
 const BAR_WIDTH = 24;
 const LABEL_WIDTH = 18;
 
 let lastLine: ReturnType<typeof createLogUpdate> | undefined;
-let leastLevel: LogLevel = "info";
-/** Set in the JSON format. It is the stream's `write` from before that was captured. */
-let writeJson: ((text: string) => void) | undefined;
+let isJson = false;
 
 export function setLogging(format: "text" | "json", level: LogLevel): void {
-  leastLevel = level;
-  if (format === "text" || writeJson) return;
-  writeJson = process.stderr.write.bind(process.stderr);
-  captureStrayOutput(log);
+  log.level = level;
+  if (format === "text" || isJson) return;
+  isJson = true;
+  // Taken before the stream is captured.
+  const write = process.stderr.write.bind(process.stderr);
+  log.sink = (entry) => write(`${jsonLine(entry)}\n`);
+  captureStrayOutput(log.write);
 }
 
-export const isLogged = (level: LogLevel): boolean => LOG_LEVELS.indexOf(level) >= LOG_LEVELS.indexOf(leastLevel);
+const hasBar = (): boolean => process.stderr.isTTY && !isJson;
 
-const hasBar = (): boolean => process.stderr.isTTY && !writeJson;
-
-/** Draws a bar on the terminal's last line, until the next `say`. Where there is no terminal, it does nothing. */
+/** Draws a bar on the terminal's last line, until the next entry of the log. Where there is no terminal, it does nothing. */
 export function drawBar(done: number, total: number, status: string): void {
   if (!hasBar()) return;
-  lastLine ??= createLogUpdate(process.stderr, { showCursor: true });
+  if (!lastLine) {
+    lastLine = createLogUpdate(process.stderr, { showCursor: true });
+    log.sink = (entry) => {
+      clearBar();
+      process.stderr.write(textLine(entry));
+    };
+  }
   lastLine(`${"█".repeat((BAR_WIDTH * done) / total).padEnd(BAR_WIDTH, "░")} ${printableLine(status)}`);
 }
 
@@ -36,29 +41,11 @@ export function clearBar(): void {
   lastLine?.clear();
 }
 
-/** Whatever the level, for a line that programs wait for. */
-export function announce(entry: LogEntry): void {
-  clearBar();
-  if (writeJson) writeJson(`${jsonLine(entry)}\n`);
-  else process.stderr.write(`${printable(hideSecrets(entry.message))}\n`);
-}
-
-export function log(entry: LogEntry): void {
-  if (isLogged(entry.level)) announce(entry);
-}
-
-/** A message begins with `rollcage:` if it is an error, and with `Warning` if it is one. */
-export function say(message: string): void {
-  if (message.startsWith("rollcage:")) log({ level: "error", event: "error", message });
-  else if (message.startsWith("Warning")) log({ level: "warn", event: "warning", message });
-  else log({ level: "info", event: "note", message });
-}
-
 export function printTable(lines: readonly (readonly [string, string])[]): void {
   const row = ([label, text]: readonly [string, string]): string =>
     label.padEnd(LABEL_WIDTH) + text.replaceAll("\n", "\n".padEnd(LABEL_WIDTH + 1));
   const message = lines.map(row).join("\n");
-  if (writeJson) announce({ level: "info", event: "summary", message });
+  if (isJson) log.sink({ level: "info", event: "summary", message });
   else console.log(printable(message));
 }
 
@@ -68,7 +55,7 @@ export function byteProgress(): Progress {
   return (label, done, total) => {
     const status = `${label}: ${Math.round(done / 1e6)} of ${Math.round(total / 1e6)} MB`;
     const reached = Math.floor((4 * done) / total);
-    if (done === total || (!hasBar() && reached !== quarter)) say(status);
+    if (done === total || (!hasBar() && reached !== quarter)) log.info(status);
     else drawBar(done, total, status);
     quarter = reached;
   };

@@ -1,8 +1,8 @@
 import { setImmediate } from "node:timers/promises";
+import { log } from "../../common/log.js";
 import { printable } from "../../common/printable.js";
 import { auditRows } from "../../gateway/tree/audit.js";
 import type { CommandContext } from "../app/context.js";
-import { say } from "../cli/terminal.js";
 import { nameOf, StoreReader } from "../records/store-reader.js";
 import type { Config } from "../settings/options.js";
 
@@ -25,7 +25,7 @@ export async function audit(config: Config<"audit">, { cleanup, cancel }: Comman
     totals.excluded += excluded.reduce((sum, { tokens }) => sum + tokens, 0);
     if (problems.length > 0) totals.failed++;
   }
-  if (reader.unfinished > 0) say(`${reader.unfinished} have not ended, so they are neither exported nor audited.`);
+  if (reader.unfinished > 0) log.info(`${reader.unfinished} have not ended, so they are neither exported nor audited.`);
   const { episodes, rows, trained, excluded, failed } = totals;
   console.log(
     failed > 0

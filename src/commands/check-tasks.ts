@@ -1,6 +1,7 @@
 import { open } from "node:fs/promises";
 import { resolve } from "node:path";
 import { InputError, messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import { type Trial, tryTask } from "../../runner/attempt/task-trial.js";
 import { inPool } from "../../runner/schedule/pool.js";
 import type { Task } from "../../runner/task/task.js";
@@ -9,7 +10,7 @@ import { isBad, type TaskStatus } from "../app/checks/task-status.js";
 import type { CommandContext } from "../app/context.js";
 import { gradingSettings, prepareSandboxes } from "../app/prepare.js";
 import { tally } from "../cli/summary.js";
-import { clearBar, drawBar, printTable, say } from "../cli/terminal.js";
+import { clearBar, drawBar, printTable } from "../cli/terminal.js";
 import type { Config } from "../settings/options.js";
 
 /** So that a passing fault of the sandboxes does not condemn a task. */
@@ -43,13 +44,13 @@ export async function checkTasks(given: Config<"check">, context: CommandContext
     return trials;
   }
 
-  say(`Checking ${tasks.length} tasks, ${repeats} times each with the solution and with nothing done`);
+  log.info(`Checking ${tasks.length} tasks, ${repeats} times each with the solution and with nothing done`);
   const statuses = new Map<Task, TaskStatus>();
   await inPool(tasks, config.grading_concurrency, cancel, async (task, stop) => {
     const onImage = { ...task, image: task.image ?? config.image ?? null };
     const found = await checkTask(onImage, (...trial) => repeat(...trial, stop), repeats);
     statuses.set(task, found);
-    if (isBad(found)) say(`${task.id} is ${found.status}: ${found.detail.split("\n")[0]}`);
+    if (isBad(found)) log.info(`${task.id} is ${found.status}: ${found.detail.split("\n")[0]}`);
     drawBar(statuses.size, tasks.length, `${statuses.size} of ${tasks.length} tasks`);
   });
   cancel.throwIfAborted();

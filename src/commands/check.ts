@@ -1,6 +1,7 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { log } from "../../common/log.js";
 import { packageFile } from "../../common/package-files.js";
 import { trialMetadata } from "../../common/trial.js";
 import { auditRows } from "../../gateway/tree/audit.js";
@@ -8,7 +9,7 @@ import { Attempt } from "../../runner/attempt/attempt.js";
 import { allChecks } from "../app/checks/model-checks.js";
 import type { CommandContext } from "../app/context.js";
 import { connectGateways, episodeSettings, prepareSandboxes, samplingOf } from "../app/prepare.js";
-import { byteProgress, printTable, say } from "../cli/terminal.js";
+import { byteProgress, printTable } from "../cli/terminal.js";
 import { trialReport } from "../cli/trial-report.js";
 import { StoreReader } from "../records/store-reader.js";
 import type { Config } from "../settings/options.js";
@@ -39,7 +40,7 @@ async function tryAgent(given: Config<"check">, context: CommandContext): Promis
   const [[task], [gateway]] = [sandboxing.tasks, gateways];
   if (!task || !gateway) throw new Error("a trial needs a task and a gateway");
 
-  say(`Trying ${sandboxing.agent.name} on ${task.id} with ${info.model}`);
+  log.info(`Trying ${sandboxing.agent.name} on ${task.id} with ${info.model}`);
   const job = {
     task,
     gateway,
@@ -58,10 +59,10 @@ export async function check(config: Config<"check">, context: CommandContext): P
   const { model, engine, gateway, agent, agent_command, tasks, only_tasks } = config;
   const namesPolicy = (model ?? engine[0] ?? gateway[0] ?? agent ?? agent_command) !== undefined;
   if (only_tasks || (tasks !== undefined && !namesPolicy)) return checkTasks(config, context);
-  if (tasks !== undefined) say("Note: --only-tasks would check every task instead, with no model.");
+  if (tasks !== undefined) log.info("Note: --only-tasks would check every task instead, with no model.");
   // A running gateway's model is checked where it runs.
   if (gateway.length > 0) return tryAgent(config, context);
-  const findings = await allChecks(config, samplingOf(config), { ...context, progress: byteProgress(), alarm: say });
+  const findings = await allChecks(config, samplingOf(config), { ...context, progress: byteProgress() });
   context.cancel.throwIfAborted();
   printTable(findings.map(({ check, level, text }) => [check, `${level}: ${text}`]));
   if (findings.some(({ level }) => level === "failed")) return 1;

@@ -1,9 +1,9 @@
 import { pipeline } from "node:stream/promises";
 import { setImmediate } from "node:timers/promises";
 import { InputError } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import { printableJson } from "../../common/printable.js";
 import type { CommandContext } from "../app/context.js";
-import { say } from "../cli/terminal.js";
 import { buildFilter } from "../export/filter.js";
 import type { Chunk } from "../export/format.js";
 import { openFormat } from "../export/open-format.js";
@@ -47,13 +47,13 @@ export async function exportEpisodes(config: Config<"export">, { cleanup, cancel
   }
   output.commit();
 
-  say([`Wrote ${written} ${written === 1 ? "episode" : "episodes"}.`, ...(format.notes?.() ?? [])].join("\n"));
-  for (const [reason, count] of leftOut) say(`Left out ${count} ${reason}.`);
+  log.info([`Wrote ${written} ${written === 1 ? "episode" : "episodes"}.`, ...(format.notes?.() ?? [])].join("\n"));
+  for (const [reason, count] of leftOut) log.info(`Left out ${count} ${reason}.`);
   if (reader.unfinished > 0)
-    say(`Left out ${reader.unfinished} that have not ended: running episodes, or sessions not finalized.`);
+    log.info(`Left out ${reader.unfinished} that have not ended: running episodes, or sessions not finalized.`);
   if (reader.namesakes > 0)
-    say(
-      `Warning: ${reader.namesakes} episodes have the episode_id and group_id of another, since separate runners gave them the same ids. Only session_id tells them apart.`,
+    log.warn(
+      `${reader.namesakes} episodes have the episode_id and group_id of another, since separate runners gave them the same ids. Only session_id tells them apart.`,
     );
   return 0;
 }

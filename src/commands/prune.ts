@@ -1,6 +1,7 @@
 import { InputError, messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import type { CommandContext } from "../app/context.js";
-import { printTable, say } from "../cli/terminal.js";
+import { printTable } from "../cli/terminal.js";
 import { runsCalled } from "../export/filter.js";
 import { planPrune, type Unit } from "../records/prune-plan.js";
 import { PrunedStores } from "../records/prune-stores.js";
@@ -71,7 +72,7 @@ export async function prune(config: Config<"prune">, { cleanup, cancel }: Comman
       : ["Store", `has ${megabytes(before)}, and is unchanged; --delete carries this out`],
   ]);
   for (const failure of failures)
-    say(
+    log.info(
       `rollcage: a file could not be shrunk: ${messageOf(failure)}. New data will reuse its space. To shrink it, make room for a copy of what stays, and prune again.`,
     );
   return failures.length > 0 ? 1 : 0;

@@ -5,7 +5,6 @@ import { LEDGER_FILE, Ledger } from "../../runner/ledger/ledger.js";
 import { SANDBOX_KINDS } from "../../runner/sandbox/kinds.js";
 import type { CommandContext } from "../app/context.js";
 import { ownerOf } from "../app/owner.js";
-import { say } from "../cli/terminal.js";
 import type { Config } from "../settings/options.js";
 
 export async function reap(config: Config<"reap">, { cleanup, cancel }: CommandContext): Promise<number> {
@@ -13,7 +12,7 @@ export async function reap(config: Config<"reap">, { cleanup, cancel }: CommandC
   if (!existsSync(join(store, LEDGER_FILE))) throw new InputError(`--store: no runner has used ${store}`);
   // While we hold the ledger, none of this store's sandboxes has a living runner.
   cleanup.own(new Ledger(store, "write"));
-  const context = { owner: () => ownerOf(store), privatePaths: [], say, cancel };
+  const context = { owner: () => ownerOf(store), privatePaths: [], cancel };
   const sandboxes = await SANDBOX_KINDS[config.sandbox].prepare(config, context);
   console.log(`Removed ${await sandboxes.reap()} sandboxes.`);
   return 0;

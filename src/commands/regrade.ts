@@ -1,5 +1,6 @@
 import type { Conversation } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import { gradeStored, type Work } from "../../runner/attempt/grading.js";
 import { followsEpisode, readsFiles } from "../../runner/graders/index.js";
 import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
@@ -9,7 +10,7 @@ import type { Task } from "../../runner/task/task.js";
 import type { CommandContext } from "../app/context.js";
 import { gradingSettings, prepareSandboxes } from "../app/prepare.js";
 import { tally } from "../cli/summary.js";
-import { clearBar, drawBar, printTable, say } from "../cli/terminal.js";
+import { clearBar, drawBar, printTable } from "../cli/terminal.js";
 import { runsCalled } from "../export/filter.js";
 import { storeFolders } from "../records/folders.js";
 import { StoreReader } from "../records/store-reader.js";
@@ -41,7 +42,7 @@ function workOf(attempt: AttemptRecord, task: Task | undefined, { ledger, reader
 function runnersStore(paths: readonly string[]): string {
   const [runners, another] = storeFolders(paths).filter(({ hasLedger }) => hasLedger);
   if (!runners) throw new InputError(`--store: no runner has used ${paths.join(" or ")}`);
-  if (another) say(`Note: only the episodes of ${runners.path} are graded, and not those of ${another.path}.`);
+  if (another) log.info(`Note: only the episodes of ${runners.path} are graded, and not those of ${another.path}.`);
   return runners.path;
 }
 
@@ -70,12 +71,12 @@ export async function regrade(config: Config<"regrade">, context: CommandContext
     // A grader that was interrupted can seem to have timed out.
     stop.throwIfAborted();
     if (typeof graded === "string") {
-      say(`${name} keeps its reward, since it could not be graded: ${graded}`);
+      log.info(`${name} keeps its reward, since it could not be graded: ${graded}`);
       return "failed";
     }
     if (write) ledger.submissions().replaceGrade(attempt, graded, graderDigest(work.task));
     if (graded.reward === attempt.reward) return "unchanged";
-    say(`${name}: ${attempt.reward} becomes ${graded.reward}: ${graded.detail}`);
+    log.info(`${name}: ${attempt.reward} becomes ${graded.reward}: ${graded.detail}`);
     return "changed";
   }
 

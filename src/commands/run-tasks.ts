@@ -1,6 +1,7 @@
 // Runs the tasks of a recipe, for the command and the library.
 
 import { InputError } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
 import { DrainingRunner } from "../../runner/schedule/draining-runner.js";
 import { closeLostAttempts } from "../../runner/schedule/pipeline.js";
@@ -10,8 +11,7 @@ import type { CommandContext } from "../app/context.js";
 import { connectGateways, pipelineOf, prepareSandboxes, runIdentity } from "../app/prepare.js";
 import { conditionsOf, openRun } from "../app/run-identity.js";
 import { RunProgress } from "../cli/run-progress.js";
-import { say } from "../cli/terminal.js";
-import { alarm, Monitor } from "../observe/monitor.js";
+import { Monitor } from "../observe/monitor.js";
 import { DEFAULT_DRAIN_S } from "../settings/operation-settings.js";
 import type { Config } from "../settings/options.js";
 
@@ -42,23 +42,18 @@ export async function runTasks(config: RunConfig, given: CommandContext): Promis
   monitor.watchPipeline(pipeline);
   await monitor.listen(connected.adminKey, context);
   const limits = { max_turns: config.max_turns, token_budget: config.token_budget ?? null };
-  const runId = openRun(
-    ledger,
-    runIdentity(config, info, sandboxing),
-    { ...limits, ...conditionsOf(config, info) },
-    say,
-  );
+  const runId = openRun(ledger, runIdentity(config, info, sandboxing), { ...limits, ...conditionsOf(config, info) });
 
   const episodes = planEpisodes(runId, tasks, config.n);
   const pending = episodes.filter(({ id }) => (ledger.lastAttempt(id)?.reward ?? null) === null);
   const finished = episodes.length - pending.length;
-  say(`Run ${runId}: ${tasks.length} tasks x ${config.n} with ${info.model}`);
-  if (finished > 0) say(`Resuming: ${finished} episodes are already finished. A new --name would run them again.`);
+  log.info(`Run ${runId}: ${tasks.length} tasks x ${config.n} with ${info.model}`);
+  if (finished > 0) log.info(`Resuming: ${finished} episodes are already finished. A new --name would run them again.`);
 
   const progress: RunProgress = cleanup.own(new RunProgress(episodes.length, finished, pipeline.stages, monitor));
   await closeLostAttempts(pipeline);
   context.allowDrain(config.drain_timeout ?? DEFAULT_DRAIN_S);
-  const runner = new DrainingRunner({ ...pipeline, alarm }, draining);
+  const runner = new DrainingRunner(pipeline, draining);
   await inPool(pending, pipeline.stages.capacity, cancel, (episode, stop, onHeld) =>
     runner.run(episode, { ...pipeline.settings, cancel: stop }, { onHeld }),
   );

@@ -1,13 +1,14 @@
 import { resolve } from "node:path";
+import { log } from "../../common/log.js";
 import type { CommandContext } from "../app/context.js";
 import { summarise } from "../cli/summary.js";
-import { printTable, say } from "../cli/terminal.js";
+import { printTable } from "../cli/terminal.js";
 import type { Config } from "../settings/options.js";
 import { runTasks } from "./run-tasks.js";
 
 export async function run(config: Config<"run">, context: CommandContext): Promise<number> {
   const { planned, ended } = await runTasks(config, context);
-  if (context.cancel.aborted || context.draining.aborted) say("Interrupted. The same command resumes the run.");
+  if (context.cancel.aborted || context.draining.aborted) log.info("Interrupted. The same command resumes the run.");
   printTable([
     ...summarise(ended, planned, config.n),
     ["Data", `${resolve(config.store)} (read it with view, report, export and audit)`],

@@ -4,6 +4,7 @@ import { InputError } from "../../common/errors.js";
 import { GatewayError } from "../../common/http/errors.js";
 import { adminOnly, baseApp, failHealthWhile, type Listening, listen } from "../../common/http/server.js";
 import { readKey } from "../../common/keys.js";
+import { log } from "../../common/log.js";
 import type { Env } from "../../gateway/http/model-routes.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { adminKeyPath } from "../app/admin-key.js";
@@ -13,8 +14,8 @@ import { openApiDocument } from "../app/openapi.js";
 import { connectGateways, prepareSandboxes } from "../app/prepare.js";
 import { openRollouts } from "../app/service.js";
 import { fired } from "../cli/signals.js";
-import { announce, byteProgress, say } from "../cli/terminal.js";
-import { alarm, Monitor } from "../observe/monitor.js";
+import { byteProgress } from "../cli/terminal.js";
+import { Monitor } from "../observe/monitor.js";
 import { addRolloutRoutes } from "../rollouts/routes.js";
 import type { RolloutService } from "../rollouts/service.js";
 import { DEFAULT_DRAIN_S } from "../settings/operation-settings.js";
@@ -60,7 +61,7 @@ async function serveGateway(config: ServeConfig, context: ServeContext): Promise
     );
   });
   const { host, port } = config;
-  return openGateway(config, { ...context, host, port, addRoutes, progress: byteProgress(), alarm });
+  return openGateway(config, { ...context, host, port, addRoutes, progress: byteProgress() });
 }
 
 async function serveRollouts(config: ServeConfig, context: ServeContext, fail: AbortController): Promise<Served> {
@@ -77,7 +78,7 @@ async function serveRollouts(config: ServeConfig, context: ServeContext, fail: A
   let url = connected.ownUrl;
   let server: Listening | undefined;
   if (url === undefined) {
-    const app = baseApp(alarm, () => draining.aborted);
+    const app = baseApp(() => draining.aborted);
     addRoutes(app, connected.adminKey);
     server = cleanup.own(await listen(app, host, port));
     url = server.url;
@@ -85,7 +86,7 @@ async function serveRollouts(config: ServeConfig, context: ServeContext, fail: A
   const onError = (error: unknown): void => fail.abort(error);
   service = await openRollouts(config, { ...connected, sandboxing, ledger, onError }, context);
   const { running, finished } = service.status().groups;
-  if (running + finished > 0) say(`Resuming: ${running} groups to run, and ${finished} to be acknowledged.`);
+  if (running + finished > 0) log.info(`Resuming: ${running} groups to run, and ${finished} to be acknowledged.`);
   return { url, adminKey: connected.adminKey, service, server };
 }
 
@@ -124,11 +125,11 @@ export async function serve(config: ServeConfig, given: CommandContext): Promise
   // A parent that holds our input ends us with SIGTERM when it has no more use for our work.
   context.allowDrain(config.drain_timeout ?? (config.until_eof ? 0 : DEFAULT_DRAIN_S));
   isReady = true;
-  announce({ level: "info", event: "serving", message: `Serving on ${url}`, fields: { url } });
+  log.sink({ level: "info", event: "serving", message: `Serving on ${url}`, fields: { url } });
   // The parent reads this line. It goes past the log, whose format and masking of secrets could change it.
   if (config.until_eof) writeSync(1, `${JSON.stringify({ url })}\n`);
-  say(`The admin key is in ${readKey("ROLLCAGE_ADMIN_KEY") ? "ROLLCAGE_ADMIN_KEY" : adminKeyPath(config.store)}`);
-  say(`The viewer is at ${url}${VIEWER_PATH}`);
+  log.info(`The admin key is in ${readKey("ROLLCAGE_ADMIN_KEY") ? "ROLLCAGE_ADMIN_KEY" : adminKeyPath(config.store)}`);
+  log.info(`The viewer is at ${url}${VIEWER_PATH}`);
   await Promise.race([fired(cancel), fired(context.draining)]);
   if (!cancel.aborted) await drain(served, context);
   fail.signal.throwIfAborted();

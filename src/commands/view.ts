@@ -1,12 +1,13 @@
 import { randomId } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { baseApp, listen } from "../../common/http/server.js";
+import { log } from "../../common/log.js";
 import { addSecrets } from "../../common/secrets.js";
 import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
 import { findAdminKey } from "../app/admin-key.js";
 import type { CommandContext } from "../app/context.js";
 import { fired } from "../cli/signals.js";
-import { byteProgress, say } from "../cli/terminal.js";
+import { byteProgress } from "../cli/terminal.js";
 import type { Config } from "../settings/options.js";
 import { ReadingThread } from "../viewer/reading-thread.js";
 import { addViewerRoutes, VIEWER_PATH } from "../viewer/routes.js";
@@ -23,11 +24,11 @@ export async function view(config: Config<"view">, { cleanup, cancel }: CommandC
     throw new InputError(messageOf(error));
   });
 
-  const app = baseApp(say, () => cancel.aborted);
+  const app = baseApp(() => cancel.aborted);
   app.get("/", (c) => c.redirect(`.${VIEWER_PATH}`));
   addViewerRoutes(app, thread, { adminKey, linkKey });
   const { url } = cleanup.own(await listen(app, host, port));
-  say(`The viewer is at ${url}${VIEWER_PATH}#key=${linkKey}`);
+  log.info(`The viewer is at ${url}${VIEWER_PATH}#key=${linkKey}`);
   await fired(cancel);
   return 0;
 }

@@ -1,7 +1,7 @@
 import { Cleanup } from "../../common/cleanup.js";
 import { messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import type { CommandContext } from "../app/context.js";
-import { say } from "../cli/terminal.js";
 
 /** A command's context that leaves the process's signals to its owner. */
 export function libraryContext(signal: AbortSignal | undefined): CommandContext & { close(): Promise<void> } {
@@ -12,6 +12,6 @@ export function libraryContext(signal: AbortSignal | undefined): CommandContext 
     cancel: signal ?? never,
     draining: never,
     allowDrain() {},
-    close: () => cleanup.close((error) => say(`rollcage: while closing: ${messageOf(error)}`)),
+    close: () => cleanup.close((error) => log.error(`while closing: ${messageOf(error)}`)),
   };
 }

@@ -1,4 +1,4 @@
-import { byteProgress, say } from "../cli/terminal.js";
+import { byteProgress } from "../cli/terminal.js";
 import { COMMANDS, MODEL } from "../settings/options.js";
 import { libraryContext } from "./context.js";
 import { configOf, type Options, pick } from "./options.js";
@@ -29,7 +29,6 @@ export async function startGateway({ signal, ...options }: GatewayOptions = {}):
       host,
       port,
       progress: byteProgress(),
-      alarm: say,
     });
     return { url, adminKey, close: context.close };
   } catch (error) {

@@ -1,49 +1,22 @@
 import type { Hono } from "hono";
 import { messageOf } from "../../common/errors.js";
 import { adminOnly, baseApp, listen } from "../../common/http/server.js";
+import { idsOfSession, log } from "../../common/log.js";
 import { addSecrets, secretsOfUrl } from "../../common/secrets.js";
 import type { Gateway } from "../../gateway/gateway.js";
 import type { Env } from "../../gateway/http/model-routes.js";
 import type { CallReport } from "../../gateway/session/call-report.js";
-import type { SessionRecord, SessionStore } from "../../gateway/store/store.js";
 import type { AttemptResult } from "../../runner/attempt/attempt.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import type { Pipeline } from "../../runner/schedule/pipeline.js";
 import type { Episode } from "../../runner/task/episodes.js";
 import { findAdminKey } from "../app/admin-key.js";
 import type { CommandContext } from "../app/context.js";
-import { isLogged, log, setLogging } from "../cli/terminal.js";
+import { setLogging } from "../cli/terminal.js";
 import type { Config } from "../settings/options.js";
 import type { Metrics } from "./metrics.js";
 
 type Ids = Record<string, string>;
-
-/** A runner puts the episode's ids into the metadata. The rest of it is the caller's, and can be anything. */
-function idsOfSession({ id, settings: { metadata } }: SessionRecord): Ids {
-  const ids: Ids = { session_id: id };
-  for (const name of ["episode_id", "group_id", "task_id"]) {
-    const value = metadata[name];
-    if (typeof value === "string" || typeof value === "number") ids[name] = String(value).slice(0, 1024);
-  }
-  return ids;
-}
-
-export const alarm = (message: string, fields: Ids = {}): void =>
-  log({ level: "warn", event: "alarm", message, fields });
-
-/** A gateway begins an alarm about a session with its id. */
-export const alarmWithIds =
-  (store: SessionStore) =>
-  (message: string): void => {
-    const [, id] = message.match(/^session (\S+): /) ?? [];
-    let record: SessionRecord | undefined;
-    try {
-      record = id === undefined ? undefined : store.session(id);
-    } catch {
-      // The alarm may be about the store, and must still be heard.
-    }
-    alarm(message, record ? idsOfSession(record) : { ...(id && { session_id: id }) });
-  };
 
 /** Takes what happens in `run` and `serve` to the log and the metrics. */
 export class Monitor {
@@ -85,16 +58,22 @@ export class Monitor {
   readonly callEnded = (report: CallReport): void => {
     try {
       this.metrics?.callEnded(report);
-      if (!isLogged("debug")) return;
+      if (!log.shows("debug")) return;
       const { session, result, ms, promptTokens, sampledTokens } = report;
-      log({
+      log.write({
         level: "debug",
         event: "call",
         message: `Session ${session.id}: ${result} after ${ms} ms, ${promptTokens} + ${sampledTokens} tokens`,
-        fields: { ...idsOfSession(session), result, ms, prompt_tokens: promptTokens, sampled_tokens: sampledTokens },
+        fields: {
+          ...idsOfSession(session.id, session.settings.metadata),
+          result,
+          ms,
+          prompt_tokens: promptTokens,
+          sampled_tokens: sampledTokens,
+        },
       });
     } catch (error) {
-      alarm(`a call could not be counted: ${messageOf(error)}`);
+      log.alarm(`a call could not be counted: ${messageOf(error)}`);
     }
   };
 
@@ -103,7 +82,7 @@ export class Monitor {
     const { outcome, reward, detail, stageMs } = result;
     this.metrics?.attemptEnded(result, willRetry);
     const usual = shown === undefined && this.config.log_format === "text" ? "debug" : "info";
-    log({
+    log.write({
       level: reward === null && outcome !== "cancelled" ? "warn" : usual,
       event: "attempt",
       message: shown ?? `Episode ${episode.id}: ${outcome}, reward ${reward}`,
@@ -120,9 +99,9 @@ export class Monitor {
   async listen(adminKey: string, { cleanup, draining }: CommandContext): Promise<void> {
     const { metrics_host: host, metrics_port: port } = this.config;
     if (port === undefined) return;
-    const app = baseApp(alarm, () => draining.aborted);
+    const app = baseApp(() => draining.aborted);
     this.addRoutes(app, adminKey);
     const { url } = cleanup.own(await listen(app, host, port, "--metrics-host and --metrics-port"));
-    log({ level: "info", event: "metrics", message: `Metrics are at ${url}/metrics`, fields: { url } });
+    log.write({ level: "info", event: "metrics", message: `Metrics are at ${url}/metrics`, fields: { url } });
   }
 }

@@ -1,4 +1,4 @@
-import type { LogEntry } from "./log-entry.js";
+import type { LogEntry } from "../../common/log.js";
 
 /** Turns what Node and libraries print into entries, a crash included. `log` must not use the streams' `write`. */
 export function captureStrayOutput(log: (entry: LogEntry) => void): void {

@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { describeIssues } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
 import type { TaskCheck } from "../../runner/loaders/load.js";
 import type { DrainingRunner } from "../../runner/schedule/draining-runner.js";
@@ -66,7 +67,7 @@ export class GroupRunner {
     const refusal = misfit ? describeIssues(misfit) : this.options.checkTask(task);
     if (refusal !== null) {
       const detail = `this server cannot run its task: ${refusal}`;
-      pipeline.alarm(`Warning: the group ${id} gets no further rewards, since ${detail}`);
+      log.warn(`the group ${id} gets no further rewards, since ${detail}`);
       for (const episode of all.filter(isMissing)) pipeline.ledger.refuse(episode, detail);
       return this.finish(id);
     }

@@ -1,6 +1,7 @@
 import { EventEmitter, once } from "node:events";
 import { GatewayError } from "../../common/http/errors.js";
 import { shuttingDown } from "../../common/http/server.js";
+import { log } from "../../common/log.js";
 import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
@@ -17,7 +18,6 @@ export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | 
   readonly facts: Pick<ServiceStatus, "model" | "context_length" | "max_pending" | "gateways">;
   /** Whether a stored run has this server's model, agent and name. */
   isOwnRun(runId: string, group: GroupRecord<GroupSpec>): boolean;
-  alarm(message: string): void;
 }
 
 /** A reply takes no further group once it is this large. */
@@ -135,7 +135,7 @@ export class RolloutService {
       if (!packed) continue;
       bytes += sizeOf(packed.json);
       if (taken.groups.length > 0 && bytes > MAX_GROUP_MIB * 2 ** 20) break;
-      if (packed.error !== null) this.options.alarm(`The group ${id} is given with no rows: ${packed.error}`);
+      if (packed.error !== null) log.alarm(`The group ${id} is given with no rows: ${packed.error}`);
       if (!group.receipt) this.groups.markReceived(id, packed.stale);
       taken.groups.push(packed.json);
       taken.cursor = group.sequence;

@@ -1,6 +1,6 @@
 import { z } from "zod";
+import { LOG_LEVELS } from "../../common/log.js";
 import { numeric, setting, text } from "../../common/setting.js";
-import { LOG_LEVELS } from "../observe/log-entry.js";
 
 /** Inside the 30 seconds that Kubernetes gives a pod by default. */
 export const DEFAULT_DRAIN_S = 25;

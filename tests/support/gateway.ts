@@ -6,6 +6,7 @@ import { TokenPolicy } from "../../gateway/policy/token-policy.js";
 import { SessionStore } from "../../gateway/store/store.js";
 import { auditRows } from "../../gateway/tree/audit.js";
 import { startEngine, trainedCalls } from "./engine.js";
+import { logged } from "./log.js";
 import { writeModel } from "./model.js";
 import { scratch } from "./scratch.js";
 
@@ -82,8 +83,7 @@ export async function startTestGateway({
   );
   const client = givenClient ?? (await connectVllm({ url: engine.url, timeoutMs, logprobsMode: "raw_logprobs" }));
   const store = new SessionStore(folder, "write");
-  const alarms = [];
-  const alarm = (message) => alarms.push(message);
+  const alarms = logged("warn");
   const gateway = await startGateway({
     policy: new TokenPolicy(modelName, model, client, contextLength, cacheIsFlushed),
     engine: client,
@@ -91,7 +91,6 @@ export async function startTestGateway({
     adminKey: ADMIN_KEY,
     host: "127.0.0.1",
     port: 0,
-    alarm,
     ...options,
   });
   let closing: Promise<void>;

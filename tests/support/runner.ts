@@ -66,18 +66,7 @@ export async function openSandbox({ workdir = "/workspace", ...options } = {}) {
 /** Runs tasks through the real pipeline, gateway, tunnel and sandbox. Gives every attempt, in the order they ended. */
 export async function play(
   tasks,
-  {
-    command,
-    policy,
-    gateway,
-    gatewayUrl,
-    sandbox,
-    n = 1,
-    retries = 0,
-    stages,
-    alarm = () => undefined,
-    ...settings
-  } = {},
+  { command, policy, gateway, gatewayUrl, sandbox, n = 1, retries = 0, stages, ...settings } = {},
 ) {
   const client = new GatewayClient(
     gatewayUrl ?? (gateway ?? (await startTestGateway({ policy }))).url,
@@ -117,7 +106,6 @@ export async function play(
       gateways: [client],
       sharesStore: true,
       retries,
-      alarm,
       onAttempt: (episode, result) => attempts.push({ ...result, taskId: episode.task.id }),
     },
   );

@@ -2,6 +2,7 @@ import { z } from "zod";
 import type { Sampling } from "../../../common/api.js";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { GatewayError } from "../../../common/http/errors.js";
+import { log } from "../../../common/log.js";
 import { displayUrl } from "../../../common/url.js";
 import type { FinishReason } from "../../turn/types.js";
 import {
@@ -27,7 +28,6 @@ export interface PoolOptions {
   readonly contextLength?: number | undefined;
   readonly probeEveryMs?: number;
   readonly compareTokenizer?: ReplicaRules["compareTokenizer"];
-  readonly alarm: (message: string) => void;
 }
 
 export const replicaStatusSchema = z.object({
@@ -199,7 +199,7 @@ export class Pool implements Engine {
   private markDown(replica: Replica, error: unknown): void {
     // A lone replica's failure is the call's, which raises its own alarm.
     if (replica.state === "up" && this.replicas.size > 1)
-      this.options.alarm(`the engine at ${replica.name} is down, and its sessions move: ${messageOf(error)}`);
+      log.alarm(`the engine at ${replica.name} is down, and its sessions move: ${messageOf(error)}`);
     replica.markDown(error);
   }
 

@@ -17,7 +17,6 @@ export interface DockerOptions extends Omit<ContainerOptions, "network"> {
   readonly agent?: AgentNeeds | undefined;
   /** Marks what is made outside any episode. */
   readonly owner: string;
-  readonly say: (message: string) => void;
 }
 
 const PULLS_AT_ONCE = 3;
@@ -57,11 +56,11 @@ function orCancelled<T>(work: Promise<T>, cancel: AbortSignal): Promise<T> {
 
 /** Containers of the Docker or Podman daemon at `DOCKER_HOST`. */
 export async function dockerBackend(options: DockerOptions): Promise<Backend> {
-  const { sidecarImage, agent, owner, say } = options;
+  const { sidecarImage, agent, owner } = options;
   const { docker, info } = await connectDaemon();
   if (options.network !== undefined) await checkNetwork(docker, options.network);
   const closed = new AbortController();
-  const images = new Images(docker, say, closed.signal);
+  const images = new Images(docker, closed.signal);
 
   // Not until it is needed, since `reap` has no use for it.
   let sidecar: SidecarVolume | undefined;
@@ -74,7 +73,7 @@ export async function dockerBackend(options: DockerOptions): Promise<Backend> {
       const source = await (sidecarImage
         ? fromImage(sidecarImage, await images.ensure(sidecarImage), agent)
         : fromThisMachine(agent));
-      sidecar ??= new SidecarVolume(docker, source, owner, say);
+      sidecar ??= new SidecarVolume(docker, source, owner);
     }
     return sidecar.ensure(image);
   }

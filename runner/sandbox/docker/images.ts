@@ -3,6 +3,7 @@ import type Docker from "dockerode";
 import { z } from "zod";
 import { messageOf } from "../../../common/errors.js";
 import { tryParseJson } from "../../../common/json.js";
+import { log } from "../../../common/log.js";
 import { timely, unlessMissing } from "./daemon.js";
 
 const PROGRESS_EVERY_MS = 5000;
@@ -24,7 +25,7 @@ async function find(docker: Docker, image: string): Promise<string | undefined> 
   return found && z.object({ Id: z.string() }).parse(found).Id;
 }
 
-async function pull(docker: Docker, image: string, say: (message: string) => void, closed: AbortSignal): Promise<void> {
+async function pull(docker: Docker, image: string, closed: AbortSignal): Promise<void> {
   const stop = new AbortController();
   const giveUp = (): void => stop.abort();
   const silence = setTimeout(giveUp, SILENCE_MS);
@@ -33,7 +34,7 @@ async function pull(docker: Docker, image: string, say: (message: string) => voi
   const megabytes = (key: "current" | "total"): number =>
     Math.round([...layers.values()].reduce((sum, layer) => sum + layer[key], 0) / 1e6);
   const progress = setInterval(
-    () => say(`Pulling ${image}${layers.size > 0 ? `: ${megabytes("current")} of ${megabytes("total")} MB` : ""}`),
+    () => log.info(`Pulling ${image}${layers.size > 0 ? `: ${megabytes("current")} of ${megabytes("total")} MB` : ""}`),
     PROGRESS_EVERY_MS,
   );
   try {
@@ -58,7 +59,6 @@ export class Images {
 
   constructor(
     private readonly docker: Docker,
-    private readonly say: (message: string) => void,
     private readonly closed: AbortSignal,
   ) {}
 
@@ -73,8 +73,8 @@ export class Images {
     try {
       const present = await find(this.docker, image);
       if (present) return present;
-      this.say(`Pulling ${image}${place}`);
-      await pull(this.docker, image, this.say, this.closed);
+      log.info(`Pulling ${image}${place}`);
+      await pull(this.docker, image, this.closed);
       const pulled = await find(this.docker, image);
       if (!pulled) throw new Error("the pull ended early");
       return pulled;

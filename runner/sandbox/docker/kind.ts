@@ -46,7 +46,7 @@ export const docker: SandboxKind<typeof settings> = {
     };
     return remoteSandboxes(config, context, checkTask, async (agent) => {
       const { dockerBackend } = await import("./backend.js");
-      return dockerBackend({ ...limits, network, sidecarImage, agent, owner: context.owner(), say: context.say });
+      return dockerBackend({ ...limits, network, sidecarImage, agent, owner: context.owner() });
     });
   },
 };

@@ -1,4 +1,5 @@
 // The sidecar and a preset's folder, as a volume of the daemon's, since this machine's paths may mean nothing there.
+
 import { stat } from "node:fs/promises";
 import { basename } from "node:path";
 import { addAbortSignal, Readable } from "node:stream";
@@ -9,6 +10,7 @@ import { z } from "zod";
 import { digestOf, randomId } from "../../../common/digest.js";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { tryParseJson } from "../../../common/json.js";
+import { log } from "../../../common/log.js";
 import { AGENT_FOLDER, type AgentNeeds } from "../provider.js";
 import { OWNER_LABEL, SIDECAR_FOLDER } from "../remote/backend.js";
 import { portableSidecar } from "../remote/runtime.js";
@@ -103,7 +105,6 @@ export class SidecarVolume {
     private readonly docker: Docker,
     private readonly source: SidecarSource,
     private readonly owner: string,
-    private readonly say: (message: string) => void,
   ) {}
 
   /** Gives its name. It looks each time, since the daemon would put an empty volume in the place of a pruned one. */
@@ -120,7 +121,7 @@ export class SidecarVolume {
     const finished = names.sort().find((name) => names.includes(name + READY));
     if (finished) return finished;
 
-    this.say("Copying the sidecar into a volume, which later runs use too");
+    log.info("Copying the sidecar into a volume, which later runs use too");
     const name = `rollcage-sidecar-${source.digest.slice(0, 12)}-${randomId().slice(0, 8)}`;
     const Labels = { [CONTENT_LABEL]: source.digest, [OWNER_LABEL]: this.owner };
     const carrier = docker.getContainer(name);

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { V1Pod } from "@kubernetes/client-node";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { tryParseJson } from "../../../common/json.js";
+import { log } from "../../../common/log.js";
 import { type Contents, contentsSchema, mismatch } from "../docker/contents.js";
 import { type Backend, type BoxSpec, CreationRefused, OWNER_LABEL, RateLimited } from "../remote/backend.js";
 import { PodBox, removePod, waitUntilGone } from "./box.js";
@@ -19,7 +20,6 @@ export interface KubernetesOptions extends PodOptions {
   readonly contents: Contents;
   readonly startTimeoutS: number;
   readonly openNetwork?: boolean;
-  readonly say: (message: string) => void;
 }
 
 const NEEDED_RIGHTS = [
@@ -77,7 +77,7 @@ function networkNotes(
 
 /** Checks the account's rights, and reads the namespace's network policies. */
 export async function connectKubernetes(options: KubernetesOptions): Promise<Backend> {
-  const { namespace, startTimeoutS, say } = options;
+  const { namespace, startTimeoutS } = options;
   const cluster = new Cluster(loadKubeConfig(options.context), namespace);
   const unusable = (error: unknown): never => {
     throw new InputError(`the Kubernetes namespace ${namespace} cannot be used: ${messageOf(error)}`);
@@ -99,16 +99,14 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
       if (waitedMs > startTimeoutS * 1000) throw new CreationRefused(`after ${startTimeoutS} s, the pod ${cause}`);
       if (waitedMs > SLOW_START_MS && !hasToldOfWait) {
         hasToldOfWait = true;
-        say(`A pod ${cause}. Each is given ${startTimeoutS} s to start.`);
+        log.info(`A pod ${cause}. Each is given ${startTimeoutS} s to start.`);
       }
       await sleep(Math.min(Math.max(waitedMs / 10, 250), 3000), null, { signal: cancel });
     }
   }
 
   const remove = (name: string): Promise<void> =>
-    removePod(cluster, name).catch((fault: unknown) =>
-      say(`Warning: the pod ${name} may be left: ${messageOf(fault)}`),
-    );
+    removePod(cluster, name).catch((fault: unknown) => log.warn(`the pod ${name} may be left: ${messageOf(fault)}`));
 
   async function create({ image, ...spec }: BoxSpec, cancel: AbortSignal): Promise<PodBox> {
     if (image === null) throw new CreationRefused("a pod needs an image");
@@ -151,11 +149,13 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
       throw new Error(
         `agents would have a network, as ${opening}. Apply configs/kubernetes/network-policy.yaml, or give --kubernetes-open-network`,
       );
-    say(`Trying whether the NetworkPolicies of ${namespace} are enforced.`);
+    log.info(`Trying whether the NetworkPolicies of ${namespace} are enforced.`);
     const start = (pod: V1Pod): Promise<Pod> => startTrialPod(pod, cancel);
     settleMs = 2 * (await tryEnforcement({ ...options, cluster, start, remove }, cancel));
     if (settleMs > 0)
-      say(`Note: this cluster is late to close a new pod's network, so each waits ${Math.ceil(settleMs / 1000)} s.`);
+      log.info(
+        `Note: this cluster is late to close a new pod's network, so each waits ${Math.ceil(settleMs / 1000)} s.`,
+      );
   }
 
   /** Nodes pull their own images. This only finds out early whether the cluster would admit our pods, and close them in. */
@@ -177,7 +177,7 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
     for (let at = 0; at < names.length; at += DELETIONS_AT_ONCE)
       await Promise.all(names.slice(at, at + DELETIONS_AT_ONCE).map((name) => cluster.deletePod(name)));
     if (!(await waitUntilGone(async () => (await list()).length === 0)))
-      say(`Warning: some pods in ${namespace} have been deleted, and their nodes have yet to stop them.`);
+      log.warn(`some pods in ${namespace} have been deleted, and their nodes have yet to stop them.`);
     return names.length;
   }
 

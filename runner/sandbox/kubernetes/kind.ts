@@ -87,7 +87,6 @@ export const kubernetes: SandboxKind<typeof settings> = {
         context: config.kubernetes_context,
         namespace: config.kubernetes_namespace,
         owner: context.owner(),
-        say: context.say,
         sidecarImage,
         contents: await contentsFor(agent),
         preset: agent && { name: agent.name ?? agent.folder, sizeMb: await megabytesIn(agent.folder) },

@@ -1,10 +1,12 @@
 // Gives each episode its files: an image and the result of a cached setup, under a copy-on-write view of its own.
+
 import { lstatSync, readdirSync, realpathSync } from "node:fs";
 import { chown, mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { withDeadline } from "../../../common/deadline.js";
 import { digestOf, sortedEntries } from "../../../common/digest.js";
 import { messageOf } from "../../../common/errors.js";
+import { log } from "../../../common/log.js";
 import { type CommandResult, commandResultSchema } from "../../../sidecar/link/protocol.js";
 import { MAX_TIMEOUT_S } from "../../task/fields.js";
 import { scrubScript } from "../git-history.js";
@@ -30,7 +32,6 @@ export interface EnvironmentParts {
   readonly privatePaths: readonly string[];
   /** Folders that the agent insists on writing to. */
   readonly writable: readonly string[];
-  readonly say: (message: string) => void;
 }
 
 interface Image extends Entry {
@@ -94,14 +95,14 @@ export class Environments {
   }
 
   private async image(name: string, cancel: AbortSignal): Promise<Image> {
-    const { host, cache, contents, privatePaths, say } = this.parts;
+    const { host, cache, contents, privatePaths } = this.parts;
     const path = realpathSync(name);
     const secret = realPaths([...privatePaths, cache.folder]).find((each) => isWithin(each, path));
     if (secret) throw new Error(`it would show the agent ${secret}`);
     const digest = await contents.of(path);
     const key = digestOf([FORMAT, "image", digest]);
     const unpack = async (folder: string, stop: AbortSignal): Promise<void> => {
-      say(`Unpacking ${name} into ${cache.folder}.`);
+      log.info(`Unpacking ${name} into ${cache.folder}.`);
       await unpackImage(host, path, folder, stop).catch((error: unknown) => {
         throw new Error(`it could not be unpacked: ${messageOf(error)}`);
       });
@@ -144,7 +145,7 @@ export class Environments {
     target: string,
     cancel: AbortSignal,
   ): Promise<CommandResult | null> {
-    const { host, boot, say } = this.parts;
+    const { host, boot } = this.parts;
     const folders = paths.map((path, at) => ({ kind: "kept" as const, path, source: join(target, String(at)) }));
     for (const { path, source } of folders) {
       await mkdir(source);
@@ -173,7 +174,9 @@ export class Environments {
     }
     if (network)
       throw new Error("setup left a process running, so it cannot be cached, and it cannot have the network");
-    say(`Note: the setup of ${task.id ?? "a task"} leaves a process running, so it runs in each episode, uncached.`);
+    log.info(
+      `Note: the setup of ${task.id ?? "a task"} leaves a process running, so it runs in each episode, uncached.`,
+    );
     for (const { source } of folders) await removeBuiltTree(source);
     return null;
   }

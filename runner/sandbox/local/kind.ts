@@ -22,7 +22,7 @@ const settings = {
 
 export const local: SandboxKind<typeof settings> = {
   settings,
-  async prepare(config, { privatePaths, say, cancel }) {
+  async prepare(config, { privatePaths, cancel }) {
     const { createLocalProvider, removeLocalLeftovers } = await import("./local.js");
     const mounts = parseMounts(config.mount, privatePaths);
     const limits = { memoryMb: config.memory_mb, diskMb: config.disk_mb, maxProcesses: config.max_processes };
@@ -36,7 +36,7 @@ export const local: SandboxKind<typeof settings> = {
       checkTask: (task) => check(withDefaults(task)),
       async open(tasks, agent) {
         const setupPorts = config.setup_port.map(Number);
-        const options = { ...limits, setupPorts, mounts, privatePaths, agent, cacheMb: config.cache_mb, say };
+        const options = { ...limits, setupPorts, mounts, privatePaths, agent, cacheMb: config.cache_mb };
         const provider = await createLocalProvider(options);
         try {
           await provider.prefetch(tasks.map(withDefaults), cancel);

@@ -21,7 +21,6 @@ export interface LocalOptions extends Limits {
   readonly agent?: AgentNeeds | undefined;
   /** The size of the cache of images and setups. */
   readonly cacheMb?: number;
-  readonly say?: (message: string) => void;
 }
 
 export interface LocalProvider extends SandboxProvider {
@@ -83,7 +82,7 @@ function providerOn(
   cache: EnvironmentCache | null,
 ): LocalProvider {
   const { features } = host;
-  const { agent, privatePaths, say = () => undefined } = options;
+  const { agent, privatePaths } = options;
   const boot = bootOn(host, options, parents);
   const writable = agent?.writable ?? [];
 
@@ -97,7 +96,6 @@ function providerOn(
       contents: new Contents(staging.exposed),
       privatePaths,
       writable,
-      say,
     });
   }
   let opened: Promise<Environments> | undefined;

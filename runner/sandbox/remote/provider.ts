@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { MAX_BODY_BYTES } from "../../../common/api.js";
 import { randomId } from "../../../common/digest.js";
 import { messageOf } from "../../../common/errors.js";
+import { log } from "../../../common/log.js";
 import { quoted } from "../../../common/shell-quote.js";
 import { REMOTE_SCRATCH, type RemoteConfig } from "../../../sidecar/link/protocol.js";
 import type { Task } from "../../task/task.js";
@@ -27,7 +28,6 @@ export interface RemoteOptions extends Partial<LinkTimes> {
   /** A sandbox ends by itself when it has not heard its runner for this long. */
   readonly leaseMs?: number;
   readonly firstRetryMs?: number;
-  readonly alarm: (message: string) => void;
 }
 
 const CREATION_TRIES = 5;
@@ -152,7 +152,7 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
         await box
           .destroy()
           .catch((error: unknown) =>
-            options.alarm(`a sandbox could not be removed, and is left to its lease: ${messageOf(error)}`),
+            log.warn(`a sandbox could not be removed, and is left to its lease: ${messageOf(error)}`),
           );
       },
     };

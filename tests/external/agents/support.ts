@@ -71,7 +71,7 @@ export async function playAgent(
   policy,
   { preset = name, contextLength = 300_000, hidden = [], task: played = BUG, ...options } = {},
 ) {
-  const { agent, needs } = await openAgent({ agent: preset, agent_source: AGENTS[name].source }, console.log, never);
+  const { agent, needs } = await openAgent({ agent: preset, agent_source: AGENTS[name].source }, never);
   const gateway = await startTestGateway({ policy, contextLength, timeoutMs: 3_600_000, engineContext: contextLength });
   const result = await playOne(played, {
     agent,

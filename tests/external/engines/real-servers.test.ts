@@ -75,7 +75,7 @@ for (const [name, { kinds, mode, limits }] of Object.entries(SERVERS)) {
       });
 
       test("a reply whose replica is killed goes on at another", async () => {
-        const pool = await Pool.open([twin.url, server.url], { connect, alarm: () => {} });
+        const pool = await Pool.open([twin.url, server.url], { connect });
         onTestFinished(() => pool.close());
         const prompt = await encode(COUNTING);
         let count = 0;

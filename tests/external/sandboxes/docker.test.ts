@@ -25,6 +25,7 @@ import { Sandbox } from "../../../runner/sandbox/sandbox.js";
 import { cli, eventually, exported, prepareRun } from "../../support/cli.js";
 import { gate } from "../../support/engine.js";
 import { startTestGateway } from "../../support/gateway.js";
+import { logged } from "../../support/log.js";
 import { bash, toolCall } from "../../support/model.js";
 import { afterOneCall, gradedBy, never, playOne, replies, task } from "../../support/runner.js";
 import { scratch } from "../../support/scratch.js";
@@ -37,7 +38,7 @@ const SOLVES = replies(bash("touch done"));
 const needs = { workdir: "/workspace", image };
 const docker = new Docker();
 
-const backendWith = (options) => dockerBackend({ ...LIMITS, owner: "tests", say: () => undefined, ...options });
+const backendWith = (options) => dockerBackend({ ...LIMITS, owner: "tests", ...options });
 const containers = (label = OWNER_LABEL) => docker.listContainers({ all: true, filters: { label: [label] } });
 const volumes = async () => ((await docker.listVolumes()).Volumes ?? []).map(({ Name }) => Name).sort();
 
@@ -45,7 +46,7 @@ async function open(options, remoteOptions) {
   const owner = randomId();
   const backend = await backendWith({ owner, ...options });
   onTestFinished(() => backend.reap(owner).finally(() => backend.close()));
-  const provider = remoteProvider(backend, { owner, writable: [], alarm: expect.fail, ...remoteOptions });
+  const provider = remoteProvider(backend, { owner, writable: [], ...remoteOptions });
   return { backend, provider, own: () => containers(`${OWNER_LABEL}=${owner}`) };
 }
 
@@ -305,7 +306,7 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
         .then(() => dialled.at(-1).destroy());
       return box;
     }
-    const options = { owner: "tests", writable: [], alarm: expect.fail, heartbeatMs: 1000, lostAfterMs: 10_000 };
+    const options = { owner: "tests", writable: [], heartbeatMs: 1000, lostAfterMs: 10_000 };
     const command = `${afterOneCall("")}\nexec /rollcage/bin/node -e 'setInterval(() => child_process.spawn("sleep", ["600"], { stdio: "ignore" }).on("error", () => {}), 1)'`;
     const result = await playOne(task({ image }), {
       provider: remoteProvider({ ...backend, create }, options),
@@ -367,14 +368,14 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
   });
 
   test("the sidecar is copied once, and again after a prune; reap removes a copy that was cut short", async () => {
-    const say = vi.fn();
+    const notes = logged("info");
     const agent = { folder: join(scratch({ "built/tool": "" }), "built"), name: "mine", writable: [] };
     const [before, owner] = [await volumes(), randomId()];
     const added = async () => (await volumes()).filter((name) => !before.includes(name));
-    const { backend, provider } = await open({ agent, say, owner });
+    const { backend, provider } = await open({ agent, owner });
     await backend.prefetch([image], never);
-    await (await backendWith({ agent, say })).prefetch([image], never);
-    expect([say.mock.calls.length, await backend.reap(owner), (await added()).length]).toEqual([1, 0, 2]);
+    await (await backendWith({ agent })).prefetch([image], never);
+    expect([notes.length, await backend.reap(owner), (await added()).length]).toEqual([1, 0, 2]);
 
     await docker.getVolume((await added())[1]).remove();
     await backend.reap(owner);

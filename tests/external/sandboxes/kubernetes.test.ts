@@ -57,7 +57,6 @@ async function connectBackend(options) {
   const backend = await connectKubernetes({
     namespace: NAMESPACE,
     owner,
-    say: () => undefined,
     sidecarImage: SIDECAR,
     contents: await contentsFor(),
     cpus: 2,
@@ -75,7 +74,7 @@ async function connectBackend(options) {
   return {
     backend,
     owner,
-    provider: remoteProvider(backend, { owner, writable: [], alarm: expect.fail }),
+    provider: remoteProvider(backend, { owner, writable: [] }),
     /** The error of a creation that must fail, and leave nothing. */
     async failure(more, cancel = never) {
       const error = await backend.create({ ...spec, ...more }, cancel).then(

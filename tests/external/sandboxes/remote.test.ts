@@ -33,7 +33,7 @@ const backend = {
 };
 
 const needs = { workdir: "/workspace", image: null };
-const options = { owner: "o", writable: [], firstRetryMs: 1, alarm: expect.fail };
+const options = { owner: "o", writable: [], firstRetryMs: 1 };
 
 describe.skipIf(!IS_ROOT)("on machines (they need root, to have two users)", () => {
   everyRemoteSandbox(async () => ({ backend, image: null }));

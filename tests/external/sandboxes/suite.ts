@@ -1,7 +1,8 @@
 // What every kind of sandbox must do. Scripts here keep to what busybox has.
+
 import { createHash, randomBytes } from "node:crypto";
 import { Duplex } from "node:stream";
-import { expect, onTestFinished, test } from "vitest";
+import { beforeEach, expect, onTestFinished, test } from "vitest";
 import { randomId } from "../../../common/digest.js";
 import { gradeTask } from "../../../runner/graders/index.js";
 import { ATTACH_COMMAND } from "../../../runner/sandbox/remote/backend.js";
@@ -10,8 +11,11 @@ import { Sandbox } from "../../../runner/sandbox/sandbox.js";
 import { cli, eventually, prepareRun, startCli } from "../../support/cli.js";
 import { gate, trainedCalls } from "../../support/engine.js";
 import { startTestGateway } from "../../support/gateway.js";
+import { failOnLog } from "../../support/log.js";
 import { bash } from "../../support/model.js";
 import { afterOneCall, gradedBy, never, nodeAgent, playOne, replies, task } from "../../support/runner.js";
+
+beforeEach(() => failOnLog("a sandbox could not be removed"));
 
 const SOLVES = replies(bash("cat in > done"));
 const copyTask = (image, more) => task({ image, files: { in: "x" }, ...gradedBy("cmp in done"), ...more });
@@ -129,7 +133,7 @@ export function everyRemoteSandbox(prepare) {
       return { dial, destroy: destroy.bind(box), limitHits: limitHits?.bind(box), setNetwork: setNetwork?.bind(box) };
     }
     const watched = { ...backend, create };
-    const provider = remoteProvider(watched, { owner, writable: [], alarm: expect.fail, ...options });
+    const provider = remoteProvider(watched, { owner, writable: [], ...options });
     return Object.assign(seen, { backend, owner, provider, image });
   }
   const connected = (link) => eventually(() => expect(link.live?.destroyed).toBe(false));

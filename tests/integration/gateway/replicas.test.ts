@@ -6,6 +6,7 @@ import { Stages } from "../../../runner/schedule/stages.js";
 import { cli, eventually, exported, startServe } from "../../support/cli.js";
 import { gate } from "../../support/engine.js";
 import { admin, ok, openSession, post, startTestGateway, user } from "../../support/gateway.js";
+import { logged } from "../../support/log.js";
 import { bash, END, spelled, textOf, writeModel } from "../../support/model.js";
 import { play, replies, task } from "../../support/runner.js";
 import { connectTo, PROMPT, sampleOn } from "../../support/sampling.js";
@@ -19,12 +20,11 @@ const startServers = (count, name = "vllm", settings = {}) =>
   Promise.all(Array.from({ length: count }, () => startServer(name, { policy: () => REPLY, ...settings })));
 
 async function openPool(servers, { timeoutMs = 60_000, ...options } = {}) {
-  const alarms = [];
+  const alarms = logged("warn");
   const pool = await Pool.open(
     servers.map(({ url }) => url),
     {
       connect: (url) => connectTo({ kind: servers[0].kind, url }, { timeoutMs }),
-      alarm: (message) => alarms.push(message),
       probeEveryMs: 3_600_000,
       ...options,
     },
@@ -320,7 +320,7 @@ test("fault 36: a replica that is healthy by its own word, and sends no logprobs
   const servers = [await startServer("vllm", { tamper }), await startServer("vllm")];
   const pool = await Pool.open(
     servers.map(({ url }) => url),
-    { connect: (url) => connectTo({ kind: "vllm", url }), probeEveryMs: 60_000, alarm: () => undefined },
+    { connect: (url) => connectTo({ kind: "vllm", url }), probeEveryMs: 60_000 },
   );
   onTestFinished(() => pool.close());
   await expect(sampleOn(pool, { sessionId: "0" })).rejects.toThrow("logprobs");

@@ -6,6 +6,7 @@ import { auditRows } from "../../../gateway/tree/audit.js";
 import { eventually } from "../../support/cli.js";
 import { gate } from "../../support/engine.js";
 import { admin, eventsOf, ok, post, startTestGateway, user, weightsOf } from "../../support/gateway.js";
+import { failOnLog } from "../../support/log.js";
 import { DOUBLES, expectTrueLogprobs, startServer } from "../../support/servers.js";
 
 const REPLY = "a reply of thirty tokens, or so";
@@ -14,7 +15,8 @@ const LENGTH = REPLY.length + 1;
 async function setUp({ double = "vllm", server: given, ...options } = {}) {
   const server = given ?? (await startServer(double, { policy: () => REPLY }));
   const connect = (url) => CONNECT[server.kind]({ url, timeoutMs: 60_000, logprobsMode: "unknown" });
-  const client = await Pool.open([server.url], { connect, alarm: expect.fail });
+  failOnLog("is down");
+  const client = await Pool.open([server.url], { connect });
   onTestFinished(() => client.close());
   const gateway = await startTestGateway({ client, ...options });
   const session = await gateway.session();

@@ -1,5 +1,6 @@
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { Breaker } from "../../../runner/schedule/breaker.js";
+import { logged, onLog } from "../../support/log.js";
 import { localProvider, never, play, task } from "../../support/runner.js";
 
 const failure = (outcome, logs = { setup: "" }) => ({ outcome, reward: null, detail: "it is down", logs });
@@ -7,8 +8,8 @@ const [ENGINE, DAEMON, SETUP] = [failure("engine_failed"), failure("setup_failed
 const REWARD = { outcome: "completed", reward: 0, detail: "", logs: {} };
 
 function afterFailures(ending, count, tasks, fields = {}) {
-  const alarms = [];
-  const breaker = new Breaker((message) => alarms.push(message));
+  const alarms = logged("warn");
+  const breaker = new Breaker();
   const record = (id, each, ageMs = 0) => breaker.record(task({ id, ...fields }), each, performance.now() - ageMs);
   for (let at = 0; at < count; at++) record(`t${at % tasks}`, ending);
   const woken = [];
@@ -93,7 +94,8 @@ test("an outage does not burn through the task list", async () => {
   };
   const alarms = [];
   const tasks = Array.from({ length: 100 }, (_, at) => task({ id: `t${at}` }));
-  await play(tasks, { provider: { start }, cancel: stop.signal, alarm: (message) => alarms.push([starts, message]) });
+  onLog(({ message }) => alarms.push([starts, message]));
+  await play(tasks, { provider: { start }, cancel: stop.signal });
   expect(alarms).toEqual([[expect.toSatisfy((count) => count < 23), expect.stringContaining("paused")]]);
 });
 

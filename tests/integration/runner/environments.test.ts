@@ -9,6 +9,7 @@ import { EnvironmentCache } from "../../../runner/sandbox/local/cache.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
 import { cli, eventually } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";
+import { logged } from "../../support/log.js";
 import { afterOneCall, gradedBy, localProvider, never, play, playOne, task } from "../../support/runner.js";
 import { jsonl, scratch } from "../../support/scratch.js";
 
@@ -112,8 +113,8 @@ describe("a cached setup", () => {
   });
 
   test("that starts a service runs in each episode, and the agent finds the service", async () => {
-    const said = [];
-    const provider = await localProvider({ say: (message) => said.push(message) });
+    const said = logged("info");
+    const provider = await localProvider();
     const setup = `${STAMP}; mkfifo ask; (setsid sh -c 'echo served > ask' >/dev/null 2>&1 &)`;
     const both = await Promise.all([open(provider, { setup }), open(provider, { setup })]);
     const [a, b] = await Promise.all(both.map(({ sh }) => sh("timeout 20 cat ask stamp")));

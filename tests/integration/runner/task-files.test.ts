@@ -12,6 +12,7 @@ import { decodeText } from "../../../common/text-file.js";
 import { readExclusions } from "../../../runner/loaders/exclusions.js";
 import { loadTasks } from "../../../runner/loaders/load.js";
 import { openTasks } from "../../../src/app/tasks.js";
+import { logged } from "../../support/log.js";
 import { gradedBy, task } from "../../support/runner.js";
 import { jsonl, scratch } from "../../support/scratch.js";
 
@@ -183,10 +184,10 @@ describe("a folder of data files", () => {
 
 describe("--exclude", () => {
   async function open(tasks, ...lists) {
-    const said = [];
+    const said = logged("info");
     const config = { tasks: saved("t.jsonl", jsonl(tasks)), exclude: lists.map((list) => saved("list", list)) };
     const check = ({ id }) => (id === "unfit" ? "image: no" : null);
-    const ids = (await openTasks(config, check, (text) => said.push(text))).map(({ id }) => id);
+    const ids = (await openTasks(config, check)).map(({ id }) => id);
     return { ids, said };
   }
 

@@ -12,7 +12,7 @@ import { CAN_LIMIT_MEMORY } from "./memory.js";
 export const MAX_PROCESSES = 128;
 
 export const providerOn = (backend, options) =>
-  remoteProvider(backend, { owner: "o", writable: [], firstRetryMs: 1, alarm: expect.fail, ...options });
+  remoteProvider(backend, { owner: "o", writable: [], firstRetryMs: 1, ...options });
 
 export async function openOn(provider, image = null) {
   const sandbox = await Sandbox.create(provider, { workdir: "/workspace", image });
