@@ -1,11 +1,10 @@
 import type { Hono } from "hono";
 import type { WeightsStatus } from "../common/api.js";
-import { listen } from "../common/http/server.js";
+import { type Env, listen } from "../common/http/server.js";
 import { log } from "../common/log.js";
 import type { Engine } from "./engines/engine.js";
 import { Pool, type ReplicaStatus } from "./engines/pool/pool.js";
 import { createApp } from "./http/app.js";
-import type { Env } from "./http/model-routes.js";
 import type { Policy } from "./policy/policy.js";
 import { Weights } from "./policy/weights.js";
 import type { CallReport } from "./session/call-report.js";

@@ -1,13 +1,15 @@
+// Reads and checks the body of a request.
 import type { IncomingMessage } from "node:http";
+import { z } from "zod";
 import { MAX_BODY_BYTES } from "../api.js";
-import { messageOf } from "../errors.js";
+import { describeIssues, messageOf } from "../errors.js";
 import { excessOf } from "../json.js";
-import { GatewayError } from "./errors.js";
+import { ApiError } from "./errors.js";
 
 const utf8 = new TextDecoder();
 
-const notJson = (cause: unknown): GatewayError =>
-  new GatewayError("invalid_request", `the body is not valid JSON: ${messageOf(cause)}`);
+const notJson = (cause: unknown): ApiError =>
+  new ApiError("invalid_request", `the body is not valid JSON: ${messageOf(cause)}`);
 
 /** Past the limit, the rest is read and dropped, so that the refusal can still be sent. */
 export function readBytes(incoming: IncomingMessage): Promise<Buffer> {
@@ -17,7 +19,7 @@ export function readBytes(incoming: IncomingMessage): Promise<Buffer> {
     const refuse = (): void => {
       chunks.length = 0;
       incoming.off("data", keep).off("end", finish);
-      reject(new GatewayError("request_too_large", `the body is over ${MAX_BODY_BYTES} bytes`));
+      reject(new ApiError("request_too_large", `the body is over ${MAX_BODY_BYTES} bytes`));
     };
     const keep = (chunk: Buffer): void => {
       size += chunk.length;
@@ -45,8 +47,20 @@ export function parseBody(bytes: Buffer, prune?: (value: unknown) => void): unkn
   }
   prune?.(value);
   const excess = excessOf(value);
-  if (excess) throw new GatewayError("invalid_request", `the body ${excess}`);
+  if (excess) throw new ApiError("invalid_request", `the body ${excess}`);
   return value;
 }
 
 export const readJsonBody = async (incoming: IncomingMessage): Promise<unknown> => parseBody(await readBytes(incoming));
+
+/** Checking depends on the body alone, so any failure of it is the client's fault, and must never look like ours. */
+export function validate<T>(schema: z.ZodType<T>, body: unknown, path: readonly PropertyKey[] = []): T {
+  try {
+    return schema.parse(body);
+  } catch (error) {
+    throw new ApiError(
+      "invalid_request",
+      error instanceof z.ZodError ? describeIssues(error, path) : `the body cannot be read: ${messageOf(error)}`,
+    );
+  }
+}

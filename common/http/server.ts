@@ -5,15 +5,13 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { getRequestListener } from "@hono/node-server";
+import { getRequestListener, type HttpBindings } from "@hono/node-server";
 import { type Context, Hono, type MiddlewareHandler } from "hono";
-import { chatCompletions } from "../../gateway/dialects/chat/chat.js";
-import { findModelRoute } from "../../gateway/dialects/routes.js";
-import { errorReply } from "../../gateway/http/errors.js";
-import type { Env } from "../../gateway/http/model-routes.js";
 import { InputError, messageOf } from "../errors.js";
 import { log } from "../log.js";
-import { GatewayError } from "./errors.js";
+import { ApiError, type ErrorBody, errorReply } from "./errors.js";
+
+export type Env = { Bindings: HttpBindings };
 
 export interface Listening {
   readonly url: string;
@@ -26,7 +24,7 @@ export interface Listening {
 const IDLE_SOCKET_MS = 15 * 60_000;
 const IDLE_CHECK_MS = 20;
 
-export const shuttingDown = (): GatewayError => new GatewayError("unavailable", "the server is shutting down");
+export const shuttingDown = (): ApiError => new ApiError("unavailable", "the server is shutting down");
 
 export function sameSecret(given: string | undefined, expected: string): boolean {
   const hash = (text: string): Buffer => createHash("sha256").update(text).digest();
@@ -40,29 +38,28 @@ export const adminOnly =
   (adminKey: string): MiddlewareHandler<Env> =>
   (c, next) => {
     if (!hasKey(c, adminKey))
-      throw new GatewayError("unauthorized", "this route needs the admin key, as Authorization: Bearer");
+      throw new ApiError("unauthorized", "this route needs the admin key, as Authorization: Bearer");
     return next();
   };
 
-export function failHealthWhile(app: Hono<Env>, isUnfit: () => boolean, refusal: () => GatewayError): void {
+export function failHealthWhile(app: Hono<Env>, isUnfit: () => boolean, refusal: () => ApiError): void {
   app.get("/health", (_, next) => {
     if (isUnfit()) throw refusal();
     return next();
   });
 }
 
-/** An app that answers any error in the envelope of the route's dialect. */
-export function baseApp(isStopping: () => boolean): Hono<Env> {
+/** An app that answers any error with its code. `errorBodyOf` can give a path a body of another form. */
+export function baseApp(isStopping: () => boolean, errorBodyOf?: (path: string) => ErrorBody | undefined): Hono<Env> {
   const app = new Hono<Env>();
   const refuse = (error: unknown, c: Context<Env>): Response => {
-    const dialect = findModelRoute(c.req.path, undefined)?.dialect ?? chatCompletions;
-    const { status, headers, body } = errorReply(error, dialect);
+    const { status, headers, body } = errorReply(error, errorBodyOf?.(c.req.path));
     if (status >= 500 && status !== 503) log.alarm(messageOf(error));
     return c.body(JSON.stringify(body), status, headers);
   };
   failHealthWhile(app, isStopping, shuttingDown);
   app.onError(refuse);
-  app.notFound((c) => refuse(new GatewayError("not_found", `there is no route for ${c.req.method} ${c.req.path}`), c));
+  app.notFound((c) => refuse(new ApiError("not_found", `there is no route for ${c.req.method} ${c.req.path}`), c));
   return app;
 }
 

@@ -1,4 +1,4 @@
-import type { GatewayError } from "../../common/http/errors.js";
+import type { ApiError, ErrorBody } from "../../common/http/errors.js";
 import type { Message, ModelCall, TextDelta, Turn } from "../turn/types.js";
 import type { TokenFields } from "./token-fields.js";
 
@@ -19,7 +19,7 @@ export interface StreamWriter {
   /** The tool calls and the ending. */
   close(turn: Turn, tokens?: TokenFields): string;
   /** An error after the status has been sent. */
-  error(error: GatewayError, status: number): string;
+  error(error: ApiError, status: number): string;
 }
 
 export interface DialectRequest {
@@ -37,7 +37,7 @@ export type Recall = (replyId: string) => readonly Message[] | undefined;
 export interface Dialect {
   /** Throws `invalid_request` for what cannot be honoured. */
   read(body: unknown, recall: Recall): DialectRequest;
-  errorBody(error: GatewayError, status: number): unknown;
+  readonly errorBody: ErrorBody;
 }
 
 /** A dialect that can be asked for a prompt's length. */

@@ -1,6 +1,6 @@
 // What every dialect does alike on the way to the one message form.
 import { z } from "zod";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import { inCallOrder } from "../tree/history.js";
 import type { AssistantMessage, Message, ModelCall, ToolChoice, Warning } from "../turn/types.js";
 import { checkedOnce } from "./checked-once.js";
@@ -32,7 +32,7 @@ export const stopSchema = z.preprocess(
   z.array(z.string().min(1).max(1000)).max(64),
 );
 
-export const invalid = (message: string): GatewayError => new GatewayError("invalid_request", message);
+export const invalid = (message: string): ApiError => new ApiError("invalid_request", message);
 
 export const assistantMessage = (parts: Partial<AssistantMessage>): AssistantMessage => ({
   role: "assistant",

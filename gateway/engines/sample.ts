@@ -1,5 +1,5 @@
 import { messageOf } from "../../common/errors.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import { sampleDigest } from "../turn/digests.js";
 import type { FinishReason } from "../turn/types.js";
 import { type Engine, type EngineRequest, type EngineSink, NoEngineFault } from "./engine.js";
@@ -72,11 +72,9 @@ export async function sample(
   const finishReason = await engine.generate(request, sink, signal).catch((error: unknown): FinishReason => {
     if (error instanceof CutShort) return error.reason;
     signal.throwIfAborted();
-    throw error instanceof GatewayError
-      ? error
-      : new GatewayError("engine_failed", `the engine failed: ${messageOf(error)}`);
+    throw error instanceof ApiError ? error : new ApiError("engine_failed", `the engine failed: ${messageOf(error)}`);
   });
-  if (ids.length === 0) throw new GatewayError("engine_failed", "the engine failed: it sent no token ids");
+  if (ids.length === 0) throw new ApiError("engine_failed", "the engine failed: it sent no token ids");
   const overrun = received - ids.length;
   return { finishReason, promptDigest, ids, logprobs, sampleDigest: sampleDigest(ids, logprobs), overrun };
 }

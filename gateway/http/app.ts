@@ -1,14 +1,14 @@
 import type { Hono, MiddlewareHandler } from "hono";
 import { deliveredSchema, rewardBodySchema, type SessionHandle, sessionSpecSchema } from "../../common/api.js";
-import { readJsonBody } from "../../common/http/body.js";
-import { GatewayError } from "../../common/http/errors.js";
-import { adminOnly, baseApp, hasKey, sameSecret, shuttingDown } from "../../common/http/server.js";
-import { validate } from "../../common/http/validate.js";
+import { readJsonBody, validate } from "../../common/http/body.js";
+import { ApiError } from "../../common/http/errors.js";
+import { adminOnly, baseApp, type Env, hasKey, sameSecret, shuttingDown } from "../../common/http/server.js";
+import { findModelRoute } from "../dialects/routes.js";
 import type { Engine } from "../engines/engine.js";
 import type { Weights } from "../policy/weights.js";
 import type { Sessions } from "../session/sessions.js";
 import { addEngineRoutes } from "./engine-routes.js";
-import { addModelRoutes, type Env, type ModelRouteOptions } from "./model-routes.js";
+import { addModelRoutes, type ModelRouteOptions } from "./model-routes.js";
 import { addWeightRoutes } from "./weight-routes.js";
 
 export interface AppOptions extends ModelRouteOptions {
@@ -22,7 +22,7 @@ export interface AppOptions extends ModelRouteOptions {
 }
 
 export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
-  const app = baseApp(options.isStopping);
+  const app = baseApp(options.isStopping, (path) => findModelRoute(path, undefined)?.dialect.errorBody);
   const admin = adminOnly(options.adminKey);
   const newWork: MiddlewareHandler<Env> = (_, next) => {
     if (options.isDraining()) throw shuttingDown();
@@ -50,7 +50,7 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
   app.post("/sessions/:id/reward_info", async (c) => {
     const { id, rewardSecret } = sessions.find(c.req.param("id"));
     if (!hasKey(c, options.adminKey) && !sameSecret(c.req.query("secret"), rewardSecret))
-      throw new GatewayError("unauthorized", "a reward needs the session's reward_info_url or the admin key");
+      throw new ApiError("unauthorized", "a reward needs the session's reward_info_url or the admin key");
     sessions.setReward(id, validate(rewardBodySchema, await readJsonBody(c.env.incoming)).reward_info);
     return c.json({ status: "ok" });
   });

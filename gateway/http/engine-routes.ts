@@ -1,12 +1,11 @@
 import type { Hono, MiddlewareHandler } from "hono";
 import { z } from "zod";
-import { readJsonBody } from "../../common/http/body.js";
-import { GatewayError } from "../../common/http/errors.js";
-import { validate } from "../../common/http/validate.js";
+import { readJsonBody, validate } from "../../common/http/body.js";
+import { ApiError } from "../../common/http/errors.js";
+import type { Env } from "../../common/http/server.js";
 import { httpUrlSchema } from "../../common/url.js";
 import type { Engine } from "../engines/engine.js";
 import { Pool, replicaStatusSchema } from "../engines/pool/pool.js";
-import type { Env } from "./model-routes.js";
 
 export const newEngineSchema = z.strictObject({ url: httpUrlSchema });
 export const engineListSchema = z.object({ engines: z.array(replicaStatusSchema) });
@@ -15,7 +14,7 @@ export const engineListSchema = z.object({ engines: z.array(replicaStatusSchema)
 export function addEngineRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, engine: Engine | undefined): void {
   const pool = (): Pool => {
     if (engine instanceof Pool) return engine;
-    throw new GatewayError("not_found", "this gateway's engine has no replicas");
+    throw new ApiError("not_found", "this gateway's engine has no replicas");
   };
 
   app.get("/engines", admin, (c) => c.json({ engines: pool().list() }));

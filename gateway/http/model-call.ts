@@ -4,7 +4,7 @@ import type { ServerResponse } from "node:http";
 import { ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { parseBody, textOf } from "../../common/http/body.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError, errorReply } from "../../common/http/errors.js";
 import { log } from "../../common/log.js";
 import { noteSpellings } from "../../common/spellings.js";
 import type { Dialect, DialectRequest, ReplyStart } from "../dialects/dialect.js";
@@ -13,7 +13,6 @@ import { wireJson } from "../dialects/wire.js";
 import type { Listener } from "../session/generation.js";
 import type { Session } from "../session/session.js";
 import type { TextDelta, Turn } from "../turn/types.js";
-import { errorReply } from "./errors.js";
 
 export interface CallOptions {
   readonly keepAliveMs: number;
@@ -60,7 +59,7 @@ class Responder implements Listener {
   }
 
   fail(cause: unknown): void {
-    const { error, status, headers, body } = errorReply(cause, this.dialect);
+    const { error, status, headers, body } = errorReply(cause, this.dialect.errorBody);
     const { stream } = this.request;
     clearInterval(this.keepAlive);
     if (!this.outgoing.headersSent) {
@@ -92,7 +91,7 @@ export function readRequest(session: Session, dialect: Dialect, bytes: Buffer): 
     const request = dialect.read(value, (replyId) => session.recall(replyId));
     return { ...request, call: { noteSpellings: () => noteSpellings(value, textOf(bytes)), ...request.call } };
   } catch (error) {
-    if (error instanceof GatewayError) session.refused(error);
+    if (error instanceof ApiError) session.refused(error);
     throw error;
   }
 }

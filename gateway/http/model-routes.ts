@@ -1,15 +1,13 @@
 // The routes that an agent calls, in every dialect.
-import type { HttpBindings } from "@hono/node-server";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Hono } from "hono";
 import { CALLER_HEADER, type GatewayInfo } from "../../common/api.js";
 import { giveWay } from "../../common/give-way.js";
 import { readBytes } from "../../common/http/body.js";
+import type { Env } from "../../common/http/server.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
 import type { Sessions } from "../session/sessions.js";
 import { answerModelCall, type CallOptions, readRequest } from "./model-call.js";
-
-export type Env = { Bindings: HttpBindings };
 
 export interface ModelRouteOptions extends CallOptions {
   readonly info: GatewayInfo;

@@ -1,10 +1,9 @@
 import type { Hono, MiddlewareHandler } from "hono";
 import { resumeSchema } from "../../common/api.js";
-import { readJsonBody } from "../../common/http/body.js";
-import { GatewayError } from "../../common/http/errors.js";
-import { validate } from "../../common/http/validate.js";
+import { readJsonBody, validate } from "../../common/http/body.js";
+import { ApiError } from "../../common/http/errors.js";
+import type { Env } from "../../common/http/server.js";
 import type { Weights } from "../policy/weights.js";
-import type { Env } from "./model-routes.js";
 
 /** Each route answers with the state as it then stands. */
 export function addWeightRoutes(
@@ -14,7 +13,7 @@ export function addWeightRoutes(
   hosted: boolean,
 ): void {
   const updatable: MiddlewareHandler<Env> = (_, next) => {
-    if (hosted) throw new GatewayError("invalid_request", "a hosted API has no weights to update");
+    if (hosted) throw new ApiError("invalid_request", "a hosted API has no weights to update");
     return next();
   };
 

@@ -1,5 +1,5 @@
 import { InputError, messageOf } from "../../common/errors.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import type { Conversation, Message } from "../turn/types.js";
 import type { Family } from "./families/family.js";
 import { compileJinja, type Render } from "./jinja/jinja.js";
@@ -66,7 +66,7 @@ export class ChatTemplate {
         now,
       });
     } catch (error) {
-      throw new GatewayError("invalid_request", `the model's chat template rejected the messages: ${messageOf(error)}`);
+      throw new ApiError("invalid_request", `the model's chat template rejected the messages: ${messageOf(error)}`);
     }
   }
 

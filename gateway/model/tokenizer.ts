@@ -2,7 +2,7 @@ import { isUtf8 } from "node:buffer";
 import { Tokenizer as NativeTokenizer } from "tokenizers";
 import { randomId } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import { FastBpe } from "./fast-bpe/fast-bpe.js";
 import type { TokenizerJson } from "./files.js";
 import { anyOf, byteLevelAlphabet } from "./spelling.js";
@@ -111,7 +111,7 @@ export class Tokenizer {
       Uint32Array.from((await this.native.encode(input, null, { addSpecialTokens: false })).getIds());
     const found = this.restoreIds(ids);
     if (found !== written)
-      throw new GatewayError(
+      throw new ApiError(
         "invalid_request",
         "a message holds text that this tokenizer can only encode as a special token",
       );

@@ -2,7 +2,7 @@
 import { type Dispatcher, EnvHttpProxyAgent, request } from "undici";
 import { z } from "zod";
 import { describeIssues, messageOf } from "../../common/errors.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
 import { joinUrl } from "../../common/url.js";
 import { eventReader } from "../engines/events.js";
@@ -130,7 +130,7 @@ export class HostedClient {
     this.refuseIfTooLong(said);
     const remedy = ADAPTATIONS.find((each) => !applied.includes(each) && each.refusal.test(said));
     if (remedy) return this.send(body, [...applied, remedy], silence, signal);
-    throw new GatewayError("invalid_request", `the hosted API refused the call: ${this.hide(said)}`);
+    throw new ApiError("invalid_request", `the hosted API refused the call: ${this.hide(said)}`);
   }
 
   private async *chunks(body: AsyncIterable<Uint8Array>, silence: Silence, signal: AbortSignal): AsyncGenerator<Chunk> {
@@ -159,7 +159,7 @@ export class HostedClient {
   private refuseIfTooLong(said: string): void {
     if (!OVERFLOW.test(said)) return;
     const message = `prompt is too long. This model's maximum context length is exceeded: ${this.hide(said)}`;
-    throw new GatewayError("context_length_exceeded", message);
+    throw new ApiError("context_length_exceeded", message);
   }
 
   private hide(said: string): string {
@@ -168,7 +168,7 @@ export class HostedClient {
 
   private fail(cause: unknown, signal: AbortSignal): never {
     signal.throwIfAborted();
-    if (cause instanceof GatewayError) throw cause;
-    throw new GatewayError("engine_failed", `the hosted API failed: ${this.hide(messageOf(cause))}`);
+    if (cause instanceof ApiError) throw cause;
+    throw new ApiError("engine_failed", `the hosted API failed: ${this.hide(messageOf(cause))}`);
   }
 }

@@ -1,6 +1,6 @@
 import type { GatewayInfo } from "../../common/api.js";
 import { digestOf, randomId } from "../../common/digest.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
 import { newCallId } from "../model/families/reply-reader.js";
 import { malformedCall, TRUNCATED_CALL } from "../model/families/tagged.js";
@@ -87,9 +87,9 @@ class Gathering {
 
   reply(id: string): Reply {
     if (!this.finish)
-      throw new GatewayError("engine_failed", "the hosted API failed: its stream ended with no finish reason");
+      throw new ApiError("engine_failed", "the hosted API failed: its stream ended with no finish reason");
     if (/^(error|abort)/.test(this.finish))
-      throw new GatewayError("engine_failed", `the hosted API failed: it ended the reply with "${this.finish}"`);
+      throw new ApiError("engine_failed", `the hosted API failed: it ended the reply with "${this.finish}"`);
     if (!/^(stop|length|tool_calls)$/.test(this.finish))
       this.warnings.push({ code: "hosted_finish_reason", detail: this.finish.slice(0, 100) });
     const isCut = this.finish === "length";
@@ -143,10 +143,7 @@ export class HostedPolicy implements Policy {
   }
 
   async measure(): Promise<number> {
-    throw new GatewayError(
-      "invalid_request",
-      "tokens cannot be counted for a hosted API, whose tokenizer is not known",
-    );
+    throw new ApiError("invalid_request", "tokens cannot be counted for a hosted API, whose tokenizer is not known");
   }
 
   async prepare(question: Question): Promise<(watcher: Watcher) => Promise<Answer>> {

@@ -1,5 +1,5 @@
 import type { Limits } from "../../common/api.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 
 /** One generation's draw on its session's budget. */
 export interface Allowance {
@@ -23,7 +23,7 @@ export class Budget {
   admit(): Allowance {
     const { turns } = this.limits;
     if (turns !== null && this.turnsUsed >= turns)
-      throw new GatewayError("budget_exhausted", `this session has used its budget of ${turns} turns`);
+      throw new ApiError("budget_exhausted", `this session has used its budget of ${turns} turns`);
     if (this.tokensLeft <= 0) throw this.outOfTokens();
     this.turnsUsed++;
     let taken = 0;
@@ -47,10 +47,7 @@ export class Budget {
     return (this.limits.tokens ?? Number.POSITIVE_INFINITY) - this.tokensUsed;
   }
 
-  private outOfTokens(): GatewayError {
-    return new GatewayError(
-      "budget_exhausted",
-      `this session has used its budget of ${this.limits.tokens} sampled tokens`,
-    );
+  private outOfTokens(): ApiError {
+    return new ApiError("budget_exhausted", `this session has used its budget of ${this.limits.tokens} sampled tokens`);
   }
 }

@@ -1,4 +1,4 @@
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import type { SessionLimits } from "./limits.js";
 import type { Session } from "./session.js";
 
@@ -44,7 +44,7 @@ export class LiveSessions {
         this.drop(id);
         return;
       }
-    throw new GatewayError("unavailable", `${this.limits.live} sessions have a call under way, which is the limit`);
+    throw new ApiError("unavailable", `${this.limits.live} sessions have a call under way, which is the limit`);
   }
 
   private sweep(): void {

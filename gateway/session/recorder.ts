@@ -1,5 +1,5 @@
 import { messageOf } from "../../common/errors.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import { idsOfSession, log } from "../../common/log.js";
 import type { Answer, Policy, Question, Watcher } from "../policy/policy.js";
 import type { UpdateRules } from "../policy/versioned-generation.js";
@@ -89,7 +89,7 @@ export class Recorder {
     if (!generation.start || generation.settled || (silentMs < stallMs && !wasHeld && !wasBusy)) return;
     const [state, ms] = wasHeld ? ["paused", pausedMs] : [wasBusy ? "busy" : "silent", silentMs];
     const message = `the engine had been ${state} for ${Math.round(ms / 1000)} s when the agent gave up`;
-    this.fail(new GatewayError("engine_failed", message), generation.keys, {
+    this.fail(new ApiError("engine_failed", message), generation.keys, {
       startedAt: Date.now(),
       sampledTokens: 0,
     });
@@ -164,12 +164,12 @@ export class Recorder {
     cause: unknown,
     { history, parent }: Generation["keys"],
     { startedAt, sampledTokens }: Pick<Generation, "startedAt" | "sampledTokens">,
-  ): GatewayError {
+  ): ApiError {
     const { store } = this.services;
     const error =
-      cause instanceof GatewayError
+      cause instanceof ApiError
         ? cause
-        : new GatewayError("gateway_failed", `the turn could not be recorded: ${messageOf(cause)}`);
+        : new ApiError("gateway_failed", `the turn could not be recorded: ${messageOf(cause)}`);
     const { message } = error;
     const ids = idsOfSession(this.sessionId, this.session.settings.metadata);
     const code = error.code === "session_closed" ? "cancelled" : error.code;
@@ -184,7 +184,7 @@ export class Recorder {
     } catch (storeError) {
       // The session's record cannot show this one, so its code must: the runner's tunnel counts it.
       log.alarm(`session ${this.sessionId}: the store failed: ${messageOf(storeError)}`, ids);
-      return new GatewayError("gateway_failed", `${message}; the store failed: ${messageOf(storeError)}`);
+      return new ApiError("gateway_failed", `${message}; the store failed: ${messageOf(storeError)}`);
     }
     return error;
   }

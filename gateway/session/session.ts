@@ -1,5 +1,5 @@
 import type { Caller } from "../../common/api.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import { type TokenFields, tokenFields } from "../dialects/token-fields.js";
 import { RepeatedHistory, type Room } from "../http/repeated-history.js";
 import type { SessionRecord } from "../store/store.js";
@@ -74,7 +74,7 @@ export class Session {
   }
 
   /** Counts a call that its dialect refused. */
-  refused({ code, message }: GatewayError): void {
+  refused({ code, message }: ApiError): void {
     this.services.store.countWarning(this.record.id, { code, detail: message.slice(0, 100) });
   }
 
@@ -82,7 +82,7 @@ export class Session {
   checkCaller(caller: string | undefined): void {
     const warning = CALLER_WARNINGS.get(caller as Caller);
     if (warning) this.services.store.countWarning(this.record.id, warning);
-    if (caller === "foreign") throw new GatewayError("unauthorized", "the call is not the agent's");
+    if (caller === "foreign") throw new ApiError("unauthorized", "the call is not the agent's");
   }
 
   /** The length of the prompt that this call would get. Nothing is recorded. */
@@ -119,12 +119,12 @@ export class Session {
   confirm(replyIds: ReadonlySet<string>): void {
     const turns = this.tree.turns.filter(({ reply }) => replyIds.has(reply.id));
     if (turns.length < replyIds.size)
-      throw new GatewayError("conflict", `this session's store lacks ${replyIds.size - turns.length} of those replies`);
+      throw new ApiError("conflict", `this session's store lacks ${replyIds.size - turns.length} of those replies`);
     for (const turn of turns) this.markDelivered(turn);
   }
 
   /** Cancels what is running. When this resolves, the session's record no longer changes. */
-  async close(reason: GatewayError): Promise<void> {
+  async close(reason: ApiError): Promise<void> {
     this.isClosed = true;
     const generations = [...this.live];
     for (const generation of generations) generation.cancel(reason);
@@ -188,7 +188,7 @@ export class Session {
       this.forget(generation);
     } else {
       this.recorder.clientLeft(generation);
-      const abandon = (): void => generation.cancel(new GatewayError("session_closed", "the agent stopped waiting"));
+      const abandon = (): void => generation.cancel(new ApiError("session_closed", "the agent stopped waiting"));
       this.abandonTimers.set(generation, setTimeout(abandon, this.services.reattachMs).unref());
     }
   }

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Conversation, RewardInfo, SessionResult, SessionSpec, SessionStatus } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import type { Room } from "../http/repeated-history.js";
 import { sessionResult, sessionStatus } from "../store/reports.js";
 import type { SessionRecord } from "../store/store.js";
@@ -34,16 +34,16 @@ export class Sessions {
     const { model, fingerprint } = policy.info;
     const settings = { ...spec, model, fingerprint, ...policy.recording(spec.sampling) };
     if (settings.token_fields && !settings.has_tokens)
-      throw new GatewayError("invalid_request", "token_fields: a hosted API shows no tokens");
+      throw new ApiError("invalid_request", "token_fields: a hosted API shows no tokens");
     const record = store.createSession(randomId(), randomId(), settings, idempotencyKey);
     if (JSON.stringify(record.settings) !== JSON.stringify(settings))
-      throw new GatewayError("invalid_request", "this Idempotency-Key was used for a session with other settings");
+      throw new ApiError("invalid_request", "this Idempotency-Key was used for a session with other settings");
     return record;
   }
 
   find(id: string): SessionRecord {
     const record = this.services.store.session(id);
-    if (!record) throw new GatewayError("not_found", "there is no such session");
+    if (!record) throw new ApiError("not_found", "there is no such session");
     return record;
   }
 
@@ -53,7 +53,7 @@ export class Sessions {
     if (!this.loaded.get(id)) this.find(id);
     const running = this.requests.get(id) ?? 0;
     if (running >= callsAtOnce)
-      throw new GatewayError("invalid_request", `this session has ${callsAtOnce} calls under way, which is the limit`);
+      throw new ApiError("invalid_request", `this session has ${callsAtOnce} calls under way, which is the limit`);
     this.requests.set(id, running + 1);
     try {
       return await work();
@@ -69,11 +69,11 @@ export class Sessions {
     const live = this.loaded.get(id);
     if (live && !live.isClosed) return this.loaded.use(id, () => live);
     const record = this.find(id);
-    if (record.finalized) throw new GatewayError("session_closed", "this session is finalized");
+    if (record.finalized) throw new ApiError("session_closed", "this session is finalized");
     const { policy } = this.services;
     const { fingerprint, logprobs_mode, sampling } = record.settings;
     if (fingerprint !== policy.info.fingerprint || logprobs_mode !== policy.recording(sampling).logprobs_mode)
-      throw new GatewayError("model_changed", "this session began with another model, template or prompt setting");
+      throw new ApiError("model_changed", "this session began with another model, template or prompt setting");
     return this.loaded.use(id, () => new Session(record, this.services, this.room));
   }
 
@@ -89,14 +89,14 @@ export class Sessions {
     const { finalized, rewardInfo } = this.find(id);
     if (!finalized) this.services.store.setReward(id, info);
     else if (!isDeepStrictEqual(JSON.parse(JSON.stringify(info)), rewardInfo))
-      throw new GatewayError("session_closed", "this session is finalized, so its reward cannot change");
+      throw new ApiError("session_closed", "this session is finalized, so its reward cannot change");
   }
 
   async finalize(id: string): Promise<SessionResult> {
     const { store } = this.services;
     const record = this.find(id);
     store.finalize(id);
-    await this.loaded.get(id)?.close(new GatewayError("session_closed", "this session was finalized during the call"));
+    await this.loaded.get(id)?.close(new ApiError("session_closed", "this session was finalized during the call"));
     this.loaded.drop(id);
     this.services.policy.release(id);
     store.addSummary(id, sessionSummary(store, record, store.weights()?.version ?? null));
@@ -107,7 +107,7 @@ export class Sessions {
 
   /** Stops all generations. The sessions stay open in the store, for the next start. */
   async close(): Promise<void> {
-    const reason = new GatewayError("gateway_failed", "the gateway is shutting down");
+    const reason = new ApiError("gateway_failed", "the gateway is shutting down");
     this.loaded.close();
     await Promise.all(this.loaded.all.map((session) => session.close(reason)));
   }

@@ -1,10 +1,25 @@
 import { giveWay } from "../../common/give-way.js";
-import { GatewayError, PromptTooLong } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import type { Model } from "../model/model.js";
 import type { Following } from "../model/seam.js";
 import type { Branch, Message, ModelCall, ToolChoice, Turn } from "../turn/types.js";
 import { inCallOrder } from "./history.js";
 import { type Placement, pathTo } from "./tree.js";
+
+/** Agents recognise this exact wording, and compact their history when they see it. */
+export class PromptTooLong extends ApiError {
+  constructor(
+    readonly tokens: number,
+    maximum: number,
+  ) {
+    // A prompt that fills the window exactly is one token short of room for a reply.
+    const needed = Math.max(tokens, maximum + 1);
+    super(
+      "context_length_exceeded",
+      `prompt is too long: ${needed} tokens > ${maximum} maximum. This model's maximum context length is ${maximum} tokens.`,
+    );
+  }
+}
 
 export interface Prompt {
   /** The turn whose ids this prompt extends. Null when it was rendered whole. */
@@ -135,7 +150,7 @@ export class PromptBuilder {
     const shielded = choice === "required" ? choice : { name: tokenizer.shield(choice.name) };
     const opening = family.forcedOpening?.(shielded, template.source.toolUse, promptEnd);
     if (opening === undefined)
-      throw new GatewayError("invalid_request", "tool_choice: this model's way to call tools is not known");
+      throw new ApiError("invalid_request", "tool_choice: this model's way to call tools is not known");
     return this.encode((family.opensReasoning(promptEnd) ? family.reasoningClose : "") + opening, 0);
   }
 

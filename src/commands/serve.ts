@@ -1,11 +1,10 @@
 import { writeSync } from "node:fs";
 import type { Hono } from "hono";
 import { InputError } from "../../common/errors.js";
-import { GatewayError } from "../../common/http/errors.js";
-import { adminOnly, baseApp, failHealthWhile, type Listening, listen } from "../../common/http/server.js";
+import { ApiError } from "../../common/http/errors.js";
+import { adminOnly, baseApp, type Env, failHealthWhile, type Listening, listen } from "../../common/http/server.js";
 import { readKey } from "../../common/keys.js";
 import { log } from "../../common/log.js";
-import type { Env } from "../../gateway/http/model-routes.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { adminKeyPath } from "../app/admin-key.js";
 import type { CommandContext } from "../app/context.js";
@@ -40,7 +39,7 @@ interface Served {
   readonly server?: Listening | undefined;
 }
 
-const starting = (): GatewayError => new GatewayError("unavailable", "the server is starting");
+const starting = (): ApiError => new ApiError("unavailable", "the server is starting");
 
 const routesFor =
   ({ monitor, viewer, isStarting }: ServeContext, service: () => RolloutService) =>
@@ -55,10 +54,7 @@ const routesFor =
 async function serveGateway(config: ServeConfig, context: ServeContext): Promise<Served> {
   if (config.gateway.length > 0) throw new InputError("--gateway-only cannot be used with --gateway");
   const addRoutes = routesFor(context, () => {
-    throw new GatewayError(
-      "not_found",
-      "this server accepts no work: start it with --tasks, --agent or --agent-command",
-    );
+    throw new ApiError("not_found", "this server accepts no work: start it with --tasks, --agent or --agent-command");
   });
   const { host, port } = config;
   return openGateway(config, { ...context, host, port, addRoutes, progress: byteProgress() });

@@ -1,10 +1,9 @@
 import type { Hono } from "hono";
 import { messageOf } from "../../common/errors.js";
-import { adminOnly, baseApp, listen } from "../../common/http/server.js";
+import { adminOnly, baseApp, type Env, listen } from "../../common/http/server.js";
 import { idsOfSession, log } from "../../common/log.js";
 import { addSecrets, secretsOfUrl } from "../../common/secrets.js";
 import type { Gateway } from "../../gateway/gateway.js";
-import type { Env } from "../../gateway/http/model-routes.js";
 import type { CallReport } from "../../gateway/session/call-report.js";
 import type { AttemptResult } from "../../runner/attempt/attempt.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";

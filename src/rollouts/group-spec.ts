@@ -2,7 +2,7 @@
 
 import type { Sampling } from "../../common/api.js";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import type { EpisodeSettings } from "../../runner/attempt/attempt.js";
 import type { Purpose } from "../../runner/ledger/groups.js";
 import { readTask } from "../../runner/loaders/formats.js";
@@ -33,22 +33,19 @@ export interface GroupDefaults {
 function taskOf({ task: given, task_id: id }: Submission, { tasks, checkTask, rules }: GroupDefaults): Task {
   const refuseExcluded = (field: string, own: string | undefined): void => {
     if (own !== undefined && rules.excluded.has(own))
-      throw new GatewayError(
-        "invalid_request",
-        `${field}: ${JSON.stringify(own)} is left out by the server's --exclude`,
-      );
+      throw new ApiError("invalid_request", `${field}: ${JSON.stringify(own)} is left out by the server's --exclude`);
   };
   if (given == null) {
     refuseExcluded("task_id", String(id));
     const listed = tasks.get(String(id));
     if (listed) return listed;
     const why = tasks.size > 0 ? `the server's --tasks has no ${JSON.stringify(id)}` : "the server has no --tasks";
-    throw new GatewayError("invalid_request", `task_id: ${why}`);
+    throw new ApiError("invalid_request", `task_id: ${why}`);
   }
   const { task, id: own } = readTask({ value: given }, rules.mapping);
   refuseExcluded("task", own);
   const problem = typeof task === "string" ? task : checkTask(task);
-  if (typeof task === "string" || problem) throw new GatewayError("invalid_request", `task: ${problem}`);
+  if (typeof task === "string" || problem) throw new ApiError("invalid_request", `task: ${problem}`);
   return task;
 }
 

@@ -1,8 +1,7 @@
 import type { Context, Hono, MiddlewareHandler } from "hono";
 import type { z } from "zod";
-import { readJsonBody } from "../../common/http/body.js";
-import { validate } from "../../common/http/validate.js";
-import type { Env } from "../../gateway/http/model-routes.js";
+import { readJsonBody, validate } from "../../common/http/body.js";
+import type { Env } from "../../common/http/server.js";
 import { acknowledgementSchema, cancellationSchema, querySchema, submissionSchema } from "./api.js";
 import type { RolloutService } from "./service.js";
 

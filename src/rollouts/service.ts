@@ -1,5 +1,5 @@
 import { EventEmitter, once } from "node:events";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import { shuttingDown } from "../../common/http/server.js";
 import { log } from "../../common/log.js";
 import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
@@ -57,7 +57,7 @@ export class RolloutService {
       this.requireOpen();
       const earlier = this.groups.head(id);
       if (earlier && earlier.digest !== digest)
-        throw new GatewayError("conflict", `the id ${JSON.stringify(id)} belongs to a group with other content`);
+        throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a group with other content`);
       if (earlier) return this.onceSynced({ id, state: earlier.state });
       if (this.options.draining.aborted) throw shuttingDown();
       spec ??= resolveGroup(submission, this.options.defaults);
@@ -67,7 +67,7 @@ export class RolloutService {
         return this.onceSynced({ id, state: "running" });
       }
     } while (await this.nextChange(deadline, gone));
-    throw new GatewayError("queue_full", `${room} groups (--max-pending) are waiting to be run or received`);
+    throw new ApiError("queue_full", `${room} groups (--max-pending) are waiting to be run or received`);
   }
 
   /** Gives the JSON of a `Delivery`. */
@@ -93,7 +93,7 @@ export class RolloutService {
     this.requireOpen();
     for (const id of ids)
       if (this.stateOf(id).state !== "cancelled" && !this.groups.head(id)?.wasReceived)
-        throw new GatewayError("conflict", `the group ${JSON.stringify(id)} has not been received; cancel it instead`);
+        throw new ApiError("conflict", `the group ${JSON.stringify(id)} has not been received; cancel it instead`);
     return this.closeGroups(ids, "acknowledged");
   }
 
@@ -182,7 +182,7 @@ export class RolloutService {
 
   private stateOf(id: string): GroupState {
     const head = this.groups.head(id);
-    if (!head) throw new GatewayError("not_found", `there is no group ${JSON.stringify(id)}`);
+    if (!head) throw new ApiError("not_found", `there is no group ${JSON.stringify(id)}`);
     return { id, state: head.state };
   }
 

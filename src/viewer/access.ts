@@ -2,9 +2,8 @@
 import { createHmac } from "node:crypto";
 import type { Context, MiddlewareHandler } from "hono";
 import { getCookie, setCookie } from "hono/cookie";
-import { GatewayError } from "../../common/http/errors.js";
-import { hasKey, sameSecret } from "../../common/http/server.js";
-import type { Env } from "../../gateway/http/model-routes.js";
+import { ApiError } from "../../common/http/errors.js";
+import { type Env, hasKey, sameSecret } from "../../common/http/server.js";
 
 /** Either key opens it. */
 export interface Access {
@@ -21,12 +20,12 @@ export const guard =
   (keys: readonly string[]): MiddlewareHandler<Env> =>
   (c, next) => {
     if (keys.some((key) => hasKey(c, key) || sameSecret(getCookie(c, cookieName(c)), passFor(key)))) return next();
-    throw new GatewayError("unauthorized", "the viewer needs a key, as Authorization: Bearer");
+    throw new ApiError("unauthorized", "the viewer needs a key, as Authorization: Bearer");
   };
 
 export function grantPass(c: Context<Env>, keys: readonly string[]): void {
   const key = keys.find((each) => hasKey(c, each));
-  if (key === undefined) throw new GatewayError("unauthorized", "that key does not open the viewer");
+  if (key === undefined) throw new ApiError("unauthorized", "that key does not open the viewer");
   // With no path, the cookie goes to the API's folder only, under whichever prefix a proxy has put that.
   setCookie(c, cookieName(c), passFor(key), { httpOnly: true, sameSite: "Strict", path: "" });
 }

@@ -1,6 +1,6 @@
 import { SHARE_ENV, Worker } from "node:worker_threads";
 import { messageOf } from "../../common/errors.js";
-import { GatewayError } from "../../common/http/errors.js";
+import { ApiError } from "../../common/http/errors.js";
 import type { Sources } from "./data/answerer.js";
 import type { Question, Reply } from "./worker.js";
 
@@ -27,13 +27,13 @@ export class ReadingThread {
   async ask(topic: Question["topic"], query: Question["query"]): Promise<Uint8Array<ArrayBuffer>> {
     this.thread ??= this.start();
     const { worker, waiting, idle } = this.thread;
-    if (waiting.size >= MAX_WAITING) throw new GatewayError("queue_full", `${MAX_WAITING} requests are waiting`);
+    if (waiting.size >= MAX_WAITING) throw new ApiError("queue_full", `${MAX_WAITING} requests are waiting`);
     idle.refresh();
     const id = this.asked++;
     worker.postMessage({ id, topic, query } satisfies Question);
     const reply = await new Promise<Reply>((resolve) => waiting.set(id, resolve));
     waiting.delete(id);
-    if ("code" in reply) throw new GatewayError(reply.code, reply.message);
+    if ("code" in reply) throw new ApiError(reply.code, reply.message);
     return reply.json;
   }
 

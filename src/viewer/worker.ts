@@ -1,7 +1,7 @@
 // The thread that reads the stores, so that no question of the page's holds up a model call.
 import { parentPort, workerData } from "node:worker_threads";
 import { messageOf } from "../../common/errors.js";
-import { type ErrorCode, GatewayError } from "../../common/http/errors.js";
+import { ApiError, type ErrorCode } from "../../common/http/errors.js";
 import { lowerPriority } from "../../common/priority.js";
 import type { Topic } from "./api.js";
 import { Answerer } from "./data/answerer.js";
@@ -28,7 +28,7 @@ async function answer({ id, topic, query }: Question): Promise<void> {
     const json = new TextEncoder().encode(JSON.stringify(await answerer.answer(topic, query)));
     parentPort?.postMessage({ id, json } satisfies Reply, [json.buffer]);
   } catch (error) {
-    const code = error instanceof GatewayError ? error.code : "unavailable";
+    const code = error instanceof ApiError ? error.code : "unavailable";
     parentPort?.postMessage({ id, code, message: messageOf(error) } satisfies Reply);
   }
 }

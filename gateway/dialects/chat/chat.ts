@@ -1,14 +1,11 @@
 // OpenAI's Chat Completions.
+import { openAiError } from "../../../common/http/errors.js";
 import { toChatMessage } from "../../turn/chat-messages.js";
 import type { Reply, ToolCall, Turn } from "../../turn/types.js";
 import type { Dialect, StreamWriter } from "../dialect.js";
 import type { TokenFields } from "../token-fields.js";
 import { dataEvent, type Json, unixSeconds } from "../wire.js";
 import { readChatRequest } from "./request.js";
-
-export const openAiError: Dialect["errorBody"] = ({ code, message }, status) => ({
-  error: { message, type: status < 500 ? "invalid_request_error" : "server_error", param: null, code },
-});
 
 const envelopeOf = (id: string, model: string): Json => ({ id: `chatcmpl-${id}`, created: unixSeconds(), model });
 

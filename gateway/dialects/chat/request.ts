@@ -1,6 +1,6 @@
 // Lowers a Chat Completions request to the one message form.
 import { z } from "zod";
-import { validate } from "../../../common/http/validate.js";
+import { validate } from "../../../common/http/body.js";
 import { isRecord } from "../../../common/json.js";
 import type { Message, ModelCall } from "../../turn/types.js";
 import { loweredOnce } from "../lowered-once.js";

@@ -1,6 +1,6 @@
 // Lowers a Gemini request to the one message form.
 
-import { validate } from "../../../common/http/validate.js";
+import { validate } from "../../../common/http/body.js";
 import { isRecord } from "../../../common/json.js";
 import { withSpellingOf } from "../../../common/spellings.js";
 import type { Message, ModelCall, ToolCall, ToolChoice } from "../../turn/types.js";

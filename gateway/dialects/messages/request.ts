@@ -1,6 +1,6 @@
 // Lowers an Anthropic Messages request to the one message form. Parsing leaves out `cache_control`, wherever it is.
 import { z } from "zod";
-import { validate } from "../../../common/http/validate.js";
+import { validate } from "../../../common/http/body.js";
 import type { Message, ModelCall, ToolChoice } from "../../turn/types.js";
 import { loweredOnce } from "../lowered-once.js";
 import {

@@ -1,6 +1,6 @@
 // Lowers an OpenAI Responses request to the one message form.
 import { z } from "zod";
-import { validate } from "../../../common/http/validate.js";
+import { validate } from "../../../common/http/body.js";
 import { isRecord } from "../../../common/json.js";
 import type { Message, ModelCall } from "../../turn/types.js";
 import { checkedOnce } from "../checked-once.js";

@@ -1,7 +1,6 @@
 // OpenAI's Responses. A reply in one piece is the last event of its stream.
-import type { GatewayError } from "../../../common/http/errors.js";
+import { type ApiError, openAiError } from "../../../common/http/errors.js";
 import type { TextDelta, ToolCall, Turn } from "../../turn/types.js";
-import { openAiError } from "../chat/chat.js";
 import type { CountingDialect, ReplyStart, StreamWriter } from "../dialect.js";
 import type { TokenFields } from "../token-fields.js";
 import { type Json, namedEvent, unixSeconds } from "../wire.js";
@@ -75,7 +74,7 @@ class ResponseWriter implements StreamWriter {
     return items + this.event(`response.${status}`, { response: this.finished(turn) });
   }
 
-  error({ code, message }: GatewayError): string {
+  error({ code, message }: ApiError): string {
     return this.event("response.failed", { response: { ...this.response("failed"), error: { code, message } } });
   }
 

@@ -1,6 +1,6 @@
 // The model knows only flat functions, so the Responses API's other tools are shown as such, and calls are mapped back.
 import { z } from "zod";
-import { validate } from "../../../common/http/validate.js";
+import { validate } from "../../../common/http/body.js";
 import { tryParseObject } from "../../../common/json.js";
 import type { ToolCall } from "../../turn/types.js";
 import { type FunctionTool, functionTool, invalid, type Lowering } from "../lowering.js";

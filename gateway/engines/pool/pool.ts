@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Sampling } from "../../../common/api.js";
 import { InputError, messageOf } from "../../../common/errors.js";
-import { GatewayError } from "../../../common/http/errors.js";
+import { ApiError } from "../../../common/http/errors.js";
 import { log } from "../../../common/log.js";
 import { displayUrl } from "../../../common/url.js";
 import type { FinishReason } from "../../turn/types.js";
@@ -124,7 +124,7 @@ export class Pool implements Engine {
         replica.relapses = 0;
         return reason;
       } catch (error) {
-        if (signal.aborted || error instanceof NoEngineFault || error instanceof GatewayError) throw error;
+        if (signal.aborted || error instanceof NoEngineFault || error instanceof ApiError) throw error;
         // A replica whose output is bad fails its sessions fast, and would otherwise always be the least loaded.
         if (!(error instanceof EngineAborted)) this.markDown(replica, error);
         const canMove = error instanceof EngineUnavailable || error instanceof InputError;
@@ -167,16 +167,16 @@ export class Pool implements Engine {
       return replica.id;
     } catch (error) {
       await replica?.close();
-      throw new GatewayError("invalid_request", `${displayUrl(url)} cannot be added: ${messageOf(error)}`);
+      throw new ApiError("invalid_request", `${displayUrl(url)} cannot be added: ${messageOf(error)}`);
     }
   }
 
   /** Resolves once the replica's calls have ended, so that its server can be stopped. */
   async remove(id: number): Promise<void> {
     const replica = [...this.replicas].find((each) => each.id === id);
-    if (!replica) throw new GatewayError("not_found", "there is no such engine");
+    if (!replica) throw new ApiError("not_found", "there is no such engine");
     if (this.candidates(new Set([replica])).length === 0)
-      throw new GatewayError("invalid_request", "this is the last engine; add another one first");
+      throw new ApiError("invalid_request", "this is the last engine; add another one first");
     await replica.drain();
     this.replicas.delete(replica);
   }

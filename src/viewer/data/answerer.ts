@@ -1,5 +1,5 @@
 import { statSync } from "node:fs";
-import { validate } from "../../../common/http/validate.js";
+import { validate } from "../../../common/http/body.js";
 import { watchUnlocked } from "../../../common/read-only.js";
 import { databasesIn } from "../../records/folders.js";
 import { HealthReader } from "../../records/health-reader.js";

@@ -1,7 +1,7 @@
 // One episode: its figures, its tree and its transcripts.
 
 import type { SessionResult } from "../../../common/api.js";
-import { GatewayError } from "../../../common/http/errors.js";
+import { ApiError } from "../../../common/http/errors.js";
 import { chainsOf, transcriptOf } from "../../../gateway/store/transcripts.js";
 import type { Chain } from "../../../gateway/tree/chains.js";
 import { pathTo } from "../../../gateway/tree/tree.js";
@@ -106,7 +106,7 @@ export function transcriptDetail(snapshot: Snapshot, { id, row, turn }: Query<"t
     const chain = row === undefined ? untrained : chainsOf(store, session, turns)[row];
     return chain && transcriptOf(store, session.id, chain);
   });
-  if (!transcript) throw new GatewayError("not_found", "the stores hold no such row or turn of this episode");
+  if (!transcript) throw new ApiError("not_found", "the stores hold no such row or turn of this episode");
   const turnOf = new Map<unknown, number>(transcript.chain.path.map(({ reply, index }) => [reply, index]));
   return {
     tools: transcript.tools,

@@ -1,4 +1,4 @@
-import { GatewayError } from "../../../common/http/errors.js";
+import { ApiError } from "../../../common/http/errors.js";
 import { once } from "../../../common/once.js";
 import type { EpisodeFacts, RunFacts } from "../../records/facts.js";
 import { byVersion, groupBy, healthOf } from "../../report/figures.js";
@@ -52,14 +52,14 @@ export class Snapshot {
 
   scope(run: string | undefined): Scope {
     const scope = run === undefined ? this.all : this.scopes().get(run);
-    if (!scope) throw new GatewayError("not_found", `the store has no episode of a run ${run}`);
+    if (!scope) throw new ApiError("not_found", `the store has no episode of a run ${run}`);
     return scope;
   }
 
   /** An episode's id from an export gives its last attempt. A session's id works too. */
   episode(id: string): EpisodeFacts {
     const found = this.all.facts.findLast((each) => [idOf(each), each.episodeId, endedSession(each)].includes(id));
-    if (!found) throw new GatewayError("not_found", `the store has no episode ${id}`);
+    if (!found) throw new ApiError("not_found", `the store has no episode ${id}`);
     return found;
   }
 }

@@ -1,7 +1,7 @@
 // A training row, token by token.
 import { isUtf8 } from "node:buffer";
 import { messageOf } from "../../../common/errors.js";
-import { GatewayError } from "../../../common/http/errors.js";
+import { ApiError } from "../../../common/http/errors.js";
 import type { Tokenizer } from "../../../gateway/model/tokenizer.js";
 import type { EpisodeFacts } from "../../records/facts.js";
 import type { TokenDetail } from "../api.js";
@@ -47,7 +47,7 @@ async function spell(
 
 export async function tokenDetail(facts: EpisodeFacts, index: number, tokenizers: Tokenizers): Promise<TokenDetail> {
   const row = resultOf(facts)?.trajectories[index];
-  if (!row) throw new GatewayError("not_found", `this episode has no row ${index}`);
+  if (!row) throw new ApiError("not_found", `this episode has no row ${index}`);
   const promptLength = row.prompt_ids.length;
   const ids = row.prompt_ids.concat(row.response_ids);
   const zeros = row.prompt_ids.map(() => 0);
