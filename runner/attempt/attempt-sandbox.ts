@@ -19,7 +19,7 @@ import { gradesRepository } from "../sandbox/git-history.js";
 import { LimitWatch } from "../sandbox/limit-watch.js";
 import { type Limit, type SandboxProvider, SetupFailed } from "../sandbox/provider.js";
 import { lastWords, logOf, type RunOptions, Sandbox, started } from "../sandbox/sandbox.js";
-import type { Stage } from "../schedule/stages.js";
+import type { Stage } from "../task/stages.js";
 import type { Task } from "../task/task.js";
 import { findingsOf, type TaskFindings } from "./task-findings.js";
 

@@ -1,19 +1,27 @@
-import type { RewardInfo, SessionHandle, SessionResult, SessionSpec, SessionStatus } from "../../common/api.js";
+import type { SessionHandle, SessionResult, SessionSpec, SessionStatus } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
-import type { Changes } from "../../sidecar/link/protocol.js";
 import type { Agent, ModelFacts } from "../agents/agent.js";
 import type { GatewayClient } from "../gateways/client.js";
 import type { Begun } from "../graders/grader.js";
 import { beginGrading } from "../graders/index.js";
 import { KILLED } from "../sandbox/provider.js";
 import { lastWords, logOf } from "../sandbox/sandbox.js";
-import type { Passage, PerStage, Stage } from "../schedule/stages.js";
+import type { Passage } from "../schedule/stages.js";
 import { graderDigest, startingPointDigest } from "../task/episodes.js";
-import { InfrastructureError, type NullOutcome, type Outcome, type ScoredOutcome } from "../task/outcome.js";
+import {
+  type AgentWork,
+  type AttemptResult,
+  type Graded,
+  InfrastructureError,
+  type NullOutcome,
+  type ScoredOutcome,
+  type Verdict,
+} from "../task/outcome.js";
+import type { Stage } from "../task/stages.js";
 import type { Task } from "../task/task.js";
 import type { Toolbox } from "../tools/toolbox.js";
 import { Workplace } from "./attempt-sandbox.js";
-import { collectChanges, type Graded, type GradingSettings, gradeWork } from "./grading.js";
+import { collectChanges, type GradingSettings, gradeWork } from "./grading.js";
 import { parseAgentResult, runAgent } from "./run-agent.js";
 
 /** What all the episodes of a run share. */
@@ -37,33 +45,6 @@ export interface AttemptJob {
   onSession(sessionId: string): void;
 }
 
-interface Verdict extends Omit<Graded, "outcome" | "reward" | "log"> {
-  readonly outcome: Outcome;
-  readonly reward: number | null;
-}
-
-/** What it takes to grade an episode again, with its session. */
-export interface Submission {
-  /** Of what the agent was given. */
-  readonly taskDigest: string;
-  /** Not given back by the ledger, which keeps it for health figures. */
-  readonly graderDigest?: string;
-  /** The agent's own, whatever became of the grading. */
-  readonly outcome: ScoredOutcome;
-  readonly changes: Changes | null;
-}
-
-export interface AttemptResult extends Verdict {
-  readonly rewardInfo: RewardInfo;
-  readonly session: SessionResult | null;
-  readonly warnings: SessionStatus["warnings"];
-  readonly calls: SessionStatus["calls"];
-  readonly agentResult: Record<string, unknown> | null;
-  readonly submission: Submission | null;
-  readonly logs: Partial<Record<Stage, string>>;
-  readonly stageMs: Partial<PerStage>;
-}
-
 /** An error with no outcome of its own gets that of its stage. */
 const STAGE_FAILURE: Record<Stage, NullOutcome> = {
   setup: "setup_failed",
@@ -79,7 +60,7 @@ export class Attempt {
   private session: SessionHandle | undefined;
   private readonly workplace: Workplace;
   private readonly replyIds = new Set<string>();
-  private submission: Submission | null = null;
+  private work: AgentWork | null = null;
   private warnings: AttemptResult["warnings"] = [];
   private calls: AttemptResult["calls"] = {};
   private agentResult: AttemptResult["agentResult"] = null;
@@ -191,7 +172,7 @@ export class Attempt {
   private async grade(sessionId: string, { state }: Begun, outcome: ScoredOutcome): Promise<Graded> {
     const { task, gateway } = this.job;
     const changes = await collectChanges(this.workplace);
-    this.submission = {
+    this.work = {
       taskDigest: startingPointDigest(task),
       graderDigest: graderDigest(task),
       outcome,
@@ -217,7 +198,7 @@ export class Attempt {
   }
 
   private async report(verdict: Verdict): Promise<AttemptResult> {
-    const { warnings, calls, agentResult, submission, stageMs } = this;
+    const { warnings, calls, agentResult, work, stageMs } = this;
     const { setupLog } = this.workplace;
     const logs = { ...(setupLog !== undefined && { setup: setupLog }), ...this.logs };
     const result = (final: Verdict, session: SessionResult | null): AttemptResult => ({
@@ -227,7 +208,7 @@ export class Attempt {
       warnings,
       calls,
       agentResult,
-      submission,
+      work,
       logs,
       stageMs,
     });

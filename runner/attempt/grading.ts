@@ -9,7 +9,7 @@ import { type SingleSpec, singles } from "../graders/index.js";
 import { missingIn } from "../graders/needed-programs.js";
 import { commandOf, keepsHome, lacking } from "../graders/readiness.js";
 import type { Verifiers } from "../graders/verifiers.js";
-import { InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
+import { type Graded, InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
 import type { Task } from "../task/task.js";
 import { unifiedDiff } from "../task/unified-diff.js";
 import { type Setback, Workplace, type WorkplaceSettings } from "./attempt-sandbox.js";
@@ -23,13 +23,6 @@ export interface GradingSettings extends WorkplaceSettings {
 export interface Work extends Pick<GradingJob, "task" | "state" | "conversation"> {
   readonly outcome: ScoredOutcome;
   readonly changes: Changes | Setback | null;
-}
-
-export interface Graded extends Pick<Grade, "reward" | "parts" | "info" | "log"> {
-  readonly outcome: ScoredOutcome;
-  readonly detail: string;
-  /** Why no diff was kept, where one was wanted. */
-  readonly no_diff?: string;
 }
 
 const LISTED_PATHS = 20;

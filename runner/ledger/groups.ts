@@ -1,6 +1,6 @@
 import type Database from "better-sqlite3";
+import type { Purpose } from "../task/episodes.js";
 
-export type Purpose = "train" | "eval";
 export type GroupStage = "running" | "finished" | "acknowledged" | "cancelled";
 
 export interface GroupHead {

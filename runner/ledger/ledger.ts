@@ -1,9 +1,8 @@
 import { join } from "node:path";
 import { type RewardInfo, type SessionResult, sessionResultSchema } from "../../common/api.js";
 import { type Access, type OpenDatabase, openDatabase } from "../../common/database.js";
-import type { AttemptResult } from "../attempt/attempt.js";
 import type { Episode } from "../task/episodes.js";
-import type { Outcome } from "../task/outcome.js";
+import type { AttemptResult, Outcome } from "../task/outcome.js";
 import { GroupLedger } from "./groups.js";
 import { MIGRATIONS, THIS_ATTEMPT } from "./schema.js";
 import { SubmissionLedger } from "./submissions.js";
@@ -121,7 +120,7 @@ export class Ledger {
         values,
       );
       db.prepare("INSERT INTO outputs VALUES (@episodeId, @attempt, @agentResult, @logs, @session)").run(values);
-      if (result.submission) this.submissions().add(key, result.submission);
+      if (result.work) this.submissions().add(key, result.work);
     })();
   }
 

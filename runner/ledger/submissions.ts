@@ -1,8 +1,7 @@
 import { gunzipSync, gzipSync } from "node:zlib";
 import type Database from "better-sqlite3";
 import { changesSchema } from "../../sidecar/link/protocol.js";
-import type { Submission } from "../attempt/attempt.js";
-import type { Graded } from "../attempt/grading.js";
+import type { AgentWork, Graded } from "../task/outcome.js";
 import type { AttemptKey } from "./ledger.js";
 import { THIS_ATTEMPT } from "./schema.js";
 
@@ -10,7 +9,7 @@ import { THIS_ATTEMPT } from "./schema.js";
 export class SubmissionLedger {
   constructor(private readonly db: Database.Database) {}
 
-  add({ episodeId, attempt }: AttemptKey, { taskDigest, graderDigest, outcome, changes }: Submission): void {
+  add({ episodeId, attempt }: AttemptKey, { taskDigest, graderDigest, outcome, changes }: AgentWork): void {
     const packed = changes && gzipSync(JSON.stringify(changes), { level: 1 });
     this.db
       .prepare("INSERT INTO submissions VALUES (?, ?, ?, ?, ?)")
@@ -18,10 +17,10 @@ export class SubmissionLedger {
     this.noteGrader({ episodeId, attempt }, graderDigest);
   }
 
-  find({ episodeId, attempt }: AttemptKey): Submission | undefined {
+  find({ episodeId, attempt }: AttemptKey): AgentWork | undefined {
     const query = `SELECT task_digest AS taskDigest, outcome, changes FROM submissions WHERE ${THIS_ATTEMPT}`;
     const row = this.db.prepare(query).get({ episodeId, attempt }) as
-      | (Omit<Submission, "changes"> & { changes: Buffer | null })
+      | (Omit<AgentWork, "changes"> & { changes: Buffer | null })
       | undefined;
     return row && { ...row, changes: row.changes && changesSchema.parse(JSON.parse(String(gunzipSync(row.changes)))) };
   }

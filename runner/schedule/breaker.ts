@@ -1,6 +1,6 @@
 import { log } from "../../common/log.js";
-import type { AttemptResult } from "../attempt/attempt.js";
 import { singles } from "../graders/index.js";
+import type { AttemptResult } from "../task/outcome.js";
 import type { Task } from "../task/task.js";
 
 /** What a failure points to: the model's side, something else that tasks share, or the task itself. */

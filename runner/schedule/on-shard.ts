@@ -1,8 +1,9 @@
 import { setMaxListeners } from "node:events";
 import type { RewardInfo } from "../../common/api.js";
-import { Attempt, type AttemptJob, type AttemptResult, type EpisodeSettings } from "../attempt/attempt.js";
+import { Attempt, type AttemptJob, type EpisodeSettings } from "../attempt/attempt.js";
 import type { Seat, Shard } from "../gateways/shard.js";
 import type { Shards } from "../gateways/shards.js";
+import type { AttemptResult } from "../task/outcome.js";
 
 export interface Played {
   readonly result: AttemptResult;
@@ -16,7 +17,7 @@ function voided(result: AttemptResult, detail: string): AttemptResult {
   const verdict = { outcome: "gateway_failed", reward: null, detail } as const;
   const { warnings, calls, agentResult, logs, stageMs } = result;
   const kept = { warnings, calls, agentResult, logs, stageMs };
-  return { ...verdict, ...kept, rewardInfo: verdict, session: null, submission: null };
+  return { ...verdict, ...kept, rewardInfo: verdict, session: null, work: null };
 }
 
 /** Its age is counted in the updates that all shards share, since this shard's own count can fall behind later. */

@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { log } from "../../common/log.js";
-import { Attempt, type AttemptResult, type EpisodeSettings } from "../attempt/attempt.js";
+import { Attempt, type EpisodeSettings } from "../attempt/attempt.js";
 import type { GatewayClient } from "../gateways/client.js";
 import type { Shard } from "../gateways/shard.js";
 import type { Shards } from "../gateways/shards.js";
 import type { AttemptKey, Ledger } from "../ledger/ledger.js";
 import type { Episode } from "../task/episodes.js";
+import type { AttemptResult } from "../task/outcome.js";
 import { Breaker } from "./breaker.js";
 import { type Played, playOnShard } from "./on-shard.js";
 import { inPool } from "./pool.js";

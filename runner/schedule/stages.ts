@@ -1,8 +1,5 @@
 import { Semaphore } from "async-mutex";
-
-export const STAGES = ["setup", "agent", "grading"] as const;
-export type Stage = (typeof STAGES)[number];
-export type PerStage = Record<Stage, number>;
+import { type PerStage, STAGES, type Stage } from "../task/stages.js";
 
 /** One episode's way through the stages. */
 export interface Passage {

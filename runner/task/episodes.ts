@@ -1,6 +1,7 @@
 import { digestOf, sortedEntries, withSortedKeys } from "../../common/digest.js";
-import type { Purpose } from "../ledger/groups.js";
 import type { Task } from "./task.js";
+
+export type Purpose = "train" | "eval";
 
 export interface Episode {
   readonly id: string;

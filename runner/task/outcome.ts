@@ -1,3 +1,8 @@
+// How an attempt ends, as plain data.
+import type { RewardInfo, SessionResult, SessionStatus } from "../../common/api.js";
+import type { Changes } from "../../sidecar/link/protocol.js";
+import type { PerStage, Stage } from "./stages.js";
+
 /** The policy's doing, so the episode has a reward. */
 export type ScoredOutcome = "completed" | "agent_failed" | "agent_timeout" | "budget_exhausted" | "transfer_failed";
 
@@ -24,4 +29,46 @@ export class InfrastructureError extends Error {
   ) {
     super(message);
   }
+}
+
+/** An outcome and its reward. Whole, it is the episode's `reward_info`. */
+export interface Verdict {
+  readonly outcome: Outcome;
+  readonly reward: number | null;
+  /** Why, in a few words. */
+  readonly detail: string;
+  /** The reward's named parts. */
+  readonly parts?: Readonly<Record<string, number>>;
+  /** Small facts from the grader. */
+  readonly info?: Readonly<Record<string, unknown>>;
+  /** Why no diff was kept, where one was wanted. */
+  readonly no_diff?: string;
+}
+
+export interface Graded extends Verdict {
+  readonly outcome: ScoredOutcome;
+  readonly reward: number;
+  readonly log: string;
+}
+
+/** What it takes to grade an episode again, with its session. */
+export interface AgentWork {
+  /** Of what the agent was given. */
+  readonly taskDigest: string;
+  /** Not given back by the ledger, which keeps it for health figures. */
+  readonly graderDigest?: string;
+  /** The agent's own, whatever became of the grading. */
+  readonly outcome: ScoredOutcome;
+  readonly changes: Changes | null;
+}
+
+export interface AttemptResult extends Verdict {
+  readonly rewardInfo: RewardInfo;
+  readonly session: SessionResult | null;
+  readonly warnings: SessionStatus["warnings"];
+  readonly calls: SessionStatus["calls"];
+  readonly agentResult: Record<string, unknown> | null;
+  readonly work: AgentWork | null;
+  readonly logs: Partial<Record<Stage, string>>;
+  readonly stageMs: Partial<PerStage>;
 }

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { orDefault } from "../../common/or-default.js";
 import { graderSchema } from "../graders/index.js";
-import { STAGES, type Stage } from "../schedule/stages.js";
 import { absolutePathSchema, filesSchema, hasText, taskIdSchema, timeoutSchema, withoutNul } from "./fields.js";
+import { STAGES, type Stage } from "./stages.js";
 
 const resourcesSchema = z.strictObject({
   cpus: orDefault(z.number().positive(), null),

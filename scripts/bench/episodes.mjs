@@ -1,7 +1,7 @@
 // The cost of a local episode, many at once, and the pipeline beside staged batches. BENCH_SHARE=0.1 runs a tenth.
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { STAGES } from "../../dist/runner/schedule/stages.js";
+import { STAGES } from "../../dist/runner/task/stages.js";
 import { barrier, withRig } from "./episodes/rig.mjs";
 import { drawTimes, idealPipelineMs, idealStagedMs, inBatches, SCALE, SHAPE } from "./episodes/stage-times.mjs";
 import { percentile, printTable, printTarget } from "./support/report.mjs";

@@ -1,6 +1,7 @@
-import type { AttemptResult } from "../../runner/attempt/attempt.js";
-import { STAGES, type Stages } from "../../runner/schedule/stages.js";
+import type { Stages } from "../../runner/schedule/stages.js";
 import type { Episode } from "../../runner/task/episodes.js";
+import type { AttemptResult } from "../../runner/task/outcome.js";
+import { STAGES } from "../../runner/task/stages.js";
 import type { Monitor } from "../observe/monitor.js";
 import { clearBar, drawBar } from "./terminal.js";
 

@@ -1,5 +1,5 @@
 import type { Trajectory } from "../../common/api.js";
-import type { AttemptResult } from "../../runner/attempt/attempt.js";
+import type { AttemptResult } from "../../runner/task/outcome.js";
 import { tally } from "./summary.js";
 
 const LOG_LINES = 15;

@@ -3,8 +3,9 @@ import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import { replicaStatusSchema } from "../../gateway/engines/pool/pool.js";
 import type { Gateway } from "../../gateway/gateway.js";
 import type { CallReport } from "../../gateway/session/call-report.js";
-import type { AttemptResult } from "../../runner/attempt/attempt.js";
-import { STAGES, type Stages } from "../../runner/schedule/stages.js";
+import type { Stages } from "../../runner/schedule/stages.js";
+import type { AttemptResult } from "../../runner/task/outcome.js";
+import { STAGES } from "../../runner/task/stages.js";
 
 type Reading = () => number | Readonly<Record<string, number>>;
 

@@ -4,9 +4,9 @@ import type { Sampling } from "../../common/api.js";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
 import type { EpisodeSettings } from "../../runner/attempt/attempt.js";
-import type { Purpose } from "../../runner/ledger/groups.js";
 import { readTask } from "../../runner/loaders/formats.js";
 import type { RowRules, TaskCheck } from "../../runner/loaders/load.js";
+import type { Purpose } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
 import type { RowRule, Submission } from "./api.js";
 

@@ -2,8 +2,8 @@
 
 import { quoted } from "../../../common/shell-quote.js";
 import { LOGS_FOLDER, REWARD_FOLDER, TESTS_FOLDER } from "../../graders/reward-file.js";
-import { STAGES } from "../../schedule/stages.js";
 import { hasText } from "../../task/fields.js";
+import { STAGES } from "../../task/stages.js";
 import { CONFIG_FILE, type HarborConfig, type Healthcheck, readConfig, readName, refuseField } from "./config.js";
 import { exportLine, type Variables } from "./dockerfile.js";
 import { readEnvironment } from "./environment.js";

@@ -3,7 +3,7 @@ import { promisify } from "node:util";
 import { z } from "zod";
 import { InputError } from "../../../common/errors.js";
 import { jsonObject, numeric, seconds, setting, text } from "../../../common/setting.js";
-import { STAGES } from "../../schedule/stages.js";
+import { STAGES } from "../../task/stages.js";
 import type { Task } from "../../task/task.js";
 import { contentsFor } from "../docker/contents.js";
 import { remoteSandboxes, type SandboxKind } from "../kind.js";

@@ -1,6 +1,6 @@
 // Seeded stage times, and what a scheduler with no costs of its own would make of them.
 import { createHash } from "node:crypto";
-import { STAGES } from "../../../dist/runner/schedule/stages.js";
+import { STAGES } from "../../../dist/runner/task/stages.js";
 
 /**
  * Log-normal, in a real task's seconds. The medians and spreads are assumed, not measured: a minute to start an image,
