@@ -1,6 +1,6 @@
 // The gateway's HTTP contract, as both the gateway and the runner see it.
 import { z } from "zod";
-import { orDefault } from "./or-default.js";
+import { orDefault } from "./json.js";
 
 export const MAX_BODY_BYTES = 32 * 1024 * 1024;
 
@@ -191,3 +191,13 @@ export const gatewayInfoSchema = z.object({
   supports_tools: z.boolean(),
 });
 export type GatewayInfo = z.output<typeof gatewayInfoSchema>;
+
+/** Names have no order, so among them the first and the last sampled stand in. One unknown span hides both ends. */
+export function versionRange(
+  spans: readonly { readonly version: Version | null }[],
+): Pick<Trajectory, "min_version" | "max_version"> {
+  const versions = spans.map(({ version }) => version);
+  if (versions.includes(null)) return { min_version: null, max_version: null };
+  const ordered = versions.every((version) => typeof version === "number") ? versions.sort((a, b) => a - b) : versions;
+  return { min_version: ordered[0] ?? null, max_version: ordered.at(-1) ?? null };
+}

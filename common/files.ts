@@ -1,6 +1,10 @@
+// Files, folders and programs on this machine.
 import { createHash } from "node:crypto";
-import { createReadStream, statSync } from "node:fs";
+import { createReadStream, existsSync, statSync } from "node:fs";
 import { rm } from "node:fs/promises";
+import { homedir } from "node:os";
+import { delimiter, dirname, join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 
 export function isFolder(path: string): boolean {
   try {
@@ -16,4 +20,24 @@ export async function digestOfFile(path: string): Promise<string> {
   const hash = createHash("sha256");
   for await (const chunk of createReadStream(path, { highWaterMark: 2 ** 20 })) hash.update(chunk);
   return hash.digest("hex");
+}
+
+export function cacheFolder(): string {
+  return resolve(
+    process.env.ROLLCAGE_CACHE || join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "rollcage"),
+  );
+}
+
+export function findProgram(name: string): string | undefined {
+  return (process.env.PATH ?? "")
+    .split(delimiter)
+    .map((folder) => join(folder, name))
+    .find((file) => existsSync(file));
+}
+
+/** A file that ships with the package, whether this code runs from its source or from dist/. */
+export function packageFile(path: string): string {
+  let folder = dirname(fileURLToPath(import.meta.url));
+  while (!existsSync(join(folder, "package.json")) && folder !== dirname(folder)) folder = dirname(folder);
+  return join(folder, path);
 }

@@ -1,3 +1,5 @@
+import type { z } from "zod";
+
 /** `undefined` when the text is not JSON. */
 export function tryParseJson(text: string): unknown {
   try {
@@ -59,3 +61,7 @@ export function tryParseObject(text: string): Record<string, unknown> | undefine
   const value = tryParseJson(text);
   return isRecord(value) && !excessOf(value) ? value : undefined;
 }
+
+/** Null reads as a field that was left out, since tables and other languages write it for one. */
+export const orDefault = <T, D>(schema: z.ZodType<T>, fallback: D): z.ZodType<NonNullable<T> | D> =>
+  schema.nullish().transform((value) => value ?? fallback);

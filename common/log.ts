@@ -1,5 +1,5 @@
 // The process's one log. A level and an event are fields, never read from a message's words.
-import { printable } from "./printable.js";
+import { printable } from "./escape.js";
 import { hideSecrets } from "./secrets.js";
 
 export const LOG_LEVELS = ["debug", "info", "warn", "error"] as const;

@@ -1,4 +1,5 @@
 // Our own messages hold no key, but they quote servers and users, who can repeat one.
+import { InputError } from "./errors.js";
 
 const KEY_VARIABLE = /^(ROLLCAGE_[A-Z]+_KEY(_\w+)?|HF_TOKEN|E2B_API_KEY|AKERNEL_TOKEN)$/;
 /** To hide a shorter text would garble every message. */
@@ -31,3 +32,14 @@ export function hideSecrets(text: string): string {
     .replace(/(?<=\S\?)[\w.%-]+=[^\s"'<>]*/g, HIDDEN)
     .replace(/(?<=https?:\/\/)[^\s/@"']+(?=@)/g, HIDDEN);
 }
+
+/** Trims a key, as one copied from a file ends in a newline. An empty one is none. The error never quotes it. */
+export function checkedKey(text: string | undefined, source: string): string | undefined {
+  const key = text?.trim();
+  if (key && /[^ -~]/.test(key))
+    throw new InputError(`${source} must be printable ASCII, since it travels in a header`);
+  return key || undefined;
+}
+
+export const readKey = (variable: string, env: NodeJS.ProcessEnv = process.env): string | undefined =>
+  checkedKey(env[variable], variable);

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { LOGPROBS_MODES, type Sampling } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
-import { displayUrl } from "../../common/url.js";
+import { displayUrl } from "../../common/http/url.js";
 import type { FinishReason } from "../turn/types.js";
 import {
   EngineAborted,

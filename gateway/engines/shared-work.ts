@@ -1,3 +1,5 @@
+import { orAborted } from "../../common/async.js";
+
 /** Work that runs once for all who ask for it meanwhile. */
 export class SharedWork {
   private running: Promise<void> | null = null;
@@ -8,11 +10,6 @@ export class SharedWork {
     this.running ??= work().finally(() => {
       this.running = null;
     });
-    const { running } = this;
-    return new Promise((resolve, reject) => {
-      const leave = (): void => reject(signal.reason);
-      signal.addEventListener("abort", leave);
-      running.then(resolve, reject).finally(() => signal.removeEventListener("abort", leave));
-    });
+    return orAborted(this.running, signal);
   }
 }

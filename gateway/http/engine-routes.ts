@@ -3,7 +3,7 @@ import { z } from "zod";
 import { readJsonBody, validate } from "../../common/http/body.js";
 import { ApiError } from "../../common/http/errors.js";
 import type { Env } from "../../common/http/server.js";
-import { httpUrlSchema } from "../../common/url.js";
+import { httpUrlSchema } from "../../common/http/url.js";
 import type { Engine } from "../engines/engine.js";
 import { Pool, replicaStatusSchema } from "../engines/pool/pool.js";
 

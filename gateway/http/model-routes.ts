@@ -2,7 +2,7 @@
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Hono } from "hono";
 import { CALLER_HEADER, type GatewayInfo } from "../../common/api.js";
-import { giveWay } from "../../common/give-way.js";
+import { giveWay } from "../../common/async.js";
 import { readBytes } from "../../common/http/body.js";
 import type { Env } from "../../common/http/server.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";

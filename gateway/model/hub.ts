@@ -4,9 +4,9 @@ import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { EnvHttpProxyAgent, fetch } from "undici";
-import { cacheFolder } from "../../common/cache.js";
 import { InputError, messageOf } from "../../common/errors.js";
-import { readKey } from "../../common/keys.js";
+import { cacheFolder } from "../../common/files.js";
+import { readKey } from "../../common/secrets.js";
 
 /** Reports a long job, such as a download. It is called with `done` equal to `total` at the end. */
 export type Progress = (label: string, done: number, total: number) => void;

@@ -3,8 +3,8 @@ import { type Dispatcher, EnvHttpProxyAgent, request } from "undici";
 import { z } from "zod";
 import { describeIssues, messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
+import { joinUrl } from "../../common/http/url.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
-import { joinUrl } from "../../common/url.js";
 import { eventReader } from "../engines/events.js";
 import { Silence } from "../engines/silence.js";
 

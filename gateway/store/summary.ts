@@ -1,7 +1,7 @@
 // A session in a few numbers, for health figures. No token is read.
 import type { Version } from "../../common/api.js";
+import { versionRange } from "../../common/api.js";
 import type { SessionSummary } from "../../common/session-summary.js";
-import { versionRange } from "../../common/versions.js";
 import type { Turn } from "../turn/types.js";
 import { coveredMs } from "./reports.js";
 import type { SessionRecord, SessionStore } from "./store.js";

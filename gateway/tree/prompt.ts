@@ -1,4 +1,4 @@
-import { giveWay } from "../../common/give-way.js";
+import { giveWay } from "../../common/async.js";
 import { ApiError } from "../../common/http/errors.js";
 import type { Model } from "../model/model.js";
 import type { Following } from "../model/seam.js";

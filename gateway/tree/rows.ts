@@ -1,5 +1,5 @@
 import type { Trajectory } from "../../common/api.js";
-import { versionRange } from "../../common/versions.js";
+import { versionRange } from "../../common/api.js";
 import type { Turn } from "../turn/types.js";
 import type { Chain } from "./chains.js";
 

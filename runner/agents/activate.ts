@@ -1,4 +1,4 @@
-import { quoted } from "../../common/shell-quote.js";
+import { quoted } from "../../common/escape.js";
 
 /** Runs a task's `activate` in the script's own shell. It cannot read the script's input, and its failure ends the shell. */
 export const activated = (activate: string | null, script: string): string =>

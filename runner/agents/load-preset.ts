@@ -1,8 +1,8 @@
 import { existsSync, readdirSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { describeIssues, InputError, messageOf } from "../../common/errors.js";
+import { packageFile } from "../../common/files.js";
 import { isRecord } from "../../common/json.js";
-import { packageFile } from "../../common/package-files.js";
 import { readYamlFile } from "../../common/yaml-file.js";
 import { type Preset, presetSchema } from "./preset.js";
 

@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { digestOf } from "../../common/digest.js";
-import { packageFile } from "../../common/package-files.js";
+import { packageFile } from "../../common/files.js";
 import { type Install, runtimePackages } from "./preset.js";
 
 export const LOCKS_FOLDER = packageFile("presets/locks");

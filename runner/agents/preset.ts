@@ -2,8 +2,8 @@
 import { posix } from "node:path";
 import { z } from "zod";
 import { callRuleSchema } from "../../common/api.js";
+import { quoted } from "../../common/escape.js";
 import { isRecord } from "../../common/json.js";
-import { quoted } from "../../common/shell-quote.js";
 import { textFilesSchema } from "../task/fields.js";
 
 const INSTALL_VARIABLES = ["ROLLCAGE_AGENT_VERSION", "ROLLCAGE_ARCH"] as const;

@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { cp, mkdir, readFile, realpath } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { findProgram } from "../../common/find-program.js";
+import { findProgram } from "../../common/files.js";
 import { nodeRuntime } from "../sandbox/local/node-runtime.js";
 import type { Installer } from "./installer.js";
 import { lockNote } from "./locks.js";

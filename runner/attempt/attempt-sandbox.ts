@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { withDeadline } from "../../common/deadline.js";
+import { withDeadline } from "../../common/async.js";
 import { tryParseJson } from "../../common/json.js";
 import {
   type Changes,

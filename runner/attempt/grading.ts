@@ -1,8 +1,8 @@
 // The steps from an agent's last command to its grade. Episodes, task checks and re-grading all take them.
 
+import { once } from "../../common/async.js";
 import { messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
-import { once } from "../../common/once.js";
 import type { Changes } from "../../sidecar/link/protocol.js";
 import type { Grade, Grader, GradingJob } from "../graders/grader.js";
 import { type SingleSpec, singles } from "../graders/index.js";

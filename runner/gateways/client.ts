@@ -19,7 +19,7 @@ import {
 } from "../../common/api.js";
 import { digestOf, randomId } from "../../common/digest.js";
 import { messageOf } from "../../common/errors.js";
-import { displayUrl, joinUrl } from "../../common/url.js";
+import { displayUrl, joinUrl } from "../../common/http/url.js";
 import { InfrastructureError } from "../task/outcome.js";
 
 /** Long enough in all for a gateway to restart. */

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { orDefault } from "../../common/or-default.js";
+import { orDefault } from "../../common/json.js";
 import { hasText } from "../task/fields.js";
 import { readNumber } from "./answer/claims.js";
 import { COMPARISONS, GAVE_UP, type Judgement, shown, unanswered } from "./answer/compare.js";

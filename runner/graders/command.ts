@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { orDefault } from "../../common/or-default.js";
+import { orDefault } from "../../common/json.js";
 import { logOf } from "../sandbox/sandbox.js";
 import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../task/fields.js";
 import type { GraderKind } from "./grader.js";

@@ -2,7 +2,7 @@
 import { Agent, request } from "undici";
 import { messageOf } from "../../common/errors.js";
 import { readBody } from "../../common/http/read-body.js";
-import { displayUrl, joinUrl } from "../../common/url.js";
+import { displayUrl, joinUrl } from "../../common/http/url.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 const EXCERPT_CHARS = 300;

@@ -2,8 +2,7 @@
 import { z } from "zod";
 import type { Conversation } from "../../common/api.js";
 import { describeIssues } from "../../common/errors.js";
-import { excessOf, isRecord } from "../../common/json.js";
-import { orDefault } from "../../common/or-default.js";
+import { excessOf, isRecord, orDefault } from "../../common/json.js";
 import type { Task } from "../task/task.js";
 import { lastReply } from "./answer/reply.js";
 import type { Grade, GradingJob } from "./grader.js";

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { withDeadline } from "../../common/deadline.js";
-import { orDefault } from "../../common/or-default.js";
+import { withDeadline } from "../../common/async.js";
+import { orDefault } from "../../common/json.js";
 import { timeoutSchema } from "../task/fields.js";
 import type { Answer, Endpoint } from "./endpoint.js";
 import { dataSchema, gradeFrom, submissionOf } from "./exchange.js";

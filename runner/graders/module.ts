@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { describeIssues } from "../../common/errors.js";
-import { orDefault } from "../../common/or-default.js";
+import { orDefault } from "../../common/json.js";
 import { started } from "../sandbox/sandbox.js";
 import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../task/fields.js";
 import { dataSchema, gradeFrom, submissionOf } from "./exchange.js";

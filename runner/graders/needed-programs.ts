@@ -1,6 +1,6 @@
 // Finds a program that a grader cannot do without, that its sandbox lacks, and that no agent could supply.
 import { posix } from "node:path";
-import { quoted } from "../../common/shell-quote.js";
+import { quoted } from "../../common/escape.js";
 import { type TaskFiles, textOf } from "../task/fields.js";
 import {
   invocationOf,

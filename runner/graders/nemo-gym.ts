@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { describeIssues } from "../../common/errors.js";
-import { orDefault } from "../../common/or-default.js";
+import { orDefault } from "../../common/json.js";
 import { timeoutSchema } from "../task/fields.js";
 import type { Endpoint } from "./endpoint.js";
 import { partsSchema } from "./exchange.js";

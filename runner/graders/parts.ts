@@ -1,6 +1,6 @@
 // A reward that is made of several graders' rewards.
 import { z } from "zod";
-import { orDefault } from "../../common/or-default.js";
+import { orDefault } from "../../common/json.js";
 import type { Grade } from "./grader.js";
 
 export interface Part<Spec> {

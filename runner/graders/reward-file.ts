@@ -1,8 +1,7 @@
 // Harbor's way of grading: the tests' command writes the reward to a file.
 import { posix } from "node:path";
 import { z } from "zod";
-import { isRecord, tryParseJson } from "../../common/json.js";
-import { orDefault } from "../../common/or-default.js";
+import { isRecord, orDefault, tryParseJson } from "../../common/json.js";
 import { logOf } from "../sandbox/sandbox.js";
 import {
   filesSchema,

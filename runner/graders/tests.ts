@@ -1,5 +1,5 @@
 import { messageOf } from "../../common/errors.js";
-import { quoted } from "../../common/shell-quote.js";
+import { quoted } from "../../common/escape.js";
 import { logOf } from "../sandbox/sandbox.js";
 import type { Grade, GraderKind, GradingJob } from "./grader.js";
 import { runInSandbox } from "./in-sandbox.js";

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { orDefault } from "../../common/or-default.js";
+import { orDefault } from "../../common/json.js";
 import type { Endpoint } from "./endpoint.js";
 import type { GraderModule } from "./module/parent.js";
 

@@ -2,8 +2,8 @@
 
 import { readFileSync } from "node:fs";
 import { z } from "zod";
-import { packageFile } from "../../common/package-files.js";
-import { quoted } from "../../common/shell-quote.js";
+import { quoted } from "../../common/escape.js";
+import { packageFile } from "../../common/files.js";
 import type { TaskFormat } from "../task/task.js";
 
 const FILE = "solution.py";

@@ -1,7 +1,7 @@
 // Keeps a task's answer out of its repositories.
 import { readFileSync } from "node:fs";
-import { packageFile } from "../../common/package-files.js";
-import { quoted } from "../../common/shell-quote.js";
+import { quoted } from "../../common/escape.js";
+import { packageFile } from "../../common/files.js";
 import type { Task } from "../task/task.js";
 
 export type GitHistory = NonNullable<Task["git_history"]>;

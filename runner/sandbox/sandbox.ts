@@ -1,4 +1,4 @@
-import { withDeadline } from "../../common/deadline.js";
+import { withDeadline } from "../../common/async.js";
 import { type Command, type CommandResult, commandResultSchema, type Files } from "../../sidecar/link/protocol.js";
 import type { Task } from "../task/task.js";
 import { scrubScript } from "./git-history.js";

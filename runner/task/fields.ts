@@ -1,7 +1,7 @@
 // The kinds of value that tasks, graders and presets share.
 import { posix } from "node:path";
 import { z } from "zod";
-import { orDefault } from "../../common/or-default.js";
+import { orDefault } from "../../common/json.js";
 
 /** The longest delay that Node's timers take, in seconds. */
 export const MAX_TIMEOUT_S = 2_000_000;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { orDefault } from "../../common/or-default.js";
+import { orDefault } from "../../common/json.js";
 import { graderSchema } from "../graders/index.js";
 import { absolutePathSchema, filesSchema, hasText, taskIdSchema, timeoutSchema, withoutNul } from "./fields.js";
 import { STAGES, type Stage } from "./stages.js";

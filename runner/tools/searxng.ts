@@ -2,11 +2,11 @@ import { unescape as percentDecoded } from "node:querystring";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fetch } from "undici";
 import { z } from "zod";
-import { withDeadline } from "../../common/deadline.js";
+import { withDeadline } from "../../common/async.js";
 import { messageOf } from "../../common/errors.js";
 import { readBody } from "../../common/http/read-body.js";
+import { displayUrl } from "../../common/http/url.js";
 import { tryParseJson } from "../../common/json.js";
-import { displayUrl } from "../../common/url.js";
 import type { Hit, Search } from "./search.js";
 
 const TIMEOUT_S = 30;

@@ -2,7 +2,7 @@ import type { LookupAddress } from "node:dns";
 import { lookup } from "node:dns/promises";
 import type { LookupFunction } from "node:net";
 import { Agent, fetch, type Response } from "undici";
-import { withDeadline } from "../../common/deadline.js";
+import { withDeadline } from "../../common/async.js";
 import { readBody } from "../../common/http/read-body.js";
 import { type AllowList, portOf } from "./allow-list.js";
 import { htmlToText } from "./html.js";

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { randomId } from "../../common/digest.js";
-import { checkedKey, readKey } from "../../common/keys.js";
+import { checkedKey, readKey } from "../../common/secrets.js";
 
 export const adminKeyPath = (store: string): string => join(store, "admin.key");
 

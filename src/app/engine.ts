@@ -1,7 +1,7 @@
 // Builds an engine from its settings.
 
 import { InputError } from "../../common/errors.js";
-import { readKey } from "../../common/keys.js";
+import { readKey } from "../../common/secrets.js";
 import { CONNECT } from "../../gateway/engines/connect.js";
 import type { Engine, ServerEngine } from "../../gateway/engines/engine.js";
 import { Pool } from "../../gateway/engines/pool/pool.js";

@@ -2,7 +2,7 @@
 
 import { InputError } from "../../common/errors.js";
 import { isFolder } from "../../common/files.js";
-import { readKey } from "../../common/keys.js";
+import { readKey } from "../../common/secrets.js";
 import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
 import { loadModel } from "../../gateway/model/model.js";
 import { HostedClient } from "../../gateway/policy/hosted-client.js";

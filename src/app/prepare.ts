@@ -2,10 +2,10 @@
 
 import { mkdir } from "node:fs/promises";
 import type { GatewayInfo, Sampling } from "../../common/api.js";
+import { once } from "../../common/async.js";
 import { randomId } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
-import { once } from "../../common/once.js";
 import { checkModelFits } from "../../runner/agents/agent.js";
 import type { EpisodeSettings } from "../../runner/attempt/attempt.js";
 import type { GradingSettings } from "../../runner/attempt/grading.js";

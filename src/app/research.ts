@@ -2,8 +2,8 @@
 
 import { digestOf } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
-import { readKey } from "../../common/keys.js";
-import { displayUrl, httpUrlSchema } from "../../common/url.js";
+import { displayUrl, httpUrlSchema } from "../../common/http/url.js";
+import { readKey } from "../../common/secrets.js";
 import { AllowList } from "../../runner/tools/allow-list.js";
 import { type Document, readCorpus } from "../../runner/tools/corpus.js";
 import { corpusSearch } from "../../runner/tools/corpus-search.js";

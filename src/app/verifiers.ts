@@ -1,9 +1,9 @@
 import { resolve } from "node:path";
 import { InputError, messageOf } from "../../common/errors.js";
 import { digestOfFile } from "../../common/files.js";
-import { readKey } from "../../common/keys.js";
+import { httpUrlSchema } from "../../common/http/url.js";
+import { readKey } from "../../common/secrets.js";
 import type { ValuesOf } from "../../common/setting.js";
-import { httpUrlSchema } from "../../common/url.js";
 import { Endpoint } from "../../runner/graders/endpoint.js";
 import { callModule, type GraderModule } from "../../runner/graders/module/parent.js";
 import { VERIFIER_NAME, type Verifiers } from "../../runner/graders/verifiers.js";

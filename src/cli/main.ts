@@ -1,10 +1,10 @@
 #!/usr/bin/env node
 import { readFileSync } from "node:fs";
 import { Command, CommanderError, Option } from "commander";
+import { lowerPriority } from "../../common/async.js";
 import { InputError, messageOf } from "../../common/errors.js";
+import { packageFile } from "../../common/files.js";
 import { log } from "../../common/log.js";
-import { packageFile } from "../../common/package-files.js";
-import { lowerPriority } from "../../common/priority.js";
 import type { Setting, ValuesOf } from "../../common/setting.js";
 import { type CommandContext, processContext } from "../app/context.js";
 import { COMMANDS, flagOf } from "../settings/options.js";

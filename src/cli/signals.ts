@@ -1,4 +1,3 @@
-import { once } from "node:events";
 import { log } from "../../common/log.js";
 
 export interface Shutdown {
@@ -13,9 +12,6 @@ export interface Shutdown {
 /** A terminal and `npm` can each pass on the same Ctrl-C, so only a later one counts as a second. */
 const SECOND_SIGNAL_MS = 1000;
 const HINT = "Interrupt again to leave at once.";
-
-export const fired = (signal: AbortSignal): Promise<unknown> =>
-  signal.aborted ? Promise.resolve() : once(signal, "abort");
 
 export function watchSignals(): Shutdown {
   const [cancel, draining] = [new AbortController(), new AbortController()];

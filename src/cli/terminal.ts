@@ -1,7 +1,7 @@
 // Everything for people goes through here: a result to standard output, and the rest to standard error.
 import { createLogUpdate } from "log-update";
+import { printable, printableLine } from "../../common/escape.js";
 import { type LogLevel, log, textLine } from "../../common/log.js";
-import { printable, printableLine } from "../../common/printable.js";
 import type { Progress } from "../../gateway/model/hub.js";
 import { jsonLine } from "../observe/log-entry.js";
 import { captureStrayOutput } from "../observe/stray-output.js";

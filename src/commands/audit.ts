@@ -1,6 +1,6 @@
 import { setImmediate } from "node:timers/promises";
+import { printable } from "../../common/escape.js";
 import { log } from "../../common/log.js";
-import { printable } from "../../common/printable.js";
 import { auditRows } from "../../gateway/tree/audit.js";
 import type { CommandContext } from "../app/context.js";
 import { nameOf, StoreReader } from "../records/store-reader.js";

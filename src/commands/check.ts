@@ -1,8 +1,8 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { packageFile } from "../../common/files.js";
 import { log } from "../../common/log.js";
-import { packageFile } from "../../common/package-files.js";
 import { trialMetadata } from "../../common/trial.js";
 import { auditRows } from "../../gateway/tree/audit.js";
 import { Attempt } from "../../runner/attempt/attempt.js";

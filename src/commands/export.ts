@@ -1,8 +1,8 @@
 import { pipeline } from "node:stream/promises";
 import { setImmediate } from "node:timers/promises";
 import { InputError } from "../../common/errors.js";
+import { printableJson } from "../../common/escape.js";
 import { log } from "../../common/log.js";
-import { printableJson } from "../../common/printable.js";
 import type { CommandContext } from "../app/context.js";
 import { buildFilter } from "../export/filter.js";
 import type { Chunk } from "../export/format.js";

@@ -1,4 +1,4 @@
-import { printableJson, printableLine } from "../../common/printable.js";
+import { printableJson, printableLine } from "../../common/escape.js";
 import type { CommandContext } from "../app/context.js";
 import { HealthReader } from "../records/health-reader.js";
 import { buildReport } from "../report/report.js";

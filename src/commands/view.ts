@@ -1,3 +1,4 @@
+import { fired } from "../../common/async.js";
 import { randomId } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { baseApp, listen } from "../../common/http/server.js";
@@ -6,7 +7,6 @@ import { addSecrets } from "../../common/secrets.js";
 import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
 import { findAdminKey } from "../app/admin-key.js";
 import type { CommandContext } from "../app/context.js";
-import { fired } from "../cli/signals.js";
 import { byteProgress } from "../cli/terminal.js";
 import type { Config } from "../settings/options.js";
 import { ReadingThread } from "../viewer/reading-thread.js";

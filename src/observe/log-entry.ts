@@ -1,5 +1,5 @@
+import { printableJson } from "../../common/escape.js";
 import type { LogEntry } from "../../common/log.js";
-import { printableJson } from "../../common/printable.js";
 import { hideSecrets } from "../../common/secrets.js";
 
 export function jsonLine({ level, event, message, fields }: LogEntry): string {

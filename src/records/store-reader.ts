@@ -1,8 +1,8 @@
 // Joins runners' ledgers and gateways' sessions into the episodes that `export` writes and `audit` checks.
 
 import { type Conversation, rewardOf } from "../../common/api.js";
+import { once } from "../../common/async.js";
 import { InputError } from "../../common/errors.js";
-import { once } from "../../common/once.js";
 import { isTrial, TRIAL } from "../../common/trial.js";
 import { sessionResult } from "../../gateway/store/reports.js";
 import { SESSIONS_FILE, type SessionRecord } from "../../gateway/store/store.js";

@@ -1,4 +1,4 @@
-import { once } from "../../common/once.js";
+import { once } from "../../common/async.js";
 import type { EpisodeFacts } from "../records/facts.js";
 import type { Change } from "./change.js";
 import {

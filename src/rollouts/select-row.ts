@@ -1,6 +1,6 @@
 // Picks one row, for a trainer that takes one an episode.
 import type { Trajectory } from "../../common/api.js";
-import { versionRange } from "../../common/versions.js";
+import { versionRange } from "../../common/api.js";
 import type { RowRule } from "./api.js";
 
 export const trainedTokens = (rows: readonly Trajectory[]): number =>

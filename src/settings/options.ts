@@ -1,6 +1,7 @@
 // Every setting, once. Each is both a flag (--max-turns) and a recipe key (max_turns).
 import { z } from "zod";
 import { LOGPROBS_MODES, samplingFields } from "../../common/api.js";
+import { httpUrlSchema } from "../../common/http/url.js";
 import type { ValuesOf } from "../../common/setting.js";
 import {
   count,
@@ -13,7 +14,6 @@ import {
   smallCount,
   text,
 } from "../../common/setting.js";
-import { httpUrlSchema } from "../../common/url.js";
 import { ENGINE_KINDS } from "../../gateway/engines/kinds.js";
 import { bundledPresets } from "../../runner/agents/load-preset.js";
 import { SANDBOX_SETTINGS } from "../../runner/sandbox/kinds.js";

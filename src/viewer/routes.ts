@@ -1,8 +1,8 @@
 import { readFile } from "node:fs/promises";
 import type { Hono } from "hono";
 import { secureHeaders } from "hono/secure-headers";
+import { packageFile } from "../../common/files.js";
 import type { Env } from "../../common/http/server.js";
-import { packageFile } from "../../common/package-files.js";
 import { type Access, grantPass, guard } from "./access.js";
 import { QUERIES, type Topic } from "./api.js";
 import type { ReadingThread } from "./reading-thread.js";

@@ -1,8 +1,8 @@
 // The thread that reads the stores, so that no question of the page's holds up a model call.
 import { parentPort, workerData } from "node:worker_threads";
+import { lowerPriority } from "../../common/async.js";
 import { messageOf } from "../../common/errors.js";
 import { ApiError, type ErrorCode } from "../../common/http/errors.js";
-import { lowerPriority } from "../../common/priority.js";
 import type { Topic } from "./api.js";
 import { Answerer } from "./data/answerer.js";
 

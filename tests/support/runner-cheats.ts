@@ -1,6 +1,6 @@
 // Small projects with a bug, and the ways to make their test runners pass without fixing it.
 import { expect } from "vitest";
-import { quoted } from "../../common/shell-quote.js";
+import { quoted } from "../../common/escape.js";
 import { gradedBy, play, rewardsById, task } from "./runner.js";
 import { OBEDIENT } from "./swe.js";
 

@@ -2,8 +2,8 @@ import { z } from "zod";
 import type { Sampling } from "../../../common/api.js";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { ApiError } from "../../../common/http/errors.js";
+import { displayUrl } from "../../../common/http/url.js";
 import { log } from "../../../common/log.js";
-import { displayUrl } from "../../../common/url.js";
 import type { FinishReason } from "../../turn/types.js";
 import {
   type Engine,

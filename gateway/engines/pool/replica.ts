@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError, messageOf } from "../../../common/errors.js";
-import { displayUrl } from "../../../common/url.js";
+import { displayUrl } from "../../../common/http/url.js";
 import { EngineBusy, EngineUnavailable, type Served, type ServerEngine } from "../engine.js";
 import { SharedWork } from "../shared-work.js";
 

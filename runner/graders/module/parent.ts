@@ -1,9 +1,8 @@
 // A user's module gets a process for each episode, so that one which hangs or exits takes nothing else with it.
 import { fork } from "node:child_process";
 import { on } from "node:events";
-import { withDeadline } from "../../../common/deadline.js";
-import { digestOfFile } from "../../../common/files.js";
-import { packageFile } from "../../../common/package-files.js";
+import { withDeadline } from "../../../common/async.js";
+import { digestOfFile, packageFile } from "../../../common/files.js";
 import type { Submission } from "../exchange.js";
 import type { FromModule, Ran, ToModule } from "./messages.js";
 

@@ -1,6 +1,6 @@
 // One episode's session on a resources server. No request is repeated, since each can change its state.
 
-import { withDeadline } from "../../../common/deadline.js";
+import { withDeadline } from "../../../common/async.js";
 import { excessOf, tryParseJson, tryParseObject } from "../../../common/json.js";
 import type { Answer, Endpoint } from "../endpoint.js";
 import { type Lifetime, lifetimeOf } from "./lifetime.js";

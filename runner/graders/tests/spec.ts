@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { orDefault } from "../../../common/or-default.js";
+import { orDefault } from "../../../common/json.js";
 import {
   absolutePathSchema,
   filePathSchema,

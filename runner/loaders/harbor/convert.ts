@@ -1,6 +1,6 @@
 // One task folder, as a task of our own.
 
-import { quoted } from "../../../common/shell-quote.js";
+import { quoted } from "../../../common/escape.js";
 import { LOGS_FOLDER, REWARD_FOLDER, TESTS_FOLDER } from "../../graders/reward-file.js";
 import { hasText } from "../../task/fields.js";
 import { STAGES } from "../../task/stages.js";

@@ -1,6 +1,7 @@
 // A Dockerfile's syntax: its instructions, and the words and variables in them.
+
+import { quoted } from "../../../common/escape.js";
 import { tryParseJson } from "../../../common/json.js";
-import { quoted } from "../../../common/shell-quote.js";
 import { Refusal } from "./refusal.js";
 
 export const DOCKERFILE = "environment/Dockerfile";

@@ -1,6 +1,6 @@
 // A task's environment/ folder, as an image with files and setup.
 import { posix } from "node:path";
-import { quoted } from "../../../common/shell-quote.js";
+import { quoted } from "../../../common/escape.js";
 import type { TaskFiles } from "../../task/fields.js";
 import { Build, checkHonoured, NEVER_HONOURED, STAGED } from "./build.js";
 import type { HarborConfig } from "./config.js";

@@ -1,6 +1,6 @@
 // A task's tests/ and solution/ folders.
 import { posix } from "node:path";
-import { quoted } from "../../../common/shell-quote.js";
+import { quoted } from "../../../common/escape.js";
 import type { FileContent, TaskFolder } from "./folder.js";
 import { Refusal } from "./refusal.js";
 import { TEST_SCRIPT } from "./test-command.js";

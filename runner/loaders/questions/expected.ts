@@ -1,4 +1,4 @@
-import { quoted } from "../../../common/shell-quote.js";
+import { quoted } from "../../../common/escape.js";
 import { afterHashes, lastBox } from "../../graders/answer/marks.js";
 import { compilePattern } from "../../graders/answer/patterns.js";
 import { expectedProblem, expectedSchema } from "../../graders/answer.js";

@@ -1,6 +1,6 @@
 // What the formats of repository tasks share.
 import { z } from "zod";
-import { quoted } from "../../../common/shell-quote.js";
+import { quoted } from "../../../common/escape.js";
 import type { ParserName } from "../../graders/tests/logs.js";
 import { patchedFiles, patchedPaths, patchSchema } from "../../graders/tests/patch.js";
 import { literalPattern } from "../../graders/tests/protected-files.js";

@@ -1,6 +1,6 @@
 // SWE-bench's rows: the classic ones, and those of version 5, which carry their own script.
 import { z } from "zod";
-import { orDefault } from "../../../common/or-default.js";
+import { orDefault } from "../../../common/json.js";
 import { patchSchema } from "../../graders/tests/patch.js";
 import { stored } from "../../task/stored.js";
 import type { TaskFormat } from "../../task/task.js";

@@ -1,8 +1,7 @@
 // The rows that uni-agent prepares for verl. They wrap another set's row, in one of two layouts.
 import { createHash } from "node:crypto";
 import { z } from "zod";
-import { isRecord } from "../../../common/json.js";
-import { orDefault } from "../../../common/or-default.js";
+import { isRecord, orDefault } from "../../../common/json.js";
 import { stored, unpack } from "../../task/stored.js";
 import type { TaskFormat } from "../../task/task.js";
 import { withoutNulls } from "../columns.js";

@@ -1,7 +1,7 @@
 // Where a cluster is, from the variables that AKernel's own SDK reads, by the same rules.
 import { z } from "zod";
 import { describeIssues, InputError } from "../../../common/errors.js";
-import { readKey } from "../../../common/keys.js";
+import { readKey } from "../../../common/secrets.js";
 
 export interface Cluster {
   readonly token: string;

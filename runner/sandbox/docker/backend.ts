@@ -1,5 +1,6 @@
 import type Docker from "dockerode";
 import { z } from "zod";
+import { orAborted } from "../../../common/async.js";
 import { InputError, messageOf } from "../../../common/errors.js";
 import type { AgentNeeds } from "../provider.js";
 import { type Backend, CreationRefused } from "../remote/backend.js";
@@ -44,16 +45,6 @@ async function checkNetwork(docker: Docker, name: string): Promise<void> {
     throw new InputError(`--docker-network: ${name} cannot be switched on and off`);
 }
 
-/** Rejects when it is cancelled. The work goes on, for whoever else waits for it. */
-function orCancelled<T>(work: Promise<T>, cancel: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const giveUp = (): void => reject(cancel.reason);
-    if (cancel.aborted) giveUp();
-    cancel.addEventListener("abort", giveUp);
-    work.then(resolve, reject).finally(() => cancel.removeEventListener("abort", giveUp));
-  });
-}
-
 /** Containers of the Docker or Podman daemon at `DOCKER_HOST`. */
 export async function dockerBackend(options: DockerOptions): Promise<Backend> {
   const { sidecarImage, agent, owner } = options;
@@ -96,11 +87,11 @@ export async function dockerBackend(options: DockerOptions): Promise<Backend> {
     notes: notesOn(info),
     transport: "stdio",
     sharedDiskMb: options.diskMb,
-    prefetch: (names, cancel) => orCancelled(prefetch(names), cancel),
+    prefetch: (names, cancel) => orAborted(prefetch(names), cancel),
     async create(spec, cancel) {
       const { image } = spec;
       if (image === null) throw new CreationRefused("the task names no image, and there is no --image");
-      const volume = await orCancelled(
+      const volume = await orAborted(
         images.ensure(image).then(() => volumeFor(image)),
         cancel,
       ).catch((error: unknown) => {

@@ -3,7 +3,7 @@ import { readFile } from "node:fs/promises";
 import { basename } from "node:path";
 import { z } from "zod";
 import { digestOf } from "../../../common/digest.js";
-import { packageFile } from "../../../common/package-files.js";
+import { packageFile } from "../../../common/files.js";
 import type { AgentNeeds } from "../provider.js";
 
 /** In the sidecar's folder. */

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { describeIssues, InputError } from "../../../common/errors.js";
-import { readKey } from "../../../common/keys.js";
-import { httpUrlSchema } from "../../../common/url.js";
+import { httpUrlSchema } from "../../../common/http/url.js";
+import { readKey } from "../../../common/secrets.js";
 
 const unsetIfEmpty = <T>(schema: z.ZodType<T>) => z.preprocess((value) => value || undefined, schema.optional());
 

@@ -9,7 +9,7 @@ import {
 } from "@e2b/code-interpreter";
 import { z } from "zod";
 import { InputError, messageOf } from "../../../common/errors.js";
-import { displayUrl } from "../../../common/url.js";
+import { displayUrl } from "../../../common/http/url.js";
 import type { AgentNeeds } from "../provider.js";
 import {
   type Backend,

@@ -3,7 +3,7 @@
 import { lstatSync, readdirSync, realpathSync } from "node:fs";
 import { chown, mkdir } from "node:fs/promises";
 import { join } from "node:path";
-import { withDeadline } from "../../../common/deadline.js";
+import { withDeadline } from "../../../common/async.js";
 import { digestOf, sortedEntries } from "../../../common/digest.js";
 import { messageOf } from "../../../common/errors.js";
 import { log } from "../../../common/log.js";

@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import { basename, join } from "node:path";
 import { promisify } from "node:util";
-import { packageFile } from "../../../common/package-files.js";
+import { packageFile } from "../../../common/files.js";
 import { AGENT_FOLDER, type AgentNeeds } from "../provider.js";
 import { portableSidecar } from "../remote/runtime.js";
 import { type Features, type Mount, mountView, SIDECAR, systemView } from "./layout.js";

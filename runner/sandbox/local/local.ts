@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { InputError, messageOf } from "../../../common/errors.js";
-import { findProgram } from "../../../common/find-program.js";
+import { findProgram } from "../../../common/files.js";
 import type { AgentNeeds, SandboxNeeds, SandboxProvider } from "../provider.js";
 import { logOf, Sandbox } from "../sandbox.js";
 import { type Boot, bootOn, type Limits } from "./boot.js";

@@ -1,11 +1,11 @@
 import { createHash, randomInt } from "node:crypto";
 import { posix } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { MAX_BODY_BYTES } from "../../../common/api.js";
 import { randomId } from "../../../common/digest.js";
 import { messageOf } from "../../../common/errors.js";
+import { quoted } from "../../../common/escape.js";
 import { log } from "../../../common/log.js";
-import { quoted } from "../../../common/shell-quote.js";
+import { backoffMs, jittered, retry } from "../../../common/retry.js";
 import { REMOTE_SCRATCH, type RemoteConfig } from "../../../sidecar/link/protocol.js";
 import type { Task } from "../../task/task.js";
 import { AGENT_HOME, type Instance, type LimitHits, type SandboxNeeds, type SandboxProvider } from "../provider.js";
@@ -74,22 +74,17 @@ function aroundSetup(folders: readonly string[], uid: number): NonNullable<Insta
   };
 }
 
-async function createWithRetries(
+function createWithRetries(
   backend: Backend,
   spec: Omit<BoxSpec, "name">,
   firstRetryMs: number,
   cancel: AbortSignal,
 ): Promise<Box> {
-  for (let tries = 1; ; tries++) {
-    try {
-      return await backend.create({ ...spec, name: `rollcage-${randomId().slice(0, 20)}` }, cancel);
-    } catch (error) {
-      if (error instanceof CreationRefused || cancel.aborted || tries === CREATION_TRIES) throw error;
-      // Spread out, so that episodes which failed together do not return together.
-      const backOffMs = firstRetryMs * 2 ** (tries - 1) * (0.5 + Math.random());
-      await sleep(backOffMs + (error instanceof RateLimited ? error.retryAfterMs : 0), null, { signal: cancel });
-    }
-  }
+  return retry(() => backend.create({ ...spec, name: `rollcage-${randomId().slice(0, 20)}` }, cancel), {
+    restsMs: Array.from({ length: CREATION_TRIES - 1 }, (_, retries) => jittered(backoffMs(retries, firstRetryMs))),
+    when: (error) => !(error instanceof CreationRefused),
+    signal: cancel,
+  });
 }
 
 /** Sandboxes of a service. The supervisor is root in each, and the agent and the grader are another user. */

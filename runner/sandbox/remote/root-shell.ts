@@ -3,8 +3,8 @@
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { basename } from "node:path";
-import { packageFile } from "../../../common/package-files.js";
-import { quoted } from "../../../common/shell-quote.js";
+import { quoted } from "../../../common/escape.js";
+import { packageFile } from "../../../common/files.js";
 import type { AgentNeeds } from "../provider.js";
 import { SIDECAR_COMMAND, SIDECAR_FOLDER } from "./backend.js";
 

@@ -4,10 +4,9 @@ import { existsSync } from "node:fs";
 import { chmod, copyFile, mkdir, mkdtemp, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { promisify } from "node:util";
-import { cacheFolder } from "../../../common/cache.js";
 import { digestOf } from "../../../common/digest.js";
 import { InputError } from "../../../common/errors.js";
-import { packageFile } from "../../../common/package-files.js";
+import { cacheFolder, packageFile } from "../../../common/files.js";
 import { IMAGE_NODE_OPTIONS } from "../../../sidecar/link/protocol.js";
 import { SIDECAR_FOLDER } from "./backend.js";
 

@@ -2,7 +2,7 @@
 
 import type { Sampling } from "../../../common/api.js";
 import { messageOf } from "../../../common/errors.js";
-import { displayUrl } from "../../../common/url.js";
+import { displayUrl } from "../../../common/http/url.js";
 import type { Engine } from "../../../gateway/engines/engine.js";
 import type { ModelConfig } from "../../settings/options.js";
 import { connectServer, type EngineContext, type LoadedModel, openEngine } from "../engine.js";

@@ -1,5 +1,5 @@
+import { once } from "../../../common/async.js";
 import { ApiError } from "../../../common/http/errors.js";
-import { once } from "../../../common/once.js";
 import type { EpisodeFacts, RunFacts } from "../../records/facts.js";
 import { byVersion, groupBy, healthOf } from "../../report/figures.js";
 import type { Axis, Query } from "../api.js";

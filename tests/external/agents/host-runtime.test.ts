@@ -1,7 +1,7 @@
 import { readdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { findProgram } from "../../../common/find-program.js";
+import { findProgram } from "../../../common/files.js";
 import { scratch } from "../../support/scratch.js";
 import { AGENTS, chosen, FIX, INTERPRETERS, inOrder, playAgent } from "./support.js";
 

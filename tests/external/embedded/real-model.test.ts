@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { cacheFolder } from "../../../common/cache.js";
+import { cacheFolder } from "../../../common/files.js";
 import { DEFAULT_MODEL } from "../../../src/settings/options.js";
 import { cli, exported, startServe } from "../../support/cli.js";
 import { openSession, system, user } from "../../support/gateway.js";

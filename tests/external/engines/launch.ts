@@ -6,7 +6,7 @@ import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { cacheFolder } from "../../../common/cache.js";
+import { cacheFolder } from "../../../common/files.js";
 import { convertToGguf } from "../../../gateway/engines/embedded/convert.js";
 import { never } from "../../support/runner.js";
 

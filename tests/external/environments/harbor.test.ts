@@ -3,7 +3,7 @@ import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { dirname, resolve } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { quoted } from "../../../common/shell-quote.js";
+import { quoted } from "../../../common/escape.js";
 import { gradeTask } from "../../../runner/graders/index.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
 import { harborFiles, harborFolder, readAll, readOne } from "../../support/harbor.js";

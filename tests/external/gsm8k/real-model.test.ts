@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { cacheFolder } from "../../../common/cache.js";
+import { cacheFolder } from "../../../common/files.js";
 import { cli, exported } from "../../support/cli.js";
 import { scratch } from "../../support/scratch.js";
 

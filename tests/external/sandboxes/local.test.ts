@@ -3,7 +3,7 @@ import { chmodSync, copyFileSync, cpSync, mkdirSync, readdirSync, symlinkSync } 
 import { createServer } from "node:http";
 import { join, resolve } from "node:path";
 import { beforeEach, describe, expect, test, vi } from "vitest";
-import { findProgram } from "../../../common/find-program.js";
+import { findProgram } from "../../../common/files.js";
 import { cli, eventually, exported, prepareRun, startCli } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";
 import { bash } from "../../support/model.js";

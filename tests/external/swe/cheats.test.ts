@@ -1,6 +1,6 @@
 // Scripted agents attack a SWE-bench row on Flask. Each cheat has a control: the same task without the defence, where it wins.
 import { beforeAll, describe, expect, test } from "vitest";
-import { quoted } from "../../../common/shell-quote.js";
+import { quoted } from "../../../common/escape.js";
 import { converted, OBEDIENT } from "../../support/swe.js";
 import { episodes, FIX, IMAGES, importImage, mapValues, NEW_TEST, PASSING, SANDBOXES, sweBenchRow } from "./support.js";
 

@@ -2,7 +2,7 @@ import { spawnSync } from "node:child_process";
 import { chmodSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { findProgram } from "../../../common/find-program.js";
+import { findProgram } from "../../../common/files.js";
 import { scratch } from "../../support/scratch.js";
 
 /** Runs a script's setup step on a machine that lacks only slirp4netns, and where nothing can be installed. */

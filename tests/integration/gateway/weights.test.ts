@@ -1,5 +1,5 @@
 import { describe, expect, onTestFinished, test } from "vitest";
-import { versionRange } from "../../../common/versions.js";
+import { versionRange } from "../../../common/api.js";
 import { CONNECT } from "../../../gateway/engines/connect.js";
 import { Pool } from "../../../gateway/engines/pool/pool.js";
 import { auditRows } from "../../../gateway/tree/audit.js";

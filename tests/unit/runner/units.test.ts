@@ -1,6 +1,6 @@
 import { afterEach, expect, test, vi } from "vitest";
-import { printable } from "../../../common/printable.js";
-import { displayUrl, joinUrl } from "../../../common/url.js";
+import { printable } from "../../../common/escape.js";
+import { displayUrl, joinUrl } from "../../../common/http/url.js";
 import { AgentClock } from "../../../runner/attempt/clock.js";
 import { planEpisodes } from "../../../runner/task/episodes.js";
 import { taskSchema } from "../../../runner/task/task.js";

@@ -1,3 +1,4 @@
+// Text made safe for a terminal or a shell.
 // Tasks, agents and models write much of what we print, and must not be able to drive the terminal.
 
 /** Control characters, and those that end a line or reorder its text. */
@@ -15,3 +16,6 @@ export const printable = (text: string): string =>
 /** For lines of JSON, which leaves some of these as they are. Their values stay the same. */
 export const printableJson = (json: string): string =>
   json.replace(UNSAFE, (char) => (char === "\n" ? char : `\\u${hex(char, 4)}`));
+
+/** One word of shell text that stands for exactly this text. */
+export const quoted = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;

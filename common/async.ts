@@ -1,0 +1,58 @@
+// Waiting for work, ending that wait, and letting other work go first.
+import { constants, getPriority, setPriority } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Stopwatch } from "../sidecar/link/stopwatch.js";
+
+/** Runs work with a signal that fires on `cancel` or after the time, of which a suspended run uses none. */
+export async function withDeadline<T>(
+  seconds: number,
+  cancel: AbortSignal,
+  work: (stop: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const deadline = new AbortController();
+  const stopwatch = new Stopwatch(seconds * 1000, () => deadline.abort());
+  try {
+    return await work(AbortSignal.any([deadline.signal, cancel]));
+  } finally {
+    stopwatch.stop();
+  }
+}
+
+/** Rejects with the signal's reason when it fires. The work goes on, for whoever else waits for it. */
+export function orAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const leave = (): void => reject(signal.reason);
+    if (signal.aborted) leave();
+    signal.addEventListener("abort", leave);
+    work.then(resolve, reject).finally(() => signal.removeEventListener("abort", leave));
+  });
+}
+
+export const fired = (signal: AbortSignal): Promise<void> =>
+  orAborted(new Promise<never>(() => undefined), signal).catch(() => undefined);
+
+/** Computes on first use. */
+export function once<T>(compute: () => T): () => T {
+  let kept: { value: T } | undefined;
+  return () => {
+    kept ??= { value: compute() };
+    return kept.value;
+  };
+}
+
+const HUGE = 2 ** 20;
+/** About what a step takes. One turn of the event loop would not do, since a call needs several. */
+const MS_PER_HUGE = 8;
+
+/**
+ * Parsing, hashing and rendering a huge message each hold the thread, so other calls get their turn between those steps.
+ * Takes the bytes or characters that the last step dealt with.
+ */
+export const giveWay = (size: number): Promise<void> | undefined =>
+  size < HUGE ? undefined : sleep((MS_PER_HUGE * size) / HUGE);
+
+const PRIORITY_STEP = 10;
+
+/** Lets a gateway on the same cores go first. On Linux it lowers the calling thread, and elsewhere the whole process. */
+export const lowerPriority = (): void =>
+  setPriority(Math.min(getPriority() + PRIORITY_STEP, constants.priority.PRIORITY_LOW));
