@@ -13,6 +13,9 @@ export function messageOf(error: unknown): string {
   return own.includes(cause) ? own : `${own}: ${cause}`;
 }
 
+/** What Node, undici and SQLite give in place of wording, such as `ENOENT`. */
+export const codeOf = (error: unknown): unknown => (error instanceof Error && "code" in error ? error.code : undefined);
+
 export function pathText(path: readonly PropertyKey[]): string {
   return path
     .map((key, at) => {

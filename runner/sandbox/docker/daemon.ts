@@ -1,8 +1,9 @@
 // The connection to Docker, or to Podman's compatible API.
-import { setTimeout as sleep } from "node:timers/promises";
+
 import Docker from "dockerode";
 import { z } from "zod";
 import { InputError, messageOf } from "../../../common/errors.js";
+import { retry } from "../../../common/retry.js";
 import { OWNER_LABEL } from "../remote/backend.js";
 
 const REQUEST_TIMEOUT_MS = 120_000;
@@ -56,18 +57,12 @@ export async function connectDaemon(): Promise<{ docker: Docker; info: DaemonInf
 
 /** Safe to repeat, and beside the daemon's own removal. When it resolves, the container has gone. */
 export async function removeContainer(container: Docker.Container): Promise<void> {
-  const deadline = performance.now() + REQUEST_TIMEOUT_MS;
-  for (;;) {
-    try {
-      await container.remove({ force: true, v: true, ...timely() });
-      return;
-    } catch (error) {
-      if (statusOf(error) === 404) return;
-      // A removal under way is a conflict to Docker, and a server error to Podman.
-      if (statusOf(error) === undefined || performance.now() > deadline) throw error;
-      await sleep(100);
-    }
-  }
+  await retry(() => container.remove({ force: true, v: true, ...timely() }).catch(unlessMissing), {
+    restsMs: [100],
+    forMs: REQUEST_TIMEOUT_MS,
+    // A removal under way is a conflict to Docker, and a server error to Podman.
+    when: (error) => statusOf(error) !== undefined,
+  });
 }
 
 export async function removeContainersOf(docker: Docker, owner: string): Promise<number> {

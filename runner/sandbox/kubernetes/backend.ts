@@ -3,6 +3,7 @@ import type { V1Pod } from "@kubernetes/client-node";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { tryParseJson } from "../../../common/json.js";
 import { log } from "../../../common/log.js";
+import { retry } from "../../../common/retry.js";
 import { type Contents, contentsSchema, mismatch } from "../docker/contents.js";
 import { type Backend, type BoxSpec, CreationRefused, OWNER_LABEL, RateLimited } from "../remote/backend.js";
 import { PodBox, removePod, waitUntilGone } from "./box.js";
@@ -127,13 +128,12 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
 
   /** A full quota is waited for, as it is for an episode. */
   async function startTrialPod(pod: V1Pod, cancel: AbortSignal): Promise<Pod> {
-    const deadline = performance.now() + startTimeoutS * 1000;
-    for (;;) {
-      const created = await cluster.createPod(pod).catch(creationErrorOf);
-      if (!(created instanceof Error)) break;
-      if (!(created instanceof RateLimited) || performance.now() > deadline) throw created;
-      await sleep(Math.max(created.retryAfterMs, 1000), null, { signal: cancel });
-    }
+    await retry(() => cluster.createPod(pod).catch((error: unknown) => Promise.reject(creationErrorOf(error))), {
+      restsMs: [1000],
+      forMs: startTimeoutS * 1000,
+      when: (error) => error instanceof RateLimited,
+      signal: cancel,
+    });
     return waitUntilRunning(
       pod.metadata?.name ?? "",
       cancel,

@@ -1,4 +1,5 @@
 // The calls that we make to the API server, each with a time limit and a checked reply.
+
 import {
   ApiException,
   AuthorizationV1Api,
@@ -12,6 +13,7 @@ import {
 import { z } from "zod";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { tryParseJson } from "../../../common/json.js";
+import { retryAfterMs } from "../../../common/retry.js";
 import { type NetworkPolicy, networkPolicySchema } from "./network.js";
 import { type Pod, podSchema } from "./status.js";
 
@@ -33,7 +35,7 @@ export class ApiRefusal extends Error {
 export function refusalOf(status: number, body: unknown, retryAfter?: string): ApiRefusal {
   const said = z.object({ message: z.string() }).safeParse(typeof body === "string" ? tryParseJson(body) : body).data;
   const message = `the API server answered ${status}${said ? `: ${said.message}` : ""}`;
-  return new ApiRefusal(message, status, 1000 * (Number(retryAfter) || 0));
+  return new ApiRefusal(message, status, retryAfterMs(retryAfter));
 }
 
 /** From KUBECONFIG, ~/.kube/config, or the service account of the pod that we run in. */

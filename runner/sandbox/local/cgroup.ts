@@ -1,6 +1,7 @@
 import { mkdir, readFile, rmdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
+import { codeOf } from "../../../common/errors.js";
+import { retry } from "../../../common/retry.js";
 import { COUNTER_FILES, Counters } from "../counters.js";
 import type { LimitHits } from "../provider.js";
 import { ownedName, removeLeftovers } from "./leftovers.js";
@@ -90,9 +91,8 @@ export class Cgroup {
 
   /** A group stays busy for a moment after its last process is killed. */
   async remove(): Promise<void> {
-    for (const folder of this.folders) {
-      const isBusy = (error: NodeJS.ErrnoException): boolean => error.code === "EBUSY";
-      for (let tries = 0; tries < 1000 && (await rmdir(folder).catch(isBusy)); tries++) await sleep(10);
-    }
+    const when = (error: unknown): boolean => codeOf(error) === "EBUSY";
+    for (const folder of this.folders)
+      await retry(() => rmdir(folder), { restsMs: [10], forMs: 10_000, when }).catch(() => undefined);
   }
 }

@@ -14,7 +14,6 @@ import {
   type Box,
   type BoxSpec,
   CreationRefused,
-  RateLimited,
   SIDECAR_COMMAND,
   SIDECAR_FOLDER,
   WEBSOCKET_PORT,
