@@ -5,6 +5,7 @@ import { log } from "../common/log.js";
 import type { Engine } from "./engines/engine.js";
 import { Pool, type ReplicaStatus } from "./engines/pool/pool.js";
 import { createApp } from "./http/app.js";
+import type { RequestCache } from "./http/read-request.js";
 import type { Policy } from "./policy/policy.js";
 import { Weights } from "./policy/weights.js";
 import type { CallReport } from "./session/call-report.js";
@@ -22,6 +23,7 @@ export interface GatewayOptions {
   readonly port: number;
   /** Adds the caller's own routes to the same server. */
   readonly addRoutes?: ((app: Hono<Env>, adminKey: string) => void) | undefined;
+  readonly requestCache?: RequestCache | undefined;
   readonly reattachMs?: number;
   readonly stallMs?: number;
   readonly keepAliveMs?: number;
@@ -45,7 +47,7 @@ export interface Gateway {
 }
 
 export async function startGateway(options: GatewayOptions): Promise<Gateway> {
-  const { policy, engine, store, adminKey } = options;
+  const { policy, engine, store, adminKey, requestCache } = options;
   const { reattachMs = 60_000, stallMs = 45_000, keepAliveMs = 5000, abortPatienceMs = 60_000 } = options;
   const weights = new Weights(store, policy.info.fingerprint);
   if (weights.status.paused) log.alarm("A trainer left this store paused. Model calls wait for POST /weights/resume.");
@@ -54,10 +56,19 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     { weights, abortPatienceMs },
     { ...SESSION_LIMITS, ...options.limits },
   ];
-  const sessions = new Sessions({ policy, store, updates, limits, reattachMs, stallMs, onCall });
+  const onUnload = (sessionId: string): void => requestCache?.release(sessionId);
+  const sessions = new Sessions({ policy, store, updates, limits, reattachMs, stallMs, onCall, onUnload });
   let draining = false;
   const state = { isDraining: () => draining, isStopping: () => draining || options.stopping?.aborted === true };
-  const app = createApp(sessions, { adminKey, engine, weights, info: policy.info, keepAliveMs, ...state });
+  const app = createApp(sessions, {
+    adminKey,
+    engine,
+    weights,
+    info: policy.info,
+    keepAliveMs,
+    requestCache,
+    ...state,
+  });
   options.addRoutes?.(app, adminKey);
   const server = await listen(app, options.host, options.port);
   return {

@@ -3,12 +3,10 @@
 import type { ServerResponse } from "node:http";
 import { ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
-import { parseBody, textOf } from "../../common/http/body.js";
-import { ApiError, errorReply } from "../../common/http/errors.js";
+import { errorReply } from "../../common/http/errors.js";
 import { log } from "../../common/log.js";
-import { noteSpellings } from "../../common/spellings.js";
 import type { Dialect, DialectRequest, ReplyStart } from "../dialects/dialect.js";
-import { dropTokenFields, type TokenFields } from "../dialects/token-fields.js";
+import type { TokenFields } from "../dialects/token-fields.js";
 import { wireJson } from "../dialects/wire.js";
 import type { Listener } from "../session/generation.js";
 import type { Session } from "../session/session.js";
@@ -81,18 +79,6 @@ class Responder implements Listener {
     this.outgoing.setHeader("cache-control", "no-cache").setHeader("x-accel-buffering", "no");
     this.outgoing.setHeader(REPLY_HEADER, this.start.id);
     return stream?.open(this.start) ?? "";
-  }
-}
-
-export function readRequest(session: Session, dialect: Dialect, bytes: Buffer): DialectRequest {
-  const hasTokens = session.record.settings.token_fields;
-  const value = hasTokens ? parseBody(bytes, dropTokenFields) : (session.history.parse(bytes) ?? parseBody(bytes));
-  try {
-    const request = dialect.read(value, (replyId) => session.recall(replyId));
-    return { ...request, call: { noteSpellings: () => noteSpellings(value, textOf(bytes)), ...request.call } };
-  } catch (error) {
-    if (error instanceof ApiError) session.refused(error);
-    throw error;
   }
 }
 

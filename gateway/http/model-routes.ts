@@ -2,15 +2,16 @@
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Hono } from "hono";
 import { CALLER_HEADER, type GatewayInfo } from "../../common/api.js";
-import { giveWay } from "../../common/async.js";
 import { readBytes } from "../../common/http/body.js";
 import type { Env } from "../../common/http/server.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
 import type { Sessions } from "../session/sessions.js";
-import { answerModelCall, type CallOptions, readRequest } from "./model-call.js";
+import { answerModelCall, type CallOptions } from "./model-call.js";
+import { type RequestCache, readRequest } from "./read-request.js";
 
 export interface ModelRouteOptions extends CallOptions {
   readonly info: GatewayInfo;
+  readonly requestCache: RequestCache | undefined;
 }
 
 /** One object with the fields that each vendor's client looks for. Any name means the one model. */
@@ -33,8 +34,7 @@ export function addModelRoutes(app: Hono<Env>, sessions: Sessions, options: Mode
       const body = await readBytes(c.env.incoming);
       const reader = sessions.open(id);
       reader.checkCaller(c.env.incoming.headers[CALLER_HEADER]?.toString());
-      const request = readRequest(reader, route.dialect, body);
-      if (!reader.history.isWhole) await giveWay(body.length);
+      const request = await readRequest(reader, route.dialect, body, options.requestCache);
       if (c.env.incoming.socket.destroyed) return RESPONSE_ALREADY_SENT;
       // Meanwhile it can have been finalized, or have left memory.
       const session = sessions.open(id);

@@ -7,8 +7,6 @@ export interface SessionLimits {
   readonly callsAtOnce: number;
   /** Whatever a session's own budget says. */
   readonly turns: number;
-  /** Of all sessions' last requests, kept so that the next ones cost less. Past it they are only slower. */
-  readonly historyBytes: number;
 }
 
 export const SESSION_LIMITS: SessionLimits = {
@@ -16,5 +14,4 @@ export const SESSION_LIMITS: SessionLimits = {
   idleMs: 60_000,
   callsAtOnce: 256,
   turns: 20_000,
-  historyBytes: 96 * 2 ** 20,
 };

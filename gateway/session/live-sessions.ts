@@ -8,7 +8,10 @@ export class LiveSessions {
   private readonly entries = new Map<string, { readonly session: Session; readonly usedAt: number }>();
   private readonly sweeper: NodeJS.Timeout;
 
-  constructor(private readonly limits: SessionLimits) {
+  constructor(
+    private readonly limits: SessionLimits,
+    private readonly onUnload: (id: string) => void,
+  ) {
     this.sweeper = setInterval(() => this.sweep(), limits.idleMs / 4).unref();
   }
 
@@ -30,8 +33,7 @@ export class LiveSessions {
   }
 
   drop(id: string): void {
-    this.get(id)?.history.release();
-    this.entries.delete(id);
+    if (this.entries.delete(id)) this.onUnload(id);
   }
 
   close(): void {

@@ -24,6 +24,8 @@ export interface Services {
   readonly stallMs: number;
   readonly limits: SessionLimits;
   readonly onCall: (report: CallReport) => void;
+  /** The session has left memory, and so can whatever else is kept for it. */
+  readonly onUnload: (sessionId: string) => void;
 }
 
 /** An agent that gives up on a call which pauses or a busy engine have held for this long may have done so because of them. */

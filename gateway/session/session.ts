@@ -1,12 +1,10 @@
 import type { Caller } from "../../common/api.js";
 import { ApiError } from "../../common/http/errors.js";
 import { type TokenFields, tokenFields } from "../dialects/token-fields.js";
-import { RepeatedHistory, type Room } from "../http/repeated-history.js";
 import type { SessionRecord } from "../store/store.js";
-import { type Digests, knownDigests } from "../tree/known-digests.js";
 import { type HeaderReader, labelOf } from "../tree/labels.js";
 import { conversationTo } from "../tree/recall.js";
-import { type Placement, pathTo, TurnTree } from "../tree/tree.js";
+import { pathTo, TurnTree } from "../tree/tree.js";
 import type { Message, ModelCall, Turn, Warning } from "../turn/types.js";
 import { Generation, type Listener } from "./generation.js";
 import { Recorder, type Services } from "./recorder.js";
@@ -38,7 +36,6 @@ export interface Exchange {
 
 /** An open session. It decides which reply a request gets: one under way, one never delivered, or a new one. */
 export class Session {
-  readonly history: RepeatedHistory;
   isClosed = false;
   private readonly tree: TurnTree;
   private readonly recorder: Recorder;
@@ -46,14 +43,11 @@ export class Session {
   private readonly live = new Set<Generation>();
   private readonly beingWritten = new Map<Generation, Turn>();
   private readonly abandonTimers = new Map<Generation, NodeJS.Timeout>();
-  private digests: Digests | undefined;
 
   constructor(
     readonly record: SessionRecord,
     private readonly services: Services,
-    room: Room,
   ) {
-    this.history = new RepeatedHistory(room);
     this.tree = new TurnTree(services.store.turns(record.id));
     this.recorder = new Recorder(record, this.tree, services);
   }
@@ -87,13 +81,13 @@ export class Session {
 
   /** The length of the prompt that this call would get. Nothing is recorded. */
   count(call: ModelCall): Promise<number> {
-    return this.recorder.measure(call, this.place(call));
+    return this.recorder.measure(call, this.tree.place(call));
   }
 
   call(unlabelled: ModelCall, header: HeaderReader, listener: Listener): Exchange {
     const call = { ...unlabelled, label: labelOf(this.record.settings.call_rules, unlabelled, header) };
     const hint = retryHint(header);
-    const placement = this.place(call);
+    const placement = this.tree.place(call);
     for (const turn of placement.echoed) this.markDelivered(turn);
 
     const keys = { parent: placement.parent?.index ?? null, ...placement.keys };
@@ -129,12 +123,6 @@ export class Session {
     const generations = [...this.live];
     for (const generation of generations) generation.cancel(reason);
     await Promise.allSettled(generations.map((generation) => generation.turn));
-  }
-
-  /** The digests hold on to the messages, so they are kept only while there is room for the history. */
-  private place(call: ModelCall): Placement {
-    this.digests = this.history.isWhole ? (this.digests ?? knownDigests()) : undefined;
-    return this.tree.place(call, this.digests);
   }
 
   private joinable({ request }: CallKeys, { idempotencyKey, isRetry }: RetryHint): Generation | undefined {

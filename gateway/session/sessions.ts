@@ -2,7 +2,6 @@ import { isDeepStrictEqual } from "node:util";
 import type { Conversation, RewardInfo, SessionResult, SessionSpec, SessionStatus } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
-import type { Room } from "../http/repeated-history.js";
 import { sessionResult, sessionStatus } from "../store/reports.js";
 import type { SessionRecord } from "../store/store.js";
 import { sessionSummary } from "../store/summary.js";
@@ -14,13 +13,11 @@ import { Session } from "./session.js";
 /** The life of every session. The store is the truth, and an open session is loaded from it on first use. */
 export class Sessions {
   private readonly loaded: LiveSessions;
-  private readonly room: Room;
   /** The requests of each session that has some. */
   private readonly requests = new Map<string, number>();
 
   constructor(private readonly services: Services) {
-    this.room = { bytes: services.limits.historyBytes };
-    this.loaded = new LiveSessions(services.limits);
+    this.loaded = new LiveSessions(services.limits, services.onUnload);
   }
 
   /** The sessions in memory, and those of them with a reply in the making or being written. */
@@ -74,7 +71,7 @@ export class Sessions {
     const { fingerprint, logprobs_mode, sampling } = record.settings;
     if (fingerprint !== policy.info.fingerprint || logprobs_mode !== policy.recording(sampling).logprobs_mode)
       throw new ApiError("model_changed", "this session began with another model, template or prompt setting");
-    return this.loaded.use(id, () => new Session(record, this.services, this.room));
+    return this.loaded.use(id, () => new Session(record, this.services));
   }
 
   status(id: string): SessionStatus {

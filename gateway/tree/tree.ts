@@ -1,7 +1,6 @@
 import { digestOf } from "../../common/digest.js";
 import type { AssistantMessage, Message, ModelCall, Turn, TurnKeys } from "../turn/types.js";
-import { afterEcho, openingKey, settingsKey } from "./history.js";
-import { type Digests, PLAIN_DIGESTS } from "./known-digests.js";
+import { afterEcho, afterMessage, openingKey, settingsKey } from "./history.js";
 
 /** Where a request stands in the tree. */
 export interface Placement {
@@ -42,7 +41,8 @@ export class TurnTree {
     for (const { id } of turn.reply.toolCalls) this.byCallId.set(id, turn);
   }
 
-  place(call: ModelCall, digests: Digests = PLAIN_DIGESTS): Placement {
+  place(call: ModelCall): Placement {
+    const { digestMemo: take = (digest, history, message) => digest(history, message) } = call;
     const tools = settingsKey(call.tools);
     const templateArgs = settingsKey(call.templateArgs);
     const echoed = new Set<Turn>();
@@ -51,13 +51,13 @@ export class TurnTree {
     let added: string[] = [];
 
     call.messages.forEach((message, at) => {
-      const own = message.role === "assistant" && this.echoedBy(digests.afterEcho(history, message, at), message);
+      const own = message.role === "assistant" && this.echoedBy(take(afterEcho, history, message, at), message);
       if (own) {
         parent = own;
         history = own.keys.echo;
         added = [];
       } else {
-        history = digests.afterMessage(history, message, at);
+        history = take(afterMessage, history, message, at);
         added.push(history);
       }
       // A call id proves delivery even under an edited history, since only that reply held it.

@@ -41,6 +41,14 @@ export interface Warning {
   readonly detail: string;
 }
 
+/** Gives `digest(history, message)` for a call's message number `at`, perhaps from memory. */
+export type DigestMemo = <M extends Message>(
+  digest: (history: string, message: M) => string,
+  history: string,
+  message: M,
+  at: number,
+) => string;
+
 export interface ModelCall extends Conversation {
   /** The name that the agent used. Every name means the policy. */
   readonly model: string;
@@ -57,6 +65,7 @@ export interface ModelCall extends Conversation {
   readonly warnings: readonly Warning[];
   /** Lets the template see the tools' numbers and keys as they were sent. It reads the whole body, so it is put off. */
   noteSpellings?(): void;
+  readonly digestMemo?: DigestMemo | undefined;
 }
 
 export type FinishReason = "stop" | "length";

@@ -3,6 +3,7 @@
 import type { Cleanup } from "../../common/cleanup.js";
 import { addSecrets } from "../../common/secrets.js";
 import type { Engine } from "../../gateway/engines/engine.js";
+import { requestCache } from "../../gateway/fast/request-cache.js";
 import { type GatewayOptions, startGateway } from "../../gateway/gateway.js";
 import { HostedPolicy } from "../../gateway/policy/hosted-policy.js";
 import type { Policy } from "../../gateway/policy/policy.js";
@@ -55,7 +56,17 @@ export async function openGateway(config: ModelConfig, context: GatewayContext):
   addSecrets([adminKey]);
   const { policy, engine } = await openPolicy(config, loaded, context);
   const watching = { onCall: monitor?.callEnded, stopping: context.draining };
-  const gateway = await startGateway({ policy, engine, store, adminKey, host, port, addRoutes, ...watching });
+  const gateway = await startGateway({
+    policy,
+    engine,
+    store,
+    adminKey,
+    host,
+    port,
+    addRoutes,
+    requestCache: requestCache(),
+    ...watching,
+  });
   cleanup.own(gateway);
   monitor?.watchGateway(gateway);
   return { url: gateway.url, adminKey, policy, loaded };

@@ -1,5 +1,6 @@
 import { expect, onTestFinished } from "vitest";
 import { connectVllm } from "../../gateway/engines/vllm.js";
+import { requestCache } from "../../gateway/fast/request-cache.js";
 import { startGateway } from "../../gateway/gateway.js";
 import { loadModel } from "../../gateway/model/model.js";
 import { TokenPolicy } from "../../gateway/policy/token-policy.js";
@@ -91,6 +92,7 @@ export async function startTestGateway({
     adminKey: ADMIN_KEY,
     host: "127.0.0.1",
     port: 0,
+    requestCache: requestCache(),
     ...options,
   });
   let closing: Promise<void>;

@@ -11,12 +11,13 @@ import { EchoFilter } from "../../../gateway/engines/echo-filter.js";
 import { idsJson } from "../../../gateway/engines/ids-json.js";
 import { KnownPrompts } from "../../../gateway/engines/known-prompts.js";
 import { withoutTopLogprobs } from "../../../gateway/engines/unread-logprobs.js";
-import { RepeatedHistory } from "../../../gateway/http/repeated-history.js";
+import { knownDigests } from "../../../gateway/fast/known-digests.js";
+import { RepeatedHistory } from "../../../gateway/fast/repeated-history.js";
+import { requestCache } from "../../../gateway/fast/request-cache.js";
 import { Scanner } from "../../../gateway/model/families/scanner.js";
 import { loadModel } from "../../../gateway/model/model.js";
 import { TEXT_REPLY } from "../../../gateway/model/probes.js";
 import { afterEcho, afterMessage } from "../../../gateway/tree/history.js";
-import { knownDigests } from "../../../gateway/tree/known-digests.js";
 import { promptDigest } from "../../../gateway/turn/digests.js";
 import { startSession, system, TOOLS, user } from "../../support/gateway.js";
 import { TEMPLATE, textOf, VOCAB_SIZE, writeModel } from "../../support/model.js";
@@ -69,8 +70,8 @@ describe("a body that repeats a history", () => {
     let reused = 0;
     fc.assert(
       fc.property(fc.array(step, { maxLength: 12 }), fc.constantFrom(20, 1e6), (steps, bytes) => {
-        const room = { bytes };
-        const history = new RepeatedHistory(room);
+        const budget = { bytes };
+        const history = new RepeatedHistory(budget);
         const seen = new Set();
         let items = [];
         for (const { cut, add, key, before, after, damage } of steps) {
@@ -83,10 +84,10 @@ describe("a body that repeats a history", () => {
           const objects = [fast[key] ?? []].flat().filter((item) => typeof item === "object" && item);
           reused += objects.filter((item) => seen.has(item)).length;
           for (const item of objects) seen.add(item);
-          expect(room.bytes).toBeGreaterThanOrEqual(0);
+          expect(budget.bytes).toBeGreaterThanOrEqual(0);
         }
         history.release();
-        expect(room.bytes).toBe(bytes);
+        expect(budget.bytes).toBe(bytes);
       }),
       seeded(2000),
     );
@@ -132,8 +133,8 @@ test("a known digest is the one that would be computed", () => {
   const digests = knownDigests();
   fc.assert(
     fc.property(word, message, (history, each) => {
-      expect(digests.afterMessage(history, each, 0)).toBe(afterMessage(history, each));
-      if (each.role === "assistant") expect(digests.afterEcho(history, each, 0)).toBe(afterEcho(history, each));
+      expect(digests(afterMessage, history, each, 0)).toBe(afterMessage(history, each));
+      if (each.role === "assistant") expect(digests(afterEcho, history, each, 0)).toBe(afterEcho(history, each));
     }),
     seeded(20_000),
   );
@@ -294,8 +295,8 @@ test("an echo is left out only if it is the prompt, wherever the reply is cut in
 
 test("a session gives the same rows with the fast paths, without them, and when it keeps leaving memory", async () => {
   const moves = fc.sample(fc.constantFrom("go on", "go on", "go on", "edit", "cut", "again", "other"), seeded(60));
-  async function rowsWith(limits) {
-    const gateway = await startSession({ limits, policy: (prompt) => `Reply ${prompt.length}.` });
+  async function rowsWith(options) {
+    const gateway = await startSession({ ...options, policy: (prompt) => `Reply ${prompt.length}.` });
     const other = await gateway.session();
     let messages = [system("Be brief."), user("Start.")];
     for (const [at, move] of moves.entries()) {
@@ -307,8 +308,9 @@ test("a session gives the same rows with the fast paths, without them, and when 
     }
     return (await gateway.finish()).rows;
   }
-  const plain = await rowsWith({ historyBytes: 0 });
+  const plain = await rowsWith({ requestCache: undefined });
   expect(plain.length).toBeGreaterThan(10);
   expect(await rowsWith({})).toEqual(plain);
-  expect(await rowsWith({ live: 1 })).toEqual(plain);
+  expect(await rowsWith({ requestCache: requestCache(0) })).toEqual(plain);
+  expect(await rowsWith({ limits: { live: 1 } })).toEqual(plain);
 });

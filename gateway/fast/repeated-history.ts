@@ -4,7 +4,7 @@ import { countValues, excessOf, isRecord, tryParseJson } from "../../common/json
 import { findHistory, itemEnds } from "./history-list.js";
 
 /** The bytes that all sessions may still keep. Their parsed forms take about twice as much again. */
-export interface Room {
+export interface CacheBudget {
   bytes: number;
 }
 
@@ -29,7 +29,7 @@ export class RepeatedHistory {
   private bytes = Buffer.alloc(0);
   private readonly items: Item[] = [];
 
-  constructor(private readonly room: Room) {}
+  constructor(private readonly budget: CacheBudget) {}
 
   /** Gives what `JSON.parse` would, if that is within the limits. Otherwise, and when unsure, it gives undefined. */
   parse(body: Buffer): unknown {
@@ -52,7 +52,7 @@ export class RepeatedHistory {
   }
 
   release(): void {
-    this.room.bytes += this.bytes.length;
+    this.budget.bytes += this.bytes.length;
     this.bytes = Buffer.alloc(0);
     this.items.length = 0;
   }
@@ -76,7 +76,7 @@ export class RepeatedHistory {
     let at = 0;
     for (const place of itemEnds(body, this.items.length > 0 ? start + kept : start - 1)) {
       const [end, value] = [place - start, added[at++]];
-      if (!this.makeRoom(end)) return;
+      if (!this.reserve(end)) return;
       body.copy(this.bytes, kept, start + kept, place);
       kept = end;
       count += countValues(value);
@@ -84,12 +84,12 @@ export class RepeatedHistory {
     }
   }
 
-  private makeRoom(length: number): boolean {
-    const { bytes, room } = this;
+  private reserve(length: number): boolean {
+    const { bytes, budget } = this;
     if (length <= bytes.length) return true;
     const more = Math.ceil(length * GROWTH) - bytes.length;
-    if (more > room.bytes) return false;
-    room.bytes -= more;
+    if (more > budget.bytes) return false;
+    budget.bytes -= more;
     this.bytes = Buffer.allocUnsafeSlow(bytes.length + more);
     bytes.copy(this.bytes);
     return true;

@@ -1,13 +1,5 @@
 // A fast path for placing a request. A message that stands where it stood in the last one is not hashed again.
-import type { AssistantMessage, Message } from "../turn/types.js";
-import { afterEcho, afterMessage } from "./history.js";
-
-export interface Digests {
-  afterEcho(history: string, message: AssistantMessage, at: number): string;
-  afterMessage(history: string, message: Message, at: number): string;
-}
-
-export const PLAIN_DIGESTS: Digests = { afterEcho, afterMessage };
+import type { DigestMemo, Message } from "../turn/types.js";
 
 interface Known {
   readonly history: string;
@@ -31,11 +23,11 @@ function isSame(a: Message, b: Message): boolean {
   return a.role !== "assistant" && b.role !== "assistant" && a.name === b.name;
 }
 
-function remembering<M extends Message>(
-  digestAfter: (history: string, message: M) => string,
-): (history: string, message: M, at: number) => string {
-  const places = new Map<number, Known>();
-  return (history, message, at) => {
+export function knownDigests(): DigestMemo {
+  const kinds = new Map<unknown, Map<number, Known>>();
+  return (digestAfter, history, message, at) => {
+    if (!kinds.has(digestAfter)) kinds.set(digestAfter, new Map());
+    const places = kinds.get(digestAfter) as Map<number, Known>;
     const known = places.get(at);
     if (known?.history === history && isSame(known.message, message)) return known.digest;
     const digest = digestAfter(history, message);
@@ -43,8 +35,3 @@ function remembering<M extends Message>(
     return digest;
   };
 }
-
-export const knownDigests = (): Digests => ({
-  afterEcho: remembering(afterEcho),
-  afterMessage: remembering(afterMessage),
-});

@@ -1,0 +1,48 @@
+// From the bytes of a model call to the one message form.
+import { giveWay } from "../../common/async.js";
+import { parseBody, textOf } from "../../common/http/body.js";
+import { ApiError } from "../../common/http/errors.js";
+import { noteSpellings } from "../../common/spellings.js";
+import type { Dialect, DialectRequest } from "../dialects/dialect.js";
+import { dropTokenFields } from "../dialects/token-fields.js";
+import type { Session } from "../session/session.js";
+import type { DigestMemo } from "../turn/types.js";
+
+export interface ParsedBody {
+  readonly value: unknown;
+  /** The cache holds the whole history, so the call costs only what is new in it. */
+  readonly isKept?: boolean;
+  readonly digestMemo?: DigestMemo | undefined;
+}
+
+/** Remembers a session's last request, of which the next repeats nearly all. The gateway works without one. */
+export interface RequestCache {
+  /** Its `value` is what `parseBody` would give. Undefined leaves the body to that. */
+  parse(sessionId: string, bytes: Buffer): ParsedBody | undefined;
+  release(sessionId: string): void;
+}
+
+function parse({ record }: Session, bytes: Buffer, cache: RequestCache | undefined): ParsedBody {
+  if (record.settings.token_fields) return { value: parseBody(bytes, dropTokenFields) };
+  return cache?.parse(record.id, bytes) ?? { value: parseBody(bytes) };
+}
+
+export async function readRequest(
+  session: Session,
+  dialect: Dialect,
+  bytes: Buffer,
+  cache: RequestCache | undefined,
+): Promise<DialectRequest> {
+  const { value, isKept, digestMemo } = parse(session, bytes, cache);
+  try {
+    const request = dialect.read(value, (replyId) => session.recall(replyId));
+    if (!isKept) await giveWay(bytes.length);
+    return {
+      ...request,
+      call: { noteSpellings: () => noteSpellings(value, textOf(bytes)), digestMemo, ...request.call },
+    };
+  } catch (error) {
+    if (error instanceof ApiError) session.refused(error);
+    throw error;
+  }
+}
