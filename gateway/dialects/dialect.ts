@@ -1,12 +1,6 @@
 import type { ApiError, ErrorBody } from "../../common/http/errors.js";
-import type { Message, ModelCall, TextDelta, Turn } from "../turn/types.js";
+import type { Message, ModelCall, ReplyStart, TextDelta, Turn } from "../turn/types.js";
 import type { TokenFields } from "./token-fields.js";
-
-/** What is known of a reply before its first token. A retry that is given the same reply gets the same values. */
-export interface ReplyStart {
-  readonly id: string;
-  readonly promptLength: number;
-}
 
 /** Writes one streamed reply. Each method gives text that is ready for the wire. */
 export interface StreamWriter {

@@ -7,11 +7,11 @@ export type TokenFields = Readonly<Record<(typeof NAMES)[number], number[]>>;
 
 /** `path` leads from a root to the turn. */
 export function tokenFields(path: readonly Turn[], turn: Turn): TokenFields {
-  const ids = path.flatMap(({ contextIds, sampledIds }) => [...contextIds, ...sampledIds]);
+  const ids = path.flatMap(({ contextIds, sampled }) => [...contextIds, ...sampled.ids]);
   return {
     prompt_token_ids: ids.slice(0, turn.promptLength),
-    generation_token_ids: Array.from(turn.sampledIds),
-    generation_log_probs: Array.from(turn.logprobs),
+    generation_token_ids: Array.from(turn.sampled.ids),
+    generation_log_probs: Array.from(turn.sampled.logprobs),
   };
 }
 

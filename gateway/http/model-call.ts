@@ -5,12 +5,12 @@ import { ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { errorReply } from "../../common/http/errors.js";
 import { log } from "../../common/log.js";
-import type { Dialect, DialectRequest, ReplyStart } from "../dialects/dialect.js";
+import type { Dialect, DialectRequest } from "../dialects/dialect.js";
 import type { TokenFields } from "../dialects/token-fields.js";
 import { wireJson } from "../dialects/wire.js";
 import type { Listener } from "../session/generation.js";
 import type { Session } from "../session/session.js";
-import type { TextDelta, Turn } from "../turn/types.js";
+import type { ReplyStart, TextDelta, Turn } from "../turn/types.js";
 
 export interface CallOptions {
   readonly keepAliveMs: number;

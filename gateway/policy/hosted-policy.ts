@@ -5,9 +5,10 @@ import { isRecord, tryParseJson } from "../../common/json.js";
 import { newCallId } from "../model/families/reply-reader.js";
 import { malformedCall, TRUNCATED_CALL } from "../model/families/tagged.js";
 import { toChatMessage } from "../turn/chat-messages.js";
+import type { Provenance } from "../turn/tokens.js";
 import type { Message, Reply, TextDelta, ToolCall, Warning } from "../turn/types.js";
 import { type CallPiece, type Chunk, type HostedClient, saysSomething } from "./hosted-client.js";
-import type { Answer, Policy, Question, Recording, Watcher } from "./policy.js";
+import type { Answer, Policy, Question, Watcher } from "./policy.js";
 
 /** The API gets its own calls back as it made them, ids included. */
 function asUpstreamKnowsIt({ call, turns }: Question): Message[] {
@@ -138,7 +139,7 @@ export class HostedPolicy implements Policy {
     };
   }
 
-  recording(): Recording {
+  recording(): Provenance {
     return { has_tokens: false, logprobs_mode: "none", special_tokens: "none" };
   }
 
@@ -173,10 +174,14 @@ export class HostedPolicy implements Policy {
     for (let drawn = 0; drawn < replyLength && watcher.take(); ) drawn++;
     const noIds = new Uint32Array();
     return {
-      ...{ contextIds: noIds, sampledIds: noIds, logprobs: new Float64Array(), promptDigest: "", sampleDigest: "" },
+      ...{
+        contextIds: noIds,
+        sampled: { ids: noIds, logprobs: new Float64Array(), versions: [] },
+        promptDigest: "",
+        sampleDigest: "",
+      },
       parent: question.placement.parent?.index ?? null,
       branch: null,
-      versions: [],
       promptLength: usage?.prompt_tokens ?? 0,
       replyLength,
       reply,

@@ -6,8 +6,9 @@ import { sample } from "../engines/sample.js";
 import { ReplyReader } from "../model/families/reply-reader.js";
 import type { Model } from "../model/model.js";
 import { type Prompt, PromptBuilder } from "../tree/prompt.js";
+import type { Provenance } from "../turn/tokens.js";
 import type { Reply, Warning } from "../turn/types.js";
-import type { Answer, Policy, Question, Recording, Watcher } from "./policy.js";
+import type { Answer, Policy, Question, Watcher } from "./policy.js";
 import { VersionedGeneration } from "./versioned-generation.js";
 
 export function chooseContextLength(model: Model, engine: Engine, asked: number | undefined): number {
@@ -38,7 +39,7 @@ export class TokenPolicy implements Policy {
     };
   }
 
-  recording(sampling: Sampling): Recording {
+  recording(sampling: Sampling): Provenance {
     return {
       has_tokens: true,
       logprobs_mode: this.engine.logprobsMode(sampling),
@@ -99,9 +100,11 @@ export class TokenPolicy implements Policy {
       parent: prompt.parent?.index ?? null,
       branch: prompt.branch,
       contextIds: prompt.contextIds,
-      sampledIds: Uint32Array.from(sampled.ids),
-      logprobs: Float64Array.from(sampled.logprobs),
-      versions: generation.runs(sampled.ids.length),
+      sampled: {
+        ids: Uint32Array.from(sampled.ids),
+        logprobs: Float64Array.from(sampled.logprobs),
+        versions: generation.runs(sampled.ids.length),
+      },
       promptLength: prompt.ids.length,
       replyLength: sampled.ids.length,
       reply,

@@ -9,8 +9,9 @@ import {
   EngineUnavailable,
 } from "../engines/engine.js";
 import { Handover } from "../engines/handover.js";
-import type { FinishReason, VersionRun } from "../turn/types.js";
-import type { Weights, WeightsState } from "./weights.js";
+import type { VersionRun, WeightsState } from "../turn/tokens.js";
+import type { FinishReason } from "../turn/types.js";
+import type { Weights } from "./weights.js";
 
 export interface UpdateRules {
   readonly weights: Weights;

@@ -1,13 +1,7 @@
 import type { Version, WeightsStatus } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
 import { EngineAborted } from "../engines/engine.js";
-
-export interface WeightsState extends WeightsStatus {
-  /** New at each resume, since a version's name can come again after a rollback. A store may hold none. */
-  readonly salt: string | null;
-  /** Of the model that the version names. */
-  readonly fingerprint: string;
-}
+import type { WeightsState } from "../turn/tokens.js";
 
 export interface WeightsStore {
   weights(): WeightsState | undefined;

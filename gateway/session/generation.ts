@@ -1,5 +1,4 @@
-import type { ReplyStart } from "../dialects/dialect.js";
-import type { TextDelta, Turn, TurnKeys } from "../turn/types.js";
+import type { ReplyStart, TextDelta, Turn, TurnKeys } from "../turn/types.js";
 
 export interface Listener {
   /** Called once the prompt is known to fit, so no refusal can follow. */

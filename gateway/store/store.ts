@@ -2,15 +2,14 @@ import { join } from "node:path";
 import type Database from "better-sqlite3";
 import type { Exclusion, Fault, RewardInfo, SessionSpec, SessionStatus } from "../../common/api.js";
 import { type Access, type OpenDatabase, openDatabase } from "../../common/database.js";
-import type { Recording } from "../policy/policy.js";
-import type { WeightsState } from "../policy/weights.js";
+import type { Provenance, WeightsState } from "../turn/tokens.js";
 import type { ModelCall, Turn, Warning } from "../turn/types.js";
 import { MIGRATIONS } from "./schema.js";
 
 export const SESSIONS_FILE = "sessions.db";
 
 /** What a session was opened with. It never changes. */
-export interface SessionSettings extends SessionSpec, Recording {
+export interface SessionSettings extends SessionSpec, Provenance {
   readonly model: string;
   readonly fingerprint: string;
 }
@@ -100,9 +99,11 @@ function toTurn(row: TurnRow): Turn {
     trainable: row.trainable === 1,
     offeredTools: row.offered_tools === 1,
     contextIds: new Uint32Array(fromBlob(row.context_ids)),
-    sampledIds: new Uint32Array(fromBlob(row.sampled_ids)),
-    logprobs: new Float64Array(fromBlob(row.logprobs)),
-    versions: row.versions ? JSON.parse(row.versions) : [{ tokens: row.reply_length, version: null, resumes: 0 }],
+    sampled: {
+      ids: new Uint32Array(fromBlob(row.sampled_ids)),
+      logprobs: new Float64Array(fromBlob(row.logprobs)),
+      versions: row.versions ? JSON.parse(row.versions) : [{ tokens: row.reply_length, version: null, resumes: 0 }],
+    },
     promptLength: row.prompt_length,
     replyLength: row.reply_length,
     reply: JSON.parse(row.reply),
@@ -166,13 +167,13 @@ export class SessionStore {
       trainable: Number(turn.trainable),
       offeredTools: Number(turn.offeredTools),
       contextIds: toBlob(turn.contextIds),
-      sampledIds: toBlob(turn.sampledIds),
-      logprobs: toBlob(turn.logprobs),
+      sampledIds: toBlob(turn.sampled.ids),
+      logprobs: toBlob(turn.sampled.logprobs),
       call: JSON.stringify(call),
       reply: JSON.stringify(turn.reply),
     });
-    if (turn.versions.some(({ version, resumes }) => version !== null || resumes > 0))
-      this.sql("INSERT INTO turn_versions VALUES (?, ?, ?)").run(id, turn.index, JSON.stringify(turn.versions));
+    if (turn.sampled.versions.some(({ version, resumes }) => version !== null || resumes > 0))
+      this.sql("INSERT INTO turn_versions VALUES (?, ?, ?)").run(id, turn.index, JSON.stringify(turn.sampled.versions));
   }
 
   setDelivery(id: string, turn: number, delivery: number): void {

@@ -21,8 +21,8 @@ export function sessionSummary(store: SessionStore, session: SessionRecord, serv
 
   const branches: Record<string, number> = {};
   for (const { branch } of chains) if (branch) branches[branch.reason] = (branches[branch.reason] ?? 0) + 1;
-  const range = versionRange(turns.flatMap(({ versions }) => versions));
-  const lastSampled = turns.at(-1)?.versions.at(-1)?.version;
+  const range = versionRange(turns.flatMap(({ sampled }) => sampled.versions));
+  const lastSampled = turns.at(-1)?.sampled.versions.at(-1)?.version;
   const failed = faults.some(({ recovered }) => !recovered);
   return {
     version: (failed ? (served ?? lastSampled) : lastSampled === undefined ? served : lastSampled) ?? null,

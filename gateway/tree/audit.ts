@@ -52,8 +52,8 @@ function auditRow(row: Trajectory, untrained: Set<Evidence>): string | null {
 export function auditRows(rows: readonly Trajectory[], turns: readonly Turn[]): AuditResult {
   const untrained = new Set<Evidence>(
     turns
-      .filter((turn) => turn.delivery !== null && turn.trainable && turn.sampledIds.length > 0)
-      .map((turn) => ({ ...turn, length: turn.sampledIds.length })),
+      .filter((turn) => turn.delivery !== null && turn.trainable && turn.sampled.ids.length > 0)
+      .map((turn) => ({ ...turn, length: turn.sampled.ids.length })),
   );
   const problems = rows.flatMap((row, at) => {
     const problem = auditRow(row, untrained);

@@ -113,7 +113,7 @@ export class PromptBuilder {
       });
 
     const earlier: Uint32Array[] = [];
-    for (const turn of pathTo(turns, parent)) earlier.push(turn.contextIds, turn.sampledIds);
+    for (const turn of pathTo(turns, parent)) earlier.push(turn.contextIds, turn.sampled.ids);
     if (reasoningHistory === "template") {
       const deployed = await whole({
         reason: "template_rewrote_history",
@@ -130,7 +130,7 @@ export class PromptBuilder {
     const { seams, stopIds, family, tokenizer } = this.model;
     const text = seams.afterReply(parent.reply, following, this.date);
     if (text === null) return null;
-    const last = parent.sampledIds.at(-1) ?? -1;
+    const last = parent.sampled.ids.at(-1) ?? -1;
     const ended = stopIds.includes(last);
     const close = parent.reply.endedInReasoning && !ended ? family.reasoningClose : "";
     const closers = family.turnClosers?.map((token) => tokenizer.addedId(token)) ?? [];
@@ -138,7 +138,7 @@ export class PromptBuilder {
     const isClosed = ended && text.trimStart().startsWith(tokenizer.decode([last]));
     const ids = await this.encode(
       close + (isClosed ? text.trimStart() : text),
-      parent.promptLength + parent.sampledIds.length,
+      parent.promptLength + parent.sampled.ids.length,
     );
     const isSampled = (ended && ids[0] === last) || (closers.includes(ids[0]) && closers.includes(last));
     return isSampled ? ids.subarray(1) : ids;

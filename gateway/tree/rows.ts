@@ -5,9 +5,9 @@ import type { Chain } from "./chains.js";
 
 export type RowSettings = Pick<Trajectory, "sampling" | "logprobs_mode" | "special_tokens" | "prefix_cache">;
 
-function spansOf({ versions }: Turn, offset: number): Trajectory["version_spans"] {
+function spansOf({ sampled }: Turn, offset: number): Trajectory["version_spans"] {
   const spans: Trajectory["version_spans"] = [];
-  for (const { tokens, version } of versions) {
+  for (const { tokens, version } of sampled.versions) {
     const last = spans.at(-1);
     const start = last?.end ?? offset;
     if (last?.version === version) last.end += tokens;
@@ -41,13 +41,13 @@ export function buildRow({ kind, path, own: trained, branch }: Chain, settings: 
   for (const turn of path) {
     if (turn.parent !== null) append(turn.contextIds);
     const start = row.response_ids.length;
-    append(turn.sampledIds, trained.has(turn) ? turn.logprobs : undefined);
+    append(turn.sampled.ids, trained.has(turn) ? turn.sampled.logprobs : undefined);
     if (trained.has(turn)) row.version_spans.push(...spansOf(turn, start));
   }
   return { ...row, ...versionRange(row.version_spans) };
 }
 
 export function oldestResumes(chains: readonly Chain[]): number | null {
-  const counts = chains.flatMap(({ own }) => [...own].flatMap(({ versions }) => versions[0]?.resumes ?? []));
+  const counts = chains.flatMap(({ own }) => [...own].flatMap(({ sampled }) => sampled.versions[0]?.resumes ?? []));
   return counts.length > 0 ? counts.reduce((a, b) => Math.min(a, b)) : null;
 }

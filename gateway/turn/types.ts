@@ -1,5 +1,6 @@
 // The gateway's vocabulary: the one message form that every dialect is lowered to, and the turn.
-import type { CallLabel, Version } from "../../common/api.js";
+import type { CallLabel } from "../../common/api.js";
+import type { SampledTokens } from "./tokens.js";
 
 export interface ToolCall {
   readonly id: string;
@@ -79,6 +80,12 @@ export interface Reply extends AssistantMessage {
   readonly reasoningTokens: number;
 }
 
+/** What is known of a reply before its first token. A retry that is given the same reply gets the same values. */
+export interface ReplyStart {
+  readonly id: string;
+  readonly promptLength: number;
+}
+
 export interface TextDelta {
   readonly type: "text" | "reasoning";
   readonly text: string;
@@ -118,14 +125,6 @@ export interface TurnKeys {
   readonly request: string;
 }
 
-/** Consecutive tokens of one reply, from one set of weights. */
-export interface VersionRun {
-  readonly tokens: number;
-  readonly version: Version | null;
-  /** How many resumes had come before their request to the engine. */
-  readonly resumes: number;
-}
-
 export interface Turn {
   /** Counts from 0 in its session, in the order stored. */
   readonly index: number;
@@ -138,10 +137,7 @@ export interface Turn {
   readonly offeredTools: boolean;
   /** The ids that this turn put after its parent's sampled ids. */
   readonly contextIds: Uint32Array;
-  readonly sampledIds: Uint32Array;
-  readonly logprobs: Float64Array;
-  /** They cover the sampled ids, in order. */
-  readonly versions: readonly VersionRun[];
+  readonly sampled: SampledTokens;
   readonly promptLength: number;
   /** In tokens. A hosted API counts them without showing them. */
   readonly replyLength: number;

@@ -23,13 +23,13 @@ type TokenFields = (turn: Turn) => object;
 /** Cuts each turn's tokens out of the chain's row, so that they are the ones that `audit` checks. */
 function tokensFrom(row: Trajectory): TokenFields {
   const ids = Uint32Array.from(row.prompt_ids.concat(row.response_ids));
-  return ({ promptLength, sampledIds }) => {
+  return ({ promptLength, sampled }) => {
     const from = promptLength - row.prompt_ids.length;
-    const to = from + sampledIds.length;
+    const to = from + sampled.ids.length;
     const spans = row.version_spans.filter(({ start, end }) => start >= from && end <= to);
     return {
       prompt_token_ids: ids.subarray(0, promptLength),
-      completion_token_ids: ids.subarray(promptLength, promptLength + sampledIds.length),
+      completion_token_ids: ids.subarray(promptLength, promptLength + sampled.ids.length),
       logprobs: Float64Array.from(row.response_logprobs.slice(from, to)),
       extra: { version_spans: spans.map((span) => ({ ...span, start: span.start - from, end: span.end - from })) },
     };
@@ -93,7 +93,7 @@ function documentOf(episode: StoredEpisode, transcript: Transcript, at: number) 
   const { chain, tools, templateArgs } = transcript;
   const { session_id: sessionId, has_tokens: hasTokens, trajectories } = episode.exported;
   const row = trajectories[at];
-  const length = chain.path.reduce((sum, turn) => sum + turn.contextIds.length + turn.sampledIds.length, 0);
+  const length = chain.path.reduce((sum, turn) => sum + turn.contextIds.length + turn.sampled.ids.length, 0);
   // The two are read apart, and the session of a runner that died can still be open.
   if (hasTokens && (!row || row.prompt_ids.length + row.response_ids.length !== length))
     throw new Error(`${nameOf(episode.header)} changed while it was being read; export again`);

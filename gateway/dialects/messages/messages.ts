@@ -1,6 +1,6 @@
 // Anthropic's Messages.
-import type { Reply, TextDelta, ToolCall, Turn } from "../../turn/types.js";
-import type { CountingDialect, Dialect, ReplyStart, StreamWriter } from "../dialect.js";
+import type { Reply, ReplyStart, TextDelta, ToolCall, Turn } from "../../turn/types.js";
+import type { CountingDialect, Dialect, StreamWriter } from "../dialect.js";
 import { invalid } from "../lowering.js";
 import { type Json, namedEvent, RawJson } from "../wire.js";
 import { readMessagesRequest } from "./request.js";

@@ -1,7 +1,7 @@
 // OpenAI's Responses. A reply in one piece is the last event of its stream.
 import { type ApiError, openAiError } from "../../../common/http/errors.js";
-import type { TextDelta, ToolCall, Turn } from "../../turn/types.js";
-import type { CountingDialect, ReplyStart, StreamWriter } from "../dialect.js";
+import type { ReplyStart, TextDelta, ToolCall, Turn } from "../../turn/types.js";
+import type { CountingDialect, StreamWriter } from "../dialect.js";
 import type { TokenFields } from "../token-fields.js";
 import { type Json, namedEvent, unixSeconds } from "../wire.js";
 import { RESPONSE_ID_PREFIX, type ResponsesRequest, readResponsesRequest } from "./request.js";

@@ -33,7 +33,7 @@ function turnNode(turn: Turn, chains: readonly Chain[]): TurnNode {
     row: row < 0 ? null : row,
     promptTokens: turn.promptLength,
     replyTokens: turn.replyLength,
-    versions: [...new Set(turn.versions.map(({ version }) => version))],
+    versions: [...new Set(turn.sampled.versions.map(({ version }) => version))],
     finishReason: reply.finishReason,
     preview: said.slice(0, PREVIEW_CHARS).replace(/\s+/g, " ").toWellFormed(),
   };

@@ -18,9 +18,9 @@ function pieceOf(tokenizer: Tokenizer, id: number): string | number[] {
 /** The store has each reply both as ids and as text. Under the right tokenizer, the text's first word is in the ids. */
 function spellsReplies(tokenizer: Tokenizer, facts: EpisodeFacts): boolean {
   const turns = inSession(facts, ({ store, session }) => store.turns(session.id)) ?? [];
-  const checks = turns.flatMap(({ sampledIds, reply: { reasoning, content, toolCalls } }) => {
+  const checks = turns.flatMap(({ sampled, reply: { reasoning, content, toolCalls } }) => {
     const [word] = `${reasoning} ${content} ${toolCalls[0]?.arguments ?? ""}`.match(/[\p{L}\p{N}]{2,}/u) ?? [];
-    return word ? [() => tokenizer.decode(sampledIds).includes(word)] : [];
+    return word ? [() => tokenizer.decode(sampled.ids).includes(word)] : [];
   });
   return checks.length === 0 || checks.some((check) => check());
 }

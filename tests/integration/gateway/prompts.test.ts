@@ -111,7 +111,7 @@ describe("splicing", () => {
       history.push(user(`step ${turn}`));
       history.push(await chat(history));
     }
-    const stored = store.turns(id).reduce((sum, turn) => sum + turn.contextIds.length + turn.sampledIds.length, 0);
+    const stored = store.turns(id).reduce((sum, turn) => sum + turn.contextIds.length + turn.sampled.ids.length, 0);
     expect(stored).toBe(calls[9].prompt.length + calls[9].ids.length);
   });
 });

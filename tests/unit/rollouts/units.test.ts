@@ -23,10 +23,12 @@ test("a selected row trains every turn on its path, as if it had been the only o
       index,
       parent: parent % (index + 1) === index ? null : parent % (index + 1),
       contextIds: new Uint32Array(context + 1),
-      // Siblings begin alike, and differ in their last token.
-      sampledIds: Uint32Array.from({ length: sampled }, (_, at) => (at === sampled - 1 ? index + 2 : 1)),
-      logprobs: Float64Array.from({ length: sampled }, (_, at) => -index - (at + 1) / 8),
-      versions: [{ tokens: sampled, version: index, resumes: index }],
+      sampled: {
+        // Siblings begin alike, and differ in their last token.
+        ids: Uint32Array.from({ length: sampled }, (_, at) => (at === sampled - 1 ? index + 2 : 1)),
+        logprobs: Float64Array.from({ length: sampled }, (_, at) => -index - (at + 1) / 8),
+        versions: [{ tokens: sampled, version: index, resumes: index }],
+      },
       ...{ delivery: index, trainable: true, label: null, branch: null, keys: { opening: "" } },
     }));
     const chains = selectChains(turns, false);

@@ -1,0 +1,52 @@
+// Sampled tokens, as they go from an engine to the store.
+import type { Version, WeightsStatus } from "../../common/api.js";
+
+/**
+ * Each array has one entry for each token. On the way they are checked, cut and joined by name, so a further one is
+ * declared here, filled in by its engine and written by the store.
+ */
+export interface TokenArrays {
+  readonly ids: readonly number[];
+  readonly logprobs: readonly number[];
+}
+
+/** What an engine gives at one time. */
+export interface TokenBatch extends TokenArrays {
+  /** From an engine that knows its weights. Otherwise the gateway goes by the trainer's last resume. */
+  readonly version?: Version | null | undefined;
+}
+
+/** Consecutive tokens of one reply, from one set of weights. */
+export interface VersionRun {
+  readonly tokens: number;
+  readonly version: Version | null;
+  /** How many resumes had come before their request to the engine. */
+  readonly resumes: number;
+}
+
+/** All the batches of one reply, joined. */
+export interface SampledTokens extends Omit<TokenArrays, "ids" | "logprobs"> {
+  readonly ids: Uint32Array;
+  readonly logprobs: Float64Array;
+  /** They cover the ids, in order. */
+  readonly versions: readonly VersionRun[];
+}
+
+/** Which weights the engines hold. */
+export interface WeightsState extends WeightsStatus {
+  /** New at each resume, since a version's name can come again after a rollback. A store may hold none. */
+  readonly salt: string | null;
+  /** Of the model that the version names. */
+  readonly fingerprint: string;
+}
+
+/** How a policy's tokens come about, besides its fingerprint. A session keeps this from its start. */
+export interface Provenance {
+  readonly has_tokens: boolean;
+  readonly logprobs_mode: string;
+  readonly special_tokens: string;
+  /** What keeps a cached prefix from outliving its weights. A hosted API's sessions have none. */
+  readonly prefix_cache?: "salted" | "flushed" | "unsalted" | undefined;
+  /** A digest of the chat template and its settings. A hosted API's sessions, and older ones, have none. */
+  readonly template?: string | undefined;
+}
