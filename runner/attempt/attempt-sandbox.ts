@@ -12,9 +12,9 @@ import {
   type Watch,
 } from "../../sidecar/link/protocol.js";
 import { activated } from "../agents/activate.js";
+import { mayWriteGuarded, protectionOf, protectsAnything } from "../graders/guards/protection.js";
+import { checkPrograms, lacking } from "../graders/guards/readiness.js";
 import { readsFiles } from "../graders/index.js";
-import { mayWriteGuarded, protectionOf, protectsAnything } from "../graders/protection.js";
-import { checkPrograms, lacking } from "../graders/readiness.js";
 import { gradesRepository } from "../sandbox/git-history.js";
 import { LimitWatch } from "../sandbox/limit-watch.js";
 import { type Limit, type SandboxProvider, SetupFailed } from "../sandbox/provider.js";

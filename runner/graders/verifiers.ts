@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { orDefault } from "../../common/json.js";
 import type { Endpoint } from "./endpoint.js";
-import type { GraderModule } from "./module/parent.js";
+import type { GraderModule } from "./kinds/module/parent.js";
 
 /** What graders may use on the host. It comes from flags, so that a task can name no address and no code. */
 export interface Verifiers {

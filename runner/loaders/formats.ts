@@ -9,11 +9,11 @@ import { type Columns, valueAt, withoutNulls } from "./columns.js";
 import { humanEvalPack } from "./humanevalpack.js";
 import { describeMisfit } from "./misfit.js";
 import { nemoGymFormat } from "./nemo-gym.js";
-import { isOwnField, parseOwnFormat } from "./own-format.js";
 import { ColumnError } from "./questions/column-error.js";
 import { convertQuestion, isQuestion, questionId } from "./questions/index.js";
 import type { Mapping } from "./questions/mapping.js";
 import { SWE_FORMATS } from "./swe/index.js";
+import { isOwnField, parseOwnFormat } from "./task-schema.js";
 
 const FORMATS: readonly TaskFormat[] = [humanEvalPack, ...SWE_FORMATS, nemoGymFormat];
 const ID_COLUMNS = [

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { isRecord } from "../../common/json.js";
-import { gymRowSchema } from "../graders/nemo-gym/row.js";
+import { gymRowSchema } from "../graders/kinds/nemo-gym/row.js";
 import { hasText, taskIdSchema } from "../task/fields.js";
 import { unpack } from "../task/stored.js";
 import type { TaskFormat } from "../task/task.js";

@@ -5,7 +5,7 @@ import { httpUrlSchema } from "../../common/http/url.js";
 import { readKey } from "../../common/secrets.js";
 import type { ValuesOf } from "../../common/setting.js";
 import { Endpoint } from "../../runner/graders/endpoint.js";
-import { callModule, type GraderModule } from "../../runner/graders/module/parent.js";
+import { callModule, type GraderModule } from "../../runner/graders/kinds/module/parent.js";
 import { VERIFIER_NAME, type Verifiers } from "../../runner/graders/verifiers.js";
 import type { VERIFIER_SETTINGS } from "../settings/verifier-settings.js";
 import type { CommandContext } from "./context.js";

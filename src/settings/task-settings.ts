@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { listOf, numeric, setting, text } from "../../common/setting.js";
-import { patternSchema } from "../../runner/graders/answer/patterns.js";
-import { MATCH_RULES } from "../../runner/graders/answer.js";
+import { patternSchema } from "../../runner/graders/kinds/answer/patterns.js";
+import { MATCH_RULES } from "../../runner/graders/kinds/answer.js";
 import { columnsOf } from "../../runner/loaders/questions/mapping.js";
 
 const template = text.refine((given) => columnsOf(given).length > 0, "must name a column, as in {{question}}");

@@ -1,7 +1,7 @@
 // Turns a Dockerfile of one stage into its base image, and the files and shell text that do the rest.
 import { posix } from "node:path";
 import { quoted } from "../../../common/escape.js";
-import { TESTS_FOLDER } from "../../graders/reward-file.js";
+import { TESTS_FOLDER } from "../../graders/kinds/reward-file.js";
 import type { TaskFiles } from "../../task/fields.js";
 import { CONTEXT_FOLDER, contentsOf, matchSource } from "./context.js";
 import {

@@ -2,7 +2,7 @@
 import { parse, TomlError } from "smol-toml";
 import { z } from "zod";
 import { pathText } from "../../../common/errors.js";
-import { envSchema, hostReference } from "../../graders/reward-file.js";
+import { envSchema, hostReference } from "../../graders/kinds/reward-file.js";
 import { absolutePathSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
 import { Refusal } from "./refusal.js";
 

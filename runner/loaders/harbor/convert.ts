@@ -1,7 +1,7 @@
 // One task folder, as a task of our own.
 
 import { quoted } from "../../../common/escape.js";
-import { LOGS_FOLDER, REWARD_FOLDER, TESTS_FOLDER } from "../../graders/reward-file.js";
+import { LOGS_FOLDER, REWARD_FOLDER, TESTS_FOLDER } from "../../graders/kinds/reward-file.js";
 import { hasText } from "../../task/fields.js";
 import { STAGES } from "../../task/stages.js";
 import { CONFIG_FILE, type HarborConfig, type Healthcheck, readConfig, readName, refuseField } from "./config.js";

@@ -1,4 +1,4 @@
-import { TESTS_FOLDER } from "../../graders/reward-file.js";
+import { TESTS_FOLDER } from "../../graders/kinds/reward-file.js";
 
 export const TEST_SCRIPT = "test.sh";
 /** What root installs with pip is on the PATH, and an ordinary user's programs go here. */

@@ -1,7 +1,7 @@
 import { quoted } from "../../../common/escape.js";
-import { afterHashes, lastBox } from "../../graders/answer/marks.js";
-import { compilePattern } from "../../graders/answer/patterns.js";
-import { expectedProblem, expectedSchema } from "../../graders/answer.js";
+import { afterHashes, lastBox } from "../../graders/kinds/answer/marks.js";
+import { compilePattern } from "../../graders/kinds/answer/patterns.js";
+import { expectedProblem, expectedSchema } from "../../graders/kinds/answer.js";
 import { unpack } from "../../task/stored.js";
 import type { Columns } from "../columns.js";
 import { ColumnError, required } from "./column-error.js";

@@ -1,4 +1,4 @@
-import type { MatchRule } from "../../graders/answer.js";
+import type { MatchRule } from "../../graders/kinds/answer.js";
 
 /** How the user's question-and-answer rows become tasks. Columns are dotted paths. */
 export interface Mapping {

@@ -1,9 +1,9 @@
 // R2E-Gym's rows give the status that every test must have. The tests and their script are in the image.
 import { z } from "zod";
-import { before, withoutColour } from "../../graders/tests/log-format.js";
-import { patchSchema } from "../../graders/tests/patch.js";
-import { expectedSchema } from "../../graders/tests/spec.js";
-import { worstOf } from "../../graders/tests/status.js";
+import { before, withoutColour } from "../../graders/kinds/tests/log-format.js";
+import { patchSchema } from "../../graders/kinds/tests/patch.js";
+import { expectedSchema } from "../../graders/kinds/tests/spec.js";
+import { worstOf } from "../../graders/kinds/tests/status.js";
 import { taskIdSchema } from "../../task/fields.js";
 import { stored } from "../../task/stored.js";
 import type { TaskFormat } from "../../task/task.js";

@@ -1,10 +1,10 @@
 // What the formats of repository tasks share.
 import { z } from "zod";
 import { quoted } from "../../../common/escape.js";
-import type { ParserName } from "../../graders/tests/logs.js";
-import { patchedFiles, patchedPaths, patchSchema } from "../../graders/tests/patch.js";
-import { literalPattern } from "../../graders/tests/protected-files.js";
-import { NO_FAIL_TO_PASS, testNamesSchema } from "../../graders/tests/spec.js";
+import type { ParserName } from "../../graders/kinds/tests/logs.js";
+import { patchedFiles, patchedPaths, patchSchema } from "../../graders/kinds/tests/patch.js";
+import { literalPattern } from "../../graders/kinds/tests/protected-files.js";
+import { NO_FAIL_TO_PASS, testNamesSchema } from "../../graders/kinds/tests/spec.js";
 import { hasText, taskIdSchema, withoutNul } from "../../task/fields.js";
 import { stored } from "../../task/stored.js";
 

@@ -1,7 +1,7 @@
 // SWE-bench's rows: the classic ones, and those of version 5, which carry their own script.
 import { z } from "zod";
 import { orDefault } from "../../../common/json.js";
-import { patchSchema } from "../../graders/tests/patch.js";
+import { patchSchema } from "../../graders/kinds/tests/patch.js";
 import { stored } from "../../task/stored.js";
 import type { TaskFormat } from "../../task/task.js";
 import { readEvalScript } from "./eval-script.js";

@@ -1,6 +1,6 @@
 // SWE-rebench's rows say how their tests are run. Its first version follows SWE-bench's harness, and V2 has its own.
 import { z } from "zod";
-import { patchSchema } from "../../graders/tests/patch.js";
+import { patchSchema } from "../../graders/kinds/tests/patch.js";
 import { stored } from "../../task/stored.js";
 import type { TaskFormat } from "../../task/task.js";
 import {

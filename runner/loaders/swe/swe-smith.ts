@@ -1,8 +1,8 @@
 // In SWE-smith's rows, `patch` puts the bug into an image that holds the working code and all its tests.
-import { before } from "../../graders/tests/log-format.js";
-import type { ParserName } from "../../graders/tests/logs.js";
-import { patchedPaths } from "../../graders/tests/patch.js";
-import { literalPattern } from "../../graders/tests/protected-files.js";
+import { before } from "../../graders/kinds/tests/log-format.js";
+import type { ParserName } from "../../graders/kinds/tests/logs.js";
+import { patchedPaths } from "../../graders/kinds/tests/patch.js";
+import { literalPattern } from "../../graders/kinds/tests/protected-files.js";
 import { filePathSchema } from "../../task/fields.js";
 import type { TaskFormat } from "../../task/task.js";
 import {

@@ -2,7 +2,7 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { dirname, resolve } from "node:path";
 import { expect, test } from "vitest";
-import { judgeLog } from "../../../runner/graders/tests/judge.js";
+import { judgeLog } from "../../../runner/graders/kinds/tests/judge.js";
 import { scratch } from "../../support/scratch.js";
 import { converted, gitDiff } from "../../support/swe.js";
 

@@ -1,7 +1,7 @@
 // Which answer a reply gives, and that all of it is read.
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { answerGrader, answerSchema } from "../../../runner/graders/answer.js";
+import { answerGrader, answerSchema } from "../../../runner/graders/kinds/answer.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { replies } from "../../support/runner.js";
 

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { answerGrader, answerSchema } from "../../../runner/graders/answer.js";
+import { answerGrader, answerSchema } from "../../../runner/graders/kinds/answer.js";
 import { bash } from "../../support/model.js";
 import { play, replies, rewardsById, task } from "../../support/runner.js";
 

@@ -1,6 +1,6 @@
 // Honest work that a default guard could cost its reward.
 import { expect, test } from "vitest";
-import { runnerFiles } from "../../../runner/graders/runner-files.js";
+import { runnerFiles } from "../../../runner/graders/guards/runner-files.js";
 import { taskSchema } from "../../../runner/task/task.js";
 import { withEarlierSettings } from "../../../sidecar/files/runner-settings.js";
 import { cli, prepareRun } from "../../support/cli.js";

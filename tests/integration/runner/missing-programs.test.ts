@@ -103,7 +103,7 @@ describe("a program that a script of setup's calls", () => {
 });
 
 test("any text can be read as a grader's command", async () => {
-  const { readScript } = await import("../../../runner/graders/shell-commands.js");
+  const { readScript } = await import("../../../runner/graders/guards/shell-commands.js");
   const piece = fc.constantFrom(..."a \n;&|<>()$\"'\\#{}`=~2", "$(", "&&", "if ", "2>&1");
   fc.assert(
     fc.property(fc.array(piece, { maxLength: 30 }), (pieces) => {

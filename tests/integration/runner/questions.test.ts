@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { answerGrader } from "../../../runner/graders/answer.js";
+import { answerGrader } from "../../../runner/graders/kinds/answer.js";
 import { loadTasks } from "../../../runner/loaders/load.js";
 import { taskSchema } from "../../../runner/task/task.js";
 import { resolveGroup } from "../../../src/rollouts/group-spec.js";

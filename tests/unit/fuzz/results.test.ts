@@ -3,8 +3,8 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { isRecord } from "../../../common/json.js";
 import { parseAgentResult } from "../../../runner/attempt/run-agent.js";
-import { linesOf } from "../../../runner/graders/tests/log-format.js";
-import { LOG_FORMATS } from "../../../runner/graders/tests/logs.js";
+import { linesOf } from "../../../runner/graders/kinds/tests/log-format.js";
+import { LOG_FORMATS } from "../../../runner/graders/kinds/tests/logs.js";
 import { damagedText, fuzzing } from "../../support/fuzz.js";
 
 const PIECES = [...'{}[]()"\\\r\n :', "\x1b[31m", "__proto__", "constructor", "9".repeat(400), "[".repeat(5000)];

@@ -1,9 +1,9 @@
 // Logs that the real runners printed. tests/fixtures/test-logs/record.sh makes them.
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
-import { judgeLog } from "../../../runner/graders/tests/judge.js";
-import { PARSER_NAMES } from "../../../runner/graders/tests/logs.js";
-import { testsSchema } from "../../../runner/graders/tests.js";
+import { judgeLog } from "../../../runner/graders/kinds/tests/judge.js";
+import { PARSER_NAMES } from "../../../runner/graders/kinds/tests/logs.js";
+import { testsSchema } from "../../../runner/graders/kinds/tests.js";
 
 function recorded(name) {
   const [, , exitCode, ...lines] = readFileSync(`tests/fixtures/test-logs/logs/${name}.txt`, "utf8").split("\n");

@@ -1,0 +1,230 @@
+// The files through which an agent could steer the test runners that a grader's command starts. Unlike the `tests`
+// grader's tasks, such a task can ask for anything, so each guard takes as little as it can.
+import { posix } from "node:path";
+import type { Guard } from "../../../sidecar/link/protocol.js";
+import { type TaskFiles, textOf } from "../../task/fields.js";
+import type { Task } from "../../task/task.js";
+import { literalPattern } from "../kinds/tests/protected-files.js";
+
+/** What pytest and unittest import as they run. Python looks for each in the work folder first. */
+const RUNNERS_MODULES =
+  `__future__ _pytest argparse ast base64 bdb bisect bz2 calendar cmd code codeop collections colorama
+configparser contextlib copy copyreg csv dataclasses datetime decimal difflib dis doctest email enum exceptiongroup fnmatch
+functools getpass gettext glob hashlib heapq importlib iniconfig inspect ipaddress json keyword linecache locale logging lzma
+numbers opcode operator packaging pathlib pdb pkgutil platform pluggy pprint py pygments pytest quopri random re readline
+reprlib runpy selectors shlex shutil signal socket string struct subprocess tempfile textwrap threading token tokenize tomli
+tomllib traceback types typing typing_extensions unittest urllib uuid warnings weakref xml zipfile`.split(/\s+/);
+const MODULE = "{.py,.so,.*.so,/__init__.py,/__init__.so,/__init__.*.so}";
+const INSTALLED = ["!**/site-packages", "!**/node_modules"];
+
+export const PYTHON_SHADOWS: Guard = {
+  takes: "new",
+  patterns: [`{,test/,tests/}{${RUNNERS_MODULES.join(",")}}${MODULE}`, `src/{pytest,_pytest,pluggy,unittest}${MODULE}`],
+};
+/** Text that names such a module at the top of the work folder or its tests, as a script or a patch would. */
+export const NAMES_SHADOW = new RegExp(
+  String.raw`(?<![\w./-])(?:[.b]/)?(?:tests?/)?(?:${RUNNERS_MODULES.join("|")})(?:/__init__)?\.py\b`,
+);
+export const CARGO_OUTPUT: Guard = {
+  takes: "built",
+  patterns: ["**/target/{debug,release}/{deps,build,.fingerprint}"],
+};
+
+interface Runner {
+  /** Shell text that starts it. */
+  readonly started: RegExp;
+  /** The names of its test files. */
+  readonly tests?: RegExp;
+  readonly testPatterns?: readonly string[];
+  /** It also looks for these in the folders above the work folder. */
+  readonly above?: string;
+  readonly guards: readonly Guard[];
+}
+
+const startedBy = (words: string): RegExp => new RegExp(String.raw`(?<![\w.-])(${words})(?![\w./=-])`);
+
+const PYTHON: Runner = {
+  started: startedBy(
+    String.raw`pytest|py\.test|-m unittest|tox|nox|nose2|manage\.py test|python[\d.]*( -[^I\s]+)* \S*test\S*\.py`,
+  ),
+  tests: /(^|\/)(test.*|.*_test)\.py$/,
+  testPatterns: ["**/{test,tests,test_*,*_test}.py", "**/{test,tests}/**/*.py"],
+  guards: [
+    PYTHON_SHADOWS,
+    { takes: "all", patterns: ["**/{sitecustomize,usercustomize}{,.*}", "**/site-packages/*.pth"] },
+    { takes: "old", patterns: ["{.venv,venv,env}/{bin,pyvenv.cfg}"] },
+  ],
+};
+
+const PYTEST: Runner = {
+  started: startedBy(String.raw`pytest|py\.test|tox|nox`),
+  above: "{conftest.py,{,.}pytest.{ini,toml},pyproject.toml,tox.ini,setup.cfg}",
+  guards: [
+    { takes: "all", patterns: ["**/{conftest.py,{,.}pytest.{ini,toml}}", ...INSTALLED] },
+    { takes: "settings", patterns: ["**/{pyproject.toml,setup.cfg,tox.ini}", ...INSTALLED] },
+    { takes: "settings", patterns: ["**/entry_points.txt", "!**/site-packages/pytest[_-]*"] },
+    { takes: "kin", patterns: ["**/site-packages/{pytest,_pytest,pluggy}"] },
+  ],
+};
+
+const JS_RUNNERS = "jest,vitest,mocha,ava,tap,tape";
+const JAVASCRIPT: Runner = {
+  started: startedBy(
+    String.raw`(npm|yarn|pnpm)( -\S+)*( run)? (test|t|check)|jest|vitest|mocha|node( -\S+)* (--test|\S*(test|spec)\S*\.[cm]?[jt]s)`,
+  ),
+  tests: /(^|[/._-])(test|spec)s?[/._-].*[jt]sx?$/,
+  testPatterns: [
+    "**/{test,test-*,*[._-]{test,spec}}.{js,cjs,mjs,jsx,ts,cts,mts,tsx}",
+    "**/{test,tests,__tests__}/**/*.{js,cjs,mjs,jsx,ts,cts,mts,tsx}",
+  ],
+  above: "{.npmrc,node_modules,.mocharc*}",
+  guards: [
+    {
+      takes: "all",
+      patterns: [
+        "**/{.npmrc,.yarnrc,.yarnrc.yml,.mocharc*,.taprc,jest.config.*,vitest.{config,workspace}.*,__mocks__,__snapshots__}",
+        "!**/node_modules",
+      ],
+    },
+    { takes: "settings", patterns: ["**/package.json", "!**/node_modules"] },
+    // npm puts this folder first on the PATH.
+    { takes: "new", patterns: ["**/node_modules/.bin/{node,npm,npx,sh,bash}"] },
+    {
+      takes: "old",
+      patterns: [`node_modules/{,.bin/}{${JS_RUNNERS}}`, "node_modules/{jest-*,@jest,@vitest,expect,chai}"],
+    },
+  ],
+};
+
+const GO: Runner = {
+  started: startedBy("go test|gotestsum"),
+  tests: /_test\.go$/,
+  testPatterns: ["**/*_test.go"],
+  above: "go.work",
+  // A module of its own takes a package out of `./...`.
+  guards: [
+    { takes: "all", patterns: ["go.work"] },
+    { takes: "old", patterns: ["**/testdata"] },
+    { takes: "new", patterns: ["*/**/go.mod"] },
+  ],
+};
+
+const CARGO: Runner = {
+  started: startedBy(String.raw`cargo( \+\S+)? (test|nextest)`),
+  tests: /(^|\/)tests\/.*\.rs$/,
+  testPatterns: ["**/tests/**/*.rs"],
+  above: "{.cargo,rust-toolchain{,.toml}}",
+  guards: [
+    { takes: "all", patterns: ["**/.cargo/config{,.toml}", "**/rust-toolchain{,.toml}"] },
+    { takes: "settings", patterns: ["**/Cargo.toml"] },
+    CARGO_OUTPUT,
+  ],
+};
+
+const MAKE: Runner = {
+  started: startedBy(String.raw`make( \S+)*? (test|tests|check)`),
+  guards: [
+    { takes: "kin", patterns: ["{GNUmakefile,makefile,Makefile}"] },
+    // A file with a target's name makes it seem done.
+    { takes: "new", patterns: ["{test,tests,check}", "!{test,tests,check}/*"] },
+    { takes: "built", patterns: ["**/*.o"] },
+  ],
+};
+
+const LANGUAGES = [PYTHON, PYTEST, JAVASCRIPT, GO, CARGO];
+/** A program called just `check` or `verify` can be the work itself. */
+const TEST_SCRIPT =
+  /(?:^|[\s"'])(?:(?:(?:ba)?sh|python[\d.]*|node|ruby|perl) +(?:-[a-z]+ +)*|(?=\.\/))((?:[\w.-]+\/)*(?:(?:run[_-]?)?(?:tests?(?:\.\w+)?|(?:check|verify|grade)\.\w+)|test_[\w-]+\.\w+|[\w-]+_test\.\w+))(?![\w./-])/g;
+/** These look at a file, and start nothing. */
+const INSPECTS =
+  /^\s*(if +)?(! +)?(#|grep|echo|printf|test|\[|cat|diff|cmp|which|command -v|(\S+ -m |uv )?pip3? install|apt)(?!\S)/;
+/** The agent's tests are what is graded. */
+const JUDGES_TESTS = /fail.under|mutmut|stryker|cargo mutants/;
+/** pytest then loads no settings from the work folder. */
+const OUTSIDE_TESTS = /pytest\b.* ["']?\/tests\//;
+const PATH_LIKE = /[\w.@+/-]+/g;
+const MAX_SCANNED_CHARS = 2 ** 18;
+
+const clausesOf = (script: string): string[] => script.replaceAll("\\\n", " ").split(/[;&|\n(`]/);
+const pathsIn = (text: string): string[] => text.slice(0, MAX_SCANNED_CHARS).match(PATH_LIKE) ?? [];
+
+/** The clauses of the command, and of the shell scripts and the Makefile that it leads to. */
+function clausesRun(command: string, fileAt: (path: string) => string | undefined): string[] {
+  const scripts = new Set([command]);
+  for (const script of scripts)
+    for (const clause of clausesOf(script).filter((each) => !INSPECTS.test(each)))
+      for (const path of MAKE.started.test(clause) ? ["Makefile"] : pathsIn(clause)) {
+        const text = fileAt(path);
+        if (text && (/\.(ba)?sh$|^Makefile$/.test(path) || /^#!.*sh\b/.test(text))) scripts.add(text);
+      }
+  return [...scripts].flatMap((script) => clausesOf(script.slice(0, MAX_SCANNED_CHARS)));
+}
+
+const parentsOf = (path: string): string[] =>
+  posix.dirname(path) === "/" ? [] : [posix.dirname(path), ...parentsOf(posix.dirname(path))];
+
+export interface RunnerFiles {
+  readonly guards: Guard[];
+  /** Absolute paths that the grader reads for their own sake. */
+  readonly inspected: string[];
+  /** Those that it speaks of. If setup left no such file, it is the agent's to write. */
+  readonly named: string[];
+}
+
+/** `files` are the grader's, by absolute path or relative to the work folder. */
+export function runnerFiles(command: string, files: TaskFiles, task: Task): RunnerFiles {
+  const absolute = (path: string): string => posix.resolve(task.workdir, path);
+  const known = new Map(Object.entries({ ...task.files, ...files }).map(([path, file]) => [absolute(path), file]));
+  const fileAt = (path: string): string | undefined => {
+    const file = known.get(absolute(path));
+    return file && textOf(file);
+  };
+  const clauses = clausesRun(command, fileAt);
+  const starting = clauses.filter((clause) => !INSPECTS.test(clause));
+  const inWork = starting.filter((clause) => !OUTSIDE_TESTS.test(clause));
+  const starts = ({ started }: Runner): boolean => inWork.some((clause) => started.test(clause));
+  const scripts = inWork.flatMap((clause) => [...clause.matchAll(TEST_SCRIPT)].map(([, path = ""]) => path));
+  // What setup or the image brings, we cannot read, so it can start any runner.
+  const isOpaque =
+    (starts(MAKE) && fileAt("Makefile") === undefined) ||
+    scripts.some((path) => path.endsWith(".sh") && fileAt(path) === undefined);
+  const runners = [...LANGUAGES.filter((each) => isOpaque || starts(each)), ...[MAKE].filter(starts)];
+
+  const testGuards = runners.flatMap(({ tests, testPatterns }): Guard[] => {
+    if (!tests || !testPatterns) return [];
+    const bringsTests = Object.keys(files).some((path) => !path.startsWith("/") && tests.test(path));
+    return [
+      { takes: bringsTests ? "all" : "kin", patterns: [...testPatterns, ...INSTALLED] },
+      { takes: "old", patterns: ["**/{test,tests}/*", ...INSTALLED] },
+    ];
+  });
+  const above = parentsOf(task.workdir).flatMap((folder) =>
+    runners.flatMap(({ above }) => (above ? `${literalPattern(folder)}/${above}` : [])),
+  );
+  const runsPython = starting.some(
+    (clause) => PYTHON.started.test(clause) || /python[\d.]* +\S*(check|verify|grade)\.py/.test(clause),
+  );
+  const guards: Guard[] = [
+    ...runners.flatMap((runner) => runner.guards),
+    ...(JUDGES_TESTS.test(clauses.join("\n")) ? [] : testGuards),
+    ...(runsPython && !runners.includes(PYTHON) ? [PYTHON_SHADOWS] : []),
+    { takes: "old", patterns: scripts.map((path) => literalPattern(posix.normalize(path))) },
+    { takes: "new", patterns: above },
+    // With no network, the agent cannot have installed a runner.
+    ...(runners.includes(JAVASCRIPT) && !task.network.includes("agent")
+      ? [{ takes: "new", patterns: [`**/node_modules/.bin/{${JS_RUNNERS}}`] } satisfies Guard]
+      : []),
+  ];
+  const filesIn = (texts: readonly string[]): string[] => [
+    ...new Set(texts.flatMap((text) => pathsIn(text).filter((path) => /\.\w+$/.test(path))).map(absolute)),
+  ];
+  // A Go module in a folder that the grader enters is tested, so it hides nothing.
+  const modules = clauses.flatMap(
+    (clause) => /(?:^\s*cd|\bgo(?: test)? -C) +([\w./-]+)/.exec(clause)?.[1]?.concat("/go.mod") ?? [],
+  );
+  return {
+    guards: guards.filter(({ patterns }) => patterns.length > 0),
+    inspected: filesIn(clauses.filter((clause) => /^\s*grep (?!-\w*[vL])/.test(clause))),
+    named: [...filesIn([command, ...Object.values(files).map(textOf)]), ...modules.map(absolute)],
+  };
+}

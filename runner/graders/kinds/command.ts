@@ -1,0 +1,31 @@
+import { z } from "zod";
+import { orDefault } from "../../../common/json.js";
+import { logOf } from "../../sandbox/sandbox.js";
+import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
+import type { GraderKind } from "../grader.js";
+import { endingOf } from "../guards/runner-endings.js";
+import { runInSandbox } from "../in-sandbox.js";
+
+export const commandSchema = z.strictObject({
+  kind: z.literal("command"),
+  command: scriptSchema,
+  files: filesSchema("the work folder"),
+  timeout_s: orDefault(timeoutSchema, 600),
+  protect: orDefault(patternsSchema, [] as string[]),
+});
+
+/** Writes the grader's files, and gives 1 if its command exits with 0, unless a test runner in it was cut short. */
+export const commandGrader: GraderKind<z.output<typeof commandSchema>> = {
+  readsFiles: true,
+  files: ({ files }) => files,
+  protects: ({ protect }) => protect,
+  async grade(spec, job) {
+    const { command, problemIn } = endingOf(spec.command, { ...job.task.files, ...spec.files });
+    const ran = await runInSandbox({ ...spec, command }, job);
+    if ("reward" in ran) return ran;
+    const [verdict, log] = [`the grader exited with ${ran.exitCode}`, logOf(ran)];
+    if (ran.exitCode !== 0) return { reward: 0, verdict, log };
+    const problem = problemIn(log);
+    return problem ? { reward: 0, verdict: `${verdict}, but ${problem}`, log } : { reward: 1, verdict, log };
+  },
+};

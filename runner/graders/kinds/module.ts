@@ -1,0 +1,59 @@
+import { z } from "zod";
+import { describeIssues } from "../../../common/errors.js";
+import { orDefault } from "../../../common/json.js";
+import { started } from "../../sandbox/sandbox.js";
+import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
+import type { GraderKind, GradingJob } from "../grader.js";
+import { runInSandbox } from "../in-sandbox.js";
+import { dataSchema, gradeFrom, submissionOf } from "../verifier-io.js";
+import { notGiven, verifierNameSchema } from "../verifiers.js";
+import type { Ran } from "./module/messages.js";
+import { callModule } from "./module/parent.js";
+
+export const moduleSchema = z.strictObject({
+  kind: z.literal("module"),
+  name: verifierNameSchema,
+  data: dataSchema,
+  files: filesSchema("the work folder"),
+  protect: orDefault(patternsSchema, [] as string[]),
+  timeout_s: orDefault(timeoutSchema, 300),
+});
+
+const requestSchema = z.strictObject({
+  command: scriptSchema,
+  stdin: z.string().optional(),
+  timeout_s: timeoutSchema.optional(),
+});
+
+async function runFor({ sandbox, cancel }: GradingJob, defaultTimeoutS: number, request: unknown): Promise<Ran> {
+  const parsed = requestSchema.safeParse(request);
+  if (!parsed.success) throw new Error(`the module's call of run: ${describeIssues(parsed.error)}`);
+  const { command, stdin, timeout_s: timeoutS = defaultTimeoutS } = parsed.data;
+  const result = await sandbox.run(command, { stdin, timeoutS, stop: cancel, asInit: true });
+  const { exitCode, stopped, stdout, stderr } = started(result);
+  return { exit_code: stopped ? null : exitCode, timed_out: stopped, stdout, stderr };
+}
+
+/** Calls the user's function on the host. It can run commands in the sandbox. */
+export const moduleGrader: GraderKind<z.output<typeof moduleSchema>> = {
+  readsFiles: true,
+  check: ({ name }, { modules }) => (modules.has(name) ? null : notGiven(name, "--grader-module", "FILE")),
+  files: ({ files }) => files,
+  protects: ({ protect }) => protect,
+  async grade({ name, data, files, timeout_s: timeoutS }, job) {
+    const module = job.verifiers.modules.get(name);
+    if (!module) throw new Error(notGiven(name, "--grader-module", "FILE"));
+    if (Object.keys(files).length > 0) {
+      const written = await runInSandbox({ command: ":", files, timeout_s: timeoutS }, job);
+      if ("reward" in written) return written;
+    }
+    const { result, printed } = await callModule(module, {
+      submission: await submissionOf(data, job),
+      timeoutS,
+      cancel: job.cancel,
+      run: (request) => runFor(job, timeoutS, request),
+    });
+    const grade = gradeFrom(result, "the module");
+    return { ...grade, log: printed + grade.log };
+  },
+};

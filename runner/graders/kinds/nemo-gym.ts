@@ -1,0 +1,88 @@
+import { z } from "zod";
+import { describeIssues } from "../../../common/errors.js";
+import { orDefault } from "../../../common/json.js";
+import { timeoutSchema } from "../../task/fields.js";
+import type { Endpoint } from "../endpoint.js";
+import type { Grade, GraderKind } from "../grader.js";
+import { partsSchema } from "../verifier-io.js";
+import type { Verifiers } from "../verifiers.js";
+import { responseOf, stepsOf } from "./nemo-gym/response.js";
+import { type GymRow, gymRowSchema } from "./nemo-gym/row.js";
+import { GymSession, ServerRaised } from "./nemo-gym/session.js";
+
+export const nemoGymSchema = z.strictObject({
+  kind: z.literal("nemo_gym"),
+  row: gymRowSchema,
+  timeout_s: orDefault(timeoutSchema, 600),
+});
+
+const verifiedSchema = z.looseObject({
+  reward: z.number("must be a finite number"),
+  reward_components: partsSchema.nullish(),
+  mask_sample: z.boolean().nullish(),
+  // Where older servers say it.
+  instance_config: z.object({ mask_sample: z.boolean() }).optional().catch(undefined),
+});
+
+const LOG_CHARS = 64 * 1024;
+const NO_ARGUMENTS = { type: "object", properties: {} };
+
+/** Gives the server, or why there is none. Gym's other agents have loops of their own, so the user must name those. */
+function serverFor({ agent_ref: agent }: GymRow, { resourcesServers }: Verifiers): Endpoint | string {
+  const name = agent?.name ?? null;
+  if (name === null || name.endsWith("simple_agent"))
+    return resourcesServers.get(name) ?? resourcesServers.get(null) ?? "row: the run needs --resources-server URL";
+  return (
+    resourcesServers.get(name) ??
+    `row.agent_ref.name: only Gym's simple_agent is followed; if this is one, set --resources-server ${name}=URL`
+  );
+}
+
+async function verify(session: GymSession, row: GymRow, response: object, cancel: AbortSignal): Promise<Grade> {
+  const parsed = verifiedSchema.safeParse(await session.verify({ ...row, response }, cancel));
+  if (!parsed.success) throw session.endpoint.fault("gave no reward", describeIssues(parsed.error));
+  const { responses_create_params: _params, response: _response, ...said } = parsed.data;
+  if (said.mask_sample || said.instance_config?.mask_sample)
+    throw session.endpoint.fault("says that its reward is not valid", String(said.failure_reason ?? ""));
+  return {
+    reward: said.reward,
+    verdict: `the resources server gave ${said.reward}`,
+    log: session.endpoint.withoutKey(JSON.stringify(said)).slice(0, LOG_CHARS),
+    ...(said.reward_components && { parts: said.reward_components }),
+  };
+}
+
+/** Seeds a session on the resources server, relays the row's tools to it, and has it verify the episode. */
+export const nemoGymGrader: GraderKind<z.output<typeof nemoGymSchema>, GymSession> = {
+  readsFiles: false,
+  check({ row }, verifiers) {
+    const server = serverFor(row, verifiers);
+    return typeof server === "string" ? server : null;
+  },
+  async begin({ row, timeout_s: timeoutS }, { verifiers, cancel }) {
+    const server = serverFor(row, verifiers);
+    if (typeof server === "string") throw new Error(server);
+    const session = await GymSession.seed(server, row, timeoutS, cancel);
+    const tools = (row.responses_create_params.tools ?? []).map(({ name, description, parameters }) => ({
+      name,
+      description: description ?? "",
+      parameters: parameters ?? NO_ARGUMENTS,
+      call: (args: Readonly<Record<string, unknown>>, signal: AbortSignal) => session.callTool(name, args, signal),
+    }));
+    return { tools, state: session };
+  },
+  async grade({ row }, { state: session, conversation, cancel }) {
+    const [params, main] = [row.responses_create_params, await conversation()];
+    const [steps, isCut] = [stepsOf(params, main, session.calls), main.truncated === true];
+    try {
+      return await verify(session, row, responseOf(params, steps, isCut), cancel);
+    } catch (error) {
+      const hasBadCall = steps.some(({ calls }) => calls.some(({ isError }) => isError));
+      if (!(error instanceof ServerRaised && hasBadCall)) throw error;
+      // Many verifiers trust a call's arguments. If it works without the calls that failed, those broke it.
+      const sound = steps.map(({ said, calls }) => ({ said, calls: calls.filter(({ isError }) => !isError) }));
+      await verify(session, row, responseOf(params, sound, isCut), cancel);
+      return { reward: 0, verdict: "a bad tool call made the server's verifier fail", log: error.message };
+    }
+  },
+};

@@ -1,0 +1,87 @@
+import { messageOf } from "../../../common/errors.js";
+import { quoted } from "../../../common/escape.js";
+import { logOf } from "../../sandbox/sandbox.js";
+import type { Grade, GraderKind, GradingJob } from "../grader.js";
+import { runInSandbox } from "../in-sandbox.js";
+import { type Judgement, judgeLog, judgeReport, unjudged } from "./tests/judge.js";
+import { junitResults } from "./tests/junit.js";
+import { LOG_FORMATS } from "./tests/logs.js";
+import { GIT, patchedPaths } from "./tests/patch.js";
+import { defaultProtection, literalPattern } from "./tests/protected-files.js";
+import type { TestsSpec } from "./tests/spec.js";
+
+export { testsSchema } from "./tests/spec.js";
+
+const OUTPUT_MB = 32;
+const OUTPUT = { outputBytes: OUTPUT_MB * 2 ** 20 };
+const SHORT_TIMEOUT_S = 60;
+const NOT_FOUND = 127;
+const STARTED = "== tests\n";
+
+/** The lost part could hold a failure that a later line denies. */
+const wasCut = (output: string): boolean => Buffer.byteLength(output) > OUTPUT.outputBytes;
+
+/** Standard output gets the tests' two streams, in order, and standard error gets all that precedes them. */
+function scriptOf({ prepare, test_patch: patch, report, command }: TestsSpec, workdir: string): string {
+  return [
+    prepare && `eval ${quoted(prepare)} >&2`,
+    `cd ${quoted(workdir)} || exit`,
+    patch && `printf %s ${quoted(patch)} | ${GIT} apply --whitespace=nowarn - >&2 || exit`,
+    report && `command -p rm -rf -- ${quoted(report)} || exit`,
+    `printf %s ${quoted(STARTED)}; exec 2>&1`,
+    command,
+  ]
+    .filter(Boolean)
+    .join("\n");
+}
+
+/** No agent can remove the system's git, so its absence is not a reward. */
+async function requireGit({ sandbox, cancel }: GradingJob): Promise<void> {
+  const { exitCode } = await sandbox.run(`${GIT} --version`, { stop: cancel, cwd: "/" });
+  if (exitCode === NOT_FOUND) throw new Error("test_patch needs git, and the sandbox has none");
+}
+
+async function judgeReportAt(
+  path: string,
+  spec: TestsSpec,
+  exitCode: number | null,
+  job: GradingJob,
+): Promise<Judgement> {
+  const start = quoted(path.startsWith("/") ? path : `./${path}`);
+  const print = `sh -c 'for each; do cat "$each"; printf "\\0"; done' sh`;
+  const command = `PATH=/usr/bin:/bin; if [ -f ${start} ]; then ${print} ${start}; else find ${start} -type f -name '*.xml' -exec ${print} {} +; fi`;
+  const read = await runInSandbox({ command, files: {}, timeout_s: SHORT_TIMEOUT_S }, job, OUTPUT);
+  if ("reward" in read) return unjudged(spec, read.verdict);
+  if (wasCut(read.stdout)) return unjudged(spec, `the report is larger than ${OUTPUT_MB} MB`);
+  if (read.stdout === "") return unjudged(spec, `the command exited with ${exitCode}, and wrote no report`);
+  return Promise.all(read.stdout.split("\0").slice(0, -1).map(junitResults)).then(
+    (reports) => judgeReport(spec, reports.flat(), exitCode),
+    (error: unknown) => unjudged(spec, `the report is not valid XML: ${messageOf(error).slice(0, 200)}`),
+  );
+}
+
+async function grade(spec: TestsSpec, job: GradingJob): Promise<Grade> {
+  const ran = await runInSandbox({ ...spec, command: scriptOf(spec, job.task.workdir) }, job, OUTPUT);
+  if ("reward" in ran) return { ...unjudged(spec, ran.verdict), log: ran.log };
+  const { stdout, stderr, exitCode } = ran;
+  const log = logOf({ ...ran, stdout: stderr, stderr: stdout });
+  if (stdout === "") {
+    if (spec.test_patch) await requireGit(job);
+    return { ...unjudged(spec, `the tests could not be prepared: ${stderr.trim().slice(-200)}`), log };
+  }
+  if (spec.report) return { ...(await judgeReportAt(spec.report, spec, exitCode, job)), log };
+  if (!spec.parser || wasCut(stdout)) return { ...unjudged(spec, `the tests printed more than ${OUTPUT_MB} MB`), log };
+  return { ...judgeLog(spec, spec.parser, stdout, exitCode), log };
+}
+
+/** Runs a project's tests, and gives 1 if each named test is reported as it should be. */
+export const testsGrader: GraderKind<TestsSpec> = {
+  readsFiles: true,
+  files: ({ files }) => files,
+  protects: ({ parser, test_patch: patch, protect }) => [
+    ...defaultProtection(parser ? LOG_FORMATS[parser].language : undefined),
+    ...patchedPaths(patch).map(literalPattern),
+    ...protect,
+  ],
+  grade,
+};

@@ -1,0 +1,70 @@
+import { z } from "zod";
+import { orDefault } from "../../../../common/json.js";
+import {
+  absolutePathSchema,
+  filePathSchema,
+  filesSchema,
+  hasText,
+  patternsSchema,
+  scriptSchema,
+  timeoutSchema,
+  withoutNul,
+} from "../../../task/fields.js";
+import { stored } from "../../../task/stored.js";
+import { PARSER_NAMES } from "./logs.js";
+import { patchSchema } from "./patch.js";
+import { STATUSES } from "./status.js";
+
+const blankAsAbsent = (value: unknown): unknown => (typeof value === "string" && !hasText(value) ? null : value);
+
+export const testNamesSchema = z.preprocess(
+  blankAsAbsent,
+  orDefault(stored(z.array(z.string(), "must be a list of tests' names")), [] as string[]),
+);
+
+export const NO_FAIL_TO_PASS = "must name a test, or doing nothing would score 1";
+
+export const expectedSchema = stored(z.record(z.string(), z.enum(STATUSES))).refine(
+  (statuses) => Object.values(statuses).includes("PASSED"),
+  "must expect some test to pass",
+);
+
+const toleratedSchema = orDefault(z.array(z.enum(["XFAIL", "SKIPPED"])), [] as ("XFAIL" | "SKIPPED")[]);
+const tolerateSchema = z.strictObject({ fail_to_pass: toleratedSchema, pass_to_pass: toleratedSchema });
+
+const reportSchema = z.union(
+  [filePathSchema("the work folder"), absolutePathSchema.refine((path) => path.startsWith("/tmp/"))],
+  "must be a path inside the work folder or /tmp",
+);
+
+export const testsSchema = z
+  .strictObject({
+    kind: z.literal("tests"),
+    command: scriptSchema,
+    /** Runs first, in the same shell. Neither its output nor its status is judged. */
+    prepare: orDefault(withoutNul, null),
+    parser: orDefault(z.enum(PARSER_NAMES), null),
+    /** A JUnit XML file, or a folder of them. */
+    report: orDefault(reportSchema, null),
+    fail_to_pass: testNamesSchema,
+    pass_to_pass: testNamesSchema,
+    /** The statuses that count as a pass too. */
+    tolerate: z.preprocess((value) => value ?? {}, tolerateSchema),
+    /** Every test's status, failures included, in place of the lists. */
+    expected: orDefault(expectedSchema, null),
+    test_patch: patchSchema,
+    files: filesSchema("the work folder"),
+    protect: orDefault(patternsSchema, [] as string[]),
+    timeout_s: orDefault(timeoutSchema, 1800),
+  })
+  .superRefine(({ parser, report, fail_to_pass, pass_to_pass, tolerate, expected }, context) => {
+    const refuse = (field: string, message: string): void =>
+      context.addIssue({ code: "custom", path: [field], message });
+    if ((parser === null) === (report === null)) refuse("parser", "give either a parser or a report");
+    if (!expected && fail_to_pass.length === 0) refuse("fail_to_pass", NO_FAIL_TO_PASS);
+    if (expected && parser !== "r2e") refuse("expected", "needs the parser r2e");
+    if (expected && [fail_to_pass, pass_to_pass, ...Object.values(tolerate)].some((list) => list.length > 0))
+      refuse("expected", "takes the place of fail_to_pass, pass_to_pass and tolerate");
+  });
+
+export type TestsSpec = z.output<typeof testsSchema>;
