@@ -3,6 +3,9 @@ import { constants, getPriority, setPriority } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Stopwatch } from "../sidecar/link/stopwatch.js";
 
+/** The longest delay that Node's timers take, in seconds. */
+export const MAX_TIMEOUT_S = 2_000_000;
+
 /** Runs work with a signal that fires on `cancel` or after the time, of which a suspended run uses none. */
 export async function withDeadline<T>(
   seconds: number,

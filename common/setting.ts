@@ -1,6 +1,6 @@
-// What a setting is, and the kinds of value that settings take.
+// What a setting is, and the kinds of value that settings take. Each is a flag (--max-turns) and a recipe key (max_turns).
 import { z } from "zod";
-import { MAX_TIMEOUT_S } from "../runner/task/fields.js";
+import { MAX_TIMEOUT_S } from "./async.js";
 import { tryParseJson } from "./json.js";
 
 export interface Setting<T = unknown> {
@@ -12,19 +12,36 @@ export interface Setting<T = unknown> {
   readonly list?: boolean;
   /** In a recipe, it is relative to the recipe's folder: always, when it exists there, or when it names a YAML file. */
   readonly path?: "always" | "if-present" | "if-yaml";
+  /** Its heading in a long help. */
+  readonly topic?: string;
+  /** Most people need it, so a long help shows it first. */
+  readonly essential?: boolean;
 }
 
-export const setting = <T>(
-  schema: z.ZodType<T>,
-  value: string | null,
-  help: string,
-  more: Pick<Setting, "list" | "path"> = {},
-): Setting<T> => ({
-  schema,
-  value,
-  help,
-  ...more,
-});
+export type Settings = Readonly<Record<string, Setting>>;
+export type ValuesOf<Some> = { readonly [Key in keyof Some]: Some[Key] extends Setting<infer T> ? T : never };
+
+type More = Pick<Setting, "list" | "path" | "essential">;
+
+export function setting<T>(schema: z.ZodType<T>, value: string | null, help: string, more: More = {}): Setting<T> {
+  return { schema, value, help, ...more };
+}
+
+/** A flag with no value, which is off unless it is given. */
+export const toggle = (help: string, more?: More): Setting<boolean> =>
+  setting(z.boolean().default(false), null, help, more);
+
+/** A flag that can be repeated. */
+export const repeated = (item: z.ZodType<string>, value: string, help: string, more?: More): Setting<string[]> =>
+  setting(listOf(item), value, help, { ...more, list: true });
+
+/** Puts settings under one heading of the help. */
+export const topic = <Some extends Settings>(heading: string, settings: Some): Some =>
+  Object.fromEntries(
+    Object.entries(settings).map(([key, each]) => [key, { ...each, topic: heading }]),
+  ) as Settings as Some;
+
+export const flagOf = (key: string): string => (key.length === 1 ? `-${key}` : `--${key.replaceAll("_", "-")}`);
 
 /** Flags arrive as text, and people quote numbers in YAML. */
 export const numeric = (schema: z.ZodType<number>): z.ZodType<number> =>
@@ -47,7 +64,3 @@ export const jsonObject = z.preprocess(
   (value) => (typeof value === "string" ? (tryParseJson(value) ?? value) : value),
   z.record(z.string(), z.unknown(), "must be a JSON object"),
 );
-
-export type ValuesOf<Settings> = {
-  readonly [Key in keyof Settings]: Settings[Key] extends Setting<infer T> ? T : never;
-};

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { setting } from "../../common/setting.js";
+import { setting, topic } from "../../common/setting.js";
 import { akernel } from "./akernel/kind.js";
 import { docker } from "./docker/kind.js";
 import { e2b } from "./e2b/kind.js";
@@ -23,11 +23,15 @@ type Intersection<Union> = (Union extends unknown ? (each: Union) => void : neve
 const names = Object.keys(SANDBOX_KINDS) as (keyof Kinds)[];
 const ofKinds: Intersection<Kinds[keyof Kinds]["settings"]> = Object.assign(
   {},
-  ...names.map((name) => SANDBOX_KINDS[name].settings),
+  ...names.map((name) => topic(`With --sandbox ${name}`, SANDBOX_KINDS[name].settings)),
 );
 
 export const SANDBOX_SETTINGS = {
-  sandbox: setting(z.enum(names).default("local"), "KIND", `where episodes run: ${names.join(", ")}`),
-  ...SANDBOX,
+  ...topic("Sandboxes", {
+    sandbox: setting(z.enum(names).default("local"), "KIND", `where episodes run: ${names.join(", ")}`, {
+      essential: true,
+    }),
+    ...SANDBOX,
+  }),
   ...ofKinds,
 };

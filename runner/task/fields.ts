@@ -1,10 +1,8 @@
 // The kinds of value that tasks, graders and presets share.
 import { posix } from "node:path";
 import { z } from "zod";
+import { MAX_TIMEOUT_S } from "../../common/async.js";
 import { orDefault } from "../../common/json.js";
-
-/** The longest delay that Node's timers take, in seconds. */
-export const MAX_TIMEOUT_S = 2_000_000;
 
 export const withoutNul = z.string().refine((text) => !text.includes("\0"), "must not hold a NUL character");
 export const hasText = (text: string): boolean => text.trim() !== "";

@@ -8,7 +8,7 @@ import { Pool } from "../../gateway/engines/pool/pool.js";
 import { modelFolder, WEIGHT_FILES } from "../../gateway/model/files.js";
 import type { Progress } from "../../gateway/model/hub.js";
 import type { Model } from "../../gateway/model/model.js";
-import type { ModelConfig } from "../settings/options.js";
+import type { ModelConfig } from "../settings/commands.js";
 import { compareTokenizer } from "./checks/engine-checks.js";
 
 /** The embedded engine reserves its whole cache at the start, so it does not take a long window unasked. */

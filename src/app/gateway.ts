@@ -10,7 +10,7 @@ import type { Policy } from "../../gateway/policy/policy.js";
 import { TokenPolicy } from "../../gateway/policy/token-policy.js";
 import { SessionStore } from "../../gateway/store/store.js";
 import type { Monitor } from "../observe/monitor.js";
-import type { ModelConfig } from "../settings/options.js";
+import type { ModelConfig } from "../settings/commands.js";
 import { findAdminKey, generateAdminKey } from "./admin-key.js";
 import { type EngineContext, type LoadedModel, openEngine } from "./engine.js";
 import { openHosted, openModel } from "./model.js";

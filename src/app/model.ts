@@ -3,10 +3,12 @@
 import { InputError } from "../../common/errors.js";
 import { isFolder } from "../../common/files.js";
 import { readKey } from "../../common/secrets.js";
+import { flagOf } from "../../common/setting.js";
 import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
 import { loadModel } from "../../gateway/model/model.js";
 import { HostedClient } from "../../gateway/policy/hosted-client.js";
-import { DEFAULT_MODEL, flagOf, type ModelConfig } from "../settings/options.js";
+import type { ModelConfig } from "../settings/commands.js";
+import { DEFAULT_MODEL } from "../settings/model.js";
 import type { EngineContext, LoadedModel } from "./engine.js";
 
 export async function openModel(config: ModelConfig, { progress, cancel }: EngineContext): Promise<LoadedModel> {

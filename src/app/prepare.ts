@@ -23,7 +23,7 @@ import type { Pipeline } from "../../runner/schedule/pipeline.js";
 import { Stages } from "../../runner/schedule/stages.js";
 import type { Task } from "../../runner/task/task.js";
 import { byteProgress } from "../cli/terminal.js";
-import type { Config, EpisodeConfig, SandboxingConfig } from "../settings/options.js";
+import type { Config, EpisodeConfig, RunnerConfig } from "../settings/commands.js";
 import { findAdminKey } from "./admin-key.js";
 import { openAgent } from "./agent.js";
 import { checkSampling } from "./checks/engine-checks.js";
@@ -71,7 +71,7 @@ function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): 
  * fetched for the first `limit` tasks.
  */
 export async function prepareSandboxes(
-  config: SandboxingConfig & { readonly limit?: number | undefined },
+  config: RunnerConfig & { readonly limit?: number | undefined },
   context: CommandContext,
   ownsStore = false,
 ): Promise<Sandboxing> {
@@ -145,7 +145,7 @@ export async function connectGateways(
 }
 
 export function gradingSettings(
-  config: SandboxingConfig,
+  config: RunnerConfig,
   { provider, verifiers }: Sandboxing,
   cancel: AbortSignal,
 ): GradingSettings {

@@ -11,7 +11,7 @@ import { fetchTool } from "../../runner/tools/fetch.js";
 import { searchTool } from "../../runner/tools/search.js";
 import { connectSearxng } from "../../runner/tools/searxng.js";
 import type { HostTool } from "../../runner/tools/tool.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 import type { HostPart } from "./host-part.js";
 
 interface OpenSearch extends HostPart<HostTool> {

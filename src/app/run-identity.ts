@@ -4,10 +4,11 @@ import { isDeepStrictEqual } from "node:util";
 import type { GatewayInfo } from "../../common/api.js";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { log } from "../../common/log.js";
+import { flagOf } from "../../common/setting.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import { SANDBOX_SETTINGS } from "../../runner/sandbox/kinds.js";
 import { parseMounts } from "../../runner/sandbox/local/mounts.js";
-import { type Config, flagOf } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 
 type Settings = Readonly<Record<string, unknown>>;
 

@@ -12,7 +12,7 @@ import type { Monitor } from "../observe/monitor.js";
 import { EndedEpisodes } from "../rollouts/ended-episodes.js";
 import type { GroupSpec } from "../rollouts/group-spec.js";
 import { RolloutService } from "../rollouts/service.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 import type { CommandContext } from "./context.js";
 import { type Gateways, pipelineOf, runIdentity, type Sandboxing } from "./prepare.js";
 import { conditionsOf, hasIdentity, openRun } from "./run-identity.js";

@@ -4,9 +4,9 @@ import type { ValuesOf } from "../../common/setting.js";
 import { readExclusions } from "../../runner/loaders/exclusions.js";
 import { loadTasks, type RowRules, type TaskCheck } from "../../runner/loaders/load.js";
 import type { Task } from "../../runner/task/task.js";
-import type { TASK_SETTINGS } from "../settings/task-settings.js";
+import type { TASKS } from "../settings/episodes.js";
 
-type TaskConfig = ValuesOf<typeof TASK_SETTINGS>;
+type TaskConfig = ValuesOf<typeof TASKS>;
 
 /** An --exclude file can be a pipe, which gives its ids only once. */
 const exclusions = new WeakMap<TaskConfig["exclude"], Set<string>>();

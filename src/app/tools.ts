@@ -4,7 +4,7 @@ import { loadPreset } from "../../runner/agents/load-preset.js";
 import type { TaskCheck } from "../../runner/loaders/load.js";
 import type { HostTool } from "../../runner/tools/tool.js";
 import { episodeTools, SANDBOX_TOOLS, type Toolbox } from "../../runner/tools/toolbox.js";
-import type { SandboxingConfig } from "../settings/options.js";
+import type { RunnerConfig } from "../settings/commands.js";
 import type { CommandContext } from "./context.js";
 import type { HostPart } from "./host-part.js";
 
@@ -25,7 +25,7 @@ function lacking(names: readonly string[], host: readonly HostTool[]): string | 
   return `this run has no tool ${JSON.stringify(name)}; ${hint}`;
 }
 
-export async function openTools(config: SandboxingConfig, { cancel }: CommandContext): Promise<OpenTools> {
+export async function openTools(config: RunnerConfig, { cancel }: CommandContext): Promise<OpenTools> {
   const { agent = "builtin", agent_command: command } = config;
   const research =
     config.search !== undefined || config.fetch_allow.length > 0

@@ -7,7 +7,7 @@ import type { ValuesOf } from "../../common/setting.js";
 import { Endpoint } from "../../runner/graders/endpoint.js";
 import { callModule, type GraderModule } from "../../runner/graders/kinds/module/parent.js";
 import { VERIFIER_NAME, type Verifiers } from "../../runner/graders/verifiers.js";
-import type { VERIFIER_SETTINGS } from "../settings/verifier-settings.js";
+import type { GRADING } from "../settings/episodes.js";
 import type { CommandContext } from "./context.js";
 import type { HostPart } from "./host-part.js";
 
@@ -63,7 +63,7 @@ const identityOf = <T>(key: string, named: ReadonlyMap<string | null, T>, mark: 
   named.size === 0 ? {} : { [key]: [...named].map(([name, each]) => `${name ?? ""}=${mark(each)}`).sort() };
 
 export async function openVerifiers(
-  config: ValuesOf<typeof VERIFIER_SETTINGS>,
+  config: ValuesOf<typeof GRADING>,
   { cleanup, cancel }: CommandContext,
 ): Promise<HostPart<Verifiers>> {
   const endpoints = (flag: string, items: readonly string[], keyVariable: string): Promise<Named<Endpoint>> =>

@@ -6,8 +6,9 @@ import { InputError, messageOf } from "../../common/errors.js";
 import { packageFile } from "../../common/files.js";
 import { log } from "../../common/log.js";
 import type { Setting, ValuesOf } from "../../common/setting.js";
+import { flagOf } from "../../common/setting.js";
 import { type CommandContext, processContext } from "../app/context.js";
-import { COMMANDS, flagOf } from "../settings/options.js";
+import { COMMANDS } from "../settings/commands.js";
 import { resolveConfig } from "../settings/resolve.js";
 
 type Handler<Settings> = (config: ValuesOf<Settings>, context: CommandContext) => Promise<number>;

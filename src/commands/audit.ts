@@ -4,7 +4,7 @@ import { log } from "../../common/log.js";
 import { auditRows } from "../../gateway/tree/audit.js";
 import type { CommandContext } from "../app/context.js";
 import { nameOf, StoreReader } from "../records/store-reader.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 
 const ELSEWHERE = "its session is in another gateway's store; add a --store for that one";
 

@@ -11,7 +11,7 @@ import type { CommandContext } from "../app/context.js";
 import { gradingSettings, prepareSandboxes } from "../app/prepare.js";
 import { tally } from "../cli/summary.js";
 import { clearBar, drawBar, printTable } from "../cli/terminal.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 
 /** So that a passing fault of the sandboxes does not condemn a task. */
 const TRIES_WITH_NO_REWARD = 2;

@@ -12,7 +12,7 @@ import { connectGateways, episodeSettings, prepareSandboxes, samplingOf } from "
 import { byteProgress, printTable } from "../cli/terminal.js";
 import { trialReport } from "../cli/trial-report.js";
 import { StoreReader } from "../records/store-reader.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 import { checkTasks } from "./check-tasks.js";
 
 function auditProblems(store: string): string[] {

@@ -9,7 +9,7 @@ import type { Chunk } from "../export/format.js";
 import { openFormat } from "../export/open-format.js";
 import { openOutput } from "../export/output.js";
 import { StoreReader } from "../records/store-reader.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 
 export async function exportEpisodes(config: Config<"export">, { cleanup, cancel }: CommandContext): Promise<number> {
   const format = await openFormat(config);

@@ -6,8 +6,8 @@ import { runsCalled } from "../export/filter.js";
 import { planPrune, type Unit } from "../records/prune-plan.js";
 import { PrunedStores } from "../records/prune-stores.js";
 import { StoreReader } from "../records/store-reader.js";
-import type { Config } from "../settings/options.js";
-import { GUARDS, type Guard } from "../settings/prune-settings.js";
+import type { Config } from "../settings/commands.js";
+import { GUARDS, type Guard } from "../settings/stores.js";
 
 type Runs = ReturnType<StoreReader["runs"]>;
 

@@ -5,7 +5,7 @@ import { LEDGER_FILE, Ledger } from "../../runner/ledger/ledger.js";
 import { SANDBOX_KINDS } from "../../runner/sandbox/kinds.js";
 import type { CommandContext } from "../app/context.js";
 import { ownerOf } from "../app/owner.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 
 export async function reap(config: Config<"reap">, { cleanup, cancel }: CommandContext): Promise<number> {
   const { store } = config;

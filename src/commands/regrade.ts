@@ -14,7 +14,7 @@ import { clearBar, drawBar, printTable } from "../cli/terminal.js";
 import { runsCalled } from "../export/filter.js";
 import { storeFolders } from "../records/folders.js";
 import { StoreReader } from "../records/store-reader.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 
 interface Stores {
   readonly ledger: Ledger;

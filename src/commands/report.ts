@@ -3,7 +3,7 @@ import type { CommandContext } from "../app/context.js";
 import { HealthReader } from "../records/health-reader.js";
 import { buildReport } from "../report/report.js";
 import { reportLines } from "../report/text.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 
 export async function report(config: Config<"report">, { cleanup }: CommandContext): Promise<number> {
   const built = buildReport(cleanup.own(new HealthReader(config.store)), config);

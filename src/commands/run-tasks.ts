@@ -12,8 +12,8 @@ import { connectGateways, pipelineOf, prepareSandboxes, runIdentity } from "../a
 import { conditionsOf, openRun } from "../app/run-identity.js";
 import { RunProgress } from "../cli/run-progress.js";
 import { Monitor } from "../observe/monitor.js";
-import { DEFAULT_DRAIN_S } from "../settings/operation-settings.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
+import { DEFAULT_DRAIN_S } from "../settings/server.js";
 
 type RunConfig = Config<"run">;
 

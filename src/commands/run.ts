@@ -3,7 +3,7 @@ import { log } from "../../common/log.js";
 import type { CommandContext } from "../app/context.js";
 import { summarise } from "../cli/summary.js";
 import { printTable } from "../cli/terminal.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 import { runTasks } from "./run-tasks.js";
 
 export async function run(config: Config<"run">, context: CommandContext): Promise<number> {

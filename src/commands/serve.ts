@@ -17,8 +17,8 @@ import { byteProgress } from "../cli/terminal.js";
 import { Monitor } from "../observe/monitor.js";
 import { addRolloutRoutes } from "../rollouts/routes.js";
 import type { RolloutService } from "../rollouts/service.js";
-import { DEFAULT_DRAIN_S } from "../settings/operation-settings.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
+import { DEFAULT_DRAIN_S } from "../settings/server.js";
 import { ReadingThread } from "../viewer/reading-thread.js";
 import { addViewerRoutes, VIEWER_PATH } from "../viewer/routes.js";
 

@@ -1,7 +1,7 @@
 import { log } from "../../common/log.js";
 import { openAgent } from "../app/agent.js";
 import type { CommandContext } from "../app/context.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 
 export async function buildSidecar(config: Config<"sidecar">, { cancel }: CommandContext): Promise<number> {
   const { needs } = await openAgent(config, cancel);

@@ -8,7 +8,7 @@ import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
 import { findAdminKey } from "../app/admin-key.js";
 import type { CommandContext } from "../app/context.js";
 import { byteProgress } from "../cli/terminal.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 import { ReadingThread } from "../viewer/reading-thread.js";
 import { addViewerRoutes, VIEWER_PATH } from "../viewer/routes.js";
 

@@ -3,7 +3,7 @@
 import { InputError } from "../../common/errors.js";
 import { TRIAL } from "../../common/trial.js";
 import { purposeOf, type StoreReader } from "../records/store-reader.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 import type { EpisodeHeader } from "./episode.js";
 
 type Runs = ReturnType<StoreReader["runs"]>;

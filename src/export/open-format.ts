@@ -1,6 +1,6 @@
 import { InputError } from "../../common/errors.js";
-import type { FormatName } from "../settings/export-settings.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
+import type { FormatName } from "../settings/stores.js";
 import type { Format } from "./format.js";
 
 /** Each is loaded on use, with the libraries that it needs. */

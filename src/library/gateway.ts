@@ -1,5 +1,6 @@
 import { byteProgress } from "../cli/terminal.js";
-import { COMMANDS, MODEL } from "../settings/options.js";
+import { COMMANDS } from "../settings/commands.js";
+import { MODEL } from "../settings/model.js";
 import { libraryContext } from "./context.js";
 import { configOf, type Options, pick } from "./options.js";
 

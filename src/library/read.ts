@@ -3,7 +3,7 @@ import { buildFilter } from "../export/filter.js";
 import { HealthReader } from "../records/health-reader.js";
 import { StoreReader } from "../records/store-reader.js";
 import { buildReport, type Report } from "../report/report.js";
-import { COMMANDS } from "../settings/options.js";
+import { COMMANDS } from "../settings/commands.js";
 import { configOf, type Options, pick } from "./options.js";
 
 const EPISODES = pick(COMMANDS.export, ["store", "run", "purpose", "outcome", "min_reward", "max_reward"]);

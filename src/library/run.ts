@@ -1,5 +1,5 @@
 import type { EpisodeHeader } from "../export/episode.js";
-import { COMMANDS } from "../settings/options.js";
+import { COMMANDS } from "../settings/commands.js";
 import { libraryContext } from "./context.js";
 import { configOf, type Options } from "./options.js";
 

@@ -12,7 +12,7 @@ import type { AttemptResult } from "../../runner/task/outcome.js";
 import { findAdminKey } from "../app/admin-key.js";
 import type { CommandContext } from "../app/context.js";
 import { setLogging } from "../cli/terminal.js";
-import type { Config } from "../settings/options.js";
+import type { Config } from "../settings/commands.js";
 import type { Metrics } from "./metrics.js";
 
 type Ids = Record<string, string>;

@@ -2,7 +2,7 @@
 import type { SessionSummary } from "../../gateway/store/pruning.js";
 import { opened } from "../../runner/ledger/history.js";
 import type { StoredGroup } from "../../runner/ledger/pruning.js";
-import type { Guard } from "../settings/prune-settings.js";
+import type { Guard } from "../settings/stores.js";
 
 export interface Choice {
   /** Unix milliseconds. */

@@ -4,7 +4,7 @@ import type { Version } from "../../common/api.js";
 import { InputError } from "../../common/errors.js";
 import type { ValuesOf } from "../../common/setting.js";
 import type { EpisodeFacts, Setup } from "../records/facts.js";
-import type { REPORT } from "../settings/report-settings.js";
+import type { REPORT } from "../settings/stores.js";
 import type { Change } from "./change.js";
 import { byRun, type Health, healthOf } from "./figures.js";
 import { changesBetween, findIncidents } from "./incidents.js";

@@ -1,7 +1,7 @@
 // The JSON Schema that editors check recipes with. `npm run schema` writes it to configs/recipe.schema.json.
 import { z } from "zod";
 import type { Setting } from "../../common/setting.js";
-import { ALL_SETTINGS, COMMANDS } from "./options.js";
+import { ALL_SETTINGS, COMMANDS } from "./commands.js";
 
 type Schema = z.core.JSONSchema.JSONSchema;
 

@@ -5,7 +5,7 @@ import { isMap, isNode } from "yaml";
 import { InputError, messageOf } from "../../common/errors.js";
 import type { Setting } from "../../common/setting.js";
 import { readYamlFile } from "../../common/yaml-file.js";
-import { ALL_SETTINGS } from "./options.js";
+import { ALL_SETTINGS } from "./commands.js";
 
 /** A value that is not checked yet, and where the user wrote it. */
 export interface Given {

@@ -1,6 +1,8 @@
 import { InputError } from "../../common/errors.js";
 import type { Setting, ValuesOf } from "../../common/setting.js";
-import { ALL_SETTINGS, flagOf, MODEL } from "./options.js";
+import { flagOf } from "../../common/setting.js";
+import { ALL_SETTINGS } from "./commands.js";
+import { MODEL } from "./model.js";
 import { type Given, readRecipe } from "./recipe.js";
 
 /** Settings that cannot be used together. A flag from one side replaces the recipe's keys from the other. */

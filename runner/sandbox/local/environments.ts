@@ -3,12 +3,11 @@
 import { lstatSync, readdirSync, realpathSync } from "node:fs";
 import { chown, mkdir } from "node:fs/promises";
 import { join } from "node:path";
-import { withDeadline } from "../../../common/async.js";
+import { MAX_TIMEOUT_S, withDeadline } from "../../../common/async.js";
 import { digestOf, sortedEntries } from "../../../common/digest.js";
 import { messageOf } from "../../../common/errors.js";
 import { log } from "../../../common/log.js";
 import { type CommandResult, commandResultSchema } from "../../../sidecar/link/protocol.js";
-import { MAX_TIMEOUT_S } from "../../task/fields.js";
 import { scrubScript } from "../git-history.js";
 import { type Instance, type SandboxNeeds, SetupFailed } from "../provider.js";
 import { Sandbox } from "../sandbox.js";

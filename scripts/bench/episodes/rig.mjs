@@ -11,7 +11,7 @@ import { Ledger } from "../../../dist/runner/ledger/ledger.js";
 import { runEpisodes } from "../../../dist/runner/schedule/pipeline.js";
 import { planEpisodes } from "../../../dist/runner/task/episodes.js";
 import { connectGateways, pipelineOf, prepareSandboxes } from "../../../dist/src/app/prepare.js";
-import { COMMANDS } from "../../../dist/src/settings/options.js";
+import { COMMANDS } from "../../../dist/src/settings/commands.js";
 import { resolveConfig } from "../../../dist/src/settings/resolve.js";
 import { MODEL } from "../support/workload.mjs";
 

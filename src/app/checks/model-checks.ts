@@ -4,7 +4,7 @@ import type { Sampling } from "../../../common/api.js";
 import { messageOf } from "../../../common/errors.js";
 import { displayUrl } from "../../../common/http/url.js";
 import type { Engine } from "../../../gateway/engines/engine.js";
-import type { ModelConfig } from "../../settings/options.js";
+import type { ModelConfig } from "../../settings/commands.js";
 import { connectServer, type EngineContext, type LoadedModel, openEngine } from "../engine.js";
 import { openHosted, openModel } from "../model.js";
 import { checkContext, checkGeneration, checkSampling, checkTokenizer } from "./engine-checks.js";

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { cacheFolder } from "../../../common/files.js";
-import { DEFAULT_MODEL } from "../../../src/settings/options.js";
+import { DEFAULT_MODEL } from "../../../src/settings/model.js";
 import { cli, exported, startServe } from "../../support/cli.js";
 import { openSession, system, user } from "../../support/gateway.js";
 import { scratch } from "../../support/scratch.js";

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { COMMANDS } from "../../../src/settings/options.js";
+import { COMMANDS } from "../../../src/settings/commands.js";
 import { resolveConfig } from "../../../src/settings/resolve.js";
 import { cli, prepareRun } from "../../support/cli.js";
 import { task } from "../../support/runner.js";

@@ -3,7 +3,7 @@ import { dirname, join, resolve } from "node:path";
 import { Ajv } from "ajv";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
-import { COMMANDS } from "../../../src/settings/options.js";
+import { COMMANDS } from "../../../src/settings/commands.js";
 import { recipeSchema } from "../../../src/settings/recipe-schema.js";
 import { resolveConfig } from "../../../src/settings/resolve.js";
 import { cli } from "../../support/cli.js";

@@ -4,7 +4,7 @@ import Database from "better-sqlite3";
 import { expect, onTestFinished, test } from "vitest";
 import { digestOf } from "../../../common/digest.js";
 import { Ledger } from "../../../runner/ledger/ledger.js";
-import { COMMANDS } from "../../../src/settings/options.js";
+import { COMMANDS } from "../../../src/settings/commands.js";
 import { resolveConfig } from "../../../src/settings/resolve.js";
 import { cli, eventually, exported, prepareRun } from "../../support/cli.js";
 import { gate } from "../../support/engine.js";

@@ -1,0 +1,44 @@
+// Which settings each command takes, in the order of its help.
+import type { Settings, ValuesOf } from "../../common/setting.js";
+import { SANDBOX_SETTINGS } from "../../runner/sandbox/kinds.js";
+import { AGENT, GRADING, LIMITS, SCHEDULING, TASK_CHECK, TASKS } from "./episodes.js";
+import { EVAL_SAMPLING, MODEL, SAMPLING, SHARDS } from "./model.js";
+import { OPERATIONS, SERVE, VIEW } from "./server.js";
+import { EXPORT, PRUNE, REGRADE, REPORT, STORE, STORES } from "./stores.js";
+
+const { limit, grading_concurrency } = SCHEDULING;
+
+/** What it takes to set a task up and to grade it, with or without a model. */
+const RUNNER = { ...TASKS, ...AGENT, ...GRADING, ...SANDBOX_SETTINGS };
+const EPISODE = { ...TASKS, ...AGENT, ...MODEL, ...SAMPLING, ...LIMITS, ...RUNNER, ...SHARDS };
+const RUN = { ...EPISODE, ...SCHEDULING, ...OPERATIONS, ...STORE };
+
+export const COMMANDS = {
+  run: RUN,
+  check: { ...EPISODE, ...TASK_CHECK, limit, grading_concurrency, ...STORE },
+  regrade: { ...RUNNER, ...REGRADE, grading_concurrency, ...STORES },
+  sidecar: { agent: AGENT.agent, agent_source: AGENT.agent_source },
+  serve: { ...SERVE, ...RUN, limit: { ...limit, essential: false }, ...EVAL_SAMPLING },
+  export: { ...EXPORT, ...STORES },
+  audit: STORES,
+  prune: { ...PRUNE, ...STORES },
+  view: { ...STORES, ...VIEW },
+  report: { ...REPORT, ...STORES },
+  reap: { ...SANDBOX_SETTINGS, ...STORE },
+};
+
+/** One recipe can serve every command, so each of them accepts all keys. */
+export const ALL_SETTINGS: Settings = {
+  ...COMMANDS.serve,
+  ...PRUNE,
+  ...EXPORT,
+  ...REPORT,
+  ...TASK_CHECK,
+  ...REGRADE,
+  ...STORES,
+};
+
+export type Config<Name extends keyof typeof COMMANDS> = ValuesOf<(typeof COMMANDS)[Name]>;
+export type ModelConfig = ValuesOf<typeof MODEL & typeof STORE>;
+export type RunnerConfig = ValuesOf<typeof RUNNER & typeof STORE>;
+export type EpisodeConfig = ValuesOf<typeof EPISODE & typeof STORE>;

@@ -1,0 +1,44 @@
+// The settings of a process that others reach or watch: its ports, its log and its end.
+import { z } from "zod";
+import { LOG_LEVELS } from "../../common/log.js";
+import { count, numeric, setting, text, toggle, topic } from "../../common/setting.js";
+import { MODEL } from "./model.js";
+
+/** Inside the 30 seconds that Kubernetes gives a pod by default. */
+export const DEFAULT_DRAIN_S = 25;
+
+const port = numeric(z.int().min(0).max(65535));
+
+export const SERVE = topic("The server", {
+  host: setting(text.default("127.0.0.1"), "HOST", "the address to listen on"),
+  port: setting(port.default(8400), "N", "the port to listen on", { essential: true }),
+  gateway_only: toggle("accept no work, even if the recipe has tasks or an agent"),
+  until_eof: toggle("stop when standard input ends, as when a parent process dies"),
+  max_pending: setting(count.default(1024), "N", "groups that are submitted and not yet received; more must wait"),
+  max_staleness: setting(
+    numeric(z.int().min(0)).optional(),
+    "N",
+    "weight updates between an episode's oldest token and its delivery (default: no limit)",
+  ),
+});
+
+export const VIEW = {
+  host: SERVE.host,
+  port: { ...SERVE.port, schema: port.default(8410) },
+  model: {
+    ...MODEL.model,
+    help: "the tokenizer that spells tokens (default: each session's, if it is on this machine)",
+  },
+};
+
+export const OPERATIONS = topic("Logs, metrics and shutdown", {
+  log_format: setting(z.enum(["text", "json"]).default("text"), "FORMAT", "text, or json for one object a line"),
+  log_level: setting(z.enum(LOG_LEVELS).default("info"), "LEVEL", `${LOG_LEVELS.join(", ")}; debug shows each call`),
+  metrics_port: setting(port.optional(), "N", "serve /metrics on a port of its own"),
+  metrics_host: setting(text.default("127.0.0.1"), "HOST", "the address for --metrics-port"),
+  drain_timeout: setting(
+    numeric(z.number().min(0).max(86_400)).optional(),
+    "SECONDS",
+    `the time that SIGTERM leaves for work under way (default: ${DEFAULT_DRAIN_S}, or 0 with --until-eof)`,
+  ),
+});

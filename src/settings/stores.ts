@@ -1,0 +1,105 @@
+// The settings that name a store, and those of the commands that read one.
+import { z } from "zod";
+import { listOf, numeric, repeated, setting, text, toggle } from "../../common/setting.js";
+import type { Outcome } from "../../runner/task/outcome.js";
+
+const DEFAULT_STORE = ".rollcage";
+const storeList = listOf(text).transform(([first = DEFAULT_STORE, ...more]): [string, ...string[]] => [first, ...more]);
+const oneStore = storeList
+  .refine((stores) => stores.length === 1, "this command takes one store")
+  .transform(([store]) => store);
+/** A list even where one store is taken, so that a second --store is refused, and does not replace the first. */
+const folders = { list: true, path: "always", essential: true } as const;
+
+export const STORE = { store: setting(oneStore, "DIR", "the folder that holds sessions and episodes", folders) };
+export const STORES = {
+  store: setting(
+    storeList,
+    "DIR",
+    `a runner's or a gateway's store; can be repeated (default: ${DEFAULT_STORE})`,
+    folders,
+  ),
+};
+
+const FORMATS = ["jsonl", "parquet", "sft", "atif"] as const;
+export type FormatName = (typeof FORMATS)[number];
+
+/** A record, so that an outcome that is missing here fails to compile. */
+const OUTCOMES = Object.keys({
+  completed: true,
+  agent_failed: true,
+  agent_timeout: true,
+  budget_exhausted: true,
+  transfer_failed: true,
+  setup_failed: true,
+  sandbox_lost: true,
+  engine_failed: true,
+  gateway_failed: true,
+  runner_lost: true,
+  grader_failed: true,
+  tool_failed: true,
+  cancelled: true,
+} satisfies Record<Outcome, true>);
+
+const reward = numeric(z.number("must be a finite number")).optional();
+const run = repeated(text, "ID_OR_NAME", "only this run's episodes; can be repeated", { essential: true });
+const purpose = setting(
+  z.enum(["train", "eval", "all"]).optional(),
+  "PURPOSE",
+  "train, eval or all (default: train, and the evaluation runs that --run names)",
+);
+
+export const FILTER = {
+  run,
+  outcome: repeated(z.enum(OUTCOMES), "OUTCOME", "only episodes that ended so; can be repeated"),
+  min_reward: setting(reward, "R", "only episodes with at least this reward"),
+  max_reward: setting(reward, "R", "only episodes with at most this reward"),
+  purpose,
+};
+
+export const EXPORT = {
+  format: setting(z.enum(FORMATS).default("jsonl"), "FORMAT", FORMATS.join(", ")),
+  out: setting(text.optional(), "FILE", "where to write (default: standard output)", { path: "always" }),
+  ...FILTER,
+  logs: toggle("with jsonl: add each episode's logs, its diff and its agent's result"),
+  per_turn: toggle("with sft: write a prompt and a completion for each reply"),
+};
+
+export const REPORT = {
+  before: setting(
+    text.optional(),
+    "WHICH",
+    "compare these episodes with --after: a weight version, a range such as 170..179, or a run's id or name",
+  ),
+  after: setting(text.optional(), "WHICH", "the other side of --before (default: search for where things changed)"),
+  run,
+  purpose,
+  json: toggle("print one JSON object"),
+};
+
+export const REGRADE = {
+  run,
+  write: toggle("store the new rewards; without it they are only shown", { essential: true }),
+};
+
+const UNIT_MS: Readonly<Record<string, number>> = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+const NOT_AN_AGE = "must be a number and one of s, m, h and d, such as 30d";
+const ageMs = z
+  .string(NOT_AN_AGE)
+  .regex(/^\d{1,9}(\.\d+)?[smhd]$/, NOT_AN_AGE)
+  .transform((age) => Number.parseFloat(age) * (UNIT_MS[age.slice(-1)] ?? Number.NaN));
+
+/** Why something that was chosen stays, unless `--also` names that reason. */
+export const GUARDS = ["open", "unacknowledged", "partial"] as const;
+export type Guard = (typeof GUARDS)[number];
+
+export const PRUNE = {
+  older_than: setting(ageMs.optional(), "AGE", "only what has not changed for so long, such as 12h or 30d"),
+  run,
+  also: repeated(
+    z.enum(GUARDS),
+    "KIND",
+    "open (never ended), unacknowledged (no trainer has finished with it) or partial (partly in a store that is not named); can be repeated",
+  ),
+  delete: toggle("delete it; without this it is only shown"),
+};
