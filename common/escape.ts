@@ -19,3 +19,6 @@ export const printableJson = (json: string): string =>
 
 /** One word of shell text that stands for exactly this text. */
 export const quoted = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
+
+// biome-ignore lint/suspicious/noControlCharactersInRegex: a terminal's codes begin with one
+export const withoutColour = (text: string): string => text.replace(/\x1b(?:\[[0-9;:?]*[A-Za-z]|\(B)|\x0f/g, "");

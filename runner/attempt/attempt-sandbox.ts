@@ -14,8 +14,7 @@ import {
 import { activated } from "../agents/activate.js";
 import { mayWriteGuarded, protectionOf, protectsAnything } from "../graders/guards/protection.js";
 import { checkPrograms, lacking } from "../graders/guards/readiness.js";
-import { readsFiles } from "../graders/index.js";
-import { gradesRepository } from "../sandbox/git-history.js";
+import { gradesRepository, readsFiles } from "../graders/index.js";
 import { LimitWatch } from "../sandbox/limit-watch.js";
 import { type Limit, type SandboxProvider, SetupFailed } from "../sandbox/provider.js";
 import { lastWords, logOf, type RunOptions, Sandbox, started } from "../sandbox/sandbox.js";

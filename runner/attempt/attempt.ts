@@ -2,7 +2,7 @@ import type { SessionHandle, SessionResult, SessionSpec, SessionStatus } from ".
 import { messageOf } from "../../common/errors.js";
 import type { Agent, ModelFacts } from "../agents/agent.js";
 import type { GatewayClient } from "../gateways/client.js";
-import type { Begun } from "../graders/grader.js";
+import type { GraderState } from "../graders/grader.js";
 import { beginGrading } from "../graders/index.js";
 import { KILLED } from "../sandbox/provider.js";
 import { lastWords, logOf } from "../sandbox/sandbox.js";
@@ -105,7 +105,7 @@ export class Attempt {
     return result;
   }
 
-  private async setUp(): Promise<{ sessionId: string; begun: Begun }> {
+  private async setUp(): Promise<{ sessionId: string; begun: GraderState }> {
     const { task, gateway, metadata } = this.job;
     const { agent, sampling, limits, trainAuxiliary, verifiers, cancel } = this.settings;
     this.session = await gateway.createSession({
@@ -121,7 +121,10 @@ export class Attempt {
     return { sessionId: this.session.session_id, begun: await beginGrading({ task, verifiers, cancel }) };
   }
 
-  private async act(sessionId: string, begun: Begun): Promise<{ outcome: ScoredOutcome; ranOutOfMemory: boolean }> {
+  private async act(
+    sessionId: string,
+    begun: GraderState,
+  ): Promise<{ outcome: ScoredOutcome; ranOutOfMemory: boolean }> {
     const { task, gateway } = this.job;
     const { agent, model, toolbox, limits, agentTimeoutS, provider, cancel } = this.settings;
     // An agent that stalled until the service ended its sandbox would get no reward in place of 0.
@@ -169,7 +172,7 @@ export class Attempt {
     return usage;
   }
 
-  private async grade(sessionId: string, { state }: Begun, outcome: ScoredOutcome): Promise<Graded> {
+  private async grade(sessionId: string, { state }: GraderState, outcome: ScoredOutcome): Promise<Graded> {
     const { task, gateway } = this.job;
     const changes = await collectChanges(this.workplace);
     this.work = {

@@ -6,11 +6,12 @@ import { log } from "../../common/log.js";
 import type { Changes } from "../../sidecar/link/protocol.js";
 import type { Grade, Grader, GradingJob } from "../graders/grader.js";
 import { missingIn } from "../graders/guards/needed-programs.js";
-import { commandOf, keepsHome, lacking } from "../graders/guards/readiness.js";
-import { type SingleSpec, singles } from "../graders/index.js";
+import { keepsHome } from "../graders/guards/protection.js";
+import { commandOf, lacking } from "../graders/guards/readiness.js";
+import { singles } from "../graders/index.js";
 import type { Verifiers } from "../graders/verifiers.js";
 import { type Graded, InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
-import type { Task } from "../task/task.js";
+import type { GraderSpec, Task } from "../task/task.js";
 import { unifiedDiff } from "../task/unified-diff.js";
 import { type Setback, Workplace, type WorkplaceSettings } from "./attempt-sandbox.js";
 
@@ -92,7 +93,7 @@ async function trusted(workplace: Workplace, graded: Graded): Promise<Graded> {
 }
 
 /** The program that this grader misses even after the task's solution, or with no solution one that no agent could add. */
-async function missingWithoutAgent(spec: SingleSpec, work: Work, settings: GradingSettings): Promise<string | null> {
+async function missingWithoutAgent(spec: GraderSpec, work: Work, settings: GradingSettings): Promise<string | null> {
   const task = { ...work.task, grader: spec };
   const spare = new Workplace(task, settings);
   try {

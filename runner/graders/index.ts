@@ -1,62 +1,66 @@
-// Every kind of grader, and what the runner asks of a task's grader whatever its kind.
+// What the runner asks of a task's grader, whatever its kind.
 import { z } from "zod";
 import { pathText } from "../../common/errors.js";
-import type { TaskFiles } from "../task/fields.js";
-import type { Task } from "../task/task.js";
-import type { Begun, Grade, Grader, GraderKind, GradingContext } from "./grader.js";
-import { answerGrader, answerSchema } from "./kinds/answer.js";
-import { commandGrader, commandSchema } from "./kinds/command.js";
-import { httpGrader, httpSchema } from "./kinds/http.js";
-import { moduleGrader, moduleSchema } from "./kinds/module.js";
-import { nemoGymGrader, nemoGymSchema } from "./kinds/nemo-gym.js";
-import { rewardFileGrader, rewardFileSchema } from "./kinds/reward-file.js";
-import { testsGrader, testsSchema } from "./kinds/tests.js";
-import { combineParts, partsSchemaOf } from "./parts.js";
+import { losesHistoryByDefault } from "../sandbox/git-history.js";
+import type { FileEntry } from "../task/fields.js";
+import { type GraderSpec, inOrder, type Task } from "../task/task.js";
+import type { Grade, Grader, GraderKind, GraderState, GradingContext, SandboxUse } from "./grader.js";
+import * as listed from "./kinds.js";
+import { combineParts, isParts, partsSchemaOf } from "./parts.js";
 import type { Verifiers } from "./verifiers.js";
 
-const PART_SCHEMAS = [commandSchema, testsSchema, answerSchema, rewardFileSchema, httpSchema, moduleSchema] as const;
+const KINDS = inOrder<GraderKind>(listed);
+const BY_NAME = new Map(KINDS.map((kind) => [kind.schema.shape.kind.value, kind]));
+if (BY_NAME.size < KINDS.length) throw new Error("two graders in kinds.ts have the same kind");
 
-export const graderSchema = z.discriminatedUnion("kind", [
-  ...PART_SCHEMAS,
-  nemoGymSchema,
-  partsSchemaOf(z.discriminatedUnion("kind", PART_SCHEMAS)),
+const unionOf = (schemas: z.ZodObject[]) =>
+  z.discriminatedUnion("kind", schemas as [z.ZodObject]) as z.ZodType as z.ZodType<GraderSpec>;
+
+export const graderSchema = unionOf([
+  ...KINDS.map(({ schema }) => schema),
+  partsSchemaOf(unionOf(KINDS.filter(({ begin }) => !begin).map(({ schema }) => schema))),
 ]);
-export type GraderSpec = z.output<typeof graderSchema>;
-export type SingleSpec = Exclude<GraderSpec, { kind: "parts" }>;
 
-const KINDS: { [Spec in SingleSpec as Spec["kind"]]: GraderKind<Spec> } = {
-  command: commandGrader,
-  tests: testsGrader,
-  answer: answerGrader,
-  reward_file: rewardFileGrader,
-  http: httpGrader,
-  module: moduleGrader,
-  nemo_gym: nemoGymGrader,
-};
+/** Every spec has been through `graderSchema`. */
+const kindOf = ({ kind }: GraderSpec): GraderKind => BY_NAME.get(kind) as GraderKind;
 
-const kindOf = (spec: SingleSpec): GraderKind<SingleSpec> => KINDS[spec.kind];
-export const singles = (spec: GraderSpec): SingleSpec[] =>
-  spec.kind === "parts" ? spec.parts.map(({ grader }) => grader) : [spec];
+/** A grader's parts, or else itself. */
+export const singles = (spec: GraderSpec): GraderSpec[] =>
+  isParts(spec) ? spec.parts.map(({ grader }) => grader) : [spec];
 
-export const readsFiles = (spec: GraderSpec): boolean => singles(spec).some((each) => kindOf(each).readsFiles);
+/** Of a single grader. */
+export const sandboxUseOf = (spec: GraderSpec): SandboxUse => kindOf(spec).inSandbox?.(spec) ?? {};
 
+const anyPart =
+  (test: (kind: GraderKind, spec: GraderSpec) => unknown) =>
+  (spec: GraderSpec): boolean =>
+    singles(spec).some((each) => test(kindOf(each), each));
+
+export const readsFiles = anyPart(({ reads }) => reads !== "conversation");
+export const runsCommands = anyPart(({ reads = "sandbox" }) => reads === "sandbox");
+export const usesService = anyPart((kind) => kind.usesService);
+export const offersTools = anyPart((kind, spec) => kind.offersTools?.(spec));
 /** Such a grader keeps state outside the sandbox, so an episode cannot be graded again. */
-export const followsEpisode = (spec: GraderSpec): boolean => singles(spec).some((each) => kindOf(each).begin);
+export const followsEpisode = anyPart(({ begin }) => begin);
 
-export const graderFiles = (spec: GraderSpec): [string, TaskFiles[string]][] =>
-  singles(spec).flatMap((each) => Object.entries(kindOf(each).files?.(each) ?? {}));
+export const graderFiles = (spec: GraderSpec): FileEntry[] =>
+  singles(spec).flatMap((each) => Object.entries(sandboxUseOf(each).files ?? {}));
 
-/** A list for each part, since one part's exception must not lift another's protection. */
-export const protectedPatterns = (spec: GraderSpec): string[][] =>
-  singles(spec)
-    .map((each) => [...(kindOf(each).protects?.(each) ?? [])])
-    .filter((patterns) => patterns.length > 0);
+const GIT_WORDS = /\b(git|commits?|branch(es)?|rebase|stash|reflog|cherry-pick|merge conflicts?)\b/i;
+
+export const speaksOfGit = ({ grader, prompt }: Task): boolean =>
+  !isParts(grader) && kindOf(grader).mayGradeCommits === true && GIT_WORDS.test(prompt);
+
+/** A task that is about git can need its other branches. Nothing follows from this but advice. */
+export const seemsAboutGit = (task: Task): boolean => losesHistoryByDefault(task) && speaksOfGit(task);
+
+/** The agent's commits can be what is graded, so `.git` counts among its changes. */
+export const gradesRepository = (task: Task): boolean => task.git_history === "keep" || speaksOfGit(task);
 
 export function checkGrader(spec: GraderSpec, verifiers: Verifiers): string | null {
   for (const [at, each] of singles(spec).entries()) {
     const problem = kindOf(each).check?.(each, verifiers);
-    if (problem)
-      return `${pathText(spec.kind === "parts" ? ["grader", "parts", at, "grader"] : ["grader"])}.${problem}`;
+    if (problem) return `${pathText(isParts(spec) ? ["grader", "parts", at, "grader"] : ["grader"])}.${problem}`;
   }
   return null;
 }
@@ -66,19 +70,19 @@ export const checkGraderFolders = (task: Task): string | null =>
     .map((each) => kindOf(each).checkFolders?.(task))
     .find(Boolean) ?? null;
 
-export async function beginGrading(context: GradingContext): Promise<Begun> {
+export async function beginGrading(context: GradingContext): Promise<GraderState> {
   const spec = context.task.grader;
-  const begun = spec.kind === "parts" ? undefined : await kindOf(spec).begin?.(spec, context);
+  const begun = isParts(spec) ? undefined : await kindOf(spec).begin?.(spec, context);
   return begun ?? { tools: [], state: undefined };
 }
 
 export const gradeTask: Grader = async (job) => {
-  const grade = async (spec: SingleSpec): Promise<Grade> => kindOf(spec).grade(spec, job);
+  const grade = async (spec: GraderSpec): Promise<Grade> => kindOf(spec).grade(spec, job);
   const spec = job.task.grader;
   // An earlier part can have applied a test patch, or run the agent's code.
-  const gradePart = (part: SingleSpec, at: number): Promise<Grade> =>
+  const gradePart = (part: GraderSpec, at: number): Promise<Grade> =>
     at === 0 ? grade(part) : job.afterRestoring(part, () => grade(part));
-  const result = spec.kind === "parts" ? await combineParts(spec, gradePart) : await grade(spec);
+  const result = isParts(spec) ? await combineParts(spec, gradePart) : await grade(spec);
   if (!Number.isFinite(result.reward)) throw new Error(`its reward is ${result.reward}`);
   return result;
 };

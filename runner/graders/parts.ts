@@ -1,26 +1,11 @@
 // A reward that is made of several graders' rewards.
+
 import { z } from "zod";
 import { orDefault } from "../../common/json.js";
+import type { GraderSpec } from "../task/task.js";
 import type { Grade } from "./grader.js";
 
-export interface Part<Spec> {
-  readonly name: string;
-  readonly weight: number;
-  readonly grader: Spec;
-}
-
-interface PartsSpec<Spec> {
-  readonly combine: "sum" | "product";
-  readonly parts: readonly Part<Spec>[];
-}
-
-type PartsShape<Spec> = {
-  kind: z.ZodLiteral<"parts">;
-  combine: z.ZodType<PartsSpec<Spec>["combine"]>;
-  parts: z.ZodType<Part<Spec>[]>;
-};
-
-export function partsSchemaOf<Spec>(grader: z.ZodType<Spec>): z.ZodObject<PartsShape<Spec>, z.core.$strict> {
+export function partsSchemaOf(grader: z.ZodType<GraderSpec>) {
   const name = z.string().regex(/^[A-Za-z][\w-]{0,63}$/, "must be a word that starts with a letter");
   return z.strictObject({
     kind: z.literal("parts"),
@@ -32,16 +17,21 @@ export function partsSchemaOf<Spec>(grader: z.ZodType<Spec>): z.ZodObject<PartsS
   });
 }
 
+type PartsSpec = z.output<ReturnType<typeof partsSchemaOf>>;
+type GradedPart = PartsSpec["parts"][number] & Grade;
+
+export const isParts = (spec: GraderSpec): spec is PartsSpec => spec.kind === "parts";
+
 /** The parts run in order. Each keeps its own reward, unweighted, under its name. */
-export async function combineParts<Spec>(
-  { combine, parts }: PartsSpec<Spec>,
-  grade: (spec: Spec, at: number) => Promise<Grade>,
+export async function combineParts(
+  { combine, parts }: PartsSpec,
+  grade: (spec: GraderSpec, at: number) => Promise<Grade>,
 ): Promise<Grade> {
-  const graded: (Part<Spec> & Grade)[] = [];
+  const graded: GradedPart[] = [];
   for (const part of parts) graded.push({ ...part, ...(await grade(part.grader, graded.length)) });
 
   const weighted = graded.map(({ weight, reward }) => weight * reward);
-  const inner = ({ name, parts: own = {} }: Part<Spec> & Grade): [string, number][] =>
+  const inner = ({ name, parts: own = {} }: GradedPart): [string, number][] =>
     Object.entries(own).map(([key, value]) => [`${name}.${key}`, value]);
   const infos = graded.flatMap(({ name, info }) => (info ? [[name, info] as const] : []));
   return {

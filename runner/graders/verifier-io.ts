@@ -12,7 +12,7 @@ const MAX_INFO_BYTES = 16 * 1024;
 const MAX_VERDICT_CHARS = 500;
 const MAX_LOG_CHARS = 1024 * 1024;
 
-export interface Submission extends Pick<Conversation, "messages" | "tools"> {
+export interface VerifierInput extends Pick<Conversation, "messages" | "tools"> {
   readonly task: Pick<Task, "id" | "prompt" | "system">;
   readonly data: unknown;
   readonly reply: string;
@@ -39,7 +39,7 @@ export function inexactNumberIn(value: unknown): string | null {
   return null;
 }
 
-export async function submissionOf(data: unknown, job: GradingJob): Promise<Submission> {
+export async function verifierInputOf(data: unknown, job: GradingJob): Promise<VerifierInput> {
   const { id, prompt, system } = job.task;
   const conversation = await job.conversation();
   const { messages, tools } = conversation;

@@ -1,7 +1,12 @@
 import { z } from "zod";
 import { orDefault } from "../../common/json.js";
 import type { Endpoint } from "./endpoint.js";
-import type { GraderModule } from "./kinds/module/parent.js";
+
+export interface GraderModule {
+  readonly path: string;
+  /** Of the file when the run started. */
+  readonly digest: string;
+}
 
 /** What graders may use on the host. It comes from flags, so that a task can name no address and no code. */
 export interface Verifiers {
@@ -23,3 +28,9 @@ export const verifierNameSchema = orDefault(
 /** For a grader's `check`. */
 export const notGiven = (name: string | null, flag: string, value: string): string =>
   `name: the run needs ${flag} ${name === null ? "" : `${name}=`}${value}`;
+
+/** Reads a value that is `${NAME}` or `${NAME:-default}` as a whole. */
+export function hostReference(value: string): { name: string; fallback: string | undefined } | null {
+  const [, name, fallback] = value.match(/^\$\{([^}:]+)(?::-(.*))?\}$/) ?? [];
+  return name === undefined ? null : { name, fallback };
+}

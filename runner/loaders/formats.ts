@@ -4,7 +4,7 @@ import { describeIssues } from "../../common/errors.js";
 import { isRecord } from "../../common/json.js";
 import type { Row } from "../../common/rows/row.js";
 import { taskIdSchema } from "../task/fields.js";
-import { type Task, type TaskFormat, taskSchema } from "../task/task.js";
+import type { Task, TaskFormat } from "../task/task.js";
 import { type Columns, valueAt, withoutNulls } from "./columns.js";
 import { humanEvalPack } from "./humanevalpack.js";
 import { describeMisfit } from "./misfit.js";
@@ -13,7 +13,7 @@ import { ColumnError } from "./questions/column-error.js";
 import { convertQuestion, isQuestion, questionId } from "./questions/index.js";
 import type { Mapping } from "./questions/mapping.js";
 import { SWE_FORMATS } from "./swe/index.js";
-import { isOwnField, parseOwnFormat } from "./task-schema.js";
+import { isOwnField, parseOwnFormat, taskSchema } from "./task-schema.js";
 
 const FORMATS: readonly TaskFormat[] = [humanEvalPack, ...SWE_FORMATS, nemoGymFormat];
 const ID_COLUMNS = [

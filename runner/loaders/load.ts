@@ -3,7 +3,7 @@ import { InputError } from "../../common/errors.js";
 import { dataFilesAt } from "../../common/rows/folder.js";
 import { placeOf } from "../../common/rows/row.js";
 import { readRows } from "../../common/rows/rows.js";
-import type { Task } from "../task/task.js";
+import type { Task, TaskCheck } from "../task/task.js";
 import { type Reading, readTask } from "./formats.js";
 import { readHarborTasks } from "./harbor/index.js";
 import type { Mapping } from "./questions/mapping.js";
@@ -11,9 +11,6 @@ import { idOfRefusedFolder } from "./refused-folder.js";
 
 const MAX_REPORTED = 10;
 const MAX_HEAP_SHARE = 0.8;
-
-/** Says why a valid task cannot be run here, or gives null. */
-export type TaskCheck = (task: Task) => string | null;
 
 /** What the user's settings say about rows, whether they come from a file or from a trainer. */
 export interface RowRules {

@@ -1,9 +1,13 @@
-// Reads a task in our own form, undoing what saving it in a table did to it.
+// A task in our own form, and how to undo what saving it in a table did to it.
+
 import type { z } from "zod";
 import { isRecord } from "../../common/json.js";
+import { graderSchema } from "../graders/index.js";
 import { unpack } from "../task/stored.js";
-import { type Task, taskSchema } from "../task/task.js";
+import { type Task, taskFields } from "../task/task.js";
 import type { Columns } from "./columns.js";
+
+export const taskSchema = taskFields.extend({ grader: graderSchema });
 
 type Holder = Record<PropertyKey, unknown>;
 

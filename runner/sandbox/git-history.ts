@@ -4,33 +4,18 @@ import { quoted } from "../../common/escape.js";
 import { packageFile } from "../../common/files.js";
 import type { Task } from "../task/task.js";
 
-export type GitHistory = NonNullable<Task["git_history"]>;
-
-const SPEAKS_OF_GIT = /\b(git|commits?|branch(es)?|rebase|stash|reflog|cherry-pick|merge conflicts?)\b/i;
-
 const mayHoldRepository = ({ image, setup, files = {} }: Partial<Task>): boolean =>
   Boolean(image || setup) || Object.keys(files).some((path) => path.split("/").includes(".git"));
 
-/** Only a task's own setting keeps history, since the word "branch" in a prompt must not hand over a later fix. */
-export const gitHistoryOf = (task: Partial<Task>): GitHistory => task.git_history ?? "past";
-
 /** The default removes the task's later history, if it has any. */
 export const losesHistoryByDefault = (task: Partial<Task>): boolean => !task.git_history && mayHoldRepository(task);
-
-export const speaksOfGit = ({ grader, prompt = "" }: Partial<Task>): boolean =>
-  grader?.kind === "command" && SPEAKS_OF_GIT.test(prompt);
-
-/** A task that is about git can need its other branches. Nothing follows from this but advice. */
-export const seemsAboutGit = (task: Partial<Task>): boolean => losesHistoryByDefault(task) && speaksOfGit(task);
-
-/** The agent's commits can be what is graded, so `.git` counts among its changes. */
-export const gradesRepository = (task: Partial<Task>): boolean => gitHistoryOf(task) === "keep" || speaksOfGit(task);
 
 let script: string | undefined;
 
 /** Shell text for the end of setup, or null if there is nothing to do. */
 export function scrubScript(task: Partial<Task>): string | null {
-  const history = gitHistoryOf(task);
+  // Only a task's own setting keeps history, since the word "branch" in a prompt must not hand over a later fix.
+  const history = task.git_history ?? "past";
   if (history === "keep" || !mayHoldRepository(task)) return null;
   script ??= readFileSync(packageFile("runner/sandbox/scrub-git.sh"), "utf8");
   return `set -- /bin/sh -c ${quoted(script)} scrub-git ${history}

@@ -1,7 +1,7 @@
 import { InputError } from "../../common/errors.js";
 import type { Setting, ValuesOf } from "../../common/setting.js";
-import type { TaskCheck } from "../loaders/load.js";
-import type { Task } from "../task/task.js";
+import type { FileEntry } from "../task/fields.js";
+import type { Task, TaskCheck } from "../task/task.js";
 import type { AgentNeeds, SandboxProvider } from "./provider.js";
 import type { Backend } from "./remote/backend.js";
 import { checkRemoteTask, remoteProvider } from "./remote/provider.js";
@@ -17,7 +17,8 @@ export interface SandboxContext {
 
 /** A kind whose settings have been checked. Nothing has been started. */
 export interface Sandboxes {
-  readonly checkTask: TaskCheck;
+  /** Says why the task cannot run here, or gives null. */
+  checkTask(task: Task, graderFiles: readonly FileEntry[]): string | null;
   /** `agent` is set for a preset. */
   open(tasks: readonly Task[], agent: AgentNeeds | undefined): Promise<SandboxProvider>;
   /** Removes what a dead runner of this store left, and gives the number of sandboxes. */

@@ -3,7 +3,7 @@ import { messageOf } from "../../common/errors.js";
 import { tryParseJson } from "../../common/json.js";
 import { frames, MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES } from "../../sidecar/link/protocol.js";
 import { InfrastructureError } from "../task/outcome.js";
-import type { Instance } from "./provider.js";
+import type { SandboxHandle } from "./provider.js";
 
 /** For requests that only the supervisor's own work can delay. */
 const CONTROL_TIMEOUT_MS = 60_000;
@@ -17,7 +17,7 @@ export class Link {
   private readonly session: ClientHttp2Session;
   private cause = "its connection closed";
 
-  constructor(private readonly instance: Instance) {
+  constructor(private readonly instance: SandboxHandle) {
     this.session = connect("http://sandbox", {
       createConnection: () => instance.link,
       maxSessionMemory: MAX_SESSION_MEMORY,

@@ -36,7 +36,7 @@ export interface LimitHits {
 }
 
 /** A started sandbox, with the supervisor running in it. */
-export interface Instance {
+export interface SandboxHandle {
   /** The byte stream to the supervisor. It closes when the sandbox dies. A remote one emits "down" and "up". */
   readonly link: Duplex;
   readonly isRemote?: boolean;
@@ -77,7 +77,7 @@ export interface SandboxProvider {
   /** What the user should know, such as a limit that this host cannot enforce. */
   readonly notes: readonly string[];
   /** Leaves nothing behind when it rejects. */
-  start(task: SandboxNeeds, cancel: AbortSignal): Promise<Instance>;
+  start(task: SandboxNeeds, cancel: AbortSignal): Promise<SandboxHandle>;
   /** The longest that a sandbox may live, where a service limits that. It is known once one has started. */
   lifetimeS?(): number | undefined;
   /** Removes the sandboxes that a dead runner of the same store left. Call it only while holding the ledger. */

@@ -1,6 +1,6 @@
 import { availableParallelism } from "node:os";
 import type { ValuesOf } from "../../common/setting.js";
-import type { TaskCheck } from "../loaders/load.js";
+import type { TaskCheck } from "../task/task.js";
 import type { SANDBOX } from "./settings.js";
 
 /** A task that gets less than it asks for can fail whatever the policy does. */

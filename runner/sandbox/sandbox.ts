@@ -3,7 +3,7 @@ import { type Command, type CommandResult, commandResultSchema, type Files } fro
 import type { Task } from "../task/task.js";
 import { scrubScript } from "./git-history.js";
 import { Link } from "./link.js";
-import type { Instance, LimitHits, SandboxNeeds, SandboxProvider } from "./provider.js";
+import type { LimitHits, SandboxHandle, SandboxNeeds, SandboxProvider } from "./provider.js";
 
 export interface RunOptions {
   readonly stdin?: string;
@@ -43,7 +43,7 @@ export class Sandbox {
   private commands = 0;
 
   private constructor(
-    private readonly instance: Instance,
+    private readonly instance: SandboxHandle,
     private readonly workdir: string,
   ) {
     this.link = new Link(instance);

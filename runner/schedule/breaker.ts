@@ -1,5 +1,5 @@
 import { log } from "../../common/log.js";
-import { singles } from "../graders/index.js";
+import { usesService } from "../graders/index.js";
 import type { AttemptResult } from "../task/outcome.js";
 import type { Task } from "../task/task.js";
 
@@ -33,7 +33,7 @@ function causeOf({ grader }: Task, { outcome, logs }: Ending): Cause {
   // Setup has a log once the sandbox has started.
   if (outcome === "setup_failed") return logs.setup === undefined ? "service" : "task";
   if (outcome !== "grader_failed") return "service";
-  return singles(grader).some(({ kind }) => ["http", "module", "nemo_gym"].includes(kind)) ? "service" : "task";
+  return usesService(grader) ? "service" : "task";
 }
 
 /** The failures of one cause since the last reward. */

@@ -1,5 +1,6 @@
 import { digestOf, sortedEntries, withSortedKeys } from "../../common/digest.js";
-import type { Task } from "./task.js";
+import type { TaskFiles } from "./fields.js";
+import type { GraderSpec, Task } from "./task.js";
 
 export type Purpose = "train" | "eval";
 
@@ -22,9 +23,11 @@ export function episodesOf(runId: string, groupId: string, task: Task, n: number
 function contentOf(task: Task): unknown[] {
   const { id, prompt, image, workdir, files, setup, grader, network, cache_setup, ...others } = task;
   const { solution: _unseen, metadata: _notes, resources: _checkedOnly, writable, ...rest } = others;
+  // The oldest form, from before there were other graders or `protect`.
+  const { protect, files: own = {} }: GraderSpec & { protect?: string[]; files?: TaskFiles } = grader;
   const graded =
-    grader.kind === "command" && grader.protect.length === 0
-      ? { ...grader, files: sortedEntries(grader.files), protect: undefined }
+    grader.kind === "command" && !protect?.length
+      ? { ...grader, files: sortedEntries(own), protect: undefined }
       : withSortedKeys(grader);
   const set = sortedEntries({ ...rest, writable: writable.length > 0 ? writable : null }).filter(
     ([, value]) => value !== null,

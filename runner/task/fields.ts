@@ -46,6 +46,7 @@ const fileSchema = z.union(
   "must be text, or an object with base64",
 );
 export type TaskFiles = Record<string, z.output<typeof fileSchema>>;
+export type FileEntry = [path: string, file: TaskFiles[string]];
 
 export const filesSchema = (folder: string): z.ZodType<TaskFiles> =>
   orDefault(z.record(filePathSchema(folder), fileSchema).superRefine(checkFiles), {} as TaskFiles);
@@ -63,3 +64,6 @@ export const patternsSchema = z.array(
     .max(4096)
     .refine((pattern) => !pattern.split("/").includes(".."), "must not hold .."),
 );
+
+/** The pattern that takes this one path. */
+export const literalPattern = (path: string): string => path.replace(/[\\*?[\]{}()!+@|^$"~]/g, "\\$&");

@@ -1,6 +1,5 @@
 import { z } from "zod";
 import { orDefault } from "../../common/json.js";
-import { graderSchema } from "../graders/index.js";
 import { absolutePathSchema, filesSchema, hasText, taskIdSchema, timeoutSchema, withoutNul } from "./fields.js";
 import { STAGES, type Stage } from "./stages.js";
 
@@ -10,7 +9,13 @@ const resourcesSchema = z.strictObject({
   disk_mb: orDefault(z.int().positive(), null),
 });
 
-export const taskSchema = z.strictObject({
+/** A task's grader, as data. What else it holds is known only to the grader of that kind. */
+export interface GraderSpec {
+  readonly kind: string;
+}
+
+/** It takes any grader. Tasks are read by `taskSchema`, in runner/loaders, which knows the kinds. */
+export const taskFields = z.strictObject({
   id: taskIdSchema,
   prompt: z.string().refine(hasText, "must not be empty"),
   system: orDefault(z.string(), null),
@@ -34,11 +39,14 @@ export const taskSchema = z.strictObject({
   resources: orDefault(resourcesSchema, null),
   agent_timeout_s: orDefault(timeoutSchema, null),
   solution: orDefault(withoutNul, null),
-  grader: graderSchema,
+  grader: z.custom<GraderSpec>(),
   /** The user's own notes. They affect nothing. */
   metadata: z.unknown().optional(),
 });
-export type Task = z.output<typeof taskSchema>;
+export type Task = z.output<typeof taskFields>;
+
+/** Says why a valid task cannot be run here, or gives null. */
+export type TaskCheck = (task: Task) => string | null;
 
 /** A way in which people store tasks. */
 export interface TaskFormat {
@@ -46,3 +54,7 @@ export interface TaskFormat {
   /** Gives the row in our own form. Throws a `ZodError` that names the row's own fields. */
   convert(row: unknown): unknown;
 }
+
+/** What a list of graders, sandbox kinds or formats exports. Node would give it by the alphabet. */
+export const inOrder = <Kind extends { readonly order?: number }>(list: Readonly<Record<string, Kind>>): Kind[] =>
+  Object.values(list).sort(({ order: a = Number.MAX_VALUE }, { order: b = Number.MAX_VALUE }) => a - b);

@@ -6,12 +6,12 @@ import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import Docker from "dockerode";
 import { randomId } from "../../dist/common/digest.js";
+import { taskSchema } from "../../dist/runner/loaders/task-schema.js";
 import { docker as dockerKind } from "../../dist/runner/sandbox/docker/kind.js";
 import { local as localKind } from "../../dist/runner/sandbox/local/kind.js";
 import { OWNER_LABEL } from "../../dist/runner/sandbox/remote/backend.js";
 import { logOf, Sandbox } from "../../dist/runner/sandbox/sandbox.js";
 import { SANDBOX } from "../../dist/runner/sandbox/settings.js";
-import { taskSchema } from "../../dist/runner/task/task.js";
 import { resolveConfig } from "../../dist/src/settings/resolve.js";
 
 const SETUP = `set -e

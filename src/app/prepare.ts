@@ -13,15 +13,13 @@ import { GatewayClient } from "../../runner/gateways/client.js";
 import { greet } from "../../runner/gateways/greet.js";
 import { LockstepFile } from "../../runner/gateways/lockstep-file.js";
 import { Shards } from "../../runner/gateways/shards.js";
-import { checkGrader, checkGraderFolders, gradeTask } from "../../runner/graders/index.js";
+import { checkGrader, checkGraderFolders, graderFiles, gradeTask, seemsAboutGit } from "../../runner/graders/index.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
-import type { TaskCheck } from "../../runner/loaders/load.js";
-import { seemsAboutGit } from "../../runner/sandbox/git-history.js";
 import { SANDBOX_KINDS } from "../../runner/sandbox/kinds.js";
 import { checkResources } from "../../runner/sandbox/resources.js";
 import type { Pipeline } from "../../runner/schedule/pipeline.js";
 import { Stages } from "../../runner/schedule/stages.js";
-import type { Task } from "../../runner/task/task.js";
+import type { Task, TaskCheck } from "../../runner/task/task.js";
 import { byteProgress } from "../cli/terminal.js";
 import type { Config, EpisodeConfig, RunnerConfig } from "../settings/commands.js";
 import { findAdminKey } from "./admin-key.js";
@@ -88,7 +86,7 @@ export async function prepareSandboxes(
     checkGrader(task.grader, verifiers.value) ??
     checkGraderFolders(task) ??
     tools.checkTask(task) ??
-    sandboxes.checkTask(task) ??
+    sandboxes.checkTask(task, graderFiles(task.grader)) ??
     fitsLimits(task);
   const tasks = await openTasks(config, checkTask);
   noteRemovedHistory(tasks, config.image);

@@ -1,7 +1,8 @@
 import { digestOf } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
 import { loadPreset } from "../../runner/agents/load-preset.js";
-import type { TaskCheck } from "../../runner/loaders/load.js";
+import { offersTools } from "../../runner/graders/index.js";
+import type { TaskCheck } from "../../runner/task/task.js";
 import type { HostTool } from "../../runner/tools/tool.js";
 import { episodeTools, SANDBOX_TOOLS, type Toolbox } from "../../runner/tools/toolbox.js";
 import type { RunnerConfig } from "../settings/commands.js";
@@ -42,8 +43,7 @@ export async function openTools(config: RunnerConfig, { cancel }: CommandContext
     const problem = lacking(tools ?? [], host);
     if (problem) return `tools: ${problem}`;
     if (!preset || preset.mcp) return null;
-    const bringsTools = grader.kind === "nemo_gym" && Boolean(grader.row.responses_create_params.tools?.length);
-    const field = episodeTools(tools, toolbox).host.length > 0 ? "tools" : bringsTools && "grader";
+    const field = episodeTools(tools, toolbox).host.length > 0 ? "tools" : offersTools(grader) && "grader";
     return field ? `${field}: it needs host tools, which ${preset.name} cannot get: its preset has no mcp key` : null;
   };
   const identity = {

@@ -5,8 +5,8 @@ import { httpUrlSchema } from "../../common/http/url.js";
 import { readKey } from "../../common/secrets.js";
 import type { ValuesOf } from "../../common/setting.js";
 import { Endpoint } from "../../runner/graders/endpoint.js";
-import { callModule, type GraderModule } from "../../runner/graders/kinds/module/parent.js";
-import { VERIFIER_NAME, type Verifiers } from "../../runner/graders/verifiers.js";
+import { callModule } from "../../runner/graders/kinds/module/parent.js";
+import { type GraderModule, VERIFIER_NAME, type Verifiers } from "../../runner/graders/verifiers.js";
 import type { GRADING } from "../settings/episodes.js";
 import type { CommandContext } from "./context.js";
 import type { HostPart } from "./host-part.js";
@@ -48,7 +48,7 @@ function openEndpoint(url: string, keyVariable: string): Endpoint {
 async function openModule(file: string, cancel: AbortSignal): Promise<GraderModule> {
   const module = { path: resolve(file), digest: await digestOfFile(file) };
   const run = (): Promise<never> => Promise.reject(new Error("there is no sandbox yet"));
-  await callModule(module, { submission: null, timeoutS: LOAD_TIMEOUT_S, cancel, run });
+  await callModule(module, { input: null, timeoutS: LOAD_TIMEOUT_S, cancel, run });
   return module;
 }
 

@@ -2,11 +2,11 @@ import { setMaxListeners } from "node:events";
 import { describeIssues } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
-import type { TaskCheck } from "../../runner/loaders/load.js";
+import { taskSchema } from "../../runner/loaders/task-schema.js";
 import type { DrainingRunner } from "../../runner/schedule/draining-runner.js";
 import type { Pipeline } from "../../runner/schedule/pipeline.js";
 import { type Episode, episodesOf } from "../../runner/task/episodes.js";
-import { taskSchema } from "../../runner/task/task.js";
+import type { TaskCheck } from "../../runner/task/task.js";
 import type { GroupSpec } from "./group-spec.js";
 
 export interface GroupRunnerOptions {

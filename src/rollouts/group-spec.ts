@@ -5,9 +5,9 @@ import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
 import type { EpisodeSettings } from "../../runner/attempt/attempt.js";
 import { readTask } from "../../runner/loaders/formats.js";
-import type { RowRules, TaskCheck } from "../../runner/loaders/load.js";
+import type { RowRules } from "../../runner/loaders/load.js";
 import type { Purpose } from "../../runner/task/episodes.js";
-import type { Task } from "../../runner/task/task.js";
+import type { Task, TaskCheck } from "../../runner/task/task.js";
 import type { RowRule, Submission } from "./api.js";
 
 /** It is stored, so a group means the same after a restart with other defaults. */

@@ -1,7 +1,7 @@
 import { onTestFinished } from "vitest";
 import { Endpoint } from "../../runner/graders/endpoint.js";
 import { nemoGymFormat } from "../../runner/loaders/nemo-gym.js";
-import { taskSchema } from "../../runner/task/task.js";
+import { taskSchema } from "../../runner/loaders/task-schema.js";
 import { NO_VERIFIERS } from "./verifiers.js";
 
 const tool = (name, properties) => ({

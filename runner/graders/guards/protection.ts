@@ -1,11 +1,11 @@
 // What is put back before a task's graders run. It is worked out at use, so it is no part of a task's digest.
 import { posix } from "node:path";
 import type { Guard, Protection } from "../../../sidecar/link/protocol.js";
-import { isHarborCommand } from "../../loaders/harbor/test-command.js";
 import { AGENT_HOME } from "../../sandbox/provider.js";
-import type { Task } from "../../task/task.js";
-import { type GraderSpec, graderFiles, protectedPatterns, type SingleSpec, singles } from "../index.js";
-import { CARGO_OUTPUT, NAMES_SHADOW, PYTHON_SHADOWS, runnerFiles } from "./runner-files.js";
+import type { GraderSpec, Task } from "../../task/task.js";
+import type { SandboxUse } from "../grader.js";
+import { graderFiles, readsFiles, runsCommands, sandboxUseOf, singles } from "../index.js";
+import { NAMES_SHADOW, PYTHON_SHADOWS, runnerFiles } from "./runner-files.js";
 
 /** A diff leaves these out, so what a judge has not seen must not run. */
 const UNSEEN: Guard = { takes: "built", patterns: ["**/{__pycache__,.pytest_cache,.mypy_cache,.ruff_cache}"] };
@@ -15,27 +15,35 @@ const HOME_HOOKS: Guard = {
   patterns: ["~/.local/lib/*/site-packages/{sitecustomize,usercustomize}{,.*}"],
 };
 
-const exceptionsOf = (spec: SingleSpec): string[] =>
-  "protect" in spec ? spec.protect.filter((pattern) => pattern.startsWith("!")) : [];
+const isException = (pattern: string): boolean => pattern.startsWith("!");
+const exceptionsOf = ({ protect = [] }: SandboxUse): string[] => protect.filter(isException);
+const usesOf = (grader: GraderSpec): SandboxUse[] => singles(grader).map(sandboxUseOf);
 
-/** The task names the home folder as work, or its format grades the whole machine. */
-export const homeIsWork = ({ workdir, writable, grader }: Task): boolean =>
+/** The task names the home folder as work, or its grader does. */
+const homeIsWork = ({ workdir, writable, grader }: Task): boolean =>
   [workdir, ...writable].some((folder) => `${AGENT_HOME}/`.startsWith(posix.join(folder, "/"))) ||
-  singles(grader).some((spec) => spec.kind === "reward_file" && isHarborCommand(spec.command));
+  usesOf(grader).some(({ gradesHome }) => gradesHome);
 
 /** Paths in the home folder that the task leaves to the agent. */
-export const homeExceptions = ({ grader }: Task): string[] =>
-  singles(grader)
+const homeExceptions = ({ grader }: Task): string[] =>
+  usesOf(grader)
     .flatMap(exceptionsOf)
     .filter((pattern) => /^!~?\//.test(pattern));
 
-function impliedBy(spec: SingleSpec, task: Task): Pick<Protection, "guards" | "mayChange" | "mayAdd"> {
-  const none = { guards: [], mayChange: [], mayAdd: [] };
-  if (spec.kind === "http" || spec.kind === "module") return { ...none, guards: [UNSEEN] };
-  if (spec.kind === "tests") return { ...none, guards: spec.parser === "cargo" ? [CARGO_OUTPUT] : [PYTHON_SHADOWS] };
-  if (spec.kind !== "command" && spec.kind !== "reward_file") return none;
-  const { guards, inspected, named } = runnerFiles(spec.command, Object.fromEntries(graderFiles(spec)), task);
-  if (guards.length === 0) return none;
+export const keepsHome = (task: Task): boolean => homeIsWork(task) || homeExceptions(task).length > 0;
+
+/** A list for each part, since one part's exception must not lift another's protection. */
+export const protectedPatterns = (grader: GraderSpec): string[][] =>
+  usesOf(grader)
+    .map(({ alwaysProtect = [], protect = [] }) => [...alwaysProtect, ...protect])
+    .filter((patterns) => !patterns.every(isException));
+
+function impliedBy(spec: GraderSpec, task: Task): Pick<Protection, "guards" | "mayChange" | "mayAdd"> {
+  const only = (guards: Guard[]) => ({ guards, mayChange: [], mayAdd: [] });
+  const { command, files = {}, guards: given } = sandboxUseOf(spec);
+  if (given || command === undefined) return only(given ?? (readsFiles(spec) ? [UNSEEN] : []));
+  const { guards, inspected, named } = runnerFiles(command, files, task);
+  if (guards.length === 0) return only([]);
   const atHome = homeIsWork(task) && guards.includes(PYTHON_SHADOWS) ? [HOME_HOOKS] : [];
   return { guards: [...guards, ...atHome], mayChange: inspected, mayAdd: named };
 }
@@ -45,22 +53,19 @@ export function protectionOf(task: Task, grader: GraderSpec = task.grader): Prot
   const specs = singles(grader);
   const filesOf = (each: GraderSpec): string[] => graderFiles(each).map(([path]) => posix.resolve(task.workdir, path));
   const all = singles(task.grader);
-  const earlier = all.slice(0, Math.max(all.indexOf(specs[0] as SingleSpec), 0));
+  const earlier = all.slice(0, Math.max(all.indexOf(specs[0] as GraderSpec), 0));
   const implied = specs.map((spec) => {
     const { guards, ...rest } = impliedBy(spec, task);
-    return {
-      ...rest,
-      guards: guards.map((each) => ({ ...each, patterns: [...each.patterns, ...exceptionsOf(spec)] })),
-    };
+    const exceptions = exceptionsOf(sandboxUseOf(spec));
+    return { ...rest, guards: guards.map((each) => ({ ...each, patterns: [...each.patterns, ...exceptions] })) };
   });
-  const runsCommands = specs.some((spec) => "protect" in spec);
   return {
-    lists: protectedPatterns(grader).filter((patterns) => patterns.some((pattern) => !pattern.startsWith("!"))),
-    guards: runsCommands ? implied.flatMap(({ guards }) => guards) : [],
+    lists: protectedPatterns(grader),
+    guards: runsCommands(grader) ? implied.flatMap(({ guards }) => guards) : [],
     // A part can run the files that an earlier one brought.
     mayChange: [...implied.flatMap(({ mayChange }) => mayChange), ...earlier.flatMap(filesOf)],
     mayAdd: implied.flatMap(({ mayAdd }) => mayAdd),
-    home: runsCommands && !homeIsWork(task) ? ["~/", ...homeExceptions(task)] : [],
+    home: runsCommands(grader) && !homeIsWork(task) ? ["~/", ...homeExceptions(task)] : [],
     hidden: filesOf(grader),
   };
 }

@@ -1,31 +1,25 @@
 // Whether a sandbox has the programs that its task's graders need. One that does not would score every episode 0.
 import { posix } from "node:path";
 import type { Sandbox } from "../../sandbox/sandbox.js";
-import type { Task } from "../../task/task.js";
-import { graderFiles, type SingleSpec, singles } from "../index.js";
-import { hostReference } from "../kinds/reward-file.js";
+import type { GraderSpec, Task } from "../../task/task.js";
+import { graderFiles, sandboxUseOf, singles } from "../index.js";
+import { hostReference } from "../verifiers.js";
 import { probeFor } from "./needed-programs.js";
-import { homeExceptions, homeIsWork } from "./protection.js";
+import { keepsHome } from "./protection.js";
 
 const PROBE_TIMEOUT_S = 60;
 
-/** The shell text that a grader runs, where the task gives it. */
-export function commandOf(spec: SingleSpec): string | null {
-  if (spec.kind === "tests") return `${spec.prepare ?? ""}\n${spec.command}`;
-  return spec.kind === "command" || spec.kind === "reward_file" ? spec.command : null;
-}
-
-export const keepsHome = (task: Task): boolean => homeIsWork(task) || homeExceptions(task).length > 0;
-
 export const lacking = (program: string): string =>
   `the grader needs ${program}, which the sandbox lacks and no agent could supply`;
+
+/** The shell text that a single grader runs, where the task gives it. */
+export const commandOf = (spec: GraderSpec): string | undefined => sandboxUseOf(spec).command;
 
 /** It runs before the agent, who therefore has no say in it. Throws if a program is missing. */
 export async function checkPrograms(task: Task, sandbox: Sandbox, stop: AbortSignal): Promise<void> {
   const { workdir, writable } = task;
   for (const spec of singles(task.grader)) {
-    const command = commandOf(spec);
-    const env = spec.kind === "reward_file" ? spec.env : {};
+    const { command, env = {} } = sandboxUseOf(spec);
     const files = new Map(graderFiles(spec).map(([path, file]) => [posix.resolve(workdir, path), file]));
     const reach = { workdir, files, work: [workdir, ...writable], keepsHome: keepsHome(task) };
     const probe = command && probeFor(command, reach);

@@ -1,8 +1,8 @@
 // Code under test can end its process with status 0. A test runner that was left to finish says so.
 import { posix } from "node:path";
+import { withoutColour } from "../../../common/escape.js";
 import { OUTPUT_BYTES } from "../../sandbox/sandbox.js";
 import { type TaskFiles, textOf } from "../../task/fields.js";
-import { withoutColour } from "../kinds/tests/log-format.js";
 import { invocationOf, readScript, type Word } from "./shell-commands.js";
 
 interface Runner {

@@ -2,9 +2,8 @@
 // grader's tasks, such a task can ask for anything, so each guard takes as little as it can.
 import { posix } from "node:path";
 import type { Guard } from "../../../sidecar/link/protocol.js";
-import { type TaskFiles, textOf } from "../../task/fields.js";
+import { literalPattern, type TaskFiles, textOf } from "../../task/fields.js";
 import type { Task } from "../../task/task.js";
-import { literalPattern } from "../kinds/tests/protected-files.js";
 
 /** What pytest and unittest import as they run. Python looks for each in the work folder first. */
 const RUNNERS_MODULES =

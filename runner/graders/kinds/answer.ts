@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { orDefault } from "../../../common/json.js";
 import { hasText } from "../../task/fields.js";
-import type { GraderKind } from "../grader.js";
+import { defineGrader } from "../grader.js";
 import { lastReply } from "../reply.js";
 import { readNumber } from "./answer/claims.js";
 import { COMPARISONS, GAVE_UP, type Judgement, shown, unanswered } from "./answer/compare.js";
@@ -30,7 +30,7 @@ export function expectedProblem(answer: string, match: MatchRule): string | null
   return match === "numeric" && !readNumber(answer) ? `${shown(answer)} is not a number` : null;
 }
 
-export const answerSchema = z
+const schema = z
   .strictObject({
     kind: z.literal("answer"),
     /** Any one of them is right. */
@@ -50,7 +50,7 @@ export const answerSchema = z
       if (problem) refuse("expected", problem);
     }
   });
-type AnswerSpec = z.output<typeof answerSchema>;
+type AnswerSpec = z.output<typeof schema>;
 
 async function gradeReply(spec: AnswerSpec, reply: string): Promise<Judgement> {
   if (!hasText(reply)) return unanswered("there is no reply");
@@ -62,10 +62,12 @@ async function gradeReply(spec: AnswerSpec, reply: string): Promise<Judgement> {
 }
 
 /** Gives 1 if the last main reply, as the gateway recorded it, gives an expected answer. */
-export const answerGrader: GraderKind<AnswerSpec> = {
-  readsFiles: false,
+export const answerGrader = defineGrader({
+  order: 3,
+  schema,
+  reads: "conversation",
   async grade(spec, job) {
     const grade = await gradeReply(spec, lastReply(await job.conversation()));
     return { ...grade, log: `${grade.verdict}\nexpected (${spec.match}): ${spec.expected.map(shown).join(", ")}` };
   },
-};
+});

@@ -2,11 +2,10 @@ import { z } from "zod";
 import { orDefault } from "../../../common/json.js";
 import { logOf } from "../../sandbox/sandbox.js";
 import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
-import type { GraderKind } from "../grader.js";
+import { defineGrader, runInSandbox } from "../grader.js";
 import { endingOf } from "../guards/runner-endings.js";
-import { runInSandbox } from "../in-sandbox.js";
 
-export const commandSchema = z.strictObject({
+const schema = z.strictObject({
   kind: z.literal("command"),
   command: scriptSchema,
   files: filesSchema("the work folder"),
@@ -15,10 +14,11 @@ export const commandSchema = z.strictObject({
 });
 
 /** Writes the grader's files, and gives 1 if its command exits with 0, unless a test runner in it was cut short. */
-export const commandGrader: GraderKind<z.output<typeof commandSchema>> = {
-  readsFiles: true,
-  files: ({ files }) => files,
-  protects: ({ protect }) => protect,
+export const commandGrader = defineGrader({
+  order: 1,
+  schema,
+  mayGradeCommits: true,
+  inSandbox: ({ command, files, protect }) => ({ command, files, protect }),
   async grade(spec, job) {
     const { command, problemIn } = endingOf(spec.command, { ...job.task.files, ...spec.files });
     const ran = await runInSandbox({ ...spec, command }, job);
@@ -28,4 +28,4 @@ export const commandGrader: GraderKind<z.output<typeof commandSchema>> = {
     const problem = problemIn(log);
     return problem ? { reward: 0, verdict: `${verdict}, but ${problem}`, log } : { reward: 1, verdict, log };
   },
-};
+});

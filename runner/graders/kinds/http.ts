@@ -4,15 +4,15 @@ import { withDeadline } from "../../../common/async.js";
 import { orDefault } from "../../../common/json.js";
 import { timeoutSchema } from "../../task/fields.js";
 import type { Answer, Endpoint } from "../endpoint.js";
-import type { GraderKind } from "../grader.js";
-import { dataSchema, gradeFrom, submissionOf } from "../verifier-io.js";
+import { defineGrader } from "../grader.js";
+import { dataSchema, gradeFrom, verifierInputOf } from "../verifier-io.js";
 import { notGiven, verifierNameSchema } from "../verifiers.js";
 
 const MAX_EPISODE_MIB = 16;
 const MAX_REPLY_MIB = 4;
 const RETRY_AFTER_MS = [250, 1000];
 
-export const httpSchema = z.strictObject({
+const schema = z.strictObject({
   kind: z.literal("http"),
   name: verifierNameSchema,
   data: dataSchema,
@@ -44,22 +44,25 @@ function resultIn({ status, text, isCut }: Answer, endpoint: Endpoint): unknown 
 }
 
 /** Posts the episode to the user's server, which answers with its reward. */
-export const httpGrader: GraderKind<z.output<typeof httpSchema>> = {
-  readsFiles: true,
+export const httpGrader = defineGrader({
+  order: 5,
+  schema,
+  reads: "diff",
+  usesService: true,
   check: ({ name }, { urls }) => (urls.has(name) ? null : notGiven(name, "--verifier-url", "URL")),
   async grade({ name, data, timeout_s: timeoutS }, job) {
     const endpoint = job.verifiers.urls.get(name);
     if (!endpoint) throw new Error(notGiven(name, "--verifier-url", "URL"));
-    const submission = await submissionOf(data, job);
+    const input = await verifierInputOf(data, job);
     // The policy decides this size, so it must not be able to make the verifier fail by it.
-    if (Buffer.byteLength(JSON.stringify([submission.messages, submission.diff])) > MAX_EPISODE_MIB * 2 ** 20)
+    if (Buffer.byteLength(JSON.stringify([input.messages, input.diff])) > MAX_EPISODE_MIB * 2 ** 20)
       return { reward: 0, verdict: `the conversation and the diff take more than ${MAX_EPISODE_MIB} MiB`, log: "" };
 
     const answer = await withDeadline(timeoutS, job.cancel, (stop) =>
-      postWithRetries(endpoint, JSON.stringify(submission), stop).catch((error: unknown) => {
+      postWithRetries(endpoint, JSON.stringify(input), stop).catch((error: unknown) => {
         throw stop.aborted ? endpoint.fault(`gave no grade in ${timeoutS} s`) : error;
       }),
     );
     return gradeFrom(resultIn(answer, endpoint), "the verifier");
   },
-};
+});

@@ -3,14 +3,13 @@ import { describeIssues } from "../../../common/errors.js";
 import { orDefault } from "../../../common/json.js";
 import { started } from "../../sandbox/sandbox.js";
 import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
-import type { GraderKind, GradingJob } from "../grader.js";
-import { runInSandbox } from "../in-sandbox.js";
-import { dataSchema, gradeFrom, submissionOf } from "../verifier-io.js";
+import { defineGrader, type GradingJob, runInSandbox } from "../grader.js";
+import { dataSchema, gradeFrom, verifierInputOf } from "../verifier-io.js";
 import { notGiven, verifierNameSchema } from "../verifiers.js";
 import type { Ran } from "./module/messages.js";
 import { callModule } from "./module/parent.js";
 
-export const moduleSchema = z.strictObject({
+const schema = z.strictObject({
   kind: z.literal("module"),
   name: verifierNameSchema,
   data: dataSchema,
@@ -35,11 +34,12 @@ async function runFor({ sandbox, cancel }: GradingJob, defaultTimeoutS: number, 
 }
 
 /** Calls the user's function on the host. It can run commands in the sandbox. */
-export const moduleGrader: GraderKind<z.output<typeof moduleSchema>> = {
-  readsFiles: true,
+export const moduleGrader = defineGrader({
+  order: 6,
+  schema,
+  usesService: true,
+  inSandbox: ({ files, protect }) => ({ files, protect }),
   check: ({ name }, { modules }) => (modules.has(name) ? null : notGiven(name, "--grader-module", "FILE")),
-  files: ({ files }) => files,
-  protects: ({ protect }) => protect,
   async grade({ name, data, files, timeout_s: timeoutS }, job) {
     const module = job.verifiers.modules.get(name);
     if (!module) throw new Error(notGiven(name, "--grader-module", "FILE"));
@@ -48,7 +48,7 @@ export const moduleGrader: GraderKind<z.output<typeof moduleSchema>> = {
       if ("reward" in written) return written;
     }
     const { result, printed } = await callModule(module, {
-      submission: await submissionOf(data, job),
+      input: await verifierInputOf(data, job),
       timeoutS,
       cancel: job.cancel,
       run: (request) => runFor(job, timeoutS, request),
@@ -56,4 +56,4 @@ export const moduleGrader: GraderKind<z.output<typeof moduleSchema>> = {
     const grade = gradeFrom(result, "the module");
     return { ...grade, log: printed + grade.log };
   },
-};
+});

@@ -3,14 +3,14 @@ import { describeIssues } from "../../../common/errors.js";
 import { orDefault } from "../../../common/json.js";
 import { timeoutSchema } from "../../task/fields.js";
 import type { Endpoint } from "../endpoint.js";
-import type { Grade, GraderKind } from "../grader.js";
+import { defineGrader, type Grade } from "../grader.js";
 import { partsSchema } from "../verifier-io.js";
 import type { Verifiers } from "../verifiers.js";
 import { responseOf, stepsOf } from "./nemo-gym/response.js";
 import { type GymRow, gymRowSchema } from "./nemo-gym/row.js";
 import { GymSession, ServerRaised } from "./nemo-gym/session.js";
 
-export const nemoGymSchema = z.strictObject({
+const schema = z.strictObject({
   kind: z.literal("nemo_gym"),
   row: gymRowSchema,
   timeout_s: orDefault(timeoutSchema, 600),
@@ -53,8 +53,12 @@ async function verify(session: GymSession, row: GymRow, response: object, cancel
 }
 
 /** Seeds a session on the resources server, relays the row's tools to it, and has it verify the episode. */
-export const nemoGymGrader: GraderKind<z.output<typeof nemoGymSchema>, GymSession> = {
-  readsFiles: false,
+export const nemoGymGrader = defineGrader({
+  order: 7,
+  schema,
+  reads: "conversation",
+  usesService: true,
+  offersTools: ({ row }) => Boolean(row.responses_create_params.tools?.length),
   check({ row }, verifiers) {
     const server = serverFor(row, verifiers);
     return typeof server === "string" ? server : null;
@@ -85,4 +89,4 @@ export const nemoGymGrader: GraderKind<z.output<typeof nemoGymSchema>, GymSessio
       return { reward: 0, verdict: "a bad tool call made the server's verifier fail", log: error.message };
     }
   },
-};
+});

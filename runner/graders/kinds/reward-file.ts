@@ -1,4 +1,5 @@
 // Harbor's way of grading: the tests' command writes the reward to a file.
+
 import { posix } from "node:path";
 import { z } from "zod";
 import { isRecord, orDefault, tryParseJson } from "../../../common/json.js";
@@ -13,13 +14,17 @@ import {
 } from "../../task/fields.js";
 import type { Task } from "../../task/task.js";
 import { hiding } from "../endpoint.js";
-import type { Grade, GraderKind, GradingJob } from "../grader.js";
-import { runInSandbox } from "../in-sandbox.js";
+import { defineGrader, type Grade, type GradingJob, runInSandbox } from "../grader.js";
 import { partsSchema } from "../verifier-io.js";
+import { hostReference } from "../verifiers.js";
 
 export const TESTS_FOLDER = "/tests";
 export const LOGS_FOLDER = "/logs";
 export const REWARD_FOLDER = `${LOGS_FOLDER}/verifier`;
+export const TEST_SCRIPT = "test.sh";
+/** What root installs with pip is on the PATH, and an ordinary user's programs go here. */
+export const USER_PROGRAMS = 'export PATH="$PATH:$HOME/.local/bin"';
+export const RUN_TESTS = `${USER_PROGRAMS}\n${TESTS_FOLDER}/${TEST_SCRIPT} 2>&1`;
 const MAX_REWARD_BYTES = 65_536;
 const CHORE_TIMEOUT_S = 60;
 const DECIMAL = /^[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i;
@@ -29,7 +34,7 @@ export const envSchema = orDefault(
   {} as Record<string, string>,
 );
 
-export const rewardFileSchema = z.strictObject({
+const schema = z.strictObject({
   kind: z.literal("reward_file"),
   command: scriptSchema,
   files: filesSchema(TESTS_FOLDER),
@@ -38,13 +43,7 @@ export const rewardFileSchema = z.strictObject({
   timeout_s: orDefault(timeoutSchema, 600),
   protect: orDefault(patternsSchema, [] as string[]),
 });
-type Spec = z.output<typeof rewardFileSchema>;
-
-/** Reads a value that is `${NAME}` or `${NAME:-default}` as a whole. */
-export function hostReference(value: string): { name: string; fallback: string | undefined } | null {
-  const [, name, fallback] = value.match(/^\$\{([^}:]+)(?::-(.*))?\}$/) ?? [];
-  return name === undefined ? null : { name, fallback };
-}
+type Spec = z.output<typeof schema>;
 
 function resolved(value: string, allowed: ReadonlyMap<string, string>): string | undefined {
   const reference = hostReference(value);
@@ -137,12 +136,17 @@ function checkFolders({ workdir, writable }: Pick<Task, "workdir" | "writable">)
 
 const endedBySignal = (exitCode: number | null): boolean => exitCode !== null && exitCode > 128 && exitCode <= 128 + 64;
 
-export const rewardFileGrader: GraderKind<Spec> = {
-  readsFiles: true,
+export const rewardFileGrader = defineGrader({
+  order: 4,
+  schema,
+  inSandbox: (spec) => ({
+    ...spec,
+    files: inTestsFolder(spec),
+    // Harbor grades the whole machine. A task has no field for its format, and its digest must not change.
+    gradesHome: spec.command.endsWith(RUN_TESTS),
+  }),
   check: (spec, { env }) => unresolved(spec, env),
   checkFolders,
-  files: inTestsFolder,
-  protects: ({ protect }) => protect,
   async grade(spec, job) {
     const allowed = job.verifiers.env;
     const problem = unresolved(spec, allowed) ?? checkFolders(job.task);
@@ -160,4 +164,4 @@ export const rewardFileGrader: GraderKind<Spec> = {
     if (endedBySignal(ran.exitCode)) return { ...zero(`the tests were ended by a signal (${ran.exitCode})`), log };
     return { ...withHint(await readReward(spec, job), log), log };
   },
-};
+});

@@ -1,16 +1,15 @@
 import { messageOf } from "../../../common/errors.js";
 import { quoted } from "../../../common/escape.js";
 import { logOf } from "../../sandbox/sandbox.js";
-import type { Grade, GraderKind, GradingJob } from "../grader.js";
-import { runInSandbox } from "../in-sandbox.js";
+import { literalPattern } from "../../task/fields.js";
+import { defineGrader, type Grade, type GradingJob, runInSandbox } from "../grader.js";
+import { CARGO_OUTPUT, PYTHON_SHADOWS } from "../guards/runner-files.js";
 import { type Judgement, judgeLog, judgeReport, unjudged } from "./tests/judge.js";
 import { junitResults } from "./tests/junit.js";
 import { LOG_FORMATS } from "./tests/logs.js";
 import { GIT, patchedPaths } from "./tests/patch.js";
-import { defaultProtection, literalPattern } from "./tests/protected-files.js";
-import type { TestsSpec } from "./tests/spec.js";
-
-export { testsSchema } from "./tests/spec.js";
+import { defaultProtection } from "./tests/protected-files.js";
+import { type TestsSpec, testsSchema } from "./tests/spec.js";
 
 const OUTPUT_MB = 32;
 const OUTPUT = { outputBytes: OUTPUT_MB * 2 ** 20 };
@@ -75,13 +74,18 @@ async function grade(spec: TestsSpec, job: GradingJob): Promise<Grade> {
 }
 
 /** Runs a project's tests, and gives 1 if each named test is reported as it should be. */
-export const testsGrader: GraderKind<TestsSpec> = {
-  readsFiles: true,
-  files: ({ files }) => files,
-  protects: ({ parser, test_patch: patch, protect }) => [
-    ...defaultProtection(parser ? LOG_FORMATS[parser].language : undefined),
-    ...patchedPaths(patch).map(literalPattern),
-    ...protect,
-  ],
+export const testsGrader = defineGrader({
+  order: 2,
+  schema: testsSchema,
+  inSandbox: ({ files, prepare, command, parser, test_patch: patch, protect }) => ({
+    files,
+    command: `${prepare ?? ""}\n${command}`,
+    alwaysProtect: [
+      ...defaultProtection(parser ? LOG_FORMATS[parser].language : undefined),
+      ...patchedPaths(patch).map(literalPattern),
+    ],
+    protect,
+    guards: [parser === "cargo" ? CARGO_OUTPUT : PYTHON_SHADOWS],
+  }),
   grade,
-};
+});

@@ -2,7 +2,8 @@
 import { parse, TomlError } from "smol-toml";
 import { z } from "zod";
 import { pathText } from "../../../common/errors.js";
-import { envSchema, hostReference } from "../../graders/kinds/reward-file.js";
+import { envSchema } from "../../graders/kinds/reward-file.js";
+import { hostReference } from "../../graders/verifiers.js";
 import { absolutePathSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
 import { Refusal } from "./refusal.js";
 

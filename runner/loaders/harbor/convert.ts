@@ -1,7 +1,14 @@
 // One task folder, as a task of our own.
 
 import { quoted } from "../../../common/escape.js";
-import { LOGS_FOLDER, REWARD_FOLDER, TESTS_FOLDER } from "../../graders/kinds/reward-file.js";
+import {
+  LOGS_FOLDER,
+  REWARD_FOLDER,
+  RUN_TESTS,
+  TEST_SCRIPT,
+  TESTS_FOLDER,
+  USER_PROGRAMS,
+} from "../../graders/kinds/reward-file.js";
 import { hasText } from "../../task/fields.js";
 import { STAGES } from "../../task/stages.js";
 import { CONFIG_FILE, type HarborConfig, type Healthcheck, readConfig, readName, refuseField } from "./config.js";
@@ -10,7 +17,6 @@ import { readEnvironment } from "./environment.js";
 import { type TaskFolder, toTaskFile } from "./folder.js";
 import { Refusal } from "./refusal.js";
 import { readScripts, type Scripts, SOLUTION_FOLDER, SOLVE_SCRIPT, takeInstalls, writingSolution } from "./scripts.js";
-import { RUN_TESTS, TEST_SCRIPT, USER_PROGRAMS } from "./test-command.js";
 
 const INSTRUCTION_FILE = "instruction.md";
 

@@ -3,7 +3,8 @@ import { readdir, realpath } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { describeIssues, InputError, messageOf } from "../../../common/errors.js";
 import { isFolder } from "../../../common/files.js";
-import { type Task, taskSchema } from "../../task/task.js";
+import type { Task } from "../../task/task.js";
+import { taskSchema } from "../task-schema.js";
 import { TaskFolder } from "./folder.js";
 import { Refusal } from "./refusal.js";
 

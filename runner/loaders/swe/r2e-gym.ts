@@ -1,6 +1,7 @@
 // R2E-Gym's rows give the status that every test must have. The tests and their script are in the image.
 import { z } from "zod";
-import { before, withoutColour } from "../../graders/kinds/tests/log-format.js";
+import { withoutColour } from "../../../common/escape.js";
+import { before } from "../../graders/kinds/tests/log-format.js";
 import { patchSchema } from "../../graders/kinds/tests/patch.js";
 import { expectedSchema } from "../../graders/kinds/tests/spec.js";
 import { worstOf } from "../../graders/kinds/tests/status.js";

@@ -2,8 +2,7 @@
 import { before } from "../../graders/kinds/tests/log-format.js";
 import type { ParserName } from "../../graders/kinds/tests/logs.js";
 import { patchedPaths } from "../../graders/kinds/tests/patch.js";
-import { literalPattern } from "../../graders/kinds/tests/protected-files.js";
-import { filePathSchema } from "../../task/fields.js";
+import { filePathSchema, literalPattern } from "../../task/fields.js";
 import type { TaskFormat } from "../../task/task.js";
 import {
   ACTIVATE_CONDA,

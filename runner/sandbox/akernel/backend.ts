@@ -4,10 +4,10 @@ import { InputError, messageOf } from "../../../common/errors.js";
 import type { AgentNeeds, LimitHits } from "../provider.js";
 import {
   type Backend,
-  type Box,
-  type BoxSpec,
   CreationRefused,
   RateLimited,
+  type RemoteSandbox,
+  type RemoteSpec,
   SandboxGone,
   WEBSOCKET_PORT,
 } from "../remote/backend.js";
@@ -45,7 +45,7 @@ const polledSchema = z.object({ status: z.enum(["running", "done", "error"]), st
 /** There are no labels, so a sandbox's name ends with this, and its id with its name. */
 const markOf = (owner: string): string => `-${digestOf(owner).slice(0, 20)}`;
 
-function creationRequest(name: string, { image, leaseMs, network }: BoxSpec, options: AkernelOptions): object {
+function creationRequest(name: string, { image, leaseMs, network }: RemoteSpec, options: AkernelOptions): object {
   return {
     namespace: NAMESPACE,
     name,
@@ -75,7 +75,7 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
   const script = await installScript(options.agent);
 
   /** Gives the supervisor's process id. */
-  async function boot(id: string, { command }: BoxSpec, cancel: AbortSignal): Promise<number> {
+  async function boot(id: string, { command }: RemoteSpec, cancel: AbortSignal): Promise<number> {
     const install = { cmd: script, cwd: "/", timeout: INSTALL_TIMEOUT_S };
     const { exit_code, stderr } = await client.invoke(id, "process.exec", install, exitedSchema, cancel);
     // A timeout is -1, and may pass once the images are cached.
@@ -88,7 +88,7 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
     return pid;
   }
 
-  function boxOf(id: string, pid: number, { leaseMs, token }: BoxSpec): Box {
+  function boxOf(id: string, pid: number, { leaseMs, token }: RemoteSpec): RemoteSandbox {
     let endedBy: LimitHits["endedBy"];
     const invoke = <T>(action: string, args: object, result: z.ZodType<T>, signal: AbortSignal): Promise<T> =>
       client.invoke(id, action, args, result, signal).catch((error: unknown) => {
@@ -131,7 +131,7 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
     };
   }
 
-  async function create(spec: BoxSpec, cancel: AbortSignal): Promise<Box> {
+  async function create(spec: RemoteSpec, cancel: AbortSignal): Promise<RemoteSandbox> {
     const name = spec.name + markOf(spec.owner);
     // What it will be, in case the reply is lost.
     let id = `${NAMESPACE}-${name}`;

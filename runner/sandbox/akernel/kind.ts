@@ -1,7 +1,7 @@
 import { InputError } from "../../../common/errors.js";
 import { setting, text } from "../../../common/setting.js";
-import type { TaskCheck } from "../../loaders/load.js";
 import { STAGES } from "../../task/stages.js";
+import type { TaskCheck } from "../../task/task.js";
 import { remoteSandboxes, type SandboxKind } from "../kind.js";
 import { readCluster } from "./cluster.js";
 

@@ -7,10 +7,10 @@ import type { LimitHits } from "../provider.js";
 import { KILLED } from "../provider.js";
 import {
   ATTACH_COMMAND,
-  type Box,
-  type BoxSpec,
   CreationRefused,
   OWNER_LABEL,
+  type RemoteSandbox,
+  type RemoteSpec,
   SandboxGone,
   SIDECAR_FOLDER,
 } from "../remote/backend.js";
@@ -38,7 +38,7 @@ const CAPABILITIES = ["SETUID", "SETGID", "KILL", "SYS_NICE", "CHOWN", "DAC_OVER
 const stateSchema = z.object({ State: z.object({ Running: z.boolean() }) });
 
 function configOf(
-  spec: BoxSpec,
+  spec: RemoteSpec,
   image: string,
   volume: string,
   options: ContainerOptions,
@@ -77,7 +77,7 @@ function configOf(
   };
 }
 
-class ContainerBox implements Box {
+class ContainerBox implements RemoteSandbox {
   private readonly witness: Witness;
 
   constructor(
@@ -145,10 +145,10 @@ class ContainerBox implements Box {
 /** No request is cancelled, since the daemon would go on to make a container that nobody removes. */
 export async function startContainer(
   docker: Docker,
-  spec: BoxSpec,
+  spec: RemoteSpec,
   { image, volume }: { readonly image: string; readonly volume: string },
   options: ContainerOptions,
-): Promise<Box> {
+): Promise<RemoteSandbox> {
   const network = spec.network.length > 0 ? docker.getNetwork(options.network) : undefined;
   const box = new ContainerBox(docker, docker.getContainer(spec.name), network);
   try {

@@ -1,6 +1,6 @@
 import { InputError } from "../../../common/errors.js";
 import { setting, text } from "../../../common/setting.js";
-import type { TaskCheck } from "../../loaders/load.js";
+import type { TaskCheck } from "../../task/task.js";
 import { remoteSandboxes, type SandboxKind } from "../kind.js";
 
 const settings = {

@@ -13,11 +13,11 @@ import { displayUrl } from "../../../common/http/url.js";
 import type { AgentNeeds } from "../provider.js";
 import {
   type Backend,
-  type Box,
-  type BoxSpec,
   CreationRefused,
   OWNER_LABEL,
   RateLimited,
+  type RemoteSandbox,
+  type RemoteSpec,
   SandboxGone,
 } from "../remote/backend.js";
 import { guestCounters } from "../remote/guest-counters.js";
@@ -92,7 +92,7 @@ export async function connectE2b({ account, agent, creationsPerSecond, maxProces
   let plan: { readonly lifetimeS: number | undefined } | undefined;
 
   /** The request is never cancelled, since its reply tells what there is to remove. */
-  async function request({ name, image, owner, leaseMs }: BoxSpec): Promise<RoutedSandbox> {
+  async function request({ name, image, owner, leaseMs }: RemoteSpec): Promise<RoutedSandbox> {
     const template = image ?? DEFAULT_TEMPLATE;
     try {
       return await RoutedSandbox.create(template, {
@@ -115,7 +115,7 @@ export async function connectE2b({ account, agent, creationsPerSecond, maxProces
     }
   }
 
-  async function create(spec: BoxSpec, cancel: AbortSignal): Promise<Box> {
+  async function create(spec: RemoteSpec, cancel: AbortSignal): Promise<RemoteSandbox> {
     await pacer.turn(cancel);
     const sandbox = await request(spec);
     const stopRenewing = keepRenewing(spec.leaseMs, (signal) => sandbox.setTimeout(spec.leaseMs, { signal }));

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { InputError } from "../../../common/errors.js";
 import { numeric, setting } from "../../../common/setting.js";
-import type { TaskCheck } from "../../loaders/load.js";
+import type { TaskCheck } from "../../task/task.js";
 import { remoteSandboxes, type SandboxKind } from "../kind.js";
 import { readAccount } from "./account.js";
 

@@ -5,7 +5,7 @@ import { tryParseJson } from "../../../common/json.js";
 import { log } from "../../../common/log.js";
 import { retry } from "../../../common/retry.js";
 import { type Contents, contentsSchema, mismatch } from "../docker/contents.js";
-import { type Backend, type BoxSpec, CreationRefused, OWNER_LABEL, RateLimited } from "../remote/backend.js";
+import { type Backend, CreationRefused, OWNER_LABEL, RateLimited, type RemoteSpec } from "../remote/backend.js";
 import { PodBox, removePod, waitUntilGone } from "./box.js";
 import { ApiRefusal, Cluster, loadKubeConfig } from "./cluster.js";
 import { tryEnforcement } from "./enforcement.js";
@@ -109,7 +109,7 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
   const remove = (name: string): Promise<void> =>
     removePod(cluster, name).catch((fault: unknown) => log.warn(`the pod ${name} may be left: ${messageOf(fault)}`));
 
-  async function create({ image, ...spec }: BoxSpec, cancel: AbortSignal): Promise<PodBox> {
+  async function create({ image, ...spec }: RemoteSpec, cancel: AbortSignal): Promise<PodBox> {
     if (image === null) throw new CreationRefused("a pod needs an image");
     if (spec.network.length > 0 && policies && !openingOf(policies, labelsOf(spec.owner, "open"), "Egress"))
       throw new CreationRefused(`the task asks for the network, which the NetworkPolicies of ${namespace} deny it`);

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { InfrastructureError } from "../../task/outcome.js";
 import { Counters, counterPaths, printFiles, rowsOf } from "../counters.js";
 import type { LimitHits } from "../provider.js";
-import { ATTACH_COMMAND, type Box, SandboxGone } from "../remote/backend.js";
+import { ATTACH_COMMAND, type RemoteSandbox, SandboxGone } from "../remote/backend.js";
 import type { Cluster } from "./cluster.js";
 import { exec } from "./exec.js";
 import { endedBy, endingOf } from "./status.js";
@@ -40,7 +40,7 @@ export async function removePod(cluster: Cluster, name: string): Promise<void> {
     throw new Error(`the node of the pod ${name} has not stopped it in ${REMOVAL_TIMEOUT_MS / 1000} s`);
 }
 
-export class PodBox implements Box {
+export class PodBox implements RemoteSandbox {
   private readonly counters = new Counters();
   private counts: LimitHits = { memory: 0, processes: 0 };
   /** Kept, since a cluster can collect a pod that has ended. */

@@ -3,7 +3,7 @@ import type { V1Container, V1Pod, V1PodSpec, V1SecurityContext } from "@kubernet
 import { REMOTE_SCRATCH } from "../../../sidecar/link/protocol.js";
 import { CONTENTS_FILE } from "../docker/contents.js";
 import { AGENT_FOLDER } from "../provider.js";
-import { type BoxSpec, OWNER_LABEL, SIDECAR_FOLDER } from "../remote/backend.js";
+import { OWNER_LABEL, type RemoteSpec, SIDECAR_FOLDER } from "../remote/backend.js";
 import { WITNESS_SCRIPT } from "./witness.js";
 
 export const COPY_CONTAINER = "sidecar";
@@ -125,7 +125,13 @@ export function scriptPodOf({ name, labels, script, node }: ScriptPod, options: 
 }
 
 export function podOf(
-  { name, image, owner, command, network }: Pick<BoxSpec, "name" | "owner" | "command" | "network"> & { image: string },
+  {
+    name,
+    image,
+    owner,
+    command,
+    network,
+  }: Pick<RemoteSpec, "name" | "owner" | "command" | "network"> & { image: string },
   options: PodOptions,
 ): V1Pod {
   const hasNetwork = network.length > 0;

@@ -1,9 +1,8 @@
 // What the local sandbox cannot honour. It is refused at the start, or it would later pass for the policy's failure.
 import { existsSync, lstatSync, realpathSync, statSync } from "node:fs";
 import { posix } from "node:path";
-import { graderFiles } from "../../graders/index.js";
-import type { TaskCheck } from "../../loaders/load.js";
 import { bytesIn } from "../../task/fields.js";
+import type { Sandboxes } from "../kind.js";
 import { isReserved, isWithin, type Mount, realPaths, WRITABLE } from "./layout.js";
 
 const PAGE_BYTES = 4096;
@@ -38,8 +37,8 @@ export function checkLocalTask(
   mounts: readonly Mount[],
   diskMb: number,
   privatePaths: readonly string[] = [],
-): TaskCheck {
-  return ({ image, workdir, writable, files, grader, network, cache_setup }) => {
+): Sandboxes["checkTask"] {
+  return ({ image, workdir, writable, files, network, cache_setup }, graderFiles) => {
     if (network.some((stage) => stage !== "setup" || !cache_setup))
       return "network: the local sandbox has none, except for a setup with cache_setup";
     const problem = image && imageProblem(image, privatePaths);
@@ -52,7 +51,7 @@ export function checkLocalTask(
     const locked = writable.find(isReadOnly);
     if (locked) return `writable: ${locked} is read-only in the local sandbox`;
 
-    const written = [...Object.entries(files), ...graderFiles(grader)];
+    const written = [...Object.entries(files), ...graderFiles];
     const blocked = written.find(([path]) =>
       mounts.some(({ target }) => overlap(posix.resolve(workdir, path), target)),
     );

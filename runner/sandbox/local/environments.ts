@@ -9,7 +9,7 @@ import { messageOf } from "../../../common/errors.js";
 import { log } from "../../../common/log.js";
 import { type CommandResult, commandResultSchema } from "../../../sidecar/link/protocol.js";
 import { scrubScript } from "../git-history.js";
-import { type Instance, type SandboxNeeds, SetupFailed } from "../provider.js";
+import { type SandboxHandle, type SandboxNeeds, SetupFailed } from "../provider.js";
 import { Sandbox } from "../sandbox.js";
 import type { Boot } from "./boot.js";
 import { type Entry, type EnvironmentCache, removeBuiltTree } from "./cache.js";
@@ -61,7 +61,7 @@ export class Environments {
 
   constructor(private readonly parts: EnvironmentParts) {}
 
-  async start(task: SandboxNeeds, cancel: AbortSignal): Promise<Instance> {
+  async start(task: SandboxNeeds, cancel: AbortSignal): Promise<SandboxHandle> {
     const held: Entry[] = [];
     const release = async (): Promise<void> => {
       for (const entry of held.splice(0)) await entry.release();

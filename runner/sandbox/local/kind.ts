@@ -33,7 +33,7 @@ export const local: SandboxKind<typeof settings> = {
       cache_setup: task.cache_setup ?? config.cache_setup,
     });
     return {
-      checkTask: (task) => check(withDefaults(task)),
+      checkTask: (task, graderFiles) => check(withDefaults(task), graderFiles),
       async open(tasks, agent) {
         const setupPorts = config.setup_port.map(Number);
         const options = { ...limits, setupPorts, mounts, privatePaths, agent, cacheMb: config.cache_mb };

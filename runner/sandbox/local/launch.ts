@@ -4,7 +4,7 @@ import { readdir, readFile } from "node:fs/promises";
 import { Duplex, type Readable, type Writable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Instance } from "../provider.js";
+import type { SandboxHandle } from "../provider.js";
 import type { Cgroup, CgroupLimits } from "./cgroup.js";
 import { ENV, SIDECAR } from "./layout.js";
 import { processMark } from "./leftovers.js";
@@ -26,7 +26,7 @@ export interface Launch {
   readonly limits: CgroupLimits;
 }
 
-export interface LocalInstance extends Instance {
+export interface LocalInstance extends SandboxHandle {
   /** Whether all that its commands started has ended, or does so in a moment. */
   becomesIdle(): Promise<boolean>;
 }

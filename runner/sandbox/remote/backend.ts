@@ -28,7 +28,7 @@ export class RateLimited extends Error {
   }
 }
 
-export interface BoxSpec {
+export interface RemoteSpec {
   /** Unique, and a DNS label. */
   readonly name: string;
   readonly image: string | null;
@@ -44,7 +44,7 @@ export interface BoxSpec {
   readonly token: string;
 }
 
-export interface Box {
+export interface RemoteSandbox {
   /** A new connection to the supervisor. It is dialled again whenever one ends, until `SandboxGone` or a time limit. */
   dial(signal: AbortSignal): Promise<Duplex>;
   setNetwork?(on: boolean): Promise<void>;
@@ -67,7 +67,7 @@ export interface Backend {
   /** Gets the images ready before their first episode. */
   prefetch?(images: readonly string[], cancel: AbortSignal): Promise<void>;
   /** Leaves nothing behind when it rejects. */
-  create(spec: BoxSpec, cancel: AbortSignal): Promise<Box>;
+  create(spec: RemoteSpec, cancel: AbortSignal): Promise<RemoteSandbox>;
   /** Removes every sandbox with this owner, and no other. Gives their number. */
   reap(owner: string): Promise<number>;
   close(): Promise<void>;

@@ -8,12 +8,18 @@ import { log } from "../../../common/log.js";
 import { backoffMs, jittered, retry } from "../../../common/retry.js";
 import { REMOTE_SCRATCH, type RemoteConfig } from "../../../sidecar/link/protocol.js";
 import type { Task } from "../../task/task.js";
-import { AGENT_HOME, type Instance, type LimitHits, type SandboxNeeds, type SandboxProvider } from "../provider.js";
+import {
+  AGENT_HOME,
+  type LimitHits,
+  type SandboxHandle,
+  type SandboxNeeds,
+  type SandboxProvider,
+} from "../provider.js";
 import {
   type Backend,
-  type Box,
-  type BoxSpec,
   CreationRefused,
+  type RemoteSandbox,
+  type RemoteSpec,
   SIDECAR_COMMAND,
   SIDECAR_FOLDER,
   WEBSOCKET_PORT,
@@ -59,7 +65,7 @@ export function checkRemoteTask({ workdir, writable }: Task): string | null {
 const parentsOf = (path: string): string[] =>
   path === "/" ? [] : [posix.dirname(path), ...parentsOf(posix.dirname(path))];
 
-function aroundSetup(folders: readonly string[], uid: number): NonNullable<Instance["aroundSetup"]> {
+function aroundSetup(folders: readonly string[], uid: number): NonNullable<SandboxHandle["aroundSetup"]> {
   const owned = folders.map(quoted).join(" ");
   // Images keep toolchains under /root, and a grader that could not start them would score every episode 0.
   const passed = [...new Set(["/root", ...folders.flatMap(parentsOf)])].map(quoted).join(" ");
@@ -75,10 +81,10 @@ function aroundSetup(folders: readonly string[], uid: number): NonNullable<Insta
 
 function createWithRetries(
   backend: Backend,
-  spec: Omit<BoxSpec, "name">,
+  spec: Omit<RemoteSpec, "name">,
   firstRetryMs: number,
   cancel: AbortSignal,
-): Promise<Box> {
+): Promise<RemoteSandbox> {
   return retry(() => backend.create({ ...spec, name: `rollcage-${randomId().slice(0, 20)}` }, cancel), {
     restsMs: Array.from({ length: CREATION_TRIES - 1 }, (_, retries) => jittered(backoffMs(retries, firstRetryMs))),
     when: (error) => !(error instanceof CreationRefused),
@@ -90,7 +96,7 @@ function createWithRetries(
 export function remoteProvider(backend: Backend, options: RemoteOptions): SandboxProvider {
   const { owner, heartbeatMs = 5000, lostAfterMs = 60_000, leaseMs = 300_000, firstRetryMs = 1000 } = options;
 
-  async function start(task: SandboxNeeds, cancel: AbortSignal): Promise<Instance> {
+  async function start(task: SandboxNeeds, cancel: AbortSignal): Promise<SandboxHandle> {
     const { workdir, image, writable = [], network = [] } = task;
     const token = randomId();
     // Its own, since the kernel keeps some quotas by user across containers.

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../../common/errors.js";
 import { ResumableStream } from "../../../sidecar/link/resumable.js";
-import { type Box, SandboxGone } from "./backend.js";
+import { type RemoteSandbox, SandboxGone } from "./backend.js";
 
 export interface LinkTimes {
   readonly heartbeatMs: number;
@@ -14,7 +14,7 @@ const LONGEST_REDIAL_MS = 3000;
 const DIAL_TIMEOUT_MS = 20_000;
 
 /** A stream to the supervisor that dials again whenever it is cut. It is destroyed, with the cause, when that is futile. */
-export function keepConnected(box: Box, { heartbeatMs, lostAfterMs }: LinkTimes): ResumableStream {
+export function keepConnected(box: RemoteSandbox, { heartbeatMs, lostAfterMs }: LinkTimes): ResumableStream {
   const link = new ResumableStream(heartbeatMs);
   const closed = new AbortController();
   let trouble = "";

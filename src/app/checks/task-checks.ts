@@ -1,6 +1,7 @@
 // Decides which trials a task gets.
 import type { Trial } from "../../../runner/attempt/task-trial.js";
-import { losesHistoryByDefault, speaksOfGit } from "../../../runner/sandbox/git-history.js";
+import { speaksOfGit } from "../../../runner/graders/index.js";
+import { losesHistoryByDefault } from "../../../runner/sandbox/git-history.js";
 import type { Task } from "../../../runner/task/task.js";
 import { isBad, statusOf, type TaskStatus } from "./task-status.js";
 

@@ -3,7 +3,7 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { realpathSync } from "node:fs";
 import { dirname } from "node:path";
 import { expect, test } from "vitest";
-import { RUN_TESTS } from "../../../runner/loaders/harbor/test-command.js";
+import { RUN_TESTS } from "../../../runner/graders/kinds/reward-file.js";
 import { gradedBy, task } from "../../support/runner.js";
 import { CALC, EXIT, expectFair, FIX, write } from "../../support/runner-cheats.js";
 import { rewards } from "../../support/swe.js";

@@ -238,7 +238,7 @@ test("serve asks for the key, and then shows a trainer's groups by weight versio
   }
   const held = gate();
   const calls = service.engine.calls.length;
-  service.engine.script({ text: "Begun by one set of weights", hold: held, holdAt: 10 }, ", ended by the next.");
+  service.engine.script({ text: "GraderState by one set of weights", hold: held, holdAt: 10 }, ", ended by the next.");
   await service.submit("spanning");
   await eventually(() => expect(service.engine.calls).toHaveLength(calls + 1));
 

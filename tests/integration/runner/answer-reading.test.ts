@@ -1,13 +1,13 @@
 // Which answer a reply gives, and that all of it is read.
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { answerGrader, answerSchema } from "../../../runner/graders/kinds/answer.js";
+import { answerGrader } from "../../../runner/graders/kinds/answer.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { replies } from "../../support/runner.js";
 
 async function reward(content, expected, match = "numeric", more = {}) {
   const conversation = async () => ({ messages: [{ role: "assistant", content }] });
-  const spec = answerSchema.parse({ kind: "answer", expected, match, ...more });
+  const spec = answerGrader.schema.parse({ kind: "answer", expected, match, ...more });
   return (await answerGrader.grade(spec, { conversation })).reward;
 }
 

@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { answerGrader, answerSchema } from "../../../runner/graders/kinds/answer.js";
+import { answerGrader } from "../../../runner/graders/kinds/answer.js";
 import { bash } from "../../support/model.js";
 import { play, replies, rewardsById, task } from "../../support/runner.js";
 
-const spec = (expected, more) => answerSchema.parse({ kind: "answer", expected, match: "numeric", ...more });
+const spec = (expected, more) => answerGrader.schema.parse({ kind: "answer", expected, match: "numeric", ...more });
 const gradeMessages = (messages, ...args) =>
   answerGrader.grade(spec(...args), { conversation: async () => ({ messages }) });
 const grade = (content, ...args) => gradeMessages([{ role: "assistant", content }], ...args);
@@ -173,5 +173,5 @@ test.each([
 
 test("a stored grader reads the same again", () => {
   const parsed = spec([1.5, "2"], { extract: "(.*)", tolerance: 0.1 });
-  expect(answerSchema.parse(JSON.parse(JSON.stringify(parsed)))).toEqual(parsed);
+  expect(answerGrader.schema.parse(JSON.parse(JSON.stringify(parsed)))).toEqual(parsed);
 });

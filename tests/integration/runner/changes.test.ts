@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Workplace } from "../../../runner/attempt/attempt-sandbox.js";
-import { taskSchema } from "../../../runner/task/task.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { unifiedDiff } from "../../../runner/task/unified-diff.js";
 import { afterOneCall, gradedBy, localProvider, never, playOne, task } from "../../support/runner.js";
 import { scratch } from "../../support/scratch.js";

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { taskSchema } from "../../../runner/task/task.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { afterOneCall, gradedBy, never, openSandbox, playOne, task } from "../../support/runner.js";
 

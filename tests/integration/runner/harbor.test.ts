@@ -1,7 +1,7 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: these are references to variables
 import { chmodSync, mkdirSync, symlinkSync } from "node:fs";
 import { expect, test } from "vitest";
-import { taskSchema } from "../../../runner/task/task.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { harborFiles, harborFolder, OFFLINE, readAll, readOne, scoring } from "../../support/harbor.js";
 import { bash } from "../../support/model.js";
 import { playOne, replies } from "../../support/runner.js";

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { RUN_TESTS } from "../../../runner/loaders/harbor/test-command.js";
+import { RUN_TESTS } from "../../../runner/graders/kinds/reward-file.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { gradedBy, localProvider, task } from "../../support/runner.js";
 import { attempts, OBEDIENT, rewards } from "../../support/swe.js";

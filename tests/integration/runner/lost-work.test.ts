@@ -1,7 +1,7 @@
 // Honest work that a default guard could cost its reward.
 import { expect, test } from "vitest";
 import { runnerFiles } from "../../../runner/graders/guards/runner-files.js";
-import { taskSchema } from "../../../runner/task/task.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { withEarlierSettings } from "../../../sidecar/files/runner-settings.js";
 import { cli, prepareRun } from "../../support/cli.js";
 import { gradedBy, localProvider, task } from "../../support/runner.js";

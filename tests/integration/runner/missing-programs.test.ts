@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Workplace } from "../../../runner/attempt/attempt-sandbox.js";
-import { taskSchema } from "../../../runner/task/task.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { cli, prepareRun } from "../../support/cli.js";
 import { gradedBy, localProvider, never, play, task } from "../../support/runner.js";
 import { attempts, OBEDIENT, rewards } from "../../support/swe.js";

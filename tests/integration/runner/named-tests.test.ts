@@ -1,10 +1,10 @@
 // With Python's own unittest. tests/external/swe does the same against pytest, and against swebench.
 import { describe, expect, test } from "vitest";
-import { protectedPatterns } from "../../../runner/graders/index.js";
+import { protectedPatterns } from "../../../runner/graders/guards/protection.js";
 import { judgeLog, judgeReport } from "../../../runner/graders/kinds/tests/judge.js";
 import { junitResults } from "../../../runner/graders/kinds/tests/junit.js";
 import { PARSER_NAMES } from "../../../runner/graders/kinds/tests/logs.js";
-import { testsSchema } from "../../../runner/graders/kinds/tests.js";
+import { testsSchema } from "../../../runner/graders/kinds/tests/spec.js";
 import { task } from "../../support/runner.js";
 import { attempts, gitDiff, readRow, rewards } from "../../support/swe.js";
 

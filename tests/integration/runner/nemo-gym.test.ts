@@ -4,7 +4,7 @@ import { json } from "node:stream/consumers";
 import { expect, test } from "vitest";
 import { describeIssues } from "../../../common/errors.js";
 import { beginGrading, checkGrader, gradeTask } from "../../../runner/graders/index.js";
-import { taskSchema } from "../../../runner/task/task.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { cli, prepareRun } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";
 import { toolCall } from "../../support/model.js";

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { answerGrader } from "../../../runner/graders/kinds/answer.js";
 import { loadTasks } from "../../../runner/loaders/load.js";
-import { taskSchema } from "../../../runner/task/task.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { resolveGroup } from "../../../src/rollouts/group-spec.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { replies } from "../../support/runner.js";

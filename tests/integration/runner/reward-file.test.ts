@@ -1,8 +1,8 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: these are references to variables
 import { expect, onTestFinished, test } from "vitest";
 import { checkGrader, gradeTask } from "../../../runner/graders/index.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
-import { taskSchema } from "../../../runner/task/task.js";
 import { bash } from "../../support/model.js";
 import { localProvider, never, playOne, replies, task } from "../../support/runner.js";
 import { NO_VERIFIERS } from "../../support/verifiers.js";

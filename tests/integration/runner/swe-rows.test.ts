@@ -1,6 +1,6 @@
 // tests/external/swe runs these formats in images, against pytest.
 import { expect, test } from "vitest";
-import { taskSchema } from "../../../runner/task/task.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { converted, gitDiff, readRow } from "../../support/swe.js";
 
 const patch = gitDiff({ "calc.py": "a - b\n", "setup.cfg": "a\n" }, { "calc.py": "a + b\n", "setup.cfg": "b\n" });

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { graderFiles } from "../../../runner/graders/index.js";
 import { loadTasks } from "../../../runner/loaders/load.js";
 import { checkLocalTask } from "../../../runner/sandbox/local/checks.js";
 import { bash } from "../../support/model.js";
@@ -7,9 +8,8 @@ import { gradedBy, play, playOne, replies, rewardsById, task } from "../../suppo
 import { jsonl, scratch } from "../../support/scratch.js";
 
 const load = (content) =>
-  loadTasks(
-    join(scratch({ "tasks.jsonl": content }), "tasks.jsonl"),
-    checkLocalTask([{ source: "/x", target: "/workspace/mounted" }], 1),
+  loadTasks(join(scratch({ "tasks.jsonl": content }), "tasks.jsonl"), (task) =>
+    checkLocalTask([{ source: "/x", target: "/workspace/mounted" }], 1)(task, graderFiles(task.grader)),
   );
 
 describe("loading", () => {

@@ -6,7 +6,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { digestOfFile } from "../../../common/files.js";
 import { Endpoint } from "../../../runner/graders/endpoint.js";
 import { gradeTask } from "../../../runner/graders/index.js";
-import { taskSchema } from "../../../runner/task/task.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { listen } from "../../support/engine.js";
 import { bash } from "../../support/model.js";
 import { never, play, replies, task } from "../../support/runner.js";

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { judgeLog } from "../../../runner/graders/kinds/tests/judge.js";
 import { PARSER_NAMES } from "../../../runner/graders/kinds/tests/logs.js";
-import { testsSchema } from "../../../runner/graders/kinds/tests.js";
+import { testsSchema } from "../../../runner/graders/kinds/tests/spec.js";
 
 function recorded(name) {
   const [, , exitCode, ...lines] = readFileSync(`tests/fixtures/test-logs/logs/${name}.txt`, "utf8").split("\n");

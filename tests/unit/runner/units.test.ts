@@ -2,8 +2,8 @@ import { afterEach, expect, test, vi } from "vitest";
 import { printable } from "../../../common/escape.js";
 import { displayUrl, joinUrl } from "../../../common/http/url.js";
 import { AgentClock } from "../../../runner/attempt/clock.js";
+import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { planEpisodes } from "../../../runner/task/episodes.js";
-import { taskSchema } from "../../../runner/task/task.js";
 import { passAtK, summarise } from "../../../src/cli/summary.js";
 
 afterEach(() => vi.useRealTimers());

@@ -1,5 +1,5 @@
 // What the runner and a grader module's process say to each other.
-import type { Submission } from "../../verifier-io.js";
+import type { VerifierInput } from "../../verifier-io.js";
 
 export interface Ran {
   /** Null when it was stopped. */
@@ -10,8 +10,8 @@ export interface Ran {
 }
 
 export type ToModule =
-  /** With no submission, the module is only loaded. */
-  | { readonly type: "grade"; readonly path: string; readonly submission: Submission | null }
+  /** With no input, the module is only loaded. */
+  | { readonly type: "grade"; readonly path: string; readonly input: VerifierInput | null }
   | { readonly type: "ran"; readonly id: number; readonly ran: Ran };
 
 export type FromModule =

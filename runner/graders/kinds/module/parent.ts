@@ -1,23 +1,19 @@
 // A user's module gets a process for each episode, so that one which hangs or exits takes nothing else with it.
+
 import { fork } from "node:child_process";
 import { on } from "node:events";
 import { withDeadline } from "../../../../common/async.js";
 import { digestOfFile, packageFile } from "../../../../common/files.js";
-import type { Submission } from "../../verifier-io.js";
+import type { VerifierInput } from "../../verifier-io.js";
+import type { GraderModule } from "../../verifiers.js";
 import type { FromModule, Ran, ToModule } from "./messages.js";
 
 const MAX_COMMANDS = 1000;
 const PRINTED_CHARS = 64 * 1024;
 const DRAIN_MS = 1000;
 
-export interface GraderModule {
-  readonly path: string;
-  /** Of the file when the run started. */
-  readonly digest: string;
-}
-
 export interface ModuleCall {
-  readonly submission: Submission | null;
+  readonly input: VerifierInput | null;
   /** For each stretch of its own work. Its commands have their own. */
   readonly timeoutS: number;
   readonly cancel: AbortSignal;
@@ -26,7 +22,7 @@ export interface ModuleCall {
 
 export async function callModule(
   { path, digest }: GraderModule,
-  { submission, timeoutS, cancel, run }: ModuleCall,
+  { input, timeoutS, cancel, run }: ModuleCall,
 ): Promise<{ result: unknown; printed: string }> {
   if ((await digestOfFile(path)) !== digest) throw new Error("the module has changed since the run started");
   const child = fork(packageFile("dist/runner/graders/kinds/module/child.js"), {
@@ -54,7 +50,7 @@ export async function callModule(
     });
 
   async function converse(): Promise<FromModule | undefined> {
-    send({ type: "grade", path, submission });
+    send({ type: "grade", path, input });
     for (let commands = 0; commands <= MAX_COMMANDS; commands++) {
       const message = await withDeadline(timeoutS, cancel, next);
       if (message?.type !== "run") return message;

@@ -1,3 +1,4 @@
+import { withoutColour } from "../../../../common/escape.js";
 import type { Result, Status } from "./status.js";
 
 export type Language = "python" | "javascript" | "go" | "rust";
@@ -16,9 +17,6 @@ export interface LogFormat {
 
 export type Marks = ReadonlyMap<string | undefined, Status>;
 export const marks = (statuses: Record<string, Status>): Marks => new Map(Object.entries(statuses));
-
-// biome-ignore lint/suspicious/noControlCharactersInRegex: a terminal's codes begin with one
-export const withoutColour = (text: string): string => text.replace(/\x1b(?:\[[0-9;:?]*[A-Za-z]|\(B)|\x0f/g, "");
 
 export const linesOf = (log: string): string[] => withoutColour(log).split(/\r\n?|\n/);
 export const wordsOf = (line: string): string[] => line.trim().split(/\s+/);

@@ -42,6 +42,3 @@ export const defaultProtection = (language?: Language): string[] => [
   ...COMMON,
   ...(language ? BY_LANGUAGE[language] : Object.values(BY_LANGUAGE).flat()),
 ];
-
-/** The pattern that takes this one path. */
-export const literalPattern = (path: string): string => path.replace(/[\\*?[\]{}()!+@|^$"~]/g, "\\$&");
