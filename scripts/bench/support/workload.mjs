@@ -80,6 +80,27 @@ export const DIALECTS = {
       ];
     },
   },
+  responses: {
+    route: "/responses",
+    list: "input",
+    opening: [{ role: "user", content: TASK }],
+    fields: { instructions: SYSTEM, tools: [{ type: "function", ...BASH }] },
+    follow(text, result) {
+      const { output } = JSON.parse(text);
+      return [...output, { type: "function_call_output", call_id: output.at(-1).call_id, output: result }];
+    },
+  },
+  gemini: {
+    route: "/models/policy:generateContent",
+    list: "contents",
+    opening: [{ role: "user", parts: [{ text: TASK }] }],
+    fields: { systemInstruction: SYSTEM, tools: [{ functionDeclarations: [BASH] }] },
+    follow(text, result) {
+      const { content } = JSON.parse(text).candidates[0];
+      const { id, name } = content.parts.at(-1).functionCall;
+      return [content, { role: "user", parts: [{ functionResponse: { id, name, response: { output: result } } }] }];
+    },
+  },
 };
 
 /** It keeps its history as bytes, so that the client costs little. */
@@ -88,7 +109,8 @@ export class Conversation {
     this.url = baseUrl + dialect.route;
     this.dialect = dialect;
     this.promptTokens = 0;
-    this.parts = [Buffer.from(`{"model":"policy","messages":${JSON.stringify(dialect.opening).slice(0, -1)}`)];
+    const opening = { model: "policy", [dialect.list ?? "messages"]: dialect.opening };
+    this.parts = [Buffer.from(JSON.stringify(opening).slice(0, -"]}".length))];
     this.end = Buffer.from(`],${JSON.stringify(dialect.fields).slice(1)}`);
   }
 
