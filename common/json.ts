@@ -38,22 +38,53 @@ export function excessOf(json: unknown, valuesElsewhere = 0): string | null {
   return visit(json, 0);
 }
 
-/** The text of each value directly inside a valid JSON object or array (keys too), with its offset. */
+/** The offset after the quote that closes the string which opens at `start`, or -1. */
+export function stringEnd(text: string, start: number): number {
+  const quote = text.charAt(start);
+  for (let at = text.indexOf(quote, start + 1); at >= 0; at = text.indexOf(quote, at + 1)) {
+    let before = at - 1;
+    while (text[before] === "\\") before--;
+    if ((at - before) % 2 === 1) return at + 1;
+  }
+  return -1;
+}
+
+/** The offset of each bracket, comma and colon that is not in a string. It keeps no stack, so any nesting is safe. */
+export function* jsonMarks(text: string): Generator<number> {
+  const mark = /["[\]{},:]/g;
+  while (mark.test(text)) {
+    const at = mark.lastIndex - 1;
+    if (text[at] !== '"') yield at;
+    else {
+      const end = stringEnd(text, at);
+      if (end < 0) return;
+      mark.lastIndex = end;
+    }
+  }
+}
+
+/** The text of each value directly inside the first JSON object or array (keys too), with its offset. */
 export function* jsonMembers(text: string): Generator<{ text: string; offset: number }> {
   let depth = 0;
   let start = 0;
-  for (let at = 0; at < text.length; at++) {
-    const char = text[at];
-    if (char === '"') {
-      for (at++; at < text.length && text[at] !== '"'; at++) if (text[at] === "\\") at++;
-    } else if (char === "{" || char === "[") {
+  for (const at of jsonMarks(text)) {
+    const mark = text[at];
+    if (mark === "{" || mark === "[") {
       if (++depth === 1) start = at + 1;
-    } else if (char === "}" || char === "]" ? depth-- === 1 : depth === 1 && (char === "," || char === ":")) {
+    } else if (mark === "}" || mark === "]" ? depth-- === 1 : depth === 1) {
       const member = text.slice(start, at).trimStart();
       if (member) yield { text: member.trimEnd(), offset: at - member.length };
+      if (depth === 0) return;
       start = at + 1;
     }
   }
+}
+
+/** The text of one field of a valid JSON object. Of equal keys the last counts, as in `JSON.parse`. */
+export function jsonField(text: string, key: string): string | undefined {
+  const members = Array.from(jsonMembers(text), (member) => member.text);
+  const at = members.findLastIndex((member, index) => index % 2 === 0 && JSON.parse(member) === key);
+  return at < 0 ? undefined : members[at + 1];
 }
 
 /** The object that this text holds, or undefined if it holds anything else or is past the bounds of `excessOf`. */

@@ -1,6 +1,6 @@
 // `JSON.parse` loses what Python keeps and templates print: `1.0`, the digits of a big integer, and the place of a key
 // such as "2". These are noted beside the parsed objects, so that the rest of the gateway works on plain values.
-import { tryParseObject } from "./json.js";
+import { jsonMarks, tryParseObject } from "./json.js";
 
 export interface Spelling {
   readonly keys: Set<string>;
@@ -8,7 +8,6 @@ export interface Spelling {
   readonly numbers: Map<string, string>;
 }
 
-const NUMBER = /-?\d[\d.eE+-]*/y;
 const spellings = new WeakMap<object, Spelling>();
 
 export const spellingOf = (container: object): Spelling | undefined => spellings.get(container);
@@ -24,8 +23,8 @@ interface Open {
   readonly container: unknown;
   readonly isArray: boolean;
   readonly spelling: Spelling;
-  /** Null in an object, while the next string is a key. */
-  key: string | null;
+  /** Of the member that is being read. */
+  key: string;
 }
 
 function open(container: unknown, isArray: boolean): Open {
@@ -37,40 +36,26 @@ function open(container: unknown, isArray: boolean): Open {
   spelling.keys.clear();
   spelling.numbers.clear();
   if (typeof container === "object" && container) spellings.set(container, spelling);
-  return { container, isArray, spelling, key: isArray ? "0" : null };
-}
-
-function endOfString(text: string, start: number): number {
-  let at = start + 1;
-  while (text[at] !== '"') at += text[at] === "\\" ? 2 : 1;
-  return at;
+  return { container, isArray, spelling, key: "0" };
 }
 
 /** `value` must be what `JSON.parse` gave for `text`. */
 export function noteSpellings(value: unknown, text: string): void {
   const stack: Open[] = [];
-  for (let at = 0; at < text.length; at++) {
-    const [char, top] = [text.charAt(at), stack.at(-1)];
-    if (char === '"') {
-      const end = endOfString(text, at);
-      if (top?.key === null) {
-        top.key = String(JSON.parse(text.slice(at, end + 1)));
-        top.spelling.keys.add(top.key);
-      }
-      at = end;
-    } else if (char === "{" || char === "[") {
+  let start = 0;
+  for (const at of jsonMarks(text)) {
+    const [mark, before, top] = [text[at], text.slice(start, at).trim(), stack.at(-1)];
+    start = at + 1;
+    if (!top || mark === "{" || mark === "[") {
       const members = Object(top?.container);
-      const key = top?.key ?? "";
-      stack.push(open(top ? Object.hasOwn(members, key) && members[key] : value, char === "["));
-    } else if (char === "}" || char === "]") {
-      stack.pop();
-    } else if (char === "," && top) {
-      top.key = top.isArray ? String(Number(top.key) + 1) : null;
-    } else if (char === "-" || (char >= "0" && char <= "9")) {
-      NUMBER.lastIndex = at;
-      const [number = char] = NUMBER.exec(text) ?? [];
-      top?.spelling.numbers.set(top.key ?? "", number);
-      at += number.length - 1;
+      stack.push(open(top ? Object.hasOwn(members, top.key) && members[top.key] : value, mark === "["));
+    } else if (mark === ":") {
+      top.key = String(JSON.parse(before));
+      top.spelling.keys.add(top.key);
+    } else {
+      if (/^-?\d/.test(before)) top.spelling.numbers.set(top.key, before);
+      if (mark !== ",") stack.pop();
+      else if (top.isArray) top.key = String(Number(top.key) + 1);
     }
   }
 }

@@ -1,19 +1,9 @@
 // JSON as data tools write it.
+import { stringEnd } from "../json.js";
 
 /** A whole number that a double cannot hold stays text, so that no digit is lost. */
 export const exactInteger = (digits: string): number | string =>
   Number.isSafeInteger(Number(digits)) ? Number(digits) : digits;
-
-/** The offset after the quote that closes the string which opens at `start`, or -1. */
-export function stringEnd(text: string, start: number): number {
-  const quote = text.charAt(start);
-  for (let at = text.indexOf(quote, start + 1); at >= 0; at = text.indexOf(quote, at + 1)) {
-    let before = at - 1;
-    while (text[before] === "\\") before--;
-    if ((at - before) % 2 === 1) return at + 1;
-  }
-  return -1;
-}
 
 function respelled(token: string): string {
   if (token === "NaN") return "null";

@@ -1,5 +1,6 @@
 // Reads what Python's str() writes for plain data and NumPy arrays, which is how pandas saves them in a CSV file.
-import { exactInteger, stringEnd } from "./json-value.js";
+import { stringEnd } from "../json.js";
+import { exactInteger } from "./json-value.js";
 
 const MAX_DEPTH = 64;
 const WORDS: Readonly<Record<string, unknown>> = { True: true, False: false, None: null, nan: null };

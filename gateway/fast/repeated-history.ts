@@ -1,7 +1,6 @@
 // A fast path for request bodies. An agent sends its whole history in every call, and only the new part is parsed.
 import { randomId } from "../../common/digest.js";
-import { countValues, excessOf, isRecord, tryParseJson } from "../../common/json.js";
-import { findHistory, itemEnds } from "./history-list.js";
+import { countValues, excessOf, isRecord, jsonMembers, tryParseJson } from "../../common/json.js";
 
 /** The bytes that all sessions may still keep. Their parsed forms take about twice as much again. */
 export interface CacheBudget {
@@ -21,6 +20,23 @@ const STAND_IN = randomId();
 const [BEFORE_REST, BEFORE_FIRST] = [Buffer.from(`"${STAND_IN}"`), Buffer.from(`"${STAND_IN}",`)];
 const GROWTH = 1.5;
 const utf8 = new TextDecoder();
+/** To look through more, or to keep a larger item, would hold up other sessions. */
+const MOST_BYTES = 2 ** 20;
+const LIST_KEY = /"(messages|input|contents)"\s*:\s*\[/y;
+
+/** `start` is just past the list's opening bracket. The bytes need not be valid JSON. */
+function findHistory(body: Buffer): { key: string; start: number } | undefined {
+  // It usually starts early. In Latin-1, offsets are those of the bytes.
+  for (let size = MOST_BYTES >> 9; size <= MOST_BYTES; size <<= 3) {
+    const head = body.toString("latin1", 0, size);
+    for (const { offset } of jsonMembers(head)) {
+      LIST_KEY.lastIndex = offset;
+      const [, key] = LIST_KEY.exec(head) ?? [];
+      if (key) return { key, start: LIST_KEY.lastIndex };
+    }
+  }
+  return undefined;
+}
 
 /** One session's last history. Its items are shared by the bodies that repeat them, so nothing may change one. */
 export class RepeatedHistory {
@@ -73,11 +89,12 @@ export class RepeatedHistory {
 
   private keep(body: Buffer, start: number, added: readonly unknown[]): void {
     let { end: kept = 0, count = 0 } = this.items.at(-1) ?? {};
+    const before = kept - "[".length;
     let at = 0;
-    for (const place of itemEnds(body, this.items.length > 0 ? start + kept : start - 1)) {
-      const [end, value] = [place - start, added[at++]];
-      if (!this.reserve(end)) return;
-      body.copy(this.bytes, kept, start + kept, place);
+    for (const { text, offset } of jsonMembers(`[${body.toString("latin1", start + kept)}`)) {
+      const [end, value] = [before + offset + text.length, added[at++]];
+      if (text.length > MOST_BYTES || !this.reserve(end)) return;
+      body.copy(this.bytes, kept, start + kept, start + end);
       kept = end;
       count += countValues(value);
       this.items.push({ value, end, count });

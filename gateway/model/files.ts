@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { z } from "zod";
+import type { z } from "zod";
 import { describeIssues, InputError } from "../../common/errors.js";
 import { isFolder } from "../../common/files.js";
 import { tryParseJson } from "../../common/json.js";
@@ -38,10 +38,3 @@ export async function readModelJson<T>(folder: string, name: string, schema: z.Z
   if (parsed.success) return parsed.data;
   throw new InputError(present ? `${path}: ${describeIssues(parsed.error)}` : `--model: ${folder} has no ${name}`);
 }
-
-export const tokenizerJsonSchema = z.looseObject({
-  added_tokens: z.array(z.looseObject({ id: z.int(), content: z.string(), special: z.boolean() })).default([]),
-  decoder: z.looseObject({ type: z.string(), decoders: z.array(z.looseObject({ type: z.string() })).optional() }),
-  model: z.looseObject({}),
-});
-export type TokenizerJson = z.output<typeof tokenizerJsonSchema>;

@@ -6,12 +6,13 @@ import { InputError } from "../../common/errors.js";
 import { readTextFile } from "../../common/text-file.js";
 import type { Family } from "./families/family.js";
 import { FAMILIES, familyNamed, plain } from "./families/index.js";
+import type { ReplyFormat } from "./families/reply-reader.js";
 import { readModelJson } from "./files.js";
 import { MARK, said, TEXT_REPLY } from "./probes.js";
 import { roundTrip } from "./round-trip.js";
 import { after, Seams } from "./seam.js";
 import { ChatTemplate, type TemplateSource } from "./template.js";
-import { Tokenizer } from "./tokenizer.js";
+import { type LoadEncoder, Tokenizer } from "./tokenizer.js";
 import { readTokenizerFile } from "./tokenizer-file.js";
 
 export interface PromptSettings {
@@ -29,14 +30,11 @@ export interface ModelOverrides {
 }
 
 /** Everything about a model but its weights. */
-export interface Model extends PromptSettings {
-  readonly tokenizer: Tokenizer;
+export interface Model extends PromptSettings, ReplyFormat {
   readonly template: ChatTemplate;
   readonly seams: Seams;
-  readonly family: Family;
   /** The model is shown tools, and its calls are understood. */
   readonly supportsTools: boolean;
-  readonly stopIds: readonly number[];
   /** The context length that the model's files state. */
   readonly maxPositions: number | null;
   /** How many ids the model can sample, if its files say. Those that the tokenizer lacks are padding. */
@@ -121,6 +119,7 @@ export async function loadModel(
   folder: string,
   settings: PromptSettings,
   overrides: ModelOverrides = {},
+  loadEncoder?: LoadEncoder,
 ): Promise<Model> {
   const tokenizerJson = await readTokenizerFile(folder);
   const source = await readTemplate(folder, overrides);
@@ -128,8 +127,8 @@ export async function loadModel(
   const config = await readModelJson(folder, "config.json", configSchema);
   const { reasoningHistory, specialTokens } = settings;
 
-  const tokenizer = new Tokenizer(tokenizerJson);
-  await tokenizer.fast;
+  const tokenizer = new Tokenizer(tokenizerJson, loadEncoder);
+  await tokenizer.encoder;
   const shield = (text: string): string => (specialTokens === "text" ? tokenizer.shield(text) : text);
   const partsFor = (family: Family): Parts => {
     const template = new ChatTemplate(source, family, shield);

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import { tryParseJson } from "../../common/json.js";
-import { ReplyReader } from "./families/reply-reader.js";
-import type { Model } from "./model.js";
+import { type ReplyFormat, ReplyReader } from "./families/reply-reader.js";
 import { callingReply, MARK, PROBE_TOOLS, resultFor, said } from "./probes.js";
 import { after, firstOf } from "./seam.js";
+import type { ChatTemplate } from "./template.js";
 
 /** Finds the call in the rendering. The dot keeps it from turning up in the marks, which are random hex. */
 const VALUE_START = "007.5";
@@ -13,9 +13,7 @@ export type RoundTrip =
   { readonly result: "read" | "not_shown" | "rejected" } | { readonly result: "misread"; readonly written: string };
 
 /** Has the template write a call, and the family read it back. */
-export async function roundTrip(
-  model: Pick<Model, "template" | "tokenizer" | "family" | "stopIds">,
-): Promise<RoundTrip> {
+export async function roundTrip(model: ReplyFormat & { readonly template: ChatTemplate }): Promise<RoundTrip> {
   const { template, tokenizer, stopIds } = model;
   const reply = callingReply(ARGUMENTS);
   const [prompt, whole] = [[], [reply, resultFor(reply)]].map((rest) =>

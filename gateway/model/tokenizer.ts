@@ -3,9 +3,15 @@ import { Tokenizer as NativeTokenizer } from "tokenizers";
 import { randomId } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
-import { FastBpe } from "./fast-bpe/fast-bpe.js";
-import type { TokenizerJson } from "./files.js";
-import { anyOf, byteLevelAlphabet } from "./spelling.js";
+import { byteLevelAlphabet, type TokenizerJson } from "./tokenizer-file.js";
+
+/** A quicker way to the native tokenizer's ids. It gives null for a text about which it is in doubt. */
+export interface Encoder {
+  encode(text: string): Promise<Uint32Array | null>;
+}
+
+/** `json` is what `native` read. Null leaves this tokenizer to the native library alone. */
+export type LoadEncoder = (json: unknown, native: NativeTokenizer) => Promise<Encoder | null>;
 
 const MARKUP = /^(<.+>|\[.+\])$/s;
 const NO_BYTES = new Uint8Array();
@@ -13,6 +19,12 @@ const NO_BYTES = new Uint8Array();
 const SLICE_CHARS = 256 * 1024;
 /** More than a cut can add, by splitting a word or a mark. */
 const SLICE_SLACK_TOKENS = 128;
+
+/** A pattern that matches the longest of these texts. */
+export function anyOf(spellings: readonly string[]): string {
+  const longestFirst = spellings.toSorted((a, b) => b.length - a.length);
+  return longestFirst.map((text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|") || "(?!)";
+}
 
 function pieceDecoder({ decoder }: TokenizerJson): (piece: string) => Uint8Array {
   const types = (decoder.decoders ?? [decoder]).map(({ type }) => type);
@@ -35,8 +47,7 @@ function pieceDecoder({ decoder }: TokenizerJson): (piece: string) => Uint8Array
  * those that `shield` has split with a secret mark, which it joins again and so encodes as ordinary text.
  */
 export class Tokenizer {
-  /** Null for a tokenizer that is left to the native library alone. */
-  readonly fast: Promise<FastBpe | null>;
+  readonly encoder: Promise<Encoder | null> | undefined;
   private readonly native: NativeTokenizer;
   private readonly decodePiece: (piece: string) => Uint8Array;
   private readonly mark = `shield${randomId()}`;
@@ -52,7 +63,7 @@ export class Tokenizer {
   private readonly controlToken: RegExp;
   private readonly controlTokenStart: RegExp;
 
-  constructor(json: TokenizerJson) {
+  constructor(json: TokenizerJson, loadEncoder?: LoadEncoder) {
     const secret = randomId();
     const renamed = json.added_tokens.map((token) => {
       this.addedIds.set(token.content, token.id);
@@ -74,7 +85,7 @@ export class Tokenizer {
     const concerned = [...this.trueIds.keys(), ...this.addedSpellings.keys()];
     this.concernsAdded = new Uint8Array(concerned.reduce((highest, id) => Math.max(highest, id), 0) + 1);
     for (const id of concerned) this.concernsAdded[id] = 1;
-    this.fast = FastBpe.load(plain, this.native);
+    this.encoder = loadEncoder?.(plain, this.native);
     const controls = anyOf([...this.aliases.keys()]);
     this.controlToken = new RegExp(controls, "gu");
     this.controlTokenStart = new RegExp(`(?=${controls}).`, "gsu");
@@ -107,7 +118,7 @@ export class Tokenizer {
     });
     const input = aliased.replaceAll(this.mark, "").toWellFormed();
     const ids =
-      (await (await this.fast)?.encode(input)) ??
+      (await (await this.encoder)?.encode(input)) ??
       Uint32Array.from((await this.native.encode(input, null, { addSpecialTokens: false })).getIds());
     const found = this.restoreIds(ids);
     if (found !== written)

@@ -1,7 +1,7 @@
 // Finds the text that the policy gave as its last word.
 import { z } from "zod";
 import type { Conversation } from "../../common/api.js";
-import { isRecord, jsonMembers, tryParseJson } from "../../common/json.js";
+import { isRecord, jsonField, tryParseJson } from "../../common/json.js";
 
 const callSchema = z.object({ function: z.object({ name: z.string(), arguments: z.string() }) });
 const replySchema = z.object({ content: z.string().nullish(), tool_calls: z.array(callSchema).nullish() });
@@ -12,8 +12,7 @@ function answerArgument(json: string): string | undefined {
   if (!isRecord(parsed)) return undefined;
   if (parsed.answer == null) return typeof parsed.message === "string" ? parsed.message : undefined;
   if (typeof parsed.answer === "string") return parsed.answer;
-  const members = Array.from(jsonMembers(json), ({ text }) => text);
-  return members[members.findLastIndex((text, at) => at % 2 === 0 && JSON.parse(text) === "answer") + 1];
+  return jsonField(json, "answer");
 }
 
 /** A hosted API, or a family with no reasoning of its own, leaves these tags in the text. */

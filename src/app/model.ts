@@ -4,6 +4,7 @@ import { InputError } from "../../common/errors.js";
 import { isFolder } from "../../common/files.js";
 import { readKey } from "../../common/secrets.js";
 import { flagOf } from "../../common/setting.js";
+import { FastBpe } from "../../gateway/fast/bpe/fast-bpe.js";
 import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
 import { loadModel } from "../../gateway/model/model.js";
 import { HostedClient } from "../../gateway/policy/hosted-client.js";
@@ -18,7 +19,11 @@ export async function openModel(config: ModelConfig, { progress, cancel }: Engin
   const folder = await modelFolder(name, TOKENIZER_FILES, progress, cancel);
   const settings = { reasoningHistory: config.reasoning_history, specialTokens: config.special_tokens };
   const overrides = { family: config.family, chatTemplate: config.chat_template, templateArgs: config.template_args };
-  return { name: isFolder(name) ? folder : name, folder, model: await loadModel(folder, settings, overrides) };
+  return {
+    name: isFolder(name) ? folder : name,
+    folder,
+    model: await loadModel(folder, settings, overrides, FastBpe.load),
+  };
 }
 
 export function openHosted(config: ModelConfig): { client: HostedClient; name: string } {

@@ -1,5 +1,6 @@
 import { expect, onTestFinished } from "vitest";
 import { connectVllm } from "../../gateway/engines/vllm.js";
+import { FastBpe } from "../../gateway/fast/bpe/fast-bpe.js";
 import { requestCache } from "../../gateway/fast/request-cache.js";
 import { startGateway } from "../../gateway/gateway.js";
 import { loadModel } from "../../gateway/model/model.js";
@@ -81,6 +82,7 @@ export async function startTestGateway({
     modelFolder ?? writeModel(modelOptions),
     { reasoningHistory: "keep", specialTokens: "text", ...settings },
     overrides,
+    FastBpe.load,
   );
   const client = givenClient ?? (await connectVllm({ url: engine.url, timeoutMs, logprobsMode: "raw_logprobs" }));
   const store = new SessionStore(folder, "write");

@@ -6,8 +6,9 @@ import { z } from "zod";
 import { digestOf } from "../../../common/digest.js";
 import { InputError } from "../../../common/errors.js";
 import { cacheFolder } from "../../../common/files.js";
-import { readModelJson, tokenizerJsonSchema, WEIGHT_FILES } from "../../model/files.js";
+import { readModelJson, WEIGHT_FILES } from "../../model/files.js";
 import { type Progress, writeWhole } from "../../model/hub.js";
+import { tokenizerJsonSchema } from "../../model/tokenizer-file.js";
 import { encodeGguf, type GgufValue } from "./gguf.js";
 import { asFloat32, listTensors, type Tensor } from "./safetensors.js";
 

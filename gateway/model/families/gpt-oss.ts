@@ -1,7 +1,7 @@
 // gpt-oss: a reply is a series of messages, and each one's header says whether it is reasoning, text or a call.
 import type { FinishReason, TextDelta, Warning } from "../../turn/types.js";
 import type { Family, ParsedCall, ParseEnd, ParseOptions, ReplyParser, Segment } from "./family.js";
-import { namedCall } from "./json-call.js";
+import { namedCall } from "./json-calls.js";
 import { malformedCall, TRUNCATED_CALL } from "./tagged.js";
 
 const [MESSAGE, END] = ["<|message|>", "<|end|>"];

@@ -1,14 +1,9 @@
 import { InputError } from "../../../common/errors.js";
-import { deepseek } from "./deepseek.js";
 import type { Family } from "./family.js";
-import { glm } from "./glm.js";
 import { gptOss } from "./gpt-oss.js";
-import { hermes } from "./hermes.js";
-import { kimi } from "./kimi.js";
-import { llama3 } from "./llama3.js";
-import { mistral } from "./mistral.js";
-import { qwenXml } from "./qwen-xml.js";
+import { deepseek, hermes, kimi, llama3, mistral } from "./json-calls.js";
 import { THINK, tagged } from "./tagged.js";
+import { glm, qwenXml } from "./xml-calls.js";
 
 /** Any other model: chat and reasoning, with no tool calls. */
 export const plain: Family = {

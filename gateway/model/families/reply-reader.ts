@@ -1,9 +1,16 @@
 import { randomId } from "../../../common/digest.js";
 import type { FinishReason, Reply, TextDelta, Warning } from "../../turn/types.js";
-import type { Model } from "../model.js";
-import type { ParseOptions, ReplyParser, Segment } from "./family.js";
+import type { Tokenizer } from "../tokenizer.js";
+import type { Family, ParseOptions, ReplyParser, Segment } from "./family.js";
 import { Scanner } from "./scanner.js";
 import { StopFilter } from "./stop-filter.js";
+
+/** What it takes to read a model's replies. */
+export interface ReplyFormat {
+  readonly tokenizer: Tokenizer;
+  readonly family: Family;
+  readonly stopIds: readonly number[];
+}
 
 export interface ReadOptions extends ParseOptions {
   /** Stop sequences. They count in the text only, and not in reasoning or inside a call. */
@@ -21,7 +28,7 @@ export class ReplyReader {
   private reasoningTokens = 0;
 
   constructor(
-    private readonly model: Pick<Model, "tokenizer" | "family" | "stopIds">,
+    private readonly model: ReplyFormat,
     options: ReadOptions,
     private readonly onDelta: (delta: TextDelta) => void,
   ) {

@@ -1,7 +1,7 @@
 // Takes a folder with dashscope and trl, and writes Qwen3's tokenizer and template into another.
 import { copyFileSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { readTiktoken } from "../../../dist/gateway/model/tiktoken.js";
+import { readTiktoken } from "../../../dist/gateway/model/tokenizer-file.js";
 
 const SPLIT = String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`;
 const FIRST_ADDED = 151643;

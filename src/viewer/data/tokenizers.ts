@@ -13,7 +13,7 @@ export class Tokenizers {
   async of(model: string | null): Promise<Tokenizer | null> {
     const folder = this.override ?? (model === null ? null : await folderAtHand(model));
     if (folder === null) return null;
-    const tokenizer = this.opened.get(folder) ?? (await openTokenizer(folder));
+    const tokenizer = this.opened.get(folder) ?? new Tokenizer(await readTokenizerFile(folder));
     this.opened.set(folder, tokenizer);
     return tokenizer;
   }
@@ -22,9 +22,3 @@ export class Tokenizers {
 /** A download that is cancelled from the start sends nothing. */
 const folderAtHand = (model: string): Promise<string | null> =>
   modelFolder(model, TOKENIZER_FILES, () => undefined, AbortSignal.abort()).catch(() => null);
-
-async function openTokenizer(folder: string): Promise<Tokenizer> {
-  const tokenizer = new Tokenizer(await readTokenizerFile(folder));
-  await tokenizer.fast;
-  return tokenizer;
-}

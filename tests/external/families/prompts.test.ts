@@ -1,5 +1,6 @@
 // Whole episodes on each family's real template, against `transformers.apply_chat_template`.
 import { expect, test } from "vitest";
+import { FastBpe } from "../../../gateway/fast/bpe/fast-bpe.js";
 import { loadModel } from "../../../gateway/model/model.js";
 import { roundTrip } from "../../../gateway/model/round-trip.js";
 import { ok, post, startSession, system, user } from "../../support/gateway.js";
@@ -306,7 +307,12 @@ test.for(CASES)("$template ($family): every prompt has the ids of a full renderi
 });
 
 test("a tiktoken vocabulary encodes as tiktoken does", async () => {
-  const { tokenizer } = await loadModel(await build({ template: "moonshotai-Kimi-K2", tokens: "kimi" }), SETTINGS);
+  const { tokenizer } = await loadModel(
+    await build({ template: "moonshotai-Kimi-K2", tokens: "kimi" }),
+    SETTINGS,
+    {},
+    FastBpe.load,
+  );
   const text =
     "I'LL parseHTMLDoc 12345 日本語とHanが混ざるtext 🙂👩‍👩‍👧\r\n\n\t  def f(x):  return x**2  \n        é́ ÀB's aaaaaaaaaaaaa ======";
   expect([...(await tokenizer.encode(text))]).toEqual(await python("tiktoken_ids", { ...KIMI, text }));

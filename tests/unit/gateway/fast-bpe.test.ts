@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { Tokenizer as Native } from "tokenizers";
 import { expect, test } from "vitest";
-import { FastBpe } from "../../../gateway/model/fast-bpe/fast-bpe.js";
-import { IdList, WordCache } from "../../../gateway/model/fast-bpe/word-cache.js";
-import { byteLevelAlphabet } from "../../../gateway/model/spelling.js";
+import { FastBpe } from "../../../gateway/fast/bpe/fast-bpe.js";
+import { IdList, WordCache } from "../../../gateway/fast/bpe/word-cache.js";
 import { Tokenizer } from "../../../gateway/model/tokenizer.js";
+import { byteLevelAlphabet } from "../../../gateway/model/tokenizer-file.js";
 import { PATTERNS, trickyText } from "../../support/bpe.js";
 
 const ALPHABET = [...byteLevelAlphabet().keys()];
@@ -132,8 +132,8 @@ test("a letter that only the newer of the two Unicodes knows is split as the nat
   const letters = ["\u{11f04}", "\u{10d4a}", "\u{10940}"];
   const vocab = { ...MODEL.vocab, að: Object.keys(MODEL.vocab).length };
   const changes = { added_tokens: [], model: { vocab, merges: [["a", "ð"]] } };
-  const [tokenizer, { nativeIds }] = [new Tokenizer(jsonOf(changes)), await load(changes)];
-  expect(await tokenizer.fast).not.toBeNull();
+  const [tokenizer, { nativeIds }] = [new Tokenizer(jsonOf(changes), FastBpe.load), await load(changes)];
+  expect(await tokenizer.encoder).not.toBeNull();
   for (const letter of letters)
     expect([...(await tokenizer.encode(`a${letter}`))]).toEqual(await nativeIds(`a${letter}`));
 });

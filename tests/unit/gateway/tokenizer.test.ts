@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { Tokenizer as Reference } from "tokenizers";
 import { expect, test } from "vitest";
+import { FastBpe } from "../../../gateway/fast/bpe/fast-bpe.js";
 import { Tokenizer } from "../../../gateway/model/tokenizer.js";
 import { canonical, tokenizerJson } from "../../support/model.js";
 
@@ -13,17 +14,25 @@ const text = fc
   )
   .map((parts) => parts.join(""));
 
-test("a template's text gets the ids of the unmodified tokenizer, and shielded text gets those of plain text", async () => {
-  const tokenizer = new Tokenizer(tokenizerJson());
-  const plain = Reference.fromString(JSON.stringify({ ...tokenizerJson(), added_tokens: [] }));
-  const property = fc.asyncProperty(text, async (sample) => {
-    expect([...(await tokenizer.encode(sample))]).toEqual(await canonical(sample));
-    const shielded = await tokenizer.encode(tokenizer.shield(sample));
-    expect([...shielded]).toEqual((await plain.encode(sample)).getIds());
-    expect(tokenizer.decode(shielded)).toBe(sample);
-  });
-  await fc.assert(property, { seed: 1, numRuns: 300 });
-});
+const eitherEncoder = test.each([
+  ["native", undefined],
+  ["fast", FastBpe.load],
+]);
+
+eitherEncoder(
+  "%s: a template's text gets the ids of the unmodified tokenizer, and shielded text gets those of plain text",
+  async (_, load) => {
+    const tokenizer = new Tokenizer(tokenizerJson(), load);
+    const plain = Reference.fromString(JSON.stringify({ ...tokenizerJson(), added_tokens: [] }));
+    const property = fc.asyncProperty(text, async (sample) => {
+      expect([...(await tokenizer.encode(sample))]).toEqual(await canonical(sample));
+      const shielded = await tokenizer.encode(tokenizer.shield(sample));
+      expect([...shielded]).toEqual((await plain.encode(sample)).getIds());
+      expect(tokenizer.decode(shielded)).toBe(sample);
+    });
+    await fc.assert(property, { seed: 1, numRuns: 300 });
+  },
+);
 
 test("a SentencePiece tokenizer keeps its spaces, its byte fallback and the ids of tokens inside its vocabulary", async () => {
   const pieces = ["<unk>", "<|im_end|>", "▁", "a", "▁a", "<0xC3>", "<0xA9>", "<0x20>"];
@@ -48,19 +57,22 @@ test("a SentencePiece tokenizer keeps its spaces, its byte fallback and the ids 
     },
   };
   const sample = "a aé<|im_end|> aword a";
-  const tokenizer = new Tokenizer(json);
+  const tokenizer = new Tokenizer(json, FastBpe.load);
   const ids = [...(await tokenizer.encode(sample))];
   expect(ids).toEqual((await Reference.fromString(JSON.stringify(json)).encode(sample)).getIds());
   expect(tokenizer.decode(ids)).toBe(" a aé<|im_end|>aword a");
 });
 
-test("half a surrogate pair is encoded, and an id past the vocabulary decodes to nothing", async () => {
-  const tokenizer = new Tokenizer(tokenizerJson());
-  expect(tokenizer.decode([...(await tokenizer.encode("a\uD83D")), 99_999])).toBe("a\uFFFD");
-});
+eitherEncoder(
+  "%s: half a surrogate pair is encoded, and an id past the vocabulary decodes to nothing",
+  async (_, load) => {
+    const tokenizer = new Tokenizer(tokenizerJson(), load);
+    expect(tokenizer.decode([...(await tokenizer.encode("a\uD83D")), 99_999])).toBe("a\uFFFD");
+  },
+);
 
-test("fault 37: the event loop turns while a long text is encoded", async () => {
-  const tokenizer = new Tokenizer(tokenizerJson());
+eitherEncoder("%s: fault 37: the event loop turns while a long text is encoded", async (_, load) => {
+  const tokenizer = new Tokenizer(tokenizerJson(), load);
   let done = false;
   const encoding = tokenizer.encode("z".repeat(500_000)).finally(() => {
     done = true;

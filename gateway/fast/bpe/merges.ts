@@ -1,4 +1,4 @@
-import { byteLevelAlphabet } from "../spelling.js";
+import { byteLevelAlphabet } from "../../model/tokenizer-file.js";
 import type { Settings } from "./settings.js";
 
 /** Merging takes time by the square of a word's length. */

@@ -2,7 +2,8 @@
 // the merging does. This takes the same steps in the same order, and gives up wherever it could differ.
 import { setImmediate } from "node:timers/promises";
 import type { Tokenizer as NativeTokenizer } from "tokenizers";
-import { anyOf, byteLevelAlphabet } from "../spelling.js";
+import { anyOf, type Encoder } from "../../model/tokenizer.js";
+import { byteLevelAlphabet } from "../../model/tokenizer-file.js";
 import { MAX_WORD_BYTES, Merges } from "./merges.js";
 import { type Settings, settingsSchema } from "./settings.js";
 import { Cutter, Splitter } from "./splitter.js";
@@ -47,7 +48,7 @@ interface Job {
   work: number;
 }
 
-export class FastBpe {
+export class FastBpe implements Encoder {
   private readonly steps: readonly Step[];
   private readonly merges: Merges;
   private readonly cache = new WordCache();
@@ -80,7 +81,7 @@ export class FastBpe {
     this.addedIds = new Set(added.map(({ content }) => native.tokenToId(content)));
   }
 
-  /** Null unless the tokenizer is of a known kind, and gives the native ids for a sample. `json` is what `native` read. */
+  /** Null unless the tokenizer is of a known kind, and gives the native ids for a sample. */
   static async load(json: unknown, native: NativeTokenizer): Promise<FastBpe | null> {
     const { data: settings } = settingsSchema.safeParse(json);
     const splitter = settings && Splitter.from(settings.pre_tokenizer);
