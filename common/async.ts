@@ -21,6 +21,42 @@ export async function withDeadline<T>(
   }
 }
 
+/** A timeout that only progress puts off. A socket's own would be put off by any keep-alive. */
+export class Silence {
+  private readonly controller = new AbortController();
+  private readonly timer: NodeJS.Timeout;
+  private readonly forward = (): void => this.controller.abort(this.cancel?.reason);
+
+  constructor(
+    timeoutMs: number,
+    late: () => Error,
+    private readonly cancel: AbortSignal | undefined,
+  ) {
+    this.timer = setTimeout(() => this.controller.abort(late()), timeoutMs).unref();
+    if (cancel?.aborted) this.forward();
+    cancel?.addEventListener("abort", this.forward);
+  }
+
+  /** Fires at the timeout, and with `cancel`. */
+  get signal(): AbortSignal {
+    return this.controller.signal;
+  }
+
+  heard(): void {
+    this.timer.refresh();
+  }
+
+  end(): void {
+    clearTimeout(this.timer);
+    this.cancel?.removeEventListener("abort", this.forward);
+  }
+
+  /** Runs work with the signal, and ends with it. */
+  during<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    return work(this.signal).finally(() => this.end());
+  }
+}
+
 /** Rejects with the signal's reason when it fires. The work goes on, for whoever else waits for it. */
 export function orAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {

@@ -1,19 +1,16 @@
-// The HTTP that all servers' clients share: deadlines, the key, event streams, and which failures are outages.
+// What all engines' wire formats share: deadlines, event streams, and which failures are outages.
+
 import { finished } from "node:stream/promises";
-import { Agent, type Dispatcher } from "undici";
 import type { z } from "zod";
+import { Silence } from "../../common/async.js";
 import { describeIssues, messageOf } from "../../common/errors.js";
-import { joinUrl } from "../../common/http/url.js";
+import { type Call, eventReader, HttpClient, type OpenReply } from "../../common/http/client.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
 import { EchoFilter } from "./echo-filter.js";
 import { EngineBusy, EngineUnavailable, NoEngineFault } from "./engine.js";
-import { eventReader } from "./events.js";
-import { Silence } from "./silence.js";
 
-const CONNECT_TIMEOUT_MS = 10_000;
 /** For the routes that run no model. */
 const LOOKUP_TIMEOUT_MS = 30_000;
-const EXCERPT_CHARS = 300;
 /** These blame the request, which any other replica would refuse too. */
 const REFUSALS: readonly unknown[] = [400, 413, 422];
 const TRY_LATER: readonly unknown[] = [429, 503];
@@ -40,6 +37,13 @@ export function serverRoot(url: string): string {
   return root.href;
 }
 
+export const engineSilence = (timeoutMs: number, awaited: "token" | "answer", cancel?: AbortSignal): Silence =>
+  new Silence(
+    timeoutMs,
+    () => new EngineUnavailable(`timeout: it sent no ${awaited} for ${timeoutMs / 1000} s`),
+    cancel,
+  );
+
 function outage(error: unknown): never {
   throw new EngineUnavailable(messageOf(error));
 }
@@ -57,11 +61,7 @@ interface StreamOptions {
 }
 
 /** Gives the events that each chunk completes. A reply that is not streamed is one event. */
-async function* eventData(
-  body: Dispatcher.ResponseData["body"],
-  isWhole: boolean,
-  prompt: Buffer,
-): AsyncGenerator<string[]> {
+async function* eventData(body: OpenReply["body"], isWhole: boolean, prompt: Buffer): AsyncGenerator<string[]> {
   const echo = new EchoFilter(prompt);
   try {
     if (isWhole) {
@@ -80,11 +80,7 @@ async function* eventData(
 export class ServerHttp {
   /** It answered the last request for a stream with one whole reply. */
   cannotStream = false;
-  private readonly root: string;
-  private readonly dispatcher: Agent;
-  private readonly headers: Record<string, string>;
-  private readonly secrets: readonly string[];
-  private readonly urls = new Map<string, URL>();
+  readonly client: HttpClient;
   private hasGenerated = false;
 
   constructor(
@@ -92,17 +88,7 @@ export class ServerHttp {
     apiKey: string | undefined,
     private readonly timeoutMs: number,
   ) {
-    this.root = serverRoot(url);
-    // Each request's signal bounds it.
-    this.dispatcher = new Agent({ connectTimeout: CONNECT_TIMEOUT_MS, headersTimeout: 0, bodyTimeout: 0 });
-    this.headers = { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
-    const { search, searchParams } = new URL(url);
-    // A short value is a setting, and hiding it would garble every message.
-    this.secrets = [apiKey ?? "", search.slice(1), ...searchParams.values()].filter((text) => text.length >= 8);
-  }
-
-  get hasIdleConnection(): boolean {
-    return Object.values(this.dispatcher.stats).some((stats) => "free" in stats && stats.free > 0);
+    this.client = new HttpClient(serverRoot(url), { key: apiKey });
   }
 
   /** Rejects unless the route answers 200. */
@@ -119,7 +105,7 @@ export class ServerHttp {
 
   async post<T>(route: string, { bytes }: PromptBody, schema: z.ZodType<T>, signal: AbortSignal): Promise<T> {
     this.hasGenerated = true;
-    return this.parse(await this.text(route, bytes, signal), schema);
+    return this.parse(await this.text({ route, body: bytes, signal }), schema);
   }
 
   /** Leaving early closes the connection, which cancels the generation. */
@@ -131,60 +117,34 @@ export class ServerHttp {
     { headers, trim }: StreamOptions = {},
   ): AsyncGenerator<T> {
     this.hasGenerated = true;
-    const response = await this.send(route, bytes, signal, headers);
+    const response = await this.open({ route, body: bytes, headers, signal });
     this.cannotStream = response.headers["content-type"]?.includes("application/json") ?? false;
     for await (const events of eventData(response.body, this.cannotStream, prompt))
       for (const data of events) yield this.parse(trim?.(data) ?? data, schema);
   }
 
-  close(): Promise<void> {
-    return this.dispatcher.destroy();
-  }
-
-  private async text(route: string, body: string | Buffer | undefined, signal: AbortSignal): Promise<string> {
-    return (await this.send(route, body, signal)).body.text().catch(outage);
+  private async text(call: Call): Promise<string> {
+    return (await this.open(call)).body.text().catch(outage);
   }
 
   private textWithin(timeoutMs: number, route: string, cancel?: AbortSignal, body?: string): Promise<string> {
-    const silence = new Silence(timeoutMs, "answer", cancel);
-    return this.text(route, body, silence.signal).finally(() => silence.end());
+    return engineSilence(timeoutMs, "answer", cancel).during((signal) => this.text({ route, body, signal }));
   }
 
-  private async send(
-    route: string,
-    body: string | Buffer | undefined,
-    signal: AbortSignal,
-    headers?: Record<string, string>,
-  ): Promise<Dispatcher.ResponseData> {
-    const url = this.urls.get(route) ?? joinUrl(this.root, route);
-    this.urls.set(route, url);
-    const response = await this.dispatcher
-      .request({
-        origin: url.origin,
-        path: url.pathname + url.search,
-        method: body === undefined ? "GET" : "POST",
-        headers: headers ? { ...this.headers, ...headers } : this.headers,
-        body,
-        signal,
-      })
-      .catch(outage);
-    const { statusCode } = response;
-    if (statusCode === 200) return response;
-    throw failureWith(statusCode, `HTTP ${statusCode}: ${this.excerpt(await response.body.text().catch(messageOf))}`);
+  private async open(call: Call): Promise<OpenReply> {
+    const reply = await this.client.open(call).catch(outage);
+    if (reply.statusCode === 200) return reply;
+    const said = this.client.excerpt(await reply.body.text().catch(messageOf));
+    throw failureWith(reply.statusCode, `HTTP ${reply.statusCode}: ${said}`);
   }
 
   private parse<T>(text: string, schema: z.ZodType<T>): T {
     const value = tryParseJson(text);
-    if (value === undefined) throw new Error(`it sent something that is not JSON: ${this.excerpt(text)}`);
+    if (value === undefined) throw new Error(`it sent something that is not JSON: ${this.client.excerpt(text)}`);
     if (isRecord(value) && (value.error || value.object === "error"))
-      throw failureWith(isRecord(value.error) ? value.error.code : value.code, this.excerpt(text));
+      throw failureWith(isRecord(value.error) ? value.error.code : value.code, this.client.excerpt(text));
     const parsed = schema.safeParse(value);
     if (!parsed.success) throw new Error(`it sent an unexpected reply: ${describeIssues(parsed.error)}`);
     return parsed.data;
-  }
-
-  /** Servers quote a request's URL or key in their errors, and ours are stored and shown to agents. */
-  private excerpt(text: string): string {
-    return this.secrets.reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), text).slice(0, EXCERPT_CHARS);
   }
 }

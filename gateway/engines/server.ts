@@ -2,7 +2,6 @@
 import { z } from "zod";
 import { LOGPROBS_MODES, type Sampling } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
-import { displayUrl } from "../../common/http/url.js";
 import type { FinishReason } from "../turn/types.js";
 import {
   EngineAborted,
@@ -14,9 +13,8 @@ import {
   type Served,
   type ServerEngine,
 } from "./engine.js";
-import { nullIfNoRoute, type PromptBody, ServerHttp, serverRoot } from "./http.js";
+import { engineSilence, nullIfNoRoute, type PromptBody, ServerHttp } from "./http.js";
 import { KnownPrompts } from "./known-prompts.js";
-import { Silence } from "./silence.js";
 
 export interface ServerOptions {
   readonly url: string;
@@ -136,14 +134,14 @@ export async function connectWith(
     // With both given, an engine that is still loading, or has no model list, can be used.
     if (modelName && options.contextLength && !(error instanceof InputError))
       return { model: { id: modelName }, served: null };
-    await http.close();
+    await http.client.close();
     if (error instanceof InputError) throw error;
-    const where = displayUrl(serverRoot(options.url));
+    const where = http.client.address;
     throw new InputError(`--engine: cannot list the models at ${where}: ${messageOf(error)}`);
   });
 
   async function generate(request: EngineRequest, sink: EngineSink, cancelled: AbortSignal): Promise<FinishReason> {
-    const silence = new Silence(timeoutMs, "token", cancelled);
+    const silence = engineSilence(timeoutMs, "token", cancelled);
     const watched: EngineSink = {
       onPrompt: (digest) => sink.onPrompt(digest),
       onTokens(ids, logprobs, version) {
@@ -169,7 +167,7 @@ export async function connectWith(
     served,
     timeoutMs,
     get isConnected() {
-      return http.hasIdleConnection;
+      return http.client.hasIdleConnection;
     },
     logprobsMode: (sampling) =>
       options.logprobsMode === "unknown" ? format.logprobsMode(sampling, model) : options.logprobsMode,
@@ -189,6 +187,6 @@ export async function connectWith(
           return null;
         },
       ),
-    close: () => http.close(),
+    close: () => http.client.close(),
   };
 }

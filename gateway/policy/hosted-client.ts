@@ -1,12 +1,13 @@
 // A streaming client for any API that is compatible with OpenAI's Chat Completions.
-import { type Dispatcher, EnvHttpProxyAgent, request } from "undici";
+
+import { EnvHttpProxyAgent } from "undici";
 import { z } from "zod";
+import type { Silence } from "../../common/async.js";
 import { describeIssues, messageOf } from "../../common/errors.js";
+import { eventReader, HttpClient } from "../../common/http/client.js";
 import { ApiError } from "../../common/http/errors.js";
-import { joinUrl } from "../../common/http/url.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
-import { eventReader } from "../engines/events.js";
-import { Silence } from "../engines/silence.js";
+import { engineSilence } from "../engines/http.js";
 
 export interface HostedOptions {
   /** With its version segment. A bare host gets `/v1`. */
@@ -15,6 +16,7 @@ export interface HostedOptions {
   readonly timeoutMs: number;
 }
 
+/** Hosted APIs share no code for this, nor for the fields that `ADAPTATIONS` mends, so their prose is read. */
 const OVERFLOW = /context[ _](length|window|size)|prompt is too long|too many tokens|maximum number of tokens/i;
 const text = z.string().nullish();
 
@@ -72,24 +74,19 @@ const ADAPTATIONS: readonly Adaptation[] = [
 ];
 
 export class HostedClient {
-  private readonly dispatcher: Dispatcher;
-  private readonly url: URL;
-  private readonly secrets: readonly string[];
+  private readonly http: HttpClient;
+  private readonly route: string;
   private needed: readonly Adaptation[] = [];
 
   constructor(private readonly options: HostedOptions) {
-    const { pathname, searchParams, password } = new URL(options.url);
-    this.url = joinUrl(options.url, `${pathname === "/" ? "/v1" : ""}/chat/completions`);
-    this.secrets = [
-      options.apiKey ?? "",
-      ...[password, ...searchParams.values()].filter((each) => each.length >= 8),
-    ].filter(Boolean);
-    this.dispatcher = new EnvHttpProxyAgent({ headersTimeout: 0, bodyTimeout: 0 });
+    const dispatcher = new EnvHttpProxyAgent({ headersTimeout: 0, bodyTimeout: 0 });
+    this.http = new HttpClient(options.url, { key: options.apiKey, dispatcher });
+    this.route = `${new URL(options.url).pathname === "/" ? "/v1" : ""}/chat/completions`;
   }
 
   /** Resolves once the API has taken the call. No error holds the key. */
   async open(body: Body, signal: AbortSignal): Promise<AsyncIterable<Chunk>> {
-    const silence = new Silence(this.options.timeoutMs, "token", signal);
+    const silence = engineSilence(this.options.timeoutMs, "token", signal);
     try {
       return this.chunks(await this.send(body, this.needed, silence, signal), silence, signal);
     } catch (error) {
@@ -99,7 +96,7 @@ export class HostedClient {
   }
 
   close(): Promise<void> {
-    return this.dispatcher.destroy();
+    return this.http.close();
   }
 
   private async send(
@@ -108,14 +105,10 @@ export class HostedClient {
     silence: Silence,
     signal: AbortSignal,
   ): Promise<AsyncIterable<Uint8Array>> {
-    const { apiKey } = this.options;
-    const response = await request(this.url, {
-      method: "POST",
-      dispatcher: this.dispatcher,
-      headers: { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) },
-      body: JSON.stringify(applied.reduce((each, { adapt }) => adapt(each), body)),
-      signal: silence.signal,
-    }).catch((error: unknown) => this.fail(error, signal));
+    const adapted = JSON.stringify(applied.reduce((each, { adapt }) => adapt(each), body));
+    const response = await this.http
+      .open({ route: this.route, body: adapted, signal: silence.signal })
+      .catch((error: unknown) => this.fail(error, signal));
     const status = response.statusCode;
     if (status === 200) {
       // Only now is it known that they helped: some errors quote the whole request.
@@ -130,7 +123,7 @@ export class HostedClient {
     this.refuseIfTooLong(said);
     const remedy = ADAPTATIONS.find((each) => !applied.includes(each) && each.refusal.test(said));
     if (remedy) return this.send(body, [...applied, remedy], silence, signal);
-    throw new ApiError("invalid_request", `the hosted API refused the call: ${this.hide(said)}`);
+    throw new ApiError("invalid_request", `the hosted API refused the call: ${this.http.excerpt(said)}`);
   }
 
   private async *chunks(body: AsyncIterable<Uint8Array>, silence: Silence, signal: AbortSignal): AsyncGenerator<Chunk> {
@@ -158,17 +151,13 @@ export class HostedClient {
 
   private refuseIfTooLong(said: string): void {
     if (!OVERFLOW.test(said)) return;
-    const message = `prompt is too long. This model's maximum context length is exceeded: ${this.hide(said)}`;
+    const message = `prompt is too long. This model's maximum context length is exceeded: ${this.http.excerpt(said)}`;
     throw new ApiError("context_length_exceeded", message);
-  }
-
-  private hide(said: string): string {
-    return this.secrets.reduce((rest, secret) => rest.replaceAll(secret, "[secret]"), said).slice(0, 300);
   }
 
   private fail(cause: unknown, signal: AbortSignal): never {
     signal.throwIfAborted();
     if (cause instanceof ApiError) throw cause;
-    throw new ApiError("engine_failed", `the hosted API failed: ${this.hide(messageOf(cause))}`);
+    throw new ApiError("engine_failed", `the hosted API failed: ${this.http.excerpt(messageOf(cause))}`);
   }
 }

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { Agent, type Dispatcher, request } from "undici";
 import { z } from "zod";
 import {
@@ -18,12 +17,15 @@ import {
   weightsStatusSchema,
 } from "../../common/api.js";
 import { digestOf, randomId } from "../../common/digest.js";
-import { messageOf } from "../../common/errors.js";
-import { displayUrl, joinUrl } from "../../common/http/url.js";
+import { describeIssues, messageOf } from "../../common/errors.js";
+import { HttpClient, HttpError } from "../../common/http/client.js";
+import { joinUrl } from "../../common/http/url.js";
+import { tryParseJson } from "../../common/json.js";
+import { retry } from "../../common/retry.js";
 import { InfrastructureError } from "../task/outcome.js";
 
 /** Long enough in all for a gateway to restart. */
-const RETRY_DELAYS_MS = [100, 400, 1500, 3000, 5000];
+const RESTS_MS = [100, 400, 1500, 3000, 5000];
 const CONTROL_TIMEOUT_MS = 60_000;
 const GLANCE_MS = 10_000;
 
@@ -41,6 +43,8 @@ export interface ForwardedCall {
   readonly body: Buffer | null;
   readonly signal: AbortSignal;
 }
+
+const isRefusal = (error: unknown): boolean => error instanceof HttpError && error.status < 500;
 
 export class GatewayFailure extends InfrastructureError {
   constructor(
@@ -62,15 +66,17 @@ export class GatewayClient {
     private readonly adminKey: string,
     /** Once this fires, a failed call is not tried again. */
     private readonly hurry: AbortSignal,
-    /** The gateway has its own deadline for the engine, so a model call has none here. */
-    private readonly dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0 }),
+    private readonly http = new HttpClient(url, {
+      key: adminKey,
+      dispatcher: new Agent({ headersTimeout: CONTROL_TIMEOUT_MS, bodyTimeout: CONTROL_TIMEOUT_MS }),
+    }),
     private readonly lost?: AbortSignal,
     private readonly beforeReward?: (info: RewardInfo) => Promise<void>,
   ) {}
 
   /** A client on the same connections, whose control calls fail at once when the signal fires, as `beforeReward` can make it. */
   until(lost: AbortSignal, beforeReward?: (info: RewardInfo) => Promise<void>): GatewayClient {
-    return new GatewayClient(this.url, this.adminKey, this.hurry, this.dispatcher, lost, beforeReward);
+    return new GatewayClient(this.url, this.adminKey, this.hurry, this.http, lost, beforeReward);
   }
 
   /** Unlike the address, it tells apart gateways whose URLs differ only in their query. */
@@ -79,7 +85,7 @@ export class GatewayClient {
   }
 
   get address(): string {
-    return displayUrl(this.url);
+    return this.http.address;
   }
 
   info(patience: AbortSignal): Promise<GatewayInfo> {
@@ -113,7 +119,9 @@ export class GatewayClient {
   /** Fails if the gateway's store has lost one of them. */
   async confirmDelivered(sessionId: string, replyIds: ReadonlySet<string>): Promise<void> {
     if (replyIds.size === 0) return;
-    await this.control("POST", `/sessions/${sessionId}/delivered`, z.unknown(), { body: { reply_ids: [...replyIds] } });
+    await this.control("POST", `/sessions/${sessionId}/delivered`, z.object({}), {
+      body: { reply_ids: [...replyIds] },
+    });
   }
 
   conversation(sessionId: string): Promise<Conversation> {
@@ -123,7 +131,7 @@ export class GatewayClient {
   async postReward({ reward_info_url: url }: SessionHandle, info: RewardInfo): Promise<void> {
     await this.beforeReward?.(info);
     const { pathname, search } = new URL(url);
-    await this.control("POST", pathname + search, z.unknown(), { body: { reward_info: info } });
+    await this.control("POST", pathname + search, z.object({}), { body: { reward_info: info } });
   }
 
   finalize(sessionId: string): Promise<SessionResult> {
@@ -132,11 +140,16 @@ export class GatewayClient {
 
   /** Passes an agent's call on, without the admin key. */
   forward(sessionId: string, { route, ...call }: ForwardedCall): Promise<Dispatcher.ResponseData> {
-    return request(joinUrl(this.url, `/sessions/${sessionId}${route}`), { ...call, dispatcher: this.dispatcher });
+    return request(joinUrl(this.url, `/sessions/${sessionId}${route}`), {
+      ...call,
+      dispatcher: this.http.dispatcher,
+      headersTimeout: 0,
+      bodyTimeout: 0,
+    });
   }
 
   close(): Promise<void> {
-    return this.dispatcher.destroy();
+    return this.http.close();
   }
 
   /** Briefly too, since one shard that is down must not hold up the others' work. */
@@ -144,35 +157,23 @@ export class GatewayClient {
     return this.control("GET", route, schema, { signal: AbortSignal.timeout(GLANCE_MS), once: true });
   }
 
-  private async control<T>(
+  private control<T>(
     method: "GET" | "POST",
     route: string,
     schema: z.ZodType<T>,
     { body, headers, signal = this.lost, once }: ControlRequest = {},
   ): Promise<T> {
-    for (let tries = 0; ; tries++) {
-      let status = 0;
-      try {
-        const response = await request(joinUrl(this.url, route), {
-          method,
-          dispatcher: this.dispatcher,
-          headers: { authorization: `Bearer ${this.adminKey}`, "content-type": "application/json", ...headers },
-          body: body === undefined ? null : JSON.stringify(body),
-          signal,
-          headersTimeout: CONTROL_TIMEOUT_MS,
-          bodyTimeout: CONTROL_TIMEOUT_MS,
-        });
-        const text = await response.body.text();
-        status = response.statusCode;
-        if (status !== 200) throw new Error(`HTTP ${status}: ${text.slice(0, 300)}`);
-        return schema.parse(JSON.parse(text));
-      } catch (error) {
-        const isRefusal = status > 0 && status < 500;
-        const delay = isRefusal ? undefined : RETRY_DELAYS_MS[tries];
-        if (delay === undefined || once || this.hurry.aborted || signal?.aborted)
-          throw new GatewayFailure(`the gateway at ${this.address} failed: ${messageOf(error)}`, isRefusal);
-        await sleep(delay, null, { signal }).catch(() => undefined);
-      }
-    }
+    const call = { method, route, headers, signal, body: body === undefined ? undefined : JSON.stringify(body) };
+    const ask = async (): Promise<T> => {
+      const { status, text } = await this.http.read(call);
+      if (status !== 200) throw new HttpError(`HTTP ${status}: ${this.http.excerpt(text)}`, status);
+      const { data, error } = schema.safeParse(tryParseJson(text));
+      if (error) throw new HttpError(`it sent an unexpected reply: ${describeIssues(error)}`, status);
+      return data;
+    };
+    const when = (error: unknown): boolean => !isRefusal(error) && !this.hurry.aborted;
+    return retry(ask, { restsMs: once ? [] : RESTS_MS, when, signal }).catch((error: unknown) => {
+      throw new GatewayFailure(`the gateway at ${this.address} failed: ${messageOf(error)}`, isRefusal(error));
+    });
   }
 }

@@ -3,7 +3,7 @@ import { lookup } from "node:dns/promises";
 import type { LookupFunction } from "node:net";
 import { Agent, fetch, type Response } from "undici";
 import { withDeadline } from "../../common/async.js";
-import { readBody } from "../../common/http/read-body.js";
+import { readBody } from "../../common/http/client.js";
 import { type AllowList, portOf } from "./allow-list.js";
 import { htmlToText } from "./html.js";
 

@@ -42,7 +42,7 @@ function openEndpoint(url: string, keyVariable: string): Endpoint {
   if (!httpUrlSchema.safeParse(url).success) throw new Error("must be an http:// or https:// URL");
   const { username, password } = new URL(url);
   if (username || password) throw new Error(`must hold no user or password; put a bearer token in ${keyVariable}`);
-  return new Endpoint(url, readKey(keyVariable) ?? "");
+  return new Endpoint(url, readKey(keyVariable));
 }
 
 async function openModule(file: string, cancel: AbortSignal): Promise<GraderModule> {
@@ -75,8 +75,8 @@ export async function openVerifiers(
   return {
     value: { urls, modules, resourcesServers, env },
     identity: {
-      ...identityOf("verifier_urls", urls, ({ shown }) => shown),
-      ...identityOf("resources_servers", resourcesServers, ({ shown }) => shown),
+      ...identityOf("verifier_urls", urls, ({ address }) => address),
+      ...identityOf("resources_servers", resourcesServers, ({ address }) => address),
       ...identityOf("grader_modules", modules, ({ digest }) => digest),
       // The values can be keys.
       ...identityOf("grader_env", env, () => ""),

@@ -1,16 +1,18 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import { withDeadline } from "../../../common/async.js";
+import { HttpError, isSuccess, type Reply } from "../../../common/http/client.js";
 import { orDefault } from "../../../common/json.js";
+import { jittered, retry, retryAfterMs } from "../../../common/retry.js";
 import { timeoutSchema } from "../../task/fields.js";
-import type { Answer, Endpoint } from "../endpoint.js";
+import type { Endpoint } from "../endpoint.js";
 import { defineGrader } from "../grader.js";
 import { dataSchema, gradeFrom, verifierInputOf } from "../verifier-io.js";
 import { notGiven, verifierNameSchema } from "../verifiers.js";
 
 const MAX_EPISODE_MIB = 16;
 const MAX_REPLY_MIB = 4;
-const RETRY_AFTER_MS = [250, 1000];
+const RESTS_MS = [250, 1000];
+const LONGEST_RETRY_AFTER_MS = 60_000;
 
 const schema = z.strictObject({
   kind: z.literal("http"),
@@ -19,22 +21,20 @@ const schema = z.strictObject({
   timeout_s: orDefault(timeoutSchema, 300),
 });
 
-const mayPass = (status: number): boolean => status === 408 || status === 429 || status >= 500;
+const mayPass = (error: unknown): boolean =>
+  !(error instanceof HttpError) || error.status === 408 || error.status === 429 || error.status >= 500;
 
-async function postWithRetries(endpoint: Endpoint, body: string, signal: AbortSignal): Promise<Answer> {
-  const post = (): Promise<Answer> => endpoint.send({ body, maxBytes: MAX_REPLY_MIB * 2 ** 20, signal });
-  for (const backOffMs of RETRY_AFTER_MS) {
-    const answer = await post().catch(() => null);
-    if (answer && !mayPass(answer.status)) return answer;
-    const askedS = Math.min(Number(answer?.headers["retry-after"]) || 0, 60);
-    // Spread out, so that episodes which failed together do not return together.
-    await sleep(Math.max(askedS * 1000, 0) + backOffMs * (0.5 + Math.random()), null, { signal });
-  }
-  return post();
+function postWithRetries(endpoint: Endpoint, body: string, signal: AbortSignal): Promise<Reply> {
+  const post = async (): Promise<Reply> => {
+    const reply = await endpoint.send({ body, maxBytes: MAX_REPLY_MIB * 2 ** 20, signal });
+    if (isSuccess(reply.status)) return reply;
+    const askedMs = Math.min(retryAfterMs(reply.headers["retry-after"]), LONGEST_RETRY_AFTER_MS);
+    throw new HttpError(endpoint.fault(`answered ${reply.status}`, reply.text).message, reply.status, askedMs);
+  };
+  return retry(post, { restsMs: RESTS_MS.map(jittered), when: mayPass, signal });
 }
 
-function resultIn({ status, text, isCut }: Answer, endpoint: Endpoint): unknown {
-  if (status < 200 || status > 299) throw endpoint.fault(`answered ${status}`, text);
+function resultIn({ text, isCut }: Reply, endpoint: Endpoint): unknown {
   if (isCut) throw endpoint.fault(`answered with more than ${MAX_REPLY_MIB} MiB`);
   try {
     return JSON.parse(text, (_, value: unknown) => (typeof value === "string" ? endpoint.withoutKey(value) : value));

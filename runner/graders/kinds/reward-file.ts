@@ -3,6 +3,7 @@
 import { posix } from "node:path";
 import { z } from "zod";
 import { isRecord, orDefault, tryParseJson } from "../../../common/json.js";
+import { HIDDEN_IN_GRADE, redact } from "../../../common/secrets.js";
 import { logOf } from "../../sandbox/sandbox.js";
 import {
   filesSchema,
@@ -13,7 +14,6 @@ import {
   withoutNul,
 } from "../../task/fields.js";
 import type { Task } from "../../task/task.js";
-import { hiding } from "../endpoint.js";
 import { defineGrader, type Grade, type GradingJob, runInSandbox } from "../grader.js";
 import { partsSchema } from "../verifier-io.js";
 import { hostReference } from "../verifiers.js";
@@ -158,7 +158,7 @@ export const rewardFileGrader = defineGrader({
 
     const env = Object.fromEntries(Object.entries(spec.env).map(([key, each]) => [key, resolved(each, allowed) ?? ""]));
     const ran = await runInSandbox({ ...spec, files: inTestsFolder(spec) }, job, { env });
-    const log = hiding([...allowed.values()], "reward" in ran ? ran.log : logOf(ran));
+    const log = redact("reward" in ran ? ran.log : logOf(ran), allowed.values(), HIDDEN_IN_GRADE);
     if ("reward" in ran) return { ...ran, log };
     // Code under test can write a reward, and then kill the script before it writes its own.
     if (endedBySignal(ran.exitCode)) return { ...zero(`the tests were ended by a signal (${ran.exitCode})`), log };

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { digestOf, randomId } from "../../../common/digest.js";
 import { InputError, messageOf } from "../../../common/errors.js";
+import { HttpError } from "../../../common/http/client.js";
 import type { AgentNeeds, LimitHits } from "../provider.js";
 import {
   type Backend,
@@ -15,7 +16,7 @@ import { guestCounters } from "../remote/guest-counters.js";
 import { keepRenewing } from "../remote/renewal.js";
 import { startSupervisor } from "../remote/root-shell.js";
 import { dialWebSocket } from "../remote/websocket.js";
-import { AkernelClient, AkernelError } from "./client.js";
+import { AkernelClient } from "./client.js";
 import type { Cluster } from "./cluster.js";
 import { IMAGE_MOUNT, installScript, RUNTIME_TOKEN } from "./install.js";
 
@@ -64,7 +65,7 @@ function creationRequest(name: string, { image, leaseMs, network }: RemoteSpec, 
 }
 
 function asCreationError(error: unknown): unknown {
-  if (!(error instanceof AkernelError)) return error;
+  if (!(error instanceof HttpError)) return error;
   if (error.status === 429) return new RateLimited(error.message, error.retryAfterMs);
   return [400, 401, 403].includes(error.status) ? new CreationRefused(error.message) : error;
 }
@@ -92,7 +93,7 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
     let endedBy: LimitHits["endedBy"];
     const invoke = <T>(action: string, args: object, result: z.ZodType<T>, signal: AbortSignal): Promise<T> =>
       client.invoke(id, action, args, result, signal).catch((error: unknown) => {
-        if (error instanceof AkernelError && OUT_OF_MEMORY.test(error.message)) endedBy = "memory";
+        if (error instanceof HttpError && OUT_OF_MEMORY.test(error.message)) endedBy = "memory";
         throw error;
       });
     const poll = (signal: AbortSignal) => invoke("process.poll", { pid, wait_timeout: 0 }, polledSchema, signal);
@@ -166,7 +167,7 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
     create,
     reap: (owner) =>
       reap(owner).catch((error: unknown) => {
-        const isRefused = error instanceof AkernelError && [401, 403].includes(error.status);
+        const isRefused = error instanceof HttpError && [401, 403].includes(error.status);
         const what = isRefused ? "refused AKERNEL_TOKEN" : "failed";
         throw new InputError(`--sandbox akernel: ${cluster.server} ${what}: ${messageOf(error)}`);
       }),

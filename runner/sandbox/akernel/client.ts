@@ -1,29 +1,24 @@
 // The part of openYuanrong's sandbox API that we use.
+
 import { createParser } from "eventsource-parser";
+import { getGlobalDispatcher } from "undici";
 import { z } from "zod";
+import { Silence } from "../../../common/async.js";
 import { describeIssues } from "../../../common/errors.js";
+import { HttpClient, HttpError, isSuccess } from "../../../common/http/client.js";
 import { tryParseJson } from "../../../common/json.js";
+import { retryAfterMs } from "../../../common/retry.js";
 import type { Cluster } from "./cluster.js";
 
 const SANDBOXES = "/api/sandbox/v1/sandboxes";
 const REQUEST_TIMEOUT_MS = 60_000;
-/** A creation waits for room and for its images. Node's fetch waits 300 s at most. */
+/** A creation waits for room and for its images. The shared connections wait 300 s at most. */
 const CREATION_TIMES = { scheduleTimeoutSeconds: 120, createTimeoutSeconds: 270 };
 const CREATION_TIMEOUT_MS = 290_000;
 
 const envelopeSchema = z.object({ code: z.int(), message: z.string().nullish(), data: z.unknown().optional() });
 const createdSchema = z.object({ status: z.string(), sandboxId: z.string().nullish(), message: z.string().nullish() });
 const instancesSchema = z.array(z.object({ id: z.string() }));
-
-export class AkernelError extends Error {
-  constructor(
-    message: string,
-    readonly status: number,
-    readonly retryAfterMs = 0,
-  ) {
-    super(message);
-  }
-}
 
 function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
   const { data, error } = schema.safeParse(value);
@@ -34,7 +29,7 @@ function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
 /** The result travels as base64 of JSON. */
 function unwrapped(body: string): unknown {
   const { code, message, data } = parsed(envelopeSchema, tryParseJson(body));
-  if (code >= 400) throw new AkernelError(`AKernel answered ${code}: ${message}`, code);
+  if (code >= 400) throw new HttpError(`AKernel answered ${code}: ${message}`, code);
   return typeof data === "string" ? tryParseJson(Buffer.from(data, "base64").toString()) : data;
 }
 
@@ -57,7 +52,12 @@ interface Call {
 }
 
 export class AkernelClient {
-  constructor(private readonly cluster: Cluster) {}
+  private readonly http: HttpClient;
+
+  constructor(private readonly cluster: Cluster) {
+    const { server, token } = cluster;
+    this.http = new HttpClient(server, { key: token, keyHeader: "x-auth", dispatcher: getGlobalDispatcher() });
+  }
 
   /** Gives the id of a running sandbox. */
   async create(request: object, signal: AbortSignal): Promise<string> {
@@ -84,7 +84,7 @@ export class AkernelClient {
       await this.call("DELETE", `${SANDBOXES}/${encodeURIComponent(id)}`, {});
       return true;
     } catch (error) {
-      if (error instanceof AkernelError && error.status === 404) return false;
+      if (error instanceof HttpError && error.status === 404) return false;
       throw error;
     }
   }
@@ -101,29 +101,15 @@ export class AkernelClient {
   }
 
   private async call(
-    method: string,
-    path: string,
+    method: "GET" | "POST" | "DELETE",
+    route: string,
     { body, accept = "application/json", timeoutMs = REQUEST_TIMEOUT_MS, signal }: Call,
   ): Promise<{ text: string; isStream: boolean }> {
-    const { server, token } = this.cluster;
-    const late = new AbortController();
-    const timer = setTimeout(() => late.abort(new Error(`AKernel did not answer in ${timeoutMs / 1000} s`)), timeoutMs);
-    try {
-      const reply = await fetch(server + path, {
-        method,
-        headers: { "x-auth": token, accept, "content-type": "application/json" },
-        body: body && JSON.stringify(body),
-        // The token would follow it.
-        redirect: "error",
-        signal: signal ? AbortSignal.any([signal, late.signal]) : late.signal,
-      });
-      const text = await reply.text();
-      if (reply.ok) return { text, isStream: /text\/event-stream/i.test(reply.headers.get("content-type") ?? "") };
-      const said = (envelopeSchema.safeParse(tryParseJson(text)).data?.message ?? text).replaceAll(token, "[token]");
-      const retryAfterMs = 1000 * (Number(reply.headers.get("retry-after")) || 0);
-      throw new AkernelError(`AKernel answered ${reply.status}: ${said.slice(0, 1000)}`, reply.status, retryAfterMs);
-    } finally {
-      clearTimeout(timer);
-    }
+    const call = { method, route, headers: { accept }, body: body && JSON.stringify(body) };
+    const silence = new Silence(timeoutMs, () => new Error(`AKernel did not answer in ${timeoutMs / 1000} s`), signal);
+    const { status, headers, text } = await silence.during((signal) => this.http.read({ ...call, signal }));
+    if (isSuccess(status)) return { text, isStream: /text\/event-stream/i.test(String(headers["content-type"])) };
+    const said = this.http.excerpt(envelopeSchema.safeParse(tryParseJson(text)).data?.message ?? text, 1000);
+    throw new HttpError(`AKernel answered ${status}: ${said}`, status, retryAfterMs(headers["retry-after"]));
   }
 }

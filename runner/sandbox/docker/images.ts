@@ -1,6 +1,7 @@
 import { createInterface } from "node:readline";
 import type Docker from "dockerode";
 import { z } from "zod";
+import { Silence } from "../../../common/async.js";
 import { messageOf } from "../../../common/errors.js";
 import { tryParseJson } from "../../../common/json.js";
 import { log } from "../../../common/log.js";
@@ -26,10 +27,7 @@ async function find(docker: Docker, image: string): Promise<string | undefined> 
 }
 
 async function pull(docker: Docker, image: string, closed: AbortSignal): Promise<void> {
-  const stop = new AbortController();
-  const giveUp = (): void => stop.abort();
-  const silence = setTimeout(giveUp, SILENCE_MS);
-  closed.addEventListener("abort", giveUp);
+  const silence = new Silence(SILENCE_MS, () => new Error("the pull made no progress"), closed);
   const layers = new Map<string, { current: number; total: number }>();
   const megabytes = (key: "current" | "total"): number =>
     Math.round([...layers.values()].reduce((sum, layer) => sum + layer[key], 0) / 1e6);
@@ -38,8 +36,8 @@ async function pull(docker: Docker, image: string, closed: AbortSignal): Promise
     PROGRESS_EVERY_MS,
   );
   try {
-    for await (const line of createInterface(await docker.pull(image, { abortSignal: stop.signal }))) {
-      silence.refresh();
+    for await (const line of createInterface(await docker.pull(image, { abortSignal: silence.signal }))) {
+      silence.heard();
       const { id = "", status, error, progressDetail } = eventSchema.parse(tryParseJson(line) ?? {});
       if (error) throw new Error(error);
       const { current = 0, total } = progressDetail ?? {};
@@ -48,9 +46,8 @@ async function pull(docker: Docker, image: string, closed: AbortSignal): Promise
       if (status === "Download complete" && layer) layer.current = layer.total;
     }
   } finally {
-    clearTimeout(silence);
+    silence.end();
     clearInterval(progress);
-    closed.removeEventListener("abort", giveUp);
   }
 }
 

@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { Silence } from "../../../common/async.js";
 import { messageOf } from "../../../common/errors.js";
+import { backoffMs } from "../../../common/retry.js";
 import { ResumableStream } from "../../../sidecar/link/resumable.js";
 import { type RemoteSandbox, SandboxGone } from "./backend.js";
 
@@ -18,7 +20,7 @@ export function keepConnected(box: RemoteSandbox, { heartbeatMs, lostAfterMs }: 
   const link = new ResumableStream(heartbeatMs);
   const closed = new AbortController();
   let trouble = "";
-  let delayMs = 0;
+  let redials = 0;
   // Counted in ticks, so that a runner which was suspended does not blame its sandboxes.
   let silentTicks = 0;
   let heardAt = link.heardAt;
@@ -33,19 +35,12 @@ export function keepConnected(box: RemoteSandbox, { heartbeatMs, lostAfterMs }: 
     closed.abort();
   });
   link.on("up", () => {
-    [trouble, delayMs] = ["", 0];
+    [trouble, redials] = ["", 0];
   });
 
   async function dialOnce(): Promise<void> {
-    const dialling = new AbortController();
-    const giveUp = (): void => dialling.abort(new Error("it did not answer"));
-    const timer = setTimeout(giveUp, DIAL_TIMEOUT_MS);
-    closed.signal.addEventListener("abort", giveUp);
-    const transport = await box.dial(dialling.signal).finally(() => {
-      clearTimeout(timer);
-      closed.signal.removeEventListener("abort", giveUp);
-    });
-    await link.attach(transport);
+    const silence = new Silence(DIAL_TIMEOUT_MS, () => new Error("it did not answer"), closed.signal);
+    await link.attach(await silence.during((signal) => box.dial(signal)));
   }
 
   void (async () => {
@@ -54,8 +49,9 @@ export function keepConnected(box: RemoteSandbox, { heartbeatMs, lostAfterMs }: 
         trouble = messageOf(error);
         if (error instanceof SandboxGone) link.destroy(error);
       });
-      await sleep(delayMs, null, { signal: closed.signal }).catch(() => undefined);
-      delayMs = Math.min(Math.max(2 * delayMs, FIRST_REDIAL_MS), LONGEST_REDIAL_MS);
+      const restMs = redials === 0 ? 0 : backoffMs(redials - 1, FIRST_REDIAL_MS, LONGEST_REDIAL_MS);
+      redials++;
+      await sleep(restMs, null, { signal: closed.signal }).catch(() => undefined);
     }
   })();
   return link;

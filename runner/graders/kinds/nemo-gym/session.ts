@@ -1,8 +1,9 @@
 // One episode's session on a resources server. No request is repeated, since each can change its state.
 
 import { withDeadline } from "../../../../common/async.js";
+import { isSuccess, type Reply } from "../../../../common/http/client.js";
 import { excessOf, tryParseJson, tryParseObject } from "../../../../common/json.js";
-import type { Answer, Endpoint } from "../../endpoint.js";
+import type { Endpoint } from "../../endpoint.js";
 import { type Lifetime, lifetimeOf } from "./lifetime.js";
 
 /** `verify` sends the whole episode back. */
@@ -77,7 +78,7 @@ export class GymSession {
   private async require(route: string, body: object, cancel: AbortSignal): Promise<string> {
     const answer = await this.post(route, body, MAX_REPLY_MIB * 2 ** 20, cancel);
     if (!answer) throw this.endpoint.fault(`did not answer ${route} in ${this.timeoutS} s`);
-    if (answer.status < 200 || answer.status > 299) {
+    if (!isSuccess(answer.status)) {
       const fault = this.endpoint.fault(`answered ${route} with ${answer.status}`, answer.text);
       throw answer.status === 500 ? new ServerRaised(fault.message) : fault;
     }
@@ -86,7 +87,7 @@ export class GymSession {
   }
 
   /** Gives null when the time runs out. */
-  private async post(route: string, body: object, maxBytes: number, cancel: AbortSignal): Promise<Answer | null> {
+  private async post(route: string, body: object, maxBytes: number, cancel: AbortSignal): Promise<Reply | null> {
     const cookie = [...this.cookies].map(([name, value]) => `${name}=${value}`).join("; ");
     const call = { route: `/${route}`, body: JSON.stringify(body), headers: cookie ? { cookie } : undefined, maxBytes };
     const answer = await withDeadline(this.timeoutS, cancel, (signal) =>
