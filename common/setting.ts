@@ -16,12 +16,17 @@ export interface Setting<T = unknown> {
   readonly topic?: string;
   /** Most people need it, so a long help shows it first. */
   readonly essential?: boolean;
+  /**
+   * A sandbox's setting is among the conditions that tell runs apart, a kind's only while that kind is used. "never" is
+   * for one that cannot change a reward, and "always" for those that stored runs' ids cover whatever their kind.
+   */
+  readonly condition?: "never" | "always";
 }
 
 export type Settings = Readonly<Record<string, Setting>>;
 export type ValuesOf<Some> = { readonly [Key in keyof Some]: Some[Key] extends Setting<infer T> ? T : never };
 
-type More = Pick<Setting, "list" | "path" | "essential">;
+type More = Pick<Setting, "list" | "path" | "essential" | "condition">;
 
 export function setting<T>(schema: z.ZodType<T>, value: string | null, help: string, more: More = {}): Setting<T> {
   return { schema, value, help, ...more };

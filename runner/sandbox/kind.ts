@@ -1,11 +1,34 @@
-import { InputError } from "../../common/errors.js";
-import type { Setting, ValuesOf } from "../../common/setting.js";
+// What a run asks of a kind of sandbox. A new kind need not implement it: `remoteKind`, in remote/kind.ts, does.
+import { z } from "zod";
+import { numeric, repeated, type Settings, setting, text, type ValuesOf } from "../../common/setting.js";
 import type { FileEntry } from "../task/fields.js";
-import type { Task, TaskCheck } from "../task/task.js";
+import type { Task } from "../task/task.js";
 import type { AgentNeeds, SandboxProvider } from "./provider.js";
-import type { Backend } from "./remote/backend.js";
-import { checkRemoteTask, remoteProvider } from "./remote/provider.js";
-import type { SANDBOX } from "./settings.js";
+
+const whole = (least: number, most: number): z.ZodType<number> => numeric(z.int().min(least).max(most));
+const megabytes = z.int().max(2 ** 24);
+
+/** The settings that several kinds read. */
+export const SANDBOX = {
+  // A run's identity has it.
+  image: setting(text.optional(), "IMAGE", "the image for tasks that name none", { condition: "never" }),
+  sidecar_image: setting(text.optional(), "IMAGE", "the sidecar and its preset, as Dockerfile.tool builds them"),
+  sandbox_lease: setting(
+    whole(90, 86_400).default(300),
+    "SECONDS",
+    "how long a remote sandbox outlives a dead runner",
+    { condition: "never" },
+  ),
+  mount: repeated(text, "PATH[:TARGET]", "show a host path in the sandbox, read-only; can be repeated", {
+    path: "always",
+  }),
+  cpus: setting(numeric(z.number().positive()).default(2), "N", "the processor cores that a remote sandbox may use"),
+  memory_mb: setting(numeric(megabytes.min(256)).default(4096), "MB", "a sandbox's memory, its files included"),
+  disk_mb: setting(numeric(megabytes.positive()).default(1024), "MB", "the size of each writable folder in a sandbox"),
+  max_processes: setting(whole(64, 2 ** 20).default(512), "N", "processes and threads in a sandbox"),
+};
+
+export type KindConfig<Own = unknown> = ValuesOf<typeof SANDBOX & Own>;
 
 export interface SandboxContext {
   /** Marks the sandboxes of one store. Only `open` and `reap` may ask, since the store need not exist before. */
@@ -17,6 +40,8 @@ export interface SandboxContext {
 
 /** A kind whose settings have been checked. Nothing has been started. */
 export interface Sandboxes {
+  /** Set where sandboxes share this machine's cores, so that --cpus has no say. */
+  readonly machineCpus?: number;
   /** Says why the task cannot run here, or gives null. */
   checkTask(task: Task, graderFiles: readonly FileEntry[]): string | null;
   /** `agent` is set for a preset. */
@@ -25,48 +50,12 @@ export interface Sandboxes {
   reap(): Promise<number>;
 }
 
-export type KindConfig<Own> = ValuesOf<typeof SANDBOX & Own>;
-
-export interface SandboxKind<Own extends Record<string, Setting>> {
+export interface SandboxKind<Own extends Settings = Record<never, never>> {
+  /** Its place where the kinds are listed, by default last. The first is the default of --sandbox. */
+  readonly order?: number;
   /** Flags that only this kind reads. */
-  readonly settings: Own;
+  readonly settings?: Own;
   prepare(config: KindConfig<Own>, context: SandboxContext): Promise<Sandboxes>;
-}
-
-/** A service, as `prepare` needs it. `connect` loads its client, which can be heavy. */
-export function remoteSandboxes(
-  config: ValuesOf<typeof SANDBOX>,
-  { owner, cancel }: SandboxContext,
-  checkTask: TaskCheck,
-  connect: (agent: AgentNeeds | undefined) => Promise<Backend>,
-): Sandboxes {
-  if (config.mount.length > 0) throw new InputError("--mount shows this machine's files, so it needs --sandbox local");
-  const withImage = <T extends Pick<Task, "image">>(task: T): T => ({
-    ...task,
-    image: task.image ?? config.image ?? null,
-  });
-  return {
-    checkTask: (task) => checkRemoteTask(task) ?? checkTask(withImage(task)),
-    async open(tasks, agent) {
-      const backend = await connect(agent);
-      try {
-        await backend.prefetch?.([...new Set(tasks.flatMap((task) => withImage(task).image ?? []))], cancel);
-      } catch (error) {
-        await backend.close();
-        throw error;
-      }
-      const provider = remoteProvider(backend, {
-        owner: owner(),
-        writable: agent?.writable ?? [],
-        leaseMs: config.sandbox_lease * 1000,
-      });
-      const uncached = "cache_setup needs --sandbox local, so setup runs in each episode";
-      const notes = [...provider.notes, ...(tasks.some(({ cache_setup }) => cache_setup) ? [uncached] : [])];
-      return { ...provider, notes, start: (task, stop) => provider.start(withImage(task), stop) };
-    },
-    async reap() {
-      const backend = await connect(undefined);
-      return backend.reap(owner()).finally(() => backend.close());
-    },
-  };
+  /** Settings that can be spelt in several ways, in the one by which runs are told apart. */
+  normalize?(config: KindConfig<Own>): Partial<KindConfig<Own>>;
 }

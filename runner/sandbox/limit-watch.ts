@@ -1,5 +1,6 @@
 // Which limit, if any, explains a failure. The kernel's counters carry no times, so they are read again and again.
 import { setTimeout as sleep } from "node:timers/promises";
+import { Mutex } from "async-mutex";
 import type { Link } from "./link.js";
 import { LIMITS, type Limit, type LimitHits } from "./provider.js";
 
@@ -23,7 +24,7 @@ export class LimitWatch {
   private atStage: LimitHits;
   /** The sandbox answered after these, so they are not what ended it. */
   private survived: LimitHits;
-  private counting: Promise<unknown> = Promise.resolve();
+  private readonly counting = new Mutex();
   private readonly stopped = new AbortController();
 
   private constructor(
@@ -71,9 +72,7 @@ export class LimitWatch {
   }
 
   private count(): Promise<LimitHits> {
-    const counted = this.counting.then(() => this.sandbox.limitHits());
-    this.counting = counted.catch(() => undefined);
-    return counted;
+    return this.counting.runExclusive(() => this.sandbox.limitHits());
   }
 
   private async follow(): Promise<void> {

@@ -56,5 +56,6 @@ export interface TaskFormat {
 }
 
 /** What a list of graders, sandbox kinds or formats exports. Node would give it by the alphabet. */
-export const inOrder = <Kind extends { readonly order?: number }>(list: Readonly<Record<string, Kind>>): Kind[] =>
-  Object.values(list).sort(({ order: a = Number.MAX_VALUE }, { order: b = Number.MAX_VALUE }) => a - b);
+export const inOrder = <Kind extends { readonly order?: number }>(
+  list: Readonly<Record<string, Kind>> | Kind[],
+): Kind[] => Object.values(list).sort(({ order: a = Number.MAX_VALUE }, { order: b = Number.MAX_VALUE }) => a - b);

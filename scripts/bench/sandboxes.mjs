@@ -8,10 +8,10 @@ import Docker from "dockerode";
 import { randomId } from "../../dist/common/digest.js";
 import { taskSchema } from "../../dist/runner/loaders/task-schema.js";
 import { docker as dockerKind } from "../../dist/runner/sandbox/docker/kind.js";
+import { SANDBOX } from "../../dist/runner/sandbox/kind.js";
 import { local as localKind } from "../../dist/runner/sandbox/local/kind.js";
 import { OWNER_LABEL } from "../../dist/runner/sandbox/remote/backend.js";
 import { logOf, Sandbox } from "../../dist/runner/sandbox/sandbox.js";
-import { SANDBOX } from "../../dist/runner/sandbox/settings.js";
 import { resolveConfig } from "../../dist/src/settings/resolve.js";
 
 const SETUP = `set -e

@@ -8,7 +8,7 @@ const [preset, folder] = process.argv.slice(2);
 const common = { bundle: true, platform: "node", target: "node20", logLevel: "warning" };
 
 execFileSync(process.execPath, ["scripts/sidecar-image/bundle.mjs", "dist/sidecar.cjs"], { stdio: "inherit" });
-const parts = ["src/app/agent", "runner/sandbox/remote/runtime", "runner/sandbox/docker/contents"];
+const parts = ["src/app/agent", "runner/sandbox/remote/runtime", "runner/sandbox/remote/contents"];
 const stdin = { contents: parts.map((part) => `export * from "./${part}.ts";`).join("\n"), resolveDir: "." };
 await build({ ...common, stdin, format: "esm", packages: "external", outfile: "dist/parts.mjs" });
 const { openAgent, portableSidecar, contentsFor, CONTENTS_FILE } = await import("../../dist/parts.mjs");

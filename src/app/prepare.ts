@@ -15,8 +15,7 @@ import { LockstepFile } from "../../runner/gateways/lockstep-file.js";
 import { Shards } from "../../runner/gateways/shards.js";
 import { checkGrader, checkGraderFolders, graderFiles, gradeTask, seemsAboutGit } from "../../runner/graders/index.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
-import { SANDBOX_KINDS } from "../../runner/sandbox/kinds.js";
-import { checkResources } from "../../runner/sandbox/resources.js";
+import { sandboxesFor } from "../../runner/sandbox/index.js";
 import type { Pipeline } from "../../runner/schedule/pipeline.js";
 import { Stages } from "../../runner/schedule/stages.js";
 import type { Task, TaskCheck } from "../../runner/task/task.js";
@@ -80,14 +79,12 @@ export async function prepareSandboxes(
   const verifiers = await openVerifiers(config, context);
   const privatePaths = [config.tasks ?? [], config.store, tools.privatePaths, verifiers.privatePaths].flat();
   const owner = once(() => (ownsStore ? ownerOf(config.store) : randomId()));
-  const sandboxes = await SANDBOX_KINDS[config.sandbox].prepare(config, { owner, privatePaths, cancel });
-  const fitsLimits = checkResources(config);
+  const sandboxes = await sandboxesFor(config, { owner, privatePaths, cancel });
   const checkTask: TaskCheck = (task) =>
     checkGrader(task.grader, verifiers.value) ??
     checkGraderFolders(task) ??
     tools.checkTask(task) ??
-    sandboxes.checkTask(task, graderFiles(task.grader)) ??
-    fitsLimits(task);
+    sandboxes.checkTask(task, graderFiles(task.grader));
   const tasks = await openTasks(config, checkTask);
   noteRemovedHistory(tasks, config.image);
   const { agent, needs } = await openAgent(config, cancel);

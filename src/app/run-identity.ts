@@ -6,33 +6,15 @@ import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { log } from "../../common/log.js";
 import { flagOf } from "../../common/setting.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
-import { SANDBOX_SETTINGS } from "../../runner/sandbox/kinds.js";
-import { parseMounts } from "../../runner/sandbox/local/mounts.js";
+import { sandboxConditions } from "../../runner/sandbox/index.js";
 import type { Config } from "../settings/commands.js";
 
 type Settings = Readonly<Record<string, unknown>>;
 
-/** They say where a sandbox runs, or when it fails with no reward. Any other setting of a sandbox can change a reward. */
-const NEUTRAL = new Set([
-  "sandbox_lease",
-  "cache_mb",
-  "setup_port",
-  "e2b_rate",
-  "kubernetes_context",
-  "kubernetes_namespace",
-  "kubernetes_start_timeout",
-  "kubernetes_deadline",
-  "kubernetes_placement",
-  // The identity has it.
-  "image",
-]);
-
 /** What an episode may do and how it is scored, besides the run's identity and the limits that each group has. */
 export function conditionsOf(config: Config<"run">, { context_length }: GatewayInfo): Settings {
-  const keys = ["agent_timeout", "max_diff_mb", ...Object.keys(SANDBOX_SETTINGS).filter((key) => !NEUTRAL.has(key))];
-  const mounts = parseMounts(config.mount, []).map(({ source, target }) => `${source}:${target}`);
-  const given: Settings = { ...config, mount: mounts.sort() };
-  return { context_length, ...Object.fromEntries(keys.map((key) => [key, given[key] ?? null])) };
+  const { agent_timeout, max_diff_mb } = config;
+  return { context_length, agent_timeout, max_diff_mb, ...sandboxConditions(config) };
 }
 
 const idOf = (content: unknown): string => digestOf(content).slice(0, 12);

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { InputError } from "../../common/errors.js";
 import { LEDGER_FILE, Ledger } from "../../runner/ledger/ledger.js";
-import { SANDBOX_KINDS } from "../../runner/sandbox/kinds.js";
+import { sandboxesFor } from "../../runner/sandbox/index.js";
 import type { CommandContext } from "../app/context.js";
 import { ownerOf } from "../app/owner.js";
 import type { Config } from "../settings/commands.js";
@@ -13,7 +13,7 @@ export async function reap(config: Config<"reap">, { cleanup, cancel }: CommandC
   // While we hold the ledger, none of this store's sandboxes has a living runner.
   cleanup.own(new Ledger(store, "write"));
   const context = { owner: () => ownerOf(store), privatePaths: [], cancel };
-  const sandboxes = await SANDBOX_KINDS[config.sandbox].prepare(config, context);
+  const sandboxes = await sandboxesFor(config, context);
   console.log(`Removed ${await sandboxes.reap()} sandboxes.`);
   return 0;
 }

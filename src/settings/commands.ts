@@ -1,6 +1,6 @@
 // Which settings each command takes, in the order of its help.
 import type { Settings, ValuesOf } from "../../common/setting.js";
-import { SANDBOX_SETTINGS } from "../../runner/sandbox/kinds.js";
+import { SANDBOX_SETTINGS } from "../../runner/sandbox/index.js";
 import { AGENT, GRADING, LIMITS, SCHEDULING, TASK_CHECK, TASKS } from "./episodes.js";
 import { EVAL_SAMPLING, MODEL, SAMPLING, SHARDS } from "./model.js";
 import { OPERATIONS, SERVE, VIEW } from "./server.js";

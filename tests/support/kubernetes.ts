@@ -7,7 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { onTestFinished } from "vitest";
 import { parse } from "yaml";
-import { CONTENTS_FILE, contentsFor } from "../../runner/sandbox/docker/contents.js";
+import { CONTENTS_FILE, contentsFor } from "../../runner/sandbox/remote/contents.js";
 import { portableSidecar } from "../../runner/sandbox/remote/runtime.js";
 
 /** The node's address. It is unset anywhere else, so that no test touches a cluster of the user's. */

@@ -9,13 +9,11 @@ import {
   RateLimited,
   type RemoteSandbox,
   type RemoteSpec,
+  removeEach,
   SandboxGone,
   WEBSOCKET_PORT,
 } from "../remote/backend.js";
-import { guestCounters } from "../remote/guest-counters.js";
-import { keepRenewing } from "../remote/renewal.js";
-import { startSupervisor } from "../remote/root-shell.js";
-import { dialWebSocket } from "../remote/websocket.js";
+import { guestCounters, keepRenewing, startSupervisor, webSocketDialler } from "../remote/guest.js";
 import { AkernelClient } from "./client.js";
 import type { Cluster } from "./cluster.js";
 import { IMAGE_MOUNT, installScript, RUNTIME_TOKEN } from "./install.js";
@@ -34,7 +32,6 @@ export interface AkernelOptions {
 
 const NAMESPACE = "default";
 const INSTALL_TIMEOUT_S = 50;
-const REMOVALS_AT_ONCE = 20;
 const COUNT_TIMEOUT_S = 15;
 /** sandboxd's words. Calls to a sandbox that has ended fail with the cause of its end, and so do those under way. */
 const OUT_OF_MEMORY = /sandbox was oom-killed/;
@@ -89,7 +86,7 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
     return pid;
   }
 
-  function boxOf(id: string, pid: number, { leaseMs, token }: RemoteSpec): RemoteSandbox {
+  function sandboxOf(id: string, pid: number, { leaseMs, token }: RemoteSpec): RemoteSandbox {
     let endedBy: LimitHits["endedBy"];
     const invoke = <T>(action: string, args: object, result: z.ZodType<T>, signal: AbortSignal): Promise<T> =>
       client.invoke(id, action, args, result, signal).catch((error: unknown) => {
@@ -107,7 +104,6 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
     // Calls reset the idle timer, and traffic on a forwarded port does not.
     const stopRenewing = keepRenewing(leaseMs, poll);
 
-    /** Throws `SandboxGone` only on the service's word, and not when it cannot be asked. */
     async function checkAlive(signal: AbortSignal): Promise<void> {
       const supervisor = await poll(signal).catch(() => undefined);
       if (supervisor?.status === "running") return;
@@ -118,11 +114,7 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
     }
 
     return {
-      dial: (signal) =>
-        dialWebSocket(client.portUrl(id, WEBSOCKET_PORT), token, {}, signal).catch(async (error: unknown) => {
-          await checkAlive(signal);
-          throw error;
-        }),
+      dial: webSocketDialler({ url: client.portUrl(id, WEBSOCKET_PORT) }, token, checkAlive),
       limitHits: () =>
         count().catch((error: unknown) => (endedBy ? { memory: 1, processes: 0, endedBy } : Promise.reject(error))),
       async destroy() {
@@ -138,7 +130,7 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
     let id = `${NAMESPACE}-${name}`;
     try {
       id = await client.create(creationRequest(name, spec, options), cancel);
-      return boxOf(id, await boot(id, spec, cancel), spec);
+      return sandboxOf(id, await boot(id, spec, cancel), spec);
     } catch (error) {
       // What this misses ends with its lease.
       await client.remove(id).catch(() => undefined);
@@ -148,12 +140,7 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
 
   async function reap(owner: string): Promise<number> {
     const ids = (await client.list()).filter((id) => id.endsWith(markOf(owner)));
-    let removed = 0;
-    while (ids.length > 0) {
-      const existed = await Promise.all(ids.splice(0, REMOVALS_AT_ONCE).map((id) => client.remove(id)));
-      removed += existed.filter(Boolean).length;
-    }
-    return removed;
+    return removeEach(ids, (id) => client.remove(id));
   }
 
   const inTheClear = `the link to sandboxes, by ${cluster.gateway}, is not encrypted; AKERNEL_GATEWAY_ADDRESS can name an https:// gateway`;
@@ -171,6 +158,5 @@ export async function connectAkernel(options: AkernelOptions): Promise<Backend> 
         const what = isRefused ? "refused AKERNEL_TOKEN" : "failed";
         throw new InputError(`--sandbox akernel: ${cluster.server} ${what}: ${messageOf(error)}`);
       }),
-    close: async () => undefined,
   };
 }

@@ -1,7 +1,7 @@
 // Shell text that makes a fresh sandbox fit for an agent, or says why it is not.
 import type { AgentNeeds } from "../provider.js";
 import { SIDECAR_FOLDER } from "../remote/backend.js";
-import { checkLocked, holdsOurSidecar, holdsPreset, nodeScript } from "../remote/root-shell.js";
+import { checkLocked, holdsOurSidecar, holdsPreset, nodeScript } from "../remote/guest.js";
 
 /** A mount shows an image's root, and the sidecar's folder is one level down in it. */
 export const IMAGE_MOUNT = "/.rollcage-image";

@@ -1,3 +1,4 @@
+import { Semaphore } from "async-mutex";
 import type Docker from "dockerode";
 import { z } from "zod";
 import { orAborted } from "../../../common/async.js";
@@ -70,13 +71,13 @@ export async function dockerBackend(options: DockerOptions): Promise<Backend> {
   }
 
   async function prefetch(names: readonly string[]): Promise<void> {
-    const queue = names.entries();
-    const pullInTurn = async (): Promise<void> => {
-      for (const [at, name] of queue)
-        if (!closed.signal.aborted) await images.ensure(name, ` (image ${at + 1} of ${names.length})`);
-    };
+    const pulls = new Semaphore(PULLS_AT_ONCE);
+    const pull = (name: string, at: number): Promise<unknown> =>
+      pulls.runExclusive(
+        async () => closed.signal.aborted || images.ensure(name, ` (image ${at + 1} of ${names.length})`),
+      );
     try {
-      await Promise.all(Array.from({ length: PULLS_AT_ONCE }, pullInTurn));
+      await Promise.all(names.map(pull));
       if (names[0] && !closed.signal.aborted) await volumeFor(names[0]);
     } catch (error) {
       throw new InputError(messageOf(error));
@@ -85,7 +86,6 @@ export async function dockerBackend(options: DockerOptions): Promise<Backend> {
 
   return {
     notes: notesOn(info),
-    transport: "stdio",
     sharedDiskMb: options.diskMb,
     prefetch: (names, cancel) => orAborted(prefetch(names), cancel),
     async create(spec, cancel) {

@@ -16,8 +16,8 @@ import {
 } from "../remote/backend.js";
 import { removeContainer, statusOf, timely, unlessMissing } from "./daemon.js";
 import { ranOutOfMemory } from "./events.js";
+import { ContainerStats, STOPPED, withStats } from "./stats.js";
 import { demultiplex } from "./streams.js";
-import { STOPPED, Witness, witnessed } from "./witness.js";
 
 export interface ContainerOptions {
   readonly memoryMb: number;
@@ -47,7 +47,7 @@ function configOf(
     name: spec.name,
     Image: image,
     Labels: { [OWNER_LABEL]: spec.owner },
-    Entrypoint: witnessed(spec.command),
+    Entrypoint: withStats(spec.command),
     Cmd: [],
     User: "0:0",
     WorkingDir: "/",
@@ -77,8 +77,8 @@ function configOf(
   };
 }
 
-class ContainerBox implements RemoteSandbox {
-  private readonly witness: Witness;
+class ContainerSandbox implements RemoteSandbox {
+  private readonly stats: ContainerStats;
 
   constructor(
     private readonly docker: Docker,
@@ -86,59 +86,59 @@ class ContainerBox implements RemoteSandbox {
     /** Unset for a container that never has one. */
     private readonly network: Docker.Network | undefined,
   ) {
-    this.witness = new Witness(container);
+    this.stats = new ContainerStats(container);
   }
 
   start(): Promise<void> {
-    return this.witness.start();
+    return this.stats.start();
   }
 
   async dial(abortSignal: AbortSignal): Promise<Duplex> {
     try {
       // What cut the link may have cut this too, and the last report is printed only once.
-      await this.witness.listen();
+      await this.stats.listen();
       const attached = { AttachStdin: true, AttachStdout: true, AttachStderr: true };
       const exec = await this.container.exec({ Cmd: [...ATTACH_COMMAND], User: "0:0", ...attached, abortSignal });
       return demultiplex(await exec.start({ hijack: true, stdin: true, abortSignal }), () => undefined);
     } catch (error) {
       const found = await this.container.inspect({ abortSignal }).catch(unlessMissing);
       if (found && stateSchema.parse(found).State.Running) throw error;
-      await this.witness.drain();
-      const words = this.witness.lastWords.trim();
+      await this.stats.drain();
+      const words = this.stats.lastWords.trim();
       throw new SandboxGone(`its container has ended${words && `: ${words}`}`);
     }
   }
 
   /** The container's own routes decide, so a request that the daemon ignored is noticed. */
   async setNetwork(on: boolean): Promise<void> {
-    if ((await this.witness.ask()).isOnline === on) return;
+    if ((await this.stats.ask()).isOnline === on) return;
     const request = { Container: this.container.id, ...timely() };
     await (on ? this.network?.connect(request) : this.network?.disconnect(request));
-    if ((await this.witness.ask()).isOnline !== on)
+    if ((await this.stats.ask()).isOnline !== on)
       throw new Error(`the container's network could not be switched ${on ? "on" : "off"}`);
   }
 
   async limitHits(): Promise<LimitHits> {
-    const { witness } = this;
-    const fresh = await witness.ask().catch(() => witness.drain());
-    const hits = witness.report?.hits ?? { memory: 0, processes: 0 };
-    return fresh && witness.exitStatus === undefined ? hits : { ...hits, endedBy: await this.endedBy() };
+    const { stats } = this;
+    const fresh = await stats.ask().catch(() => stats.drain());
+    const hits = stats.report?.hits ?? { memory: 0, processes: 0 };
+    return fresh && stats.exitStatus === undefined ? hits : { ...hits, endedBy: await this.endedBy() };
   }
 
   private async endedBy(): Promise<LimitHits["endedBy"]> {
-    const { exitStatus, hasGivenLastReport } = this.witness;
+    const { exitStatus, hasGivenLastReport } = this.stats;
     if (exitStatus === FILLED_THE_DISK) return "disk";
     // With 0, it had not heard from us for its lease.
     if (exitStatus === DISK_WAS_FULL || exitStatus === STOPPED || exitStatus === 0) return "host";
     if (hasGivenLastReport) return undefined;
     // The daemon ends the first process first, and a host out of memory has larger ones to kill.
     if (exitStatus === KILLED) return "memory";
-    const ranOut = await ranOutOfMemory(this.docker, this.container.id, this.witness).catch(() => false);
+    const ranOut = await ranOutOfMemory(this.docker, this.container.id, this.stats).catch(() => false);
     return ranOut ? "memory" : undefined;
   }
 
   async destroy(): Promise<void> {
-    await removeContainer(this.container).finally(() => this.witness.close());
+    await removeContainer(this.container).finally(() => this.stats.close());
   }
 }
 
@@ -150,16 +150,16 @@ export async function startContainer(
   options: ContainerOptions,
 ): Promise<RemoteSandbox> {
   const network = spec.network.length > 0 ? docker.getNetwork(options.network) : undefined;
-  const box = new ContainerBox(docker, docker.getContainer(spec.name), network);
+  const sandbox = new ContainerSandbox(docker, docker.getContainer(spec.name), network);
   try {
     await docker.createContainer({ ...configOf(spec, image, volume, options), ...timely() });
-    await box.start();
+    await sandbox.start();
     // Where routes cannot be seen this fails, so that seeing none later means that there are none.
-    if (network) await box.setNetwork(true);
-    if (network && !spec.network.includes("setup")) await box.setNetwork(false);
-    return box;
+    if (network) await sandbox.setNetwork(true);
+    if (network && !spec.network.includes("setup")) await sandbox.setNetwork(false);
+    return sandbox;
   } catch (error) {
-    await box.destroy().catch(() => undefined);
+    await sandbox.destroy().catch(() => undefined);
     if (/\/bin\/sh.*(no such file|not found)/is.test(messageOf(error)))
       throw new CreationRefused(`the image ${image} has no /bin/sh`);
     throw statusOf(error) === 400 ? new CreationRefused(messageOf(error)) : error;

@@ -7,7 +7,7 @@ import { z } from "zod";
 import { tryParseJson } from "../../../common/json.js";
 import { KILLED } from "../provider.js";
 import { infoOf, timely } from "./daemon.js";
-import type { Witness } from "./witness.js";
+import type { ContainerStats } from "./stats.js";
 
 /** Podman notes an end only once it has cleaned up. */
 const [LOOKS, BETWEEN_LOOKS_MS] = [10, 500];
@@ -36,15 +36,15 @@ const isEnd = ({ Action }: DaemonEvent): boolean => Action === "die" || Action =
 export async function ranOutOfMemory(
   docker: Docker,
   name: string,
-  witness: Pick<Witness, "createdAt" | "reportedAt" | "signals">,
+  stats: Pick<ContainerStats, "createdAt" | "reportedAt" | "signals">,
 ): Promise<boolean> {
-  let events = await eventsOf(docker, name, witness.createdAt);
+  let events = await eventsOf(docker, name, stats.createdAt);
   for (let looks = 1; looks < LOOKS && !events.some(isEnd); looks++) {
     await sleep(BETWEEN_LOOKS_MS);
-    events = await eventsOf(docker, name, witness.createdAt);
+    events = await eventsOf(docker, name, stats.createdAt);
   }
-  if (events.some(({ Action, at }) => Action === "oom" && at >= witness.reportedAt)) return true;
+  if (events.some(({ Action, at }) => Action === "oom" && at >= stats.reportedAt)) return true;
   // Podman 4 has no such event. There, a kill that nobody asked the daemon for is the kernel's.
-  const asked = events.filter(({ Action }) => Action === "kill").length - witness.signals;
+  const asked = events.filter(({ Action }) => Action === "kill").length - stats.signals;
   return asked <= 0 && events.find(isEnd)?.Actor.Attributes.containerExitCode === String(KILLED);
 }

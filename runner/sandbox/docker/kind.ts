@@ -1,13 +1,14 @@
 import { InputError } from "../../../common/errors.js";
-import { setting, text } from "../../../common/setting.js";
+import { flagOf, setting, text } from "../../../common/setting.js";
 import type { TaskCheck } from "../../task/task.js";
-import { remoteSandboxes, type SandboxKind } from "../kind.js";
+import { remoteKind } from "../remote/kind.js";
 
 const settings = {
   docker_network: setting(
     text.optional(),
     "NAME",
     "the daemon's network for the stages that a task gives one (default: bridge)",
+    { condition: "always" },
   ),
 };
 
@@ -22,31 +23,28 @@ const checkTask: TaskCheck = ({ image }) => {
   return isName(image) ? null : `image: ${JSON.stringify(image)} is not the name of a container image`;
 };
 
-export const docker: SandboxKind<typeof settings> = {
+export const docker = remoteKind({
+  order: 2,
   settings,
-  async prepare(config, context) {
-    const { image, sidecar_image: sidecarImage, docker_network: network, cpus } = config;
-    for (const [flag, name] of Object.entries({
-      "--image": image,
-      "--sidecar-image": sidecarImage,
-      "--docker-network": network,
-    }))
+  checkSettings(config) {
+    for (const key of ["image", "sidecar_image", "docker_network"] as const) {
+      const name = config[key];
       if (name !== undefined && !isName(name))
-        throw new InputError(`${flag}: ${JSON.stringify(name)} is not a name that Docker takes`);
-    if (cpus < LEAST_CPUS) throw new InputError(`--cpus: a container needs at least ${LEAST_CPUS}`);
-
-    // No kill frees what is in /dev/shm, so it must not be able to take all of the memory.
-    const shmMb = Math.min(config.disk_mb, Math.floor(config.memory_mb / 2));
-    const limits = {
+        throw new InputError(`${flagOf(key)}: ${JSON.stringify(name)} is not a name that Docker takes`);
+    }
+    if (config.cpus < LEAST_CPUS) throw new InputError(`--cpus: a container needs at least ${LEAST_CPUS}`);
+  },
+  checkTask,
+  connect: async (config, use) =>
+    (await import("./backend.js")).dockerBackend({
+      ...use,
+      network: config.docker_network,
+      sidecarImage: config.sidecar_image,
+      cpus: config.cpus,
       memoryMb: config.memory_mb,
       diskMb: config.disk_mb,
-      shmMb,
+      // No kill frees what is in /dev/shm, so it must not be able to take all of the memory.
+      shmMb: Math.min(config.disk_mb, Math.floor(config.memory_mb / 2)),
       maxProcesses: config.max_processes,
-      cpus,
-    };
-    return remoteSandboxes(config, context, checkTask, async (agent) => {
-      const { dockerBackend } = await import("./backend.js");
-      return dockerBackend({ ...limits, network, sidecarImage, agent, owner: context.owner() });
-    });
-  },
-};
+    }),
+});

@@ -13,8 +13,8 @@ import { tryParseJson } from "../../../common/json.js";
 import { log } from "../../../common/log.js";
 import { AGENT_FOLDER, type AgentNeeds } from "../provider.js";
 import { OWNER_LABEL, SIDECAR_FOLDER } from "../remote/backend.js";
+import { CONTENTS_FILE, contentsFor, contentsSchema, mismatch } from "../remote/contents.js";
 import { portableSidecar } from "../remote/runtime.js";
-import { CONTENTS_FILE, contentsFor, contentsSchema, mismatch } from "./contents.js";
 import { removeContainer, timely } from "./daemon.js";
 import { outputOf } from "./streams.js";
 

@@ -18,17 +18,14 @@ import {
   RateLimited,
   type RemoteSandbox,
   type RemoteSpec,
+  removeEach,
   SandboxGone,
+  WEBSOCKET_PORT,
 } from "../remote/backend.js";
-import { guestCounters } from "../remote/guest-counters.js";
-import { keepRenewing } from "../remote/renewal.js";
-import { startSupervisor } from "../remote/root-shell.js";
-import { dialWebSocket } from "../remote/websocket.js";
+import { guestCounters, keepRenewing, startSupervisor, webSocketDialler } from "../remote/guest.js";
 import type { Account } from "./account.js";
 import { createInstaller } from "./install.js";
-import { planLifetimeS } from "./lifetime.js";
 import { Pacer } from "./pacer.js";
-import { RoutedSandbox } from "./route.js";
 
 export interface E2bOptions {
   readonly account: Account;
@@ -41,7 +38,8 @@ const DEFAULT_TEMPLATE = "base";
 const NAME_LABEL = "rollcage.name";
 /** After a 429 that outlasted the SDK's own retries, which follow Retry-After. */
 const RATE_LIMIT_PAUSE_MS = 5000;
-const REMOVALS_AT_ONCE = 20;
+/** What E2B's largest plan allows. */
+const LONGEST_MS = 24 * 3_600_000;
 
 const listedSchema = z.array(z.object({ sandboxId: z.string().min(1), metadata: z.record(z.string(), z.string()) }));
 
@@ -49,6 +47,39 @@ const isRefusal = (error: unknown): boolean =>
   error instanceof AuthenticationError ||
   error instanceof TemplateError ||
   (error instanceof SandboxError && [400, 403, 404].includes(error.statusCode ?? 0));
+
+/** A subclass, since the SDK keeps envd's token and its own settings to itself. */
+class RoutedSandbox extends Sandbox {
+  /** envd publishes every listener, the agent's relay too, so a proxy that lets strangers in is refused. */
+  async privateRoute(signal: AbortSignal): Promise<{ url: string; headers: Record<string, string> }> {
+    const url = this.connectionConfig.sandboxUrl || `https://${this.getHost(WEBSOCKET_PORT)}`;
+    const headers = { "e2b-sandbox-id": this.sandboxId, "e2b-sandbox-port": String(WEBSOCKET_PORT) };
+    if (this.trafficAccessToken)
+      return { url, headers: { ...headers, "e2b-traffic-access-token": this.trafficAccessToken } };
+
+    // Tencent's proxy wants envd's token on every port instead.
+    const { status, body } = await fetch(url, { headers, signal, redirect: "manual" });
+    await body?.cancel();
+    if (!this.envdAccessToken || (status !== 401 && status !== 403))
+      throw new CreationRefused("the service gave no traffic token, and leaves the sandbox's ports open to the public");
+    return { url, headers: { ...headers, "x-access-token": this.envdAccessToken } };
+  }
+}
+
+/** The longest that the account's plan lets a sandbox live. The API tells it only by shortening a longer timeout. */
+async function planLifetimeS(sandbox: Sandbox, leaseMs: number): Promise<number | undefined> {
+  try {
+    await sandbox.setTimeout(LONGEST_MS);
+    const { startedAt, endAt } = await sandbox.getInfo();
+    const lifetimeMs = endAt.getTime() - startedAt.getTime();
+    return lifetimeMs > 0 && lifetimeMs <= LONGEST_MS ? lifetimeMs / 1000 : undefined;
+  } catch {
+    // A compatible service may refuse so long a timeout.
+    return undefined;
+  } finally {
+    await sandbox.setTimeout(leaseMs);
+  }
+}
 
 /** Gives the number that it removed. */
 async function removeLabelled(account: Account, label: string, value: string): Promise<number> {
@@ -58,15 +89,9 @@ async function removeLabelled(account: Account, label: string, value: string): P
   while (pages.hasNext)
     for (const { sandboxId, metadata } of listedSchema.parse(await pages.nextItems()))
       if (metadata[label] === value) ids.push(sandboxId);
-  let removed = 0;
-  while (ids.length > 0) {
-    const existed = await Promise.all(ids.splice(0, REMOVALS_AT_ONCE).map((id) => Sandbox.kill(id, account)));
-    removed += existed.filter(Boolean).length;
-  }
-  return removed;
+  return removeEach(ids, (id) => Sandbox.kill(id, account));
 }
 
-/** Throws `SandboxGone` only on the service's word, and not when it cannot be asked. */
 async function checkAlive(sandbox: Sandbox, supervisor: number, signal: AbortSignal): Promise<void> {
   const processes = await sandbox.commands.list({ signal }).catch(() => undefined);
   if (processes?.every(({ pid }) => pid !== supervisor)) throw new SandboxGone("its supervisor has ended");
@@ -126,18 +151,14 @@ export async function connectE2b({ account, agent, creationsPerSecond, maxProces
     try {
       cancel.throwIfAborted();
       plan ??= { lifetimeS: await planLifetimeS(sandbox, spec.leaseMs) };
-      const { url, headers } = await sandbox.privateRoute(cancel);
+      const route = await sandbox.privateRoute(cancel);
       await install(sandbox, cancel);
       // With any other timeout, envd would kill it when that is up.
       const options = { user: "root", cwd: "/", background: true, timeoutMs: 0 } as const;
       const supervisor = await sandbox.commands.run(startSupervisor(spec.command, maxProcesses), options);
       await supervisor.disconnect();
       return {
-        dial: (signal) =>
-          dialWebSocket(url, spec.token, headers, signal).catch(async (error: unknown) => {
-            await checkAlive(sandbox, supervisor.pid, signal);
-            throw error;
-          }),
+        dial: webSocketDialler(route, spec.token, (signal) => checkAlive(sandbox, supervisor.pid, signal)),
         setNetwork: (on) => sandbox.updateNetwork({ allowInternetAccess: on }),
         limitHits: guestCounters((script, signal) => printedByRoot(sandbox, script, signal)),
         destroy,
@@ -162,6 +183,5 @@ export async function connectE2b({ account, agent, creationsPerSecond, maxProces
         const hint = error instanceof AuthenticationError ? "refused E2B_API_KEY" : `failed: ${messageOf(error)}`;
         throw new InputError(`--sandbox e2b: ${displayUrl(account.apiUrl)} ${hint}`);
       }),
-    close: async () => undefined,
   };
 }

@@ -4,7 +4,7 @@ import { CommandExitError, type Sandbox } from "@e2b/code-interpreter";
 import { create as createTar } from "tar";
 import { AGENT_FOLDER, type AgentNeeds } from "../provider.js";
 import { CreationRefused, SIDECAR_FOLDER } from "../remote/backend.js";
-import { checkLocked, holdsOurSidecar, holdsPreset } from "../remote/root-shell.js";
+import { checkLocked, holdsOurSidecar, holdsPreset } from "../remote/guest.js";
 import { portableSidecar } from "../remote/runtime.js";
 
 /** The SDK would give up after 60 s, which uploads that share a slow line exceed. */

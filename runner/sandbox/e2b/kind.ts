@@ -2,7 +2,7 @@ import { z } from "zod";
 import { InputError } from "../../../common/errors.js";
 import { numeric, setting } from "../../../common/setting.js";
 import type { TaskCheck } from "../../task/task.js";
-import { remoteSandboxes, type SandboxKind } from "../kind.js";
+import { remoteKind } from "../remote/kind.js";
 import { readAccount } from "./account.js";
 
 const settings = {
@@ -10,6 +10,7 @@ const settings = {
     numeric(z.number().min(0.01)).default(1),
     "N",
     "how many sandboxes to create on E2B in a second, at most",
+    { condition: "never" },
   ),
 };
 
@@ -19,19 +20,20 @@ const checkTemplate: TaskCheck = ({ image }) =>
     ? `image: on E2B it names a template, so build one from ${image}`
     : null;
 
-export const e2b: SandboxKind<typeof settings> = {
+export const e2b = remoteKind({
+  order: 4,
   settings,
-  async prepare(config, context) {
+  checkSettings(config) {
     if (config.sidecar_image !== undefined)
       throw new InputError("--sidecar-image: E2B mounts no images. Leave it out, or build it into the template");
-    const options = {
+    readAccount(process.env);
+  },
+  checkTask: checkTemplate,
+  connect: async (config, { agent }) =>
+    (await import("./backend.js")).connectE2b({
       account: readAccount(process.env),
       creationsPerSecond: config.e2b_rate,
       maxProcesses: config.max_processes,
-    };
-    return remoteSandboxes(config, context, checkTemplate, async (agent) => {
-      const { connectE2b } = await import("./backend.js");
-      return connectE2b({ ...options, agent });
-    });
-  },
-};
+      agent,
+    }),
+});

@@ -4,13 +4,20 @@ import { InputError, messageOf } from "../../../common/errors.js";
 import { tryParseJson } from "../../../common/json.js";
 import { log } from "../../../common/log.js";
 import { retry } from "../../../common/retry.js";
-import { type Contents, contentsSchema, mismatch } from "../docker/contents.js";
-import { type Backend, CreationRefused, OWNER_LABEL, RateLimited, type RemoteSpec } from "../remote/backend.js";
-import { PodBox, removePod, waitUntilGone } from "./box.js";
+import {
+  type Backend,
+  CreationRefused,
+  OWNER_LABEL,
+  RateLimited,
+  type RemoteSpec,
+  removeEach,
+} from "../remote/backend.js";
+import { type Contents, contentsSchema, mismatch } from "../remote/contents.js";
 import { ApiRefusal, Cluster, loadKubeConfig } from "./cluster.js";
 import { tryEnforcement } from "./enforcement.js";
 import { type NetworkPolicy, openingOf } from "./network.js";
 import { COPY_CONTAINER, labelsOf, type PodOptions, podOf } from "./pod.js";
+import { PodSandbox, removePod, waitUntilGone } from "./sandbox.js";
 import { isRunning, obstacleOf, type Pod } from "./status.js";
 
 export interface KubernetesOptions extends PodOptions {
@@ -32,7 +39,6 @@ const NEEDED_RIGHTS = [
 ] as const;
 const QUOTA_WAIT_MS = 30_000;
 const SLOW_START_MS = 15_000;
-const DELETIONS_AT_ONCE = 32;
 
 function creationErrorOf(error: unknown): unknown {
   if (!(error instanceof ApiRefusal)) return error;
@@ -109,7 +115,7 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
   const remove = (name: string): Promise<void> =>
     removePod(cluster, name).catch((fault: unknown) => log.warn(`the pod ${name} may be left: ${messageOf(fault)}`));
 
-  async function create({ image, ...spec }: RemoteSpec, cancel: AbortSignal): Promise<PodBox> {
+  async function create({ image, ...spec }: RemoteSpec, cancel: AbortSignal): Promise<PodSandbox> {
     if (image === null) throw new CreationRefused("a pod needs an image");
     if (spec.network.length > 0 && policies && !openingOf(policies, labelsOf(spec.owner, "open"), "Egress"))
       throw new CreationRefused(`the task asks for the network, which the NetworkPolicies of ${namespace} deny it`);
@@ -119,7 +125,7 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
       await cluster.createPod(podOf({ ...spec, image }, options));
       checkSidecar(await waitUntilRunning(spec.name, cancel), options.contents);
       if (settleMs > 0) await sleep(settleMs, null, { signal: cancel });
-      return new PodBox(cluster, spec.name, options.diskMb);
+      return new PodSandbox(cluster, spec.name, options.diskMb);
     } catch (error) {
       await remove(spec.name);
       throw creationErrorOf(error);
@@ -174,13 +180,11 @@ export async function connectKubernetes(options: KubernetesOptions): Promise<Bac
   async function reap(owner: string): Promise<number> {
     const list = () => cluster.listPods(`${OWNER_LABEL}=${owner}`);
     const names = (await list()).flatMap(({ metadata }) => (metadata.deletionTimestamp ? [] : metadata.name));
-    for (let at = 0; at < names.length; at += DELETIONS_AT_ONCE)
-      await Promise.all(names.slice(at, at + DELETIONS_AT_ONCE).map((name) => cluster.deletePod(name)));
+    await removeEach(names, (name) => cluster.deletePod(name));
     if (!(await waitUntilGone(async () => (await list()).length === 0)))
       log.warn(`some pods in ${namespace} have been deleted, and their nodes have yet to stop them.`);
     return names.length;
   }
 
-  const notes = networkNotes(policies, options);
-  return { notes, transport: "stdio", prefetch, create, reap, close: async () => undefined };
+  return { notes: networkNotes(policies, options), prefetch, create, reap };
 }

@@ -2,11 +2,11 @@ import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { z } from "zod";
 import { InputError } from "../../../common/errors.js";
-import { jsonObject, numeric, seconds, setting, text } from "../../../common/setting.js";
+import { jsonObject, numeric, seconds, setting, text, toggle } from "../../../common/setting.js";
 import { STAGES } from "../../task/stages.js";
 import type { Task } from "../../task/task.js";
-import { contentsFor } from "../docker/contents.js";
-import { remoteSandboxes, type SandboxKind } from "../kind.js";
+import { contentsFor } from "../remote/contents.js";
+import { remoteKind } from "../remote/kind.js";
 
 const placementSchema = z
   .strictObject({
@@ -28,8 +28,11 @@ const placementSchema = z
   })
   .partial();
 
+const NEVER = { condition: "never" } as const;
+const ALWAYS = { condition: "always" } as const;
+
 const settings = {
-  kubernetes_context: setting(text.optional(), "NAME", "the kubeconfig's context (default: its current one)"),
+  kubernetes_context: setting(text.optional(), "NAME", "the kubeconfig's context (default: its current one)", NEVER),
   kubernetes_namespace: setting(
     z
       .string()
@@ -37,27 +40,32 @@ const settings = {
       .default("rollcage-sandboxes"),
     "NAME",
     "the namespace for sandboxes",
+    NEVER,
   ),
   kubernetes_cpu_request: setting(
     numeric(z.number().positive()).optional(),
     "N",
     "the cores that are reserved for a pod (default: --cpus)",
+    ALWAYS,
   ),
-  kubernetes_start_timeout: setting(seconds.default(600), "SECONDS", "the time to schedule a pod and pull its images"),
+  kubernetes_start_timeout: setting(
+    seconds.default(600),
+    "SECONDS",
+    "the time to schedule a pod and pull its images",
+    NEVER,
+  ),
   kubernetes_deadline: setting(
     numeric(z.int32().positive()).default(86_400),
     "SECONDS",
     "the age at which the cluster ends a pod, whatever it is doing",
+    NEVER,
   ),
-  kubernetes_open_network: setting(
-    z.boolean().default(false),
-    null,
-    "run without proof that a NetworkPolicy closes the pods' network",
-  ),
+  kubernetes_open_network: toggle("run without proof that a NetworkPolicy closes the pods' network", ALWAYS),
   kubernetes_placement: setting(
     jsonObject.pipe(placementSchema).default({}),
     "JSON",
     `a pod's ${Object.keys(placementSchema.shape).join(", ")}`,
+    NEVER,
   ),
 };
 
@@ -76,38 +84,30 @@ async function megabytesIn(folder: string): Promise<number> {
   return Number.parseInt(stdout, 10);
 }
 
-export const kubernetes: SandboxKind<typeof settings> = {
+export const kubernetes = remoteKind({
+  order: 3,
   settings,
-  async prepare(config, context) {
-    const { cpus, kubernetes_cpu_request: cpuRequest = cpus, sidecar_image: sidecarImage = "" } = config;
-    if (cpuRequest > cpus) throw new InputError(`--kubernetes-cpu-request: must not be more than --cpus, ${cpus}`);
-    const sandboxes = remoteSandboxes(config, context, checkTask, async (agent) => {
-      const { connectKubernetes } = await import("./backend.js");
-      return connectKubernetes({
-        context: config.kubernetes_context,
-        namespace: config.kubernetes_namespace,
-        owner: context.owner(),
-        sidecarImage,
-        contents: await contentsFor(agent),
-        preset: agent && { name: agent.name ?? agent.folder, sizeMb: await megabytesIn(agent.folder) },
-        cpus,
-        cpuRequest,
-        memoryMb: config.memory_mb,
-        diskMb: config.disk_mb,
-        maxProcesses: config.max_processes,
-        startTimeoutS: config.kubernetes_start_timeout,
-        openNetwork: config.kubernetes_open_network,
-        deadlineS: config.kubernetes_deadline,
-        placement: config.kubernetes_placement,
-      });
-    });
-    return {
-      ...sandboxes,
-      // Not checked sooner, since `reap` needs none.
-      async open(tasks, agent) {
-        if (!sidecarImage) throw new InputError("--sandbox kubernetes needs --sidecar-image, from Dockerfile.tool");
-        return sandboxes.open(tasks, agent);
-      },
-    };
+  checkSettings({ cpus, kubernetes_cpu_request: request = cpus }) {
+    if (request > cpus) throw new InputError(`--kubernetes-cpu-request: must not be more than --cpus, ${cpus}`);
   },
-};
+  checkTask,
+  withoutSidecarImage: "--sandbox kubernetes needs --sidecar-image, from Dockerfile.tool",
+  connect: async (config, { owner, agent }) =>
+    (await import("./backend.js")).connectKubernetes({
+      context: config.kubernetes_context,
+      namespace: config.kubernetes_namespace,
+      owner,
+      sidecarImage: config.sidecar_image ?? "",
+      contents: await contentsFor(agent),
+      preset: agent && { name: agent.name ?? agent.folder, sizeMb: await megabytesIn(agent.folder) },
+      cpus: config.cpus,
+      cpuRequest: config.kubernetes_cpu_request ?? config.cpus,
+      memoryMb: config.memory_mb,
+      diskMb: config.disk_mb,
+      maxProcesses: config.max_processes,
+      startTimeoutS: config.kubernetes_start_timeout,
+      openNetwork: config.kubernetes_open_network,
+      deadlineS: config.kubernetes_deadline,
+      placement: config.kubernetes_placement,
+    }),
+});

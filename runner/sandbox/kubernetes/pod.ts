@@ -1,14 +1,14 @@
 // The pod of one episode, and those that only run a script of ours.
 import type { V1Container, V1Pod, V1PodSpec, V1SecurityContext } from "@kubernetes/client-node";
 import { REMOTE_SCRATCH } from "../../../sidecar/link/protocol.js";
-import { CONTENTS_FILE } from "../docker/contents.js";
 import { AGENT_FOLDER } from "../provider.js";
 import { OWNER_LABEL, type RemoteSpec, SIDECAR_FOLDER } from "../remote/backend.js";
-import { WITNESS_SCRIPT } from "./witness.js";
+import { CONTENTS_FILE } from "../remote/contents.js";
+import { MEMORY_WATCH_SCRIPT } from "./memory-watch.js";
 
 export const COPY_CONTAINER = "sidecar";
 export const SANDBOX_CONTAINER = "sandbox";
-export const WITNESS_CONTAINER = "witness";
+export const MEMORY_WATCH_CONTAINER = "witness";
 
 export interface PodOptions {
   readonly sidecarImage: string;
@@ -157,7 +157,7 @@ export function podOf(
     },
     spec: {
       ...everyPod(options),
-      // The witness finds the cgroup of the task's container through one of its processes.
+      // The memory watch finds the cgroup of the task's container through one of its processes.
       shareProcessNamespace: true,
       // The same in every episode, as the agent can print it.
       hostname: "sandbox",
@@ -191,7 +191,7 @@ export function podOf(
         },
         // Containers start in this order. To look into a process takes its user, and all of its capabilities.
         {
-          ...scriptContainer(WITNESS_CONTAINER, [WITNESS_SCRIPT], options.sidecarImage),
+          ...scriptContainer(MEMORY_WATCH_CONTAINER, [MEMORY_WATCH_SCRIPT], options.sidecarImage),
           securityContext: confined(0, CAPABILITIES),
         },
       ],

@@ -3,8 +3,8 @@
 import { z } from "zod";
 import type { LimitHits } from "../provider.js";
 import { KILLED } from "../provider.js";
-import { SANDBOX_CONTAINER, WITNESS_CONTAINER } from "./pod.js";
-import { memoryVerdict } from "./witness.js";
+import { memoryVerdict } from "./memory-watch.js";
+import { MEMORY_WATCH_CONTAINER, SANDBOX_CONTAINER } from "./pod.js";
 
 const causeSchema = z.object({ reason: z.string().optional(), message: z.string().optional() });
 type Cause = z.output<typeof causeSchema>;
@@ -59,7 +59,7 @@ const stateOf = ({ status }: Pod, container: string): Pod["status"]["containerSt
   status.containerStatuses.find(({ name }) => name === container)?.state ?? {};
 
 export const isRunning = (pod: Pod): boolean =>
-  Boolean(stateOf(pod, SANDBOX_CONTAINER).running) && !stateOf(pod, WITNESS_CONTAINER).waiting;
+  Boolean(stateOf(pod, SANDBOX_CONTAINER).running) && !stateOf(pod, MEMORY_WATCH_CONTAINER).waiting;
 
 /** Null until the phase says so. A container is seen to end earlier, before the pod has been given its reason. */
 export function endingOf(pod: Pod): string | null {
@@ -103,8 +103,8 @@ export function endedBy(pod: Pod): LimitHits["endedBy"] {
   if (reason || isDisrupted || pod.metadata.deletionTimestamp) return "host";
   if (!endingOf(pod)) return undefined;
   const isOomKilled = stateOf(pod, SANDBOX_CONTAINER).terminated?.reason === "OOMKilled";
-  const witness = stateOf(pod, WITNESS_CONTAINER).terminated;
+  const watch = stateOf(pod, MEMORY_WATCH_CONTAINER).terminated;
   // It is far from its own limit and out of the agent's reach, and its small request makes it a node's first victim.
-  if (isOomKilled && witness?.exitCode === KILLED) return "host";
-  return memoryVerdict(witness?.message, isOomKilled) ?? undefined;
+  if (isOomKilled && watch?.exitCode === KILLED) return "host";
+  return memoryVerdict(watch?.message, isOomKilled) ?? undefined;
 }

@@ -4,7 +4,7 @@ import { MAX_BODY_BYTES } from "../../../common/api.js";
 import type { SupervisorConfig } from "../../../sidecar/link/protocol.js";
 import { Cgroup, type CgroupLimits, type CgroupParents } from "./cgroup.js";
 import type { Host } from "./host.js";
-import { type LocalInstance, launch } from "./launch.js";
+import { type LocalHandle, launch } from "./launch.js";
 import { commandWrapper, ETC_FILES, type Folder, imageView, SIDECAR, writableView } from "./layout.js";
 import { openNetwork } from "./network.js";
 
@@ -24,7 +24,7 @@ export interface Layout {
   readonly build?: { readonly network: boolean };
 }
 
-export type Boot = (layout: Layout) => Promise<LocalInstance>;
+export type Boot = (layout: Layout) => Promise<LocalHandle>;
 
 export function bootOn(host: Host, limits: Limits, parents: CgroupParents | null): Boot {
   const { bwrap, uid, features } = host;

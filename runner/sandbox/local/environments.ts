@@ -80,8 +80,8 @@ export class Environments {
         const writes = join(this.parts.cache.mountPoint, String(at));
         return lower && hasFiles(lower) ? { kind: "overlay", path, lower, writes } : { kind: "empty", path };
       });
-      const instance = await this.parts.boot({ root: image?.folder ?? null, folders });
-      return { ...instance, ...(cachedSetup && { cachedSetup }), destroy: () => instance.destroy().finally(release) };
+      const handle = await this.parts.boot({ root: image?.folder ?? null, folders });
+      return { ...handle, ...(cachedSetup && { cachedSetup }), destroy: () => handle.destroy().finally(release) };
     } catch (error) {
       await release();
       throw error;
@@ -154,15 +154,15 @@ export class Environments {
 
     const { setupTimeoutS = MAX_TIMEOUT_S } = task;
     const network = task.network?.includes("setup") ?? false;
-    const instance = await boot({ root: image?.folder ?? null, folders, build: { network } });
-    const sandbox = await Sandbox.create({ start: async () => instance }, task, cancel);
+    const handle = await boot({ root: image?.folder ?? null, folders, build: { network } });
+    const sandbox = await Sandbox.create({ start: async () => handle }, task, cancel);
     let result: CommandResult;
     let isIdle: boolean;
     try {
       result = await withDeadline(setupTimeoutS, cancel, (stop) => sandbox.setUp(task, stop));
       cancel.throwIfAborted();
       if (result.stopped || result.exitCode !== 0) throw new SetupFailed(result);
-      isIdle = await instance.becomesIdle();
+      isIdle = await handle.becomesIdle();
     } finally {
       await sandbox.destroy();
     }

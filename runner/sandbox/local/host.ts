@@ -3,7 +3,7 @@ import { basename, join } from "node:path";
 import { promisify } from "node:util";
 import { packageFile } from "../../../common/files.js";
 import { AGENT_FOLDER, type AgentNeeds } from "../provider.js";
-import { portableSidecar } from "../remote/runtime.js";
+import { librariesOf, portableSidecar } from "../remote/runtime.js";
 import { type Features, type Mount, mountView, SIDECAR, systemView } from "./layout.js";
 import { nodeRuntime } from "./node-runtime.js";
 import type { Staging } from "./staging.js";
@@ -43,15 +43,6 @@ async function featuresOf(bwrap: string): Promise<Features> {
   };
 }
 
-/** None for a static program. */
-async function librariesOf(program: string): Promise<Mount[]> {
-  const { stdout } = await promisify(execFile)("ldd", [program]).catch(() => ({ stdout: "" }));
-  return [...stdout.matchAll(/^\s*(?:(\S+) => )?(\/.+) \(0x/gm)].map(([, name, source = ""]) => ({
-    source,
-    target: join(BWRAP_LIBRARIES, basename(name ?? source)),
-  }));
-}
-
 export async function describeHost(
   found: string,
   uid: number | undefined,
@@ -68,7 +59,9 @@ export async function describeHost(
   const bwrapView = viewOf([{ source: bwrap, target: SIDECAR.bwrap }]);
 
   async function portableRuntime(): Promise<Runtime> {
-    const [sidecar, libraries] = await Promise.all([portableSidecar(), librariesOf(found)]);
+    // A static program has none.
+    const [sidecar, linked] = await Promise.all([portableSidecar(), librariesOf(found).catch(() => [])]);
+    const libraries = [...linked].map(([name, source]) => ({ source, target: join(BWRAP_LIBRARIES, name) }));
     const parts = ["bin", "lib", "sidecar.cjs"].map((name) => ({
       source: join(sidecar, name),
       target: `/rollcage/${name}`,

@@ -26,7 +26,7 @@ export interface Launch {
   readonly limits: CgroupLimits;
 }
 
-export interface LocalInstance extends SandboxHandle {
+export interface LocalHandle extends SandboxHandle {
   /** Whether all that its commands started has ended, or does so in a moment. */
   becomesIdle(): Promise<boolean>;
 }
@@ -74,7 +74,7 @@ function linkOver(stdout: Readable, stdin: Writable, closed: Promise<unknown>): 
 }
 
 /** Starts bubblewrap with the supervisor as the first process of new namespaces. */
-export async function launch(spec: Launch): Promise<LocalInstance> {
+export async function launch(spec: Launch): Promise<LocalHandle> {
   const { bwrap, uid, network, outer, view, etcFiles, supervisorConfig, cgroup, limits } = spec;
   const files = Object.entries(etcFiles);
   const mark = processMark();

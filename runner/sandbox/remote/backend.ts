@@ -1,14 +1,14 @@
-// What a service must do to hold sandboxes. `remoteProvider` adds the rest: the link, retries, labels and reaping.
+// What a service must do to hold sandboxes: start one command in each, as root, and connect to it.
 import type { Duplex } from "node:stream";
 import type { Task } from "../../task/task.js";
 import type { LimitHits } from "../provider.js";
 
 /** Its value is that of the store whose runner made the sandbox. */
 export const OWNER_LABEL = "rollcage.owner";
-/** Where a sandbox shows the sidecar's folder, read-only. */
+/** Where each sandbox must show the sidecar's folder, read-only. `portableSidecar`, in runtime.ts, makes one. */
 export const SIDECAR_FOLDER = "/rollcage";
 export const SIDECAR_COMMAND = [`${SIDECAR_FOLDER}/bin/node`, `${SIDECAR_FOLDER}/sidecar.cjs`] as const;
-/** Run as root, its standard input and output are a connection to the supervisor. */
+/** Its standard input and output are a connection to the supervisor. */
 export const ATTACH_COMMAND = [...SIDECAR_COMMAND, "attach"] as const;
 export const WEBSOCKET_PORT = 8765;
 
@@ -45,7 +45,10 @@ export interface RemoteSpec {
 }
 
 export interface RemoteSandbox {
-  /** A new connection to the supervisor. It is dialled again whenever one ends, until `SandboxGone` or a time limit. */
+  /**
+   * Runs `ATTACH_COMMAND` in the sandbox, as root, and gives its standard input and output. It is dialled again whenever
+   * one ends, until `SandboxGone` or a time limit.
+   */
   dial(signal: AbortSignal): Promise<Duplex>;
   setNetwork?(on: boolean): Promise<void>;
   /** By the service's own account. It is asked after the sandbox has died too. */
@@ -54,10 +57,17 @@ export interface RemoteSandbox {
   destroy(): Promise<void>;
 }
 
+/** Only `create` is needed. */
 export interface Backend {
-  readonly notes: readonly string[];
-  /** Whether the supervisor waits for `ATTACH_COMMAND`, or listens on `WEBSOCKET_PORT`. */
-  readonly transport: "stdio" | "websocket";
+  /** Starts a sandbox that runs `spec.command`. Leaves nothing behind when it rejects. */
+  create(spec: RemoteSpec, cancel: AbortSignal): Promise<RemoteSandbox>;
+  /** Removes every sandbox with this owner, and no other. Gives their number. Without it, they end with their lease. */
+  reap?(owner: string): Promise<number>;
+  close?(): Promise<void>;
+  /** What the user should know, such as a limit that has no effect. */
+  readonly notes?: readonly string[];
+  /** By default `dial` runs `ATTACH_COMMAND`. With this, the supervisor listens on `WEBSOCKET_PORT` instead. */
+  readonly transport?: "websocket";
   /** No sandbox can fill another's disk, and a full one does not end it. */
   readonly hasOwnDisk?: boolean;
   /** Set where nothing else keeps a sandbox from filling the disk of others: what it may write after its setup. */
@@ -66,9 +76,14 @@ export interface Backend {
   lifetimeS?(): number | undefined;
   /** Gets the images ready before their first episode. */
   prefetch?(images: readonly string[], cancel: AbortSignal): Promise<void>;
-  /** Leaves nothing behind when it rejects. */
-  create(spec: RemoteSpec, cancel: AbortSignal): Promise<RemoteSandbox>;
-  /** Removes every sandbox with this owner, and no other. Gives their number. */
-  reap(owner: string): Promise<number>;
-  close(): Promise<void>;
+}
+
+const REMOVALS_AT_ONCE = 20;
+
+/** For `reap`. `remove` gives whether the sandbox existed, and this the number that did. */
+export async function removeEach(ids: readonly string[], remove: (id: string) => Promise<unknown>): Promise<number> {
+  let removed = 0;
+  for (let at = 0; at < ids.length; at += REMOVALS_AT_ONCE)
+    removed += (await Promise.all(ids.slice(at, at + REMOVALS_AT_ONCE).map((id) => remove(id)))).filter(Boolean).length;
+  return removed;
 }

@@ -159,10 +159,10 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
   }
 
   return {
-    notes: backend.notes,
+    notes: backend.notes ?? [],
     start,
     lifetimeS: backend.lifetimeS,
-    reap: () => backend.reap(owner),
-    close: () => backend.close(),
+    reap: async () => backend.reap?.(owner) ?? 0,
+    close: async () => backend.close?.(),
   };
 }

@@ -16,7 +16,7 @@ const LONGEST_REDIAL_MS = 3000;
 const DIAL_TIMEOUT_MS = 20_000;
 
 /** A stream to the supervisor that dials again whenever it is cut. It is destroyed, with the cause, when that is futile. */
-export function keepConnected(box: RemoteSandbox, { heartbeatMs, lostAfterMs }: LinkTimes): ResumableStream {
+export function keepConnected(sandbox: RemoteSandbox, { heartbeatMs, lostAfterMs }: LinkTimes): ResumableStream {
   const link = new ResumableStream(heartbeatMs);
   const closed = new AbortController();
   let trouble = "";
@@ -40,7 +40,7 @@ export function keepConnected(box: RemoteSandbox, { heartbeatMs, lostAfterMs }: 
 
   async function dialOnce(): Promise<void> {
     const silence = new Silence(DIAL_TIMEOUT_MS, () => new Error("it did not answer"), closed.signal);
-    await link.attach(await silence.during((signal) => box.dial(signal)));
+    await link.attach(await silence.during((signal) => sandbox.dial(signal)));
   }
 
   void (async () => {

@@ -10,9 +10,9 @@ import { cacheFolder, packageFile } from "../../../common/files.js";
 import { IMAGE_NODE_OPTIONS } from "../../../sidecar/link/protocol.js";
 import { SIDECAR_FOLDER } from "./backend.js";
 
-/** Node's loader and libraries, by the name that each is asked for. */
-async function librariesOfNode(): Promise<Map<string, string>> {
-  const { stdout } = await promisify(execFile)("ldd", [process.execPath]);
+/** A program's loader and libraries, by the name that each is asked for. */
+export async function librariesOf(program: string): Promise<Map<string, string>> {
+  const { stdout } = await promisify(execFile)("ldd", [program]);
   const found = stdout.matchAll(/^\s*(?:(\S+) => )?(\/.+) \(0x/gm);
   return new Map([...found].map(([, name, path = ""]) => [basename(name ?? path), path]));
 }
@@ -22,7 +22,7 @@ export async function portableSidecar(): Promise<string> {
   if (process.platform !== "linux")
     throw new InputError("the sidecar is made from this machine's Node, which must be Linux's");
   const bundle = await readFile(packageFile("dist/sidecar.cjs"), "utf8");
-  const libraries = await librariesOfNode();
+  const libraries = await librariesOf(process.execPath);
   const loader = [...libraries.keys()].find((name) => name.startsWith("ld-"));
   const launcher = `#!/bin/sh\n[ -z "$NODE_OPTIONS" ] || export ${IMAGE_NODE_OPTIONS}="$NODE_OPTIONS"\nunset NODE_OPTIONS\nlib=${SIDECAR_FOLDER}/lib\nexec $lib/${loader} --library-path $lib $lib/node "$@"\n`;
   const folder = join(cacheFolder(), "sidecars", digestOf([bundle, launcher, process.version, [...libraries]]));

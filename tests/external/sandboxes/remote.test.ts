@@ -13,8 +13,6 @@ import { everyRemoteSandbox } from "./suite.js";
 const owners = new Map();
 
 const backend = {
-  notes: [],
-  transport: "stdio",
   async create({ command, owner }) {
     const machine = await startMachine(command, { "/rollcage": await portableSidecar() });
     owners.set(machine, owner);
@@ -29,7 +27,6 @@ const backend = {
     const own = [...owners.keys()].filter((machine) => owners.get(machine) === owner && machine.isAlive());
     return (await Promise.all(own.map((machine) => machine.destroy()))).length;
   },
-  close: async () => undefined,
 };
 
 const needs = { workdir: "/workspace", image: null };

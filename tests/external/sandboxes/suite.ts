@@ -120,7 +120,7 @@ export function everyRemoteSandbox(prepare) {
   async function remote(options) {
     const { backend, image } = await prepare();
     const owner = randomId();
-    onTestFinished(() => backend.reap(owner).finally(() => backend.close()));
+    onTestFinished(() => backend.reap(owner).finally(() => backend.close?.()));
     const seen = { boxes: [], live: undefined, unreachable: false };
     async function create(...args) {
       const box = await backend.create(...args);

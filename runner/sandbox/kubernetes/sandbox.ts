@@ -40,7 +40,7 @@ export async function removePod(cluster: Cluster, name: string): Promise<void> {
     throw new Error(`the node of the pod ${name} has not stopped it in ${REMOVAL_TIMEOUT_MS / 1000} s`);
 }
 
-export class PodBox implements RemoteSandbox {
+export class PodSandbox implements RemoteSandbox {
   private readonly counters = new Counters();
   private counts: LimitHits = { memory: 0, processes: 0 };
   /** Kept, since a cluster can collect a pod that has ended. */

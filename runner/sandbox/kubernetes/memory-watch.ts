@@ -12,7 +12,7 @@ const SIZE_FILES = ["memory.current", "memory.max", "memory/memory.usage_in_byte
 const FILES = [...counterPaths(), ...SIZE_FILES.map((name) => `/sys/fs/cgroup/${name}`)];
 
 /** For the sidecar image's Node, in the pod's PID namespace. Its last words are its last reading, and one from before. */
-export const WITNESS_SCRIPT = `
+export const MEMORY_WATCH_SCRIPT = `
 const fs = require("node:fs");
 const pid = fs.readdirSync("/proc").map(Number).filter(Boolean).sort((a, b) => a - b)
   .find((each) => fs.existsSync("/proc/" + each + "/root${REMOTE_SCRATCH}"));

@@ -7,6 +7,7 @@ import { EventEmitter, once } from "node:events";
 import { createInterface } from "node:readline";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
+import { Mutex } from "async-mutex";
 import type Docker from "dockerode";
 import { Counters, counterPaths, printFiles, rowsOf } from "../counters.js";
 import type { LimitHits } from "../provider.js";
@@ -36,7 +37,7 @@ echo ${EXITED} $status
 report`;
 
 /** The command line of a first process that runs `command`, and ends with it. */
-export const witnessed = (command: readonly string[]): string[] => ["/bin/sh", "-c", SCRIPT, "sh", ...command];
+export const withStats = (command: readonly string[]): string[] => ["/bin/sh", "-c", SCRIPT, "sh", ...command];
 
 export interface Report {
   readonly hits: LimitHits;
@@ -54,7 +55,7 @@ function hasRoute(lines: readonly string[]): boolean {
   return interfaces.some((name) => name !== "lo");
 }
 
-export class Witness {
+export class ContainerStats {
   /** The latest, which outlives the container. */
   report: Report | undefined;
   /** When that came, by `performance.now()`. */
@@ -68,7 +69,7 @@ export class Witness {
   /** The end of what the supervisor printed. */
   lastWords = "";
   private output: Promise<Duplex> | undefined;
-  private asking: Promise<void> = Promise.resolve();
+  private readonly asking = new Mutex();
   private readonly counters = new Counters();
   private readonly events = new EventEmitter();
 
@@ -82,14 +83,12 @@ export class Witness {
   /** A fresh report. It rejects if the container has ended. */
   async ask(): Promise<Report> {
     // In turn, or the answer to an earlier request could pass for this one's.
-    const answered = this.asking.then(() =>
+    await this.asking.runExclusive(() =>
       this.answerTo(END_OF_REPORT, async () => {
         await this.container.kill({ signal: "SIGUSR1", ...timely() });
         this.signals++;
       }),
     );
-    this.asking = answered.catch(() => undefined);
-    await answered;
     if (!this.report) throw new Error("the container gave no report");
     return this.report;
   }

@@ -1,0 +1,62 @@
+// What follows from the list in kinds.ts: the flags, a run's sandboxes, and the settings that tell runs apart.
+import { z } from "zod";
+import { type Settings, setting, topic, type ValuesOf } from "../../common/setting.js";
+import { inOrder, type Task } from "../task/task.js";
+import { type KindConfig, SANDBOX, type SandboxContext, type Sandboxes, type SandboxKind } from "./kind.js";
+import * as kinds from "./kinds.js";
+
+const KINDS = { ...kinds };
+type Name = keyof typeof KINDS;
+type Intersection<Union> = (Union extends unknown ? (each: Union) => void : never) extends (all: infer All) => void
+  ? All
+  : never;
+
+const kindOf = (name: Name) => KINDS[name] as SandboxKind;
+const listed = inOrder(Object.keys(KINDS).map((name) => ({ name: name as Name, ...kindOf(name as Name) })));
+const names = listed.map(({ name }) => name) as [Name, ...Name[]];
+
+const COMMON = topic("Sandboxes", {
+  sandbox: setting(z.enum(names).default(names[0]), "KIND", `where episodes run: ${names.join(", ")}`, {
+    essential: true,
+  }),
+  ...SANDBOX,
+});
+const OF_KINDS: Intersection<NonNullable<(typeof KINDS)[Name]["settings"]>> = Object.assign(
+  {},
+  ...listed.map(({ name, settings = {} }) => topic(`With --sandbox ${name}`, settings)),
+);
+export const SANDBOX_SETTINGS = { ...COMMON, ...OF_KINDS };
+type SandboxConfig = ValuesOf<typeof SANDBOX_SETTINGS>;
+
+/** A task that gets less than it asks for can fail whatever the policy does. */
+function checkResources({ resources }: Task, config: KindConfig, { machineCpus }: Sandboxes): string | null {
+  const given = [
+    ["cpus", machineCpus ?? config.cpus, machineCpus ? "this machine has" : "--cpus is"],
+    ["memory_mb", config.memory_mb, "--memory-mb is"],
+    ["disk_mb", config.disk_mb, "--disk-mb is"],
+  ] as const;
+  for (const [name, amount, source] of given) {
+    const needed = resources?.[name] ?? 0;
+    if (needed > amount) return `resources.${name}: the task needs ${needed}, and ${source} ${amount}`;
+  }
+  return null;
+}
+
+/** Those of the kind that --sandbox names. */
+export async function sandboxesFor(config: SandboxConfig, context: SandboxContext): Promise<Sandboxes> {
+  const sandboxes = await kindOf(config.sandbox).prepare(config, context);
+  return {
+    ...sandboxes,
+    checkTask: (task, files) => sandboxes.checkTask(task, files) ?? checkResources(task, config, sandboxes),
+  };
+}
+
+/** The settings that can change a reward. Another kind's are left out, so that a new kind moves no stored run's id. */
+export function sandboxConditions(config: SandboxConfig): Record<string, unknown> {
+  const { settings = {}, normalize } = kindOf(config.sandbox);
+  const given: Record<string, unknown> = { ...config, ...normalize?.(config) };
+  const conditions = Object.entries(SANDBOX_SETTINGS as Settings).filter(([key, { condition }]) =>
+    condition ? condition === "always" : key in COMMON || key in settings,
+  );
+  return Object.fromEntries(conditions.map(([key]) => [key, given[key] ?? null]));
+}
