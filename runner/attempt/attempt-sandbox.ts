@@ -1,29 +1,25 @@
-import { z } from "zod";
-import { withDeadline } from "../../common/async.js";
-import { tryParseJson } from "../../common/json.js";
-import {
-  type Changes,
-  type CommandResult,
-  changesSchema,
-  type Digests,
-  MAX_LENT_BYTES,
-  type Protection,
-  restoredSchema,
-  type Watch,
-} from "../../sidecar/link/protocol.js";
+import { once, withDeadline } from "../../common/async.js";
+import type { Changes, CommandResult, Digests, Protection } from "../../sidecar/link/protocol.js";
 import { activated } from "../agents/activate.js";
+import type { Grader } from "../graders/grader.js";
 import { mayWriteGuarded, protectionOf, protectsAnything } from "../graders/guards/protection.js";
 import { checkPrograms, lacking } from "../graders/guards/readiness.js";
-import { gradesRepository, readsFiles } from "../graders/index.js";
+import { readsFiles } from "../graders/index.js";
+import type { Verifiers } from "../graders/verifiers.js";
 import { LimitWatch } from "../sandbox/limit-watch.js";
 import { type Limit, type SandboxProvider, SetupFailed } from "../sandbox/provider.js";
-import { lastWords, logOf, type RunOptions, Sandbox, started } from "../sandbox/sandbox.js";
+import { lastWords, logOf, Sandbox, started } from "../sandbox/sandbox.js";
+import { onImage } from "../task/episodes.js";
 import type { Stage } from "../task/stages.js";
 import type { Task } from "../task/task.js";
+import { SandboxFiles, type Setback } from "./sandbox-files.js";
 import { findingsOf, type TaskFindings } from "./task-findings.js";
 
-export interface WorkplaceSettings {
+/** What it takes to set a task up and to grade it, with or without an agent. */
+export interface SandboxSettings {
   readonly provider: SandboxProvider;
+  readonly grader: Grader;
+  readonly verifiers: Verifiers;
   /** The one that the provider gives to a task that names none. */
   readonly image?: string | undefined;
   readonly setupTimeoutS: number;
@@ -31,52 +27,42 @@ export interface WorkplaceSettings {
   readonly maxDiffMb: number;
   /** The changes are graded in a sandbox that the agent never entered. */
   readonly freshGrading: boolean;
-  readonly cancel: AbortSignal;
-}
-
-/** Something that the agent can have brought about. */
-export interface Setback {
-  readonly problem: string;
-}
-
-const FILES_TIMEOUT_S = 300;
-/** Each file comes in its earlier and its later form, in base64, and a byte of its path can take six. */
-const OUTPUT_PER_DIFF_BYTE = 5;
-const PATHS_BYTES = 64 * 2 ** 20;
-
-function setbackOf(result: CommandResult): Setback | undefined {
-  if (started(result).stopped) return { problem: "it took too long" };
-  if (result.exitCode === 0) return undefined;
-  return { problem: lastWords({ ...result, stdout: "" }).replace(/^Error: /, "") };
 }
 
 /** A task's sandbox, from its setup to its end, and what has happened to its files and limits since the setup. */
-export class Workplace {
+export class AttemptSandbox {
   setupLog: string | undefined;
   readonly findings: TaskFindings;
   /** The files in which the agent's changes were undone. */
   putBack: readonly string[] = [];
   private readonly task: Task;
+  private readonly protection = once(() => protectionOf(this.task));
   private opened: Sandbox | undefined;
+  private setupStartedAt = 0;
+  private noSnapshot: Setback | undefined;
   private limits: LimitWatch | undefined;
   private hostKilledEarlier = false;
-  private noSnapshot: Setback | undefined;
   private solutionsFiles: readonly string[] = [];
 
   constructor(
     task: Task,
-    private readonly settings: WorkplaceSettings,
+    readonly settings: SandboxSettings,
+    readonly cancel: AbortSignal,
   ) {
-    this.task = { ...task, image: task.image ?? settings.image ?? null };
+    this.task = onImage(task, settings.image);
     this.findings = findingsOf(settings.provider, task);
   }
 
-  get sandbox(): Sandbox {
+  get current(): Sandbox {
     if (!this.opened) throw new Error("the sandbox is not open");
     return this.opened;
   }
 
-  get keepsChanges(): boolean {
+  get files(): SandboxFiles {
+    return new SandboxFiles(this.current, this.task, this.cancel);
+  }
+
+  private get keepsChanges(): boolean {
     return this.settings.maxDiffMb > 0 && readsFiles(this.task.grader);
   }
 
@@ -86,36 +72,11 @@ export class Workplace {
     if (findings.missingProgram) throw new Error(lacking(findings.missingProgram));
     this.hostKilledEarlier = await this.hostKilled();
     await this.close();
-    const protection = protectionOf(task);
-    if (mayWriteGuarded(task, protection))
-      this.solutionsFiles = await findings.once("solutionsFiles", () => this.findSolutionsFiles(protection));
-    const startedAt = await this.setUp();
-    await checkPrograms(task, this.sandbox, this.settings.cancel);
-    await this.takeSnapshot(withChanges, protection, startedAt);
-  }
-
-  /** Runs the task's solution where an agent would. Gives whether it ended well. */
-  async solve(): Promise<boolean> {
-    const { activate, solution, agent_timeout_s: timeoutS } = this.task;
-    const { cancel: stop, setupTimeoutS } = this.settings;
-    if (!solution) return false;
-    await this.enter("agent");
-    const ran = await this.sandbox.run(activated(activate, solution), { stop, timeoutS: timeoutS ?? setupTimeoutS });
-    return started(ran).exitCode === 0 && !ran.stopped;
-  }
-
-  /** Gives the time at which the task's own steps began. */
-  private async setUp(): Promise<number> {
-    const { task } = this;
-    const { provider, setupTimeoutS, cancel } = this.settings;
-    this.opened = await Sandbox.create(provider, { ...task, setupTimeoutS }, cancel).catch((error: unknown) => {
-      if (error instanceof SetupFailed) this.checkSetup(error.result);
-      throw error;
-    });
-    await this.enter("setup");
-    const startedAt = performance.now();
-    this.checkSetup(await withDeadline(setupTimeoutS, cancel, (stop) => this.sandbox.setUp(task, stop)));
-    return startedAt;
+    if (mayWriteGuarded(task, this.protection()))
+      this.solutionsFiles = await findings.once("solutionsFiles", () => this.findSolutionsFiles());
+    await this.setUp();
+    await checkPrograms(task, this.current, this.cancel);
+    await this.snapshot(withChanges, this.protection());
   }
 
   /** From the first stage after setup, what the sandbox uses up is the agent's doing. */
@@ -126,36 +87,35 @@ export class Workplace {
     if (network.length > 0) await this.opened?.setNetwork(network.includes(stage));
   }
 
-  async collect(): Promise<Changes | Setback> {
-    if (this.noSnapshot) return this.noSnapshot;
-    const maxBytes = Math.ceil(this.settings.maxDiffMb * 2 ** 20);
-    const outputBytes = OUTPUT_PER_DIFF_BYTE * maxBytes + 4096;
-    const result = await this.sidecar(`collect ${maxBytes}`, { vault: "read", outputBytes });
-    return (
-      setbackOf(result) ?? changesSchema.safeParse(tryParseJson(result.stdout)).data ?? { problem: "they were garbled" }
-    );
+  /** Runs the task's solution where an agent would. Gives whether it ended well. */
+  async solve(): Promise<boolean> {
+    const { activate, solution, agent_timeout_s: own } = this.task;
+    if (!solution) return false;
+    await this.enter("agent");
+    const timeoutS = own ?? this.settings.setupTimeoutS;
+    const ran = await this.current.run(activated(activate, solution), { stop: this.cancel, timeoutS });
+    return started(ran).exitCode === 0 && !ran.stopped;
   }
 
-  async apply(changes: Changes): Promise<Setback | undefined> {
-    if (changes.length === 0) return undefined;
-    const stdin = JSON.stringify(changes.map((change) => ({ ...change, before: null })));
-    return setbackOf(await this.sidecar("apply", { stdin, cwd: this.task.workdir }));
+  /** What has changed since the setup. Null where that is not wanted. */
+  async collect(): Promise<Changes | Setback | null> {
+    if (!this.keepsChanges) return null;
+    return this.noSnapshot ?? this.files.collect(Math.ceil(this.settings.maxDiffMb * 2 ** 20));
   }
 
-  /** Gives the protected files that the agent had touched. */
+  /** Puts back what the task's grader, or this part of it, protects. Gives the files that the agent had touched. */
   async restore(grader = this.task.grader): Promise<string[] | Setback> {
-    const protection = protectionOf(this.task, grader);
+    const protection = grader === this.task.grader ? this.protection() : protectionOf(this.task, grader);
     if (!protectsAnything(protection)) return [];
-    const stdin = JSON.stringify({ ...protection, mayChange: [...protection.mayChange, ...this.solutionsFiles] });
-    const result = await this.sidecar("restore", { vault: "read", stdin, outputBytes: PATHS_BYTES });
-    const restored = setbackOf(result) ?? restoredSchema.safeParse(tryParseJson(result.stdout)).data;
-    if (!restored || "problem" in restored) return restored ?? { problem: "there were too many" };
+    const mayChange = [...protection.mayChange, ...this.solutionsFiles];
+    const restored = await this.files.restore({ ...protection, mayChange });
+    if ("problem" in restored) return restored;
     this.putBack = this.putBack.concat(restored.paths);
-    return (await this.apply(await this.borrow(restored.uncopied))) ?? restored.paths;
+    return (await this.files.apply(await this.borrow(restored.uncopied))) ?? restored.paths;
   }
 
   /** The limit that explains this failure, by the host's own count. */
-  async exhausted(failure: "loss" | "stage" = "loss"): Promise<Limit | undefined> {
+  async exhausted(failure: "loss" | "stage"): Promise<Limit | undefined> {
     return this.limits?.exhausted(failure);
   }
 
@@ -172,32 +132,53 @@ export class Workplace {
     await opened?.destroy();
   }
 
-  private checkSetup(result: CommandResult): void {
-    this.setupLog = logOf(result);
-    if (result.stopped) throw new Error(`setup was stopped after ${this.settings.setupTimeoutS} s`);
-    if (result.exitCode !== 0) throw new Error(`setup exited with ${result.exitCode}: ${lastWords(result)}`);
-  }
-
-  /** In another sandbox of the same task, which no agent enters. */
-  private async inSpare<T>(work: (spare: Workplace, startedAt: number) => Promise<T>): Promise<T> {
-    const spare = new Workplace(this.task, this.settings);
+  /** Gives `work` another sandbox to open, which no agent enters, and closes it afterwards. */
+  async withSpare<T>(work: (spare: AttemptSandbox) => Promise<T>, task = this.task): Promise<T> {
+    const spare = new AttemptSandbox(task, this.settings, this.cancel);
     try {
-      return await work(spare, await spare.setUp());
+      return await work(spare);
     } finally {
       this.setupLog ??= spare.setupLog;
       await spare.close();
     }
   }
 
+  private async setUp(): Promise<void> {
+    const { task, cancel } = this;
+    const { provider, setupTimeoutS } = this.settings;
+    this.opened = await Sandbox.create(provider, { ...task, setupTimeoutS }, cancel).catch((error: unknown) => {
+      if (error instanceof SetupFailed) this.checkSetup(error.result);
+      throw error;
+    });
+    await this.enter("setup");
+    this.setupStartedAt = performance.now();
+    this.checkSetup(await withDeadline(setupTimeoutS, cancel, (stop) => this.current.setUp(task, stop)));
+  }
+
+  private checkSetup(result: CommandResult): void {
+    this.setupLog = logOf(result);
+    if (result.stopped) throw new Error(`setup was stopped after ${this.settings.setupTimeoutS} s`);
+    if (result.exitCode !== 0) throw new Error(`setup exited with ${result.exitCode}: ${lastWords(result)}`);
+  }
+
+  private async snapshot(withTexts: boolean, protection: Protection): Promise<void> {
+    const isNeeded = protectsAnything(protection);
+    if (!withTexts && !isNeeded) return;
+    const setback = await this.files.snapshot(withTexts, protection, performance.now() - this.setupStartedAt);
+    this.noSnapshot = setback && { problem: `the task's files could not be recorded: ${setback.problem}` };
+    // A diff that is only for the record is not worth an episode.
+    if (this.noSnapshot && (isNeeded || this.settings.freshGrading)) throw new Error(this.noSnapshot.problem);
+  }
+
   /** The guarded files that the solution writes, and that an agent may therefore write too. */
-  private findSolutionsFiles(protection: Protection): Promise<string[]> {
-    return this.inSpare(async (spare, startedAt) => {
-      await spare.takeSnapshot(false, { ...protection, lists: [], home: [], hidden: [] }, startedAt);
+  private findSolutionsFiles(): Promise<string[]> {
+    return this.withSpare(async (spare) => {
+      await spare.setUp();
+      await spare.snapshot(false, { ...this.protection(), lists: [], home: [], hidden: [] });
       await spare.solve();
-      const result = await spare.sidecar("list-guarded", { vault: "read", outputBytes: PATHS_BYTES });
-      const setback = setbackOf(result);
-      if (setback) throw new Error(`the solution's files could not be listed: ${setback.problem}`);
-      return z.array(z.string()).parse(tryParseJson(result.stdout));
+      const listed = await spare.files.listGuarded();
+      if ("problem" in listed) throw new Error(`the solution's files could not be listed: ${listed.problem}`);
+      return listed;
     });
   }
 
@@ -205,40 +186,10 @@ export class Workplace {
   private async borrow(files: Digests): Promise<Changes> {
     const paths = Object.keys(files);
     if (paths.length === 0) return [];
-    const lend = (): Promise<Changes> =>
-      this.inSpare(async (spare) => {
-        const outputBytes = 2 * MAX_LENT_BYTES + PATHS_BYTES;
-        const { stdout } = await spare.sidecar("lend", { stdin: JSON.stringify(files), outputBytes });
-        return changesSchema.parse(tryParseJson(stdout));
-      });
+    const lend = (): Promise<Changes> => this.withSpare((spare) => spare.setUp().then(() => spare.files.lend(files)));
     // The second try keeps a passing fault of ours from costing honest work its reward.
     return lend()
       .catch(lend)
       .catch(() => paths.map((path) => ({ path, before: null, after: null })));
-  }
-
-  private async takeSnapshot(withTexts: boolean, protection: Protection, setupStartedAt: number): Promise<void> {
-    const { task } = this;
-    const isNeeded = protectsAnything(protection);
-    if (!withTexts && !isNeeded) return;
-    const watch: Watch = {
-      workdir: task.workdir,
-      home: this.sandbox.home,
-      folders: [task.workdir, ...task.writable],
-      withGit: gradesRepository(task),
-      withTexts,
-      protection,
-      ageMs: performance.now() - setupStartedAt,
-    };
-    const setback = setbackOf(await this.sidecar("snapshot", { stdin: JSON.stringify(watch), vault: "write" }));
-    this.noSnapshot = setback && { problem: `the task's files could not be recorded: ${setback.problem}` };
-    // A diff that is only for the record is not worth an episode.
-    if (this.noSnapshot && (isNeeded || this.settings.freshGrading)) throw new Error(this.noSnapshot.problem);
-  }
-
-  private sidecar(role: string, options: Omit<RunOptions, "stop">): Promise<CommandResult> {
-    const { sandbox } = this;
-    const stop = this.settings.cancel;
-    return sandbox.run(sandbox.sidecar(role), { cwd: "/", ...options, stop, timeoutS: FILES_TIMEOUT_S });
   }
 }

@@ -1,4 +1,5 @@
 // What a run has learnt of a task. It holds for all of the task's episodes, so it is found once.
+import { LRUCache } from "lru-cache";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
 import type { SandboxProvider } from "../sandbox/provider.js";
 import type { Task } from "../task/task.js";
@@ -29,16 +30,11 @@ export class TaskFindings {
   }
 }
 
-const byProvider = new WeakMap<SandboxProvider, Map<string, TaskFindings>>();
+const byProvider = new WeakMap<SandboxProvider, LRUCache<string, TaskFindings>>();
 
 /** By what the task says, since a trainer sends the same one again and again. */
 export function findingsOf(provider: SandboxProvider, { metadata: _notes, ...task }: Task): TaskFindings {
-  const tasks = byProvider.get(provider) ?? new Map<string, TaskFindings>();
+  const tasks = byProvider.get(provider) ?? new LRUCache({ max: MAX_TASKS, memoMethod: () => new TaskFindings() });
   byProvider.set(provider, tasks);
-  const key = digestOf([withSortedKeys(task)]);
-  const findings = tasks.get(key) ?? new TaskFindings();
-  tasks.delete(key);
-  tasks.set(key, findings);
-  if (tasks.size > MAX_TASKS) tasks.delete(tasks.keys().next().value ?? "");
-  return findings;
+  return tasks.memo(digestOf([withSortedKeys(task)]));
 }

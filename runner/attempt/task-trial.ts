@@ -5,10 +5,10 @@ import { activated } from "../agents/activate.js";
 import { beginGrading } from "../graders/index.js";
 import { lastWords } from "../sandbox/sandbox.js";
 import type { Task } from "../task/task.js";
-import { Workplace } from "./attempt-sandbox.js";
-import { collectChanges, type GradingSettings, gradeWork } from "./grading.js";
+import { AttemptSandbox, type SandboxSettings } from "./attempt-sandbox.js";
+import { gradeWork } from "./grading.js";
 
-export interface TrialSettings extends GradingSettings {
+export interface TrialSettings extends SandboxSettings {
   readonly agentTimeoutS: number;
 }
 
@@ -31,33 +31,38 @@ function conversationOf({ system, prompt }: Task, reply: string): Conversation {
   return { kind: "main", branch_reason: null, tools: [], messages };
 }
 
-async function play(task: Task, script: string | null, workplace: Workplace, settings: TrialSettings): Promise<Trial> {
-  const { verifiers, cancel } = settings;
-  await workplace.open();
-  const { state } = await beginGrading({ task, verifiers, cancel });
-  await workplace.enter("agent");
-  const timeoutS = task.agent_timeout_s ?? settings.agentTimeoutS;
+async function runAndGrade(
+  task: Task,
+  script: string | null,
+  sandbox: AttemptSandbox,
+  timeoutS: number,
+): Promise<Trial> {
+  const { settings, cancel } = sandbox;
+  await sandbox.open();
+  const { state } = await beginGrading({ task, verifiers: settings.verifiers, cancel });
+  await sandbox.enter("agent");
   const ran =
-    script === null ? null : await workplace.sandbox.run(activated(task.activate, script), { stop: cancel, timeoutS });
-  await workplace.enter("grading");
+    script === null ? null : await sandbox.current.run(activated(task.activate, script), { stop: cancel, timeoutS });
+  await sandbox.enter("grading");
 
   const conversation = async (): Promise<Conversation> => conversationOf(task, ran?.stdout ?? "");
-  const changes = await collectChanges(workplace);
+  const changes = await sandbox.collect();
   const work = { task, outcome: "completed", changes, state, conversation } as const;
-  const { reward, detail, log } = await gradeWork(workplace, work, settings);
+  const { reward, detail, log } = await gradeWork(sandbox, work);
   const ending = ran?.stopped ? `was stopped after ${timeoutS} s` : `exited with ${ran?.exitCode}`;
   const failure = ran && (ran.stopped || ran.exitCode !== 0) ? `the solution ${ending} (${lastWords(ran)}), and ` : "";
   return { reward, detail: `${failure}${detail}\n${log.trim().slice(-LOG_CHARS)}`.trim(), printed: ran?.stdout };
 }
 
 /** The script stands where an agent would, and what it prints is the last reply. Null does nothing. */
-export async function tryTask(task: Task, script: string | null, settings: TrialSettings): Promise<Trial> {
-  const workplace = new Workplace(task, settings);
-  try {
-    return await play(task, script, workplace, settings);
-  } catch (error) {
-    return { reward: null, detail: messageOf(error) };
-  } finally {
-    await workplace.close();
-  }
+export function tryTask(
+  task: Task,
+  script: string | null,
+  settings: TrialSettings,
+  cancel: AbortSignal,
+): Promise<Trial> {
+  const sandbox = new AttemptSandbox(task, settings, cancel);
+  return runAndGrade(task, script, sandbox, task.agent_timeout_s ?? settings.agentTimeoutS)
+    .catch((error: unknown) => ({ reward: null, detail: messageOf(error) }))
+    .finally(() => sandbox.close());
 }

@@ -71,12 +71,11 @@ export class GatewayClient {
       dispatcher: new Agent({ headersTimeout: CONTROL_TIMEOUT_MS, bodyTimeout: CONTROL_TIMEOUT_MS }),
     }),
     private readonly lost?: AbortSignal,
-    private readonly beforeReward?: (info: RewardInfo) => Promise<void>,
   ) {}
 
-  /** A client on the same connections, whose control calls fail at once when the signal fires, as `beforeReward` can make it. */
-  until(lost: AbortSignal, beforeReward?: (info: RewardInfo) => Promise<void>): GatewayClient {
-    return new GatewayClient(this.url, this.adminKey, this.hurry, this.http, lost, beforeReward);
+  /** A client on the same connections, whose control calls fail at once when the signal fires. */
+  until(lost: AbortSignal): GatewayClient {
+    return new GatewayClient(this.url, this.adminKey, this.hurry, this.http, lost);
   }
 
   /** Unlike the address, it tells apart gateways whose URLs differ only in their query. */
@@ -129,7 +128,6 @@ export class GatewayClient {
   }
 
   async postReward({ reward_info_url: url }: SessionHandle, info: RewardInfo): Promise<void> {
-    await this.beforeReward?.(info);
     const { pathname, search } = new URL(url);
     await this.control("POST", pathname + search, z.object({}), { body: { reward_info: info } });
   }

@@ -8,17 +8,17 @@ const FAILURES_TO_REST = 3;
 export const OTHER_MODEL = "it serves another model or other settings than the run";
 
 /** An attempt's place on a shard. */
-export interface Seat {
+export interface ShardSlot {
   readonly shard: Shard;
   readonly takenAt: number;
-  /** Fires, with the cause, when the attempt cannot be finished or trusted there. */
+  /** Fires, with the cause as an error, when the attempt cannot be finished or trusted there. */
   readonly lost: AbortController;
   hasSession: boolean;
 }
 
 /** One separate gateway, and what was last heard of it. */
 export class Shard {
-  readonly seats = new Set<Seat>();
+  readonly slots = new Set<ShardSlot>();
   /** Its weights, or else why there is no usable answer. */
   answer: WeightsStatus | string = "it has not answered yet";
   /** When the question was put that `answer` answers. */
@@ -27,7 +27,7 @@ export class Shard {
   problem: string | null = "it has not answered yet";
   /** When it last became usable, or unusable. */
   changedAt = performance.now();
-  lastSeatedAt = 0;
+  lastPlacedAt = 0;
   private failures = { count: 0, lastAt: 0 };
   /** False while it drains, when its sessions can still be closed. */
   private isReady = true;
@@ -38,6 +38,11 @@ export class Shard {
     private readonly model: GatewayInfo,
   ) {}
 
+  /** In the ledger. The id stands in for the URL's query, which can hold a secret. */
+  get name(): string {
+    return `${this.gateway.address}#${this.gateway.id}`;
+  }
+
   get isHealthy(): boolean {
     return this.problem === null && this.isReady && this.failures.count === 0;
   }
@@ -46,11 +51,11 @@ export class Shard {
   isResting(restMs: number): boolean {
     const { count, lastAt } = this.failures;
     if (!this.isReady) return true;
-    return count >= FAILURES_TO_REST && (this.seats.size > 0 || performance.now() - lastAt < restMs);
+    return count >= FAILURES_TO_REST && (this.slots.size > 0 || performance.now() - lastAt < restMs);
   }
 
   /** Attempts from before an outage say nothing of how it does now. */
-  record({ takenAt }: Seat, failed: boolean): void {
+  record({ takenAt }: ShardSlot, failed: boolean): void {
     if (takenAt >= this.changedAt)
       this.failures = { count: failed ? this.failures.count + 1 : 0, lastAt: performance.now() };
   }
@@ -60,8 +65,9 @@ export class Shard {
     this.problem = problem;
   }
 
-  evict(cause: string, which: (seat: Seat) => boolean = () => true): void {
-    for (const seat of this.seats) if (which(seat)) seat.lost.abort(`the gateway at ${this.gateway.address}: ${cause}`);
+  evict(cause: string, which: (slot: ShardSlot) => boolean = () => true): void {
+    for (const slot of this.slots)
+      if (which(slot)) slot.lost.abort(new Error(`the gateway at ${this.gateway.address}: ${cause}`));
   }
 
   /** One question at a time, so that they do not pile up at a gateway that hangs. */

@@ -2,10 +2,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { GatewayInfo, WeightsStatus } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
+import type { AttemptResult } from "../task/outcome.js";
 import type { GatewayClient } from "./client.js";
-import { Lockstep } from "./lockstep.js";
-import type { LockstepFile } from "./lockstep-file.js";
-import { OTHER_MODEL, type Seat, Shard } from "./shard.js";
+import { addressIn, type Gateways, type Placement, type Settled } from "./gateways.js";
+import { OTHER_MODEL, Shard, type ShardSlot } from "./shard.js";
+import { ShardVersions } from "./shard-versions.js";
+import type { ShardVersionsFile } from "./shard-versions-file.js";
 
 const WATCH_MS = 1000;
 const WAITING_LOOK_MS = 200;
@@ -18,15 +20,28 @@ export interface ShardOptions {
   readonly model: GatewayInfo;
   /** How long attempts wait for a shard that cannot be used. */
   readonly timeoutMs: number;
-  readonly file: LockstepFile;
+  readonly file: ShardVersionsFile;
 }
 
 const answers = (shard: Shard): boolean => typeof shard.answer !== "string";
 
+function voided(result: AttemptResult, detail: string): AttemptResult {
+  const verdict = { outcome: "gateway_failed", reward: null, detail } as const;
+  const { warnings, calls, agentResult, logs, stageMs } = result;
+  return { ...verdict, warnings, calls, agentResult, logs, stageMs, rewardInfo: verdict, session: null, work: null };
+}
+
+/** Its age is counted in the updates that all shards share, since this shard's own count can fall behind later. */
+function inSharedCount(result: AttemptResult, missed: number): AttemptResult {
+  const { session } = result;
+  if (!session || session.oldest_resumes === null) return result;
+  return { ...result, session: { ...session, oldest_resumes: session.oldest_resumes + missed } };
+}
+
 /** Places attempts on the separate gateways that answer, serve the run's model and hold the latest weights. */
-export class Shards {
+export class Shards implements Gateways {
   private readonly all: Shard[];
-  private readonly lockstep: Lockstep;
+  private readonly versions: ShardVersions;
   private readonly reported = new Set<Shard>();
   /** Those that answered at the last look. */
   private heard: Set<Shard> | undefined;
@@ -41,21 +56,23 @@ export class Shards {
     private readonly options: ShardOptions,
   ) {
     this.all = gateways.map((gateway) => new Shard(gateway, options.model));
-    this.lockstep = new Lockstep(
+    this.versions = new ShardVersions(
       gateways.map(({ id }) => id),
       options.file.read(),
     );
   }
 
-  /** The weight updates so far, by a count that all the shards share. Undefined until they have agreed on one. */
+  /** By a count that all the shards share, once they have agreed on one. */
   async countUpdates(): Promise<number | undefined> {
     await this.look();
-    return this.lockstep.state.latest?.updates;
+    return this.versions.state.latest?.updates;
   }
 
-  /** What to add to this shard's own count of resumes, to get the shared one. */
-  missedBy({ gateway }: Shard): number {
-    return this.lockstep.missedBy(gateway.id) ?? 0;
+  /** If none has that id, as after a token in its query has changed, it can be any at the address. */
+  called(name: string | null): GatewayClient[] {
+    const same = this.all.filter((shard) => shard.name === name);
+    const found = same.length > 0 ? same : this.all.filter(({ gateway }) => gateway.address === addressIn(name));
+    return found.map(({ gateway }) => gateway);
   }
 
   async answering(): Promise<GatewayClient[]> {
@@ -64,28 +81,32 @@ export class Shards {
   }
 
   /** On the least busy shard, and not on `avoid` if another will do. If none can be used in time, it comes lost. */
-  async seat(cancel: AbortSignal, avoid: Shard | undefined): Promise<Seat> {
+  async place(giveUp: AbortSignal, avoid: string | null): Promise<Placement> {
     const { timeoutMs } = this.options;
-    await this.lookUntil(() => this.all.some(({ problem }) => problem === null), cancel);
+    await this.lookUntil(() => this.all.some(({ problem }) => problem === null), giveUp);
     const rank = (shard: Shard): number =>
-      shard.problem !== null ? 3 : shard.isResting(timeoutMs) ? 2 : Number(shard === avoid);
+      shard.problem !== null ? 3 : shard.isResting(timeoutMs) ? 2 : Number(shard.name === avoid);
     const shard = this.all.reduce((a, b) =>
-      (rank(a) - rank(b) || a.seats.size - b.seats.size || a.lastSeatedAt - b.lastSeatedAt) <= 0 ? a : b,
+      (rank(a) - rank(b) || a.slots.size - b.slots.size || a.lastPlacedAt - b.lastPlacedAt) <= 0 ? a : b,
     );
-    const seat = { shard, takenAt: performance.now(), lost: new AbortController(), hasSession: false };
-    shard.seats.add(seat);
-    shard.lastSeatedAt = seat.takenAt;
-    if (shard.problem !== null) shard.evict(shard.problem, (each) => each === seat);
-    return seat;
-  }
-
-  /** Loses the seat unless its shard, asked now, proves to have kept up with the others. */
-  async confirm(seat: Seat, cancel: AbortSignal): Promise<void> {
-    const { shard, lost } = seat;
-    const since = performance.now();
-    const isProven = (): boolean => shard.problem === null && shard.askedAt >= since;
-    await this.lookUntil(() => isProven() || lost.signal.aborted, cancel);
-    if (!isProven()) shard.evict(shard.problem ?? "it answers too slowly", (each) => each === seat);
+    const slot = { shard, takenAt: performance.now(), lost: new AbortController(), hasSession: false };
+    shard.slots.add(slot);
+    shard.lastPlacedAt = slot.takenAt;
+    if (shard.problem !== null) shard.evict(shard.problem, (each) => each === slot);
+    return {
+      gateway: shard.gateway.until(slot.lost.signal),
+      name: shard.name,
+      lost: slot.lost.signal,
+      onSession: () => {
+        slot.hasSession = true;
+      },
+      // Before the shard stores the reward, since its store can be exported alone. A failed grading can be redone.
+      beforeReward: async ({ reward, outcome }, cancel) => {
+        if (reward !== null || outcome === "grader_failed") await this.confirm(slot, cancel);
+      },
+      settle: (result, cancel) => this.settle(slot, result, cancel),
+      release: () => void shard.slots.delete(slot),
+    };
   }
 
   /**
@@ -97,20 +118,40 @@ export class Shards {
     await this.look();
     for (const shard of this.all) {
       if (typeof shard.answer !== "string" && shard.answer.paused && shard.askedAt >= since) continue;
-      this.lockstep.leaveBehind(shard.gateway.id);
+      this.versions.leaveBehind(shard.gateway.id);
       shard.setProblem("it missed a weight update");
       shard.evict("it missed a weight update");
     }
-    this.options.file.write(this.lockstep.state);
-  }
-
-  hasHealthyBesides(shard: Shard): boolean {
-    return this.all.some((other) => other !== shard && other.isHealthy);
+    this.options.file.write(this.versions.state);
   }
 
   close(): void {
     this.closed = true;
     clearInterval(this.watch);
+  }
+
+  /** Loses the slot unless its shard, asked now, proves to have kept up with the others. */
+  private async confirm(slot: ShardSlot, cancel: AbortSignal): Promise<void> {
+    const { shard, lost } = slot;
+    const since = performance.now();
+    const isProven = (): boolean => shard.problem === null && shard.askedAt >= since;
+    await this.lookUntil(() => isProven() || lost.signal.aborted, cancel);
+    if (!isProven()) shard.evict(shard.problem ?? "it answers too slowly", (each) => each === slot);
+  }
+
+  /** An attempt keeps its reward only if its shard missed no update meanwhile. */
+  private settle(slot: ShardSlot, ended: AttemptResult, cancel: AbortSignal): Settled {
+    const { shard, hasSession } = slot;
+    const lost = slot.lost.signal;
+    const wasCancelled = ended.outcome === "cancelled" && cancel.aborted;
+    const result =
+      lost.aborted && !wasCancelled
+        ? voided(ended, messageOf(lost.reason))
+        : inSharedCount(ended, this.versions.missedBy(shard.gateway.id) ?? 0);
+    const failed = result.outcome === "gateway_failed" || result.outcome === "engine_failed";
+    if (failed || result.reward !== null) shard.record(slot, failed);
+    const isShardsFault = failed && this.all.some((other) => other !== shard && other.isHealthy);
+    return { result, isShardsFault, wasTurnedAway: isShardsFault && !hasSession };
   }
 
   private async lookUntil(isDone: () => boolean, cancel: AbortSignal): Promise<void> {
@@ -147,26 +188,26 @@ export class Shards {
 
   private judge(): void {
     if (this.closed) return;
-    const { lockstep } = this;
-    const missed = this.all.map(({ gateway }) => lockstep.missedBy(gateway.id));
-    const updates = lockstep.state.latest?.updates;
+    const { versions } = this;
+    const missed = this.all.map(({ gateway }) => versions.missedBy(gateway.id));
+    const updates = versions.state.latest?.updates;
     const readings = new Map<string, WeightsStatus>();
     for (const { gateway, answer } of this.all) {
       if (typeof answer !== "string") readings.set(gateway.id, answer);
-      else if (answer === OTHER_MODEL) lockstep.sawOtherModel(gateway.id);
+      else if (answer === OTHER_MODEL) versions.sawOtherModel(gateway.id);
     }
-    lockstep.observe(readings);
+    versions.observe(readings);
     this.remember();
 
     for (const [at, shard] of this.all.entries()) {
       const { gateway, answer } = shard;
-      shard.setProblem(typeof answer === "string" ? answer : lockstep.problemOf(gateway.id));
+      shard.setProblem(typeof answer === "string" ? answer : versions.problemOf(gateway.id));
       // Its sessions outlive a restart, so they can have sampled new weights under the old version.
       const ranUnwatched = typeof answer !== "string" && !answer.paused && !this.heard?.has(shard);
       if (ranUnwatched && shard.problem !== null) shard.evict(shard.problem);
       // One that is out of sight could catch up before it is next seen, and so hide that it was late.
-      const wasAway = !answers(shard) && lockstep.state.latest?.updates !== updates;
-      if (wasAway || lockstep.missedBy(gateway.id) !== missed[at]) shard.evict("it missed a weight update");
+      const wasAway = !answers(shard) && versions.state.latest?.updates !== updates;
+      if (wasAway || versions.missedBy(gateway.id) !== missed[at]) shard.evict("it missed a weight update");
     }
     this.heard = new Set(this.all.filter(answers));
     for (const shard of this.all) this.act(shard);
@@ -192,7 +233,7 @@ export class Shards {
   /** A full disk is the ledger's to report, and the next look tries again. */
   private remember(): void {
     try {
-      this.options.file.write(this.lockstep.state);
+      this.options.file.write(this.versions.state);
       this.canRemember = true;
     } catch (error) {
       if (this.canRemember) log.warn(`the shards' versions cannot be stored: ${messageOf(error)}`);

@@ -1,32 +1,51 @@
 import { setMaxListeners } from "node:events";
 
 /**
- * Works through the items, so many at once. Work that calls `standAside` goes on, and leaves its place to the next item.
- * If one fails, the others are cancelled, and end, before it is thrown.
+ * Gives `work` a controller that any of the signals fires. Unlike `AbortSignal.any`, it leaves no trace on a signal that
+ * lasts as long as the run.
  */
-export async function inPool<T>(
-  items: readonly T[],
+export async function withStop<T>(
+  signals: readonly AbortSignal[],
+  work: (stop: AbortController) => Promise<T>,
+): Promise<T> {
+  const stop = new AbortController();
+  const follow = (): void => stop.abort(signals.find(({ aborted }) => aborted)?.reason);
+  setMaxListeners(0, stop.signal);
+  for (const signal of signals) signal.addEventListener("abort", follow);
+  if (signals.some(({ aborted }) => aborted)) follow();
+  try {
+    return await work(stop);
+  } finally {
+    for (const signal of signals) signal.removeEventListener("abort", follow);
+  }
+}
+
+/**
+ * Works through the items, so many at once, and takes each only when its time has come. Work that calls `standAside` goes
+ * on, and leaves its place to the next item. If one fails, the others are cancelled, and end, before it is thrown.
+ */
+export function inPool<T>(
+  items: Iterable<T>,
   size: number,
-  given: AbortSignal,
+  cancel: AbortSignal,
   work: (item: T, cancel: AbortSignal, standAside: () => void) => Promise<void>,
 ): Promise<void> {
   const failed = new AbortController();
-  const cancel = AbortSignal.any([given, failed.signal]);
-  setMaxListeners(0, cancel);
-  const queue = items.values();
-  const underWay = new Set<Promise<unknown>>();
-  async function worker(): Promise<void> {
-    for (const item of queue) {
-      if (cancel.aborted) return;
-      await new Promise<void>((next) => {
-        const ended: Promise<unknown> = work(item, cancel, next)
-          .catch((error: unknown) => failed.abort(error))
-          .then(() => underWay.delete(ended) && next());
-        underWay.add(ended);
-      });
+  const fail = (error: unknown): void => failed.abort(error);
+  return withStop([cancel, failed.signal], async ({ signal }) => {
+    const queue = items[Symbol.iterator]();
+    const underWay = new Set<Promise<unknown>>();
+    async function worker(): Promise<void> {
+      for (let item = queue.next(); !item.done && !signal.aborted; item = queue.next())
+        await new Promise<void>((next) => {
+          const ended: Promise<unknown> = work(item.value, signal, next)
+            .catch(fail)
+            .then(() => underWay.delete(ended) && next());
+          underWay.add(ended);
+        });
     }
-  }
-  await Promise.all(Array.from({ length: Math.min(size, items.length) }, worker));
-  await Promise.all(underWay);
-  failed.signal.throwIfAborted();
+    await Promise.all(Array.from({ length: size }, () => worker().catch(fail)));
+    await Promise.all(underWay);
+    failed.signal.throwIfAborted();
+  });
 }

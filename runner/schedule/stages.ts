@@ -1,26 +1,24 @@
 import { Semaphore } from "async-mutex";
+import { orAborted } from "../../common/async.js";
 import { type PerStage, STAGES, type Stage } from "../task/stages.js";
 
-/** One episode's way through the stages. */
-export interface Passage {
-  /** Rejects if the episode is cancelled while it waits. */
-  enter(stage: Stage): Promise<void>;
+/** One attempt's place, which moves from stage to stage. */
+export interface StageSlot {
+  /** Rejects if the signal fires while it waits. */
+  enter(stage: Stage, giveUp: AbortSignal): Promise<void>;
   leave(): void;
 }
 
 /**
- * The pipeline's limits. An episode keeps its place in one stage until it gets a place in the next, so each queue is
+ * The stages' limits. An attempt keeps its place in one stage until it gets a place in the next, so each queue is
  * bounded by the stage before it, and ready sandboxes cannot pile up.
  */
 export class Stages {
   private readonly places: Record<Stage, Semaphore>;
 
   constructor(private readonly limits: Readonly<PerStage>) {
-    this.places = {
-      setup: new Semaphore(limits.setup),
-      agent: new Semaphore(limits.agent),
-      grading: new Semaphore(limits.grading),
-    };
+    const { setup, agent, grading } = limits;
+    this.places = { setup: new Semaphore(setup), agent: new Semaphore(agent), grading: new Semaphore(grading) };
   }
 
   get capacity(): number {
@@ -31,29 +29,22 @@ export class Stages {
     return this.limits[stage] - this.places[stage].getValue();
   }
 
-  /** Of the episodes that wait for a place, the one with the highest priority gets it. */
-  passage(cancel: AbortSignal, priority = 0): Passage {
+  /** Of the attempts that wait for a place, the one with the highest priority gets it. */
+  slot(priority = 0): StageSlot {
     let release: (() => void) | undefined;
     return {
-      enter: async (stage) => {
-        const next = await this.acquire(stage, cancel, priority);
+      enter: async (stage, giveUp) => {
+        giveUp.throwIfAborted();
+        const place = this.places[stage].acquire(1, priority);
+        const [, next] = await orAborted(place, giveUp).catch((reason: unknown) => {
+          // The semaphore cannot forget a waiter, so the place is passed on when it comes.
+          void place.then(([, passOn]) => passOn());
+          throw reason;
+        });
         release?.();
         release = next;
       },
       leave: () => release?.(),
     };
-  }
-
-  private acquire(stage: Stage, cancel: AbortSignal, priority: number): Promise<() => void> {
-    return new Promise((resolve, reject) => {
-      cancel.throwIfAborted();
-      const giveUp = (): void => reject(cancel.reason);
-      cancel.addEventListener("abort", giveUp);
-      void this.places[stage].acquire(1, priority).then(([, release]) => {
-        cancel.removeEventListener("abort", giveUp);
-        if (cancel.aborted) release();
-        else resolve(release);
-      });
-    });
   }
 }

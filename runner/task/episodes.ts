@@ -1,23 +1,50 @@
+import type { SessionSpec } from "../../common/api.js";
 import { digestOf, sortedEntries, withSortedKeys } from "../../common/digest.js";
+import type { TRIAL } from "../../common/trial.js";
 import type { TaskFiles } from "./fields.js";
+import type { AgentWork } from "./outcome.js";
 import type { GraderSpec, Task } from "./task.js";
 
 export type Purpose = "train" | "eval";
+
+export interface SessionSettings {
+  readonly sampling: SessionSpec["sampling"];
+  readonly limits: SessionSpec["limits"] & { readonly turns: number };
+  readonly withConversations?: boolean;
+}
+
+/** The `n` episodes of a task that share a baseline. */
+export interface Group extends SessionSettings {
+  readonly id: string;
+  readonly runId: string;
+  readonly task: Task;
+  readonly n: number;
+  /** Set for a trainer's group, and for a trial of the agent. */
+  readonly purpose?: Purpose | typeof TRIAL;
+  /** The highest goes first. It is 0 unless set. */
+  readonly priority?: number;
+  /** For each episode, the last attempt whose reward no longer counts. */
+  readonly staleAttempts?: readonly number[];
+}
 
 export interface Episode {
   readonly id: string;
   readonly groupId: string;
   readonly runId: string;
   readonly task: Task;
-  /** Set for a trainer's group. */
-  readonly purpose?: Purpose;
 }
 
 export const episodeIdOf = (groupId: string, sample: number): string => `${groupId}-${sample}`;
 
-export function episodesOf(runId: string, groupId: string, task: Task, n: number): Episode[] {
+export function episodesOf({ id: groupId, runId, task, n }: Pick<Group, "id" | "runId" | "task" | "n">): Episode[] {
   return Array.from({ length: n }, (_, sample) => ({ id: episodeIdOf(groupId, sample), groupId, runId, task }));
 }
+
+/** The task as it runs, where the run has this `--image`. */
+export const onImage = (task: Task, image: string | undefined): Task => ({
+  ...task,
+  image: task.image ?? image ?? null,
+});
 
 /** Stored runs resume by its digest, so a field counts only where it is set, and this form never changes. */
 function contentOf(task: Task): unknown[] {
@@ -47,10 +74,14 @@ export function startingPointDigest({ prompt, system, image, workdir, writable, 
 
 export const graderDigest = ({ grader }: Task): string => digestOf([withSortedKeys(grader)]);
 
+export function agentWorkOf(task: Task, outcome: AgentWork["outcome"], changes: AgentWork["changes"]): AgentWork {
+  return { taskDigest: startingPointDigest(task), graderDigest: graderDigest(task), outcome, changes };
+}
+
 /**
  * Ids follow from the run and from what each task says, not from its place in a file. That is how a second run finds
  * finished episodes, even with more tasks or a larger n, and why an edited task is run again.
  */
-export function planEpisodes(runId: string, tasks: readonly Task[], n: number): Episode[] {
-  return tasks.flatMap((task) => episodesOf(runId, digestOf([runId, ...contentOf(task)]).slice(0, 20), task, n));
+export function planGroups(runId: string, tasks: readonly Task[], each: SessionSettings & Pick<Group, "n">): Group[] {
+  return tasks.map((task) => ({ ...each, id: digestOf([runId, ...contentOf(task)]).slice(0, 20), runId, task }));
 }

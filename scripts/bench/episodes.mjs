@@ -1,6 +1,7 @@
 // The cost of a local episode, many at once, and the pipeline beside staged batches. BENCH_SHARE=0.1 runs a tenth.
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { Stages } from "../../dist/runner/schedule/stages.js";
 import { STAGES } from "../../dist/runner/task/stages.js";
 import { barrier, withRig } from "./episodes/rig.mjs";
 import { drawTimes, idealPipelineMs, idealStagedMs, inBatches, SCALE, SHAPE } from "./episodes/stage-times.mjs";
@@ -28,8 +29,8 @@ async function timed(work) {
 /** From before its session is opened until its sandbox is gone and the ledger has it. */
 async function oneAtATime() {
   const runs = [];
-  await withRig({ tasks: Array(ALONE).fill(TRIVIAL) }, async ({ episodes, play }) => {
-    for (const episode of episodes) runs.push(await timed(() => play([episode])));
+  await withRig({ tasks: Array(ALONE).fill(TRIVIAL) }, async ({ groups, play }) => {
+    for (const group of groups) runs.push(await timed(() => play([group])));
   });
   const [whole, results] = [runs.map(({ ms }) => ms), runs.flatMap(({ results }) => results)];
   const row = (name, values) => [name, ...[0.5, 1].map((share) => Math.round(percentile(values, share)))];
@@ -65,9 +66,9 @@ async function allAtOnce() {
   const full = calls.opened.then(() => ({ ms: performance.now() - start, ...memoryMb() }));
   const hold = () => calls.arrive().then(() => full);
   const rig = { tasks: Array(AT_ONCE).fill(TRIVIAL), flags: { concurrency: AT_ONCE }, hold };
-  const { results, ms } = await withRig(rig, ({ episodes, play }) => {
+  const { results, ms } = await withRig(rig, ({ groups, play }) => {
     start = performance.now();
-    return timed(() => play(episodes));
+    return timed(() => play(groups));
   });
   const { ms: fullMs, own, below } = await full;
   printTable(`${AT_ONCE} one-turn episodes at once`, [
@@ -81,15 +82,15 @@ function staged(stages, size) {
   const gates = Object.fromEntries(STAGES.map((stage) => [stage, barrier(size)]));
   return {
     capacity: size,
-    passage(cancel) {
+    slot() {
       let place;
       return {
-        async enter(stage) {
+        async enter(stage, giveUp) {
           place?.leave();
           place = undefined;
           await gates[stage].arrive();
-          place = stages.passage(cancel);
-          await place.enter(stage);
+          place = stages.slot();
+          await place.enter(stage, giveUp);
         },
         leave() {
           place?.leave();
@@ -110,15 +111,17 @@ async function againstBatches() {
   }));
   const hold = (prompt) => sleep(Number(prompt.match(/Think for (\d+) ms/)[1]));
   const { limits, size, pipeline, batches } = await withRig({ tasks, hold }, async (rig) => {
-    const { episodes, play, config, stages } = rig;
+    const { groups, play, config } = rig;
+    const limits = { setup: config.setup_concurrency, agent: config.concurrency, grading: config.grading_concurrency };
+    const stages = new Stages(limits);
     // A batch has as many sandboxes as the pipeline may.
     const size = stages.capacity;
     return {
       size,
-      limits: { setup: config.setup_concurrency, agent: config.concurrency, grading: config.grading_concurrency },
-      pipeline: await timed(() => play(episodes)),
+      limits,
+      pipeline: await timed(() => play(groups)),
       batches: await timed(async () => {
-        for (const batch of inBatches(episodes, size)) await play(batch, staged(stages, batch.length));
+        for (const batch of inBatches(groups, size)) await play(batch, staged(stages, batch.length));
       }),
     };
   });

@@ -1,23 +1,19 @@
 // What `run`, `check` and `serve` set up before an episode. Cheap checks come before downloads.
 
 import { mkdir } from "node:fs/promises";
-import type { GatewayInfo, Sampling } from "../../common/api.js";
+import type { GatewayInfo } from "../../common/api.js";
 import { once } from "../../common/async.js";
 import { randomId } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
-import { checkModelFits } from "../../runner/agents/agent.js";
-import type { EpisodeSettings } from "../../runner/attempt/attempt.js";
-import type { GradingSettings } from "../../runner/attempt/grading.js";
+import type { AttemptSettings } from "../../runner/attempt/job.js";
 import { GatewayClient } from "../../runner/gateways/client.js";
-import { greet } from "../../runner/gateways/greet.js";
-import { LockstepFile } from "../../runner/gateways/lockstep-file.js";
+import { agreeOnModel, type Gateways, singleGateway } from "../../runner/gateways/gateways.js";
+import { ShardVersionsFile } from "../../runner/gateways/shard-versions-file.js";
 import { Shards } from "../../runner/gateways/shards.js";
-import { checkGrader, checkGraderFolders, graderFiles, gradeTask, seemsAboutGit } from "../../runner/graders/index.js";
-import type { Ledger } from "../../runner/ledger/ledger.js";
+import { checkGrader, checkGraderFolders, graderFiles, seemsAboutGit } from "../../runner/graders/index.js";
 import { sandboxesFor } from "../../runner/sandbox/index.js";
-import type { Pipeline } from "../../runner/schedule/pipeline.js";
-import { Stages } from "../../runner/schedule/stages.js";
+import { onImage } from "../../runner/task/episodes.js";
 import type { Task, TaskCheck } from "../../runner/task/task.js";
 import { byteProgress } from "../cli/terminal.js";
 import type { Config, EpisodeConfig, RunnerConfig } from "../settings/commands.js";
@@ -28,22 +24,22 @@ import { quickChecks } from "./checks/model-checks.js";
 import type { CommandContext } from "./context.js";
 import { type GatewayContext, type OpenGateway, openGateway } from "./gateway.js";
 import { ownerOf } from "./owner.js";
+import { samplingOf } from "./scheduler.js";
 import { openTasks } from "./tasks.js";
 import { openTools } from "./tools.js";
 import { openVerifiers } from "./verifiers.js";
 
-export interface Sandboxing extends Pick<EpisodeSettings, "agent" | "provider" | "toolbox" | "verifiers"> {
+export interface Sandboxing extends Pick<AttemptSettings, "agent" | "provider" | "toolbox" | "verifiers"> {
   /** What the tools and the verifiers add to the run's identity. */
   readonly identity: object;
   readonly tasks: Task[];
   readonly checkTask: TaskCheck;
 }
 
-export interface Gateways {
-  /** Those that answered come first. */
-  readonly gateways: GatewayClient[];
-  /** Set when they are separate. */
-  readonly shards: Shards | undefined;
+export interface Connected {
+  readonly gateways: Gateways;
+  /** The first that answered. */
+  readonly first: GatewayClient;
   readonly info: GatewayInfo;
   readonly adminKey: string;
   /** Set when the gateway runs in this process. */
@@ -56,7 +52,7 @@ const createStore = (store: string): Promise<unknown> =>
   });
 
 function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): void {
-  const aboutGit = tasks.filter((task) => seemsAboutGit({ ...task, image: task.image ?? image ?? null }));
+  const aboutGit = tasks.filter((task) => seemsAboutGit(onImage(task, image)));
   if (aboutGit.length > 0)
     log.info(
       `Note: ${aboutGit.length} of the tasks, first ${aboutGit[0]?.id}, speak of git, and their later history is removed. check --tasks finds those that need git_history: keep.`,
@@ -96,13 +92,6 @@ export async function prepareSandboxes(
   return { tasks, checkTask, agent, provider, toolbox: tools.value, verifiers: verifiers.value, identity };
 }
 
-export const samplingOf = ({ temperature, top_p, top_k, max_tokens }: EpisodeConfig): Sampling => ({
-  temperature,
-  top_p,
-  top_k,
-  max_tokens: max_tokens ?? null,
-});
-
 async function passQuickChecks(
   config: EpisodeConfig,
   { policy, loaded }: OpenGateway,
@@ -123,7 +112,7 @@ export async function connectGateways(
   config: EpisodeConfig,
   context: CommandContext,
   server: Pick<GatewayContext, "host" | "port" | "addRoutes"> = { host: "127.0.0.1", port: 0 },
-): Promise<Gateways> {
+): Promise<Connected> {
   const own =
     config.gateway.length === 0 && (await openGateway(config, { ...context, ...server, progress: byteProgress() }));
   if (own) await passQuickChecks(config, own, context.cancel);
@@ -132,48 +121,11 @@ export async function connectGateways(
 
   const urls = own ? [own.url] : [...new Set(config.gateway)];
   const clients = urls.map((url) => context.cleanup.own(new GatewayClient(url, adminKey, context.cancel)));
-  const { info, gateways } = await greet(clients, context.cancel);
-  if (own) return { gateways, info, adminKey, ownUrl: own.url, shards: undefined };
-  const file = new LockstepFile(config.store);
+  const { info, first } = await agreeOnModel(clients, context.cancel);
+  if (own) return { gateways: singleGateway(first), first, info, adminKey, ownUrl: own.url };
+  const file = new ShardVersionsFile(config.store);
   const shards = new Shards(clients, { model: info, timeoutMs: config.gateway_timeout * 1000, file });
-  return { gateways, info, adminKey, ownUrl: undefined, shards: context.cleanup.own(shards) };
-}
-
-export function gradingSettings(
-  config: RunnerConfig,
-  { provider, verifiers }: Sandboxing,
-  cancel: AbortSignal,
-): GradingSettings {
-  return {
-    provider,
-    verifiers,
-    grader: gradeTask,
-    image: config.image,
-    setupTimeoutS: config.setup_timeout,
-    maxDiffMb: config.max_diff_mb,
-    freshGrading: config.fresh_grading,
-    cancel,
-  };
-}
-
-export function episodeSettings(
-  config: EpisodeConfig,
-  sandboxing: Sandboxing,
-  info: GatewayInfo,
-  cancel: AbortSignal,
-): EpisodeSettings {
-  checkModelFits(sandboxing.agent, info.supports_tools);
-  const sampling = samplingOf(config);
-  return {
-    ...gradingSettings(config, sandboxing, cancel),
-    agent: sandboxing.agent,
-    toolbox: sandboxing.toolbox,
-    model: { contextLength: info.context_length, maxTokens: sampling.max_tokens, supportsTools: info.supports_tools },
-    sampling,
-    limits: { turns: config.max_turns, tokens: config.token_budget ?? null },
-    trainAuxiliary: config.train_auxiliary,
-    agentTimeoutS: config.agent_timeout,
-  };
+  return { gateways: context.cleanup.own(shards), first, info, adminKey, ownUrl: undefined };
 }
 
 /** Stored runs are found by its digest, so a new field may count only where it is set. */
@@ -188,30 +140,5 @@ export function runIdentity(config: Config<"run">, info: GatewayInfo, { agent, i
     ...(config.image !== undefined && { image: config.image }),
     ...(config.fresh_grading && { fresh_grading: true }),
     ...identity,
-  };
-}
-
-export function pipelineOf(
-  config: Config<"run">,
-  {
-    sandboxing,
-    ledger,
-    gateways,
-    shards,
-    info,
-  }: Gateways & { readonly sandboxing: Sandboxing; readonly ledger: Ledger },
-  cancel: AbortSignal,
-  onAttempt: Pipeline["onAttempt"],
-): Pipeline {
-  const limits = { setup: config.setup_concurrency, agent: config.concurrency, grading: config.grading_concurrency };
-  return {
-    settings: episodeSettings(config, sandboxing, info, cancel),
-    stages: new Stages(limits),
-    ledger,
-    gateways,
-    shards,
-    sharesStore: config.gateway.length === 0,
-    retries: config.retries,
-    onAttempt,
   };
 }

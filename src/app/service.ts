@@ -6,19 +6,19 @@ import { log } from "../../common/log.js";
 import { SESSIONS_FILE, SessionStore } from "../../gateway/store/store.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
-import { DrainingRunner } from "../../runner/schedule/draining-runner.js";
-import { closeLostAttempts } from "../../runner/schedule/pipeline.js";
+import type { SchedulerOptions } from "../../runner/schedule/scheduler.js";
 import type { Monitor } from "../observe/monitor.js";
 import { EndedEpisodes } from "../rollouts/ended-episodes.js";
 import type { GroupSpec } from "../rollouts/group-spec.js";
 import { RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
 import type { CommandContext } from "./context.js";
-import { type Gateways, pipelineOf, runIdentity, type Sandboxing } from "./prepare.js";
+import { type Connected, runIdentity, type Sandboxing } from "./prepare.js";
 import { conditionsOf, hasIdentity, openRun } from "./run-identity.js";
+import { openScheduler, sessionSettings } from "./scheduler.js";
 import { openRowRules } from "./tasks.js";
 
-export interface RolloutParts extends Gateways {
+export interface RolloutParts extends Connected {
   readonly sandboxing: Sandboxing;
   readonly ledger: Ledger;
   /** The ledger has failed, so the service cannot go on. */
@@ -28,11 +28,11 @@ export interface RolloutParts extends Gateways {
 export async function openRollouts(
   config: Config<"serve">,
   parts: RolloutParts,
-  { cleanup, cancel, draining, monitor }: CommandContext & { readonly monitor: Monitor },
+  { cleanup, draining, monitor }: CommandContext & { readonly monitor: Monitor },
 ): Promise<RolloutService> {
-  const { sandboxing, ledger, info, onError } = parts;
+  const { sandboxing, ledger, gateways, info, onError } = parts;
   const warned = new Set<string>();
-  const pipeline = pipelineOf(config, parts, cancel, (episode, result, willRetry) => {
+  const onAttempt: SchedulerOptions["onAttempt"] = (episode, result, willRetry) => {
     const { outcome, reward, detail, warnings } = result;
     for (const warning of warnings) {
       const message = `Warning, first in episode ${episode.id}: ${warning.code} (${warning.detail})`;
@@ -42,12 +42,13 @@ export async function openRollouts(
     }
     const failure = `Episode ${episode.id}: ${outcome}, ${willRetry ? "trying again" : "no reward"}: ${detail}`;
     monitor.attemptEnded(episode, result, willRetry, reward === null && outcome !== "cancelled" ? failure : undefined);
-  });
+  };
+  const scheduler = openScheduler(config, { runner: sandboxing, gateways, info, ledger, draining, onAttempt });
   const groups = ledger.groups<GroupSpec>();
-  monitor.watchPipeline(pipeline);
+  monitor.watchScheduler(scheduler, ledger);
   monitor.metrics?.watchGroups(() => groups.counts());
-  await closeLostAttempts(pipeline);
-  const { sampling, limits } = pipeline.settings;
+  await scheduler.recover();
+  const { sampling, limits } = sessionSettings(config);
   const evalSampling = {
     temperature: config.eval_temperature ?? sampling.temperature,
     top_p: config.eval_top_p ?? sampling.top_p,
@@ -56,8 +57,8 @@ export async function openRollouts(
   };
   const hasSessions = existsSync(join(config.store, SESSIONS_FILE));
   const sessions = hasSessions ? cleanup.own(new SessionStore(config.store, "read")) : undefined;
-  const ended = new EndedEpisodes(pipeline, sessions);
-  await ended.countResumes();
+  const ended = new EndedEpisodes(ledger, gateways, sessions);
+  await gateways.countUpdates();
   const identityOf = ({ purpose, spec }: GroupRecord<GroupSpec>): object => ({
     ...runIdentity(config, info, sandboxing),
     sampling: spec.sampling,
@@ -66,8 +67,10 @@ export async function openRollouts(
 
   return cleanup.own(
     new RolloutService({
-      pipeline,
-      episodes: new DrainingRunner(pipeline, draining),
+      scheduler,
+      ledger,
+      gateways,
+      retries: config.retries,
       draining,
       groups,
       ended,

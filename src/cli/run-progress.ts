@@ -1,7 +1,6 @@
-import type { Stages } from "../../runner/schedule/stages.js";
 import type { Episode } from "../../runner/task/episodes.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
-import { STAGES } from "../../runner/task/stages.js";
+import { type Occupancy, STAGES } from "../../runner/task/stages.js";
 import type { Monitor } from "../observe/monitor.js";
 import { clearBar, drawBar } from "./terminal.js";
 
@@ -15,7 +14,7 @@ export class RunProgress {
   constructor(
     private readonly total: number,
     private done: number,
-    private readonly stages: Stages,
+    private readonly stages: Occupancy,
     private readonly monitor: Monitor,
   ) {}
 

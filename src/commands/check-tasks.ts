@@ -4,11 +4,13 @@ import { InputError, messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { type Trial, tryTask } from "../../runner/attempt/task-trial.js";
 import { inPool } from "../../runner/schedule/pool.js";
+import { onImage } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
 import { checkTask } from "../app/checks/task-checks.js";
 import { isBad, type TaskStatus } from "../app/checks/task-status.js";
 import type { CommandContext } from "../app/context.js";
-import { gradingSettings, prepareSandboxes } from "../app/prepare.js";
+import { prepareSandboxes } from "../app/prepare.js";
+import { sandboxSettings } from "../app/scheduler.js";
 import { tally } from "../cli/summary.js";
 import { clearBar, drawBar, printTable } from "../cli/terminal.js";
 import type { Config } from "../settings/commands.js";
@@ -32,10 +34,10 @@ export async function checkTasks(given: Config<"check">, context: CommandContext
   cleanup.own(file);
 
   async function repeat(task: Task, script: string | null, times: number, stop: AbortSignal): Promise<Trial[]> {
-    const settings = { ...gradingSettings(config, sandboxing, stop), agentTimeoutS: config.agent_timeout };
+    const settings = { ...sandboxSettings(config, sandboxing), agentTimeoutS: config.agent_timeout };
     const trials: Trial[] = [];
     for (let tries = 1; trials.length < times; tries++) {
-      const trial = await tryTask(task, script, settings);
+      const trial = await tryTask(task, script, settings, stop);
       stop.throwIfAborted();
       if (trial.reward === null && tries < TRIES_WITH_NO_REWARD) continue;
       trials.push(trial);
@@ -47,8 +49,7 @@ export async function checkTasks(given: Config<"check">, context: CommandContext
   log.info(`Checking ${tasks.length} tasks, ${repeats} times each with the solution and with nothing done`);
   const statuses = new Map<Task, TaskStatus>();
   await inPool(tasks, config.grading_concurrency, cancel, async (task, stop) => {
-    const onImage = { ...task, image: task.image ?? config.image ?? null };
-    const found = await checkTask(onImage, (...trial) => repeat(...trial, stop), repeats);
+    const found = await checkTask(onImage(task, config.image), (...trial) => repeat(...trial, stop), repeats);
     statuses.set(task, found);
     if (isBad(found)) log.info(`${task.id} is ${found.status}: ${found.detail.split("\n")[0]}`);
     drawBar(statuses.size, tasks.length, `${statuses.size} of ${tasks.length} tasks`);

@@ -3,12 +3,15 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { packageFile } from "../../common/files.js";
 import { log } from "../../common/log.js";
-import { trialMetadata } from "../../common/trial.js";
+import { TRIAL } from "../../common/trial.js";
 import { auditRows } from "../../gateway/tree/audit.js";
-import { Attempt } from "../../runner/attempt/attempt.js";
+import { singleGateway } from "../../runner/gateways/gateways.js";
+import { Ledger } from "../../runner/ledger/ledger.js";
+import type { AttemptResult } from "../../runner/task/outcome.js";
 import { allChecks } from "../app/checks/model-checks.js";
 import type { CommandContext } from "../app/context.js";
-import { connectGateways, episodeSettings, prepareSandboxes, samplingOf } from "../app/prepare.js";
+import { connectGateways, prepareSandboxes } from "../app/prepare.js";
+import { openScheduler, samplingOf, sessionSettings } from "../app/scheduler.js";
 import { byteProgress, printTable } from "../cli/terminal.js";
 import { trialReport } from "../cli/trial-report.js";
 import { StoreReader } from "../records/store-reader.js";
@@ -28,7 +31,7 @@ function auditProblems(store: string): string[] {
 
 /** Plays one episode of the first task, and reports how the agent used the model. */
 async function tryAgent(given: Config<"check">, context: CommandContext): Promise<number> {
-  const { cleanup, cancel } = context;
+  const { cleanup, cancel, draining } = context;
   const isOwnGateway = given.gateway.length === 0;
   // A trial must not end up in the training data.
   const scratch = await mkdtemp(join(tmpdir(), "rollcage-check-"));
@@ -36,20 +39,22 @@ async function tryAgent(given: Config<"check">, context: CommandContext): Promis
 
   const config = { ...given, limit: 1, tasks: given.tasks ?? packageFile("configs/quickstart-tasks.jsonl") };
   const sandboxing = await prepareSandboxes(config, context);
-  const { gateways, info } = await connectGateways(isOwnGateway ? { ...config, store: scratch } : config, context);
-  const [[task], [gateway]] = [sandboxing.tasks, gateways];
-  if (!task || !gateway) throw new Error("a trial needs a task and a gateway");
+  const { first, info } = await connectGateways(isOwnGateway ? { ...config, store: scratch } : config, context);
+  const [task] = sandboxing.tasks;
+  if (!task) throw new Error("a trial needs a task");
 
   log.info(`Trying ${sandboxing.agent.name} on ${task.id} with ${info.model}`);
-  const job = {
-    task,
-    gateway,
-    metadata: trialMetadata(task.id),
-    passage: { enter: async () => undefined, leave: () => undefined },
-    onSession: () => undefined,
+  const ledger = cleanup.own(new Ledger(await mkdtemp(join(scratch, "runner-")), "write"));
+  ledger.addRun(TRIAL, {});
+  let result: AttemptResult | undefined;
+  const onAttempt = (_: unknown, ended: AttemptResult): void => {
+    result = ended;
   };
-  const result = await new Attempt(job, episodeSettings(config, sandboxing, info, cancel)).run();
+  const parts = { runner: sandboxing, gateways: singleGateway(first), info, ledger, draining, onAttempt };
+  const scheduler = openScheduler({ ...config, retries: 0, setup_concurrency: 1, concurrency: 1 }, parts);
+  await scheduler.run([{ ...sessionSettings(config), id: TRIAL, runId: TRIAL, task, n: 1, purpose: TRIAL }], cancel);
   cancel.throwIfAborted();
+  if (!result) throw new Error("the trial was not run");
   const problems = isOwnGateway ? auditProblems(scratch) : null;
   printTable([["Agent", sandboxing.agent.name], ...trialReport(result, problems)]);
   return result.reward === null || problems?.length ? 1 : 0;

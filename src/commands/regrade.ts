@@ -8,7 +8,8 @@ import { inPool } from "../../runner/schedule/pool.js";
 import { graderDigest, startingPointDigest } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
 import type { CommandContext } from "../app/context.js";
-import { gradingSettings, prepareSandboxes } from "../app/prepare.js";
+import { prepareSandboxes } from "../app/prepare.js";
+import { sandboxSettings } from "../app/scheduler.js";
 import { tally } from "../cli/summary.js";
 import { clearBar, drawBar, printTable } from "../cli/terminal.js";
 import { runsCalled } from "../export/filter.js";
@@ -67,7 +68,7 @@ export async function regrade(config: Config<"regrade">, context: CommandContext
     if (!work.task.image && readsFiles(work.task.grader) && image !== config.image)
       return `whose run had ${image === undefined ? "no --image" : `--image ${image}`}`;
     const name = `${attempt.episodeId} (${attempt.taskId})`;
-    const graded = await gradeStored(work, gradingSettings(settings, sandboxing, stop)).catch(messageOf);
+    const graded = await gradeStored(work, sandboxSettings(settings, sandboxing), stop).catch(messageOf);
     // A grader that was interrupted can seem to have timed out.
     stop.throwIfAborted();
     if (typeof graded === "string") {

@@ -3,13 +3,11 @@
 import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
-import { DrainingRunner } from "../../runner/schedule/draining-runner.js";
-import { closeLostAttempts } from "../../runner/schedule/pipeline.js";
-import { inPool } from "../../runner/schedule/pool.js";
-import { planEpisodes } from "../../runner/task/episodes.js";
+import { episodesOf, planGroups } from "../../runner/task/episodes.js";
 import type { CommandContext } from "../app/context.js";
-import { connectGateways, pipelineOf, prepareSandboxes, runIdentity } from "../app/prepare.js";
+import { connectGateways, prepareSandboxes, runIdentity } from "../app/prepare.js";
 import { conditionsOf, openRun } from "../app/run-identity.js";
+import { openScheduler, sessionSettings } from "../app/scheduler.js";
 import { RunProgress } from "../cli/run-progress.js";
 import { Monitor } from "../observe/monitor.js";
 import type { Config } from "../settings/commands.js";
@@ -34,29 +32,25 @@ export async function runTasks(config: RunConfig, given: CommandContext): Promis
   const ledger = cleanup.own(new Ledger(config.store, "write"));
   const connected = await connectGateways(config, context);
   const { info, ownUrl, gateways } = connected;
-  if (ownUrl && (await gateways[0]?.weights())?.paused)
+  if (ownUrl && (await connected.first.weights()).paused)
     throw new InputError("--store: it is paused, and no trainer can resume a run; use serve, or another store");
-  const pipeline = pipelineOf(config, { ...connected, sandboxing, ledger }, cancel, (...ended) =>
-    progress.attemptEnded(...ended),
-  );
-  monitor.watchPipeline(pipeline);
+  const onAttempt: RunProgress["attemptEnded"] = (...ended) => progress.attemptEnded(...ended);
+  const scheduler = openScheduler(config, { runner: sandboxing, gateways, info, ledger, draining, onAttempt });
+  monitor.watchScheduler(scheduler, ledger);
   await monitor.listen(connected.adminKey, context);
   const limits = { max_turns: config.max_turns, token_budget: config.token_budget ?? null };
   const runId = openRun(ledger, runIdentity(config, info, sandboxing), { ...limits, ...conditionsOf(config, info) });
 
-  const episodes = planEpisodes(runId, tasks, config.n);
-  const pending = episodes.filter(({ id }) => (ledger.lastAttempt(id)?.reward ?? null) === null);
-  const finished = episodes.length - pending.length;
+  const groups = planGroups(runId, tasks, { ...sessionSettings(config), n: config.n });
+  const planned = groups.length * config.n;
+  const finished = groups.reduce((left, group) => left - scheduler.missing(group).length, planned);
   log.info(`Run ${runId}: ${tasks.length} tasks x ${config.n} with ${info.model}`);
   if (finished > 0) log.info(`Resuming: ${finished} episodes are already finished. A new --name would run them again.`);
 
-  const progress: RunProgress = cleanup.own(new RunProgress(episodes.length, finished, pipeline.stages, monitor));
-  await closeLostAttempts(pipeline);
+  const progress: RunProgress = cleanup.own(new RunProgress(planned, finished, scheduler, monitor));
+  await scheduler.recover();
   context.allowDrain(config.drain_timeout ?? DEFAULT_DRAIN_S);
-  const runner = new DrainingRunner(pipeline, draining);
-  await inPool(pending, pipeline.stages.capacity, cancel, (episode, stop, onHeld) =>
-    runner.run(episode, { ...pipeline.settings, cancel: stop }, { onHeld }),
-  );
+  await scheduler.run(groups, cancel);
   progress.close();
-  return { runId, planned: episodes.length, ended: episodes.flatMap(({ id }) => ledger.lastAttempt(id) ?? []) };
+  return { runId, planned, ended: groups.flatMap(episodesOf).flatMap(({ id }) => ledger.lastAttempt(id) ?? []) };
 }

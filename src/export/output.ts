@@ -8,7 +8,7 @@ import { isatty } from "node:tty";
 import { randomId } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { SESSIONS_FILE } from "../../gateway/store/store.js";
-import { LOCKSTEP_FILE } from "../../runner/gateways/lockstep-file.js";
+import { SHARD_VERSIONS_FILE } from "../../runner/gateways/shard-versions-file.js";
 import { LEDGER_FILE } from "../../runner/ledger/ledger.js";
 
 export interface Output {
@@ -24,7 +24,7 @@ const DATABASE_SUFFIXES = ["", "-wal", "-shm", "-journal", ".lock"];
 const STORE_FILES = [
   "admin.key",
   "owner.id",
-  LOCKSTEP_FILE,
+  SHARD_VERSIONS_FILE,
   ...[SESSIONS_FILE, LEDGER_FILE].flatMap((name) => DATABASE_SUFFIXES.map((suffix) => name + suffix)),
 ];
 const DESCRIPTOR_PATH = /^\/(dev|proc\/\d+)\/fd\/\d+$/;

@@ -3,9 +3,8 @@ import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import { replicaStatusSchema } from "../../gateway/engines/pool/pool.js";
 import type { Gateway } from "../../gateway/gateway.js";
 import type { CallReport } from "../../gateway/session/call-report.js";
-import type { Stages } from "../../runner/schedule/stages.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
-import { STAGES } from "../../runner/task/stages.js";
+import { type Occupancy, STAGES } from "../../runner/task/stages.js";
 
 type Reading = () => number | Readonly<Record<string, number>>;
 
@@ -61,7 +60,7 @@ export class Metrics {
     this.polled("rollcage_engine_replicas", "The servers given as --engine, or added.", replicas, "state");
   }
 
-  watchStages(stages: Stages): void {
+  watchStages(stages: Occupancy): void {
     const occupancy: Reading = () => Object.fromEntries(STAGES.map((stage) => [stage, stages.occupancy(stage)]));
     this.polled("rollcage_stage_occupancy", "Episodes that hold a place in a stage.", occupancy, "stage");
   }

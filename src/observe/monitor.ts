@@ -6,7 +6,7 @@ import { addSecrets, secretsOfUrl } from "../../common/secrets.js";
 import type { Gateway } from "../../gateway/gateway.js";
 import type { CallReport } from "../../gateway/session/call-report.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
-import type { Pipeline } from "../../runner/schedule/pipeline.js";
+import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { Episode } from "../../runner/task/episodes.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
 import { findAdminKey } from "../app/admin-key.js";
@@ -42,9 +42,9 @@ export class Monitor {
     this.metrics?.watchGateway(gateway);
   }
 
-  watchPipeline({ ledger, stages }: Pipeline): void {
+  watchScheduler(scheduler: Scheduler, ledger: Ledger): void {
     this.ledger = ledger;
-    this.metrics?.watchStages(stages);
+    this.metrics?.watchStages(scheduler);
   }
 
   /** With the session of its latest attempt. */

@@ -4,9 +4,9 @@ import type { SessionResult } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { sessionResult } from "../../gateway/store/reports.js";
 import type { SessionStore } from "../../gateway/store/store.js";
+import type { Gateways } from "../../runner/gateways/gateways.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
-import type { AttemptRecord } from "../../runner/ledger/ledger.js";
-import { gatewaysCalled, type Pipeline } from "../../runner/schedule/pipeline.js";
+import type { AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
 import { type Episode, episodesOf } from "../../runner/task/episodes.js";
 import type { EndedEpisode } from "./delivery.js";
 import type { GroupSpec } from "./group-spec.js";
@@ -21,22 +21,18 @@ const noAttemptAt = ({ id, runId, groupId, task }: Episode): AttemptRecord => ({
 
 export class EndedEpisodes {
   constructor(
-    private readonly pipeline: Pipeline,
+    private readonly ledger: Ledger,
+    private readonly gateways: Gateways,
     /** Those of the gateway that shares the store, if there has been one. */
     private readonly sessions: SessionStore | undefined,
   ) {}
 
-  async countResumes(): Promise<ResumeCount> {
-    const { gateways, shards } = this.pipeline;
-    return shards ? shards.countUpdates() : (await gateways[0]?.weights().catch(() => null))?.resumes;
-  }
-
   /** One that cannot be read comes too, with its problem. */
   *of({ id, spec }: GroupRecord<GroupSpec>, resumes: ResumeCount): Generator<EndedEpisode> {
-    for (const episode of episodesOf("", id, spec.task, spec.n)) {
+    for (const episode of episodesOf({ ...spec, id, runId: "" })) {
       let attempt: AttemptRecord | undefined;
       try {
-        attempt = this.pipeline.ledger.lastAttempt(episode.id);
+        attempt = this.ledger.lastAttempt(episode.id);
         if (!attempt) throw new Error("it is not in the ledger");
         yield this.read(attempt, resumes);
       } catch (error) {
@@ -49,7 +45,7 @@ export class EndedEpisodes {
   private read(attempt: AttemptRecord, resumes: ResumeCount): EndedEpisode {
     const session = this.sessionOf(attempt);
     const before = session?.oldest_resumes ?? null;
-    const now = gatewaysCalled(attempt.gateway, this.pipeline).length > 0 ? resumes : undefined;
+    const now = this.gateways.called(attempt.gateway).length > 0 ? resumes : undefined;
     // A count that has fallen was begun anew.
     return { attempt, session, staleness: before !== null && now !== undefined && now >= before ? now - before : null };
   }
@@ -57,8 +53,7 @@ export class EndedEpisodes {
   private sessionOf(attempt: AttemptRecord): SessionResult | null {
     const { sessions } = this;
     const record = attempt.gateway === null && attempt.sessionId && sessions?.session(attempt.sessionId);
-    const result =
-      sessions && record ? sessionResult(sessions, record) : this.pipeline.ledger.outputs(attempt)?.session;
+    const result = sessions && record ? sessionResult(sessions, record) : this.ledger.outputs(attempt)?.session;
     if (attempt.rowCount && !result?.trajectories.length) throw new Error("its session is not in the store");
     return result ?? null;
   }

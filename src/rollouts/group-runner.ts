@@ -1,17 +1,15 @@
-import { setMaxListeners } from "node:events";
 import { describeIssues } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
+import type { Ledger } from "../../runner/ledger/ledger.js";
 import { taskSchema } from "../../runner/loaders/task-schema.js";
-import type { DrainingRunner } from "../../runner/schedule/draining-runner.js";
-import type { Pipeline } from "../../runner/schedule/pipeline.js";
-import { type Episode, episodesOf } from "../../runner/task/episodes.js";
+import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { TaskCheck } from "../../runner/task/task.js";
 import type { GroupSpec } from "./group-spec.js";
 
 export interface GroupRunnerOptions {
-  readonly pipeline: Pipeline;
-  readonly episodes: DrainingRunner;
+  readonly scheduler: Scheduler;
+  readonly ledger: Ledger;
   readonly draining: AbortSignal;
   readonly groups: GroupLedger<GroupSpec>;
   readonly checkTask: TaskCheck;
@@ -22,7 +20,7 @@ export interface GroupRunnerOptions {
   onError(error: unknown): void;
 }
 
-/** Runs the missing episodes of groups, and marks each group finished when none is missing. */
+/** Gives trainers' stored groups to the scheduler, and marks each finished when it has been run. */
 export class GroupRunner {
   private readonly live = new Map<string, { readonly stop: AbortController; readonly ended: Promise<void> }>();
 
@@ -30,11 +28,9 @@ export class GroupRunner {
 
   start(id: string): void {
     const stop = new AbortController();
-    setMaxListeners(0, stop.signal);
-    const ended = this.run(id, stop).catch(this.options.onError);
-    const entry = { stop, ended };
+    const entry = { stop, ended: this.run(id, stop.signal).catch(this.options.onError) };
     this.live.set(id, entry);
-    void ended.then(() => this.live.get(id) === entry && this.live.delete(id));
+    void entry.ended.then(() => this.live.get(id) === entry && this.live.delete(id));
   }
 
   /** Resolves once the groups that are running now have stopped. */
@@ -49,48 +45,28 @@ export class GroupRunner {
     await Promise.all(running.map(({ ended }) => ended));
   }
 
-  private async run(id: string, stop: AbortController): Promise<void> {
-    const { pipeline, episodes, groups, draining } = this.options;
-    const group = groups.record(id);
-    const { n, sampling, limits, withConversations } = group.spec;
+  private async run(id: string, cancel: AbortSignal): Promise<void> {
+    const { scheduler, ledger, groups, draining, checkTask, openRun, onFinished } = this.options;
+    const record = groups.record(id);
+    const { spec, purpose, place, staleAttempts } = record;
     // The schema fills in the fields that a task from an older release lacks.
-    const { data: task = group.spec.task, error: misfit } = taskSchema.safeParse(group.spec.task);
-    const runId = this.options.openRun(group);
-    const all = episodesOf(runId, id, task, n);
-    const isMissing = (episode: Episode, at: number): boolean => {
-      const last = pipeline.ledger.lastAttempt(episode.id);
-      // After a restart with another agent, model or budget, the earlier episodes cannot share a baseline with new ones.
-      return !last || last.reward === null || last.runId !== runId || last.attempt <= (group.staleAttempts[at] ?? 0);
-    };
+    const { data: task = spec.task, error: misfit } = taskSchema.safeParse(spec.task);
+    // Evaluation goes first, and then the oldest group, so that retries do not hold it behind the whole queue.
+    const priority = (purpose === "eval" ? Number.MAX_SAFE_INTEGER : 0) - place;
+    const group = { ...spec, id, runId: openRun(record), task, purpose, priority, staleAttempts };
 
     // It was accepted under the settings of an earlier start.
-    const refusal = misfit ? describeIssues(misfit) : this.options.checkTask(task);
-    if (refusal !== null) {
+    const refusal = misfit ? describeIssues(misfit) : checkTask(task);
+    if (refusal === null) {
+      await scheduler.run([group], cancel);
+      // A drain withholds attempts, which the next start makes up for.
+      if (cancel.aborted || (draining.aborted && scheduler.missing(group).length > 0)) return;
+    } else {
       const detail = `this server cannot run its task: ${refusal}`;
       log.warn(`the group ${id} gets no further rewards, since ${detail}`);
-      for (const episode of all.filter(isMissing)) pipeline.ledger.refuse(episode, detail);
-      return this.finish(id);
+      for (const episode of scheduler.missing(group)) ledger.refuse(episode, detail);
     }
-
-    const model = { ...pipeline.settings.model, maxTokens: sampling.max_tokens };
-    const settings = { ...pipeline.settings, model, sampling, limits, withConversations, cancel: stop.signal };
-    // Evaluation goes first, and then the oldest group, so that retries do not hold it behind the whole queue.
-    const priority = (group.purpose === "eval" ? Number.MAX_SAFE_INTEGER : 0) - group.place;
-    await Promise.all(
-      all.filter(isMissing).map((episode) =>
-        episodes.run({ ...episode, purpose: group.purpose }, settings, { priority }).catch((error: unknown) => {
-          stop.abort();
-          this.options.onError(error);
-        }),
-      ),
-    );
-    // A drain withholds attempts, which the next start makes up for.
-    if (stop.signal.aborted || (draining.aborted && all.some(isMissing))) return;
-    this.finish(id);
-  }
-
-  private finish(id: string): void {
-    this.options.groups.finish(id);
-    this.options.onFinished();
+    groups.finish(id);
+    onFinished();
   }
 }

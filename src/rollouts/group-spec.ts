@@ -3,15 +3,14 @@
 import type { Sampling } from "../../common/api.js";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
-import type { EpisodeSettings } from "../../runner/attempt/attempt.js";
 import { readTask } from "../../runner/loaders/formats.js";
 import type { RowRules } from "../../runner/loaders/load.js";
-import type { Purpose } from "../../runner/task/episodes.js";
+import type { Purpose, SessionSettings } from "../../runner/task/episodes.js";
 import type { Task, TaskCheck } from "../../runner/task/task.js";
 import type { RowRule, Submission } from "./api.js";
 
 /** It is stored, so a group means the same after a restart with other defaults. */
-export interface GroupSpec extends Pick<EpisodeSettings, "sampling" | "limits"> {
+export interface GroupSpec extends SessionSettings {
   readonly task: Task;
   readonly n: number;
   readonly rows: RowRule;
@@ -26,7 +25,7 @@ export interface GroupDefaults {
   readonly rules: RowRules;
   readonly n: number;
   readonly sampling: Readonly<Record<Purpose, Sampling>>;
-  readonly limits: EpisodeSettings["limits"];
+  readonly limits: SessionSettings["limits"];
   readonly maxStaleness: number | null;
 }
 

@@ -2,6 +2,7 @@ import { EventEmitter, once } from "node:events";
 import { ApiError } from "../../common/http/errors.js";
 import { shuttingDown } from "../../common/http/server.js";
 import { log } from "../../common/log.js";
+import type { Gateways } from "../../runner/gateways/gateways.js";
 import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
@@ -13,6 +14,9 @@ import { type GroupDefaults, type GroupSpec, resolveGroup, submissionDigest } fr
 import { MAX_GROUP_MIB, type Pieces, sizeOf, withList } from "./reply-json.js";
 
 export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | "checkTask"> {
+  readonly gateways: Gateways;
+  /** How often a stale group is run again. */
+  readonly retries: number;
   readonly defaults: GroupDefaults;
   readonly ended: EndedEpisodes;
   readonly facts: Pick<ServiceStatus, "model" | "context_length" | "max_pending" | "gateways">;
@@ -80,7 +84,7 @@ export class RolloutService {
         .map((id) => this.stateOf(id))
         .filter(({ state }) => state === "acknowledged" || state === "cancelled");
       if (this.groups.finished(query).length > 0) {
-        const { groups, cursor } = this.take(query, await this.options.ended.countResumes());
+        const { groups, cursor } = this.take(query, await this.options.gateways.countUpdates());
         if (groups.length > 0) return this.onceSynced(reply({ closed, cursor }, groups));
       } else if (closed.length > 0 || !(await this.nextChange(deadline, gone))) {
         return reply({ closed, cursor: query.after }, []);
@@ -106,7 +110,7 @@ export class RolloutService {
 
   async leaveShardsBehind(): Promise<void> {
     this.requireOpen();
-    await this.options.pipeline.shards?.leaveUnpausedBehind();
+    await this.options.gateways.leaveUnpausedBehind();
   }
 
   /** Call it after `draining` has fired. It resolves once no episode runs, and from then on no request waits. */
@@ -146,12 +150,11 @@ export class RolloutService {
 
   /** A group that a trainer has had may have been trained on, so it is never run again. */
   private packOrRerun(group: GroupRecord<GroupSpec>, resumes: ResumeCount): PackedGroup | undefined {
-    const { pipeline, ended } = this.options;
-    const lastAttemptAt = (at: number): AttemptRecord | undefined =>
-      pipeline.ledger.lastAttempt(episodeIdOf(group.id, at));
+    const { ledger, retries, ended } = this.options;
+    const lastAttemptAt = (at: number): AttemptRecord | undefined => ledger.lastAttempt(episodeIdOf(group.id, at));
     const runId = lastAttemptAt(0)?.runId;
     const isForeign = runId !== undefined && !this.options.isOwnRun(runId, group);
-    const canRerun = group.reruns < pipeline.retries;
+    const canRerun = group.reruns < retries;
     if (group.isReceived) {
       // With no receipt in the ledger, one that could have been run again had no stale episode.
       const receipt = group.receipt ?? (canRerun ? [] : null);
@@ -176,7 +179,7 @@ export class RolloutService {
 
   /** A trainer acts on these replies for good, so they must outlast a power cut. */
   private async onceSynced<T>(reply: T): Promise<T> {
-    await this.options.pipeline.ledger.sync();
+    await this.options.ledger.sync();
     return reply;
   }
 

@@ -1,14 +1,15 @@
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { builtinAgent, commandAgent } from "../../runner/agents/agent.js";
 import { GatewayClient } from "../../runner/gateways/client.js";
-import { gradeTask } from "../../runner/graders/index.js";
+import { singleGateway } from "../../runner/gateways/gateways.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { taskSchema } from "../../runner/loaders/task-schema.js";
 import { createLocalProvider } from "../../runner/sandbox/local/local.js";
 import { Sandbox } from "../../runner/sandbox/sandbox.js";
-import { runEpisodes } from "../../runner/schedule/pipeline.js";
-import { Stages } from "../../runner/schedule/stages.js";
-import { planEpisodes } from "../../runner/task/episodes.js";
+import { planGroups } from "../../runner/task/episodes.js";
+import { openScheduler, sessionSettings } from "../../src/app/scheduler.js";
+import { COMMANDS } from "../../src/settings/commands.js";
+import { resolveConfig } from "../../src/settings/resolve.js";
 import { CONTEXT } from "./engine.js";
 import { ADMIN_KEY, startTestGateway } from "./gateway.js";
 import { scratch } from "./scratch.js";
@@ -63,52 +64,51 @@ export async function openSandbox({ workdir = "/workspace", ...options } = {}) {
   return { sandbox, sh: (script, more) => sandbox.run(script, { stop: never, ...more }) };
 }
 
-/** Runs tasks through the real pipeline, gateway, tunnel and sandbox. Gives every attempt, in the order they ended. */
-export async function play(
-  tasks,
-  { command, policy, gateway, gatewayUrl, sandbox, n = 1, retries = 0, stages, ...settings } = {},
-) {
-  const client = new GatewayClient(
-    gatewayUrl ?? (gateway ?? (await startTestGateway({ policy }))).url,
-    ADMIN_KEY,
-    never,
-  );
+const FLAGS = {
+  ...{ retries: 0, max_turns: 20, setup_timeout: 60, agent_timeout: 60 },
+  ...{ setup_concurrency: 2, concurrency: 2, grading_concurrency: 2 },
+};
+
+/**
+ * Runs tasks through the scheduler that the commands build, and a real gateway, tunnel and sandbox. Options besides the
+ * doubles are flags of `run`. Gives every attempt, in the order they ended.
+ */
+export async function play(tasks, options = {}) {
+  const {
+    command,
+    agent,
+    provider,
+    sandbox,
+    grader,
+    verifiers = NO_VERIFIERS,
+    toolbox = { host: [] },
+    ...rest
+  } = options;
+  const { policy, gateway, gatewayUrl, announcedContext = CONTEXT, cancel = never, ...flags } = rest;
+  expect(Object.keys(COMMANDS.run)).toEqual(expect.arrayContaining(Object.keys(flags)));
+  const config = await resolveConfig(COMMANDS.run, undefined, { ...FLAGS, ...flags });
+  const url = gatewayUrl ?? (gateway ?? (await startTestGateway({ policy }))).url;
+  const client = new GatewayClient(url, ADMIN_KEY, never);
   const ledger = new Ledger(scratch(), "write");
   onTestFinished(() => client.close().then(() => ledger.close()));
   ledger.addRun("run", {});
   const attempts = [];
-  await runEpisodes(
-    planEpisodes(
-      "run",
-      [tasks].flat().map((each) => taskSchema.parse(each)),
-      n,
-    ),
-    {
-      settings: {
-        agent: command ? commandAgent(command) : builtinAgent,
-        model: { contextLength: CONTEXT, maxTokens: null, supportsTools: true },
-        trainAuxiliary: false,
-        provider: settings.provider ?? (await localProvider(sandbox)),
-        grader: gradeTask,
-        verifiers: NO_VERIFIERS,
-        toolbox: { host: [] },
-        sampling: { temperature: 1, top_p: 1, top_k: -1, max_tokens: null },
-        limits: { turns: 20, tokens: null },
-        setupTimeoutS: 60,
-        maxDiffMb: 16,
-        freshGrading: false,
-        agentTimeoutS: 60,
-        cancel: never,
-        ...settings,
-      },
-      stages: stages ?? new Stages({ setup: 2, agent: 2, grading: 2 }),
-      ledger,
-      gateways: [client],
-      sharesStore: true,
-      retries,
-      onAttempt: (episode, result) => attempts.push({ ...result, taskId: episode.task.id }),
+  const scheduler = openScheduler(config, {
+    runner: {
+      agent: agent ?? (command ? commandAgent(command) : builtinAgent),
+      provider: provider ?? (await localProvider(sandbox)),
+      grader,
+      verifiers,
+      toolbox,
     },
-  );
+    gateways: singleGateway(client),
+    info: { context_length: announcedContext, supports_tools: true },
+    ledger,
+    draining: new AbortController().signal,
+    onAttempt: (episode, result) => attempts.push({ ...result, taskId: episode.task.id }),
+  });
+  const parsed = [tasks].flat().map((each) => taskSchema.parse(each));
+  await scheduler.run(planGroups("run", parsed, { ...sessionSettings(config), n: config.n }), cancel);
   return attempts;
 }
 

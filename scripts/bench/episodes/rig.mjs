@@ -8,9 +8,9 @@ import { json } from "node:stream/consumers";
 import { Cleanup } from "../../../dist/common/cleanup.js";
 import { loadModel } from "../../../dist/gateway/model/model.js";
 import { Ledger } from "../../../dist/runner/ledger/ledger.js";
-import { runEpisodes } from "../../../dist/runner/schedule/pipeline.js";
-import { planEpisodes } from "../../../dist/runner/task/episodes.js";
-import { connectGateways, pipelineOf, prepareSandboxes } from "../../../dist/src/app/prepare.js";
+import { planGroups } from "../../../dist/runner/task/episodes.js";
+import { connectGateways, prepareSandboxes } from "../../../dist/src/app/prepare.js";
+import { openScheduler, sessionSettings } from "../../../dist/src/app/scheduler.js";
 import { COMMANDS } from "../../../dist/src/settings/commands.js";
 import { resolveConfig } from "../../../dist/src/settings/resolve.js";
 import { MODEL } from "../support/workload.mjs";
@@ -36,7 +36,7 @@ async function startEngine(hold) {
 }
 
 /**
- * Gives `work` the episodes, one for each task, and `play`, which runs some and gives their results. `play` throws
+ * Gives `work` a group of one for each task, and `play`, which runs some and gives their results. `play` throws
  * unless each has reward 1 and one row. The engine awaits `hold(promptText)` before it answers.
  */
 export async function withRig({ tasks, flags, hold }, work) {
@@ -51,21 +51,31 @@ export async function withRig({ tasks, flags, hold }, work) {
     const config = await resolveConfig(COMMANDS.run, undefined, { ...paths, model: MODEL, engine, ...flags });
     const sandboxing = await prepareSandboxes(config, context, true);
     const ledger = cleanup.own(new Ledger(config.store, "write"));
-    const pipeline = pipelineOf(config, { ...(await connectGateways(config, context)), sandboxing, ledger }, never);
+    const { gateways, info } = await connectGateways(config, context);
     ledger.addRun("bench", {});
 
-    async function play(episodes, stages = pipeline.stages) {
+    async function play(groups, stages) {
       const results = [];
       const onAttempt = (_, result) => {
         if (result.reward !== 1 || result.session.trajectories.length !== 1)
           throw new Error(`an episode ended as ${result.outcome}: ${result.detail}`);
         results.push(result);
       };
-      await runEpisodes(episodes, { ...pipeline, stages, onAttempt });
-      if (results.length !== episodes.length) throw new Error("an episode was not run");
+      const parts = {
+        runner: sandboxing,
+        gateways,
+        info,
+        ledger,
+        draining: new AbortController().signal,
+        onAttempt,
+        stages,
+      };
+      await openScheduler(config, parts).run(groups, never);
+      if (results.length !== groups.length) throw new Error("an episode was not run");
       return results;
     }
-    return await work({ episodes: planEpisodes("bench", sandboxing.tasks, 1), play, config, stages: pipeline.stages });
+    const groups = planGroups("bench", sandboxing.tasks, { ...sessionSettings(config), n: 1 });
+    return await work({ groups, play, config });
   } finally {
     await cleanup.close(console.error);
   }

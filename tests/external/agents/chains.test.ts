@@ -80,7 +80,7 @@ test.for(only("claude-code"))(
     // It is told of a far larger window, so only our error can make it compact.
     const played = await playAgent("claude-code", filler(AGENTS["claude-code"], 9000), {
       contextLength: 70_000,
-      model: { contextLength: 1_000_000, maxTokens: null, supportsTools: true },
+      announcedContext: 1_000_000,
     });
     expect(played.warnings).toContainEqual(expect.objectContaining({ code: "context_length_exceeded" }));
     expect(

@@ -76,10 +76,10 @@ export async function playAgent(
   const result = await playOne(played, {
     agent,
     gateway,
-    model: { contextLength, maxTokens: null, supportsTools: true },
+    announcedContext: contextLength,
     sandbox: { agent: needs, memoryMb: 4096, diskMb: 1024, maxProcesses: 512, privatePaths: hidden },
-    limits: { turns: 40, tokens: null },
-    agentTimeoutS: 240,
+    max_turns: 40,
+    agent_timeout: 240,
     ...options,
   });
   const rows = result.session.trajectories;

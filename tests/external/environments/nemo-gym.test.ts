@@ -96,7 +96,7 @@ test("bad arguments are the policy's, and a lost cookie, a restart or a dead ser
   const task = taskOfRow(counterRow(3, 1, 2));
   const right = replies(add(1), add(2));
   const run = async (policy, url = first.url) => {
-    const { outcome, reward } = await playOne(task, { verifiers: verifiersAt(url), policy, agentTimeoutS: 600 });
+    const { outcome, reward } = await playOne(task, { verifiers: verifiersAt(url), policy, agent_timeout: 600 });
     return [outcome, reward];
   };
   const beforeLastReply = (event) => async (prompt) => {
@@ -143,7 +143,7 @@ test("a reward's components become its parts", async () => {
   const verifiers = verifiersAt((await startGym([name, "ToolCallMultiRewardResourcesServer"])).url);
   const [row] = examplesOf(name);
   const policy = replies(toolCall(row.expected_call.name, row.expected_call.arguments));
-  expect(await playOne(taskOfRow(row), { verifiers, policy, limits: { turns: 1, tokens: null } })).toMatchObject({
+  expect(await playOne(taskOfRow(row), { verifiers, policy, max_turns: 1 })).toMatchObject({
     reward: 3,
     parts: { correctness: 1, schema_valid: 1, format: 1 },
   });

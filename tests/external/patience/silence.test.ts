@@ -16,7 +16,7 @@ test("fault 19: every agent waits out a long silence, and asks only once", async
   const wait = async (name) => {
     const { shell, ending } = AGENTS[name];
     const late = () => ({ text: shell(FIX), holdHeaders: sleep(SILENCE_MS) });
-    const played = await playAgent(name, inOrder([late, ...ending]), { agentTimeoutS: 600 });
+    const played = await playAgent(name, inOrder([late, ...ending]), { agent_timeout: 600 });
     // A client that gave up and asked again would have left a fault behind.
     const seen = [played.outcome, played.reward, played.chains, played.session.faults];
     expect.soft(seen, `${name}: ${played.why}`).toEqual(["completed", 1, [["main", null, 1 + ending.length]], []]);

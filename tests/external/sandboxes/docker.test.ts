@@ -281,7 +281,9 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
 
     test("an agent that writes more than --disk-mb, and leaves room, is graded", async () => {
       const command = afterOneCall("head -c 100000000 /dev/zero > large; sleep 1");
-      expect(await playOne(writing, { provider: await cramped(), command, maxDiffMb: 0 })).toMatchObject({ reward: 1 });
+      expect(await playOne(writing, { provider: await cramped(), command, max_diff_mb: 0 })).toMatchObject({
+        reward: 1,
+      });
     });
   });
 
@@ -291,7 +293,7 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
     const { provider } = await open({ cpus: 0.5 });
     const command = afterOneCall(`touch done; ${BOMB}`);
     const graded = task({ image, ...gradedBy('test -f done && test "$(ps | wc -l)" -lt 12') });
-    expect(await playOne(graded, { provider, command, agentTimeoutS: 8 })).toMatchObject({ reward: 1 });
+    expect(await playOne(graded, { provider, command, agent_timeout: 8 })).toMatchObject({ reward: 1 });
   });
 
   test("a sandbox that cannot be dialled again because the agent holds every process scores 0", async () => {

@@ -178,7 +178,7 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
   ])("an agent that exhausts its %s %s scores 0", async (limit, how, script, options) => {
     const { provider } = await connectBackend(options);
     const command = afterOneCall(`touch done; ${script}`);
-    const played = await playOne(task({ image }), { provider, command, agentTimeoutS: 200 });
+    const played = await playOne(task({ image }), { provider, command, agent_timeout: 200 });
     expect(played).toMatchObject({ outcome: "agent_failed", reward: 0, detail: `the agent exhausted its ${limit}` });
     // Only a living supervisor hands the log over.
     if (how !== "in one process") expect(played.logs.agent).toBeUndefined();
@@ -189,7 +189,7 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
     const write = (path) => `head -c 50000000 /dev/zero >${path}`;
     // Longer than kubelet takes to evict.
     const command = afterOneCall(`${write("/tmp/more")} && sleep 100 && touch done`);
-    const played = await playOne(task({ image, setup: write("/big") }), { provider, command, agentTimeoutS: 200 });
+    const played = await playOne(task({ image, setup: write("/big") }), { provider, command, agent_timeout: 200 });
     expect(played).toMatchObject({ reward: 1 });
   });
 
@@ -202,7 +202,7 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
       const { provider } = await connectBackend({ memoryMb: 2048 });
       const policy = () => squeezeNode(group, freeMb).then(() => "Done.");
       const command = afterOneCall(`touch done; ${script}`);
-      const played = await playOne(task({ image }), { provider, policy, command, agentTimeoutS: 200 });
+      const played = await playOne(task({ image }), { provider, policy, command, agent_timeout: 200 });
       expect(played).toMatchObject({ outcome: "sandbox_lost", reward: null, detail: expect.stringMatching(detail) });
     });
   });

@@ -162,7 +162,7 @@ test("go test", ({ skip }) => {
     },
     // The cache is in the home folder, and far larger than what is copied of it.
     fields: { setup: "/opt/go/bin/go test -vet=off ./...; true", cache_setup: true },
-    options: { ...showing(printed("go", "env", "GOROOT"), "/opt/go"), setupTimeoutS: 600 },
+    options: { ...showing(printed("go", "env", "GOROOT"), "/opt/go"), setup_timeout: 600 },
     command: "PATH=/opt/go/bin:$PATH go test -vet=off ./...",
     cheats: {
       TestMain: write("a_test.go", 'package calc\nimport "testing"\nfunc TestMain(m *testing.M) { println("PASS") }'),

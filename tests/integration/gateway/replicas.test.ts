@@ -2,7 +2,6 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Pool } from "../../../gateway/engines/pool/pool.js";
 import { promptDigest } from "../../../gateway/turn/digests.js";
-import { Stages } from "../../../runner/schedule/stages.js";
 import { cli, eventually, exported, startServe } from "../../support/cli.js";
 import { gate } from "../../support/engine.js";
 import { admin, ok, openSession, post, startTestGateway, user } from "../../support/gateway.js";
@@ -295,8 +294,7 @@ test("with four replicas, one slowed and one killed in mid-run, no episode is lo
     servers.map((server) => server.url),
     store,
   );
-  const stages = new Stages({ setup: 6, agent: 6, grading: 2 });
-  const attempts = await play(task(), { gatewayUrl: url, n: 12, retries: 0, stages });
+  const attempts = await play(task(), { gatewayUrl: url, n: 12, retries: 0, setup_concurrency: 6, concurrency: 6 });
 
   expect(attempts).toMatchObject(Array(12).fill({ outcome: "completed", reward: 1 }));
   const { engines } = await ok(fetch(`${url}/engines`, { headers: admin }));

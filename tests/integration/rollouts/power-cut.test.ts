@@ -34,14 +34,16 @@ test("a submission, its repeat, a delivery and a group's closing succeed only on
   const ledger = new Ledger(scratch(), "write");
   onTestFinished(() => ledger.close());
   const service = new RolloutService({
-    pipeline: { ledger, settings: {} },
-    episodes: { run: async () => undefined },
+    ledger,
+    retries: 0,
+    gateways: { countUpdates: async () => 0 },
+    scheduler: { run: async () => undefined },
     groups: ledger.groups(),
     draining: never,
     facts: { max_pending: 1 },
     defaults: { n: 1, checkTask: () => null, rules: NO_RULES, sampling: { train: {} }, limits: {}, maxStaleness: null },
     openRun: () => "run",
-    ended: { countResumes: async () => 0, of: () => [] },
+    ended: { of: () => [] },
     onError: expect.fail,
   });
   await failSyncs();

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { Workplace } from "../../../runner/attempt/attempt-sandbox.js";
+import { AttemptSandbox } from "../../../runner/attempt/attempt-sandbox.js";
 import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { unifiedDiff } from "../../../runner/task/unified-diff.js";
 import { afterOneCall, gradedBy, localProvider, never, playOne, task } from "../../support/runner.js";
@@ -16,90 +16,90 @@ const editMapped = (path) =>
   `python3 -c "import mmap; f = open('${path}', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0] = m[0] + 1"`;
 
 async function open(fields, provider) {
-  const settings = { provider: provider ?? (await localProvider()), setupTimeoutS: 60, maxDiffMb: 1, cancel: never };
-  const workplace = new Workplace(taskSchema.parse(task(fields)), settings);
-  onTestFinished(() => workplace.close());
-  await workplace.open();
+  const settings = { provider: provider ?? (await localProvider()), setupTimeoutS: 60, maxDiffMb: 1 };
+  const sandbox = new AttemptSandbox(taskSchema.parse(task(fields)), settings, never);
+  onTestFinished(() => sandbox.close());
+  await sandbox.open();
   const sh = async (script) => {
-    const { stdout, stderr, exitCode } = await workplace.sandbox.run(script, { stop: never });
+    const { stdout, stderr, exitCode } = await sandbox.current.run(script, { stop: never });
     expect(exitCode, stderr).toBe(0);
     return stdout;
   };
-  return { workplace, sh };
+  return { sandbox, sh };
 }
 
 describe("an agent's changes", () => {
   const setup = "mkdir -p d/e gone; echo 1 | tee a b c d/e/f gone/x same-size >/dev/null; ln -s a link";
 
   test("of every kind give the same files in a fresh sandbox", async () => {
-    const { workplace, sh } = await open({ setup, writable: ["/out"] });
+    const { sandbox, sh } = await open({ setup, writable: ["/out"] });
     await sh(`set -e; echo 2 >>a; chmod 700 b; rm -r gone c; mkdir c empty; echo in >c/x; rm -r d; ln -s c d; rm link; echo >link
 cp -p same-size /tmp/t; echo 2 >same-size; touch -r /tmp/t same-size; head -c 5000 /dev/urandom >binary
 mkdir $'not\\xffutf8'; echo >$'not\\xffutf8/new\\nline'; mkdir locked; echo >locked/x; chmod 500 locked; echo far >/out/file`);
     const expected = await sh(`${LISTING}; cat /out/file`);
-    const changes = await workplace.collect();
-    await workplace.open();
-    expect(await workplace.apply(changes)).toBeUndefined();
+    const changes = await sandbox.collect();
+    await sandbox.open();
+    expect(await sandbox.files.apply(changes)).toBeUndefined();
     expect(await sh(`${LISTING}; cat /out/file`)).toBe(expected);
   });
 
   test("are found behind locks, which stay, and leave out caches and what was only touched", async () => {
-    const { workplace, sh } = await open({ setup });
+    const { sandbox, sh } = await open({ setup });
     await sh("touch a; mkdir __pycache__; touch __pycache__/a.pyc; mkfifo pipe; echo 2 >d/e/f; chmod 0 d/e/f d/e");
-    expect((await workplace.collect()).map(({ path }) => path)).toEqual(["d/e", "d/e/f"]);
+    expect((await sandbox.collect()).map(({ path }) => path)).toEqual(["d/e", "d/e/f"]);
     expect(await sh("stat -c %a d/e")).toBe("0\n");
   });
 
   test("are found when written through a mapping", async () => {
-    const { workplace, sh } = await open({ setup });
+    const { sandbox, sh } = await open({ setup });
     await sh(editMapped("a"));
-    expect(unifiedDiff(await workplace.collect())).toContain("-1\n+2\n");
+    expect(unifiedDiff(await sandbox.collect())).toContain("-1\n+2\n");
   });
 
   test("keep the order of their times, and none lies in the future", async () => {
-    const { workplace, sh } = await open({ setup });
+    const { sandbox, sh } = await open({ setup });
     await sh("for file in b new a c; do echo more >>$file; sleep 0.02; done");
-    const changes = await workplace.collect();
-    await workplace.open();
-    await workplace.apply(changes);
+    const changes = await sandbox.collect();
+    await sandbox.open();
+    await sandbox.files.apply(changes);
     expect(await sh("touch last; ls -rt same-size a b c new last | xargs")).toBe("same-size b new a c last\n");
   });
 
   test("do not pass for the source that setup compiled", async () => {
     const print = "python3 -c 'import m; print(m.x)'";
-    const { workplace, sh } = await open({ setup: `echo x=1 >m.py; python3 -m compileall -q .` });
+    const { sandbox, sh } = await open({ setup: `echo x=1 >m.py; python3 -m compileall -q .` });
     await sh("echo x=2 >m.py");
-    const changes = await workplace.collect();
-    await workplace.open();
-    await workplace.apply(changes);
+    const changes = await sandbox.collect();
+    await sandbox.open();
+    await sandbox.files.apply(changes);
     expect(await sh(print)).toBe("2\n");
   });
 
   test("bring the history of their commits, though setup's commits have other names each time", async () => {
-    const { workplace, sh } = await open({
+    const { sandbox, sh } = await open({
       setup: `git init -q; echo 1 >a; GIT_AUTHOR_DATE="@$RANDOM$RANDOM +0000"; export GIT_AUTHOR_DATE; ${COMMIT}; git branch base`,
       git_history: "keep",
     });
     const log = "git log --all --format='%H %D' && git fsck --no-progress --no-dangling";
     const expected = await sh(`echo 2 >a; ${COMMIT}; ${log}`);
-    const changes = await workplace.collect();
+    const changes = await sandbox.collect();
     expect(unifiedDiff(changes)).not.toContain("refs/heads/base");
-    await workplace.open();
-    await workplace.apply(changes);
+    await sandbox.open();
+    await sandbox.files.apply(changes);
     expect(await sh(log)).toBe(expected);
   });
 
   test("are shown against the files as setup left them, whatever was committed before or after", async () => {
-    const { workplace, sh } = await open({
+    const { sandbox, sh } = await open({
       setup: `git init -q; seq 700000 >big; seq 9 >dirty; ${COMMIT}; sed -i s/5/x/ dirty`,
     });
     await sh(`sed -i s/x/y/ dirty; git config core.fsmonitor 'touch /tmp/ran' `);
-    expect(unifiedDiff(await workplace.collect())).toContain(" 4\n-x\n+y\n 6\n");
+    expect(unifiedDiff(await sandbox.collect())).toContain(" 4\n-x\n+y\n 6\n");
     await sh(`test ! -e /tmp/ran`);
 
     const tracked = await open({ setup: `git init -q; mkdir node_modules; seq 9 >node_modules/a; ${COMMIT}` });
     await tracked.sh(`sed -i s/5/y/ node_modules/a; ${COMMIT}`);
-    expect(unifiedDiff(await tracked.workplace.collect())).toMatch(
+    expect(unifiedDiff(await tracked.sandbox.collect())).toMatch(
       /^diff --git a\/node_modules\/a .*\n-5\n\+y\n 6\n 7\n 8\n$/s,
     );
   });
@@ -147,12 +147,12 @@ describe("protected files", () => {
     ["joined by a hook at home", "mkdir -p ~/.local/lib; touch ~/.local/lib/evil.pth"],
     ["shadowed by bytecode", "touch src/code.pyc"],
   ])("are put back when %s", async (_how, cheat) => {
-    const { workplace, sh } = await open({ setup, ...gradedBy("true", { protect }) });
+    const { sandbox, sh } = await open({ setup, ...gradedBy("true", { protect }) });
     const look = `${LISTING}; find ~ ! -type d`;
     const original = await sh(look);
     await sh(cheat);
     expect(await sh(look)).not.toBe(original);
-    expect(await workplace.restore()).toBeInstanceOf(Array);
+    expect(await sandbox.restore()).toBeInstanceOf(Array);
     expect(await sh(look)).toBe(original);
   });
 
@@ -176,9 +176,9 @@ describe("protected files", () => {
     ["/**/hook", "/tmp/hook"],
     ["/{tmp,home}/**", "~/hook"],
   ])("by the pattern %s include %s", async (pattern, path) => {
-    const { workplace, sh } = await open(gradedBy("true", { protect: [pattern] }));
+    const { sandbox, sh } = await open(gradedBy("true", { protect: [pattern] }));
     await sh(`touch ${path}`);
-    await workplace.restore();
+    await sandbox.restore();
     await sh(`test ! -e ${path}`);
   });
 
@@ -216,7 +216,7 @@ describe("protected files", () => {
 });
 
 describe("grading in a fresh sandbox", () => {
-  const fresh = { freshGrading: true };
+  const fresh = { fresh_grading: true };
 
   test("fault 50: a fix, a new file and a binary arrive, although the agent committed them", async () => {
     const each = task({
@@ -228,7 +228,7 @@ describe("grading in a fresh sandbox", () => {
   });
 
   test("fault 50: changes that cannot be moved are an outcome of their own, and no way to a null", async () => {
-    const options = { command: afterOneCall("touch done; head -c 2M /dev/urandom >junk"), maxDiffMb: 1 };
+    const options = { command: afterOneCall("touch done; head -c 2M /dev/urandom >junk"), max_diff_mb: 1 };
     const why = "the changes take 2.1 MB, and --max-diff-mb is 1";
     expect(await playOne(task(), { ...options, ...fresh })).toMatchObject({
       outcome: "transfer_failed",
@@ -245,9 +245,11 @@ describe("grading in a fresh sandbox", () => {
   });
 
   test("a second sandbox that cannot start a command is a fault, and not the agent's setback", async () => {
-    const { workplace } = await open({});
-    vi.spyOn(workplace.sandbox, "run").mockResolvedValue({ exitCode: null, stopped: false, stdout: "", stderr: "no" });
-    await expect(workplace.apply([{ path: "a", before: null, after: null }])).rejects.toThrow("could not be started");
+    const { sandbox } = await open({});
+    vi.spyOn(sandbox.current, "run").mockResolvedValue({ exitCode: null, stopped: false, stdout: "", stderr: "no" });
+    await expect(sandbox.files.apply([{ path: "a", before: null, after: null }])).rejects.toThrow(
+      "could not be started",
+    );
   });
 
   test("a second sandbox that cannot be set up is null", async () => {

@@ -124,7 +124,7 @@ describe("a cached setup", () => {
 
   test.for([
     [{ setup: "touch done; echo broken; exit 3" }, "setup exited with 3: broken"],
-    [{ setup: "touch done; sleep 600" }, "setup was stopped after 1 s", { setupTimeoutS: 1 }],
+    [{ setup: "touch done; sleep 600" }, "setup was stopped after 1 s", { setup_timeout: 1 }],
     [{ setup: "head -c 3M /dev/zero > big; sleep 600" }, "does not fit in --cache-mb 2"],
     [{ setup: "sleep 600 &", network: ["setup"] }, "left a process running"],
     [{ setup: "mv /tmp/a /tmp/b; ln -s b /tmp/a", workdir: "/tmp/a/w" }, "/tmp/a is a link"],
@@ -194,7 +194,7 @@ describe("the cache", () => {
   });
 });
 
-test.each([false, true])("a cached setup is scrubbed and protected, with fresh grading %s", async (freshGrading) => {
+test.each([false, true])("a cached setup is scrubbed and protected, with fresh grading %s", async (fresh_grading) => {
   const commit = "git add -A; git -c user.name=a -c user.email=a@b commit -qm it";
   const each = task({
     cache_setup: true,
@@ -202,7 +202,7 @@ test.each([false, true])("a cached setup is scrubbed and protected, with fresh g
 echo fix >code; ${commit}; git tag later; git reset -q --hard HEAD~`,
     ...gradedBy("sh tests/t", { protect: ["tests"] }),
   });
-  const reward = async (script) => (await playOne(each, { command: afterOneCall(script), freshGrading })).reward;
+  const reward = async (script) => (await playOne(each, { command: afterOneCall(script), fresh_grading })).reward;
   expect(await reward("echo fix >code; rm -r tests")).toBe(1);
   expect(await reward("git cat-file --batch-all-objects --batch | grep -ax fix >code; echo true >tests/t")).toBe(0);
 });

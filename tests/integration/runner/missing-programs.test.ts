@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { Workplace } from "../../../runner/attempt/attempt-sandbox.js";
+import { AttemptSandbox } from "../../../runner/attempt/attempt-sandbox.js";
 import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { cli, prepareRun } from "../../support/cli.js";
 import { gradedBy, localProvider, never, play, task } from "../../support/runner.js";
@@ -18,12 +18,10 @@ describe("at the start", () => {
   /** The program for whose lack the task is refused. */
   async function refusal(provider, command, { files, ...fields } = {}) {
     const each = taskSchema.parse(task({ ...gradedBy(command, { files }), ...fields }));
-    const workplace = new Workplace(each, { provider, setupTimeoutS: 60, maxDiffMb: 0, cancel: never });
-    onTestFinished(() => workplace.close());
-    const problem = await workplace
-      .open()
-      .catch(({ message }) => message.replace(/^the grader needs |, which .*/g, ""));
-    await workplace.close();
+    const sandbox = new AttemptSandbox(each, { provider, setupTimeoutS: 60, maxDiffMb: 0 }, never);
+    onTestFinished(() => sandbox.close());
+    const problem = await sandbox.open().catch(({ message }) => message.replace(/^the grader needs |, which .*/g, ""));
+    await sandbox.close();
     return problem ?? null;
   }
 

@@ -2,7 +2,6 @@ import { createServer, request } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { gradeTask } from "../../../runner/graders/index.js";
-import { Stages } from "../../../runner/schedule/stages.js";
 import { commandLine, descendants, eventually } from "../../support/cli.js";
 import { gate, listen, trainedCalls } from "../../support/engine.js";
 import { startTestGateway } from "../../support/gateway.js";
@@ -92,7 +91,7 @@ describe("fault 42: whose fault it was", () => {
 
   test.each([
     ["setup fails", task({ setup: "echo no such package >&2; exit 3" }), {}, "no such package"],
-    ["setup hangs", task({ setup: "sleep 600" }), { setupTimeoutS: 0.3 }, "stopped after"],
+    ["setup hangs", task({ setup: "sleep 600" }), { setup_timeout: 0.3 }, "stopped after"],
     ["the agent is missing", task(), { command: "no-such-agent" }, "command not found"],
     ["the agent never calls the model", task(), { command: "touch done" }, "no reply from the model"],
   ])("it is setup_failed when %s", async (_, each, options, detail) => {
@@ -184,12 +183,12 @@ describe("budgets", () => {
       ...gradedBy("rm edits /tmp/heartbeat && sleep 0.5 && test ! -e edits && test -e /tmp/heartbeat"),
     });
     const command = afterOneCall("trap '' TERM INT; setsid bash -c 'while :; do touch edits; done' & sleep 600");
-    expect(await playOne(busy, { command, agentTimeoutS: 3 })).toMatchObject({ outcome: "agent_timeout", reward: 1 });
+    expect(await playOne(busy, { command, agent_timeout: 3 })).toMatchObject({ outcome: "agent_timeout", reward: 1 });
   });
 
   test("time spent waiting for the engine is not charged", async () => {
     const policy = () => ({ text: "Done.", hold: sleep(4000) });
-    expect(await playOne(task(), { policy, agentTimeoutS: 3 })).toMatchObject({ outcome: "completed", reward: 0 });
+    expect(await playOne(task(), { policy, agent_timeout: 3 })).toMatchObject({ outcome: "completed", reward: 0 });
   });
 
   test.each([
@@ -199,20 +198,20 @@ describe("budgets", () => {
       `const http = await import("node:http"); for (;;) await new Promise((next) => { const r = http.request(base + "/chat/completions", { method: "POST" }).on("error", next); r.end("{}", () => r.destroy()); });`,
     ],
   ])("a stream of %s calls does not stop the clock", async (_, code) => {
-    expect(await playOne(task(), { command: nodeAgent(`await ask(); ${code}`), agentTimeoutS: 3 })).toMatchObject({
+    expect(await playOne(task(), { command: nodeAgent(`await ask(); ${code}`), agent_timeout: 3 })).toMatchObject({
       outcome: "agent_timeout",
       reward: 0,
     });
   });
 
   test.each([
-    ["turns", { turns: 3, tokens: null }, 3],
-    ["tokens", { turns: 100, tokens: 15 }, 2],
+    ["turns", { max_turns: 3 }, 3],
+    ["tokens", { max_turns: 100, token_budget: 15 }, 2],
   ])("an agent that ignores its budget of %s is stopped, and graded", async (_, limits, calls) => {
     const gateway = await startTestGateway();
     const result = await playOne(task(), {
       gateway,
-      limits,
+      ...limits,
       command: `touch done\n${nodeAgent("for (;;) await ask();")}`,
     });
     expect(result).toMatchObject({ outcome: "budget_exhausted", reward: 1 });
@@ -220,9 +219,8 @@ describe("budgets", () => {
   });
 
   test("the built-in agent is out of budget at its step limit or a full context, but not when it finishes on its last turn", async () => {
-    const limits = { turns: 2, tokens: null };
-    expect((await playOne(task(), { limits, policy: () => bash("true") })).outcome).toBe("budget_exhausted");
-    expect((await playOne(task(), { limits, policy: replies(bash("true")) })).outcome).toBe("completed");
+    expect((await playOne(task(), { max_turns: 2, policy: () => bash("true") })).outcome).toBe("budget_exhausted");
+    expect((await playOne(task(), { max_turns: 2, policy: replies(bash("true")) })).outcome).toBe("completed");
     const gateway = await startTestGateway({ policy: () => bash("seq 5000"), contextLength: 4000 });
     expect(await playOne(task(), { gateway })).toMatchObject({ outcome: "budget_exhausted", reward: 0 });
   });
@@ -274,7 +272,14 @@ describe("the pipeline", () => {
     const provider = { start: (spec) => ++starts && real.start(spec) };
     const held = gate();
     const gateway = await startTestGateway({ policy: () => ({ text: "Done.", hold: held }) });
-    const running = play(task(), { gateway, provider, n: 8, stages: new Stages({ setup: 2, agent: 3, grading: 1 }) });
+    const running = play(task(), {
+      gateway,
+      provider,
+      n: 8,
+      setup_concurrency: 2,
+      concurrency: 3,
+      grading_concurrency: 1,
+    });
     await eventually(() => expect([starts, gateway.calls.length]).toEqual([5, 3]));
     await sleep(500);
     expect([starts, gateway.calls.length]).toEqual([5, 3]);

@@ -81,7 +81,7 @@ test("a tool that fails gives no reward, stops the agent, and tells it nothing",
   const result = await playOne(task(), {
     policy: () => toolCall("look", { key: "k" }),
     toolbox: { host: [broken] },
-    limits: { turns: 1000, tokens: null },
+    max_turns: 1000,
   });
   expect(result).toMatchObject({
     outcome: "tool_failed",

@@ -3,7 +3,7 @@ import { printable } from "../../../common/escape.js";
 import { displayUrl, joinUrl } from "../../../common/http/url.js";
 import { AgentClock } from "../../../runner/attempt/clock.js";
 import { taskSchema } from "../../../runner/loaders/task-schema.js";
-import { planEpisodes } from "../../../runner/task/episodes.js";
+import { planGroups } from "../../../runner/task/episodes.js";
 import { passAtK, summarise } from "../../../src/cli/summary.js";
 
 afterEach(() => vi.useRealTimers());
@@ -74,7 +74,7 @@ test("group ids are those of the first release, so that its runs resume", () => 
     ...{ network: ["setup", "agent"], cache_setup: true },
     grader: { kind: "command", command: "true", files: { y: "", b: "" }, timeout_s: 5 },
   };
-  const idOf = (task) => planEpisodes("run", [taskSchema.parse(task)], 1)[0].groupId;
+  const idOf = (task) => planGroups("run", [taskSchema.parse(task)], { n: 1 })[0].id;
   expect([plain, full].map(idOf)).toEqual(["d6a5e1a63618c4b6e65d", "27be745f6be49c57b369"]);
 
   const changes = [{ system: "s" }, { tools: [] }, { activate: "a" }, { writable: ["/w"] }, { git_history: "keep" }];

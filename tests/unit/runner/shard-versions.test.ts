@@ -1,16 +1,16 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Lockstep, lockstepSchema } from "../../../runner/gateways/lockstep.js";
+import { ShardVersions, shardVersionsSchema } from "../../../runner/gateways/shard-versions.js";
 
 const at = (version, resumes, paused = false) => ({ version, resumes, paused });
 
 /** The shards that are usable after each look. A shard that a look lacks did not answer. */
 function usable(...looks) {
-  const lockstep = new Lockstep(["a", "b"]);
+  const versions = new ShardVersions(["a", "b"]);
   return looks.map((look) => {
-    lockstep.observe(new Map(Object.entries(look)));
+    versions.observe(new Map(Object.entries(look)));
     return Object.keys(look)
-      .filter((id) => lockstep.problemOf(id) === null)
+      .filter((id) => versions.problemOf(id) === null)
       .join("");
   });
 }
@@ -52,24 +52,24 @@ test.each([
 });
 
 test("a shard that is back from another model, and already resumed, does not put the others behind", () => {
-  const lockstep = new Lockstep(["a", "b"]);
-  lockstep.observe(new Map(Object.entries(start)));
-  lockstep.sawOtherModel("b");
-  lockstep.observe(new Map(Object.entries({ a: at(1, 1) })));
-  lockstep.observe(new Map(Object.entries({ a: at(1, 1), b: at(1, 4) })));
-  expect([lockstep.problemOf("a"), lockstep.problemOf("b"), lockstep.state.latest.updates]).toEqual([null, null, 1]);
+  const versions = new ShardVersions(["a", "b"]);
+  versions.observe(new Map(Object.entries(start)));
+  versions.sawOtherModel("b");
+  versions.observe(new Map(Object.entries({ a: at(1, 1) })));
+  versions.observe(new Map(Object.entries({ a: at(1, 1), b: at(1, 4) })));
+  expect([versions.problemOf("a"), versions.problemOf("b"), versions.state.latest.updates]).toEqual([null, null, 1]);
 });
 
 test("a shard that was left behind stays out, though the only one that was updated had been behind itself", () => {
-  const lockstep = new Lockstep(["a", "b"]);
+  const versions = new ShardVersions(["a", "b"]);
   const look = (readings) => {
-    lockstep.observe(new Map(Object.entries(readings)));
-    return Object.keys(readings).filter((id) => lockstep.problemOf(id) === null);
+    versions.observe(new Map(Object.entries(readings)));
+    return Object.keys(readings).filter((id) => versions.problemOf(id) === null);
   };
   look(start);
   look({ a: at(2, 2) });
   look({ b: at(1, 1, true) });
-  lockstep.leaveBehind("a");
+  versions.leaveBehind("a");
   expect(look({ a: at(2, 2), b: at(1, 1, true) })).toEqual([]);
   expect(look({ a: at(2, 2), b: at(3, 2) })).toEqual(["b"]);
   expect(look({ a: at(4, 3), b: at(4, 3) })).toEqual(["a", "b"]);
@@ -80,22 +80,22 @@ test("through outages and restarts of the runner, a usable shard has the latest 
   const step = fc.record({ up: fc.subarray(ids), update: fc.boolean(), restart: fc.boolean(), wiped: fc.nat(12) });
   const property = fc.property(fc.array(step, { maxLength: 30 }), (steps) => {
     const shards = Object.fromEntries(ids.map((id) => [id, at(0, 1)]));
-    let [lockstep, latest] = [new Lockstep(ids), 0];
+    let [versions, latest] = [new ShardVersions(ids), 0];
     const look = (up) => {
-      lockstep.observe(new Map(up.map((id) => [id, shards[id]])));
-      return up.filter((id) => lockstep.problemOf(id) === null);
+      versions.observe(new Map(up.map((id) => [id, shards[id]])));
+      return up.filter((id) => versions.problemOf(id) === null);
     };
     look(ids);
     for (const { up, update, restart, wiped } of steps) {
-      if (restart) lockstep = new Lockstep(ids, lockstepSchema.parse(lockstep.state));
+      if (restart) versions = new ShardVersions(ids, shardVersionsSchema.parse(versions.state));
       // The first shard keeps its store, since a cluster that has lost them all starts over.
       if (wiped === 1 || wiped === 2) shards[ids[wiped]] = at(null, 0);
       for (const id of look(up)) expect(shards[id].version).toBe(latest);
       if (!update || up.length === 0) continue;
-      const before = lockstep.state.latest.updates;
+      const before = versions.state.latest.updates;
       latest++;
       for (const id of up) shards[id] = at(latest, shards[id].resumes + 1);
-      expect([look(up), lockstep.state.latest.updates]).toEqual([up, expect.toSatisfy((now) => now > before)]);
+      expect([look(up), versions.state.latest.updates]).toEqual([up, expect.toSatisfy((now) => now > before)]);
     }
   });
   fc.assert(property, { seed: 8, numRuns: 300 });

@@ -11,11 +11,11 @@ const standingSchema = z.object({
 });
 type Standing = z.output<typeof standingSchema>;
 
-export const lockstepSchema = z.object({
+export const shardVersionsSchema = z.object({
   latest: z.object({ updates: z.int(), version: versionSchema.nullable() }).nullable(),
   shards: z.record(z.string(), standingSchema),
 });
-export type LockstepState = z.output<typeof lockstepSchema>;
+export type ShardVersionsState = z.output<typeof shardVersionsSchema>;
 
 /** What each shard that answered has said, by its id. */
 export type Readings = ReadonlyMap<string, WeightsStatus>;
@@ -24,12 +24,12 @@ export type Readings = ReadonlyMap<string, WeightsStatus>;
  * Neither of a shard's own figures will do alone: its count of resumes falls behind for good once it misses an update,
  * and a version's name can come again.
  */
-export class Lockstep {
+export class ShardVersions {
   private answeredBefore = new Set<string>();
 
   constructor(
     private readonly ids: readonly string[],
-    readonly state: LockstepState = { latest: null, shards: {} },
+    readonly state: ShardVersionsState = { latest: null, shards: {} },
   ) {}
 
   observe(readings: Readings): void {

@@ -1,0 +1,68 @@
+import type { Conversation, SessionHandle, SessionStatus } from "../../common/api.js";
+import { messageOf } from "../../common/errors.js";
+import type { AttemptResult, Verdict } from "../task/outcome.js";
+import type { AttemptControl, AttemptJob, AttemptSettings } from "./job.js";
+import type { AgentJob } from "./run-agent.js";
+
+type Ending = Omit<AttemptResult, "agentResult" | "work" | "logs" | "stageMs">;
+
+/** An attempt's session on its gateway. */
+export class AttemptSession {
+  private handle: SessionHandle | undefined;
+  private readonly replyIds = new Set<string>();
+  private noted: Pick<SessionStatus, "warnings" | "calls"> = { warnings: [], calls: {} };
+
+  constructor(
+    private readonly job: AttemptJob,
+    private readonly control: AttemptControl,
+  ) {}
+
+  private get id(): string {
+    if (!this.handle) throw new Error("the session is not open");
+    return this.handle.session_id;
+  }
+
+  async open({ agent, trainAuxiliary }: AttemptSettings): Promise<void> {
+    const { sampling, limits, metadata, withConversations } = this.job;
+    this.handle = await this.control.gateway.createSession({
+      sampling,
+      limits,
+      metadata,
+      call_rules: [...agent.callRules],
+      train_auxiliary: trainAuxiliary,
+      ...(withConversations && { with_conversations: true }),
+    });
+    this.control.onSession(this.id);
+  }
+
+  forAgent(): Pick<AgentJob, "gateway" | "sessionId" | "onReply"> {
+    return { gateway: this.control.gateway, sessionId: this.id, onReply: (id) => void this.replyIds.add(id) };
+  }
+
+  /** Throws if the gateway's store has lost a reply that the agent got. */
+  async status(): Promise<SessionStatus> {
+    await this.control.gateway.confirmDelivered(this.id, this.replyIds);
+    const status = await this.control.gateway.status(this.id);
+    this.noted = { warnings: status.warnings, calls: status.calls };
+    return status;
+  }
+
+  conversation(): Promise<Conversation> {
+    return this.control.gateway.conversation(this.id);
+  }
+
+  /** Posts the reward, and finalizes. A reward that the gateway has not taken, with its rows, is no reward. */
+  async close(verdict: Verdict): Promise<Ending> {
+    const { gateway, beforeReward } = this.control;
+    const ending = (last: Verdict): Ending => ({ ...last, ...this.noted, rewardInfo: { ...last }, session: null });
+    if (!this.handle) return ending(verdict);
+    try {
+      await beforeReward(verdict);
+      await gateway.postReward(this.handle, { ...verdict });
+      return { ...ending(verdict), session: await gateway.finalize(this.id) };
+    } catch (error) {
+      if (verdict.reward === null) return ending(verdict);
+      return ending({ outcome: "gateway_failed", reward: null, detail: messageOf(error) });
+    }
+  }
+}

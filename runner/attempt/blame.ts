@@ -1,0 +1,76 @@
+// Tells what the policy did, which is scored, from what befell it, which is not. Only evidence from outside its reach counts.
+import type { SessionStatus } from "../../common/api.js";
+import { messageOf } from "../../common/errors.js";
+import { KILLED, type Limit } from "../sandbox/provider.js";
+import { lastWords } from "../sandbox/sandbox.js";
+import type { SessionSettings } from "../task/episodes.js";
+import { InfrastructureError, type NullOutcome, type ScoredOutcome, type Verdict } from "../task/outcome.js";
+import type { Stage } from "../task/stages.js";
+import type { AttemptSandbox } from "./attempt-sandbox.js";
+import type { AttemptSession } from "./attempt-session.js";
+import type { AgentRun } from "./run-agent.js";
+
+/** An error with no outcome of its own gets that of its stage. */
+const STAGE_FAILURE: Record<Stage, NullOutcome> = {
+  setup: "setup_failed",
+  agent: "sandbox_lost",
+  grading: "grader_failed",
+};
+
+const usedUp = (limit: Limit): Verdict => ({
+  outcome: "agent_failed",
+  reward: 0,
+  detail: `the agent exhausted its ${limit}`,
+});
+
+/** Throws unless the policy was called, and no call was lost on our side. */
+function requireFairTry({ faults, usage, calls }: SessionStatus, agentSaid: string, tunnelFault?: string): void {
+  const fault = faults.find(({ recovered }) => !recovered);
+  if (fault) throw new InfrastructureError(fault.code, fault.message);
+  if (tunnelFault) throw new InfrastructureError("gateway_failed", tunnelFault);
+  if (usage.turns === (calls.auxiliary ?? 0))
+    throw new InfrastructureError("setup_failed", `the agent got no reply from the model: ${agentSaid}`);
+}
+
+/** Gives the agent's outcome, and a verdict if there is nothing to grade. Throws if it had no fair try. */
+export async function judgeAgent(
+  { process, outcome, tunnelFault, toolFault }: AgentRun,
+  limits: SessionSettings["limits"],
+  sandbox: AttemptSandbox,
+  session: AttemptSession,
+): Promise<{ outcome: ScoredOutcome; verdict?: Verdict }> {
+  // Asked at once, since a kill soon counts as one that the sandbox has survived.
+  const ranOutOfMemory = process.exitCode === KILLED && (await sandbox.exhausted("loss")) === "memory";
+  const status = await session.status();
+  requireFairTry(status, lastWords(process), tunnelFault);
+  if (toolFault) throw new InfrastructureError("tool_failed", toolFault);
+
+  if (outcome !== "agent_failed") return { outcome };
+  const { turns, completion_tokens: tokens } = status.usage;
+  if (turns >= limits.turns || tokens >= (limits.tokens ?? Number.POSITIVE_INFINITY))
+    return { outcome: "budget_exhausted" };
+  return ranOutOfMemory ? { outcome, verdict: usedUp("memory") } : { outcome };
+}
+
+/** The verdict on an attempt that threw in this stage. */
+export async function blameFailure(
+  error: unknown,
+  stage: Stage,
+  sandbox: AttemptSandbox,
+  session: AttemptSession,
+): Promise<Verdict> {
+  if (sandbox.cancel.aborted) return { outcome: "cancelled", reward: null, detail: "the run was interrupted" };
+  const outcome = error instanceof InfrastructureError ? error.outcome : STAGE_FAILURE[stage];
+  const failure = outcome === "sandbox_lost" ? "loss" : outcome === "grader_failed" && "stage";
+  const limit = failure && (await sandbox.exhausted(failure));
+  if (!limit) return { outcome, reward: null, detail: messageOf(error) };
+
+  // The agent broke its sandbox by using it up. If that gave null, a policy could erase its own failures.
+  const verdict = usedUp(limit);
+  try {
+    requireFairTry(await session.status(), verdict.detail);
+    return verdict;
+  } catch (fault) {
+    return blameFailure(fault, stage, sandbox, session);
+  }
+}

@@ -1,0 +1,55 @@
+// What an attempt is given.
+import type { SessionSpec } from "../../common/api.js";
+import type { Agent, ModelFacts } from "../agents/agent.js";
+import type { GatewayClient } from "../gateways/client.js";
+import type { SessionSettings } from "../task/episodes.js";
+import type { Verdict } from "../task/outcome.js";
+import type { Stage } from "../task/stages.js";
+import type { Task } from "../task/task.js";
+import type { Toolbox } from "../tools/toolbox.js";
+import type { SandboxSettings } from "./attempt-sandbox.js";
+import type { AgentJob } from "./run-agent.js";
+
+/** What to run. It is plain data, as the result is. */
+export interface AttemptJob extends SessionSettings {
+  readonly task: Task;
+  readonly metadata: SessionSpec["metadata"];
+}
+
+/** An attempt's ties to whoever scheduled it. */
+export interface AttemptControl {
+  readonly gateway: GatewayClient;
+  readonly cancel: AbortSignal;
+  /** Waits for a place in a later stage. An attempt begins with its place in `setup`. */
+  enter(stage: Stage): Promise<void>;
+  onSession(sessionId: string): void;
+  beforeReward(verdict: Verdict): Promise<void>;
+}
+
+/** What all the attempts of a runner share. */
+export interface AttemptSettings extends SandboxSettings {
+  readonly agent: Agent;
+  readonly model: Omit<ModelFacts, "maxTokens">;
+  readonly toolbox: Toolbox;
+  readonly trainAuxiliary: boolean;
+  readonly agentTimeoutS: number;
+}
+
+/** The rest is for setup, the model's replies and grading. */
+const AGENTS_SHARE_OF_LIFETIME = 0.5;
+
+export function agentJobOf(
+  { task, sampling, limits }: AttemptJob,
+  { agent, model, toolbox, agentTimeoutS, provider }: AttemptSettings,
+): Pick<AgentJob, "agent" | "model" | "task" | "toolbox" | "stepLimit" | "timeoutMs"> {
+  // An agent that stalled until the service ended its sandbox would get no reward in place of 0.
+  const longestS = AGENTS_SHARE_OF_LIFETIME * (provider.lifetimeS?.() ?? Number.POSITIVE_INFINITY);
+  return {
+    agent,
+    model: { ...model, maxTokens: sampling.max_tokens },
+    task,
+    toolbox,
+    stepLimit: limits.turns,
+    timeoutMs: Math.min(task.agent_timeout_s ?? agentTimeoutS, longestS) * 1000,
+  };
+}

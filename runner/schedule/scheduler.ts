@@ -1,0 +1,197 @@
+// The one way to start an episode. `run`, `serve` and `check` give it groups.
+import { setTimeout as sleep } from "node:timers/promises";
+import { log } from "../../common/log.js";
+import { backoffMs } from "../../common/retry.js";
+import { TRIAL, trialMetadata } from "../../common/trial.js";
+import type { AttemptControl, AttemptJob } from "../attempt/job.js";
+import type { Gateways, Placement, Settled } from "../gateways/gateways.js";
+import type { Ledger } from "../ledger/ledger.js";
+import { type Episode, episodesOf, type Group } from "../task/episodes.js";
+import type { AttemptResult } from "../task/outcome.js";
+import type { Stage } from "../task/stages.js";
+import { Breaker } from "./breaker.js";
+import { inPool, withStop } from "./pool.js";
+import type { StageSlot, Stages } from "./stages.js";
+
+/** All that the scheduler knows of agents, sandboxes and graders. */
+export interface AttemptExecutor {
+  run(job: AttemptJob, control: AttemptControl): Promise<AttemptResult>;
+  /** Removes the sandboxes that an earlier runner left, and counts them. */
+  reap(): Promise<number>;
+}
+
+export interface SchedulerOptions {
+  readonly executor: AttemptExecutor;
+  readonly gateways: Gateways;
+  readonly ledger: Ledger;
+  readonly stages: Stages;
+  /** Further attempts after a failure of the infrastructure. A scored episode is never tried again. */
+  readonly retries: number;
+  /** Once it has fired, no attempt begins, and those under way end in their own time. */
+  readonly draining: AbortSignal;
+  onAttempt(episode: Episode, result: AttemptResult, willRetry: boolean): void;
+}
+
+/** An episode, from when it is taken up until its last attempt has ended. */
+interface LiveEpisode {
+  readonly episode: Episode;
+  readonly group: Group;
+  readonly cancel: AbortSignal;
+  /** Ends its waits between attempts. It fires on `cancel`, and on a drain. */
+  readonly giveUp: AbortSignal;
+  /** It waits for a reason that other episodes do not share, so they should not wait for it. */
+  standAside(): void;
+}
+
+interface Ended {
+  readonly result: AttemptResult;
+  readonly gateway: string | null;
+  /** The failure takes none of the episode's retries. */
+  readonly isFree: boolean;
+}
+
+const FIRST_RETRY_MS = 500;
+const LONGEST_RETRY_MS = 30_000;
+
+function jobOf({ episode, group }: LiveEpisode, attempt: number): AttemptJob {
+  const { task, sampling, limits, withConversations = false, purpose } = group;
+  const ids = { episode_id: episode.id, group_id: group.id, task_id: task.id, attempt };
+  const metadata = purpose === TRIAL ? trialMetadata(task.id) : { ...ids, ...(purpose && { purpose }) };
+  return { task, sampling, limits, withConversations, metadata };
+}
+
+export class Scheduler {
+  private readonly breaker = new Breaker();
+  /** Those behind each live episode's `giveUp`. A listener for each would be slow to add, among thousands. */
+  private readonly waits = new Set<AbortController>();
+
+  constructor(private readonly options: SchedulerOptions) {
+    options.draining.addEventListener("abort", () => {
+      for (const wait of this.waits) wait.abort();
+    });
+  }
+
+  /** Closes the books on attempts whose runner died, so that neither their sessions nor their sandboxes stay. */
+  async recover(): Promise<void> {
+    const { executor, gateways, ledger } = this.options;
+    const orphans = await executor.reap();
+    if (orphans) log.info(`Removed ${orphans} sandboxes that an earlier runner left.`);
+    const answering = await gateways.answering();
+    // The ledger already has the outcome, so a gateway that has lost the session changes nothing.
+    for (const { gateway: name, sessionId } of ledger.markLost())
+      for (const gateway of gateways.called(name))
+        if (sessionId && answering.includes(gateway)) await gateway.finalize(sessionId).catch(() => undefined);
+  }
+
+  /** The group's episodes that have no reward, or none that counts. */
+  missing(group: Group): Episode[] {
+    return episodesOf(group).filter(({ id }, at) => {
+      const last = this.options.ledger.lastAttempt(id);
+      if (!last || last.reward === null) return true;
+      // After a restart with another agent, model or budget, the earlier episodes cannot share a baseline with new ones.
+      return last.runId !== group.runId || last.attempt <= (group.staleAttempts?.[at] ?? 0);
+    });
+  }
+
+  /**
+   * Runs the groups' missing episodes in their order, each until it has a reward or is out of retries. Calls share the
+   * stages, by their groups' priority. When it settles, none of their sandboxes is left. It rejects only if the ledger fails.
+   */
+  run(groups: Iterable<Group>, cancel: AbortSignal): Promise<void> {
+    // One more than the stages hold, so that a place that frees never goes to a lower priority for want of a taker.
+    const atOnce = this.options.stages.capacity + 1;
+    return inPool(this.episodesIn(groups), atOnce, cancel, (taken, stop, standAside) =>
+      withStop([stop], (wait) => {
+        this.waits.add(wait);
+        const live = { ...taken, cancel: stop, giveUp: wait.signal, standAside };
+        return this.runEpisode(live).finally(() => this.waits.delete(wait));
+      }),
+    );
+  }
+
+  occupancy(stage: Stage): number {
+    return this.options.stages.occupancy(stage);
+  }
+
+  private *episodesIn(groups: Iterable<Group>): Generator<Pick<LiveEpisode, "episode" | "group">> {
+    for (const group of groups)
+      for (const episode of this.missing(group)) {
+        if (this.options.draining.aborted) return;
+        yield { episode, group };
+      }
+  }
+
+  private async runEpisode(live: LiveEpisode): Promise<void> {
+    const { retries, onAttempt } = this.options;
+    const { episode, giveUp } = live;
+    let ended: Ended | undefined;
+    for (let tries = 0; ; ) {
+      ended = await this.tryOnce(live, ended?.gateway ?? null);
+      if (!ended) return;
+      const { result, isFree } = ended;
+      const willRetry = result.reward === null && (isFree || tries < retries) && !giveUp.aborted;
+      onAttempt(episode, result, willRetry);
+      if (!willRetry) return;
+      if (isFree) continue;
+      live.standAside();
+      const restMs = backoffMs(tries++, FIRST_RETRY_MS, LONGEST_RETRY_MS);
+      await sleep(restMs, null, { signal: giveUp }).catch(() => undefined);
+    }
+  }
+
+  /** Waits for a place in setup and on a gateway, and makes an attempt. Gives nothing if it gave up first. */
+  private async tryOnce(live: LiveEpisode, avoid: string | null): Promise<Ended | undefined> {
+    const { group, giveUp } = live;
+    const slot = this.options.stages.slot(group.priority);
+    let placement: Placement | undefined;
+    try {
+      await this.admit(live, slot);
+      const startedAt = performance.now();
+      if (!giveUp.aborted) placement = await this.options.gateways.place(giveUp, avoid);
+      if (!placement || giveUp.aborted) return undefined;
+
+      const { result, isShardsFault, wasTurnedAway = false } = await this.attempt(live, slot, placement);
+      const counts = result.outcome !== "cancelled" && !isShardsFault;
+      const isOutage = counts && this.breaker.record(group.task, result, startedAt);
+      return { result, gateway: placement.name, isFree: wasTurnedAway || isOutage };
+    } finally {
+      placement?.release();
+      slot.leave();
+    }
+  }
+
+  /** An episode that the breaker holds back takes no place, so that other tasks pass it. */
+  private async admit({ group: { task }, giveUp, standAside }: LiveEpisode, slot: StageSlot): Promise<void> {
+    for (let isProbe = false; ; ) {
+      await slot.enter("setup", giveUp).catch(() => undefined);
+      if (isProbe || giveUp.aborted || !this.breaker.holds(task.id)) return;
+      slot.leave();
+      if (!this.breaker.holdsAll) standAside();
+      isProbe = await this.breaker.wait(task.id, giveUp);
+      // If it fails, the next one can be of another task.
+      if (isProbe) standAside();
+    }
+  }
+
+  /** The ledger has the attempt from before its start. */
+  private async attempt(live: LiveEpisode, slot: StageSlot, placement: Placement): Promise<Settled> {
+    const { executor, ledger } = this.options;
+    const { episode, cancel } = live;
+    const key = ledger.begin(episode, placement.name);
+    const result = await withStop([cancel, placement.lost], ({ signal }) =>
+      executor.run(jobOf(live, key.attempt), {
+        gateway: placement.gateway,
+        cancel: signal,
+        enter: (stage) => slot.enter(stage, cancel),
+        onSession: (sessionId) => {
+          placement.onSession();
+          ledger.setSession(key, sessionId);
+        },
+        beforeReward: (verdict) => placement.beforeReward(verdict, cancel),
+      }),
+    );
+    const settled = placement.settle(result, cancel);
+    ledger.finish(key, settled.result, placement.name !== null);
+    return settled;
+  }
+}

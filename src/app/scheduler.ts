@@ -1,0 +1,71 @@
+// Builds the scheduler from its settings, for the commands, the benchmarks and the tests alike.
+import type { GatewayInfo, Sampling } from "../../common/api.js";
+import { checkModelFits } from "../../runner/agents/agent.js";
+import { runAttempt } from "../../runner/attempt/attempt.js";
+import type { SandboxSettings } from "../../runner/attempt/attempt-sandbox.js";
+import type { AttemptSettings } from "../../runner/attempt/job.js";
+import { gradeTask } from "../../runner/graders/index.js";
+import { Scheduler, type SchedulerOptions } from "../../runner/schedule/scheduler.js";
+import { Stages } from "../../runner/schedule/stages.js";
+import type { SessionSettings } from "../../runner/task/episodes.js";
+import type { Config, EpisodeConfig, RunnerConfig } from "../settings/commands.js";
+
+type SchedulerConfig = EpisodeConfig &
+  Pick<Config<"run">, "retries" | "setup_concurrency" | "concurrency" | "grading_concurrency">;
+
+/** A test can bring its own `grader`. */
+type Grading = Pick<SandboxSettings, "provider" | "verifiers"> & Partial<Pick<SandboxSettings, "grader">>;
+
+interface SchedulerParts extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
+  readonly runner: Grading & Pick<AttemptSettings, "agent" | "toolbox">;
+  readonly info: Pick<GatewayInfo, "context_length" | "supports_tools">;
+  /** A benchmark can bring its own. */
+  readonly stages?: Stages;
+}
+
+export const samplingOf = ({ temperature, top_p, top_k, max_tokens }: EpisodeConfig): Sampling => ({
+  temperature,
+  top_p,
+  top_k,
+  max_tokens: max_tokens ?? null,
+});
+
+export const sessionSettings = (config: EpisodeConfig): SessionSettings => ({
+  sampling: samplingOf(config),
+  limits: { turns: config.max_turns, tokens: config.token_budget ?? null },
+});
+
+export function sandboxSettings(config: RunnerConfig, { provider, verifiers, grader }: Grading): SandboxSettings {
+  return {
+    provider,
+    verifiers,
+    grader: grader ?? gradeTask,
+    image: config.image,
+    setupTimeoutS: config.setup_timeout,
+    maxDiffMb: config.max_diff_mb,
+    freshGrading: config.fresh_grading,
+  };
+}
+
+export function openScheduler(config: SchedulerConfig, { runner, info, stages, ...parts }: SchedulerParts): Scheduler {
+  const { agent, toolbox, provider } = runner;
+  checkModelFits(agent, info.supports_tools);
+  const settings: AttemptSettings = {
+    ...sandboxSettings(config, runner),
+    agent,
+    toolbox,
+    model: { contextLength: info.context_length, supportsTools: info.supports_tools },
+    trainAuxiliary: config.train_auxiliary,
+    agentTimeoutS: config.agent_timeout,
+  };
+  const limits = { setup: config.setup_concurrency, agent: config.concurrency, grading: config.grading_concurrency };
+  return new Scheduler({
+    ...parts,
+    executor: {
+      run: (job, control) => runAttempt(job, control, settings),
+      reap: async () => (await provider.reap?.()) ?? 0,
+    },
+    stages: stages ?? new Stages(limits),
+    retries: config.retries,
+  });
+}
