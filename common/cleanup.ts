@@ -1,3 +1,6 @@
+import { messageOf } from "./errors.js";
+import { log } from "./log.js";
+
 interface Closable {
   close(): void | Promise<void>;
 }
@@ -12,7 +15,7 @@ export class Cleanup {
   }
 
   /** One failure does not stop the rest, nor hide the command's own error. */
-  async close(onError: (error: unknown) => void): Promise<void> {
+  async close(onError = (error: unknown): void => log.error(`while closing: ${messageOf(error)}`)): Promise<void> {
     for (const resource of this.owned.splice(0).reverse()) {
       try {
         await resource.close();

@@ -1,5 +1,5 @@
 // The process's one log. A level and an event are fields, never read from a message's words.
-import { printable } from "./escape.js";
+import { printable, printableJson } from "./escape.js";
 import { hideSecrets } from "./secrets.js";
 
 export const LOG_LEVELS = ["debug", "info", "warn", "error"] as const;
@@ -16,10 +16,21 @@ export interface LogEntry {
 
 export const textLine = ({ message }: LogEntry): string => `${printable(hideSecrets(message))}\n`;
 
+export function jsonLine({ level, event, message, fields }: LogEntry): string {
+  const line = JSON.stringify({ time: new Date(), level, event, message, ...fields }, (_, value: unknown) =>
+    typeof value === "string" ? hideSecrets(value) : value,
+  );
+  return printableJson(line);
+}
+
+type Bar = (done: number, total: number, status: string) => void;
+
 export const log = {
   level: "info" as LogLevel,
   /** Writes at any level. The command line puts its own here. */
   sink: (entry: LogEntry): void => void process.stderr.write(textLine(entry)),
+  /** Shows how far a long job is, until the next entry. Only the command line sets it, and only on a terminal. */
+  bar: undefined as Bar | undefined,
   shows: (level: LogLevel): boolean => LOG_LEVELS.indexOf(level) >= LOG_LEVELS.indexOf(log.level),
   write: (entry: LogEntry): void => (log.shows(entry.level) ? log.sink(entry) : undefined),
   info: (message: string): void => log.write({ level: "info", event: "note", message }),

@@ -1,18 +1,20 @@
 import { Cleanup } from "../../common/cleanup.js";
-import { type Shutdown, watchSignals } from "../cli/signals.js";
-import { setLogging } from "../cli/terminal.js";
 import type { Monitor } from "../observe/monitor.js";
 
-export interface CommandContext extends Shutdown {
+/** What a caller lends to whatever it builds: the signals that end it, and the list that closes it. */
+export interface Context {
   readonly cleanup: Cleanup;
+  /** Stop now. */
+  readonly cancel: AbortSignal;
+  /** Start nothing new, and let the work under way end. */
+  readonly draining: AbortSignal;
+  /** From now on, a request to stop leaves the work under way this long. */
+  allowDrain(timeoutS: number): void;
   /** Set by `run` and `serve`. */
   readonly monitor?: Monitor;
 }
 
-export function processContext(): CommandContext {
-  // Ahead of the parser, so that its complaints about other flags come as JSON too.
-  const args = process.argv.slice(2).flatMap((arg) => arg.split("="));
-  const wantsJson = args.findLast((_, at) => args[at - 1] === "--log-format") === "json";
-  if (wantsJson && !args.includes("--help") && !args.includes("-h")) setLogging("json", "info");
-  return { cleanup: new Cleanup(), ...watchSignals() };
+/** For a caller that keeps the process's signals to itself, as the library and the tests do. It never drains. */
+export function plainContext(cancel: AbortSignal = new AbortController().signal): Context {
+  return { cleanup: new Cleanup(), cancel, draining: new AbortController().signal, allowDrain() {} };
 }

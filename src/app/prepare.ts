@@ -15,13 +15,13 @@ import { checkGrader, checkGraderFolders, graderFiles, seemsAboutGit } from "../
 import { sandboxesFor } from "../../runner/sandbox/index.js";
 import { onImage } from "../../runner/task/episodes.js";
 import type { Task, TaskCheck } from "../../runner/task/task.js";
-import { byteProgress } from "../cli/terminal.js";
+import { byteProgress } from "../observe/progress.js";
 import type { Config, EpisodeConfig, RunnerConfig } from "../settings/commands.js";
 import { findAdminKey } from "./admin-key.js";
 import { openAgent } from "./agent.js";
 import { checkSampling } from "./checks/engine-checks.js";
 import { quickChecks } from "./checks/model-checks.js";
-import type { CommandContext } from "./context.js";
+import type { Context } from "./context.js";
 import { type GatewayContext, type OpenGateway, openGateway } from "./gateway.js";
 import { ownerOf } from "./owner.js";
 import { samplingOf } from "./scheduler.js";
@@ -65,7 +65,7 @@ function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): 
  */
 export async function prepareSandboxes(
   config: RunnerConfig & { readonly limit?: number | undefined },
-  context: CommandContext,
+  context: Context,
   ownsStore = false,
 ): Promise<Sandboxing> {
   const { cleanup, cancel } = context;
@@ -110,7 +110,7 @@ async function passQuickChecks(
 
 export async function connectGateways(
   config: EpisodeConfig,
-  context: CommandContext,
+  context: Context,
   server: Pick<GatewayContext, "host" | "port" | "addRoutes"> = { host: "127.0.0.1", port: 0 },
 ): Promise<Connected> {
   const own =

@@ -12,7 +12,7 @@ import { EndedEpisodes } from "../rollouts/ended-episodes.js";
 import type { GroupSpec } from "../rollouts/group-spec.js";
 import { RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
-import type { CommandContext } from "./context.js";
+import type { Context } from "./context.js";
 import { type Connected, runIdentity, type Sandboxing } from "./prepare.js";
 import { conditionsOf, hasIdentity, openRun } from "./run-identity.js";
 import { openScheduler, sessionSettings } from "./scheduler.js";
@@ -28,7 +28,7 @@ export interface RolloutParts extends Connected {
 export async function openRollouts(
   config: Config<"serve">,
   parts: RolloutParts,
-  { cleanup, draining, monitor }: CommandContext & { readonly monitor: Monitor },
+  { cleanup, draining, monitor }: Context & { readonly monitor: Monitor },
 ): Promise<RolloutService> {
   const { sandboxing, ledger, gateways, info, onError } = parts;
   const warned = new Set<string>();

@@ -6,7 +6,7 @@ import type { TaskCheck } from "../../runner/task/task.js";
 import type { HostTool } from "../../runner/tools/tool.js";
 import { episodeTools, SANDBOX_TOOLS, type Toolbox } from "../../runner/tools/toolbox.js";
 import type { RunnerConfig } from "../settings/commands.js";
-import type { CommandContext } from "./context.js";
+import type { Context } from "./context.js";
 import type { HostPart } from "./host-part.js";
 
 export interface OpenTools extends HostPart<Toolbox> {
@@ -26,7 +26,7 @@ function lacking(names: readonly string[], host: readonly HostTool[]): string | 
   return `this run has no tool ${JSON.stringify(name)}; ${hint}`;
 }
 
-export async function openTools(config: RunnerConfig, { cancel }: CommandContext): Promise<OpenTools> {
+export async function openTools(config: RunnerConfig, { cancel }: Context): Promise<OpenTools> {
   const { agent = "builtin", agent_command: command } = config;
   const research =
     config.search !== undefined || config.fetch_allow.length > 0

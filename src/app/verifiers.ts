@@ -8,7 +8,7 @@ import { Endpoint } from "../../runner/graders/endpoint.js";
 import { callModule } from "../../runner/graders/kinds/module/parent.js";
 import { type GraderModule, VERIFIER_NAME, type Verifiers } from "../../runner/graders/verifiers.js";
 import type { GRADING } from "../settings/episodes.js";
-import type { CommandContext } from "./context.js";
+import type { Context } from "./context.js";
 import type { HostPart } from "./host-part.js";
 
 const LOAD_TIMEOUT_S = 120;
@@ -64,7 +64,7 @@ const identityOf = <T>(key: string, named: ReadonlyMap<string | null, T>, mark: 
 
 export async function openVerifiers(
   config: ValuesOf<typeof GRADING>,
-  { cleanup, cancel }: CommandContext,
+  { cleanup, cancel }: Context,
 ): Promise<HostPart<Verifiers>> {
   const endpoints = (flag: string, items: readonly string[], keyVariable: string): Promise<Named<Endpoint>> =>
     openEach(flag, items, (url, name) => cleanup.own(openEndpoint(url, keyVariable + suffixOf(name))));

@@ -1,19 +1,14 @@
+// How the process is told to end.
+import { Cleanup } from "../../common/cleanup.js";
 import { log } from "../../common/log.js";
-
-export interface Shutdown {
-  /** Fires on Ctrl-C, a closed terminal or SIGTERM, or at the end of a drain's time. */
-  readonly cancel: AbortSignal;
-  /** Fires on SIGTERM, once `allowDrain` has been called. */
-  readonly draining: AbortSignal;
-  /** From now on, SIGTERM leaves the work under way this long to end. */
-  allowDrain(timeoutS: number): void;
-}
+import type { Context } from "../app/context.js";
 
 /** A terminal and `npm` can each pass on the same Ctrl-C, so only a later one counts as a second. */
 const SECOND_SIGNAL_MS = 1000;
 const HINT = "Interrupt again to leave at once.";
 
-export function watchSignals(): Shutdown {
+/** Ctrl-C and a closed terminal cancel. SIGTERM drains first, where the command allows it. */
+export function contextOfProcess(): Context {
   const [cancel, draining] = [new AbortController(), new AbortController()];
   let firstAt = Number.POSITIVE_INFINITY;
   let drainS = 0;
@@ -39,10 +34,22 @@ export function watchSignals(): Shutdown {
       else stop("Stopping.");
     });
   return {
+    cleanup: new Cleanup(),
     cancel: cancel.signal,
     draining: draining.signal,
     allowDrain(timeoutS) {
       drainS = timeoutS;
     },
   };
+}
+
+/** Also cancels when the process that holds our standard input has ended, however it ended. */
+export function untilEndOfInput(context: Context): Context {
+  const ended = new AbortController();
+  process.stdin
+    .on("end", () => ended.abort())
+    .on("error", () => ended.abort())
+    .resume();
+  context.cleanup.own({ close: () => void process.stdin.destroy() });
+  return { ...context, cancel: AbortSignal.any([context.cancel, ended.signal]) };
 }

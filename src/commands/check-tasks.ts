@@ -8,7 +8,7 @@ import { onImage } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
 import { checkTask } from "../app/checks/task-checks.js";
 import { isBad, type TaskStatus } from "../app/checks/task-status.js";
-import type { CommandContext } from "../app/context.js";
+import type { Context } from "../app/context.js";
 import { prepareSandboxes } from "../app/prepare.js";
 import { sandboxSettings } from "../app/scheduler.js";
 import { tally } from "../cli/summary.js";
@@ -18,7 +18,7 @@ import type { Config } from "../settings/commands.js";
 /** So that a passing fault of the sandboxes does not condemn a task. */
 const TRIES_WITH_NO_REWARD = 2;
 
-export async function checkTasks(given: Config<"check">, context: CommandContext): Promise<number> {
+export async function checkTasks(given: Config<"check">, context: Context): Promise<number> {
   const { cleanup, cancel } = context;
   const { tasks: source, bad_tasks: out, repeats } = given;
   if (source === undefined) throw new InputError("--only-tasks needs --tasks");

@@ -9,11 +9,12 @@ import { singleGateway } from "../../runner/gateways/gateways.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
 import { allChecks } from "../app/checks/model-checks.js";
-import type { CommandContext } from "../app/context.js";
+import type { Context } from "../app/context.js";
 import { connectGateways, prepareSandboxes } from "../app/prepare.js";
 import { openScheduler, samplingOf, sessionSettings } from "../app/scheduler.js";
-import { byteProgress, printTable } from "../cli/terminal.js";
+import { printTable } from "../cli/terminal.js";
 import { trialReport } from "../cli/trial-report.js";
+import { byteProgress } from "../observe/progress.js";
 import { StoreReader } from "../records/store-reader.js";
 import type { Config } from "../settings/commands.js";
 import { checkTasks } from "./check-tasks.js";
@@ -30,7 +31,7 @@ function auditProblems(store: string): string[] {
 }
 
 /** Plays one episode of the first task, and reports how the agent used the model. */
-async function tryAgent(given: Config<"check">, context: CommandContext): Promise<number> {
+async function tryAgent(given: Config<"check">, context: Context): Promise<number> {
   const { cleanup, cancel, draining } = context;
   const isOwnGateway = given.gateway.length === 0;
   // A trial must not end up in the training data.
@@ -60,7 +61,7 @@ async function tryAgent(given: Config<"check">, context: CommandContext): Promis
   return result.reward === null || problems?.length ? 1 : 0;
 }
 
-export async function check(config: Config<"check">, context: CommandContext): Promise<number> {
+export async function check(config: Config<"check">, context: Context): Promise<number> {
   const { model, engine, gateway, agent, agent_command, tasks, only_tasks } = config;
   const namesPolicy = (model ?? engine[0] ?? gateway[0] ?? agent ?? agent_command) !== undefined;
   if (only_tasks || (tasks !== undefined && !namesPolicy)) return checkTasks(config, context);

@@ -3,7 +3,7 @@ import { setImmediate } from "node:timers/promises";
 import { InputError } from "../../common/errors.js";
 import { printableJson } from "../../common/escape.js";
 import { log } from "../../common/log.js";
-import type { CommandContext } from "../app/context.js";
+import type { Context } from "../app/context.js";
 import { buildFilter } from "../export/filter.js";
 import type { Chunk } from "../export/format.js";
 import { openFormat } from "../export/open-format.js";
@@ -11,7 +11,7 @@ import { openOutput } from "../export/output.js";
 import { StoreReader } from "../records/store-reader.js";
 import type { Config } from "../settings/commands.js";
 
-export async function exportEpisodes(config: Config<"export">, { cleanup, cancel }: CommandContext): Promise<number> {
+export async function exportEpisodes(config: Config<"export">, { cleanup, cancel }: Context): Promise<void> {
   const format = await openFormat(config);
   const reader = cleanup.own(new StoreReader(...config.store));
   const filter = buildFilter(config, reader.runs());
@@ -39,7 +39,7 @@ export async function exportEpisodes(config: Config<"export">, { cleanup, cancel
     await pipeline(source, output.stream, { signal: cancel });
   } catch (error) {
     // The reader has had enough, as `head` does.
-    if ((error as NodeJS.ErrnoException).code === "EPIPE") return 0;
+    if ((error as NodeJS.ErrnoException).code === "EPIPE") return;
     throw error;
   } finally {
     // A database cannot be closed in the middle of a query.
@@ -55,5 +55,4 @@ export async function exportEpisodes(config: Config<"export">, { cleanup, cancel
     log.warn(
       `${reader.namesakes} episodes have the episode_id and group_id of another, since separate runners gave them the same ids. Only session_id tells them apart.`,
     );
-  return 0;
 }

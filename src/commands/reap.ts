@@ -3,17 +3,17 @@ import { join } from "node:path";
 import { InputError } from "../../common/errors.js";
 import { LEDGER_FILE, Ledger } from "../../runner/ledger/ledger.js";
 import { sandboxesFor } from "../../runner/sandbox/index.js";
-import type { CommandContext } from "../app/context.js";
+import type { Context } from "../app/context.js";
 import { ownerOf } from "../app/owner.js";
 import type { Config } from "../settings/commands.js";
 
-export async function reap(config: Config<"reap">, { cleanup, cancel }: CommandContext): Promise<number> {
+/** Gives the number of sandboxes removed. */
+export async function reap(config: Config<"reap">, { cleanup, cancel }: Context): Promise<number> {
   const { store } = config;
   if (!existsSync(join(store, LEDGER_FILE))) throw new InputError(`--store: no runner has used ${store}`);
   // While we hold the ledger, none of this store's sandboxes has a living runner.
   cleanup.own(new Ledger(store, "write"));
   const context = { owner: () => ownerOf(store), privatePaths: [], cancel };
   const sandboxes = await sandboxesFor(config, context);
-  console.log(`Removed ${await sandboxes.reap()} sandboxes.`);
-  return 0;
+  return sandboxes.reap();
 }

@@ -7,7 +7,7 @@ import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
 import { inPool } from "../../runner/schedule/pool.js";
 import { graderDigest, startingPointDigest } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
-import type { CommandContext } from "../app/context.js";
+import type { Context } from "../app/context.js";
 import { prepareSandboxes } from "../app/prepare.js";
 import { sandboxSettings } from "../app/scheduler.js";
 import { tally } from "../cli/summary.js";
@@ -47,7 +47,7 @@ function runnersStore(paths: readonly string[]): string {
   return runners.path;
 }
 
-export async function regrade(config: Config<"regrade">, context: CommandContext): Promise<number> {
+export async function regrade(config: Config<"regrade">, context: Context): Promise<number> {
   const { cleanup, cancel } = context;
   const { write } = config;
   if (config.tasks === undefined) throw new InputError("--tasks is needed");

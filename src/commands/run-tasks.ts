@@ -4,7 +4,7 @@ import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
 import { episodesOf, planGroups } from "../../runner/task/episodes.js";
-import type { CommandContext } from "../app/context.js";
+import type { Context } from "../app/context.js";
 import { connectGateways, prepareSandboxes, runIdentity } from "../app/prepare.js";
 import { conditionsOf, openRun } from "../app/run-identity.js";
 import { openScheduler, sessionSettings } from "../app/scheduler.js";
@@ -22,7 +22,7 @@ export interface Ran {
   readonly ended: readonly AttemptRecord[];
 }
 
-export async function runTasks(config: RunConfig, given: CommandContext): Promise<Ran> {
+export async function runTasks(config: RunConfig, given: Context): Promise<Ran> {
   const monitor = await Monitor.open(config, given, config.metrics_port !== undefined);
   const context = { ...given, monitor };
   const { cleanup, cancel, draining } = context;

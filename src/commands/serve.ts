@@ -8,13 +8,13 @@ import { log } from "../../common/log.js";
 import { readKey } from "../../common/secrets.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { adminKeyPath } from "../app/admin-key.js";
-import type { CommandContext } from "../app/context.js";
+import type { Context } from "../app/context.js";
 import { openGateway } from "../app/gateway.js";
 import { openApiDocument } from "../app/openapi.js";
 import { connectGateways, prepareSandboxes } from "../app/prepare.js";
 import { openRollouts } from "../app/service.js";
-import { byteProgress } from "../cli/terminal.js";
 import { Monitor } from "../observe/monitor.js";
+import { byteProgress } from "../observe/progress.js";
 import { addRolloutRoutes } from "../rollouts/routes.js";
 import type { RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
@@ -24,7 +24,7 @@ import { addViewerRoutes, VIEWER_PATH } from "../viewer/routes.js";
 
 type ServeConfig = Config<"serve">;
 
-interface ServeContext extends CommandContext {
+interface ServeContext extends Context {
   readonly monitor: Monitor;
   readonly viewer: ReadingThread;
   /** The port opens before the checks have passed and the service exists. */
@@ -94,21 +94,10 @@ async function drain({ service, server }: Served, { cancel, monitor: { gateway }
   await (gateway?.drain(cancel) ?? server?.idle(cancel));
 }
 
-/** Fires when the process that holds our standard input has ended, however it ended. */
-function endOfInput({ cleanup }: CommandContext): AbortSignal {
-  const ended = new AbortController();
-  process.stdin
-    .on("end", () => ended.abort())
-    .on("error", () => ended.abort())
-    .resume();
-  cleanup.own({ close: () => void process.stdin.destroy() });
-  return ended.signal;
-}
-
-export async function serve(config: ServeConfig, given: CommandContext): Promise<number> {
+export async function serve(config: ServeConfig, given: Context): Promise<number> {
   const monitor = await Monitor.open(config, given, true);
   const fail = new AbortController();
-  const cancel = AbortSignal.any([given.cancel, fail.signal, ...(config.until_eof ? [endOfInput(given)] : [])]);
+  const cancel = AbortSignal.any([given.cancel, fail.signal]);
   const viewer = given.cleanup.own(new ReadingThread({ stores: [config.store], yields: true }));
   let isReady = false;
   const context = { ...given, cancel, monitor, viewer, isStarting: () => !isReady };

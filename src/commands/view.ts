@@ -6,13 +6,13 @@ import { log } from "../../common/log.js";
 import { addSecrets } from "../../common/secrets.js";
 import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
 import { findAdminKey } from "../app/admin-key.js";
-import type { CommandContext } from "../app/context.js";
-import { byteProgress } from "../cli/terminal.js";
+import type { Context } from "../app/context.js";
+import { byteProgress } from "../observe/progress.js";
 import type { Config } from "../settings/commands.js";
 import { ReadingThread } from "../viewer/reading-thread.js";
 import { addViewerRoutes, VIEWER_PATH } from "../viewer/routes.js";
 
-export async function view(config: Config<"view">, { cleanup, cancel }: CommandContext): Promise<number> {
+export async function view(config: Config<"view">, { cleanup, cancel }: Context): Promise<void> {
   const { store: stores, host, port } = config;
   const adminKey = stores.map(findAdminKey).find(Boolean);
   addSecrets([adminKey]);
@@ -30,5 +30,4 @@ export async function view(config: Config<"view">, { cleanup, cancel }: CommandC
   const { url } = cleanup.own(await listen(app, host, port));
   log.info(`The viewer is at ${url}${VIEWER_PATH}#key=${linkKey}`);
   await fired(cancel);
-  return 0;
 }

@@ -1,10 +1,11 @@
-import { byteProgress } from "../cli/terminal.js";
-import { COMMANDS } from "../settings/commands.js";
+import { plainContext } from "../app/context.js";
+import { byteProgress } from "../observe/progress.js";
 import { MODEL } from "../settings/model.js";
-import { libraryContext } from "./context.js";
-import { configOf, type Options, pick } from "./options.js";
+import { SERVE } from "../settings/server.js";
+import { STORE } from "../settings/stores.js";
+import { configOf, type Options } from "./options.js";
 
-const SETTINGS = { ...MODEL, ...pick(COMMANDS.serve, ["host", "port", "store"]) };
+const SETTINGS = { ...MODEL, host: SERVE.host, port: SERVE.port, ...STORE };
 
 export type GatewayOptions = Options<typeof SETTINGS> & {
   /** Gives up the start, which can hold a download. */
@@ -22,7 +23,7 @@ export interface Gateway {
 export async function startGateway({ signal, ...options }: GatewayOptions = {}): Promise<Gateway> {
   const config = await configOf(SETTINGS, options);
   const { openGateway } = await import("../app/gateway.js");
-  const context = libraryContext(signal);
+  const context = plainContext(signal);
   try {
     const { host, port } = config;
     const { url, adminKey } = await openGateway(config, {
@@ -31,9 +32,9 @@ export async function startGateway({ signal, ...options }: GatewayOptions = {}):
       port,
       progress: byteProgress(),
     });
-    return { url, adminKey, close: context.close };
+    return { url, adminKey, close: () => context.cleanup.close() };
   } catch (error) {
-    await context.close();
+    await context.cleanup.close();
     throw error;
   }
 }

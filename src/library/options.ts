@@ -19,7 +19,3 @@ export async function configOf<Settings extends Record<string, Setting>>(
   if (unknown !== undefined) throw new InputError(`${unknown}: unknown option; the options are flags, written with _`);
   return resolveConfig(settings, recipe, given);
 }
-
-export function pick<T, Key extends keyof T>(settings: T, keys: readonly Key[]): Pick<T, Key> {
-  return Object.fromEntries(keys.map((key) => [key, settings[key]])) as Pick<T, Key>;
-}

@@ -1,20 +1,20 @@
+import { readReport } from "../commands/report.js";
 import type { ExportedEpisode } from "../export/episode.js";
 import { buildFilter } from "../export/filter.js";
-import { HealthReader } from "../records/health-reader.js";
 import { StoreReader } from "../records/store-reader.js";
-import { buildReport, type Report } from "../report/report.js";
-import { COMMANDS } from "../settings/commands.js";
-import { configOf, type Options, pick } from "./options.js";
+import type { Report } from "../report/report.js";
+import { FILTER, REPORT, STORES } from "../settings/stores.js";
+import { configOf, type Options } from "./options.js";
 
-const EPISODES = pick(COMMANDS.export, ["store", "run", "purpose", "outcome", "min_reward", "max_reward"]);
-const REPORT = pick(COMMANDS.report, ["store", "run", "purpose", "before", "after"]);
+const EPISODE_OPTIONS = { ...STORES, ...FILTER };
+const { json: _json, ...REPORT_OPTIONS } = { ...STORES, ...REPORT };
 
-export type EpisodeOptions = Options<typeof EPISODES>;
-export type ReportOptions = Options<typeof REPORT>;
+export type EpisodeOptions = Options<typeof EPISODE_OPTIONS>;
+export type ReportOptions = Options<typeof REPORT_OPTIONS>;
 
 /** Gives what `rollcage export` writes as JSON lines, one episode at a time. Leaving the loop closes the stores. */
 export async function* readEpisodes(options: EpisodeOptions = {}): AsyncGenerator<ExportedEpisode, void> {
-  const config = await configOf(EPISODES, options);
+  const config = await configOf(EPISODE_OPTIONS, options);
   const reader = new StoreReader(...config.store);
   try {
     const reasonToSkip = buildFilter(config, reader.runs());
@@ -26,11 +26,5 @@ export async function* readEpisodes(options: EpisodeOptions = {}): AsyncGenerato
 
 /** Gives what `rollcage report --json` prints. */
 export async function report(options: ReportOptions = {}): Promise<Report> {
-  const config = await configOf(REPORT, options);
-  const reader = new HealthReader(config.store);
-  try {
-    return buildReport(reader, config);
-  } finally {
-    reader.close();
-  }
+  return readReport(await configOf(REPORT_OPTIONS, options));
 }

@@ -1,6 +1,6 @@
+import { plainContext } from "../app/context.js";
 import type { EpisodeHeader } from "../export/episode.js";
 import { COMMANDS } from "../settings/commands.js";
-import { libraryContext } from "./context.js";
 import { configOf, type Options } from "./options.js";
 
 /** The JSON format takes over the process's output, and a drain answers SIGTERM. Neither is a library's to do. */
@@ -21,7 +21,7 @@ export interface RunResult {
 export async function run({ signal, ...options }: RunOptions): Promise<RunResult> {
   const config = await configOf(SETTINGS, options);
   const { runTasks } = await import("../commands/run-tasks.js");
-  const context = libraryContext(signal);
+  const context = plainContext(signal);
   try {
     context.cancel.throwIfAborted();
     const { runId, ended } = await runTasks({ ...config, log_format: "text", drain_timeout: undefined }, context);
@@ -39,6 +39,6 @@ export async function run({ signal, ...options }: RunOptions): Promise<RunResult
   } catch (error) {
     throw context.cancel.aborted ? context.cancel.reason : error;
   } finally {
-    await context.close();
+    await context.cleanup.close();
   }
 }

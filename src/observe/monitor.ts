@@ -10,8 +10,7 @@ import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { Episode } from "../../runner/task/episodes.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
 import { findAdminKey } from "../app/admin-key.js";
-import type { CommandContext } from "../app/context.js";
-import { setLogging } from "../cli/terminal.js";
+import type { Context } from "../app/context.js";
 import type { Config } from "../settings/commands.js";
 import type { Metrics } from "./metrics.js";
 
@@ -29,8 +28,8 @@ export class Monitor {
   ) {}
 
   /** Call it before anything is printed. */
-  static async open(config: Config<"run">, { draining }: CommandContext, hasMetrics: boolean): Promise<Monitor> {
-    setLogging(config.log_format, config.log_level);
+  static async open(config: Config<"run">, { draining }: Context, hasMetrics: boolean): Promise<Monitor> {
+    log.level = config.log_level;
     const key = config.gateway.length > 0 ? findAdminKey(config.store) : undefined;
     const urls = [...config.engine, ...config.gateway];
     addSecrets([key, ...urls.flatMap(secretsOfUrl), ...config.grader_env.map((name) => process.env[name])]);
@@ -95,7 +94,7 @@ export class Monitor {
   }
 
   /** Opens --metrics-port, if it is set. */
-  async listen(adminKey: string, { cleanup, draining }: CommandContext): Promise<void> {
+  async listen(adminKey: string, { cleanup, draining }: Context): Promise<void> {
     const { metrics_host: host, metrics_port: port } = this.config;
     if (port === undefined) return;
     const app = baseApp(() => draining.aborted);

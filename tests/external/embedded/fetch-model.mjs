@@ -1,6 +1,6 @@
 // Downloads the default model before the tests start, so that they need no network.
 import { modelFolder, TOKENIZER_FILES, WEIGHT_FILES } from "../../../dist/gateway/model/files.js";
-import { byteProgress } from "../../../dist/src/cli/terminal.js";
+import { byteProgress } from "../../../dist/src/observe/progress.js";
 import { DEFAULT_MODEL } from "../../../dist/src/settings/model.js";
 
 for (const files of [TOKENIZER_FILES, WEIGHT_FILES])

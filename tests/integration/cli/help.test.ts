@@ -3,6 +3,7 @@ import { dirname, join, resolve } from "node:path";
 import { Ajv } from "ajv";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
+import { flagOf } from "../../../common/setting.js";
 import { COMMANDS } from "../../../src/settings/commands.js";
 import { recipeSchema } from "../../../src/settings/recipe-schema.js";
 import { resolveConfig } from "../../../src/settings/resolve.js";
@@ -18,12 +19,13 @@ async function helpsUnder(path) {
   return helps;
 }
 
-test("every command's help ends with an example, whose flags it lists", async () => {
+test("every command's help fits 80 columns, and ends with an example, whose flags it lists", async () => {
   const helps = await helpsUnder([]);
   expect(helps.map(([path]) => path.join(" "))).toEqual(
     expect.arrayContaining([...Object.keys(COMMANDS), "sidecar build"]),
   );
   for (const [path, help] of helps) {
+    expect(help.split("\n").filter((line) => line.length > 80)).toEqual([]);
     const [options, example] = help.split("\nExample:\n");
     expect(example, path.join(" ")).toContain(`  ${["rollcage", ...path].join(" ")} `);
     if (path.length > 0)
@@ -64,4 +66,32 @@ test.each([
   const path = join(scratch({ "recipe.yaml": text }), "recipe.yaml");
   const accepted = await resolveConfig(COMMANDS.run, path, {}).then(Boolean, () => false);
   expect([validate(parse(text)), accepted]).toEqual([isValid, isValid]);
+});
+
+/** The flags under each heading, in the help's order. */
+async function flagsByHeading(name) {
+  const { stdout } = await cli([name, "--help"]);
+  const sections = stdout.split("\n\n").map((text) => [text.split("\n")[0], text.match(/(?<=^ {2})--?[\w-]+/gm)]);
+  return Object.fromEntries(sections.filter(([, flags]) => flags));
+}
+
+test.each([
+  ["run", "--tasks --agent --agent-command --model --engine --sandbox -n --limit --concurrency --store"],
+  ["serve", "--port --tasks --agent --agent-command --model --engine --sandbox -n --concurrency --store"],
+  ["check", "--tasks --agent --agent-command --model --engine --sandbox --only-tasks --bad-tasks --limit --store"],
+  ["regrade", "--tasks --agent --agent-command --sandbox --run --write --store"],
+  ["reap", "--sandbox --store"],
+])(
+  "the help of %s starts with the flags that most need, and has each other one under its topic",
+  async (name, first) => {
+    const { "Help:": help, ...topics } = await flagsByHeading(name);
+    expect([Object.entries(topics)[0], help]).toEqual([["Start with these:", first.split(" ")], ["-h"]]);
+    expect(Object.values(topics).flat().sort()).toEqual(Object.keys(COMMANDS[name]).map(flagOf).sort());
+    for (const [key, { topic, essential }] of Object.entries(COMMANDS[name]))
+      if (!essential) expect(topics[`${topic ?? expect.fail(`${key} has no topic`)}:`]).toContain(flagOf(key));
+  },
+);
+
+test("a short help is one list", async () => {
+  expect(Object.keys(await flagsByHeading("export"))).toEqual(["Options:"]);
 });

@@ -1,0 +1,143 @@
+// The list of commands. Each is loaded on use, so that `export` and `--help` do not wait for a tokenizer.
+import { readFileSync } from "node:fs";
+import { Command } from "commander";
+import { lowerPriority } from "../../common/async.js";
+import { packageFile } from "../../common/files.js";
+import { log } from "../../common/log.js";
+import type { Context } from "../app/context.js";
+import { COMMANDS, type Config } from "../settings/commands.js";
+import { resolveConfig } from "../settings/resolve.js";
+import { addFlags, helpLayout } from "./flags.js";
+import * as print from "./results.js";
+import { untilEndOfInput } from "./signals.js";
+import { printText, useJsonLog } from "./terminal.js";
+
+interface CommandSpec<Name extends keyof typeof COMMANDS> {
+  readonly description: string;
+  /** Its flags. A new line continues the shell's command. */
+  readonly example: string;
+  /** Runs the command, prints its result, and gives the exit code, which is 0 if it gives none. */
+  action(config: Config<Name>): Promise<number | undefined>;
+}
+
+const ON_AN_ENGINE = "\n--model Qwen/Qwen3-8B --engine http://127.0.0.1:8000";
+
+const addExample = (command: Command, words: string): Command =>
+  command.addHelpText("after", `\nExample:\n  rollcage ${words.replaceAll("\n", " \\\n    ")}`);
+
+export function buildProgram(context: Context): Command {
+  const { version, description } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
+  const program = new Command("rollcage").description(description).version(version);
+  addExample(program.configureHelp(helpLayout).exitOverride(), "run --tasks tasks.jsonl -n 4");
+
+  function add<Name extends keyof typeof COMMANDS>(name: Name, spec: CommandSpec<Name>): void {
+    const command = addExample(program.command(name), `${name} ${spec.example}`)
+      .description(spec.description)
+      .argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
+    const readFlags = addFlags(command, COMMANDS[name]);
+    command.action(async (recipe: string | undefined) => {
+      const config = await resolveConfig(COMMANDS[name], recipe, readFlags());
+      if ("log_format" in config && config.log_format === "json") useJsonLog();
+      process.exitCode = await spec.action(config);
+    });
+  }
+
+  add("run", {
+    description: "run an agent on tasks in sandboxes, and record rewarded trajectories",
+    example: `--tasks tasks.jsonl --agent builtin -n 8${ON_AN_ENGINE}`,
+    async action(config) {
+      const { run } = await import("../commands/run.js");
+      return run(config, context);
+    },
+  });
+  add("serve", {
+    description: "run the gateway and, given tasks or an agent, accept groups from a trainer",
+    example: `--agent mini-swe-agent${ON_AN_ENGINE}`,
+    async action(config) {
+      const { serve } = await import("../commands/serve.js");
+      return serve(config, config.until_eof ? untilEndOfInput(context) : context);
+    },
+  });
+  add("export", {
+    description: "write a store's episodes as JSON lines, Parquet, SFT messages or ATIF",
+    example: "--store .rollcage --format parquet --min-reward 1\n--out rows.parquet",
+    async action(config) {
+      lowerPriority();
+      const { exportEpisodes } = await import("../commands/export.js");
+      await exportEpisodes(config, context);
+    },
+  });
+  add("audit", {
+    description: "prove that every exported trained token follows the prompt that the engine was sent",
+    example: "--store .rollcage",
+    async action(config) {
+      const { audit } = await import("../commands/audit.js");
+      return print.audit(await audit(config, context, printText));
+    },
+  });
+  add("view", {
+    description: "serve a web page that shows a store's runs, episodes and tokens, live",
+    example: "--store .rollcage --port 8410",
+    async action(config) {
+      const { view } = await import("../commands/view.js");
+      await view(config, context);
+    },
+  });
+  add("report", {
+    description: "print a store's health figures, and what changed between its weight versions or runs",
+    example: "--store .rollcage --before 170..179 --after 185",
+    async action(config) {
+      const { readReport } = await import("../commands/report.js");
+      await print.report(readReport(config), config);
+    },
+  });
+  add("check", {
+    description:
+      "test the model's set-up and one trial episode or, given only tasks, find the broken, trivial and flaky ones",
+    example: `--agent claude-code${ON_AN_ENGINE}`,
+    async action(config) {
+      const { check } = await import("../commands/check.js");
+      return check(config, context);
+    },
+  });
+  add("regrade", {
+    description: "grade stored episodes again, from their diffs and replies, with the tasks' present graders",
+    example: "--tasks tasks.jsonl --store .rollcage --write",
+    async action(config) {
+      const { regrade } = await import("../commands/regrade.js");
+      return regrade(config, context);
+    },
+  });
+  add("reap", {
+    description: "remove the sandboxes that a store's dead runner left, and no others",
+    example: "--sandbox docker --store .rollcage",
+    async action(config) {
+      const { reap } = await import("../commands/reap.js");
+      printText(`Removed ${await reap(config, context)} sandboxes.`);
+    },
+  });
+  add("prune", {
+    description: "delete old groups and sessions, and give their disk space back",
+    example: "--store .rollcage --older-than 30d --delete",
+    async action(config) {
+      const { prune } = await import("../commands/prune.js");
+      return print.prune(await prune(config, context), config);
+    },
+  });
+
+  const example = "sidecar build mini-swe-agent";
+  const { agent, ...flags } = COMMANDS.sidecar;
+  const sidecar = addExample(program.command("sidecar"), example).description("prepare what runs in a sandbox");
+  const build = addExample(sidecar.command("build"), example)
+    .description("install a preset's agent into the cache, and print its folder")
+    .argument("<PRESET>", agent.help);
+  const readFlags = addFlags(build, flags);
+  build.action(async (preset: string) => {
+    const config = await resolveConfig(COMMANDS.sidecar, undefined, { ...readFlags(), agent: preset });
+    const { openAgent } = await import("../app/agent.js");
+    const { needs } = await openAgent(config, context.cancel);
+    if (needs) console.log(needs.folder);
+    else log.info("The built-in agent is part of the sidecar, so there is nothing to build.");
+  });
+  return program;
+}

@@ -1,0 +1,60 @@
+// Prints what each command returns, and gives its exit code.
+import { messageOf } from "../../common/errors.js";
+import { printableJson, printableLine } from "../../common/escape.js";
+import { log } from "../../common/log.js";
+import type { AuditTotals } from "../commands/audit.js";
+import type { Pruned } from "../commands/prune.js";
+import type { Report } from "../report/report.js";
+import type { Config } from "../settings/commands.js";
+import { GUARDS, type Guard } from "../settings/stores.js";
+import { printTable, printText, type Row } from "./terminal.js";
+
+export function audit({ episodes, rows, trained, excluded, failed }: AuditTotals): number {
+  printText(
+    failed > 0
+      ? `Audit failed for ${failed} of ${episodes} episodes.`
+      : `Audit passed: ${episodes} episodes, ${rows} rows, ${trained} trained tokens, ${excluded} left out with a reason.`,
+  );
+  return failed > 0 ? 1 : 0;
+}
+
+export async function report(built: Report, { json, before }: Config<"report">): Promise<void> {
+  if (json) return console.log(printableJson(JSON.stringify(built)));
+  const { reportLines } = await import("../report/text.js");
+  console.log(
+    reportLines(built, before !== undefined)
+      .map(printableLine)
+      .join("\n"),
+  );
+}
+
+const WHY_KEPT: Record<Guard, string> = {
+  open: "groups or sessions that have not ended",
+  unacknowledged: "groups that no trainer has acknowledged or cancelled",
+  partial: "groups or sessions that lie partly in a store which no --store names",
+};
+
+const megabytes = (bytes: number): string => `${(bytes / 1e6).toFixed(1)} MB`;
+
+export function prune({ runs, kept, bytesBefore, bytesAfter, failures }: Pruned, config: Config<"prune">): number {
+  const byRun = runs.map(
+    ({ id, name, groups, episodes, sessions }) =>
+      `${id ? `run ${id}` : "no run"}${name ? ` (${name})` : ""}: ${groups} groups, ${episodes} episodes, ${sessions} sessions`,
+  );
+  const keptRow = (guard: Guard): Row => [
+    "Kept",
+    `${kept.filter((each) => each === guard).length} ${WHY_KEPT[guard]} (--also ${guard} takes them)`,
+  ];
+  printTable([
+    [config.delete ? "Deleted" : "Would delete", byRun.join("\n") || "nothing"],
+    ...GUARDS.filter((guard) => kept.includes(guard)).map(keptRow),
+    config.delete
+      ? ["Store", `had ${megabytes(bytesBefore)}, and has ${megabytes(bytesAfter)}`]
+      : ["Store", `has ${megabytes(bytesBefore)}, and is unchanged; --delete carries this out`],
+  ]);
+  for (const failure of failures)
+    log.error(
+      `a file could not be shrunk: ${messageOf(failure)}. New data will reuse its space. To shrink it, make room for a copy of what stays, and prune again.`,
+    );
+  return failures.length > 0 ? 1 : 0;
+}
