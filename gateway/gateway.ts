@@ -8,8 +8,7 @@ import { createApp } from "./http/app.js";
 import type { RequestCache } from "./http/read-request.js";
 import type { Policy } from "./policy/policy.js";
 import { Weights } from "./policy/weights.js";
-import type { CallReport } from "./session/call-report.js";
-import { SESSION_LIMITS, type SessionLimits } from "./session/limits.js";
+import { type CallReport, SESSION_LIMITS, type SessionLimits } from "./session/services.js";
 import { Sessions } from "./session/sessions.js";
 import type { SessionStore } from "./store/store.js";
 

@@ -1,5 +1,6 @@
 import { randomInt } from "node:crypto";
-import type { LOGPROBS_MODES, Sampling, Version } from "../../common/api.js";
+import type { LOGPROBS_MODES, Sampling } from "../../common/api.js";
+import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason } from "../turn/types.js";
 
 export type LogprobsMode = (typeof LOGPROBS_MODES)[number];
@@ -36,14 +37,23 @@ export interface EngineRequest {
   readonly interrupt?: AbortSignal;
 }
 
-export interface EngineSink {
+/** Where an engine puts what it samples. It is synchronous, and ends the generation by throwing. */
+export interface TokenSink {
   /** Before any tokens. The digest is of what the engine was really given, as late as its client can see that. */
-  onPrompt(digest: string): void;
-  /** Unchecked: `sample` validates the values for every engine. `version` is for an engine that knows its weights. */
-  onTokens(ids: readonly unknown[], logprobs: readonly unknown[], version?: Version | null): void;
+  notePrompt(digest: string): void;
+  /** The sink checks the values, for every engine. */
+  push(batch: TokenBatch<unknown>): void;
 }
 
-/** Ids in; ids and logprobs out. */
+/** It knows what it holds, so that after a failure another request can carry the reply on. */
+export interface ResumableSink extends TokenSink {
+  /** Set once it holds a whole reply, though the request that sent it may then have failed. */
+  readonly finishReason: FinishReason | null;
+  /** The request, for only the tokens that are still to come. */
+  remainderOf(request: EngineRequest): EngineRequest;
+}
+
+/** Ids in; token batches out. */
 export interface Engine {
   /** The name that the engine serves the model under. */
   readonly modelName: string;
@@ -56,7 +66,7 @@ export interface Engine {
   readonly timeoutMs?: number;
   logprobsMode(sampling: Sampling): LogprobsMode;
   /** Rejects on any failure, on abort, and when the sink throws. The engine stops working in each case. */
-  generate(request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;
+  generate(request: EngineRequest, sink: ResumableSink, signal: AbortSignal): Promise<FinishReason>;
   /** The server's own ids for this text, with no BOS and with special tokens parsed. Null if it has no such route. */
   tokenize?(text: string, signal: AbortSignal): Promise<number[] | null>;
   /** The session will make no more calls. */

@@ -6,7 +6,7 @@ import { z } from "zod";
 import { InputError } from "../../common/errors.js";
 import type { FinishReason } from "../turn/types.js";
 import { alignKept } from "./align.js";
-import { type EngineRequest, type EngineSink, freshSeed, type ServerEngine } from "./engine.js";
+import { type EngineRequest, freshSeed, type ServerEngine, type TokenSink } from "./engine.js";
 import {
   bodyWithPrompt,
   checkPromptCount,
@@ -61,7 +61,7 @@ async function complete(
   context: readonly number[],
   settings: object,
   signal: AbortSignal,
-  sink?: EngineSink,
+  sink?: TokenSink,
 ): Promise<Reply> {
   const prompt = { sessionId: "", promptIds: Uint32Array.from(context) };
   const body = bodyWithPrompt({ model: model.id, ...FIXED_SETTINGS, ...settings }, "prompt", prompt, sink);
@@ -72,7 +72,7 @@ async function complete(
   return reply;
 }
 
-type Run = (context: readonly number[], settings: object, sink?: EngineSink) => Promise<Reply>;
+type Run = (context: readonly number[], settings: object, sink?: TokenSink) => Promise<Reply>;
 
 /** One reply's runs, which reuse only what they have computed themselves. The server has no salt, and no way to flush. */
 function inOwnSlot(run: Run): Run {
@@ -105,7 +105,7 @@ async function score(run: Run, context: readonly number[], id: number): Promise<
 async function generate(
   run: Run,
   { promptIds, sampling, stopIds }: EngineRequest,
-  sink: EngineSink,
+  sink: TokenSink,
 ): Promise<FinishReason> {
   const { temperature, top_p, top_k, max_tokens } = sampling;
   const context = Array.from(promptIds);
@@ -132,7 +132,7 @@ async function generate(
       const entry = entries[places[at] ?? -1];
       // A token accepted from a draft model has a placeholder for a logprob, and no alternatives.
       const logprob = entry?.top_logprobs.length ? entry.logprob : await score(run, context, id);
-      sink.onTokens([id], [logprob]);
+      sink.push({ ids: [id], logprobs: [logprob] });
       // It takes no stop ids, and guesses its own from the tokens' names. Only ours end a reply.
       if (stopIds.includes(id)) return "stop";
       context.push(id);

@@ -7,11 +7,11 @@ import {
   EngineAborted,
   EngineBusy,
   type EngineRequest,
-  type EngineSink,
   EngineUnavailable,
   type LogprobsMode,
   type Served,
   type ServerEngine,
+  type TokenSink,
 } from "./engine.js";
 import { engineSilence, nullIfNoRoute, type PromptBody, ServerHttp } from "./http.js";
 import { KnownPrompts } from "./known-prompts.js";
@@ -58,7 +58,7 @@ export interface WireFormat {
   isRenamed?(http: ServerHttp, name: string, listed: string, signal: AbortSignal | undefined): Promise<boolean>;
   /** The body for `/tokenize`. */
   tokenizeBody(text: string): object;
-  generate(server: Server, request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason>;
+  generate(server: Server, request: EngineRequest, sink: TokenSink, signal: AbortSignal): Promise<FinishReason>;
 }
 
 /** Servers fill what a request leaves out from the model's generation config, or from their own flags. */
@@ -76,12 +76,12 @@ export function bodyWithPrompt(
   settings: object,
   field: string,
   { sessionId, promptIds }: Pick<EngineRequest, "sessionId" | "promptIds">,
-  sink?: Pick<EngineSink, "onPrompt">,
+  sink?: Pick<TokenSink, "notePrompt">,
 ): PromptBody {
   const head = Buffer.from(`${JSON.stringify(settings).slice(0, -1)},"${field}":`);
   const { json, digest } = knownPrompts.write(sessionId, promptIds);
   const bytes = Buffer.concat([head, json, Buffer.from("}")]);
-  sink?.onPrompt(digest);
+  sink?.notePrompt(digest);
   return { bytes, prompt: bytes.subarray(head.length, -1) };
 }
 
@@ -140,13 +140,13 @@ export async function connectWith(
     throw new InputError(`--engine: cannot list the models at ${where}: ${messageOf(error)}`);
   });
 
-  async function generate(request: EngineRequest, sink: EngineSink, cancelled: AbortSignal): Promise<FinishReason> {
+  async function generate(request: EngineRequest, sink: TokenSink, cancelled: AbortSignal): Promise<FinishReason> {
     const silence = engineSilence(timeoutMs, "token", cancelled);
-    const watched: EngineSink = {
-      onPrompt: (digest) => sink.onPrompt(digest),
-      onTokens(ids, logprobs, version) {
-        if (ids.length > 0) silence.heard();
-        sink.onTokens(ids, logprobs, version);
+    const watched: TokenSink = {
+      notePrompt: (digest) => sink.notePrompt(digest),
+      push(batch) {
+        if (batch.ids.length > 0) silence.heard();
+        sink.push(batch);
       },
     };
     try {

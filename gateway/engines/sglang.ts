@@ -1,8 +1,9 @@
 // SGLang's `/generate`.
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
+import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason } from "../turn/types.js";
-import { EngineAborted, type EngineRequest, type EngineSink, freshSeed, type ServerEngine } from "./engine.js";
+import { EngineAborted, type EngineRequest, freshSeed, type ServerEngine, type TokenSink } from "./engine.js";
 import { failureWith, nullIfNoRoute, type ServerHttp } from "./http.js";
 import { SaltProof } from "./salt-proof.js";
 import {
@@ -111,7 +112,7 @@ class TokenStream {
   /** The first event with tokens reads the same either way. The next one settles it. */
   private cumulative: boolean | undefined;
 
-  newTokens(meta: Meta): { ids: unknown[]; logprobs: unknown[] } {
+  newTokens(meta: Meta): TokenBatch<unknown> {
     const entries = meta.output_token_logprobs ?? [];
     const seen = this.seenIds.length;
     const total = meta.completion_tokens ?? Number.NaN;
@@ -133,7 +134,7 @@ class TokenStream {
 async function readEvents(
   events: AsyncIterable<{ meta_info: Meta }>,
   { promptIds }: EngineRequest,
-  sink: Pick<EngineSink, "onTokens">,
+  sink: Pick<TokenSink, "push">,
   onCacheHit?: (cachedTokens: number) => Promise<void>,
 ): Promise<FinishReason> {
   const stream = new TokenStream();
@@ -149,8 +150,7 @@ async function readEvents(
     if (typeof finish?.matched === "string") throw new Error(`it stopped with "${finish.matched}"`);
     checkPromptCount(meta.prompt_tokens ?? 0, promptIds.length);
     if (meta.cached_tokens) await onCacheHit?.(meta.cached_tokens);
-    const { ids, logprobs } = stream.newTokens(meta);
-    sink.onTokens(ids, logprobs);
+    sink.push(stream.newTokens(meta));
     reported ??= finish?.type;
   }
   return finishReasonOf(reported);
@@ -191,7 +191,7 @@ export function connectSglang(options: ServerOptions, cancel?: AbortSignal): Pro
     server: Server,
     request: EngineRequest,
     signal: AbortSignal,
-    sink?: EngineSink,
+    sink?: TokenSink,
   ): AsyncIterable<{ meta_info: Meta }> {
     const body = bodyWithPrompt(settingsFor(server, request, info), "input_ids", request, sink);
     return server.http.stream("/generate", body, eventSchema, signal);
@@ -206,7 +206,7 @@ export function connectSglang(options: ServerOptions, cancel?: AbortSignal): Pro
     };
     // Other calls wait for it too, so no call's own signal ends it.
     const sent = events(server, trial, AbortSignal.timeout(Math.ceil(options.timeoutMs)));
-    await readEvents(sent, trial, { onTokens: () => undefined }, note);
+    await readEvents(sent, trial, { push: () => undefined }, note);
     return cached;
   }
 

@@ -45,7 +45,7 @@ const format: WireFormat = {
       .post("/generate", body, replySchema, signal)
       .finally(() => interrupt?.removeEventListener("abort", hurry));
     checkPromptCount(reply.prompt_tokens, promptIds.length);
-    sink.onTokens(reply.ids, reply.logprobs, reply.version);
+    sink.push({ ids: reply.ids, logprobs: reply.logprobs, version: reply.version });
     return finishReasonOf(reply.finish_reason);
   },
 };

@@ -1,7 +1,8 @@
 // What vLLM's two routes share: the sampling values, and the frame of an event.
 import { z } from "zod";
+import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason } from "../turn/types.js";
-import { type EngineRequest, type EngineSink, freshSeed } from "./engine.js";
+import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
 import { checkPromptCount, finishReasonOf, NO_PENALTIES, type WireFormat } from "./server.js";
 
 export const VLLM: Pick<WireFormat, "logprobsMode" | "saltsCache" | "tokenizeBody"> = {
@@ -25,8 +26,7 @@ export const usageSchema = z.object({ prompt_tokens: z.int(), completion_tokens:
 
 export interface VllmEvent {
   readonly choices: readonly {
-    readonly ids: readonly unknown[];
-    readonly logprobs: readonly unknown[];
+    readonly batch: TokenBatch<unknown>;
     readonly echo: readonly number[] | null | undefined;
     readonly finishReason: string | null | undefined;
   }[];
@@ -36,19 +36,19 @@ export interface VllmEvent {
 export async function readEvents(
   events: AsyncIterable<VllmEvent>,
   { promptIds }: EngineRequest,
-  sink: EngineSink,
+  sink: TokenSink,
 ): Promise<FinishReason> {
   let reported: string | null | undefined;
   let received = 0;
   for await (const { choices, usage } of events) {
-    received += choices.reduce((sum, { ids }) => sum + ids.length, 0);
+    received += choices.reduce((sum, { batch }) => sum + batch.ids.length, 0);
     if (usage) checkPromptCount(usage.prompt_tokens, promptIds.length);
     if (usage && (usage.completion_tokens ?? received) !== received)
       throw new Error(`it counted ${usage.completion_tokens} sampled tokens, but sent ${received}`);
-    for (const { ids, logprobs, echo, finishReason } of choices) {
+    for (const { batch, echo, finishReason } of choices) {
       if (echo && (echo.length !== promptIds.length || echo.some((id, at) => id !== promptIds[at])))
         throw new Error("it echoed a prompt that differs from the one sent");
-      sink.onTokens(ids, logprobs);
+      sink.push(batch);
       reported ??= finishReason;
     }
   }

@@ -21,7 +21,11 @@ const choiceSchema = z
     finishReason: finish_reason,
   }))
   .refine(({ ids, entries }) => entries.every(({ id }, at) => id === ids[at]), "a logprob is for another token")
-  .transform(({ entries, ...choice }) => ({ ...choice, logprobs: entries.map(({ logprob }) => logprob), echo: null }));
+  .transform(({ ids, entries, finishReason }) => ({
+    batch: { ids, logprobs: entries.map(({ logprob }) => logprob) },
+    echo: null,
+    finishReason,
+  }));
 const eventSchema = z.object({ choices: z.array(choiceSchema), usage: usageSchema });
 
 const format: WireFormat = {

@@ -5,7 +5,7 @@ import { bodyWithPrompt, connectWith, type ServerOptions, saltField, type WireFo
 import { withoutTopLogprobs } from "./unread-logprobs.js";
 import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm-events.js";
 
-/** `sample` checks the values. */
+/** The sink checks the values. */
 const uncheckedList = z.custom<unknown[]>(Array.isArray, "expected a list");
 const choiceSchema = z
   .object({
@@ -17,8 +17,7 @@ const choiceSchema = z
   })
   .refine(({ text, token_ids }) => !text || token_ids, "text with no token ids; it must support return_token_ids")
   .transform((choice) => ({
-    ids: choice.token_ids ?? [],
-    logprobs: choice.logprobs?.token_logprobs ?? [],
+    batch: { ids: choice.token_ids ?? [], logprobs: choice.logprobs?.token_logprobs ?? [] },
     echo: choice.prompt_token_ids,
     finishReason: choice.finish_reason,
   }));

@@ -1,17 +1,13 @@
 // The routes that an agent calls, in every dialect.
-import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Hono } from "hono";
-import { CALLER_HEADER, type GatewayInfo } from "../../common/api.js";
-import { readBytes } from "../../common/http/body.js";
+import type { GatewayInfo } from "../../common/api.js";
 import type { Env } from "../../common/http/server.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
 import type { Sessions } from "../session/sessions.js";
 import { answerModelCall, type CallOptions } from "./model-call.js";
-import { type RequestCache, readRequest } from "./read-request.js";
 
 export interface ModelRouteOptions extends CallOptions {
   readonly info: GatewayInfo;
-  readonly requestCache: RequestCache | undefined;
 }
 
 /** One object with the fields that each vendor's client looks for. Any name means the one model. */
@@ -30,18 +26,7 @@ export function addModelRoutes(app: Hono<Env>, sessions: Sessions, options: Mode
     const route = findModelRoute(c.req.path, c.req.query("alt"));
     if (!route) return c.notFound();
     const id = c.req.param("id");
-    return sessions.admit(id, async () => {
-      const body = await readBytes(c.env.incoming);
-      const reader = sessions.open(id);
-      reader.checkCaller(c.env.incoming.headers[CALLER_HEADER]?.toString());
-      const request = await readRequest(reader, route.dialect, body, options.requestCache);
-      if (c.env.incoming.socket.destroyed) return RESPONSE_ALREADY_SENT;
-      // Meanwhile it can have been finalized, or have left memory.
-      const session = sessions.open(id);
-      if (route.job === "count") return Response.json(route.dialect.countBody(await session.count(request.call)));
-      await answerModelCall(session, route.dialect, request, c.env.outgoing, options);
-      return RESPONSE_ALREADY_SENT;
-    });
+    return sessions.admit(id, () => answerModelCall(sessions, id, route, c.env, options));
   });
 
   app.get("/sessions/:id/*", (c) => {

@@ -5,13 +5,14 @@ import { isRecord, tryParseJson } from "../../common/json.js";
 import { newCallId } from "../model/families/reply-reader.js";
 import { malformedCall, TRUNCATED_CALL } from "../model/families/tagged.js";
 import { toChatMessage } from "../turn/chat-messages.js";
+import type { ReplyStream } from "../turn/reply-stream.js";
 import type { Provenance } from "../turn/tokens.js";
 import type { Message, Reply, TextDelta, ToolCall, Warning } from "../turn/types.js";
 import { type CallPiece, type Chunk, type HostedClient, saysSomething } from "./hosted-client.js";
-import type { Answer, Policy, Question, Watcher } from "./policy.js";
+import type { Policy, PreparedTurn, TokenReservation, TurnRequest, TurnResult } from "./policy.js";
 
 /** The API gets its own calls back as it made them, ids included. */
-function asUpstreamKnowsIt({ call, turns }: Question): Message[] {
+function asUpstreamKnowsIt({ call, turns }: TurnRequest): Message[] {
   const issued = new Map(
     turns.flatMap(({ reply }) => reply.toolCalls).map((each) => [each.id, { ...each, id: each.modelId ?? each.id }]),
   );
@@ -24,13 +25,13 @@ function asUpstreamKnowsIt({ call, turns }: Question): Message[] {
   });
 }
 
-function requestBody(model: string, question: Question, maxTokens: number | null): Record<string, unknown> {
-  const { tools, toolChoice, stop, templateArgs } = question.call;
-  const { temperature, top_p, top_k } = question.sampling;
+function requestBody(model: string, request: TurnRequest, maxTokens: number | null): Record<string, unknown> {
+  const { tools, toolChoice, stop, templateArgs } = request.call;
+  const { temperature, top_p, top_k } = request.sampling;
   const choice = typeof toolChoice === "string" ? toolChoice : { type: "function", function: toolChoice };
   return {
     model,
-    messages: asUpstreamKnowsIt(question).map((message) => toChatMessage(message, true)),
+    messages: asUpstreamKnowsIt(request).map((message) => toChatMessage(message, true)),
     temperature,
     top_p,
     // Strict APIs refuse these even when they are empty.
@@ -44,8 +45,8 @@ function requestBody(model: string, question: Question, maxTokens: number | null
   };
 }
 
-/** Gathers a streamed reply. */
-class Gathering {
+/** Builds a reply from the API's chunks. */
+class ChunkReader {
   readonly warnings: Warning[] = [];
   usage: Chunk["usage"];
   private readonly written = { text: "", reasoning: "" };
@@ -58,7 +59,7 @@ class Gathering {
   }[] = [];
   private finish: string | null | undefined;
 
-  constructor(private readonly emit: Watcher["emit"]) {}
+  constructor(private readonly stream: ReplyStream) {}
 
   add({ choices, usage }: Chunk): void {
     const [{ delta, finish_reason } = {}] = choices ?? [];
@@ -118,7 +119,7 @@ class Gathering {
   private write(type: TextDelta["type"], text: string | null | undefined): void {
     if (!text) return;
     this.written[type] += text;
-    this.emit({ type, text });
+    this.stream.write({ type, text });
   }
 }
 
@@ -147,31 +148,27 @@ export class HostedPolicy implements Policy {
     throw new ApiError("invalid_request", "tokens cannot be counted for a hosted API, whose tokenizer is not known");
   }
 
-  async prepare(question: Question): Promise<(watcher: Watcher) => Promise<Answer>> {
-    return (watcher) => this.answer(question, watcher);
+  async prepare(request: TurnRequest): Promise<PreparedTurn> {
+    return { sample: (reservation, stream) => this.sample(request, reservation, stream) };
   }
 
-  release(): void {
-    // Nothing is held for a session.
-  }
-
-  private async answer(question: Question, watcher: Watcher): Promise<Answer> {
-    const maxTokens = Number.isFinite(watcher.maxTokens) ? watcher.maxTokens : null;
+  private async sample(request: TurnRequest, reservation: TokenReservation, stream: ReplyStream): Promise<TurnResult> {
+    const maxTokens = Number.isFinite(reservation.maxTokens) ? reservation.maxTokens : null;
     // Only the API knows whether the prompt fits, so the status waits for it.
-    const chunks = await this.client.open(requestBody(this.info.model, question, maxTokens), watcher.signal);
+    const chunks = await this.client.open(requestBody(this.info.model, request, maxTokens), stream.signal);
     const id = randomId();
-    watcher.accept({ id, promptLength: 0 });
-    const gathering = new Gathering(watcher.emit);
+    stream.begin({ id, promptLength: 0 });
+    const reader = new ChunkReader(stream);
     for await (const chunk of chunks) {
-      if (saysSomething(chunk)) watcher.heard(0);
-      gathering.add(chunk);
+      if (saysSomething(chunk)) stream.noteProgress(0);
+      reader.add(chunk);
     }
 
-    const reply = gathering.reply(id);
-    const { usage, warnings } = gathering;
+    const reply = reader.reply(id);
+    const { usage, warnings } = reader;
     if (!usage) warnings.push({ code: "usage_missing", detail: "the hosted API did not count its tokens" });
     const replyLength = usage?.completion_tokens ?? 0;
-    for (let drawn = 0; drawn < replyLength && watcher.take(); ) drawn++;
+    for (let drawn = 0; drawn < replyLength && reservation.take(); ) drawn++;
     const noIds = new Uint32Array();
     return {
       ...{
@@ -180,7 +177,7 @@ export class HostedPolicy implements Policy {
         promptDigest: "",
         sampleDigest: "",
       },
-      parent: question.placement.parent?.index ?? null,
+      parent: request.placement.parent?.index ?? null,
       branch: null,
       promptLength: usage?.prompt_tokens ?? 0,
       replyLength,

@@ -1,11 +1,12 @@
 import type { GatewayInfo, Sampling } from "../../common/api.js";
 import type { Placement } from "../tree/tree.js";
+import type { ReplyStream } from "../turn/reply-stream.js";
 import type { Provenance } from "../turn/tokens.js";
-import type { ModelCall, ReplyStart, TextDelta, Turn, Warning } from "../turn/types.js";
-import type { UpdateRules } from "./versioned-generation.js";
+import type { ModelCall, Turn, Warning } from "../turn/types.js";
+import type { UpdateRules } from "./across-updates.js";
 
 /** One call, where it stands in its session. */
-export interface Question {
+export interface TurnRequest {
   readonly sessionId: string;
   readonly openedAt: Date;
   readonly sampling: Sampling;
@@ -16,28 +17,25 @@ export interface Question {
   readonly prefixCache: Provenance["prefix_cache"];
 }
 
-/** The session's side of a reply in the making. */
-export interface Watcher {
-  readonly signal: AbortSignal;
+/** One reply's draw on its session's budget. */
+export interface TokenReservation {
   /** The least of the session's limit, the agent's and the budget. It can be infinite. */
   readonly maxTokens: number;
-  /** Call it once no refusal can follow. */
-  accept(start: ReplyStart): void;
-  /** Draws a token from the budget, if there is one. */
+  /** Grants one more token, if the session has one left. */
   take(): boolean;
-  /** The model is not silent. */
-  heard(tokens: number): void;
-  /** The engine has no room for the call, which waits. */
-  turnedAway(): void;
-  emit(delta: TextDelta): void;
 }
 
 type Recorded = "parent" | "branch" | "contextIds" | "sampled" | "promptLength" | "replyLength" | "reply";
 
-export interface Answer extends Pick<Turn, Recorded | "promptDigest" | "sampleDigest"> {
+export interface TurnResult extends Pick<Turn, Recorded | "promptDigest" | "sampleDigest"> {
   readonly maxTokens: number | null;
   readonly overrun: number;
   readonly warnings: readonly Warning[];
+}
+
+export interface PreparedTurn {
+  /** Writes the reply's text to the stream as it comes, and stops when the stream is cancelled. */
+  sample(reservation: TokenReservation, stream: ReplyStream): Promise<TurnResult>;
 }
 
 /** What answers calls: a model on an engine, or a hosted API. */
@@ -45,8 +43,9 @@ export interface Policy {
   readonly info: GatewayInfo;
   recording(sampling: Sampling): Provenance;
   /** The length that the prompt would have. */
-  measure(question: Question): Promise<number>;
-  /** Does all that can refuse the call cheaply, and gives the function that answers it. */
-  prepare(question: Question): Promise<(watcher: Watcher) => Promise<Answer>>;
-  release(sessionId: string): void;
+  measure(request: TurnRequest): Promise<number>;
+  /** Does all that can refuse the call cheaply. */
+  prepare(request: TurnRequest): Promise<PreparedTurn>;
+  /** The session will make no more calls. */
+  release?(sessionId: string): void;
 }

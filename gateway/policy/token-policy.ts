@@ -1,15 +1,16 @@
 import type { GatewayInfo, Sampling } from "../../common/api.js";
 import { digestOf, randomId } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
-import type { Engine } from "../engines/engine.js";
-import { sample } from "../engines/sample.js";
+import type { Engine, EngineRequest } from "../engines/engine.js";
+import { Sample } from "../engines/sample.js";
 import { ReplyReader } from "../model/families/reply-reader.js";
 import type { Model } from "../model/model.js";
 import { type Prompt, PromptBuilder } from "../tree/prompt.js";
-import type { Provenance } from "../turn/tokens.js";
-import type { Reply, Warning } from "../turn/types.js";
-import type { Answer, Policy, Question, Watcher } from "./policy.js";
-import { VersionedGeneration } from "./versioned-generation.js";
+import type { ReplyStream } from "../turn/reply-stream.js";
+import type { Provenance, TokenBatch } from "../turn/tokens.js";
+import type { ModelCall, Reply, Warning } from "../turn/types.js";
+import { generateAcrossUpdates } from "./across-updates.js";
+import type { Policy, PreparedTurn, TokenReservation, TurnRequest, TurnResult } from "./policy.js";
 
 export function chooseContextLength(model: Model, engine: Engine, asked: number | undefined): number {
   if (asked && engine.contextLength && asked > engine.contextLength)
@@ -17,6 +18,38 @@ export function chooseContextLength(model: Model, engine: Engine, asked: number 
   const chosen = asked ?? engine.contextLength ?? model.maxPositions;
   if (!chosen) throw new InputError("--context-length is needed: neither the engine nor the model's files state it");
   return chosen;
+}
+
+/** The sink of a model call. Each token is checked, drawn from the budget, and read as text. */
+class ReplySample extends Sample {
+  constructor(
+    request: EngineRequest,
+    private readonly model: Model,
+    private readonly reservation: TokenReservation,
+    private readonly reader: ReplyReader,
+    private readonly stream: ReplyStream,
+  ) {
+    super(request);
+  }
+
+  override push(batch: TokenBatch<unknown>): void {
+    this.check(batch);
+    for (const [at, id] of batch.ids.entries()) {
+      if (!this.reservation.take()) this.cut(batch, at, "length");
+      refuseIfImpossible(this.model, id);
+      this.stream.noteProgress(1);
+      this.reader.push(id);
+      if (this.reader.stopped) this.cut(batch, at + 1, "stop");
+    }
+    this.keep(batch, batch.ids.length);
+  }
+}
+
+/** An id that the model cannot have sampled shows that the engine holds another. */
+function refuseIfImpossible({ tokenizer, vocabularySize }: Model, id: number): void {
+  if (tokenizer.has(id) || id < (vocabularySize ?? 0)) return;
+  const limit = vocabularySize ? `vocab_size is ${vocabularySize}` : "no config.json gives a vocab_size";
+  throw new Error(`it sampled the id ${id}, which the tokenizer lacks, and ${limit}; does it serve that model?`);
 }
 
 /** Renders and encodes each call, and has an engine sample ids. */
@@ -49,82 +82,70 @@ export class TokenPolicy implements Policy {
     };
   }
 
-  measure(question: Question): Promise<number> {
-    return this.prompts(question).measure(question.call, question.placement, question.turns);
+  measure(request: TurnRequest): Promise<number> {
+    return this.prompts(request).measure(request.call, request.placement, request.turns);
   }
 
-  async prepare(question: Question): Promise<(watcher: Watcher) => Promise<Answer>> {
-    const prompt = await this.prompts(question).build(question.call, question.placement, question.turns);
-    return (watcher) => this.answer(question, prompt, watcher);
+  async prepare(request: TurnRequest): Promise<PreparedTurn> {
+    const prompt = await this.prompts(request).build(request.call, request.placement, request.turns);
+    return { sample: (reservation, stream) => this.sample(request, prompt, reservation, stream) };
   }
 
   release(sessionId: string): void {
     this.engine.release?.(sessionId);
   }
 
-  private prompts({ openedAt }: Question): PromptBuilder {
+  private prompts({ openedAt }: TurnRequest): PromptBuilder {
     return new PromptBuilder(this.model, this.info.context_length, openedAt);
   }
 
-  private async answer(question: Question, prompt: Prompt, watcher: Watcher): Promise<Answer> {
-    const { sessionId, call, sampling } = question;
-    const maxTokens = Math.min(watcher.maxTokens, this.info.context_length - prompt.ids.length);
+  private async sample(
+    { sessionId, call, sampling, updates, prefixCache }: TurnRequest,
+    prompt: Prompt,
+    reservation: TokenReservation,
+    stream: ReplyStream,
+  ): Promise<TurnResult> {
+    const { model, engine } = this;
     const id = randomId();
-    watcher.accept({ id, promptLength: prompt.ids.length });
+    stream.begin({ id, promptLength: prompt.ids.length });
 
     const tools = call.toolChoice === "none" ? [] : call.tools;
-    const reader = new ReplyReader(
-      this.model,
-      { startsInReasoning: prompt.startsInReasoning, tools, stop: call.stop },
-      watcher.emit,
-    );
+    const reading = { startsInReasoning: prompt.startsInReasoning, tools, stop: call.stop };
+    const reader = new ReplyReader(model, reading, (delta) => stream.write(delta));
     reader.force(prompt.forcedIds);
-    const onId = (sampledId: number): boolean => {
-      this.refuseIfImpossible(sampledId);
-      watcher.heard(1);
-      reader.push(sampledId);
-      return !reader.stopped;
-    };
+
+    const maxTokens = Math.min(reservation.maxTokens, this.info.context_length - prompt.ids.length);
     const request = {
       sessionId,
       promptIds: prompt.ids,
       sampling: Object.assign({}, sampling, { max_tokens: maxTokens }),
-      stopIds: this.model.stopIds,
+      stopIds: model.stopIds,
     };
-    const isSalted = question.prefixCache !== "flushed";
-    const generation = new VersionedGeneration(this.engine, question.updates, isSalted, watcher.turnedAway);
-    const sampled = await sample(generation, request, { take: watcher.take, onId }, watcher.signal);
-    const { reply, warnings } = reader.end(id, sampled.finishReason);
+    const sample = new ReplySample(request, model, reservation, reader, stream);
+    const generation = generateAcrossUpdates({
+      engine,
+      sample,
+      stream,
+      isSalted: prefixCache !== "flushed",
+      ...updates,
+    });
+    const { finishReason, ...result } = await sample.resultOf(generation, stream.signal);
+    const { reply, warnings } = reader.end(id, finishReason);
 
     return {
       parent: prompt.parent?.index ?? null,
       branch: prompt.branch,
       contextIds: prompt.contextIds,
-      sampled: {
-        ids: Uint32Array.from(sampled.ids),
-        logprobs: Float64Array.from(sampled.logprobs),
-        versions: generation.runs(sampled.ids.length),
-      },
       promptLength: prompt.ids.length,
-      replyLength: sampled.ids.length,
+      replyLength: sample.length,
       reply,
-      promptDigest: sampled.promptDigest,
-      sampleDigest: sampled.sampleDigest,
       maxTokens,
-      overrun: sampled.overrun,
-      warnings: [...this.warningsAbout(question, prompt, sampled.ids, reply), ...warnings],
+      warnings: [...this.warningsAbout(call, prompt, result.sampled.ids, reply), ...warnings],
+      ...result,
     };
   }
 
-  /** An id that the model cannot have sampled shows that the engine holds another. */
-  private refuseIfImpossible(id: number): void {
-    const { tokenizer, vocabularySize } = this.model;
-    if (tokenizer.has(id) || id < (vocabularySize ?? 0)) return;
-    const limit = vocabularySize ? `vocab_size is ${vocabularySize}` : "no config.json gives a vocab_size";
-    throw new Error(`it sampled the id ${id}, which the tokenizer lacks, and ${limit}; does it serve that model?`);
-  }
-
-  private warningsAbout({ call }: Question, { branch }: Prompt, ids: readonly number[], reply: Reply): Warning[] {
+  private warningsAbout(call: ModelCall, { branch }: Prompt, ids: Uint32Array, reply: Reply): Warning[] {
     const { template, tokenizer, stopIds, supportsTools } = this.model;
     const all: Warning[] = [];
     if (call.tools.length > 0 && !template.rendersTools)

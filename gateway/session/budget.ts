@@ -1,17 +1,13 @@
 import type { Limits } from "../../common/api.js";
 import { ApiError } from "../../common/http/errors.js";
+import type { TokenReservation } from "../policy/policy.js";
 
-/** One generation's draw on its session's budget. */
-export interface Allowance {
-  /** The most that it could take, if no other generation ran. */
-  readonly tokens: number;
-  /** Grants one more token, if the session has one left. */
-  take(): boolean;
-  /** For a generation that gave no turn. After a fault on our side, its tokens are given back too. */
+export interface Reservation extends TokenReservation {
+  /** For a reply that gave no turn. After a fault on our side, its tokens are given back too. */
   release(ourFault: boolean): void;
 }
 
-/** A session's limits. Generations that run at once draw on one count, token by token, so together they never pass it. */
+/** A session's limits. Replies that are sampled at once draw on one count, token by token, so together they never pass it. */
 export class Budget {
   constructor(
     private readonly limits: Limits,
@@ -20,7 +16,7 @@ export class Budget {
   ) {}
 
   /** Reserves a turn, or throws `budget_exhausted`. */
-  admit(): Allowance {
+  reserve(maxTokens: number): Reservation {
     const { turns } = this.limits;
     if (turns !== null && this.turnsUsed >= turns)
       throw new ApiError("budget_exhausted", `this session has used its budget of ${turns} turns`);
@@ -28,7 +24,7 @@ export class Budget {
     this.turnsUsed++;
     let taken = 0;
     return {
-      tokens: this.tokensLeft,
+      maxTokens: Math.min(maxTokens, this.tokensLeft),
       take: () => {
         if (taken === 0 && this.tokensLeft <= 0) throw this.outOfTokens();
         if (this.tokensLeft <= 0) return false;

@@ -1,5 +1,5 @@
 import { ApiError } from "../../common/http/errors.js";
-import type { SessionLimits } from "./limits.js";
+import type { SessionLimits } from "./services.js";
 import type { Session } from "./session.js";
 
 /** The sessions that are in memory. All that an idle one knows is in the store too, so it can be dropped at any time. */

@@ -1,41 +1,28 @@
 import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
 import { idsOfSession, log } from "../../common/log.js";
-import type { Answer, Policy, Question, Watcher } from "../policy/policy.js";
-import type { UpdateRules } from "../policy/versioned-generation.js";
-import type { CallRecord, Failure, SessionRecord, SessionStore } from "../store/store.js";
+import type { TurnRequest, TurnResult } from "../policy/policy.js";
+import type { CallRecord, Failure, SessionRecord } from "../store/store.js";
 import { explainBranch } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
 import type { ModelCall, Turn, Warning } from "../turn/types.js";
-import { type Allowance, Budget } from "./budget.js";
-import type { CallReport } from "./call-report.js";
-import type { Generation } from "./generation.js";
-import type { SessionLimits } from "./limits.js";
-
-/** What all of a gateway's sessions share. */
-export interface Services {
-  readonly policy: Policy;
-  readonly store: SessionStore;
-  readonly updates: UpdateRules;
-  /** How long a generation runs on with nobody waiting for it. */
-  readonly reattachMs: number;
-  /** A client that gives up after the engine has been silent for this long was failed by the engine. */
-  readonly stallMs: number;
-  readonly limits: SessionLimits;
-  readonly onCall: (report: CallReport) => void;
-  /** The session has left memory, and so can whatever else is kept for it. */
-  readonly onUnload: (sessionId: string) => void;
-}
+import { Budget, type Reservation } from "./budget.js";
+import type { PendingReply, PlacedCall } from "./pending-reply.js";
+import type { CallReport, Services } from "./services.js";
 
 /** An agent that gives up on a call which pauses or a busy engine have held for this long may have done so because of them. */
 const NOTICEABLE_PAUSE_MS = 5000;
+
+const resultOf = ({ code }: ApiError) => (code === "session_closed" ? "cancelled" : code);
+const isOurFault = (code: string) => code === "engine_failed" || code === "gateway_failed";
 
 /** Turns one session's model calls into stored turns, or into stored failures. */
 export class Recorder {
   private readonly sessionId: string;
   private readonly budget: Budget;
-  private lastTokenAt = 0;
+  /** The last sign of life in the replies that have ended. */
+  private heardAt = 0;
 
   constructor(
     private readonly session: SessionRecord,
@@ -52,52 +39,55 @@ export class Recorder {
   }
 
   measure(call: ModelCall, placement: Placement): Promise<number> {
-    return this.services.policy.measure(this.question(call, placement));
+    return this.services.policy.measure(this.turnRequest(call, placement));
   }
 
-  /** The turn is stored before this resolves. */
-  async record(call: ModelCall, placement: Placement, generation: Generation): Promise<Turn> {
-    let allowance: Allowance | undefined;
+  /** Samples the reply, stores it, and only then ends it. A failure is stored too, and goes to the reply's readers. */
+  async record(reply: PendingReply): Promise<void> {
+    const { call, placement } = reply.placed;
+    let reservation: Reservation | undefined;
     let result: CallReport["result"] = "stored";
     try {
-      const produce = await this.services.policy.prepare(this.question(call, placement));
-      generation.signal.throwIfAborted();
-      allowance = this.budget.admit();
-      const answer = await produce(this.watcher(call, allowance, generation));
-      generation.signal.throwIfAborted();
-      return this.keep(call, placement, answer, generation);
+      const prepared = await this.services.policy.prepare(this.turnRequest(call, placement));
+      reply.signal.throwIfAborted();
+      const { max_tokens: sessionMax } = this.session.settings.sampling;
+      reservation = this.budget.reserve(Math.min(sessionMax ?? Infinity, call.maxTokens ?? Infinity));
+      const sampled = await prepared.sample(reservation, reply);
+      reply.signal.throwIfAborted();
+      reply.end(this.storeTurn(reply, sampled));
     } catch (cause) {
-      const error = this.fail(cause, generation.keys, generation);
-      allowance?.release(error.code === "engine_failed" || error.code === "gateway_failed");
-      result = error.code === "session_closed" ? "cancelled" : error.code;
-      throw error;
-    } finally {
-      const { startedAt, start, sampledTokens } = generation;
-      const counts = { promptTokens: start?.promptLength ?? 0, sampledTokens };
-      this.services.onCall({ session: this.session, result, ms: Date.now() - startedAt, ...counts });
+      const error = this.storeFailure(cause, reply.placed, reply);
+      reservation?.release(isOurFault(error.code));
+      result = resultOf(error);
+      reply.fail(error);
     }
+    const { startedAt, start, sampledTokens, heardAt } = reply;
+    const promptTokens = start?.promptLength ?? 0;
+    this.heardAt = Math.max(this.heardAt, heardAt);
+    this.services.onCall({ session: this.session, result, ms: Date.now() - startedAt, promptTokens, sampledTokens });
   }
 
   /**
    * Many agents give up long before the engine's own deadline, and must not be scored for that. The silence counted
    * is the whole session's, so that an agent cannot bring it about by queueing calls behind its own.
    */
-  clientLeft(generation: Generation): void {
-    const silentMs = Date.now() - Math.max(generation.startedAt, this.lastTokenAt);
+  clientLeft(reply: PendingReply, pending: Iterable<PendingReply>): void {
+    const heardAt = Math.max(this.heardAt, ...Array.from(pending, (each) => each.heardAt));
+    const silentMs = Date.now() - Math.max(reply.startedAt, heardAt);
     const { stallMs, updates } = this.services;
-    const pausedMs = updates.weights.pausedMs - generation.pausedBeforeMs;
+    const pausedMs = updates.weights.pausedMs - reply.pausedBeforeMs;
     const wasHeld = pausedMs >= Math.min(stallMs, NOTICEABLE_PAUSE_MS);
-    const wasBusy = generation.isTurnedAway && silentMs >= NOTICEABLE_PAUSE_MS;
-    if (!generation.start || generation.settled || (silentMs < stallMs && !wasHeld && !wasBusy)) return;
+    const wasBusy = reply.isTurnedAway && silentMs >= NOTICEABLE_PAUSE_MS;
+    if (!reply.start || (silentMs < stallMs && !wasHeld && !wasBusy)) return;
     const [state, ms] = wasHeld ? ["paused", pausedMs] : [wasBusy ? "busy" : "silent", silentMs];
     const message = `the engine had been ${state} for ${Math.round(ms / 1000)} s when the agent gave up`;
-    this.fail(new ApiError("engine_failed", message), generation.keys, {
+    this.storeFailure(new ApiError("engine_failed", message), reply.placed, {
       startedAt: Date.now(),
       sampledTokens: 0,
     });
   }
 
-  private question(call: ModelCall, placement: Placement): Question {
+  private turnRequest(call: ModelCall, placement: Placement): TurnRequest {
     const { openedAt, settings } = this.session;
     return {
       sessionId: this.sessionId,
@@ -111,33 +101,15 @@ export class Recorder {
     };
   }
 
-  private watcher(call: ModelCall, { tokens, take }: Allowance, generation: Generation): Watcher {
-    return {
-      signal: generation.signal,
-      maxTokens: Math.min(tokens, this.session.settings.sampling.max_tokens ?? tokens, call.maxTokens ?? tokens),
-      accept: (start) => generation.accept(start),
-      take,
-      heard: (count) => {
-        this.lastTokenAt = Date.now();
-        generation.sampledTokens += count;
-        generation.isTurnedAway = false;
-      },
-      turnedAway: () => {
-        generation.isTurnedAway = true;
-      },
-      emit: (delta) => generation.emit(delta),
-    };
-  }
-
-  private keep(call: ModelCall, placement: Placement, answer: Answer, { startedAt }: Generation): Turn {
+  private storeTurn({ placed: { call, placement }, startedAt }: PendingReply, result: TurnResult): Turn {
     const { store } = this.services;
     const { sessionId, tree } = this;
-    const { maxTokens, overrun, warnings, ...recorded } = answer;
+    const { maxTokens, overrun, warnings, ...recorded } = result;
     const turn: Turn = {
       index: tree.turns.length,
       ...recorded,
-      keys: { echo: afterEcho(placement.keys.history, answer.reply), ...placement.keys },
-      branch: answer.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.call(sessionId, index)),
+      keys: { echo: afterEcho(placement.keys.history, result.reply), ...placement.keys },
+      branch: result.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.call(sessionId, index)),
       label: call.label,
       trainable: call.label !== "auxiliary" || this.session.settings.train_auxiliary,
       offeredTools: call.tools.length > 0,
@@ -162,10 +134,10 @@ export class Recorder {
   }
 
   /** Records why a call gave no turn, and returns the error for the agent. */
-  private fail(
+  private storeFailure(
     cause: unknown,
-    { history, parent }: Generation["keys"],
-    { startedAt, sampledTokens }: Pick<Generation, "startedAt" | "sampledTokens">,
+    { placement }: PlacedCall,
+    { startedAt, sampledTokens }: Pick<PendingReply, "startedAt" | "sampledTokens">,
   ): ApiError {
     const { store } = this.services;
     const error =
@@ -174,10 +146,11 @@ export class Recorder {
         : new ApiError("gateway_failed", `the turn could not be recorded: ${messageOf(cause)}`);
     const { message } = error;
     const ids = idsOfSession(this.sessionId, this.session.settings.metadata);
-    const code = error.code === "session_closed" ? "cancelled" : error.code;
-    if (code === "engine_failed" || code === "gateway_failed") log.alarm(`session ${this.sessionId}: ${message}`, ids);
+    const code = resultOf(error);
+    if (isOurFault(code)) log.alarm(`session ${this.sessionId}: ${message}`, ids);
     try {
-      if (code === "engine_failed" || code === "gateway_failed" || code === "cancelled") {
+      if (isOurFault(code) || code === "cancelled") {
+        const [{ history }, parent] = [placement.keys, placement.parent?.index ?? null];
         const failure: Failure = { code, message, history, parent, sampledTokens, nextTurn: this.tree.turns.length };
         store.addFailure(this.sessionId, failure, { startedAt, endedAt: Date.now() });
       } else {

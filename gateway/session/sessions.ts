@@ -7,7 +7,7 @@ import type { SessionRecord } from "../store/store.js";
 import { sessionSummary } from "../store/summary.js";
 import { mainConversation } from "../store/transcripts.js";
 import { LiveSessions } from "./live-sessions.js";
-import type { Services } from "./recorder.js";
+import type { Services } from "./services.js";
 import { Session } from "./session.js";
 
 /** The life of every session. The store is the truth, and an open session is loaded from it on first use. */
@@ -95,14 +95,14 @@ export class Sessions {
     store.finalize(id);
     await this.loaded.get(id)?.close(new ApiError("session_closed", "this session was finalized during the call"));
     this.loaded.drop(id);
-    this.services.policy.release(id);
+    this.services.policy.release?.(id);
     store.addSummary(id, sessionSummary(store, record, store.weights()?.version ?? null));
     // A runner's ledger must never get ahead of the turns that it rewards.
     await store.sync();
     return sessionResult(store, record);
   }
 
-  /** Stops all generations. The sessions stay open in the store, for the next start. */
+  /** Stops all sampling. The sessions stay open in the store, for the next start. */
   async close(): Promise<void> {
     const reason = new ApiError("gateway_failed", "the gateway is shutting down");
     this.loaded.close();

@@ -33,7 +33,7 @@ function auditRow(row: Trajectory, untrained: Set<Evidence>): string | null {
         return `the ids before position ${at} are not a prompt that the engine was sent, or its reply is trained twice`;
       const turn = asked.find(
         ({ length, sampleDigest: expected }) =>
-          sampleDigest(ids.slice(at, at + length), logprobs.slice(at, at + length)) === expected,
+          sampleDigest({ ids: ids.slice(at, at + length), logprobs: logprobs.slice(at, at + length) }) === expected,
       );
       if (!turn) return `the ids or logprobs from position ${at} are not what the engine returned`;
       end = at + turn.length;

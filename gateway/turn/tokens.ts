@@ -5,13 +5,13 @@ import type { Version, WeightsStatus } from "../../common/api.js";
  * Each array has one entry for each token. On the way they are checked, cut and joined by name, so a further one is
  * declared here, filled in by its engine and written by the store.
  */
-export interface TokenArrays {
-  readonly ids: readonly number[];
-  readonly logprobs: readonly number[];
+export interface TokenArrays<Value = number> {
+  readonly ids: readonly Value[];
+  readonly logprobs: readonly Value[];
 }
 
 /** What an engine gives at one time. */
-export interface TokenBatch extends TokenArrays {
+export interface TokenBatch<Value = number> extends TokenArrays<Value> {
   /** From an engine that knows its weights. Otherwise the gateway goes by the trainer's last resume. */
   readonly version?: Version | null | undefined;
 }

@@ -2,7 +2,7 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import { replicaStatusSchema } from "../../gateway/engines/pool/pool.js";
 import type { Gateway } from "../../gateway/gateway.js";
-import type { CallReport } from "../../gateway/session/call-report.js";
+import type { CallReport } from "../../gateway/session/services.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
 import { type Occupancy, STAGES } from "../../runner/task/stages.js";
 

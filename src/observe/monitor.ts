@@ -4,7 +4,7 @@ import { adminOnly, baseApp, type Env, listen } from "../../common/http/server.j
 import { idsOfSession, log } from "../../common/log.js";
 import { addSecrets, secretsOfUrl } from "../../common/secrets.js";
 import type { Gateway } from "../../gateway/gateway.js";
-import type { CallReport } from "../../gateway/session/call-report.js";
+import type { CallReport } from "../../gateway/session/services.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { Episode } from "../../runner/task/episodes.js";

@@ -1,6 +1,6 @@
 import { onTestFinished } from "vitest";
 import { CONNECT } from "../../gateway/engines/connect.js";
-import { sample } from "../../gateway/engines/sample.js";
+import { Sample } from "../../gateway/engines/sample.js";
 import { END } from "./model.js";
 import { promptFor } from "./servers.js";
 
@@ -12,26 +12,28 @@ export async function connectTo({ kind, url }, options) {
   return engine;
 }
 
-/** One generation, checked as the recorder's are. */
-export const sampleOn = (
+/** One generation, checked as the recorder's are. `onId` ends it by giving false. */
+export async function sampleOn(
   engine,
   {
     sessionId = "s",
     prompt = PROMPT,
     stopIds = [END],
+    cacheSalt = null,
     onId = () => true,
     signal = new AbortController().signal,
-    ...sampling
+    ...values
   } = {},
-) =>
-  sample(
-    engine,
-    {
-      sessionId,
-      promptIds: Uint32Array.from(prompt),
-      stopIds,
-      sampling: { temperature: 1, top_p: 1, top_k: -1, max_tokens: 500, ...sampling },
-    },
-    { take: () => true, onId },
-    signal,
-  );
+) {
+  const sampling = { temperature: 1, top_p: 1, top_k: -1, max_tokens: 500, ...values };
+  const request = { sessionId, promptIds: Uint32Array.from(prompt), stopIds, cacheSalt, sampling };
+  const sample = new (class extends Sample {
+    push(batch) {
+      this.check(batch);
+      for (const [at, id] of batch.ids.entries()) if (!onId(id)) this.cut(batch, at + 1, "stop");
+      this.keep(batch, batch.ids.length);
+    }
+  })(request);
+  const { sampled, ...result } = await sample.resultOf(engine.generate(request, sample, signal), signal);
+  return { ...result, ids: [...sampled.ids], logprobs: [...sampled.logprobs] };
+}

@@ -4,7 +4,7 @@ import type { LlamaContextSequence, Token } from "node-llama-cpp";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { promptDigest } from "../../turn/digests.js";
 import type { FinishReason } from "../../turn/types.js";
-import { type Engine, type EngineRequest, type EngineSink, freshSeed } from "../engine.js";
+import { type Engine, type EngineRequest, freshSeed, type TokenSink } from "../engine.js";
 
 export interface EmbeddedOptions {
   readonly modelName: string;
@@ -20,7 +20,7 @@ const PREFILL_STEP = 256;
 async function generateOn(
   sequence: LlamaContextSequence,
   request: EngineRequest,
-  sink: EngineSink,
+  sink: TokenSink,
   signal: AbortSignal,
 ): Promise<FinishReason> {
   const { sampling, stopIds } = request;
@@ -49,8 +49,8 @@ async function generateOn(
   for await (const { token, confidence } of steps) {
     signal.throwIfAborted();
     // From the runtime's own record of its context.
-    if (count++ === 0) sink.onPrompt(promptDigest(JSON.stringify(sequence.contextTokens)));
-    sink.onTokens([token], [Math.log(confidence)]);
+    if (count++ === 0) sink.notePrompt(promptDigest(JSON.stringify(sequence.contextTokens)));
+    sink.push({ ids: [token], logprobs: [Math.log(confidence)] });
     if (stopIds.includes(token)) return "stop";
     if (count === sampling.max_tokens) return "length";
   }

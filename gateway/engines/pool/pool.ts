@@ -10,13 +10,12 @@ import {
   EngineAborted,
   EngineBusy,
   type EngineRequest,
-  type EngineSink,
   EngineUnavailable,
   type LogprobsMode,
   NoEngineFault,
+  type ResumableSink,
   type ServerEngine,
 } from "../engine.js";
-import { Handover } from "../handover.js";
 import { serverRoot } from "../http.js";
 import { forgetPrompt } from "../server.js";
 import { Homes } from "./homes.js";
@@ -103,8 +102,7 @@ export class Pool implements Engine {
     return [...this.replicas].some(({ engine }) => engine.repliesWhole);
   }
 
-  async generate(request: EngineRequest, sink: EngineSink, signal: AbortSignal): Promise<FinishReason> {
-    const handover = new Handover(request, sink);
+  async generate(request: EngineRequest, sink: ResumableSink, signal: AbortSignal): Promise<FinishReason> {
     const tried = new Set<Replica>();
     let outage: Error | undefined;
     for (;;) {
@@ -119,7 +117,7 @@ export class Pool implements Engine {
       try {
         const reason = await this.homes.visit(request.sessionId, replica, async () => {
           await replica.ready(request.interrupt ?? signal);
-          return handover.continueOn(replica.engine, signal);
+          return replica.engine.generate(sink.remainderOf(request), sink, signal);
         });
         replica.relapses = 0;
         return reason;
@@ -129,7 +127,7 @@ export class Pool implements Engine {
         if (!(error instanceof EngineAborted)) this.markDown(replica, error);
         const canMove = error instanceof EngineUnavailable || error instanceof InputError;
         if (!canMove || request.interrupt?.aborted) throw error;
-        if (this.replicas.size > 1 && handover.finishReason) return handover.finishReason;
+        if (this.replicas.size > 1 && sink.finishReason) return sink.finishReason;
         // An abort says that the generation is worth holding, whatever the other replicas do.
         if (!(outage instanceof EngineAborted)) outage = error;
       }

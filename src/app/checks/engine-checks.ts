@@ -4,7 +4,7 @@ import type { Sampling } from "../../../common/api.js";
 import { randomId } from "../../../common/digest.js";
 import { messageOf } from "../../../common/errors.js";
 import type { Engine } from "../../../gateway/engines/engine.js";
-import { type Sample, sample } from "../../../gateway/engines/sample.js";
+import { Sample, type SampleResult } from "../../../gateway/engines/sample.js";
 import type { Model } from "../../../gateway/model/model.js";
 import { chooseContextLength } from "../../../gateway/policy/token-policy.js";
 import { type Finding, findingsOf } from "./finding.js";
@@ -86,7 +86,7 @@ async function trial(
   sampling: Partial<Sampling>,
   cacheSalt: string | null,
   cancel: AbortSignal,
-): Promise<Sample> {
+): Promise<SampleResult> {
   const promptIds = await model.tokenizer.encode(text);
   const request = {
     sessionId: "check",
@@ -95,10 +95,11 @@ async function trial(
     stopIds: model.stopIds,
     cacheSalt,
   };
-  return sample(engine, request, { take: () => true, onId: () => true }, cancel);
+  const sample = new Sample(request);
+  return sample.resultOf(engine.generate(request, sample, cancel), cancel);
 }
 
-function judgeStop({ stopIds, tokenizer }: Model, { ids, finishReason }: Sample): Finding {
+function judgeStop({ stopIds, tokenizer }: Model, { sampled: { ids }, finishReason }: SampleResult): Finding {
   const found = findingsOf("Stop tokens");
   const names = stopIds.map((id) => tokenizer.decode([id])).join(" ");
   const stopAt = ids.findIndex((id) => stopIds.includes(id));
@@ -111,10 +112,10 @@ function judgeStop({ stopIds, tokenizer }: Model, { ids, finishReason }: Sample)
 }
 
 /** With one candidate left, logprobs that follow truncation are all 0, and others are not. */
-function judgeLogprobs(engine: Engine, { logprobs }: Sample): Finding {
+function judgeLogprobs(engine: Engine, { sampled }: SampleResult): Finding {
   const found = findingsOf("Logprobs");
   const claimed = engine.logprobsMode({ ...NEUTRAL, top_k: 1 });
-  const areProcessed = logprobs.every((logprob) => logprob >= CERTAIN);
+  const areProcessed = sampled.logprobs.every((logprob) => logprob >= CERTAIN);
   const seen = `one for each id, taken ${areProcessed ? "after" : "before"} top-k`;
   if (claimed === "unknown")
     return found(

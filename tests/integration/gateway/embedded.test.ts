@@ -3,10 +3,10 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { convertToGguf } from "../../../gateway/engines/embedded/convert.js";
 import { startEmbedded } from "../../../gateway/engines/embedded/embedded.js";
-import { sample } from "../../../gateway/engines/sample.js";
 import { promptDigest } from "../../../gateway/turn/digests.js";
 import { VOCAB_SIZE, writeModel } from "../../support/model.js";
 import { never } from "../../support/runner.js";
+import { sampleOn } from "../../support/sampling.js";
 import { scratch } from "../../support/scratch.js";
 
 afterEach(() => vi.unstubAllEnvs());
@@ -70,18 +70,8 @@ async function startTiny(ggufPath = undefined) {
     contextLength: 256,
   });
   onTestFinished(() => engine.close());
-  return (prompt, sampling, { stopIds = [], onId = () => true, signal = never, cacheSalt = null } = {}) =>
-    sample(
-      engine,
-      {
-        promptIds: Uint32Array.from(prompt),
-        stopIds,
-        cacheSalt,
-        sampling: { temperature: 0, top_p: 1, top_k: -1, max_tokens: 8, ...sampling },
-      },
-      { take: () => true, onId },
-      signal,
-    );
+  return (prompt, sampling, more) =>
+    sampleOn(engine, { prompt, stopIds: [], temperature: 0, max_tokens: 8, ...sampling, ...more });
 }
 
 test("a prefix is not reused under another salt", async () => {
