@@ -5,16 +5,8 @@
 import { z } from "zod";
 import { InputError } from "../../common/errors.js";
 import type { FinishReason } from "../turn/types.js";
-import { alignKept } from "./align.js";
-import { type EngineRequest, freshSeed, type ServerEngine, type TokenSink } from "./engine.js";
-import {
-  bodyWithPrompt,
-  checkPromptCount,
-  connectWith,
-  type Server,
-  type ServerOptions,
-  type WireFormat,
-} from "./server.js";
+import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
+import { bodyWithPrompt, checkPromptCount, type Server, type ServerOptions, type WireFormat } from "./server.js";
 
 /** Short enough for the agent to see progress, and for a cancelled reply to end soon. */
 const RUN_TOKENS = 64;
@@ -102,6 +94,18 @@ async function score(run: Run, context: readonly number[], id: number): Promise<
   throw new Error(`it gave no logprob for the token ${id}`);
 }
 
+/**
+ * `kept` is `ids` with some left out. Gives, for each of `ids`, its index in `kept`, or undefined where it was left
+ * out or may have been: of two equal neighbours with one kept, neither is known. Null if `kept` does not fit at all.
+ */
+export function alignKept(ids: readonly number[], kept: readonly number[]): (number | undefined)[] | null {
+  let next = 0;
+  const earliest = ids.map((id) => (id === kept[next] ? next++ : undefined));
+  if (next < kept.length) return null;
+  const latest = ids.toReversed().map((id) => (id === kept[next - 1] ? --next : undefined));
+  return latest.reverse().map((index, at) => (index === earliest[at] ? index : undefined));
+}
+
 async function generate(
   run: Run,
   { promptIds, sampling, stopIds }: EngineRequest,
@@ -162,25 +166,24 @@ class CacheAge {
   }
 }
 
-const formatWith = (cache: CacheAge): WireFormat => ({
-  async usableLength(server, signal) {
-    const props = await server.http.lookUp(routeFor("/props", server), propsSchema, signal);
-    // On reaching a slot's last position it truncates the reply, or shifts the context.
-    return props.default_generation_settings.n_ctx - 1;
-  },
-  logprobsMode: () => "raw_logprobs",
-  saltsCache: () => true,
-  ignoresModelName: true,
-  tokenizeBody: (content) => ({ content, add_special: false, parse_special: true }),
-  async generate(server, request, sink, signal) {
-    const run: Run = (context, settings, told) => complete(server, context, settings, signal, told);
-    const mayBeStale = request.cacheSalt && (await cache.mayBeStale(server, request.cacheSalt, signal));
-    return generate(mayBeStale ? inOwnSlot(run) : run, request, sink);
-  },
-});
-
-export async function connectLlamacpp(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
-  if (options.logprobsMode !== "unknown" && options.logprobsMode !== "raw_logprobs")
+export function format({ logprobsMode }: ServerOptions): WireFormat {
+  if (logprobsMode !== "unknown" && logprobsMode !== "raw_logprobs")
     throw new InputError("--logprobs-mode: llama.cpp's server gives raw_logprobs, whatever its flags");
-  return connectWith(formatWith(new CacheAge()), options, cancel);
+  const cache = new CacheAge();
+  return {
+    async usableLength(server, signal) {
+      const props = await server.http.lookUp(routeFor("/props", server), propsSchema, signal);
+      // On reaching a slot's last position it truncates the reply, or shifts the context.
+      return props.default_generation_settings.n_ctx - 1;
+    },
+    logprobsMode: () => "raw_logprobs",
+    saltsCache: () => true,
+    ignoresModelName: true,
+    tokenizeBody: (content) => ({ content, add_special: false, parse_special: true }),
+    async generate(server, request, sink, signal) {
+      const run: Run = (context, settings, told) => complete(server, context, settings, signal, told);
+      const mayBeStale = request.cacheSalt && (await cache.mayBeStale(server, request.cacheSalt, signal));
+      return generate(mayBeStale ? inOwnSlot(run) : run, request, sink);
+    },
+  };
 }

@@ -1,22 +1,21 @@
 // SGLang's `/generate`.
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
+import { SharedWork } from "../../common/async.js";
+import { randomId } from "../../common/digest.js";
 import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason } from "../turn/types.js";
-import { EngineAborted, type EngineRequest, freshSeed, type ServerEngine, type TokenSink } from "./engine.js";
+import { EngineAborted, type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
 import { failureWith, nullIfNoRoute, type ServerHttp } from "./http.js";
-import { SaltProof } from "./salt-proof.js";
 import {
   bodyWithPrompt,
   checkPromptCount,
-  connectWith,
   finishReasonOf,
   NO_PENALTIES,
   type Server,
   type ServerOptions,
   type WireFormat,
 } from "./server.js";
-import { SharedWork } from "./shared-work.js";
 
 /** The scheduler refuses a prompt that comes this close to the context length. */
 const SCHEDULER_RESERVE = 6;
@@ -94,6 +93,25 @@ class Renaming {
       if (now.served_model_name === name || isSameProcess) this.latestName = listed;
     }, signal);
     return listed === this.latestName;
+  }
+}
+
+/** Servers drop a field that they do not know, so a cache hit is trusted only once another salt has been seen to miss. */
+class SaltProof {
+  private provenFor: string | null = null;
+  private readonly trial = new SharedWork();
+
+  /** For a call that hit the cache. `cachedUnder` sends its prompt again, and gives how many tokens were cached. */
+  async require(salt: string, cachedUnder: (salt: string) => Promise<number>, signal: AbortSignal): Promise<void> {
+    // Each salt is proven afresh, as a trial behind a router can reach a worker that has nothing cached.
+    if (this.provenFor === salt) return;
+    await this.trial.join(async () => {
+      if ((await cachedUnder(randomId())) > 0)
+        throw new Error(
+          "its prefix cache ignores the salt, and so can outlive a weight update; upgrade it, or flush the cache at each update and give --prefix-cache flushed",
+        );
+      this.provenFor = salt;
+    }, signal);
   }
 }
 
@@ -182,7 +200,7 @@ function settingsFor({ model }: Server, { sampling, stopIds, cacheSalt }: Engine
   };
 }
 
-export function connectSglang(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
+export function format(options: ServerOptions): WireFormat {
   let info: Info = {};
   const proof = new SaltProof();
   const renaming = new Renaming();
@@ -210,7 +228,7 @@ export function connectSglang(options: ServerOptions, cancel?: AbortSignal): Pro
     return cached;
   }
 
-  const format: WireFormat = {
+  return {
     async usableLength(server, signal) {
       info = await readInfo(server.http, signal);
       renaming.noteProcess(server, info);
@@ -219,7 +237,7 @@ export function connectSglang(options: ServerOptions, cancel?: AbortSignal): Pro
     logprobsMode: ({ temperature }) => (temperature < GREEDY_BELOW ? "raw_logprobs" : "tempered_logprobs"),
     saltsCache: () => true,
     ignoresModelName: true,
-    isRenamed: (...question) => renaming.explains(...question),
+    isRenamed: (...args) => renaming.explains(...args),
     tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
     generate(server, request, sink, signal) {
       const { cacheSalt: salt } = request;
@@ -228,5 +246,4 @@ export function connectSglang(options: ServerOptions, cancel?: AbortSignal): Pro
       return readEvents(events(server, request, signal, sink), request, sink, onCacheHit);
     },
   };
-  return connectWith(format, options, cancel);
 }

@@ -2,15 +2,8 @@
 import { z } from "zod";
 import { versionSchema } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
-import { freshSeed, type ServerEngine } from "./engine.js";
-import {
-  bodyWithPrompt,
-  checkPromptCount,
-  connectWith,
-  finishReasonOf,
-  type ServerOptions,
-  type WireFormat,
-} from "./server.js";
+import { freshSeed } from "./engine.js";
+import { bodyWithPrompt, checkPromptCount, finishReasonOf, type WireFormat } from "./server.js";
 
 const replySchema = z.object({
   ids: z.array(z.unknown()),
@@ -20,7 +13,7 @@ const replySchema = z.object({
   version: versionSchema.nullable().optional(),
 });
 
-const format: WireFormat = {
+export const format = (): WireFormat => ({
   // Greedy sampling divides by nothing.
   logprobsMode: ({ temperature }, { logprobs_mode: mode = "unknown" }) =>
     mode === "tempered_logprobs" && temperature === 0 ? "raw_logprobs" : mode,
@@ -48,8 +41,4 @@ const format: WireFormat = {
     sink.push({ ids: reply.ids, logprobs: reply.logprobs, version: reply.version });
     return finishReasonOf(reply.finish_reason);
   },
-};
-
-export function connectShim(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
-  return connectWith(format, options, cancel);
-}
+});

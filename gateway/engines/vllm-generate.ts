@@ -1,8 +1,7 @@
 // vLLM's `/inference/v1/generate`, which has no text in either direction.
 import { z } from "zod";
-import type { ServerEngine } from "./engine.js";
-import { bodyWithPrompt, connectWith, type ServerOptions, saltField, type WireFormat } from "./server.js";
-import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm-events.js";
+import { bodyWithPrompt, saltField, type WireFormat } from "./server.js";
+import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm.js";
 
 /** An entry names its token by `token_id`, or in older releases as `token_id:N`. */
 const entrySchema = z
@@ -28,7 +27,7 @@ const choiceSchema = z
   }));
 const eventSchema = z.object({ choices: z.array(choiceSchema), usage: usageSchema });
 
-const format: WireFormat = {
+export const format = (): WireFormat => ({
   ...VLLM,
   generate({ http, model }, request, sink, signal) {
     // Older releases read `logprobs: 0` as none.
@@ -43,8 +42,4 @@ const format: WireFormat = {
     const headers = { "x-session-id": request.sessionId };
     return readEvents(http.stream("/inference/v1/generate", body, eventSchema, signal, { headers }), request, sink);
   },
-};
-
-export function connectVllmGenerate(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
-  return connectWith(format, options, cancel);
-}
+});

@@ -1,9 +1,67 @@
-// vLLM's `/v1/completions`, with token ids in both directions.
+// vLLM's `/v1/completions`, with token ids in both directions, and what its other route shares with it.
 import { z } from "zod";
-import type { ServerEngine } from "./engine.js";
-import { bodyWithPrompt, connectWith, type ServerOptions, saltField, type WireFormat } from "./server.js";
+import type { TokenBatch } from "../turn/tokens.js";
+import type { FinishReason } from "../turn/types.js";
+import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
+import {
+  bodyWithPrompt,
+  checkPromptCount,
+  finishReasonOf,
+  NO_PENALTIES,
+  saltField,
+  type WireFormat,
+} from "./server.js";
 import { withoutTopLogprobs } from "./unread-logprobs.js";
-import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm-events.js";
+
+export const VLLM: Pick<WireFormat, "logprobsMode" | "saltsCache" | "tokenizeBody"> = {
+  // It is a flag of the server, which the API does not reveal.
+  logprobsMode: () => "unknown",
+  saltsCache: () => true,
+  tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
+};
+
+/** With a count on every event, a lost one is noticed even in a stream that never ends. */
+export const STREAMED = {
+  stream: true,
+  stream_options: { include_usage: true, continuous_usage_stats: true },
+} as const;
+
+export function samplingParams({ sampling, stopIds }: EngineRequest): object {
+  return { stop_token_ids: stopIds, skip_special_tokens: false, ...sampling, ...NO_PENALTIES, seed: freshSeed() };
+}
+
+export const usageSchema = z.object({ prompt_tokens: z.int(), completion_tokens: z.int().nullish() }).nullish();
+
+interface VllmEvent {
+  readonly choices: readonly {
+    readonly batch: TokenBatch<unknown>;
+    readonly echo: readonly number[] | null | undefined;
+    readonly finishReason: string | null | undefined;
+  }[];
+  readonly usage?: z.output<typeof usageSchema>;
+}
+
+export async function readEvents(
+  events: AsyncIterable<VllmEvent>,
+  { promptIds }: EngineRequest,
+  sink: TokenSink,
+): Promise<FinishReason> {
+  let reported: string | null | undefined;
+  let received = 0;
+  for await (const { choices, usage } of events) {
+    received += choices.reduce((sum, { batch }) => sum + batch.ids.length, 0);
+    if (usage) checkPromptCount(usage.prompt_tokens, promptIds.length);
+    if (usage && (usage.completion_tokens ?? received) !== received)
+      throw new Error(`it counted ${usage.completion_tokens} sampled tokens, but sent ${received}`);
+    for (const { batch, echo, finishReason } of choices) {
+      if (echo && (echo.length !== promptIds.length || echo.some((id, at) => id !== promptIds[at])))
+        throw new Error("it echoed a prompt that differs from the one sent");
+      sink.push(batch);
+      reported ??= finishReason;
+    }
+  }
+  return finishReasonOf(reported);
+}
 
 /** The sink checks the values. */
 const uncheckedList = z.custom<unknown[]>(Array.isArray, "expected a list");
@@ -23,7 +81,7 @@ const choiceSchema = z
   }));
 const eventSchema = z.object({ choices: z.array(choiceSchema), usage: usageSchema });
 
-const format: WireFormat = {
+export const format = (): WireFormat => ({
   ...VLLM,
   generate({ http, model }, request, sink, signal) {
     const settings = {
@@ -41,8 +99,4 @@ const format: WireFormat = {
       sink,
     );
   },
-};
-
-export function connectVllm(options: ServerOptions, cancel?: AbortSignal): Promise<ServerEngine> {
-  return connectWith(format, options, cancel);
-}
+});

@@ -2,8 +2,8 @@
 
 import { InputError } from "../../common/errors.js";
 import { readKey } from "../../common/secrets.js";
-import { CONNECT } from "../../gateway/engines/connect.js";
 import type { Engine, ServerEngine } from "../../gateway/engines/engine.js";
+import { connectEngine } from "../../gateway/engines/kinds.js";
 import { Pool } from "../../gateway/engines/pool/pool.js";
 import { modelFolder, WEIGHT_FILES } from "../../gateway/model/files.js";
 import type { Progress } from "../../gateway/model/hub.js";
@@ -44,7 +44,8 @@ async function openEmbedded(
 /** One server alone. */
 export function connectServer(url: string, config: ModelConfig, cancel: AbortSignal): Promise<ServerEngine> {
   if (config.engine_kind === "openai") throw new InputError("--engine-kind openai takes no token ids");
-  return CONNECT[config.engine_kind](
+  return connectEngine(
+    config.engine_kind,
     {
       url,
       modelName: config.engine_model,

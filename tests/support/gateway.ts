@@ -1,5 +1,5 @@
 import { expect, onTestFinished } from "vitest";
-import { connectVllm } from "../../gateway/engines/vllm.js";
+import { connectEngine } from "../../gateway/engines/kinds.js";
 import { FastBpe } from "../../gateway/fast/bpe/fast-bpe.js";
 import { requestCache } from "../../gateway/fast/request-cache.js";
 import { startGateway } from "../../gateway/gateway.js";
@@ -84,7 +84,8 @@ export async function startTestGateway({
     overrides,
     FastBpe.load,
   );
-  const client = givenClient ?? (await connectVllm({ url: engine.url, timeoutMs, logprobsMode: "raw_logprobs" }));
+  const client =
+    givenClient ?? (await connectEngine("vllm", { url: engine.url, timeoutMs, logprobsMode: "raw_logprobs" }));
   const store = new SessionStore(folder, "write");
   const alarms = logged("warn");
   const gateway = await startGateway({

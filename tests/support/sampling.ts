@@ -1,5 +1,5 @@
 import { onTestFinished } from "vitest";
-import { CONNECT } from "../../gateway/engines/connect.js";
+import { connectEngine } from "../../gateway/engines/kinds.js";
 import { Sample } from "../../gateway/engines/sample.js";
 import { END } from "./model.js";
 import { promptFor } from "./servers.js";
@@ -7,7 +7,7 @@ import { promptFor } from "./servers.js";
 export const PROMPT = promptFor("go");
 
 export async function connectTo({ kind, url }, options) {
-  const engine = await CONNECT[kind]({ url, timeoutMs: 60_000, logprobsMode: "unknown", ...options });
+  const engine = await connectEngine(kind, { url, timeoutMs: 60_000, logprobsMode: "unknown", ...options });
   onTestFinished(() => engine.close());
   return engine;
 }

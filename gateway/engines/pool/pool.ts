@@ -18,8 +18,8 @@ import {
 } from "../engine.js";
 import { serverRoot } from "../http.js";
 import { forgetPrompt } from "../server.js";
-import { Homes } from "./homes.js";
 import { Replica, type ReplicaRules } from "./replica.js";
+import { SessionAffinity } from "./session-affinity.js";
 
 export interface PoolOptions {
   readonly connect: (url: string) => Promise<ServerEngine>;
@@ -54,7 +54,7 @@ export class Pool implements Engine {
   readonly saltsCache: boolean;
   readonly timeoutMs: number;
   private readonly replicas = new Set<Replica>();
-  private readonly homes = new Homes();
+  private readonly affinity = new SessionAffinity();
   private readonly rules: ReplicaRules;
   private lastId = 0;
   private closed = false;
@@ -109,13 +109,13 @@ export class Pool implements Engine {
       const candidates = this.candidates(tried);
       // A check comes before the call, so with no other left even an unfit one is asked: it may have been put right.
       const left = candidates.length > 0 || outage ? candidates : this.inState("unfit");
-      const replica = this.homes.choose(request.sessionId, left);
+      const replica = this.affinity.choose(request.sessionId, left);
       // A busy one is a better hope than one that is down.
       if (!replica || (outage instanceof EngineBusy && replica.state !== "up"))
         throw outage ?? new Error("no replica is left");
       tried.add(replica);
       try {
-        const reason = await this.homes.visit(request.sessionId, replica, async () => {
+        const reason = await this.affinity.runOn(request.sessionId, replica, async () => {
           await replica.ready(request.interrupt ?? signal);
           return replica.engine.generate(sink.remainderOf(request), sink, signal);
         });
@@ -140,12 +140,12 @@ export class Pool implements Engine {
   }
 
   release(sessionId: string): void {
-    this.homes.release(sessionId);
+    this.affinity.release(sessionId);
     forgetPrompt(sessionId);
   }
 
   list(): ReplicaStatus[] {
-    const sessions = this.homes.countSessions();
+    const sessions = this.affinity.countSessions();
     return [...this.replicas].map((replica) => {
       const { id, name, state, calls, failure } = replica;
       return { id, url: name, state, sessions: sessions.get(replica) ?? 0, calls, failure };

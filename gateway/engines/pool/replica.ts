@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { SharedWork } from "../../../common/async.js";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { displayUrl } from "../../../common/http/url.js";
 import { EngineBusy, EngineUnavailable, type Served, type ServerEngine } from "../engine.js";
-import { SharedWork } from "../shared-work.js";
 
 export interface ReplicaRules {
   /** Sessions may fill this much, so a server that comes back with less stays out. */

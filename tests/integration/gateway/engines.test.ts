@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { alignKept } from "../../../gateway/engines/align.js";
 import { ENGINE_KINDS } from "../../../gateway/engines/kinds.js";
+import { alignKept } from "../../../gateway/engines/llamacpp.js";
 import { eventually, startServe } from "../../support/cli.js";
 import { gate } from "../../support/engine.js";
 import { openSession, user } from "../../support/gateway.js";

@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { versionRange } from "../../../common/api.js";
-import { CONNECT } from "../../../gateway/engines/connect.js";
+import { connectEngine } from "../../../gateway/engines/kinds.js";
 import { Pool } from "../../../gateway/engines/pool/pool.js";
 import { auditRows } from "../../../gateway/tree/audit.js";
 import { eventually } from "../../support/cli.js";
@@ -14,7 +14,7 @@ const LENGTH = REPLY.length + 1;
 
 async function setUp({ double = "vllm", server: given, ...options } = {}) {
   const server = given ?? (await startServer(double, { policy: () => REPLY }));
-  const connect = (url) => CONNECT[server.kind]({ url, timeoutMs: 60_000, logprobsMode: "unknown" });
+  const connect = (url) => connectEngine(server.kind, { url, timeoutMs: 60_000, logprobsMode: "unknown" });
   failOnLog("is down");
   const client = await Pool.open([server.url], { connect });
   onTestFinished(() => client.close());
