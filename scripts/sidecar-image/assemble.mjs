@@ -11,9 +11,9 @@ execFileSync(process.execPath, ["scripts/sidecar-image/bundle.mjs", "dist/sideca
 const parts = ["src/app/agent", "runner/sandbox/remote/runtime", "runner/sandbox/remote/contents"];
 const stdin = { contents: parts.map((part) => `export * from "./${part}.ts";`).join("\n"), resolveDir: "." };
 await build({ ...common, stdin, format: "esm", packages: "external", outfile: "dist/parts.mjs" });
-const { openAgent, portableSidecar, contentsFor, CONTENTS_FILE } = await import("../../dist/parts.mjs");
+const { buildAgent, portableSidecar, contentsFor, CONTENTS_FILE } = await import("../../dist/parts.mjs");
 
-const { needs } = await openAgent({ agent: preset }, new AbortController().signal).catch((error) => {
+const { needs } = await buildAgent({ agent: preset }, new AbortController().signal).catch((error) => {
   console.error(error.message);
   process.exit(2);
 });

@@ -15,16 +15,16 @@ export interface AgentConfig {
   readonly agent_source?: string | undefined;
 }
 
-export interface OpenAgent {
+export interface BuiltAgent {
   readonly agent: Agent;
   /** Unset for an agent that needs no installation. */
   readonly needs?: AgentNeeds;
 }
 
-export async function openAgent(
+export async function buildAgent(
   { agent: name = "builtin", agent_command: command, agent_source: source }: AgentConfig,
   cancel: AbortSignal,
-): Promise<OpenAgent> {
+): Promise<BuiltAgent> {
   if (command || name === "builtin") {
     if (source !== undefined) throw new InputError("--agent-source needs a preset that is installed from a folder");
     return { agent: command ? commandAgent(command) : builtinAgent };

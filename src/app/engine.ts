@@ -6,30 +6,18 @@ import type { Engine, ServerEngine } from "../../gateway/engines/engine.js";
 import { connectEngine } from "../../gateway/engines/kinds.js";
 import { Pool } from "../../gateway/engines/pool/pool.js";
 import { modelFolder, WEIGHT_FILES } from "../../gateway/model/files.js";
-import type { Progress } from "../../gateway/model/hub.js";
-import type { Model } from "../../gateway/model/model.js";
+import { byteProgress } from "../observe/progress.js";
 import type { ModelConfig } from "../settings/commands.js";
-import { compareTokenizer } from "./checks/engine-checks.js";
+import { compareTokenizer } from "./checks/engine.js";
+import type { LoadedModel } from "./model.js";
 
 /** The embedded engine reserves its whole cache at the start, so it does not take a long window unasked. */
 const EMBEDDED_CONTEXT = 8192;
 
-export interface LoadedModel {
-  /** A hub name, or a folder's absolute path. */
-  readonly name: string;
-  readonly folder: string;
-  readonly model: Model;
-}
-
-export interface EngineContext {
-  readonly progress: Progress;
-  readonly cancel: AbortSignal;
-}
-
-async function openEmbedded(
+async function buildEmbedded(
   config: ModelConfig,
   { name, folder, model }: LoadedModel,
-  { progress, cancel }: EngineContext,
+  cancel: AbortSignal,
 ): Promise<Engine> {
   const contextLength = config.context_length ?? Math.min(model.maxPositions ?? EMBEDDED_CONTEXT, EMBEDDED_CONTEXT);
   const { convertToGguf, readConvertibleConfig } = await import("../../gateway/engines/embedded/convert.js");
@@ -37,6 +25,7 @@ async function openEmbedded(
   const { max_position_embeddings: limit } = await readConvertibleConfig(folder);
   if (contextLength > limit)
     throw new InputError(`--context-length: ${contextLength} is more than the model's ${limit}`);
+  const progress = byteProgress();
   const ggufPath = await convertToGguf(await modelFolder(name, WEIGHT_FILES, progress, cancel), progress, cancel);
   return startEmbedded({ modelName: name, ggufPath, contextLength });
 }
@@ -58,12 +47,12 @@ export function connectServer(url: string, config: ModelConfig, cancel: AbortSig
   );
 }
 
-export function openEngine(config: ModelConfig, loaded: LoadedModel, context: EngineContext): Promise<Engine> {
-  if (config.engine.length === 0) return openEmbedded(config, loaded, context);
+export function buildEngine(config: ModelConfig, loaded: LoadedModel, cancel: AbortSignal): Promise<Engine> {
+  if (config.engine.length === 0) return buildEmbedded(config, loaded, cancel);
   // A lone server is a pool too, so that others can join it.
   return Pool.open(config.engine, {
     // A signal each, since Node warns of a leak when more than ten requests listen to one.
-    connect: (url) => connectServer(url, config, AbortSignal.any([context.cancel])),
+    connect: (url) => connectServer(url, config, AbortSignal.any([cancel])),
     contextLength: config.context_length,
     async compareTokenizer(engine, closed) {
       const finding = await compareTokenizer(loaded.model, engine, closed);

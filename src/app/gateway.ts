@@ -1,73 +1,72 @@
 // Builds a gateway from the model's settings.
 
-import type { Cleanup } from "../../common/cleanup.js";
 import { addSecrets } from "../../common/secrets.js";
 import type { Engine } from "../../gateway/engines/engine.js";
 import { requestCache } from "../../gateway/fast/request-cache.js";
-import { type GatewayOptions, startGateway } from "../../gateway/gateway.js";
+import { type Gateway, type GatewayOptions, startGateway } from "../../gateway/gateway.js";
 import { HostedPolicy } from "../../gateway/policy/hosted-policy.js";
 import type { Policy } from "../../gateway/policy/policy.js";
 import { TokenPolicy } from "../../gateway/policy/token-policy.js";
 import { SessionStore } from "../../gateway/store/store.js";
 import type { Monitor } from "../observe/monitor.js";
 import type { ModelConfig } from "../settings/commands.js";
-import { findAdminKey, generateAdminKey } from "./admin-key.js";
-import { type EngineContext, type LoadedModel, openEngine } from "./engine.js";
-import { openHosted, openModel } from "./model.js";
+import type { Context } from "./context.js";
+import { buildEngine } from "./engine.js";
+import { buildHostedClient, buildModel, type LoadedModel } from "./model.js";
+import { findAdminKey, generateAdminKey } from "./store.js";
 
 /** A hosted API does not tell its window, and enforces it itself. Agents are told this one. */
 const HOSTED_CONTEXT = 128_000;
 
-export interface GatewayContext extends EngineContext, Pick<GatewayOptions, "addRoutes"> {
-  readonly host: string;
-  readonly port: number;
-  readonly cleanup: Cleanup;
-  readonly draining: AbortSignal;
+/** What the settings do not say. With none, it listens on a free port of the loopback. */
+export interface GatewayParts extends Partial<Omit<GatewayOptions, "policy" | "store">> {
   readonly monitor?: Monitor;
+  /** In place of the settings' model, as `engine` is in place of theirs. */
+  readonly loaded?: LoadedModel;
 }
 
-export interface OpenGateway {
-  readonly url: string;
+export interface BuiltGateway {
+  readonly gateway: Gateway;
   readonly adminKey: string;
+  readonly store: SessionStore;
   readonly policy: Policy;
   /** Unset for a hosted API. */
   readonly loaded: LoadedModel | undefined;
 }
 
-async function openPolicy(
+export async function buildGateway(
   config: ModelConfig,
-  loaded: LoadedModel | undefined,
-  context: GatewayContext,
-): Promise<{ policy: Policy; engine?: Engine }> {
-  if (!loaded) {
-    const { client, name } = openHosted(config);
-    return { policy: new HostedPolicy(name, context.cleanup.own(client), config.context_length ?? HOSTED_CONTEXT) };
-  }
-  const engine = context.cleanup.own(await openEngine(config, loaded, context));
-  const flushed = config.prefix_cache === "flushed";
-  return { policy: new TokenPolicy(loaded.name, loaded.model, engine, config.context_length, flushed), engine };
-}
-
-export async function openGateway(config: ModelConfig, context: GatewayContext): Promise<OpenGateway> {
-  const { host, port, addRoutes, cleanup, monitor } = context;
-  const loaded = config.engine_kind === "openai" ? undefined : await openModel(config, context);
+  { cleanup, cancel, draining }: Context,
+  { monitor, ...parts }: GatewayParts = {},
+): Promise<BuiltGateway> {
+  const loaded = config.engine_kind === "openai" ? undefined : (parts.loaded ?? (await buildModel(config, cancel)));
   const store = cleanup.own(new SessionStore(config.store, "write"));
-  const adminKey = findAdminKey(config.store) ?? generateAdminKey(config.store);
+  const adminKey = parts.adminKey ?? findAdminKey(config.store) ?? generateAdminKey(config.store);
   addSecrets([adminKey]);
-  const { policy, engine } = await openPolicy(config, loaded, context);
-  const watching = { onCall: monitor?.callEnded, stopping: context.draining };
-  const gateway = await startGateway({
-    policy,
-    engine,
-    store,
-    adminKey,
-    host,
-    port,
-    addRoutes,
+
+  let policy: Policy;
+  let engine: Engine | undefined;
+  if (loaded) {
+    engine = cleanup.own(parts.engine ?? (await buildEngine(config, loaded, cancel)));
+    policy = new TokenPolicy(
+      loaded.name,
+      loaded.model,
+      engine,
+      config.context_length,
+      config.prefix_cache === "flushed",
+    );
+  } else {
+    const { client, name } = buildHostedClient(config);
+    policy = new HostedPolicy(name, cleanup.own(client), config.context_length ?? HOSTED_CONTEXT);
+  }
+  const usual = {
+    host: "127.0.0.1",
+    port: 0,
     requestCache: requestCache(),
-    ...watching,
-  });
-  cleanup.own(gateway);
-  monitor?.watchGateway(gateway);
-  return { url: gateway.url, adminKey, policy, loaded };
+    onCall: monitor?.callEnded,
+    stopping: draining,
+  };
+  const gateway = cleanup.own(await startGateway({ ...usual, ...parts, policy, engine, store, adminKey }));
+  monitor?.metrics?.watchGateway(gateway);
+  return { gateway, adminKey, store, policy, loaded };
 }

@@ -6,17 +6,24 @@ import { readKey } from "../../common/secrets.js";
 import { flagOf } from "../../common/setting.js";
 import { FastBpe } from "../../gateway/fast/bpe/fast-bpe.js";
 import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
-import { loadModel } from "../../gateway/model/model.js";
+import { loadModel, type Model } from "../../gateway/model/model.js";
 import { HostedClient } from "../../gateway/policy/hosted-client.js";
+import { byteProgress } from "../observe/progress.js";
 import type { ModelConfig } from "../settings/commands.js";
 import { DEFAULT_MODEL } from "../settings/model.js";
-import type { EngineContext, LoadedModel } from "./engine.js";
 
-export async function openModel(config: ModelConfig, { progress, cancel }: EngineContext): Promise<LoadedModel> {
+export interface LoadedModel {
+  /** A hub name, or a folder's absolute path. */
+  readonly name: string;
+  readonly folder: string;
+  readonly model: Model;
+}
+
+export async function buildModel(config: ModelConfig, cancel: AbortSignal): Promise<LoadedModel> {
   if (config.engine.length > 0 && !config.model)
     throw new InputError("--model is needed with --engine, for the tokenizer and the template");
   const name = config.model ?? DEFAULT_MODEL;
-  const folder = await modelFolder(name, TOKENIZER_FILES, progress, cancel);
+  const folder = await modelFolder(name, TOKENIZER_FILES, byteProgress(), cancel);
   const settings = { reasoningHistory: config.reasoning_history, specialTokens: config.special_tokens };
   const overrides = { family: config.family, chatTemplate: config.chat_template, templateArgs: config.template_args };
   return {
@@ -26,7 +33,7 @@ export async function openModel(config: ModelConfig, { progress, cancel }: Engin
   };
 }
 
-export function openHosted(config: ModelConfig): { client: HostedClient; name: string } {
+export function buildHostedClient(config: ModelConfig): { client: HostedClient; name: string } {
   const [url, ...others] = config.engine;
   const name = config.engine_model ?? config.model;
   if (!url || others.length > 0 || !name) throw new InputError("--engine-kind openai needs one --engine, and --model");

@@ -12,13 +12,13 @@ import { searchTool } from "../../runner/tools/search.js";
 import { connectSearxng } from "../../runner/tools/searxng.js";
 import type { HostTool } from "../../runner/tools/tool.js";
 import type { Config } from "../settings/commands.js";
-import type { HostPart } from "./host-part.js";
+import type { RunnerPart } from "./context.js";
 
-interface OpenSearch extends HostPart<HostTool> {
+interface Search extends RunnerPart<HostTool> {
   readonly corpus: readonly Document[];
 }
 
-async function openSearch(source: string, cancel: AbortSignal): Promise<OpenSearch> {
+async function buildSearch(source: string, cancel: AbortSignal): Promise<Search> {
   if (!/^\w+:\/\//.test(source)) {
     const corpus = await readCorpus(source);
     const identity = { search: digestOf(corpus) };
@@ -35,12 +35,12 @@ async function forFlag<T>(flag: string, open: () => Promise<T>): Promise<T> {
   });
 }
 
-export async function openResearch(
+export async function buildResearchTools(
   { search: source, fetch_allow: hosts }: Pick<Config<"check">, "search" | "fetch_allow">,
   cancel: AbortSignal,
-): Promise<HostPart<HostTool[]>> {
+): Promise<RunnerPart<HostTool[]>> {
   const allowed = hosts.length > 0 && (await forFlag("--fetch-allow", async () => new AllowList(hosts)));
-  const search = source === undefined ? undefined : await forFlag("--search", () => openSearch(source, cancel));
+  const search = source === undefined ? undefined : await forFlag("--search", () => buildSearch(source, cancel));
   const corpus = search?.corpus ?? [];
   const fetch = (allowed || corpus.length > 0) && fetchTool(corpus, allowed ? { allowed } : undefined);
   return {

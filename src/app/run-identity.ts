@@ -8,8 +8,25 @@ import { flagOf } from "../../common/setting.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import { sandboxConditions } from "../../runner/sandbox/index.js";
 import type { Config } from "../settings/commands.js";
+import type { Runner } from "./runner.js";
+import { samplingOf } from "./scheduler.js";
 
 type Settings = Readonly<Record<string, unknown>>;
+
+/** Stored runs are found by its digest, so a new field may count only where it is set. */
+export function runIdentity(config: Config<"run">, info: GatewayInfo, { agent, identity }: Runner): object {
+  return {
+    name: config.name ?? null,
+    model: info.model,
+    fingerprint: info.fingerprint,
+    agent: agent.identity,
+    sampling: samplingOf(config),
+    train_auxiliary: config.train_auxiliary,
+    ...(config.image !== undefined && { image: config.image }),
+    ...(config.fresh_grading && { fresh_grading: true }),
+    ...identity,
+  };
+}
 
 /** What an episode may do and how it is scored, besides the run's identity and the limits that each group has. */
 export function conditionsOf(config: Config<"run">, { context_length }: GatewayInfo): Settings {
@@ -23,7 +40,7 @@ const idOf = (content: unknown): string => digestOf(content).slice(0, 12);
  * The first run of an identity in a store has the identity's digest as its id. Other conditions make another run, whose
  * id covers them. A condition that a stored run does not state is taken to have been the present one.
  */
-export function openRun(ledger: Ledger, identity: object, conditions: Settings): string {
+export function findOrAddRun(ledger: Ledger, identity: object, conditions: Settings): string {
   const firstId = idOf(identity);
   const stated = Object.entries(conditions).filter(([, value]) => value !== null);
   const ownId = idOf([firstId, withSortedKeys(Object.fromEntries(stated))]);

@@ -47,7 +47,7 @@ export function sandboxSettings(config: RunnerConfig, { provider, verifiers, gra
   };
 }
 
-export function openScheduler(config: SchedulerConfig, { runner, info, stages, ...parts }: SchedulerParts): Scheduler {
+export function buildScheduler(config: SchedulerConfig, { runner, info, stages, ...parts }: SchedulerParts): Scheduler {
   const { agent, toolbox, provider } = runner;
   checkModelFits(agent, info.supports_tools);
   const settings: AttemptSettings = {

@@ -2,7 +2,6 @@
 
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { log } from "../../common/log.js";
 import { SESSIONS_FILE, SessionStore } from "../../gateway/store/store.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
@@ -13,37 +12,29 @@ import type { GroupSpec } from "../rollouts/group-spec.js";
 import { RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
 import type { Context } from "./context.js";
-import { type Connected, runIdentity, type Sandboxing } from "./prepare.js";
-import { conditionsOf, hasIdentity, openRun } from "./run-identity.js";
-import { openScheduler, sessionSettings } from "./scheduler.js";
-import { openRowRules } from "./tasks.js";
+import { conditionsOf, findOrAddRun, hasIdentity, runIdentity } from "./run-identity.js";
+import type { Runner } from "./runner.js";
+import { buildScheduler, sessionSettings } from "./scheduler.js";
+import type { Connection } from "./shards.js";
 
-export interface RolloutParts extends Connected {
-  readonly sandboxing: Sandboxing;
+interface ServiceParts extends Pick<Connection, "gateways" | "info"> {
+  readonly monitor: Monitor;
+  readonly runner: Runner;
   readonly ledger: Ledger;
   /** The ledger has failed, so the service cannot go on. */
   onError(error: unknown): void;
 }
 
-export async function openRollouts(
+export async function buildService(
   config: Config<"serve">,
-  parts: RolloutParts,
-  { cleanup, draining, monitor }: Context & { readonly monitor: Monitor },
+  { cleanup, draining }: Context,
+  { runner, ledger, gateways, info, monitor, onError }: ServiceParts,
 ): Promise<RolloutService> {
-  const { sandboxing, ledger, gateways, info, onError } = parts;
-  const warned = new Set<string>();
   const onAttempt: SchedulerOptions["onAttempt"] = (episode, result, willRetry) => {
-    const { outcome, reward, detail, warnings } = result;
-    for (const warning of warnings) {
-      const message = `Warning, first in episode ${episode.id}: ${warning.code} (${warning.detail})`;
-      if (!warned.has(warning.code))
-        log.write({ level: "warn", event: "warning", message, fields: monitor.idsOf(episode) });
-      warned.add(warning.code);
-    }
-    const failure = `Episode ${episode.id}: ${outcome}, ${willRetry ? "trying again" : "no reward"}: ${detail}`;
-    monitor.attemptEnded(episode, result, willRetry, reward === null && outcome !== "cancelled" ? failure : undefined);
+    monitor.logNewWarnings(episode, result);
+    monitor.attemptEnded(episode, result, willRetry);
   };
-  const scheduler = openScheduler(config, { runner: sandboxing, gateways, info, ledger, draining, onAttempt });
+  const scheduler = buildScheduler(config, { runner, gateways, info, ledger, draining, onAttempt });
   const groups = ledger.groups<GroupSpec>();
   monitor.watchScheduler(scheduler, ledger);
   monitor.metrics?.watchGroups(() => groups.counts());
@@ -60,7 +51,7 @@ export async function openRollouts(
   const ended = new EndedEpisodes(ledger, gateways, sessions);
   await gateways.countUpdates();
   const identityOf = ({ purpose, spec }: GroupRecord<GroupSpec>): object => ({
-    ...runIdentity(config, info, sandboxing),
+    ...runIdentity(config, info, runner),
     sampling: spec.sampling,
     purpose,
   });
@@ -75,9 +66,9 @@ export async function openRollouts(
       groups,
       ended,
       defaults: {
-        tasks: new Map(sandboxing.tasks.slice(0, config.limit).map((task) => [task.id, task])),
-        checkTask: sandboxing.checkTask,
-        rules: await openRowRules(config),
+        tasks: new Map(runner.tasks.slice(0, config.limit).map((task) => [task.id, task])),
+        checkTask: runner.checkTask,
+        rules: runner.rules,
         n: config.n,
         sampling: { train: sampling, eval: evalSampling },
         limits,
@@ -89,7 +80,7 @@ export async function openRollouts(
         max_pending: config.max_pending,
         gateways: config.gateway,
       },
-      openRun: (group) => openRun(ledger, identityOf(group), conditionsOf(config, info)),
+      openRun: (group) => findOrAddRun(ledger, identityOf(group), conditionsOf(config, info)),
       isOwnRun: (runId, group) => hasIdentity(ledger, runId, identityOf(group)),
       onError,
     }),

@@ -1,3 +1,4 @@
+// Reads the tasks, and the rules that make a task of a row.
 import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import type { ValuesOf } from "../../common/setting.js";
@@ -8,22 +9,13 @@ import type { TASKS } from "../settings/episodes.js";
 
 type TaskConfig = ValuesOf<typeof TASKS>;
 
-/** An --exclude file can be a pipe, which gives its ids only once. */
-const exclusions = new WeakMap<TaskConfig["exclude"], Set<string>>();
-
-export async function openRowRules(config: TaskConfig): Promise<RowRules> {
+export async function readTasks(config: TaskConfig, check: TaskCheck): Promise<{ tasks: Task[]; rules: RowRules }> {
   if (config.prompt_column !== undefined && config.prompt_template !== undefined)
     throw new InputError("--prompt-column cannot be used with --prompt-template, which names its own columns");
   if (config.answer_tolerance && (config.answer_match ?? "numeric") !== "numeric")
     throw new InputError(`--answer-tolerance cannot be used with --answer-match ${config.answer_match}`);
-  const excluded = exclusions.get(config.exclude) ?? (await readExclusions(config.exclude));
-  exclusions.set(config.exclude, excluded);
-  return { mapping: config, excluded };
-}
-
-export async function openTasks(config: TaskConfig, check: TaskCheck): Promise<Task[]> {
-  const rules = await openRowRules(config);
-  if (config.tasks === undefined) return [];
+  const rules = { mapping: config, excluded: await readExclusions(config.exclude) };
+  if (config.tasks === undefined) return { tasks: [], rules };
   const unmatched = new Set(rules.excluded);
   let leftOut = 0;
   const tasks = await loadTasks(config.tasks, check, rules, (id) => {
@@ -36,5 +28,5 @@ export async function openTasks(config: TaskConfig, check: TaskCheck): Promise<T
     log.info(
       `--exclude left out ${leftOut} of ${leftOut + tasks.length} tasks; ${unmatched.size} of its ids matched nothing${such}.`,
     );
-  return tasks;
+  return { tasks, rules };
 }

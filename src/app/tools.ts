@@ -6,10 +6,9 @@ import type { TaskCheck } from "../../runner/task/task.js";
 import type { HostTool } from "../../runner/tools/tool.js";
 import { episodeTools, SANDBOX_TOOLS, type Toolbox } from "../../runner/tools/toolbox.js";
 import type { RunnerConfig } from "../settings/commands.js";
-import type { Context } from "./context.js";
-import type { HostPart } from "./host-part.js";
+import type { Context, RunnerPart } from "./context.js";
 
-export interface OpenTools extends HostPart<Toolbox> {
+export interface Tools extends RunnerPart<Toolbox> {
   readonly checkTask: TaskCheck;
 }
 
@@ -26,11 +25,11 @@ function lacking(names: readonly string[], host: readonly HostTool[]): string | 
   return `this run has no tool ${JSON.stringify(name)}; ${hint}`;
 }
 
-export async function openTools(config: RunnerConfig, { cancel }: Context): Promise<OpenTools> {
+export async function buildTools(config: RunnerConfig, { cancel }: Context): Promise<Tools> {
   const { agent = "builtin", agent_command: command } = config;
   const research =
     config.search !== undefined || config.fetch_allow.length > 0
-      ? await (await import("./research.js")).openResearch(config, cancel)
+      ? await (await import("./research.js")).buildResearchTools(config, cancel)
       : undefined;
   const host = research?.value ?? [];
   const offered = config.tool.length > 0 ? [...new Set(config.tool)] : undefined;

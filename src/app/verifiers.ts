@@ -8,8 +8,7 @@ import { Endpoint } from "../../runner/graders/endpoint.js";
 import { callModule } from "../../runner/graders/kinds/module/parent.js";
 import { type GraderModule, VERIFIER_NAME, type Verifiers } from "../../runner/graders/verifiers.js";
 import type { GRADING } from "../settings/episodes.js";
-import type { Context } from "./context.js";
-import type { HostPart } from "./host-part.js";
+import type { Context, RunnerPart } from "./context.js";
 
 const LOAD_TIMEOUT_S = 120;
 
@@ -18,7 +17,7 @@ type Named<T> = Map<string | null, T>;
 /** As the end of a variable's name. */
 const suffixOf = (name: string | null): string => (name === null ? "" : `_${name.toUpperCase().replace(/\W/g, "_")}`);
 
-async function openEach<T>(
+async function buildEach<T>(
   flag: string,
   items: readonly string[],
   open: (value: string, name: string | null) => T | Promise<T>,
@@ -38,14 +37,14 @@ async function openEach<T>(
   return opened;
 }
 
-function openEndpoint(url: string, keyVariable: string): Endpoint {
+function buildEndpoint(url: string, keyVariable: string): Endpoint {
   if (!httpUrlSchema.safeParse(url).success) throw new Error("must be an http:// or https:// URL");
   const { username, password } = new URL(url);
   if (username || password) throw new Error(`must hold no user or password; put a bearer token in ${keyVariable}`);
   return new Endpoint(url, readKey(keyVariable));
 }
 
-async function openModule(file: string, cancel: AbortSignal): Promise<GraderModule> {
+async function loadModule(file: string, cancel: AbortSignal): Promise<GraderModule> {
   const module = { path: resolve(file), digest: await digestOfFile(file) };
   const run = (): Promise<never> => Promise.reject(new Error("there is no sandbox yet"));
   await callModule(module, { input: null, timeoutS: LOAD_TIMEOUT_S, cancel, run });
@@ -62,15 +61,15 @@ function hostVariable(name: string): [string, string] {
 const identityOf = <T>(key: string, named: ReadonlyMap<string | null, T>, mark: (each: T) => string): object =>
   named.size === 0 ? {} : { [key]: [...named].map(([name, each]) => `${name ?? ""}=${mark(each)}`).sort() };
 
-export async function openVerifiers(
+export async function buildVerifiers(
   config: ValuesOf<typeof GRADING>,
   { cleanup, cancel }: Context,
-): Promise<HostPart<Verifiers>> {
+): Promise<RunnerPart<Verifiers>> {
   const endpoints = (flag: string, items: readonly string[], keyVariable: string): Promise<Named<Endpoint>> =>
-    openEach(flag, items, (url, name) => cleanup.own(openEndpoint(url, keyVariable + suffixOf(name))));
+    buildEach(flag, items, (url, name) => cleanup.own(buildEndpoint(url, keyVariable + suffixOf(name))));
   const urls = await endpoints("--verifier-url", config.verifier_url, "ROLLCAGE_VERIFIER_KEY");
   const resourcesServers = await endpoints("--resources-server", config.resources_server, "ROLLCAGE_RESOURCES_KEY");
-  const modules = await openEach("--grader-module", config.grader_module, (file) => openModule(file, cancel));
+  const modules = await buildEach("--grader-module", config.grader_module, (file) => loadModule(file, cancel));
   const env = new Map(config.grader_env.map(hostVariable));
   return {
     value: { urls, modules, resourcesServers, env },

@@ -47,7 +47,7 @@ export function buildProgram(context: Context): Command {
     example: `--tasks tasks.jsonl --agent builtin -n 8${ON_AN_ENGINE}`,
     async action(config) {
       const { run } = await import("../commands/run.js");
-      return run(config, context);
+      return print.run(await run(config, context), config, context);
     },
   });
   add("serve", {
@@ -55,7 +55,7 @@ export function buildProgram(context: Context): Command {
     example: `--agent mini-swe-agent${ON_AN_ENGINE}`,
     async action(config) {
       const { serve } = await import("../commands/serve.js");
-      return serve(config, config.until_eof ? untilEndOfInput(context) : context);
+      await serve(config, config.until_eof ? untilEndOfInput(context) : context, (url) => print.serving(url, config));
     },
   });
   add("export", {
@@ -97,7 +97,7 @@ export function buildProgram(context: Context): Command {
     example: `--agent claude-code${ON_AN_ENGINE}`,
     async action(config) {
       const { check } = await import("../commands/check.js");
-      return check(config, context);
+      return print.check(await check(config, context, print.findings), config);
     },
   });
   add("regrade", {
@@ -105,7 +105,7 @@ export function buildProgram(context: Context): Command {
     example: "--tasks tasks.jsonl --store .rollcage --write",
     async action(config) {
       const { regrade } = await import("../commands/regrade.js");
-      return regrade(config, context);
+      return print.regrade(await regrade(config, context), config);
     },
   });
   add("reap", {
@@ -134,8 +134,8 @@ export function buildProgram(context: Context): Command {
   const readFlags = addFlags(build, flags);
   build.action(async (preset: string) => {
     const config = await resolveConfig(COMMANDS.sidecar, undefined, { ...readFlags(), agent: preset });
-    const { openAgent } = await import("../app/agent.js");
-    const { needs } = await openAgent(config, context.cancel);
+    const { buildAgent } = await import("../app/agent.js");
+    const { needs } = await buildAgent(config, context.cancel);
     if (needs) console.log(needs.folder);
     else log.info("The built-in agent is part of the sidecar, so there is nothing to build.");
   });

@@ -1,13 +1,65 @@
 // Prints what each command returns, and gives its exit code.
+import { writeSync } from "node:fs";
+import { resolve } from "node:path";
 import { messageOf } from "../../common/errors.js";
 import { printableJson, printableLine } from "../../common/escape.js";
 import { log } from "../../common/log.js";
+import type { Finding } from "../app/checks/finding.js";
+import type { Context } from "../app/context.js";
 import type { AuditTotals } from "../commands/audit.js";
+import type { Checked } from "../commands/check.js";
 import type { Pruned } from "../commands/prune.js";
+import type { Regraded } from "../commands/regrade.js";
+import type { EndedRun } from "../commands/run.js";
 import type { Report } from "../report/report.js";
 import type { Config } from "../settings/commands.js";
 import { GUARDS, type Guard } from "../settings/stores.js";
+import { summarise, tally } from "./summary.js";
 import { printTable, printText, type Row } from "./terminal.js";
+import { trialReport } from "./trial-report.js";
+
+const counted = (names: readonly string[]): string => tally(names.map((name) => [name, 1]));
+
+export function run({ planned, ended }: EndedRun, { n, store }: Config<"run">, { cancel, draining }: Context): number {
+  if (cancel.aborted || draining.aborted) log.info("Interrupted. The same command resumes the run.");
+  printTable([
+    ...summarise(ended, planned, n),
+    ["Data", `${resolve(store)} (read it with view, report, export and audit)`],
+  ]);
+  return ended.filter(({ reward }) => reward !== null).length === planned ? 0 : 1;
+}
+
+export function serving(url: string, { until_eof }: Config<"serve">): void {
+  log.sink({ level: "info", event: "serving", message: `Serving on ${url}`, fields: { url } });
+  // The parent reads this line. It goes past the log, whose format and masking of secrets could change it.
+  if (until_eof) writeSync(1, `${JSON.stringify({ url })}\n`);
+}
+
+export const findings = (found: readonly Finding[]): void =>
+  printTable(found.map(({ check, level, text }) => [check, `${level}: ${text}`]));
+
+export function check({ tasks, findings, trial }: Checked, { bad_tasks }: Config<"check">): number {
+  if (tasks)
+    printTable([
+      ["Tasks", counted(tasks.statuses)],
+      ["Bad tasks", `${tasks.bad}, listed in ${bad_tasks} (leave them out with run --exclude)`],
+    ]);
+  if (trial) printTable(trialReport(trial));
+  const failedTrial = trial && (trial.result.reward === null || trial.problems?.length);
+  return tasks?.bad || failedTrial || findings?.some(({ level }) => level === "failed") ? 1 : 0;
+}
+
+export function regrade({ graded, leftAlone }: Regraded, { write }: Config<"regrade">): number {
+  printTable([
+    ["Graded again", counted(graded) || "none"],
+    ["Left alone", counted(leftAlone) || "none"],
+    [
+      "Store",
+      write ? "has the new rewards, and keeps the earlier ones" : "is unchanged; --write stores the new rewards",
+    ],
+  ]);
+  return graded.includes("failed") || graded.length === 0 ? 1 : 0;
+}
 
 export function audit({ episodes, rows, trained, excluded, failed }: AuditTotals): number {
   printText(

@@ -1,6 +1,6 @@
-import type { AttemptRecord } from "../../runner/ledger/ledger.js";
-
-export type EpisodeEnd = Pick<AttemptRecord, "groupId" | "outcome" | "reward" | "rowCount" | "warnings">;
+// The table at the end of a run.
+import type { EndedRun } from "../commands/run.js";
+import type { Row } from "./terminal.js";
 
 const mean = (values: readonly number[]): number => values.reduce((sum, value) => sum + value, 0) / values.length;
 
@@ -21,8 +21,8 @@ export function passAtK(rewards: readonly number[], k: number): number {
   return 1 - allFail;
 }
 
-/** Labelled lines. Episodes with no reward are in no mean, and a group counts for pass@k only with k rewards. */
-export function summarise(ended: readonly EpisodeEnd[], planned: number, n: number): [string, string][] {
+/** Episodes with no reward are in no mean, and a group counts for pass@k only with k rewards. */
+export function summarise(ended: EndedRun["ended"], planned: number, n: number): Row[] {
   const rewarded = ended.flatMap((episode) =>
     episode.reward === null ? [] : [{ ...episode, reward: episode.reward }],
   );
@@ -30,7 +30,7 @@ export function summarise(ended: readonly EpisodeEnd[], planned: number, n: numb
   for (const { groupId, reward } of rewarded) groups.set(groupId, [...(groups.get(groupId) ?? []), reward]);
 
   const notStarted = planned > ended.length ? [["not started", planned - ended.length] as const] : [];
-  const lines: [string, string][] = [
+  const lines: Row[] = [
     ["Episodes", `${planned}, of which ${rewarded.length} have a reward`],
     ["Outcomes", tally([...ended.map(({ outcome }) => [outcome ?? "running", 1] as const), ...notStarted])],
   ];

@@ -59,5 +59,3 @@ export function printTable(rows: readonly Row[]): void {
     label.padEnd(LABEL_WIDTH) + text.replaceAll("\n", "\n".padEnd(LABEL_WIDTH + 1));
   printText(rows.map(line).join("\n"));
 }
-
-export const drawBar = (done: number, total: number, status: string): void => log.bar?.(done, total, status);

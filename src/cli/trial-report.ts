@@ -1,6 +1,8 @@
+// The table on the trial episode of `check`: how the agent used the model.
 import type { Trajectory } from "../../common/api.js";
-import type { AttemptResult } from "../../runner/task/outcome.js";
+import type { AgentTrial } from "../commands/check.js";
 import { tally } from "./summary.js";
+import type { Row } from "./terminal.js";
 
 const LOG_LINES = 15;
 const LINE_CHARS = 300;
@@ -11,8 +13,7 @@ function describeChain({ kind, num_turns, response_mask, branch_reason, branch_d
   return branch_reason ? `${size}\n  ${branch_reason}: ${branch_detail}` : size;
 }
 
-/** Labelled lines on one episode. `problems` are the audit's, or null if it could not be run. */
-export function trialReport(result: AttemptResult, problems: readonly string[] | null): [string, string][] {
+export function trialReport({ agent, result, problems }: AgentTrial): Row[] {
   const { outcome, reward, detail, session, calls, warnings, logs } = result;
   const counted = (wanted: (code: string) => boolean, name: (warning: (typeof warnings)[number]) => string): string =>
     warnings
@@ -26,7 +27,8 @@ export function trialReport(result: AttemptResult, problems: readonly string[] |
     );
   const logEnd = (logs.agent ?? logs.setup ?? "").trim().split("\n").slice(-LOG_LINES);
 
-  const lines: [string, string][] = [
+  const lines: Row[] = [
+    ["Agent", agent],
     ["Outcome", `${outcome}, ${reward === null ? "no reward" : `reward ${reward}`}: ${detail}`],
     ["Calls", tally(Object.entries(calls)) || "none"],
     ["Chains", session?.trajectories.map(describeChain).join("\n") || "none"],

@@ -6,27 +6,30 @@ import { type Trial, tryTask } from "../../runner/attempt/task-trial.js";
 import { inPool } from "../../runner/schedule/pool.js";
 import { onImage } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
-import { checkTask } from "../app/checks/task-checks.js";
-import { isBad, type TaskStatus } from "../app/checks/task-status.js";
+import { checkTask, isBad, type TaskStatus } from "../app/checks/task.js";
 import type { Context } from "../app/context.js";
-import { prepareSandboxes } from "../app/prepare.js";
+import { buildRunner } from "../app/runner.js";
 import { sandboxSettings } from "../app/scheduler.js";
-import { tally } from "../cli/summary.js";
-import { clearBar, drawBar, printTable } from "../cli/terminal.js";
 import type { Config } from "../settings/commands.js";
 
 /** So that a passing fault of the sandboxes does not condemn a task. */
 const TRIES_WITH_NO_REWARD = 2;
 
-export async function checkTasks(given: Config<"check">, context: Context): Promise<number> {
+export interface CheckedTasks {
+  readonly statuses: readonly TaskStatus["status"][];
+  /** How many --bad-tasks now lists. */
+  readonly bad: number;
+}
+
+export async function checkTasks(given: Config<"check">, context: Context): Promise<CheckedTasks> {
   const { cleanup, cancel } = context;
   const { tasks: source, bad_tasks: out, repeats } = given;
   if (source === undefined) throw new InputError("--only-tasks needs --tasks");
   if (resolve(out) === resolve(source)) throw new InputError("--bad-tasks would replace the tasks themselves");
   // A recipe can exclude the list that is about to be written again.
   const config = { ...given, exclude: given.exclude.filter((path) => resolve(path) !== resolve(out)) };
-  const sandboxing = await prepareSandboxes(config, context);
-  const tasks = sandboxing.tasks.slice(0, config.limit);
+  const runner = await buildRunner(config, context);
+  const tasks = runner.tasks.slice(0, config.limit);
   // Opened now, so that a wrong path costs no work. It is emptied only once the new list is whole.
   const file = await open(out, "a").catch((error: unknown) => {
     throw new InputError(`--bad-tasks: ${messageOf(error)}`);
@@ -34,7 +37,7 @@ export async function checkTasks(given: Config<"check">, context: Context): Prom
   cleanup.own(file);
 
   async function repeat(task: Task, script: string | null, times: number, stop: AbortSignal): Promise<Trial[]> {
-    const settings = { ...sandboxSettings(config, sandboxing), agentTimeoutS: config.agent_timeout };
+    const settings = { ...sandboxSettings(config, runner), agentTimeoutS: config.agent_timeout };
     const trials: Trial[] = [];
     for (let tries = 1; trials.length < times; tries++) {
       const trial = await tryTask(task, script, settings, stop);
@@ -52,10 +55,9 @@ export async function checkTasks(given: Config<"check">, context: Context): Prom
     const found = await checkTask(onImage(task, config.image), (...trial) => repeat(...trial, stop), repeats);
     statuses.set(task, found);
     if (isBad(found)) log.info(`${task.id} is ${found.status}: ${found.detail.split("\n")[0]}`);
-    drawBar(statuses.size, tasks.length, `${statuses.size} of ${tasks.length} tasks`);
+    log.bar?.(statuses.size, tasks.length, `${statuses.size} of ${tasks.length} tasks`);
   });
   cancel.throwIfAborted();
-  clearBar();
 
   const bad = tasks.flatMap((task) => {
     const found = statuses.get(task);
@@ -63,9 +65,5 @@ export async function checkTasks(given: Config<"check">, context: Context): Prom
   });
   if ((await file.stat()).isFile()) await file.truncate();
   await file.appendFile(bad.join(""));
-  printTable([
-    ["Tasks", tally([...statuses.values()].map(({ status }) => [status, 1]))],
-    ["Bad tasks", `${bad.length}, listed in ${out} (leave them out with run --exclude)`],
-  ]);
-  return bad.length > 0 ? 1 : 0;
+  return { statuses: [...statuses.values()].map(({ status }) => status), bad: bad.length };
 }

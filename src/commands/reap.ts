@@ -4,7 +4,7 @@ import { InputError } from "../../common/errors.js";
 import { LEDGER_FILE, Ledger } from "../../runner/ledger/ledger.js";
 import { sandboxesFor } from "../../runner/sandbox/index.js";
 import type { Context } from "../app/context.js";
-import { ownerOf } from "../app/owner.js";
+import { ownerOf } from "../app/store.js";
 import type { Config } from "../settings/commands.js";
 
 /** Gives the number of sandboxes removed. */

@@ -8,14 +8,21 @@ import { inPool } from "../../runner/schedule/pool.js";
 import { graderDigest, startingPointDigest } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
 import type { Context } from "../app/context.js";
-import { prepareSandboxes } from "../app/prepare.js";
+import { buildRunner } from "../app/runner.js";
 import { sandboxSettings } from "../app/scheduler.js";
-import { tally } from "../cli/summary.js";
-import { clearBar, drawBar, printTable } from "../cli/terminal.js";
 import { runsCalled } from "../export/filter.js";
 import { storeFolders } from "../records/folders.js";
 import { StoreReader } from "../records/store-reader.js";
 import type { Config } from "../settings/commands.js";
+
+type Grade = "changed" | "unchanged" | "failed";
+
+/** An entry for each episode. */
+export interface Regraded {
+  readonly graded: readonly Grade[];
+  /** Why it could not be graded again. */
+  readonly leftAlone: readonly string[];
+}
 
 interface Stores {
   readonly ledger: Ledger;
@@ -47,7 +54,7 @@ function runnersStore(paths: readonly string[]): string {
   return runners.path;
 }
 
-export async function regrade(config: Config<"regrade">, context: Context): Promise<number> {
+export async function regrade(config: Config<"regrade">, context: Context): Promise<Regraded> {
   const { cleanup, cancel } = context;
   const { write } = config;
   if (config.tasks === undefined) throw new InputError("--tasks is needed");
@@ -58,17 +65,21 @@ export async function regrade(config: Config<"regrade">, context: Context): Prom
   const runs = config.run.flatMap((given) => runsCalled(given, stored));
   const attempts = [...ledger.lastAttempts()].filter(({ runId }) => runs.length === 0 || runs.includes(runId));
   const settings = { ...config, store, limit: 1 };
-  const sandboxing = await prepareSandboxes(settings, context, write);
-  const tasks = new Map(sandboxing.tasks.map((task) => [task.id, task]));
+  const runner = await buildRunner(settings, context, { ownsStore: write });
+  const tasks = new Map(runner.tasks.map((task) => [task.id, task]));
 
-  async function settle(attempt: AttemptRecord, stop: AbortSignal): Promise<string> {
+  function workOn(attempt: AttemptRecord): Work | string {
     const work = workOf(attempt, tasks.get(attempt.taskId), { ledger, reader });
     if (typeof work === "string") return work;
     const image = stored.get(attempt.runId)?.image;
     if (!work.task.image && readsFiles(work.task.grader) && image !== config.image)
       return `whose run had ${image === undefined ? "no --image" : `--image ${image}`}`;
+    return work;
+  }
+
+  async function gradeAgain(attempt: AttemptRecord, work: Work, stop: AbortSignal): Promise<Grade> {
     const name = `${attempt.episodeId} (${attempt.taskId})`;
-    const graded = await gradeStored(work, sandboxSettings(settings, sandboxing), stop).catch(messageOf);
+    const graded = await gradeStored(work, sandboxSettings(settings, runner), stop).catch(messageOf);
     // A grader that was interrupted can seem to have timed out.
     stop.throwIfAborted();
     if (typeof graded === "string") {
@@ -81,23 +92,15 @@ export async function regrade(config: Config<"regrade">, context: Context): Prom
     return "changed";
   }
 
-  const results: string[] = [];
+  const graded: Grade[] = [];
+  const leftAlone: string[] = [];
   await inPool(attempts, config.grading_concurrency, cancel, async (attempt, stop) => {
-    results.push(await settle(attempt, stop));
-    drawBar(results.length, attempts.length, `${results.length} of ${attempts.length} episodes`);
+    const work = workOn(attempt);
+    if (typeof work === "string") leftAlone.push(work);
+    else graded.push(await gradeAgain(attempt, work, stop));
+    const done = graded.length + leftAlone.length;
+    log.bar?.(done, attempts.length, `${done} of ${attempts.length} episodes`);
   });
   cancel.throwIfAborted();
-  clearBar();
-
-  const wasTried = (result: string): boolean => ["changed", "unchanged", "failed"].includes(result);
-  const counted = (some: string[]): string => tally(some.map((result) => [result, 1])) || "none";
-  printTable([
-    ["Graded again", counted(results.filter(wasTried))],
-    ["Left alone", counted(results.filter((result) => !wasTried(result)))],
-    [
-      "Store",
-      write ? "has the new rewards, and keeps the earlier ones" : "is unchanged; --write stores the new rewards",
-    ],
-  ]);
-  return results.includes("failed") || !results.some(wasTried) ? 1 : 0;
+  return { graded, leftAlone };
 }

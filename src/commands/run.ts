@@ -1,17 +1,51 @@
-import { resolve } from "node:path";
+import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
+import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
+import { episodesOf, planGroups } from "../../runner/task/episodes.js";
 import type { Context } from "../app/context.js";
-import { summarise } from "../cli/summary.js";
-import { printTable } from "../cli/terminal.js";
+import { buildMonitor, listenForMetrics } from "../app/monitor.js";
+import { conditionsOf, findOrAddRun, runIdentity } from "../app/run-identity.js";
+import { buildRunner } from "../app/runner.js";
+import { buildScheduler, sessionSettings } from "../app/scheduler.js";
+import { connectGateways } from "../app/shards.js";
+import { RunProgress } from "../observe/progress.js";
 import type { Config } from "../settings/commands.js";
-import { runTasks } from "./run-tasks.js";
+import { DEFAULT_DRAIN_S } from "../settings/server.js";
 
-export async function run(config: Config<"run">, context: Context): Promise<number> {
-  const { planned, ended } = await runTasks(config, context);
-  if (context.cancel.aborted || context.draining.aborted) log.info("Interrupted. The same command resumes the run.");
-  printTable([
-    ...summarise(ended, planned, config.n),
-    ["Data", `${resolve(config.store)} (read it with view, report, export and audit)`],
-  ]);
-  return ended.filter(({ reward }) => reward !== null).length === planned ? 0 : 1;
+export interface EndedRun {
+  readonly runId: string;
+  readonly planned: number;
+  /** The last attempt of each episode that has begun. */
+  readonly ended: readonly AttemptRecord[];
+}
+
+export async function run(config: Config<"run">, context: Context): Promise<EndedRun> {
+  const monitor = await buildMonitor(config, context, config.metrics_port !== undefined);
+  const { cleanup, cancel, draining } = context;
+  if (config.tasks === undefined) throw new InputError("--tasks is needed");
+  const runner = await buildRunner(config, context, { ownsStore: true });
+  const tasks = runner.tasks.slice(0, config.limit);
+  const ledger = cleanup.own(new Ledger(config.store, "write"));
+  const { gateways, info, own, adminKey } = await connectGateways(config, context, { monitor });
+  if (own?.gateway.weights().paused)
+    throw new InputError("--store: it is paused, and no trainer can resume a run; use serve, or another store");
+  const onAttempt: RunProgress["attemptEnded"] = (...ended) => progress.attemptEnded(...ended);
+  const scheduler = buildScheduler(config, { runner, gateways, info, ledger, draining, onAttempt });
+  monitor.watchScheduler(scheduler, ledger);
+  await listenForMetrics(config, context, monitor, adminKey);
+  const limits = { max_turns: config.max_turns, token_budget: config.token_budget ?? null };
+  const runId = findOrAddRun(ledger, runIdentity(config, info, runner), { ...limits, ...conditionsOf(config, info) });
+
+  const groups = planGroups(runId, tasks, { ...sessionSettings(config), n: config.n });
+  const planned = groups.length * config.n;
+  const finished = groups.reduce((left, group) => left - scheduler.missing(group).length, planned);
+  log.info(`Run ${runId}: ${tasks.length} tasks x ${config.n} with ${info.model}`);
+  if (finished > 0) log.info(`Resuming: ${finished} episodes are already finished. A new --name would run them again.`);
+
+  const progress: RunProgress = cleanup.own(new RunProgress(planned, finished, scheduler, monitor));
+  await scheduler.recover();
+  context.allowDrain(config.drain_timeout ?? DEFAULT_DRAIN_S);
+  await scheduler.run(groups, cancel);
+  progress.close();
+  return { runId, planned, ended: groups.flatMap(episodesOf).flatMap(({ id }) => ledger.lastAttempt(id) ?? []) };
 }

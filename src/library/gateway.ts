@@ -1,5 +1,4 @@
 import { plainContext } from "../app/context.js";
-import { byteProgress } from "../observe/progress.js";
 import { MODEL } from "../settings/model.js";
 import { SERVE } from "../settings/server.js";
 import { STORE } from "../settings/stores.js";
@@ -22,17 +21,11 @@ export interface Gateway {
 /** Serves sessions, model calls and weight updates over HTTP, in this process. */
 export async function startGateway({ signal, ...options }: GatewayOptions = {}): Promise<Gateway> {
   const config = await configOf(SETTINGS, options);
-  const { openGateway } = await import("../app/gateway.js");
+  const { buildGateway } = await import("../app/gateway.js");
   const context = plainContext(signal);
   try {
-    const { host, port } = config;
-    const { url, adminKey } = await openGateway(config, {
-      ...context,
-      host,
-      port,
-      progress: byteProgress(),
-    });
-    return { url, adminKey, close: () => context.cleanup.close() };
+    const { gateway, adminKey } = await buildGateway(config, context, { host: config.host, port: config.port });
+    return { url: gateway.url, adminKey, close: () => context.cleanup.close() };
   } catch (error) {
     await context.cleanup.close();
     throw error;

@@ -20,11 +20,11 @@ export interface RunResult {
 /** Does what `rollcage run` does. When it settles, no sandbox is left and the store is closed. */
 export async function run({ signal, ...options }: RunOptions): Promise<RunResult> {
   const config = await configOf(SETTINGS, options);
-  const { runTasks } = await import("../commands/run-tasks.js");
+  const command = await import("../commands/run.js");
   const context = plainContext(signal);
   try {
     context.cancel.throwIfAborted();
-    const { runId, ended } = await runTasks({ ...config, log_format: "text", drain_timeout: undefined }, context);
+    const { runId, ended } = await command.run({ ...config, log_format: "text", drain_timeout: undefined }, context);
     context.cancel.throwIfAborted();
     return {
       run_id: runId,

@@ -1,55 +1,29 @@
-import type { Hono } from "hono";
 import { messageOf } from "../../common/errors.js";
-import { adminOnly, baseApp, type Env, listen } from "../../common/http/server.js";
 import { idsOfSession, log } from "../../common/log.js";
-import { addSecrets, secretsOfUrl } from "../../common/secrets.js";
-import type { Gateway } from "../../gateway/gateway.js";
 import type { CallReport } from "../../gateway/session/services.js";
-import type { Ledger } from "../../runner/ledger/ledger.js";
-import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { Episode } from "../../runner/task/episodes.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
-import { findAdminKey } from "../app/admin-key.js";
-import type { Context } from "../app/context.js";
-import type { Config } from "../settings/commands.js";
+import type { Occupancy } from "../../runner/task/stages.js";
 import type { Metrics } from "./metrics.js";
 
-type Ids = Record<string, string>;
+interface Attempts {
+  lastAttempt(episodeId: string): { readonly sessionId: string | null } | undefined;
+}
 
-/** Takes what happens in `run` and `serve` to the log and the metrics. */
+/** Takes the calls and attempts of `run` and `serve` to the log and the metrics. */
 export class Monitor {
-  /** The one in this process, once it listens. */
-  gateway: Gateway | undefined;
-  private ledger: Ledger | undefined;
+  private attempts: Attempts | undefined;
+  private readonly warned = new Set<string>();
 
-  private constructor(
-    private readonly config: Config<"run">,
+  constructor(
     readonly metrics: Metrics | undefined,
+    /** The level of an attempt that people need not hear of, though a program that reads the log may. */
+    private readonly routineLevel: "debug" | "info",
   ) {}
 
-  /** Call it before anything is printed. */
-  static async open(config: Config<"run">, { draining }: Context, hasMetrics: boolean): Promise<Monitor> {
-    log.level = config.log_level;
-    const key = config.gateway.length > 0 ? findAdminKey(config.store) : undefined;
-    const urls = [...config.engine, ...config.gateway];
-    addSecrets([key, ...urls.flatMap(secretsOfUrl), ...config.grader_env.map((name) => process.env[name])]);
-    return new Monitor(config, hasMetrics ? new (await import("./metrics.js")).Metrics(draining) : undefined);
-  }
-
-  watchGateway(gateway: Gateway): void {
-    this.gateway = gateway;
-    this.metrics?.watchGateway(gateway);
-  }
-
-  watchScheduler(scheduler: Scheduler, ledger: Ledger): void {
-    this.ledger = ledger;
+  watchScheduler(scheduler: Occupancy, attempts: Attempts): void {
+    this.attempts = attempts;
     this.metrics?.watchStages(scheduler);
-  }
-
-  /** With the session of its latest attempt. */
-  idsOf({ id, groupId, task }: Episode): Ids {
-    const sessionId = this.ledger?.lastAttempt(id)?.sessionId;
-    return { ...(sessionId && { session_id: sessionId }), episode_id: id, group_id: groupId, task_id: task.id };
   }
 
   /** Never throws, since the agent would lose a turn that is already stored. */
@@ -75,31 +49,36 @@ export class Monitor {
     }
   };
 
-  /** `shown` is the line for people. Without one, only the JSON format and the level debug show the attempt. */
-  attemptEnded(episode: Episode, result: AttemptResult, willRetry: boolean, shown: string | undefined): void {
+  /** `shown` is the line for people. */
+  attemptEnded(episode: Episode, result: AttemptResult, willRetry: boolean, shown?: string): void {
     const { outcome, reward, detail, stageMs } = result;
     this.metrics?.attemptEnded(result, willRetry);
-    const usual = shown === undefined && this.config.log_format === "text" ? "debug" : "info";
+    const hasFailed = reward === null && outcome !== "cancelled";
+    const ending = hasFailed ? noReward(result, willRetry) : `reward ${reward}`;
     log.write({
-      level: reward === null && outcome !== "cancelled" ? "warn" : usual,
+      level: hasFailed ? "warn" : shown === undefined ? this.routineLevel : "info",
       event: "attempt",
-      message: shown ?? `Episode ${episode.id}: ${outcome}, reward ${reward}`,
+      message: shown ?? `Episode ${episode.id}: ${outcome}, ${ending}`,
       fields: { ...this.idsOf(episode), outcome, reward, detail, will_retry: willRetry, stage_ms: stageMs },
     });
   }
 
-  addRoutes(app: Hono<Env>, adminKey: string): void {
-    const { metrics } = this;
-    if (metrics) app.get("/metrics", adminOnly(adminKey), () => metrics.response());
+  /** For a server, which has no summary to count them in. */
+  logNewWarnings(episode: Episode, { warnings }: AttemptResult): void {
+    for (const { code, detail } of warnings) {
+      if (this.warned.has(code)) continue;
+      this.warned.add(code);
+      const message = `Warning, first in episode ${episode.id}: ${code} (${detail})`;
+      log.write({ level: "warn", event: "warning", message, fields: this.idsOf(episode) });
+    }
   }
 
-  /** Opens --metrics-port, if it is set. */
-  async listen(adminKey: string, { cleanup, draining }: Context): Promise<void> {
-    const { metrics_host: host, metrics_port: port } = this.config;
-    if (port === undefined) return;
-    const app = baseApp(() => draining.aborted);
-    this.addRoutes(app, adminKey);
-    const { url } = cleanup.own(await listen(app, host, port, "--metrics-host and --metrics-port"));
-    log.write({ level: "info", event: "metrics", message: `Metrics are at ${url}/metrics`, fields: { url } });
+  /** With the session of its latest attempt. */
+  private idsOf({ id, groupId, task }: Episode): Record<string, string> {
+    const sessionId = this.attempts?.lastAttempt(id)?.sessionId;
+    return { ...(sessionId && { session_id: sessionId }), episode_id: id, group_id: groupId, task_id: task.id };
   }
 }
+
+export const noReward = ({ detail }: AttemptResult, willRetry: boolean): string =>
+  `${willRetry ? "trying again" : "no reward"}: ${detail}`;

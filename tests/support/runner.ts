@@ -7,7 +7,7 @@ import { taskSchema } from "../../runner/loaders/task-schema.js";
 import { createLocalProvider } from "../../runner/sandbox/local/local.js";
 import { Sandbox } from "../../runner/sandbox/sandbox.js";
 import { planGroups } from "../../runner/task/episodes.js";
-import { openScheduler, sessionSettings } from "../../src/app/scheduler.js";
+import { buildScheduler, sessionSettings } from "../../src/app/scheduler.js";
 import { COMMANDS } from "../../src/settings/commands.js";
 import { resolveConfig } from "../../src/settings/resolve.js";
 import { CONTEXT } from "./engine.js";
@@ -93,7 +93,7 @@ export async function play(tasks, options = {}) {
   onTestFinished(() => client.close().then(() => ledger.close()));
   ledger.addRun("run", {});
   const attempts = [];
-  const scheduler = openScheduler(config, {
+  const scheduler = buildScheduler(config, {
     runner: {
       agent: agent ?? (command ? commandAgent(command) : builtinAgent),
       provider: provider ?? (await localProvider(sandbox)),

@@ -5,12 +5,13 @@ import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
-import { Cleanup } from "../../../dist/common/cleanup.js";
 import { loadModel } from "../../../dist/gateway/model/model.js";
 import { Ledger } from "../../../dist/runner/ledger/ledger.js";
 import { planGroups } from "../../../dist/runner/task/episodes.js";
-import { connectGateways, prepareSandboxes } from "../../../dist/src/app/prepare.js";
-import { openScheduler, sessionSettings } from "../../../dist/src/app/scheduler.js";
+import { plainContext } from "../../../dist/src/app/context.js";
+import { buildRunner } from "../../../dist/src/app/runner.js";
+import { buildScheduler, sessionSettings } from "../../../dist/src/app/scheduler.js";
+import { connectGateways } from "../../../dist/src/app/shards.js";
 import { COMMANDS } from "../../../dist/src/settings/commands.js";
 import { resolveConfig } from "../../../dist/src/settings/resolve.js";
 import { MODEL } from "../support/workload.mjs";
@@ -40,8 +41,8 @@ async function startEngine(hold) {
  * unless each has reward 1 and one row. The engine awaits `hold(promptText)` before it answers.
  */
 export async function withRig({ tasks, flags, hold }, work) {
-  const [cleanup, never] = [new Cleanup(), new AbortController().signal];
-  const context = { cleanup, cancel: never, draining: never };
+  const context = plainContext();
+  const { cleanup, cancel, draining } = context;
   const folder = mkdtempSync(join(tmpdir(), "rollcage-bench-"));
   cleanup.own({ close: () => rmSync(folder, { recursive: true, force: true }) });
   try {
@@ -49,7 +50,7 @@ export async function withRig({ tasks, flags, hold }, work) {
     writeFileSync(paths.tasks, tasks.map((task, at) => JSON.stringify({ id: `t${at}`, ...task })).join("\n"));
     const engine = [cleanup.own(await startEngine(hold)).url];
     const config = await resolveConfig(COMMANDS.run, undefined, { ...paths, model: MODEL, engine, ...flags });
-    const sandboxing = await prepareSandboxes(config, context, true);
+    const runner = await buildRunner(config, context, { ownsStore: true });
     const ledger = cleanup.own(new Ledger(config.store, "write"));
     const { gateways, info } = await connectGateways(config, context);
     ledger.addRun("bench", {});
@@ -61,20 +62,12 @@ export async function withRig({ tasks, flags, hold }, work) {
           throw new Error(`an episode ended as ${result.outcome}: ${result.detail}`);
         results.push(result);
       };
-      const parts = {
-        runner: sandboxing,
-        gateways,
-        info,
-        ledger,
-        draining: new AbortController().signal,
-        onAttempt,
-        stages,
-      };
-      await openScheduler(config, parts).run(groups, never);
+      const parts = { runner, gateways, info, ledger, draining, onAttempt, stages };
+      await buildScheduler(config, parts).run(groups, cancel);
       if (results.length !== groups.length) throw new Error("an episode was not run");
       return results;
     }
-    const groups = planGroups("bench", sandboxing.tasks, { ...sessionSettings(config), n: 1 });
+    const groups = planGroups("bench", runner.tasks, { ...sessionSettings(config), n: 1 });
     return await work({ groups, play, config });
   } finally {
     await cleanup.close(console.error);

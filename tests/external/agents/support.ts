@@ -2,7 +2,7 @@
 import { readdirSync } from "node:fs";
 import { expect } from "vitest";
 import { auditRows } from "../../../gateway/tree/audit.js";
-import { openAgent } from "../../../src/app/agent.js";
+import { buildAgent } from "../../../src/app/agent.js";
 import { trainedCalls } from "../../support/engine.js";
 import { startTestGateway } from "../../support/gateway.js";
 import { textOf, toolCall } from "../../support/model.js";
@@ -71,7 +71,7 @@ export async function playAgent(
   policy,
   { preset = name, contextLength = 300_000, hidden = [], task: played = BUG, ...options } = {},
 ) {
-  const { agent, needs } = await openAgent({ agent: preset, agent_source: AGENTS[name].source }, never);
+  const { agent, needs } = await buildAgent({ agent: preset, agent_source: AGENTS[name].source }, never);
   const gateway = await startTestGateway({ policy, contextLength, timeoutMs: 3_600_000, engineContext: contextLength });
   const result = await playOne(played, {
     agent,

@@ -1,7 +1,7 @@
 // Real time, since the point is each client's own timers. All agents wait side by side.
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { openAgent } from "../../../src/app/agent.js";
+import { buildAgent } from "../../../src/app/agent.js";
 import { never } from "../../support/runner.js";
 import { AGENTS, chosen, FIX, inOrder, playAgent } from "../agents/support.js";
 
@@ -11,7 +11,7 @@ const SILENCE_MS = 960_000;
 test("fault 19: every agent waits out a long silence, and asks only once", async ({ annotate }) => {
   const names = chosen.filter((name) => name !== "swe-agent" || AGENTS[name].source);
   if (names.length < chosen.length) await annotate("swe-agent is left out: SWE_AGENT_SOURCE does not name a checkout");
-  for (const name of names) await openAgent({ agent: name, agent_source: AGENTS[name].source }, never);
+  for (const name of names) await buildAgent({ agent: name, agent_source: AGENTS[name].source }, never);
 
   const wait = async (name) => {
     const { shell, ending } = AGENTS[name];

@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import Database from "better-sqlite3";
 import { expect, test } from "vitest";
-import { statusOf } from "../../../src/app/checks/task-status.js";
+import { statusOf } from "../../../src/app/checks/task.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { afterOneCall, gradedBy, task } from "../../support/runner.js";
 import { jsonl } from "../../support/scratch.js";

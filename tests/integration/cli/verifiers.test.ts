@@ -3,14 +3,14 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Cleanup } from "../../../common/cleanup.js";
-import { openVerifiers } from "../../../src/app/verifiers.js";
+import { buildVerifiers } from "../../../src/app/verifiers.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";
 import { never, task } from "../../support/runner.js";
 import { scratch } from "../../support/scratch.js";
 
 const open = (flags) =>
-  openVerifiers(
+  buildVerifiers(
     { verifier_url: [], grader_module: [], resources_server: [], grader_env: [], ...flags },
     { cleanup: new Cleanup(), cancel: never },
   );

@@ -46,11 +46,11 @@ test("a run that states only its budgets keeps its id and resumes, and its other
 }, 300_000);
 
 test("each setting that can change a reward makes another run, and no other does", async () => {
-  const { conditionsOf, openRun } = await import("../../../src/app/run-identity.js");
+  const { conditionsOf, findOrAddRun } = await import("../../../src/app/run-identity.js");
   const ledger = new Ledger(scratch(), "write");
   onTestFinished(() => ledger.close());
   const idWith = async (flags, context_length = 4096) =>
-    openRun(
+    findOrAddRun(
       ledger,
       {},
       conditionsOf(await resolveConfig(COMMANDS.run, undefined, flags), { context_length }),

@@ -11,7 +11,7 @@ import { htmlToText } from "../../../runner/tools/html.js";
 import { searchTool } from "../../../runner/tools/search.js";
 import { connectSearxng } from "../../../runner/tools/searxng.js";
 import { MAX_PAGE_BYTES } from "../../../runner/tools/web.js";
-import { openResearch } from "../../../src/app/research.js";
+import { buildResearchTools } from "../../../src/app/research.js";
 import { listen } from "../../support/engine.js";
 import { never } from "../../support/runner.js";
 import { jsonl, scratch } from "../../support/scratch.js";
@@ -232,7 +232,7 @@ describe("SearXNG, as a double", () => {
   test("keys reach the server, and neither the run's identity nor an error", async () => {
     const server = await searxng();
     const search = `${server.url.replace("//", "//me:s%40cret@")}/?token=secret`;
-    const open = () => openResearch({ search, fetch_allow: [] }, never);
+    const open = () => buildResearchTools({ search, fetch_allow: [] }, never);
     expect((await open()).identity).toEqual({ search: server.url });
     onTestFinished(() => vi.unstubAllEnvs());
     vi.stubEnv("ROLLCAGE_SEARCH_KEY", "secret");

@@ -11,7 +11,7 @@ import { yamlRows } from "../../../common/rows/yaml.js";
 import { decodeText } from "../../../common/text-file.js";
 import { readExclusions } from "../../../runner/loaders/exclusions.js";
 import { loadTasks } from "../../../runner/loaders/load.js";
-import { openTasks } from "../../../src/app/tasks.js";
+import { readTasks } from "../../../src/app/tasks.js";
 import { logged } from "../../support/log.js";
 import { gradedBy, task } from "../../support/runner.js";
 import { jsonl, scratch } from "../../support/scratch.js";
@@ -187,7 +187,7 @@ describe("--exclude", () => {
     const said = logged("info");
     const config = { tasks: saved("t.jsonl", jsonl(tasks)), exclude: lists.map((list) => saved("list", list)) };
     const check = ({ id }) => (id === "unfit" ? "image: no" : null);
-    const ids = (await openTasks(config, check)).map(({ id }) => id);
+    const ids = (await readTasks(config, check)).tasks.map(({ id }) => id);
     return { ids, said };
   }
 

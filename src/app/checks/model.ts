@@ -1,15 +1,17 @@
 // Tests a model's set-up before any episode.
 
 import type { Sampling } from "../../../common/api.js";
-import { messageOf } from "../../../common/errors.js";
+import { InputError, messageOf } from "../../../common/errors.js";
 import { displayUrl } from "../../../common/http/url.js";
+import { log } from "../../../common/log.js";
 import type { Engine } from "../../../gateway/engines/engine.js";
 import type { ModelConfig } from "../../settings/commands.js";
-import { connectServer, type EngineContext, type LoadedModel, openEngine } from "../engine.js";
-import { openHosted, openModel } from "../model.js";
-import { checkContext, checkGeneration, checkSampling, checkTokenizer } from "./engine-checks.js";
+import { buildEngine, connectServer } from "../engine.js";
+import type { BuiltGateway } from "../gateway.js";
+import { buildHostedClient, buildModel } from "../model.js";
+import { checkContext, checkGeneration, checkSampling, checkTokenizer } from "./engine.js";
 import { type Finding, findingsOf } from "./finding.js";
-import { checkTemplate } from "./template-checks.js";
+import { checkTemplate } from "./template.js";
 
 const reachable = findingsOf("Engine");
 
@@ -42,7 +44,7 @@ async function onEachServer(
 }
 
 async function checkHosted(config: ModelConfig, cancel: AbortSignal): Promise<Finding[]> {
-  const { client, name } = openHosted(config);
+  const { client, name } = buildHostedClient(config);
   try {
     const chunks = await client.open(
       { model: name, messages: [{ role: "user", content: "Say yes." }], max_tokens: 16, stream: true },
@@ -61,18 +63,31 @@ async function checkHosted(config: ModelConfig, cancel: AbortSignal): Promise<Fi
   }
 }
 
-/** The checks that sample nothing. The engines have been opened already, so one that is missing now is not reported. */
-export async function quickChecks(config: ModelConfig, loaded: LoadedModel, cancel: AbortSignal): Promise<Finding[]> {
+/** The checks that sample nothing. Throws for one that fails, and warns of the rest. */
+export async function passQuickChecks(
+  config: ModelConfig,
+  sampling: Sampling,
+  { policy, loaded }: BuiltGateway,
+  cancel: AbortSignal,
+): Promise<void> {
+  if (!loaded) return log.info("Note: a hosted API shows no tokens, so these episodes will have messages and no rows.");
   const ofServers = await onEachServer(config, cancel, async (engine) => [
     await checkTokenizer(loaded.model, engine, cancel),
   ]);
-  return [...ofServers.filter(({ check }) => check === "Tokenizer"), ...(await checkTemplate(loaded.model))];
+  const findings = [
+    // The engines have been opened already, so one that is missing now is not reported.
+    ...ofServers.filter(({ check }) => check === "Tokenizer"),
+    ...(await checkTemplate(loaded.model)),
+    ...checkSampling(sampling, policy.recording(sampling).logprobs_mode),
+  ];
+  const failed = findings.find(({ level }) => level === "failed");
+  if (failed) throw new InputError(`${failed.check}: ${failed.text}`);
+  for (const { level, text } of findings) if (level === "warning") log.warn(`${text}.`);
 }
 
-export async function allChecks(config: ModelConfig, sampling: Sampling, context: EngineContext): Promise<Finding[]> {
-  const { cancel } = context;
+export async function allChecks(config: ModelConfig, sampling: Sampling, cancel: AbortSignal): Promise<Finding[]> {
   if (config.engine_kind === "openai") return checkHosted(config, cancel);
-  const loaded = await openModel(config, context);
+  const loaded = await buildModel(config, cancel);
   const { model } = loaded;
   const checks = async (engine: Engine): Promise<Finding[]> => [
     await checkTokenizer(model, engine, cancel),
@@ -83,7 +98,7 @@ export async function allChecks(config: ModelConfig, sampling: Sampling, context
   if (config.engine.length > 0)
     return [...(await onEachServer(config, cancel, checks)), ...(await checkTemplate(model))];
 
-  const engine = await openEngine(config, loaded, context);
+  const engine = await buildEngine(config, loaded, cancel);
   const findings = await checks(engine).finally(() => engine.close());
   return [reachable("ok", `embedded, with ${loaded.name}`), ...findings, ...(await checkTemplate(model))];
 }

@@ -1,0 +1,68 @@
+// Builds what runs and grades tasks: tools, verifiers, sandboxes and the agent. Cheap checks come before downloads.
+import { once } from "../../common/async.js";
+import { randomId } from "../../common/digest.js";
+import { InputError } from "../../common/errors.js";
+import { log } from "../../common/log.js";
+import type { AttemptSettings } from "../../runner/attempt/job.js";
+import { checkGrader, checkGraderFolders, graderFiles, seemsAboutGit } from "../../runner/graders/index.js";
+import type { RowRules } from "../../runner/loaders/load.js";
+import { sandboxesFor } from "../../runner/sandbox/index.js";
+import { onImage } from "../../runner/task/episodes.js";
+import type { Task, TaskCheck } from "../../runner/task/task.js";
+import type { RunnerConfig } from "../settings/commands.js";
+import { buildAgent } from "./agent.js";
+import type { Context } from "./context.js";
+import { createStore, ownerOf } from "./store.js";
+import { readTasks } from "./tasks.js";
+import { buildTools } from "./tools.js";
+import { buildVerifiers } from "./verifiers.js";
+
+export interface Runner extends Pick<AttemptSettings, "agent" | "provider" | "toolbox" | "verifiers"> {
+  /** What the tools and the verifiers add to the run's identity. */
+  readonly identity: object;
+  readonly tasks: Task[];
+  /** These two read the tasks that a trainer submits later. */
+  readonly rules: RowRules;
+  readonly checkTask: TaskCheck;
+}
+
+function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): void {
+  const aboutGit = tasks.filter((task) => seemsAboutGit(onImage(task, image)));
+  if (aboutGit.length > 0)
+    log.info(
+      `Note: ${aboutGit.length} of the tasks, first ${aboutGit[0]?.id}, speak of git, and their later history is removed. check --tasks finds those that need git_history: keep.`,
+    );
+}
+
+/**
+ * With `ownsStore`, the store is made once the input has been checked, and marks the sandboxes as its own. Images are
+ * fetched for the first `limit` tasks.
+ */
+export async function buildRunner(
+  config: RunnerConfig & { readonly limit?: number | undefined },
+  context: Context,
+  { ownsStore = false } = {},
+): Promise<Runner> {
+  const { cleanup, cancel } = context;
+  if (config.fresh_grading && config.max_diff_mb === 0)
+    throw new InputError("--fresh-grading needs a --max-diff-mb above 0");
+  const tools = await buildTools(config, context);
+  const verifiers = await buildVerifiers(config, context);
+  const privatePaths = [config.tasks ?? [], config.store, tools.privatePaths, verifiers.privatePaths].flat();
+  const owner = once(() => (ownsStore ? ownerOf(config.store) : randomId()));
+  const sandboxes = await sandboxesFor(config, { owner, privatePaths, cancel });
+  const checkTask: TaskCheck = (task) =>
+    checkGrader(task.grader, verifiers.value) ??
+    checkGraderFolders(task) ??
+    tools.checkTask(task) ??
+    sandboxes.checkTask(task, graderFiles(task.grader));
+  const { tasks, rules } = await readTasks(config, checkTask);
+  noteRemovedHistory(tasks, config.image);
+  const { agent, needs } = await buildAgent(config, cancel);
+  if (ownsStore) await createStore(config.store);
+
+  const provider = cleanup.own(await sandboxes.open(tasks.slice(0, config.limit), needs));
+  for (const note of provider.notes) log.info(`Note: ${note}.`);
+  const identity = { ...tools.identity, ...verifiers.identity };
+  return { tasks, rules, checkTask, agent, provider, toolbox: tools.value, verifiers: verifiers.value, identity };
+}

@@ -1,0 +1,98 @@
+// Builds what `serve` listens with: a gateway, the rollout service, or both, with the viewer and the metrics on one port.
+import type { Hono } from "hono";
+import { fired } from "../../common/async.js";
+import { InputError } from "../../common/errors.js";
+import { ApiError } from "../../common/http/errors.js";
+import { adminOnly, baseApp, type Env, failHealthWhile, listen } from "../../common/http/server.js";
+import { log } from "../../common/log.js";
+import type { Gateway } from "../../gateway/gateway.js";
+import { Ledger } from "../../runner/ledger/ledger.js";
+import { addRolloutRoutes } from "../rollouts/routes.js";
+import type { RolloutService } from "../rollouts/service.js";
+import type { Config } from "../settings/commands.js";
+import { ReadingThread } from "../viewer/reading-thread.js";
+import { addViewerRoutes } from "../viewer/routes.js";
+import type { Context } from "./context.js";
+import { buildGateway } from "./gateway.js";
+import { addMetricsRoute, buildMonitor, listenForMetrics } from "./monitor.js";
+import { openApiDocument } from "./openapi.js";
+import { buildRunner } from "./runner.js";
+import { buildService } from "./service.js";
+import { connectGateways } from "./shards.js";
+
+export interface Server {
+  readonly url: string;
+  /** Lets the work under way end, until the context is cancelled. */
+  drain(): Promise<void>;
+}
+
+type Listener = Pick<Gateway, "url" | "drain"> & Partial<Pick<Gateway, "weights">>;
+
+const starting = (): ApiError => new ApiError("unavailable", "the server is starting");
+const noWork = (): ApiError =>
+  new ApiError("not_found", "this server accepts no work: start it with --tasks, --agent or --agent-command");
+
+/** `onError` is called when the ledger has failed, so that the service cannot go on. */
+export async function buildServer(
+  config: Config<"serve">,
+  context: Context,
+  onError: (error: unknown) => void,
+): Promise<Server> {
+  const { cleanup, cancel, draining } = context;
+  const { host, port, tasks, agent, agent_command, gateway: shards } = config;
+  const acceptsWork = !config.gateway_only && (tasks ?? agent ?? agent_command ?? shards[0]) !== undefined;
+  const monitor = await buildMonitor(config, context, true);
+  const viewer = cleanup.own(new ReadingThread({ stores: [config.store], yields: true }));
+  // The port opens before the checks have passed and the service exists.
+  let isReady = false;
+  let service: RolloutService | undefined;
+
+  function addRoutes(app: Hono<Env>, adminKey: string): void {
+    failHealthWhile(app, () => !isReady, starting);
+    app.get("/openapi.json", (c) => c.json(openApiDocument()));
+    addMetricsRoute(app, monitor, adminKey);
+    addRolloutRoutes(app, adminOnly(adminKey), () => {
+      if (!service) throw acceptsWork ? starting() : noWork();
+      return service;
+    });
+    addViewerRoutes(app, viewer, { adminKey });
+  }
+
+  /** For a service whose gateways are elsewhere. */
+  async function listenAlone(adminKey: string): Promise<Listener> {
+    const app = baseApp(() => draining.aborted);
+    addRoutes(app, adminKey);
+    const { url, idle } = cleanup.own(await listen(app, host, port));
+    return { url, drain: idle };
+  }
+
+  async function ready(listener: Listener, adminKey: string): Promise<Server> {
+    await listenForMetrics(config, context, monitor, adminKey);
+    isReady = true;
+    return {
+      url: listener.url,
+      async drain() {
+        // The calls would wait for a trainer that is probably gone.
+        if (listener.weights?.().paused) return;
+        // The episodes end first, since they need the gateway.
+        if (service) await Promise.race([service.drain(), fired(cancel)]);
+        await listener.drain(cancel);
+      },
+    };
+  }
+
+  const gatewayParts = { host, port, addRoutes, monitor };
+  if (!acceptsWork) {
+    if (shards.length > 0) throw new InputError("--gateway-only cannot be used with --gateway");
+    const { gateway, adminKey } = await buildGateway(config, context, gatewayParts);
+    return ready(gateway, adminKey);
+  }
+  const runner = await buildRunner(config, context, { ownsStore: true });
+  const ledger = cleanup.own(new Ledger(config.store, "write"));
+  const { gateways, info, own, adminKey } = await connectGateways(config, context, gatewayParts);
+  const listener = own?.gateway ?? (await listenAlone(adminKey));
+  service = await buildService(config, context, { runner, ledger, gateways, info, monitor, onError });
+  const { running, finished } = service.status().groups;
+  if (running + finished > 0) log.info(`Resuming: ${running} groups to run, and ${finished} to be acknowledged.`);
+  return ready(listener, adminKey);
+}
