@@ -1,4 +1,7 @@
+// The text files that users give us, however their editors saved them.
+
 import { createReadStream } from "node:fs";
+import type { Document, SchemaOptions } from "yaml";
 import { InputError, messageOf } from "./errors.js";
 
 function encodingOf(bytes: Uint8Array): string {
@@ -56,4 +59,21 @@ export async function readTextFile(path: string): Promise<string> {
   } catch (error) {
     throw new InputError(`cannot read ${path}: ${messageOf(error)}`);
   }
+}
+
+export interface YamlFile {
+  readonly document: Document.Parsed;
+  /** The file and line of an offset, for a message. */
+  placeAt(offset?: number): string;
+}
+
+/** A file of one document. A syntax error is refused with its line. */
+export async function readYamlFile(path: string, options: SchemaOptions = {}): Promise<YamlFile> {
+  const { LineCounter, parseDocument } = await import("yaml");
+  const lineCounter = new LineCounter();
+  const document = parseDocument(await readTextFile(path), { lineCounter, prettyErrors: false, ...options });
+  const placeAt = (offset = 0): string => `${path}:${lineCounter.linePos(offset).line}`;
+  const [error] = document.errors;
+  if (error) throw new InputError(`${placeAt(error.pos[0])}: ${error.message}`);
+  return { document, placeAt };
 }

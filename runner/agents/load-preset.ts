@@ -3,7 +3,7 @@ import { basename, dirname, join, resolve } from "node:path";
 import { describeIssues, InputError, messageOf } from "../../common/errors.js";
 import { packageFile } from "../../common/files.js";
 import { isRecord } from "../../common/json.js";
-import { readYamlFile } from "../../common/yaml-file.js";
+import { readYamlFile } from "../../common/text-file.js";
 import { type Preset, presetSchema } from "./preset.js";
 
 const EXTENSION = /\.ya?ml$/i;

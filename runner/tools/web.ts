@@ -1,3 +1,4 @@
+// Reads a page that the policy chose. It uses `fetch`, not the HTTP client, since any site can compress its pages.
 import type { LookupAddress } from "node:dns";
 import { lookup } from "node:dns/promises";
 import type { LookupFunction } from "node:net";
@@ -37,7 +38,8 @@ function checkedLookup(
 
 function decoded(bytes: Buffer, charset = "utf-8"): string {
   try {
-    return new TextDecoder(charset).decode(bytes);
+    // Unless it streams, Node reads windows-1252 as Latin-1, which makes control characters of quotes and dashes.
+    return new TextDecoder(charset).decode(bytes, { stream: true });
   } catch {
     return bytes.toString();
   }

@@ -4,7 +4,7 @@ import { dirname, resolve } from "node:path";
 import { isMap, isNode } from "yaml";
 import { InputError, messageOf } from "../../common/errors.js";
 import type { Setting } from "../../common/setting.js";
-import { readYamlFile } from "../../common/yaml-file.js";
+import { readYamlFile } from "../../common/text-file.js";
 import { ALL_SETTINGS } from "./commands.js";
 
 /** A value that is not checked yet, and where the user wrote it. */

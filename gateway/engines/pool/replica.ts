@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { SharedWork } from "../../../common/async.js";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { displayUrl } from "../../../common/http/url.js";
+import { backoffMs } from "../../../common/retry.js";
 import { EngineBusy, EngineUnavailable, type Served, type ServerEngine } from "../engine.js";
 
 export interface ReplicaRules {
@@ -134,7 +135,7 @@ export class Replica {
   private async watch(): Promise<void> {
     const { signal } = this.closed;
     this.watching = true;
-    const restMs = this.rules.probeEveryMs * 2 ** Math.min(this.relapses++, MAX_DOUBLINGS);
+    const restMs = backoffMs(Math.min(this.relapses++, MAX_DOUBLINGS), this.rules.probeEveryMs);
     while (this.failure !== null && !signal.aborted) {
       try {
         await sleep(restMs, null, { signal, ref: false });

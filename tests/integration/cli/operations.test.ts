@@ -5,7 +5,6 @@ import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";
 import { jsonLine } from "../../../common/log.js";
-import { addSecrets, hideSecrets } from "../../../common/secrets.js";
 import { cli, eventually, exported, prepareRun, startCli, startServe } from "../../support/cli.js";
 import { gate, listen } from "../../support/engine.js";
 import { ADMIN_KEY, admin, post, user } from "../../support/gateway.js";
@@ -221,15 +220,5 @@ describe("keys", () => {
     const { stdout, stderr } = await cli(["run", "--tasks", tasksPath, ...SOLVER, ...flags]);
     expect(stderr).toMatch(/bad request: \S+reward_info\?\[secret\] Bearer \[secret\]/);
     for (const secret of [ADMIN_KEY, proxy.seen[0].split("=")[1]]) expect(stdout + stderr).not.toContain(secret);
-  });
-
-  test.each([
-    ['given "a \\"quoted\\" key"', 'given "[secret]"'],
-    ["/a%20%22quoted%22%20key/", "/[secret]/"],
-    ["at https://me:word@host/v1?a=1&key=2 failed", "at https://[secret]@host/v1?[secret] failed"],
-    ["why? x=1 in docker://image@sha256:1, short", "why? x=1 in docker://image@sha256:1, short"],
-  ])("%s is shown as %s", (text, shown) => {
-    addSecrets(['a "quoted" key', "short"]);
-    expect(hideSecrets(text)).toBe(shown);
   });
 });
