@@ -18,6 +18,7 @@ function namesIn(folder: string): string[] {
   }
 }
 
+/** Either file makes it one, so that a task which lacks the other is reported and not passed over. */
 export const isTaskFolder = (path: string): boolean =>
   ["task.toml", "tests/test.sh"].some((mark) => existsSync(join(path, mark)));
 

@@ -1,13 +1,17 @@
+// Reads the tasks of a file or a folder, and the ids to leave out.
 import { getHeapStatistics } from "node:v8";
-import { InputError } from "../../common/errors.js";
+import { z } from "zod";
+import { describeIssues, InputError, messageOf } from "../../common/errors.js";
 import { dataFilesAt } from "../../common/rows/folder.js";
+import { parseJsonValue } from "../../common/rows/json-value.js";
 import { placeOf } from "../../common/rows/row.js";
 import { readRows } from "../../common/rows/rows.js";
+import { readTextFile } from "../../common/text-file.js";
+import { taskIdSchema } from "../task/fields.js";
 import type { Task, TaskCheck } from "../task/task.js";
-import { type Reading, readTask } from "./formats.js";
 import { readHarborTasks } from "./harbor/index.js";
 import type { Mapping } from "./questions/mapping.js";
-import { idOfRefusedFolder } from "./refused-folder.js";
+import { type Reading, readTask } from "./read-task.js";
 
 const MAX_REPORTED = 10;
 const MAX_HEAP_SHARE = 0.8;
@@ -24,9 +28,7 @@ type Entry = Reading & { readonly place: string };
 
 async function* entriesAt(path: string, mapping: Mapping): AsyncGenerator<Entry> {
   const files = dataFilesAt(path);
-  if (!files)
-    for await (const { place, task } of readHarborTasks(path))
-      yield { place, task, id: typeof task === "string" ? await idOfRefusedFolder(place) : task.id };
+  if (!files) yield* readHarborTasks(path);
   const repeats = new Map<string, number>();
   for (const file of files ?? [])
     for await (const row of readRows(file)) {
@@ -84,4 +86,27 @@ export async function loadTasks(
   if (refused > 0) throw new InputError(problems.join("\n"));
   if (tasks.length === 0) throw new InputError(`${path} holds no tasks${leftOut > 0 ? " that are not excluded" : ""}`);
   return tasks;
+}
+
+const exclusionSchema = z.object({ id: taskIdSchema });
+
+function excludedIdOn(line: string, place: string): string {
+  if (/^\[\s*(?:$|["{\d])/.test(line)) throw new InputError(`${place}: give one id a line, not a list`);
+  if (!/^["{]/.test(line)) return line;
+  try {
+    const value = parseJsonValue(line);
+    return typeof value === "string" ? value : exclusionSchema.parse(value).id;
+  } catch (error) {
+    const problem = error instanceof z.ZodError ? describeIssues(error) : `not valid JSON: ${messageOf(error)}`;
+    throw new InputError(`${place}: ${problem}`);
+  }
+}
+
+/** Each line is a JSON object with an `id`, or a plain id. */
+export async function readExclusions(paths: readonly string[]): Promise<Set<string>> {
+  const ids = new Set<string>();
+  for (const path of paths)
+    for (const [at, line] of (await readTextFile(path)).split("\n").entries())
+      if (line.trim()) ids.add(excludedIdOn(line.trim(), `${path}:${at + 1}`));
+  return ids;
 }

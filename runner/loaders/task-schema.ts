@@ -5,7 +5,7 @@ import { isRecord } from "../../common/json.js";
 import { graderSchema } from "../graders/index.js";
 import { unpack } from "../task/stored.js";
 import { type Task, taskFields } from "../task/task.js";
-import type { Columns } from "./columns.js";
+import type { Columns } from "./format.js";
 
 export const taskSchema = taskFields.extend({ grader: graderSchema });
 

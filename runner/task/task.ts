@@ -48,13 +48,6 @@ export type Task = z.output<typeof taskFields>;
 /** Says why a valid task cannot be run here, or gives null. */
 export type TaskCheck = (task: Task) => string | null;
 
-/** A way in which people store tasks. */
-export interface TaskFormat {
-  recognises(row: Readonly<Record<string, unknown>>): boolean;
-  /** Gives the row in our own form. Throws a `ZodError` that names the row's own fields. */
-  convert(row: unknown): unknown;
-}
-
 /** What a list of graders, sandbox kinds or formats exports. Node would give it by the alphabet. */
 export const inOrder = <Kind extends { readonly order?: number }>(
   list: Readonly<Record<string, Kind>> | Kind[],

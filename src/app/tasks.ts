@@ -2,8 +2,7 @@
 import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import type { ValuesOf } from "../../common/setting.js";
-import { readExclusions } from "../../runner/loaders/exclusions.js";
-import { loadTasks, type RowRules } from "../../runner/loaders/load.js";
+import { loadTasks, type RowRules, readExclusions } from "../../runner/loaders/load.js";
 import type { Task, TaskCheck } from "../../runner/task/task.js";
 import type { TASKS } from "../settings/episodes.js";
 

@@ -1,6 +1,6 @@
 import { onTestFinished } from "vitest";
 import { Endpoint } from "../../runner/graders/endpoint.js";
-import { nemoGymFormat } from "../../runner/loaders/nemo-gym.js";
+import { nemoGymFormat } from "../../runner/loaders/formats/nemo-gym.js";
 import { taskSchema } from "../../runner/loaders/task-schema.js";
 import { NO_VERIFIERS } from "./verifiers.js";
 

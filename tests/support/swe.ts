@@ -1,5 +1,5 @@
 import { createTwoFilesPatch } from "diff";
-import { readTask } from "../../runner/loaders/formats.js";
+import { readTask } from "../../runner/loaders/read-task.js";
 import { afterOneCall, play, rewardsById } from "./runner.js";
 
 /** The patch, as git prints it, from one set of files to another. An absent file is created or deleted. */

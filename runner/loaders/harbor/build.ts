@@ -15,8 +15,7 @@ import {
   refuse,
   type Word,
 } from "./dockerfile.js";
-import { type Entry, type TaskFolder, toTaskFile } from "./folder.js";
-import { Refusal } from "./refusal.js";
+import { type Entry, Refusal, type TaskFolder, toTaskFile } from "./folder.js";
 
 /** A task's files go into its work folder, so those for COPY wait there until setup moves them out. */
 export const STAGED = ".rollcage-copy";

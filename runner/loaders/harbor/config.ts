@@ -1,11 +1,13 @@
 // task.toml, as Harbor 0.26 reads it. Harbor ignores a key that it does not know, and here that is a fault.
+
 import { parse, TomlError } from "smol-toml";
 import { z } from "zod";
 import { pathText } from "../../../common/errors.js";
 import { envSchema } from "../../graders/kinds/reward-file.js";
 import { hostReference } from "../../graders/verifiers.js";
 import { absolutePathSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
-import { Refusal } from "./refusal.js";
+import { valueAt } from "../format.js";
+import { Refusal } from "./folder.js";
 
 export const CONFIG_FILE = "task.toml";
 const MB_PER_UNIT: Readonly<Record<string, number>> = { G: 1024, M: 1, K: 1 / 1024 };
@@ -140,7 +142,7 @@ function parseToml(text: string): unknown {
   }
 }
 
-export const readName = (text: string): string | undefined => configSchema.shape.task.parse(parse(text).task)?.name;
+export const readName = (text: string): string | undefined => valueAt(parse(text), "task.name")?.toString();
 
 export function readConfig(text: string): HarborConfig {
   const parsed = configSchema.safeParse(parseToml(text));

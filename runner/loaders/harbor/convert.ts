@@ -14,8 +14,7 @@ import { STAGES } from "../../task/stages.js";
 import { CONFIG_FILE, type HarborConfig, type Healthcheck, readConfig, readName, refuseField } from "./config.js";
 import { exportLine, type Variables } from "./dockerfile.js";
 import { readEnvironment } from "./environment.js";
-import { type TaskFolder, toTaskFile } from "./folder.js";
-import { Refusal } from "./refusal.js";
+import { Refusal, type TaskFolder, toTaskFile } from "./folder.js";
 import { readScripts, type Scripts, SOLUTION_FOLDER, SOLVE_SCRIPT, takeInstalls, writingSolution } from "./scripts.js";
 
 const INSTRUCTION_FILE = "instruction.md";

@@ -2,7 +2,7 @@
 
 import { quoted } from "../../../common/escape.js";
 import { tryParseJson } from "../../../common/json.js";
-import { Refusal } from "./refusal.js";
+import { Refusal } from "./folder.js";
 
 export const DOCKERFILE = "environment/Dockerfile";
 

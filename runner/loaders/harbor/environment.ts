@@ -6,8 +6,7 @@ import { Build, checkHonoured, NEVER_HONOURED, STAGED } from "./build.js";
 import type { HarborConfig } from "./config.js";
 import { CONTEXT_FOLDER, listContext } from "./context.js";
 import { DOCKERFILE, type Instruction, readInstructions, type Variables } from "./dockerfile.js";
-import { type TaskFolder, toTaskFile } from "./folder.js";
-import { Refusal } from "./refusal.js";
+import { Refusal, type TaskFolder, toTaskFile } from "./folder.js";
 
 export interface Environment {
   readonly image: string | null;

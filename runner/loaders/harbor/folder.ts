@@ -5,10 +5,20 @@ import { readdir, readFile, realpath, stat } from "node:fs/promises";
 import { join, posix } from "node:path";
 import { readTextFile } from "../../../common/text-file.js";
 import type { TaskFiles } from "../../task/fields.js";
-import { Refusal } from "./refusal.js";
 
 const MAX_MIB = 64;
 const MAX_ENTRIES = 20_000;
+
+/** Why a task folder cannot be run faithfully. `file` is relative to the folder. */
+export class Refusal extends Error {
+  constructor(
+    readonly file: string,
+    readonly line: number | null,
+    message: string,
+  ) {
+    super(message);
+  }
+}
 
 export interface Entry {
   /** Relative to the folder that was listed. */

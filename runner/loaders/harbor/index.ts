@@ -3,10 +3,10 @@ import { readdir, realpath } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { describeIssues, InputError, messageOf } from "../../../common/errors.js";
 import { isFolder } from "../../../common/files.js";
+import { isTaskFolder } from "../../../common/rows/folder.js";
 import type { Task } from "../../task/task.js";
 import { taskSchema } from "../task-schema.js";
-import { TaskFolder } from "./folder.js";
-import { Refusal } from "./refusal.js";
+import { Refusal, TaskFolder } from "./folder.js";
 
 export interface HarborEntry {
   /** The file, with its line where one is known. */
@@ -18,11 +18,9 @@ export interface HarborEntry {
 }
 
 const MAX_DEPTH = 4;
-/** A folder with one of these is a task, so that one which lacks the other is reported and not passed over. */
-const MARKS = ["task.toml", "tests/test.sh"];
 
 async function* taskFolders(path: string, depth: number): AsyncGenerator<string> {
-  if (MARKS.some((mark) => existsSync(join(path, mark)))) yield path;
+  if (isTaskFolder(path)) yield path;
   else if (depth < MAX_DEPTH)
     for (const name of (await readdir(path)).sort())
       if (!name.startsWith(".") && isFolder(join(path, name))) yield* taskFolders(join(path, name), depth + 1);

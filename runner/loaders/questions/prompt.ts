@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { isRecord } from "../../../common/json.js";
 import { unpack } from "../../task/stored.js";
-import type { Columns } from "../columns.js";
-import { ColumnError, required } from "./column-error.js";
+import type { Columns } from "../format.js";
+import { ColumnError, required } from "../format.js";
 import { columnsOf, PLACEHOLDER } from "./mapping.js";
 
 export interface Question {

@@ -1,5 +1,5 @@
 // How swebench 4.1 runs the tests of SWE-bench's repositories, whose classic rows do not say.
-import type { ParserName } from "../../graders/kinds/tests/logs.js";
+import type { ParserName } from "../../../graders/kinds/tests/logs.js";
 import { FROM_CHECKOUT } from "./row.js";
 
 export interface Recipe {

@@ -1,10 +1,10 @@
 // The rows that uni-agent prepares for verl. They wrap another set's row, in one of two layouts.
 import { createHash } from "node:crypto";
 import { z } from "zod";
-import { isRecord, orDefault } from "../../../common/json.js";
-import { stored, unpack } from "../../task/stored.js";
-import type { TaskFormat } from "../../task/task.js";
-import { withoutNulls } from "../columns.js";
+import { isRecord, orDefault } from "../../../../common/json.js";
+import { stored, unpack } from "../../../task/stored.js";
+import type { TaskFormat } from "../../format.js";
+import { withoutNulls } from "../../format.js";
 import { r2eGym } from "./r2e-gym.js";
 import { CHECKOUT, enclosed, lines, refuse, textSchema } from "./row.js";
 import { sweBench } from "./swe-bench.js";
@@ -63,6 +63,7 @@ function convertAt(path: readonly string[], convert: () => object): object {
 }
 
 export const uniAgent: TaskFormat = {
+  order: 2,
   recognises(row) {
     const info = unpack(row.extra_info).value;
     return isRecord(info) && Boolean(info.tools_kwargs);

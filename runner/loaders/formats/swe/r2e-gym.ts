@@ -1,13 +1,12 @@
 // R2E-Gym's rows give the status that every test must have. The tests and their script are in the image.
 import { z } from "zod";
-import { withoutColour } from "../../../common/escape.js";
-import { before } from "../../graders/kinds/tests/log-format.js";
-import { patchSchema } from "../../graders/kinds/tests/patch.js";
-import { expectedSchema } from "../../graders/kinds/tests/spec.js";
-import { worstOf } from "../../graders/kinds/tests/status.js";
-import { taskIdSchema } from "../../task/fields.js";
-import { stored } from "../../task/stored.js";
-import type { TaskFormat } from "../../task/task.js";
+import { withoutColour } from "../../../../common/escape.js";
+import { before, worstOf } from "../../../graders/kinds/tests/log-format.js";
+import { patchSchema } from "../../../graders/kinds/tests/patch.js";
+import { expectedSchema } from "../../../graders/kinds/tests/spec.js";
+import { taskIdSchema } from "../../../task/fields.js";
+import { stored } from "../../../task/stored.js";
+import type { TaskFormat } from "../../format.js";
 import {
   applyPatch,
   CHECKOUT,
@@ -84,6 +83,7 @@ function idOf({ instance_id: id, repo_name: repository, commit_hash: commit }: z
 }
 
 export const r2eGym = {
+  order: 3,
   recognises: (row) => Boolean(row.expected_output_json) || ("docker_image" in row && "commit_hash" in row),
   convert(value) {
     const row = rowSchema.parse(value);

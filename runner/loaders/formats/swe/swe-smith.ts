@@ -1,9 +1,9 @@
 // In SWE-smith's rows, `patch` puts the bug into an image that holds the working code and all its tests.
-import { before } from "../../graders/kinds/tests/log-format.js";
-import type { ParserName } from "../../graders/kinds/tests/logs.js";
-import { patchedPaths } from "../../graders/kinds/tests/patch.js";
-import { filePathSchema, literalPattern } from "../../task/fields.js";
-import type { TaskFormat } from "../../task/task.js";
+import { before } from "../../../graders/kinds/tests/log-format.js";
+import type { ParserName } from "../../../graders/kinds/tests/logs.js";
+import { patchedPaths } from "../../../graders/kinds/tests/patch.js";
+import { filePathSchema, literalPattern } from "../../../task/fields.js";
+import type { TaskFormat } from "../../format.js";
 import {
   ACTIVATE_CONDA,
   applyPatch,
@@ -61,6 +61,7 @@ const rowSchema = instanceSchema.extend({ test_cmd: commandsSchema, log_parser: 
 const pathSchema = filePathSchema("the work folder");
 
 export const sweSmith = {
+  order: 5,
   // Its ids are owner__name.commit.kind_of_bug.
   recognises: (row) => /__.+\.[0-9a-f]{8}\./.test(String(row.instance_id)) && !row.test_patch && !row.eval_script,
   convert(value) {

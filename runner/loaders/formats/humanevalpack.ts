@@ -2,9 +2,9 @@
 
 import { readFileSync } from "node:fs";
 import { z } from "zod";
-import { quoted } from "../../common/escape.js";
-import { packageFile } from "../../common/files.js";
-import type { TaskFormat } from "../task/task.js";
+import { quoted } from "../../../common/escape.js";
+import { packageFile } from "../../../common/files.js";
+import type { TaskFormat } from "../format.js";
 
 const FILE = "solution.py";
 const CHECKER = "rollcage_check.py";
@@ -23,10 +23,11 @@ const rowSchema = z.object({
 let checker: string | undefined;
 
 export const humanEvalPack: TaskFormat = {
+  order: 1,
   recognises: (row) => "task_id" in row && "buggy_solution" in row,
   convert(value) {
     const row = rowSchema.parse(value);
-    checker ??= readFileSync(packageFile("runner/loaders/check_function.py"), "utf8");
+    checker ??= readFileSync(packageFile("runner/loaders/formats/check_function.py"), "utf8");
     const buggy = row.prompt + row.buggy_solution;
     const testCase = {
       file: FILE,

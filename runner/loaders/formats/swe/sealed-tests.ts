@@ -1,7 +1,7 @@
 // Some tests ship in the image, and the agent and the grader are one user. So setup encrypts them, with a key that only
 // the setup's text and the grader's hold.
-import { digestOf } from "../../../common/digest.js";
-import { quoted } from "../../../common/escape.js";
+import { digestOf } from "../../../../common/digest.js";
+import { quoted } from "../../../../common/escape.js";
 import { lines, words } from "./row.js";
 
 const VAULT = '"$HOME/.sealed-tests"';

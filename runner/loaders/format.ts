@@ -1,7 +1,20 @@
+// What a format of tasks is, and how columns are read. To add one, write a file in formats/ and list it in formats.ts.
 import { isRecord } from "../../common/json.js";
 import { unpack } from "../task/stored.js";
 
 export type Columns = Readonly<Record<string, unknown>>;
+
+/** A way in which people store tasks, a row for each. Only `recognises` and `convert` are needed. */
+export interface TaskFormat {
+  /** The row has no nulls. The first format to recognise it converts it. */
+  recognises(row: Columns): boolean;
+  /** Gives the row in our own form. Throws a `ZodError` or a `ColumnError` that names the row's own fields. */
+  convert(row: unknown): unknown;
+  /** Its turn to be asked, by default after the others. */
+  readonly order?: number;
+  /** What to call its rows, where they go to a server as they are, with any fields and with their types. */
+  readonly passedOnAs?: string;
+}
 
 function member(parent: unknown, name: string): unknown {
   if (Array.isArray(parent)) return /^\d+$/.test(name) ? parent[Number(name)] : undefined;
@@ -26,4 +39,18 @@ export const withoutNulls = (row: Columns): Columns =>
 export function columnList(row: Columns): string {
   const names = Object.keys(row).map((name) => JSON.stringify(name.slice(0, 40)));
   return names.length > 12 ? `${names.slice(0, 12).join(", ")} and more` : names.join(", ");
+}
+
+/** What is wrong with one of a row's columns. */
+export class ColumnError extends Error {
+  constructor(column: string, problem: string) {
+    super(`${column}: ${problem}`);
+  }
+}
+
+export function required(row: Columns, column: string, flag: string): unknown {
+  const value = valueAt(row, column);
+  if (typeof value === "string" ? value.trim() : value !== undefined) return value;
+  if (Object.hasOwn(row, column)) throw new ColumnError(column, "must not be empty");
+  throw new ColumnError(column, `is missing or empty; the row has ${columnList(row)}, and ${flag} can name another`);
 }

@@ -1,8 +1,8 @@
 // SWE-rebench's rows say how their tests are run. Its first version follows SWE-bench's harness, and V2 has its own.
 import { z } from "zod";
-import { patchSchema } from "../../graders/kinds/tests/patch.js";
-import { stored } from "../../task/stored.js";
-import type { TaskFormat } from "../../task/task.js";
+import { patchSchema } from "../../../graders/kinds/tests/patch.js";
+import { stored } from "../../../task/stored.js";
+import type { TaskFormat } from "../../format.js";
 import {
   ACTIVATE_CONDA,
   applyPatch,
@@ -83,6 +83,7 @@ function secondVersion(row: Row, config: Config): object {
 }
 
 export const sweRebench = {
+  order: 4,
   recognises: (row) => "instance_id" in row && Boolean(row.install_config),
   convert(value) {
     const { install_config: config, ...row } = nestedSchema.parse(value);

@@ -1,11 +1,11 @@
 // What the formats of repository tasks share.
 import { z } from "zod";
-import { quoted } from "../../../common/escape.js";
-import type { ParserName } from "../../graders/kinds/tests/logs.js";
-import { patchedFiles, patchedPaths, patchSchema } from "../../graders/kinds/tests/patch.js";
-import { NO_FAIL_TO_PASS, testNamesSchema } from "../../graders/kinds/tests/spec.js";
-import { hasText, literalPattern, taskIdSchema, withoutNul } from "../../task/fields.js";
-import { stored } from "../../task/stored.js";
+import { quoted } from "../../../../common/escape.js";
+import type { ParserName } from "../../../graders/kinds/tests/logs.js";
+import { patchedFiles, patchedPaths, patchSchema } from "../../../graders/kinds/tests/patch.js";
+import { NO_FAIL_TO_PASS, testNamesSchema } from "../../../graders/kinds/tests/spec.js";
+import { hasText, literalPattern, taskIdSchema, withoutNul } from "../../../task/fields.js";
+import { stored } from "../../../task/stored.js";
 
 export const CHECKOUT = "/testbed";
 

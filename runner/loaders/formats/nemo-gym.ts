@@ -1,11 +1,11 @@
 // NeMo Gym's rows: a Responses request, and beside it whatever the resources server needs.
 import { z } from "zod";
-import { digestOf, withSortedKeys } from "../../common/digest.js";
-import { isRecord } from "../../common/json.js";
-import { gymRowSchema } from "../graders/kinds/nemo-gym/row.js";
-import { hasText, taskIdSchema } from "../task/fields.js";
-import { unpack } from "../task/stored.js";
-import type { TaskFormat } from "../task/task.js";
+import { digestOf, withSortedKeys } from "../../../common/digest.js";
+import { isRecord } from "../../../common/json.js";
+import { gymRowSchema } from "../../graders/kinds/nemo-gym/row.js";
+import { hasText, taskIdSchema } from "../../task/fields.js";
+import { unpack } from "../../task/stored.js";
+import type { TaskFormat } from "../format.js";
 
 const ONE_TURN = "must be system messages and then one user message, since an agent starts from one prompt";
 /** In a JSON Schema null is a value of the first two, and Gym insists on a tool having the others. */
@@ -73,6 +73,8 @@ function withoutNulls(value: unknown, depth = 0): unknown {
 }
 
 export const nemoGymFormat: TaskFormat = {
+  order: 7,
+  passedOnAs: "a NeMo Gym row",
   recognises: (row) => "responses_create_params" in row && !("grader" in row),
   convert(given) {
     const fields = z.record(z.string(), z.unknown()).parse(given);

@@ -1,9 +1,9 @@
 // SWE-bench's rows: the classic ones, and those of version 5, which carry their own script.
 import { z } from "zod";
-import { orDefault } from "../../../common/json.js";
-import { patchSchema } from "../../graders/kinds/tests/patch.js";
-import { stored } from "../../task/stored.js";
-import type { TaskFormat } from "../../task/task.js";
+import { orDefault } from "../../../../common/json.js";
+import { patchSchema } from "../../../graders/kinds/tests/patch.js";
+import { stored } from "../../../task/stored.js";
+import type { TaskFormat } from "../../format.js";
 import { readEvalScript } from "./eval-script.js";
 import {
   ACTIVATE_CONDA,
@@ -94,6 +94,8 @@ function classicPlan(row: Row): Plan {
 }
 
 export const sweBench = {
+  // After the other sets of repository tasks, which have its columns too.
+  order: 6,
   recognises: (row) => "instance_id" in row && ("FAIL_TO_PASS" in row || "problem_statement" in row),
   convert(value) {
     const row = rowSchema.parse(value);

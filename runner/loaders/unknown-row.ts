@@ -1,5 +1,5 @@
 import { isRecord } from "../../common/json.js";
-import { type Columns, columnList, valueAt } from "./columns.js";
+import { type Columns, columnList, valueAt } from "./format.js";
 
 /** Each format's own columns. The first is the one that tells it from the others. */
 const LIKENESSES: readonly (readonly [string, readonly [string, ...string[]]])[] = [
@@ -15,7 +15,7 @@ const LIKENESSES: readonly (readonly [string, readonly [string, ...string[]]])[]
 const MAPPING = "For a question and its answer, --prompt-column and --answer-column name the columns";
 
 /** Says what a row that fits no format probably lacks. */
-export function describeMisfit(row: Columns): string {
+export function describeUnknownRow(row: Columns): string {
   const lacks = (column: string): boolean => valueAt(row, column) === undefined;
   if (!lacks("rollcage_task")) return "rollcage_task: this is a trainer's row; --tasks takes the tasks that it names";
   for (const [name, columns] of LIKENESSES) {

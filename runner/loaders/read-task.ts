@@ -1,0 +1,96 @@
+// Turns one row, from a file or from a trainer, into a task.
+
+import { z } from "zod";
+import { describeIssues } from "../../common/errors.js";
+import { isRecord } from "../../common/json.js";
+import type { Row } from "../../common/rows/row.js";
+import { taskIdSchema } from "../task/fields.js";
+import type { Task } from "../task/task.js";
+import { inOrder } from "../task/task.js";
+import type { TaskFormat } from "./format.js";
+import { ColumnError, type Columns, valueAt, withoutNulls } from "./format.js";
+import * as formats from "./formats.js";
+import { convertQuestion, isQuestion, questionId } from "./questions/index.js";
+import type { Mapping } from "./questions/mapping.js";
+import { isOwnField, parseOwnFormat, taskSchema } from "./task-schema.js";
+import { describeUnknownRow } from "./unknown-row.js";
+
+const FORMATS = inOrder<TaskFormat>(formats);
+const ID_COLUMNS = [
+  ...["reward.metadata", "reward.metadata.ground_truth", "task.metadata"].map(
+    (path) => `extra_info.tools_kwargs.${path}.instance_id`,
+  ),
+  "instance_id",
+  "task_id",
+  "id",
+];
+
+/** Fields that only our own form has. In a row of another format they would be dropped unnoticed. */
+const ONLY_OURS = ["grader.kind", "agent_timeout_s", "cache_setup", "git_history"];
+
+export interface Reading {
+  /** Or what is wrong with the row. */
+  readonly task: Task | string;
+  /** Known for most refused rows too. */
+  readonly id?: string | undefined;
+  readonly isDerived?: boolean;
+}
+
+function orProblem<T>(read: () => T): T | string {
+  try {
+    return read();
+  } catch (fault) {
+    if (fault instanceof z.ZodError) return describeIssues(fault);
+    if (fault instanceof ColumnError) return fault.message;
+    throw fault;
+  }
+}
+
+/** Throws a `ColumnError` or a `ZodError`. */
+function parseConverted(row: Columns, convert: () => unknown): Task {
+  const ours = ONLY_OURS.find((column) => valueAt(row, column) !== undefined);
+  if (ours) throw new ColumnError(ours, "is read only in a task of Rollcage's own form, and this row has another");
+  return taskSchema.parse(convert());
+}
+
+function withId(row: Columns, task: Task | string): Reading {
+  if (typeof task !== "string") return { task, id: task.id };
+  const named = ID_COLUMNS.map((column) => taskIdSchema.safeParse(valueAt(row, column)).data).find(Boolean);
+  // R2E-Gym's rows have no id of their own.
+  const { repo_name: repository, commit_hash: commit } = row;
+  return { task, id: named ?? (typeof commit === "string" ? `${repository}__${commit.slice(0, 10)}` : undefined) };
+}
+
+/** pandas writes 7.0 for 7 in a column that has a gap. */
+const withWholeIds = (cells: Columns, { id_column: column = "id" }: Mapping): Columns =>
+  Object.fromEntries(
+    Object.entries(cells).map(([name, cell]) => {
+      const isId = name.toLowerCase() === column.toLowerCase() && typeof cell === "string";
+      return [name, isId ? cell.trim().replace(/^(\d+)\.0$/, "$1") : cell];
+    }),
+  );
+
+export function readTask({ value, delimiter }: Pick<Row, "value" | "delimiter">, mapping: Mapping): Reading {
+  if (!isRecord(value)) return { task: "a task must be a JSON object" };
+  const isCell = delimiter !== undefined;
+  const row = isCell ? withWholeIds(value, mapping) : value;
+  const filled = withoutNulls(row);
+  const hasGrader = valueAt(row, "grader") !== undefined || valueAt(row, "grader.kind") !== undefined;
+  const format = mapping.answer_column === undefined && FORMATS.find((each) => each.recognises(filled));
+  if (format) {
+    const { passedOnAs: name } = format;
+    if (name && isCell)
+      return {
+        task: `${name} goes to its server as it is, and CSV cannot tell 6 from "6"; save it as JSON or Parquet`,
+      };
+    const task = orProblem(() => parseConverted(name ? {} : row, () => format.convert(row)));
+    return withId(row, task);
+  }
+  if (!hasGrader && (isQuestion(row, mapping) || isQuestion(filled, mapping))) {
+    const id = orProblem(() => questionId(row, mapping));
+    const task = orProblem(() => parseConverted(row, () => convertQuestion(row, mapping, delimiter)));
+    return { task, ...(typeof id !== "string" && id) };
+  }
+  const isOwn = hasGrader || Object.keys(filled).every(isOwnField);
+  return withId(row, isOwn ? orProblem(() => parseOwnFormat(row, isCell)) : describeUnknownRow(row));
+}
