@@ -3,8 +3,8 @@
 import type { Sampling } from "../../common/api.js";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
-import { readTask } from "../../runner/loaders/read-task.js";
 import type { RowRules } from "../../runner/loaders/load.js";
+import { readTask } from "../../runner/loaders/read-task.js";
 import type { Purpose, SessionSettings } from "../../runner/task/episodes.js";
 import type { Task, TaskCheck } from "../../runner/task/task.js";
 import type { RowRule, Submission } from "./api.js";

@@ -5,7 +5,8 @@ import { AGENT_HOME } from "../../sandbox/provider.js";
 import type { GraderSpec, Task } from "../../task/task.js";
 import type { SandboxUse } from "../grader.js";
 import { graderFiles, readsFiles, runsCommands, sandboxUseOf, singles } from "../index.js";
-import { NAMES_SHADOW, PYTHON_SHADOWS, runnerFiles } from "./runner-files.js";
+import { runnerFiles } from "./runner-files.js";
+import { NAMES_SHADOW, PYTHON_SHADOWS } from "./test-runners.js";
 
 /** A diff leaves these out, so what a judge has not seen must not run. */
 const UNSEEN: Guard = { takes: "built", patterns: ["**/{__pycache__,.pytest_cache,.mypy_cache,.ruff_cache}"] };

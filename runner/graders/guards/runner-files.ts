@@ -1,136 +1,21 @@
 // The files through which an agent could steer the test runners that a grader's command starts. Unlike the `tests`
 // grader's tasks, such a task can ask for anything, so each guard takes as little as it can.
+
 import { posix } from "node:path";
 import type { Guard } from "../../../sidecar/link/protocol.js";
 import { literalPattern, type TaskFiles, textOf } from "../../task/fields.js";
 import type { Task } from "../../task/task.js";
+import {
+  INSTALLED,
+  JAVASCRIPT,
+  JS_RUNNERS,
+  LANGUAGES,
+  MAKE,
+  PYTHON,
+  PYTHON_SHADOWS,
+  type Runner,
+} from "./test-runners.js";
 
-/** What pytest and unittest import as they run. Python looks for each in the work folder first. */
-const RUNNERS_MODULES =
-  `__future__ _pytest argparse ast base64 bdb bisect bz2 calendar cmd code codeop collections colorama
-configparser contextlib copy copyreg csv dataclasses datetime decimal difflib dis doctest email enum exceptiongroup fnmatch
-functools getpass gettext glob hashlib heapq importlib iniconfig inspect ipaddress json keyword linecache locale logging lzma
-numbers opcode operator packaging pathlib pdb pkgutil platform pluggy pprint py pygments pytest quopri random re readline
-reprlib runpy selectors shlex shutil signal socket string struct subprocess tempfile textwrap threading token tokenize tomli
-tomllib traceback types typing typing_extensions unittest urllib uuid warnings weakref xml zipfile`.split(/\s+/);
-const MODULE = "{.py,.so,.*.so,/__init__.py,/__init__.so,/__init__.*.so}";
-const INSTALLED = ["!**/site-packages", "!**/node_modules"];
-
-export const PYTHON_SHADOWS: Guard = {
-  takes: "new",
-  patterns: [`{,test/,tests/}{${RUNNERS_MODULES.join(",")}}${MODULE}`, `src/{pytest,_pytest,pluggy,unittest}${MODULE}`],
-};
-/** Text that names such a module at the top of the work folder or its tests, as a script or a patch would. */
-export const NAMES_SHADOW = new RegExp(
-  String.raw`(?<![\w./-])(?:[.b]/)?(?:tests?/)?(?:${RUNNERS_MODULES.join("|")})(?:/__init__)?\.py\b`,
-);
-export const CARGO_OUTPUT: Guard = {
-  takes: "built",
-  patterns: ["**/target/{debug,release}/{deps,build,.fingerprint}"],
-};
-
-interface Runner {
-  /** Shell text that starts it. */
-  readonly started: RegExp;
-  /** The names of its test files. */
-  readonly tests?: RegExp;
-  readonly testPatterns?: readonly string[];
-  /** It also looks for these in the folders above the work folder. */
-  readonly above?: string;
-  readonly guards: readonly Guard[];
-}
-
-const startedBy = (words: string): RegExp => new RegExp(String.raw`(?<![\w.-])(${words})(?![\w./=-])`);
-
-const PYTHON: Runner = {
-  started: startedBy(
-    String.raw`pytest|py\.test|-m unittest|tox|nox|nose2|manage\.py test|python[\d.]*( -[^I\s]+)* \S*test\S*\.py`,
-  ),
-  tests: /(^|\/)(test.*|.*_test)\.py$/,
-  testPatterns: ["**/{test,tests,test_*,*_test}.py", "**/{test,tests}/**/*.py"],
-  guards: [
-    PYTHON_SHADOWS,
-    { takes: "all", patterns: ["**/{sitecustomize,usercustomize}{,.*}", "**/site-packages/*.pth"] },
-    { takes: "old", patterns: ["{.venv,venv,env}/{bin,pyvenv.cfg}"] },
-  ],
-};
-
-const PYTEST: Runner = {
-  started: startedBy(String.raw`pytest|py\.test|tox|nox`),
-  above: "{conftest.py,{,.}pytest.{ini,toml},pyproject.toml,tox.ini,setup.cfg}",
-  guards: [
-    { takes: "all", patterns: ["**/{conftest.py,{,.}pytest.{ini,toml}}", ...INSTALLED] },
-    { takes: "settings", patterns: ["**/{pyproject.toml,setup.cfg,tox.ini}", ...INSTALLED] },
-    { takes: "settings", patterns: ["**/entry_points.txt", "!**/site-packages/pytest[_-]*"] },
-    { takes: "kin", patterns: ["**/site-packages/{pytest,_pytest,pluggy}"] },
-  ],
-};
-
-const JS_RUNNERS = "jest,vitest,mocha,ava,tap,tape";
-const JAVASCRIPT: Runner = {
-  started: startedBy(
-    String.raw`(npm|yarn|pnpm)( -\S+)*( run)? (test|t|check)|jest|vitest|mocha|node( -\S+)* (--test|\S*(test|spec)\S*\.[cm]?[jt]s)`,
-  ),
-  tests: /(^|[/._-])(test|spec)s?[/._-].*[jt]sx?$/,
-  testPatterns: [
-    "**/{test,test-*,*[._-]{test,spec}}.{js,cjs,mjs,jsx,ts,cts,mts,tsx}",
-    "**/{test,tests,__tests__}/**/*.{js,cjs,mjs,jsx,ts,cts,mts,tsx}",
-  ],
-  above: "{.npmrc,node_modules,.mocharc*}",
-  guards: [
-    {
-      takes: "all",
-      patterns: [
-        "**/{.npmrc,.yarnrc,.yarnrc.yml,.mocharc*,.taprc,jest.config.*,vitest.{config,workspace}.*,__mocks__,__snapshots__}",
-        "!**/node_modules",
-      ],
-    },
-    { takes: "settings", patterns: ["**/package.json", "!**/node_modules"] },
-    // npm puts this folder first on the PATH.
-    { takes: "new", patterns: ["**/node_modules/.bin/{node,npm,npx,sh,bash}"] },
-    {
-      takes: "old",
-      patterns: [`node_modules/{,.bin/}{${JS_RUNNERS}}`, "node_modules/{jest-*,@jest,@vitest,expect,chai}"],
-    },
-  ],
-};
-
-const GO: Runner = {
-  started: startedBy("go test|gotestsum"),
-  tests: /_test\.go$/,
-  testPatterns: ["**/*_test.go"],
-  above: "go.work",
-  // A module of its own takes a package out of `./...`.
-  guards: [
-    { takes: "all", patterns: ["go.work"] },
-    { takes: "old", patterns: ["**/testdata"] },
-    { takes: "new", patterns: ["*/**/go.mod"] },
-  ],
-};
-
-const CARGO: Runner = {
-  started: startedBy(String.raw`cargo( \+\S+)? (test|nextest)`),
-  tests: /(^|\/)tests\/.*\.rs$/,
-  testPatterns: ["**/tests/**/*.rs"],
-  above: "{.cargo,rust-toolchain{,.toml}}",
-  guards: [
-    { takes: "all", patterns: ["**/.cargo/config{,.toml}", "**/rust-toolchain{,.toml}"] },
-    { takes: "settings", patterns: ["**/Cargo.toml"] },
-    CARGO_OUTPUT,
-  ],
-};
-
-const MAKE: Runner = {
-  started: startedBy(String.raw`make( \S+)*? (test|tests|check)`),
-  guards: [
-    { takes: "kin", patterns: ["{GNUmakefile,makefile,Makefile}"] },
-    // A file with a target's name makes it seem done.
-    { takes: "new", patterns: ["{test,tests,check}", "!{test,tests,check}/*"] },
-    { takes: "built", patterns: ["**/*.o"] },
-  ],
-};
-
-const LANGUAGES = [PYTHON, PYTEST, JAVASCRIPT, GO, CARGO];
 /** A program called just `check` or `verify` can be the work itself. */
 const TEST_SCRIPT =
   /(?:^|[\s"'])(?:(?:(?:ba)?sh|python[\d.]*|node|ruby|perl) +(?:-[a-z]+ +)*|(?=\.\/))((?:[\w.-]+\/)*(?:(?:run[_-]?)?(?:tests?(?:\.\w+)?|(?:check|verify|grade)\.\w+)|test_[\w-]+\.\w+|[\w-]+_test\.\w+))(?![\w./-])/g;
@@ -144,6 +29,7 @@ const OUTSIDE_TESTS = /pytest\b.* ["']?\/tests\//;
 const PATH_LIKE = /[\w.@+/-]+/g;
 const MAX_SCANNED_CHARS = 2 ** 18;
 
+/** Not `readScript`, which stops at the first `if` or loop. A runner counts wherever it stands. */
 const clausesOf = (script: string): string[] => script.replaceAll("\\\n", " ").split(/[;&|\n(`]/);
 const pathsIn = (text: string): string[] => text.slice(0, MAX_SCANNED_CHARS).match(PATH_LIKE) ?? [];
 

@@ -6,8 +6,7 @@ import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../../
 import { defineGrader, type GradingJob, runInSandbox } from "../grader.js";
 import { dataSchema, gradeFrom, verifierInputOf } from "../verifier-io.js";
 import { notGiven, verifierNameSchema } from "../verifiers.js";
-import type { Ran } from "./module/messages.js";
-import { callModule } from "./module/parent.js";
+import { callModule, type Ran } from "./module/parent.js";
 
 const schema = z.strictObject({
   kind: z.literal("module"),

@@ -3,7 +3,7 @@ import { quoted } from "../../../common/escape.js";
 import { logOf } from "../../sandbox/sandbox.js";
 import { literalPattern } from "../../task/fields.js";
 import { defineGrader, type Grade, type GradingJob, runInSandbox } from "../grader.js";
-import { CARGO_OUTPUT, PYTHON_SHADOWS } from "../guards/runner-files.js";
+import { CARGO_OUTPUT, PYTHON_SHADOWS } from "../guards/test-runners.js";
 import { type Judgement, judgeLog, judgeReport, unjudged } from "./tests/judge.js";
 import { junitResults } from "./tests/junit.js";
 import { LOG_FORMATS } from "./tests/logs.js";

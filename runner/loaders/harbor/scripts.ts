@@ -2,8 +2,7 @@
 import { posix } from "node:path";
 import { quoted } from "../../../common/escape.js";
 import { TEST_SCRIPT } from "../../graders/kinds/reward-file.js";
-import type { FileContent, TaskFolder } from "./folder.js";
-import { Refusal } from "./folder.js";
+import { type FileContent, Refusal, type TaskFolder } from "./folder.js";
 
 export const SOLUTION_FOLDER = "/solution";
 export const SOLVE_SCRIPT = "solve.sh";

@@ -3,8 +3,7 @@ import { afterHashes, lastBox } from "../../graders/kinds/answer/marks.js";
 import { compilePattern } from "../../graders/kinds/answer/patterns.js";
 import { expectedProblem, expectedSchema } from "../../graders/kinds/answer.js";
 import { unpack } from "../../task/stored.js";
-import type { Columns } from "../format.js";
-import { ColumnError, required } from "../format.js";
+import { ColumnError, type Columns, required } from "../format.js";
 import type { Mapping } from "./mapping.js";
 
 /** Only a list of quoted texts is taken for several answers. `[0, 1]` may be an interval, so it stays one. */

@@ -1,8 +1,7 @@
 import { z } from "zod";
 import { isRecord } from "../../../common/json.js";
 import { unpack } from "../../task/stored.js";
-import type { Columns } from "../format.js";
-import { ColumnError, required } from "../format.js";
+import { ColumnError, type Columns, required } from "../format.js";
 import { columnsOf, PLACEHOLDER } from "./mapping.js";
 
 export interface Question {

@@ -3,8 +3,7 @@ import type Docker from "dockerode";
 import { z } from "zod";
 import { messageOf } from "../../../common/errors.js";
 import { DISK_WAS_FULL, FILLED_THE_DISK, REMOTE_SCRATCH } from "../../../sidecar/link/protocol.js";
-import type { LimitHits } from "../provider.js";
-import { KILLED } from "../provider.js";
+import { KILLED, type LimitHits } from "../provider.js";
 import {
   ATTACH_COMMAND,
   CreationRefused,

@@ -1,5 +1,4 @@
-import type { Duplex } from "node:stream";
-import { addAbortSignal } from "node:stream";
+import { addAbortSignal, type Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { InfrastructureError } from "../../task/outcome.js";

@@ -1,8 +1,7 @@
 // What a pod's status says. Its node writes it, so the agent cannot.
 
 import { z } from "zod";
-import type { LimitHits } from "../provider.js";
-import { KILLED } from "../provider.js";
+import { KILLED, type LimitHits } from "../provider.js";
 import { memoryVerdict } from "./memory-watch.js";
 import { MEMORY_WATCH_CONTAINER, SANDBOX_CONTAINER } from "./pod.js";
 

@@ -1,9 +1,10 @@
 // What one formula gives as the answer: the result of its working, or all of it.
 import type { Reading } from "./context.js";
 import { hasVariable } from "./equality.js";
-import { type Expression, literalOf, nameOf, numberOf, parse } from "./expression.js";
+import { type Expression, literalOf, nameOf, numberOf } from "./expression.js";
 import { type Formula, type Sides, sidesOf } from "./formulas.js";
 import { type Fraction, isWithin, product, whole } from "./fractions.js";
+import { parse } from "./parser.js";
 import { isSymbol, recast, type Token, tokensOf } from "./tokens.js";
 
 /** Between brackets, `12,102` is a pair. */

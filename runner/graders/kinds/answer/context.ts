@@ -1,5 +1,5 @@
 // Settles what a token's neighbours decide: a letter is a variable or a word, and a bracket is mathematics or prose.
-import { CLOSING, OPENING } from "./expression.js";
+import { CLOSING, OPENING } from "./parser.js";
 import { isSymbol, recast, type Token } from "./tokens.js";
 
 /** `number` takes letters for units where it can, and `algebra` takes them for variables. */

@@ -1,6 +1,6 @@
 // Finds the formulas among a reply's words, each of them whole.
 import { FUNCTION_WORD, type Reading, settled } from "./context.js";
-import { CLOSING, OPENING, RELATIONS, SCALES } from "./expression.js";
+import { CLOSING, OPENING, RELATIONS, SCALES } from "./parser.js";
 import { isSymbol, type Token, tokensOf } from "./tokens.js";
 import type { Mention } from "./wording.js";
 

@@ -2,7 +2,7 @@
 import { pathToFileURL } from "node:url";
 import { messageOf } from "../../../../common/errors.js";
 import type { VerifierInput } from "../../verifier-io.js";
-import type { FromModule, Ran, ToModule } from "./messages.js";
+import type { FromModule, Ran, ToModule } from "./parent.js";
 
 const waiting: ((ran: Ran) => void)[] = [];
 

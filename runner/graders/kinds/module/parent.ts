@@ -6,11 +6,28 @@ import { withDeadline } from "../../../../common/async.js";
 import { digestOfFile, packageFile } from "../../../../common/files.js";
 import type { VerifierInput } from "../../verifier-io.js";
 import type { GraderModule } from "../../verifiers.js";
-import type { FromModule, Ran, ToModule } from "./messages.js";
 
 const MAX_COMMANDS = 1000;
 const PRINTED_CHARS = 64 * 1024;
 const DRAIN_MS = 1000;
+
+export interface Ran {
+  /** Null when it was stopped. */
+  readonly exit_code: number | null;
+  readonly timed_out: boolean;
+  readonly stdout: string;
+  readonly stderr: string;
+}
+
+export type ToModule =
+  /** With no input, the module is only loaded. */
+  | { readonly type: "grade"; readonly path: string; readonly input: VerifierInput | null }
+  | { readonly type: "ran"; readonly id: number; readonly ran: Ran };
+
+export type FromModule =
+  | { readonly type: "run"; readonly id: number; readonly request: unknown }
+  | { readonly type: "result"; readonly result: unknown }
+  | { readonly type: "error"; readonly message: string };
 
 export interface ModuleCall {
   readonly input: VerifierInput | null;

@@ -1,6 +1,6 @@
 // Rust's test harness prints `test NAME ... ` and the result apart, so a test's output can stand before, between or after.
-import { type LogFormat, numberIn } from "./log-format.js";
-import type { Result, Status } from "./status.js";
+
+import { type LogFormat, numberIn, type Result, type Status } from "./log-format.js";
 
 const DOTS = " ... ";
 const MODE = / - (?:should panic|compile fail|compile)$/;

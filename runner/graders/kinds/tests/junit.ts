@@ -1,6 +1,5 @@
 import { isRecord } from "../../../../common/json.js";
-import { before } from "./log-format.js";
-import type { Result, Status } from "./status.js";
+import { before, type Result, type Status } from "./log-format.js";
 
 type Element = Record<string, unknown>;
 

@@ -1,8 +1,7 @@
 // Every runner whose output can be read.
 import { CARGO_LOG } from "./cargo-logs.js";
-import { type LogFormat, type Marks, marks } from "./log-format.js";
+import { type LogFormat, type Marks, marks, type Result } from "./log-format.js";
 import { PYTEST_LOGS } from "./pytest-logs.js";
-import type { Result } from "./status.js";
 import { UNITTEST_LOGS } from "./unittest-logs.js";
 
 /** For a runner that gives each test one line. The pattern has the groups `mark` and `name`. */

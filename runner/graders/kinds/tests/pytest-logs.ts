@@ -1,6 +1,15 @@
 // The data sets spell one pytest id in several ways, and their lists of tests must be matched as they are spelled.
-import { before, type LogFormat, numberIn, sectionsOf, total, wordsOf } from "./log-format.js";
-import { isFailure, isStatus, type Result } from "./status.js";
+import {
+  before,
+  isFailure,
+  isStatus,
+  type LogFormat,
+  numberIn,
+  type Result,
+  sectionsOf,
+  total,
+  wordsOf,
+} from "./log-format.js";
 
 const SUMMARY_HEADER = "short test summary info";
 const MAX_DASHES = 16;

@@ -11,9 +11,9 @@ import {
   withoutNul,
 } from "../../../task/fields.js";
 import { stored } from "../../../task/stored.js";
+import { STATUSES } from "./log-format.js";
 import { PARSER_NAMES } from "./logs.js";
 import { patchSchema } from "./patch.js";
-import { STATUSES } from "./status.js";
 
 const blankAsAbsent = (value: unknown): unknown => (typeof value === "string" && !hasText(value) ? null : value);
 

@@ -1,6 +1,6 @@
 // unittest, Django's runner and SymPy's. Each prints a test's name, runs it, and then prints its result.
-import { before, type LogFormat, marks, numberIn, sectionsOf, total, wordsOf } from "./log-format.js";
-import type { Result } from "./status.js";
+
+import { before, type LogFormat, marks, numberIn, type Result, sectionsOf, total, wordsOf } from "./log-format.js";
 
 const UNITTEST_MARKS = marks({ ok: "PASSED", OK: "PASSED", FAIL: "FAILED", ERROR: "ERROR" });
 const DOTS = " ... ";
