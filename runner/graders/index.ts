@@ -1,6 +1,5 @@
 // What the runner asks of a task's grader, whatever its kind.
 import { z } from "zod";
-import { pathText } from "../../common/errors.js";
 import { losesHistoryByDefault } from "../sandbox/git-history.js";
 import type { FileEntry } from "../task/fields.js";
 import { type GraderSpec, inOrder, type Task } from "../task/task.js";
@@ -57,18 +56,15 @@ export const seemsAboutGit = (task: Task): boolean => losesHistoryByDefault(task
 /** The agent's commits can be what is graded, so `.git` counts among its changes. */
 export const gradesRepository = (task: Task): boolean => task.git_history === "keep" || speaksOfGit(task);
 
-export function checkGrader(spec: GraderSpec, verifiers: Verifiers): string | null {
-  for (const [at, each] of singles(spec).entries()) {
+/** Says why this run cannot grade the task, or gives null. */
+export function checkGrader(task: Task, verifiers: Verifiers): string | null {
+  const all = singles(task.grader);
+  for (const [at, each] of all.entries()) {
     const problem = kindOf(each).check?.(each, verifiers);
-    if (problem) return `${pathText(isParts(spec) ? ["grader", "parts", at, "grader"] : ["grader"])}.${problem}`;
+    if (problem) return `${isParts(task.grader) ? `grader.parts[${at}].grader` : "grader"}.${problem}`;
   }
-  return null;
+  return all.map((each) => kindOf(each).checkFolders?.(task)).find(Boolean) ?? null;
 }
-
-export const checkGraderFolders = (task: Task): string | null =>
-  singles(task.grader)
-    .map((each) => kindOf(each).checkFolders?.(task))
-    .find(Boolean) ?? null;
 
 export async function beginGrading(context: GradingContext): Promise<GraderState> {
   const spec = context.task.grader;

@@ -41,7 +41,7 @@ export function episodesOf({ id: groupId, runId, task, n }: Pick<Group, "id" | "
 }
 
 /** The task as it runs, where the run has this `--image`. */
-export const onImage = (task: Task, image: string | undefined): Task => ({
+export const onImage = <T extends Pick<Task, "image">>(task: T, image: string | undefined): T => ({
   ...task,
   image: task.image ?? image ?? null,
 });

@@ -57,13 +57,17 @@ export const bytesIn = (file: TaskFiles[string]): number =>
 export const textOf = (file: TaskFiles[string]): string =>
   typeof file === "string" ? file : Buffer.from(file.base64, "base64").toString();
 
+const globSchema = withoutNul
+  .min(1, "must not be empty")
+  .max(4096)
+  .refine((pattern) => !pattern.split("/").includes(".."), "must not hold ..");
+
 /** Globs, relative to the work folder unless they begin with `/` or `~/`. A leading `!` takes paths out again. */
-export const patternsSchema = z.array(
-  withoutNul
-    .min(1, "must not be empty")
-    .max(4096)
-    .refine((pattern) => !pattern.split("/").includes(".."), "must not hold .."),
-);
+export const protectSchema = orDefault(z.array(globSchema), [] as string[]);
 
 /** The pattern that takes this one path. */
 export const literalPattern = (path: string): string => path.replace(/[\\*?[\]{}()!+@|^$"~]/g, "\\$&");
+
+/** Of an absolute path, from the nearest to the root. */
+export const parentsOf = (path: string): string[] =>
+  path === "/" ? [] : [posix.dirname(path), ...parentsOf(posix.dirname(path))];

@@ -4,7 +4,7 @@ import { randomId } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import type { AttemptSettings } from "../../runner/attempt/job.js";
-import { checkGrader, checkGraderFolders, graderFiles, seemsAboutGit } from "../../runner/graders/index.js";
+import { checkGrader, graderFiles, seemsAboutGit } from "../../runner/graders/index.js";
 import type { RowRules } from "../../runner/loaders/load.js";
 import { sandboxesFor } from "../../runner/sandbox/index.js";
 import { onImage } from "../../runner/task/episodes.js";
@@ -52,10 +52,7 @@ export async function buildRunner(
   const owner = once(() => (ownsStore ? ownerOf(config.store) : randomId()));
   const sandboxes = await sandboxesFor(config, { owner, privatePaths, cancel });
   const checkTask: TaskCheck = (task) =>
-    checkGrader(task.grader, verifiers.value) ??
-    checkGraderFolders(task) ??
-    tools.checkTask(task) ??
-    sandboxes.checkTask(task, graderFiles(task.grader));
+    checkGrader(task, verifiers.value) ?? tools.checkTask(task) ?? sandboxes.checkTask(task, graderFiles(task.grader));
   const { tasks, rules } = await readTasks(config, checkTask);
   noteRemovedHistory(tasks, config.image);
   const { agent, needs } = await buildAgent(config, cancel);

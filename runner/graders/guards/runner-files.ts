@@ -3,7 +3,7 @@
 
 import { posix } from "node:path";
 import type { Guard } from "../../../sidecar/link/protocol.js";
-import { literalPattern, type TaskFiles, textOf } from "../../task/fields.js";
+import { literalPattern, parentsOf, type TaskFiles, textOf } from "../../task/fields.js";
 import type { Task } from "../../task/task.js";
 import {
   INSTALLED,
@@ -45,9 +45,6 @@ function clausesRun(command: string, fileAt: (path: string) => string | undefine
   return [...scripts].flatMap((script) => clausesOf(script.slice(0, MAX_SCANNED_CHARS)));
 }
 
-const parentsOf = (path: string): string[] =>
-  posix.dirname(path) === "/" ? [] : [posix.dirname(path), ...parentsOf(posix.dirname(path))];
-
 export interface RunnerFiles {
   readonly guards: Guard[];
   /** Absolute paths that the grader reads for their own sake. */
@@ -83,9 +80,9 @@ export function runnerFiles(command: string, files: TaskFiles, task: Task): Runn
       { takes: "old", patterns: ["**/{test,tests}/*", ...INSTALLED] },
     ];
   });
-  const above = parentsOf(task.workdir).flatMap((folder) =>
-    runners.flatMap(({ above }) => (above ? `${literalPattern(folder)}/${above}` : [])),
-  );
+  const above = parentsOf(task.workdir)
+    .slice(0, -1)
+    .flatMap((folder) => runners.flatMap(({ above }) => (above ? `${literalPattern(folder)}/${above}` : [])));
   const runsPython = starting.some(
     (clause) => PYTHON.started.test(clause) || /python[\d.]* +\S*(check|verify|grade)\.py/.test(clause),
   );

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { orDefault } from "../../../common/json.js";
 import { logOf } from "../../sandbox/sandbox.js";
-import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
+import { filesSchema, protectSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
 import { defineGrader, runInSandbox } from "../grader.js";
 import { endingOf } from "../guards/runner-endings.js";
 
@@ -10,7 +10,7 @@ const schema = z.strictObject({
   command: scriptSchema,
   files: filesSchema("the work folder"),
   timeout_s: orDefault(timeoutSchema, 600),
-  protect: orDefault(patternsSchema, [] as string[]),
+  protect: protectSchema,
 });
 
 /** Writes the grader's files, and gives 1 if its command exits with 0, unless a test runner in it was cut short. */

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { describeIssues } from "../../../common/errors.js";
 import { orDefault } from "../../../common/json.js";
 import { started } from "../../sandbox/sandbox.js";
-import { filesSchema, patternsSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
+import { filesSchema, protectSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
 import { defineGrader, type GradingJob, runInSandbox } from "../grader.js";
 import { dataSchema, gradeFrom, verifierInputOf } from "../verifier-io.js";
 import { notGiven, verifierNameSchema } from "../verifiers.js";
@@ -13,7 +13,7 @@ const schema = z.strictObject({
   name: verifierNameSchema,
   data: dataSchema,
   files: filesSchema("the work folder"),
-  protect: orDefault(patternsSchema, [] as string[]),
+  protect: protectSchema,
   timeout_s: orDefault(timeoutSchema, 300),
 });
 

@@ -7,7 +7,7 @@ import { HIDDEN_IN_GRADE, redact } from "../../../common/secrets.js";
 import { logOf } from "../../sandbox/sandbox.js";
 import {
   filesSchema,
-  patternsSchema,
+  protectSchema,
   scriptSchema,
   type TaskFiles,
   timeoutSchema,
@@ -41,7 +41,7 @@ const schema = z.strictObject({
   env: envSchema,
   prefer: orDefault(z.enum(["json", "txt"]), "json" as const),
   timeout_s: orDefault(timeoutSchema, 600),
-  protect: orDefault(patternsSchema, [] as string[]),
+  protect: protectSchema,
 });
 type Spec = z.output<typeof schema>;
 

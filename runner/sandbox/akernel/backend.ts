@@ -2,9 +2,10 @@ import { z } from "zod";
 import { digestOf, randomId } from "../../../common/digest.js";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { HttpError } from "../../../common/http/client.js";
-import type { AgentNeeds, LimitHits } from "../provider.js";
+import type { LimitHits } from "../provider.js";
 import {
   type Backend,
+  type BackendOptions,
   CreationRefused,
   RateLimited,
   type RemoteSandbox,
@@ -18,16 +19,10 @@ import { AkernelClient } from "./client.js";
 import type { Cluster } from "./cluster.js";
 import { IMAGE_MOUNT, installScript, RUNTIME_TOKEN } from "./install.js";
 
-export interface AkernelOptions {
+interface AkernelOptions extends BackendOptions {
   readonly cluster: Cluster;
-  /** Only `reap` does without. */
-  readonly sidecarImage: string | undefined;
-  readonly agent: AgentNeeds | undefined;
   /** What isolates a sandbox, such as runsc or kata. */
   readonly runtime: string;
-  readonly cpus: number;
-  readonly memoryMb: number;
-  readonly maxProcesses: number;
 }
 
 const NAMESPACE = "default";

@@ -21,14 +21,6 @@ export const akernel = remoteKind({
   checkSettings: () => void readCluster(process.env),
   checkTask: checkNetwork,
   withoutSidecarImage: "--sandbox akernel needs --sidecar-image: build Dockerfile.tool, and push it",
-  connect: async (config, { agent }) =>
-    (await import("./backend.js")).connectAkernel({
-      cluster: readCluster(process.env),
-      sidecarImage: config.sidecar_image,
-      runtime: config.akernel_runtime,
-      cpus: config.cpus,
-      memoryMb: config.memory_mb,
-      maxProcesses: config.max_processes,
-      agent,
-    }),
+  connect: async (options, { akernel_runtime: runtime }) =>
+    (await import("./backend.js")).connectAkernel({ ...options, cluster: readCluster(process.env), runtime }),
 });

@@ -3,23 +3,11 @@ import type Docker from "dockerode";
 import { z } from "zod";
 import { orAborted } from "../../../common/async.js";
 import { InputError, messageOf } from "../../../common/errors.js";
-import type { AgentNeeds } from "../provider.js";
 import { type Backend, CreationRefused } from "../remote/backend.js";
-import { type ContainerOptions, startContainer } from "./container.js";
+import { type DockerOptions, startContainer } from "./container.js";
 import { connectDaemon, type DaemonInfo, removeContainersOf, unlessMissing } from "./daemon.js";
 import { Images } from "./images.js";
 import { fromImage, fromThisMachine, removeUnfinishedVolumes, SidecarVolume } from "./sidecar-volume.js";
-
-export interface DockerOptions extends Omit<ContainerOptions, "network"> {
-  /** What an episode may write when the daemon's disk runs short. */
-  readonly diskMb: number;
-  /** Unset for the daemon's own default. */
-  readonly network?: string | undefined;
-  readonly sidecarImage?: string | undefined;
-  readonly agent?: AgentNeeds | undefined;
-  /** Marks what is made outside any episode. */
-  readonly owner: string;
-}
 
 const PULLS_AT_ONCE = 3;
 /** Node's names for those that daemons spell otherwise. */
@@ -97,7 +85,7 @@ export async function dockerBackend(options: DockerOptions): Promise<Backend> {
       ).catch((error: unknown) => {
         throw error instanceof InputError ? new CreationRefused(error.message) : error;
       });
-      return startContainer(docker, spec, { image, volume }, { ...options, network: options.network ?? "bridge" });
+      return startContainer(docker, spec, { image, volume }, options);
     },
     async reap(whose) {
       const removed = await removeContainersOf(docker, whose);

@@ -6,6 +6,7 @@ import { DISK_WAS_FULL, FILLED_THE_DISK, REMOTE_SCRATCH } from "../../../sidecar
 import { KILLED, type LimitHits } from "../provider.js";
 import {
   ATTACH_COMMAND,
+  type BackendOptions,
   CreationRefused,
   OWNER_LABEL,
   type RemoteSandbox,
@@ -18,16 +19,16 @@ import { ranOutOfMemory } from "./events.js";
 import { ContainerStats, STOPPED, withStats } from "./stats.js";
 import { demultiplex } from "./streams.js";
 
-export interface ContainerOptions {
-  readonly memoryMb: number;
+export interface DockerOptions extends BackendOptions {
   /** The size of /dev/shm. */
   readonly shmMb: number;
-  readonly maxProcesses: number;
-  readonly cpus: number;
   /** The daemon's network for the stages that get one. */
-  readonly network: string;
+  readonly network?: string | undefined;
 }
 
+const DEFAULT_NETWORK = "bridge";
+/** The daemon has no code for it. */
+const NO_SHELL = /\/bin\/sh.*(no such file|not found)/is;
 const STOP_TIMEOUT_S = 10;
 const MB = 1024 * 1024;
 const CPU_PERIOD_US = 100_000;
@@ -40,7 +41,7 @@ function configOf(
   spec: RemoteSpec,
   image: string,
   volume: string,
-  options: ContainerOptions,
+  options: DockerOptions,
 ): Docker.ContainerCreateOptions {
   return {
     name: spec.name,
@@ -59,7 +60,7 @@ function configOf(
       Init: false,
       Binds: [`${volume}:${SIDECAR_FOLDER}:ro`],
       // Podman cannot connect a container that was made with none.
-      NetworkMode: spec.network.length > 0 ? options.network : "none",
+      NetworkMode: spec.network.length > 0 ? (options.network ?? DEFAULT_NETWORK) : "none",
       // An agent that fills the disk must not keep the supervisor from starting its grader.
       Tmpfs: { [REMOTE_SCRATCH]: "mode=700" },
       CapDrop: ["ALL"],
@@ -146,9 +147,9 @@ export async function startContainer(
   docker: Docker,
   spec: RemoteSpec,
   { image, volume }: { readonly image: string; readonly volume: string },
-  options: ContainerOptions,
+  options: DockerOptions,
 ): Promise<RemoteSandbox> {
-  const network = spec.network.length > 0 ? docker.getNetwork(options.network) : undefined;
+  const network = spec.network.length > 0 ? docker.getNetwork(options.network ?? DEFAULT_NETWORK) : undefined;
   const sandbox = new ContainerSandbox(docker, docker.getContainer(spec.name), network);
   try {
     await docker.createContainer({ ...configOf(spec, image, volume, options), ...timely() });
@@ -159,8 +160,7 @@ export async function startContainer(
     return sandbox;
   } catch (error) {
     await sandbox.destroy().catch(() => undefined);
-    if (/\/bin\/sh.*(no such file|not found)/is.test(messageOf(error)))
-      throw new CreationRefused(`the image ${image} has no /bin/sh`);
+    if (NO_SHELL.test(messageOf(error))) throw new CreationRefused(`the image ${image} has no /bin/sh`);
     throw statusOf(error) === 400 ? new CreationRefused(messageOf(error)) : error;
   }
 }

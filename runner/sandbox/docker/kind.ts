@@ -35,16 +35,9 @@ export const docker = remoteKind({
     if (config.cpus < LEAST_CPUS) throw new InputError(`--cpus: a container needs at least ${LEAST_CPUS}`);
   },
   checkTask,
-  connect: async (config, use) =>
-    (await import("./backend.js")).dockerBackend({
-      ...use,
-      network: config.docker_network,
-      sidecarImage: config.sidecar_image,
-      cpus: config.cpus,
-      memoryMb: config.memory_mb,
-      diskMb: config.disk_mb,
-      // No kill frees what is in /dev/shm, so it must not be able to take all of the memory.
-      shmMb: Math.min(config.disk_mb, Math.floor(config.memory_mb / 2)),
-      maxProcesses: config.max_processes,
-    }),
+  async connect(options, { docker_network: network }) {
+    // No kill frees what is in /dev/shm, so it must not be able to take all of the memory.
+    const shmMb = Math.min(options.diskMb, Math.floor(options.memoryMb / 2));
+    return (await import("./backend.js")).dockerBackend({ ...options, shmMb, network });
+  },
 });

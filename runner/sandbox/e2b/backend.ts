@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import {
   AuthenticationError,
   CommandExitError,
@@ -7,12 +8,13 @@ import {
   SandboxNotFoundError,
   TemplateError,
 } from "@e2b/code-interpreter";
+import { Mutex } from "async-mutex";
 import { z } from "zod";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { displayUrl } from "../../../common/http/url.js";
-import type { AgentNeeds } from "../provider.js";
 import {
   type Backend,
+  type BackendOptions,
   CreationRefused,
   OWNER_LABEL,
   RateLimited,
@@ -25,13 +27,10 @@ import {
 import { guestCounters, keepRenewing, startSupervisor, webSocketDialler } from "../remote/guest.js";
 import type { Account } from "./account.js";
 import { createInstaller } from "./install.js";
-import { Pacer } from "./pacer.js";
 
-export interface E2bOptions {
+interface E2bOptions extends BackendOptions {
   readonly account: Account;
-  readonly agent: AgentNeeds | undefined;
   readonly creationsPerSecond: number;
-  readonly maxProcesses: number;
 }
 
 const DEFAULT_TEMPLATE = "base";
@@ -47,6 +46,27 @@ const isRefusal = (error: unknown): boolean =>
   error instanceof AuthenticationError ||
   error instanceof TemplateError ||
   (error instanceof SandboxError && [400, 403, 404].includes(error.statusCode ?? 0));
+
+/** Lets callers through one at a time, in order, and no closer together than the interval. */
+export class Pacer {
+  private readonly queue = new Mutex();
+  private nextAt = 0;
+
+  constructor(private readonly intervalMs: number) {}
+
+  turn(signal: AbortSignal): Promise<void> {
+    return this.queue.runExclusive(async () => {
+      signal.throwIfAborted();
+      while (performance.now() < this.nextAt) await sleep(this.nextAt - performance.now(), null, { signal });
+      this.holdFor(this.intervalMs);
+    });
+  }
+
+  /** Also holds those who are already waiting. */
+  holdFor(ms: number): void {
+    this.nextAt = Math.max(this.nextAt, performance.now() + ms);
+  }
+}
 
 /** A subclass, since the SDK keeps envd's token and its own settings to itself. */
 class RoutedSandbox extends Sandbox {

@@ -29,11 +29,6 @@ export const e2b = remoteKind({
     readAccount(process.env);
   },
   checkTask: checkTemplate,
-  connect: async (config, { agent }) =>
-    (await import("./backend.js")).connectE2b({
-      account: readAccount(process.env),
-      creationsPerSecond: config.e2b_rate,
-      maxProcesses: config.max_processes,
-      agent,
-    }),
+  connect: async (options, { e2b_rate: creationsPerSecond }) =>
+    (await import("./backend.js")).connectE2b({ ...options, account: readAccount(process.env), creationsPerSecond }),
 });

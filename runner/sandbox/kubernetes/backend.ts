@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { V1Pod } from "@kubernetes/client-node";
 import { InputError, messageOf } from "../../../common/errors.js";
+import { HttpError } from "../../../common/http/client.js";
 import { tryParseJson } from "../../../common/json.js";
 import { log } from "../../../common/log.js";
 import { retry } from "../../../common/retry.js";
@@ -13,7 +14,7 @@ import {
   removeEach,
 } from "../remote/backend.js";
 import { type Contents, contentsSchema, mismatch } from "../remote/contents.js";
-import { ApiRefusal, Cluster, loadKubeConfig } from "./cluster.js";
+import { Cluster, loadKubeConfig } from "./cluster.js";
 import { tryEnforcement } from "./enforcement.js";
 import { type NetworkPolicy, openingOf } from "./network.js";
 import { COPY_CONTAINER, labelsOf, type PodOptions, podOf } from "./pod.js";
@@ -23,7 +24,6 @@ import { isRunning, obstacleOf, type Pod } from "./status.js";
 export interface KubernetesOptions extends PodOptions {
   readonly context?: string | undefined;
   readonly namespace: string;
-  readonly owner: string;
   /** What the sidecar's image must hold. */
   readonly contents: Contents;
   readonly startTimeoutS: number;
@@ -37,13 +37,15 @@ const NEEDED_RIGHTS = [
   ["delete", "pods"],
   ["get", "pods/exec"],
 ] as const;
+/** The API server's words. Its status and reason are those of any other refusal. */
+const QUOTA_IS_FULL = /exceeded quota/;
 const QUOTA_WAIT_MS = 30_000;
 const SLOW_START_MS = 15_000;
 
 function creationErrorOf(error: unknown): unknown {
-  if (!(error instanceof ApiRefusal)) return error;
+  if (!(error instanceof HttpError)) return error;
   if (error.status === 429) return new RateLimited(error.message, error.retryAfterMs);
-  if (error.message.includes("exceeded quota")) return new RateLimited(error.message, QUOTA_WAIT_MS);
+  if (QUOTA_IS_FULL.test(error.message)) return new RateLimited(error.message, QUOTA_WAIT_MS);
   return [400, 401, 403, 404, 422].includes(error.status) ? new CreationRefused(error.message) : error;
 }
 
@@ -65,7 +67,7 @@ async function checkAccess(cluster: Cluster): Promise<NetworkPolicy[] | null> {
   if (lacking.length > 0)
     throw new Error(`this account may not ${lacking.join(", ")}. See configs/kubernetes/runner-rbac.yaml`);
   return cluster.listNetworkPolicies().catch((error: unknown) => {
-    if (error instanceof ApiRefusal && error.status === 403) return null;
+    if (error instanceof HttpError && error.status === 403) return null;
     throw error;
   });
 }

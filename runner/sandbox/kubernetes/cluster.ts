@@ -12,6 +12,7 @@ import {
 } from "@kubernetes/client-node";
 import { z } from "zod";
 import { InputError, messageOf } from "../../../common/errors.js";
+import { HttpError } from "../../../common/http/client.js";
 import { tryParseJson } from "../../../common/json.js";
 import { retryAfterMs } from "../../../common/retry.js";
 import { type NetworkPolicy, networkPolicySchema } from "./network.js";
@@ -21,21 +22,10 @@ const CALL_TIMEOUT_MS = 20_000;
 /** The client makes up this context, with a server on localhost, when it finds no configuration. */
 const MADE_UP_CONTEXT = "loaded-context";
 
-/** The API server answered, and the answer was no. */
-export class ApiRefusal extends Error {
-  constructor(
-    message: string,
-    readonly status: number,
-    readonly retryAfterMs: number,
-  ) {
-    super(message);
-  }
-}
-
-export function refusalOf(status: number, body: unknown, retryAfter?: string): ApiRefusal {
+export function refusalOf(status: number, body: unknown, retryAfter?: string): HttpError {
   const said = z.object({ message: z.string() }).safeParse(typeof body === "string" ? tryParseJson(body) : body).data;
   const message = `the API server answered ${status}${said ? `: ${said.message}` : ""}`;
-  return new ApiRefusal(message, status, retryAfterMs(retryAfter));
+  return new HttpError(message, status, retryAfterMs(retryAfter));
 }
 
 /** From KUBECONFIG, ~/.kube/config, or the service account of the pod that we run in. */
@@ -77,7 +67,7 @@ async function call<T>(schema: z.ZodType<T>, send: (options: ConfigurationOption
 }
 
 function nullIfAbsent(error: unknown): null {
-  if (error instanceof ApiRefusal && error.status === 404) return null;
+  if (error instanceof HttpError && error.status === 404) return null;
   throw error;
 }
 

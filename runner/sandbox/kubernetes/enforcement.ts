@@ -46,7 +46,6 @@ const dial = () => new Promise((resolve) => {
 const dialledSchema = z.object({ isDone: z.boolean(), answeredMs: z.number().nullable() });
 
 export interface Trial extends PodOptions {
-  readonly owner: string;
   readonly startTimeoutS: number;
   readonly cluster: Cluster;
   /** Creates the pod, and gives it once it runs or has succeeded. */

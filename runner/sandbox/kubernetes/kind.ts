@@ -92,19 +92,15 @@ export const kubernetes = remoteKind({
   },
   checkTask,
   withoutSidecarImage: "--sandbox kubernetes needs --sidecar-image, from Dockerfile.tool",
-  connect: async (config, { owner, agent }) =>
+  connect: async ({ agent, sidecarImage = "", ...options }, config) =>
     (await import("./backend.js")).connectKubernetes({
+      ...options,
+      sidecarImage,
       context: config.kubernetes_context,
       namespace: config.kubernetes_namespace,
-      owner,
-      sidecarImage: config.sidecar_image ?? "",
       contents: await contentsFor(agent),
       preset: agent && { name: agent.name ?? agent.folder, sizeMb: await megabytesIn(agent.folder) },
-      cpus: config.cpus,
       cpuRequest: config.kubernetes_cpu_request ?? config.cpus,
-      memoryMb: config.memory_mb,
-      diskMb: config.disk_mb,
-      maxProcesses: config.max_processes,
       startTimeoutS: config.kubernetes_start_timeout,
       openNetwork: config.kubernetes_open_network,
       deadlineS: config.kubernetes_deadline,

@@ -1,8 +1,9 @@
 // The pod of one episode, and those that only run a script of ours.
+
 import type { V1Container, V1Pod, V1PodSpec, V1SecurityContext } from "@kubernetes/client-node";
 import { REMOTE_SCRATCH } from "../../../sidecar/link/protocol.js";
 import { AGENT_FOLDER } from "../provider.js";
-import { OWNER_LABEL, type RemoteSpec, SIDECAR_FOLDER } from "../remote/backend.js";
+import { type BackendOptions, OWNER_LABEL, type RemoteSpec, SIDECAR_FOLDER } from "../remote/backend.js";
 import { CONTENTS_FILE } from "../remote/contents.js";
 import { MEMORY_WATCH_SCRIPT } from "./memory-watch.js";
 
@@ -10,15 +11,11 @@ export const COPY_CONTAINER = "sidecar";
 export const SANDBOX_CONTAINER = "sandbox";
 export const MEMORY_WATCH_CONTAINER = "witness";
 
-export interface PodOptions {
+export interface PodOptions extends BackendOptions {
   readonly sidecarImage: string;
   /** The preset that the sidecar's image must hold. */
   readonly preset?: { readonly name: string; readonly sizeMb: number } | undefined;
-  readonly cpus: number;
   readonly cpuRequest: number;
-  readonly memoryMb: number;
-  readonly diskMb: number;
-  readonly maxProcesses: number;
   readonly deadlineS: number;
   readonly placement: Partial<V1PodSpec>;
 }
@@ -124,16 +121,9 @@ export function scriptPodOf({ name, labels, script, node }: ScriptPod, options: 
   };
 }
 
-export function podOf(
-  {
-    name,
-    image,
-    owner,
-    command,
-    network,
-  }: Pick<RemoteSpec, "name" | "owner" | "command" | "network"> & { image: string },
-  options: PodOptions,
-): V1Pod {
+type EpisodePod = Pick<RemoteSpec, "name" | "owner" | "command" | "network"> & { readonly image: string };
+
+export function podOf({ name, image, owner, command, network }: EpisodePod, options: PodOptions): V1Pod {
   const hasNetwork = network.length > 0;
   const cores = (count: number): string => `${Math.ceil(count * 1000)}m`;
   const resources = (storageMb: number, memoryLimitMb: number) => ({

@@ -1,6 +1,8 @@
 // What the local sandbox cannot honour. It is refused at the start, or it would later pass for the policy's failure.
+
 import { existsSync, lstatSync, realpathSync, statSync } from "node:fs";
 import { posix } from "node:path";
+import { InputError } from "../../../common/errors.js";
 import { bytesIn } from "../../task/fields.js";
 import type { Sandboxes } from "../kind.js";
 import { isReserved, isWithin, type Mount, realPaths, WRITABLE } from "./layout.js";
@@ -10,7 +12,7 @@ const PAGE_BYTES = 4096;
 const overlap = (a: string, b: string): boolean => isWithin(a, b) || isWithin(b, a);
 
 /** `privatePaths` are real paths. */
-export function mountProblem(mount: Mount, all: readonly Mount[], privatePaths: readonly string[]): string | null {
+function mountProblem(mount: Mount, all: readonly Mount[], privatePaths: readonly string[]): string | null {
   const { source, target } = mount;
   if (privatePaths.some((path) => isWithin(source, path)))
     return `${source} would show the agent its graders or its rewards`;
@@ -19,6 +21,25 @@ export function mountProblem(mount: Mount, all: readonly Mount[], privatePaths: 
   return all.some((other) => other !== mount && overlap(other.target, target))
     ? `${target} overlaps another mount`
     : null;
+}
+
+/** `PATH` appears at its own absolute path, and `PATH:TARGET` at the target. */
+function parseMount(text: string): Mount {
+  const split = existsSync(text) ? -1 : text.lastIndexOf(":");
+  const source = split < 0 ? text : text.slice(0, split);
+  const target = split < 0 ? posix.resolve(text) : text.slice(split + 1);
+  if (!existsSync(source)) throw new InputError(`--mount: ${source} does not exist`);
+  if (!posix.isAbsolute(target)) throw new InputError(`--mount: the target ${target} must be an absolute path`);
+  return { source: realpathSync(source), target: posix.resolve(target) };
+}
+
+export function parseMounts(texts: readonly string[], privatePaths: readonly string[]): Mount[] {
+  const mounts = texts.map(parseMount);
+  for (const mount of mounts) {
+    const problem = mountProblem(mount, mounts, realPaths(privatePaths));
+    if (problem) throw new InputError(`--mount: ${problem}`);
+  }
+  return mounts;
 }
 
 function imageProblem(image: string, privatePaths: readonly string[]): string | null {

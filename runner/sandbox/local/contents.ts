@@ -1,7 +1,9 @@
 // What a setup can see of the host, as digests for the cache's keys.
+
 import { lstat, readdir, readlink, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { digestOf } from "../../../common/digest.js";
+import { codeOf } from "../../../common/errors.js";
 import { digestOfFile } from "../../../common/files.js";
 import { ENV } from "./layout.js";
 
@@ -28,7 +30,7 @@ export async function systemDigest(): Promise<string> {
 
 /** What we may not read, a sandbox may not either. */
 function unlessDenied<T>(error: unknown, fallback: T): T {
-  if ((error as NodeJS.ErrnoException).code === "EACCES") return fallback;
+  if (codeOf(error) === "EACCES") return fallback;
   throw error;
 }
 

@@ -1,9 +1,9 @@
 import { availableParallelism } from "node:os";
 import { count, repeated, setting, text, toggle } from "../../../common/setting.js";
+import { onImage } from "../../task/episodes.js";
 import type { SandboxKind } from "../kind.js";
 import type { SandboxNeeds } from "../provider.js";
-import { checkLocalTask } from "./checks.js";
-import { parseMounts } from "./mounts.js";
+import { checkLocalTask, parseMounts } from "./checks.js";
 
 const settings = {
   cache_setup: toggle(
@@ -35,8 +35,7 @@ export const local: SandboxKind<typeof settings> = {
     const limits = { memoryMb: config.memory_mb, diskMb: config.disk_mb, maxProcesses: config.max_processes };
     const check = checkLocalTask(mounts, config.disk_mb, privatePaths);
     const withDefaults = <T extends SandboxNeeds>(task: T): T => ({
-      ...task,
-      image: task.image ?? config.image ?? null,
+      ...onImage(task, config.image),
       cache_setup: task.cache_setup ?? config.cache_setup,
     });
     return {

@@ -1,8 +1,10 @@
 // What outlives a killed runner carries its process id in a name, so the next start can tell it from what is in use.
+
 import { readlinkSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { randomId } from "../../../common/digest.js";
+import { codeOf } from "../../../common/errors.js";
 
 /** A process id means something only in its own PID namespace. */
 const prefix = (): string => `rollcage-${readlinkSync("/proc/self/ns/pid").replace(/\D/g, "")}-`;
@@ -15,7 +17,7 @@ function isRunning(pid: number): boolean {
   try {
     return process.kill(pid, 0);
   } catch (error) {
-    return (error as NodeJS.ErrnoException).code !== "ESRCH";
+    return codeOf(error) !== "ESRCH";
   }
 }
 

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { InputError, messageOf } from "../../../common/errors.js";
+import { codeOf, InputError, messageOf } from "../../../common/errors.js";
 import { findProgram } from "../../../common/files.js";
 import type { AgentNeeds, SandboxNeeds, SandboxProvider } from "../provider.js";
 import { logOf, Sandbox } from "../sandbox.js";
@@ -31,6 +31,8 @@ export interface LocalProvider extends SandboxProvider {
 const NOBODY = 65534;
 /** How a host says that we may not make a cgroup, or move a process into it. */
 const CGROUP_REFUSALS = ["EACCES", "EPERM", "EROFS", "ENOENT", "EBUSY", "ENOTSUP", "EINVAL"];
+/** Bubblewrap's words. It exits with 1 whatever the cause. */
+const NO_USER_NAMESPACES = /namespace|uid map|permitted/i;
 const PREFETCHED_IMAGES = 4;
 const MANUAL = "docs/sandboxes/local.md";
 const BARE_TASK = { workdir: "/workspace", image: null };
@@ -89,14 +91,7 @@ function providerOn(
   async function openEnvironments(): Promise<Environments> {
     if (!cache) throw new InputError("images and cached setups need a folder; set ROLLCAGE_CACHE or HOME");
     await tryOverlays(host, boot, cache);
-    return new Environments({
-      host,
-      boot,
-      cache,
-      contents: new Contents(staging.exposed),
-      privatePaths,
-      writable,
-    });
+    return new Environments({ host, boot, cache, contents: new Contents(staging.exposed), privatePaths, writable });
   }
   let opened: Promise<Environments> | undefined;
   const environments = (): Promise<Environments> => {
@@ -174,7 +169,7 @@ export async function createLocalProvider(options: LocalOptions): Promise<LocalP
         await tryOut(limited.start, BARE_TASK);
         return limited;
       } catch (error) {
-        if (!CGROUP_REFUSALS.includes((error as NodeJS.ErrnoException).code ?? "")) throw error;
+        if (!CGROUP_REFUSALS.includes(String(codeOf(error)))) throw error;
       }
     }
     const plain = providerOn(host, options, null, staging, cache);
@@ -183,9 +178,7 @@ export async function createLocalProvider(options: LocalOptions): Promise<LocalP
   } catch (error) {
     await staging.remove();
     const cause = messageOf(error);
-    const hint = /namespace|uid map|permitted/i.test(cause)
-      ? `\nIt needs unprivileged user namespaces; see ${MANUAL}.`
-      : "";
+    const hint = NO_USER_NAMESPACES.test(cause) ? `\nIt needs unprivileged user namespaces; see ${MANUAL}.` : "";
     throw new InputError(`the local sandbox does not work here: ${cause}${hint}`);
   }
 }

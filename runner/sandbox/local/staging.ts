@@ -75,15 +75,8 @@ export class Staging {
       await Promise.all((await readdir(source)).map((name) => this.mirror(join(source, name), join(copy, name), uid)));
     } else {
       const isOpenToAll = ((entry.mode >> 6) & 0o5) === (entry.mode & 0o5);
-      if (
-        !entry.isFile() ||
-        (isOpenToAll &&
-          (await link(source, copy).then(
-            () => true,
-            () => false,
-          )))
-      )
-        return;
+      const isLinked = async (): Promise<boolean> => (await link(source, copy).catch(() => false)) !== false;
+      if (!entry.isFile() || (isOpenToAll && (await isLinked()))) return;
       await copyFile(source, copy);
       // Python would otherwise compile its modules again at every start.
       await utimes(copy, entry.atime, entry.mtime);

@@ -1,7 +1,7 @@
 // What a service must do to hold sandboxes: start one command in each, as root, and connect to it.
 import type { Duplex } from "node:stream";
 import type { Task } from "../../task/task.js";
-import type { LimitHits } from "../provider.js";
+import type { AgentNeeds, LimitHits } from "../provider.js";
 
 /** Its value is that of the store whose runner made the sandbox. */
 export const OWNER_LABEL = "rollcage.owner";
@@ -26,6 +26,19 @@ export class RateLimited extends Error {
   ) {
     super(message);
   }
+}
+
+/** What a run's flags say to every backend. */
+export interface BackendOptions {
+  /** Marks what is made for this store. */
+  readonly owner: string;
+  /** Set for a preset, whose folder each sandbox must show at `AGENT_FOLDER`. */
+  readonly agent?: AgentNeeds | undefined;
+  readonly sidecarImage?: string | undefined;
+  readonly cpus: number;
+  readonly memoryMb: number;
+  readonly diskMb: number;
+  readonly maxProcesses: number;
 }
 
 export interface RemoteSpec {

@@ -7,6 +7,7 @@ import { quoted } from "../../../common/escape.js";
 import { log } from "../../../common/log.js";
 import { backoffMs, jittered, retry } from "../../../common/retry.js";
 import { REMOTE_SCRATCH, type RemoteConfig } from "../../../sidecar/link/protocol.js";
+import { parentsOf } from "../../task/fields.js";
 import type { Task } from "../../task/task.js";
 import {
   AGENT_HOME,
@@ -36,22 +37,9 @@ export interface RemoteOptions extends Partial<LinkTimes> {
 }
 
 const CREATION_TRIES = 5;
+const SYSTEM_FOLDERS = "/proc /sys /dev /etc /bin /sbin /lib /lib64 /usr/bin /usr/sbin /usr/lib".split(" ");
 /** The agent is given its work folder, and root runs programs from these. */
-const NOT_THE_AGENTS = [
-  SIDECAR_FOLDER,
-  REMOTE_SCRATCH,
-  "/proc",
-  "/sys",
-  "/dev",
-  "/etc",
-  "/bin",
-  "/sbin",
-  "/lib",
-  "/lib64",
-  "/usr/bin",
-  "/usr/sbin",
-  "/usr/lib",
-];
+const NOT_THE_AGENTS = [SIDECAR_FOLDER, REMOTE_SCRATCH, ...SYSTEM_FOLDERS];
 
 export function checkRemoteTask({ workdir, writable }: Task): string | null {
   const within = (path: string, folder: string): boolean => !/^\.\.(\/|$)/.test(posix.relative(folder, path));
@@ -61,9 +49,6 @@ export function checkRemoteTask({ workdir, writable }: Task): string | null {
   const field = clash === workdir ? "workdir" : "writable";
   return clash ? `${field}: the agent cannot be given ${clash}, which holds the system's files` : null;
 }
-
-const parentsOf = (path: string): string[] =>
-  path === "/" ? [] : [posix.dirname(path), ...parentsOf(posix.dirname(path))];
 
 function aroundSetup(folders: readonly string[], uid: number): NonNullable<SandboxHandle["aroundSetup"]> {
   const owned = folders.map(quoted).join(" ");

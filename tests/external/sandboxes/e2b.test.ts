@@ -2,8 +2,7 @@
 import { Sandbox as E2bSandbox } from "@e2b/code-interpreter";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { readAccount } from "../../../runner/sandbox/e2b/account.js";
-import { connectE2b } from "../../../runner/sandbox/e2b/backend.js";
-import { Pacer } from "../../../runner/sandbox/e2b/pacer.js";
+import { connectE2b, Pacer } from "../../../runner/sandbox/e2b/backend.js";
 import { OWNER_LABEL } from "../../../runner/sandbox/remote/backend.js";
 import { portableSidecar } from "../../../runner/sandbox/remote/runtime.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";

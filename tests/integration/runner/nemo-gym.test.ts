@@ -166,7 +166,7 @@ test.each([
 
 test("a row needs its server, and one for another agent than the simple one needs it by name", () => {
   const check = (name, ...servers) =>
-    checkGrader(taskOfRow({ ...ROW, agent_ref: name && { name } }).grader, {
+    checkGrader(taskOfRow({ ...ROW, agent_ref: name && { name } }), {
       ...NO_VERIFIERS,
       resourcesServers: new Map(servers.map((each) => [each, {}])),
     });

@@ -79,7 +79,7 @@ test("a process that the agent leaves behind writes no reward", async () => {
 
 test("a variable of the host's reaches the tests only when it is allowed, and never the log", async () => {
   const env = { A: "${JUDGE_KEY}", B: "${PATH:-unset}", C: "$JUDGE_KEY" };
-  expect(checkGrader(taskOf("true", { env }).grader, NO_VERIFIERS)).toContain("--grader-env JUDGE_KEY");
+  expect(checkGrader(taskOf("true", { env }), NO_VERIFIERS)).toContain("--grader-env JUDGE_KEY");
   const box = await bench();
   const verifiers = { ...NO_VERIFIERS, env: new Map([["JUDGE_KEY", "sk-hush"]]) };
   const command = `echo "$A $B $C"; test $A = sk-hush && echo 1 > ${V}/reward.txt`;

@@ -1,6 +1,6 @@
 // Parses the tokens of one formula, all of them or none, into a tree.
 import { type Expression, literalOf, node, numberOf } from "./expression.js";
-import { decimal, type Fraction, powerOfTen, product } from "./fractions.js";
+import { decimal, type Fraction, powerOfTen, product, whole } from "./fractions.js";
 import { FUNCTIONS, isSymbol, type Token } from "./tokens.js";
 
 const MAX_TOKENS = 1000;
@@ -18,7 +18,7 @@ export const SCALES = new Map(
 );
 
 const literal = (value: Fraction): Expression => ({ operator: "number", value });
-const integer = (top: bigint): Expression => literal({ top, bottom: 1n });
+const integer = (top: bigint): Expression => literal(whole(top));
 
 class Unreadable extends Error {}
 

@@ -41,7 +41,7 @@ function withoutClosers(text: string, lineBefore: string): string {
   );
 }
 
-interface Passage extends Mention {
+interface TextMention extends Mention {
   /** The likeliest first. */
   readonly spellings: readonly string[];
 }
@@ -55,7 +55,7 @@ function offeredBefore(reply: string, mark: Mark, next: Mark): string {
   return isTwin ? held.slice(0, 200).replace(/(?:\W|\bthe\b|\bfinal\b)+$/i, "") : "";
 }
 
-function passageOf(reply: string, mark: Mark, next: Mark | undefined): Passage[] {
+function mentionsOf(reply: string, mark: Mark, next: Mark | undefined): TextMention[] {
   const { start, form } = mark;
   if (next && next.at < mark.end) {
     const text = offeredBefore(reply, mark, next);
@@ -82,8 +82,8 @@ export function textAnswer(reply: string, marks: readonly Mark[]): readonly stri
   // "Or Rome." after an answer is a second one.
   const afterwards = reply.slice(last.end, last.end + 200).replace(/^[^\p{L}]*(?:\/answer>[^\p{L}]*)?/u, "");
   if (HEDGE.test(wordsIn(afterwards).split(" ", 1)[0] ?? "")) return [];
-  const mentions = marks.flatMap((mark, at) => passageOf(reply, mark, marks[at + 1]));
-  const isSame = (a: Passage, b: Passage): boolean =>
+  const mentions = marks.flatMap((mark, at) => mentionsOf(reply, mark, marks[at + 1]));
+  const isSame = (a: TextMention, b: TextMention): boolean =>
     a.spellings.some((text) => b.spellings.some((other) => plainText(text) === plainText(other)));
   const [guess, rival] = guessesIn({ reply, marks, mentions, isSame, unmarked: (places) => places.at(-1) });
   return guess && !rival ? guess.spellings : [];

@@ -5,7 +5,7 @@ import {
   filePathSchema,
   filesSchema,
   hasText,
-  patternsSchema,
+  protectSchema,
   scriptSchema,
   timeoutSchema,
   withoutNul,
@@ -54,7 +54,7 @@ export const testsSchema = z
     expected: orDefault(expectedSchema, null),
     test_patch: patchSchema,
     files: filesSchema("the work folder"),
-    protect: orDefault(patternsSchema, [] as string[]),
+    protect: protectSchema,
     timeout_s: orDefault(timeoutSchema, 1800),
   })
   .superRefine(({ parser, report, fail_to_pass, pass_to_pass, tolerate, expected }, context) => {

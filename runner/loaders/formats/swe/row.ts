@@ -130,3 +130,19 @@ export function offlineInstall(install: string): string {
 
 /** Where the image holds a copy of the project, this puts the agent's in front of it. */
 export const FROM_CHECKOUT = `export PYTHONPATH=${CHECKOUT}\${PYTHONPATH:+:$PYTHONPATH}`;
+
+/** A task whose row has a reference patch, and lists the tests that it must fix and keep. `own` can replace its fields. */
+export const instanceTask = (row: z.output<typeof instanceSchema>, workdir: string, own: object, grader: object) => ({
+  id: row.instance_id,
+  prompt: promptOf(row.problem_statement, workdir),
+  workdir,
+  solution: row.patch && applyPatch(row.patch),
+  ...own,
+  grader: {
+    kind: "tests",
+    fail_to_pass: row.FAIL_TO_PASS,
+    pass_to_pass: row.PASS_TO_PASS,
+    protect: sparing(row.patch),
+    ...grader,
+  },
+});

@@ -4,7 +4,7 @@ import { digestOf } from "../../../../common/digest.js";
 import { quoted } from "../../../../common/escape.js";
 import { lines, words } from "./row.js";
 
-const VAULT = '"$HOME/.sealed-tests"';
+const SEALED_FILE = '"$HOME/.sealed-tests"';
 const NODE = "/rollcage/bin/node";
 
 const program = (key: string, body: string): string =>
@@ -34,12 +34,12 @@ export function sealedTests(paths: readonly string[], secret: unknown): SealedTe
   const listed = words(...paths.map((path) => `./${path}`));
   return {
     seal: lines(
-      `(set -o pipefail; tar -chf - ${listed} | ${program(key, ENCRYPT)} >${VAULT}) || exit`,
+      `(set -o pipefail; tar -chf - ${listed} | ${program(key, ENCRYPT)} >${SEALED_FILE}) || exit`,
       `rm -rf ${listed} || exit`,
     ),
     unseal: lines(
       `command -p rm -rf ${listed} || exit`,
-      `(set -o pipefail; ${program(key, DECRYPT)} <${VAULT} | command -p tar -xf - --no-same-owner) || exit`,
+      `(set -o pipefail; ${program(key, DECRYPT)} <${SEALED_FILE} | command -p tar -xf - --no-same-owner) || exit`,
     ),
   };
 }

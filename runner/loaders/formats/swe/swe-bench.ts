@@ -7,18 +7,16 @@ import type { TaskFormat } from "../../format.js";
 import { readEvalScript } from "./eval-script.js";
 import {
   ACTIVATE_CONDA,
-  applyPatch,
   CHECKOUT,
   commandsSchema,
   imageIn,
   instanceSchema,
+  instanceTask,
   lines,
   offlineInstall,
   parserSchema,
-  promptOf,
   publishedImage,
   refuse,
-  sparing,
   swebenchTolerance,
   testFilesIn,
   textSchema,
@@ -101,21 +99,8 @@ export const sweBench = {
     const row = rowSchema.parse(value);
     const { grader, ...shell } = row.eval_script ? scriptedPlan(row, row.eval_script) : classicPlan(row);
     const isPublished = recipeOf(row.repo ?? "", row.version) !== undefined;
-    return {
-      id: row.instance_id,
-      prompt: promptOf(row.problem_statement, CHECKOUT),
-      image: imageIn(row) ?? (isPublished ? publishedImage("swebench", row.instance_id) : null),
-      workdir: CHECKOUT,
-      ...shell,
-      solution: row.patch && applyPatch(row.patch),
-      grader: {
-        kind: "tests",
-        ...grader,
-        fail_to_pass: row.FAIL_TO_PASS,
-        pass_to_pass: row.PASS_TO_PASS,
-        tolerate: swebenchTolerance(grader.test_patch),
-        protect: sparing(row.patch),
-      },
-    };
+    const image = imageIn(row) ?? (isPublished ? publishedImage("swebench", row.instance_id) : null);
+    const tolerate = swebenchTolerance(grader.test_patch);
+    return instanceTask(row, CHECKOUT, { image, ...shell }, { ...grader, tolerate });
   },
 } satisfies TaskFormat;

@@ -5,18 +5,17 @@ import { stored } from "../../../task/stored.js";
 import type { TaskFormat } from "../../format.js";
 import {
   ACTIVATE_CONDA,
-  applyPatch,
   CHECKOUT,
   commandsSchema,
   imageIn,
   instanceSchema,
+  instanceTask,
   lines,
   offlineInstall,
   parserSchema,
   promptOf,
   publishedImage,
   refuse,
-  sparing,
   swebenchTolerance,
   testFilesIn,
   textSchema,
@@ -41,24 +40,8 @@ const rowSchema = instanceSchema.extend({
 type Row = z.output<typeof rowSchema>;
 const nestedSchema = rowSchema.extend({ install_config: stored(configSchema) });
 
-function taskOf(row: Row, config: Config, workdir: string, own: object, grader: object): object {
-  return {
-    id: row.instance_id,
-    prompt: promptOf(row.problem_statement, workdir),
-    workdir,
-    solution: row.patch && applyPatch(row.patch),
-    ...own,
-    grader: {
-      kind: "tests",
-      parser: config.log_parser,
-      test_patch: row.test_patch,
-      fail_to_pass: row.FAIL_TO_PASS,
-      pass_to_pass: row.PASS_TO_PASS,
-      protect: sparing(row.patch),
-      ...grader,
-    },
-  };
-}
+const taskOf = (row: Row, config: Config, workdir: string, own: object, grader: object): object =>
+  instanceTask(row, workdir, own, { parser: config.log_parser, test_patch: row.test_patch, ...grader });
 
 function firstVersion(row: Row, config: Config): object {
   const install = config.install.join("\n");

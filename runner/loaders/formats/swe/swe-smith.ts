@@ -11,9 +11,9 @@ import {
   commandsSchema,
   imageIn,
   instanceSchema,
+  instanceTask,
   lines,
   parserSchema,
-  promptOf,
   refuse,
   sparing,
   words,
@@ -79,24 +79,18 @@ export const sweSmith = {
     const isTest = (path: string): boolean => isPython && IS_TEST_FILE.test(path) && !buggy.includes(path);
     const hidden = filesOf(row.FAIL_TO_PASS).filter(isTest);
     const sealed = hidden.length > 0 ? sealedTests(hidden, [bug, row.FAIL_TO_PASS]) : null;
-    return {
-      id: row.instance_id,
-      prompt: promptOf(row.problem_statement, CHECKOUT),
+    const own = {
       image: imageIn(row) ?? refuse(["image_name"], "is missing"),
-      workdir: CHECKOUT,
       setup: lines(`${applyPatch(bug)} || exit`, DROP_CACHES, sealed?.seal ?? null, COMMIT),
       git_history: "none",
       activate: ACTIVATE_CONDA,
       solution: applyPatch(bug, "reverse"),
-      grader: {
-        kind: "tests",
-        prepare: lines(sealed?.unseal ?? null, ACTIVATE_CONDA),
-        command: row.test_cmd.join("\n") || recipe.command(words(...files)),
-        parser: row.log_parser ?? recipe.parser,
-        fail_to_pass: row.FAIL_TO_PASS,
-        pass_to_pass: row.PASS_TO_PASS,
-        protect: [...files.filter(isTest).map(literalPattern), ...sparing(bug)],
-      },
     };
+    return instanceTask(row, CHECKOUT, own, {
+      prepare: lines(sealed?.unseal ?? null, ACTIVATE_CONDA),
+      command: row.test_cmd.join("\n") || recipe.command(words(...files)),
+      parser: row.log_parser ?? recipe.parser,
+      protect: [...files.filter(isTest).map(literalPattern), ...sparing(bug)],
+    });
   },
 } satisfies TaskFormat;
