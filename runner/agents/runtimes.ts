@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { cp, mkdir, readFile, realpath } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { findProgram } from "../../common/files.js";
-import { nodeRuntime } from "../sandbox/local/node-runtime.js";
+import { nodeRuntime } from "../sandbox/kinds/local/node-runtime.js";
 import type { Installer } from "./installer.js";
 import { lockNote } from "./locks.js";
 import { type Install, runtimePackages } from "./preset.js";

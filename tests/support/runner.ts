@@ -4,7 +4,7 @@ import { GatewayClient } from "../../runner/gateways/client.js";
 import { singleGateway } from "../../runner/gateways/gateways.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { taskSchema } from "../../runner/loaders/task-schema.js";
-import { createLocalProvider } from "../../runner/sandbox/local/local.js";
+import { createLocalProvider } from "../../runner/sandbox/kinds/local/local.js";
 import { Sandbox } from "../../runner/sandbox/sandbox.js";
 import { planGroups } from "../../runner/task/episodes.js";
 import { buildScheduler, sessionSettings } from "../../src/app/scheduler.js";

@@ -17,7 +17,7 @@ import { create as createTar } from "tar";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { randomId } from "../../../common/digest.js";
 import { gradeTask } from "../../../runner/graders/index.js";
-import { dockerBackend } from "../../../runner/sandbox/docker/backend.js";
+import { dockerBackend } from "../../../runner/sandbox/kinds/docker/backend.js";
 import { CreationRefused, OWNER_LABEL } from "../../../runner/sandbox/remote/backend.js";
 import { mismatch } from "../../../runner/sandbox/remote/contents.js";
 import { remoteProvider } from "../../../runner/sandbox/remote/provider.js";

@@ -1,8 +1,8 @@
 // The real SDK against a double. With E2B_API_KEY set, the shared suite also runs on the service, in E2B_TEST_TEMPLATE.
 import { Sandbox as E2bSandbox } from "@e2b/code-interpreter";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { readAccount } from "../../../runner/sandbox/e2b/account.js";
-import { connectE2b, Pacer } from "../../../runner/sandbox/e2b/backend.js";
+import { readAccount } from "../../../runner/sandbox/kinds/e2b/account.js";
+import { connectE2b, Pacer } from "../../../runner/sandbox/kinds/e2b/backend.js";
 import { OWNER_LABEL } from "../../../runner/sandbox/remote/backend.js";
 import { portableSidecar } from "../../../runner/sandbox/remote/runtime.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";

@@ -2,7 +2,7 @@
 import { readdirSync, readlinkSync } from "node:fs";
 import { join } from "node:path";
 import Database from "better-sqlite3";
-import { findCgroupParents } from "../../../runner/sandbox/local/cgroup.js";
+import { findCgroupParents } from "../../../runner/sandbox/kinds/local/cgroup.js";
 import { cli, commandLine, descendants } from "../../support/cli.js";
 import { END, textOf } from "../../support/model.js";
 import { storeFlags } from "../../support/stores.js";

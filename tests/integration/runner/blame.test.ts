@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { GatewayClient } from "../../../runner/gateways/client.js";
-import { findCgroupParents } from "../../../runner/sandbox/local/cgroup.js";
+import { findCgroupParents } from "../../../runner/sandbox/kinds/local/cgroup.js";
 import { afterASurvivedLimit, MEMORY_MB } from "../../external/sandboxes/blame.js";
 import { commandLine, descendants } from "../../support/cli.js";
 import { IS_ROOT } from "../../support/machine.js";

@@ -5,7 +5,7 @@ import { dirname, join } from "node:path";
 import { beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { digestOf } from "../../../common/digest.js";
 import { findProgram } from "../../../common/files.js";
-import { EnvironmentCache } from "../../../runner/sandbox/local/cache.js";
+import { EnvironmentCache } from "../../../runner/sandbox/kinds/local/cache.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
 import { cli, eventually } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";

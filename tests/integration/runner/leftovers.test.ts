@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { chmodSync, readdirSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { expect, test } from "vitest";
-import { removeLocalLeftovers } from "../../../runner/sandbox/local/local.js";
+import { removeLocalLeftovers } from "../../../runner/sandbox/kinds/local/local.js";
 import { commandLine, eventually } from "../../support/cli.js";
 import { openSandbox } from "../../support/runner.js";
 import { scratch } from "../../support/scratch.js";
@@ -17,7 +17,7 @@ test("fault 38: a sandbox whose runner was killed as it started is ended at the 
   const bwrap = join(folder, "bwrap");
   chmodSync(bwrap, 0o755);
   const spec = { bwrap, outer: [], view: [], etcFiles: {}, supervisorConfig: folder };
-  const script = `(await import(${JSON.stringify(resolve("dist/runner/sandbox/local/launch.js"))})).launch(${JSON.stringify(spec)});
+  const script = `(await import(${JSON.stringify(resolve("dist/runner/sandbox/kinds/local/launch.js"))})).launch(${JSON.stringify(spec)});
     setTimeout(() => process.kill(process.pid, "SIGKILL"), 500);`;
   await once(spawn(process.execPath, ["--input-type=module", "--eval", script]), "exit");
   await eventually(() => expect(readdirSync(folder)).toContain("bwrap.ended"));

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { chmodSync, existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { findCgroupParents } from "../../../runner/sandbox/local/cgroup.js";
+import { findCgroupParents } from "../../../runner/sandbox/kinds/local/cgroup.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
 import { descendants } from "../../support/cli.js";
 import { localProvider, never, openSandbox } from "../../support/runner.js";

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { graderFiles } from "../../../runner/graders/index.js";
 import { loadTasks } from "../../../runner/loaders/load.js";
-import { checkLocalTask } from "../../../runner/sandbox/local/checks.js";
+import { checkLocalTask } from "../../../runner/sandbox/kinds/local/checks.js";
 import { bash } from "../../support/model.js";
 import { gradedBy, play, playOne, replies, rewardsById, task } from "../../support/runner.js";
 import { jsonl, scratch } from "../../support/scratch.js";

@@ -1,0 +1,253 @@
+// Folders that are built once and then only read, shared by all of a user's runners.
+//
+// An entry is KEY/, and is whole once KEY/entry.json exists. Its users hold a shared lock on KEY/. Whoever builds or
+// removes it holds the exclusive one. So a folder with no record and no lock is what a killed runner left.
+import { execFile } from "node:child_process";
+import { chmod, chown, mkdir, readdir, readFile, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
+import { z } from "zod";
+import { randomId } from "../../../../common/digest.js";
+import { cacheFolder } from "../../../../common/files.js";
+import { tryParseJson } from "../../../../common/json.js";
+import { FolderLock, LOCK_FILE } from "./folder-lock.js";
+import { isPublic } from "./staging.js";
+
+const RECORD = "entry.json";
+const KEY = /^[0-9a-f]{32}$/;
+const SYSTEM_CACHE = "/var/cache/rollcage";
+const RETRY_WITHIN_MS = 200;
+const MEASURE_EVERY_MS = 2000;
+
+const recordSchema = z.object({ build: z.string().regex(KEY), bytes: z.number(), facts: z.unknown() });
+type EntryRecord = z.output<typeof recordSchema>;
+
+/** It is not evicted until it is released. */
+export interface Entry {
+  readonly folder: string;
+  /** What its build returned. */
+  readonly facts: unknown;
+  /** Safe to repeat. */
+  release(): Promise<void>;
+}
+
+/** Fills an empty folder. Nothing may write there once it has settled. */
+export type Build = (folder: string, cancel: AbortSignal) => Promise<unknown>;
+
+const run = promisify(execFile);
+
+async function readRecord(entry: string): Promise<EntryRecord | undefined> {
+  const text = await readFile(join(entry, RECORD), "utf8").catch(() => "");
+  return recordSchema.safeParse(tryParseJson(text)).data;
+}
+
+async function bytesIn(folder: string): Promise<number> {
+  // It complains of files that vanish under it, and still gives the sum.
+  const { stdout } = await run("du", ["-sk", folder]).catch((error: { stdout?: string }) => error);
+  const kilobytes = Number.parseInt(stdout ?? "", 10);
+  if (Number.isNaN(kilobytes)) throw new Error(`du could not measure ${folder}`);
+  return kilobytes * 1024;
+}
+
+export async function removeBuiltTree(path: string): Promise<void> {
+  const remove = (): Promise<unknown> => run("rm", ["-rf", path]);
+  // Some tools make their folders read-only.
+  await remove().catch(() => run("chmod", ["-R", "u+rwX", path]).then(remove));
+}
+
+async function removeEntry(entry: string): Promise<void> {
+  await rm(join(entry, RECORD), { force: true });
+  // If we die now, it is one more folder with no record.
+  const aside = join(dirname(entry), randomId());
+  await rename(entry, aside);
+  await removeBuiltTree(aside);
+}
+
+/** Root's sandboxes run as another user, who must be able to reach the cache. Null for a user with no home. */
+export function defaultCacheFolder(uid: number | undefined): string | null {
+  try {
+    const usual = cacheFolder();
+    return join(uid === undefined || isPublic(usual) ? usual : SYSTEM_CACHE, "environments");
+  } catch {
+    return null;
+  }
+}
+
+export class EnvironmentCache {
+  /** The latest failed build of each key, for those who were waiting on it. */
+  private readonly failures = new Map<string, { readonly at: number; readonly error: unknown }>();
+  private isOverLimit = false;
+  private created: Promise<void> | undefined;
+
+  /** `uid` is the sandboxes' user, if that is not us. */
+  constructor(
+    readonly folder: string,
+    private readonly limitMb: number,
+    private readonly uid: number | undefined,
+  ) {}
+
+  /** An empty folder, for a sandbox to mount on in its own namespace. */
+  get mountPoint(): string {
+    return join(this.folder, "writes");
+  }
+
+  /** It holds an empty `folder` of the sandboxes' user, to try an overlay on. */
+  get sample(): string {
+    return join(this.folder, "sample");
+  }
+
+  create(): Promise<void> {
+    this.created ??= this.makeFolders().catch((error: unknown) => {
+      this.created = undefined;
+      throw error;
+    });
+    return this.created;
+  }
+
+  /** Gives the entry, which is built first if nobody has built it, or is building it. */
+  async use(key: string, build: Build, cancel: AbortSignal): Promise<Entry> {
+    const askedAt = performance.now();
+    const entry = join(this.folder, key);
+    await this.create();
+    for (;;) {
+      cancel.throwIfAborted();
+      await mkdir(entry).catch((error: NodeJS.ErrnoException) => {
+        if (error.code !== "EEXIST") throw error;
+      });
+      const lock = await FolderLock.open(entry);
+      try {
+        const record = lock && (await this.readOrBuild(entry, lock, build, askedAt, cancel));
+        if (lock && record)
+          return { folder: join(entry, record.build), facts: record.facts, release: () => this.release(lock) };
+      } catch (error) {
+        await lock?.release();
+        throw error;
+      }
+      await lock?.release();
+      // At random, or two who both want to build would keep each other out.
+      await sleep(Math.random() * RETRY_WITHIN_MS);
+    }
+  }
+
+  /** Removes half-built and half-removed entries whose runner has died. */
+  async removeLeftovers(): Promise<void> {
+    for (const entry of await this.entries())
+      if (!(await readRecord(entry))) await this.removeIfIdle(entry, async () => !(await readRecord(entry)));
+  }
+
+  private async makeFolders(): Promise<void> {
+    const { folder, uid } = this;
+    await mkdir(dirname(folder), { recursive: true });
+    if (uid !== undefined && !isPublic(dirname(folder)))
+      throw new Error(
+        `root's sandboxes run as nobody, who cannot reach ${folder}; set ROLLCAGE_CACHE to an open folder`,
+      );
+    for (const path of [this.mountPoint, this.sample, join(this.sample, "folder")]) {
+      await mkdir(path, { recursive: true, mode: 0o700 });
+      if (uid !== undefined) await chown(path, uid, uid);
+    }
+    if (uid !== undefined) await chown(folder, 0, uid);
+    await chmod(folder, uid === undefined ? 0o700 : 0o750);
+  }
+
+  /** With a record, the shared lock is held. */
+  private async readOrBuild(
+    entry: string,
+    lock: FolderLock,
+    build: Build,
+    askedAt: number,
+    cancel: AbortSignal,
+  ): Promise<EntryRecord | undefined> {
+    if (!(await lock.take("shared"))) return undefined;
+    const found = await readRecord(entry);
+    if (found) {
+      await utimes(entry, new Date(), new Date());
+      return found;
+    }
+    if (!(await lock.take("exclusive")) || (await readRecord(entry))) return undefined;
+    try {
+      const failure = this.failures.get(entry);
+      if (failure && failure.at > askedAt) throw failure.error;
+      await this.fill(entry, build, cancel).catch((error: unknown) => {
+        if (!cancel.aborted) this.failures.set(entry, { at: performance.now(), error });
+        throw error;
+      });
+    } catch (error) {
+      await removeEntry(entry).catch(() => undefined);
+      throw error;
+    }
+    this.failures.delete(entry);
+    if (!(await lock.take("shared"))) return undefined;
+    await this.trim();
+    return readRecord(entry);
+  }
+
+  private async fill(entry: string, build: Build, cancel: AbortSignal): Promise<void> {
+    for (const name of await readdir(entry)) if (name !== LOCK_FILE) await removeBuiltTree(join(entry, name));
+    // A name of its own, since a killed runner's build can take a moment to die.
+    const name = randomId();
+    const folder = join(entry, name);
+    await chmod(entry, 0o755);
+    await mkdir(folder);
+    if (this.uid !== undefined) await chown(folder, this.uid, this.uid);
+
+    const measure = async (): Promise<number> => {
+      const bytes = await bytesIn(folder);
+      if (bytes > this.limitMb * 2 ** 20) throw new Error(`the environment does not fit in --cache-mb ${this.limitMb}`);
+      return bytes;
+    };
+    const ended = new AbortController();
+    const watch = async (): Promise<never> => {
+      for (;;) await sleep(MEASURE_EVERY_MS, null, { signal: ended.signal }).then(measure);
+    };
+    watch().catch((error: unknown) => ended.abort(error));
+    const facts = await build(folder, AbortSignal.any([cancel, ended.signal]))
+      .catch((error: unknown) => Promise.reject(ended.signal.reason ?? error))
+      .finally(() => ended.abort());
+
+    const record: EntryRecord = { build: name, bytes: await measure(), facts: facts ?? null };
+    // After a power cut, a record must not stand for files that never reached the disk.
+    await run("sync", ["--file-system", entry]);
+    await writeFile(join(entry, "unfinished.json"), JSON.stringify(record));
+    await rename(join(entry, "unfinished.json"), join(entry, RECORD));
+  }
+
+  private async release(lock: FolderLock): Promise<void> {
+    await lock.release();
+    if (this.isOverLimit) await this.trim();
+  }
+
+  /** Evicts the entries that have been unused the longest. */
+  private async trim(): Promise<void> {
+    const whole: { entry: string; bytes: number; usedAt: number }[] = [];
+    for (const entry of await this.entries()) {
+      const [record, times] = await Promise.all([readRecord(entry), stat(entry).catch(() => null)]);
+      if (record && times) whole.push({ entry, bytes: record.bytes, usedAt: times.mtimeMs });
+    }
+    let excess = whole.reduce((sum, { bytes }) => sum + bytes, 0) - this.limitMb * 2 ** 20;
+    // Set first, so that an entry which is released while we look at it is looked at again.
+    this.isOverLimit = excess > 0;
+    for (const { entry, bytes } of whole.sort((a, b) => a.usedAt - b.usedAt))
+      if (excess > 0 && (await this.removeIfIdle(entry))) excess -= bytes;
+  }
+
+  /** A failure leaves a folder for the next start, and must not cost an episode its result. */
+  private async removeIfIdle(entry: string, isUnwanted = async () => true): Promise<boolean> {
+    const lock = await FolderLock.open(entry).catch(() => null);
+    try {
+      if (!lock || !(await lock.take("exclusive")) || !(await isUnwanted())) return false;
+      await removeEntry(entry);
+      return true;
+    } catch {
+      return false;
+    } finally {
+      await lock?.release();
+    }
+  }
+
+  private async entries(): Promise<string[]> {
+    const names = await readdir(this.folder).catch(() => []);
+    return names.filter((name) => KEY.test(name)).map((name) => join(this.folder, name));
+  }
+}

@@ -1,0 +1,182 @@
+// Gives each episode its files: an image and the result of a cached setup, under a copy-on-write view of its own.
+
+import { lstatSync, readdirSync, realpathSync } from "node:fs";
+import { chown, mkdir } from "node:fs/promises";
+import { join } from "node:path";
+import { MAX_TIMEOUT_S, withDeadline } from "../../../../common/async.js";
+import { digestOf, sortedEntries } from "../../../../common/digest.js";
+import { messageOf } from "../../../../common/errors.js";
+import { log } from "../../../../common/log.js";
+import { type CommandResult, commandResultSchema } from "../../../../sidecar/link/protocol.js";
+import { scrubScript } from "../../git-history.js";
+import { type SandboxHandle, type SandboxNeeds, SetupFailed } from "../../provider.js";
+import { Sandbox } from "../../sandbox.js";
+import type { Boot } from "./boot.js";
+import { type Entry, type EnvironmentCache, removeBuiltTree } from "./cache.js";
+import { type Contents, systemDigest } from "./contents.js";
+import { copyFolder, unpackImage } from "./copy.js";
+import type { Host } from "./host.js";
+import { ENV, ETC_FILES, type Folder, isWithin, realPaths, writableFolders } from "./layout.js";
+
+/** Raise it when the same inputs would give another entry. */
+const FORMAT = 1;
+const KEPT_LOG_CHARS = 16_384;
+
+export interface EnvironmentParts {
+  readonly host: Host;
+  readonly boot: Boot;
+  readonly cache: EnvironmentCache;
+  readonly contents: Contents;
+  /** No image may hold one. */
+  readonly privatePaths: readonly string[];
+  /** Folders that the agent insists on writing to. */
+  readonly writable: readonly string[];
+}
+
+interface Image extends Entry {
+  readonly key: string;
+}
+
+export const isCached = ({ cache_setup, setup }: SandboxNeeds): boolean => Boolean(cache_setup && setup);
+
+const hasFiles = (folder: string): boolean =>
+  Boolean(lstatSync(folder, { throwIfNoEntry: false })?.isDirectory()) && readdirSync(folder).length > 0;
+
+/** The host would follow a link on the way to a mount, and so show or change its own files. */
+function refuseLinks(source: string, shownAt: string, mountPoints: readonly string[]): void {
+  for (const path of mountPoints.filter((each) => shownAt === "/" || isWithin(each, shownAt))) {
+    let inside = "/";
+    for (const name of path.slice(shownAt.length).split("/").filter(Boolean)) {
+      inside = join(inside, name);
+      const entry = lstatSync(join(source, inside), { throwIfNoEntry: false });
+      if (entry?.isSymbolicLink())
+        throw new Error(`${join(shownAt, inside)} is a link, and the sandbox must mount ${path}`);
+      if (!entry?.isDirectory()) break;
+    }
+  }
+}
+
+export class Environments {
+  private system: Promise<string> | undefined;
+
+  constructor(private readonly parts: EnvironmentParts) {}
+
+  async start(task: SandboxNeeds, cancel: AbortSignal): Promise<SandboxHandle> {
+    const held: Entry[] = [];
+    const release = async (): Promise<void> => {
+      for (const entry of held.splice(0)) await entry.release();
+    };
+    try {
+      const paths = writableFolders([task.workdir, ...(task.writable ?? []), ...this.parts.writable]);
+      const image = task.image ? await this.image(task.image, cancel) : null;
+      if (image) held.push(image);
+      if (image) refuseLinks(image.folder, "/", this.mountPoints(paths));
+      const built = isCached(task) ? await this.setup(task, image, paths, cancel) : null;
+      if (built) held.push(built);
+
+      const cachedSetup = built?.facts ? commandResultSchema.parse(built.facts) : undefined;
+      const folders = paths.map((path, at): Folder => {
+        const lower = built && cachedSetup ? join(built.folder, String(at)) : image && join(image.folder, path);
+        const writes = join(this.parts.cache.mountPoint, String(at));
+        return lower && hasFiles(lower) ? { kind: "overlay", path, lower, writes } : { kind: "empty", path };
+      });
+      const handle = await this.parts.boot({ root: image?.folder ?? null, folders });
+      return { ...handle, ...(cachedSetup && { cachedSetup }), destroy: () => handle.destroy().finally(release) };
+    } catch (error) {
+      await release();
+      throw error;
+    }
+  }
+
+  private mountPoints(paths: readonly string[]): string[] {
+    const mounts = this.parts.host.mounts.map(({ target }) => target);
+    return [...paths, ...mounts, ...Object.keys(ETC_FILES), "/etc/resolv.conf", "/proc", "/rollcage"];
+  }
+
+  private async image(name: string, cancel: AbortSignal): Promise<Image> {
+    const { host, cache, contents, privatePaths } = this.parts;
+    const path = realpathSync(name);
+    const secret = realPaths([...privatePaths, cache.folder]).find((each) => isWithin(each, path));
+    if (secret) throw new Error(`it would show the agent ${secret}`);
+    const digest = await contents.of(path);
+    const key = digestOf([FORMAT, "image", digest]);
+    const unpack = async (folder: string, stop: AbortSignal): Promise<void> => {
+      log.info(`Unpacking ${name} into ${cache.folder}.`);
+      await unpackImage(host, path, folder, stop).catch((error: unknown) => {
+        throw new Error(`it could not be unpacked: ${messageOf(error)}`);
+      });
+      await contents.confirm(path, digest);
+    };
+    return { ...(await cache.use(key, unpack, cancel)), key };
+  }
+
+  /** The entry's facts are setup's result, or null if setup must run in each episode after all. */
+  private async setup(
+    task: SandboxNeeds,
+    image: Image | null,
+    paths: readonly string[],
+    cancel: AbortSignal,
+  ): Promise<Entry> {
+    const { host, cache, contents } = this.parts;
+    const mounts = await Promise.all(
+      host.mounts.map(async (mount) => ({ ...mount, digest: await contents.of(mount.source) })),
+    );
+    if (!image) this.system ??= systemDigest();
+    const key = digestOf([
+      [FORMAT, "setup", process.version, ENV],
+      image?.key ?? (await this.system),
+      mounts.map(({ target, digest }) => [target, digest]),
+      [task.workdir, paths, task.setup, task.network?.includes("setup") ?? false, scrubScript(task)],
+      sortedEntries(task.files ?? {}),
+    ]);
+    const build = async (folder: string, stop: AbortSignal): Promise<CommandResult | null> => {
+      const result = await this.build(task, image, paths, folder, stop);
+      for (const { source, digest } of mounts) await contents.confirm(source, digest);
+      return result;
+    };
+    return cache.use(key, build, cancel);
+  }
+
+  private async build(
+    task: SandboxNeeds,
+    image: Image | null,
+    paths: readonly string[],
+    target: string,
+    cancel: AbortSignal,
+  ): Promise<CommandResult | null> {
+    const { host, boot } = this.parts;
+    const folders = paths.map((path, at) => ({ kind: "kept" as const, path, source: join(target, String(at)) }));
+    for (const { path, source } of folders) {
+      await mkdir(source);
+      if (host.uid !== undefined) await chown(source, host.uid, host.uid);
+      if (image && hasFiles(join(image.folder, path))) await copyFolder(host, join(image.folder, path), source, cancel);
+    }
+
+    const { setupTimeoutS = MAX_TIMEOUT_S } = task;
+    const network = task.network?.includes("setup") ?? false;
+    const handle = await boot({ root: image?.folder ?? null, folders, build: { network } });
+    const sandbox = await Sandbox.create({ start: async () => handle }, task, cancel);
+    let result: CommandResult;
+    let isIdle: boolean;
+    try {
+      result = await withDeadline(setupTimeoutS, cancel, (stop) => sandbox.setUp(task, stop));
+      cancel.throwIfAborted();
+      if (result.stopped || result.exitCode !== 0) throw new SetupFailed(result);
+      isIdle = await handle.becomesIdle();
+    } finally {
+      await sandbox.destroy();
+    }
+
+    if (isIdle) {
+      for (const { path, source } of folders) refuseLinks(source, path, this.mountPoints(paths));
+      return { ...result, stdout: result.stdout.slice(-KEPT_LOG_CHARS), stderr: result.stderr.slice(-KEPT_LOG_CHARS) };
+    }
+    if (network)
+      throw new Error("setup left a process running, so it cannot be cached, and it cannot have the network");
+    log.info(
+      `Note: the setup of ${task.id ?? "a task"} leaves a process running, so it runs in each episode, uncached.`,
+    );
+    for (const { source } of folders) await removeBuiltTree(source);
+    return null;
+  }
+}

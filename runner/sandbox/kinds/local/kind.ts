@@ -1,0 +1,59 @@
+import { availableParallelism } from "node:os";
+import { count, repeated, setting, text, toggle } from "../../../../common/setting.js";
+import { onImage } from "../../../task/episodes.js";
+import type { SandboxKind } from "../../kind.js";
+import type { SandboxNeeds } from "../../provider.js";
+import { checkLocalTask, parseMounts } from "./checks.js";
+
+const settings = {
+  cache_setup: toggle(
+    "local: run each setup once, and give its files to every episode, unless the task says otherwise",
+    { condition: "always" },
+  ),
+  cache_mb: setting(count.default(20_480), "MB", "local: the disk for unpacked images and cached setups", {
+    condition: "never",
+  }),
+  setup_port: repeated(
+    text.refine((port) => /^[1-9]\d*$/.test(port) && Number(port) < 2 ** 16, "must be a port's number"),
+    "PORT",
+    "local: a port of 127.0.0.1 that a setup with the network may reach, such as a package proxy's; can be repeated",
+    { condition: "never" },
+  ),
+};
+
+export const local: SandboxKind<typeof settings> = {
+  order: 1,
+  settings,
+  normalize: ({ mount }) => ({
+    mount: parseMounts(mount, [])
+      .map(({ source, target }) => `${source}:${target}`)
+      .sort(),
+  }),
+  async prepare(config, { privatePaths, cancel }) {
+    const { createLocalProvider, removeLocalLeftovers } = await import("./local.js");
+    const mounts = parseMounts(config.mount, privatePaths);
+    const limits = { memoryMb: config.memory_mb, diskMb: config.disk_mb, maxProcesses: config.max_processes };
+    const check = checkLocalTask(mounts, config.disk_mb, privatePaths);
+    const withDefaults = <T extends SandboxNeeds>(task: T): T => ({
+      ...onImage(task, config.image),
+      cache_setup: task.cache_setup ?? config.cache_setup,
+    });
+    return {
+      machineCpus: availableParallelism(),
+      checkTask: (task, graderFiles) => check(withDefaults(task), graderFiles),
+      async open(tasks, agent) {
+        const setupPorts = config.setup_port.map(Number);
+        const options = { ...limits, setupPorts, mounts, privatePaths, agent, cacheMb: config.cache_mb };
+        const provider = await createLocalProvider(options);
+        try {
+          await provider.prefetch(tasks.map(withDefaults), cancel);
+        } catch (error) {
+          await provider.close();
+          throw error;
+        }
+        return { ...provider, start: (task, stop) => provider.start(withDefaults(task), stop) };
+      },
+      reap: removeLocalLeftovers,
+    };
+  },
+};

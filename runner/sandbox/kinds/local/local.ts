@@ -1,0 +1,184 @@
+import { join } from "node:path";
+import { codeOf, InputError, messageOf } from "../../../../common/errors.js";
+import { findProgram } from "../../../../common/files.js";
+import type { AgentNeeds, SandboxNeeds, SandboxProvider } from "../../provider.js";
+import { logOf, Sandbox } from "../../sandbox.js";
+import { type Boot, bootOn, type Limits } from "./boot.js";
+import { defaultCacheFolder, EnvironmentCache } from "./cache.js";
+import { type CgroupParents, findCgroupParents, removeLeftoverCgroups } from "./cgroup.js";
+import { Contents } from "./contents.js";
+import { Environments, isCached } from "./environments.js";
+import { describeHost, type Host } from "./host.js";
+import { isReserved, isWithin, type Mount, realPaths, writableFolders } from "./layout.js";
+import { endLeftoverProcesses } from "./leftovers.js";
+import { openNetwork } from "./network.js";
+import { Staging } from "./staging.js";
+
+export interface LocalOptions extends Limits {
+  readonly mounts: readonly Mount[];
+  /** Host paths that stay hidden even inside a folder that is shown: the tasks and the store, above all. */
+  readonly privatePaths: readonly string[];
+  readonly agent?: AgentNeeds | undefined;
+  /** The size of the cache of images and setups. */
+  readonly cacheMb?: number;
+}
+
+export interface LocalProvider extends SandboxProvider {
+  /** Tries the first images and a setup's network, so that what cannot work stops a run before its first episode. */
+  prefetch(tasks: readonly SandboxNeeds[], cancel: AbortSignal): Promise<void>;
+}
+
+const NOBODY = 65534;
+/** How a host says that we may not make a cgroup, or move a process into it. */
+const CGROUP_REFUSALS = ["EACCES", "EPERM", "EROFS", "ENOENT", "EBUSY", "ENOTSUP", "EINVAL"];
+/** Bubblewrap's words. It exits with 1 whatever the cause. */
+const NO_USER_NAMESPACES = /namespace|uid map|permitted/i;
+const PREFETCHED_IMAGES = 4;
+const MANUAL = "docs/sandboxes/local.md";
+const BARE_TASK = { workdir: "/workspace", image: null };
+
+type Start = SandboxProvider["start"];
+
+/** Commands can get namespaces of their own only in a sandbox that root did not start. */
+const sandboxUser = (): number | undefined => (process.getuid?.() === 0 ? NOBODY : undefined);
+
+function findBubblewrap(): string {
+  const path = findProgram("bwrap");
+  if (path) return path;
+  throw new InputError("the local sandbox needs Linux and bubblewrap; install that package, or run scripts/setup.sh");
+}
+
+function findCache(limitMb = Number.POSITIVE_INFINITY): EnvironmentCache | null {
+  const folder = defaultCacheFolder(sandboxUser());
+  return folder ? new EnvironmentCache(folder, limitMb, sandboxUser()) : null;
+}
+
+async function tryOut(start: Start, task: SandboxNeeds, script = "true", cancel?: AbortSignal): Promise<void> {
+  const sandbox = await Sandbox.create({ start }, task, cancel);
+  try {
+    const result = await sandbox.run(script, { stop: AbortSignal.timeout(30_000) });
+    if (result.exitCode !== 0) throw new Error(logOf(result).trim());
+  } finally {
+    await sandbox.destroy();
+  }
+}
+
+/** Before Linux 6.6 an overlay in memory mounts, and then fails an agent that replaces a folder. */
+async function tryOverlays({ features }: Host, boot: Boot, cache: EnvironmentCache): Promise<void> {
+  try {
+    if (!features.overlays) throw new Error("this bubblewrap has no overlays");
+    await cache.create();
+    const path = "/tmp";
+    const folders = [{ kind: "overlay", path, lower: cache.sample, writes: join(cache.mountPoint, "0") } as const];
+    await tryOut(() => boot({ root: null, folders }), { ...BARE_TASK, workdir: path }, "rmdir folder && mkdir folder");
+  } catch (error) {
+    throw new InputError(`images and cached setups do not work here: ${messageOf(error)}\nSee ${MANUAL}.`);
+  }
+}
+
+function providerOn(
+  host: Host,
+  options: LocalOptions,
+  parents: CgroupParents | null,
+  staging: Staging,
+  cache: EnvironmentCache | null,
+): LocalProvider {
+  const { features } = host;
+  const { agent, privatePaths } = options;
+  const boot = bootOn(host, options, parents);
+  const writable = agent?.writable ?? [];
+
+  async function openEnvironments(): Promise<Environments> {
+    if (!cache) throw new InputError("images and cached setups need a folder; set ROLLCAGE_CACHE or HOME");
+    await tryOverlays(host, boot, cache);
+    return new Environments({ host, boot, cache, contents: new Contents(staging.exposed), privatePaths, writable });
+  }
+  let opened: Promise<Environments> | undefined;
+  const environments = (): Promise<Environments> => {
+    opened ??= openEnvironments().catch((error: unknown) => {
+      opened = undefined;
+      throw error;
+    });
+    return opened;
+  };
+
+  const start: Start = async (task, cancel) => {
+    if (task.image || isCached(task)) return (await environments()).start(task, cancel);
+    const folders = writableFolders([task.workdir, ...(task.writable ?? []), ...writable]).map((path) => ({
+      kind: "empty" as const,
+      path,
+    }));
+    return boot({ root: null, folders });
+  };
+  return {
+    notes: [
+      ...(parents
+        ? []
+        : ["this host gives us no cgroup, so --memory-mb limits each process's private memory, not a whole sandbox"]),
+      ...(features.sizedTmpfs ? [] : ["this bubblewrap cannot limit a folder's size, so --disk-mb has no effect"]),
+      ...(features.disableUserns ? [] : ["this bubblewrap cannot stop an agent from making user namespaces"]),
+    ],
+    start,
+    async prefetch(tasks, cancel) {
+      if (tasks.some((task) => task.image || isCached(task))) await environments();
+      if (tasks.some((task) => isCached(task) && task.network?.includes("setup")))
+        await openNetwork(host.uid, options.setupPorts ?? []).then(
+          (network) => network.close(),
+          (error: unknown) => Promise.reject(new InputError(messageOf(error))),
+        );
+      const images = [...new Set(tasks.flatMap(({ image }) => image || []))];
+      // More would only evict each other before their turn.
+      for (const image of images.slice(0, PREFETCHED_IMAGES))
+        await tryOut(start, { ...BARE_TASK, image }, "true", cancel).catch((error: unknown) => {
+          cancel.throwIfAborted();
+          throw new InputError(`the image ${image} cannot be used: ${messageOf(error)}`);
+        });
+    },
+    close: () => staging.remove(),
+  };
+}
+
+/** Gives the number of sandboxes that were still there. */
+export async function removeLocalLeftovers(): Promise<number> {
+  const ended = await endLeftoverProcesses();
+  await Staging.removeLeftovers();
+  await findCache()?.removeLeftovers();
+  const parents = await findCgroupParents();
+  if (parents) await removeLeftoverCgroups(parents);
+  return ended;
+}
+
+/** Sandboxes on this machine, made with bubblewrap. One is tried out first: there is no unsandboxed fallback. */
+export async function createLocalProvider(options: LocalOptions): Promise<LocalProvider> {
+  const found = findBubblewrap();
+  const readOnly = options.agent?.writable.find(isReserved);
+  if (readOnly) throw new InputError(`the preset's writable folder ${readOnly} is read-only in the local sandbox`);
+  const uid = sandboxUser();
+  const cache = findCache(options.cacheMb);
+  // Only a folder that exists can be covered. One that we cannot make, we cannot fill either.
+  if (cache && options.mounts.some(({ source }) => isWithin(cache.folder, source)))
+    await cache.create().catch(() => undefined);
+  const staging = new Staging(uid, realPaths([...options.privatePaths, ...(cache ? [cache.folder] : [])]));
+  try {
+    await removeLocalLeftovers();
+    const host = await describeHost(found, uid, staging, options);
+    const parents = await findCgroupParents();
+    if (parents) {
+      const limited = providerOn(host, options, parents, staging, cache);
+      try {
+        await tryOut(limited.start, BARE_TASK);
+        return limited;
+      } catch (error) {
+        if (!CGROUP_REFUSALS.includes(String(codeOf(error)))) throw error;
+      }
+    }
+    const plain = providerOn(host, options, null, staging, cache);
+    await tryOut(plain.start, BARE_TASK);
+    return plain;
+  } catch (error) {
+    await staging.remove();
+    const cause = messageOf(error);
+    const hint = NO_USER_NAMESPACES.test(cause) ? `\nIt needs unprivileged user namespaces; see ${MANUAL}.` : "";
+    throw new InputError(`the local sandbox does not work here: ${cause}${hint}`);
+  }
+}
