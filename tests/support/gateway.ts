@@ -1,12 +1,11 @@
 import { expect, onTestFinished } from "vitest";
-import { connectEngine } from "../../gateway/engines/kinds.js";
-import { FastBpe } from "../../gateway/fast/bpe/fast-bpe.js";
-import { requestCache } from "../../gateway/fast/request-cache.js";
-import { startGateway } from "../../gateway/gateway.js";
-import { loadModel } from "../../gateway/model/model.js";
-import { TokenPolicy } from "../../gateway/policy/token-policy.js";
-import { SessionStore } from "../../gateway/store/store.js";
 import { auditRows } from "../../gateway/tree/audit.js";
+import { plainContext } from "../../src/app/context.js";
+import { connectServer } from "../../src/app/engine.js";
+import { buildGateway } from "../../src/app/gateway.js";
+import { buildModel } from "../../src/app/model.js";
+import { COMMANDS } from "../../src/settings/commands.js";
+import { resolveConfig } from "../../src/settings/resolve.js";
 import { startEngine, trainedCalls } from "./engine.js";
 import { logged } from "./log.js";
 import { writeModel } from "./model.js";
@@ -61,7 +60,7 @@ export const weightsOf = (url) => ({
   resume: (version) => ok(post(`${url}/weights/resume`, { version }, admin)),
 });
 
-/** A gateway in this process, on a scripted engine. */
+/** The gateway that the commands build, on a scripted engine with no pool in between. Other options are its `GatewayParts`. */
 export async function startTestGateway({
   policy,
   model: modelOptions,
@@ -73,40 +72,38 @@ export async function startTestGateway({
   modelName = "test",
   contextLength,
   cacheIsFlushed,
-  client: givenClient,
+  client,
   folder = scratch(),
   ...options
 } = {}) {
   const engine = await startEngine(policy, engineContext);
-  const model = await loadModel(
-    modelFolder ?? writeModel(modelOptions),
-    { reasoningHistory: "keep", specialTokens: "text", ...settings },
-    overrides,
-    FastBpe.load,
-  );
-  const client =
-    givenClient ?? (await connectEngine("vllm", { url: engine.url, timeoutMs, logprobsMode: "raw_logprobs" }));
-  const store = new SessionStore(folder, "write");
-  const alarms = logged("warn");
-  const gateway = await startGateway({
-    policy: new TokenPolicy(modelName, model, client, contextLength, cacheIsFlushed),
-    engine: client,
-    store,
-    adminKey: ADMIN_KEY,
-    host: "127.0.0.1",
-    port: 0,
-    requestCache: requestCache(),
-    ...options,
+  const config = await resolveConfig(COMMANDS.serve, undefined, {
+    store: folder,
+    model: modelFolder ?? writeModel(modelOptions),
+    family: overrides?.family,
+    chat_template: overrides?.chatTemplate,
+    template_args: overrides?.templateArgs,
+    reasoning_history: settings?.reasoningHistory,
+    special_tokens: settings?.specialTokens,
+    context_length: contextLength,
+    prefix_cache: cacheIsFlushed ? "flushed" : "salted",
+    engine_timeout: timeoutMs / 1000,
+    logprobs_mode: "raw_logprobs",
   });
+  const context = plainContext();
   let closing: Promise<void>;
   const close = () => {
-    closing ??= gateway
-      .close()
-      .then(() => client.close())
-      .then(() => store.close());
+    closing ??= context.cleanup.close((error) => expect.fail(String(error)));
     return closing;
   };
   onTestFinished(close);
+  const alarms = logged("warn");
+  const { gateway, store } = await buildGateway(config, context, {
+    loaded: { ...(await buildModel(config, context.cancel)), name: modelName },
+    engine: client ?? (await connectServer(engine.url, config, context.cancel)),
+    adminKey: ADMIN_KEY,
+    ...options,
+  });
 
   async function session(spec) {
     const opened = await openSession(gateway.url, spec);
