@@ -13,6 +13,13 @@ export function messageOf(error: unknown): string {
   return own.includes(cause) ? own : `${own}: ${cause}`;
 }
 
+/** For a `catch`: the failure is the fault of what the user gave there, such as a flag. */
+export const blame =
+  (place: string) =>
+  (error: unknown): never => {
+    throw new InputError(`${place}: ${messageOf(error)}`);
+  };
+
 /** What Node, undici and SQLite give in place of wording, such as `ENOENT`. */
 export const codeOf = (error: unknown): unknown => (error instanceof Error && "code" in error ? error.code : undefined);
 

@@ -4,19 +4,23 @@ import type { Changes } from "../../sidecar/link/protocol.js";
 import type { PerStage, Stage } from "./stages.js";
 
 /** The policy's doing, so the episode has a reward. */
-export type ScoredOutcome = "completed" | "agent_failed" | "agent_timeout" | "budget_exhausted" | "transfer_failed";
+const SCORED = ["completed", "agent_failed", "agent_timeout", "budget_exhausted", "transfer_failed"] as const;
 
 /** Not the policy's doing, so the reward is null. */
-export type NullOutcome =
-  | "setup_failed"
-  | "sandbox_lost"
-  | "engine_failed"
-  | "gateway_failed"
-  | "runner_lost"
-  | "grader_failed"
-  | "tool_failed"
-  | "cancelled";
+const UNSCORED = [
+  "setup_failed",
+  "sandbox_lost",
+  "engine_failed",
+  "gateway_failed",
+  "runner_lost",
+  "grader_failed",
+  "tool_failed",
+  "cancelled",
+] as const;
 
+export const OUTCOMES = [...SCORED, ...UNSCORED];
+export type ScoredOutcome = (typeof SCORED)[number];
+export type NullOutcome = (typeof UNSCORED)[number];
 export type Outcome = ScoredOutcome | NullOutcome;
 
 /** Ends an attempt with no reward. */

@@ -8,14 +8,11 @@ import { Installer } from "../../runner/agents/installer.js";
 import { loadPreset } from "../../runner/agents/load-preset.js";
 import { presetAgent } from "../../runner/agents/preset-agent.js";
 import type { AgentNeeds } from "../../runner/sandbox/provider.js";
+import type { RunnerConfig } from "../settings/commands.js";
 
-export interface AgentConfig {
-  readonly agent?: string | undefined;
-  readonly agent_command?: string | undefined;
-  readonly agent_source?: string | undefined;
-}
+type AgentConfig = Partial<Pick<RunnerConfig, "agent" | "agent_command" | "agent_source">>;
 
-export interface BuiltAgent {
+interface BuiltAgent {
   readonly agent: Agent;
   /** Unset for an agent that needs no installation. */
   readonly needs?: AgentNeeds;

@@ -1,7 +1,7 @@
 // Builds the tools `search` and `fetch` from their settings.
 
 import { digestOf } from "../../common/digest.js";
-import { InputError, messageOf } from "../../common/errors.js";
+import { blame } from "../../common/errors.js";
 import { displayUrl, httpUrlSchema } from "../../common/http/url.js";
 import { readKey } from "../../common/secrets.js";
 import { AllowList } from "../../runner/tools/allow-list.js";
@@ -29,18 +29,14 @@ async function buildSearch(source: string, cancel: AbortSignal): Promise<Search>
   return { value: searchTool(search), corpus: [], identity: { search: displayUrl(source) }, privatePaths: [] };
 }
 
-async function forFlag<T>(flag: string, open: () => Promise<T>): Promise<T> {
-  return open().catch((error: unknown) => {
-    throw new InputError(`${flag}: ${messageOf(error)}`);
-  });
-}
+const allowListOf = async (hosts: readonly string[]): Promise<AllowList> => new AllowList(hosts);
 
 export async function buildResearchTools(
   { search: source, fetch_allow: hosts }: Pick<Config<"check">, "search" | "fetch_allow">,
   cancel: AbortSignal,
 ): Promise<RunnerPart<HostTool[]>> {
-  const allowed = hosts.length > 0 && (await forFlag("--fetch-allow", async () => new AllowList(hosts)));
-  const search = source === undefined ? undefined : await forFlag("--search", () => buildSearch(source, cancel));
+  const allowed = hosts.length > 0 && (await allowListOf(hosts).catch(blame("--fetch-allow")));
+  const search = source === undefined ? undefined : await buildSearch(source, cancel).catch(blame("--search"));
   const corpus = search?.corpus ?? [];
   const fetch = (allowed || corpus.length > 0) && fetchTool(corpus, allowed ? { allowed } : undefined);
   return {

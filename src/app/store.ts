@@ -4,13 +4,11 @@ import { mkdir } from "node:fs/promises";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { digestOf, randomId } from "../../common/digest.js";
-import { InputError, messageOf } from "../../common/errors.js";
+import { blame } from "../../common/errors.js";
 import { checkedKey, readKey } from "../../common/secrets.js";
 
 export const createStore = (store: string): Promise<unknown> =>
-  mkdir(store, { recursive: true, mode: 0o700 }).catch((error: unknown) => {
-    throw new InputError(`--store: ${messageOf(error)}`);
-  });
+  mkdir(store, { recursive: true, mode: 0o700 }).catch(blame("--store"));
 
 export const adminKeyPath = (store: string): string => join(store, "admin.key");
 

@@ -1,3 +1,4 @@
+// Builds the tools that the host offers an agent, and refuses a task that needs others.
 import { digestOf } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
 import { loadPreset } from "../../runner/agents/load-preset.js";

@@ -1,5 +1,6 @@
+// Builds the servers and modules that graders call, from flags of the form [NAME=]VALUE.
 import { resolve } from "node:path";
-import { InputError, messageOf } from "../../common/errors.js";
+import { blame, InputError } from "../../common/errors.js";
 import { digestOfFile } from "../../common/files.js";
 import { httpUrlSchema } from "../../common/http/url.js";
 import { readKey } from "../../common/secrets.js";
@@ -20,21 +21,17 @@ const suffixOf = (name: string | null): string => (name === null ? "" : `_${name
 async function buildEach<T>(
   flag: string,
   items: readonly string[],
-  open: (value: string, name: string | null) => T | Promise<T>,
+  build: (value: string, name: string | null) => Promise<T>,
 ): Promise<Named<T>> {
-  const opened: Named<T> = new Map();
+  const built: Named<T> = new Map();
   for (const item of items) {
     const [head = "", ...rest] = item.split("=");
     const [name, value] = rest.length > 0 && VERIFIER_NAME.test(head) ? [head, rest.join("=")] : [null, item];
-    if ([...opened.keys()].some((other) => suffixOf(other) === suffixOf(name)))
+    if ([...built.keys()].some((other) => suffixOf(other) === suffixOf(name)))
       throw new InputError(`${flag}: ${name === null ? "only one can have no name" : `${name} is given twice`}`);
-    try {
-      opened.set(name, await open(value, name));
-    } catch (error) {
-      throw new InputError(`${flag}${name === null ? "" : ` ${name}`}: ${messageOf(error)}`);
-    }
+    built.set(name, await build(value, name).catch(blame(name === null ? flag : `${flag} ${name}`)));
   }
-  return opened;
+  return built;
 }
 
 function buildEndpoint(url: string, keyVariable: string): Endpoint {
@@ -66,7 +63,7 @@ export async function buildVerifiers(
   { cleanup, cancel }: Context,
 ): Promise<RunnerPart<Verifiers>> {
   const endpoints = (flag: string, items: readonly string[], keyVariable: string): Promise<Named<Endpoint>> =>
-    buildEach(flag, items, (url, name) => cleanup.own(buildEndpoint(url, keyVariable + suffixOf(name))));
+    buildEach(flag, items, async (url, name) => cleanup.own(buildEndpoint(url, keyVariable + suffixOf(name))));
   const urls = await endpoints("--verifier-url", config.verifier_url, "ROLLCAGE_VERIFIER_KEY");
   const resourcesServers = await endpoints("--resources-server", config.resources_server, "ROLLCAGE_RESOURCES_KEY");
   const modules = await buildEach("--grader-module", config.grader_module, (file) => loadModule(file, cancel));

@@ -12,12 +12,13 @@ import * as print from "./results.js";
 import { untilEndOfInput } from "./signals.js";
 import { printText, useJsonLog } from "./terminal.js";
 
-interface CommandSpec<Name extends keyof typeof COMMANDS> {
+interface CommandSpec<Name extends keyof typeof COMMANDS, Module> {
   readonly description: string;
   /** Its flags. A new line continues the shell's command. */
   readonly example: string;
-  /** Runs the command, prints its result, and gives the exit code, which is 0 if it gives none. */
-  action(config: Config<Name>): Promise<number | undefined>;
+  load(): Promise<Module>;
+  /** Runs the command and prints its result. A number is the exit code. */
+  action(module: Module, config: Config<Name>): Promise<number> | Promise<void>;
 }
 
 const ON_AN_ENGINE = "\n--model Qwen/Qwen3-8B --engine http://127.0.0.1:8000";
@@ -30,7 +31,7 @@ export function buildProgram(context: Context): Command {
   const program = new Command("rollcage").description(description).version(version);
   addExample(program.configureHelp(helpLayout).exitOverride(), "run --tasks tasks.jsonl -n 4");
 
-  function add<Name extends keyof typeof COMMANDS>(name: Name, spec: CommandSpec<Name>): void {
+  function add<Name extends keyof typeof COMMANDS, Module>(name: Name, spec: CommandSpec<Name, Module>): void {
     const command = addExample(program.command(name), `${name} ${spec.example}`)
       .description(spec.description)
       .argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
@@ -38,91 +39,74 @@ export function buildProgram(context: Context): Command {
     command.action(async (recipe: string | undefined) => {
       const config = await resolveConfig(COMMANDS[name], recipe, readFlags());
       if ("log_format" in config && config.log_format === "json") useJsonLog();
-      process.exitCode = await spec.action(config);
+      process.exitCode = (await spec.action(await spec.load(), config)) ?? 0;
     });
   }
 
   add("run", {
     description: "run an agent on tasks in sandboxes, and record rewarded trajectories",
     example: `--tasks tasks.jsonl --agent builtin -n 8${ON_AN_ENGINE}`,
-    async action(config) {
-      const { run } = await import("../commands/run.js");
-      return print.run(await run(config, context), config, context);
-    },
+    load: () => import("../commands/run.js"),
+    action: async ({ run }, config) => print.run(await run(config, context), config, context),
   });
   add("serve", {
     description: "run the gateway and, given tasks or an agent, accept groups from a trainer",
     example: `--agent mini-swe-agent${ON_AN_ENGINE}`,
-    async action(config) {
-      const { serve } = await import("../commands/serve.js");
-      await serve(config, config.until_eof ? untilEndOfInput(context) : context, (url) => print.serving(url, config));
-    },
+    load: () => import("../commands/serve.js"),
+    action: ({ serve }, config) =>
+      serve(config, config.until_eof ? untilEndOfInput(context) : context, (url) => print.serving(url, config)),
   });
   add("export", {
     description: "write a store's episodes as JSON lines, Parquet, SFT messages or ATIF",
     example: "--store .rollcage --format parquet --min-reward 1\n--out rows.parquet",
-    async action(config) {
+    load() {
       lowerPriority();
-      const { exportEpisodes } = await import("../commands/export.js");
-      await exportEpisodes(config, context);
+      return import("../commands/export.js");
     },
+    action: ({ exportEpisodes }, config) => exportEpisodes(config, context),
   });
   add("audit", {
     description: "prove that every exported trained token follows the prompt that the engine was sent",
     example: "--store .rollcage",
-    async action(config) {
-      const { audit } = await import("../commands/audit.js");
-      return print.audit(await audit(config, context, printText));
-    },
+    load: () => import("../commands/audit.js"),
+    action: async ({ audit }, config) => print.audit(await audit(config, context, printText)),
   });
   add("view", {
     description: "serve a web page that shows a store's runs, episodes and tokens, live",
     example: "--store .rollcage --port 8410",
-    async action(config) {
-      const { view } = await import("../commands/view.js");
-      await view(config, context);
-    },
+    load: () => import("../commands/view.js"),
+    action: ({ view }, config) => view(config, context),
   });
   add("report", {
     description: "print a store's health figures, and what changed between its weight versions or runs",
     example: "--store .rollcage --before 170..179 --after 185",
-    async action(config) {
-      const { readReport } = await import("../commands/report.js");
-      await print.report(readReport(config), config);
-    },
+    load: () => import("../commands/report.js"),
+    action: ({ readReport }, config) => print.report(readReport(config), config),
   });
   add("check", {
     description:
       "test the model's set-up and one trial episode or, given only tasks, find the broken, trivial and flaky ones",
     example: `--agent claude-code${ON_AN_ENGINE}`,
-    async action(config) {
-      const { check } = await import("../commands/check.js");
-      return print.check(await check(config, context, print.findings), config);
-    },
+    load: () => import("../commands/check.js"),
+    action: async ({ check }, config) => print.check(await check(config, context, print.findings), config),
   });
   add("regrade", {
     description: "grade stored episodes again, from their diffs and replies, with the tasks' present graders",
     example: "--tasks tasks.jsonl --store .rollcage --write",
-    async action(config) {
-      const { regrade } = await import("../commands/regrade.js");
-      return print.regrade(await regrade(config, context), config);
-    },
+    load: () => import("../commands/regrade.js"),
+    action: async ({ regrade }, config) => print.regrade(await regrade(config, context), config),
   });
   add("reap", {
     description: "remove the sandboxes that a store's dead runner left, and no others",
     example: "--sandbox docker --store .rollcage",
-    async action(config) {
-      const { reap } = await import("../commands/reap.js");
-      printText(`Removed ${await reap(config, context)} sandboxes.`);
-    },
+    load: () => import("../commands/reap.js"),
+    action: async ({ reap }, config) => printText(`Removed ${await reap(config, context)} sandboxes.`),
   });
   add("prune", {
     description: "delete old groups and sessions, and give their disk space back",
     example: "--store .rollcage --older-than 30d --delete",
-    async action(config) {
-      const { prune } = await import("../commands/prune.js");
-      return print.prune(await prune(config, context), config);
-    },
+    load: () => import("../commands/prune.js"),
+    action: async ({ prune }, config) => print.prune(await prune(config, context), config),
   });
 
   const example = "sidecar build mini-swe-agent";

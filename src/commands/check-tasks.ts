@@ -1,6 +1,6 @@
 import { open } from "node:fs/promises";
 import { resolve } from "node:path";
-import { InputError, messageOf } from "../../common/errors.js";
+import { blame, InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { type Trial, tryTask } from "../../runner/attempt/task-trial.js";
 import { inPool } from "../../runner/schedule/pool.js";
@@ -31,9 +31,7 @@ export async function checkTasks(given: Config<"check">, context: Context): Prom
   const runner = await buildRunner(config, context);
   const tasks = runner.tasks.slice(0, config.limit);
   // Opened now, so that a wrong path costs no work. It is emptied only once the new list is whole.
-  const file = await open(out, "a").catch((error: unknown) => {
-    throw new InputError(`--bad-tasks: ${messageOf(error)}`);
-  });
+  const file = await open(out, "a").catch(blame("--bad-tasks"));
   cleanup.own(file);
 
   async function repeat(task: Task, script: string | null, times: number, stop: AbortSignal): Promise<Trial[]> {

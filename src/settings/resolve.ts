@@ -1,9 +1,50 @@
-import { InputError } from "../../common/errors.js";
-import type { Setting, ValuesOf } from "../../common/setting.js";
-import { flagOf } from "../../common/setting.js";
+// Makes checked values of a recipe and flags.
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, resolve } from "node:path";
+import { isMap, isNode } from "yaml";
+import { InputError, messageOf } from "../../common/errors.js";
+import { flagOf, type Setting, type Settings, type ValuesOf } from "../../common/setting.js";
+import { readYamlFile } from "../../common/text-file.js";
 import { ALL_SETTINGS } from "./commands.js";
 import { MODEL } from "./model.js";
-import { type Given, readRecipe } from "./recipe.js";
+
+/** A value that is not checked yet, and where the user wrote it. */
+interface Given {
+  readonly value: unknown;
+  readonly place: string;
+}
+
+function resolvePaths(value: unknown, { path: rule }: Setting, folder: string): unknown {
+  const one = (item: unknown): unknown => {
+    if (!rule || typeof item !== "string" || item === "") return item;
+    const path = resolve(folder, item.replace(/^~(?=\/)/, homedir()));
+    return rule === "always" || (rule === "if-yaml" ? /\.ya?ml$/i.test(item) : existsSync(path)) ? path : item;
+  };
+  return Array.isArray(value) ? value.map(one) : one(value);
+}
+
+/** Reads a YAML recipe. Keys can be written with `_` or `-`, and an empty value is the same as none. */
+async function readRecipe(path: string): Promise<Map<string, Given>> {
+  const { document, placeAt } = await readYamlFile(path);
+  const given = new Map<string, Given>();
+  if (document.contents === null) return given;
+  if (!isMap(document.contents)) throw new InputError(`${path}: a recipe must be a list of "key: value" lines`);
+  for (const pair of document.contents.items) {
+    const place = `${placeAt(pair.key?.range?.[0])}: ${pair.key}`;
+    const key = String(pair.key).replaceAll("-", "_");
+    const setting = Object.hasOwn(ALL_SETTINGS, key) ? ALL_SETTINGS[key] : undefined;
+    if (!setting) throw new InputError(`${place}: unknown key; the keys are the flags that --help lists`);
+    if (given.has(key)) throw new InputError(`${place}: it is set twice`);
+    try {
+      const value: unknown = isNode(pair.value) ? pair.value.toJS(document) : null;
+      if (value !== null) given.set(key, { value: resolvePaths(value, setting, dirname(path)), place });
+    } catch (fault) {
+      throw new InputError(`${place}: ${messageOf(fault)}`);
+    }
+  }
+  return given;
+}
 
 /** Settings that cannot be used together. A flag from one side replaces the recipe's keys from the other. */
 const ALTERNATIVES: readonly (readonly [string[], string[]])[] = [
@@ -18,11 +59,11 @@ function check(setting: Setting, given: Given | undefined): unknown {
 }
 
 /** Flags win over the recipe, and the recipe over the defaults. */
-export async function resolveConfig<Settings extends Record<string, Setting>>(
-  settings: Settings,
+export async function resolveConfig<Some extends Settings>(
+  settings: Some,
   recipePath: string | undefined,
   flags: Readonly<Record<string, unknown>>,
-): Promise<ValuesOf<Settings>> {
+): Promise<ValuesOf<Some>> {
   const given = recipePath === undefined ? new Map<string, Given>() : await readRecipe(recipePath);
   for (const [key, setting] of Object.entries(ALL_SETTINGS)) check(setting, given.get(key));
 
@@ -39,5 +80,5 @@ export async function resolveConfig<Settings extends Record<string, Setting>>(
   }
   return Object.fromEntries(
     Object.entries(settings).map(([key, setting]) => [key, check(setting, given.get(key))]),
-  ) as ValuesOf<Settings>;
+  ) as ValuesOf<Some>;
 }

@@ -1,7 +1,7 @@
 // The settings that name a store, and those of the commands that read one.
 import { z } from "zod";
 import { listOf, numeric, repeated, setting, text, toggle } from "../../common/setting.js";
-import type { Outcome } from "../../runner/task/outcome.js";
+import { OUTCOMES } from "../../runner/task/outcome.js";
 
 const DEFAULT_STORE = ".rollcage";
 const storeList = listOf(text).transform(([first = DEFAULT_STORE, ...more]): [string, ...string[]] => [first, ...more]);
@@ -23,23 +23,6 @@ export const STORES = {
 
 const FORMATS = ["jsonl", "parquet", "sft", "atif"] as const;
 export type FormatName = (typeof FORMATS)[number];
-
-/** A record, so that an outcome that is missing here fails to compile. */
-const OUTCOMES = Object.keys({
-  completed: true,
-  agent_failed: true,
-  agent_timeout: true,
-  budget_exhausted: true,
-  transfer_failed: true,
-  setup_failed: true,
-  sandbox_lost: true,
-  engine_failed: true,
-  gateway_failed: true,
-  runner_lost: true,
-  grader_failed: true,
-  tool_failed: true,
-  cancelled: true,
-} satisfies Record<Outcome, true>);
 
 const reward = numeric(z.number("must be a finite number")).optional();
 const run = repeated(text, "ID_OR_NAME", "only this run's episodes; can be repeated", { essential: true });

@@ -79,26 +79,6 @@ export function checkSampling({ temperature, top_p, top_k }: Sampling, mode: str
   return findings;
 }
 
-async function trial(
-  model: Model,
-  engine: Engine,
-  text: string,
-  sampling: Partial<Sampling>,
-  cacheSalt: string | null,
-  cancel: AbortSignal,
-): Promise<SampleResult> {
-  const promptIds = await model.tokenizer.encode(text);
-  const request = {
-    sessionId: "check",
-    promptIds,
-    sampling: { ...NEUTRAL, ...sampling, max_tokens: TRIAL_TOKENS },
-    stopIds: model.stopIds,
-    cacheSalt,
-  };
-  const sample = new Sample(request);
-  return sample.resultOf(engine.generate(request, sample, cancel), cancel);
-}
-
 function judgeStop({ stopIds, tokenizer }: Model, { sampled: { ids }, finishReason }: SampleResult): Finding {
   const found = findingsOf("Stop tokens");
   const names = stopIds.map((id) => tokenizer.decode([id])).join(" ");
@@ -134,28 +114,19 @@ export async function checkGeneration(
   isSalted: boolean,
   cancel: AbortSignal,
 ): Promise<Finding[]> {
-  const salt = isSalted ? randomId() : null;
-  const started = (question: string, opening: string): string => {
+  const { tokenizer, family, stopIds } = model;
+  const cacheSalt = isSalted ? randomId() : null;
+  async function goOn(question: string, opening: string, sampling: Partial<typeof NEUTRAL>): Promise<SampleResult> {
     const prompt = promptText(model, question);
-    return prompt + (model.family.opensReasoning(prompt) ? model.family.reasoningClose : "") + opening;
-  };
+    const text = prompt + (family.opensReasoning(prompt) ? family.reasoningClose : "") + opening;
+    const promptIds = await tokenizer.encode(text);
+    const request = { sessionId: "check", promptIds, sampling: { ...NEUTRAL, ...sampling }, stopIds, cacheSalt };
+    const sample = new Sample(request);
+    return sample.resultOf(engine.generate(request, sample, cancel), cancel);
+  }
   try {
-    const ending = await trial(
-      model,
-      engine,
-      started("Reply with the one word: yes", "yes"),
-      { temperature: 0 },
-      salt,
-      cancel,
-    );
-    const open = await trial(
-      model,
-      engine,
-      started("Invent a story about anything.", "One day, a"),
-      { top_k: 1 },
-      salt,
-      cancel,
-    );
+    const ending = await goOn("Reply with the one word: yes", "yes", { temperature: 0 });
+    const open = await goOn("Invent a story about anything.", "One day, a", { top_k: 1 });
     return [judgeStop(model, ending), judgeLogprobs(engine, open)];
   } catch (error) {
     cancel.throwIfAborted();

@@ -13,7 +13,8 @@ import { checkContext, checkGeneration, checkSampling, checkTokenizer } from "./
 import { type Finding, findingsOf } from "./finding.js";
 import { checkTemplate } from "./template.js";
 
-const reachable = findingsOf("Engine");
+const REACHABLE = "Engine";
+const reachable = findingsOf(REACHABLE);
 
 /** Runs the checks on each replica alone, since one that differs would hide behind the others. */
 async function onEachServer(
@@ -76,7 +77,7 @@ export async function passQuickChecks(
   ]);
   const findings = [
     // The engines have been opened already, so one that is missing now is not reported.
-    ...ofServers.filter(({ check }) => check === "Tokenizer"),
+    ...ofServers.filter(({ check }) => check !== REACHABLE),
     ...(await checkTemplate(loaded.model)),
     ...checkSampling(sampling, policy.recording(sampling).logprobs_mode),
   ];
