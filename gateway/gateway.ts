@@ -46,19 +46,21 @@ export interface Gateway {
 }
 
 export async function startGateway(options: GatewayOptions): Promise<Gateway> {
-  const { policy, engine, store, adminKey, requestCache } = options;
+  const { policy, engine, store, adminKey, requestCache, onCall } = options;
   const { reattachMs = 60_000, stallMs = 45_000, keepAliveMs = 5000, abortPatienceMs = 60_000 } = options;
   const weights = new Weights(store, policy.info.fingerprint);
   if (weights.status.paused) log.alarm("A trainer left this store paused. Model calls wait for POST /weights/resume.");
-  const { onCall = () => undefined } = options;
-  const [updates, limits] = [
-    { weights, abortPatienceMs },
-    { ...SESSION_LIMITS, ...options.limits },
-  ];
-  const onUnload = (sessionId: string): void => requestCache?.release(sessionId);
-  const sessions = new Sessions({ policy, store, updates, limits, reattachMs, stallMs, onCall, onUnload });
+  const sessions = new Sessions({
+    policy,
+    store,
+    updates: { weights, abortPatienceMs },
+    limits: { ...SESSION_LIMITS, ...options.limits },
+    reattachMs,
+    stallMs,
+    onCall,
+    onUnload: (sessionId) => requestCache?.release(sessionId),
+  });
   let draining = false;
-  const state = { isDraining: () => draining, isStopping: () => draining || options.stopping?.aborted === true };
   const app = createApp(sessions, {
     adminKey,
     engine,
@@ -66,7 +68,8 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     info: policy.info,
     keepAliveMs,
     requestCache,
-    ...state,
+    isDraining: () => draining,
+    isStopping: () => draining || options.stopping?.aborted === true,
   });
   options.addRoutes?.(app, adminKey);
   const server = await listen(app, options.host, options.port);

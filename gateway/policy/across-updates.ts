@@ -38,7 +38,7 @@ export async function generateAcrossUpdates(generation: Generation): Promise<Fin
   for (;;) {
     const lengthBefore = sample.length;
     try {
-      const reason = await weights.whileSteady(stream.signal, (state, pause) => callEngine(generation, state, pause));
+      const reason = await weights.runUnpaused(stream.signal, (state, pause) => callEngine(generation, state, pause));
       stream.signal.throwIfAborted();
       if (reason) return reason;
       retries = null;

@@ -1,4 +1,5 @@
 import type { Version, WeightsStatus } from "../../common/api.js";
+import { orAborted } from "../../common/async.js";
 import { randomId } from "../../common/digest.js";
 import { EngineAborted } from "../engines/engine.js";
 import type { WeightsState } from "../turn/tokens.js";
@@ -13,7 +14,7 @@ export interface WeightsStore {
 export class Weights {
   private current: WeightsState;
   private readonly running = new Map<AbortController, Promise<unknown>>();
-  private readonly waiting = new Set<() => void>();
+  private readonly waiting: (() => void)[] = [];
 
   private pausedSince = performance.now();
   private pausedBeforeMs = 0;
@@ -56,15 +57,15 @@ export class Weights {
   resume(version: Version): void {
     if (!this.current.paused && this.current.version === version) return;
     this.change({ ...this.next(version), paused: false });
-    for (const wake of this.waiting) wake();
+    for (const wake of this.waiting.splice(0)) wake();
   }
 
   /** Waits out any pause, and runs the work. Its signal fires with `cancel`, and at the next pause. */
-  async whileSteady<T>(
+  async runUnpaused<T>(
     cancel: AbortSignal,
     work: (state: WeightsState, signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
-    while (this.current.paused && !cancel.aborted) await this.nextResumeOr(cancel);
+    while (this.current.paused) await orAborted(new Promise<void>((wake) => this.waiting.push(wake)), cancel);
     cancel.throwIfAborted();
     const controller = new AbortController();
     const forward = (): void => controller.abort(cancel.reason);
@@ -88,17 +89,5 @@ export class Weights {
     this.store.setWeights(state);
     [this.pausedBeforeMs, this.pausedSince] = [this.pausedMs, performance.now()];
     this.current = state;
-  }
-
-  private nextResumeOr(cancel: AbortSignal): Promise<void> {
-    return new Promise((resolve) => {
-      const wake = (): void => {
-        this.waiting.delete(wake);
-        cancel.removeEventListener("abort", wake);
-        resolve();
-      };
-      this.waiting.add(wake);
-      cancel.addEventListener("abort", wake);
-    });
   }
 }

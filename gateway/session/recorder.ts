@@ -19,7 +19,6 @@ const isOurFault = (code: string) => code === "engine_failed" || code === "gatew
 
 /** Turns one session's model calls into stored turns, or into stored failures. */
 export class Recorder {
-  private readonly sessionId: string;
   private readonly budget: Budget;
   /** The last sign of life in the replies that have ended. */
   private heardAt = 0;
@@ -32,9 +31,8 @@ export class Recorder {
     const { store } = services;
     const abandoned = store.exclusions(session.id).filter(({ reason }) => reason === "cancelled");
     const tokensUsed = abandoned.reduce((sum, { tokens }) => sum + tokens, store.usage(session.id).completion_tokens);
-    this.sessionId = session.id;
     const { turns, tokens } = session.settings.limits;
-    const limits = { turns: Math.min(turns ?? Number.POSITIVE_INFINITY, services.limits.turns), tokens };
+    const limits = { turns: Math.min(turns ?? Infinity, services.limits.turns), tokens };
     this.budget = new Budget(limits, tree.turns.length, tokensUsed);
   }
 
@@ -52,9 +50,9 @@ export class Recorder {
       reply.signal.throwIfAborted();
       const { max_tokens: sessionMax } = this.session.settings.sampling;
       reservation = this.budget.reserve(Math.min(sessionMax ?? Infinity, call.maxTokens ?? Infinity));
-      const sampled = await prepared.sample(reservation, reply);
+      const turnResult = await prepared.sample(reservation, reply);
       reply.signal.throwIfAborted();
-      reply.end(this.storeTurn(reply, sampled));
+      reply.end(this.storeTurn(reply, turnResult));
     } catch (cause) {
       const error = this.storeFailure(cause, reply.placed, reply);
       reservation?.release(isOurFault(error.code));
@@ -64,7 +62,7 @@ export class Recorder {
     const { startedAt, start, sampledTokens, heardAt } = reply;
     const promptTokens = start?.promptLength ?? 0;
     this.heardAt = Math.max(this.heardAt, heardAt);
-    this.services.onCall({ session: this.session, result, ms: Date.now() - startedAt, promptTokens, sampledTokens });
+    this.services.onCall?.({ session: this.session, result, ms: Date.now() - startedAt, promptTokens, sampledTokens });
   }
 
   /**
@@ -88,9 +86,9 @@ export class Recorder {
   }
 
   private turnRequest(call: ModelCall, placement: Placement): TurnRequest {
-    const { openedAt, settings } = this.session;
+    const { id, openedAt, settings } = this.session;
     return {
-      sessionId: this.sessionId,
+      sessionId: id,
       openedAt,
       sampling: settings.sampling,
       call,
@@ -103,15 +101,15 @@ export class Recorder {
 
   private storeTurn({ placed: { call, placement }, startedAt }: PendingReply, result: TurnResult): Turn {
     const { store } = this.services;
-    const { sessionId, tree } = this;
+    const { session, tree } = this;
     const { maxTokens, overrun, warnings, ...recorded } = result;
     const turn: Turn = {
       index: tree.turns.length,
       ...recorded,
       keys: { echo: afterEcho(placement.keys.history, result.reply), ...placement.keys },
-      branch: result.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.call(sessionId, index)),
+      branch: result.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.call(session.id, index)),
       label: call.label,
-      trainable: call.label !== "auxiliary" || this.session.settings.train_auxiliary,
+      trainable: call.label !== "auxiliary" || session.settings.train_auxiliary,
       offeredTools: call.tools.length > 0,
       delivery: null,
     };
@@ -119,8 +117,8 @@ export class Recorder {
     const shown = turn.parent === null ? { messages, tools, templateArgs } : { messages: placement.added };
     const record: CallRecord = Object.assign(shown, asked, { maxTokens });
     store.atomically(() => {
-      store.addTurn(sessionId, turn, record, overrun, { startedAt, endedAt: Date.now() });
-      for (const warning of [...ofCall, ...this.overridden(call), ...warnings]) store.countWarning(sessionId, warning);
+      store.addTurn(session.id, turn, record, overrun, { startedAt, endedAt: Date.now() });
+      for (const warning of [...ofCall, ...this.overridden(call), ...warnings]) store.countWarning(session.id, warning);
     });
     tree.add(turn);
     return turn;
@@ -145,20 +143,21 @@ export class Recorder {
         ? cause
         : new ApiError("gateway_failed", `the turn could not be recorded: ${messageOf(cause)}`);
     const { message } = error;
-    const ids = idsOfSession(this.sessionId, this.session.settings.metadata);
+    const { id, settings } = this.session;
+    const ids = idsOfSession(id, settings.metadata);
     const code = resultOf(error);
-    if (isOurFault(code)) log.alarm(`session ${this.sessionId}: ${message}`, ids);
+    if (isOurFault(code)) log.alarm(`session ${id}: ${message}`, ids);
     try {
       if (isOurFault(code) || code === "cancelled") {
         const [{ history }, parent] = [placement.keys, placement.parent?.index ?? null];
         const failure: Failure = { code, message, history, parent, sampledTokens, nextTurn: this.tree.turns.length };
-        store.addFailure(this.sessionId, failure, { startedAt, endedAt: Date.now() });
+        store.addFailure(id, failure, { startedAt, endedAt: Date.now() });
       } else {
-        store.countWarning(this.sessionId, { code, detail: "a call was refused" });
+        store.countWarning(id, { code, detail: "a call was refused" });
       }
     } catch (storeError) {
       // The session's record cannot show this one, so its code must: the runner's tunnel counts it.
-      log.alarm(`session ${this.sessionId}: the store failed: ${messageOf(storeError)}`, ids);
+      log.alarm(`session ${id}: the store failed: ${messageOf(storeError)}`, ids);
       return new ApiError("gateway_failed", `${message}; the store failed: ${messageOf(storeError)}`);
     }
     return error;

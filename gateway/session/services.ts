@@ -13,7 +13,7 @@ export interface Services {
   /** A client that gives up after the engine has been silent for this long was failed by the engine. */
   readonly stallMs: number;
   readonly limits: SessionLimits;
-  readonly onCall: (report: CallReport) => void;
+  readonly onCall: ((report: CallReport) => void) | undefined;
   /** The session has left memory, and so can whatever else is kept for it. */
   readonly onUnload: (sessionId: string) => void;
 }

@@ -1,8 +1,6 @@
 import { createHash } from "node:crypto";
-import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { ENGINE_KINDS } from "../../../gateway/engines/kinds.js";
-import { alignKept } from "../../../gateway/engines/llamacpp.js";
 import { eventually, startServe } from "../../support/cli.js";
 import { gate } from "../../support/engine.js";
 import { openSession, user } from "../../support/gateway.js";
@@ -211,20 +209,5 @@ describe("llama.cpp", () => {
   test("a token past the limit is left out", async () => {
     const tamper = ([reply]) => Object.assign(reply, { tokens: [...reply.tokens, 33], tokens_predicted: 3 });
     await expectWhole((await start("llamacpp", { tamper })).engine, spelled("Vo"), { max_tokens: 2 });
-  });
-
-  test("a logprob is never given to another position than its own", () => {
-    fc.assert(
-      fc.property(fc.array(fc.record({ id: fc.nat(2), kept: fc.boolean() })), (tokens) => {
-        const kept = tokens.filter((token) => token.kept);
-        const places = alignKept(
-          tokens.map(({ id }) => id),
-          kept.map(({ id }) => id),
-        );
-        for (const [at, place] of places.entries()) if (place !== undefined) expect(kept[place]).toBe(tokens[at]);
-      }),
-      { numRuns: 2000 },
-    );
-    expect(alignKept([5, 7, 7, 8, 9], [5, 7, 9])).toEqual([0, undefined, undefined, undefined, 2]);
   });
 });

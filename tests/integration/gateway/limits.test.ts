@@ -85,6 +85,21 @@ test("a session's calls are limited at once and in all, and neither refusal is a
   expect((await gateway.status()).faults).toEqual([]);
 });
 
+test("a call that its client dropped counts against that limit until its reply has ended", async () => {
+  const { waiting, policy } = heldPolicy();
+  const gateway = await startSession({ limits: { callsAtOnce: 1 }, policy });
+  const client = new AbortController();
+  const dropped = gateway.request([user("One.")], { signal: client.signal });
+  await eventually(() => expect(waiting).toHaveLength(1));
+  client.abort();
+  await expect(dropped).rejects.toThrow();
+  await gateway.status();
+  expect((await gateway.request([user("Two.")])).status).toBe(400);
+  waiting[0]();
+  await eventually(async () => expect((await gateway.status()).usage.turns).toBe(1));
+  expect((await gateway.chat([user("One.")])).content).toBe("Hello.");
+});
+
 test("a body that announces too many bytes is refused before they are sent", async () => {
   const gateway = await startSession();
   const sending = request(`${gateway.base_url}/chat/completions`, {

@@ -221,6 +221,23 @@ test("giving up on a silent engine is the engine's fault, until a retry gets the
   expect((await status()).faults).toMatchObject([{ recovered: true }]);
 });
 
+test.each([
+  ["has ended", () => "heard"],
+  ["still runs", () => ({ text: "heard", hold: gate(), holdAt: 2 })],
+])("an engine is not silent while it answers another call of the session, which %s", async (_, other) => {
+  const { script, request, calls, status } = await startSession({ stallMs: 1500 });
+  const client = new AbortController();
+  script({ text: "queued", hold: gate() }, other());
+  const dropped = request([user("go")], { signal: client.signal });
+  await expect.poll(() => calls.length).toBe(1);
+  await sleep(1500);
+  await request([user("another")], { stream: true });
+  client.abort();
+  await expect(dropped).rejects.toThrow();
+  await status();
+  expect((await status()).faults).toEqual([]);
+});
+
 test("a call that a shutdown cut is on the record as our fault", async () => {
   const { script, request, close, folder, session_id: id } = await startSession();
   script({ text: "cut", hold: gate(), holdAt: 1 });

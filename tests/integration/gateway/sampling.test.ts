@@ -2,7 +2,7 @@ import { describe, expect, test, vi } from "vitest";
 import { auditRows } from "../../../gateway/tree/audit.js";
 import { gate } from "../../support/engine.js";
 import { eventsOf, startSession, user } from "../../support/gateway.js";
-import { END } from "../../support/model.js";
+import { END, spelled } from "../../support/model.js";
 
 describe("fault 28: the session's sampling wins", () => {
   test("unset values are neutral and sent in full, whatever the agent asks", async () => {
@@ -111,6 +111,24 @@ test("a turn that cannot be stored is an error to the agent, and a retry is exac
   expect((await (await request([user("go")])).json()).error.code).toBe("gateway_failed");
   await chat([user("go")]);
   expect(await finish()).toMatchObject({ trained: [1], faults: [{ code: "gateway_failed", recovered: true }] });
+});
+
+test("a further per-token array goes from the engine to the store, and is cut with the ids", async () => {
+  const generate = async (_request, sink) => {
+    for (const text of ["ab", "c!d"]) {
+      const ids = spelled(text);
+      sink.push({ ids, logprobs: ids.map(() => -1), routes: [...text] });
+    }
+  };
+  const client = { modelName: "own", contextLength: 4000, logprobsMode: () => "raw_logprobs", generate, close() {} };
+  const { store, chat } = await startSession({ client });
+  const addTurn = vi.spyOn(store, "addTurn");
+  await chat([user("go")], { stop: "!" });
+  expect(addTurn.mock.calls[0][1].sampled).toMatchObject({
+    ids: Uint32Array.from(spelled("abc!")),
+    routes: [..."abc!"],
+    versions: [{ tokens: 4 }],
+  });
 });
 
 describe("budgets", () => {

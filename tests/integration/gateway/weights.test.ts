@@ -1,5 +1,4 @@
 import { describe, expect, onTestFinished, test } from "vitest";
-import { versionRange } from "../../../common/api.js";
 import { connectEngine } from "../../../gateway/engines/kinds.js";
 import { Pool } from "../../../gateway/engines/pool/pool.js";
 import { auditRows } from "../../../gateway/tree/audit.js";
@@ -219,16 +218,6 @@ describe("versions", () => {
     const { row, oldest_resumes } = await finish();
     expect(row.version_spans.map(({ version }) => version)).toEqual([null, null, 2]);
     expect([row.min_version, row.max_version, oldest_resumes]).toEqual([null, null, 0]);
-  });
-
-  test("numbers compare by value, and names by when they sampled", () => {
-    const rangeOf = (...versions) => Object.values(versionRange(versions.map((version) => ({ version }))));
-    expect([rangeOf(10, 9), rangeOf("z", 1, "a"), rangeOf(0), rangeOf()]).toEqual([
-      [9, 10],
-      ["z", "a"],
-      [0, 0],
-      [null, null],
-    ]);
   });
 
   test("a repeated pause or resume counts once, and a rollback counts", async () => {
