@@ -23,7 +23,7 @@ async function superviseOnStdio(argument: string): Promise<void> {
   ]);
   process.stdin.once("end", () => process.exit(0));
   const link = Duplex.from({ readable: process.stdin, writable: process.stdout });
-  supervise(link, (command) => startNested(command, config), config.maxBodyBytes, false);
+  supervise(link, (command) => startNested(command, config), false);
 }
 
 async function builtin(): Promise<void> {

@@ -36,6 +36,12 @@ export class AgentClock {
     };
   }
 
+  /** For a wait that is never charged. Returns the function that ends it, which is safe to repeat. */
+  pause(): () => void {
+    const end = this.wait();
+    return () => end("answered");
+  }
+
   stop(): void {
     this.stopped = true;
     for (const wait of this.waits) wait.stop();

@@ -8,9 +8,9 @@ import { logOf, type Sandbox } from "../sandbox/sandbox.js";
 import { InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
 import type { Task } from "../task/task.js";
 import type { HostTool } from "../tools/tool.js";
+import { ToolCalls } from "../tools/tool-calls.js";
 import { episodeTools, type Toolbox } from "../tools/toolbox.js";
 import { AgentClock } from "./clock.js";
-import { ToolCalls } from "./tool-calls.js";
 import { Tunnel } from "./tunnel.js";
 
 export interface AgentJob {
@@ -67,15 +67,12 @@ export async function runAgent(sandbox: Sandbox, job: AgentJob): Promise<AgentRu
   const { prompt, system, activate } = job.task;
   const tools = episodeTools(job.task.tools, job.toolbox, job.graderTools);
   const toolCalls = new ToolCalls(tools.host, clock, job.agent.listsTools);
-  const tunnel = new Tunnel(sandbox.link, job.gateway, job.sessionId, clock, job.agent, toolCalls, job.onReply);
+  const tunnel = new Tunnel(sandbox.link, { ...job, clock, toolCalls });
   const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, toolCalls.failed, job.cancel]);
   const revoke = (): void => tunnel.revoke();
   stop.addEventListener("abort", revoke);
   // While the link is down, the agent may be waiting for a call that we have not heard of.
-  const stopWatching = sandbox.link.watchOutages(() => {
-    const end = clock.wait();
-    return () => end("answered");
-  });
+  const stopWatching = sandbox.link.watchOutages(() => clock.pause());
   try {
     const launch = job.agent.launch({ ...job, prompt, system, tools, origin: await tunnel.open(), sandbox });
     await writeHomeFiles(sandbox, launch, stop);

@@ -1,4 +1,4 @@
-import { Agent, type Dispatcher, request } from "undici";
+import { Agent } from "undici";
 import { z } from "zod";
 import {
   type Conversation,
@@ -34,14 +34,6 @@ interface ControlRequest {
   readonly signal?: AbortSignal;
   readonly headers?: Record<string, string>;
   readonly once?: boolean;
-}
-
-export interface ForwardedCall {
-  readonly method: "GET" | "POST";
-  readonly route: string;
-  readonly headers: Record<string, string>;
-  readonly body: Buffer | null;
-  readonly signal: AbortSignal;
 }
 
 const isRefusal = (error: unknown): boolean => error instanceof HttpError && error.status < 500;
@@ -136,14 +128,9 @@ export class GatewayClient {
     return this.control("POST", `/sessions/${sessionId}/finalize`, sessionResultSchema, { body: {} });
   }
 
-  /** Passes an agent's call on, without the admin key. */
-  forward(sessionId: string, { route, ...call }: ForwardedCall): Promise<Dispatcher.ResponseData> {
-    return request(joinUrl(this.url, `/sessions/${sessionId}${route}`), {
-      ...call,
-      dispatcher: this.http.dispatcher,
-      headersTimeout: 0,
-      bodyTimeout: 0,
-    });
+  /** Where an agent's call goes. The tunnel sends it, without the admin key. */
+  sessionUrl(sessionId: string, route: string): URL {
+    return joinUrl(this.url, `/sessions/${sessionId}${route}`);
   }
 
   close(): Promise<void> {

@@ -1,7 +1,7 @@
-import { type ClientHttp2Session, type ClientHttp2Stream, connect, type OutgoingHttpHeaders } from "node:http2";
+import { type ClientHttp2Session, type ClientHttp2Stream, connect } from "node:http2";
 import { messageOf } from "../../common/errors.js";
 import { tryParseJson } from "../../common/json.js";
-import { frames, MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES } from "../../sidecar/link/protocol.js";
+import { MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES } from "../../sidecar/link/protocol.js";
 import { InfrastructureError } from "../task/outcome.js";
 import type { SandboxHandle } from "./provider.js";
 
@@ -45,12 +45,9 @@ export class Link {
     return new InfrastructureError("sandbox_lost", `the sandbox was lost: ${printed || this.cause}`);
   }
 
-  open(method: string, path: string, headers: OutgoingHttpHeaders = {}): ClientHttp2Stream {
+  open(method: string, path: string): ClientHttp2Stream {
     if (this.session.destroyed || this.session.closed) throw this.lost();
-    const stream = this.session.request(
-      { ":method": method, ":path": path, ...headers },
-      { endStream: method !== "PUT" },
-    );
+    const stream = this.session.request({ ":method": method, ":path": path }, { endStream: method !== "PUT" });
     // Readers learn of a failure from "close".
     return stream.on("error", () => stream.destroy());
   }
@@ -74,10 +71,7 @@ export class Link {
   /** A request that should be answered promptly. One that is not ends the link. */
   async control(method: string, path: string, body?: unknown): Promise<unknown> {
     const stream = this.open(method, path);
-    if (body !== undefined) {
-      for (const frame of frames(JSON.stringify(body))) stream.write(frame);
-      stream.end();
-    }
+    if (body !== undefined) stream.end(JSON.stringify(body));
     const timeoutMs = this.instance.isRemote ? REMOTE_CONTROL_TIMEOUT_MS : CONTROL_TIMEOUT_MS;
     const deadline = setTimeout(() => {
       this.cause = `its supervisor did not answer in ${timeoutMs / 1000} s`;

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { describeIssues } from "../../common/errors.js";
 import { isRecord, tryParseObject } from "../../common/json.js";
-import type { ToolCalls } from "../attempt/tool-calls.js";
+import type { ToolCalls } from "./tool-calls.js";
 
 export const MCP_ROUTE = "/mcp";
 const MAX_REQUEST_BYTES = 256 * 1024;

@@ -4,10 +4,10 @@
 //   PUT    /processes/ID   starts a command
 //   GET    /processes/ID   waits for it to exit, and gives its result
 //   DELETE /processes/ID   ends it and all that it started, and gives its result
-//   GET    /relay          opens the relay, and streams its events, one JSON object a line
-//   DELETE /relay          closes the relay
-//   PUT    /calls/ID       streams the reply to a relayed call
-//   DELETE /calls/ID       breaks the agent's connection for that call
+//   PUT    /relay          opens the port that the agent calls, and gives its number
+//   PUT    /connections    answers at the next connection to that port, and then carries its bytes both ways
+//   POST   /agent          fixes which processes are the agent: those that have connected so far
+//   DELETE /relay          closes the port
 import * as z from "zod/mini";
 
 export const supervisorConfigSchema = z.object({
@@ -17,7 +17,6 @@ export const supervisorConfigSchema = z.object({
   wrapper: z.array(z.string()),
   /** The same, with the arguments themselves as the namespace's first process. */
   initWrapper: z.array(z.string()),
-  maxBodyBytes: z.int(),
 });
 export type SupervisorConfig = z.output<typeof supervisorConfigSchema>;
 
@@ -31,7 +30,6 @@ export const remoteConfigSchema = z.object({
   leaseMs: z.number(),
   /** Set where sandboxes share a disk that limits none: what this one may write after setup. */
   sharedDiskMb: z.optional(z.int()),
-  maxBodyBytes: z.int(),
   /** Any user can read this configuration, so it holds only the SHA-256 of the token. */
   websocket: z.optional(z.object({ port: z.int(), tokenDigest: z.string() })),
 });
@@ -159,39 +157,7 @@ export const changesSchema = z.array(
 );
 export type Changes = z.output<typeof changesSchema>;
 
-const headersSchema = z.record(z.string(), z.string());
+export const relaySchema = z.object({ checksCallers: z.boolean() });
 
-const relayCallSchema = z.object({
-  type: z.literal("call"),
-  id: z.int(),
-  method: z.string(),
-  path: z.string(),
-  headers: headersSchema,
-  base64Body: z.string(),
-  /** Whether the agent's own process made the connection. Unset if the sandbox does not show that. */
-  fromAgent: z.optional(z.boolean()),
-});
-export type RelayCall = z.output<typeof relayCallSchema>;
-
-export const relayEventSchema = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("listening"), port: z.int() }),
-  relayCallSchema,
-  z.object({ type: z.literal("abandoned"), id: z.int() }),
-]);
-export type RelayEvent = z.output<typeof relayEventSchema>;
-
-/** Carries a reply's status and headers as JSON. */
-export const REPLY_HEAD = "x-reply-head";
-export const replyHeadSchema = z.object({ status: z.int(), headers: headersSchema });
-export type ReplyHead = z.output<typeof replyHeadSchema>;
-
-const FRAME_BYTES = 64 * 1024;
-
-/** Splits data for writing, since one very large write wedges a Node HTTP/2 session. */
-export function* frames(data: string | Uint8Array): Generator<Uint8Array> {
-  const bytes = typeof data === "string" ? Buffer.from(data) : data;
-  for (let at = 0; at < bytes.length; at += FRAME_BYTES) yield bytes.subarray(at, at + FRAME_BYTES);
-}
-
-/** In megabytes. Queued writes count against it, and the default of 10 is less than one large call. */
+/** In megabytes. Queued writes count against it, and the default of 10 is less than one large file. */
 export const MAX_SESSION_MEMORY = 1024;

@@ -5,6 +5,7 @@ import { readdirSync, readlinkSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import type { Socket } from "node:net";
 import { endianness } from "node:os";
+import type { RelayCaller } from "../link/connections.js";
 import { orNothing } from "../system/or-nothing.js";
 import { asUser } from "./user-process.js";
 
@@ -44,37 +45,25 @@ const holds = (pid: string, { name }: ClientEnd): boolean =>
     (fd) => orNothing(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) === name,
   );
 
-/** The policy has no say in what precedes the model's first reply, so whichever process calls until then is the agent. */
+/** Whichever process connects until `fixAgent` is the agent. */
 export class Callers {
   private readonly agent = new Set<string>();
-  private readonly known = new WeakMap<Socket, Promise<boolean | undefined>>();
-  /** One at a time, since a program can make the tables large. */
-  private queue: Promise<unknown> = Promise.resolve();
-  private hasReplied = false;
+  private isFixed = false;
 
-  noteReply(): void {
-    this.hasReplied = true;
+  fixAgent(): void {
+    this.isFixed = true;
   }
 
-  /** Undefined if the sandbox does not show which process is the agent. */
-  isAgent(socket: Socket): Promise<boolean | undefined> {
-    const known = this.known.get(socket);
-    if (known) return known;
-    const mayJoin = !this.hasReplied;
-    const answer = this.queue.then(() => this.look(socket, mayJoin));
-    this.queue = answer;
-    this.known.set(socket, answer);
-    return answer;
-  }
-
-  private async look(socket: Socket, mayJoin: boolean): Promise<boolean | undefined> {
-    if (!mayJoin && this.agent.size === 0) return undefined;
+  /** It is `unknown` if the sandbox does not show which process is the agent. */
+  async identify(socket: Socket): Promise<RelayCaller> {
+    const mayJoin = !this.isFixed;
+    if (!mayJoin && this.agent.size === 0) return "unknown";
     const end = await clientEndOf(socket);
     // In order, since a child holds its parent's sockets for a moment.
     const others = mayJoin ? (orNothing(() => readdirSync("/proc")) ?? []).filter((name) => /^\d+$/.test(name)) : [];
     const pids = [...this.agent, ...others.sort((a, b) => Number(a) - Number(b))];
     const holder = end && orNothing(() => asUser(end.uid, () => pids.find((pid) => holds(pid, end))));
     if (holder) this.agent.add(holder);
-    return holder ? true : mayJoin ? undefined : false;
+    return holder ? "agent" : mayJoin ? "unknown" : "foreign";
   }
 }

@@ -70,7 +70,7 @@ export async function superviseRemotely(config: RemoteConfig): Promise<void> {
   const link = new ResumableStream(config.heartbeatMs).on("error", () => process.exit(1));
   const accept = (transport: Duplex): void => void link.attach(transport);
   setInterval(() => performance.now() - link.heardAt > config.leaseMs && process.exit(0), config.heartbeatMs);
-  supervise(link, starterOf(config, imageEnv), config.maxBodyBytes, true);
+  supervise(link, starterOf(config, imageEnv), true);
   if (config.websocket) await listenForWebSockets(config.websocket, accept);
   else createServer(accept).listen(SOCKET);
 }

@@ -1,14 +1,7 @@
-import { createServer, type IncomingHttpHeaders, type ServerHttp2Stream } from "node:http2";
+import { createServer, type ServerHttp2Stream } from "node:http2";
 import type { Duplex } from "node:stream";
-import {
-  type Command,
-  commandSchema,
-  frames,
-  MAX_SESSION_MEMORY,
-  REMOTE_WINDOW_BYTES,
-  REPLY_HEAD,
-  replyHeadSchema,
-} from "../link/protocol.js";
+import { type Command, commandSchema, MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES, relaySchema } from "../link/protocol.js";
+import { Callers } from "./callers.js";
 import type { SupervisedProcess } from "./process.js";
 import { Relay } from "./relay.js";
 
@@ -22,15 +15,13 @@ async function readJson(stream: ServerHttp2Stream): Promise<unknown> {
 function answer(stream: ServerHttp2Stream, status: number, body: unknown): void {
   if (stream.destroyed || stream.closed) return;
   stream.respond({ ":status": status });
-  for (const frame of frames(JSON.stringify(body ?? {}))) stream.write(frame);
-  stream.end();
+  stream.end(JSON.stringify(body ?? {}));
 }
 
 /** Serves the host, and exits when the link closes, which ends the sandbox. */
 export function supervise(
   link: Duplex,
   start: (command: Command) => Promise<SupervisedProcess>,
-  maxBodyBytes: number,
   isRemote: boolean,
 ): void {
   const processes = new Map<string, Promise<SupervisedProcess>>();
@@ -39,12 +30,7 @@ export function supervise(
   const find = (id: string): Promise<SupervisedProcess> =>
     processes.get(id) ?? Promise.reject(new Error(`no process ${id}`));
 
-  async function handle(
-    route: string,
-    id: string,
-    stream: ServerHttp2Stream,
-    headers: IncomingHttpHeaders,
-  ): Promise<unknown> {
+  async function handle(route: string, id: string, stream: ServerHttp2Stream): Promise<unknown> {
     switch (route) {
       case "GET ready":
         return {};
@@ -59,12 +45,13 @@ export function supervise(
       case "DELETE processes":
         await (await find(id)).stop();
         return (await find(id)).result();
+      case "PUT relay":
+        relay = new Relay(relaySchema.parse(await readJson(stream)).checksCallers ? new Callers() : undefined);
+        return relay.listen();
+      case "POST agent":
+        return relay?.callers?.fixAgent();
       case "DELETE relay":
         return relay?.close();
-      case "PUT calls":
-        return relay?.reply(Number(id), replyHeadSchema.parse(JSON.parse(String(headers[REPLY_HEAD]))), stream);
-      case "DELETE calls":
-        return relay?.cut(Number(id));
       default:
         throw new Error(`no route ${route}`);
     }
@@ -78,12 +65,8 @@ export function supervise(
     stream.on("error", () => stream.destroy());
     const [, resource, id = ""] = String(headers[":path"]).split("/");
     const route = `${headers[":method"]} ${resource}`;
-    if (route === "GET relay") {
-      stream.respond({ ":status": 200 });
-      relay = new Relay(stream, maxBodyBytes);
-      return;
-    }
-    handle(route, id, stream, headers).then(
+    if (route === "PUT connections" && relay) return void relay.join(stream);
+    handle(route, id, stream).then(
       (body) => answer(stream, 200, body),
       (error: unknown) => answer(stream, 500, String(error)),
     );

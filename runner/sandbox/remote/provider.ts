@@ -1,6 +1,5 @@
 import { createHash, randomInt } from "node:crypto";
 import { posix } from "node:path";
-import { MAX_BODY_BYTES } from "../../../common/api.js";
 import { randomId } from "../../../common/digest.js";
 import { messageOf } from "../../../common/errors.js";
 import { quoted } from "../../../common/escape.js";
@@ -91,7 +90,6 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
       uid,
       heartbeatMs,
       leaseMs,
-      maxBodyBytes: MAX_BODY_BYTES,
       sharedDiskMb: backend.sharedDiskMb,
       ...(backend.transport === "websocket" && { websocket }),
     };

@@ -1,8 +1,8 @@
 import { realpathSync } from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { AgentClock } from "../../../runner/attempt/clock.js";
-import { MAX_CALLS, MAX_RESULT_BYTES, ToolCalls } from "../../../runner/attempt/tool-calls.js";
 import { gradeTask } from "../../../runner/graders/index.js";
+import { MAX_CALLS, MAX_RESULT_BYTES, ToolCalls } from "../../../runner/tools/tool-calls.js";
 import { episodeTools } from "../../../runner/tools/toolbox.js";
 import { findPython, runPython } from "../../../sidecar/builtin/python.js";
 import { INTERPRETERS } from "../../external/agents/support.js";
@@ -20,7 +20,7 @@ const tool = (name, call = async (args) => `${name} got ${JSON.stringify(args)}`
 });
 const resultsIn = ({ calls }) =>
   [...textOf(calls.at(-1).prompt).matchAll(/<result>(.*?)<\/result>/gs)].map(([, text]) => text);
-const freeClock = { wait: () => () => undefined };
+const freeClock = { pause: () => () => undefined };
 
 test.each([
   [null, undefined, [], ["bash", "editor", "finish"], ["a", "b"]],

@@ -1,6 +1,5 @@
 // Puts a sandbox's view together, and starts it.
 
-import { MAX_BODY_BYTES } from "../../../../common/api.js";
 import type { SupervisorConfig } from "../../../../sidecar/link/protocol.js";
 import { Cgroup, type CgroupLimits, type CgroupParents } from "./cgroup.js";
 import type { Host } from "./host.js";
@@ -38,7 +37,6 @@ export function bootOn(host: Host, limits: Limits, parents: CgroupParents | null
       scratch: SIDECAR.scratch,
       wrapper: commandWrapper(runtime, features, ulimits, false),
       initWrapper: commandWrapper(runtime, features, ulimits, true),
-      maxBodyBytes: MAX_BODY_BYTES,
     };
     const { outer, view } = writableView(folders, limits.diskMb, features);
     const network = build?.network ? await openNetwork(uid, limits.setupPorts ?? []) : undefined;

@@ -1,7 +1,6 @@
 import { Mutex } from "async-mutex";
 import { messageOf } from "../../common/errors.js";
-import type { HostTool } from "../tools/tool.js";
-import type { AgentClock } from "./clock.js";
+import type { HostTool } from "./tool.js";
 
 export const MAX_CALLS = 1000;
 export const MAX_RESULT_BYTES = 100_000;
@@ -25,7 +24,7 @@ export class ToolCalls {
 
   constructor(
     readonly tools: readonly HostTool[],
-    private readonly clock: Pick<AgentClock, "wait">,
+    private readonly clock: { pause(): () => void },
     private awaitsListing = false,
   ) {}
 
@@ -71,11 +70,7 @@ export class ToolCalls {
   private async excused(work: () => Promise<string>): Promise<string> {
     if (this.excusedMsLeft <= 0) return work();
     const startedAt = performance.now();
-    let endWait: ReturnType<AgentClock["wait"]> | undefined = this.clock.wait();
-    const resume = (): void => {
-      endWait?.("answered");
-      endWait = undefined;
-    };
+    const resume = this.clock.pause();
     const timer = setTimeout(resume, this.excusedMsLeft).unref();
     try {
       return await work();
