@@ -2,13 +2,13 @@
 import { getHeapStatistics } from "node:v8";
 import { z } from "zod";
 import { describeIssues, InputError, messageOf } from "../../common/errors.js";
-import { dataFilesAt } from "../../common/rows/folder.js";
 import { parseJsonValue } from "../../common/rows/json-value.js";
 import { placeOf } from "../../common/rows/row.js";
 import { readRows } from "../../common/rows/rows.js";
 import { readTextFile } from "../../common/text-file.js";
 import { taskIdSchema } from "../task/fields.js";
 import type { Task, TaskCheck } from "../task/task.js";
+import { dataFilesAt } from "./data-files.js";
 import { readHarborTasks } from "./harbor/index.js";
 import type { Mapping } from "./questions/mapping.js";
 import { type Reading, readTask } from "./read-task.js";

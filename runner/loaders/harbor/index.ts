@@ -3,8 +3,8 @@ import { readdir, realpath } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { describeIssues, InputError, messageOf } from "../../../common/errors.js";
 import { isFolder } from "../../../common/files.js";
-import { isTaskFolder } from "../../../common/rows/folder.js";
 import type { Task } from "../../task/task.js";
+import { isTaskFolder } from "../data-files.js";
 import { taskSchema } from "../task-schema.js";
 import { Refusal, TaskFolder } from "./folder.js";
 

@@ -1,8 +1,8 @@
 // Tells Harbor's task folders from a folder of data files.
 import { existsSync, readdirSync } from "node:fs";
 import { basename, join } from "node:path";
-import { InputError, messageOf } from "../errors.js";
-import { isFolder } from "../files.js";
+import { InputError, messageOf } from "../../common/errors.js";
+import { isFolder } from "../../common/files.js";
 
 const DATA_FILE = /\.(?:parquet|(?:jsonl?|ndjson|ya?ml|[ct]sv)(?:\.gz)?)$/i;
 /** Hugging Face's notes on a data set. */
