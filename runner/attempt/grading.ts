@@ -10,7 +10,7 @@ import { keepsHome } from "../graders/guards/protection.js";
 import { commandOf, lacking } from "../graders/guards/readiness.js";
 import { singles } from "../graders/index.js";
 import { type Graded, InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
-import type { GraderSpec, Task } from "../task/task.js";
+import type { GraderSpec } from "../task/task.js";
 import { unifiedDiff } from "../task/unified-diff.js";
 import { AttemptSandbox, type SandboxSettings } from "./attempt-sandbox.js";
 import type { Setback } from "./sandbox-files.js";
@@ -36,11 +36,7 @@ function restoredNote(paths: readonly string[]): string {
   return paths.length > 0 ? `Put back before grading: ${[...paths.slice(0, LISTED_PATHS), ...more].join(", ")}\n` : "";
 }
 
-async function afterRestoring(
-  sandbox: AttemptSandbox,
-  spec: Task["grader"],
-  grade: () => Promise<Grade>,
-): Promise<Grade> {
+async function afterRestoring(sandbox: AttemptSandbox, spec: GraderSpec, grade: () => Promise<Grade>): Promise<Grade> {
   const restored = await sandbox.restore(spec);
   if ("problem" in restored)
     return { reward: 0, verdict: `the protected files could not be put back: ${restored.problem}`, log: "" };

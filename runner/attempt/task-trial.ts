@@ -8,10 +8,6 @@ import type { Task } from "../task/task.js";
 import { AttemptSandbox, type SandboxSettings } from "./attempt-sandbox.js";
 import { gradeWork } from "./grading.js";
 
-export interface TrialSettings extends SandboxSettings {
-  readonly agentTimeoutS: number;
-}
-
 export interface Trial {
   /** Null when it could not be set up or graded. */
   readonly reward: number | null;
@@ -19,6 +15,8 @@ export interface Trial {
   /** The script's standard output. */
   readonly printed?: string | undefined;
 }
+
+type TrialSettings = SandboxSettings & { readonly agentTimeoutS: number };
 
 const LOG_CHARS = 500;
 
@@ -31,38 +29,34 @@ function conversationOf({ system, prompt }: Task, reply: string): Conversation {
   return { kind: "main", branch_reason: null, tools: [], messages };
 }
 
-async function runAndGrade(
-  task: Task,
-  script: string | null,
-  sandbox: AttemptSandbox,
-  timeoutS: number,
-): Promise<Trial> {
-  const { settings, cancel } = sandbox;
-  await sandbox.open();
-  const { state } = await beginGrading({ task, verifiers: settings.verifiers, cancel });
-  await sandbox.enter("agent");
-  const ran =
-    script === null ? null : await sandbox.current.run(activated(task.activate, script), { stop: cancel, timeoutS });
-  await sandbox.enter("grading");
-
-  const conversation = async (): Promise<Conversation> => conversationOf(task, ran?.stdout ?? "");
-  const changes = await sandbox.collect();
-  const work = { task, outcome: "completed", changes, state, conversation } as const;
-  const { reward, detail, log } = await gradeWork(sandbox, work);
-  const ending = ran?.stopped ? `was stopped after ${timeoutS} s` : `exited with ${ran?.exitCode}`;
-  const failure = ran && (ran.stopped || ran.exitCode !== 0) ? `the solution ${ending} (${lastWords(ran)}), and ` : "";
-  return { reward, detail: `${failure}${detail}\n${log.trim().slice(-LOG_CHARS)}`.trim(), printed: ran?.stdout };
-}
-
 /** The script stands where an agent would, and what it prints is the last reply. Null does nothing. */
-export function tryTask(
+export async function tryTask(
   task: Task,
   script: string | null,
   settings: TrialSettings,
   cancel: AbortSignal,
 ): Promise<Trial> {
   const sandbox = new AttemptSandbox(task, settings, cancel);
-  return runAndGrade(task, script, sandbox, task.agent_timeout_s ?? settings.agentTimeoutS)
-    .catch((error: unknown) => ({ reward: null, detail: messageOf(error) }))
-    .finally(() => sandbox.close());
+  const timeoutS = task.agent_timeout_s ?? settings.agentTimeoutS;
+  try {
+    await sandbox.open();
+    const { state } = await beginGrading({ task, verifiers: settings.verifiers, cancel });
+    await sandbox.enter("agent");
+    const ran =
+      script === null ? null : await sandbox.current.run(activated(task.activate, script), { stop: cancel, timeoutS });
+    await sandbox.enter("grading");
+
+    const conversation = async (): Promise<Conversation> => conversationOf(task, ran?.stdout ?? "");
+    const changes = await sandbox.collect();
+    const work = { task, outcome: "completed", changes, state, conversation } as const;
+    const { reward, detail, log } = await gradeWork(sandbox, work);
+    const ending = ran?.stopped ? `was stopped after ${timeoutS} s` : `exited with ${ran?.exitCode}`;
+    const failure =
+      ran && (ran.stopped || ran.exitCode !== 0) ? `the solution ${ending} (${lastWords(ran)}), and ` : "";
+    return { reward, detail: `${failure}${detail}\n${log.trim().slice(-LOG_CHARS)}`.trim(), printed: ran?.stdout };
+  } catch (error) {
+    return { reward: null, detail: messageOf(error) };
+  } finally {
+    await sandbox.close();
+  }
 }

@@ -20,9 +20,9 @@ export interface Placement {
   readonly gateway: GatewayClient;
   /** In the ledger. Null if its sessions are in the runner's store; if not, the ledger keeps a copy of the rows. */
   readonly name: string | null;
-  /** Fires when the attempt cannot be finished or trusted there. */
-  readonly lost: AbortSignal;
-  onSession(): void;
+  /** Fires, with the cause as an error, when the attempt cannot be finished or trusted there. */
+  readonly lost: AbortController;
+  hasSession: boolean;
   beforeReward(verdict: Verdict, cancel: AbortSignal): Promise<void>;
   settle(result: AttemptResult, cancel: AbortSignal): Settled;
   release(): void;
@@ -31,9 +31,7 @@ export interface Placement {
 export interface Settled {
   readonly result: AttemptResult;
   /** It failed through its shard, while another was doing well. */
-  readonly isShardsFault?: boolean;
-  /** It did so before it had a session. */
-  readonly wasTurnedAway?: boolean;
+  readonly isShardsFault: boolean;
 }
 
 export const addressIn = (name: string | null): string | undefined => name?.split("#")[0];
@@ -43,10 +41,10 @@ export const singleGateway = (gateway: GatewayClient): Gateways => ({
   place: async () => ({
     gateway,
     name: null,
-    lost: new AbortController().signal,
-    onSession: () => undefined,
+    lost: new AbortController(),
+    hasSession: false,
     beforeReward: async () => undefined,
-    settle: (result) => ({ result }),
+    settle: (result) => ({ result, isShardsFault: false }),
     release: () => undefined,
   }),
   called: (name) => (name === null || addressIn(name) === gateway.address ? [gateway] : []),

@@ -2,6 +2,9 @@
 import { z } from "zod";
 import { versionSchema, type WeightsStatus, weightsStatusSchema } from "../../common/api.js";
 
+/** Keeps the latest update across a restart, when the only shards that answer can be those that missed it. */
+export const SHARD_VERSIONS_FILE = "shards.json";
+
 const standingSchema = z.object({
   heard: weightsStatusSchema,
   /** The updates that it has not counted among its resumes. Null when its count says nothing. */
@@ -15,10 +18,10 @@ export const shardVersionsSchema = z.object({
   latest: z.object({ updates: z.int(), version: versionSchema.nullable() }).nullable(),
   shards: z.record(z.string(), standingSchema),
 });
-export type ShardVersionsState = z.output<typeof shardVersionsSchema>;
+type ShardVersionsState = z.output<typeof shardVersionsSchema>;
 
 /** What each shard that answered has said, by its id. */
-export type Readings = ReadonlyMap<string, WeightsStatus>;
+type Readings = ReadonlyMap<string, WeightsStatus>;
 
 /**
  * Neither of a shard's own figures will do alone: its count of resumes falls behind for good once it misses an update,

@@ -1,20 +1,14 @@
 import type { GatewayInfo, WeightsStatus } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import type { GatewayClient } from "./client.js";
+import type { Placement } from "./gateways.js";
 
 /** So many failures in a row, of a gateway that answers, point to its engine or its disk. */
 const FAILURES_TO_REST = 3;
 
 export const OTHER_MODEL = "it serves another model or other settings than the run";
 
-/** An attempt's place on a shard. */
-export interface ShardSlot {
-  readonly shard: Shard;
-  readonly takenAt: number;
-  /** Fires, with the cause as an error, when the attempt cannot be finished or trusted there. */
-  readonly lost: AbortController;
-  hasSession: boolean;
-}
+export type ShardSlot = Placement & { readonly takenAt: number };
 
 /** One separate gateway, and what was last heard of it. */
 export class Shard {

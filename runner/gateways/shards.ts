@@ -1,13 +1,15 @@
+import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { GatewayInfo, WeightsStatus } from "../../common/api.js";
-import { messageOf } from "../../common/errors.js";
+import { InputError, messageOf } from "../../common/errors.js";
+import { tryParseJson } from "../../common/json.js";
 import { log } from "../../common/log.js";
-import type { AttemptResult } from "../task/outcome.js";
+import type { AttemptResult, Verdict } from "../task/outcome.js";
 import type { GatewayClient } from "./client.js";
 import { addressIn, type Gateways, type Placement, type Settled } from "./gateways.js";
 import { OTHER_MODEL, Shard, type ShardSlot } from "./shard.js";
-import { ShardVersions } from "./shard-versions.js";
-import type { ShardVersionsFile } from "./shard-versions-file.js";
+import { SHARD_VERSIONS_FILE, ShardVersions, shardVersionsSchema } from "./shard-versions.js";
 
 const WATCH_MS = 1000;
 const WAITING_LOOK_MS = 200;
@@ -20,7 +22,7 @@ export interface ShardOptions {
   readonly model: GatewayInfo;
   /** How long attempts wait for a shard that cannot be used. */
   readonly timeoutMs: number;
-  readonly file: ShardVersionsFile;
+  readonly store: string;
 }
 
 const answers = (shard: Shard): boolean => typeof shard.answer !== "string";
@@ -45,6 +47,8 @@ export class Shards implements Gateways {
   private readonly reported = new Set<Shard>();
   /** Those that answered at the last look. */
   private heard: Set<Shard> | undefined;
+  private readonly path: string;
+  private written = "";
   private canRemember = true;
   private lastLook: Promise<void> = Promise.resolve();
   private nextLook: Promise<void> | undefined;
@@ -56,10 +60,12 @@ export class Shards implements Gateways {
     private readonly options: ShardOptions,
   ) {
     this.all = gateways.map((gateway) => new Shard(gateway, options.model));
-    this.versions = new ShardVersions(
-      gateways.map(({ id }) => id),
-      options.file.read(),
-    );
+    const path = join(options.store, SHARD_VERSIONS_FILE);
+    const stored = existsSync(path) ? shardVersionsSchema.safeParse(tryParseJson(readFileSync(path, "utf8"))) : null;
+    if (stored?.error) throw new InputError(`--store: ${path} is damaged; resume every shard, and remove it`);
+    const ids = gateways.map(({ id }) => id);
+    this.path = path;
+    this.versions = new ShardVersions(ids, stored?.data);
   }
 
   /** By a count that all the shards share, once they have agreed on one. */
@@ -89,24 +95,21 @@ export class Shards implements Gateways {
     const shard = this.all.reduce((a, b) =>
       (rank(a) - rank(b) || a.slots.size - b.slots.size || a.lastPlacedAt - b.lastPlacedAt) <= 0 ? a : b,
     );
-    const slot = { shard, takenAt: performance.now(), lost: new AbortController(), hasSession: false };
+    const lost = new AbortController();
+    const slot: ShardSlot = {
+      gateway: shard.gateway.until(lost.signal),
+      name: shard.name,
+      takenAt: performance.now(),
+      lost,
+      hasSession: false,
+      beforeReward: (verdict, cancel) => this.confirm(shard, slot, verdict, cancel),
+      settle: (result, cancel) => this.settle(shard, slot, result, cancel),
+      release: () => void shard.slots.delete(slot),
+    };
     shard.slots.add(slot);
     shard.lastPlacedAt = slot.takenAt;
     if (shard.problem !== null) shard.evict(shard.problem, (each) => each === slot);
-    return {
-      gateway: shard.gateway.until(slot.lost.signal),
-      name: shard.name,
-      lost: slot.lost.signal,
-      onSession: () => {
-        slot.hasSession = true;
-      },
-      // Before the shard stores the reward, since its store can be exported alone. A failed grading can be redone.
-      beforeReward: async ({ reward, outcome }, cancel) => {
-        if (reward !== null || outcome === "grader_failed") await this.confirm(slot, cancel);
-      },
-      settle: (result, cancel) => this.settle(slot, result, cancel),
-      release: () => void shard.slots.delete(slot),
-    };
+    return slot;
   }
 
   /**
@@ -122,7 +125,7 @@ export class Shards implements Gateways {
       shard.setProblem("it missed a weight update");
       shard.evict("it missed a weight update");
     }
-    this.options.file.write(this.versions.state);
+    this.write();
   }
 
   close(): void {
@@ -130,18 +133,21 @@ export class Shards implements Gateways {
     clearInterval(this.watch);
   }
 
-  /** Loses the slot unless its shard, asked now, proves to have kept up with the others. */
-  private async confirm(slot: ShardSlot, cancel: AbortSignal): Promise<void> {
-    const { shard, lost } = slot;
+  /**
+   * Loses the slot unless its shard, asked now, proves to have kept up with the others. That comes before the shard stores
+   * the reward, since its store can be exported alone.
+   */
+  private async confirm(shard: Shard, slot: ShardSlot, verdict: Verdict, cancel: AbortSignal): Promise<void> {
+    // A re-grading can give a reward to one whose grader failed.
+    if (verdict.reward === null && verdict.outcome !== "grader_failed") return;
     const since = performance.now();
     const isProven = (): boolean => shard.problem === null && shard.askedAt >= since;
-    await this.lookUntil(() => isProven() || lost.signal.aborted, cancel);
+    await this.lookUntil(() => isProven() || slot.lost.signal.aborted, cancel);
     if (!isProven()) shard.evict(shard.problem ?? "it answers too slowly", (each) => each === slot);
   }
 
   /** An attempt keeps its reward only if its shard missed no update meanwhile. */
-  private settle(slot: ShardSlot, ended: AttemptResult, cancel: AbortSignal): Settled {
-    const { shard, hasSession } = slot;
+  private settle(shard: Shard, slot: ShardSlot, ended: AttemptResult, cancel: AbortSignal): Settled {
     const lost = slot.lost.signal;
     const wasCancelled = ended.outcome === "cancelled" && cancel.aborted;
     const result =
@@ -150,8 +156,7 @@ export class Shards implements Gateways {
         : inSharedCount(ended, this.versions.missedBy(shard.gateway.id) ?? 0);
     const failed = result.outcome === "gateway_failed" || result.outcome === "engine_failed";
     if (failed || result.reward !== null) shard.record(slot, failed);
-    const isShardsFault = failed && this.all.some((other) => other !== shard && other.isHealthy);
-    return { result, isShardsFault, wasTurnedAway: isShardsFault && !hasSession };
+    return { result, isShardsFault: failed && this.all.some((other) => other !== shard && other.isHealthy) };
   }
 
   private async lookUntil(isDone: () => boolean, cancel: AbortSignal): Promise<void> {
@@ -233,11 +238,19 @@ export class Shards implements Gateways {
   /** A full disk is the ledger's to report, and the next look tries again. */
   private remember(): void {
     try {
-      this.options.file.write(this.versions.state);
+      this.write();
       this.canRemember = true;
     } catch (error) {
       if (this.canRemember) log.warn(`the shards' versions cannot be stored: ${messageOf(error)}`);
       this.canRemember = false;
     }
+  }
+
+  private write(): void {
+    const text = JSON.stringify(this.versions.state);
+    if (text === this.written) return;
+    writeFileSync(`${this.path}.partial`, text, { flush: true });
+    renameSync(`${this.path}.partial`, this.path);
+    this.written = text;
   }
 }

@@ -1,7 +1,7 @@
+import { orAborted } from "../../common/async.js";
 import { log } from "../../common/log.js";
-import { usesService } from "../graders/index.js";
 import type { AttemptResult } from "../task/outcome.js";
-import type { Task } from "../task/task.js";
+import type { GraderSpec, Task } from "../task/task.js";
 
 /** What a failure points to: the model's side, something else that tasks share, or the task itself. */
 type Cause = "model" | "service" | "task";
@@ -15,26 +15,14 @@ const RULES: Record<Cause, { readonly failures: number; readonly tasks: number; 
 };
 const CAUSES = Object.keys(RULES) as Cause[];
 
-export interface BreakerTiming {
-  readonly firstWaitMs: number;
-  readonly longestWaitMs: number;
-  /** With no failure for this long, work goes on without waiting for a long episode's reward. */
-  readonly quietMs: number;
-  /** For this long, the model's failures take no retries. Not for ever, since a task can be what breaks the engine. */
-  readonly patienceMs: number;
-}
-
-const TIMING: BreakerTiming = { firstWaitMs: 1000, longestWaitMs: 15_000, quietMs: 30_000, patienceMs: 900_000 };
+const FIRST_PROBE_MS = 1000;
+const LONGEST_PROBE_MS = 15_000;
+/** With no failure for this long, work goes on without waiting for a long episode's reward. */
+const QUIET_MS = 30_000;
+/** For this long, the model's failures take no retries. Not for ever, since a task can be what breaks the engine. */
+const PATIENCE_MS = 900_000;
 
 type Ending = Pick<AttemptResult, "outcome" | "reward" | "detail" | "logs">;
-
-function causeOf({ grader }: Task, { outcome, logs }: Ending): Cause {
-  if (outcome === "engine_failed" || outcome === "gateway_failed") return "model";
-  // Setup has a log once the sandbox has started.
-  if (outcome === "setup_failed") return logs.setup === undefined ? "service" : "task";
-  if (outcome !== "grader_failed") return "service";
-  return usesService(grader) ? "service" : "task";
-}
 
 /** The failures of one cause since the last reward. */
 class Streak {
@@ -80,7 +68,7 @@ export class Breaker {
   /** Tasks that kept failing while another earned a reward. Until they earn one, that failure is no sign of an outage. */
   private readonly broken = new Map<string, Cause>();
 
-  constructor(private readonly timing = TIMING) {}
+  constructor(private readonly usesService: (grader: GraderSpec) => boolean) {}
 
   get holdsAll(): boolean {
     return this.pause !== undefined && CAUSES.some((cause) => this.streaks[cause].holdsAll);
@@ -92,23 +80,15 @@ export class Breaker {
   }
 
   /** For a task that is held. Gives true for an attempt that may start all the same, and false when the pause ends. */
-  wait(taskId: string, cancel: AbortSignal): Promise<boolean> {
-    return new Promise((resolve) => {
-      const giveUp = (): void => waiter.wake(false);
-      const waiter: Waiter = {
-        taskId,
-        wake: (isProbe) => {
-          cancel.removeEventListener("abort", giveUp);
-          this.waiters.delete(waiter);
-          if (this.waiters.size === 0) this.pause?.timer.unref();
-          resolve(isProbe);
-        },
-      };
-      this.waiters.add(waiter);
-      this.pause?.timer.ref();
-      cancel.addEventListener("abort", giveUp);
-      if (cancel.aborted) giveUp();
-    });
+  async wait(taskId: string, cancel: AbortSignal): Promise<boolean> {
+    const waiter: Waiter = { taskId, wake: () => undefined };
+    this.waiters.add(waiter);
+    this.pause?.timer.ref();
+    const woken = new Promise<boolean>((wake) => Object.assign(waiter, { wake }));
+    const isProbe = await orAborted(woken, cancel).catch(() => false);
+    this.waiters.delete(waiter);
+    if (this.waiters.size === 0) this.pause?.timer.unref();
+    return isProbe;
   }
 
   /** `startedAt` is by `performance.now()`. Gives true for a failure that takes none of its episode's retries. */
@@ -117,7 +97,7 @@ export class Breaker {
       this.recordReward(task.id, startedAt);
       return false;
     }
-    const cause = causeOf(task, ending);
+    const cause = this.causeOf(task, ending);
     if (this.broken.get(task.id) === cause) return false;
     const [streak, now, heldAll] = [this.streaks[cause], performance.now(), this.holdsAll];
     streak.add(task.id);
@@ -127,13 +107,21 @@ export class Breaker {
     const wasPaused = this.pause !== undefined;
     this.lastFailureAt = now;
     this.surgeSince ??= now;
-    this.pause ??= { since: now, timer: this.probeAfter(this.timing.firstWaitMs) };
+    this.pause ??= { since: now, timer: this.probeAfter(FIRST_PROBE_MS) };
     if (!wasPaused || this.holdsAll !== heldAll) {
       const tasks = streak.byTask.size === 1 ? `the task ${task.id}` : `${streak.byTask.size} tasks`;
       const what = this.holdsAll ? "New work is paused" : `New work is paused for ${tasks}`;
       log.alarm(`${what}: ${streak.count} attempts in a row failed, the latest with: ${ending.detail}`);
     }
-    return cause === "model" && now - this.surgeSince < this.timing.patienceMs;
+    return cause === "model" && now - this.surgeSince < PATIENCE_MS;
+  }
+
+  private causeOf({ grader }: Task, { outcome, logs }: Ending): Cause {
+    if (outcome === "engine_failed" || outcome === "gateway_failed") return "model";
+    // Setup has a log once the sandbox has started.
+    if (outcome === "setup_failed") return logs.setup === undefined ? "service" : "task";
+    if (outcome !== "grader_failed") return "service";
+    return this.usesService(grader) ? "service" : "task";
   }
 
   private recordReward(taskId: string, startedAt: number): void {
@@ -154,11 +142,10 @@ export class Breaker {
 
   private probeAfter(waitMs: number): NodeJS.Timeout {
     const timer = setTimeout(() => {
-      const { quietMs, longestWaitMs } = this.timing;
       // The streak stays, so one more failure pauses again.
-      if (performance.now() - this.lastFailureAt > Math.max(quietMs, waitMs + 2 * this.quickestFailureMs))
+      if (performance.now() - this.lastFailureAt > Math.max(QUIET_MS, waitMs + 2 * this.quickestFailureMs))
         return this.endPause("No attempt has failed for a while");
-      if (this.pause) this.pause.timer = this.probeAfter(Math.min(2 * waitMs, longestWaitMs));
+      if (this.pause) this.pause.timer = this.probeAfter(Math.min(2 * waitMs, LONGEST_PROBE_MS));
       this.leastSuspect()?.wake(true);
     }, waitMs);
     return this.waiters.size > 0 ? timer : timer.unref();

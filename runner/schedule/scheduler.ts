@@ -8,7 +8,8 @@ import type { Gateways, Placement, Settled } from "../gateways/gateways.js";
 import type { Ledger } from "../ledger/ledger.js";
 import { type Episode, episodesOf, type Group } from "../task/episodes.js";
 import type { AttemptResult } from "../task/outcome.js";
-import type { Stage } from "../task/stages.js";
+import type { PerStage } from "../task/stages.js";
+import type { GraderSpec } from "../task/task.js";
 import { Breaker } from "./breaker.js";
 import { inPool, withStop } from "./pool.js";
 import type { StageSlot, Stages } from "./stages.js";
@@ -18,6 +19,8 @@ export interface AttemptExecutor {
   run(job: AttemptJob, control: AttemptControl): Promise<AttemptResult>;
   /** Removes the sandboxes that an earlier runner left, and counts them. */
   reap(): Promise<number>;
+  /** Whether it calls something that other tasks share, and that can be down. */
+  readonly usesService: (grader: GraderSpec) => boolean;
 }
 
 export interface SchedulerOptions {
@@ -61,11 +64,12 @@ function jobOf({ episode, group }: LiveEpisode, attempt: number): AttemptJob {
 }
 
 export class Scheduler {
-  private readonly breaker = new Breaker();
+  private readonly breaker: Breaker;
   /** Those behind each live episode's `giveUp`. A listener for each would be slow to add, among thousands. */
   private readonly waits = new Set<AbortController>();
 
   constructor(private readonly options: SchedulerOptions) {
+    this.breaker = new Breaker(options.executor.usesService);
     options.draining.addEventListener("abort", () => {
       for (const wait of this.waits) wait.abort();
     });
@@ -109,8 +113,8 @@ export class Scheduler {
     );
   }
 
-  occupancy(stage: Stage): number {
-    return this.options.stages.occupancy(stage);
+  occupancy(): PerStage {
+    return this.options.stages.occupancy();
   }
 
   private *episodesIn(groups: Iterable<Group>): Generator<Pick<LiveEpisode, "episode" | "group">> {
@@ -150,9 +154,11 @@ export class Scheduler {
       if (!giveUp.aborted) placement = await this.options.gateways.place(giveUp, avoid);
       if (!placement || giveUp.aborted) return undefined;
 
-      const { result, isShardsFault, wasTurnedAway = false } = await this.attempt(live, slot, placement);
+      const { result, isShardsFault } = await this.attempt(live, slot, placement);
       const counts = result.outcome !== "cancelled" && !isShardsFault;
       const isOutage = counts && this.breaker.record(group.task, result, startedAt);
+      // It was turned away at the door, and another shard is open.
+      const wasTurnedAway = isShardsFault && !placement.hasSession;
       return { result, gateway: placement.name, isFree: wasTurnedAway || isOutage };
     } finally {
       placement?.release();
@@ -178,13 +184,13 @@ export class Scheduler {
     const { executor, ledger } = this.options;
     const { episode, cancel } = live;
     const key = ledger.begin(episode, placement.name);
-    const result = await withStop([cancel, placement.lost], ({ signal }) =>
+    const result = await withStop([cancel, placement.lost.signal], ({ signal }) =>
       executor.run(jobOf(live, key.attempt), {
         gateway: placement.gateway,
         cancel: signal,
         enter: (stage) => slot.enter(stage, cancel),
         onSession: (sessionId) => {
-          placement.onSession();
+          placement.hasSession = true;
           ledger.setSession(key, sessionId);
         },
         beforeReward: (verdict) => placement.beforeReward(verdict, cancel),

@@ -9,24 +9,25 @@ export interface StageSlot {
   leave(): void;
 }
 
+const perStage = <T>(of: (stage: Stage) => T): Record<Stage, T> =>
+  Object.fromEntries(STAGES.map((stage) => [stage, of(stage)])) as Record<Stage, T>;
+
 /**
  * The stages' limits. An attempt keeps its place in one stage until it gets a place in the next, so each queue is
  * bounded by the stage before it, and ready sandboxes cannot pile up.
  */
 export class Stages {
   private readonly places: Record<Stage, Semaphore>;
+  readonly capacity: number;
 
   constructor(private readonly limits: Readonly<PerStage>) {
-    const { setup, agent, grading } = limits;
-    this.places = { setup: new Semaphore(setup), agent: new Semaphore(agent), grading: new Semaphore(grading) };
+    this.places = perStage((stage) => new Semaphore(limits[stage]));
+    this.capacity = limits.setup + limits.agent + limits.grading;
   }
 
-  get capacity(): number {
-    return STAGES.reduce((sum, stage) => sum + this.limits[stage], 0);
-  }
-
-  occupancy(stage: Stage): number {
-    return this.limits[stage] - this.places[stage].getValue();
+  /** The attempts that hold a place in each stage. */
+  occupancy(): PerStage {
+    return perStage((stage) => this.limits[stage] - this.places[stage].getValue());
   }
 
   /** Of the attempts that wait for a place, the one with the highest priority gets it. */

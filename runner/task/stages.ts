@@ -2,8 +2,3 @@
 export const STAGES = ["setup", "agent", "grading"] as const;
 export type Stage = (typeof STAGES)[number];
 export type PerStage = Record<Stage, number>;
-
-export interface Occupancy {
-  /** The attempts that hold a place in the stage. */
-  occupancy(stage: Stage): number;
-}

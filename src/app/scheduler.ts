@@ -4,7 +4,7 @@ import { checkModelFits } from "../../runner/agents/agent.js";
 import { runAttempt } from "../../runner/attempt/attempt.js";
 import type { SandboxSettings } from "../../runner/attempt/attempt-sandbox.js";
 import type { AttemptSettings } from "../../runner/attempt/job.js";
-import { gradeTask } from "../../runner/graders/index.js";
+import { gradeTask, usesService } from "../../runner/graders/index.js";
 import { Scheduler, type SchedulerOptions } from "../../runner/schedule/scheduler.js";
 import { Stages } from "../../runner/schedule/stages.js";
 import type { SessionSettings } from "../../runner/task/episodes.js";
@@ -64,6 +64,7 @@ export function buildScheduler(config: SchedulerConfig, { runner, info, stages, 
     executor: {
       run: (job, control) => runAttempt(job, control, settings),
       reap: async () => (await provider.reap?.()) ?? 0,
+      usesService,
     },
     stages: stages ?? new Stages(limits),
     retries: config.retries,

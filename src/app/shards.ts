@@ -3,7 +3,6 @@ import type { GatewayInfo } from "../../common/api.js";
 import { InputError } from "../../common/errors.js";
 import { GatewayClient } from "../../runner/gateways/client.js";
 import { agreeOnModel, type Gateways, singleGateway } from "../../runner/gateways/gateways.js";
-import { ShardVersionsFile } from "../../runner/gateways/shard-versions-file.js";
 import { Shards } from "../../runner/gateways/shards.js";
 import type { EpisodeConfig } from "../settings/commands.js";
 import { passQuickChecks } from "./checks/model.js";
@@ -37,7 +36,6 @@ export async function connectGateways(
   const clients = urls.map((url) => cleanup.own(new GatewayClient(url, adminKey, cancel)));
   const { info, first } = await agreeOnModel(clients, cancel);
   if (own) return { gateways: singleGateway(first), first, info, adminKey, own };
-  const file = new ShardVersionsFile(config.store);
-  const shards = new Shards(clients, { model: info, timeoutMs: config.gateway_timeout * 1000, file });
+  const shards = new Shards(clients, { model: info, timeoutMs: config.gateway_timeout * 1000, store: config.store });
   return { gateways: cleanup.own(shards), first, info, adminKey, own };
 }

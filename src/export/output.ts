@@ -8,7 +8,7 @@ import { isatty } from "node:tty";
 import { randomId } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { SESSIONS_FILE } from "../../gateway/store/store.js";
-import { SHARD_VERSIONS_FILE } from "../../runner/gateways/shard-versions-file.js";
+import { SHARD_VERSIONS_FILE } from "../../runner/gateways/shard-versions.js";
 import { LEDGER_FILE } from "../../runner/ledger/ledger.js";
 
 export interface Output {

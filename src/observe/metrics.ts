@@ -3,8 +3,8 @@ import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import { replicaStatusSchema } from "../../gateway/engines/pool/pool.js";
 import type { Gateway } from "../../gateway/gateway.js";
 import type { CallReport } from "../../gateway/session/services.js";
+import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
-import { type Occupancy, STAGES } from "../../runner/task/stages.js";
 
 type Reading = () => number | Readonly<Record<string, number>>;
 
@@ -60,9 +60,13 @@ export class Metrics {
     this.polled("rollcage_engine_replicas", "The servers given as --engine, or added.", replicas, "state");
   }
 
-  watchStages(stages: Occupancy): void {
-    const occupancy: Reading = () => Object.fromEntries(STAGES.map((stage) => [stage, stages.occupancy(stage)]));
-    this.polled("rollcage_stage_occupancy", "Episodes that hold a place in a stage.", occupancy, "stage");
+  watchStages(scheduler: Scheduler): void {
+    this.polled(
+      "rollcage_stage_occupancy",
+      "Episodes that hold a place in a stage.",
+      () => scheduler.occupancy(),
+      "stage",
+    );
   }
 
   watchGroups(counts: Reading): void {

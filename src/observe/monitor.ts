@@ -1,9 +1,9 @@
 import { messageOf } from "../../common/errors.js";
 import { idsOfSession, log } from "../../common/log.js";
 import type { CallReport } from "../../gateway/session/services.js";
+import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { Episode } from "../../runner/task/episodes.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
-import type { Occupancy } from "../../runner/task/stages.js";
 import type { Metrics } from "./metrics.js";
 
 interface Attempts {
@@ -21,7 +21,7 @@ export class Monitor {
     private readonly routineLevel: "debug" | "info",
   ) {}
 
-  watchScheduler(scheduler: Occupancy, attempts: Attempts): void {
+  watchScheduler(scheduler: Scheduler, attempts: Attempts): void {
     this.attempts = attempts;
     this.metrics?.watchStages(scheduler);
   }

@@ -1,9 +1,9 @@
 // How far a long job is: a bar where the log has one, and lines otherwise.
 import { log } from "../../common/log.js";
 import type { Progress } from "../../gateway/model/hub.js";
+import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { Episode } from "../../runner/task/episodes.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
-import { type Occupancy, STAGES } from "../../runner/task/stages.js";
 import { type Monitor, noReward } from "./monitor.js";
 
 const REFRESH_MS = 250;
@@ -28,7 +28,7 @@ export class RunProgress {
   constructor(
     private readonly total: number,
     private done: number,
-    private readonly stages: Occupancy,
+    private readonly scheduler: Scheduler,
     private readonly monitor: Monitor,
   ) {}
 
@@ -47,7 +47,7 @@ export class RunProgress {
 
   private draw(): void {
     const seconds = Math.round((performance.now() - this.startedAt) / 1000);
-    const underWay = STAGES.map((stage) => `${stage} ${this.stages.occupancy(stage)}`).join(", ");
-    log.bar?.(this.done, this.total, `${this.done}/${this.total} | ${seconds} s | ${underWay}`);
+    const underWay = Object.entries(this.scheduler.occupancy()).map((counted) => counted.join(" "));
+    log.bar?.(this.done, this.total, `${this.done}/${this.total} | ${seconds} s | ${underWay.join(", ")}`);
   }
 }
