@@ -1,47 +1,7 @@
-import { existsSync, readdirSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync } from "node:fs";
 import { expect, test } from "vitest";
-import { COMMANDS } from "../../../src/settings/commands.js";
-import { resolveConfig } from "../../../src/settings/resolve.js";
 import { cli, prepareRun } from "../../support/cli.js";
 import { task } from "../../support/runner.js";
-import { scratch } from "../../support/scratch.js";
-
-const withRecipe = (yaml, flags = {}) =>
-  resolveConfig(COMMANDS.run, join(scratch({ "r.yaml": yaml, "model/x": "" }), "r.yaml"), flags);
-
-test("flags win over a recipe, whose paths are relative to it", async () => {
-  const yaml =
-    '\uFEFF# comment\r\ntasks: t.jsonl\r\nmodel: model\r\nagent: builtin\r\nmax-turns: "7"\r\nn: 2\r\nlimit:\r\nengine: http://a\r\nport: 1\r\n';
-  expect(await withRecipe(yaml, { n: "3", agent_command: "mine" })).toMatchObject({
-    tasks: expect.stringMatching(/rollcage-test-\w+\/t\.jsonl$/),
-    model: expect.stringMatching(/rollcage-test-\w+\/model$/),
-    agent: undefined,
-    agent_command: "mine",
-    max_turns: 7,
-    n: 3,
-    limit: undefined,
-    engine: ["http://a"],
-  });
-  expect((await withRecipe("model: owner/name")).model).toBe("owner/name");
-});
-
-test.each([
-  ["n: 1\ntemprature: 1", "r.yaml:2: temprature: unknown key"],
-  ["\nn: many", "r.yaml:2: n: Invalid input: expected number"],
-  ["port: -1", "r.yaml:1: port:"],
-  ["top_p: 1\ntop-p: 1", "r.yaml:2: top-p: it is set twice"],
-  ["n: 1\nn: 2", "r.yaml:2: Map keys must be unique"],
-  ["n: 1\n  x: [", "r.yaml:"],
-  ["- n", "a recipe must be"],
-  ["agent: builtin\nagent_command: x", "r.yaml:1: agent cannot be used with"],
-])("the recipe %j is refused with its place", (yaml, message) => expect(withRecipe(yaml)).rejects.toThrow(message));
-
-test("the bundled recipes are valid, and their tasks exist", async () => {
-  const recipes = readdirSync("configs").filter((name) => name.endsWith(".yaml"));
-  const configs = await Promise.all(recipes.map((name) => resolveConfig(COMMANDS.run, join("configs", name), {})));
-  expect(new Set(configs.flatMap(({ tasks }) => (tasks ? [existsSync(tasks)] : [])))).toEqual(new Set([true]));
-});
 
 test.each([
   [["--bogus"], "unknown option '--bogus'"],

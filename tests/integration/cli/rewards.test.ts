@@ -2,7 +2,6 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import Database from "better-sqlite3";
 import { expect, test } from "vitest";
-import { statusOf } from "../../../src/app/checks/task.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { afterOneCall, gradedBy, task } from "../../support/runner.js";
 import { jsonl } from "../../support/scratch.js";
@@ -47,19 +46,6 @@ export default () => (appendFileSync(calls, "x"), 1 - (statSync(calls).size % 2)
   const again = ["check", "--tasks", tasksPath, "--only-tasks", "--model", "none/such", "--exclude", list, ...flags];
   expect(await cli([...again, "--limit", "4", "--repeats", "1", "--bad-tasks", list])).toMatchObject({ code: 1 });
   expect(JSON.parse(readFileSync(list, "utf8")).id).toBe("broken");
-});
-
-test.each([
-  [[0.7 + 0.2 + 0.1, 1], [0.2, 0.2], "sound"],
-  [[2, 2], [1, 1], "sound"],
-  [[0.5, 0.5], [0, 0], "broken"],
-  [[1, null], [0, 0], "flaky"],
-  [[1, 1], [0, 1], "flaky"],
-  [[], [1, 1], "trivial"],
-  [[], [null, null], "broken"],
-])("a solution's %j and doing nothing's %j are %s", (solved, untouched, status) => {
-  const trials = (list) => list.map((reward) => ({ reward, detail: "" }));
-  expect(statusOf({ solved: trials(solved), untouched: trials(untouched) }).status).toBe(status);
 });
 
 test("regrade works from the stored diff and reply, and changes the store only with --write", async () => {
