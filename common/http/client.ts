@@ -1,7 +1,10 @@
 // The client for every server that is named by a URL: engines, hosted APIs, gateways, graders, search and sandboxes.
 // It follows no redirect, since the key would follow too, and it never repeats a request.
+
 import { createParser } from "eventsource-parser";
 import { Agent, type Dispatcher } from "undici";
+import type { z } from "zod";
+import { describeIssues } from "../errors.js";
 import { redact, secretsOfUrl } from "../secrets.js";
 import { displayUrl, joinUrl } from "./url.js";
 
@@ -51,6 +54,13 @@ export interface Reply {
 }
 
 export const isSuccess = (status: number): boolean => status >= 200 && status <= 299;
+
+/** Checks the JSON of a reply whose status was good. */
+export function checkedReply<T>(schema: z.ZodType<T>, value: unknown, fault = "it sent an unexpected reply"): T {
+  const { data, error } = schema.safeParse(value);
+  if (error) throw new HttpError(`${fault}: ${describeIssues(error)}`, 200);
+  return data;
+}
 
 export class HttpClient {
   /** The URL without its secrets. */

@@ -3,8 +3,8 @@
 import { EnvHttpProxyAgent } from "undici";
 import { z } from "zod";
 import type { Silence } from "../../common/async.js";
-import { describeIssues, messageOf } from "../../common/errors.js";
-import { eventReader, HttpClient } from "../../common/http/client.js";
+import { messageOf } from "../../common/errors.js";
+import { checkedReply, eventReader, HttpClient } from "../../common/http/client.js";
 import { ApiError } from "../../common/http/errors.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
 import { engineSilence } from "../engines/http.js";
@@ -136,10 +136,9 @@ export class HostedClient {
             this.refuseIfTooLong(data);
             throw new Error(data);
           }
-          const chunk = chunkSchema.safeParse(value);
-          if (!chunk.success) throw new Error(`it sent an unexpected event: ${describeIssues(chunk.error)}`);
-          if (saysSomething(chunk.data)) silence.heard();
-          yield chunk.data;
+          const chunk = checkedReply(chunkSchema, value, "it sent an unexpected event");
+          if (saysSomething(chunk)) silence.heard();
+          yield chunk;
         }
       }
     } catch (error) {

@@ -17,8 +17,8 @@ import {
   weightsStatusSchema,
 } from "../../common/api.js";
 import { digestOf, randomId } from "../../common/digest.js";
-import { describeIssues, messageOf } from "../../common/errors.js";
-import { HttpClient, HttpError } from "../../common/http/client.js";
+import { messageOf } from "../../common/errors.js";
+import { checkedReply, HttpClient, HttpError } from "../../common/http/client.js";
 import { joinUrl } from "../../common/http/url.js";
 import { tryParseJson } from "../../common/json.js";
 import { retry } from "../../common/retry.js";
@@ -30,7 +30,8 @@ const CONTROL_TIMEOUT_MS = 60_000;
 const GLANCE_MS = 10_000;
 
 interface ControlRequest {
-  readonly body?: unknown;
+  /** With one, the call is a POST. */
+  readonly body?: object;
   readonly signal?: AbortSignal;
   readonly headers?: Record<string, string>;
   readonly once?: boolean;
@@ -80,7 +81,7 @@ export class GatewayClient {
   }
 
   info(patience: AbortSignal): Promise<GatewayInfo> {
-    return this.control("GET", "/info", gatewayInfoSchema, { signal: patience });
+    return this.control("/info", gatewayInfoSchema, { signal: patience });
   }
 
   weights(): Promise<WeightsStatus> {
@@ -97,35 +98,35 @@ export class GatewayClient {
   }
 
   createSession(spec: SessionSpec): Promise<SessionHandle> {
-    return this.control("POST", "/sessions", sessionHandleSchema, {
+    return this.control("/sessions", sessionHandleSchema, {
       body: spec,
       headers: { "idempotency-key": randomId() },
     });
   }
 
   status(sessionId: string): Promise<SessionStatus> {
-    return this.control("GET", `/sessions/${sessionId}`, sessionStatusSchema);
+    return this.control(`/sessions/${sessionId}`, sessionStatusSchema);
   }
 
   /** Fails if the gateway's store has lost one of them. */
   async confirmDelivered(sessionId: string, replyIds: ReadonlySet<string>): Promise<void> {
     if (replyIds.size === 0) return;
-    await this.control("POST", `/sessions/${sessionId}/delivered`, z.object({}), {
+    await this.control(`/sessions/${sessionId}/delivered`, z.object({}), {
       body: { reply_ids: [...replyIds] },
     });
   }
 
   conversation(sessionId: string): Promise<Conversation> {
-    return this.control("GET", `/sessions/${sessionId}/conversation`, conversationSchema);
+    return this.control(`/sessions/${sessionId}/conversation`, conversationSchema);
   }
 
   async postReward({ reward_info_url: url }: SessionHandle, info: RewardInfo): Promise<void> {
     const { pathname, search } = new URL(url);
-    await this.control("POST", pathname + search, z.object({}), { body: { reward_info: info } });
+    await this.control(pathname + search, z.object({}), { body: { reward_info: info } });
   }
 
   finalize(sessionId: string): Promise<SessionResult> {
-    return this.control("POST", `/sessions/${sessionId}/finalize`, sessionResultSchema, { body: {} });
+    return this.control(`/sessions/${sessionId}/finalize`, sessionResultSchema, { body: {} });
   }
 
   /** Where an agent's call goes. The tunnel sends it, without the admin key. */
@@ -139,22 +140,19 @@ export class GatewayClient {
 
   /** Briefly too, since one shard that is down must not hold up the others' work. */
   private askOnce<T>(route: string, schema: z.ZodType<T>): Promise<T> {
-    return this.control("GET", route, schema, { signal: AbortSignal.timeout(GLANCE_MS), once: true });
+    return this.control(route, schema, { signal: AbortSignal.timeout(GLANCE_MS), once: true });
   }
 
   private control<T>(
-    method: "GET" | "POST",
     route: string,
     schema: z.ZodType<T>,
     { body, headers, signal = this.lost, once }: ControlRequest = {},
   ): Promise<T> {
-    const call = { method, route, headers, signal, body: body === undefined ? undefined : JSON.stringify(body) };
+    const call = { route, headers, signal, body: body && JSON.stringify(body) };
     const ask = async (): Promise<T> => {
       const { status, text } = await this.http.read(call);
       if (status !== 200) throw new HttpError(`HTTP ${status}: ${this.http.excerpt(text)}`, status);
-      const { data, error } = schema.safeParse(tryParseJson(text));
-      if (error) throw new HttpError(`it sent an unexpected reply: ${describeIssues(error)}`, status);
-      return data;
+      return checkedReply(schema, tryParseJson(text));
     };
     const when = (error: unknown): boolean => !isRefusal(error) && !this.hurry.aborted;
     return retry(ask, { restsMs: once ? [] : RESTS_MS, when, signal }).catch((error: unknown) => {

@@ -7,7 +7,6 @@ import { engineListSchema, newEngineSchema } from "../../gateway/http/engine-rou
 import * as rollouts from "../rollouts/api.js";
 
 interface Operation {
-  readonly route: `${"GET" | "POST" | "DELETE"} /${string}`;
   readonly name: string;
   readonly summary: string;
   readonly body?: z.ZodType;
@@ -20,130 +19,113 @@ interface Operation {
 const okSchema = z.object({ status: z.literal("ok") });
 const errorSchema = z.object({ error: z.object({ code: z.string(), message: z.string() }) });
 
-const OPERATIONS: readonly Operation[] = [
-  {
-    route: "GET /health",
+/** A test holds this list to the routes that are served. */
+const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> = {
+  "GET /health": {
     name: "health",
     summary: "200 when ready, 503 during start-up or a drain",
     reply: okSchema,
     security: [],
   },
-  { route: "GET /metrics", name: "metrics", summary: "Metrics in the text format of Prometheus", reply: z.string() },
-  { route: "GET /info", name: "info", summary: "The model that the gateway serves", reply: api.gatewayInfoSchema },
-  {
-    route: "POST /sessions",
+  "GET /metrics": { name: "metrics", summary: "Metrics in the text format of Prometheus", reply: z.string() },
+  "GET /info": { name: "info", summary: "The model that the gateway serves", reply: api.gatewayInfoSchema },
+  "POST /sessions": {
     name: "createSession",
     summary: "Open a session. An Idempotency-Key header makes it safe to repeat.",
     body: api.sessionSpecSchema,
     reply: api.sessionHandleSchema,
   },
-  {
-    route: "GET /sessions/{id}",
+  "GET /sessions/{id}": {
     name: "sessionStatus",
     summary: "A session's state, usage and faults",
     reply: api.sessionStatusSchema,
   },
-  {
-    route: "GET /sessions/{id}/conversation",
+  "GET /sessions/{id}/conversation": {
     name: "sessionConversation",
     summary: "A session's main conversation so far, for a grader",
     reply: api.conversationSchema,
   },
-  {
-    route: "POST /sessions/{id}/reward_info",
+  "POST /sessions/{id}/reward_info": {
     name: "setReward",
     summary: "Set a session's reward. The last post wins.",
     body: api.rewardBodySchema,
     reply: okSchema,
     security: ["adminKey", "rewardSecret"],
   },
-  {
-    route: "POST /sessions/{id}/delivered",
+  "POST /sessions/{id}/delivered": {
     name: "confirmDelivered",
     summary: "Say which replies reached the agent, by their x-rollcage-reply headers. 409 if the store lacks one.",
     body: api.deliveredSchema,
     reply: okSchema,
   },
-  {
-    route: "POST /sessions/{id}/finalize",
+  "POST /sessions/{id}/finalize": {
     name: "finalize",
     summary: "End a session, and get its rows",
     reply: api.sessionResultSchema,
   },
-  {
-    route: "GET /weights",
+  "GET /weights": {
     name: "weights",
     summary: "The version, and whether the gateway is paused",
     reply: api.weightsStatusSchema,
   },
-  {
-    route: "POST /weights/pause",
+  "POST /weights/pause": {
     name: "pause",
     summary: "Interrupt generations. It returns once none is running.",
     reply: api.weightsStatusSchema,
   },
-  {
-    route: "POST /weights/resume",
+  "POST /weights/resume": {
     name: "resume",
     summary: "Announce a version, and go on",
     body: api.resumeSchema,
     reply: api.weightsStatusSchema,
   },
-  { route: "GET /engines", name: "listEngines", summary: "The engine's replicas", reply: engineListSchema },
-  {
-    route: "POST /engines",
+  "GET /engines": { name: "listEngines", summary: "The engine's replicas", reply: engineListSchema },
+  "POST /engines": {
     name: "addEngine",
     summary: "Add a replica",
     body: newEngineSchema,
     reply: engineListSchema.extend({ id: z.int() }),
   },
-  {
-    route: "DELETE /engines/{id}",
+  "DELETE /engines/{id}": {
     name: "removeEngine",
     summary: "Remove a replica, once its calls have ended",
     reply: engineListSchema,
   },
-  {
-    route: "GET /rollouts",
+  "GET /rollouts": {
     name: "rolloutStatus",
     summary: "The service's settings, and its groups by state",
     reply: rollouts.serviceStatusSchema,
   },
-  {
-    route: "POST /rollouts",
+  "POST /rollouts": {
     name: "submit",
     summary: "Submit a group. 429 when the queue is full.",
     body: rollouts.submissionSchema,
     reply: rollouts.groupStateSchema,
   },
-  {
-    route: "POST /rollouts/receive",
+  "POST /rollouts/receive": {
     name: "receive",
     summary: "Get finished groups that are not acknowledged",
     body: rollouts.querySchema,
     reply: rollouts.deliverySchema,
   },
-  {
-    route: "POST /rollouts/acknowledge",
+  "POST /rollouts/acknowledge": {
     name: "acknowledge",
     summary: "Say that received groups need not come again",
     body: rollouts.acknowledgementSchema,
     reply: rollouts.groupStatesSchema,
   },
-  {
-    route: "POST /rollouts/cancel",
+  "POST /rollouts/cancel": {
     name: "cancel",
     summary: "Drop groups. It returns once their sandboxes have ended.",
     body: rollouts.cancellationSchema,
     reply: rollouts.groupStatesSchema,
   },
-  {
-    route: "POST /rollouts/leave_behind",
+  "POST /rollouts/leave_behind": {
     name: "leaveBehind",
     summary: "Before an update, stop using every shard that is not paused, until it is resumed with a later one",
     reply: okSchema,
   },
-];
+};
 
 function contentOf(schema: z.ZodType, io: "input" | "output"): object {
   const { $schema: _implied, ...json } = z.toJSONSchema(schema, {
@@ -158,7 +140,7 @@ function contentOf(schema: z.ZodType, io: "input" | "output"): object {
   return { [json.type === "string" ? "text/plain" : "application/json"]: { schema: json } };
 }
 
-function describe({ route, name, summary, body, reply, security = ["adminKey"] }: Operation): object {
+function describe(route: string, { name, summary, body, reply, security = ["adminKey"] }: Operation): object {
   return {
     operationId: name,
     summary,
@@ -176,9 +158,9 @@ function describe({ route, name, summary, body, reply, security = ["adminKey"] }
 
 export function openApiDocument(): object {
   const paths: Record<string, object> = {};
-  for (const operation of OPERATIONS) {
-    const [method = "", path = ""] = operation.route.split(" ");
-    paths[path] = { ...paths[path], [method.toLowerCase()]: describe(operation) };
+  for (const [route, operation] of Object.entries(OPERATIONS)) {
+    const [method = "", path = ""] = route.split(" ");
+    paths[path] = { ...paths[path], [method.toLowerCase()]: describe(route, operation) };
   }
   const { version } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
   const description = "The routes for trainers and runners. Agents call their own vendors' routes under a base_url.";

@@ -15,15 +15,7 @@ import {
   type SandboxNeeds,
   type SandboxProvider,
 } from "../provider.js";
-import {
-  type Backend,
-  CreationRefused,
-  type RemoteSandbox,
-  type RemoteSpec,
-  SIDECAR_COMMAND,
-  SIDECAR_FOLDER,
-  WEBSOCKET_PORT,
-} from "./backend.js";
+import { type Backend, CreationRefused, SIDECAR_COMMAND, SIDECAR_FOLDER, WEBSOCKET_PORT } from "./backend.js";
 import { keepConnected, type LinkTimes } from "./reconnect.js";
 
 export interface RemoteOptions extends Partial<LinkTimes> {
@@ -63,19 +55,6 @@ function aroundSetup(folders: readonly string[], uid: number): NonNullable<Sandb
   };
 }
 
-function createWithRetries(
-  backend: Backend,
-  spec: Omit<RemoteSpec, "name">,
-  firstRetryMs: number,
-  cancel: AbortSignal,
-): Promise<RemoteSandbox> {
-  return retry(() => backend.create({ ...spec, name: `rollcage-${randomId().slice(0, 20)}` }, cancel), {
-    restsMs: Array.from({ length: CREATION_TRIES - 1 }, (_, retries) => jittered(backoffMs(retries, firstRetryMs))),
-    when: (error) => !(error instanceof CreationRefused),
-    signal: cancel,
-  });
-}
-
 /** Sandboxes of a service. The supervisor is root in each, and the agent and the grader are another user. */
 export function remoteProvider(backend: Backend, options: RemoteOptions): SandboxProvider {
   const { owner, heartbeatMs = 5000, lostAfterMs = 60_000, leaseMs = 300_000, firstRetryMs = 1000 } = options;
@@ -103,12 +82,12 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
       "supervise-remote",
       JSON.stringify(config),
     ];
-    const box = await createWithRetries(
-      backend,
-      { image, owner, command, leaseMs, network, token },
-      firstRetryMs,
-      cancel,
-    );
+    const spec = { image, owner, command, leaseMs, network, token };
+    const box = await retry(() => backend.create({ ...spec, name: `rollcage-${randomId().slice(0, 20)}` }, cancel), {
+      restsMs: Array.from({ length: CREATION_TRIES - 1 }, (_, retries) => jittered(backoffMs(retries, firstRetryMs))),
+      when: (error) => !(error instanceof CreationRefused),
+      signal: cancel,
+    });
 
     let cause = "";
     const link = keepConnected(box, { heartbeatMs, lostAfterMs }).on("error", (error) => {

@@ -1,11 +1,9 @@
 // The part of openYuanrong's sandbox API that we use.
-
 import { createParser } from "eventsource-parser";
 import { getGlobalDispatcher } from "undici";
 import { z } from "zod";
 import { Silence } from "../../../../common/async.js";
-import { describeIssues } from "../../../../common/errors.js";
-import { HttpClient, HttpError, isSuccess } from "../../../../common/http/client.js";
+import { checkedReply, HttpClient, HttpError, isSuccess } from "../../../../common/http/client.js";
 import { tryParseJson } from "../../../../common/json.js";
 import { retryAfterMs } from "../../../../common/retry.js";
 import type { Cluster } from "./cluster.js";
@@ -20,11 +18,8 @@ const envelopeSchema = z.object({ code: z.int(), message: z.string().nullish(), 
 const createdSchema = z.object({ status: z.string(), sandboxId: z.string().nullish(), message: z.string().nullish() });
 const instancesSchema = z.array(z.object({ id: z.string() }));
 
-function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
-  const { data, error } = schema.safeParse(value);
-  if (error) throw new Error(`AKernel's reply is not as expected: ${describeIssues(error)}`);
-  return data;
-}
+const parsed = <T>(schema: z.ZodType<T>, value: unknown): T =>
+  checkedReply(schema, value, "AKernel's reply is not as expected");
 
 /** The result travels as base64 of JSON. */
 function unwrapped(body: string): unknown {
