@@ -2,7 +2,7 @@ import type { Conversation, SessionHandle, SessionStatus } from "../../common/ap
 import { messageOf } from "../../common/errors.js";
 import type { AttemptResult, Verdict } from "../task/outcome.js";
 import type { AttemptControl, AttemptJob, AttemptSettings } from "./job.js";
-import type { AgentJob } from "./run-agent.js";
+import type { TunnelOptions } from "./tunnel.js";
 
 type Ending = Omit<AttemptResult, "agentResult" | "work" | "logs" | "stageMs">;
 
@@ -35,7 +35,7 @@ export class AttemptSession {
     this.control.onSession(this.id);
   }
 
-  forAgent(): Pick<AgentJob, "gateway" | "sessionId" | "onReply"> {
+  forTunnel(): Pick<TunnelOptions, "gateway" | "sessionId" | "onReply"> {
     return { gateway: this.control.gateway, sessionId: this.id, onReply: (id) => void this.replyIds.add(id) };
   }
 

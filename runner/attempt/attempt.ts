@@ -1,4 +1,4 @@
-// One try at an episode, from top to bottom. Whose doing a failure is, is decided in blame.ts.
+// One try at an episode, from top to bottom. blame.ts decides which failures are the policy's.
 import { beginGrading } from "../graders/index.js";
 import { logOf } from "../sandbox/sandbox.js";
 import { agentWorkOf } from "../task/episodes.js";
@@ -8,7 +8,7 @@ import { AttemptSandbox } from "./attempt-sandbox.js";
 import { AttemptSession } from "./attempt-session.js";
 import { blameFailure, judgeAgent } from "./blame.js";
 import { gradeWork } from "./grading.js";
-import { type AttemptControl, type AttemptJob, type AttemptSettings, agentJobOf } from "./job.js";
+import type { AttemptControl, AttemptJob, AttemptSettings } from "./job.js";
 import { parseAgentResult, runAgent } from "./run-agent.js";
 
 /** A failure is a result too. When this settles, the session is closed and the sandbox is gone. */
@@ -21,6 +21,7 @@ export async function runAttempt(
   const { cancel } = control;
   const session = new AttemptSession(job, control);
   const sandbox = new AttemptSandbox(task, settings, cancel);
+  const attempt = { job, settings, session, sandbox };
   const logs: AttemptResult["logs"] = {};
   const stageMs: AttemptResult["stageMs"] = {};
   let agentResult: AttemptResult["agentResult"] = null;
@@ -28,7 +29,7 @@ export async function runAttempt(
   let stage: Stage = "setup";
 
   try {
-    const verdict = await throughStages().catch((error) => blameFailure(error, stage, sandbox, session));
+    const verdict = await throughStages().catch((error) => blameFailure(attempt, stage, error));
     const ending = await session.close(verdict);
     const { setupLog: setup } = sandbox;
     return { ...ending, agentResult, work, logs: setup === undefined ? logs : { setup, ...logs }, stageMs };
@@ -44,11 +45,10 @@ export async function runAttempt(
     });
 
     const { outcome, verdict } = await during("agent", async () => {
-      const agentJob = { ...agentJobOf(job, settings), ...session.forAgent(), graderTools: tools, cancel };
-      const run = await runAgent(sandbox.current, agentJob);
+      const run = await runAgent(attempt, tools);
       logs.agent = logOf(run.process);
       agentResult = parseAgentResult(run.process.stdout);
-      return judgeAgent(run, job.limits, sandbox, session);
+      return judgeAgent(attempt, run);
     });
     if (verdict) return verdict;
 

@@ -3,12 +3,9 @@ import type { SessionStatus } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { KILLED, type Limit } from "../sandbox/provider.js";
 import { lastWords } from "../sandbox/sandbox.js";
-import type { SessionSettings } from "../task/episodes.js";
 import { InfrastructureError, type NullOutcome, type ScoredOutcome, type Verdict } from "../task/outcome.js";
 import type { Stage } from "../task/stages.js";
-import type { AttemptSandbox } from "./attempt-sandbox.js";
-import type { AttemptSession } from "./attempt-session.js";
-import type { AgentRun } from "./run-agent.js";
+import type { AgentRun, LiveAttempt } from "./run-agent.js";
 
 /** An error with no outcome of its own gets that of its stage. */
 const STAGE_FAILURE: Record<Stage, NullOutcome> = {
@@ -34,10 +31,8 @@ function requireFairTry({ faults, usage, calls }: SessionStatus, agentSaid: stri
 
 /** Gives the agent's outcome, and a verdict if there is nothing to grade. Throws if it had no fair try. */
 export async function judgeAgent(
+  { job, sandbox, session }: LiveAttempt,
   { process, outcome, tunnelFault, toolFault }: AgentRun,
-  limits: SessionSettings["limits"],
-  sandbox: AttemptSandbox,
-  session: AttemptSession,
 ): Promise<{ outcome: ScoredOutcome; verdict?: Verdict }> {
   // Asked at once, since a kill soon counts as one that the sandbox has survived.
   const ranOutOfMemory = process.exitCode === KILLED && (await sandbox.exhausted("loss")) === "memory";
@@ -47,18 +42,14 @@ export async function judgeAgent(
 
   if (outcome !== "agent_failed") return { outcome };
   const { turns, completion_tokens: tokens } = status.usage;
-  if (turns >= limits.turns || tokens >= (limits.tokens ?? Number.POSITIVE_INFINITY))
+  if (turns >= job.limits.turns || tokens >= (job.limits.tokens ?? Number.POSITIVE_INFINITY))
     return { outcome: "budget_exhausted" };
   return ranOutOfMemory ? { outcome, verdict: usedUp("memory") } : { outcome };
 }
 
 /** The verdict on an attempt that threw in this stage. */
-export async function blameFailure(
-  error: unknown,
-  stage: Stage,
-  sandbox: AttemptSandbox,
-  session: AttemptSession,
-): Promise<Verdict> {
+export async function blameFailure(attempt: LiveAttempt, stage: Stage, error: unknown): Promise<Verdict> {
+  const { sandbox, session } = attempt;
   if (sandbox.cancel.aborted) return { outcome: "cancelled", reward: null, detail: "the run was interrupted" };
   const outcome = error instanceof InfrastructureError ? error.outcome : STAGE_FAILURE[stage];
   const failure = outcome === "sandbox_lost" ? "loss" : outcome === "grader_failed" && "stage";
@@ -71,6 +62,6 @@ export async function blameFailure(
     requireFairTry(await session.status(), verdict.detail);
     return verdict;
   } catch (fault) {
-    return blameFailure(fault, stage, sandbox, session);
+    return blameFailure(attempt, stage, fault);
   }
 }

@@ -8,7 +8,6 @@ import type { Stage } from "../task/stages.js";
 import type { Task } from "../task/task.js";
 import type { Toolbox } from "../tools/toolbox.js";
 import type { SandboxSettings } from "./attempt-sandbox.js";
-import type { AgentJob } from "./run-agent.js";
 
 /** What to run. It is plain data, as the result is. */
 export interface AttemptJob extends SessionSettings {
@@ -33,23 +32,4 @@ export interface AttemptSettings extends SandboxSettings {
   readonly toolbox: Toolbox;
   readonly trainAuxiliary: boolean;
   readonly agentTimeoutS: number;
-}
-
-/** The rest is for setup, the model's replies and grading. */
-const AGENTS_SHARE_OF_LIFETIME = 0.5;
-
-export function agentJobOf(
-  { task, sampling, limits }: AttemptJob,
-  { agent, model, toolbox, agentTimeoutS, provider }: AttemptSettings,
-): Pick<AgentJob, "agent" | "model" | "task" | "toolbox" | "stepLimit" | "timeoutMs"> {
-  // An agent that stalled until the service ended its sandbox would get no reward in place of 0.
-  const longestS = AGENTS_SHARE_OF_LIFETIME * (provider.lifetimeS?.() ?? Number.POSITIVE_INFINITY);
-  return {
-    agent,
-    model: { ...model, maxTokens: sampling.max_tokens },
-    task,
-    toolbox,
-    stepLimit: limits.turns,
-    timeoutMs: Math.min(task.agent_timeout_s ?? agentTimeoutS, longestS) * 1000,
-  };
 }

@@ -2,31 +2,24 @@ import { posix } from "node:path";
 import { tryParseObject } from "../../common/json.js";
 import type { CommandResult } from "../../sidecar/link/protocol.js";
 import { activated } from "../agents/activate.js";
-import type { Agent, Launch, ModelFacts } from "../agents/agent.js";
-import type { GatewayClient } from "../gateways/client.js";
+import type { Launch } from "../agents/agent.js";
 import { logOf, type Sandbox } from "../sandbox/sandbox.js";
 import { InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
-import type { Task } from "../task/task.js";
 import type { HostTool } from "../tools/tool.js";
 import { ToolCalls } from "../tools/tool-calls.js";
-import { episodeTools, type Toolbox } from "../tools/toolbox.js";
+import { episodeTools } from "../tools/toolbox.js";
+import type { AttemptSandbox } from "./attempt-sandbox.js";
+import type { AttemptSession } from "./attempt-session.js";
 import { AgentClock } from "./clock.js";
+import type { AttemptJob, AttemptSettings } from "./job.js";
 import { Tunnel } from "./tunnel.js";
 
-export interface AgentJob {
-  readonly agent: Agent;
-  readonly model: ModelFacts;
-  readonly task: Pick<Task, "prompt" | "system" | "tools" | "activate">;
-  readonly toolbox: Toolbox;
-  /** Those that the task's grader brings to this episode. */
-  readonly graderTools: readonly HostTool[];
-  readonly stepLimit: number;
-  readonly timeoutMs: number;
-  readonly gateway: GatewayClient;
-  readonly sessionId: string;
-  readonly cancel: AbortSignal;
-  /** Called for each of the model's replies that was passed on whole. */
-  readonly onReply: (replyId: string) => void;
+/** An attempt under way. */
+export interface LiveAttempt {
+  readonly job: AttemptJob;
+  readonly settings: AttemptSettings;
+  readonly session: AttemptSession;
+  readonly sandbox: AttemptSandbox;
 }
 
 /** What the host saw. Nothing that the agent printed is part of it. */
@@ -37,6 +30,9 @@ export interface AgentRun {
   /** Why a host tool failed, through no fault of the policy's. */
   readonly toolFault: string | undefined;
 }
+
+/** The rest is for setup, the model's replies and grading. */
+const AGENTS_SHARE_OF_LIFETIME = 0.5;
 
 /** The last line of output that is a JSON object. It is kept for people, and never decides blame or reward. */
 export function parseAgentResult(stdout: string): Record<string, unknown> | null {
@@ -62,19 +58,26 @@ function outcomeOf({ stopped, exitCode }: CommandResult, tunnel: Tunnel): Scored
 }
 
 /** When this resolves, the tunnel is closed and none of the agent's processes is left. */
-export async function runAgent(sandbox: Sandbox, job: AgentJob): Promise<AgentRun> {
-  const clock = new AgentClock(job.timeoutMs, job.stepLimit);
-  const { prompt, system, activate } = job.task;
-  const tools = episodeTools(job.task.tools, job.toolbox, job.graderTools);
-  const toolCalls = new ToolCalls(tools.host, clock, job.agent.listsTools);
-  const tunnel = new Tunnel(sandbox.link, { ...job, clock, toolCalls });
-  const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, toolCalls.failed, job.cancel]);
+export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostTool[]): Promise<AgentRun> {
+  const { task, sampling, limits } = attempt.job;
+  const { agent, toolbox, agentTimeoutS, provider } = attempt.settings;
+  const { current: sandbox, cancel } = attempt.sandbox;
+  // An agent that stalled until the service ended its sandbox would get no reward in place of 0.
+  const longestS = AGENTS_SHARE_OF_LIFETIME * (provider.lifetimeS?.() ?? Number.POSITIVE_INFINITY);
+  const clock = new AgentClock(Math.min(task.agent_timeout_s ?? agentTimeoutS, longestS) * 1000, limits.turns);
+  const { prompt, system, activate } = task;
+  const model = { ...attempt.settings.model, maxTokens: sampling.max_tokens };
+  const tools = episodeTools(task.tools, toolbox, graderTools);
+  const toolCalls = new ToolCalls(tools.host, clock, agent.listsTools);
+  const tunnel = new Tunnel(sandbox.link, { ...attempt.session.forTunnel(), agent, clock, toolCalls });
+  const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, toolCalls.failed, cancel]);
   const revoke = (): void => tunnel.revoke();
   stop.addEventListener("abort", revoke);
   // While the link is down, the agent may be waiting for a call that we have not heard of.
   const stopWatching = sandbox.link.watchOutages(() => clock.pause());
   try {
-    const launch = job.agent.launch({ ...job, prompt, system, tools, origin: await tunnel.open(), sandbox });
+    const origin = await tunnel.open();
+    const launch = agent.launch({ prompt, system, tools, origin, stepLimit: limits.turns, model, sandbox });
     await writeHomeFiles(sandbox, launch, stop);
     const process = await sandbox.run(activated(activate, launch.script), {
       stdin: launch.stdin,

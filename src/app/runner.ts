@@ -4,7 +4,7 @@ import { randomId } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import type { AttemptSettings } from "../../runner/attempt/job.js";
-import { checkGrader, graderFiles, seemsAboutGit } from "../../runner/graders/index.js";
+import { checkGrader, graderFiles, gradeTask, seemsAboutGit } from "../../runner/graders/index.js";
 import type { RowRules } from "../../runner/loaders/load.js";
 import { sandboxesFor } from "../../runner/sandbox/index.js";
 import { onImage } from "../../runner/task/episodes.js";
@@ -17,7 +17,7 @@ import { readTasks } from "./tasks.js";
 import { buildTools } from "./tools.js";
 import { buildVerifiers } from "./verifiers.js";
 
-export interface Runner extends Pick<AttemptSettings, "agent" | "provider" | "toolbox" | "verifiers"> {
+export interface Runner extends Pick<AttemptSettings, "agent" | "provider" | "grader" | "toolbox" | "verifiers"> {
   /** What the tools and the verifiers add to the run's identity. */
   readonly identity: object;
   readonly tasks: Task[];
@@ -61,5 +61,6 @@ export async function buildRunner(
   const provider = cleanup.own(await sandboxes.open(tasks.slice(0, config.limit), needs));
   for (const note of provider.notes) log.info(`Note: ${note}.`);
   const identity = { ...tools.identity, ...verifiers.identity };
-  return { tasks, rules, checkTask, agent, provider, toolbox: tools.value, verifiers: verifiers.value, identity };
+  const grading = { grader: gradeTask, verifiers: verifiers.value };
+  return { tasks, rules, checkTask, agent, provider, toolbox: tools.value, ...grading, identity };
 }

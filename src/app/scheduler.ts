@@ -4,20 +4,18 @@ import { checkModelFits } from "../../runner/agents/agent.js";
 import { runAttempt } from "../../runner/attempt/attempt.js";
 import type { SandboxSettings } from "../../runner/attempt/attempt-sandbox.js";
 import type { AttemptSettings } from "../../runner/attempt/job.js";
-import { gradeTask, usesService } from "../../runner/graders/index.js";
+import { usesService } from "../../runner/graders/index.js";
 import { Scheduler, type SchedulerOptions } from "../../runner/schedule/scheduler.js";
 import { Stages } from "../../runner/schedule/stages.js";
 import type { SessionSettings } from "../../runner/task/episodes.js";
 import type { Config, EpisodeConfig, RunnerConfig } from "../settings/commands.js";
+import type { Runner } from "./runner.js";
 
 type SchedulerConfig = EpisodeConfig &
   Pick<Config<"run">, "retries" | "setup_concurrency" | "concurrency" | "grading_concurrency">;
 
-/** A test can bring its own `grader`. */
-type Grading = Pick<SandboxSettings, "provider" | "verifiers"> & Partial<Pick<SandboxSettings, "grader">>;
-
 interface SchedulerParts extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
-  readonly runner: Grading & Pick<AttemptSettings, "agent" | "toolbox">;
+  readonly runner: Runner;
   readonly info: Pick<GatewayInfo, "context_length" | "supports_tools">;
   /** A benchmark can bring its own. */
   readonly stages?: Stages;
@@ -35,11 +33,11 @@ export const sessionSettings = (config: EpisodeConfig): SessionSettings => ({
   limits: { turns: config.max_turns, tokens: config.token_budget ?? null },
 });
 
-export function sandboxSettings(config: RunnerConfig, { provider, verifiers, grader }: Grading): SandboxSettings {
+export function sandboxSettings(config: RunnerConfig, { provider, verifiers, grader }: Runner): SandboxSettings {
   return {
     provider,
     verifiers,
-    grader: grader ?? gradeTask,
+    grader,
     image: config.image,
     setupTimeoutS: config.setup_timeout,
     maxDiffMb: config.max_diff_mb,

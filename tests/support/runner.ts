@@ -2,6 +2,7 @@ import { expect, onTestFinished } from "vitest";
 import { builtinAgent, commandAgent } from "../../runner/agents/agent.js";
 import { GatewayClient } from "../../runner/gateways/client.js";
 import { singleGateway } from "../../runner/gateways/gateways.js";
+import { gradeTask } from "../../runner/graders/index.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { taskSchema } from "../../runner/loaders/task-schema.js";
 import { createLocalProvider } from "../../runner/sandbox/kinds/local/local.js";
@@ -79,7 +80,7 @@ export async function play(tasks, options = {}) {
     agent,
     provider,
     sandbox,
-    grader,
+    grader = gradeTask,
     verifiers = NO_VERIFIERS,
     toolbox = { host: [] },
     ...rest
