@@ -64,3 +64,5 @@ export function validate<T>(schema: z.ZodType<T>, body: unknown, path: readonly 
     );
   }
 }
+
+export type Validate = typeof validate;

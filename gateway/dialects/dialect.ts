@@ -1,3 +1,4 @@
+import type { Validate } from "../../common/http/body.js";
 import type { ApiError, ErrorBody } from "../../common/http/errors.js";
 import type { Message, ModelCall, ReplyStart, TextDelta, Turn } from "../turn/types.js";
 import type { TokenFields } from "./token-fields.js";
@@ -29,8 +30,8 @@ export type Recall = (replyId: string) => readonly Message[] | undefined;
 
 /** A translation between one vendor's API and the one message form. It holds no token logic. */
 export interface Dialect {
-  /** Throws `invalid_request` for what cannot be honoured. */
-  read(body: unknown, recall: Recall): DialectRequest;
+  /** Throws `invalid_request` for what cannot be honoured. Nothing may change what `checkItem` gives for a history's item. */
+  read(body: unknown, recall: Recall, checkItem: Validate): DialectRequest;
   readonly errorBody: ErrorBody;
 }
 

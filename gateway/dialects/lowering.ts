@@ -1,9 +1,8 @@
 // What every dialect does alike on the way to the one message form.
 import { z } from "zod";
 import { ApiError } from "../../common/http/errors.js";
-import { inCallOrder } from "../tree/history.js";
+import { inCallOrder } from "../turn/messages.js";
 import type { AssistantMessage, Message, ModelCall, ToolChoice, Warning } from "../turn/types.js";
-import { checkedOnce } from "./checked-once.js";
 import type { Json } from "./wire.js";
 
 export const MAX_MESSAGES = 20_000;
@@ -16,9 +15,8 @@ const SAMPLING_FIELDS = new Set(
   "temperature top_p top_k min_p seed presence_penalty frequency_penalty repetition_penalty logit_bias".split(" "),
 );
 
-/** A request's messages. */
-export const historyOf = <T extends object>(item: z.ZodType<T>): z.ZodType<T[]> =>
-  checkedOnce(item, z.array(z.unknown()).min(1).max(MAX_MESSAGES));
+/** A request's messages, each of which is checked as it is lowered. */
+export const historySchema = z.array(z.unknown()).min(1).max(MAX_MESSAGES);
 
 /** A list, which may be left out, or be written as one string. */
 export const listOrText = <T>(item: z.ZodType<T>, fromText: (text: string) => unknown): z.ZodType<T[]> =>
@@ -34,28 +32,23 @@ export const stopSchema = z.preprocess(
 
 export const invalid = (message: string): ApiError => new ApiError("invalid_request", message);
 
-export const assistantMessage = (parts: Partial<AssistantMessage>): AssistantMessage => ({
-  role: "assistant",
-  content: "",
-  reasoning: "",
-  toolCalls: [],
-  ...parts,
-});
+const NO_REPLY: AssistantMessage = { role: "assistant", content: "", reasoning: "", toolCalls: [] };
 
 /** For APIs in which one reply can be several items. Items that name two replies, or follow a recalled one, stay apart. */
-export function addToReply(messages: Message[], parts: Partial<AssistantMessage>): void {
-  const [last, more] = [messages.at(-1), assistantMessage(parts)];
-  if (last?.role !== "assistant" || "finishReason" in last || (last.id ?? more.id) !== (more.id ?? last.id)) {
-    messages.push(more);
-    return;
-  }
-  if (last.toolCalls.length >= MAX_CALLS_IN_REPLY) throw invalid(`a reply holds over ${MAX_CALLS_IN_REPLY} calls`);
-  messages[messages.length - 1] = assistantMessage({
-    ...last,
-    ...more,
-    content: last.content + more.content,
-    reasoning: last.reasoning + more.reasoning,
-    toolCalls: [...last.toolCalls, ...more.toolCalls],
+export function addToReply(
+  messages: Message[],
+  { id, content = "", reasoning = "", toolCalls = [] }: Partial<AssistantMessage>,
+): void {
+  const last = messages.at(-1);
+  const joins = last?.role === "assistant" && !("finishReason" in last) && (last.id ?? id) === (id ?? last.id);
+  const before = joins ? (messages.pop() as AssistantMessage) : NO_REPLY;
+  if (before.toolCalls.length >= MAX_CALLS_IN_REPLY) throw invalid(`a reply holds over ${MAX_CALLS_IN_REPLY} calls`);
+  messages.push({
+    role: "assistant",
+    content: before.content + content,
+    reasoning: before.reasoning + reasoning,
+    toolCalls: before.toolCalls.concat(toolCalls),
+    id: id ?? before.id,
   });
 }
 
@@ -104,8 +97,6 @@ export interface CallParts extends Partial<Pick<ModelCall, "templateArgs" | "sto
 
 /** Collects what a request asks for and does not get, so that nothing is dropped silently. */
 export class Lowering {
-  /** How many times it has been told of something. */
-  notes = 0;
   private readonly warnings = new Map<string, Warning>();
   private readonly askedSampling: Json = {};
   private readonly omitted: string[] = [];
@@ -128,7 +119,6 @@ export class Lowering {
   withoutBillingLine(text: string): string {
     const [line = ""] = text.match(BILLING_LINE) ?? [];
     if (!line) return text;
-    this.notes++;
     this.omitted.push(line);
     return text.slice(line.length);
   }
@@ -137,7 +127,6 @@ export class Lowering {
   account(fields: object | null | undefined, honoured: readonly string[], prefix = ""): void {
     for (const [field, value] of Object.entries(fields ?? {})) {
       if (value === null || value === undefined || honoured.includes(field)) continue;
-      this.notes++;
       const name = field.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
       if (SAMPLING_FIELDS.has(name)) this.askedSampling[name] = value;
       else this.ignore(prefix + field);
@@ -169,7 +158,6 @@ export class Lowering {
   }
 
   private warn(code: string, detail: string): void {
-    this.notes++;
     if (this.warnings.size < MAX_WARNINGS) this.warnings.set(code + detail, { code, detail: detail.slice(0, 100) });
   }
 }

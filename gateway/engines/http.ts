@@ -6,8 +6,8 @@ import { Silence } from "../../common/async.js";
 import { describeIssues, messageOf } from "../../common/errors.js";
 import { type Call, eventReader, HttpClient, type OpenReply } from "../../common/http/client.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
-import { EchoFilter } from "./echo-filter.js";
-import { EngineBusy, EngineUnavailable, NoEngineFault } from "./engine.js";
+import { promptDigest } from "../turn/digests.js";
+import { EngineBusy, type EngineRequest, EngineUnavailable, NoEngineFault, type TokenSink } from "./engine.js";
 
 /** For the routes that run no model. */
 const LOOKUP_TIMEOUT_MS = 30_000;
@@ -48,21 +48,41 @@ function outage(error: unknown): never {
   throw new EngineUnavailable(messageOf(error));
 }
 
-export interface PromptBody {
+interface PromptBody {
   readonly bytes: Buffer;
   /** The part of them that is the prompt. */
   readonly prompt: Buffer;
 }
 
-interface StreamOptions {
-  readonly headers?: Record<string, string>;
-  /** Takes out of an event's JSON what need not be parsed. */
-  readonly trim?: (data: string) => string;
+export interface PromptWriter {
+  /** Gives the bytes of `[1,2,3]`, which the next call can overwrite, and their `promptDigest`. */
+  write(sessionId: string, ids: Uint32Array): { readonly json: Buffer; readonly digest: string };
+  release?(sessionId: string): void;
+}
+
+const PLAIN_WRITER: PromptWriter = {
+  write(_, ids) {
+    const json = Buffer.from(JSON.stringify(Array.from(ids)));
+    return { json, digest: promptDigest(json) };
+  },
+};
+
+/** Passes a reply's bytes on, less any that need not be parsed. `flush` gives those that it still holds. */
+export interface ReplyFilter {
+  push(chunk: Buffer): Buffer;
+  flush(): Buffer;
+}
+
+const NO_FILTER: ReplyFilter = { push: (chunk) => chunk, flush: () => Buffer.alloc(0) };
+
+/** Quicker ways to send a prompt and to check its echo. An engine works without them. */
+export interface PromptFastPaths {
+  readonly promptWriter?: PromptWriter | undefined;
+  readonly echoFilter?: ((prompt: Buffer) => ReplyFilter) | undefined;
 }
 
 /** Gives the events that each chunk completes. A reply that is not streamed is one event. */
-async function* eventData(body: OpenReply["body"], isWhole: boolean, prompt: Buffer): AsyncGenerator<string[]> {
-  const echo = new EchoFilter(prompt);
+async function* eventData(body: OpenReply["body"], isWhole: boolean, echo: ReplyFilter): AsyncGenerator<string[]> {
   try {
     if (isWhole) {
       const chunks: Buffer[] = [];
@@ -87,6 +107,7 @@ export class ServerHttp {
     url: string,
     apiKey: string | undefined,
     private readonly timeoutMs: number,
+    private readonly fast: PromptFastPaths = {},
   ) {
     this.client = new HttpClient(serverRoot(url), { key: apiKey });
   }
@@ -103,6 +124,20 @@ export class ServerHttp {
     return this.parse(await this.textWithin(timeoutMs, route, signal, body && JSON.stringify(body)), schema);
   }
 
+  /** Splices the prompt in as text, so that its digest is of the very bytes on the wire. */
+  bodyWithPrompt(
+    settings: object,
+    field: string,
+    { sessionId, promptIds }: Pick<EngineRequest, "sessionId" | "promptIds">,
+    sink?: Pick<TokenSink, "notePrompt">,
+  ): PromptBody {
+    const head = Buffer.from(`${JSON.stringify(settings).slice(0, -1)},"${field}":`);
+    const { json, digest } = (this.fast.promptWriter ?? PLAIN_WRITER).write(sessionId, promptIds);
+    const bytes = Buffer.concat([head, json, Buffer.from("}")]);
+    sink?.notePrompt(digest);
+    return { bytes, prompt: bytes.subarray(head.length, -1) };
+  }
+
   async post<T>(route: string, { bytes }: PromptBody, schema: z.ZodType<T>, signal: AbortSignal): Promise<T> {
     this.hasGenerated = true;
     return this.parse(await this.text({ route, body: bytes, signal }), schema);
@@ -114,13 +149,14 @@ export class ServerHttp {
     { bytes, prompt }: PromptBody,
     schema: z.ZodType<T>,
     signal: AbortSignal,
-    { headers, trim }: StreamOptions = {},
+    headers?: Record<string, string>,
   ): AsyncGenerator<T> {
     this.hasGenerated = true;
     const response = await this.open({ route, body: bytes, headers, signal });
     this.cannotStream = response.headers["content-type"]?.includes("application/json") ?? false;
-    for await (const events of eventData(response.body, this.cannotStream, prompt))
-      for (const data of events) yield this.parse(trim?.(data) ?? data, schema);
+    const filter = this.fast.echoFilter?.(prompt) ?? NO_FILTER;
+    for await (const events of eventData(response.body, this.cannotStream, filter))
+      for (const data of events) yield this.parse(data, schema);
   }
 
   private async text(call: Call): Promise<string> {

@@ -6,7 +6,7 @@ import { z } from "zod";
 import { InputError } from "../../common/errors.js";
 import type { FinishReason } from "../turn/types.js";
 import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
-import { bodyWithPrompt, checkPromptCount, type Server, type ServerOptions, type WireFormat } from "./server.js";
+import { checkPromptCount, type Server, type ServerOptions, type WireFormat } from "./server.js";
 
 /** Short enough for the agent to see progress, and for a cancelled reply to end soon. */
 const RUN_TOKENS = 64;
@@ -56,7 +56,7 @@ async function complete(
   sink?: TokenSink,
 ): Promise<Reply> {
   const prompt = { sessionId: "", promptIds: Uint32Array.from(context) };
-  const body = bodyWithPrompt({ model: model.id, ...FIXED_SETTINGS, ...settings }, "prompt", prompt, sink);
+  const body = http.bodyWithPrompt({ model: model.id, ...FIXED_SETTINGS, ...settings }, "prompt", prompt, sink);
   const reply = await http.post("/completion", body, replySchema, signal);
   checkPromptCount(reply.tokens_evaluated, context.length);
   if (reply.tokens_predicted !== reply.tokens.length)

@@ -13,8 +13,7 @@ import {
   type ServerEngine,
   type TokenSink,
 } from "./engine.js";
-import { engineSilence, nullIfNoRoute, type PromptBody, ServerHttp } from "./http.js";
-import { KnownPrompts } from "./known-prompts.js";
+import { engineSilence, nullIfNoRoute, type PromptFastPaths, ServerHttp } from "./http.js";
 
 export interface ServerOptions {
   readonly url: string;
@@ -25,6 +24,7 @@ export interface ServerOptions {
   readonly timeoutMs: number;
   /** What the user knows of a setting that the server's API does not reveal. */
   readonly logprobsMode: LogprobsMode;
+  readonly fastPaths?: PromptFastPaths;
 }
 
 const modelSchema = z.object({
@@ -65,25 +65,6 @@ export interface WireFormat {
 export const NO_PENALTIES = { min_p: 0, repetition_penalty: 1, presence_penalty: 0, frequency_penalty: 0 } as const;
 
 export const saltField = ({ cacheSalt }: EngineRequest): object => (cacheSalt ? { cache_salt: cacheSalt } : {});
-
-/** Shared by all replicas, so that the bound is the process's. */
-const knownPrompts = new KnownPrompts(128 * 2 ** 20, 2048);
-
-export const forgetPrompt = (sessionId: string): void => void knownPrompts.forget(sessionId);
-
-/** Splices the prompt in as text, so that its digest is of the very bytes on the wire. */
-export function bodyWithPrompt(
-  settings: object,
-  field: string,
-  { sessionId, promptIds }: Pick<EngineRequest, "sessionId" | "promptIds">,
-  sink?: Pick<TokenSink, "notePrompt">,
-): PromptBody {
-  const head = Buffer.from(`${JSON.stringify(settings).slice(0, -1)},"${field}":`);
-  const { json, digest } = knownPrompts.write(sessionId, promptIds);
-  const bytes = Buffer.concat([head, json, Buffer.from("}")]);
-  sink?.notePrompt(digest);
-  return { bytes, prompt: bytes.subarray(head.length, -1) };
-}
 
 export function checkPromptCount(counted: number, sent: number): void {
   if (counted !== sent) throw new Error(`it counted ${counted} prompt tokens, but was sent ${sent}`);
@@ -129,7 +110,7 @@ export async function connectWith(
   cancel?: AbortSignal,
 ): Promise<ServerEngine> {
   const { modelName, timeoutMs } = options;
-  const http = new ServerHttp(options.url, options.apiKey, timeoutMs);
+  const http = new ServerHttp(options.url, options.apiKey, timeoutMs, options.fastPaths);
   const { model, served } = await discover(format, http, modelName, cancel).catch(async (error: unknown) => {
     // With both given, an engine that is still loading, or has no model list, can be used.
     if (modelName && options.contextLength && !(error instanceof InputError))
@@ -187,6 +168,7 @@ export async function connectWith(
           return null;
         },
       ),
+    release: (sessionId) => options.fastPaths?.promptWriter?.release?.(sessionId),
     close: () => http.client.close(),
   };
 }

@@ -8,7 +8,6 @@ import type { FinishReason } from "../turn/types.js";
 import { EngineAborted, type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
 import { failureWith, nullIfNoRoute, type ServerHttp } from "./http.js";
 import {
-  bodyWithPrompt,
   checkPromptCount,
   finishReasonOf,
   NO_PENALTIES,
@@ -211,7 +210,7 @@ export function format(options: ServerOptions): WireFormat {
     signal: AbortSignal,
     sink?: TokenSink,
   ): AsyncIterable<{ meta_info: Meta }> {
-    const body = bodyWithPrompt(settingsFor(server, request, info), "input_ids", request, sink);
+    const body = server.http.bodyWithPrompt(settingsFor(server, request, info), "input_ids", request, sink);
     return server.http.stream("/generate", body, eventSchema, signal);
   }
 

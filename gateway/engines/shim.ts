@@ -3,7 +3,7 @@ import { z } from "zod";
 import { versionSchema } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
 import { freshSeed } from "./engine.js";
-import { bodyWithPrompt, checkPromptCount, finishReasonOf, type WireFormat } from "./server.js";
+import { checkPromptCount, finishReasonOf, type WireFormat } from "./server.js";
 
 const replySchema = z.object({
   ids: z.array(z.unknown()),
@@ -30,7 +30,7 @@ export const format = (): WireFormat => ({
       stop_ids: stopIds,
       cache_salt: cacheSalt,
     };
-    const body = bodyWithPrompt(settings, "prompt_ids", { sessionId, promptIds }, sink);
+    const body = http.bodyWithPrompt(settings, "prompt_ids", { sessionId, promptIds }, sink);
     // If this does not arrive, the pause waits for the whole reply.
     const hurry = (): void => void http.lookUp("/interrupt", z.unknown(), signal, call).catch(() => undefined);
     interrupt?.addEventListener("abort", hurry);

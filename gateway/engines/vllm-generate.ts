@@ -1,6 +1,6 @@
 // vLLM's `/inference/v1/generate`, which has no text in either direction.
 import { z } from "zod";
-import { bodyWithPrompt, saltField, type WireFormat } from "./server.js";
+import { saltField, type WireFormat } from "./server.js";
 import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm.js";
 
 /** An entry names its token by `token_id`, or in older releases as `token_id:N`. */
@@ -37,9 +37,9 @@ export const format = (): WireFormat => ({
       ...saltField(request),
       ...STREAMED,
     };
-    const body = bodyWithPrompt(settings, "token_ids", request, sink);
+    const body = http.bodyWithPrompt(settings, "token_ids", request, sink);
     // A router in front of several servers keeps a session on one of them by this.
     const headers = { "x-session-id": request.sessionId };
-    return readEvents(http.stream("/inference/v1/generate", body, eventSchema, signal, { headers }), request, sink);
+    return readEvents(http.stream("/inference/v1/generate", body, eventSchema, signal, headers), request, sink);
   },
 });

@@ -3,15 +3,7 @@ import { z } from "zod";
 import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason } from "../turn/types.js";
 import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
-import {
-  bodyWithPrompt,
-  checkPromptCount,
-  finishReasonOf,
-  NO_PENALTIES,
-  saltField,
-  type WireFormat,
-} from "./server.js";
-import { withoutTopLogprobs } from "./unread-logprobs.js";
+import { checkPromptCount, finishReasonOf, NO_PENALTIES, saltField, type WireFormat } from "./server.js";
 
 export const VLLM: Pick<WireFormat, "logprobsMode" | "saltsCache" | "tokenizeBody"> = {
   // It is a flag of the server, which the API does not reveal.
@@ -92,11 +84,7 @@ export const format = (): WireFormat => ({
       ...saltField(request),
       ...STREAMED,
     };
-    const body = bodyWithPrompt(settings, "prompt", request, sink);
-    return readEvents(
-      http.stream("/v1/completions", body, eventSchema, signal, { trim: withoutTopLogprobs }),
-      request,
-      sink,
-    );
+    const body = http.bodyWithPrompt(settings, "prompt", request, sink);
+    return readEvents(http.stream("/v1/completions", body, eventSchema, signal), request, sink);
   },
 });

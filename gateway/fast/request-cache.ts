@@ -1,11 +1,25 @@
 // What each session's last request leaves for its next one.
+
+import type { z } from "zod";
+import { validate } from "../../common/http/body.js";
 import type { RequestCache } from "../http/read-request.js";
 import type { DigestMemo } from "../turn/types.js";
 import { knownDigests } from "./known-digests.js";
 import { RepeatedHistory } from "./repeated-history.js";
 
+const checked = new WeakMap<object, { readonly schema: unknown; readonly result: unknown }>();
+
+/** As `validate`. An item that a later body repeats is the same object, and is not checked again. */
+export function checkOnce<T>(schema: z.ZodType<T>, item: unknown, path?: readonly PropertyKey[]): T {
+  const known = checked.get(item as object);
+  if (known?.schema === schema) return known.result as T;
+  const result = validate(schema, item, path);
+  if (typeof item === "object" && item) checked.set(item, { schema, result });
+  return result;
+}
+
 /** Sessions that come once the bytes are taken are only slower. To evict instead would leave no hit when all take turns. */
-export function requestCache(bytes = 96 * 2 ** 20): RequestCache {
+export function requestCache(bytes: number): RequestCache {
   const budget = { bytes };
   const sessions = new Map<string, { history: RepeatedHistory; digestMemo?: DigestMemo | undefined }>();
   return {
@@ -16,7 +30,7 @@ export function requestCache(bytes = 96 * 2 ** 20): RequestCache {
       const isKept = session.history.isWhole;
       // The digests hold on to the messages, so they are kept only while the budget covers those.
       session.digestMemo = isKept ? (session.digestMemo ?? knownDigests()) : undefined;
-      return value === undefined ? undefined : { value, isKept, digestMemo: session.digestMemo };
+      return value === undefined ? undefined : { value, isKept, checkItem: checkOnce, digestMemo: session.digestMemo };
     },
     release(sessionId) {
       sessions.get(sessionId)?.history.release();

@@ -7,9 +7,8 @@ import { findModelRoute } from "../dialects/routes.js";
 import type { Engine } from "../engines/engine.js";
 import type { Weights } from "../policy/weights.js";
 import type { Sessions } from "../session/sessions.js";
-import { addEngineRoutes } from "./engine-routes.js";
 import { addModelRoutes, type ModelRouteOptions } from "./model-routes.js";
-import { addWeightRoutes } from "./weight-routes.js";
+import { addEngineRoutes, addWeightRoutes } from "./trainer-routes.js";
 
 export interface AppOptions extends ModelRouteOptions {
   readonly adminKey: string;

@@ -1,6 +1,6 @@
 // From the bytes of a model call to the one message form.
 import { giveWay } from "../../common/async.js";
-import { parseBody, textOf } from "../../common/http/body.js";
+import { parseBody, textOf, type Validate, validate } from "../../common/http/body.js";
 import { ApiError } from "../../common/http/errors.js";
 import { noteSpellings } from "../../common/spellings.js";
 import type { Dialect, DialectRequest } from "../dialects/dialect.js";
@@ -12,6 +12,7 @@ export interface ParsedBody {
   readonly value: unknown;
   /** The cache holds the whole history, so the call costs only what is new in it. */
   readonly isKept?: boolean;
+  readonly checkItem?: Validate | undefined;
   readonly digestMemo?: DigestMemo | undefined;
 }
 
@@ -33,9 +34,9 @@ export async function readRequest(
   bytes: Buffer,
   cache: RequestCache | undefined,
 ): Promise<DialectRequest> {
-  const { value, isKept, digestMemo } = parse(session, bytes, cache);
+  const { value, isKept, checkItem = validate, digestMemo } = parse(session, bytes, cache);
   try {
-    const request = dialect.read(value, (replyId) => session.recall(replyId));
+    const request = dialect.read(value, (replyId) => session.recall(replyId), checkItem);
     if (!isKept) await giveWay(bytes.length);
     return {
       ...request,

@@ -4,7 +4,7 @@ import { ApiError } from "../../common/http/errors.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
 import { newCallId } from "../model/families/reply-reader.js";
 import { malformedCall, TRUNCATED_CALL } from "../model/families/tagged.js";
-import { toChatMessage } from "../turn/chat-messages.js";
+import { toChatMessage } from "../turn/messages.js";
 import type { ReplyStream } from "../turn/reply-stream.js";
 import type { Provenance } from "../turn/tokens.js";
 import type { Message, Reply, TextDelta, ToolCall, Warning } from "../turn/types.js";

@@ -1,4 +1,5 @@
 import type { GatewayInfo, Sampling } from "../../common/api.js";
+import { giveWay } from "../../common/async.js";
 import { digestOf, randomId } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
 import type { Engine, EngineRequest } from "../engines/engine.js";
@@ -82,12 +83,12 @@ export class TokenPolicy implements Policy {
     };
   }
 
-  measure(request: TurnRequest): Promise<number> {
-    return this.prompts(request).measure(request.call, request.placement, request.turns);
+  async measure(request: TurnRequest): Promise<number> {
+    return (await this.prompts(request)).measure(request.call, request.placement, request.turns);
   }
 
   async prepare(request: TurnRequest): Promise<PreparedTurn> {
-    const prompt = await this.prompts(request).build(request.call, request.placement, request.turns);
+    const prompt = await (await this.prompts(request)).build(request.call, request.placement, request.turns);
     return { sample: (reservation, stream) => this.sample(request, prompt, reservation, stream) };
   }
 
@@ -95,7 +96,8 @@ export class TokenPolicy implements Policy {
     this.engine.release?.(sessionId);
   }
 
-  private prompts({ openedAt }: TurnRequest): PromptBuilder {
+  private async prompts({ openedAt, placement }: TurnRequest): Promise<PromptBuilder> {
+    await giveWay(placement.added.reduce((length, { content }) => length + content.length, 0));
     return new PromptBuilder(this.model, this.info.context_length, openedAt);
   }
 

@@ -1,8 +1,7 @@
 // A session's chains, as messages.
 import type { Conversation } from "../../common/api.js";
 import { type Chain, selectChains } from "../tree/chains.js";
-import { inCallOrder } from "../tree/history.js";
-import { toChatMessage } from "../turn/chat-messages.js";
+import { inCallOrder, toChatMessage } from "../turn/messages.js";
 import type { Message, ModelCall, Turn } from "../turn/types.js";
 import type { SessionRecord, SessionStore } from "./store.js";
 

@@ -39,13 +39,3 @@ export function openingKey(messages: readonly Message[]): string {
   const firstUser = messages.findIndex(({ role }) => role === "user");
   return messages.slice(0, Math.max(firstUser, 0) + 1).reduce(afterMessage, "");
 }
-
-/** Sorts the results that follow a reply, since templates pair them with its calls by position. */
-export function inCallOrder(following: readonly Message[], { toolCalls }: AssistantMessage): Message[] {
-  const places = new Map(toolCalls.map(({ id }, at) => [id, at]));
-  const placeOf = (message: Message): number =>
-    places.get(message.role === "tool" ? message.toolCallId : "") ?? places.size;
-  const firstOther = following.findIndex(({ role }) => role !== "tool");
-  const results = firstOther < 0 ? following : following.slice(0, firstOther);
-  return [...results.toSorted((a, b) => placeOf(a) - placeOf(b)), ...following.slice(results.length)];
-}

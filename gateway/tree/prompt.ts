@@ -1,9 +1,8 @@
-import { giveWay } from "../../common/async.js";
 import { ApiError } from "../../common/http/errors.js";
 import type { Model } from "../model/model.js";
 import type { Following } from "../model/seam.js";
+import { inCallOrder } from "../turn/messages.js";
 import type { Branch, Message, ModelCall, ToolChoice, Turn } from "../turn/types.js";
-import { inCallOrder } from "./history.js";
 import { type Placement, pathTo } from "./tree.js";
 
 /** Agents recognise this exact wording, and compact their history when they see it. */
@@ -95,7 +94,6 @@ export class PromptBuilder {
 
   private async context(call: ModelCall, { parent, added }: Placement, turns: readonly Turn[]): Promise<Context> {
     const { template, tokenizer, reasoningHistory } = this.model;
-    await giveWay(added.reduce((length, { content }) => length + content.length, 0));
     const whole = async (branch: Branch | null): Promise<Context> => {
       call.noteSpellings?.();
       const text = template.render({ ...call, messages: withModelIds(call.messages, turns) }, this.date);

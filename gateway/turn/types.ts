@@ -16,7 +16,7 @@ export interface ToolCall {
 export interface AssistantMessage {
   readonly role: "assistant";
   /** Set when the message is known to be one particular reply of ours. */
-  readonly id?: string;
+  readonly id?: string | undefined;
   readonly content: string;
   readonly reasoning: string;
   readonly toolCalls: readonly ToolCall[];

@@ -5,6 +5,7 @@ import { readKey } from "../../common/secrets.js";
 import type { Engine, ServerEngine } from "../../gateway/engines/engine.js";
 import { connectEngine } from "../../gateway/engines/kinds.js";
 import { Pool } from "../../gateway/engines/pool/pool.js";
+import { FAST_PATHS } from "../../gateway/fast/fast-paths.js";
 import { modelFolder, WEIGHT_FILES } from "../../gateway/model/files.js";
 import { byteProgress } from "../observe/progress.js";
 import type { ModelConfig } from "../settings/commands.js";
@@ -31,7 +32,12 @@ async function buildEmbedded(
 }
 
 /** One server alone. */
-export function connectServer(url: string, config: ModelConfig, cancel: AbortSignal): Promise<ServerEngine> {
+export function connectServer(
+  url: string,
+  config: ModelConfig,
+  cancel: AbortSignal,
+  fastPaths = FAST_PATHS,
+): Promise<ServerEngine> {
   if (config.engine_kind === "openai") throw new InputError("--engine-kind openai takes no token ids");
   return connectEngine(
     config.engine_kind,
@@ -42,17 +48,23 @@ export function connectServer(url: string, config: ModelConfig, cancel: AbortSig
       apiKey: readKey("ROLLCAGE_ENGINE_KEY"),
       timeoutMs: config.engine_timeout * 1000,
       logprobsMode: config.logprobs_mode,
+      fastPaths,
     },
     cancel,
   );
 }
 
-export function buildEngine(config: ModelConfig, loaded: LoadedModel, cancel: AbortSignal): Promise<Engine> {
+export function buildEngine(
+  config: ModelConfig,
+  loaded: LoadedModel,
+  cancel: AbortSignal,
+  fastPaths = FAST_PATHS,
+): Promise<Engine> {
   if (config.engine.length === 0) return buildEmbedded(config, loaded, cancel);
   // A lone server is a pool too, so that others can join it.
   return Pool.open(config.engine, {
     // A signal each, since Node warns of a leak when more than ten requests listen to one.
-    connect: (url) => connectServer(url, config, AbortSignal.any([cancel])),
+    connect: (url) => connectServer(url, config, AbortSignal.any([cancel]), fastPaths),
     contextLength: config.context_length,
     async compareTokenizer(engine, closed) {
       const finding = await compareTokenizer(loaded.model, engine, closed);

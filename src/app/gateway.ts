@@ -2,7 +2,7 @@
 
 import { addSecrets } from "../../common/secrets.js";
 import type { Engine } from "../../gateway/engines/engine.js";
-import { requestCache } from "../../gateway/fast/request-cache.js";
+import { FAST_PATHS, type FastPaths } from "../../gateway/fast/fast-paths.js";
 import { type Gateway, type GatewayOptions, startGateway } from "../../gateway/gateway.js";
 import { HostedPolicy } from "../../gateway/policy/hosted-policy.js";
 import type { Policy } from "../../gateway/policy/policy.js";
@@ -21,6 +21,8 @@ const HOSTED_CONTEXT = 128_000;
 /** What the settings do not say. With none, it listens on a free port of the loopback. */
 export interface GatewayParts extends Partial<Omit<GatewayOptions, "policy" | "store">> {
   readonly monitor?: Monitor;
+  /** All of them, unless it is set. */
+  readonly fastPaths?: FastPaths;
   /** In place of the settings' model, as `engine` is in place of theirs. */
   readonly loaded?: LoadedModel;
 }
@@ -37,9 +39,10 @@ export interface BuiltGateway {
 export async function buildGateway(
   config: ModelConfig,
   { cleanup, cancel, draining }: Context,
-  { monitor, ...parts }: GatewayParts = {},
+  { monitor, fastPaths = FAST_PATHS, ...parts }: GatewayParts = {},
 ): Promise<BuiltGateway> {
-  const loaded = config.engine_kind === "openai" ? undefined : (parts.loaded ?? (await buildModel(config, cancel)));
+  const loaded =
+    config.engine_kind === "openai" ? undefined : (parts.loaded ?? (await buildModel(config, cancel, fastPaths)));
   const store = cleanup.own(new SessionStore(config.store, "write"));
   const adminKey = parts.adminKey ?? findAdminKey(config.store) ?? generateAdminKey(config.store);
   addSecrets([adminKey]);
@@ -47,7 +50,7 @@ export async function buildGateway(
   let policy: Policy;
   let engine: Engine | undefined;
   if (loaded) {
-    engine = cleanup.own(parts.engine ?? (await buildEngine(config, loaded, cancel)));
+    engine = cleanup.own(parts.engine ?? (await buildEngine(config, loaded, cancel, fastPaths)));
     policy = new TokenPolicy(
       loaded.name,
       loaded.model,
@@ -62,7 +65,7 @@ export async function buildGateway(
   const usual = {
     host: "127.0.0.1",
     port: 0,
-    requestCache: requestCache(),
+    requestCache: fastPaths.requestCache?.(),
     onCall: monitor?.callEnded,
     stopping: draining,
   };

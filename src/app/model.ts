@@ -4,7 +4,7 @@ import { InputError } from "../../common/errors.js";
 import { isFolder } from "../../common/files.js";
 import { readKey } from "../../common/secrets.js";
 import { flagOf } from "../../common/setting.js";
-import { FastBpe } from "../../gateway/fast/bpe/fast-bpe.js";
+import { FAST_PATHS } from "../../gateway/fast/fast-paths.js";
 import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
 import { loadModel, type Model } from "../../gateway/model/model.js";
 import { HostedClient } from "../../gateway/policy/hosted-client.js";
@@ -19,7 +19,11 @@ export interface LoadedModel {
   readonly model: Model;
 }
 
-export async function buildModel(config: ModelConfig, cancel: AbortSignal): Promise<LoadedModel> {
+export async function buildModel(
+  config: ModelConfig,
+  cancel: AbortSignal,
+  fastPaths = FAST_PATHS,
+): Promise<LoadedModel> {
   if (config.engine.length > 0 && !config.model)
     throw new InputError("--model is needed with --engine, for the tokenizer and the template");
   const name = config.model ?? DEFAULT_MODEL;
@@ -29,7 +33,7 @@ export async function buildModel(config: ModelConfig, cancel: AbortSignal): Prom
   return {
     name: isFolder(name) ? folder : name,
     folder,
-    model: await loadModel(folder, settings, overrides, FastBpe.load),
+    model: await loadModel(folder, settings, overrides, fastPaths.loadEncoder),
   };
 }
 

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { z } from "zod";
 import * as api from "../../common/api.js";
 import { packageFile } from "../../common/files.js";
-import { engineListSchema, newEngineSchema } from "../../gateway/http/engine-routes.js";
+import { engineListSchema, newEngineSchema } from "../../gateway/http/trainer-routes.js";
 import * as rollouts from "../rollouts/api.js";
 
 interface Operation {

@@ -99,8 +99,8 @@ export async function startTestGateway({
   onTestFinished(close);
   const alarms = logged("warn");
   const { gateway, store } = await buildGateway(config, context, {
-    loaded: { ...(await buildModel(config, context.cancel)), name: modelName },
-    engine: client ?? (await connectServer(engine.url, config, context.cancel)),
+    loaded: { ...(await buildModel(config, context.cancel, options.fastPaths)), name: modelName },
+    engine: client ?? (await connectServer(engine.url, config, context.cancel, options.fastPaths)),
     adminKey: ADMIN_KEY,
     ...options,
   });

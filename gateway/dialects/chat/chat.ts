@@ -1,6 +1,6 @@
 // OpenAI's Chat Completions.
 import { openAiError } from "../../../common/http/errors.js";
-import { toChatMessage } from "../../turn/chat-messages.js";
+import { toChatMessage } from "../../turn/messages.js";
 import type { Reply, ToolCall, Turn } from "../../turn/types.js";
 import type { Dialect, StreamWriter } from "../dialect.js";
 import type { TokenFields } from "../token-fields.js";
@@ -56,8 +56,8 @@ function streamWriter(model: string, includeUsage: boolean): StreamWriter {
 }
 
 export const chatCompletions: Dialect = {
-  read(body) {
-    const { request, call } = readChatRequest(body);
+  read(body, _recall, checkItem) {
+    const { request, call } = readChatRequest(body, checkItem);
     return {
       call,
       stream: request.stream ? streamWriter(call.model, request.stream_options?.include_usage ?? false) : null,

@@ -1,10 +1,9 @@
 // Lowers a Chat Completions request to the one message form.
 import { z } from "zod";
-import { validate } from "../../../common/http/body.js";
+import { type Validate, validate } from "../../../common/http/body.js";
 import { isRecord } from "../../../common/json.js";
 import type { Message, ModelCall } from "../../turn/types.js";
-import { loweredOnce } from "../lowered-once.js";
-import { type FunctionTool, historyOf, Lowering, listOrText, stopSchema } from "../lowering.js";
+import { type FunctionTool, historySchema, Lowering, listOrText, stopSchema } from "../lowering.js";
 
 const MEDIA = { image_url: "image", input_audio: "audio", video_url: "video", file: "file" } as const;
 
@@ -46,7 +45,7 @@ const namedFunction = z.object({
 
 const requestSchema = z.object({
   model: z.string().nullish(),
-  messages: historyOf(messageSchema),
+  messages: historySchema,
   tools: z.array(namedFunction).nullish(),
   functions: legacy,
   tool_choice: z.union([z.enum(["auto", "none", "required"]), namedFunction]).nullish(),
@@ -61,7 +60,7 @@ const requestSchema = z.object({
 });
 type ChatRequest = z.output<typeof requestSchema>;
 
-const toMessage = loweredOnce((message: ChatRequest["messages"][number], lowering): Message => {
+function toMessage(message: z.output<typeof messageSchema>, lowering: Lowering): Message {
   const textOf = (each: z.output<typeof part>): string => {
     if (each.type === "text") return each.text;
     return each.type === "refusal" ? each.refusal : lowering.placeholder(MEDIA[each.type]);
@@ -80,9 +79,9 @@ const toMessage = loweredOnce((message: ChatRequest["messages"][number], lowerin
     default:
       return { role: "system", content: lowering.withoutBillingLine(content), name: message.name };
   }
-});
+}
 
-export function readChatRequest(body: unknown): { request: ChatRequest; call: ModelCall } {
+export function readChatRequest(body: unknown, checkItem: Validate): { request: ChatRequest; call: ModelCall } {
   const request = validate(requestSchema, body);
   const raw = body as { tools?: (FunctionTool & { cache_control?: unknown })[] | null };
   const lowering = new Lowering();
@@ -93,7 +92,7 @@ export function readChatRequest(body: unknown): { request: ChatRequest; call: Mo
   const choice = request.tool_choice ?? "auto";
   const call = lowering.finish({
     model: request.model,
-    messages: request.messages.map((message) => toMessage(message, lowering)),
+    messages: request.messages.map((item, at) => toMessage(checkItem(messageSchema, item, ["messages", at]), lowering)),
     // As sent, not as parsed: the template prints every key, in order.
     tools: (raw.tools ?? []).map(({ cache_control: _moves, ...tool }) => tool),
     templateArgs: request.chat_template_kwargs ?? {},

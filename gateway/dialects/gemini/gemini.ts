@@ -67,8 +67,8 @@ function streamWriter(model: string, isSse: boolean, shown: (delta: TextDelta) =
 
 export function gemini(model: string, transport: Transport): CountingDialect {
   return {
-    read(body) {
-      const { showsThoughts, call } = readGeminiRequest(body, model);
+    read(body, _recall, checkItem) {
+      const { showsThoughts, call } = readGeminiRequest(body, model, checkItem);
       const shown = (delta: TextDelta): Json[] =>
         delta.text && (showsThoughts || delta.type === "text") ? [textPart(delta)] : [];
       return {

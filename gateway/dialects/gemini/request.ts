@@ -1,11 +1,12 @@
 // Lowers a Gemini request to the one message form.
 
-import { validate } from "../../../common/http/body.js";
+import { type Validate, validate } from "../../../common/http/body.js";
 import { isRecord } from "../../../common/json.js";
 import { withSpellingOf } from "../../../common/spellings.js";
 import type { Message, ModelCall, ToolCall, ToolChoice } from "../../turn/types.js";
 import { addToReply, type FunctionTool, functionTool, Lowering } from "../lowering.js";
 import {
+  contentSchema,
   declarationShape,
   type GeminiRequest,
   generationShape,
@@ -14,6 +15,9 @@ import {
   requestSchema,
   requestShape,
 } from "./schema.js";
+
+const MODEL_FIELDS = Object.keys(partShape).filter((key) => key !== "functionResponse");
+const USER_FIELDS = Object.keys(partShape).filter((key) => key !== "functionCall");
 
 /** Some clients drop a call's id and keep its signature, as Google's own models need, so the id travels in both. */
 export const signatureOf = (callId: string): string => Buffer.from(callId).toString("base64");
@@ -37,7 +41,11 @@ function resultText(response: Readonly<Record<string, unknown>>): string {
   return isWrapped && typeof only[1] === "string" ? only[1] : JSON.stringify(response);
 }
 
-function toMessages({ systemInstruction, contents }: GeminiRequest, lowering: Lowering): Message[] {
+function toMessages(
+  { systemInstruction, contents }: GeminiRequest,
+  checkItem: Validate,
+  lowering: Lowering,
+): Message[] {
   const system = (systemInstruction?.parts ?? []).flatMap((part) => shownText(part, lowering));
   const messages = system.map((content): Message => ({ role: "system", content }));
   let unanswered: ToolCall[] = [];
@@ -61,14 +69,9 @@ function toMessages({ systemInstruction, contents }: GeminiRequest, lowering: Lo
     messages.push({ role: "tool", toolCallId: call?.id ?? id ?? name, content: texts.join("\n") });
   };
 
-  for (const { role, parts } of contents) {
-    const misplaced = role === "model" ? "functionResponse" : "functionCall";
-    for (const part of parts)
-      lowering.account(
-        part,
-        Object.keys(partShape).filter((key) => key !== misplaced),
-        "parts[].",
-      );
+  for (const [at, item] of contents.entries()) {
+    const { role, parts } = checkItem(contentSchema, item, ["contents", at]);
+    for (const part of parts) lowering.account(part, role === "model" ? MODEL_FIELDS : USER_FIELDS, "parts[].");
     if (role === "model") {
       if (messages.at(-1)?.role !== "assistant") unanswered = [];
       // The official client keeps each chunk of a stream as a content of its own.
@@ -123,7 +126,11 @@ function toToolChoice({ toolConfig }: GeminiRequest, lowering: Lowering): ToolCh
   return config?.mode === "NONE" ? "none" : "auto";
 }
 
-export function readGeminiRequest(body: unknown, model: string): { showsThoughts: boolean; call: ModelCall } {
+export function readGeminiRequest(
+  body: unknown,
+  model: string,
+  checkItem: Validate,
+): { showsThoughts: boolean; call: ModelCall } {
   const request = validate(requestSchema, body);
   const config = request.generationConfig;
   const lowering = new Lowering();
@@ -134,7 +141,7 @@ export function readGeminiRequest(body: unknown, model: string): { showsThoughts
 
   const call = lowering.finish({
     model,
-    messages: toMessages(request, lowering),
+    messages: toMessages(request, checkItem, lowering),
     tools: toTools(request, lowering),
     toolChoice: toToolChoice(request, lowering),
     maxTokens: config?.maxOutputTokens,

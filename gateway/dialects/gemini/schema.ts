@@ -1,7 +1,6 @@
 // The shape of a Gemini request. As on Google's servers, names can be in snake_case, and a list of one can be bare.
 import { z } from "zod";
 import { isRecord } from "../../../common/json.js";
-import { checkedOnce } from "../checked-once.js";
 import { MAX_MESSAGES, stopSchema } from "../lowering.js";
 
 function withCamelKeys(value: unknown): unknown {
@@ -39,6 +38,11 @@ export const partShape = {
 const partSchema = fields(partShape);
 export type Part = z.output<typeof partSchema>;
 
+export const contentSchema = fields({
+  role: z.enum(["user", "model", "function", "tool"]).nullish(),
+  parts: list(partSchema),
+});
+
 export const declarationShape = {
   name: z.string().min(1),
   description: z.string().nullish(),
@@ -56,10 +60,7 @@ export const generationShape = {
 
 export const requestShape = {
   model: z.string().nullish(),
-  contents: checkedOnce(
-    fields({ role: z.enum(["user", "model", "function", "tool"]).nullish(), parts: list(partSchema) }),
-    list(z.unknown()),
-  ),
+  contents: list(z.unknown()),
   systemInstruction: z.preprocess(
     (value) => (typeof value === "string" ? { parts: { text: value } } : value),
     fields({ parts: list(partSchema) }).nullish(),

@@ -84,8 +84,8 @@ function streamWriter(model: string, showsThinking: boolean): StreamWriter {
   };
 }
 
-const read: Dialect["read"] = (body) => {
-  const { request, call } = readMessagesRequest(body);
+const read: Dialect["read"] = (body, _recall, checkItem) => {
+  const { request, call } = readMessagesRequest(body, checkItem);
   const showsThinking = request.thinking?.type !== "disabled";
   return {
     call,
@@ -95,8 +95,8 @@ const read: Dialect["read"] = (body) => {
 };
 
 export const messages: Dialect = {
-  read(body, recall) {
-    const request = read(body, recall);
+  read(body, recall, checkItem) {
+    const request = read(body, recall, checkItem);
     if (request.call.messages.at(-1)?.role === "assistant")
       throw invalid("messages: a reply cannot be prefilled, so the last message must not be the assistant's");
     return request;

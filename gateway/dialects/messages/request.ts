@@ -1,14 +1,12 @@
 // Lowers an Anthropic Messages request to the one message form. Parsing leaves out `cache_control`, wherever it is.
 import { z } from "zod";
-import { validate } from "../../../common/http/body.js";
+import { type Validate, validate } from "../../../common/http/body.js";
 import type { Message, ModelCall, ToolChoice } from "../../turn/types.js";
-import { loweredOnce } from "../lowered-once.js";
 import {
   addToReply,
-  assistantMessage,
   type FunctionTool,
   functionTool,
-  historyOf,
+  historySchema,
   invalid,
   Lowering,
   listOrText,
@@ -39,6 +37,10 @@ const assistantBlock = z.discriminatedUnion("type", [
   z.object({ type: z.literal("redacted_thinking") }),
   z.object({ type: z.literal("tool_use"), id: z.string(), name: z.string(), input: z.record(z.string(), z.unknown()) }),
 ]);
+const messageSchema = z.discriminatedUnion("role", [
+  z.object({ role: z.enum(["user", "system"]), content: blocks(userBlock) }),
+  z.object({ role: z.literal("assistant"), content: blocks(assistantBlock) }),
+]);
 
 const toolSchema = z.looseObject({
   type: z.string().nullish(),
@@ -51,12 +53,7 @@ const oneAtATime = { disable_parallel_tool_use: z.boolean().nullish() };
 const requestSchema = z.object({
   model: z.string().nullish(),
   system: blocks(text),
-  messages: historyOf(
-    z.discriminatedUnion("role", [
-      z.object({ role: z.enum(["user", "system"]), content: blocks(userBlock) }),
-      z.object({ role: z.literal("assistant"), content: blocks(assistantBlock) }),
-    ]),
-  ),
+  messages: historySchema,
   tools: z.array(toolSchema).nullish(),
   tool_choice: z
     .discriminatedUnion("type", [
@@ -101,31 +98,25 @@ function fromUser(role: "user" | "system", content: z.output<typeof userBlock>[]
   return texts.length === 0 && results.length > 0 ? results : [...results, { role, content: texts.join("\n") }];
 }
 
-function fromAssistant(content: z.output<typeof assistantBlock>[], lowering: Lowering): Message[] {
-  const reply: Message[] = [assistantMessage({})];
+function addAssistant(messages: Message[], content: z.output<typeof assistantBlock>[], lowering: Lowering): void {
+  addToReply(messages, {});
   for (const block of content) {
-    if (block.type === "text") addToReply(reply, { content: block.text });
-    else if (block.type === "thinking") addToReply(reply, { reasoning: block.thinking });
+    if (block.type === "text") addToReply(messages, { content: block.text });
+    else if (block.type === "thinking") addToReply(messages, { reasoning: block.thinking });
     else if (block.type === "redacted_thinking") lowering.ignore(block.type);
-    else addToReply(reply, { toolCalls: [{ id: block.id, name: block.name, arguments: JSON.stringify(block.input) }] });
+    else
+      addToReply(messages, { toolCalls: [{ id: block.id, name: block.name, arguments: JSON.stringify(block.input) }] });
   }
-  return reply;
 }
 
-const fromMessage = loweredOnce((message: MessagesRequest["messages"][number], lowering) =>
-  message.role === "assistant"
-    ? fromAssistant(message.content, lowering)
-    : fromUser(message.role, message.content, lowering),
-);
-
-function toMessages(request: MessagesRequest, lowering: Lowering): Message[] {
+function toMessages(request: MessagesRequest, checkItem: Validate, lowering: Lowering): Message[] {
   const system = request.system.map((block) => lowering.withoutBillingLine(block.text)).filter(Boolean);
   const messages = system.map((content): Message => ({ role: "system", content }));
-  for (const item of request.messages)
-    for (const message of fromMessage(item, lowering)) {
-      if (message.role === "assistant" && messages.at(-1)?.role === "assistant") addToReply(messages, message);
-      else messages.push(message);
-    }
+  request.messages.forEach((item, at) => {
+    const sent = checkItem(messageSchema, item, ["messages", at]);
+    if (sent.role !== "assistant") messages.push(...fromUser(sent.role, sent.content, lowering));
+    else addAssistant(messages, sent.content, lowering);
+  });
   return messages;
 }
 
@@ -144,7 +135,7 @@ function toToolChoice(choice: MessagesRequest["tool_choice"]): ToolChoice {
   return choice?.type === "any" ? "required" : (choice?.type ?? "auto");
 }
 
-export function readMessagesRequest(body: unknown): { request: MessagesRequest; call: ModelCall } {
+export function readMessagesRequest(body: unknown, checkItem: Validate): { request: MessagesRequest; call: ModelCall } {
   const request = validate(requestSchema, body);
   const lowering = new Lowering();
   lowering.account(body as object, [...Object.keys(requestSchema.shape), "cache_control"]);
@@ -154,7 +145,7 @@ export function readMessagesRequest(body: unknown): { request: MessagesRequest; 
 
   const call = lowering.finish({
     model: request.model,
-    messages: toMessages(request, lowering),
+    messages: toMessages(request, checkItem, lowering),
     tools: (request.tools ?? []).flatMap((tool, at) => toTools(tool, at, lowering)),
     toolChoice: toToolChoice(request.tool_choice),
     maxTokens: request.max_tokens,

@@ -1,9 +1,8 @@
 // Lowers an OpenAI Responses request to the one message form.
 import { z } from "zod";
-import { validate } from "../../../common/http/body.js";
+import { type Validate, validate } from "../../../common/http/body.js";
 import { isRecord } from "../../../common/json.js";
 import type { Message, ModelCall } from "../../turn/types.js";
-import { checkedOnce } from "../checked-once.js";
 import type { Recall } from "../dialect.js";
 import { addToReply, invalid, Lowering, listOrText } from "../lowering.js";
 import { anyToolSchema, customArguments, flatName, ToolSet } from "./tools.js";
@@ -47,10 +46,7 @@ const elsewhere = (instead: string): z.ZodType => z.null(`is not supported; ${in
 const requestSchema = z.object({
   model: z.string().nullish(),
   instructions: z.string().nullish(),
-  input: checkedOnce(
-    itemSchema,
-    listOrText(z.unknown(), (content) => ({ role: "user", content })),
-  ),
+  input: listOrText(z.unknown(), (content) => ({ role: "user", content })),
   previous_response_id: z.string().nullish(),
   conversation: elsewhere("use previous_response_id"),
   prompt: elsewhere("send its text"),
@@ -86,21 +82,20 @@ function addItem(messages: Message[], item: z.output<typeof itemSchema>, lowerin
 
   // The ids of our items name their reply.
   const replyId = "id" in item ? item.id?.match(/^[a-z]+_([0-9a-f]{32})_\d+$/)?.[1] : undefined;
-  const reply = replyId ? { id: replyId } : {};
 
   if (item.type === "message") {
     const content = textOf(item.content);
-    if (item.role === "assistant") addToReply(messages, { ...reply, content });
+    if (item.role === "assistant") addToReply(messages, { id: replyId, content });
     else messages.push({ role: item.role === "user" ? "user" : "system", content });
   } else if (item.type === "reasoning") {
     if (item.encrypted_content) lowering.ignore("reasoning.encrypted_content");
-    addToReply(messages, { ...reply, reasoning: textOf(item.content) || textOf(item.summary) });
+    addToReply(messages, { id: replyId, reasoning: textOf(item.content) || textOf(item.summary) });
   } else if ("output" in item) {
     messages.push({ role: "tool", toolCallId: item.call_id, content: textOf(item.output) });
   } else {
     const text = "input" in item ? customArguments(item.input) : item.arguments;
     addToReply(messages, {
-      ...reply,
+      id: replyId,
       toolCalls: [{ id: item.call_id, name: flatName(item.name, item.namespace), arguments: text }],
     });
   }
@@ -116,6 +111,7 @@ function earlier(id: string | null | undefined, recall: Recall): readonly Messag
 export function readResponsesRequest(
   body: unknown,
   recall: Recall,
+  checkItem: Validate,
 ): { request: ResponsesRequest; tools: ToolSet; call: ModelCall } {
   const request = validate(requestSchema, body);
   const lowering = new Lowering();
@@ -129,7 +125,8 @@ export function readResponsesRequest(
     ...(instructions ? [{ role: "system", content: instructions } as const] : []),
     ...earlier(request.previous_response_id, recall),
   ];
-  for (const item of request.input) addItem(messages, item, lowering);
+  for (const [at, item] of request.input.entries())
+    addItem(messages, checkItem(itemSchema, item, ["input", at]), lowering);
 
   const tools = new ToolSet(request.tools ?? [], lowering);
   const choice = request.tool_choice ?? "auto";

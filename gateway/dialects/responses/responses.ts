@@ -164,8 +164,8 @@ class ResponseWriter implements StreamWriter {
 const statusOf = ({ reply }: Turn): string => (reply.finishReason === "length" ? "incomplete" : "completed");
 
 export const responses: CountingDialect = {
-  read(body, recall) {
-    const { request, tools, call } = readResponsesRequest(body, recall);
+  read(body, recall, checkItem) {
+    const { request, tools, call } = readResponsesRequest(body, recall, checkItem);
     const writer = new ResponseWriter(request, tools);
     return { call, stream: request.stream ? writer : null, whole: (turn, tokens) => writer.whole(turn, tokens) };
   },

@@ -17,7 +17,6 @@ import {
   type ServerEngine,
 } from "../engine.js";
 import { serverRoot } from "../http.js";
-import { forgetPrompt } from "../server.js";
 import { Replica, type ReplicaRules } from "./replica.js";
 import { SessionAffinity } from "./session-affinity.js";
 
@@ -141,7 +140,7 @@ export class Pool implements Engine {
 
   release(sessionId: string): void {
     this.affinity.release(sessionId);
-    forgetPrompt(sessionId);
+    for (const { engine } of this.replicas) engine.release?.(sessionId);
   }
 
   list(): ReplicaStatus[] {

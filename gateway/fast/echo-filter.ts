@@ -1,11 +1,12 @@
 // A fast path for vLLM's echo of the prompt, whose ids cost more to parse than all the rest of a reply.
+import type { ReplyFilter } from "../engines/http.js";
 
 /** In a string its second quote would be escaped, so it can only be a key. */
 const KEY = Buffer.from('"prompt_token_ids":');
 const NOTHING = Buffer.from("null");
 
 /** Puts `null` for an echo that is the prompt byte for byte. Anything else passes as it is, to be checked in full. */
-export class EchoFilter {
+export class EchoFilter implements ReplyFilter {
   /** How much of the prompt has been met and held back, or -1 before the key. */
   private matched = -1;
   private isDone = false;

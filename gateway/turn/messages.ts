@@ -1,4 +1,4 @@
-import type { Message } from "./types.js";
+import type { AssistantMessage, Message } from "./types.js";
 
 /** A message in the Chat Completions shape. `forApi` adds what only a hosted API needs. */
 export function toChatMessage(message: Message, forApi = false): Record<string, unknown> {
@@ -17,4 +17,14 @@ export function toChatMessage(message: Message, forApi = false): Record<string, 
     ...(message.reasoning && { reasoning_content: message.reasoning }),
     ...(calls.length > 0 && { tool_calls: calls }),
   };
+}
+
+/** Sorts the results that follow a reply, since templates pair them with its calls by position. */
+export function inCallOrder(following: readonly Message[], { toolCalls }: AssistantMessage): Message[] {
+  const places = new Map(toolCalls.map(({ id }, at) => [id, at]));
+  const placeOf = (message: Message): number =>
+    places.get(message.role === "tool" ? message.toolCallId : "") ?? places.size;
+  const firstOther = following.findIndex(({ role }) => role !== "tool");
+  const results = firstOther < 0 ? following : following.slice(0, firstOther);
+  return [...results.toSorted((a, b) => placeOf(a) - placeOf(b)), ...following.slice(results.length)];
 }

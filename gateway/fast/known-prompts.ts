@@ -1,13 +1,8 @@
 // A fast path for a prompt's JSON and digest. A prompt that extends the session's last one adds only its new ids to both.
 import { createHash, type Hash } from "node:crypto";
+import type { PromptWriter } from "../engines/http.js";
 import { promptDigest } from "../turn/digests.js";
 import { idsJson } from "./ids-json.js";
-
-export interface WrittenPrompt {
-  /** The next call can overwrite it. */
-  readonly json: Buffer;
-  readonly digest: string;
-}
 
 interface Known {
   readonly ids: Buffer;
@@ -35,7 +30,7 @@ function extend(earlier: Known | undefined, ids: Uint32Array): Known {
 }
 
 /** The last prompts of the sessions that called most recently. */
-export class KnownPrompts {
+export class KnownPrompts implements PromptWriter {
   /** The longest unused comes first. */
   private readonly prompts = new Map<string, Known>();
   private size = 0;
@@ -47,12 +42,12 @@ export class KnownPrompts {
   ) {}
 
   /** It keeps `ids`, so nothing may change them. */
-  write(sessionId: string, ids: Uint32Array): WrittenPrompt {
+  write(sessionId: string, ids: Uint32Array): ReturnType<PromptWriter["write"]> {
     if (ids.length < this.leastIds) {
       const json = idsJson(ids);
       return { json, digest: promptDigest(json) };
     }
-    const last = this.forget(sessionId);
+    const last = this.release(sessionId);
     const isLonger = last && ids.byteLength > last.ids.length;
     const known = extend(
       isLonger && last.ids.equals(bytesOf(ids).subarray(0, last.ids.length)) ? last : undefined,
@@ -62,13 +57,13 @@ export class KnownPrompts {
     this.size += sizeOf(known);
     for (const id of this.prompts.keys()) {
       if (this.size <= this.mostBytes) break;
-      this.forget(id);
+      this.release(id);
     }
     const json = known.json.subarray(0, known.length + 1);
     return { json, digest: known.hash.copy().update("]").digest("hex") };
   }
 
-  forget(sessionId: string): Known | undefined {
+  release(sessionId: string): Known | undefined {
     const known = this.prompts.get(sessionId);
     this.prompts.delete(sessionId);
     this.size -= known ? sizeOf(known) : 0;

@@ -1,0 +1,23 @@
+// The fast paths. Each gives what the plain way would, falls back to it when unsure, and can be left out.
+import type { PromptFastPaths } from "../engines/http.js";
+import type { RequestCache } from "../http/read-request.js";
+import type { LoadEncoder } from "../model/tokenizer.js";
+import { FastBpe } from "./bpe/fast-bpe.js";
+import { EchoFilter } from "./echo-filter.js";
+import { KnownPrompts } from "./known-prompts.js";
+import { requestCache } from "./request-cache.js";
+
+export interface FastPaths extends PromptFastPaths {
+  readonly requestCache?: (() => RequestCache) | undefined;
+  readonly loadEncoder?: LoadEncoder | undefined;
+}
+
+const MB = 2 ** 20;
+
+/** All replicas share the one `promptWriter`, so that its bound on memory is the process's. */
+export const FAST_PATHS: FastPaths = {
+  requestCache: () => requestCache(96 * MB),
+  loadEncoder: FastBpe.load,
+  promptWriter: new KnownPrompts(128 * MB, 2048),
+  echoFilter: (prompt) => new EchoFilter(prompt),
+};

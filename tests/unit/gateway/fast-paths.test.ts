@@ -1,0 +1,292 @@
+// Each fast path against the plain way to the same result.
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { z } from "zod";
+import { parseBody, validate } from "../../../common/http/body.js";
+import { chatCompletions } from "../../../gateway/dialects/chat/chat.js";
+import { messagesCount } from "../../../gateway/dialects/messages/messages.js";
+import { EchoFilter } from "../../../gateway/fast/echo-filter.js";
+import { idsJson } from "../../../gateway/fast/ids-json.js";
+import { knownDigests } from "../../../gateway/fast/known-digests.js";
+import { KnownPrompts } from "../../../gateway/fast/known-prompts.js";
+import { RepeatedHistory } from "../../../gateway/fast/repeated-history.js";
+import { checkOnce } from "../../../gateway/fast/request-cache.js";
+import { Scanner } from "../../../gateway/model/families/scanner.js";
+import { loadModel } from "../../../gateway/model/model.js";
+import { TEXT_REPLY } from "../../../gateway/model/probes.js";
+import { afterEcho, afterMessage } from "../../../gateway/tree/history.js";
+import { promptDigest } from "../../../gateway/turn/digests.js";
+import { system, TOOLS, user } from "../../support/gateway.js";
+import { TEMPLATE, textOf, VOCAB_SIZE, writeModel } from "../../support/model.js";
+
+const seeded = (numRuns) => ({ seed: 8, numRuns });
+
+describe("a body that repeats a history", () => {
+  const ITEMS = [
+    '{"a":"x"}',
+    '{"a":"x\\"]}"}',
+    '"\\\\"',
+    "1",
+    "12",
+    "1.0",
+    "[[],{}]",
+    '"é😀,"',
+    "null",
+    '{"messages":[1]}',
+  ];
+  const space = fc.constantFrom("", "", "", " ", "\r\n ");
+  const member = fc.constantFrom(
+    '"model":"m"',
+    '"tools":[{"input":[2]}]',
+    '"messages":[7]',
+    '"input":"x"',
+    '"__proto__":{}',
+  );
+  const step = fc.record({
+    cut: fc.constantFrom(0, 0, 0, 1, 3, 99),
+    add: fc.array(
+      fc.tuple(space, fc.constantFrom(...ITEMS), space).map((parts) => parts.join("")),
+      { maxLength: 4 },
+    ),
+    key: fc.constantFrom("messages", "messages", "contents", "m\\u0065ssages"),
+    before: fc.array(member, { maxLength: 1 }),
+    after: fc.array(member, { maxLength: 1 }),
+    damage: fc
+      .option(fc.tuple(fc.nat(), fc.constantFrom(...Buffer.from('"\\,]}[3 '), 0, 0xc3, 0xff)), { freq: 2 })
+      .chain((damage) => fc.constantFrom(null, damage)),
+  });
+  const plain = (bytes) => {
+    try {
+      return parseBody(bytes);
+    } catch {
+      return undefined;
+    }
+  };
+
+  test("parses as it would alone, or is left to the plain parser", () => {
+    let reused = 0;
+    fc.assert(
+      fc.property(fc.array(step, { maxLength: 12 }), fc.constantFrom(20, 1e6), (steps, bytes) => {
+        const budget = { bytes };
+        const history = new RepeatedHistory(budget);
+        const seen = new Set();
+        let items = [];
+        for (const { cut, add, key, before, after, damage } of steps) {
+          items = [...items.slice(0, Math.max(items.length - cut, 0)), ...add];
+          const body = Buffer.from(`{${[...before, `"${key}": [${items}]`, ...after]}}`);
+          if (damage) body[damage[0] % body.length] = damage[1];
+          const fast = history.parse(body);
+          if (fast === undefined) continue;
+          expect(JSON.stringify(fast)).toBe(JSON.stringify(plain(body)));
+          const objects = [fast[key] ?? []].flat().filter((item) => typeof item === "object" && item);
+          reused += objects.filter((item) => seen.has(item)).length;
+          for (const item of objects) seen.add(item);
+          expect(budget.bytes).toBeGreaterThanOrEqual(0);
+        }
+        history.release();
+        expect(budget.bytes).toBe(bytes);
+      }),
+      seeded(2000),
+    );
+    expect(reused).toBeGreaterThan(500);
+  });
+
+  test.each([0, 5000, 900_000])("is found after %i bytes of other fields", (bytes) => {
+    const history = new RepeatedHistory({ bytes: 1e7 });
+    const parse = (...input) =>
+      history.parse(Buffer.from(JSON.stringify({ instructions: '"é'.repeat(bytes / 4), input })));
+    const [first] = parse({ a: "é" }).input;
+    expect(parse({ a: "é" }, { b: 1 }).input[0]).toBe(first);
+    expect(history.isWhole).toBe(true);
+    expect(parse({ a: "é" }, "x".repeat(2 ** 20)).input).toHaveLength(2);
+    expect(history.isWhole).toBe(false);
+  });
+
+  test("meets the limit on values at the same size", () => {
+    const history = new RepeatedHistory({ bytes: 1e7 });
+    const body = (last) => Buffer.from(JSON.stringify({ messages: [Array(199_990).fill(0), Array(last).fill(0)] }));
+    const accepted = (parse) => [0, 6, 7].map((last) => parse(body(last)) !== undefined);
+    expect(accepted(plain)).toEqual([true, true, false]);
+    expect(accepted((bytes) => history.parse(bytes))).toEqual([true, true, false]);
+  });
+});
+
+test("a list whose items are checked once gives the same values and the same errors", () => {
+  const item = z.object({ role: z.enum(["a", "b"]), text: z.string().transform((text) => `${text}!`) });
+  const schemas = [item, item.extend({ text: z.string() })];
+  const pool = [{ role: "a", text: "" }, { role: "b", text: "x", more: 1 }, { role: "c" }, null, 3, []];
+  const outcome = (check, schema, list) => {
+    try {
+      return list.map((each, at) => check(schema, each, [at]));
+    } catch (error) {
+      return error.message;
+    }
+  };
+  fc.assert(
+    fc.property(fc.constantFrom(...schemas), fc.array(fc.constantFrom(...pool), { maxLength: 4 }), (schema, list) => {
+      expect(outcome(checkOnce, schema, list)).toEqual(outcome(validate, schema, list));
+    }),
+    seeded(300),
+  );
+});
+
+test("a known digest is the one that would be computed", () => {
+  const word = fc.constantFrom("a", "b");
+  const name = fc.constantFrom(undefined, "n");
+  const call = fc.record({ id: word, name: word, arguments: fc.constantFrom("{}", '{"a":1}') });
+  const message = fc.oneof(
+    fc.record({ role: fc.constantFrom("user", "system"), content: word, name }),
+    fc.record({ role: fc.constant("tool"), content: word, toolCallId: word, name }),
+    fc.record({
+      role: fc.constant("assistant"),
+      content: word,
+      reasoning: word,
+      toolCalls: fc.array(call, { maxLength: 2 }),
+    }),
+  );
+  const digests = knownDigests();
+  fc.assert(
+    fc.property(word, message, (history, each) => {
+      expect(digests(afterMessage, history, each, 0)).toBe(afterMessage(history, each));
+      if (each.role === "assistant") expect(digests(afterEcho, history, each, 0)).toBe(afterEcho(history, each));
+    }),
+    seeded(20_000),
+  );
+});
+
+test("a prompt's JSON is that of JSON.stringify", () => {
+  const id = fc.oneof(
+    fc.nat(20),
+    fc.nat(300_000),
+    fc.nat(2 ** 32 - 1),
+    fc.constantFrom(2 ** 18 - 1, 2 ** 18, 2 ** 32 - 1),
+  );
+  fc.assert(
+    fc.property(fc.array(id, { maxLength: 200 }), (ids) => {
+      expect(idsJson(Uint32Array.from(ids)).toString()).toBe(JSON.stringify(ids));
+    }),
+    seeded(1000),
+  );
+});
+
+test("a prompt that is written onto an earlier one has the JSON and the digest that it would have alone", () => {
+  const step = fc.record({
+    session: fc.constantFrom("a", "a", "b", "c"),
+    cut: fc.constantFrom(0, 0, 0, 1, 99),
+    add: fc.array(fc.constantFrom(1, 11, 111, 2 ** 32 - 1), { maxLength: 6 }),
+  });
+  fc.assert(
+    fc.property(fc.array(step, { maxLength: 40, size: "max" }), fc.constantFrom(0, 300, 1e6), (steps, mostBytes) => {
+      const prompts = new KnownPrompts(mostBytes, 2);
+      const last = { a: [], b: [], c: [] };
+      for (const { session, cut, add } of steps) {
+        last[session] = [...last[session].slice(0, -cut || undefined), ...add];
+        const { json, digest } = prompts.write(session, Uint32Array.from(last[session]));
+        const plain = JSON.stringify(last[session]);
+        expect([json.toString(), digest]).toEqual([plain, promptDigest(plain)]);
+      }
+    }),
+    seeded(500),
+  );
+});
+
+test.each([
+  [
+    "Chat Completions",
+    chatCompletions,
+    [
+      system("x-anthropic-billing-header: 1\nBe brief."),
+      user([{ type: "image_url" }]),
+      { role: "assistant", content: "A.", refusal: "No." },
+      { role: "assistant", tool_calls: [{ id: "a", function: { name: "ls", arguments: "{}" } }] },
+      { role: "tool", tool_call_id: "a", content: "x" },
+    ],
+  ],
+  [
+    "Messages",
+    messagesCount,
+    [
+      user([{ type: "image" }]),
+      { role: "assistant", content: [{ type: "redacted_thinking" }, { type: "text", text: "A." }] },
+      { role: "assistant", content: [{ type: "tool_use", id: "a", name: "ls", input: {} }] },
+      user([{ type: "tool_result", tool_use_id: "a", content: "x" }]),
+    ],
+  ],
+])("%s lowers an item that it has met as it would a new one", (_, dialect, items) => {
+  const lower = (messages, check) => dialect.read({ messages }, () => undefined, check).call;
+  fc.assert(
+    fc.property(fc.array(fc.constantFrom(...items), { minLength: 1 }), (messages) => {
+      expect(lower(messages, checkOnce)).toEqual(lower(JSON.parse(JSON.stringify(messages)), validate));
+    }),
+    seeded(300),
+  );
+});
+
+const loadTestModel = (template) =>
+  loadModel(writeModel({ template }), { reasoningHistory: "keep", specialTokens: "text" });
+
+test("text from the table of whole tokens is that of their bytes", async () => {
+  const { tokenizer } = await loadTestModel(TEMPLATE);
+  const part = fc.oneof(
+    fc.constantFrom("é", "日", "😀", "\ufeff").map((char) => [...Buffer.from(char)]),
+    fc.array(fc.constantFrom(0xc3, 0xe6, 0x97, 0xf0, 0x9f, 0x41, VOCAB_SIZE), { maxLength: 2 }),
+    fc.array(fc.nat(VOCAB_SIZE - 1), { maxLength: 2 }),
+  );
+  fc.assert(
+    fc.property(fc.array(part), (parts) => {
+      const ids = parts.flat();
+      const plain = textOf(ids.filter((id) => id < VOCAB_SIZE));
+      const scanner = new Scanner(tokenizer, []);
+      const scanned = [...ids.flatMap((id) => scanner.push(id)), ...scanner.flush()].map(({ text }) => text);
+      expect([tokenizer.decode(ids), scanned.join("")]).toEqual([plain, plain]);
+    }),
+    seeded(2000),
+  );
+});
+
+test("a seam is the same with a known opening as without", async () => {
+  const { seams } = await loadTestModel(`{{ greeting }}{{ strftime_now("%Y") }}${TEMPLATE}`);
+  const following = fc.record({
+    system: fc.constantFrom(undefined, system("Be brief.")),
+    tools: fc.constantFrom([], TOOLS),
+    templateArgs: fc.constantFrom({}, {}, { greeting: "Hi." }),
+    messages: fc.constant([user("Go on.")]),
+  });
+  fc.assert(
+    fc.property(following, fc.constantFrom(new Date(0), new Date(1e12)), (each, date) => {
+      const seam = seams.afterReply(TEXT_REPLY, each, date);
+      expect(seam).toContain("Go on.");
+      expect(seam).toBe(seams.afterReply(TEXT_REPLY, each, new Date(date)));
+    }),
+    seeded(100),
+  );
+});
+
+test("an echo is left out only if it is the prompt, wherever the reply is cut into chunks", () => {
+  const prompt = "[1,22,333]";
+  const echo = fc.constantFrom(
+    prompt,
+    prompt,
+    "[1,22,334]",
+    "[1,22,333,4]",
+    "[1,22]",
+    "[1, 22, 333]",
+    "null",
+    "[1,22,33",
+  );
+  const reply = (ids) => `{"text":${JSON.stringify(`"prompt_token_ids":${prompt}`)},"prompt_token_ids":${ids}`;
+  let dropped = 0;
+  fc.assert(
+    fc.property(echo, fc.constantFrom("", ',"a":1}'), fc.array(fc.nat(90), { maxLength: 4 }), (ids, end, cuts) => {
+      const bytes = Buffer.from(reply(ids) + end);
+      const places = [0, ...cuts.toSorted((a, b) => a - b)];
+      const filter = new EchoFilter(Buffer.from(prompt));
+      const passed = places.map((from, at) => filter.push(bytes.subarray(from, places[at + 1])));
+      const text = Buffer.concat([...passed, filter.flush()]).toString();
+      if (ids === prompt && text === reply("null") + end) dropped++;
+      else expect(text).toBe(bytes.toString());
+    }),
+    seeded(2000),
+  );
+  expect(dropped).toBeGreaterThan(200);
+});
