@@ -36,12 +36,12 @@ function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): 
 
 /**
  * With `ownsStore`, the store is made once the input has been checked, and marks the sandboxes as its own. Images are
- * fetched for the first `limit` tasks.
+ * fetched for the first `limit` tasks. A test can bring its own `provider`.
  */
 export async function buildRunner(
   config: RunnerConfig & { readonly limit?: number | undefined },
   context: Context,
-  { ownsStore = false } = {},
+  { ownsStore = false, ...given }: { ownsStore?: boolean; provider?: Runner["provider"] } = {},
 ): Promise<Runner> {
   const { cleanup, cancel } = context;
   if (config.fresh_grading && config.max_diff_mb === 0)
@@ -58,8 +58,11 @@ export async function buildRunner(
   const { agent, needs } = await buildAgent(config, cancel);
   if (ownsStore) await createStore(config.store);
 
-  const provider = cleanup.own(await sandboxes.open(tasks.slice(0, config.limit), needs));
-  for (const note of provider.notes) log.info(`Note: ${note}.`);
+  let { provider } = given;
+  if (!provider) {
+    provider = cleanup.own(await sandboxes.open(tasks.slice(0, config.limit), needs));
+    for (const note of provider.notes) log.info(`Note: ${note}.`);
+  }
   const identity = { ...tools.identity, ...verifiers.identity };
   const grading = { grader: gradeTask, verifiers: verifiers.value };
   return { tasks, rules, checkTask, agent, provider, toolbox: tools.value, ...grading, identity };

@@ -1,20 +1,19 @@
 import { expect, onTestFinished } from "vitest";
-import { builtinAgent, commandAgent } from "../../runner/agents/agent.js";
 import { GatewayClient } from "../../runner/gateways/client.js";
 import { singleGateway } from "../../runner/gateways/gateways.js";
-import { gradeTask } from "../../runner/graders/index.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { taskSchema } from "../../runner/loaders/task-schema.js";
 import { createLocalProvider } from "../../runner/sandbox/kinds/local/local.js";
 import { Sandbox } from "../../runner/sandbox/sandbox.js";
 import { planGroups } from "../../runner/task/episodes.js";
+import { plainContext } from "../../src/app/context.js";
+import { buildRunner } from "../../src/app/runner.js";
 import { buildScheduler, sessionSettings } from "../../src/app/scheduler.js";
 import { COMMANDS } from "../../src/settings/commands.js";
 import { resolveConfig } from "../../src/settings/resolve.js";
 import { CONTEXT } from "./engine.js";
 import { ADMIN_KEY, startTestGateway } from "./gateway.js";
 import { scratch } from "./scratch.js";
-import { NO_VERIFIERS } from "./verifiers.js";
 
 export const never = new AbortController().signal;
 
@@ -70,46 +69,39 @@ const FLAGS = {
   ...{ setup_concurrency: 2, concurrency: 2, grading_concurrency: 2 },
 };
 
+const DOUBLES = ["agent", "grader", "verifiers", "toolbox"];
+
 /**
- * Runs tasks through the scheduler that the commands build, and a real gateway, tunnel and sandbox. Options besides the
- * doubles are flags of `run`. Gives every attempt, in the order they ended.
+ * Runs tasks through the runner and scheduler that the commands build, and a real gateway, tunnel and sandbox. Other options
+ * are `DOUBLES`, which replace that part of the runner, or flags of `run`. Gives every attempt, in the order they ended.
  */
-export async function play(tasks, options = {}) {
-  const {
-    command,
-    agent,
-    provider,
-    sandbox,
-    grader = gradeTask,
-    verifiers = NO_VERIFIERS,
-    toolbox = { host: [] },
-    ...rest
-  } = options;
-  const { policy, gateway, gatewayUrl, announcedContext = CONTEXT, cancel = never, ...flags } = rest;
-  expect(Object.keys(COMMANDS.run)).toEqual(expect.arrayContaining(Object.keys(flags)));
-  const config = await resolveConfig(COMMANDS.run, undefined, { ...FLAGS, ...flags });
+export async function play(
+  tasks,
+  { command, provider, sandbox, policy, gateway, gatewayUrl, announcedContext = CONTEXT, cancel, ...others } = {},
+) {
+  const [doubles, flags] = [{}, { ...FLAGS, agent_command: command, store: scratch() }];
+  for (const [key, value] of Object.entries(others)) {
+    if (value !== undefined) (DOUBLES.includes(key) ? doubles : flags)[key] = value;
+    expect([...DOUBLES, ...Object.keys(COMMANDS.run)]).toContain(key);
+  }
+  const config = await resolveConfig(COMMANDS.run, undefined, flags);
   const url = gatewayUrl ?? (gateway ?? (await startTestGateway({ policy }))).url;
-  const client = new GatewayClient(url, ADMIN_KEY, never);
-  const ledger = new Ledger(scratch(), "write");
-  onTestFinished(() => client.close().then(() => ledger.close()));
+  const context = plainContext(cancel);
+  onTestFinished(() => context.cleanup.close(expect.fail));
+  const runner = await buildRunner(config, context, { provider: provider ?? (await localProvider(sandbox)) });
+  const ledger = context.cleanup.own(new Ledger(config.store, "write"));
   ledger.addRun("run", {});
   const attempts = [];
   const scheduler = buildScheduler(config, {
-    runner: {
-      agent: agent ?? (command ? commandAgent(command) : builtinAgent),
-      provider: provider ?? (await localProvider(sandbox)),
-      grader,
-      verifiers,
-      toolbox,
-    },
-    gateways: singleGateway(client),
+    runner: { ...runner, ...doubles },
+    gateways: singleGateway(context.cleanup.own(new GatewayClient(url, ADMIN_KEY, never))),
     info: { context_length: announcedContext, supports_tools: true },
     ledger,
-    draining: new AbortController().signal,
+    draining: context.draining,
     onAttempt: (episode, result) => attempts.push({ ...result, taskId: episode.task.id }),
   });
   const parsed = [tasks].flat().map((each) => taskSchema.parse(each));
-  await scheduler.run(planGroups("run", parsed, { ...sessionSettings(config), n: config.n }), cancel);
+  await scheduler.run(planGroups("run", parsed, { ...sessionSettings(config), n: config.n }), context.cancel);
   return attempts;
 }
 
