@@ -8,11 +8,16 @@ import { openForReading } from "./read-only.js";
 /** `alone` writes, and keeps readers out too. */
 export type Access = "read" | "write" | "alone";
 
-export interface OpenDatabase {
-  readonly db: Database.Database;
-  /** Resolves once the commits so far would survive a power cut. */
-  sync(): Promise<void>;
-  close(): void;
+/** A step to the next format. A list of them starts with the first released format, and is only ever appended to. */
+export interface Migration {
+  /** What `user_version` is afterwards. */
+  readonly format: number;
+  readonly sql: string;
+  /**
+   * A reader leaves an old file as it is. If this is the first step that the file lacks, these temporary views show it
+   * what it reads of the latest format. So a new step that readers must see extends the views of the earlier ones too.
+   */
+  readonly views?: string;
 }
 
 const isBusy = (error: unknown): boolean => error instanceof Database.SqliteError && error.code === "SQLITE_BUSY";
@@ -42,54 +47,126 @@ function keepReadersOut(db: Database.Database): void {
   }
 }
 
-/** What `synchronous = FULL` does at each commit, off the main thread. SQLite holds no lock on this file for a close to drop. */
-async function syncLog(path: string): Promise<void> {
-  const log = await open(`${await realpath(path)}-wal`, "r+");
-  await log.datasync().finally(() => log.close());
+/** As a query, since the driver runs no pragma while rows are being taken from another. */
+const formatOf = (db: Database.Database): number =>
+  Number(db.prepare("SELECT user_version FROM pragma_user_version").pluck().get());
+
+function missingSteps(db: Database.Database, migrations: readonly Migration[]): Migration[] {
+  const format = formatOf(db);
+  const latest = migrations.at(-1)?.format ?? 0;
+  if (format > latest)
+    throw new InputError(`${db.name} has format ${format}, and this release reads up to ${latest}; upgrade`);
+  if (format === 0 && db.readonly) throw new InputError(`${db.name} is still empty: no writer has set it up yet`);
+  if (format > 0 && !migrations.some((step) => step.format === format))
+    throw new InputError(`${db.name} has format ${format}, from before the first release; choose another --store`);
+  return migrations.filter((step) => step.format > format);
 }
 
-function migrate(db: Database.Database, migrations: readonly string[]): void {
-  const version = Number(db.pragma("user_version", { simple: true }));
-  if (version > migrations.length)
-    throw new InputError(
-      `${db.name} has format ${version}, and this release reads up to ${migrations.length}; upgrade`,
-    );
-  if (version === migrations.length) return;
-  if (db.readonly) {
-    // Migrations only add tables, so a reader can stand empty ones in for them, and leave the file as it is.
-    db.pragma("temp_store = MEMORY");
-    for (const sql of migrations.slice(version)) db.exec(sql.replaceAll("CREATE TABLE", "CREATE TEMP TABLE"));
-    return;
+function connect(path: string, access: Access, handles: Database.Database[]): Database.Database {
+  if (access !== "read") {
+    if (!existsSync(dirname(path))) mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+    handles.push(lockForWriting(path));
   }
-  db.transaction(() => {
-    for (const sql of migrations.slice(version)) db.exec(sql);
-    db.pragma(`user_version = ${migrations.length}`);
-  })();
+  const db = access === "read" ? openForReading(path) : new Database(resolve(path));
+  handles.push(db);
+  if (access === "alone") keepReadersOut(db);
+  if (access !== "read") {
+    db.pragma("journal_mode = WAL");
+    // A power cut must not undo a prune's commit to one file, and keep its later one to another.
+    db.pragma(`synchronous = ${access === "alone" ? "FULL" : "NORMAL"}`);
+  }
+  return db;
 }
 
-/** One writer and any number of readers. The format's version is the number of migrations, so only ever append one. */
-export function openDatabase(path: string, migrations: readonly string[], access: Access): OpenDatabase {
-  const handles: Database.Database[] = [];
-  const close = (): void => {
-    for (const handle of handles.splice(0).reverse()) handle.close();
-  };
-  try {
-    if (access !== "read") {
-      if (!existsSync(dirname(path))) mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
-      handles.push(lockForWriting(path));
+/** A file of a store, with one writer and any number of readers. A commit has reached the operating system when it returns. */
+export class StoreDatabase {
+  private readonly db: Database.Database;
+  private readonly handles: Database.Database[] = [];
+  private readonly statements = new Map<string, Database.Statement>();
+  private readonly transaction: (work: () => unknown) => unknown;
+  /** The format that a reader's views were made for, while it has any. */
+  private viewed: number | undefined;
+
+  constructor(
+    private readonly path: string,
+    private readonly migrations: readonly Migration[],
+    access: Access,
+  ) {
+    try {
+      this.db = connect(path, access, this.handles);
+      this.transaction = this.db.transaction((work: () => unknown) => work());
+      if (access === "read") this.makeViews();
+      else this.upgrade();
+    } catch (error) {
+      this.close();
+      if (error instanceof InputError) throw error;
+      // Only `prune` keeps readers out.
+      if (access === "read" && isBusy(error))
+        throw new InputError(`--store: another rollcage process is pruning ${dirname(path)}; wait for it to end`);
+      throw new InputError(`cannot open ${path}: ${messageOf(error)}`);
     }
-    const db = access === "read" ? openForReading(path) : new Database(resolve(path));
-    handles.push(db);
-    if (access === "alone") keepReadersOut(db);
-    if (access !== "read") {
-      db.pragma("journal_mode = WAL");
-      // A power cut must not undo a prune's commit to one file, and keep its later one to another.
-      db.pragma(`synchronous = ${access === "alone" ? "FULL" : "NORMAL"}`);
+  }
+
+  /** Prepared once. */
+  sql<Row = unknown>(text: string): Database.Statement<unknown[], Row> {
+    // A writer can upgrade the file under a reader.
+    if (this.viewed !== undefined && this.viewed !== formatOf(this.db)) this.makeViews();
+    const statement = this.statements.get(text) ?? this.db.prepare(text);
+    this.statements.set(text, statement);
+    return statement as Database.Statement<unknown[], Row>;
+  }
+
+  /** Runs writes as one commit, or reads on one snapshot. */
+  atomically<T>(work: () => T): T {
+    return this.transaction(work) as T;
+  }
+
+  /**
+   * Resolves once the commits so far would survive a power cut. It is what `synchronous = FULL` does at each commit,
+   * off the main thread. SQLite holds no lock on the log for a close to drop.
+   */
+  async sync(): Promise<void> {
+    const log = await open(`${await realpath(this.path)}-wal`, "r+");
+    await log.datasync().finally(() => log.close());
+  }
+
+  /** From every table that has the column, so that a table which is added later cannot be forgotten. */
+  deleteWhere(column: string, values: readonly string[]): void {
+    const tables =
+      "SELECT t.name FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table' AND c.name = ?";
+    for (const table of this.sql(tables).pluck().all(column))
+      this.sql(`DELETE FROM ${table} WHERE ${column} IN (SELECT value FROM json_each(?))`).run(JSON.stringify(values));
+  }
+
+  /** Gives free pages back to the file system. That takes room for a copy of what stays. */
+  compact(): void {
+    try {
+      if (Number(this.db.pragma("freelist_count", { simple: true })) > 0) this.db.exec("VACUUM");
+    } finally {
+      this.db.pragma("wal_checkpoint(TRUNCATE)");
     }
-    migrate(db, migrations);
-    return { db, sync: () => syncLog(path), close };
-  } catch (error) {
-    close();
-    throw error instanceof InputError ? error : new InputError(`cannot open ${path}: ${messageOf(error)}`);
+  }
+
+  close(): void {
+    for (const handle of this.handles.splice(0).reverse()) handle.close();
+  }
+
+  /** One commit, so a kill leaves the old format or the latest. */
+  private upgrade(): void {
+    const steps = missingSteps(this.db, this.migrations);
+    this.atomically(() => {
+      for (const { sql, format } of steps) this.db.exec(`${sql}; PRAGMA user_version = ${format}`);
+    });
+  }
+
+  private makeViews(): void {
+    const { db } = this;
+    const format = formatOf(db);
+    const [next] = missingSteps(db, this.migrations);
+    if (this.viewed === undefined) db.pragma("temp_store = MEMORY");
+    for (const name of db.prepare("SELECT name FROM sqlite_temp_schema").pluck().all())
+      db.exec(`DROP VIEW temp.${name}`);
+    db.exec(next?.views ?? "");
+    this.viewed = next && format;
   }
 }

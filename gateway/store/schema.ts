@@ -1,6 +1,8 @@
-/** Append only: a released migration never changes. Times are Unix milliseconds. */
-export const MIGRATIONS: readonly string[] = [
-  `CREATE TABLE sessions (
+import type { Migration } from "../../common/database.js";
+
+/** Times are Unix milliseconds. */
+const FIRST_RELEASED = `
+  CREATE TABLE sessions (
     id TEXT PRIMARY KEY,
     reward_secret TEXT NOT NULL,
     idempotency_key TEXT UNIQUE,
@@ -54,18 +56,20 @@ export const MIGRATIONS: readonly string[] = [
     detail TEXT NOT NULL,
     count INTEGER NOT NULL,
     PRIMARY KEY (session_id, code, detail)
-  ) STRICT, WITHOUT ROWID;`,
+  ) STRICT, WITHOUT ROWID;
 
-  `CREATE TABLE weights (only_row INTEGER PRIMARY KEY CHECK (only_row = 1), state TEXT NOT NULL) STRICT;
+  CREATE TABLE weights (only_row INTEGER PRIMARY KEY CHECK (only_row = 1), state TEXT NOT NULL) STRICT;
 
   -- A turn that is not here was sampled before any resume, by unknown weights.
+  -- It is no column of turns, since to fill one in would write every stored token again.
   CREATE TABLE turn_versions (
     session_id TEXT NOT NULL,
     turn INTEGER NOT NULL,
     versions TEXT NOT NULL,
     PRIMARY KEY (session_id, turn)
-  ) STRICT, WITHOUT ROWID;`,
+  ) STRICT, WITHOUT ROWID;
 
-  `-- Written at finalize, so that health figures need not read the turns.
-  CREATE TABLE summaries (session_id TEXT PRIMARY KEY, summary TEXT NOT NULL) STRICT, WITHOUT ROWID;`,
-];
+  -- Written at finalize, so that health figures need not read the turns.
+  CREATE TABLE summaries (session_id TEXT PRIMARY KEY, summary TEXT NOT NULL) STRICT, WITHOUT ROWID;`;
+
+export const MIGRATIONS: readonly Migration[] = [{ format: 3, sql: FIRST_RELEASED }];

@@ -1,7 +1,6 @@
 import { join } from "node:path";
-import type Database from "better-sqlite3";
 import type { Exclusion, Fault, RewardInfo, SessionSpec, SessionStatus } from "../../common/api.js";
-import { type Access, type OpenDatabase, openDatabase } from "../../common/database.js";
+import { type Access, StoreDatabase } from "../../common/database.js";
 import type { Provenance, WeightsState } from "../turn/tokens.js";
 import type { ModelCall, Turn, Warning } from "../turn/types.js";
 import { MIGRATIONS } from "./schema.js";
@@ -113,15 +112,10 @@ function toTurn(row: TurnRow): Turn {
   };
 }
 
-/** The gateway's database. A write has reached the operating system when its method returns. */
-export class SessionStore {
-  private readonly file: OpenDatabase;
-  private readonly statements = new Map<string, Database.Statement>();
-  private readonly transaction: (work: () => unknown) => unknown;
-
+/** The gateway's database. */
+export class SessionStore extends StoreDatabase {
   constructor(folder: string, access: Access) {
-    this.file = openDatabase(join(folder, SESSIONS_FILE), MIGRATIONS, access);
-    this.transaction = this.file.db.transaction((work: () => unknown) => work());
+    super(join(folder, SESSIONS_FILE), MIGRATIONS, access);
   }
 
   /** With an idempotency key that was used before, nothing is added and the earlier session is returned. */
@@ -140,10 +134,6 @@ export class SessionStore {
   session(id: string): SessionRecord | undefined {
     const row = this.sql("SELECT * FROM sessions WHERE id = ?").get(id) as SessionRow | undefined;
     return row && toSession(row);
-  }
-
-  *sessions(): Generator<SessionRecord> {
-    for (const row of this.sql("SELECT * FROM sessions ORDER BY rowid").iterate()) yield toSession(row as SessionRow);
   }
 
   setReward(id: string, info: RewardInfo): void {
@@ -265,24 +255,5 @@ export class SessionStore {
 
   setWeights(state: WeightsState): void {
     this.sql("REPLACE INTO weights VALUES (1, ?)").run(JSON.stringify(state));
-  }
-
-  /** Runs writes as one commit, or reads on one snapshot. */
-  atomically<T>(work: () => T): T {
-    return this.transaction(work) as T;
-  }
-
-  sync(): Promise<void> {
-    return this.file.sync();
-  }
-
-  close(): void {
-    this.file.close();
-  }
-
-  private sql(text: string): Database.Statement {
-    const statement = this.statements.get(text) ?? this.file.db.prepare(text);
-    this.statements.set(text, statement);
-    return statement;
   }
 }

@@ -1,11 +1,12 @@
 import { join } from "node:path";
+import { gunzipSync, gzipSync } from "node:zlib";
 import { type RewardInfo, type SessionResult, sessionResultSchema } from "../../common/api.js";
-import { type Access, type OpenDatabase, openDatabase } from "../../common/database.js";
+import { type Access, StoreDatabase } from "../../common/database.js";
+import { changesSchema } from "../../sidecar/link/protocol.js";
 import type { Episode } from "../task/episodes.js";
-import type { AttemptResult, Outcome } from "../task/outcome.js";
+import type { AgentWork, AttemptResult, Graded, Outcome } from "../task/outcome.js";
 import { GroupLedger } from "./groups.js";
-import { MIGRATIONS, THIS_ATTEMPT } from "./schema.js";
-import { SubmissionLedger } from "./submissions.js";
+import { MIGRATIONS } from "./schema.js";
 
 export const LEDGER_FILE = "ledger.db";
 
@@ -33,6 +34,7 @@ export interface AttemptOutputs extends Pick<AttemptResult, "agentResult" | "log
 
 const SELECT = `SELECT episode_id AS episodeId, attempt, run_id AS runId, group_id AS groupId, task_id AS taskId, gateway,
   session_id AS sessionId, outcome, reward, detail, reward_info AS rewardInfo, row_count AS rowCount, warnings FROM attempts`;
+const THIS_ATTEMPT = "episode_id = @episodeId AND attempt = @attempt";
 
 function withJson<T>(row: unknown, columns: readonly (keyof T & string)[]): T {
   const values = row as Record<string, string | null>;
@@ -42,44 +44,33 @@ function withJson<T>(row: unknown, columns: readonly (keyof T & string)[]): T {
 const toAttempt = (row: unknown): AttemptRecord => withJson<AttemptRecord>(row, ["rewardInfo", "warnings"]);
 
 /** The runner's database: runs, every attempt at each episode, and trainers' groups. */
-export class Ledger {
-  private readonly file: OpenDatabase;
-
+export class Ledger extends StoreDatabase {
   constructor(folder: string, access: Access) {
-    this.file = openDatabase(join(folder, LEDGER_FILE), MIGRATIONS, access);
+    super(join(folder, LEDGER_FILE), MIGRATIONS, access);
   }
 
   /** A run that is stored already gets these settings. */
   addRun(id: string, settings: object): void {
     const insert = "INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET settings = excluded.settings";
-    this.file.db.prepare(insert).run(id, JSON.stringify(settings), Date.now());
+    this.sql(insert).run(id, JSON.stringify(settings), Date.now());
   }
 
   run(id: string): Record<string, unknown> | undefined {
-    const settings = this.file.db.prepare("SELECT settings FROM runs WHERE id = ?").pluck().get(id);
-    return settings === undefined ? undefined : JSON.parse(String(settings));
-  }
-
-  /** Each run's settings, by its id. */
-  runs(): Map<string, Record<string, unknown>> {
-    const rows = this.file.db.prepare("SELECT id, settings FROM runs ORDER BY rowid").raw().all() as [string, string][];
-    return new Map(rows.map(([id, settings]) => [id, JSON.parse(settings)]));
+    const settings = this.sql<string>("SELECT settings FROM runs WHERE id = ?").pluck().get(id);
+    return settings && JSON.parse(settings);
   }
 
   /** Only one runner writes to a ledger, so an attempt that is unfinished when it starts belongs to one that died. */
   markLost(): AttemptRecord[] {
-    const lost = this.file.db.prepare(`${SELECT} WHERE outcome IS NULL`).all().map(toAttempt);
-    this.file.db.exec("UPDATE attempts SET outcome = 'runner_lost', detail = 'the runner died' WHERE outcome IS NULL");
+    const lost = this.sql(`${SELECT} WHERE outcome IS NULL`).all().map(toAttempt);
+    this.sql("UPDATE attempts SET outcome = 'runner_lost', detail = 'the runner died' WHERE outcome IS NULL").run();
     return lost;
   }
 
   begin({ id: episodeId, runId, groupId, task }: Episode, gateway: string | null): AttemptKey {
     const attempt = (this.lastAttempt(episodeId)?.attempt ?? 0) + 1;
-    this.file.db
-      .prepare(
-        "INSERT INTO attempts (episode_id, attempt, run_id, group_id, task_id, gateway, started_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
-      )
-      .run(episodeId, attempt, runId, groupId, task.id, gateway, Date.now());
+    this.sql(`INSERT INTO attempts (episode_id, attempt, run_id, group_id, task_id, gateway, started_at)
+      VALUES (?, ?, ?, ?, ?, ?, ?)`).run(episodeId, attempt, runId, groupId, task.id, gateway, Date.now());
     return { episodeId, attempt };
   }
 
@@ -87,19 +78,15 @@ export class Ledger {
   refuse(episode: Episode, detail: string): void {
     const update = `UPDATE attempts SET outcome = 'setup_failed', detail = @detail, row_count = 0, ended_at = started_at
       WHERE ${THIS_ATTEMPT}`;
-    const { db } = this.file;
-    db.transaction(() => db.prepare(update).run({ ...this.begin(episode, null), detail }))();
+    this.atomically(() => this.sql(update).run({ ...this.begin(episode, null), detail }));
   }
 
   setSession(key: AttemptKey, sessionId: string): void {
-    this.file.db
-      .prepare(`UPDATE attempts SET session_id = @sessionId WHERE ${THIS_ATTEMPT}`)
-      .run({ ...key, sessionId });
+    this.sql(`UPDATE attempts SET session_id = @sessionId WHERE ${THIS_ATTEMPT}`).run({ ...key, sessionId });
   }
 
   finish(key: AttemptKey, result: AttemptResult, keepRows: boolean): void {
-    const { db } = this.file;
-    const { outcome, reward, detail, rewardInfo, session, warnings, stageMs, agentResult, logs } = result;
+    const { outcome, reward, detail, rewardInfo, session, warnings, stageMs, agentResult, logs, work } = result;
     const texts = Object.entries({ rewardInfo, warnings, stageMs, agentResult, logs }).map(([name, value]) => [
       name,
       JSON.stringify(value),
@@ -112,52 +99,63 @@ export class Ledger {
       detail,
       rowCount: session?.trajectories.length ?? 0,
       session: keepRows ? JSON.stringify(session) : null,
+      grader: work?.graderDigest ?? null,
       endedAt: Date.now(),
     };
-    db.transaction(() => {
-      db.prepare(`UPDATE attempts SET outcome = @outcome, reward = @reward, detail = @detail, reward_info = @rewardInfo,
-        row_count = @rowCount, warnings = @warnings, stage_ms = @stageMs, ended_at = @endedAt WHERE ${THIS_ATTEMPT}`).run(
-        values,
-      );
-      db.prepare("INSERT INTO outputs VALUES (@episodeId, @attempt, @agentResult, @logs, @session)").run(values);
-      if (result.work) this.submissions().add(key, result.work);
-    })();
+    const changes = work?.changes && gzipSync(JSON.stringify(work.changes), { level: 1 });
+    this.atomically(() => {
+      this.sql(`UPDATE attempts SET outcome = @outcome, reward = @reward, detail = @detail, reward_info = @rewardInfo,
+        row_count = @rowCount, warnings = @warnings, stage_ms = @stageMs, grader_digest = @grader, ended_at = @endedAt
+        WHERE ${THIS_ATTEMPT}`).run(values);
+      this.sql("INSERT INTO outputs VALUES (@episodeId, @attempt, @agentResult, @logs, @session)").run(values);
+      const insert = "INSERT INTO submissions VALUES (@episodeId, @attempt, @taskDigest, @outcome, @changes)";
+      if (work) this.sql(insert).run({ ...key, ...work, changes });
+    });
+  }
+
+  /** The earlier grade is kept, in `replaced_grades`. */
+  replaceGrade({ episodeId, attempt }: AttemptKey, { log, ...verdict }: Graded, grader: string | null = null): void {
+    const { outcome, reward, detail } = verdict;
+    const info = JSON.stringify(verdict);
+    const values = { episodeId, attempt, outcome, reward, detail, info, log, grader, now: Date.now() };
+    const statements = [
+      `INSERT INTO replaced_grades SELECT episode_id, attempt, reward_info, logs ->> 'grading', @now
+        FROM attempts JOIN outputs USING (episode_id, attempt) WHERE ${THIS_ATTEMPT}`,
+      `UPDATE attempts SET outcome = @outcome, reward = @reward, detail = @detail, reward_info = @info,
+        grader_digest = coalesce(@grader, grader_digest) WHERE ${THIS_ATTEMPT}`,
+      `UPDATE outputs SET logs = json_set(logs, '$.grading', @log) WHERE ${THIS_ATTEMPT}`,
+    ];
+    this.atomically(() => {
+      for (const statement of statements) this.sql(statement).run(values);
+    });
   }
 
   lastAttempt(episodeId: string): AttemptRecord | undefined {
-    const row = this.file.db.prepare(`${SELECT} WHERE episode_id = ? ORDER BY attempt DESC LIMIT 1`).get(episodeId);
+    const row = this.sql(`${SELECT} WHERE episode_id = ? ORDER BY attempt DESC LIMIT 1`).get(episodeId);
     return row ? toAttempt(row) : undefined;
   }
 
-  /** Each episode's last attempt, with a group's episodes next to each other. */
-  *lastAttempts(): Generator<AttemptRecord> {
-    const query = `${SELECT} JOIN (SELECT group_id, min(rowid) AS place FROM attempts GROUP BY group_id) USING (group_id)
-      WHERE attempt = (SELECT max(attempt) FROM attempts a WHERE a.episode_id = attempts.episode_id)
-      ORDER BY place, length(episode_id), episode_id`;
-    for (const row of this.file.db.prepare(query).iterate()) yield toAttempt(row);
+  attempt({ episodeId, attempt }: AttemptKey): AttemptRecord | undefined {
+    const row = this.sql(`${SELECT} WHERE ${THIS_ATTEMPT}`).get({ episodeId, attempt });
+    return row ? toAttempt(row) : undefined;
   }
 
   outputs({ episodeId, attempt }: AttemptKey): AttemptOutputs | undefined {
     const query = `SELECT agent_result AS agentResult, logs, session FROM outputs WHERE ${THIS_ATTEMPT}`;
-    const row = this.file.db.prepare(query).get({ episodeId, attempt });
+    const row = this.sql(query).get({ episodeId, attempt });
     const outputs = row ? withJson<AttemptOutputs>(row, ["agentResult", "logs", "session"]) : undefined;
     // The schema fills in the fields that an older copy lacks.
     return outputs && { ...outputs, session: sessionResultSchema.nullable().parse(outputs.session) };
   }
 
+  /** What the agent left for its grader. */
+  work({ episodeId, attempt }: AttemptKey): AgentWork | undefined {
+    const query = `SELECT task_digest AS taskDigest, outcome, changes FROM submissions WHERE ${THIS_ATTEMPT}`;
+    const row = this.sql<Omit<AgentWork, "changes"> & { changes: Buffer | null }>(query).get({ episodeId, attempt });
+    return row && { ...row, changes: row.changes && changesSchema.parse(JSON.parse(String(gunzipSync(row.changes)))) };
+  }
+
   groups<Spec>(): GroupLedger<Spec> {
-    return new GroupLedger(this.file.db);
-  }
-
-  submissions(): SubmissionLedger {
-    return new SubmissionLedger(this.file.db);
-  }
-
-  sync(): Promise<void> {
-    return this.file.sync();
-  }
-
-  close(): void {
-    this.file.close();
+    return new GroupLedger(this);
   }
 }

@@ -1,6 +1,8 @@
-/** Append only: a released migration never changes. Times are Unix milliseconds. */
-export const MIGRATIONS: readonly string[] = [
-  `CREATE TABLE runs (id TEXT PRIMARY KEY, settings TEXT NOT NULL, created_at INTEGER NOT NULL) STRICT;
+import type { Migration } from "../../common/database.js";
+
+/** Times are Unix milliseconds. */
+const FIRST_RELEASED = `
+  CREATE TABLE runs (id TEXT PRIMARY KEY, settings TEXT NOT NULL, created_at INTEGER NOT NULL) STRICT;
 
   CREATE TABLE attempts (
     episode_id TEXT NOT NULL,
@@ -30,9 +32,9 @@ export const MIGRATIONS: readonly string[] = [
     logs TEXT NOT NULL,
     session TEXT,       -- a copy of the rows, when another gateway holds the session
     PRIMARY KEY (episode_id, attempt)
-  ) STRICT;`,
+  ) STRICT;
 
-  `CREATE TABLE groups (
+  CREATE TABLE groups (
     id TEXT PRIMARY KEY,
     digest TEXT NOT NULL,
     purpose TEXT NOT NULL,
@@ -46,9 +48,9 @@ export const MIGRATIONS: readonly string[] = [
   CREATE INDEX groups_by_state ON groups (state, sequence);
   CREATE INDEX groups_by_sequence ON groups (sequence);
 
-  CREATE TABLE group_specs (id TEXT PRIMARY KEY, spec TEXT NOT NULL) STRICT;`,
+  CREATE TABLE group_specs (id TEXT PRIMARY KEY, spec TEXT NOT NULL) STRICT;
 
-  `CREATE TABLE submissions (
+  CREATE TABLE submissions (
     episode_id TEXT NOT NULL,
     attempt INTEGER NOT NULL,
     task_digest TEXT NOT NULL, -- of what the agent was given
@@ -64,23 +66,41 @@ export const MIGRATIONS: readonly string[] = [
     log TEXT,
     replaced_at INTEGER NOT NULL
   ) STRICT;
-  CREATE INDEX replaced_grades_by_attempt ON replaced_grades (episode_id, attempt);`,
+  CREATE INDEX replaced_grades_by_attempt ON replaced_grades (episode_id, attempt);
 
-  `CREATE TABLE graders (
+  CREATE TABLE graders (
     episode_id TEXT NOT NULL,
     attempt INTEGER NOT NULL,
     digest TEXT NOT NULL, -- of the task's grader that gave the present reward
     PRIMARY KEY (episode_id, attempt)
-  ) STRICT, WITHOUT ROWID;`,
+  ) STRICT, WITHOUT ROWID;
 
-  `-- Sessions whose episodes were pruned, until they are gone from their gateway's store too.
-  CREATE TABLE pruned_sessions (id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;`,
+  -- Sessions whose episodes were pruned, until they are gone from their gateway's store too.
+  CREATE TABLE pruned_sessions (id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;`;
 
-  `-- How a group was judged when a trainer first got it.
-  CREATE TABLE receipts (
-    id TEXT PRIMARY KEY,
-    stale TEXT NOT NULL -- the places of the episodes that were too old, as JSON
-  ) STRICT, WITHOUT ROWID;`,
+const ATTEMPTS_WITH_GRADERS = `CREATE TEMP VIEW attempts AS SELECT rowid AS rowid, *,
+  (SELECT digest FROM graders g WHERE g.episode_id = a.episode_id AND g.attempt = a.attempt) AS grader_digest
+  FROM main.attempts a`;
+
+export const MIGRATIONS: readonly Migration[] = [
+  { format: 5, sql: FIRST_RELEASED },
+  {
+    format: 6,
+    sql: "CREATE TABLE receipts (id TEXT PRIMARY KEY, stale TEXT NOT NULL) STRICT, WITHOUT ROWID",
+    views: ATTEMPTS_WITH_GRADERS,
+  },
+  {
+    format: 7,
+    sql: `
+      -- Of the task's grader that gave the present reward.
+      ALTER TABLE attempts ADD COLUMN grader_digest TEXT;
+      UPDATE attempts AS a SET grader_digest = digest FROM graders g WHERE g.episode_id = a.episode_id AND g.attempt = a.attempt;
+      DROP TABLE graders;
+
+      -- The places of the episodes that were too old when a trainer first got the group, as JSON.
+      ALTER TABLE groups ADD COLUMN receipt TEXT;
+      UPDATE groups SET receipt = stale FROM receipts WHERE receipts.id = groups.id;
+      DROP TABLE receipts`,
+    views: ATTEMPTS_WITH_GRADERS,
+  },
 ];
-
-export const THIS_ATTEMPT = "episode_id = @episodeId AND attempt = @attempt";

@@ -10,8 +10,7 @@ import { Ledger } from "../../runner/ledger/ledger.js";
 import { addRolloutRoutes } from "../rollouts/routes.js";
 import type { RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
-import { ReadingThread } from "../viewer/reading-thread.js";
-import { addViewerRoutes } from "../viewer/routes.js";
+import { addViewerRoutes, viewerThread } from "../viewer/routes.js";
 import type { Context } from "./context.js";
 import { buildGateway } from "./gateway.js";
 import { addMetricsRoute, buildMonitor, listenForMetrics } from "./monitor.js";
@@ -42,7 +41,7 @@ export async function buildServer(
   const { host, port, tasks, agent, agent_command, gateway: shards } = config;
   const acceptsWork = !config.gateway_only && (tasks ?? agent ?? agent_command ?? shards[0]) !== undefined;
   const monitor = await buildMonitor(config, context, true);
-  const viewer = cleanup.own(new ReadingThread({ stores: [config.store], yields: true }));
+  const viewer = cleanup.own(viewerThread({ stores: [config.store], yields: true }));
   // The port opens before the checks have passed and the service exists.
   let isReady = false;
   let service: RolloutService | undefined;

@@ -1,13 +1,9 @@
 // Builds the rollout service from its settings.
 
-import { existsSync } from "node:fs";
-import { join } from "node:path";
-import { SESSIONS_FILE, SessionStore } from "../../gateway/store/store.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import type { SchedulerOptions } from "../../runner/schedule/scheduler.js";
 import type { Monitor } from "../observe/monitor.js";
-import { EndedEpisodes } from "../rollouts/ended-episodes.js";
 import type { GroupSpec } from "../rollouts/group-spec.js";
 import { RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
@@ -46,9 +42,6 @@ export async function buildService(
     top_k: config.eval_top_k ?? sampling.top_k,
     max_tokens: config.eval_max_tokens ?? sampling.max_tokens,
   };
-  const hasSessions = existsSync(join(config.store, SESSIONS_FILE));
-  const sessions = hasSessions ? cleanup.own(new SessionStore(config.store, "read")) : undefined;
-  const ended = new EndedEpisodes(ledger, gateways, sessions);
   await gateways.countUpdates();
   const identityOf = ({ purpose, spec }: GroupRecord<GroupSpec>): object => ({
     ...runIdentity(config, info, runner),
@@ -64,7 +57,7 @@ export async function buildService(
       retries: config.retries,
       draining,
       groups,
-      ended,
+      store: config.store,
       defaults: {
         tasks: new Map(runner.tasks.slice(0, config.limit).map((task) => [task.id, task])),
         checkTask: runner.checkTask,
@@ -74,7 +67,7 @@ export async function buildService(
         limits,
         maxStaleness: config.max_staleness ?? null,
       },
-      facts: {
+      info: {
         model: info.model,
         context_length: info.context_length,
         max_pending: config.max_pending,

@@ -2,7 +2,8 @@ import { setImmediate } from "node:timers/promises";
 import { log } from "../../common/log.js";
 import { auditRows } from "../../gateway/tree/audit.js";
 import type { Context } from "../app/context.js";
-import { nameOf, StoreReader } from "../records/store-reader.js";
+import { nameOf } from "../records/episode.js";
+import { StoreReader } from "../records/store-reader.js";
 import type { Config } from "../settings/commands.js";
 
 const ELSEWHERE = "its session is in another gateway's store; add a --store for that one";

@@ -4,10 +4,10 @@ import { InputError } from "../../common/errors.js";
 import { printableJson } from "../../common/escape.js";
 import { log } from "../../common/log.js";
 import type { Context } from "../app/context.js";
-import { buildFilter } from "../export/filter.js";
 import type { Chunk } from "../export/format.js";
-import { openFormat } from "../export/open-format.js";
+import { openFormat } from "../export/formats.js";
 import { openOutput } from "../export/output.js";
+import { buildFilter } from "../records/filter.js";
 import { StoreReader } from "../records/store-reader.js";
 import type { Config } from "../settings/commands.js";
 
@@ -51,8 +51,8 @@ export async function exportEpisodes(config: Config<"export">, { cleanup, cancel
   for (const [reason, count] of leftOut) log.info(`Left out ${count} ${reason}.`);
   if (reader.unfinished > 0)
     log.info(`Left out ${reader.unfinished} that have not ended: running episodes, or sessions not finalized.`);
-  if (reader.namesakes > 0)
+  if (reader.idCollisions > 0)
     log.warn(
-      `${reader.namesakes} episodes have the episode_id and group_id of another, since separate runners gave them the same ids. Only session_id tells them apart.`,
+      `${reader.idCollisions} episodes have the episode_id and group_id of another, since separate runners gave them the same ids. Only session_id tells them apart.`,
     );
 }

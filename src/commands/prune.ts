@@ -1,13 +1,9 @@
 import { InputError } from "../../common/errors.js";
 import type { Context } from "../app/context.js";
-import { runsCalled } from "../export/filter.js";
-import { planPrune, type Unit } from "../records/prune-plan.js";
-import { PrunedStores } from "../records/prune-stores.js";
-import { StoreReader } from "../records/store-reader.js";
+import { type Runs, runsCalled } from "../records/filter.js";
+import { type Guard, Pruning, type Unit } from "../records/prune.js";
+import { Stores } from "../records/stores.js";
 import type { Config } from "../settings/commands.js";
-import type { Guard } from "../settings/stores.js";
-
-type Runs = ReturnType<StoreReader["runs"]>;
 
 /** What goes of one run, or of the sessions that belong to none. */
 interface PrunedRun {
@@ -29,7 +25,7 @@ export interface Pruned {
 }
 
 function readRuns(stores: readonly string[]): Runs {
-  const reader = new StoreReader(...stores);
+  const reader = new Stores(stores);
   try {
     return reader.runs();
   } finally {
@@ -41,10 +37,10 @@ function byRun(units: readonly Unit[], runs: Runs): PrunedRun[] {
   return [...runs.keys(), undefined].flatMap((id) => {
     const own = units.filter(({ runId }) => runId === id);
     if (own.length === 0) return [];
-    const groups = own.flatMap(({ group }) => group ?? []);
-    const episodes = new Set(groups.flatMap(({ attempts }) => attempts.map(({ episodeId }) => episodeId)));
-    const sessions = own.reduce((sum, { sessionIds }) => sum + sessionIds.length, 0);
-    return { id, name: id && runs.get(id)?.name, groups: groups.length, episodes: episodes.size, sessions };
+    const groups = own.filter(({ groupId }) => groupId !== undefined).length;
+    const episodes = own.flatMap(({ episodeIds }) => episodeIds).length;
+    const sessions = own.flatMap(({ sessionIds }) => sessionIds).length;
+    return { id, name: id && runs.get(id)?.name, groups, episodes, sessions };
   });
 }
 
@@ -55,12 +51,11 @@ export async function prune(config: Config<"prune">, { cleanup, cancel }: Contex
     throw new InputError("--also open needs --older-than, since only age tells an abandoned session from a live one");
   const runs = readRuns(config.store);
   const runIds = config.run.flatMap((given) => runsCalled(given, runs));
-  const stores = new PrunedStores(config.store, config.delete ? "alone" : "read", cleanup);
-  const [contents, bytesBefore] = [stores.contents(), stores.bytes];
+  const stores = cleanup.own(new Pruning(config.store, config.delete ? "alone" : "read"));
   const changedBefore = ageMs === undefined ? Number.POSITIVE_INFINITY : Date.now() - ageMs;
-  const { doomed, kept } = planPrune(contents, { changedBefore, runIds, also });
+  const [plan, bytesBefore] = [stores.plan({ changedBefore, runIds, also }), stores.bytes];
 
-  if (config.delete) await stores.remove(doomed, contents, cancel);
+  if (config.delete) await stores.remove(plan, cancel);
   const failures = config.delete ? stores.compact() : [];
-  return { runs: byRun(doomed, runs), kept, bytesBefore, bytesAfter: stores.bytes, failures };
+  return { runs: byRun(plan.doomed, runs), kept: plan.kept, bytesBefore, bytesAfter: stores.bytes, failures };
 }

@@ -1,18 +1,19 @@
 import type { Conversation } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
+import { mainConversation } from "../../gateway/store/transcripts.js";
 import { gradeStored, type Work } from "../../runner/attempt/grading.js";
 import { followsEpisode, readsFiles } from "../../runner/graders/index.js";
-import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
+import { Ledger } from "../../runner/ledger/ledger.js";
 import { inPool } from "../../runner/schedule/pool.js";
 import { graderDigest, startingPointDigest } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
 import type { Context } from "../app/context.js";
 import { buildRunner } from "../app/runner.js";
 import { sandboxSettings } from "../app/scheduler.js";
-import { runsCalled } from "../export/filter.js";
-import { storeFolders } from "../records/folders.js";
-import { StoreReader } from "../records/store-reader.js";
+import { runsCalled } from "../records/filter.js";
+import { type RunnerEpisode, StoreReader } from "../records/store-reader.js";
+import { storeFolders } from "../records/stores.js";
 import type { Config } from "../settings/commands.js";
 
 type Grade = "changed" | "unchanged" | "failed";
@@ -24,22 +25,17 @@ export interface Regraded {
   readonly leftAlone: readonly string[];
 }
 
-interface Stores {
-  readonly ledger: Ledger;
-  readonly reader: StoreReader;
-}
-
 /** Gives what the agent left, or else why the episode cannot be graded again. */
-function workOf(attempt: AttemptRecord, task: Task | undefined, { ledger, reader }: Stores): Work | string {
+function workOf({ attempt, work, inSession }: RunnerEpisode, task: Task | undefined): Work | string {
   if (!task) return "not in --tasks";
   // The gateway's faults, and a lost sandbox, leave rows or files that cannot be trusted.
   if (attempt.reward === null && attempt.outcome !== "grader_failed") return "with no reward";
-  const stored = ledger.submissions().find(attempt);
+  const stored = work();
   if (!stored || (!stored.changes && readsFiles(task.grader))) return "with no diff";
   if (stored.taskDigest !== startingPointDigest(task)) return "whose prompt, files or setup have changed";
   if (followsEpisode(task.grader)) return "whose grader follows a live episode";
   async function conversation(): Promise<Conversation> {
-    const found = reader.conversation(attempt);
+    const found = inSession(mainConversation);
     if (!found) throw new Error("its replies are in a separate gateway's store; add a --store for that one");
     return found;
   }
@@ -60,24 +56,23 @@ export async function regrade(config: Config<"regrade">, context: Context): Prom
   if (config.tasks === undefined) throw new InputError("--tasks is needed");
   const store = runnersStore(config.store);
   const reader = cleanup.own(new StoreReader(...config.store));
-  const ledger = cleanup.own(new Ledger(store, write ? "write" : "read"));
-  const stored = ledger.runs();
-  const runs = config.run.flatMap((given) => runsCalled(given, stored));
-  const attempts = [...ledger.lastAttempts()].filter(({ runId }) => runs.length === 0 || runs.includes(runId));
+  const ledger = write ? cleanup.own(new Ledger(store, "write")) : undefined;
+  const runs = config.run.flatMap((given) => runsCalled(given, reader.runs(store)));
+  const episodes = reader.episodesIn(store).filter(({ attempt }) => runs.length === 0 || runs.includes(attempt.runId));
   const settings = { ...config, store, limit: 1 };
   const runner = await buildRunner(settings, context, { ownsStore: write });
   const tasks = new Map(runner.tasks.map((task) => [task.id, task]));
 
-  function workOn(attempt: AttemptRecord): Work | string {
-    const work = workOf(attempt, tasks.get(attempt.taskId), { ledger, reader });
+  function workOn(episode: RunnerEpisode): Work | string {
+    const work = workOf(episode, tasks.get(episode.attempt.taskId));
     if (typeof work === "string") return work;
-    const image = stored.get(attempt.runId)?.image;
+    const image = episode.run?.settings.image;
     if (!work.task.image && readsFiles(work.task.grader) && image !== config.image)
       return `whose run had ${image === undefined ? "no --image" : `--image ${image}`}`;
     return work;
   }
 
-  async function gradeAgain(attempt: AttemptRecord, work: Work, stop: AbortSignal): Promise<Grade> {
+  async function gradeAgain({ attempt }: RunnerEpisode, work: Work, stop: AbortSignal): Promise<Grade> {
     const name = `${attempt.episodeId} (${attempt.taskId})`;
     const graded = await gradeStored(work, sandboxSettings(settings, runner), stop).catch(messageOf);
     // A grader that was interrupted can seem to have timed out.
@@ -86,7 +81,7 @@ export async function regrade(config: Config<"regrade">, context: Context): Prom
       log.info(`${name} keeps its reward, since it could not be graded: ${graded}`);
       return "failed";
     }
-    if (write) ledger.submissions().replaceGrade(attempt, graded, graderDigest(work.task));
+    ledger?.replaceGrade(attempt, graded, graderDigest(work.task));
     if (graded.reward === attempt.reward) return "unchanged";
     log.info(`${name}: ${attempt.reward} becomes ${graded.reward}: ${graded.detail}`);
     return "changed";
@@ -94,12 +89,12 @@ export async function regrade(config: Config<"regrade">, context: Context): Prom
 
   const graded: Grade[] = [];
   const leftAlone: string[] = [];
-  await inPool(attempts, config.grading_concurrency, cancel, async (attempt, stop) => {
-    const work = workOn(attempt);
+  await inPool(episodes, config.grading_concurrency, cancel, async (episode, stop) => {
+    const work = workOn(episode);
     if (typeof work === "string") leftAlone.push(work);
-    else graded.push(await gradeAgain(attempt, work, stop));
+    else graded.push(await gradeAgain(episode, work, stop));
     const done = graded.length + leftAlone.length;
-    log.bar?.(done, attempts.length, `${done} of ${attempts.length} episodes`);
+    log.bar?.(done, episodes.length, `${done} of ${episodes.length} episodes`);
   });
   cancel.throwIfAborted();
   return { graded, leftAlone };

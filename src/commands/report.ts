@@ -1,9 +1,9 @@
-import { HealthReader } from "../records/health-reader.js";
+import { EpisodeIndex } from "../records/episode-index.js";
 import { buildReport, type Report } from "../report/report.js";
 import type { Config } from "../settings/commands.js";
 
 export function readReport(config: Omit<Config<"report">, "json">): Report {
-  const reader = new HealthReader(config.store);
+  const reader = new EpisodeIndex(config.store);
   try {
     return buildReport(reader, config);
   } finally {

@@ -9,8 +9,7 @@ import type { Context } from "../app/context.js";
 import { findAdminKey } from "../app/store.js";
 import { byteProgress } from "../observe/progress.js";
 import type { Config } from "../settings/commands.js";
-import { ReadingThread } from "../viewer/reading-thread.js";
-import { addViewerRoutes, VIEWER_PATH } from "../viewer/routes.js";
+import { addViewerRoutes, VIEWER_PATH, viewerThread } from "../viewer/routes.js";
 
 export async function view(config: Config<"view">, { cleanup, cancel }: Context): Promise<void> {
   const { store: stores, host, port } = config;
@@ -19,8 +18,8 @@ export async function view(config: Config<"view">, { cleanup, cancel }: Context)
   // A link is pasted and kept in a browser's history, so its key opens nothing else, and ends with this process.
   const linkKey = randomId();
   const model = config.model && (await modelFolder(config.model, TOKENIZER_FILES, byteProgress(), cancel));
-  const thread = cleanup.own(new ReadingThread({ stores, model }));
-  await thread.ask("runs", {}).catch((error: unknown) => {
+  const thread = cleanup.own(viewerThread({ stores, model }));
+  await thread.ask({ topic: "runs", query: {} }).catch((error: unknown) => {
     throw new InputError(messageOf(error));
   });
 

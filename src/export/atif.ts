@@ -5,10 +5,9 @@ import { isRecord } from "../../common/json.js";
 import { parseObjectExactly } from "../../common/spellings.js";
 import type { Transcript } from "../../gateway/store/transcripts.js";
 import type { AssistantMessage, Message, ToolCall, Turn } from "../../gateway/turn/types.js";
-import { nameOf, type StoredEpisode } from "../records/store-reader.js";
-import type { Format } from "./format.js";
+import { nameOf, type StoredEpisode } from "../records/episode.js";
+import { type Format, NO_REPLY, transcriptsIn } from "./format.js";
 import { jsonLine } from "./json-line.js";
-import { NO_REPLY, transcriptsIn } from "./messages.js";
 
 interface Step {
   readonly source: "system" | "user" | "agent";
@@ -80,7 +79,7 @@ function stepsOf({ entries }: Transcript, row: Trajectory | undefined): object[]
 }
 
 function agentOf({ run, session }: StoredEpisode): object {
-  const { preset, version } = isRecord(run?.agent) ? run.agent : {};
+  const { preset, version } = isRecord(run?.settings.agent) ? run.settings.agent : {};
   return { name: preset ?? "unknown", version: version || "unknown", model_name: session?.settings.model };
 }
 
@@ -119,7 +118,7 @@ function documentOf(episode: StoredEpisode, transcript: Transcript, at: number) 
   };
 }
 
-export const atifFormat: Format = {
+export const open = (): Format => ({
   binary: false,
   // A document must have a step.
   reasonToSkip: (episode) => (transcriptsIn(episode).length === 0 ? NO_REPLY : null),
@@ -133,4 +132,4 @@ export const atifFormat: Format = {
       subagent_trajectories: others.length > 0 ? others : undefined,
     });
   },
-};
+});

@@ -1,4 +1,13 @@
-import type { StoredEpisode } from "../records/store-reader.js";
+// What an export format is, and what those that hold messages share.
+import { InputError } from "../../common/errors.js";
+import type { Transcript } from "../../gateway/store/transcripts.js";
+import { nameOf, type StoredEpisode } from "../records/episode.js";
+
+export interface FormatOptions {
+  readonly logs: boolean;
+  readonly per_turn: boolean;
+  readonly outcome: readonly string[];
+}
 
 export type Chunk = string | Uint8Array;
 
@@ -12,4 +21,18 @@ export interface Format {
   end?(): Iterable<Chunk>;
   /** What the user should know of the data that was written. */
   notes?(): string[];
+}
+
+export const NO_REPLY = "with no reply from the model";
+
+/** Refuses an episode whose messages are in another store, since leaving it out would pass for a whole export. */
+export function transcriptsIn(episode: StoredEpisode): Transcript[] {
+  const transcripts = episode.transcripts();
+  if (transcripts) return transcripts;
+  const { trajectories, conversations = [] } = episode.exported;
+  if (trajectories.length + conversations.length === 0) return [];
+  throw new InputError(
+    `--store: ${nameOf(episode.header)} ran on a separate gateway, whose store holds its messages. ` +
+      "Add a --store for that one, use --format jsonl or parquet here, or choose other runs with --run",
+  );
 }

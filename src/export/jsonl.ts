@@ -1,14 +1,14 @@
 // One episode a line.
 import { unifiedDiff } from "../../runner/task/unified-diff.js";
-import type { Format } from "./format.js";
+import type { Format, FormatOptions } from "./format.js";
 
-export function jsonlFormat(withLogs: boolean): Format {
+export function open({ logs: withLogs }: FormatOptions): Format {
   return {
     binary: false,
     reasonToSkip: () => null,
-    *encode({ exported, outputs, changes }) {
+    *encode({ exported, outputs, work }) {
       const kept = withLogs ? outputs() : undefined;
-      const changed = withLogs ? changes() : null;
+      const changed = (withLogs && work()?.changes) || null;
       const extra = withLogs && {
         agent_result: kept?.agentResult ?? null,
         logs: kept?.logs ?? null,

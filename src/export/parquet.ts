@@ -1,8 +1,7 @@
 // One trajectory a row, beside its episode's fields.
 import { ByteWriter, ParquetWriter } from "hyparquet-writer";
 import type { Exclusion, Sampling, Trajectory } from "../../common/api.js";
-import type { StoredEpisode } from "../records/store-reader.js";
-import type { EpisodeHeader } from "./episode.js";
+import type { EpisodeHeader, StoredEpisode } from "../records/episode.js";
 import type { Chunk, Format } from "./format.js";
 import { type Fields, float64, int8, int32, int64, jsonText, list, string, struct } from "./parquet-types.js";
 
@@ -50,7 +49,9 @@ function sizeOf(value: unknown): number {
   return value.length * (typeof value[0] === "number" ? 8 : 64);
 }
 
-export class ParquetFormat implements Format {
+export const open = (): Format => new ParquetFormat();
+
+class ParquetFormat implements Format {
   readonly binary = true;
   private readonly bytes = new ByteWriter();
   private readonly writer = new ParquetWriter({

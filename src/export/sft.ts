@@ -2,10 +2,9 @@
 import { parseObjectExactly } from "../../common/spellings.js";
 import type { Transcript, TranscriptEntry } from "../../gateway/store/transcripts.js";
 import type { Turn } from "../../gateway/turn/types.js";
-import type { StoredEpisode } from "../records/store-reader.js";
-import type { Chunk, Format } from "./format.js";
+import type { StoredEpisode } from "../records/episode.js";
+import { type Chunk, type Format, type FormatOptions, NO_REPLY, transcriptsIn } from "./format.js";
 import { Float, jsonLine } from "./json-line.js";
-import { NO_REPLY, transcriptsIn } from "./messages.js";
 
 /** Gives a call's id as the model knows it. The agent was given another. */
 type ShownId = (issued: string) => string;
@@ -37,7 +36,9 @@ function toMessage({ message, turn }: TranscriptEntry, shown: ShownId): object {
 const isCut = ({ turn }: TranscriptEntry): boolean => turn?.reply.finishReason === "length";
 const isContextReply = ({ message, turn }: TranscriptEntry): boolean => message.role === "assistant" && !turn;
 
-export class SftFormat implements Format {
+export const open = ({ per_turn, outcome }: FormatOptions): Format => new SftFormat(per_turn, outcome);
+
+class SftFormat implements Format {
   readonly binary = false;
   private readonly counts = { examples: 0, truncated: 0, withContextReplies: 0 };
 

@@ -1,93 +1,140 @@
-// Joins attempts to their sessions.
-import type { Version } from "../../common/api.js";
-import type { AttemptFacts } from "./attempt-feed.js";
-import type { EpisodeFacts, RunFacts } from "./facts.js";
-import { openerOf, type SessionFacts } from "./session-feed.js";
-import { runSetups, sessionSetup } from "./setup.js";
+// What an episode is. Every reader of the stores asks `join`, so that they cannot disagree. It is pure.
+import { groupBy } from "../../common/group-by.js";
+import type { SessionSummary } from "../../common/session-summary.js";
+import type { Purpose } from "../../runner/task/episodes.js";
+import type { Setup } from "./setup.js";
 
-function withNoRunner(session: SessionFacts): EpisodeFacts {
-  const { id, calls, endedAt } = session;
-  return {
-    key: id,
-    episodeId: null,
-    attempt: null,
-    sessionId: id,
-    taskId: session.taskId,
-    groupId: session.groupId,
-    runId: null,
-    purpose: session.purpose,
-    ledgerFolder: null,
-    sessionFolder: session.folder,
-    replaced: false,
-    outcome: endedAt === null ? null : (calls?.fault?.code ?? "finalized"),
-    reward: endedAt === null ? null : session.reward,
-    detail: calls?.fault?.message.slice(0, 200) ?? null,
-    startedAt: session.startedAt,
-    endedAt,
-    stageMs: {},
-    rows: calls?.rows ?? 0,
-    version: calls?.version ?? null,
-    calls,
-    setup: session.setup,
-    grader: null,
-    task: null,
-  };
+/** The small part of an attempt, as the ledger in `folder` has it. Times are Unix milliseconds. */
+export interface AttemptHead {
+  readonly folder: string;
+  readonly episodeId: string;
+  readonly attempt: number;
+  readonly runId: string;
+  readonly groupId: string;
+  readonly taskId: string;
+  /** Null for the gateway that shares the folder. */
+  readonly gateway: string | null;
+  readonly sessionId: string | null;
+  /** Null while it runs. */
+  readonly outcome: string | null;
+  readonly reward: number | null;
+  /** The start of the outcome's explanation. */
+  readonly detail: string | null;
+  readonly startedAt: number;
+  readonly endedAt: number | null;
+  /** When it began, ended or was last graded again. */
+  readonly changedAt: number;
+  readonly stageMs: Readonly<Partial<Record<"setup" | "agent" | "grading", number>>>;
+  readonly rows: number;
+  /** Hashes of the task's own grader, and of its prompt, files and setup. Null before grading. */
+  readonly grader: string | null;
+  readonly task: string | null;
 }
 
-/**
- * Earliest first. `replaced` has the keys of the attempts that a later one follows, and `pruned` the ids of the sessions
- * whose episodes are gone.
- */
-export function joinFacts(
-  attempts: Iterable<AttemptFacts>,
-  sessions: ReadonlyMap<string, SessionFacts>,
-  runs: ReadonlyMap<string, RunFacts>,
-  replaced: ReadonlySet<string>,
-  pruned: ReadonlySet<string>,
-): EpisodeFacts[] {
-  const setups = new Map([...runs].map(([id, run]) => [id, runSetups(run)]));
-  const latestVersions = new Map<string, Version>();
-  const claimed = new Set<SessionFacts | undefined>();
-  // A runner notes a session's id only after it has opened it, and can die before that.
-  const unnoted = new Set<string>();
-  const byStart = (a: { startedAt: number }, b: { startedAt: number }): number => a.startedAt - b.startedAt;
+/** The small part of a session, as the gateway's store in `folder` has it. */
+export interface SessionHead {
+  readonly folder: string;
+  readonly id: string;
+  /** From here to `isTrial`, what its metadata says. A runner sets the first two, and any other client can too. */
+  readonly episodeId: unknown;
+  readonly attempt: unknown;
+  readonly taskId: string | null;
+  readonly groupId: string | null;
+  readonly purpose: Purpose;
+  readonly isTrial: boolean;
+  readonly reward: number | null;
+  readonly startedAt: number;
+  /** Null until it is finalized. */
+  readonly endedAt: number | null;
+  /** When it was opened, last called or finalized. */
+  readonly changedAt: number;
+  /** Stored just after it is finalized. */
+  readonly calls: SessionSummary | null;
+  readonly setup: Setup;
+}
 
-  const facts = [...attempts].sort(byStart).map((each): EpisodeFacts => {
-    const { key, runId, sessionId, reward } = each;
-    const session = sessionId === null ? undefined : sessions.get(sessionId);
-    claimed.add(session);
-    if (sessionId === null) unnoted.add(openerOf(each.episodeId, each.attempt));
-    const calls = session?.calls ?? null;
-    const version = calls?.version ?? (reward === null ? latestVersions.get(runId) : null) ?? null;
-    if (version !== null) latestVersions.set(runId, version);
-    return {
-      key,
-      episodeId: each.episodeId,
-      attempt: each.attempt,
-      sessionId,
-      taskId: each.taskId,
-      groupId: each.groupId,
-      runId,
-      purpose: runs.get(runId)?.purpose ?? "train",
-      ledgerFolder: each.folder,
-      sessionFolder: session?.folder ?? null,
-      replaced: replaced.has(key),
-      outcome: each.outcome,
-      reward,
-      detail: each.detail,
-      startedAt: each.startedAt,
-      endedAt: each.endedAt,
-      stageMs: each.stageMs,
-      rows: each.rows,
-      version,
-      calls,
-      setup: setups.get(runId)?.(session?.setup) ?? sessionSetup({}),
-      grader: each.grader,
-      task: each.task,
-    };
-  });
-  for (const session of sessions.values())
-    if (!claimed.has(session) && !unnoted.has(session.opener) && !pruned.has(session.id))
-      facts.push(withNoRunner(session));
-  return facts.sort(byStart);
+/** An attempt with its session, or a session that no attempt in these stores opened. */
+export interface Joined {
+  /**
+   * Only what has `ended` is training data. A later attempt follows one that is `replaced`. A `trial` was played by
+   * `rollcage check`. A `pruned` session has lost its episode, and waits for the next prune.
+   */
+  readonly standing: "ended" | "unfinished" | "replaced" | "trial" | "pruned";
+  readonly attempt: AttemptHead | undefined;
+  /** The one to read its turns from, if the stores hold all of it. */
+  readonly session: SessionHead | undefined;
+  /** Each session of its own that the stores hold. */
+  readonly owned: readonly SessionHead[];
+}
+
+/** Ids follow from settings, so two runners can give one id to two episodes. Only copies also share their start. */
+const isCopy = (a: AttemptHead | undefined, b: AttemptHead | undefined): boolean =>
+  a?.attempt === b?.attempt &&
+  a?.startedAt === b?.startedAt &&
+  (!a?.sessionId || !b?.sessionId || a.sessionId === b.sessionId);
+
+function latestFirst(some: readonly AttemptHead[], others: readonly AttemptHead[]): number {
+  const [a, b] = [some.at(-1), others.at(-1)] as [AttemptHead, AttemptHead];
+  return b.attempt - a.attempt || b.changedAt - a.changedAt || Number(b.outcome !== null) - Number(a.outcome !== null);
+}
+
+/** Takes the attempts under one id, and gives each episode's. The last is that of the ledger which got furthest. */
+function episodesAmong(attempts: readonly AttemptHead[]): AttemptHead[][] {
+  const episodes: AttemptHead[][] = [];
+  for (const copy of [...groupBy(attempts, ({ folder }) => folder).values()].sort(latestFirst)) {
+    const known = episodes.find(([first]) => isCopy(first, copy[0]));
+    if (known) known.splice(-1, 0, ...copy.filter((each) => !known.some((other) => isCopy(each, other))));
+    else episodes.push(copy);
+  }
+  return episodes;
+}
+
+const fullestFirst = (a: SessionHead, b: SessionHead): number =>
+  Number(b.calls !== null) - Number(a.calls !== null) ||
+  Number(b.endedAt !== null) - Number(a.endedAt !== null) ||
+  b.changedAt - a.changedAt;
+
+/**
+ * Gives each attempt once, and then each session that none of them opened. Some stores can be copies of others, taken
+ * at any time. A ledger's attempts must come in the order that they began. The result holds for any part of the stores
+ * that has all the attempts under its episode ids, so a reader can take one episode at a time.
+ */
+export function join(
+  attempts: Iterable<AttemptHead>,
+  sessions: Iterable<SessionHead>,
+  wasPruned: (sessionId: string) => boolean,
+): Joined[] {
+  const held = new Map<string, SessionHead>();
+  for (const session of sessions) {
+    const copy = held.get(session.id);
+    if (!copy || fullestFirst(session, copy) < 0) held.set(session.id, session);
+  }
+  const byEpisode = groupBy(held.values(), ({ episodeId }) => episodeId);
+
+  function ownedBy({ episodeId, attempt, sessionId }: AttemptHead): SessionHead[] {
+    if (sessionId !== null) return [held.get(sessionId)].filter((session) => session !== undefined);
+    // A runner can die, or lose the reply, before it notes the session's id. The agent never got such a session.
+    return (byEpisode.get(episodeId) ?? []).filter((each) => each.attempt === attempt && !wasPruned(each.id));
+  }
+
+  function withSession(attempt: AttemptHead, isLast: boolean): Joined {
+    const owned = ownedBy(attempt);
+    // The ledger has rows from the session's end, so a session that is open is an earlier copy, which can lack turns.
+    const isEarlyCopy = attempt.gateway !== null && attempt.rows > 0 && owned[0]?.endedAt === null;
+    const session = attempt.sessionId === null || isEarlyCopy ? undefined : owned[0];
+    const progress = attempt.outcome === null ? "unfinished" : "ended";
+    return { standing: session?.isTrial ? "trial" : isLast ? progress : "replaced", attempt, session, owned };
+  }
+
+  function alone(session: SessionHead): Joined {
+    const progress = session.endedAt === null ? "unfinished" : "ended";
+    const standing = wasPruned(session.id) ? "pruned" : session.isTrial ? "trial" : progress;
+    return { standing, attempt: undefined, session, owned: [session] };
+  }
+
+  const joined = [...groupBy(attempts, ({ episodeId }) => episodeId).values()]
+    .flatMap(episodesAmong)
+    .flatMap((episode) => episode.map((attempt) => withSession(attempt, attempt === episode.at(-1))));
+  const claimed = new Set(joined.flatMap(({ owned }) => owned));
+  return joined.concat([...held.values()].filter((session) => !claimed.has(session)).map(alone));
 }

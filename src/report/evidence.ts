@@ -1,5 +1,5 @@
 // How sure it is that two samples of values between 0 and 1 differ. Evidence is on the scale of z squared.
-import { groupBy } from "./figures.js";
+import { groupBy } from "../../common/group-by.js";
 
 export interface Observation {
   readonly value: number;

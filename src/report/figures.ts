@@ -1,7 +1,8 @@
 // The health figures of any set of episodes.
 import type { Version } from "../../common/api.js";
+import { groupBy } from "../../common/group-by.js";
 import type { SessionSummary } from "../../common/session-summary.js";
-import { type EpisodeFacts, isFailure } from "../records/facts.js";
+import { type EpisodeSummary, isFailure } from "../records/summary.js";
 
 /** A mean or a share is null when there is nothing to take it over. Unless a field says so, replaced attempts are in none. */
 export interface Health {
@@ -44,18 +45,6 @@ export function meanOf<T>(items: readonly T[], measure: (item: T) => number | nu
   return count > 0 ? sum / count : null;
 }
 
-/** In the order of each key's first item. */
-export function groupBy<T, Key>(items: Iterable<T>, keyOf: (item: T) => Key): Map<Key, T[]> {
-  const groups = new Map<Key, T[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    const group = groups.get(key);
-    if (group) group.push(item);
-    else groups.set(key, [item]);
-  }
-  return groups;
-}
-
 /** The commonest first. */
 function countsOf(names: readonly (string | null)[], per = 1): Record<string, number> {
   const counts = [...groupBy(names, String)].map(([name, all]) => [name, all.length / per] as const);
@@ -63,19 +52,19 @@ function countsOf(names: readonly (string | null)[], per = 1): Record<string, nu
 }
 
 /** The policy had a fair try at it, and no later attempt replaces it. */
-export const isPlayed = (facts: EpisodeFacts): boolean =>
-  !facts.replaced && facts.outcome !== null && facts.outcome !== "cancelled" && !isFailure(facts);
+export const isPlayed = (episode: EpisodeSummary): boolean =>
+  !episode.replaced && episode.outcome !== null && episode.outcome !== "cancelled" && !isFailure(episode);
 
 /** For each group with two rewards or more, whether they are all equal. */
-export function groupVerdicts(episodes: readonly EpisodeFacts[]): { first?: EpisodeFacts; hasNoSignal: boolean }[] {
+export function groupVerdicts(episodes: readonly EpisodeSummary[]): { first?: EpisodeSummary; hasNoSignal: boolean }[] {
   const rewarded = episodes.filter(({ reward, groupId, replaced }) => reward !== null && groupId !== null && !replaced);
   return [...groupBy(rewarded, ({ groupId }) => groupId).values()]
     .filter((group) => group.length > 1)
     .map((group) => ({ first: group[0], hasNoSignal: group.every(({ reward }) => reward === group[0]?.reward) }));
 }
 
-export function healthOf(facts: readonly EpisodeFacts[]): Health {
-  const attempts = facts.filter(({ outcome }) => outcome !== null);
+export function healthOf(summaries: readonly EpisodeSummary[]): Health {
+  const attempts = summaries.filter(({ outcome }) => outcome !== null);
   const episodes = attempts.filter(({ replaced }) => !replaced);
   const failures = attempts.filter(isFailure);
   const played = episodes.filter(isPlayed);
@@ -85,7 +74,7 @@ export function healthOf(facts: readonly EpisodeFacts[]): Health {
     meanOf(calls, (each) => Number(count(each) > 0));
   return {
     episodes: episodes.length,
-    running: facts.length - attempts.length,
+    running: summaries.length - attempts.length,
     rewarded: episodes.filter(({ reward }) => reward !== null).length,
     meanReward: meanOf(episodes, ({ reward }) => reward),
     outcomes: countsOf(episodes.map(({ outcome }) => outcome)),
@@ -114,15 +103,15 @@ export function healthOf(facts: readonly EpisodeFacts[]): Health {
   };
 }
 
-/** Of facts that are earliest first. The unknown version leads; numbers go by size, and names by their first episode. */
-export function byVersion(facts: readonly EpisodeFacts[]): [Version | null, EpisodeFacts[]][] {
-  const entries = [...groupBy(facts, ({ version }) => version)];
+/** Of summaries that are earliest first. The unknown version leads; numbers go by size, and names by their first episode. */
+export function byVersion(summaries: readonly EpisodeSummary[]): [Version | null, EpisodeSummary[]][] {
+  const entries = [...groupBy(summaries, ({ version }) => version)];
   const known = entries.filter(([version]) => version !== null);
   if (known.every(([version]) => typeof version === "number")) known.sort(([a], [b]) => Number(a) - Number(b));
   return [...entries.filter(([version]) => version === null), ...known];
 }
 
 /** Sessions with no runner come under null. */
-export const byRun = (facts: readonly EpisodeFacts[]): [string | null, EpisodeFacts[]][] => [
-  ...groupBy(facts, ({ runId }) => runId),
+export const byRun = (summaries: readonly EpisodeSummary[]): [string | null, EpisodeSummary[]][] => [
+  ...groupBy(summaries, ({ runId }) => runId),
 ];

@@ -1,5 +1,5 @@
 // Gathers what changed together, and puts the causes of the greatest harm first.
-import type { EpisodeFacts } from "../records/facts.js";
+import type { EpisodeSummary } from "../records/summary.js";
 import { byCause, type Change } from "./change.js";
 import { evidenceNeeded } from "./evidence.js";
 import { LOOK_BACK, type Shift, shiftsOf, splitsOf } from "./search.js";
@@ -7,7 +7,7 @@ import { Series, type Split } from "./series.js";
 import { setupChanges } from "./setup-changes.js";
 import { REWARD, signalsOf } from "./signals.js";
 
-type Sets = readonly (readonly EpisodeFacts[])[];
+type Sets = readonly (readonly EpisodeSummary[])[];
 
 export interface Incident {
   readonly split: Split;
@@ -31,7 +31,7 @@ const figuresAt = (split: Split, all: readonly Series[]): Change[] =>
   all.flatMap((series) => series.change(split, evidenceNeeded(all.length)) ?? []);
 
 /** What differs between two sets that the user chose. */
-export function changesBetween(before: readonly EpisodeFacts[], after: readonly EpisodeFacts[]): Change[] {
+export function changesBetween(before: readonly EpisodeSummary[], after: readonly EpisodeSummary[]): Change[] {
   const sets = [before, after];
   const figures = figuresAt({ start: 0, at: 1, end: 2 }, seriesOf(sets));
   return [...setupChanges(sets).map(({ change }) => change), ...figures].sort(byCause);

@@ -3,13 +3,14 @@
 import type { Version } from "../../common/api.js";
 import { InputError } from "../../common/errors.js";
 import type { ValuesOf } from "../../common/setting.js";
-import type { EpisodeFacts, Setup } from "../records/facts.js";
+import type { Setup } from "../records/setup.js";
+import type { EpisodeSummary } from "../records/summary.js";
 import type { REPORT } from "../settings/stores.js";
 import type { Change } from "./change.js";
 import { byRun, type Health, healthOf } from "./figures.js";
 import { changesBetween, findIncidents } from "./incidents.js";
 import { inScope, type Side, type Source, sideCalled } from "./select.js";
-import { factsIn, nameOfSteps, type Step, stepsOf } from "./steps.js";
+import { nameOfSteps, type Step, stepsOf, summariesIn } from "./steps.js";
 
 type SnakeCase<Name> = Name extends `${infer Head}${infer Rest}`
   ? `${Head extends Lowercase<Head> ? Head : `_${Lowercase<Head>}`}${SnakeCase<Rest>}`
@@ -58,16 +59,16 @@ function snakeKeys<T extends object>(value: T): SnakeKeys<T> {
   return Object.fromEntries(Object.entries(value).map(([key, each]) => [snake(key), each])) as SnakeKeys<T>;
 }
 
-const figuresOf = (facts: readonly EpisodeFacts[]): Figures => snakeKeys(healthOf(facts));
-const sideOf = (steps: readonly Step[]): Side => ({ name: nameOfSteps(steps), facts: factsIn(steps) });
+const figuresOf = (summaries: readonly EpisodeSummary[]): Figures => snakeKeys(healthOf(summaries));
+const sideOf = (steps: readonly Step[]): Side => ({ name: nameOfSteps(steps), summaries: summariesIn(steps) });
 
 function comparison(before: Side, after: Side, changes: readonly Change[], first?: Step): Comparison {
   return {
     version: first?.version ?? null,
     run_id: first?.runId ?? null,
     changes,
-    before: { name: before.name, figures: figuresOf(before.facts) },
-    after: { name: after.name, figures: figuresOf(after.facts) },
+    before: { name: before.name, figures: figuresOf(before.summaries) },
+    after: { name: after.name, figures: figuresOf(after.summaries) },
   };
 }
 
@@ -77,25 +78,25 @@ function asked(source: Source, options: ReportOptions): Comparison | undefined {
     throw new InputError("--before and --after go together; with neither, report searches for what changed");
   const before = sideCalled("--before", options.before, source, options);
   const after = sideCalled("--after", options.after, source, options);
-  const ended = ({ facts }: Side): EpisodeFacts[] => facts.filter(({ outcome }) => outcome !== null);
+  const ended = ({ summaries }: Side): EpisodeSummary[] => summaries.filter(({ outcome }) => outcome !== null);
   return comparison(before, after, changesBetween(ended(before), ended(after)));
 }
 
-function notesOn(facts: readonly EpisodeFacts[], all: readonly EpisodeFacts[], unlisted: number): string[] {
-  const elsewhere = facts.filter(({ sessionId, sessionFolder }) => sessionId !== null && sessionFolder === null).length;
+function notesOn(summaries: readonly EpisodeSummary[], all: readonly EpisodeSummary[], unlisted: number): string[] {
+  const elsewhere = summaries.filter(({ sessionId, source }) => sessionId !== null && !source.session).length;
   const counts = [
     [unlisted, "Lesser changes that are not listed"],
     [elsewhere, "Attempts with unknown versions and calls, since no --store holds their sessions"],
-    [all.length - facts.length, "Attempts that --run or --purpose leaves out"],
+    [all.length - summaries.length, "Attempts that --run or --purpose leaves out"],
   ] as const;
   return counts.filter(([count]) => count > 0).map(([count, what]) => `${what}: ${count}`);
 }
 
 export function buildReport(source: Source, options: ReportOptions): Report {
-  const facts = inScope(source, options);
-  const steps = stepsOf(facts);
+  const summaries = inScope(source, options);
+  const steps = stepsOf(summaries);
   const chosen = asked(source, options);
-  const incidents = chosen ? [] : findIncidents(steps.map((step) => step.facts));
+  const incidents = chosen ? [] : findIncidents(steps.map((step) => step.summaries));
   const found = incidents
     .slice(0, MOST_COMPARISONS)
     .map(({ split: { start, at, end }, changes }) =>
@@ -103,14 +104,14 @@ export function buildReport(source: Source, options: ReportOptions): Report {
     );
   return {
     comparisons: chosen ? [chosen] : found,
-    figures: figuresOf(facts),
-    runs: byRun(facts).map(([id, some]) => ({
+    figures: figuresOf(summaries),
+    runs: byRun(summaries).map(([id, some]) => ({
       run_id: id,
       name: source.runs.get(id ?? "")?.name ?? null,
       setups: [...new Set(some.map(({ setup }) => setup))].slice(0, MOST_SETUPS).map(snakeKeys),
       figures: figuresOf(some),
     })),
-    steps: steps.map((step) => ({ version: step.version, run_id: step.runId, figures: figuresOf(step.facts) })),
-    notes: notesOn(facts, source.facts, incidents.length - found.length),
+    steps: steps.map((step) => ({ version: step.version, run_id: step.runId, figures: figuresOf(step.summaries) })),
+    notes: notesOn(summaries, source.summaries, incidents.length - found.length),
   };
 }

@@ -1,6 +1,7 @@
 import { once } from "../../common/async.js";
-import type { EpisodeFacts } from "../records/facts.js";
-import type { Change } from "./change.js";
+import { groupBy } from "../../common/group-by.js";
+import type { EpisodeSummary } from "../records/summary.js";
+import { amount, type Change, percent } from "./change.js";
 import {
   effectSize,
   evidenceOf,
@@ -11,8 +12,7 @@ import {
   sampleOf,
   usualScatter,
 } from "./evidence.js";
-import { groupBy, meanOf } from "./figures.js";
-import { amount, percent } from "./numbers.js";
+import { meanOf } from "./figures.js";
 import type { Signal } from "./signals.js";
 
 /** The steps from `start` up to `at`, against those from `at` up to `end`. */
@@ -24,7 +24,7 @@ export interface Split {
 
 interface Reading extends Observation {
   readonly raw: number;
-  readonly facts: EpisodeFacts;
+  readonly episode: EpisodeSummary;
 }
 
 /** In standard deviations of one episode. With enough episodes, a change of no importance would be certain too. */
@@ -58,9 +58,9 @@ export class Series {
 
   constructor(
     readonly signal: Signal,
-    private readonly sets: readonly (readonly EpisodeFacts[])[],
+    private readonly sets: readonly (readonly EpisodeSummary[])[],
   ) {
-    const values = sets.map((facts) => facts.map(signal.measure).filter((value) => value !== null));
+    const values = sets.map((summaries) => summaries.map(signal.measure).filter((value) => value !== null));
     const all = values.flat();
     this.varies = all.some((value) => value !== all[0]);
     this.scale = signal.isMean ? scaleOf(all) : (value) => value;
@@ -98,7 +98,7 @@ export class Series {
 
   private remark(before: Reading[], after: Reading[]): string {
     if (this.signal.tier === "infrastructure") {
-      const details = after.flatMap(({ raw, facts }) => (raw > 0 && facts.reward === null && facts.detail) || []);
+      const details = after.flatMap(({ raw, episode }) => (raw > 0 && episode.reward === null && episode.detail) || []);
       const [commonest] = [...groupBy(details, String).values()].sort((a, b) => b.length - a.length);
       return commonest ? `, most often with: ${commonest[0]}` : "";
     }
@@ -118,10 +118,10 @@ export class Series {
   }
 
   private readings({ start, at, end }: Split): [Reading[], Reading[]] {
-    const read = (facts: EpisodeFacts): Reading | [] => {
-      const raw = this.signal.measure(facts);
-      const cluster = this.signal.isIndependent ? facts.key : (facts.groupId ?? facts.taskId ?? facts.key);
-      return raw === null ? [] : { raw, value: this.scale(raw), cluster, task: facts.taskId, facts };
+    const read = (episode: EpisodeSummary): Reading | [] => {
+      const raw = this.signal.measure(episode);
+      const cluster = this.signal.isIndependent ? episode.key : (episode.groupId ?? episode.taskId ?? episode.key);
+      return raw === null ? [] : { raw, value: this.scale(raw), cluster, task: episode.taskId, episode };
     };
     return [this.sets.slice(start, at).flat().flatMap(read), this.sets.slice(at, end).flat().flatMap(read)];
   }

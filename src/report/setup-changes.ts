@@ -1,8 +1,9 @@
 // Changes that need no statistics: a hash or a setting is another.
-import type { EpisodeFacts, Setup } from "../records/facts.js";
+import type { Setup } from "../records/setup.js";
+import type { EpisodeSummary } from "../records/summary.js";
 import type { Change } from "./change.js";
 
-type Sets = readonly (readonly EpisodeFacts[])[];
+type Sets = readonly (readonly EpisodeSummary[])[];
 
 export interface SetupChange {
   /** The place of the first set that has it. */
@@ -40,7 +41,7 @@ function changed(what: string, name: string, before: string, after: string): Cha
 }
 
 function settingChanges(sets: Sets): SetupChange[] {
-  const setups = sets.map((facts) => [...new Set(facts.map(({ setup }) => setup))]);
+  const setups = sets.map((summaries) => [...new Set(summaries.map(({ setup }) => setup))]);
   return SETTINGS.flatMap(([what, name, read]) => {
     const known = setups
       .map((each, at) => ({ at, values: [...new Set(each.flatMap((setup) => read(setup) ?? []))] }))
@@ -61,9 +62,9 @@ function settingChanges(sets: Sets): SetupChange[] {
 function graderChanges(sets: Sets): SetupChange[] {
   const past = new Map<string, { at: number; last: string; all: Set<string> }>();
   const found: SetupChange[] = [];
-  for (const [at, facts] of sets.entries()) {
+  for (const [at, summaries] of sets.entries()) {
     const edited: { taskId: string | null; before: string; after: string }[] = [];
-    for (const { taskId, task, grader } of facts) {
+    for (const { taskId, task, grader } of summaries) {
       if (grader === null) continue;
       const key = `${task} ${taskId}`;
       const was = past.get(key);

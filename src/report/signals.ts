@@ -1,7 +1,7 @@
 // The figures that are watched for a change.
 
 import type { SessionSummary } from "../../common/session-summary.js";
-import { type EpisodeFacts, isFailure } from "../records/facts.js";
+import { type EpisodeSummary, isFailure } from "../records/summary.js";
 import type { Tier } from "./change.js";
 import { groupVerdicts, isPlayed } from "./figures.js";
 
@@ -11,7 +11,7 @@ export interface Signal {
   /** The subject of a sentence. */
   readonly name: string;
   /** Null for an episode that says nothing about it. */
-  measure(facts: EpisodeFacts): number | null;
+  measure(episode: EpisodeSummary): number | null;
   /** It is a mean of any numbers, and not a share. */
   readonly isMean?: boolean;
   /** The direction that does harm. With 0, it is shown beside other changes and never searched for. */
@@ -25,8 +25,8 @@ const PLAIN_ENDS = ["completed", "finalized"];
 
 const ofCalls =
   (measure: (calls: SessionSummary) => number): Signal["measure"] =>
-  (facts) =>
-    facts.calls && isPlayed(facts) ? measure(facts.calls) : null;
+  (episode) =>
+    episode.calls && isPlayed(episode) ? measure(episode.calls) : null;
 
 function episodesWith(what: string, tier: Tier, thing: string, count: (calls: SessionSummary) => number): Signal {
   return {
@@ -47,13 +47,13 @@ const meanOf = (what: string, name: string, measure: Signal["measure"], worse: S
   worse,
 });
 
-export const REWARD = meanOf("reward", "Mean reward", (facts) => (isPlayed(facts) ? facts.reward : null), -1);
+export const REWARD = meanOf("reward", "Mean reward", (episode) => (isPlayed(episode) ? episode.reward : null), -1);
 
 const failure = (outcome: string): Signal => ({
   what: outcome,
   tier: "infrastructure",
   name: `Infrastructure failures (${outcome})`,
-  measure: (facts) => Number(facts.outcome === outcome),
+  measure: (episode) => Number(episode.outcome === outcome),
   worse: 1,
   isIndependent: WHATEVER_THE_TASK.includes(outcome),
 });
@@ -62,36 +62,36 @@ const ending = (outcome: string): Signal => ({
   what: outcome,
   tier: "effect",
   name: `Episodes that ended as ${outcome}`,
-  measure: (facts) => (isPlayed(facts) ? Number(facts.outcome === outcome) : null),
+  measure: (episode) => (isPlayed(episode) ? Number(episode.outcome === outcome) : null),
   worse: 1,
 });
 
 /** An episode's task is new in the first set that has it. */
-function newTasks(sets: readonly (readonly EpisodeFacts[])[]): Signal {
+function newTasks(sets: readonly (readonly EpisodeSummary[])[]): Signal {
   const seen = new Set<string | null>();
-  const fresh = new Set<EpisodeFacts>();
-  for (const facts of sets) {
-    if (seen.size > 0) for (const each of facts) if (!seen.has(each.taskId)) fresh.add(each);
-    for (const { taskId } of facts) seen.add(taskId);
+  const fresh = new Set<EpisodeSummary>();
+  for (const summaries of sets) {
+    if (seen.size > 0) for (const each of summaries) if (!seen.has(each.taskId)) fresh.add(each);
+    for (const { taskId } of summaries) seen.add(taskId);
   }
   const first = new Set(sets[0]);
-  const measure: Signal["measure"] = (facts) => (first.has(facts) ? null : Number(fresh.has(facts)));
+  const measure: Signal["measure"] = (episode) => (first.has(episode) ? null : Number(fresh.has(episode)));
   return { what: "new_tasks", tier: "tasks", name: "Episodes on tasks not seen before", measure, worse: 0 };
 }
 
 /** Each group speaks through its first episode. */
-function noSignal(facts: readonly EpisodeFacts[]): Signal {
-  const verdicts = new Map(groupVerdicts(facts).map(({ first, hasNoSignal }) => [first, Number(hasNoSignal)]));
+function noSignal(summaries: readonly EpisodeSummary[]): Signal {
+  const verdicts = new Map(groupVerdicts(summaries).map(({ first, hasNoSignal }) => [first, Number(hasNoSignal)]));
   const measure: Signal["measure"] = (each) => verdicts.get(each) ?? null;
   return { what: "no_signal", tier: "effect", name: "Groups with no signal", measure, worse: 1 };
 }
 
-export function signalsOf(sets: readonly (readonly EpisodeFacts[])[]): Signal[] {
-  const facts = sets.flat();
-  const outcomes = (some: EpisodeFacts[]): string[] => [...new Set(some.flatMap(({ outcome }) => outcome ?? []))];
-  const reasons = new Set(facts.flatMap(({ calls }) => Object.keys(calls?.branches ?? {})));
+export function signalsOf(sets: readonly (readonly EpisodeSummary[])[]): Signal[] {
+  const summaries = sets.flat();
+  const outcomes = (some: EpisodeSummary[]): string[] => [...new Set(some.flatMap(({ outcome }) => outcome ?? []))];
+  const reasons = new Set(summaries.flatMap(({ calls }) => Object.keys(calls?.branches ?? {})));
   return [
-    ...outcomes(facts.filter(isFailure)).map(failure),
+    ...outcomes(summaries.filter(isFailure)).map(failure),
     {
       ...episodesWith("retried_calls", "infrastructure", "a model call that failed and was retried", (c) => c.faults),
       isIndependent: true,
@@ -105,10 +105,10 @@ export function signalsOf(sets: readonly (readonly EpisodeFacts[])[]): Signal[] 
     ),
     newTasks(sets),
     REWARD,
-    ...outcomes(facts.filter(isPlayed))
+    ...outcomes(summaries.filter(isPlayed))
       .filter((outcome) => !PLAIN_ENDS.includes(outcome))
       .map(ending),
-    noSignal(facts),
+    noSignal(summaries),
     meanOf("rows", "Rows per episode", (each) => (isPlayed(each) ? each.rows : null)),
     meanOf(
       "turns",

@@ -1,5 +1,5 @@
 // The report for people, as lines. Names and messages are as their writers gave them, so the caller escapes each line.
-import { amount, percent, seconds } from "./numbers.js";
+import { amount, percent, seconds } from "./change.js";
 import type { Comparison, Figures, Report } from "./report.js";
 import { nameOfStep } from "./steps.js";
 

@@ -43,7 +43,7 @@ export const submissionSchema = z
     wait_s: waitSchema.describe("How long to wait for room, before a 429"),
   })
   .refine(({ task, task_id }) => (task == null) !== (task_id == null), "needs task or task_id, and not both");
-export type Submission = z.output<typeof submissionSchema>;
+export type GroupRequest = z.output<typeof submissionSchema>;
 
 export const querySchema = z.strictObject({
   ids: groupIds.min(1).optional().describe("Only these groups, whatever their purpose"),

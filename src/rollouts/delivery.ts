@@ -1,13 +1,20 @@
 // What a finished group amounts to for a trainer.
 
 import type { SessionResult } from "../../common/api.js";
+import type { WithJson } from "../../common/thread.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
-import { groupAdvantages } from "./advantages.js";
 import type { DeliveredEpisode, DeliveredGroup } from "./api.js";
 import type { GroupSpec } from "./group-spec.js";
-import { jsonOf, MAX_GROUP_MIB, type Pieces, withFields, withList } from "./reply-json.js";
 import { selectRows, trainedTokens } from "./select-row.js";
+
+export interface PackRequest {
+  readonly group: GroupRecord<GroupSpec>;
+  /** The weight updates so far, by a gateway's name in the ledger, where that is known. */
+  readonly updates: ReadonlyMap<string | null, number | undefined>;
+  /** A reason not to give its rows that is known beforehand. */
+  readonly refusal: string | null;
+}
 
 export interface EndedEpisode {
   readonly attempt: AttemptRecord;
@@ -17,8 +24,7 @@ export interface EndedEpisode {
   readonly problem?: string;
 }
 
-export interface PackedGroup {
-  readonly json: Pieces;
+export interface PackedGroup extends WithJson {
   /** The places of the episodes that are too old to be trained. */
   readonly stale: readonly number[];
   readonly error: string | null;
@@ -27,10 +33,62 @@ export interface PackedGroup {
 /** The advantage is added once all of the group has been read. */
 type Described = Omit<DeliveredEpisode, "advantage">;
 
+/** JSON is put together from pieces, since a string holds only 512 MiB. */
+export type Pieces = readonly Uint8Array[];
+
+/** With its envelope, a reply still fits into one string of a JavaScript client's. */
+export const MAX_GROUP_MIB = 500;
 const SHORT_DETAIL = 1000;
 const TOO_LARGE = `it is past ${MAX_GROUP_MIB} MiB as JSON; ask for fewer episodes, or for one row of each`;
 
 const sum = (values: readonly number[]): number => values.reduce((a, b) => a + b, 0);
+
+export const sizeOf = (pieces: Pieces): number => sum(pieces.map(({ length }) => length));
+
+/** Undefined if no string can hold it. */
+function jsonOf(value: object): Buffer | undefined {
+  try {
+    return Buffer.from(JSON.stringify(value));
+  } catch (error) {
+    if (error instanceof RangeError) return undefined;
+    throw error;
+  }
+}
+
+/** The start of an object with these fields, of which there must be one, and more to follow. */
+const opening = (fields: object): Buffer => Buffer.from(`${JSON.stringify(fields).slice(0, -1)},`);
+
+/** An object of these fields, and one more that lists the items. */
+export const withList = (fields: object, key: string, items: readonly Pieces[]): Pieces => [
+  opening(fields),
+  Buffer.from(`"${key}":[`),
+  ...items.flatMap((item, at) => (at === 0 ? item : [Buffer.from(","), ...item])),
+  Buffer.from("]}"),
+];
+
+/** `Buffer.concat` can give a part of a shared buffer. */
+function concat(pieces: Pieces): Uint8Array<ArrayBuffer> {
+  const whole = new Uint8Array(sizeOf(pieces));
+  let at = 0;
+  for (const piece of pieces) {
+    whole.set(piece, at);
+    at += piece.length;
+  }
+  return whole;
+}
+
+/** Takes one reward for each episode, however many rows it has. A null has no vote, and gets no advantage. */
+export function groupAdvantages(rewards: readonly (number | null)[]): {
+  baseline: number | null;
+  advantages: readonly (number | null)[];
+} {
+  const votes = rewards.filter((reward) => reward !== null);
+  const [first] = votes;
+  if (first === undefined) return { baseline: null, advantages: rewards };
+  // Equal rewards must give exactly 0, or a trainer that divides by the spread would train on rounding.
+  const baseline = votes.every((vote) => vote === first) ? first : votes.reduce((a, b) => a + b) / votes.length;
+  return { baseline, advantages: rewards.map((reward) => (reward === null ? null : reward - baseline)) };
+}
 
 /** An unknown age could be any age. */
 function isStale({ attempt, session, staleness }: EndedEpisode, limit: number | null): boolean {
@@ -78,13 +136,10 @@ function outline(episode: EndedEpisode, spec: GroupSpec): DeliveredEpisode {
 
 /**
  * Holds one episode's rows at a time. A group that cannot be given whole comes with its `error` and no rows, since a
- * part of it would have another baseline. `refusal` is a reason that is known beforehand.
+ * part of it would have another baseline.
  */
-export function packGroup(
-  { id, spec, purpose, reruns, receipt }: GroupRecord<GroupSpec>,
-  ended: Iterable<EndedEpisode>,
-  refusal: string | null,
-): PackedGroup {
+export function packGroup({ group, refusal }: PackRequest, ended: Iterable<EndedEpisode>): PackedGroup {
+  const { id, spec, purpose, reruns, receipt } = group;
   const outlines: DeliveredEpisode[] = [];
   const whole: Buffer[] = [];
   const stale: number[] = [];
@@ -122,7 +177,7 @@ export function packGroup(
   };
   const episodes =
     error === null
-      ? whole.map((json, at) => withFields({ advantage: advantages[at] }, json))
+      ? whole.map((json, at) => [opening({ advantage: advantages[at] }), json.subarray(1)])
       : outlines.map((each) => [Buffer.from(JSON.stringify(each))]);
-  return { json: withList(head, "episodes", episodes), stale, error };
+  return { json: concat(withList(head, "episodes", episodes)), stale, error };
 }

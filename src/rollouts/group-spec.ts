@@ -7,7 +7,7 @@ import type { RowRules } from "../../runner/loaders/load.js";
 import { readTask } from "../../runner/loaders/read-task.js";
 import type { Purpose, SessionSettings } from "../../runner/task/episodes.js";
 import type { Task, TaskCheck } from "../../runner/task/task.js";
-import type { RowRule, Submission } from "./api.js";
+import type { GroupRequest, RowRule } from "./api.js";
 
 /** It is stored, so a group means the same after a restart with other defaults. */
 export interface GroupSpec extends SessionSettings {
@@ -29,7 +29,7 @@ export interface GroupDefaults {
   readonly maxStaleness: number | null;
 }
 
-function taskOf({ task: given, task_id: id }: Submission, { tasks, checkTask, rules }: GroupDefaults): Task {
+function taskOf({ task: given, task_id: id }: GroupRequest, { tasks, checkTask, rules }: GroupDefaults): Task {
   const refuseExcluded = (field: string, own: string | undefined): void => {
     if (own !== undefined && rules.excluded.has(own))
       throw new ApiError("invalid_request", `${field}: ${JSON.stringify(own)} is left out by the server's --exclude`);
@@ -48,7 +48,7 @@ function taskOf({ task: given, task_id: id }: Submission, { tasks, checkTask, ru
   return task;
 }
 
-export function resolveGroup(submission: Submission, defaults: GroupDefaults): GroupSpec {
+export function resolveGroup(submission: GroupRequest, defaults: GroupDefaults): GroupSpec {
   const { purpose, rows, metadata } = submission;
   return {
     task: taskOf(submission, defaults),
@@ -63,5 +63,5 @@ export function resolveGroup(submission: Submission, defaults: GroupDefaults): G
 }
 
 /** A restarted trainer can write the same keys in another order. */
-export const submissionDigest = ({ wait_s: _varies, ...content }: Submission): string =>
+export const submissionDigest = ({ wait_s: _varies, ...content }: GroupRequest): string =>
   digestOf(withSortedKeys(content));

@@ -1,8 +1,10 @@
+import { ReadableStream } from "node:stream/web";
 import type { Context, Hono, MiddlewareHandler } from "hono";
 import type { z } from "zod";
 import { readJsonBody, validate } from "../../common/http/body.js";
 import type { Env } from "../../common/http/server.js";
 import { acknowledgementSchema, cancellationSchema, querySchema, submissionSchema } from "./api.js";
+import { sizeOf } from "./delivery.js";
 import type { RolloutService } from "./service.js";
 
 const bodyOf = async <T>(c: Context<Env>, schema: z.ZodType<T>): Promise<T> =>
@@ -18,7 +20,9 @@ export function addRolloutRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, 
 
   app.post("/rollouts/receive", admin, async (c) => {
     const json = await service().receive(await bodyOf(c, querySchema), c.req.raw.signal);
-    return new Response(Buffer.concat(json), { headers: { "content-type": "application/json" } });
+    // Not joined first, since to copy 100 MB would hold up model calls.
+    const headers = { "content-type": "application/json", "content-length": String(sizeOf(json)) };
+    return new Response(ReadableStream.from(json), { headers });
   });
 
   app.post("/rollouts/acknowledge", admin, async (c) =>

@@ -1,25 +1,25 @@
 import { EventEmitter, once } from "node:events";
+import { Mutex } from "async-mutex";
 import { ApiError } from "../../common/http/errors.js";
 import { shuttingDown } from "../../common/http/server.js";
 import { log } from "../../common/log.js";
+import { Thread } from "../../common/thread.js";
 import type { Gateways } from "../../runner/gateways/gateways.js";
-import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
-import type { AttemptRecord } from "../../runner/ledger/ledger.js";
+import type { Finish, GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
-import type { Delivery, GroupState, Query, ServiceStatus, Submission } from "./api.js";
-import { type PackedGroup, packGroup } from "./delivery.js";
-import type { EndedEpisodes, ResumeCount } from "./ended-episodes.js";
+import type { Delivery, GroupRequest, GroupState, Query, ServiceStatus } from "./api.js";
+import { MAX_GROUP_MIB, type PackedGroup, type PackRequest, type Pieces, withList } from "./delivery.js";
 import { GroupRunner, type GroupRunnerOptions } from "./group-runner.js";
 import { type GroupDefaults, type GroupSpec, resolveGroup, submissionDigest } from "./group-spec.js";
-import { MAX_GROUP_MIB, type Pieces, sizeOf, withList } from "./reply-json.js";
 
 export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | "checkTask"> {
   readonly gateways: Gateways;
   /** How often a stale group is run again. */
   readonly retries: number;
   readonly defaults: GroupDefaults;
-  readonly ended: EndedEpisodes;
-  readonly facts: Pick<ServiceStatus, "model" | "context_length" | "max_pending" | "gateways">;
+  /** The folder of the ledger. */
+  readonly store: string;
+  readonly info: Pick<ServiceStatus, "model" | "context_length" | "max_pending" | "gateways">;
   /** Whether a stored run has this server's model, agent and name. */
   isOwnRun(runId: string, group: GroupRecord<GroupSpec>): boolean;
 }
@@ -34,26 +34,30 @@ export class RolloutService {
   private readonly changes = new EventEmitter().setMaxListeners(0);
   private readonly groups: GroupLedger<GroupSpec>;
   private readonly runner: GroupRunner;
+  private readonly packer: Thread<PackRequest, PackedGroup>;
+  /** Held from reading a group's state to recording what became of it, so that two trainers get the same verdict. */
+  private readonly judging = new Mutex();
   private drained = false;
   private closed = false;
 
   /** Goes on with the groups that an earlier server left unfinished. */
   constructor(private readonly options: ServiceOptions) {
     this.groups = options.groups;
+    this.packer = new Thread("the rollout service", "dist/src/rollouts/worker.js", options.store);
     const { checkTask } = options.defaults;
     this.runner = new GroupRunner({ ...options, checkTask, onFinished: () => this.changes.emit("change") });
     for (const id of this.groups.idsIn("running")) this.runner.start(id);
   }
 
   status(): ServiceStatus {
-    const { facts, defaults } = this.options;
+    const { info, defaults } = this.options;
     this.requireOpen();
-    return { ...facts, n: defaults.n, task_count: defaults.tasks.size, groups: this.groups.counts() };
+    return { ...info, n: defaults.n, task_count: defaults.tasks.size, groups: this.groups.counts() };
   }
 
-  async submit(submission: Submission, gone: AbortSignal): Promise<GroupState> {
+  async submit(submission: GroupRequest, gone: AbortSignal): Promise<GroupState> {
     const { id, purpose } = submission;
-    const { max_pending: room } = this.options.facts;
+    const { max_pending: room } = this.options.info;
     const digest = submissionDigest(submission);
     const deadline = performance.now() + submission.wait_s * 1000;
     let spec: GroupSpec | undefined;
@@ -83,8 +87,9 @@ export class RolloutService {
       const closed = (query.ids ?? [])
         .map((id) => this.stateOf(id))
         .filter(({ state }) => state === "acknowledged" || state === "cancelled");
-      if (this.groups.finished(query).length > 0) {
-        const { groups, cursor } = this.take(query, await this.options.gateways.countUpdates());
+      const finished = this.groups.finished(query);
+      if (finished.length > 0) {
+        const { groups, cursor } = await this.take(finished, await this.options.gateways.countUpdates());
         if (groups.length > 0) return this.onceSynced(reply({ closed, cursor }, groups));
       } else if (closed.length > 0 || !(await this.nextChange(deadline, gone))) {
         return reply({ closed, cursor: query.after }, []);
@@ -125,46 +130,68 @@ export class RolloutService {
   async close(): Promise<void> {
     this.closed = true;
     this.changes.emit("change");
-    await this.runner.stop();
+    await Promise.all([this.runner.stop(), this.packer.close()]);
   }
 
-  private take(query: Query, resumes: ResumeCount): { groups: Pieces[]; cursor: number } {
-    this.requireOpen();
-    const taken = { groups: [] as Pieces[], cursor: query.after };
+  private async take(
+    finished: readonly Finish[],
+    updates: number | undefined,
+  ): Promise<{ groups: Pieces[]; cursor: number }> {
+    const taken = { groups: [] as Pieces[], cursor: 0 };
     let bytes = 0;
-    for (const id of this.groups.finished(query)) {
+    for (const finish of finished) {
       if (bytes >= FULL_REPLY_BYTES) break;
-      const group = this.groups.record(id);
-      const packed = this.packOrRerun(group, resumes);
-      if (!packed) continue;
-      bytes += sizeOf(packed.json);
-      if (taken.groups.length > 0 && bytes > MAX_GROUP_MIB * 2 ** 20) break;
-      if (packed.error !== null) log.alarm(`The group ${id} is given with no rows: ${packed.error}`);
-      if (!group.receipt) this.groups.markReceived(id, packed.stale);
-      taken.groups.push(packed.json);
-      taken.cursor = group.sequence;
+      await this.judging.runExclusive(async () => {
+        if (!this.isStill(finish)) return;
+        const group = this.groups.record(finish.id);
+        const packed = await this.packOrRerun(group, updates);
+        if (!packed) return;
+        bytes += packed.json.length;
+        if (taken.groups.length > 0 && bytes > MAX_GROUP_MIB * 2 ** 20) return;
+        if (packed.error !== null) log.alarm(`The group ${group.id} is given with no rows: ${packed.error}`);
+        if (!group.receipt) this.groups.markReceived(group.id, packed.stale);
+        taken.groups.push([packed.json]);
+        taken.cursor = group.sequence;
+      });
     }
     this.changes.emit("change");
     return taken;
   }
 
+  /** While a request waits, a group can be closed or run again, and the service can close. */
+  private isStill({ id, sequence }: Finish): boolean {
+    this.requireOpen();
+    const head = this.groups.head(id);
+    return head?.state === "finished" && head.sequence === sequence;
+  }
+
   /** A group that a trainer has had may have been trained on, so it is never run again. */
-  private packOrRerun(group: GroupRecord<GroupSpec>, resumes: ResumeCount): PackedGroup | undefined {
-    const { ledger, retries, ended } = this.options;
-    const lastAttemptAt = (at: number): AttemptRecord | undefined => ledger.lastAttempt(episodeIdOf(group.id, at));
-    const runId = lastAttemptAt(0)?.runId;
-    const isForeign = runId !== undefined && !this.options.isOwnRun(runId, group);
-    const canRerun = group.reruns < retries;
-    if (group.isReceived) {
+  private async packOrRerun(
+    group: GroupRecord<GroupSpec>,
+    count: number | undefined,
+  ): Promise<PackedGroup | undefined> {
+    const { ledger, retries, gateways, isOwnRun } = this.options;
+    const attempts = Array.from({ length: group.spec.n }, (_, at) => ledger.lastAttempt(episodeIdOf(group.id, at)));
+    const known = attempts.flatMap((each) => (each && gateways.called(each.gateway).length > 0 ? [each.gateway] : []));
+    const updates = new Map(known.map((name) => [name, count]));
+    const isForeign = attempts[0] !== undefined && !isOwnRun(attempts[0].runId, group);
+    const canRerun = !group.isReceived && group.reruns < retries;
+    if (group.isReceived || !isForeign) {
       // With no receipt in the ledger, one that could have been run again had no stale episode.
-      const receipt = group.receipt ?? (canRerun ? [] : null);
-      return packGroup({ ...group, receipt }, ended.of(group, resumes), isForeign ? FOREIGN : null);
+      const receipt = group.receipt ?? (group.isReceived && group.reruns < retries ? [] : null);
+      const packed = await this.packer.ask({
+        group: { ...group, receipt },
+        updates,
+        refusal: isForeign ? FOREIGN : null,
+      });
+      if (!this.isStill(group)) return undefined;
+      if (packed.stale.length === 0 || !canRerun) return packed;
     }
-    const packed = isForeign ? undefined : packGroup(group, ended.of(group, resumes), null);
-    if (packed && !(packed.stale.length > 0 && canRerun)) return packed;
     // All of it, since to redo only the slow episodes would favour quick ones within the group.
-    const replaced = Array.from({ length: group.spec.n }, (_, at) => lastAttemptAt(at)?.attempt ?? 0);
-    this.groups.rerun(group.id, replaced);
+    this.groups.rerun(
+      group.id,
+      attempts.map((each) => each?.attempt ?? 0),
+    );
     this.runner.start(group.id);
     return undefined;
   }

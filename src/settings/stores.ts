@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { listOf, numeric, repeated, setting, text, toggle } from "../../common/setting.js";
 import { OUTCOMES } from "../../runner/task/outcome.js";
+import { FORMAT_NAMES } from "../export/formats.js";
 
 const DEFAULT_STORE = ".rollcage";
 const storeList = listOf(text).transform(([first = DEFAULT_STORE, ...more]): [string, ...string[]] => [first, ...more]);
@@ -21,9 +22,6 @@ export const STORES = {
   ),
 };
 
-const FORMATS = ["jsonl", "parquet", "sft", "atif"] as const;
-export type FormatName = (typeof FORMATS)[number];
-
 const reward = numeric(z.number("must be a finite number")).optional();
 const run = repeated(text, "ID_OR_NAME", "only this run's episodes; can be repeated", { essential: true });
 const purpose = setting(
@@ -41,7 +39,7 @@ export const FILTER = {
 };
 
 export const EXPORT = {
-  format: setting(z.enum(FORMATS).default("jsonl"), "FORMAT", FORMATS.join(", ")),
+  format: setting(z.enum(FORMAT_NAMES).default("jsonl"), "FORMAT", FORMAT_NAMES.join(", ")),
   out: setting(text.optional(), "FILE", "where to write (default: standard output)", { path: "always" }),
   ...FILTER,
   logs: toggle("with jsonl: add each episode's logs, its diff and its agent's result"),

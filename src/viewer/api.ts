@@ -2,7 +2,8 @@
 import { z } from "zod";
 import type { Exclusion, Fault, SessionStatus, Trajectory, Version } from "../../common/api.js";
 import type { Branch, FinishReason, Message } from "../../gateway/turn/types.js";
-import type { Setup, StageMs } from "../records/facts.js";
+import type { Setup } from "../records/setup.js";
+import type { EpisodeSummary } from "../records/summary.js";
 import type { Health } from "../report/figures.js";
 
 const text = z.string().max(1000);
@@ -53,6 +54,19 @@ export const QUERIES = {
 export type Topic = keyof typeof QUERIES;
 export type Query<T extends Topic> = z.output<(typeof QUERIES)[T]>;
 export type Axis = z.output<typeof axis>;
+
+export interface PageRequest {
+  readonly topic: Topic;
+  readonly query: Readonly<Record<string, string>>;
+}
+
+export interface ViewerOptions {
+  readonly stores: readonly string[];
+  /** A tokenizer's folder, in place of the models that the stores name. */
+  readonly model?: string | undefined;
+  /** Its thread has a lower priority, so that a gateway beside it comes first on a busy machine. */
+  readonly yields?: boolean;
+}
 
 export interface RunLine {
   readonly id: string;
@@ -154,7 +168,7 @@ export interface EpisodeDetail extends EpisodeLine {
   readonly session: string | null;
   readonly detail: string | null;
   readonly rewardInfo: unknown;
-  readonly stageMs: StageMs;
+  readonly stageMs: EpisodeSummary["stageMs"];
   readonly setup: Setup;
   readonly warnings: SessionStatus["warnings"];
   readonly faults: readonly Fault[];

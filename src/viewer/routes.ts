@@ -1,11 +1,13 @@
+import { createHmac } from "node:crypto";
 import { readFile } from "node:fs/promises";
-import type { Hono } from "hono";
+import type { Context, Hono, MiddlewareHandler } from "hono";
+import { getCookie, setCookie } from "hono/cookie";
 import { secureHeaders } from "hono/secure-headers";
 import { packageFile } from "../../common/files.js";
-import type { Env } from "../../common/http/server.js";
-import { type Access, grantPass, guard } from "./access.js";
-import { QUERIES, type Topic } from "./api.js";
-import type { ReadingThread } from "./reading-thread.js";
+import { ApiError } from "../../common/http/errors.js";
+import { type Env, hasKey, sameSecret } from "../../common/http/server.js";
+import { Thread } from "../../common/thread.js";
+import { type PageRequest, QUERIES, type Topic, type ViewerOptions } from "./api.js";
 
 export const VIEWER_PATH = "/view/";
 
@@ -34,8 +36,38 @@ const HEADERS = secureHeaders({
   strictTransportSecurity: false,
 });
 
+/** Either key opens it. */
+interface Access {
+  readonly adminKey: string | undefined;
+  readonly linkKey?: string;
+}
+
+/** The browser keeps this in place of the key. It opens the viewer, and no other route. */
+const passFor = (key: string): string => createHmac("sha256", key).update("viewer").digest("hex");
+/** Servers on one host share their cookies. */
+const cookieName = (c: Context<Env>): string => `rollcage_viewer_${new URL(c.req.url).port}`;
+
+const guard =
+  (keys: readonly string[]): MiddlewareHandler<Env> =>
+  (c, next) => {
+    if (keys.some((key) => hasKey(c, key) || sameSecret(getCookie(c, cookieName(c)), passFor(key)))) return next();
+    throw new ApiError("unauthorized", "the viewer needs a key, as Authorization: Bearer");
+  };
+
+function grantPass(c: Context<Env>, keys: readonly string[]): void {
+  const key = keys.find((each) => hasKey(c, each));
+  if (key === undefined) throw new ApiError("unauthorized", "that key does not open the viewer");
+  // With no path, the cookie goes to the API's folder only, under whichever prefix a proxy has put that.
+  setCookie(c, cookieName(c), passFor(key), { httpOnly: true, sameSite: "Strict", path: "" });
+}
+
+export type ViewerThread = Thread<PageRequest>;
+
+export const viewerThread = (options: ViewerOptions): ViewerThread =>
+  new Thread("the viewer", "dist/src/viewer/worker.js", options);
+
 /** The page itself holds no data, so anyone may load it. It asks for the key when the API does. */
-export function addViewerRoutes(app: Hono<Env>, thread: ReadingThread, access: Access): void {
+export function addViewerRoutes(app: Hono<Env>, thread: ViewerThread, access: Access): void {
   const keys = [access.adminKey, access.linkKey].filter((key) => key !== undefined);
   app.use(`${VIEWER_PATH}*`, HEADERS);
   app.get("/view", (c) => c.redirect("view/"));
@@ -52,7 +84,7 @@ export function addViewerRoutes(app: Hono<Env>, thread: ReadingThread, access: A
   });
   for (const topic of Object.keys(QUERIES) as Topic[])
     app.get(`${VIEWER_PATH}api/${topic}`, guard(keys), async (c) =>
-      c.body(await thread.ask(topic, c.req.query()), 200, {
+      c.body((await thread.ask({ topic, query: c.req.query() })).json, 200, {
         "content-type": "application/json",
         "cache-control": "no-store",
       }),

@@ -1,43 +1,65 @@
-// The thread that reads the stores, so that no question of the page's holds up a model call.
-import { parentPort, workerData } from "node:worker_threads";
+// The thread that reads the stores for the page.
+import { workerData } from "node:worker_threads";
 import { lowerPriority } from "../../common/async.js";
-import { messageOf } from "../../common/errors.js";
-import { ApiError, type ErrorCode } from "../../common/http/errors.js";
-import type { Topic } from "./api.js";
-import { Answerer } from "./data/answerer.js";
+import { validate } from "../../common/http/body.js";
+import { serveThread } from "../../common/thread.js";
+import { EpisodeIndex } from "../records/episode-index.js";
+import { type Answers, type PageRequest, QUERIES, type Query, type Topic, type ViewerOptions } from "./api.js";
+import { episodeDetail, outputDetail, transcriptDetail } from "./data/episode.js";
+import { listEpisodes, listGroups, TranscriptSearch } from "./data/lists.js";
+import { runDetail, runLines } from "./data/runs.js";
+import { Snapshot } from "./data/snapshot.js";
+import { Tokenizers, tokenDetail } from "./data/tokens.js";
 
-export interface Question {
-  readonly id: number;
-  readonly topic: Topic;
-  readonly query: Readonly<Record<string, string>>;
+/** Taking in news costs time in proportion to the store, so it is followed by this many times as long a rest. */
+const REST_FACTOR = 10;
+
+type Handlers = { readonly [T in Topic]: (snapshot: Snapshot, query: Query<T>) => Answers[T] | Promise<Answers[T]> };
+
+const { stores, model, yields }: ViewerOptions = workerData;
+const tokenizers = new Tokenizers(model);
+let open: { index: EpisodeIndex; snapshot: Snapshot; restsUntil: number } | undefined;
+let search = new TranscriptSearch();
+
+const HANDLERS: Handlers = {
+  runs: (snapshot) => ({ stores, runs: runLines(snapshot) }),
+  run: runDetail,
+  episodes: (snapshot, query) => listEpisodes(snapshot, query, search),
+  groups: listGroups,
+  episode: episodeDetail,
+  transcript: transcriptDetail,
+  tokens: (snapshot, query) => tokenDetail(snapshot, query, tokenizers),
+  outputs: outputDetail,
+};
+
+function close(): void {
+  open?.index.close();
+  open = undefined;
+  search = new TranscriptSearch();
 }
 
-export type Reply =
-  | { readonly id: number; readonly json: Uint8Array<ArrayBuffer> }
-  | { readonly id: number; readonly code: ErrorCode; readonly message: string };
-
-let answerer: Answerer | undefined;
-
-async function answer({ id, topic, query }: Question): Promise<void> {
-  try {
-    if (answerer?.isOutdated()) {
-      answerer.close();
-      answerer = undefined;
-    }
-    answerer ??= new Answerer(workerData);
-    const json = new TextEncoder().encode(JSON.stringify(await answerer.answer(topic, query)));
-    parentPort?.postMessage({ id, json } satisfies Reply, [json.buffer]);
-  } catch (error) {
-    const code = error instanceof ApiError ? error.code : "unavailable";
-    parentPort?.postMessage({ id, code, message: messageOf(error) } satisfies Reply);
+function currentSnapshot(): Snapshot {
+  if (open?.index.stores.isOutdated) close();
+  const startedAt = performance.now();
+  if (!open) {
+    const index = new EpisodeIndex(stores);
+    open = { index, snapshot: new Snapshot(index), restsUntil: 0 };
+  } else if (startedAt >= open.restsUntil && open.index.refresh()) {
+    open.snapshot = new Snapshot(open.index);
+    open.restsUntil = startedAt + REST_FACTOR * (performance.now() - startedAt);
   }
+  return open.snapshot;
+}
+
+async function answer<T extends Topic>(topic: T, given: unknown): Promise<Answers[T]> {
+  const query = validate<unknown>(QUERIES[topic], given) as Query<T>;
+  return HANDLERS[topic](currentSnapshot(), query);
 }
 
 // Only Linux gives each thread a priority of its own.
-if (workerData.yields && process.platform === "linux") lowerPriority();
+if (yields && process.platform === "linux") lowerPriority();
 
-parentPort?.on("message", (question: Question | "close") => {
-  if (question !== "close") return void answer(question);
-  answerer?.close();
-  parentPort?.close();
-});
+serveThread<PageRequest>(
+  async ({ topic, query }) => ({ json: new TextEncoder().encode(JSON.stringify(await answer(topic, query))) }),
+  close,
+);

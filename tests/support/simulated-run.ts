@@ -1,4 +1,4 @@
-// Health facts of made-up training runs: tasks of very different kinds, weights that wobble, and a seed.
+// Episode summaries of made-up training runs: tasks of very different kinds, weights that wobble, and a seed.
 export function seeded(seed) {
   let state = seed;
   const uniform = () => {
@@ -32,7 +32,7 @@ export function simulatedRun(seed, { steps = 30, groups = 16, n = 8, tasks = 200
   const { uniform, normal } = seeded(seed);
   const leanings = (spread) => Object.fromEntries(Object.keys(USUAL).map((name) => [name, spread * normal()]));
   const kinds = new Map();
-  const facts = [];
+  const summaries = [];
   for (let step = 0; step < steps; step++) {
     const ofVersion = leanings(VERSION_SPREAD);
     const { setup = SETUP, grader = "", version = step, firstTask = 0, ...planted } = plant(step) ?? {};
@@ -51,9 +51,9 @@ export function simulatedRun(seed, { steps = 30, groups = 16, n = 8, tasks = 200
         };
         const rows = 1 + Object.keys(branches).length;
         const turns = Math.ceil(Math.exp(2 + 0.5 * normal() - 0.2 * kinds.get(taskId).reward));
-        facts.push({
-          key: String(facts.length),
-          episodeId: String(facts.length),
+        summaries.push({
+          key: String(summaries.length),
+          episodeId: String(summaries.length),
           taskId,
           groupId: `${step} ${group}`,
           runId: "run",
@@ -76,7 +76,7 @@ export function simulatedRun(seed, { steps = 30, groups = 16, n = 8, tasks = 200
       }
     }
   }
-  return { facts, runs: new Map() };
+  return { summaries, runs: new Map() };
 }
 
 export const SHAPES = {

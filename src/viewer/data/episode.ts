@@ -1,20 +1,21 @@
-// One episode: its figures, its tree and its transcripts.
+// One episode: its figures, its tree, its transcripts and its logs.
 
 import type { SessionResult } from "../../../common/api.js";
 import { ApiError } from "../../../common/http/errors.js";
+import type { SessionRecord, SessionStore } from "../../../gateway/store/store.js";
 import { chainsOf, transcriptOf } from "../../../gateway/store/transcripts.js";
 import type { Chain } from "../../../gateway/tree/chains.js";
 import { pathTo } from "../../../gateway/tree/tree.js";
 import type { Turn } from "../../../gateway/turn/types.js";
-import type { EpisodeFacts } from "../../records/facts.js";
-import type { HeldSession } from "../../records/session-stores.js";
-import type { EpisodeDetail, Query, RowLine, TranscriptDetail, TurnNode } from "../api.js";
+import { unifiedDiff } from "../../../runner/task/unified-diff.js";
+import type { EpisodeSummary } from "../../records/summary.js";
+import type { EpisodeDetail, Excerpt, OutputDetail, Query, RowLine, TranscriptDetail, TurnNode } from "../api.js";
 import { endedSession, episodeLine, MAX_MEMBERS, runOf } from "./lines.js";
-import { copiedResult, inLedger, inSession } from "./records.js";
 import { runName } from "./runs.js";
 import type { Snapshot } from "./snapshot.js";
 
 const PREVIEW_CHARS = 160;
+const MAX_LOG_CHARS = 2_000_000;
 
 type SessionPart = Pick<EpisodeDetail, "rewardInfo" | "faults" | "excluded" | "hasTokens" | "rowLines" | "tree"> &
   Partial<Pick<EpisodeDetail, "warnings">>;
@@ -45,7 +46,7 @@ function rowLine({ kind, branch, path, own }: Chain): RowLine {
   return { kind, branch: branch?.reason ?? null, tokens: end ? end.promptLength + end.replyLength : 0, trained };
 }
 
-function fromSession({ store, session }: HeldSession): SessionPart {
+function fromSession(store: SessionStore, session: SessionRecord): SessionPart {
   const turns = store.turns(session.id);
   const chains = chainsOf(store, session, turns);
   return {
@@ -59,7 +60,7 @@ function fromSession({ store, session }: HeldSession): SessionPart {
   };
 }
 
-function fromCopy({ sessionId }: EpisodeFacts, copy: SessionResult | undefined): SessionPart {
+function fromCopy({ sessionId }: EpisodeSummary, copy: SessionResult | undefined): SessionPart {
   return {
     rewardInfo: null,
     faults: copy?.faults ?? [],
@@ -76,30 +77,28 @@ function fromCopy({ sessionId }: EpisodeFacts, copy: SessionResult | undefined):
 }
 
 export function episodeDetail(snapshot: Snapshot, { id }: Query<"episode">): EpisodeDetail {
-  const facts = snapshot.episode(id);
-  const attempt = inLedger(facts, (ledger, key) => {
-    const last = ledger.lastAttempt(key.episodeId);
-    return last?.attempt === key.attempt ? last : undefined;
-  });
-  const part = inSession(facts, fromSession) ?? fromCopy(facts, copiedResult(facts));
-  const group = facts.groupId === null ? [] : snapshot.all.facts.filter(({ groupId }) => groupId === facts.groupId);
+  const { summary, stored } = snapshot.episode(id);
+  const { attempt } = stored;
+  const part = stored.inSession(fromSession) ?? fromCopy(summary, stored.result());
+  const group =
+    summary.groupId === null ? [] : snapshot.all.summaries.filter(({ groupId }) => groupId === summary.groupId);
   return {
-    ...episodeLine(facts),
+    ...episodeLine(summary),
     ...part,
-    runName: runName(snapshot, runOf(facts)),
-    session: endedSession(facts),
-    detail: attempt?.detail ?? facts.detail,
+    runName: runName(snapshot, runOf(summary)),
+    session: endedSession(summary),
+    detail: attempt?.detail ?? summary.detail,
     rewardInfo: attempt ? attempt.rewardInfo : part.rewardInfo,
     warnings: part.warnings ?? attempt?.warnings ?? [],
-    stageMs: facts.stageMs,
-    setup: facts.setup,
+    stageMs: summary.stageMs,
+    setup: summary.setup,
     siblings: group.slice(0, MAX_MEMBERS).map(episodeLine),
   };
 }
 
 /** A row's transcript or, given only a turn, the way to one that no row trains. */
 export function transcriptDetail(snapshot: Snapshot, { id, row, turn }: Query<"transcript">): TranscriptDetail {
-  const transcript = inSession(snapshot.episode(id), ({ store, session }) => {
+  const transcript = snapshot.episode(id).stored.inSession((store, session) => {
     const turns = store.turns(session.id);
     const end = turns[turn ?? -1];
     const untrained = end && { kind: "untrained", path: pathTo(turns, end), own: new Set<Turn>(), branch: null };
@@ -115,5 +114,25 @@ export function transcriptDetail(snapshot: Snapshot, { id, row, turn }: Query<"t
       turn: turnOf.get(message) ?? null,
       trained: own !== null,
     })),
+  };
+}
+
+const excerpt = (text: string | null | undefined): Excerpt | null =>
+  typeof text === "string"
+    ? { text: text.slice(0, MAX_LOG_CHARS), cut: Math.max(text.length - MAX_LOG_CHARS, 0) }
+    : null;
+
+export function outputDetail(snapshot: Snapshot, { id }: Query<"outputs">): OutputDetail {
+  const { stored } = snapshot.episode(id);
+  const { logs = {}, agentResult } = stored.outputs() ?? {};
+  const changes = stored.work()?.changes;
+  return {
+    diff: excerpt(changes && unifiedDiff(changes)),
+    logs: {
+      setup: excerpt(logs.setup),
+      agent: excerpt(logs.agent),
+      grading: excerpt(logs.grading),
+      result: excerpt(agentResult && JSON.stringify(agentResult, null, 2)),
+    },
   };
 }

@@ -1,16 +1,18 @@
-// Filters, sorts and pages episodes and groups.
-import type { EpisodeFacts } from "../../records/facts.js";
+// Filters, searches, sorts and pages episodes and groups.
+import type { Stores } from "../../records/stores.js";
+import type { EpisodeSummary } from "../../records/summary.js";
 import type { EpisodeListing, GroupLine, Listing, Query } from "../api.js";
 import { endedSession, episodeLine, type GroupFigures, groupLine, idOf, msOf, outcomeOf } from "./lines.js";
 import type { Snapshot } from "./snapshot.js";
-import type { TranscriptSearch } from "./transcript-search.js";
 
 const PAGE_SIZE = 50;
+const SEARCH_SLICE_MS = 300;
+const REMEMBERED_PHRASES = 8;
 
 type SortKey = string | number | null;
 type ListQuery = Query<"episodes" | "groups">;
 
-const EPISODE_KEYS: Readonly<Record<Query<"episodes">["sort"], (facts: EpisodeFacts) => SortKey>> = {
+const EPISODE_KEYS: Readonly<Record<Query<"episodes">["sort"], (episode: EpisodeSummary) => SortKey>> = {
   started: ({ startedAt }) => startedAt,
   task: ({ taskId }) => taskId,
   outcome: outcomeOf,
@@ -22,7 +24,7 @@ const EPISODE_KEYS: Readonly<Record<Query<"episodes">["sort"], (facts: EpisodeFa
   ms: msOf,
 };
 
-const TRAITS: Readonly<Record<NonNullable<Query<"episodes">["has"]>, (facts: EpisodeFacts) => unknown>> = {
+const TRAITS: Readonly<Record<NonNullable<Query<"episodes">["has"]>, (episode: EpisodeSummary) => unknown>> = {
   branches: ({ rows }) => rows > 1,
   malformed: ({ calls }) => calls?.malformedCalls,
   length: ({ calls }) => calls?.lengthStops,
@@ -63,10 +65,42 @@ function matcher<T>({ q = "" }: ListQuery, textsOf: (item: T) => readonly (strin
   return (item) => words.every((word) => textsOf(item).some((text) => text !== null && word.test(text)));
 }
 
+/** Finds a phrase in the messages of ended episodes. There is no index, so each call reads on for a short while. */
+export class TranscriptSearch {
+  private readonly verdicts = new Map<string, Map<string, boolean>>();
+
+  among(
+    stores: Stores,
+    episodes: readonly EpisodeSummary[],
+    phrase: string,
+  ): { found: EpisodeSummary[]; unsearched: number } {
+    const verdicts = this.verdictsOn(phrase);
+    const deadline = performance.now() + SEARCH_SLICE_MS;
+    let unsearched = 0;
+    const found = episodes.filter(({ source: { session } }) => {
+      if (!session?.calls) return false;
+      const { id, folder } = session;
+      if (verdicts.has(id)) return verdicts.get(id);
+      if (unsearched > 0 || performance.now() > deadline) unsearched++;
+      else verdicts.set(id, stores.sessions.get(folder)?.mentions(id, phrase) ?? false);
+      return verdicts.get(id);
+    });
+    return { found, unsearched };
+  }
+
+  private verdictsOn(phrase: string): Map<string, boolean> {
+    const verdicts = this.verdicts.get(phrase) ?? new Map<string, boolean>();
+    this.verdicts.delete(phrase);
+    this.verdicts.set(phrase, verdicts);
+    for (const old of [...this.verdicts.keys()].slice(0, -REMEMBERED_PHRASES)) this.verdicts.delete(old);
+    return verdicts;
+  }
+}
+
 export function listEpisodes(snapshot: Snapshot, query: Query<"episodes">, search: TranscriptSearch): EpisodeListing {
   const { group, task, outcome, has, said } = query;
   const scope = snapshot.scope(query.run);
-  const matches = matcher(query, (each: EpisodeFacts) => [
+  const matches = matcher(query, (each: EpisodeSummary) => [
     idOf(each),
     each.taskId,
     each.groupId,
@@ -86,7 +120,7 @@ export function listEpisodes(snapshot: Snapshot, query: Query<"episodes">, searc
       matches(each),
   );
   const ordered = sorted(chosen, EPISODE_KEYS[query.sort], query);
-  const { found, unsearched } = said ? search.among(ordered, said) : { found: ordered, unsearched: 0 };
+  const { found, unsearched } = said ? search.among(snapshot.stores, ordered, said) : { found: ordered, unsearched: 0 };
   return { ...pageOf(found, query, episodeLine), outcomes: scope.outcomes(), unsearched };
 }
 

@@ -11,8 +11,8 @@ export const runName = ({ runs }: Snapshot, id: string): string =>
   id === NO_RUN ? "Sessions with no runner" : (runs.get(id)?.name ?? id);
 
 function runLine(snapshot: Snapshot, id: string): RunLine {
-  const { facts, health } = snapshot.scope(id);
-  const latest = facts.at(-1);
+  const { summaries, health } = snapshot.scope(id);
+  const latest = summaries.at(-1);
   return {
     id,
     name: runName(snapshot, id),
@@ -30,14 +30,14 @@ function pointsOf(series: Series, most: number): RunPoint[] {
   const size = Math.ceil(series.length / most);
   return Array.from({ length: Math.ceil(series.length / size) }, (_, at) => {
     const part = series.slice(at * size, (at + 1) * size);
-    const health = healthOf(part.flatMap(([, facts]) => facts));
+    const health = healthOf(part.flatMap(([, summaries]) => summaries));
     return { from: part[0]?.[0] ?? "", to: part.at(-1)?.[0] ?? "", health };
   }).filter(({ health }) => health.attempts > 0);
 }
 
 export function runDetail(snapshot: Snapshot, { run, by: asked }: Query<"run">): RunDetail {
-  const { facts, series } = snapshot.scope(run);
-  const by = asked ?? (facts.some(({ version }) => version !== null) ? "version" : "group");
+  const { summaries, series } = snapshot.scope(run);
+  const by = asked ?? (summaries.some(({ version }) => version !== null) ? "version" : "group");
   const settings = snapshot.runs.get(run)?.settings ?? {};
   return { ...runLine(snapshot, run), settings, by, points: pointsOf(series[by](), MAX_POINTS[by]) };
 }

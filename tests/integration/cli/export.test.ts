@@ -332,7 +332,7 @@ test("a hosted API's session has messages, and no tokens", async () => {
   await session.finalize();
 
   const [{ messages }] = (await lines(store, "sft")).lines;
-  const { id } = upstream.store.turns([...upstream.store.sessions()][0].id)[0].reply.toolCalls[0];
+  const { id } = upstream.store.turns(upstream.store.sql("SELECT id FROM sessions").get().id)[0].reply.toolCalls[0];
   expect(messages).toMatchObject([
     {},
     { content: "", tool_calls: [{ id }] },

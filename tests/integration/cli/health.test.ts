@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import Database from "better-sqlite3";
 import { expect, onTestFinished, test } from "vitest";
-import { HealthReader } from "../../../src/records/health-reader.js";
+import { EpisodeIndex } from "../../../src/records/episode-index.js";
 import { byRun, byVersion, healthOf } from "../../../src/report/figures.js";
 import { exported } from "../../support/cli.js";
 import { admin, ok, post, startTestGateway, user, weightsOf } from "../../support/gateway.js";
@@ -10,12 +10,12 @@ import { gradedBy, task } from "../../support/runner.js";
 import { copyOf, startRunner } from "../../support/stores.js";
 
 function read(...stores) {
-  const reader = new HealthReader(stores);
+  const reader = new EpisodeIndex(stores);
   onTestFinished(() => reader.close());
   return reader;
 }
 
-test("a session with no runner is counted as its rows and calls were, with or without a stored summary", async () => {
+test("a session with no runner is counted as its rows and calls were", async () => {
   const gateway = await startTestGateway({ contextLength: 2000 });
   const { pause, resume } = weightsOf(gateway.url);
   await resume(3);
@@ -31,8 +31,8 @@ test("a session with no runner is counted as its rows and calls were, with or wi
   const { rows } = await session.finish();
 
   const sampled = gateway.calls.flatMap(({ ids }) => ids).length;
-  const { facts } = read(gateway.folder);
-  expect(facts).toMatchObject([
+  const { summaries } = read(gateway.folder);
+  expect(summaries).toMatchObject([
     {
       taskId: "7",
       groupId: "g",
@@ -54,9 +54,16 @@ test("a session with no runner is counted as its rows and calls were, with or wi
       },
     },
   ]);
-  const older = copyOf(gateway.folder);
-  new Database(join(older, "sessions.db")).exec("DELETE FROM summaries").close();
-  expect(read(older).facts[0].calls).toEqual(facts[0].calls);
+
+  // A gateway stores the summary a moment after it has marked the session as finalized.
+  const copy = copyOf(gateway.folder);
+  const db = new Database(join(copy, "sessions.db"));
+  db.exec("CREATE TEMP TABLE later AS SELECT * FROM summaries; DELETE FROM summaries");
+  const early = read(copy);
+  expect(early.summaries).toMatchObject([{ outcome: "finalized", reward: 0.25, calls: null }]);
+  db.exec("INSERT INTO summaries SELECT * FROM later").close();
+  early.refresh();
+  expect(early.summaries[0].calls).toEqual(summaries[0].calls);
 });
 
 test("a refresh follows beginnings, ends, retries and new grades, and agrees with a fresh reading", async () => {
@@ -65,8 +72,8 @@ test("a refresh follows beginnings, ends, retries and new grades, and agrees wit
   const runner = startRunner(gateway.folder);
   const seen = () => {
     expect([reader.refresh(), reader.refresh()]).toEqual([true, false]);
-    expect(reader.facts).toEqual(read(gateway.folder).facts);
-    return reader.facts.map(({ episodeId, outcome, reward, replaced }) => [episodeId, outcome, reward, replaced]);
+    expect(reader.summaries).toEqual(read(gateway.folder).summaries);
+    return reader.summaries.map(({ episodeId, outcome, reward, replaced }) => [episodeId, outcome, reward, replaced]);
   };
   const begun = await runner.begin("g-0", gateway);
   expect(seen()).toEqual([["g-0", null, null, false]]);
@@ -75,12 +82,12 @@ test("a refresh follows beginnings, ends, retries and new grades, and agrees wit
   const key = await runner.play("g-0", gateway);
   await runner.play("g-1", gateway);
   expect(seen()[0]).toEqual(["g-0", "sandbox_lost", null, true]);
-  expect(healthOf(reader.facts)).toMatchObject({ episodes: 2, attempts: 3, failureShare: 1 / 3, noSignalShare: 1 });
+  expect(healthOf(reader.summaries)).toMatchObject({ episodes: 2, attempts: 3, failureShare: 1 / 3, noSignalShare: 1 });
 
-  runner.ledger.submissions().replaceGrade(key, { outcome: "completed", reward: 0, detail: "", log: "" }, "new");
+  runner.ledger.replaceGrade(key, { outcome: "completed", reward: 0, detail: "", log: "" }, "new");
   expect(seen()[1]).toEqual(["g-0", "completed", 0, false]);
-  expect(reader.facts[1].grader).toBe("new");
-  expect(healthOf(reader.facts)).toMatchObject({ meanReward: 0.5, noSignalShare: 0, outcomes: { completed: 2 } });
+  expect(reader.summaries[1].grader).toBe("new");
+  expect(healthOf(reader.summaries)).toMatchObject({ meanReward: 0.5, noSignalShare: 0, outcomes: { completed: 2 } });
 });
 
 test("a runner's store, its gateway's and earlier copies of both are read as one, in any order", async () => {
@@ -91,8 +98,8 @@ test("a runner's store, its gateway's and earlier copies of both are read as one
   await begun.finish();
   const stores = [...copies, runner.store, gateway.folder];
   for (const order of [stores, stores.toReversed()])
-    expect(read(...order).facts).toMatchObject([{ episodeId: "g-0", reward: 1, calls: { turns: 2 } }]);
-  expect(read(runner.store).facts).toMatchObject([{ reward: 1, rows: 1, calls: null }]);
+    expect(read(...order).summaries).toMatchObject([{ episodeId: "g-0", reward: 1, calls: { turns: 2 } }]);
+  expect(read(runner.store).summaries).toMatchObject([{ reward: 1, rows: 1, calls: null }]);
 });
 
 test("figures by version and by run agree with the export", async () => {
@@ -102,21 +109,23 @@ test("figures by version and by run agree with the export", async () => {
     await service.submit(`v${version}`, { n: 2, task_id: undefined, task: task(gradedBy(`test ${version} = 9`)) });
     await service.wait(`v${version}`);
   }
-  const { facts, runs } = read(service.store);
+  const { summaries, runs } = read(service.store);
   const episodes = await exported(service.store);
-  expect(facts.map(({ sessionId }) => sessionId).sort()).toEqual(episodes.map(({ session_id }) => session_id).sort());
-  expect(byVersion(facts).map(([version, some]) => [version, healthOf(some).meanReward])).toEqual([
+  expect(summaries.map(({ sessionId }) => sessionId).sort()).toEqual(
+    episodes.map(({ session_id }) => session_id).sort(),
+  );
+  expect(byVersion(summaries).map(([version, some]) => [version, healthOf(some).meanReward])).toEqual([
     [9, 1],
     [10, 0],
   ]);
-  expect(byRun(facts).map(([id]) => id)).toEqual([...runs.keys()]);
-  expect(new Set(facts.map(({ grader }) => grader)).size).toBe(2);
-  expect(new Set(facts.map(({ setup }) => setup)).size).toBe(1);
+  expect(byRun(summaries).map(([id]) => id)).toEqual([...runs.keys()]);
+  expect(new Set(summaries.map(({ grader }) => grader)).size).toBe(2);
+  expect(new Set(summaries.map(({ setup }) => setup)).size).toBe(1);
   const trained = episodes.flatMap(({ trajectories }) => trajectories[0].response_mask).filter(Boolean).length;
-  expect(healthOf(facts)).toMatchObject({
+  expect(healthOf(summaries)).toMatchObject({
     rowsPerEpisode: 1,
     turnsPerEpisode: 2,
     trainedTokensPerEpisode: trained / 4,
   });
-  expect(healthOf(facts).meanMs.agent).toBeGreaterThan(healthOf(facts).meanMs.model);
+  expect(healthOf(summaries).meanMs.agent).toBeGreaterThan(healthOf(summaries).meanMs.model);
 });

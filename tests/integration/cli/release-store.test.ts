@@ -5,7 +5,7 @@ import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import Database from "better-sqlite3";
 import { expect, test } from "vitest";
-import { HealthReader } from "../../../src/records/health-reader.js";
+import { EpisodeIndex } from "../../../src/records/episode-index.js";
 import { cli, exported, startServe } from "../../support/cli.js";
 import { startEngine } from "../../support/engine.js";
 import { admin, ok, post, user } from "../../support/gateway.js";
@@ -46,9 +46,9 @@ async function settingsFor(store) {
 
 /** From the viewer's and the report's reader, since no export has them. */
 function graderDigests(store) {
-  const reader = new HealthReader([store]);
+  const reader = new EpisodeIndex([store]);
   reader.close();
-  return reader.facts.flatMap(({ taskId, grader }) => (grader ? `${taskId} ${grader}` : []));
+  return reader.summaries.flatMap(({ taskId, grader }) => (grader ? `${taskId} ${grader}` : []));
 }
 
 const GRADERS = [

@@ -1,7 +1,7 @@
 // Two processes on one store.
 import { expect, onTestFinished, test } from "vitest";
 import { Cleanup } from "../../../common/cleanup.js";
-import { PrunedStores } from "../../../src/records/prune-stores.js";
+import { Pruning } from "../../../src/records/prune.js";
 import { StoreReader } from "../../../src/records/store-reader.js";
 import { cli, eventually, exported, prepareRun, startCli, startServe } from "../../support/cli.js";
 import { gate } from "../../support/engine.js";
@@ -67,7 +67,7 @@ test("prune and a reader keep each other out, so that no export sees half of a p
 
   const cleanup = new Cleanup();
   onTestFinished(() => cleanup.close(expect.fail));
-  new PrunedStores([store], "alone", cleanup);
+  cleanup.own(new Pruning([store], "alone"));
   const others = [["export", "--store", store], [...pruneAll(store), "--delete"], args];
   expect(await Promise.all(others.map((each) => cli(each)))).toMatchObject([
     refused("is pruning"),

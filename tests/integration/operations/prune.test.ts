@@ -4,8 +4,8 @@ import { join } from "node:path";
 import Database from "better-sqlite3";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Cleanup } from "../../../common/cleanup.js";
-import { SessionPruning } from "../../../gateway/store/pruning.js";
 import { prune as pruneHere } from "../../../src/commands/prune.js";
+import { SessionFile } from "../../../src/records/session-file.js";
 import { cli, exported } from "../../support/cli.js";
 import { startTestGateway, user } from "../../support/gateway.js";
 import { startService } from "../../support/rollouts.js";
@@ -58,7 +58,7 @@ test("a dry run names what would go, and --delete takes whole old groups and giv
     await daysAgo(40, async () => {
       await play("old-0", { reward: null });
       const key = await play("old-0", { log: bulk(), prompt: bulk() });
-      ledger.submissions().replaceGrade(key, { outcome: "completed", reward: 0, detail: "", log: SECRET });
+      ledger.replaceGrade(key, { outcome: "completed", reward: 0, detail: "", log: SECRET });
       await play("mixed-0");
       await (await gateway.session()).finalize();
     });
@@ -157,7 +157,7 @@ test("a runner's store and a shard's are pruned together, and neither alone unle
 
 test("a prune that is cut short between two files leaves no stray episode, and the same command finishes it", async () => {
   const { store, shard } = await onShard();
-  const cut = vi.spyOn(SessionPruning.prototype, "remove").mockImplementation(() => expect.fail("cut short"));
+  const cut = vi.spyOn(SessionFile.prototype, "deleteWhere").mockImplementation(() => expect.fail("cut short"));
   onTestFinished(() => cut.mockRestore());
   const cleanup = new Cleanup();
   const config = { store: [store, shard], run: ["r1"], also: [], delete: true };

@@ -53,7 +53,7 @@ test("a store named twice, or beside a copy from any time, gives what it gives a
   const [running, open] = [await begin("a-1", gateway), await gateway.session()];
   const early = copyOf(store);
   await Promise.all([running.finish(), open.finalize(), play("b-0", gateway), play("a-2", gateway)]);
-  ledger.submissions().replaceGrade(graded, { outcome: "completed", reward: 0.5, detail: "", log: "" });
+  ledger.replaceGrade(graded, { outcome: "completed", reward: 0.5, detail: "", log: "" });
   const link = join(scratch(), "link");
   symlinkSync(store, link);
 

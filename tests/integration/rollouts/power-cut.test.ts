@@ -31,7 +31,8 @@ test("finalize, pause and resume succeed only once the sessions' log is on the d
 });
 
 test("a submission, its repeat, a delivery and a group's closing succeed only once the ledger's log is on the disk", async () => {
-  const ledger = new Ledger(scratch(), "write");
+  const store = scratch();
+  const ledger = new Ledger(store, "write");
   onTestFinished(() => ledger.close());
   const service = new RolloutService({
     ledger,
@@ -40,12 +41,13 @@ test("a submission, its repeat, a delivery and a group's closing succeed only on
     scheduler: { run: async () => undefined },
     groups: ledger.groups(),
     draining: never,
-    facts: { max_pending: 1 },
+    info: { max_pending: 1 },
     defaults: { n: 1, checkTask: () => null, rules: NO_RULES, sampling: { train: {} }, limits: {}, maxStaleness: null },
     openRun: () => "run",
-    ended: { of: () => [] },
+    store,
     onError: expect.fail,
   });
+  onTestFinished(() => service.close());
   await failSyncs();
   const submit = () => service.submit(submissionSchema.parse({ id: "g", task: task() }), never);
   const receive = () => service.receive(querySchema.parse({ wait_s: 60 }), never);

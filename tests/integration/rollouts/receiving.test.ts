@@ -1,8 +1,9 @@
 import { join } from "node:path";
 import Database from "better-sqlite3";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { eventually, exported } from "../../support/cli.js";
 import { gate } from "../../support/engine.js";
+import { openSession, user } from "../../support/gateway.js";
 import { bash } from "../../support/model.js";
 import { startService } from "../../support/rollouts.js";
 
@@ -40,7 +41,56 @@ describe("a group that cannot be given", () => {
   });
 });
 
+describe("while a group of four million tokens is packed", () => {
+  /** Resolves once the small group before it is done. Only the ledger tells how far a delivery has come. */
+  async function startPacking() {
+    const service = await startService();
+    for (const id of ["small", "large"]) {
+      await service.submit(id, { n: id === "large" ? 2 : 1 });
+      await eventually(async () => expect((await service.counts()).running).toBe(0));
+    }
+    const large = "SELECT id FROM sessions WHERE settings ->> '$.metadata.episode_id' LIKE 'large-%'";
+    const grow = `UPDATE turns SET context_ids = randomblob(8e6) WHERE turn = 1 AND session_id IN (${large})`;
+    change(service.store, "sessions.db", grow);
+    const session = await openSession(service.url);
+    await session.chat([user("before")]);
+    const ledger = new Database(join(service.store, "ledger.db"), { readonly: true });
+    onTestFinished(() => void ledger.close());
+    const packed = () => ledger.prepare("SELECT id FROM groups WHERE received_round IS NOT NULL").pluck().all();
+    const delivery = service.receive();
+    await eventually(() => expect(packed()).toContain("small"));
+    return { ...service, session, packed, delivery };
+  }
+
+  test("a model call is served", async () => {
+    const { session, packed, delivery } = await startPacking();
+    await session.chat([user("meanwhile")]);
+    expect(packed()).toEqual(["small"]);
+    const [, { episodes }] = (await delivery).groups;
+    expect(episodes.map(({ trajectories }) => trajectories[0].response_ids.length > 2e6)).toEqual([true, true]);
+  });
+
+  test("a cancellation keeps it from being given", async () => {
+    const { cancel, packed, delivery } = await startPacking();
+    await cancel("large");
+    expect((await delivery).groups.map(({ id }) => id)).toEqual(["small"]);
+    expect(packed()).toEqual(["small"]);
+  });
+});
+
+test("a stale group that two trainers ask for at once is run again once, and both get the same", async () => {
+  const { submit, wait, counts, resume } = await startService(["--max-staleness", "0"]);
+  await submit("g");
+  await eventually(async () => expect((await counts()).running).toBe(0));
+  await resume(1);
+  const [first, second] = await Promise.all([wait("g"), wait("g")]);
+  expect(first).toMatchObject({ reruns: 1, episodes: [{ attempt: 2, staleness: 0 }] });
+  expect(second).toEqual(first);
+});
+
 describe("a group that is received again", () => {
+  const TO_FORMAT_5 = `CREATE TABLE graders AS SELECT episode_id, attempt, grader_digest AS digest FROM attempts;
+    ALTER TABLE attempts DROP COLUMN grader_digest; ALTER TABLE groups DROP COLUMN receipt; PRAGMA user_version = 5`;
   const withoutAge = (group) => ({ ...group, episodes: group.episodes.map(({ staleness: _, ...rest }) => rest) });
 
   test.each(["this format", "format 5"])("from a ledger of %s is as it was, and so is its export", async (format) => {
@@ -51,7 +101,7 @@ describe("a group that is received again", () => {
     await first.resume(1);
     await first.stop("SIGKILL");
     if (format === "format 5") {
-      change(first.store, "ledger.db", "DROP TABLE IF EXISTS receipts; PRAGMA user_version = 5");
+      change(first.store, "ledger.db", TO_FORMAT_5);
       expect(await exported(first.store)).toEqual(before);
     }
     const again = await (await first.start()).wait("g");

@@ -21,7 +21,8 @@ test.each(Object.keys(CAUSES))("%s is named above its effects, at its version", 
 
 test("a policy that begins to call the model from its own programs is named", () => {
   const run = simulatedRun(1, {});
-  for (const [at, { calls, version }] of run.facts.entries()) if (calls && version >= 18) calls.foreignCalls = at % 2;
+  for (const [at, { calls, version }] of run.summaries.entries())
+    if (calls && version >= 18) calls.foreignCalls = at % 2;
   expect(firsts(buildReport(run, { run: [] }).comparisons)).toEqual([[18, "foreign_calls"]]);
 });
 
@@ -49,8 +50,8 @@ test("a harmless setting ranks below an outage, and above a fall that comes late
 test("a setting that is unknown in older episodes, or chosen for each, has not changed", () => {
   expect(found(3, { plant: (step) => step < 10 && { setup: { ...SETUP, template: null } } })).toEqual([]);
   const run = simulatedRun(3, { steps: 6 });
-  for (const [at, facts] of run.facts.entries())
-    facts.setup = { ...SETUP, sampling: { ...SETUP.sampling, max_tokens: at } };
+  for (const [at, episode] of run.summaries.entries())
+    episode.setup = { ...SETUP, sampling: { ...SETUP.sampling, max_tokens: at } };
   expect(buildReport(run, { run: [] }).comparisons).toEqual([]);
 });
 

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { selectChains } from "../../../gateway/tree/chains.js";
 import { buildRow } from "../../../gateway/tree/rows.js";
 import { openApiDocument } from "../../../src/app/openapi.js";
-import { groupAdvantages } from "../../../src/rollouts/advantages.js";
+import { groupAdvantages } from "../../../src/rollouts/delivery.js";
 import { selectRows } from "../../../src/rollouts/select-row.js";
 
 test.each([

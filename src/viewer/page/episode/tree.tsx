@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { groupBy } from "../../../report/figures.js";
+import { groupBy } from "../../../../common/group-by.js";
 import type { TurnNode } from "../../api.js";
 import { counted, whole } from "../format.js";
 import { Tag } from "../parts/marks.js";

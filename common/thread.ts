@@ -1,0 +1,96 @@
+// A thread that builds large JSON replies, so that no model call waits behind one.
+import { parentPort, SHARE_ENV, Worker } from "node:worker_threads";
+import { messageOf } from "./errors.js";
+import { packageFile } from "./files.js";
+import { ApiError, type ErrorCode } from "./http/errors.js";
+
+/** With nothing to do, the thread ends, which frees its memory and its hold on the stores. */
+const IDLE_MS = 5 * 60_000;
+const MAX_WAITING = 64;
+
+export interface WithJson {
+  /** Ready to send. Its buffer must be its own, since that is moved between the threads, and not copied. */
+  readonly json: Uint8Array<ArrayBuffer>;
+}
+
+type Reply<Result> = { readonly id: number } & ({ result: Result } | { code: ErrorCode; message: string });
+
+interface Running<Result> {
+  readonly worker: Worker;
+  readonly waiting: Map<number, (reply: Reply<Result>) => void>;
+  readonly ended: Promise<unknown>;
+  readonly idle: NodeJS.Timeout;
+}
+
+/** Passes requests to a script that calls `serveThread`. It starts that on first use, and again after a crash. */
+export class Thread<Request, Result extends WithJson = WithJson> {
+  private running: Running<Result> | undefined;
+  private asked = 0;
+
+  /** `script` is a path in the package, and gets `data` as its `workerData`. */
+  constructor(
+    private readonly owner: string,
+    private readonly script: string,
+    private readonly data: unknown,
+  ) {}
+
+  async ask(request: Request): Promise<Result> {
+    this.running ??= this.start();
+    const { worker, waiting, idle } = this.running;
+    if (waiting.size >= MAX_WAITING) throw new ApiError("queue_full", `${MAX_WAITING} requests are waiting`);
+    idle.refresh();
+    const id = this.asked++;
+    worker.postMessage({ id, request });
+    const reply = await new Promise<Reply<Result>>((resolve) => waiting.set(id, resolve));
+    waiting.delete(id);
+    if ("code" in reply) throw new ApiError(reply.code, reply.message);
+    return reply.result;
+  }
+
+  /** The thread is asked to end, since terminating it inside a native module can abort the process. */
+  async close(): Promise<void> {
+    const { running } = this;
+    this.running = undefined;
+    running?.worker.postMessage("close");
+    await running?.ended;
+  }
+
+  private start(): Running<Result> {
+    // SQLite is set up through the process's environment, of which a thread would otherwise get a copy.
+    const worker = new Worker(packageFile(this.script), { workerData: this.data, env: SHARE_ENV });
+    const waiting: Running<Result>["waiting"] = new Map();
+    const idle = setTimeout(() => (waiting.size > 0 ? idle.refresh() : void this.close()), IDLE_MS).unref();
+    let message = `${this.owner} is closing`;
+    worker.on("message", (reply: Reply<Result>) => waiting.get(reply.id)?.(reply));
+    worker.on("error", (error) => {
+      message = `${this.owner}'s thread failed: ${messageOf(error)}`;
+    });
+    const ended = new Promise((resolve) => worker.once("exit", resolve)).then(() => {
+      clearTimeout(idle);
+      if (this.running?.worker === worker) this.running = undefined;
+      for (const [id, settle] of waiting) settle({ id, code: "unavailable", message });
+    });
+    return { worker, waiting, ended, idle };
+  }
+}
+
+/** The script's side of a `Thread`. */
+export function serveThread<Request>(
+  handle: (request: Request) => Promise<WithJson> | WithJson,
+  close: () => void,
+): void {
+  parentPort?.on("message", async (message: { id: number; request: Request } | "close") => {
+    if (message === "close") {
+      close();
+      return parentPort?.close();
+    }
+    const { id, request } = message;
+    try {
+      const result = await handle(request);
+      parentPort?.postMessage({ id, result }, [result.json.buffer]);
+    } catch (error) {
+      const code = error instanceof ApiError ? error.code : "unavailable";
+      parentPort?.postMessage({ id, code, message: messageOf(error) });
+    }
+  });
+}

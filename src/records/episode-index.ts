@@ -1,0 +1,111 @@
+// Every episode's summary, in memory. No turn is read, and at each refresh only the rows that are new.
+import type { Version } from "../../common/api.js";
+import type { Run } from "./filter.js";
+import type { Joined, SessionHead } from "./join.js";
+import { runSetups, sessionSetup } from "./setup.js";
+import { Stores } from "./stores.js";
+import type { EpisodeSummary } from "./summary.js";
+
+function withNoRunner(source: Joined, session: SessionHead): EpisodeSummary {
+  const { id, calls, endedAt } = session;
+  return {
+    key: id,
+    source,
+    episodeId: null,
+    attempt: null,
+    sessionId: id,
+    taskId: session.taskId,
+    groupId: session.groupId,
+    runId: null,
+    purpose: session.purpose,
+    replaced: false,
+    outcome: endedAt === null ? null : (calls?.fault?.code ?? "finalized"),
+    reward: endedAt === null ? null : session.reward,
+    detail: calls?.fault?.message.slice(0, 200) ?? null,
+    startedAt: session.startedAt,
+    endedAt,
+    stageMs: {},
+    rows: calls?.rows ?? 0,
+    version: calls?.version ?? null,
+    calls,
+    setup: session.setup,
+    grader: null,
+    task: null,
+  };
+}
+
+const startOf = ({ attempt, session }: Joined): number => (attempt ?? session)?.startedAt ?? 0;
+
+function summarise(everything: readonly Joined[], runs: ReadonlyMap<string, Run>): EpisodeSummary[] {
+  const setups = new Map([...runs].map(([id, run]) => [id, runSetups(run)]));
+  const latestVersions = new Map<string, Version>();
+  const counted = everything.filter(({ standing }) => standing !== "trial" && standing !== "pruned");
+  return counted
+    .sort((a, b) => startOf(a) - startOf(b))
+    .map((source) => {
+      const { attempt, session } = source;
+      if (!attempt) return withNoRunner(source, session as SessionHead);
+      const { episodeId, runId, reward, startedAt } = attempt;
+      const calls = session?.calls ?? null;
+      const version = calls?.version ?? (reward === null ? latestVersions.get(runId) : null) ?? null;
+      if (version !== null) latestVersions.set(runId, version);
+      return {
+        // Two runners can give one id to two episodes, while a copy of a store has the start time too.
+        key: `${episodeId}.${attempt.attempt}.${startedAt.toString(36)}`,
+        source,
+        episodeId,
+        attempt: attempt.attempt,
+        sessionId: attempt.sessionId,
+        taskId: attempt.taskId,
+        groupId: attempt.groupId,
+        runId,
+        purpose: runs.get(runId)?.purpose ?? "train",
+        replaced: source.standing === "replaced",
+        outcome: attempt.outcome,
+        reward,
+        detail: attempt.detail,
+        startedAt,
+        endedAt: attempt.endedAt,
+        stageMs: attempt.stageMs,
+        rows: attempt.rows,
+        version,
+        calls,
+        setup: setups.get(runId)?.(session?.setup) ?? sessionSetup({}),
+        grader: attempt.grader,
+        task: attempt.task,
+      };
+    });
+}
+
+/** Follows stores while they are written to. */
+export class EpisodeIndex {
+  readonly stores: Stores;
+  /** Every attempt, running and replaced ones too, and every session with no runner. Earliest first. */
+  summaries: readonly EpisodeSummary[] = [];
+  runs: ReadonlyMap<string, Run> = new Map();
+
+  constructor(folders: readonly string[]) {
+    this.stores = new Stores(folders);
+    try {
+      this.refresh();
+      this.stores.checkWhole();
+    } catch (error) {
+      this.close();
+      throw error;
+    }
+  }
+
+  /** Reads what is new. If there was any, it gives true, and `summaries` is a new list. */
+  refresh(): boolean {
+    const { stores } = this;
+    stores.openNewFiles();
+    if (!stores.refresh()) return false;
+    this.runs = stores.runs();
+    this.summaries = summarise(stores.everything(), this.runs);
+    return true;
+  }
+
+  close(): void {
+    this.stores.close();
+  }
+}

@@ -1,0 +1,83 @@
+import type { Access } from "../../common/database.js";
+import { Ledger } from "../../runner/ledger/ledger.js";
+import { purposeOf, type Run } from "./filter.js";
+import type { AttemptHead } from "./join.js";
+import { type FeedRow, RowFeed } from "./row-feed.js";
+
+type Row = FeedRow & Omit<AttemptHead, "folder" | "stageMs"> & { readonly stageMs: string | null };
+
+const HEADS = `SELECT a.rowid AS place, a.outcome IS NULL AS isOpen, episode_id AS episodeId, attempt, run_id AS runId,
+    group_id AS groupId, task_id AS taskId, gateway, session_id AS sessionId, a.outcome, reward,
+    substr(detail, 1, 200) AS detail, started_at AS startedAt, ended_at AS endedAt, coalesce(row_count, 0) AS rows,
+    stage_ms AS stageMs, grader_digest AS grader, task_digest AS task, coalesce(
+      (SELECT max(replaced_at) FROM replaced_grades r WHERE r.episode_id = a.episode_id AND r.attempt = a.attempt),
+      ended_at, started_at) AS changedAt
+  FROM attempts a LEFT JOIN submissions USING (episode_id, attempt)`;
+
+const EPISODE_IDS = `SELECT group_id, episode_id FROM attempts
+  JOIN (SELECT group_id, min(rowid) AS place FROM attempts GROUP BY group_id) USING (group_id)
+  WHERE attempt = (SELECT max(attempt) FROM attempts a WHERE a.episode_id = attempts.episode_id)
+  ORDER BY place, length(episode_id), episode_id`;
+
+const REGRADED = `SELECT r.rowid, a.rowid FROM replaced_grades r JOIN attempts a USING (episode_id, attempt)
+  WHERE r.rowid > ? ORDER BY r.rowid`;
+
+/** A runner's ledger, with the listings that readers need. */
+export class LedgerFile extends Ledger {
+  private readonly feed = new RowFeed(this, HEADS, (row: Row) => this.toHead(row));
+  private lastRegrade = 0;
+  private knownRuns = new Map<string, Run>();
+
+  constructor(
+    readonly folder: string,
+    access: Access,
+  ) {
+    super(folder, access);
+  }
+
+  /** Takes in the attempts that have begun, ended or been graded again, and gives whether there were any. */
+  refresh(): boolean {
+    const regraded = this.sql<[number, number]>(REGRADED).raw().all(this.lastRegrade);
+    const hasNews = this.feed.refresh(regraded.map(([, place]) => place));
+    this.lastRegrade = regraded.at(-1)?.[0] ?? this.lastRegrade;
+    return hasNews;
+  }
+
+  /** As of the last refresh. */
+  heads(): AttemptHead[] {
+    return [...this.feed.items.values()];
+  }
+
+  headsOf(episodeId: string): AttemptHead[] {
+    const rows = this.sql<Row>(`${HEADS} WHERE episode_id = ? ORDER BY attempt`).all(episodeId);
+    return rows.map((row) => this.toHead(row));
+  }
+
+  /** With a group's episodes next to each other. Until the last is taken, the ledger is read as it was at the first. */
+  episodeIds(): Iterable<[groupId: string, episodeId: string]> {
+    return this.sql<[string, string]>(EPISODE_IDS).raw().iterate();
+  }
+
+  runs(): Run[] {
+    const rows = this.sql<[string, string]>("SELECT id, settings FROM runs ORDER BY rowid").raw().all();
+    return rows.map(([id, text]) => {
+      const settings = JSON.parse(text);
+      return { id, name: settings.name ?? null, purpose: purposeOf(settings), settings };
+    });
+  }
+
+  runOf({ runId }: AttemptHead): Run | undefined {
+    // A run can have begun since the runs were last read.
+    if (!this.knownRuns.has(runId)) this.knownRuns = new Map(this.runs().map((run) => [run.id, run]));
+    return this.knownRuns.get(runId);
+  }
+
+  /** Its episode is gone, and a gateway's store may still hold it. */
+  wasPruned(sessionId: string): boolean {
+    return this.sql("SELECT 1 FROM pruned_sessions WHERE id = ?").get(sessionId) !== undefined;
+  }
+
+  private toHead(row: Row): AttemptHead {
+    return Object.assign(row, { folder: this.folder, stageMs: JSON.parse(row.stageMs ?? "{}") });
+  }
+}

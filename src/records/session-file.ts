@@ -1,0 +1,85 @@
+import { rewardOf } from "../../common/api.js";
+import type { Access } from "../../common/database.js";
+import { isTrial } from "../../common/trial.js";
+import { type SessionSettings, SessionStore } from "../../gateway/store/store.js";
+import { purposeOf } from "./filter.js";
+import type { SessionHead } from "./join.js";
+import { type FeedRow, RowFeed } from "./row-feed.js";
+import { sessionSetup } from "./setup.js";
+
+interface Row extends FeedRow, Pick<SessionHead, "id" | "startedAt" | "endedAt" | "changedAt"> {
+  readonly settings: string;
+  readonly rewardInfo: string | null;
+  readonly summary: string | null;
+}
+
+const HEADS = `SELECT s.rowid AS place, summary IS NULL AS isOpen, id, settings, reward_info AS rewardInfo, summary,
+    created_at AS startedAt, finalized_at AS endedAt, coalesce(finalized_at, (SELECT max(ended_at) FROM (
+      SELECT ended_at FROM turns WHERE session_id = id UNION ALL SELECT ended_at FROM failures WHERE session_id = id
+    )), created_at) AS changedAt
+  FROM sessions s LEFT JOIN summaries ON session_id = id`;
+
+const holds = (json: string): string => `EXISTS (SELECT 1 FROM json_tree(${json})
+  WHERE key IN ('content', 'reasoning', 'arguments') AND instr(lower(atom), lower(@phrase)))`;
+const MENTIONS = `SELECT 1 FROM turns WHERE session_id = @id AND (${holds("call, '$.messages'")} OR ${holds("reply")})`;
+
+const textOf = (value: unknown): string | null =>
+  typeof value === "string" || typeof value === "number" ? String(value) : null;
+
+/** A gateway's store, with the listings that readers need. */
+export class SessionFile extends SessionStore {
+  private readonly feed = new RowFeed(this, HEADS, (row: Row) => this.toHead(row));
+
+  constructor(
+    readonly folder: string,
+    access: Access,
+  ) {
+    super(folder, access);
+  }
+
+  /** Takes in the sessions that have begun or ended, and gives whether there were any. */
+  refresh(): boolean {
+    return this.feed.refresh();
+  }
+
+  /** As of the last refresh. */
+  heads(): SessionHead[] {
+    return [...this.feed.items.values()];
+  }
+
+  head(id: string): SessionHead | undefined {
+    const row = this.sql<Row>(`${HEADS} WHERE id = ?`).get(id);
+    return row && this.toHead(row);
+  }
+
+  /** Earliest first. */
+  sessionIds(): Iterable<string> {
+    return this.sql<string>("SELECT id FROM sessions ORDER BY rowid").pluck().iterate();
+  }
+
+  /** Whether a message or a reply of the session has the phrase, in any case. */
+  mentions(id: string, phrase: string): boolean {
+    return this.sql(MENTIONS).get({ id, phrase }) !== undefined;
+  }
+
+  private toHead({ id, startedAt, endedAt, changedAt, ...row }: Row): SessionHead {
+    const settings: SessionSettings = JSON.parse(row.settings);
+    const { metadata } = settings;
+    return {
+      folder: this.folder,
+      id,
+      episodeId: metadata.episode_id ?? null,
+      attempt: metadata.attempt ?? null,
+      taskId: textOf(metadata.task_id),
+      groupId: textOf(metadata.group_id),
+      purpose: purposeOf(metadata),
+      isTrial: isTrial(metadata),
+      reward: rewardOf(JSON.parse(row.rewardInfo ?? "null")),
+      startedAt,
+      endedAt,
+      changedAt,
+      calls: JSON.parse(row.summary ?? "null"),
+      setup: sessionSetup(settings),
+    };
+  }
+}
