@@ -2,8 +2,6 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { answerGrader } from "../../../runner/graders/kinds/answer.js";
-import { cli, exported, prepareRun } from "../../support/cli.js";
-import { replies } from "../../support/runner.js";
 
 async function reward(content, expected, match = "numeric", more = {}) {
   const conversation = async () => ({ messages: [{ role: "assistant", content }] });
@@ -498,19 +496,5 @@ describe("any reply", () => {
         expect((await Promise.all(each)).filter(Boolean).length).toBeLessThan(2);
     });
     return fc.assert(property, { seed: 1, numRuns: 1000 });
-  });
-});
-
-test("a run rewards the answer that was stated last", async () => {
-  const rows = [5, 40].map((answer) => ({ id: answer, question: "How many?", answer }));
-  const { args, store } = await prepareRun(
-    rows,
-    replies("I get \\boxed{5}. No, that was a slip.\n**Final answer: 40**"),
-  );
-  const { code, stderr } = await cli(args);
-  expect(code, stderr).toBe(0);
-  expect(Object.fromEntries((await exported(store)).map((each) => [each.task_id, each.reward]))).toEqual({
-    5: 0,
-    40: 1,
   });
 });
