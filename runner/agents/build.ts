@@ -6,7 +6,7 @@ import { basename, join } from "node:path";
 import { digestOf } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { cacheFolder, removeTree } from "../../common/files.js";
-import { ownedName, removeLeftovers } from "../sandbox/kinds/local/leftovers.js";
+import { ownedName, removeLeftovers } from "../sandbox/leftovers.js";
 import type { Installer } from "./installer.js";
 import { findLocks, type Locks, lockNote } from "./locks.js";
 import { installWithNpm, installWithPip } from "./packages.js";

@@ -83,14 +83,17 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
       JSON.stringify(config),
     ];
     const spec = { image, owner, command, leaseMs, network, token };
-    const box = await retry(() => backend.create({ ...spec, name: `rollcage-${randomId().slice(0, 20)}` }, cancel), {
-      restsMs: Array.from({ length: CREATION_TRIES - 1 }, (_, retries) => jittered(backoffMs(retries, firstRetryMs))),
-      when: (error) => !(error instanceof CreationRefused),
-      signal: cancel,
-    });
+    const sandbox = await retry(
+      () => backend.create({ ...spec, name: `rollcage-${randomId().slice(0, 20)}` }, cancel),
+      {
+        restsMs: Array.from({ length: CREATION_TRIES - 1 }, (_, retries) => jittered(backoffMs(retries, firstRetryMs))),
+        when: (error) => !(error instanceof CreationRefused),
+        signal: cancel,
+      },
+    );
 
     let cause = "";
-    const link = keepConnected(box, { heartbeatMs, lostAfterMs }).on("error", (error) => {
+    const link = keepConnected(sandbox, { heartbeatMs, lostAfterMs }).on("error", (error) => {
       cause = messageOf(error);
     });
     let hits: LimitHits | undefined;
@@ -101,17 +104,17 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
       sidecar: SIDECAR_COMMAND.join(" "),
       env: { HOME: AGENT_HOME, USER: "agent" },
       aroundSetup: aroundSetup([workdir, AGENT_HOME, ...writable, ...options.writable], uid),
-      setNetwork: async (on) => box.setNetwork?.(on),
+      setNetwork: async (on) => sandbox.setNetwork?.(on),
       async limitHits() {
         // Only the first count may fail: without it, what setup hit would be charged to the agent.
-        hits = await box.limitHits?.().catch((error: unknown) => hits ?? Promise.reject(error));
+        hits = await sandbox.limitHits?.().catch((error: unknown) => hits ?? Promise.reject(error));
         return hits ?? { memory: 0, processes: 0 };
       },
       diagnostics: () => cause,
       async destroy() {
         link.destroy();
         // The episode has its result by now, and must not lose it.
-        await box
+        await sandbox
           .destroy()
           .catch((error: unknown) =>
             log.warn(`a sandbox could not be removed, and is left to its lease: ${messageOf(error)}`),

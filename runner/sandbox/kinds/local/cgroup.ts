@@ -3,8 +3,8 @@ import { dirname, join } from "node:path";
 import { codeOf } from "../../../../common/errors.js";
 import { retry } from "../../../../common/retry.js";
 import { COUNTER_FILES, Counters } from "../../counters.js";
+import { ownedName, removeLeftovers } from "../../leftovers.js";
 import type { LimitHits } from "../../provider.js";
-import { ownedName, removeLeftovers } from "./leftovers.js";
 
 const ROOT = "/sys/fs/cgroup";
 

@@ -4,10 +4,10 @@ import { readdir, readFile } from "node:fs/promises";
 import { Duplex, type Readable, type Writable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
+import { processMark } from "../../leftovers.js";
 import type { SandboxHandle } from "../../provider.js";
 import type { Cgroup, CgroupLimits } from "./cgroup.js";
 import { ENV, SIDECAR } from "./layout.js";
-import { processMark } from "./leftovers.js";
 import type { Network } from "./network.js";
 import { SECCOMP_FILTER } from "./seccomp.js";
 

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { codeOf, InputError, messageOf } from "../../../../common/errors.js";
 import { findProgram } from "../../../../common/files.js";
+import { endLeftoverProcesses } from "../../leftovers.js";
 import type { AgentNeeds, SandboxNeeds, SandboxProvider } from "../../provider.js";
 import { logOf, Sandbox } from "../../sandbox.js";
 import { type Boot, bootOn, type Limits } from "./boot.js";
@@ -10,7 +11,6 @@ import { Contents } from "./contents.js";
 import { Environments, isCached } from "./environments.js";
 import { describeHost, type Host } from "./host.js";
 import { isReserved, isWithin, type Mount, realPaths, writableFolders } from "./layout.js";
-import { endLeftoverProcesses } from "./leftovers.js";
 import { openNetwork } from "./network.js";
 import { Staging } from "./staging.js";
 

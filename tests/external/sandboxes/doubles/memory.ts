@@ -2,7 +2,7 @@
 import { mkdirSync, readFileSync, rmdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { findCgroupParents } from "../../../../runner/sandbox/kinds/local/cgroup.js";
-import { ownedName } from "../../../../runner/sandbox/kinds/local/leftovers.js";
+import { ownedName } from "../../../../runner/sandbox/leftovers.js";
 import { eventually } from "../../../support/cli.js";
 
 const parents = await findCgroupParents();

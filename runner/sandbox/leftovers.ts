@@ -3,8 +3,8 @@
 import { readlinkSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { randomId } from "../../../../common/digest.js";
-import { codeOf } from "../../../../common/errors.js";
+import { randomId } from "../../common/digest.js";
+import { codeOf } from "../../common/errors.js";
 
 /** A process id means something only in its own PID namespace. */
 const prefix = (): string => `rollcage-${readlinkSync("/proc/self/ns/pid").replace(/\D/g, "")}-`;
