@@ -8,10 +8,10 @@ import {
   IMAGE_NODE_OPTIONS,
   protectionSchema,
   remoteConfigSchema,
+  snapshotSpecSchema,
   supervisorConfigSchema,
-  watchSchema,
 } from "./link/protocol.js";
-import { stockFifos } from "./system/stdio.js";
+import { stockFifos } from "./system/child.js";
 
 async function superviseOnStdio(argument: string): Promise<void> {
   const config = supervisorConfigSchema.parse(JSON.parse(argument));
@@ -36,29 +36,23 @@ async function builtin(): Promise<void> {
 
 const jsonInput = async (): Promise<unknown> => JSON.parse(await text(process.stdin));
 
-const ROLES: Readonly<Record<string, (argument: string) => Promise<void>>> = {
+const remote = () => import("./supervisor/remote.js");
+const apply = () => import("./files/apply.js");
+const restore = () => import("./files/restore.js");
+
+/** What a role gives is printed as JSON. */
+const ROLES: Readonly<Record<string, (argument: string) => Promise<unknown>>> = {
   supervise: superviseOnStdio,
   "supervise-remote": async (config) =>
-    (await import("./supervisor/remote.js")).superviseRemotely(remoteConfigSchema.parse(JSON.parse(config))),
-  attach: async () => (await import("./supervisor/remote.js")).attach(),
-  "write-files": async () =>
-    (await import("./supervisor/write-files.js")).writeFiles(filesSchema.parse(await jsonInput())),
-  snapshot: async () => (await import("./files/snapshot.js")).takeSnapshot(watchSchema.parse(await jsonInput())),
-  collect: async (maxBytes) => {
-    process.stdout.write(JSON.stringify((await import("./files/collect.js")).collectChanges(Number(maxBytes))));
-  },
-  apply: async () => (await import("./files/apply.js")).applyChanges(changesSchema.parse(await jsonInput())),
-  restore: async () => {
-    const protection = protectionSchema.parse(await jsonInput());
-    process.stdout.write(JSON.stringify((await import("./files/restore.js")).restoreProtected(protection)));
-  },
-  "list-guarded": async () => {
-    process.stdout.write(JSON.stringify((await import("./files/restore.js")).listGuarded()));
-  },
-  lend: async () => {
-    const digests = digestsSchema.parse(await jsonInput());
-    process.stdout.write(JSON.stringify((await import("./files/lend.js")).lendFiles(digests)));
-  },
+    (await remote()).superviseRemotely(remoteConfigSchema.parse(JSON.parse(config))),
+  attach: async () => (await remote()).attach(),
+  "write-files": async () => (await apply()).writeFiles(filesSchema.parse(await jsonInput())),
+  snapshot: async () => (await import("./files/snapshot.js")).takeSnapshot(snapshotSpecSchema.parse(await jsonInput())),
+  collect: async (maxBytes) => (await import("./files/collect.js")).collectChanges(Number(maxBytes)),
+  apply: async () => (await apply()).applyChanges(changesSchema.parse(await jsonInput())),
+  restore: async () => (await restore()).restoreProtected(protectionSchema.parse(await jsonInput())),
+  "list-guarded": async () => (await restore()).listGuarded(),
+  lend: async () => (await restore()).lendFiles(digestsSchema.parse(await jsonInput())),
   builtin,
 };
 
@@ -66,7 +60,8 @@ async function main([role = "", argument = ""]: string[]): Promise<void> {
   if (process.env[IMAGE_NODE_OPTIONS]) process.env.NODE_OPTIONS = process.env[IMAGE_NODE_OPTIONS];
   delete process.env[IMAGE_NODE_OPTIONS];
   if (!Object.hasOwn(ROLES, role)) throw new Error(`the role must be one of ${Object.keys(ROLES).join(", ")}`);
-  await ROLES[role]?.(argument);
+  const result = await ROLES[role]?.(argument);
+  if (result !== undefined) process.stdout.write(JSON.stringify(result));
 }
 
 main(process.argv.slice(2)).catch((error: unknown) => {

@@ -1,11 +1,12 @@
 import type { CallRule } from "../../common/api.js";
 import { InputError } from "../../common/errors.js";
+import { quoted } from "../../common/escape.js";
 import type { Sandbox } from "../sandbox/sandbox.js";
 import { MCP_ROUTE } from "../tools/mcp.js";
 import type { EpisodeTools } from "../tools/toolbox.js";
 
 /** What an agent should be told of the model behind its URL. */
-export interface ModelFacts {
+export interface ModelInfo {
   readonly contextLength: number;
   /** The session's limit for one reply, if it has one. */
   readonly maxTokens: number | null;
@@ -19,7 +20,7 @@ export interface LaunchContext {
   /** The tunnel's address in the sandbox, with no path. */
   readonly origin: string;
   readonly stepLimit: number;
-  readonly model: ModelFacts;
+  readonly model: ModelInfo;
   readonly sandbox: Pick<Sandbox, "sidecar">;
 }
 
@@ -111,3 +112,9 @@ export function commandAgent(command: string): Agent {
     },
   };
 }
+
+/** Runs a task's `activate` in the script's own shell. It cannot read the script's input, and its failure ends the shell. */
+export const activated = (activate: string | null, script: string): string =>
+  activate
+    ? `eval ${quoted(activate)} </dev/null || { echo "activate exited with $?" >&2; exit 1; }\n${script}`
+    : script;

@@ -55,17 +55,17 @@ async function fill(
   const isProject = ["pyproject.toml", "setup.py"].some((file) => existsSync(join(copy, file)));
   const project = isProject && install.python.length > 0 ? copy : undefined;
   if (project || install.pip.length > 0) {
-    installer.say(
+    installer.onStep(
       `installing ${[...(project ? [source] : []), ...install.pip].join(", ")} with pip, ${lockNote(locks.pip)}`,
     );
     await installWithPip({ packages: install.pip, project, lock: locks.pip }, runtime, installer);
   }
   if (install.npm.length > 0) {
-    installer.say(`installing ${install.npm.join(", ")} with npm, ${lockNote(locks.npm)}`);
+    installer.onStep(`installing ${install.npm.join(", ")} with npm, ${lockNote(locks.npm)}`);
     await installWithNpm(install.npm, locks.npm, folder, installer);
   }
   if (install.script) {
-    installer.say("running its install script");
+    installer.onStep("running its install script");
     await installer.run("bash", ["-ec", install.script], folder);
   }
   // Root's sandboxes run as another user.

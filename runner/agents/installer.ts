@@ -10,7 +10,7 @@ const WITHHELD =
 /** Runs package managers with the user's own settings, so that their mirrors and proxies apply. */
 export class Installer {
   constructor(
-    readonly say: (step: string) => void,
+    readonly onStep: (step: string) => void,
     private readonly cancel: AbortSignal,
   ) {}
 

@@ -28,7 +28,7 @@ async function runPip(python: string, request: PipRequest, scratch: string, inst
   await install(...LOCKED, lock);
   if (!project) return;
   await install("--no-index", "--no-build-isolation", project, ...packages).catch(() => {
-    installer.say("the checkout needs more than the lock has, so the rest is installed with no lock");
+    installer.onStep("the checkout needs more than the lock has, so the rest is installed with no lock");
     return install(project, ...packages);
   });
 }

@@ -21,7 +21,7 @@ async function copyHostPython(versions: readonly string[], folder: string, insta
   const candidates = versions.flatMap((version) => SYSTEM_FOLDERS.map((system) => join(system, `python${version}`)));
   const python = candidates.find((path) => existsSync(path));
   if (!python) throw missing(`Python ${versions.join(" or ")} in ${SYSTEM_FOLDERS.join(" or ")}`);
-  installer.say(`copying ${python}`);
+  installer.onStep(`copying ${python}`);
   const library = await installer.run(python, ["-I", "-c", "import sysconfig; print(sysconfig.get_path('stdlib'))"]);
   await cp(await realpath(python), join(folder, "bin/python3"));
   const filter = (path: string): boolean => !NOT_NEEDED.test(path.slice(library.length + 1));
@@ -32,7 +32,7 @@ async function copyHostPython(versions: readonly string[], folder: string, insta
 async function copyHostNode(majors: readonly string[], folder: string, installer: Installer): Promise<void> {
   if (!majors.includes(process.versions.node.split(".")[0] ?? ""))
     throw missing(`Rollcage to run on Node ${majors.join(" or ")}`);
-  installer.say(`copying ${process.execPath}`);
+  installer.onStep(`copying ${process.execPath}`);
   const [node, ...libraries] = await nodeRuntime();
   if (node) await cp(node.source, join(folder, "bin/node"));
   for (const { source } of libraries) await cp(source, join(folder, "lib", basename(source)), { dereference: true });
@@ -50,7 +50,7 @@ export async function installRuntimes(
   if (wanted.length === 0) return;
   const conda = CONDA_TOOLS.map(findProgram).find(Boolean);
   if (conda) {
-    installer.say(`installing ${wanted.join(", ")} from conda-forge, ${lockNote(lock)}`);
+    installer.onStep(`installing ${wanted.join(", ")} from conda-forge, ${lockNote(lock)}`);
     const flags = ["--yes", "--quiet", "--prefix", folder, "--override-channels", "-c", "conda-forge"];
     const specs = lock ? (await readFile(lock, "utf8")).trim().split("\n") : wanted;
     await installer.run(conda, ["create", ...flags, ...specs]);

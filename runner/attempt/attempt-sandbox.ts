@@ -1,6 +1,6 @@
 import { once, withDeadline } from "../../common/async.js";
 import type { Changes, CommandResult, Digests, Protection } from "../../sidecar/link/protocol.js";
-import { activated } from "../agents/activate.js";
+import { activated } from "../agents/agent.js";
 import type { Grader } from "../graders/grader.js";
 import { mayWriteGuarded, protectionOf, protectsAnything } from "../graders/guards/protection.js";
 import { checkPrograms, lacking } from "../graders/guards/readiness.js";

@@ -11,7 +11,7 @@ export class AgentClock {
 
   constructor(
     private leftMs: number,
-    private excusesLeft: number,
+    private freeUnanswered: number,
   ) {
     this.settle();
   }
@@ -22,7 +22,7 @@ export class AgentClock {
 
   /**
    * Returns the function that ends the wait. The turn budget bounds answered calls. So that no stream of other calls
-   * can stop the clock for ever, a refused one is charged after all, and so is an unanswered one past `excusesLeft`.
+   * can stop the clock for ever, a refused one is charged after all, and so is an unanswered one past `freeUnanswered`.
    */
   wait(): (end: CallEnd) => void {
     const wait = new Stopwatch();
@@ -30,7 +30,7 @@ export class AgentClock {
     this.settle();
     return (end) => {
       const waitedMs = wait.stop();
-      if (end === "refused" || (end === "unanswered" && this.excusesLeft-- <= 0)) this.leftMs -= waitedMs;
+      if (end === "refused" || (end === "unanswered" && this.freeUnanswered-- <= 0)) this.leftMs -= waitedMs;
       this.waits.delete(wait);
       this.settle();
     };

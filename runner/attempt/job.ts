@@ -1,6 +1,6 @@
 // What an attempt is given.
 import type { SessionSpec } from "../../common/api.js";
-import type { Agent, ModelFacts } from "../agents/agent.js";
+import type { Agent, ModelInfo } from "../agents/agent.js";
 import type { GatewayClient } from "../gateways/client.js";
 import type { SessionSettings } from "../task/episodes.js";
 import type { Verdict } from "../task/outcome.js";
@@ -28,7 +28,7 @@ export interface AttemptControl {
 /** What all the attempts of a runner share. */
 export interface AttemptSettings extends SandboxSettings {
   readonly agent: Agent;
-  readonly model: Omit<ModelFacts, "maxTokens">;
+  readonly model: Omit<ModelInfo, "maxTokens">;
   readonly toolbox: Toolbox;
   readonly trainAuxiliary: boolean;
   readonly agentTimeoutS: number;

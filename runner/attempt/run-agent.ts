@@ -1,8 +1,7 @@
 import { posix } from "node:path";
 import { tryParseObject } from "../../common/json.js";
 import type { CommandResult } from "../../sidecar/link/protocol.js";
-import { activated } from "../agents/activate.js";
-import type { Launch } from "../agents/agent.js";
+import { activated, type Launch } from "../agents/agent.js";
 import { logOf, type Sandbox } from "../sandbox/sandbox.js";
 import { InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
 import type { HostTool } from "../tools/tool.js";

@@ -8,7 +8,7 @@ import {
   MAX_LENT_BYTES,
   type Protection,
   restoredSchema,
-  type Watch,
+  type SnapshotSpec,
 } from "../../sidecar/link/protocol.js";
 import { gradesRepository } from "../graders/index.js";
 import { lastWords, type RunOptions, type Sandbox, started } from "../sandbox/sandbox.js";
@@ -41,7 +41,7 @@ export class SandboxFiles {
   /** Without `withTexts`, no changes can be collected. `ageMs` counts from the start of the setup. */
   async snapshot(withTexts: boolean, protection: Protection, ageMs: number): Promise<Setback | undefined> {
     const { task } = this;
-    const watch: Watch = {
+    const spec: SnapshotSpec = {
       workdir: task.workdir,
       home: this.sandbox.home,
       folders: [task.workdir, ...task.writable],
@@ -50,12 +50,12 @@ export class SandboxFiles {
       protection,
       ageMs,
     };
-    return setbackOf(await this.sidecar("snapshot", { stdin: JSON.stringify(watch), vault: "write" }));
+    return setbackOf(await this.sidecar("snapshot", { stdin: JSON.stringify(spec), snapshot: "write" }));
   }
 
   async collect(maxBytes: number): Promise<Changes | Setback> {
     const outputBytes = OUTPUT_PER_DIFF_BYTE * maxBytes + 4096;
-    const result = await this.sidecar(`collect ${maxBytes}`, { vault: "read", outputBytes });
+    const result = await this.sidecar(`collect ${maxBytes}`, { snapshot: "read", outputBytes });
     return (
       setbackOf(result) ?? changesSchema.safeParse(tryParseJson(result.stdout)).data ?? { problem: "they were garbled" }
     );
@@ -70,14 +70,14 @@ export class SandboxFiles {
   /** Gives the protected files that had been touched, and those of them of which the snapshot has no copy. */
   async restore(protection: Protection): Promise<z.output<typeof restoredSchema> | Setback> {
     const stdin = JSON.stringify(protection);
-    const result = await this.sidecar("restore", { vault: "read", stdin, outputBytes: PATHS_BYTES });
+    const result = await this.sidecar("restore", { snapshot: "read", stdin, outputBytes: PATHS_BYTES });
     const restored = setbackOf(result) ?? restoredSchema.safeParse(tryParseJson(result.stdout)).data;
     return restored ?? { problem: "there were too many" };
   }
 
   /** The guarded files that have been written. */
   async listGuarded(): Promise<string[] | Setback> {
-    const result = await this.sidecar("list-guarded", { vault: "read", outputBytes: PATHS_BYTES });
+    const result = await this.sidecar("list-guarded", { snapshot: "read", outputBytes: PATHS_BYTES });
     return setbackOf(result) ?? z.array(z.string()).parse(tryParseJson(result.stdout));
   }
 

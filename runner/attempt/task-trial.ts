@@ -1,7 +1,7 @@
 // Tries a task with no model: by its reference solution, and by doing nothing.
 import type { Conversation } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
-import { activated } from "../agents/activate.js";
+import { activated } from "../agents/agent.js";
 import { beginGrading } from "../graders/index.js";
 import { lastWords } from "../sandbox/sandbox.js";
 import type { Task } from "../task/task.js";

@@ -1,7 +1,7 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect } from "node:http2";
 import { messageOf } from "../../common/errors.js";
 import { tryParseJson } from "../../common/json.js";
-import { MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES } from "../../sidecar/link/protocol.js";
+import { DISK_FULL_STATUS, MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES } from "../../sidecar/link/protocol.js";
 import { InfrastructureError } from "../task/outcome.js";
 import type { SandboxHandle } from "./provider.js";
 
@@ -17,31 +17,31 @@ export class Link {
   private readonly session: ClientHttp2Session;
   private cause = "its connection closed";
 
-  constructor(private readonly instance: SandboxHandle) {
+  constructor(private readonly handle: SandboxHandle) {
     this.session = connect("http://sandbox", {
-      createConnection: () => instance.link,
+      createConnection: () => handle.link,
       maxSessionMemory: MAX_SESSION_MEMORY,
-      ...(instance.isRemote && { settings: { initialWindowSize: REMOTE_WINDOW_BYTES } }),
+      ...(handle.isRemote && { settings: { initialWindowSize: REMOTE_WINDOW_BYTES } }),
     });
-    if (instance.isRemote)
+    if (handle.isRemote)
       this.session.once(
         "connect",
         () => this.session.destroyed || this.session.setLocalWindowSize(REMOTE_WINDOW_BYTES),
       );
     this.session.on("error", () => this.close());
-    instance.link.once("close", () => this.close());
+    handle.link.once("close", () => this.close());
   }
 
   /** Calls `begin` at each cut, and what it returned once the link is back. Gives the function that stops watching. */
   watchOutages(begin: () => () => void): () => void {
-    const { link } = this.instance;
+    const { link } = this.handle;
     const onDown = (): void => void link.once("up", begin());
     link.on("down", onDown);
     return () => link.off("down", onDown);
   }
 
   lost(): InfrastructureError {
-    const printed = this.instance.diagnostics().trim();
+    const printed = this.handle.diagnostics().trim();
     return new InfrastructureError("sandbox_lost", `the sandbox was lost: ${printed || this.cause}`);
   }
 
@@ -64,7 +64,7 @@ export class Link {
     const body = tryParseJson(Buffer.concat(chunks).toString());
     if (body === undefined) throw this.lost();
     if (status === 200) return body;
-    if (this.instance.hasOwnDisk && /no space left on device/i.test(messageOf(body))) this.ranOutOfDisk = true;
+    if (this.handle.hasOwnDisk && status === DISK_FULL_STATUS) this.ranOutOfDisk = true;
     throw new InfrastructureError("sandbox_lost", `the supervisor failed: ${messageOf(body)}`);
   }
 
@@ -72,7 +72,7 @@ export class Link {
   async control(method: string, path: string, body?: unknown): Promise<unknown> {
     const stream = this.open(method, path);
     if (body !== undefined) stream.end(JSON.stringify(body));
-    const timeoutMs = this.instance.isRemote ? REMOTE_CONTROL_TIMEOUT_MS : CONTROL_TIMEOUT_MS;
+    const timeoutMs = this.handle.isRemote ? REMOTE_CONTROL_TIMEOUT_MS : CONTROL_TIMEOUT_MS;
     const deadline = setTimeout(() => {
       this.cause = `its supervisor did not answer in ${timeoutMs / 1000} s`;
       this.close();

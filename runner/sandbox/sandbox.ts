@@ -1,4 +1,4 @@
-import { withDeadline } from "../../common/async.js";
+import { orAborted, withDeadline } from "../../common/async.js";
 import { type Command, type CommandResult, commandResultSchema, type Files } from "../../sidecar/link/protocol.js";
 import type { Task } from "../task/task.js";
 import { scrubScript } from "./git-history.js";
@@ -21,7 +21,7 @@ export interface RunOptions {
   readonly cwd?: string;
   /** How much of the end of each output stream is kept. */
   readonly outputBytes?: number;
-  readonly vault?: Command["vault"];
+  readonly snapshot?: Command["snapshot"];
 }
 
 export const OUTPUT_BYTES = 1024 * 1024;
@@ -43,10 +43,10 @@ export class Sandbox {
   private commands = 0;
 
   private constructor(
-    private readonly instance: SandboxHandle,
+    private readonly handle: SandboxHandle,
     private readonly workdir: string,
   ) {
-    this.link = new Link(instance);
+    this.link = new Link(handle);
   }
 
   /** The caller owns the result, and must destroy it. */
@@ -55,16 +55,16 @@ export class Sandbox {
     task: SandboxNeeds,
     cancel: AbortSignal = new AbortController().signal,
   ): Promise<Sandbox> {
-    const instance = await provider.start(task, cancel);
-    const giveUp = (): void => void instance.link.destroy();
+    const handle = await provider.start(task, cancel);
+    const giveUp = (): void => void handle.link.destroy();
     cancel.addEventListener("abort", giveUp);
     try {
       cancel.throwIfAborted();
-      const sandbox = new Sandbox(instance, task.workdir);
+      const sandbox = new Sandbox(handle, task.workdir);
       await sandbox.link.control("GET", "/ready");
       return sandbox;
     } catch (error) {
-      await instance.destroy();
+      await handle.destroy();
       throw error;
     } finally {
       cancel.removeEventListener("abort", giveUp);
@@ -72,12 +72,12 @@ export class Sandbox {
   }
 
   get home(): string {
-    return this.instance.env.HOME ?? "/";
+    return this.handle.env.HOME ?? "/";
   }
 
   /** Shell text that starts one of the sidecar's programs. */
   sidecar(role: string): string {
-    return `exec ${this.instance.sidecar} ${role}`;
+    return `exec ${this.handle.sidecar} ${role}`;
   }
 
   /** Runs shell text in the work folder. */
@@ -93,31 +93,27 @@ export class Sandbox {
       isSetup = false,
       cwd = this.workdir,
       outputBytes = OUTPUT_BYTES,
-      vault = null,
+      snapshot = null,
     }: RunOptions,
   ): Promise<CommandResult> {
     const path = `/processes/${this.commands++}`;
     await this.link.control("PUT", path, {
       script,
       cwd,
-      env: { ...this.instance.env, ...env },
+      env: { ...this.handle.env, ...env },
       stdin,
       asInit,
       isSetup,
       outputBytes,
-      vault,
+      snapshot,
     });
 
-    const exited = this.link.answer(this.link.open("GET", path));
-    const stopsFirst = (signal: AbortSignal): Promise<boolean> =>
-      new Promise((resolve, reject) => {
-        const onStop = (): void => resolve(true);
-        if (signal.aborted) onStop();
-        signal.addEventListener("abort", onStop);
-        exited.then(() => resolve(false), reject).finally(() => signal.removeEventListener("abort", onStop));
+    const waitForExit = (signal: AbortSignal): Promise<unknown> =>
+      orAborted(this.link.answer(this.link.open("GET", path)), signal).catch((error: unknown) => {
+        if (!signal.aborted) throw error;
       });
-    const mustStop = await (timeoutS === undefined ? stopsFirst(stop) : withDeadline(timeoutS, stop, stopsFirst));
-    const result = keepBackground && !mustStop ? await exited : await this.link.control("DELETE", path);
+    const exited = await (timeoutS === undefined ? waitForExit(stop) : withDeadline(timeoutS, stop, waitForExit));
+    const result = keepBackground && exited ? exited : await this.link.control("DELETE", path);
     return commandResultSchema.parse(result);
   }
 
@@ -134,8 +130,8 @@ export class Sandbox {
   /** Writes the task's files and runs its setup. Gives the result of the step that failed, or else of the setup. */
   async setUp(task: Partial<Task>, stop: AbortSignal): Promise<CommandResult> {
     const { files = {}, setup } = task;
-    if (this.instance.cachedSetup) return this.instance.cachedSetup;
-    const { before, after } = this.instance.aroundSetup ?? {};
+    if (this.handle.cachedSetup) return this.handle.cachedSetup;
+    const { before, after } = this.handle.aroundSetup ?? {};
     const step = async (script: string | null | undefined, cwd = this.workdir): Promise<CommandResult> =>
       script ? this.run(script, { stop, cwd, isSetup: true, keepBackground: true }) : NOTHING_TO_DO;
     const failed = ({ exitCode, stopped }: CommandResult): boolean => exitCode !== 0 || stopped;
@@ -148,15 +144,15 @@ export class Sandbox {
   }
 
   async setNetwork(on: boolean): Promise<void> {
-    await this.instance.setNetwork?.(on);
+    await this.handle.setNetwork?.(on);
   }
 
   limitHits(): Promise<LimitHits> {
-    return this.instance.limitHits();
+    return this.handle.limitHits();
   }
 
   async destroy(): Promise<void> {
     this.link.close();
-    await this.instance.destroy();
+    await this.handle.destroy();
   }
 }

@@ -5,7 +5,7 @@ import type { HostTool } from "./tool.js";
 export const MAX_CALLS = 1000;
 export const MAX_RESULT_BYTES = 100_000;
 /** Past this much waiting in one episode, the agent's clock runs again, so that slow calls cannot stop it for ever. */
-const EXCUSED_MS = 600_000;
+const UNCHARGED_MS = 600_000;
 
 function bounded(result: string): string {
   const bytes = Buffer.from(result);
@@ -20,7 +20,7 @@ export class ToolCalls {
   private readonly end = new AbortController();
   private unlisted: string | undefined;
   private count = 0;
-  private excusedMsLeft = EXCUSED_MS;
+  private unchargedMsLeft = UNCHARGED_MS;
 
   constructor(
     readonly tools: readonly HostTool[],
@@ -59,7 +59,7 @@ export class ToolCalls {
     return this.queue.runExclusive(async () => {
       if (abandoned.aborted || this.end.signal.aborted) return null;
       try {
-        return bounded(await this.excused(() => tool.call(args, this.end.signal)));
+        return bounded(await this.offTheClock(() => tool.call(args, this.end.signal)));
       } catch (error) {
         if (!this.end.signal.aborted) this.failure.abort(`the tool ${tool.name} failed: ${messageOf(error)}`);
         return null;
@@ -67,17 +67,17 @@ export class ToolCalls {
     });
   }
 
-  private async excused(work: () => Promise<string>): Promise<string> {
-    if (this.excusedMsLeft <= 0) return work();
+  private async offTheClock(work: () => Promise<string>): Promise<string> {
+    if (this.unchargedMsLeft <= 0) return work();
     const startedAt = performance.now();
     const resume = this.clock.pause();
-    const timer = setTimeout(resume, this.excusedMsLeft).unref();
+    const timer = setTimeout(resume, this.unchargedMsLeft).unref();
     try {
       return await work();
     } finally {
       clearTimeout(timer);
       resume();
-      this.excusedMsLeft -= performance.now() - startedAt;
+      this.unchargedMsLeft -= performance.now() - startedAt;
     }
   }
 }

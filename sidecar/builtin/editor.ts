@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import * as z from "zod/mini";
-import { MAX_OUTPUT_BYTES } from "./bash.js";
+import { MAX_OUTPUT_BYTES } from "./programs.js";
 
 export const editSchema = z.object({
   action: z.enum(["view", "write", "replace"]),

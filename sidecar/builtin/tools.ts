@@ -1,8 +1,7 @@
 import * as z from "zod/mini";
-import { runBash } from "./bash.js";
 import { callHostTool } from "./client.js";
 import { edit, editSchema } from "./editor.js";
-import { findPython, runPython } from "./python.js";
+import { findPython, runBash, runPython } from "./programs.js";
 
 const COMMAND_TIMEOUT_S = 120;
 

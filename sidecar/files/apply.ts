@@ -1,6 +1,8 @@
-import { chmodSync, utimesSync } from "node:fs";
+// Writes files that the host sends: an agent's changes, or a task's own.
+import { chmodSync, mkdirSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Changes } from "../link/protocol.js";
+import type { Changes, Files } from "../link/protocol.js";
 import { lstat, put, raw, remove } from "./tree.js";
 
 /** The files' times are spread over so much of the past, which is less than this program takes to start. */
@@ -33,4 +35,23 @@ export async function applyChanges(changes: Changes): Promise<void> {
   for (const { path, after } of changes) if (after) put(path, after);
   keepOrderOfTimes(changes);
   for (const { path, after } of changes.toReversed()) if (after?.kind === "folder") chmodSync(raw(path), after.mode);
+}
+
+function makeFolder(path: string): void {
+  if (path === "." || path === "/") return;
+  makeFolder(dirname(path));
+  if (statSync(path, { throwIfNoEntry: false })?.isDirectory()) return;
+  rmSync(path, { force: true });
+  mkdirSync(path);
+}
+
+/** Replaces whatever is in the way, so that a link or a pipe that the agent left cannot swallow a grader's file. */
+export function writeFiles(files: Files): void {
+  for (const [path, file] of Object.entries(files)) {
+    makeFolder(dirname(path));
+    rmSync(path, { recursive: true, force: true });
+    const isText = typeof file === "string";
+    const mode = (isText ? file.startsWith("#!") : file.executable) ? 0o755 : 0o644;
+    writeFileSync(path, isText ? file : Buffer.from(file.base64, "base64"), { flag: "wx", mode });
+  }
 }

@@ -1,8 +1,7 @@
 import type { Changes } from "../link/protocol.js";
-import { readBlobs } from "./git-blobs.js";
-import { historyPaths } from "./git-commits.js";
+import { historyPaths, readBlobs } from "./git.js";
 import { changedPaths, readSnapshot, type Snapshot } from "./snapshot.js";
-import { contentOf, isInside, Locks, nodeOf, scan, type Tree, toBytePath } from "./tree.js";
+import { contentOf, isInside, nodeOf, Permissions, scan, type Tree, toBytePath } from "./tree.js";
 
 const CACHE = /\/(__pycache__|\.pytest_cache|\.mypy_cache|\.ruff_cache)(\/|$)/;
 const GIT = /\/\.git(\/|$)/;
@@ -11,7 +10,7 @@ const CHANGE_BYTES = 100;
 
 /** They are only for people and judges to read, so those that are lost, or past the limit, are done without. */
 function earlierContents(snapshot: Snapshot, paths: readonly string[], maxBytes: number): Map<string, Buffer> {
-  const { watch, tree, contents, blobs } = snapshot;
+  const { spec, tree, contents, blobs } = snapshot;
   let total = 0;
   const fitting = paths.filter((path) => {
     const size = contents.has(path) || blobs.has(path) ? (tree.get(path)?.size ?? 0) : Number.POSITIVE_INFINITY;
@@ -20,7 +19,7 @@ function earlierContents(snapshot: Snapshot, paths: readonly string[], maxBytes:
     return true;
   });
   const ids = fitting.flatMap((path) => (contents.has(path) ? [] : (blobs.get(path) ?? [])));
-  const stored = readBlobs(watch.workdir, ids);
+  const stored = readBlobs(spec.workdir, ids);
   return new Map(
     fitting.flatMap((path) => {
       const content = contents.get(path) ?? stored.get(blobs.get(path) ?? "");
@@ -39,19 +38,19 @@ function checkSize(paths: readonly string[], now: Tree, maxBytes: number): void 
 /** What differs from the snapshot, with new, binary and ignored files, whether or not the agent committed them. */
 export function collectChanges(maxBytes: number): Changes {
   const snapshot = readSnapshot();
-  const { watch, tree } = snapshot;
-  const [workdir, folders] = [toBytePath(watch.workdir), watch.folders.map(toBytePath)];
+  const { spec, tree } = snapshot;
+  const [workdir, folders] = [toBytePath(spec.workdir), spec.folders.map(toBytePath)];
   const isWork = (path: string): boolean => {
     const folder = folders.find((each) => isInside(path, each));
     const inside = folder === undefined ? undefined : path.slice(folder.length);
-    return inside !== undefined && !CACHE.test(inside) && (watch.withGit || !GIT.test(inside));
+    return inside !== undefined && !CACHE.test(inside) && (spec.withGit || !GIT.test(inside));
   };
-  const locks = new Locks();
+  const permissions = new Permissions();
   try {
-    const now = scan(folders, watch.withGit, locks);
-    const changed = new Set(changedPaths(snapshot, now, locks, isWork));
+    const now = scan(folders, spec.withGit, permissions);
+    const changed = new Set(changedPaths(snapshot, now, permissions, isWork));
     const history = new Set(
-      [...changed].some((path) => GIT.test(path)) && watch.withGit ? historyPaths(now, locks).filter(isWork) : [],
+      [...changed].some((path) => GIT.test(path)) && spec.withGit ? historyPaths(now, permissions).filter(isWork) : [],
     );
     const paths = [...new Set([...changed, ...history])].sort();
     checkSize(paths, now, maxBytes);
@@ -59,13 +58,13 @@ export function collectChanges(maxBytes: number): Changes {
     return paths.flatMap((path) => {
       const [was, is] = [tree.get(path), now.get(path)];
       const hasContent = is?.kind === "file" || is?.kind === "link";
-      const after = is ? nodeOf(is, hasContent ? contentOf(path, is, locks) : undefined) : null;
+      const after = is ? nodeOf(is, hasContent ? contentOf(path, is, permissions) : undefined) : null;
       const before = changed.has(path) ? (was ? nodeOf(was, earlier.get(path)) : null) : after;
       if (JSON.stringify(before) === JSON.stringify(after) && !history.has(path)) return [];
       const relative = isInside(path, workdir) ? path.slice(workdir.length + 1) : path;
       return { path: relative, before, after, ...(is?.kind === "file" && { mtimeMs: is.mtimeMs }) };
     });
   } finally {
-    locks.putBack();
+    permissions.putBack();
   }
 }

@@ -1,20 +1,20 @@
 import { posix } from "node:path";
 import picomatch from "picomatch/posix.js";
-import type { Guard, Watch } from "../link/protocol.js";
+import type { Guard, SnapshotSpec } from "../link/protocol.js";
 import { isInside, type Tree, toBytePath } from "./tree.js";
 
 const SCRATCH_FOLDERS = ["/tmp", "/var/tmp", "/dev/shm"];
 
 export type Test = (path: string) => boolean;
 
-function split(pattern: string, { workdir, home }: Watch): [base: string, glob: string] {
+function split(pattern: string, { workdir, home }: SnapshotSpec): [base: string, glob: string] {
   if (pattern.startsWith("~/")) return [home, pattern.slice(2)];
   return pattern.startsWith("/") ? ["", pattern.slice(1)] : [workdir, pattern];
 }
 
 /** A pattern that takes a folder takes all that is in it. */
-function testOf(pattern: string, watch: Watch): Test {
-  const [base = "", glob = ""] = split(pattern, watch).map(toBytePath);
+function testOf(pattern: string, spec: SnapshotSpec): Test {
+  const [base = "", glob = ""] = split(pattern, spec).map(toBytePath);
   const name = glob.replace(/^(\.(\/|$))+|\/+$/g, "") || "**";
   // The flag lets a wildcard take a line break, which a file's name can hold.
   const matches = picomatch([name, `${name}/**`], { dot: true, nonegate: true, flags: "s" });
@@ -22,28 +22,28 @@ function testOf(pattern: string, watch: Watch): Test {
 }
 
 /** Whether one of the lists takes an absolute byte path. */
-export function listsTest(lists: readonly (readonly string[])[], watch: Watch): Test {
+export function listsTest(lists: readonly (readonly string[])[], spec: SnapshotSpec): Test {
   const tests = lists.map((patterns): Test => {
-    const taken = patterns.filter((each) => !each.startsWith("!")).map((each) => testOf(each, watch));
-    const spared = patterns.filter((each) => each.startsWith("!")).map((each) => testOf(each.slice(1), watch));
+    const taken = patterns.filter((each) => !each.startsWith("!")).map((each) => testOf(each, spec));
+    const spared = patterns.filter((each) => each.startsWith("!")).map((each) => testOf(each.slice(1), spec));
     return (path) => taken.some((test) => test(path)) && !spared.some((test) => test(path));
   });
   return (path) => tests.some((test) => test(path));
 }
 
-export function homeTest(watch: Watch): Test {
-  const isTaken = listsTest([watch.protection.home], watch);
-  const work = watch.folders.map(toBytePath);
+export function homeTest(spec: SnapshotSpec): Test {
+  const isTaken = listsTest([spec.protection.home], spec);
+  const work = spec.folders.map(toBytePath);
   return (path) => isTaken(path) && !work.some((folder) => path === folder || isInside(path, folder));
 }
 
 /** A guard's test, given the files that setup left. */
-export function guardTest({ patterns, takes }: Guard, watch: Watch, tree: Tree): Test {
-  const matches = listsTest([patterns], watch);
-  const mayChange = new Set(watch.protection.mayChange.map(toBytePath));
-  const mayAdd = new Set(watch.protection.mayAdd.map(toBytePath));
+export function guardTest({ patterns, takes }: Guard, spec: SnapshotSpec, tree: Tree): Test {
+  const matches = listsTest([patterns], spec);
+  const mayChange = new Set(spec.protection.mayChange.map(toBytePath));
+  const mayAdd = new Set(spec.protection.mayAdd.map(toBytePath));
   // An exception for one test file must not admit new ones.
-  const isKin = listsTest([patterns.filter((each) => !each.startsWith("!") || each.startsWith("!**/"))], watch);
+  const isKin = listsTest([patterns.filter((each) => !each.startsWith("!") || each.startsWith("!**/"))], spec);
   const hasKin = (): boolean => [...tree].some(([path, { kind }]) => kind !== "folder" && isKin(path));
   const takesNew = takes === "kin" ? hasKin() : takes !== "old";
   return (path) =>
@@ -51,17 +51,17 @@ export function guardTest({ patterns, takes }: Guard, watch: Watch, tree: Tree):
 }
 
 /** The home and scratch folders are no part of the agent's work, and are watched only for a pattern's sake. */
-export function rootsOf(watch: Watch): string[] {
-  const { lists, guards, home, hidden } = watch.protection;
-  const watchesWork = watch.withTexts || lists.length + guards.length + hidden.length > 0;
+export function rootsOf(spec: SnapshotSpec): string[] {
+  const { lists, guards, home, hidden } = spec.protection;
+  const watchesWork = spec.withTexts || lists.length + guards.length + hidden.length > 0;
   const starts = [...lists.flat(), ...guards.flatMap(({ patterns }) => patterns), ...home]
     .filter((pattern) => /^~?\//.test(pattern))
-    .map((pattern) => split(pattern, watch))
+    .map((pattern) => split(pattern, spec))
     .map(([base, glob]) => posix.join("/", base, picomatch.scan(glob).base, "/"));
-  const named = [watch.home, ...SCRATCH_FOLDERS].filter((folder) =>
+  const named = [spec.home, ...SCRATCH_FOLDERS].filter((folder) =>
     starts.some((start) => isInside(start, folder) || `${folder}/`.startsWith(start)),
   );
-  return [...new Set([...(watchesWork ? watch.folders : []), ...named])].map(toBytePath);
+  return [...new Set([...(watchesWork ? spec.folders : []), ...named])].map(toBytePath);
 }
 
 /** Python would load it in place of a source file that looks untouched. */

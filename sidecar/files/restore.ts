@@ -1,6 +1,14 @@
-import { readdirSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
-import type { Digests, FileNode, Guard, Protection, Restored } from "../link/protocol.js";
+import {
+  type Changes,
+  type Digests,
+  type FileNode,
+  type Guard,
+  MAX_LENT_BYTES,
+  type Protection,
+  type Restored,
+} from "../link/protocol.js";
 import { awaitsHidden, hidesGuarded, leadsToFolder } from "./links.js";
 import { guardTest, homeTest, isBytecode, listsTest, rootsOf, sourceOfBytecode, type Test } from "./protection.js";
 import { withEarlierSettings } from "./runner-settings.js";
@@ -8,9 +16,9 @@ import { changedPaths, readSnapshot, type Snapshot } from "./snapshot.js";
 import {
   contentOf,
   digestOf,
-  Locks,
   lstat,
   nodeOf,
+  Permissions,
   put,
   raw,
   remove,
@@ -32,18 +40,18 @@ interface Plan {
 }
 
 /** Only a service can have made it: it is another user's, or a socket, whose listener has outlived the agent. */
-function isServices(path: string): boolean {
+function belongsToService(path: string): boolean {
   const stats = lstat(path);
   return stats !== undefined && (stats.isSocket() || stats.uid !== process.getuid?.());
 }
 
 function planOf(snapshot: Snapshot, protection: Protection): Plan {
   const { tree, contents, digests } = snapshot;
-  const watch = { ...snapshot.watch, protection, withTexts: false };
-  const locks = new Locks();
-  const now = scan(rootsOf(watch), watch.withGit, locks);
+  const spec = { ...snapshot.spec, protection, withTexts: false };
+  const permissions = new Permissions();
+  const now = scan(rootsOf(spec), spec.withGit, permissions);
   const guardsThat = (...kinds: Guard["takes"][]): Test => {
-    const tests = protection.guards.flatMap((each) => (kinds.includes(each.takes) ? guardTest(each, watch, tree) : []));
+    const tests = protection.guards.flatMap((each) => (kinds.includes(each.takes) ? guardTest(each, spec, tree) : []));
     return (path) => tests.some((test) => test(path));
   };
   const [isGuarded, isBuilt, hasSettings] = [
@@ -51,13 +59,13 @@ function planOf(snapshot: Snapshot, protection: Protection): Plan {
     guardsThat("built"),
     guardsThat("settings"),
   ];
-  const [isListed, isAtHome] = [listsTest(protection.lists, watch), homeTest(watch)];
+  const [isListed, isAtHome] = [listsTest(protection.lists, spec), homeTest(spec)];
   const hasLists = protection.lists.length > 0;
   const hidden = protection.hidden.map(toBytePath);
 
   const isBadLink = (path: string): boolean => {
     if (now.get(path)?.kind !== "link") return false;
-    if (awaitsHidden(path, hidden, toBytePath(watch.workdir), tree)) return true;
+    if (awaitsHidden(path, hidden, toBytePath(spec.workdir), tree)) return true;
     if (!leadsToFolder(path)) return false;
     // Behind a link, files can have a protected path without our seeing them.
     return (
@@ -66,7 +74,7 @@ function planOf(snapshot: Snapshot, protection: Protection): Plan {
   };
   const goesBackWhole = (path: string): boolean =>
     isAtHome(path)
-      ? !isServices(path)
+      ? !belongsToService(path)
       : isListed(path) ||
         isGuarded(path) ||
         (isBytecode(path) && (hasLists || isGuarded(sourceOfBytecode(path)))) ||
@@ -80,7 +88,7 @@ function planOf(snapshot: Snapshot, protection: Protection): Plan {
   const merged = (path: string): FileNode | null | undefined => {
     const [is, before] = [now.get(path), tree.has(path) ? contents.get(path) : ""];
     if (is?.kind !== "file" || is.size > MAX_SETTINGS_BYTES || before === undefined) return earlier(path);
-    const later = contentOf(path, is, locks).toString();
+    const later = contentOf(path, is, permissions).toString();
     const text = withEarlierSettings(path, before.toString(), later);
     if (text === later) return undefined;
     return text === undefined ? earlier(path) : nodeOf(is, Buffer.from(text));
@@ -89,11 +97,11 @@ function planOf(snapshot: Snapshot, protection: Protection): Plan {
   const nodes: Plan["nodes"] = new Map();
   const uncopied: Digests = {};
   const matters = (path: string): boolean => goesBackWhole(path) || hasSettings(path) || isBuilt(path);
-  for (const path of changedPaths(snapshot, now, locks, matters)) {
+  for (const path of changedPaths(snapshot, now, permissions, matters)) {
     const node = goesBackWhole(path) ? earlier(path) : isBuilt(path) ? null : merged(path);
     if (node?.kind === "file" && node.base64 === null && isAtHome(path)) {
       const is = now.get(path);
-      const digest = is?.kind === "file" && is.mode === node.mode ? digestOf(path, is, locks) : null;
+      const digest = is?.kind === "file" && is.mode === node.mode ? digestOf(path, is, permissions) : null;
       if (digest !== digests.get(path)) uncopied[path] = digest;
     } else if (node !== undefined) nodes.set(path, node);
   }
@@ -102,7 +110,7 @@ function planOf(snapshot: Snapshot, protection: Protection): Plan {
     const [is, node] = [now.get(path), nodes.get(path)];
     if (is?.kind !== "file" || node?.kind !== "file" || node.base64 === null || is.mode !== node.mode) return true;
     const content = Buffer.from(node.base64, "base64");
-    return is.size !== content.length || !content.equals(contentOf(path, is, locks));
+    return is.size !== content.length || !content.equals(contentOf(path, is, permissions));
   };
   const files = [...[...nodes.keys()].filter(differs), ...Object.keys(uncopied)].filter(
     (path) => !isBytecode(path) && !isBuilt(path) && (now.get(path) ?? tree.get(path))?.kind !== "folder",
@@ -114,7 +122,7 @@ function planOf(snapshot: Snapshot, protection: Protection): Plan {
 /** The files that the snapshot's guards would put back. */
 export function listGuarded(): string[] {
   const snapshot = readSnapshot();
-  return planOf(snapshot, snapshot.watch.protection).named;
+  return planOf(snapshot, snapshot.spec.protection).named;
 }
 
 /** Files get the present time, or what was built from the agent's version would seem up to date. */
@@ -140,4 +148,24 @@ export function restoreProtected(protection: Protection): Restored {
   }
   for (const path of Object.keys(uncopied)) putFolderBack(dirname(path));
   return { paths: named, uncopied };
+}
+
+/**
+ * Runs in a sandbox that no agent entered, and gives the changes that make another's files like its own. Past the limit,
+ * smallest first, a file that differs is deleted.
+ */
+export function lendFiles(digests: Digests): Changes {
+  const permissions = new Permissions();
+  const files = Object.entries(digests).map(([path, digest]) => ({ path, digest, stats: lstat(path) }));
+  let total = 0;
+  return files
+    .sort((a, b) => (a.stats?.size ?? 0) - (b.stats?.size ?? 0))
+    .flatMap(({ path, digest, stats }): Changes => {
+      if (!stats?.isFile()) return [{ path, before: null, after: null }];
+      const mode = stats.mode & 0o777;
+      if (digestOf(path, { mode }, permissions) === digest) return [];
+      total += stats.size + path.length;
+      const base64 = total <= MAX_LENT_BYTES ? readFileSync(raw(path), "base64") : null;
+      return [{ path, before: null, after: base64 === null ? null : { kind: "file", mode, base64 } }];
+    });
 }

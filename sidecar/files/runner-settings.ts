@@ -2,6 +2,7 @@
 import { basename } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import * as toml from "smol-toml";
+import { orNothing } from "../system/or-nothing.js";
 
 type Table = Record<string, unknown>;
 /** Gives the later text with the earlier one's settings. */
@@ -77,10 +78,5 @@ const MERGES: Readonly<Record<string, Merge>> = {
 };
 
 /** The later text with the runner's settings of the earlier one. Undefined if either cannot be read. */
-export function withEarlierSettings(path: string, earlier: string, later: string): string | undefined {
-  try {
-    return MERGES[basename(path)]?.(earlier, later);
-  } catch {
-    return undefined;
-  }
-}
+export const withEarlierSettings = (path: string, earlier: string, later: string): string | undefined =>
+  orNothing(() => MERGES[basename(path)]?.(earlier, later));

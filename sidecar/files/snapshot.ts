@@ -1,11 +1,22 @@
-// The files as setup left them. It lies in the vault, out of the agent's reach.
+// The files as setup left them. The supervisor keeps it in a file that the agent cannot reach.
 import { readFileSync, statfsSync, writeFileSync } from "node:fs";
 import { deserialize, serialize } from "node:v8";
 import { deflateSync, inflateSync } from "node:zlib";
-import { VAULT_FD, type Watch } from "../link/protocol.js";
-import { cleanBlobs } from "./git-blobs.js";
+import { SNAPSHOT_FD, type SnapshotSpec } from "../link/protocol.js";
+import { cleanBlobs } from "./git.js";
 import { homeTest, isBytecode, listsTest, rootsOf } from "./protection.js";
-import { contentOf, digestOf, type Entry, isInside, Locks, lstat, raw, scan, type Tree, toBytePath } from "./tree.js";
+import {
+  contentOf,
+  digestOf,
+  type Entry,
+  isInside,
+  lstat,
+  Permissions,
+  raw,
+  scan,
+  type Tree,
+  toBytePath,
+} from "./tree.js";
 
 const PROTECTED_BYTES = 32 * 2 ** 20;
 const TEXT_BYTES = 4 * 2 ** 20;
@@ -17,7 +28,7 @@ const AGE_MARGIN_MS = 1000;
 const NOT_WORTH_A_TEXT = /\/(\.git|node_modules|site-packages|__pycache__)\//;
 
 export interface Snapshot {
-  readonly watch: Watch;
+  readonly spec: SnapshotSpec;
   readonly tree: Tree;
   /** Of links, of protected files and of other small ones, as far as there is room. */
   readonly contents: Map<string, Buffer>;
@@ -45,13 +56,17 @@ function eachThatStays<T>(files: readonly [string, Entry][], read: (path: string
  * In memory, a write through a mapping changes none of a file's times. A file that setup did not write lies on a disk,
  * or in an overlay's lower layer, which it leaves when it is opened for writing.
  */
-function digestsOf(files: readonly [string, Entry][], watch: Watch, locks: Locks): Map<string, string> {
-  const setupStart = performance.timeOrigin - watch.ageMs - AGE_MARGIN_MS;
-  const roots = rootsOf(watch).filter((root) => lstat(root) && MAY_BE_IN_MEMORY.includes(statfsSync(raw(root)).type));
+function digestsOf(
+  files: readonly [string, Entry][],
+  spec: SnapshotSpec,
+  permissions: Permissions,
+): Map<string, string> {
+  const setupStart = performance.timeOrigin - spec.ageMs - AGE_MARGIN_MS;
+  const roots = rootsOf(spec).filter((root) => lstat(root) && MAY_BE_IN_MEMORY.includes(statfsSync(raw(root)).type));
   const doubtful = files.filter(
     ([path, { ctimeMs }]) => ctimeMs >= setupStart && roots.some((root) => isInside(path, root)),
   );
-  return eachThatStays(doubtful, (path, entry) => digestOf(path, entry, locks));
+  return eachThatStays(doubtful, (path, entry) => digestOf(path, entry, permissions));
 }
 
 function firstWithin(files: readonly [string, Entry][], bytes: number): [string, Entry][] {
@@ -79,59 +94,59 @@ function nearestTheTop(files: readonly [string, Entry][]): [string, Entry][] {
   );
 }
 
-export function takeSnapshot(watch: Watch): void {
-  const locks = new Locks();
-  const workdir = toBytePath(watch.workdir);
-  const tree = scan(rootsOf(watch), watch.withGit, locks);
-  const inRepository = watch.withTexts && tree.has(`${workdir}/.git`) ? cleanBlobs(watch.workdir) : [];
+export function takeSnapshot(spec: SnapshotSpec): void {
+  const permissions = new Permissions();
+  const workdir = toBytePath(spec.workdir);
+  const tree = scan(rootsOf(spec), spec.withGit, permissions);
+  const inRepository = spec.withTexts && tree.has(`${workdir}/.git`) ? cleanBlobs(spec.workdir) : [];
   const blobs = new Map([...inRepository].map(([path, id]) => [`${workdir}/${path}`, id]));
 
-  const { lists, guards } = watch.protection;
-  const isAtHome = homeTest(watch);
+  const { lists, guards } = spec.protection;
+  const isAtHome = homeTest(spec);
   const needingCopies = guards.flatMap(({ patterns, takes }) =>
     takes === "new" || takes === "built" ? [] : [patterns],
   );
-  const isProtected = listsTest([...lists, ...needingCopies], watch);
+  const isProtected = listsTest([...lists, ...needingCopies], spec);
   const isGuarded = listsTest(
     guards.map(({ patterns }) => patterns),
-    watch,
+    spec,
   );
   const files = [...tree].filter(([, { kind, isReadable }]) => kind === "file" && isReadable);
   const guarded = files.filter(([path]) => !isBytecode(path) && isProtected(path));
   const wantsText = ([path]: [string, Entry]): boolean =>
-    watch.withTexts && isInside(path, workdir) && !blobs.has(path) && !NOT_WORTH_A_TEXT.test(path);
+    spec.withTexts && isInside(path, workdir) && !blobs.has(path) && !NOT_WORTH_A_TEXT.test(path);
   const kept = new Map([
     ...[...tree].filter(([, { kind }]) => kind === "link"),
     ...smallestWithin(guarded, PROTECTED_BYTES),
     ...smallestWithin(files.filter(wantsText), TEXT_BYTES),
     ...nearestTheTop(files.filter(([path]) => !isBytecode(path) && isAtHome(path))),
   ]);
-  const contents = eachThatStays([...kept], (path, entry) => contentOf(path, entry, locks));
+  const contents = eachThatStays([...kept], (path, entry) => contentOf(path, entry, permissions));
   const digests = digestsOf(
     files.filter(
-      ([path]) => watch.withTexts || isAtHome(path) || isProtected(path) || isGuarded(path) || isBytecode(path),
+      ([path]) => spec.withTexts || isAtHome(path) || isProtected(path) || isGuarded(path) || isBytecode(path),
     ),
-    watch,
-    locks,
+    spec,
+    permissions,
   );
-  locks.putBack();
-  const snapshot: Snapshot = { watch, tree, contents, blobs, digests };
-  writeFileSync(VAULT_FD, deflateSync(serialize(snapshot), { level: 1 }));
+  permissions.putBack();
+  const snapshot: Snapshot = { spec, tree, contents, blobs, digests };
+  writeFileSync(SNAPSHOT_FD, deflateSync(serialize(snapshot), { level: 1 }));
 }
 
-export const readSnapshot = (): Snapshot => deserialize(inflateSync(readFileSync(VAULT_FD)));
+export const readSnapshot = (): Snapshot => deserialize(inflateSync(readFileSync(SNAPSHOT_FD)));
 
 /** Those of the paths that `matters` takes, parents first. */
 export function changedPaths(
   { tree, digests }: Snapshot,
   now: Tree,
-  locks: Locks,
+  permissions: Permissions,
   matters: (path: string) => boolean,
 ): string[] {
   const isChanged = (path: string): boolean => {
     const entry = now.get(path);
     if (!entry || entry.stamp !== tree.get(path)?.stamp) return matters(path);
-    return digests.has(path) && matters(path) && digestOf(path, entry, locks) !== digests.get(path);
+    return digests.has(path) && matters(path) && digestOf(path, entry, permissions) !== digests.get(path);
   };
   return [...new Set([...tree.keys(), ...now.keys()])].filter(isChanged).sort();
 }

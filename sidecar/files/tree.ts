@@ -47,7 +47,7 @@ function accessError(path: string, wanted: number): string | undefined {
 }
 
 /** Lifts the permissions that an agent took from its own files, and can put them back. */
-export class Locks {
+export class Permissions {
   private readonly lifted: [string, number][] = [];
 
   lift(path: string, mode: number, needed = OWNER_ALL): void {
@@ -62,10 +62,10 @@ export class Locks {
 }
 
 /** Follows no link below a root. It leaves out read-only mounts, and git's objects unless `withObjects`. */
-export function scan(roots: readonly string[], withObjects: boolean, locks: Locks): Tree {
+export function scan(roots: readonly string[], withObjects: boolean, permissions: Permissions): Tree {
   const tree: Tree = new Map();
   function visit(folder: string, { mode, dev }: fs.Stats): void {
-    locks.lift(folder, mode & 0o777, 0o500);
+    permissions.lift(folder, mode & 0o777, 0o500);
     for (const name of fs.readdirSync(raw(folder), "latin1").sort()) {
       const path = `${folder}/${name}`;
       // A service that setup started can be removing files.
@@ -85,16 +85,16 @@ export function scan(roots: readonly string[], withObjects: boolean, locks: Lock
 }
 
 /** A file's bytes, or a link's target. */
-export function contentOf(path: string, { kind, mode }: Entry, locks: Locks): Buffer {
+export function contentOf(path: string, { kind, mode }: Entry, permissions: Permissions): Buffer {
   if (kind === "link") return fs.readlinkSync(raw(path), "buffer");
-  locks.lift(path, mode, 0o400);
+  permissions.lift(path, mode, 0o400);
   return fs.readFileSync(raw(path));
 }
 
 const chunk = Buffer.allocUnsafe(2 ** 20);
 
-export function digestOf(path: string, { mode }: Pick<Entry, "mode">, locks: Locks): string {
-  locks.lift(path, mode, 0o400);
+export function digestOf(path: string, { mode }: Pick<Entry, "mode">, permissions: Permissions): string {
+  permissions.lift(path, mode, 0o400);
   const [hash, file] = [createHash("sha256"), fs.openSync(raw(path), "r")];
   for (let size = fs.readSync(file, chunk); size > 0; size = fs.readSync(file, chunk))
     hash.update(chunk.subarray(0, size));
@@ -111,7 +111,7 @@ export function nodeOf({ kind, mode }: Entry, content: Buffer | undefined): File
 
 function openParent(path: string): void {
   const parent = dirname(path);
-  new Locks().lift(parent, fs.statSync(raw(parent)).mode & 0o777);
+  new Permissions().lift(parent, fs.statSync(raw(parent)).mode & 0o777);
 }
 
 /** Not `rmSync`, which cannot descend by a name that is not UTF-8, or into a locked folder. */
@@ -123,7 +123,7 @@ export function remove(path: string): void {
     fs.unlinkSync(raw(path));
     return;
   }
-  new Locks().lift(path, stats.mode & 0o777);
+  new Permissions().lift(path, stats.mode & 0o777);
   for (const name of fs.readdirSync(raw(path), "latin1")) remove(`${path}/${name}`);
   fs.rmdirSync(raw(path));
 }

@@ -20,8 +20,11 @@ export const supervisorConfigSchema = z.object({
 });
 export type SupervisorConfig = z.output<typeof supervisorConfigSchema>;
 
+/** A request that fails is answered with the error's text, under this status or 500. */
+export const DISK_FULL_STATUS = 507;
+
 export const INFO_FD = 5;
-export const VAULT_FD = 6;
+export const SNAPSHOT_FD = 6;
 
 export const remoteConfigSchema = z.object({
   /** The user that all commands but setup's run as. */
@@ -56,8 +59,8 @@ export const commandSchema = z.object({
   isSetup: z.boolean(),
   /** How much of the end of each output stream is kept. */
   outputBytes: z.int(),
-  /** Opens the sandbox's one vault on `VAULT_FD`. It is a file that no other command can reach. */
-  vault: z.nullable(z.enum(["write", "read"])),
+  /** Opens the sandbox's snapshot file on `SNAPSHOT_FD`. No other command can reach it. */
+  snapshot: z.nullable(z.enum(["write", "read"])),
 });
 export type Command = z.output<typeof commandSchema>;
 
@@ -119,7 +122,7 @@ export const restoredSchema = z.object({
 export type Restored = z.output<typeof restoredSchema>;
 
 /** What the `snapshot` role records, for `collect` and `restore`. */
-export const watchSchema = z.object({
+export const snapshotSpecSchema = z.object({
   workdir: z.string(),
   home: z.string(),
   /** The folders whose changes are the agent's work. */
@@ -132,7 +135,7 @@ export const watchSchema = z.object({
   /** How long ago setup began. */
   ageMs: z.number(),
 });
-export type Watch = z.output<typeof watchSchema>;
+export type SnapshotSpec = z.output<typeof snapshotSpecSchema>;
 
 const nodeSchema = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("file"), mode: z.int(), base64: z.nullable(z.string()) }),

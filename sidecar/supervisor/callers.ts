@@ -7,7 +7,7 @@ import type { Socket } from "node:net";
 import { endianness } from "node:os";
 import type { RelayCaller } from "../link/connections.js";
 import { orNothing } from "../system/or-nothing.js";
-import { asUser } from "./user-process.js";
+import { allProcesses, asUser } from "./user-process.js";
 
 /** A table that changes while it is read can skip a line. */
 const TABLES = ["tcp", "tcp6", "tcp", "tcp6", "tcp", "tcp6"];
@@ -40,14 +40,14 @@ async function clientEndOf(socket: Socket): Promise<ClientEnd | undefined> {
   return undefined;
 }
 
-const holds = (pid: string, { name }: ClientEnd): boolean =>
+const holds = (pid: number, { name }: ClientEnd): boolean =>
   (orNothing(() => readdirSync(`/proc/${pid}/fd`)) ?? []).some(
     (fd) => orNothing(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) === name,
   );
 
 /** Whichever process connects until `fixAgent` is the agent. */
 export class Callers {
-  private readonly agent = new Set<string>();
+  private readonly agent = new Set<number>();
   private isFixed = false;
 
   fixAgent(): void {
@@ -60,8 +60,8 @@ export class Callers {
     if (!mayJoin && this.agent.size === 0) return "unknown";
     const end = await clientEndOf(socket);
     // In order, since a child holds its parent's sockets for a moment.
-    const others = mayJoin ? (orNothing(() => readdirSync("/proc")) ?? []).filter((name) => /^\d+$/.test(name)) : [];
-    const pids = [...this.agent, ...others.sort((a, b) => Number(a) - Number(b))];
+    const others = mayJoin ? (orNothing(allProcesses) ?? []) : [];
+    const pids = [...this.agent, ...others.sort((a, b) => a - b)];
     const holder = end && orNothing(() => asUser(end.uid, () => pids.find((pid) => holds(pid, end))));
     if (holder) this.agent.add(holder);
     return holder ? "agent" : mayJoin ? "unknown" : "foreign";

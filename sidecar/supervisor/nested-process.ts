@@ -4,16 +4,13 @@ import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Command, INFO_FD, type SupervisorConfig } from "../link/protocol.js";
+import { orNothing } from "../system/or-nothing.js";
 import { killQuietly, type SupervisedProcess, spawnCommand } from "./process.js";
 
 /** The first process of a PID namespace becomes a zombie only after all the others have gone. */
 function hasEnded(pid: number): boolean {
-  try {
-    const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
-    return "ZX".includes(stat.charAt(stat.lastIndexOf(")") + 2));
-  } catch {
-    return true;
-  }
+  const stat = orNothing(() => readFileSync(`/proc/${pid}/stat`, "utf8"));
+  return !stat || "ZX".includes(stat.charAt(stat.lastIndexOf(")") + 2));
 }
 
 async function endNamespace(initPid: number): Promise<void> {

@@ -4,8 +4,8 @@ import { fchownSync, openSync } from "node:fs";
 import { join } from "node:path";
 import type { Readable } from "node:stream";
 import type { Command, CommandResult } from "../link/protocol.js";
-import { exitStatus, shellReadingFd3 } from "../system/shell.js";
-import { closeAll, Output, openInput } from "../system/stdio.js";
+import { closeAll, exitStatus, Output, openInput, shellReadingFd3 } from "../system/child.js";
+import { orNothing } from "../system/or-nothing.js";
 
 /** The shell writes here before it runs the script, which tells a failed start from a failing script. */
 const STARTED_FD = 4;
@@ -26,11 +26,7 @@ export interface SpawnOptions {
 }
 
 export function killQuietly(pid: number, signal: NodeJS.Signals = "SIGKILL"): void {
-  try {
-    process.kill(pid, signal);
-  } catch {
-    // It ended just now.
-  }
+  orNothing(() => process.kill(pid, signal));
 }
 
 /**
@@ -49,17 +45,19 @@ export async function spawnCommand(
   const fds = [openInput(scratch, command.stdin), stdout.fd, stderr.fd, openInput(scratch, command.script)];
   // Or it could not open /dev/stderr.
   if (uid !== undefined) for (const fd of fds) fchownSync(fd, uid, uid);
-  const vault = command.vault ? [openSync(join(scratch, "vault"), command.vault === "write" ? "w" : "r", 0o600)] : [];
+  const snapshot = command.snapshot
+    ? [openSync(join(scratch, "snapshot"), command.snapshot === "write" ? "w" : "r", 0o600)]
+    : [];
   const opening = `${preamble}echo >&${STARTED_FD}; exec ${STARTED_FD}>&-; cd -- "$1" || exit; shift; `;
   const [program, ...args] = [...wrapper, ...shellReadingFd3(opening), command.cwd];
   const child = spawn(program, args, {
     cwd: "/",
     env: command.env,
     detached: true,
-    stdio: [...fds, "pipe", wrapper.length > 0 ? "pipe" : "ignore", ...vault],
+    stdio: [...fds, "pipe", wrapper.length > 0 ? "pipe" : "ignore", ...snapshot],
     ...(uid !== undefined && { uid, gid: uid }),
   });
-  closeAll([...fds, ...vault]);
+  closeAll([...fds, ...snapshot]);
   await once(child, "spawn");
 
   const exited = once(child, "exit").then(([code, signal]) => exitStatus(code, signal));

@@ -1,14 +1,15 @@
 // The supervisor's end of a remote link: it waits to be dialled, as often as it takes.
 import { createHash, timingSafeEqual } from "node:crypto";
-import { chmodSync, mkdirSync } from "node:fs";
+import { chmodSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { createServer as createHttpServer } from "node:http";
 import { connect, createServer } from "node:net";
+import { constants, getPriority, setPriority } from "node:os";
 import { join } from "node:path";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Command, REMOTE_SCRATCH, type RemoteConfig, TOKEN_HEADER } from "../link/protocol.js";
 import { ResumableStream } from "../link/resumable.js";
-import { takePriority } from "./priority.js";
+import { orNothing } from "../system/or-nothing.js";
 import type { SupervisedProcess } from "./process.js";
 import { SharedDisk } from "./shared-disk.js";
 import { supervise } from "./supervisor.js";
@@ -16,7 +17,8 @@ import { startAsUser } from "./user-process.js";
 
 const SOCKET = join(REMOTE_SCRATCH, "link");
 const SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin";
-const MAX_STRANGERS = 64;
+/** Connections that have not given the token yet. */
+const MAX_UNPROVEN = 64;
 
 async function listenForWebSockets(
   { port, tokenDigest }: NonNullable<RemoteConfig["websocket"]>,
@@ -26,10 +28,10 @@ async function listenForWebSockets(
   const sockets = new WebSocketServer({ noServer: true });
   const server = createHttpServer((_, response) => response.writeHead(426).end());
   // The agent can reach this port too, and must not use up our descriptors.
-  const strangers = new Set<Duplex>();
+  const unproven = new Set<Duplex>();
   server.on("connection", (socket) => {
-    strangers.add(socket.once("close", () => strangers.delete(socket)));
-    for (const oldest of [...strangers].slice(0, -MAX_STRANGERS)) strangers.delete(oldest.destroy());
+    unproven.add(socket.once("close", () => unproven.delete(socket)));
+    for (const oldest of [...unproven].slice(0, -MAX_UNPROVEN)) unproven.delete(oldest.destroy());
   });
   server.on("upgrade", (request, socket, head) => {
     socket.on("error", () => socket.destroy());
@@ -38,10 +40,25 @@ async function listenForWebSockets(
       socket.end("HTTP/1.1 401 Unauthorized\r\n\r\n");
       return;
     }
-    strangers.delete(socket);
+    unproven.delete(socket);
     sockets.handleUpgrade(request, socket, head, (websocket) => accept(createWebSocketStream(websocket)));
   });
   server.listen(port);
+}
+
+/**
+ * An agent's many processes must not keep the supervisor from its heartbeats, or the two shells above it from a last
+ * report, so those go first if root has the capability. Gives the function with which to start others as before.
+ */
+function takePriority(): <T>(start: () => Promise<T>) => Promise<T> {
+  const usual = getPriority();
+  const raise = (thread: number): void => orNothing(() => setPriority(thread, constants.priority.PRIORITY_HIGHEST));
+  const grandparent = readFileSync(`/proc/${process.ppid}/status`, "utf8").match(/^PPid:\s+(\d+)/m)?.[1] ?? 0;
+  for (const thread of [...readdirSync("/proc/self/task"), process.ppid, grandparent]) raise(Number(thread));
+  return (start) => {
+    orNothing(() => setPriority(process.pid, usual));
+    return start().finally(() => raise(process.pid));
+  };
 }
 
 function starterOf(

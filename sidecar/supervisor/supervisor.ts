@@ -1,6 +1,13 @@
 import { createServer, type ServerHttp2Stream } from "node:http2";
 import type { Duplex } from "node:stream";
-import { type Command, commandSchema, MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES, relaySchema } from "../link/protocol.js";
+import {
+  type Command,
+  commandSchema,
+  DISK_FULL_STATUS,
+  MAX_SESSION_MEMORY,
+  REMOTE_WINDOW_BYTES,
+  relaySchema,
+} from "../link/protocol.js";
 import { Callers } from "./callers.js";
 import type { SupervisedProcess } from "./process.js";
 import { Relay } from "./relay.js";
@@ -68,7 +75,7 @@ export function supervise(
     if (route === "PUT connections" && relay) return void relay.join(stream);
     handle(route, id, stream).then(
       (body) => answer(stream, 200, body),
-      (error: unknown) => answer(stream, 500, String(error)),
+      (error: NodeJS.ErrnoException) => answer(stream, error.code === "ENOSPC" ? DISK_FULL_STATUS : 500, String(error)),
     );
   });
   server.on("session", (session) => {

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Command, REMOTE_SCRATCH } from "../link/protocol.js";
+import { orNothing } from "../system/or-nothing.js";
 import { killQuietly, type SupervisedProcess, spawnCommand } from "./process.js";
 
 const DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -12,14 +13,12 @@ const IS_LIVE = /^State:\s+[^ZX\s]|^Threads:\s+(?!1$)\d/m;
 /** Out of memory, the kernel then ends the command and not the supervisor. */
 const KILL_ME_FIRST = "{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; ";
 
+export const allProcesses = (): number[] => readdirSync("/proc").map(Number).filter(Number.isInteger);
+
 export function processesOf(uid: number): number[] {
-  return readdirSync("/proc").flatMap((name) => {
-    try {
-      const status = /^\d+$/.test(name) ? readFileSync(`/proc/${name}/status`, "utf8") : "";
-      return status.match(/^Uid:\s+(\d+)/m)?.[1] === String(uid) && IS_LIVE.test(status) ? Number(name) : [];
-    } catch {
-      return [];
-    }
+  return allProcesses().filter((pid) => {
+    const status = orNothing(() => readFileSync(`/proc/${pid}/status`, "utf8")) ?? "";
+    return status.match(/^Uid:\s+(\d+)/m)?.[1] === String(uid) && IS_LIVE.test(status);
   });
 }
 

@@ -1,6 +1,7 @@
-export function orNothing<T>(look: () => T): T | undefined {
+/** For what can fail at no cost, as when a file or a process has just gone. */
+export function orNothing<T>(work: () => T): T | undefined {
   try {
-    return look();
+    return work();
   } catch {
     return undefined;
   }

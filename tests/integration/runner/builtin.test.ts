@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { runBash } from "../../../sidecar/builtin/bash.js";
 import { fencedCall } from "../../../sidecar/builtin/fenced.js";
+import { runBash } from "../../../sidecar/builtin/programs.js";
 import { startCli } from "../../support/cli.js";
 import { startSession, startTestGateway } from "../../support/gateway.js";
 import { bash, TEMPLATE_WITHOUT_TOOLS, textOf, toolCall } from "../../support/model.js";

@@ -4,7 +4,7 @@ import { AgentClock } from "../../../runner/attempt/clock.js";
 import { gradeTask } from "../../../runner/graders/index.js";
 import { MAX_CALLS, MAX_RESULT_BYTES, ToolCalls } from "../../../runner/tools/tool-calls.js";
 import { episodeTools } from "../../../runner/tools/toolbox.js";
-import { findPython, runPython } from "../../../sidecar/builtin/python.js";
+import { findPython, runPython } from "../../../sidecar/builtin/programs.js";
 import { INTERPRETERS } from "../../external/agents/support.js";
 import { gate } from "../../support/engine.js";
 import { startTestGateway } from "../../support/gateway.js";

@@ -3,9 +3,17 @@ import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { constants, inflateSync } from "node:zlib";
+import { orNothing } from "../system/or-nothing.js";
+import { contentOf, type Entry, type Permissions, type Tree } from "./tree.js";
 
 /** No folder of this PATH is the agent's, and none of its settings is read. */
 const ENV = { PATH: "/usr/bin:/bin", GIT_CONFIG_NOSYSTEM: "1" };
+const NAMES_COMMITS = /\/\.git\/(HEAD$|packed-refs$|refs(\/|$)|logs(\/|$))/;
+const LOOSE_OBJECT = /\/\.git\/objects\/[0-9a-f]{2}\/[0-9a-f]+$/;
+const MAX_COMMIT_BYTES = 16_384;
+/** Holds the object's type, after the longest table of codes. */
+const HEAD_BYTES = 400;
 
 function git(args: readonly string[], cwd: string, env: object, input = ""): Buffer | undefined {
   const { status, stdout } = spawnSync("git", args, { cwd, env: { ...ENV, ...env }, input, maxBuffer: 2 ** 28 });
@@ -40,12 +48,8 @@ function catFiles(workdir: string, ids: readonly string[]): Buffer | undefined {
 /** Gives those that are still there, and whole. */
 export function readBlobs(workdir: string, ids: readonly string[]): Map<string, Buffer> {
   const blobs = new Map<string, Buffer>();
-  let rest: Buffer | undefined;
-  try {
-    rest = ids.length > 0 ? catFiles(workdir, ids) : undefined;
-  } catch {
-    // The agent has filled or locked /tmp, which only costs the diff its earlier texts.
-  }
+  // The agent can have filled or locked /tmp, which only costs the diff its earlier texts.
+  let rest = ids.length > 0 ? orNothing(() => catFiles(workdir, ids)) : undefined;
   while (rest?.includes("\n")) {
     const start = rest.indexOf("\n") + 1;
     const size = Number(rest.toString("latin1", 0, start).match(/ (\d+)\n$/)?.[1] ?? -1);
@@ -54,4 +58,24 @@ export function readBlobs(workdir: string, ids: readonly string[]): Map<string, 
     rest = rest.subarray(start + size + 1);
   }
   return blobs;
+}
+
+function isCommit(path: string, entry: Entry, permissions: Permissions): boolean {
+  if (!LOOSE_OBJECT.test(path) || entry.kind !== "file" || entry.size > MAX_COMMIT_BYTES) return false;
+  const head = orNothing(() =>
+    inflateSync(contentOf(path, entry, permissions).subarray(0, HEAD_BYTES), { finishFlush: constants.Z_SYNC_FLUSH }),
+  );
+  return /^(commit|tag) /.test(head?.toString("latin1", 0, 7) ?? "");
+}
+
+/**
+ * What another sandbox needs, besides an agent's commits, to have their history: refs, reflogs and loose commits. A
+ * commit's name covers its time, so each run of a setup that commits gives another history.
+ */
+export function historyPaths(tree: Tree, permissions: Permissions): string[] {
+  return [...tree].flatMap(([path, entry]) => {
+    if (!entry.isReadable) return [];
+    if (NAMES_COMMITS.test(path)) return path;
+    return isCommit(path, entry, permissions) ? [path.slice(0, path.lastIndexOf("/")), path] : [];
+  });
 }

@@ -1,8 +1,10 @@
-// Standard streams that are real files and pipes. Node would give a child sockets, on which `> /dev/stderr` fails.
+// What a child process is started with: a shell, and standard streams that are real files and pipes. Node would give it
+// sockets, on which `> /dev/stderr` fails.
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { closeSync, constants, openSync, rmSync, writeFileSync } from "node:fs";
+import { closeSync, constants, existsSync, openSync, rmSync, writeFileSync } from "node:fs";
 import { Socket } from "node:net";
+import * as os from "node:os";
 import { join } from "node:path";
 import { setImmediate, setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
@@ -30,7 +32,10 @@ export function stockFifos(folder: string): Promise<string[]> {
     .then(async (left) => {
       if (left.length > 0) return left;
       const paths = Array.from({ length: FIFOS_AT_ONCE }, () => join(folder, randomUUID()));
-      await promisify(execFile)("mkfifo", ["-m", "600", ...paths]);
+      await promisify(execFile)("mkfifo", ["-m", "600", ...paths]).catch((error: Error) => {
+        // The program tells a full disk only in words.
+        throw /no space left on device/i.test(error.message) ? Object.assign(error, { code: "ENOSPC" }) : error;
+      });
       return paths;
     });
   return fifos;
@@ -88,4 +93,18 @@ export class Output {
 
 export function closeAll(fds: readonly number[]): void {
   for (const fd of fds) closeSync(fd);
+}
+
+/**
+ * The command line that runs the shell text on descriptor 3. An argument would be capped at 128 KiB, and would let
+ * a `pkill -f` inside the text match its own shell. `cat` is not taken from the PATH, which can lead into the work folder.
+ */
+export function shellReadingFd3(preamble = ""): [string, ...string[]] {
+  const shell = ["/bin/bash", "/usr/bin/bash"].find((path) => existsSync(path)) ?? "/bin/sh";
+  return [shell, "-c", `__script=$(command -p cat <&3) || exit; exec 3<&-; ${preamble}eval "$__script"`, "shell"];
+}
+
+/** A signal is reported as shells do it. */
+export function exitStatus(code: number | null, signal: NodeJS.Signals | null): number {
+  return code ?? 128 + (signal ? os.constants.signals[signal] : 0);
 }
