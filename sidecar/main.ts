@@ -1,6 +1,5 @@
 // The entry of the sidecar's bundle. A role loads only what it uses, since every sandbox waits for this to start.
-import { Duplex } from "node:stream";
-import { text } from "node:stream/consumers";
+import { json, text } from "node:stream/consumers";
 import {
   changesSchema,
   digestsSchema,
@@ -17,13 +16,7 @@ async function superviseOnStdio(argument: string): Promise<void> {
   const config = supervisorConfigSchema.parse(JSON.parse(argument));
   // If this fails, the first command tries again, and reports it.
   stockFifos(config.scratch).catch(() => undefined);
-  const [{ supervise }, { startNested }] = await Promise.all([
-    import("./supervisor/supervisor.js"),
-    import("./supervisor/nested-process.js"),
-  ]);
-  process.stdin.once("end", () => process.exit(0));
-  const link = Duplex.from({ readable: process.stdin, writable: process.stdout });
-  supervise(link, (command) => startNested(command, config), false);
+  (await import("./supervisor/local.js")).superviseLocally(config);
 }
 
 async function builtin(): Promise<void> {
@@ -34,10 +27,10 @@ async function builtin(): Promise<void> {
   process.stdout.write(`${JSON.stringify(result)}\n`, () => process.exit(result.exit_status === "Submitted" ? 0 : 1));
 }
 
-const jsonInput = async (): Promise<unknown> => JSON.parse(await text(process.stdin));
-
+const jsonInput = (): Promise<unknown> => json(process.stdin);
 const remote = () => import("./supervisor/remote.js");
 const apply = () => import("./files/apply.js");
+const collect = () => import("./files/collect.js");
 const restore = () => import("./files/restore.js");
 
 /** What a role gives is printed as JSON. */
@@ -48,11 +41,11 @@ const ROLES: Readonly<Record<string, (argument: string) => Promise<unknown>>> = 
   attach: async () => (await remote()).attach(),
   "write-files": async () => (await apply()).writeFiles(filesSchema.parse(await jsonInput())),
   snapshot: async () => (await import("./files/snapshot.js")).takeSnapshot(snapshotSpecSchema.parse(await jsonInput())),
-  collect: async (maxBytes) => (await import("./files/collect.js")).collectChanges(Number(maxBytes)),
+  collect: async (maxBytes) => (await collect()).collectChanges(Number(maxBytes)),
   apply: async () => (await apply()).applyChanges(changesSchema.parse(await jsonInput())),
   restore: async () => (await restore()).restoreProtected(protectionSchema.parse(await jsonInput())),
   "list-guarded": async () => (await restore()).listGuarded(),
-  lend: async () => (await restore()).lendFiles(digestsSchema.parse(await jsonInput())),
+  lend: async () => (await collect()).lendFiles(digestsSchema.parse(await jsonInput())),
   builtin,
 };
 

@@ -1,7 +1,7 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect } from "node:http2";
 import { messageOf } from "../../common/errors.js";
 import { tryParseJson } from "../../common/json.js";
-import { DISK_FULL_STATUS, MAX_SESSION_MEMORY, REMOTE_WINDOW_BYTES } from "../../sidecar/link/protocol.js";
+import { DISK_FULL_STATUS, REMOTE_WINDOW_BYTES, sessionOptions } from "../../sidecar/link/protocol.js";
 import { InfrastructureError } from "../task/outcome.js";
 import type { SandboxHandle } from "./provider.js";
 
@@ -19,9 +19,8 @@ export class Link {
 
   constructor(private readonly handle: SandboxHandle) {
     this.session = connect("http://sandbox", {
+      ...sessionOptions(handle.isRemote),
       createConnection: () => handle.link,
-      maxSessionMemory: MAX_SESSION_MEMORY,
-      ...(handle.isRemote && { settings: { initialWindowSize: REMOTE_WINDOW_BYTES } }),
     });
     if (handle.isRemote)
       this.session.once(

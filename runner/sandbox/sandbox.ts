@@ -5,26 +5,15 @@ import { scrubScript } from "./git-history.js";
 import { Link } from "./link.js";
 import type { LimitHits, SandboxHandle, SandboxNeeds, SandboxProvider } from "./provider.js";
 
-export interface RunOptions {
-  readonly stdin?: string;
-  readonly env?: Readonly<Record<string, string>>;
+export interface RunOptions extends Partial<Omit<Command, "script">> {
   /** Stops the command and all that it started. */
   readonly stop: AbortSignal;
   /** It counts from when the sandbox has the command, so a link that was down before then is not charged. */
   readonly timeoutS?: number | undefined;
   /** Lets what the command left in the background live on, as setup's services must. */
   readonly keepBackground?: boolean;
-  /** For a command whose exit status must not be forged by code that it runs. */
-  readonly asInit?: boolean;
-  /** In a remote sandbox, it runs as root. */
-  readonly isSetup?: boolean;
-  readonly cwd?: string;
-  /** How much of the end of each output stream is kept. */
-  readonly outputBytes?: number;
-  readonly snapshot?: Command["snapshot"];
 }
 
-export const OUTPUT_BYTES = 1024 * 1024;
 const NOTHING_TO_DO: CommandResult = { exitCode: 0, stdout: "", stderr: "", stopped: false };
 
 export const logOf = ({ stdout, stderr }: CommandResult): string => [stdout, stderr].filter(Boolean).join("\n");
@@ -81,32 +70,10 @@ export class Sandbox {
   }
 
   /** Runs shell text in the work folder. */
-  async run(
-    script: string,
-    {
-      stdin = "",
-      env,
-      stop,
-      timeoutS,
-      keepBackground,
-      asInit = false,
-      isSetup = false,
-      cwd = this.workdir,
-      outputBytes = OUTPUT_BYTES,
-      snapshot = null,
-    }: RunOptions,
-  ): Promise<CommandResult> {
+  async run(script: string, { stop, timeoutS, keepBackground, ...options }: RunOptions): Promise<CommandResult> {
     const path = `/processes/${this.commands++}`;
-    await this.link.control("PUT", path, {
-      script,
-      cwd,
-      env: { ...this.handle.env, ...env },
-      stdin,
-      asInit,
-      isSetup,
-      outputBytes,
-      snapshot,
-    });
+    const [cwd, env] = [options.cwd ?? this.workdir, { ...this.handle.env, ...options.env }];
+    await this.link.control("PUT", path, { ...options, script, cwd, env } satisfies Command);
 
     const waitForExit = (signal: AbortSignal): Promise<unknown> =>
       orAborted(this.link.answer(this.link.open("GET", path)), signal).catch((error: unknown) => {

@@ -1,7 +1,8 @@
-import type { Changes } from "../link/protocol.js";
+import { readFileSync } from "node:fs";
+import { type Changes, type Digests, MAX_LENT_BYTES } from "../link/protocol.js";
 import { historyPaths, readBlobs } from "./git.js";
 import { changedPaths, readSnapshot, type Snapshot } from "./snapshot.js";
-import { contentOf, isInside, nodeOf, Permissions, scan, type Tree, toBytePath } from "./tree.js";
+import { contentOf, digestOf, isInside, lstat, Modes, nodeOf, raw, scan, type Tree, toBytePath } from "./tree.js";
 
 const CACHE = /\/(__pycache__|\.pytest_cache|\.mypy_cache|\.ruff_cache)(\/|$)/;
 const GIT = /\/\.git(\/|$)/;
@@ -45,12 +46,12 @@ export function collectChanges(maxBytes: number): Changes {
     const inside = folder === undefined ? undefined : path.slice(folder.length);
     return inside !== undefined && !CACHE.test(inside) && (spec.withGit || !GIT.test(inside));
   };
-  const permissions = new Permissions();
+  const modes = new Modes();
   try {
-    const now = scan(folders, spec.withGit, permissions);
-    const changed = new Set(changedPaths(snapshot, now, permissions, isWork));
+    const now = scan(folders, spec.withGit, modes);
+    const changed = new Set(changedPaths(snapshot, now, modes, isWork));
     const history = new Set(
-      [...changed].some((path) => GIT.test(path)) && spec.withGit ? historyPaths(now, permissions).filter(isWork) : [],
+      [...changed].some((path) => GIT.test(path)) && spec.withGit ? historyPaths(now, modes).filter(isWork) : [],
     );
     const paths = [...new Set([...changed, ...history])].sort();
     checkSize(paths, now, maxBytes);
@@ -58,13 +59,33 @@ export function collectChanges(maxBytes: number): Changes {
     return paths.flatMap((path) => {
       const [was, is] = [tree.get(path), now.get(path)];
       const hasContent = is?.kind === "file" || is?.kind === "link";
-      const after = is ? nodeOf(is, hasContent ? contentOf(path, is, permissions) : undefined) : null;
+      const after = is ? nodeOf(is, hasContent ? contentOf(path, is, modes) : undefined) : null;
       const before = changed.has(path) ? (was ? nodeOf(was, earlier.get(path)) : null) : after;
       if (JSON.stringify(before) === JSON.stringify(after) && !history.has(path)) return [];
       const relative = isInside(path, workdir) ? path.slice(workdir.length + 1) : path;
       return { path: relative, before, after, ...(is?.kind === "file" && { mtimeMs: is.mtimeMs }) };
     });
   } finally {
-    permissions.putBack();
+    modes.putBack();
   }
+}
+
+/**
+ * Runs in a sandbox that no agent entered, and gives the changes that make another's files like its own. Past the limit,
+ * smallest first, a file that differs is deleted.
+ */
+export function lendFiles(digests: Digests): Changes {
+  const modes = new Modes();
+  const files = Object.entries(digests).map(([path, digest]) => ({ path, digest, stats: lstat(path) }));
+  let total = 0;
+  return files
+    .sort((a, b) => (a.stats?.size ?? 0) - (b.stats?.size ?? 0))
+    .flatMap(({ path, digest, stats }): Changes => {
+      if (!stats?.isFile()) return [{ path, before: null, after: null }];
+      const mode = stats.mode & 0o777;
+      if (digestOf(path, { mode }, modes) === digest) return [];
+      total += stats.size + path.length;
+      const base64 = total <= MAX_LENT_BYTES ? readFileSync(raw(path), "base64") : null;
+      return [{ path, before: null, after: base64 === null ? null : { kind: "file", mode, base64 } }];
+    });
 }

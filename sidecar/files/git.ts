@@ -5,7 +5,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { constants, inflateSync } from "node:zlib";
 import { orNothing } from "../system/or-nothing.js";
-import { contentOf, type Entry, type Permissions, type Tree } from "./tree.js";
+import { contentOf, type Entry, type Modes, type Tree } from "./tree.js";
 
 /** No folder of this PATH is the agent's, and none of its settings is read. */
 const ENV = { PATH: "/usr/bin:/bin", GIT_CONFIG_NOSYSTEM: "1" };
@@ -60,10 +60,10 @@ export function readBlobs(workdir: string, ids: readonly string[]): Map<string, 
   return blobs;
 }
 
-function isCommit(path: string, entry: Entry, permissions: Permissions): boolean {
+function isCommit(path: string, entry: Entry, modes: Modes): boolean {
   if (!LOOSE_OBJECT.test(path) || entry.kind !== "file" || entry.size > MAX_COMMIT_BYTES) return false;
   const head = orNothing(() =>
-    inflateSync(contentOf(path, entry, permissions).subarray(0, HEAD_BYTES), { finishFlush: constants.Z_SYNC_FLUSH }),
+    inflateSync(contentOf(path, entry, modes).subarray(0, HEAD_BYTES), { finishFlush: constants.Z_SYNC_FLUSH }),
   );
   return /^(commit|tag) /.test(head?.toString("latin1", 0, 7) ?? "");
 }
@@ -72,10 +72,10 @@ function isCommit(path: string, entry: Entry, permissions: Permissions): boolean
  * What another sandbox needs, besides an agent's commits, to have their history: refs, reflogs and loose commits. A
  * commit's name covers its time, so each run of a setup that commits gives another history.
  */
-export function historyPaths(tree: Tree, permissions: Permissions): string[] {
+export function historyPaths(tree: Tree, modes: Modes): string[] {
   return [...tree].flatMap(([path, entry]) => {
     if (!entry.isReadable) return [];
     if (NAMES_COMMITS.test(path)) return path;
-    return isCommit(path, entry, permissions) ? [path.slice(0, path.lastIndexOf("/")), path] : [];
+    return isCommit(path, entry, modes) ? [path.slice(0, path.lastIndexOf("/")), path] : [];
   });
 }

@@ -1,14 +1,6 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { dirname } from "node:path";
-import {
-  type Changes,
-  type Digests,
-  type FileNode,
-  type Guard,
-  MAX_LENT_BYTES,
-  type Protection,
-  type Restored,
-} from "../link/protocol.js";
+import type { Digests, FileNode, Guard, Protection, Restored } from "../link/protocol.js";
 import { awaitsHidden, hidesGuarded, leadsToFolder } from "./links.js";
 import { guardTest, homeTest, isBytecode, listsTest, rootsOf, sourceOfBytecode, type Test } from "./protection.js";
 import { withEarlierSettings } from "./runner-settings.js";
@@ -17,8 +9,8 @@ import {
   contentOf,
   digestOf,
   lstat,
+  Modes,
   nodeOf,
-  Permissions,
   put,
   raw,
   remove,
@@ -48,8 +40,8 @@ function belongsToService(path: string): boolean {
 function planOf(snapshot: Snapshot, protection: Protection): Plan {
   const { tree, contents, digests } = snapshot;
   const spec = { ...snapshot.spec, protection, withTexts: false };
-  const permissions = new Permissions();
-  const now = scan(rootsOf(spec), spec.withGit, permissions);
+  const modes = new Modes();
+  const now = scan(rootsOf(spec), spec.withGit, modes);
   const guardsThat = (...kinds: Guard["takes"][]): Test => {
     const tests = protection.guards.flatMap((each) => (kinds.includes(each.takes) ? guardTest(each, spec, tree) : []));
     return (path) => tests.some((test) => test(path));
@@ -88,7 +80,7 @@ function planOf(snapshot: Snapshot, protection: Protection): Plan {
   const merged = (path: string): FileNode | null | undefined => {
     const [is, before] = [now.get(path), tree.has(path) ? contents.get(path) : ""];
     if (is?.kind !== "file" || is.size > MAX_SETTINGS_BYTES || before === undefined) return earlier(path);
-    const later = contentOf(path, is, permissions).toString();
+    const later = contentOf(path, is, modes).toString();
     const text = withEarlierSettings(path, before.toString(), later);
     if (text === later) return undefined;
     return text === undefined ? earlier(path) : nodeOf(is, Buffer.from(text));
@@ -97,11 +89,11 @@ function planOf(snapshot: Snapshot, protection: Protection): Plan {
   const nodes: Plan["nodes"] = new Map();
   const uncopied: Digests = {};
   const matters = (path: string): boolean => goesBackWhole(path) || hasSettings(path) || isBuilt(path);
-  for (const path of changedPaths(snapshot, now, permissions, matters)) {
+  for (const path of changedPaths(snapshot, now, modes, matters)) {
     const node = goesBackWhole(path) ? earlier(path) : isBuilt(path) ? null : merged(path);
     if (node?.kind === "file" && node.base64 === null && isAtHome(path)) {
       const is = now.get(path);
-      const digest = is?.kind === "file" && is.mode === node.mode ? digestOf(path, is, permissions) : null;
+      const digest = is?.kind === "file" && is.mode === node.mode ? digestOf(path, is, modes) : null;
       if (digest !== digests.get(path)) uncopied[path] = digest;
     } else if (node !== undefined) nodes.set(path, node);
   }
@@ -110,7 +102,7 @@ function planOf(snapshot: Snapshot, protection: Protection): Plan {
     const [is, node] = [now.get(path), nodes.get(path)];
     if (is?.kind !== "file" || node?.kind !== "file" || node.base64 === null || is.mode !== node.mode) return true;
     const content = Buffer.from(node.base64, "base64");
-    return is.size !== content.length || !content.equals(contentOf(path, is, permissions));
+    return is.size !== content.length || !content.equals(contentOf(path, is, modes));
   };
   const files = [...[...nodes.keys()].filter(differs), ...Object.keys(uncopied)].filter(
     (path) => !isBytecode(path) && !isBuilt(path) && (now.get(path) ?? tree.get(path))?.kind !== "folder",
@@ -148,24 +140,4 @@ export function restoreProtected(protection: Protection): Restored {
   }
   for (const path of Object.keys(uncopied)) putFolderBack(dirname(path));
   return { paths: named, uncopied };
-}
-
-/**
- * Runs in a sandbox that no agent entered, and gives the changes that make another's files like its own. Past the limit,
- * smallest first, a file that differs is deleted.
- */
-export function lendFiles(digests: Digests): Changes {
-  const permissions = new Permissions();
-  const files = Object.entries(digests).map(([path, digest]) => ({ path, digest, stats: lstat(path) }));
-  let total = 0;
-  return files
-    .sort((a, b) => (a.stats?.size ?? 0) - (b.stats?.size ?? 0))
-    .flatMap(({ path, digest, stats }): Changes => {
-      if (!stats?.isFile()) return [{ path, before: null, after: null }];
-      const mode = stats.mode & 0o777;
-      if (digestOf(path, { mode }, permissions) === digest) return [];
-      total += stats.size + path.length;
-      const base64 = total <= MAX_LENT_BYTES ? readFileSync(raw(path), "base64") : null;
-      return [{ path, before: null, after: base64 === null ? null : { kind: "file", mode, base64 } }];
-    });
 }

@@ -5,18 +5,7 @@ import { deflateSync, inflateSync } from "node:zlib";
 import { SNAPSHOT_FD, type SnapshotSpec } from "../link/protocol.js";
 import { cleanBlobs } from "./git.js";
 import { homeTest, isBytecode, listsTest, rootsOf } from "./protection.js";
-import {
-  contentOf,
-  digestOf,
-  type Entry,
-  isInside,
-  lstat,
-  Permissions,
-  raw,
-  scan,
-  type Tree,
-  toBytePath,
-} from "./tree.js";
+import { contentOf, digestOf, type Entry, isInside, lstat, Modes, raw, scan, type Tree, toBytePath } from "./tree.js";
 
 const PROTECTED_BYTES = 32 * 2 ** 20;
 const TEXT_BYTES = 4 * 2 ** 20;
@@ -56,17 +45,13 @@ function eachThatStays<T>(files: readonly [string, Entry][], read: (path: string
  * In memory, a write through a mapping changes none of a file's times. A file that setup did not write lies on a disk,
  * or in an overlay's lower layer, which it leaves when it is opened for writing.
  */
-function digestsOf(
-  files: readonly [string, Entry][],
-  spec: SnapshotSpec,
-  permissions: Permissions,
-): Map<string, string> {
+function digestsOf(files: readonly [string, Entry][], spec: SnapshotSpec, modes: Modes): Map<string, string> {
   const setupStart = performance.timeOrigin - spec.ageMs - AGE_MARGIN_MS;
   const roots = rootsOf(spec).filter((root) => lstat(root) && MAY_BE_IN_MEMORY.includes(statfsSync(raw(root)).type));
   const doubtful = files.filter(
     ([path, { ctimeMs }]) => ctimeMs >= setupStart && roots.some((root) => isInside(path, root)),
   );
-  return eachThatStays(doubtful, (path, entry) => digestOf(path, entry, permissions));
+  return eachThatStays(doubtful, (path, entry) => digestOf(path, entry, modes));
 }
 
 function firstWithin(files: readonly [string, Entry][], bytes: number): [string, Entry][] {
@@ -95,9 +80,9 @@ function nearestTheTop(files: readonly [string, Entry][]): [string, Entry][] {
 }
 
 export function takeSnapshot(spec: SnapshotSpec): void {
-  const permissions = new Permissions();
+  const modes = new Modes();
   const workdir = toBytePath(spec.workdir);
-  const tree = scan(rootsOf(spec), spec.withGit, permissions);
+  const tree = scan(rootsOf(spec), spec.withGit, modes);
   const inRepository = spec.withTexts && tree.has(`${workdir}/.git`) ? cleanBlobs(spec.workdir) : [];
   const blobs = new Map([...inRepository].map(([path, id]) => [`${workdir}/${path}`, id]));
 
@@ -121,15 +106,15 @@ export function takeSnapshot(spec: SnapshotSpec): void {
     ...smallestWithin(files.filter(wantsText), TEXT_BYTES),
     ...nearestTheTop(files.filter(([path]) => !isBytecode(path) && isAtHome(path))),
   ]);
-  const contents = eachThatStays([...kept], (path, entry) => contentOf(path, entry, permissions));
+  const contents = eachThatStays([...kept], (path, entry) => contentOf(path, entry, modes));
   const digests = digestsOf(
     files.filter(
       ([path]) => spec.withTexts || isAtHome(path) || isProtected(path) || isGuarded(path) || isBytecode(path),
     ),
     spec,
-    permissions,
+    modes,
   );
-  permissions.putBack();
+  modes.putBack();
   const snapshot: Snapshot = { spec, tree, contents, blobs, digests };
   writeFileSync(SNAPSHOT_FD, deflateSync(serialize(snapshot), { level: 1 }));
 }
@@ -140,13 +125,13 @@ export const readSnapshot = (): Snapshot => deserialize(inflateSync(readFileSync
 export function changedPaths(
   { tree, digests }: Snapshot,
   now: Tree,
-  permissions: Permissions,
+  modes: Modes,
   matters: (path: string) => boolean,
 ): string[] {
   const isChanged = (path: string): boolean => {
     const entry = now.get(path);
     if (!entry || entry.stamp !== tree.get(path)?.stamp) return matters(path);
-    return digests.has(path) && matters(path) && digestOf(path, entry, permissions) !== digests.get(path);
+    return digests.has(path) && matters(path) && digestOf(path, entry, modes) !== digests.get(path);
   };
   return [...new Set([...tree.keys(), ...now.keys()])].filter(isChanged).sort();
 }

@@ -47,7 +47,7 @@ function accessError(path: string, wanted: number): string | undefined {
 }
 
 /** Lifts the permissions that an agent took from its own files, and can put them back. */
-export class Permissions {
+export class Modes {
   private readonly lifted: [string, number][] = [];
 
   lift(path: string, mode: number, needed = OWNER_ALL): void {
@@ -62,10 +62,10 @@ export class Permissions {
 }
 
 /** Follows no link below a root. It leaves out read-only mounts, and git's objects unless `withObjects`. */
-export function scan(roots: readonly string[], withObjects: boolean, permissions: Permissions): Tree {
+export function scan(roots: readonly string[], withObjects: boolean, modes: Modes): Tree {
   const tree: Tree = new Map();
   function visit(folder: string, { mode, dev }: fs.Stats): void {
-    permissions.lift(folder, mode & 0o777, 0o500);
+    modes.lift(folder, mode & 0o777, 0o500);
     for (const name of fs.readdirSync(raw(folder), "latin1").sort()) {
       const path = `${folder}/${name}`;
       // A service that setup started can be removing files.
@@ -85,16 +85,16 @@ export function scan(roots: readonly string[], withObjects: boolean, permissions
 }
 
 /** A file's bytes, or a link's target. */
-export function contentOf(path: string, { kind, mode }: Entry, permissions: Permissions): Buffer {
+export function contentOf(path: string, { kind, mode }: Entry, modes: Modes): Buffer {
   if (kind === "link") return fs.readlinkSync(raw(path), "buffer");
-  permissions.lift(path, mode, 0o400);
+  modes.lift(path, mode, 0o400);
   return fs.readFileSync(raw(path));
 }
 
 const chunk = Buffer.allocUnsafe(2 ** 20);
 
-export function digestOf(path: string, { mode }: Pick<Entry, "mode">, permissions: Permissions): string {
-  permissions.lift(path, mode, 0o400);
+export function digestOf(path: string, { mode }: Pick<Entry, "mode">, modes: Modes): string {
+  modes.lift(path, mode, 0o400);
   const [hash, file] = [createHash("sha256"), fs.openSync(raw(path), "r")];
   for (let size = fs.readSync(file, chunk); size > 0; size = fs.readSync(file, chunk))
     hash.update(chunk.subarray(0, size));
@@ -111,7 +111,7 @@ export function nodeOf({ kind, mode }: Entry, content: Buffer | undefined): File
 
 function openParent(path: string): void {
   const parent = dirname(path);
-  new Permissions().lift(parent, fs.statSync(raw(parent)).mode & 0o777);
+  new Modes().lift(parent, fs.statSync(raw(parent)).mode & 0o777);
 }
 
 /** Not `rmSync`, which cannot descend by a name that is not UTF-8, or into a locked folder. */
@@ -123,7 +123,7 @@ export function remove(path: string): void {
     fs.unlinkSync(raw(path));
     return;
   }
-  new Permissions().lift(path, stats.mode & 0o777);
+  new Modes().lift(path, stats.mode & 0o777);
   for (const name of fs.readdirSync(raw(path), "latin1")) remove(`${path}/${name}`);
   fs.rmdirSync(raw(path));
 }

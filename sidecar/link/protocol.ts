@@ -8,6 +8,7 @@
 //   PUT    /connections    answers at the next connection to that port, and then carries its bytes both ways
 //   POST   /agent          fixes which processes are the agent: those that have connected so far
 //   DELETE /relay          closes the port
+import type { SessionOptions } from "node:http2";
 import * as z from "zod/mini";
 
 export const supervisorConfigSchema = z.object({
@@ -44,23 +45,23 @@ export const [FILLED_THE_DISK, DISK_WAS_FULL] = [73, 74];
 /** Keeps an image's NODE_OPTIONS for the task's programs, since the sidecar's own Node must not read it. */
 export const IMAGE_NODE_OPTIONS = "ROLLCAGE_NODE_OPTIONS";
 export const TOKEN_HEADER = "x-rollcage-token";
-/** HTTP/2's default would move 64 KiB a round trip. A pipe needs no more, and hangs on more. */
-export const REMOTE_WINDOW_BYTES = 4 * 1024 * 1024;
+
+/** How much of the end of each output stream is kept, unless a command asks for more. */
+export const OUTPUT_BYTES = 1024 * 1024;
 
 export const commandSchema = z.object({
   /** Shell text. Like `stdin`, it never appears in a command line. */
   script: z.string(),
   cwd: z.string(),
   env: z.record(z.string(), z.string()),
-  stdin: z.string(),
+  stdin: z.optional(z.string()),
   /** Leaves no process above the shell that its children could trace, to forge its exit status. */
-  asInit: z.boolean(),
+  asInit: z.optional(z.boolean()),
   /** In a remote sandbox, it runs as root. */
-  isSetup: z.boolean(),
-  /** How much of the end of each output stream is kept. */
-  outputBytes: z.int(),
+  isSetup: z.optional(z.boolean()),
+  outputBytes: z.optional(z.int()),
   /** Opens the sandbox's snapshot file on `SNAPSHOT_FD`. No other command can reach it. */
-  snapshot: z.nullable(z.enum(["write", "read"])),
+  snapshot: z.optional(z.enum(["write", "read"])),
 });
 export type Command = z.output<typeof commandSchema>;
 
@@ -162,5 +163,11 @@ export type Changes = z.output<typeof changesSchema>;
 
 export const relaySchema = z.object({ checksCallers: z.boolean() });
 
-/** In megabytes. Queued writes count against it, and the default of 10 is less than one large file. */
-export const MAX_SESSION_MEMORY = 1024;
+/** HTTP/2's default would move 64 KiB a round trip. A pipe needs no more, and hangs on more. */
+export const REMOTE_WINDOW_BYTES = 4 * 1024 * 1024;
+
+export const sessionOptions = (isRemote = false): SessionOptions => ({
+  // In megabytes. Queued writes count against it, and the default of 10 is less than one large file.
+  maxSessionMemory: 1024,
+  ...(isRemote && { settings: { initialWindowSize: REMOTE_WINDOW_BYTES } }),
+});

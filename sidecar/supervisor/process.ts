@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { fchownSync, openSync } from "node:fs";
 import { join } from "node:path";
 import type { Readable } from "node:stream";
-import type { Command, CommandResult } from "../link/protocol.js";
+import { type Command, type CommandResult, OUTPUT_BYTES } from "../link/protocol.js";
 import { closeAll, exitStatus, Output, openInput, shellReadingFd3 } from "../system/child.js";
 import { orNothing } from "../system/or-nothing.js";
 
@@ -38,16 +38,13 @@ export async function spawnCommand(
   { scratch, wrapper, preamble = "", uid }: SpawnOptions,
   enderOf: (child: ChildProcess) => Promise<() => Promise<void>>,
 ): Promise<SupervisedProcess> {
-  const [stdout, stderr] = await Promise.all([
-    Output.open(scratch, command.outputBytes),
-    Output.open(scratch, command.outputBytes),
-  ]);
-  const fds = [openInput(scratch, command.stdin), stdout.fd, stderr.fd, openInput(scratch, command.script)];
+  const { stdin = "", outputBytes = OUTPUT_BYTES } = command;
+  const [stdout, stderr] = await Promise.all([Output.open(scratch, outputBytes), Output.open(scratch, outputBytes)]);
+  const fds = [openInput(scratch, stdin), stdout.fd, stderr.fd, openInput(scratch, command.script)];
   // Or it could not open /dev/stderr.
   if (uid !== undefined) for (const fd of fds) fchownSync(fd, uid, uid);
-  const snapshot = command.snapshot
-    ? [openSync(join(scratch, "snapshot"), command.snapshot === "write" ? "w" : "r", 0o600)]
-    : [];
+  const flags = command.snapshot === "write" ? "w" : "r";
+  const snapshot = command.snapshot ? [openSync(join(scratch, "snapshot"), flags, 0o600)] : [];
   const opening = `${preamble}echo >&${STARTED_FD}; exec ${STARTED_FD}>&-; cd -- "$1" || exit; shift; `;
   const [program, ...args] = [...wrapper, ...shellReadingFd3(opening), command.cwd];
   const child = spawn(program, args, {

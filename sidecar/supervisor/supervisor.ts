@@ -1,23 +1,20 @@
 import { createServer, type ServerHttp2Stream } from "node:http2";
 import type { Duplex } from "node:stream";
+import { json } from "node:stream/consumers";
 import {
   type Command,
   commandSchema,
   DISK_FULL_STATUS,
-  MAX_SESSION_MEMORY,
   REMOTE_WINDOW_BYTES,
   relaySchema,
+  sessionOptions,
 } from "../link/protocol.js";
 import { Callers } from "./callers.js";
 import type { SupervisedProcess } from "./process.js";
 import { Relay } from "./relay.js";
 
 /** Leaves the stream open for the answer. */
-async function readJson(stream: ServerHttp2Stream): Promise<unknown> {
-  const chunks: Buffer[] = [];
-  for await (const chunk of stream.iterator({ destroyOnReturn: false })) chunks.push(chunk);
-  return JSON.parse(Buffer.concat(chunks).toString());
-}
+const readJson = (stream: ServerHttp2Stream): Promise<unknown> => json(stream.iterator({ destroyOnReturn: false }));
 
 function answer(stream: ServerHttp2Stream, status: number, body: unknown): void {
   if (stream.destroyed || stream.closed) return;
@@ -64,10 +61,7 @@ export function supervise(
     }
   }
 
-  const server = createServer({
-    maxSessionMemory: MAX_SESSION_MEMORY,
-    ...(isRemote && { settings: { initialWindowSize: REMOTE_WINDOW_BYTES } }),
-  });
+  const server = createServer(sessionOptions(isRemote));
   server.on("stream", (stream, headers) => {
     stream.on("error", () => stream.destroy());
     const [, resource, id = ""] = String(headers[":path"]).split("/");

@@ -2,7 +2,7 @@
 
 import { posix } from "node:path";
 import { withoutColour } from "../../../common/escape.js";
-import { OUTPUT_BYTES } from "../../sandbox/sandbox.js";
+import { OUTPUT_BYTES } from "../../../sidecar/link/protocol.js";
 import { type TaskFiles, textOf } from "../../task/fields.js";
 import { invocationOf, readScript, type Word } from "./shell-commands.js";
 import { count, GO, LANGUAGES, PYTHON, PYTHON_COMMAND, type Report } from "./test-runners.js";

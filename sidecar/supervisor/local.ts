@@ -1,11 +1,12 @@
-// Commands in the local sandbox. Each has a PID namespace of its own.
+// The supervisor of a local sandbox. Its link is its standard streams, and each command has a PID namespace of its own.
 import { readFileSync } from "node:fs";
-import type { Readable } from "node:stream";
+import { Duplex, type Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Command, INFO_FD, type SupervisorConfig } from "../link/protocol.js";
 import { orNothing } from "../system/or-nothing.js";
 import { killQuietly, type SupervisedProcess, spawnCommand } from "./process.js";
+import { supervise } from "./supervisor.js";
 
 /** The first process of a PID namespace becomes a zombie only after all the others have gone. */
 function hasEnded(pid: number): boolean {
@@ -19,7 +20,7 @@ async function endNamespace(initPid: number): Promise<void> {
   while (!hasEnded(initPid)) await sleep(2);
 }
 
-export function startNested(
+function startNested(
   command: Command,
   { scratch, wrapper, initWrapper }: SupervisorConfig,
 ): Promise<SupervisedProcess> {
@@ -27,4 +28,10 @@ export function startNested(
     const initPid = Number((await text(child.stdio.at(INFO_FD) as Readable)).match(/"child-pid": *(\d+)/)?.[1]);
     return () => endNamespace(initPid);
   });
+}
+
+export function superviseLocally(config: SupervisorConfig): void {
+  process.stdin.once("end", () => process.exit(0));
+  const link = Duplex.from({ readable: process.stdin, writable: process.stdout });
+  supervise(link, (command) => startNested(command, config), false);
 }
