@@ -3,8 +3,8 @@
 import { finished } from "node:stream/promises";
 import type { z } from "zod";
 import { Silence } from "../../common/async.js";
-import { describeIssues, messageOf } from "../../common/errors.js";
-import { type Call, eventReader, HttpClient, type OpenReply } from "../../common/http/client.js";
+import { messageOf } from "../../common/errors.js";
+import { type Call, checkedReply, eventReader, HttpClient, type OpenReply } from "../../common/http/client.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
 import { promptDigest } from "../turn/digests.js";
 import { EngineBusy, type EngineRequest, EngineUnavailable, NoEngineFault, type TokenSink } from "./engine.js";
@@ -179,8 +179,6 @@ export class ServerHttp {
     if (value === undefined) throw new Error(`it sent something that is not JSON: ${this.client.excerpt(text)}`);
     if (isRecord(value) && (value.error || value.object === "error"))
       throw failureWith(isRecord(value.error) ? value.error.code : value.code, this.client.excerpt(text));
-    const parsed = schema.safeParse(value);
-    if (!parsed.success) throw new Error(`it sent an unexpected reply: ${describeIssues(parsed.error)}`);
-    return parsed.data;
+    return checkedReply(schema, value);
   }
 }
