@@ -128,14 +128,15 @@ export class Scheduler {
   private async runEpisode(live: LiveEpisode): Promise<void> {
     const { retries, onAttempt } = this.options;
     const { episode, giveUp } = live;
-    let ended: Ended | undefined;
+    let avoid: string | null = null;
     for (let tries = 0; ; ) {
-      ended = await this.tryOnce(live, ended?.gateway ?? null);
+      const ended = await this.tryOnce(live, avoid);
       if (!ended) return;
-      const { result, isFree } = ended;
+      const { result, gateway, isFree } = ended;
       const willRetry = result.reward === null && (isFree || tries < retries) && !giveUp.aborted;
       onAttempt(episode, result, willRetry);
       if (!willRetry) return;
+      avoid = gateway;
       if (isFree) continue;
       live.standAside();
       const restMs = backoffMs(tries++, FIRST_RETRY_MS, LONGEST_RETRY_MS);
