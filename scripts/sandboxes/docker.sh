@@ -32,7 +32,7 @@ fill_npm_cache() {
   (
     trap 'rm -rf "$copy"' EXIT
     cd "$root"
-    cp -r --parents package.json package-lock.json tsconfig.json presets runner scripts/sidecar-image sidecar src "$copy"
+    cp -r --parents package.json package-lock.json tsconfig.json common presets runner scripts/sidecar-image sidecar src "$copy"
     cd "$copy"
     rm -rf "$npm_cache"
     export npm_config_cache=$npm_cache ROLLCAGE_CACHE=$copy/cache

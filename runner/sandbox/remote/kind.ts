@@ -1,5 +1,5 @@
-// To add a kind of sandbox, write a file that calls `remoteKind`, and export it from ../kinds.ts. It takes a `Backend`,
-// which starts a command in a sandbox and connects to it. Commands, files, the tunnel and reconnection come with it.
+// To add a kind of sandbox, write a file in ../kinds/ that calls `remoteKind`, and export it from ../kinds.ts. It gives a
+// `Backend`, which starts one command in a sandbox and connects to it. Files, the tunnel and reconnection come free.
 
 import { InputError } from "../../../common/errors.js";
 import type { Settings } from "../../../common/setting.js";
