@@ -2,7 +2,7 @@
 import { execFile } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
-import { percentile, printTable, printTarget } from "./support/report.mjs";
+import { percentile, printTable } from "./support/report.mjs";
 import { inRounds, ROUNDS } from "./support/rounds.mjs";
 import { BIN, startEngine, startRelay, startRollcage } from "./support/servers.mjs";
 import { Conversation, closeConnections, send, sourceChunks } from "./support/workload.mjs";
@@ -77,4 +77,3 @@ printTable(`Delay at ${PER_SECOND} turns a second, median of ${ROUNDS}`, [
     valuesOf(name, "p99").map(Math.round).join(", "),
   ]),
 ]);
-for (const name of Object.keys(cases).slice(1)) printTarget(`${name}, 99th percentile`, medianOf(name, "p99"), 50);

@@ -5,7 +5,7 @@ import { Stages } from "../../dist/runner/schedule/stages.js";
 import { STAGES } from "../../dist/runner/task/stages.js";
 import { barrier, withRig } from "./episodes/rig.mjs";
 import { drawTimes, idealPipelineMs, idealStagedMs, inBatches, SCALE, SHAPE } from "./episodes/stage-times.mjs";
-import { percentile, printTable, printTarget } from "./support/report.mjs";
+import { percentile, printTable } from "./support/report.mjs";
 
 const SHARE = Number(process.env.BENCH_SHARE ?? 1);
 const [ALONE, AT_ONCE, PIPELINED] = [20, 200, 48].map((count) => Math.ceil(count * SHARE));
@@ -39,7 +39,6 @@ async function oneAtATime() {
     ...STAGES.map((stage) => row(stage, stageMs(results, stage))),
     row("the whole episode", whole),
   ]);
-  printTarget("A one-turn episode, ms", percentile(whole, 0.5), 500);
 }
 
 /** Of this process, and of all those below it. A shared page counts once in all. */

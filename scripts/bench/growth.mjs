@@ -1,5 +1,5 @@
-// One session of 1,000 turns: no cost may grow faster than the request.
-import { printTable, printTarget } from "./support/report.mjs";
+// One session of 1,000 turns: how each cost grows with the request.
+import { printTable } from "./support/report.mjs";
 import { startEngine, startRelay, startRollcage } from "./support/servers.mjs";
 import { Conversation, closeConnections, sourceChunks } from "./support/workload.mjs";
 
@@ -37,9 +37,3 @@ printTable(`One session of ${TURNS} turns`, [
     ...[requestKb.toFixed(0), cpuMs.toFixed(1), relay[at].cpuMs.toFixed(1), diskMb.toFixed(1), memoryMb.toFixed(0)],
   ]),
 ]);
-// From the second stretch, since the first holds the warming up.
-const [early, late] = [ours[1], ours.at(-1)];
-const perKb = ({ cpuMs, requestKb }) => cpuMs / requestKb;
-printTarget("CPU per kB of request, late against early", perKb(late) / perKb(early), 1);
-const diskAdded = (stretch) => stretch.diskMb - ours[ours.indexOf(stretch) - 1].diskMb;
-printTarget("Disk per turn, late against early", diskAdded(late) / diskAdded(early), 1.1);

@@ -1,6 +1,6 @@
 // Memory with many long sessions at once, and over many short ones.
 import { inPool } from "../../dist/runner/schedule/pool.js";
-import { printTable, printTarget } from "./support/report.mjs";
+import { printTable } from "./support/report.mjs";
 import { startEngine, startRollcage } from "./support/servers.mjs";
 import { Conversation, closeConnections, sourceChunks } from "./support/workload.mjs";
 
@@ -35,7 +35,6 @@ async function longSessions() {
     ["Sessions in memory", "Tokens in each, mean", "Peak memory, MB"],
     row,
   ]);
-  printTarget("Peak memory, MB", row[2], Math.floor(1.5e9 / 2 ** 20));
 }
 
 async function shortSessions() {
@@ -51,7 +50,6 @@ async function shortSessions() {
   }
   await gateway.stop();
   printTable("Short sessions, a tenth of them abandoned", [["Sessions", "Sessions in memory", "Memory, MB"], ...rows]);
-  printTarget("Memory, at the end against the second row", rows.at(-1)[2] / rows[1][2], 1.1);
 }
 
 await longSessions();

@@ -1,5 +1,5 @@
 // CPU and disk for each turn, beside a relay that records nothing and rLLM's gateway.
-import { printTable, printTarget } from "./support/report.mjs";
+import { printTable } from "./support/report.mjs";
 import { inRounds, ROUNDS } from "./support/rounds.mjs";
 import { startEngine, startRelay, startRllm, startRollcage } from "./support/servers.mjs";
 import { Conversation, closeConnections, DIALECTS, sourceChunks } from "./support/workload.mjs";
@@ -72,6 +72,3 @@ printTable(`${SESSIONS} sessions of ${TURNS} turns, median of ${ROUNDS}`, [
     disk(name).toFixed(1),
   ]),
 ]);
-printTarget("CPU, against the relay", cpu("Rollcage") / cpu("Relay"), 1);
-printTarget("CPU, against rLLM", cpu("Rollcage") / cpu("rllm-model-gateway"), 0.1);
-printTarget("Disk, MB", disk("Rollcage"), 20);

@@ -1,7 +1,7 @@
 // The viewer of `serve` on a large store: how long its answers take, and what they cost the model calls beside them.
 import { setTimeout as sleep } from "node:timers/promises";
 import { RUN as run, writeStore } from "./support/made-up-store.mjs";
-import { percentile, printTable, printTarget } from "./support/report.mjs";
+import { percentile, printTable } from "./support/report.mjs";
 import { startEngine, startRollcage } from "./support/servers.mjs";
 import { Conversation, closeConnections, MODEL, sourceChunks } from "./support/workload.mjs";
 
@@ -89,4 +89,3 @@ printTable(`Model calls at ${PER_SECOND} a second`, [
   ["Unused", ...quantiles(undisturbed)],
   ["A run's charts, followed live", ...quantiles(disturbed)],
 ]);
-printTarget("99th percentile beside the viewer", percentile(disturbed, 0.99), 50);

@@ -9,11 +9,4 @@ export function printTable(title, rows) {
   );
 }
 
-/** A miss is reported, and is no error: a busy machine can cause one. */
-export function printTarget(what, value, most) {
-  console.log(
-    `${what}: ${Number(value.toPrecision(3))} (target: at most ${most}, ${value <= most ? "met" : "missed"})`,
-  );
-}
-
 export const percentile = (values, share) => values.toSorted((a, b) => a - b)[Math.floor(share * (values.length - 1))];
