@@ -24,12 +24,12 @@ const isId = (value: unknown): boolean => typeof value === "number" && value >>>
 const isLogprob = (value: unknown): boolean =>
   typeof value === "number" && value > LOGPROB_FLOOR && value <= LOGPROB_CEILING;
 
-const arraysOf = (tokens: TokenArrays<unknown>): [string, unknown[]][] =>
-  Object.entries(tokens).filter(([, values]) => Array.isArray(values));
-
 function checkLengths(tokens: TokenArrays<unknown>): void {
-  for (const [name, { length }] of arraysOf(tokens))
-    if (length !== tokens.ids.length) throw new Error(`it sent ${tokens.ids.length} ids with ${length} ${name}`);
+  for (const name in tokens) {
+    const values = tokens[name as keyof TokenArrays];
+    if (Array.isArray(values) && values.length !== tokens.ids.length)
+      throw new Error(`it sent ${tokens.ids.length} ids with ${values.length} ${name}`);
+  }
 }
 
 class CutShort extends NoEngineFault {
@@ -125,10 +125,11 @@ export class Sample implements ResumableSink {
   /** Keeps the batch's first `count` tokens. */
   protected keep(batch: TokenBatch, count: number): void {
     if (count === 0) return;
-    for (const [name, values] of arraysOf(batch)) {
-      const all = this.kept[name] ?? [];
-      for (let at = 0; at < count; at++) all.push(values[at]);
-      this.kept[name] = all;
+    for (const name in batch) {
+      const values = batch[name as keyof TokenBatch];
+      if (!Array.isArray(values)) continue;
+      this.kept[name] ??= [];
+      for (let at = 0; at < count; at++) this.kept[name].push(values[at]);
     }
     const last = this.reported.at(-1);
     if (last && last.version === batch.version) last.tokens += count;
