@@ -43,8 +43,9 @@ export async function answerModelCall(
   let delivered = false;
   try {
     // Text goes out as it is sampled. The tool calls and the ending wait until the turn is in the store.
-    for await (const events of reply.read(writer.clientLeft)) writer.write(events);
-    const turn = await reply.stored();
+    writer.begin(await reply.begun(writer.clientLeft));
+    if (request.stream) for await (const deltas of reply.text(writer.clientLeft)) writer.write(deltas);
+    const turn = await reply.stored(writer.clientLeft);
     const tokens = session.record.settings.token_fields ? tokenFields(session.pathTo(turn), turn) : undefined;
     delivered = await writer.complete(turn, tokens);
   } catch (error) {

@@ -5,8 +5,7 @@ import { errorReply } from "../../common/http/errors.js";
 import type { Dialect, DialectRequest } from "../dialects/dialect.js";
 import type { TokenFields } from "../dialects/token-fields.js";
 import { wireJson } from "../dialects/wire.js";
-import type { ReplyEvent } from "../turn/reply-stream.js";
-import type { ReplyStart, Turn } from "../turn/types.js";
+import type { ReplyStart, TextDelta, Turn } from "../turn/types.js";
 
 /** A reply in one piece keeps its status open for this many keep-alive periods. Then it is padded with whitespace. */
 const GRACE_PERIODS = 6;
@@ -42,16 +41,19 @@ export class ReplyWriter {
     return this.departure.signal;
   }
 
-  write(events: readonly ReplyEvent[]): void {
+  begin(start: ReplyStart): void {
     const { stream } = this.request;
-    for (const event of events) {
-      if (event.type === "start") {
-        this.begin(event);
-      } else if (stream) {
-        this.outgoing.write(this.opening() + stream.delta(event));
-        this.keepAlive?.refresh();
-      }
-    }
+    let periods = 0;
+    this.start = start;
+    this.keepAlive = setInterval(() => {
+      if (stream || ++periods >= GRACE_PERIODS) this.outgoing.write(this.opening() + (stream?.keepAlive() ?? "\n"));
+    }, this.keepAliveMs);
+  }
+
+  /** For a client that asked for a stream. */
+  write(deltas: readonly TextDelta[]): void {
+    for (const delta of deltas) this.outgoing.write(this.opening() + this.request.stream?.delta(delta));
+    if (deltas.length > 0) this.keepAlive?.refresh();
   }
 
   /** Gives whether the whole reply was handed to the operating system. */
@@ -76,15 +78,6 @@ export class ReplyWriter {
       this.outgoing.addTrailers({ [ERROR_HEADER]: error.code });
       this.outgoing.end(stream?.error(error, status) ?? JSON.stringify(body));
     }
-  }
-
-  private begin(start: ReplyStart): void {
-    const { stream } = this.request;
-    let periods = 0;
-    this.start = start;
-    this.keepAlive = setInterval(() => {
-      if (stream || ++periods >= GRACE_PERIODS) this.outgoing.write(this.opening() + (stream?.keepAlive() ?? "\n"));
-    }, this.keepAliveMs);
   }
 
   /** Sets the headers, the first time. */

@@ -1,8 +1,9 @@
 import type { ReplyStart, TextDelta, Turn } from "./types.js";
 
-export type ReplyEvent = ({ readonly type: "start" } & ReplyStart) | TextDelta;
-
-/** One reply as it is made. A policy writes it, and each request that waits for it reads it from the beginning. */
+/**
+ * One reply as it is made. A policy writes it, and each request that waits for it reads it from the beginning.
+ * A reader's wait rejects when its `leave` fires, and the reply goes on without it.
+ */
 export class ReplyStream {
   readonly startedAt = Date.now();
   start: ReplyStart | null = null;
@@ -14,8 +15,9 @@ export class ReplyStream {
   /** Set once it is stored. */
   turn: Turn | null = null;
   private error: Error | null = null;
-  private readonly events: ReplyEvent[] = [];
-  private readonly sleepers: (() => void)[] = [];
+  private readonly deltas: TextDelta[] = [];
+  /** How to resume each reader, and what it waits for. */
+  private readonly sleepers = new Map<() => void, () => boolean>();
   private readonly controller = new AbortController();
 
   /** Fires when it is cancelled. */
@@ -30,11 +32,11 @@ export class ReplyStream {
   /** Call it once no refusal can follow. */
   begin(start: ReplyStart): void {
     this.start = start;
-    this.write({ type: "start", ...start });
+    this.wake();
   }
 
-  write(event: ReplyEvent): void {
-    this.events.push(event);
+  write(delta: TextDelta): void {
+    this.deltas.push(delta);
     this.wake();
   }
 
@@ -58,34 +60,43 @@ export class ReplyStream {
     this.controller.abort(reason);
   }
 
-  /** Gives what has been written since the last time, until the reply ends. Throws when `leave` fires. */
-  async *read(leave: AbortSignal): AsyncGenerator<ReplyEvent[]> {
-    leave.addEventListener("abort", () => this.wake());
-    for (let at = 0; at < this.events.length || !this.hasEnded; ) {
-      if (at === this.events.length && !leave.aborted) await this.change();
-      leave.throwIfAborted();
-      const fresh = this.events.slice(at);
+  /** Rejects if the call is refused. */
+  async begun(leave: AbortSignal): Promise<ReplyStart> {
+    await this.until(() => this.start !== null, leave);
+    if (!this.start) throw this.error;
+    return this.start;
+  }
+
+  /** Gives what has been written since the last time, until the reply ends. */
+  async *text(leave: AbortSignal): AsyncGenerator<TextDelta[]> {
+    for (let at = 0; at < this.deltas.length || !this.hasEnded; ) {
+      await this.until(() => at < this.deltas.length, leave);
+      const fresh = this.deltas.slice(at);
       at += fresh.length;
       yield fresh;
     }
   }
 
-  /** Rejects with the reason if the reply gave no turn. */
-  async stored(): Promise<Turn> {
-    await this.ended();
+  /** Rejects if the reply gives no turn. */
+  async stored(leave: AbortSignal): Promise<Turn> {
+    await this.ended(leave);
     if (!this.turn) throw this.error;
     return this.turn;
   }
 
-  async ended(): Promise<void> {
-    while (!this.hasEnded) await this.change();
+  ended(leave?: AbortSignal): Promise<void> {
+    return this.until(() => false, leave);
   }
 
-  private change(): Promise<void> {
-    return new Promise((resolve) => this.sleepers.push(resolve));
+  /** The reply's end ends every wait. */
+  private async until(isReady: () => boolean, leave: AbortSignal | undefined): Promise<void> {
+    const isOver = (): boolean => isReady() || this.hasEnded || leave?.aborted === true;
+    leave?.addEventListener("abort", this.wake);
+    if (!isOver()) await new Promise<void>((resume) => this.sleepers.set(resume, isOver));
+    leave?.throwIfAborted();
   }
 
-  private wake(): void {
-    while (this.sleepers.length > 0) this.sleepers.shift()?.();
-  }
+  private readonly wake = (): void => {
+    for (const [resume, isOver] of this.sleepers) if (isOver() && this.sleepers.delete(resume)) resume();
+  };
 }

@@ -57,7 +57,7 @@ describe("a reply's stream", () => {
   const text = (each) => ({ type: "text", text: each });
   async function readAll(stream, leave = never) {
     const all = [];
-    for await (const events of stream.read(leave)) all.push(...events);
+    for await (const deltas of stream.text(leave)) all.push(...deltas);
     return all;
   }
 
@@ -69,7 +69,7 @@ describe("a reply's stream", () => {
     stream.write(text("b"));
     stream.fail(new Error("the engine died"));
     for (const reader of [early, readAll(stream)]) expect(await reader).toEqual([text("a"), text("b")]);
-    await expect(stream.stored()).rejects.toThrow("the engine died");
+    await expect(stream.stored(never)).rejects.toThrow("the engine died");
   });
 
   test("lets one reader leave, and goes on for the others", async () => {
@@ -79,7 +79,7 @@ describe("a reply's stream", () => {
     await expect(leaving).rejects.toThrow("gone");
     stream.write(text("a"));
     stream.end({ index: 0 });
-    expect([await staying, await stream.stored()]).toEqual([[text("a")], { index: 0 }]);
+    expect([await staying, await stream.stored(never)]).toEqual([[text("a")], { index: 0 }]);
   });
 });
 
