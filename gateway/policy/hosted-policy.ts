@@ -140,7 +140,7 @@ export class HostedPolicy implements Policy {
     };
   }
 
-  recording(): Provenance {
+  provenance(): Provenance {
     return { has_tokens: false, logprobs_mode: "none", special_tokens: "none" };
   }
 

@@ -41,7 +41,7 @@ export interface PreparedTurn {
 /** What answers calls: a model on an engine, or a hosted API. */
 export interface Policy {
   readonly info: GatewayInfo;
-  recording(sampling: Sampling): Provenance;
+  provenance(sampling: Sampling): Provenance;
   /** The length that the prompt would have. */
   measure(request: TurnRequest): Promise<number>;
   /** Does all that can refuse the call cheaply. */

@@ -73,7 +73,7 @@ export class TokenPolicy implements Policy {
     };
   }
 
-  recording(sampling: Sampling): Provenance {
+  provenance(sampling: Sampling): Provenance {
     return {
       has_tokens: true,
       logprobs_mode: this.engine.logprobsMode(sampling),

@@ -29,7 +29,7 @@ export class Sessions {
   create(spec: SessionSpec, idempotencyKey: string | null): SessionRecord {
     const { store, policy } = this.services;
     const { model, fingerprint } = policy.info;
-    const settings = { ...spec, model, fingerprint, ...policy.recording(spec.sampling) };
+    const settings = { ...spec, model, fingerprint, ...policy.provenance(spec.sampling) };
     if (settings.token_fields && !settings.has_tokens)
       throw new ApiError("invalid_request", "token_fields: a hosted API shows no tokens");
     const record = store.createSession(randomId(), randomId(), settings, idempotencyKey);
@@ -69,7 +69,7 @@ export class Sessions {
     if (record.finalized) throw new ApiError("session_closed", "this session is finalized");
     const { policy } = this.services;
     const { fingerprint, logprobs_mode, sampling } = record.settings;
-    if (fingerprint !== policy.info.fingerprint || logprobs_mode !== policy.recording(sampling).logprobs_mode)
+    if (fingerprint !== policy.info.fingerprint || logprobs_mode !== policy.provenance(sampling).logprobs_mode)
       throw new ApiError("model_changed", "this session began with another model, template or prompt setting");
     return this.loaded.use(id, () => new Session(record, this.services));
   }

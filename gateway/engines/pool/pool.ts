@@ -118,7 +118,7 @@ export class Pool implements Engine {
           await replica.ready(request.interrupt ?? signal);
           return replica.engine.generate(sink.remainderOf(request), sink, signal);
         });
-        replica.relapses = 0;
+        replica.outagesInARow = 0;
         return reason;
       } catch (error) {
         if (signal.aborted || error instanceof NoEngineFault || error instanceof ApiError) throw error;

@@ -24,7 +24,7 @@ export class Replica {
   /** Why it is down, or null while it is up. */
   failure: string | null = null;
   /** How often it has gone down since it last finished a call. Each time doubles its rest, as a probe proves little. */
-  relapses = 0;
+  outagesInARow = 0;
   /** It came back with another model or tokenizer, or a shorter context. */
   private unfit = false;
   private hasPassedCheck = false;
@@ -135,7 +135,7 @@ export class Replica {
   private async watch(): Promise<void> {
     const { signal } = this.closed;
     this.watching = true;
-    const restMs = backoffMs(Math.min(this.relapses++, MAX_DOUBLINGS), this.rules.probeEveryMs);
+    const restMs = backoffMs(Math.min(this.outagesInARow++, MAX_DOUBLINGS), this.rules.probeEveryMs);
     while (this.failure !== null && !signal.aborted) {
       try {
         await sleep(restMs, null, { signal, ref: false });

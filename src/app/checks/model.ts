@@ -79,7 +79,7 @@ export async function passQuickChecks(
     // The engines have been opened already, so one that is missing now is not reported.
     ...ofServers.filter(({ check }) => check !== REACHABLE),
     ...(await checkTemplate(loaded.model)),
-    ...checkSampling(sampling, policy.recording(sampling).logprobs_mode),
+    ...checkSampling(sampling, policy.provenance(sampling).logprobs_mode),
   ];
   const failed = findings.find(({ level }) => level === "failed");
   if (failed) throw new InputError(`${failed.check}: ${failed.text}`);
