@@ -120,7 +120,9 @@ async function againstBatches() {
       limits,
       pipeline: await timed(() => play(groups)),
       batches: await timed(async () => {
-        for (const batch of inBatches(groups, size)) await play(batch, staged(stages, batch.length));
+        // Under their own ids, they would be finished already.
+        const again = groups.map((group) => ({ ...group, id: `${group.id}-staged` }));
+        for (const batch of inBatches(again, size)) await play(batch, staged(stages, batch.length));
       }),
     };
   });
