@@ -26,7 +26,8 @@ export interface Regraded {
 }
 
 /** Gives what the agent left, or else why the episode cannot be graded again. */
-function workOf({ attempt, work, inSession }: RunnerEpisode, task: Task | undefined): Work | string {
+function workOf(episode: RunnerEpisode, task: Task | undefined, image: string | undefined): Work | string {
+  const { attempt, run, work, inSession } = episode;
   if (!task) return "not in --tasks";
   // The gateway's faults, and a lost sandbox, leave rows or files that cannot be trusted.
   if (attempt.reward === null && attempt.outcome !== "grader_failed") return "with no reward";
@@ -34,6 +35,9 @@ function workOf({ attempt, work, inSession }: RunnerEpisode, task: Task | undefi
   if (!stored || (!stored.changes && readsFiles(task.grader))) return "with no diff";
   if (stored.taskDigest !== startingPointDigest(task)) return "whose prompt, files or setup have changed";
   if (followsEpisode(task.grader)) return "whose grader follows a live episode";
+  const earlier = run?.settings.image;
+  if (!task.image && readsFiles(task.grader) && earlier !== image)
+    return `whose run had ${earlier === undefined ? "no --image" : `--image ${earlier}`}`;
   async function conversation(): Promise<Conversation> {
     const found = inSession(mainConversation);
     if (!found) throw new Error("its replies are in a separate gateway's store; add a --store for that one");
@@ -63,15 +67,6 @@ export async function regrade(config: Config<"regrade">, context: Context): Prom
   const runner = await buildRunner(settings, context, { ownsStore: write });
   const tasks = new Map(runner.tasks.map((task) => [task.id, task]));
 
-  function workOn(episode: RunnerEpisode): Work | string {
-    const work = workOf(episode, tasks.get(episode.attempt.taskId));
-    if (typeof work === "string") return work;
-    const image = episode.run?.settings.image;
-    if (!work.task.image && readsFiles(work.task.grader) && image !== config.image)
-      return `whose run had ${image === undefined ? "no --image" : `--image ${image}`}`;
-    return work;
-  }
-
   async function gradeAgain({ attempt }: RunnerEpisode, work: Work, stop: AbortSignal): Promise<Grade> {
     const name = `${attempt.episodeId} (${attempt.taskId})`;
     const graded = await gradeStored(work, sandboxSettings(settings, runner), stop).catch(messageOf);
@@ -90,7 +85,7 @@ export async function regrade(config: Config<"regrade">, context: Context): Prom
   const graded: Grade[] = [];
   const leftAlone: string[] = [];
   await inPool(episodes, config.grading_concurrency, cancel, async (episode, stop) => {
-    const work = workOn(episode);
+    const work = workOf(episode, tasks.get(episode.attempt.taskId), config.image);
     if (typeof work === "string") leftAlone.push(work);
     else graded.push(await gradeAgain(episode, work, stop));
     const done = graded.length + leftAlone.length;
