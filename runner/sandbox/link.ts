@@ -1,7 +1,7 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect } from "node:http2";
 import { messageOf } from "../../common/errors.js";
 import { tryParseJson } from "../../common/json.js";
-import { DISK_FULL_STATUS, REMOTE_WINDOW_BYTES, sessionOptions } from "../../sidecar/link/protocol.js";
+import { DISK_FULL_STATUS, sessionOptions, windowBytes } from "../../sidecar/link/protocol.js";
 import { InfrastructureError } from "../task/outcome.js";
 import type { SandboxHandle } from "./provider.js";
 
@@ -18,17 +18,11 @@ export class Link {
   private cause = "its connection closed";
 
   constructor(private readonly handle: SandboxHandle) {
-    this.session = connect("http://sandbox", {
-      ...sessionOptions(handle.isRemote),
-      createConnection: () => handle.link,
-    });
-    if (handle.isRemote)
-      this.session.once(
-        "connect",
-        () => this.session.destroyed || this.session.setLocalWindowSize(REMOTE_WINDOW_BYTES),
-      );
+    const { link, isRemote } = handle;
+    this.session = connect("http://sandbox", { ...sessionOptions(isRemote), createConnection: () => link });
+    this.session.once("connect", (session) => session.destroyed || session.setLocalWindowSize(windowBytes(isRemote)));
     this.session.on("error", () => this.close());
-    handle.link.once("close", () => this.close());
+    link.once("close", () => this.close());
   }
 
   /** Calls `begin` at each cut, and what it returned once the link is back. Gives the function that stops watching. */

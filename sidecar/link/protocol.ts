@@ -163,11 +163,11 @@ export type Changes = z.output<typeof changesSchema>;
 
 export const relaySchema = z.object({ checksCallers: z.boolean() });
 
-/** HTTP/2's default would move 64 KiB a round trip. A pipe needs no more, and hangs on more. */
-export const REMOTE_WINDOW_BYTES = 4 * 1024 * 1024;
+/** HTTP/2's default would move 64 KiB a round trip. */
+export const windowBytes = (isRemote = false): number => (isRemote ? 4 : 1) * 2 ** 20;
 
 export const sessionOptions = (isRemote = false): SessionOptions => ({
   // In megabytes. Queued writes count against it, and the default of 10 is less than one large file.
   maxSessionMemory: 1024,
-  ...(isRemote && { settings: { initialWindowSize: REMOTE_WINDOW_BYTES } }),
+  settings: { initialWindowSize: windowBytes(isRemote) },
 });

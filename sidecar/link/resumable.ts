@@ -71,10 +71,11 @@ export class ResumableStream extends Duplex {
   /** HTTP/2's own flow control bounds what is pushed. */
   override _read(): void {}
 
-  override _write(chunk: Buffer, _encoding: string, done: () => void): void {
-    for (let at = 0; at < chunk.length; at += MAX_DATA_BYTES) {
-      // A copy, since the writer may use its buffer again.
-      const piece = Buffer.from(chunk.subarray(at, at + MAX_DATA_BYTES));
+  override _writev(chunks: { chunk: Buffer }[], done: () => void): void {
+    // A copy, since the writer may use its buffers again.
+    const bytes = Buffer.concat(chunks.map(({ chunk }) => chunk));
+    for (let at = 0; at < bytes.length; at += MAX_DATA_BYTES) {
+      const piece = bytes.subarray(at, at + MAX_DATA_BYTES);
       this.unconfirmed.push(piece);
       this.written += piece.length;
       if (this.connection?.synced) this.sendData(piece);

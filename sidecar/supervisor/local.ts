@@ -1,8 +1,9 @@
 // The supervisor of a local sandbox. Its link is its standard streams, and each command has a PID namespace of its own.
 import { readFileSync } from "node:fs";
-import { Duplex, type Readable } from "node:stream";
+import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
+import { linkOver } from "../link/pipes.js";
 import { type Command, INFO_FD, type SupervisorConfig } from "../link/protocol.js";
 import { orNothing } from "../system/or-nothing.js";
 import { killQuietly, type SupervisedProcess, spawnCommand } from "./process.js";
@@ -32,6 +33,5 @@ function startNested(
 
 export function superviseLocally(config: SupervisorConfig): void {
   process.stdin.once("end", () => process.exit(0));
-  const link = Duplex.from({ readable: process.stdin, writable: process.stdout });
-  supervise(link, (command) => startNested(command, config), false);
+  supervise(linkOver(process.stdin, process.stdout), (command) => startNested(command, config), false);
 }

@@ -5,9 +5,9 @@ import {
   type Command,
   commandSchema,
   DISK_FULL_STATUS,
-  REMOTE_WINDOW_BYTES,
   relaySchema,
   sessionOptions,
+  windowBytes,
 } from "../link/protocol.js";
 import { Callers } from "./callers.js";
 import type { SupervisedProcess } from "./process.js";
@@ -74,7 +74,7 @@ export function supervise(
   });
   server.on("session", (session) => {
     session.once("close", () => process.exit(0));
-    if (isRemote) session.setLocalWindowSize(REMOTE_WINDOW_BYTES);
+    session.setLocalWindowSize(windowBytes(isRemote));
   });
   server.emit("connection", link);
 }

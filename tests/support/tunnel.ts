@@ -2,13 +2,13 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { connect } from "node:net";
-import { Duplex } from "node:stream";
 import { onTestFinished } from "vitest";
 import { AgentClock } from "../../runner/attempt/clock.js";
 import { Tunnel } from "../../runner/attempt/tunnel.js";
 import { GatewayClient } from "../../runner/gateways/client.js";
 import { Link } from "../../runner/sandbox/link.js";
 import { ToolCalls } from "../../runner/tools/tool-calls.js";
+import { linkOver } from "../../sidecar/link/pipes.js";
 import { ADMIN_KEY } from "./gateway.js";
 import { scratch } from "./scratch.js";
 
@@ -25,9 +25,11 @@ export async function openTunnel(gatewayUrl, { sessionId = "s", tools = [], agen
   const { stdin, stdout } = spawn(process.execPath, ["dist/sidecar.cjs", "supervise", config], {
     stdio: ["pipe", "pipe", "inherit"],
   });
-  const pipes = new Duplex({ read() {}, write: (chunk, _encoding, done) => stdin.write(chunk, () => done()) });
-  stdin.on("error", () => {});
-  stdout.on("data", (chunk) => pipes.push(chunk)).once("close", () => pipes.destroy());
+  const pipes = linkOver(
+    stdout,
+    stdin.on("error", () => {}),
+  );
+  stdout.once("close", () => pipes.destroy());
   const link = new Link({ link: pipes, diagnostics: () => "" });
   const clock = new AgentClock(600_000, 0);
   const replyIds = [];

@@ -114,6 +114,15 @@ describe("what passes", () => {
     expect(await socket.ended).toMatch(/<1>.*not_found.*<3>/s);
   });
 
+  test("large calls and large replies at the same time, which must not leave both ends waiting", async () => {
+    const { origin } = await prepare();
+    const body = "x".repeat(4 * 2 ** 20);
+    const converse = async () => {
+      for (let i = 0; i < 5; i++) expect(await (await post(origin + CHAT, body)).text()).toHaveLength(body.length + 2);
+    };
+    await Promise.all(Array.from({ length: 6 }, converse));
+  });
+
   const hasIpv6 = Object.values(networkInterfaces()).some((each) => each.some(({ address }) => address === "::1"));
   test.skipIf(!hasIpv6)("a call to a gateway at an IPv6 address", async () => {
     const server = createServer((request, response) => response.end(request.headers.host));

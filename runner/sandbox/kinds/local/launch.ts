@@ -1,9 +1,10 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdir, readFile } from "node:fs/promises";
-import { Duplex, type Readable, type Writable } from "node:stream";
+import type { Duplex, Readable, Writable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
+import { linkOver } from "../../../../sidecar/link/pipes.js";
 import { processMark } from "../../leftovers.js";
 import type { SandboxHandle } from "../../provider.js";
 import type { Cgroup, CgroupLimits } from "./cgroup.js";
@@ -59,18 +60,6 @@ async function becomesIdle(supervisorPid: number): Promise<boolean> {
     if (isLastLook) return false;
     await sleep(50);
   }
-}
-
-/** Not `Duplex.from`, which never finishes a write to a dead process, and so wedges the HTTP/2 session above it. */
-function linkOver(stdout: Readable, stdin: Writable, closed: Promise<unknown>): Duplex {
-  const link = new Duplex({
-    read: () => stdout.resume(),
-    write: (chunk, _encoding, done) => stdin.write(chunk, () => done()),
-  });
-  stdout.on("data", (chunk) => link.push(chunk) || stdout.pause());
-  // Only now has all of standard error been read, which is what explains the death.
-  closed.then(() => link.destroy());
-  return link;
 }
 
 /** Starts bubblewrap with the supervisor as the first process of new namespaces. */
@@ -143,8 +132,11 @@ export async function launch(spec: Launch): Promise<LocalHandle> {
     await destroy();
     throw printed ? new Error(printed.trim()) : error;
   }
+  const link = linkOver(pipe(1), pipe(0));
+  // Only then has all of standard error been read, which is what explains the death.
+  closed.then(() => link.destroy());
   return {
-    link: linkOver(pipe(1), pipe(0), closed),
+    link,
     sidecar: `${SIDECAR.node} ${SIDECAR.bundle}`,
     env: ENV,
     limitHits: async () => (await cgroup?.hits()) ?? { memory: 0, processes: 0 },
