@@ -84,17 +84,13 @@ export class Tunnel {
   }
 
   private async serve(call: AgentCall): Promise<void> {
-    const { method, url = "", headers, socket } = call.request;
+    const { request, response } = call;
+    const { method, url = "", headers, socket } = request;
     const { agent, gateway, sessionId, toolCalls } = this.options;
     const [route = "", query] = url.split("?");
     if (route === MCP_ROUTE && toolCalls.tools.length > 0) return this.serveTools(call);
     if (!MODEL_ROUTE.test(route) || (method !== "GET" && method !== "POST"))
-      return refuse(
-        call.response,
-        404,
-        "not_found",
-        "only this session's model routes can be reached from the sandbox",
-      );
+      return refuse(response, 404, "not_found", "only this session's model routes can be reached from the sandbox");
 
     const isSse = new URLSearchParams(query).get("alt") === "sse";
     const target = gateway.sessionUrl(sessionId, isSse ? `${route}?alt=sse` : route);
@@ -121,7 +117,7 @@ export class Tunnel {
     const onStatus = (status: number): void => {
       if (status >= 400 && status < 500) end = "refused";
       if (status !== 200 || !isPost || this.hasReplied) return;
-      // The policy has had no say so far, so whichever process has called until now is the agent.
+      // The policy has had no say so far, so whichever process has connected until now is the agent.
       this.hasReplied = true;
       this.connections.fixAgent();
     };
