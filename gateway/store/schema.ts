@@ -69,7 +69,7 @@ const FIRST_RELEASED = `
     PRIMARY KEY (session_id, turn)
   ) STRICT, WITHOUT ROWID;
 
-  -- Written at finalize, so that health figures need not read the turns.
+  -- Written at finalize, so that figures need not read the turns.
   CREATE TABLE summaries (session_id TEXT PRIMARY KEY, summary TEXT NOT NULL) STRICT, WITHOUT ROWID;`;
 
 export const MIGRATIONS: readonly Migration[] = [{ format: 3, sql: FIRST_RELEASED }];

@@ -1,4 +1,4 @@
-// A session in a few numbers, for health figures. No token is read.
+// A session in a few numbers, for `report` and the viewer. No token is read.
 import type { Version } from "../../common/api.js";
 import { versionRange } from "../../common/api.js";
 import type { SessionSummary } from "../../common/session-summary.js";

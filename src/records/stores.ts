@@ -96,7 +96,7 @@ export class Stores {
   lastAttempts(episodeId: string, ledgers: Iterable<LedgerFile> = this.ledgers.values()): Joined[] {
     const attempts = [...ledgers].flatMap((file) => file.headsOf(episodeId));
     const sessions = attempts.flatMap(({ sessionId }) => (sessionId === null ? [] : this.copiesOf(sessionId)));
-    return this.join(attempts, sessions).filter(({ standing }) => standing !== "replaced");
+    return this.join(attempts, sessions).filter(({ attempt, standing }) => attempt && standing !== "replaced");
   }
 
   /** All that the stores hold of it. Its large parts are read on use, which must come before `close`. */

@@ -6,6 +6,7 @@ import { log } from "../../common/log.js";
 import { Thread } from "../../common/thread.js";
 import type { Gateways } from "../../runner/gateways/gateways.js";
 import type { Finish, GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
+import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
 import type { Delivery, GroupRequest, GroupState, Query, ServiceStatus } from "./api.js";
 import { MAX_GROUP_MIB, type PackedGroup, type PackRequest, type Pieces, withList } from "./delivery.js";
@@ -23,6 +24,8 @@ export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | 
   /** Whether a stored run has this server's model, agent and name. */
   isOwnRun(runId: string, group: GroupRecord<GroupSpec>): boolean;
 }
+
+type Taken = { groups: Pieces[]; cursor: number };
 
 /** A reply takes no further group once it is this large. */
 const FULL_REPLY_BYTES = 100e6;
@@ -133,19 +136,17 @@ export class RolloutService {
     await Promise.all([this.runner.stop(), this.packer.close()]);
   }
 
-  private async take(
-    finished: readonly Finish[],
-    updates: number | undefined,
-  ): Promise<{ groups: Pieces[]; cursor: number }> {
-    const taken = { groups: [] as Pieces[], cursor: 0 };
+  private async take(finished: readonly Finish[], updates: number | undefined): Promise<Taken> {
+    const taken: Taken = { groups: [], cursor: 0 };
     let bytes = 0;
     for (const finish of finished) {
       if (bytes >= FULL_REPLY_BYTES) break;
       await this.judging.runExclusive(async () => {
         if (!this.isStill(finish)) return;
         const group = this.groups.record(finish.id);
-        const packed = await this.packOrRerun(group, updates);
-        if (!packed) return;
+        const packed = await this.pack(group, updates);
+        if (!this.isStill(finish)) return;
+        if (!packed) return this.rerun(group);
         bytes += packed.json.length;
         if (taken.groups.length > 0 && bytes > MAX_GROUP_MIB * 2 ** 20) return;
         if (packed.error !== null) log.alarm(`The group ${group.id} is given with no rows: ${packed.error}`);
@@ -165,35 +166,33 @@ export class RolloutService {
     return head?.state === "finished" && head.sequence === sequence;
   }
 
-  /** A group that a trainer has had may have been trained on, so it is never run again. */
-  private async packOrRerun(
-    group: GroupRecord<GroupSpec>,
-    count: number | undefined,
-  ): Promise<PackedGroup | undefined> {
-    const { ledger, retries, gateways, isOwnRun } = this.options;
-    const attempts = Array.from({ length: group.spec.n }, (_, at) => ledger.lastAttempt(episodeIdOf(group.id, at)));
+  /** Undefined if it must be run again. One that a trainer has had may have been trained on, so it never is. */
+  private async pack(group: GroupRecord<GroupSpec>, count: number | undefined): Promise<PackedGroup | undefined> {
+    const { retries, gateways, isOwnRun } = this.options;
+    const attempts = this.lastAttempts(group);
     const known = attempts.flatMap((each) => (each && gateways.called(each.gateway).length > 0 ? [each.gateway] : []));
     const updates = new Map(known.map((name) => [name, count]));
     const isForeign = attempts[0] !== undefined && !isOwnRun(attempts[0].runId, group);
-    const canRerun = !group.isReceived && group.reruns < retries;
-    if (group.isReceived || !isForeign) {
+    const canRerun = group.reruns < retries;
+    if (group.isReceived) {
       // With no receipt in the ledger, one that could have been run again had no stale episode.
-      const receipt = group.receipt ?? (group.isReceived && group.reruns < retries ? [] : null);
-      const packed = await this.packer.ask({
-        group: { ...group, receipt },
-        updates,
-        refusal: isForeign ? FOREIGN : null,
-      });
-      if (!this.isStill(group)) return undefined;
-      if (packed.stale.length === 0 || !canRerun) return packed;
+      const receipt = group.receipt ?? (canRerun ? [] : null);
+      return this.packer.ask({ group: { ...group, receipt }, updates, refusal: isForeign ? FOREIGN : null });
     }
-    // All of it, since to redo only the slow episodes would favour quick ones within the group.
-    this.groups.rerun(
-      group.id,
-      attempts.map((each) => each?.attempt ?? 0),
-    );
+    if (isForeign) return undefined;
+    const packed = await this.packer.ask({ group, updates, refusal: null });
+    return packed.stale.length > 0 && canRerun ? undefined : packed;
+  }
+
+  /** All of it, since to redo only the slow episodes would favour quick ones within the group. */
+  private rerun(group: GroupRecord<GroupSpec>): void {
+    const replaced = this.lastAttempts(group).map((each) => each?.attempt ?? 0);
+    this.groups.rerun(group.id, replaced);
     this.runner.start(group.id);
-    return undefined;
+  }
+
+  private lastAttempts({ id, spec }: GroupRecord<GroupSpec>): (AttemptRecord | undefined)[] {
+    return Array.from({ length: spec.n }, (_, at) => this.options.ledger.lastAttempt(episodeIdOf(id, at)));
   }
 
   private async closeGroups(ids: readonly string[], state: "acknowledged" | "cancelled"): Promise<GroupState[]> {

@@ -22,15 +22,11 @@ export class Scope {
     return [...groupBy(latest, ({ groupId }) => String(groupId))].map(([id, summaries]) => groupFigures(id, summaries));
   });
   readonly series: Readonly<Record<Axis, () => Series>> = {
-    version: once(() =>
-      byVersion(this.summaries).map(([version, summaries]) => [String(version ?? "unknown"), summaries]),
-    ),
-    group: once(() =>
-      [...groupBy(this.summaries, ({ groupId, key }) => groupId ?? key).values()].map((summaries, at) => [
-        `${at + 1}`,
-        summaries,
-      ]),
-    ),
+    version: once(() => byVersion(this.summaries).map(([version, some]) => [String(version ?? "unknown"), some])),
+    group: once(() => {
+      const groups = groupBy(this.summaries, ({ groupId, key }) => groupId ?? key);
+      return [...groups.values()].map((some, at) => [`${at + 1}`, some]);
+    }),
   };
 
   constructor(readonly summaries: readonly EpisodeSummary[]) {}
