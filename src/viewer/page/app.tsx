@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import type { Answers } from "../api.js";
-import { ComparePage, EpisodePage } from "./episode/pages.js";
+import { ComparePage, EpisodePage } from "./episode/pane.js";
 import { counted } from "./format.js";
 import { EpisodeList } from "./lists/episodes.js";
 import { GroupList } from "./lists/groups.js";

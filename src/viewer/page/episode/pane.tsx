@@ -5,11 +5,11 @@ import { duration, NONE, precise, whole } from "../format.js";
 import { Answered, Figures, Links, Notice } from "../parts/layout.js";
 import { Outcome, Rewards, Tag } from "../parts/marks.js";
 import { Text } from "../parts/text.js";
-import { href } from "../route.js";
+import { href, type Route } from "../route.js";
 import { live, useAnswer } from "../use-answer.js";
 import { Details } from "./details.js";
 import { Diff, Logs } from "./outputs.js";
-import type { Place, TabProps } from "./place.js";
+import { type Place, sideOf, type TabProps } from "./place.js";
 import { Tokens } from "./tokens.js";
 import { Transcript } from "./transcript.js";
 import { Tree } from "./tree.js";
@@ -100,7 +100,7 @@ function Body({ episode, place }: TabProps): VNode {
 }
 
 /** `alone` is the episode's own URL, when it stands beside another. */
-export function Pane({ place, alone }: { place: Place; alone?: string }): VNode {
+function Pane({ place, alone }: { place: Place; alone?: string }): VNode {
   return (
     <Answered asked={useAnswer("episode", { id: place.params.id }, { againMs: whileRunning })}>
       {(episode) => (
@@ -112,3 +112,19 @@ export function Pane({ place, alone }: { place: Place; alone?: string }): VNode 
     </Answered>
   );
 }
+
+export const EpisodePage = ({ route }: { route: Route }): VNode => <Pane key={route.params.id} place={route} />;
+
+export const ComparePage = ({ route }: { route: Route }): VNode => (
+  <div class="sides">
+    {(["a", "b"] as const).map((side) => {
+      const place = sideOf(route, side);
+      const { id, tab, row, colour } = place.params;
+      return (
+        <div key={`${side} ${id}`} class="side">
+          <Pane place={place} alone={href("episode", { id, tab, row, colour })} />
+        </div>
+      );
+    })}
+  </div>
+);
