@@ -77,15 +77,6 @@ export async function startRllm(engine) {
   return { ...rllm, open: async () => ({ base_url: `${rllm.url}/sessions/s${sessions++}/v1` }) };
 }
 
-const control = async (url, route) => JSON.parse(await post(url + route, "{}", ADMIN));
-
-/** Takes one of the names in `gateway.mjs`. */
-export async function startWithout(engine, leftOut) {
-  const script = "scripts/bench/support/gateway.mjs";
-  const gateway = await start(process.execPath, (folder) => [script, engine.url, folder, leftOut]);
-  return { ...gateway, open: () => control(gateway.url, "/sessions") };
-}
-
 /** BENCH_NODE_FLAGS, such as `--cpu-prof`, go to the gateway's Node. `fill` can write its store first. */
 export async function startRollcage(engine, fill) {
   const flags = process.env.BENCH_NODE_FLAGS?.split(" ") ?? [];
@@ -93,10 +84,11 @@ export async function startRollcage(engine, fill) {
     fill?.(folder);
     return [...flags, BIN, "serve", "--port", "0", "--model", MODEL, "--engine", engine.url, "--store", folder];
   });
+  const control = async (route) => JSON.parse(await post(gateway.url + route, "{}", ADMIN));
   return {
     ...gateway,
-    open: () => control(gateway.url, "/sessions"),
-    finalize: ({ session_id: id }) => control(gateway.url, `/sessions/${id}/finalize`),
+    open: () => control("/sessions"),
+    finalize: ({ session_id: id }) => control(`/sessions/${id}/finalize`),
     async view(topic, query) {
       const response = await fetch(`${gateway.url}/view/api/${topic}?${new URLSearchParams(query)}`, {
         headers: ADMIN,
