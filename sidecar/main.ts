@@ -1,19 +1,10 @@
 // The entry of the sidecar's bundle. A role loads only what it uses, since every sandbox waits for this to start.
 import { json, text } from "node:stream/consumers";
-import {
-  changesSchema,
-  digestsSchema,
-  filesSchema,
-  IMAGE_NODE_OPTIONS,
-  protectionSchema,
-  remoteConfigSchema,
-  snapshotSpecSchema,
-  supervisorConfigSchema,
-} from "./link/protocol.js";
+import * as protocol from "./link/protocol.js";
 import { stockFifos } from "./system/child.js";
 
 async function superviseOnStdio(argument: string): Promise<void> {
-  const config = supervisorConfigSchema.parse(JSON.parse(argument));
+  const config = protocol.supervisorConfigSchema.parse(JSON.parse(argument));
   // If this fails, the first command tries again, and reports it.
   stockFifos(config.scratch).catch(() => undefined);
   (await import("./supervisor/local.js")).superviseLocally(config);
@@ -27,7 +18,7 @@ async function builtin(): Promise<void> {
   process.stdout.write(`${JSON.stringify(result)}\n`, () => process.exit(result.exit_status === "Submitted" ? 0 : 1));
 }
 
-const jsonInput = (): Promise<unknown> => json(process.stdin);
+const input = async <T>(schema: { parse(value: unknown): T }): Promise<T> => schema.parse(await json(process.stdin));
 const remote = () => import("./supervisor/remote.js");
 const apply = () => import("./files/apply.js");
 const collect = () => import("./files/collect.js");
@@ -37,21 +28,21 @@ const restore = () => import("./files/restore.js");
 const ROLES: Readonly<Record<string, (argument: string) => Promise<unknown>>> = {
   supervise: superviseOnStdio,
   "supervise-remote": async (config) =>
-    (await remote()).superviseRemotely(remoteConfigSchema.parse(JSON.parse(config))),
+    (await remote()).superviseRemotely(protocol.remoteConfigSchema.parse(JSON.parse(config))),
   attach: async () => (await remote()).attach(),
-  "write-files": async () => (await apply()).writeFiles(filesSchema.parse(await jsonInput())),
-  snapshot: async () => (await import("./files/snapshot.js")).takeSnapshot(snapshotSpecSchema.parse(await jsonInput())),
+  "write-files": async () => (await apply()).writeFiles(await input(protocol.filesSchema)),
+  snapshot: async () => (await import("./files/snapshot.js")).takeSnapshot(await input(protocol.snapshotSpecSchema)),
   collect: async (maxBytes) => (await collect()).collectChanges(Number(maxBytes)),
-  apply: async () => (await apply()).applyChanges(changesSchema.parse(await jsonInput())),
-  restore: async () => (await restore()).restoreProtected(protectionSchema.parse(await jsonInput())),
+  apply: async () => (await apply()).applyChanges(await input(protocol.changesSchema)),
+  restore: async () => (await restore()).restoreProtected(await input(protocol.protectionSchema)),
   "list-guarded": async () => (await restore()).listGuarded(),
-  lend: async () => (await collect()).lendFiles(digestsSchema.parse(await jsonInput())),
+  lend: async () => (await collect()).lendFiles(await input(protocol.digestsSchema)),
   builtin,
 };
 
 async function main([role = "", argument = ""]: string[]): Promise<void> {
-  if (process.env[IMAGE_NODE_OPTIONS]) process.env.NODE_OPTIONS = process.env[IMAGE_NODE_OPTIONS];
-  delete process.env[IMAGE_NODE_OPTIONS];
+  if (process.env[protocol.IMAGE_NODE_OPTIONS]) process.env.NODE_OPTIONS = process.env[protocol.IMAGE_NODE_OPTIONS];
+  delete process.env[protocol.IMAGE_NODE_OPTIONS];
   if (!Object.hasOwn(ROLES, role)) throw new Error(`the role must be one of ${Object.keys(ROLES).join(", ")}`);
   const result = await ROLES[role]?.(argument);
   if (result !== undefined) process.stdout.write(JSON.stringify(result));

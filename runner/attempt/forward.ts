@@ -19,23 +19,19 @@ export interface Forwarding {
   readonly onStatus?: (status: number) => void;
 }
 
-/** What the gateway said about a reply. */
-export interface Forwarded {
-  readonly status: number;
-  /** With the trailers. */
-  readonly headers: IncomingHttpHeaders;
-}
-
 export function pickHeaders(headers: IncomingHttpHeaders, names: readonly string[]): IncomingHttpHeaders {
   const isPlain = (name: string): boolean => typeof headers[name] === "string" && /^[ -~]+$/.test(headers[name]);
   return Object.fromEntries(names.filter(isPlain).map((name) => [name, headers[name]]));
 }
 
-/** Gives null if the agent left before the reply was whole, and rejects if the gateway did. Either cut is passed on. */
+/**
+ * Gives the reply's status, and its headers with its trailers. If the agent leaves before the reply is whole, it gives
+ * null, and if the gateway does, it rejects. Either cut is passed on.
+ */
 export function forward(
   { request, body, response }: AgentCall,
   { url, headers, onStatus }: Forwarding,
-): Promise<Forwarded | null> {
+): Promise<{ status: number; headers: IncomingHttpHeaders } | null> {
   request.headers = { ...headers, host: url.host, "content-length": String(body.length) };
   // Given a URL, httpxy would look up an IPv6 address as a name, brackets and all.
   const target = { protocol: url.protocol, port: url.port, hostname: urlToHttpOptions(url).hostname ?? "" };

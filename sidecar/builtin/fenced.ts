@@ -1,5 +1,6 @@
 // For models whose chat template has no tools: a call is a fenced block that is labelled with the tool's name.
 import * as z from "zod/mini";
+import { orNothing } from "../system/or-nothing.js";
 import { type Message, type Mode, orError } from "./mode.js";
 import type { Tool } from "./tools.js";
 
@@ -33,13 +34,8 @@ function textArgument({ parameters }: Tool): string | undefined {
 function argumentsOf(tool: Tool, body: string): unknown {
   const key = textArgument(tool);
   if (!key) return JSON.parse(body.trim() || "{}");
-  try {
-    const args = JSON.parse(body);
-    if (key in args) return args;
-  } catch {
-    // It is the bare text.
-  }
-  return { [key]: body.replace(/\n$/, "") };
+  const args = orNothing(() => JSON.parse(body));
+  return args instanceof Object && key in args ? args : { [key]: body.replace(/\n$/, "") };
 }
 
 function usage(tool: Tool): string {

@@ -25,9 +25,7 @@ export interface SpawnOptions {
   readonly uid?: number | undefined;
 }
 
-export function killQuietly(pid: number, signal: NodeJS.Signals = "SIGKILL"): void {
-  orNothing(() => process.kill(pid, signal));
-}
+export const killQuietly = (pid: number, signal = "SIGKILL"): void => void orNothing(() => process.kill(pid, signal));
 
 /**
  * The supervisor touches no file that a command could have replaced: even `cwd` is entered by the shell. `enderOf`
