@@ -2,6 +2,7 @@
 import type { ServerResponse } from "node:http";
 import { ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { errorReply } from "../../common/http/errors.js";
+import { log } from "../../common/log.js";
 import type { Dialect, DialectRequest } from "../dialects/dialect.js";
 import type { TokenFields } from "../dialects/token-fields.js";
 import { wireJson } from "../dialects/wire.js";
@@ -68,6 +69,8 @@ export class ReplyWriter {
     if (this.clientLeft.aborted) return;
     const { error, status, headers, body } = errorReply(cause, this.dialect.errorBody);
     const { stream } = this.request;
+    // The recorder has reported any failure to sample, and those all have a code.
+    if (error !== cause) log.alarm(`a reply could not be written: ${error.message}`);
     clearInterval(this.keepAlive);
     if (!this.outgoing.headersSent) {
       this.outgoing.writeHead(status, headers).end(JSON.stringify(body));

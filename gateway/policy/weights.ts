@@ -1,5 +1,4 @@
 import type { Version, WeightsStatus } from "../../common/api.js";
-import { orAborted } from "../../common/async.js";
 import { randomId } from "../../common/digest.js";
 import { EngineAborted } from "../engines/engine.js";
 import type { WeightsState } from "../turn/tokens.js";
@@ -14,7 +13,7 @@ export interface WeightsStore {
 export class Weights {
   private current: WeightsState;
   private readonly running = new Map<AbortController, Promise<unknown>>();
-  private readonly waiting: (() => void)[] = [];
+  private readonly waiting = new Set<() => void>();
 
   private pausedSince = performance.now();
   private pausedBeforeMs = 0;
@@ -57,7 +56,7 @@ export class Weights {
   resume(version: Version): void {
     if (!this.current.paused && this.current.version === version) return;
     this.change({ ...this.next(version), paused: false });
-    for (const wake of this.waiting.splice(0)) wake();
+    for (const wake of this.waiting) wake();
   }
 
   /** Waits out any pause, and runs the work. Its signal fires with `cancel`, and at the next pause. */
@@ -65,7 +64,7 @@ export class Weights {
     cancel: AbortSignal,
     work: (state: WeightsState, signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
-    while (this.current.paused) await orAborted(new Promise<void>((wake) => this.waiting.push(wake)), cancel);
+    while (this.current.paused && !cancel.aborted) await this.nextResumeOr(cancel);
     cancel.throwIfAborted();
     const controller = new AbortController();
     const forward = (): void => controller.abort(cancel.reason);
@@ -78,6 +77,19 @@ export class Weights {
       this.running.delete(controller);
       cancel.removeEventListener("abort", forward);
     }
+  }
+
+  /** A pause can last for hours, so a cancelled call must leave nothing here that holds its request. */
+  private nextResumeOr(cancel: AbortSignal): Promise<void> {
+    return new Promise((resolve) => {
+      const wake = (): void => {
+        this.waiting.delete(wake);
+        cancel.removeEventListener("abort", wake);
+        resolve();
+      };
+      this.waiting.add(wake);
+      cancel.addEventListener("abort", wake);
+    });
   }
 
   private next(version: Version | null): WeightsState {

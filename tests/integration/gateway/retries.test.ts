@@ -1,7 +1,8 @@
 import { once } from "node:events";
 import { request as httpRequest } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { chatCompletions } from "../../../gateway/dialects/chat/chat.js";
 import { gate } from "../../support/engine.js";
 import { admin, assistant, eventsOf, ok, post, results, startSession, user } from "../../support/gateway.js";
 import { bash } from "../../support/model.js";
@@ -236,6 +237,30 @@ test.each([
   await expect(dropped).rejects.toThrow();
   await status();
   expect((await status()).faults).toEqual([]);
+});
+
+test.each([false, true])("a stored reply that cannot be written is not delivered (stream: %s)", async (stream) => {
+  const { script, request, chat, finish, calls, store, alarms, session_id: id } = await startSession();
+  const { read } = chatCompletions;
+  const spy = vi.spyOn(chatCompletions, "read").mockImplementationOnce((...args) => {
+    const lowered = read(...args);
+    const broken = () => {
+      throw new RangeError("Invalid string length");
+    };
+    return { ...lowered, whole: broken, stream: lowered.stream && { ...lowered.stream, close: broken } };
+  });
+  onTestFinished(() => spy.mockRestore());
+  script("the only reply");
+  const response = await request([user("go")], { stream });
+  expect([response.status, await response.text()]).toEqual([
+    stream ? 200 : 500,
+    expect.stringMatching("gateway_failed"),
+  ]);
+  expect(store.turns(id)).toMatchObject([{ delivery: null }]);
+  expect(alarms).toEqual(["a reply could not be written: Invalid string length"]);
+
+  expect((await chat([user("go")])).content).toBe("the only reply");
+  expect([(await finish()).trained, calls.length]).toEqual([[0], 1]);
 });
 
 test("a call that a shutdown cut is on the record as our fault", async () => {

@@ -1,8 +1,11 @@
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { versionRange } from "../../../common/api.js";
 import { alignKept } from "../../../gateway/engines/llamacpp.js";
 import { Sample } from "../../../gateway/engines/sample.js";
+import { Weights } from "../../../gateway/policy/weights.js";
 import { promptDigest } from "../../../gateway/turn/digests.js";
 import { ReplyStream } from "../../../gateway/turn/reply-stream.js";
 
@@ -106,4 +109,21 @@ test("versions that are numbers compare by value, and names by when they sampled
     [0, 0],
     [null, null],
   ]);
+});
+
+test("a call that is cancelled during a pause leaves memory before the resume", async () => {
+  const weights = new Weights({ weights() {}, setWeights() {} }, "fingerprint");
+  await weights.pause();
+  async function cancelledCall() {
+    const [controller, reason] = [new AbortController(), {}];
+    const waiting = weights.runUnpaused(controller.signal, expect.fail).catch((error) => error === reason);
+    controller.abort(reason);
+    expect(await waiting).toBe(true);
+    return new WeakRef(reason);
+  }
+  const held = await cancelledCall();
+  await new Promise(setImmediate);
+  setFlagsFromString("--expose-gc");
+  runInNewContext("gc")();
+  expect([held.deref(), weights.status.paused]).toEqual([undefined, true]);
 });
