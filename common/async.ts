@@ -68,16 +68,16 @@ export function orAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> 
 }
 
 /** Work that runs once for all who ask for it meanwhile. */
-export class SharedWork {
-  private running: Promise<void> | null = null;
+export class SharedWork<T = void> {
+  private running: Promise<T> | null = null;
 
   /** Starts the work, unless it is running. The signal ends only this caller's wait. */
-  join(work: () => Promise<void>, signal: AbortSignal): Promise<void> {
-    signal.throwIfAborted();
+  join(work: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+    signal?.throwIfAborted();
     this.running ??= work().finally(() => {
       this.running = null;
     });
-    return orAborted(this.running, signal);
+    return signal ? orAborted(this.running, signal) : this.running;
   }
 }
 
@@ -91,6 +91,16 @@ export function once<T>(compute: () => T): () => T {
     kept ??= { value: compute() };
     return kept.value;
   };
+}
+
+/** Like `once`, but after a failure the next caller tries again. */
+export function onceItWorks<T>(work: () => Promise<T>): () => Promise<T> {
+  let kept: Promise<T> | undefined;
+  return () =>
+    (kept ??= work().catch((error: unknown) => {
+      kept = undefined;
+      throw error;
+    }));
 }
 
 const HUGE = 2 ** 20;

@@ -20,7 +20,8 @@ export interface Migration {
   readonly views?: string;
 }
 
-const isBusy = (error: unknown): boolean => error instanceof Database.SqliteError && error.code === "SQLITE_BUSY";
+export const isBusy = (error: unknown): boolean =>
+  error instanceof Database.SqliteError && error.code === "SQLITE_BUSY";
 
 /** The kernel drops this lock when its process dies, so a crash leaves nothing to clean up. */
 function lockForWriting(path: string): Database.Database {

@@ -1,10 +1,13 @@
 // Files, folders and programs on this machine.
+
+import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
 import { createReadStream, existsSync, statSync } from "node:fs";
-import { rm } from "node:fs/promises";
+import { readFile, rm } from "node:fs/promises";
 import { homedir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
 
 export function isFolder(path: string): boolean {
   try {
@@ -15,6 +18,8 @@ export function isFolder(path: string): boolean {
 }
 
 export const removeTree = (path: string): Promise<void> => rm(path, { recursive: true, force: true });
+
+export const readOrEmpty = (path: string): Promise<string> => readFile(path, "utf8").catch(() => "");
 
 export async function digestOfFile(path: string): Promise<string> {
   const hash = createHash("sha256");
@@ -34,6 +39,8 @@ export function findProgram(name: string): string | undefined {
     .map((folder) => join(folder, name))
     .find((file) => existsSync(file));
 }
+
+export const runProgram = promisify(execFile);
 
 /** A file that ships with the package, whether this code runs from its source or from dist/. */
 export function packageFile(path: string): string {

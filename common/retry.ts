@@ -27,6 +27,17 @@ export async function retry<T>(work: () => Promise<T>, { restsMs, forMs = 0, whe
   }
 }
 
+/** Whether it came true in time. The last look starts after the time is up, so a stalled process still gets one. */
+export async function pollUntil(isTrue: () => Promise<boolean>, everyMs: number, forMs: number): Promise<boolean> {
+  const deadline = performance.now() + forMs;
+  for (;;) {
+    const isLastLook = performance.now() > deadline;
+    if (await isTrue()) return true;
+    if (isLastLook) return false;
+    await sleep(everyMs);
+  }
+}
+
 /** A rest that doubles with each retry. */
 export const backoffMs = (retries: number, firstMs: number, longestMs = Number.POSITIVE_INFINITY): number =>
   Math.min(firstMs * 2 ** retries, longestMs);

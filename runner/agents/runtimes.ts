@@ -1,10 +1,11 @@
 // An agent's own Python or Node. conda-forge's builds run on any image with glibc. A copy of this host's needs the
 // host's libraries, which the local sandbox has.
+
 import { existsSync } from "node:fs";
 import { cp, mkdir, readFile, realpath } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { findProgram } from "../../common/files.js";
-import { nodeRuntime } from "../sandbox/kinds/local/node-runtime.js";
+import { nodeLibraries } from "../sandbox/libraries.js";
 import type { Installer } from "./installer.js";
 import { lockNote } from "./locks.js";
 import { type Install, runtimePackages } from "./preset.js";
@@ -33,9 +34,9 @@ async function copyHostNode(majors: readonly string[], folder: string, installer
   if (!majors.includes(process.versions.node.split(".")[0] ?? ""))
     throw missing(`Rollcage to run on Node ${majors.join(" or ")}`);
   installer.onStep(`copying ${process.execPath}`);
-  const [node, ...libraries] = await nodeRuntime();
-  if (node) await cp(node.source, join(folder, "bin/node"));
-  for (const { source } of libraries) await cp(source, join(folder, "lib", basename(source)), { dereference: true });
+  await cp(process.execPath, join(folder, "bin/node"));
+  for (const { path } of await nodeLibraries())
+    await cp(path, join(folder, "lib", basename(path)), { dereference: true });
 }
 
 /** Fills the folder so that it has `bin/python3`, `bin/node` or both, as the preset asks. */

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Mutex } from "async-mutex";
 import type { Link } from "./link.js";
-import { LIMITS, type Limit, type LimitHits } from "./provider.js";
+import type { Limit, LimitHits } from "./provider.js";
 
 interface Watched {
   readonly link: Link;
@@ -17,7 +17,7 @@ const PAUSE_PER_COUNT = 50;
 const DYING_MS = 1000;
 
 const risen = (before: LimitHits, now: LimitHits): Limit | undefined =>
-  LIMITS.find((limit) => (now[limit] ?? 0) > (before[limit] ?? 0));
+  (["memory", "processes"] as const).find((limit) => now[limit] > before[limit]);
 
 /** One sandbox's limits, from the end of its setup. */
 export class LimitWatch {

@@ -20,8 +20,7 @@ export interface AgentNeeds {
 /** The exit status of a process that SIGKILL ended. */
 export const KILLED = 128 + 9;
 
-export const LIMITS = ["memory", "processes", "disk"] as const;
-export type Limit = (typeof LIMITS)[number];
+export type Limit = "memory" | "processes" | "disk";
 
 /** How often a sandbox has run into its limits, as seen from outside it. */
 export interface LimitHits {
@@ -29,8 +28,6 @@ export interface LimitHits {
   readonly processes: number;
   /** Processes that were killed because the machine ran out of memory, where that can be told apart. */
   readonly hostKills?: number;
-  /** Only where a full disk ends the sandbox. */
-  readonly disk?: number;
   /** Where the service says why the sandbox has ended: a limit of its own, or its machine. It outranks the counts. */
   readonly endedBy?: Limit | "host";
 }

@@ -71,3 +71,7 @@ export const literalPattern = (path: string): string => path.replace(/[\\*?[\]{}
 /** Of an absolute path, from the nearest to the root. */
 export const parentsOf = (path: string): string[] =>
   path === "/" ? [] : [posix.dirname(path), ...parentsOf(posix.dirname(path))];
+
+/** For normalized absolute paths. The root does not count as a folder. */
+export const isWithin = (path: string, folder: string): boolean => path === folder || path.startsWith(`${folder}/`);
+export const overlap = (a: string, b: string): boolean => isWithin(a, b) || isWithin(b, a);

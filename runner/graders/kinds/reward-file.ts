@@ -7,6 +7,7 @@ import { HIDDEN_IN_GRADE, redact } from "../../../common/secrets.js";
 import { logOf } from "../../sandbox/sandbox.js";
 import {
   filesSchema,
+  isWithin,
   protectSchema,
   scriptSchema,
   type TaskFiles,
@@ -130,7 +131,7 @@ function withHint(reading: Reading, log: string): Reading {
 function checkFolders({ workdir, writable }: Pick<Task, "workdir" | "writable">): string | null {
   if (!writable.includes(TESTS_FOLDER) || !writable.includes(LOGS_FOLDER))
     return `writable: must list ${TESTS_FOLDER} and ${LOGS_FOLDER}, for the reward_file grader`;
-  const isEmptied = [TESTS_FOLDER, REWARD_FOLDER].some((folder) => `${workdir}/`.startsWith(`${folder}/`));
+  const isEmptied = [TESTS_FOLDER, REWARD_FOLDER].some((folder) => isWithin(workdir, folder));
   return isEmptied ? `workdir: cannot be ${workdir}, which is emptied before grading` : null;
 }
 

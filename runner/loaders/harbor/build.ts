@@ -2,7 +2,7 @@
 import { posix } from "node:path";
 import { quoted } from "../../../common/escape.js";
 import { TESTS_FOLDER } from "../../graders/kinds/reward-file.js";
-import type { TaskFiles } from "../../task/fields.js";
+import { isWithin, type TaskFiles } from "../../task/fields.js";
 import { CONTEXT_FOLDER, contentsOf, matchSource } from "./context.js";
 import {
   DOCKERFILE,
@@ -143,7 +143,7 @@ export class Build {
     const given = patterns.pop();
     if (given === undefined || patterns.length === 0) throw refuse(instruction, "needs a source and a destination");
     const destination = this.absolute(given, instruction);
-    if (`${destination}/`.startsWith(`${TESTS_FOLDER}/`))
+    if (isWithin(destination, TESTS_FOLDER))
       throw refuse(instruction, `${TESTS_FOLDER} is emptied before grading, so its files belong in tests/`);
 
     const sources = patterns.flatMap((pattern) => {

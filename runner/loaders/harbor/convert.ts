@@ -9,7 +9,7 @@ import {
   TESTS_FOLDER,
   USER_PROGRAMS,
 } from "../../graders/kinds/reward-file.js";
-import { hasText } from "../../task/fields.js";
+import { hasText, isWithin } from "../../task/fields.js";
 import { STAGES } from "../../task/stages.js";
 import { CONFIG_FILE, type HarborConfig, type Healthcheck, readConfig, readName, refuseField } from "./config.js";
 import { exportLine, type Variables } from "./dockerfile.js";
@@ -94,7 +94,7 @@ export async function convertTask(folder: TaskFolder, id: string): Promise<unkno
       ["environment", "workdir"],
       "must name a folder below /, unless a Dockerfile's WORKDIR does",
     );
-  if (`${workdir}/`.startsWith(`${TESTS_FOLDER}/`))
+  if (isWithin(workdir, TESTS_FOLDER))
     throw refuseField(toml, ["environment", "workdir"], `cannot be ${workdir}, which is emptied before grading`);
   const { tests, installs } = await readTests(folder);
 

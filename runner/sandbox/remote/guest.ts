@@ -1,12 +1,10 @@
 // For services that take no command at creation, and run ours through a root daemon inside the sandbox.
 
-import { createHash } from "node:crypto";
 import { once } from "node:events";
-import { readFile } from "node:fs/promises";
 import { basename } from "node:path";
 import { createWebSocketStream, WebSocket } from "ws";
 import { quoted } from "../../../common/escape.js";
-import { packageFile } from "../../../common/files.js";
+import { digestOfFile, packageFile } from "../../../common/files.js";
 import { TOKEN_HEADER } from "../../../sidecar/link/protocol.js";
 import { Counters, counterPaths, printFiles } from "../counters.js";
 import type { AgentNeeds, LimitHits } from "../provider.js";
@@ -18,9 +16,7 @@ export const nodeScript = (code: string, argument: string): string => `${NODE} -
 
 /** Succeeds where the sidecar is this build's. */
 export async function holdsOurSidecar(): Promise<string> {
-  const digest = createHash("sha256")
-    .update(await readFile(packageFile("dist/sidecar.cjs")))
-    .digest("hex");
+  const digest = await digestOfFile(packageFile("dist/sidecar.cjs"));
   return `[ -x ${NODE} ] && [ "$(sha256sum 2>/dev/null <${BUNDLE})" = '${digest}  -' ]`;
 }
 

@@ -1,12 +1,11 @@
-import { createHash, randomInt } from "node:crypto";
-import { posix } from "node:path";
+import { hash, randomInt } from "node:crypto";
 import { randomId } from "../../../common/digest.js";
 import { messageOf } from "../../../common/errors.js";
 import { quoted } from "../../../common/escape.js";
 import { log } from "../../../common/log.js";
 import { backoffMs, jittered, retry } from "../../../common/retry.js";
 import { REMOTE_SCRATCH, type RemoteConfig } from "../../../sidecar/link/protocol.js";
-import { parentsOf } from "../../task/fields.js";
+import { overlap, parentsOf } from "../../task/fields.js";
 import type { Task } from "../../task/task.js";
 import {
   AGENT_HOME,
@@ -33,10 +32,8 @@ const SYSTEM_FOLDERS = "/proc /sys /dev /etc /bin /sbin /lib /lib64 /usr/bin /us
 const NOT_THE_AGENTS = [SIDECAR_FOLDER, REMOTE_SCRATCH, ...SYSTEM_FOLDERS];
 
 export function checkRemoteTask({ workdir, writable }: Task): string | null {
-  const within = (path: string, folder: string): boolean => !/^\.\.(\/|$)/.test(posix.relative(folder, path));
-  const clash = [workdir, ...writable].find((path) =>
-    NOT_THE_AGENTS.some((folder) => within(path, folder) || within(folder, path)),
-  );
+  const isTheSystems = (path: string): boolean => path === "/" || NOT_THE_AGENTS.some((each) => overlap(path, each));
+  const clash = [workdir, ...writable].find(isTheSystems);
   const field = clash === workdir ? "workdir" : "writable";
   return clash ? `${field}: the agent cannot be given ${clash}, which holds the system's files` : null;
 }
@@ -64,7 +61,7 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
     const token = randomId();
     // Its own, since the kernel keeps some quotas by user across containers.
     const uid = randomInt(20_000, 60_000);
-    const websocket = { port: WEBSOCKET_PORT, tokenDigest: createHash("sha256").update(token).digest("hex") };
+    const websocket = { port: WEBSOCKET_PORT, tokenDigest: hash("sha256", token) };
     const config: RemoteConfig = {
       uid,
       heartbeatMs,

@@ -7,6 +7,7 @@ import { text } from "node:stream/consumers";
 import type Docker from "dockerode";
 import { create as createTar } from "tar";
 import { z } from "zod";
+import { SharedWork } from "../../../../common/async.js";
 import { digestOf, randomId } from "../../../../common/digest.js";
 import { InputError, messageOf } from "../../../../common/errors.js";
 import { tryParseJson } from "../../../../common/json.js";
@@ -99,7 +100,7 @@ export async function removeUnfinishedVolumes(docker: Docker, owner: string): Pr
 
 /** Runs share a finished volume. Each fills one of its own, so that none reads what another is writing. */
 export class SidecarVolume {
-  private underWay: Promise<string> | undefined;
+  private readonly looking = new SharedWork<string>();
 
   constructor(
     private readonly docker: Docker,
@@ -109,10 +110,7 @@ export class SidecarVolume {
 
   /** Gives its name. It looks each time, since the daemon would put an empty volume in the place of a pruned one. */
   ensure(anyImage: string): Promise<string> {
-    this.underWay ??= this.findOrFill(anyImage).finally(() => {
-      this.underWay = undefined;
-    });
-    return this.underWay;
+    return this.looking.join(() => this.findOrFill(anyImage));
   }
 
   private async findOrFill(anyImage: string): Promise<string> {

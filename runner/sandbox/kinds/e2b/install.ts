@@ -1,7 +1,9 @@
 // Makes a fresh sandbox fit for an agent: the sidecar is in it, and the ways to root that E2B builds in are shut.
+
 import { buffer } from "node:stream/consumers";
 import { CommandExitError, type Sandbox } from "@e2b/code-interpreter";
 import { create as createTar } from "tar";
+import { once } from "../../../../common/async.js";
 import { AGENT_FOLDER, type AgentNeeds } from "../../provider.js";
 import { CreationRefused, SIDECAR_FOLDER } from "../../remote/backend.js";
 import { checkLocked, holdsOurSidecar, holdsPreset } from "../../remote/guest.js";
@@ -37,12 +39,11 @@ async function asRoot(sandbox: Sandbox, script: string, signal: AbortSignal): Pr
 
 /** A folder of this machine, packed once, and only if some template lacks it. */
 function uploaderOf(source: () => Promise<string>, target: string) {
-  let packed: Promise<Blob> | undefined;
-  const pack = async (): Promise<Blob> =>
-    new Blob([await buffer(createTar({ cwd: await source(), gzip: { level: 1 }, portable: true }, ["."]))]);
+  const packed = once(
+    async () => new Blob([await buffer(createTar({ cwd: await source(), gzip: { level: 1 }, portable: true }, ["."]))]),
+  );
   return async (sandbox: Sandbox, signal: AbortSignal): Promise<void> => {
-    packed ??= pack();
-    await sandbox.files.write(UPLOAD, await packed, { user: "root", requestTimeoutMs: STEP_TIMEOUT_MS, signal });
+    await sandbox.files.write(UPLOAD, await packed(), { user: "root", requestTimeoutMs: STEP_TIMEOUT_MS, signal });
     const unpack = `rm -rf ${target}; mkdir ${target}; tar -xzof ${UPLOAD} -C ${target}; rm ${UPLOAD}`;
     await asRoot(sandbox, `${unpack}; chmod -R a+rX,go-w ${target}`, signal);
   };

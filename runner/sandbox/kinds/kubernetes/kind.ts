@@ -1,7 +1,6 @@
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
 import { z } from "zod";
 import { InputError } from "../../../../common/errors.js";
+import { runProgram } from "../../../../common/files.js";
 import { jsonObject, numeric, seconds, setting, text, toggle } from "../../../../common/setting.js";
 import { STAGES } from "../../../task/stages.js";
 import type { Task } from "../../../task/task.js";
@@ -80,7 +79,7 @@ function checkTask({ image, network }: Task): string | null {
 
 async function megabytesIn(folder: string): Promise<number> {
   // Hard links are counted each time, as a copy would have them.
-  const { stdout } = await promisify(execFile)("du", ["-slm", `${folder}/`]);
+  const { stdout } = await runProgram("du", ["-slm", `${folder}/`]);
   return Number.parseInt(stdout, 10);
 }
 

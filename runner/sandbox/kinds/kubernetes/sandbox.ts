@@ -1,6 +1,6 @@
 import { addAbortSignal, type Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
+import { pollUntil } from "../../../../common/retry.js";
 import { InfrastructureError } from "../../../task/outcome.js";
 import { Counters, counterPaths, printFiles, rowsOf } from "../../counters.js";
 import type { LimitHits } from "../../provider.js";
@@ -24,14 +24,8 @@ function writtenBytes(lines: readonly string[]): number {
 }
 
 /** Resolves to whether they went in time. They do not while their node is unreachable. */
-export async function waitUntilGone(areGone: () => Promise<boolean>): Promise<boolean> {
-  const deadline = performance.now() + REMOVAL_TIMEOUT_MS;
-  while (!(await areGone())) {
-    if (performance.now() > deadline) return false;
-    await sleep(REMOVAL_POLL_MS);
-  }
-  return true;
-}
+export const waitUntilGone = (areGone: () => Promise<boolean>): Promise<boolean> =>
+  pollUntil(areGone, REMOVAL_POLL_MS, REMOVAL_TIMEOUT_MS);
 
 export async function removePod(cluster: Cluster, name: string): Promise<void> {
   await cluster.deletePod(name);

@@ -2,14 +2,14 @@
 //
 // An entry is KEY/, and is whole once KEY/entry.json exists. Its users hold a shared lock on KEY/. Whoever builds or
 // removes it holds the exclusive one. So a folder with no record and no lock is what a killed runner left.
-import { execFile } from "node:child_process";
-import { chmod, chown, mkdir, readdir, readFile, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
+
+import { chmod, chown, mkdir, readdir, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { promisify } from "node:util";
 import { z } from "zod";
+import { onceItWorks } from "../../../../common/async.js";
 import { randomId } from "../../../../common/digest.js";
-import { cacheFolder } from "../../../../common/files.js";
+import { cacheFolder, readOrEmpty, runProgram } from "../../../../common/files.js";
 import { tryParseJson } from "../../../../common/json.js";
 import { FolderLock, LOCK_FILE } from "./folder-lock.js";
 import { isPublic } from "./staging.js";
@@ -35,25 +35,22 @@ export interface Entry {
 /** Fills an empty folder. Nothing may write there once it has settled. */
 export type Build = (folder: string, cancel: AbortSignal) => Promise<unknown>;
 
-const run = promisify(execFile);
-
 async function readRecord(entry: string): Promise<EntryRecord | undefined> {
-  const text = await readFile(join(entry, RECORD), "utf8").catch(() => "");
-  return recordSchema.safeParse(tryParseJson(text)).data;
+  return recordSchema.safeParse(tryParseJson(await readOrEmpty(join(entry, RECORD)))).data;
 }
 
 async function bytesIn(folder: string): Promise<number> {
   // It complains of files that vanish under it, and still gives the sum.
-  const { stdout } = await run("du", ["-sk", folder]).catch((error: { stdout?: string }) => error);
+  const { stdout } = await runProgram("du", ["-sk", folder]).catch((error: { stdout?: string }) => error);
   const kilobytes = Number.parseInt(stdout ?? "", 10);
   if (Number.isNaN(kilobytes)) throw new Error(`du could not measure ${folder}`);
   return kilobytes * 1024;
 }
 
 export async function removeBuiltTree(path: string): Promise<void> {
-  const remove = (): Promise<unknown> => run("rm", ["-rf", path]);
+  const remove = (): Promise<unknown> => runProgram("rm", ["-rf", path]);
   // Some tools make their folders read-only.
-  await remove().catch(() => run("chmod", ["-R", "u+rwX", path]).then(remove));
+  await remove().catch(() => runProgram("chmod", ["-R", "u+rwX", path]).then(remove));
 }
 
 async function removeEntry(entry: string): Promise<void> {
@@ -78,7 +75,7 @@ export class EnvironmentCache {
   /** The latest failed build of each key, for those who were waiting on it. */
   private readonly failures = new Map<string, { readonly at: number; readonly error: unknown }>();
   private isOverLimit = false;
-  private created: Promise<void> | undefined;
+  readonly create = onceItWorks(() => this.makeFolders());
 
   /** `uid` is the sandboxes' user, if that is not us. */
   constructor(
@@ -95,14 +92,6 @@ export class EnvironmentCache {
   /** It holds an empty `folder` of the sandboxes' user, to try an overlay on. */
   get sample(): string {
     return join(this.folder, "sample");
-  }
-
-  create(): Promise<void> {
-    this.created ??= this.makeFolders().catch((error: unknown) => {
-      this.created = undefined;
-      throw error;
-    });
-    return this.created;
   }
 
   /** Gives the entry, which is built first if nobody has built it, or is building it. */
@@ -208,7 +197,7 @@ export class EnvironmentCache {
 
     const record: EntryRecord = { build: name, bytes: await measure(), facts: facts ?? null };
     // After a power cut, a record must not stand for files that never reached the disk.
-    await run("sync", ["--file-system", entry]);
+    await runProgram("sync", ["--file-system", entry]);
     await writeFile(join(entry, "unfinished.json"), JSON.stringify(record));
     await rename(join(entry, "unfinished.json"), join(entry, RECORD));
   }

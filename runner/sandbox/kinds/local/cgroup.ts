@@ -1,6 +1,7 @@
-import { mkdir, readFile, rmdir, writeFile } from "node:fs/promises";
+import { mkdir, rmdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { codeOf } from "../../../../common/errors.js";
+import { readOrEmpty } from "../../../../common/files.js";
 import { retry } from "../../../../common/retry.js";
 import { COUNTER_FILES, Counters } from "../../counters.js";
 import { ownedName, removeLeftovers } from "../../leftovers.js";
@@ -22,11 +23,9 @@ export interface CgroupParents {
   readonly cpu?: string;
 }
 
-const read = (path: string): Promise<string> => readFile(path, "utf8").catch(() => "");
-
 /** In version 1, under our own groups. In version 2, under our own or its parent, whichever hands controllers down. */
 export async function findCgroupParents(): Promise<CgroupParents | null> {
-  const membership = await read("/proc/self/cgroup");
+  const membership = await readOrEmpty("/proc/self/cgroup");
   const own = (controller: string): string | undefined =>
     membership.match(new RegExp(`^\\d+:${controller}(?:,cpuacct)?:(.*)$`, "m"))?.[1];
   const [memory, pids, cpu, unified] = ["memory", "pids", "cpu", ""].map(own);
@@ -40,7 +39,7 @@ export async function findCgroupParents(): Promise<CgroupParents | null> {
 
   for (const path of unified ? [unified, dirname(unified)] : []) {
     const folder = join(ROOT, path);
-    const controllers = (await read(join(folder, "cgroup.subtree_control"))).split(/\s+/);
+    const controllers = (await readOrEmpty(join(folder, "cgroup.subtree_control"))).split(/\s+/);
     if (controllers.includes("memory") && controllers.includes("pids"))
       return { version: 2, memory: folder, pids: folder };
   }
@@ -85,7 +84,8 @@ export class Cgroup {
     const lines: string[] = [];
     for (const controller of ["memory", "pids"] as const)
       for (const name of COUNTER_FILES[controller])
-        for (const line of (await read(join(this[controller], name))).trim().split("\n")) lines.push(`${name} ${line}`);
+        for (const line of (await readOrEmpty(join(this[controller], name))).trim().split("\n"))
+          lines.push(`${name} ${line}`);
     return this.counters.read(lines);
   }
 

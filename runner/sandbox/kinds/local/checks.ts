@@ -3,13 +3,11 @@
 import { existsSync, lstatSync, realpathSync, statSync } from "node:fs";
 import { posix } from "node:path";
 import { InputError } from "../../../../common/errors.js";
-import { bytesIn } from "../../../task/fields.js";
+import { bytesIn, isWithin, overlap } from "../../../task/fields.js";
 import type { Sandboxes } from "../../kind.js";
-import { isReserved, isWithin, type Mount, realPaths, WRITABLE } from "./layout.js";
+import { isReserved, type Mount, realPaths, WRITABLE } from "./layout.js";
 
 const PAGE_BYTES = 4096;
-
-const overlap = (a: string, b: string): boolean => isWithin(a, b) || isWithin(b, a);
 
 /** `privatePaths` are real paths. */
 function mountProblem(mount: Mount, all: readonly Mount[], privatePaths: readonly string[]): string | null {

@@ -1,10 +1,12 @@
 // Copies into the cache. Each is made in a sandbox where only its target is writable, so no name or link can lead out.
-import { type ChildProcess, spawn } from "node:child_process";
+
+import type { ChildProcess } from "node:child_process";
 import { once } from "node:events";
 import { open } from "node:fs/promises";
+import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
-import type { Host } from "./host.js";
-import { ENV, ETC_FILES } from "./layout.js";
+import { type Host, startProgram } from "./host.js";
+import { ETC_FILES } from "./layout.js";
 
 const COMPRESSIONS = { "1f8b": "--gzip", fd377a58: "--xz", "28b52ffd": "--zstd", "425a68": "--bzip2" };
 /** A sandbox has its own of these, and only root can make the devices. */
@@ -24,16 +26,11 @@ function confined(
   { bwrap, uid, system }: Host,
   view: readonly string[],
   command: readonly string[],
-  input: number | NodeJS.ReadableStream | "ignore",
+  input: number | Readable | null | "ignore",
 ): ChildProcess {
   const isolation = ["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--cap-drop", "ALL"];
-  return spawn(bwrap, [...isolation, ...system, ...view, "--remount-ro", "/", "--", ...command], {
-    cwd: "/",
-    env: { PATH: ENV.PATH },
-    detached: true,
-    stdio: [input as number, "ignore", "pipe"],
-    ...(uid !== undefined && { uid, gid: uid }),
-  });
+  const argv = [bwrap, ...isolation, ...system, ...view, "--remount-ro", "/", "--", ...command];
+  return startProgram(argv, [input, "ignore", "pipe"], uid);
 }
 
 /** Settles only when all have ended, so that none still writes. */
@@ -51,18 +48,15 @@ async function finish(children: readonly ChildProcess[], cancel: AbortSignal): P
 
 /** Takes a root file system's folder or tarball. The copy belongs to the sandbox's user, as an overlay needs. */
 export async function unpackImage(host: Host, image: string, target: string, cancel: AbortSignal): Promise<void> {
-  const unpack = (input: number | NodeJS.ReadableStream, flags: readonly string[]): ChildProcess =>
+  const unpack = (input: number | Readable | null, flags: readonly string[]): ChildProcess =>
     confined(host, ["--bind", target, "/to"], [...UNPACK, "--delay-directory-restore", ...EXCLUDES, ...flags], input);
   const file = await open(image);
   try {
     if ((await file.stat()).isDirectory()) {
-      const packer = spawn("tar", ["--create", "--file=-", `--directory=${image}`, ...EXCLUDES, "."], {
-        env: { PATH: ENV.PATH },
-        detached: true,
-        stdio: ["ignore", "pipe", "pipe"],
-      });
+      const pack = ["tar", "--create", "--file=-", `--directory=${image}`, ...EXCLUDES, "."];
+      const packer = startProgram(pack, ["ignore", "pipe", "pipe"]);
       const unpacker = unpack(packer.stdout, []);
-      packer.stdout.destroy();
+      packer.stdout?.destroy();
       return await finish([unpacker, packer], cancel);
     }
     const magic = (await file.read(Buffer.alloc(4), 0, 4, 0)).buffer.toString("hex");

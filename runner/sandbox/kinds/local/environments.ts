@@ -3,20 +3,21 @@
 import { lstatSync, readdirSync, realpathSync } from "node:fs";
 import { chown, mkdir } from "node:fs/promises";
 import { join } from "node:path";
-import { MAX_TIMEOUT_S, withDeadline } from "../../../../common/async.js";
+import { MAX_TIMEOUT_S, once, withDeadline } from "../../../../common/async.js";
 import { digestOf, sortedEntries } from "../../../../common/digest.js";
 import { messageOf } from "../../../../common/errors.js";
 import { log } from "../../../../common/log.js";
 import { type CommandResult, commandResultSchema } from "../../../../sidecar/link/protocol.js";
+import { isWithin } from "../../../task/fields.js";
 import { scrubScript } from "../../git-history.js";
 import { type SandboxHandle, type SandboxNeeds, SetupFailed } from "../../provider.js";
 import { Sandbox } from "../../sandbox.js";
-import type { Boot } from "./boot.js";
 import { type Entry, type EnvironmentCache, removeBuiltTree } from "./cache.js";
 import { type Contents, systemDigest } from "./contents.js";
 import { copyFolder, unpackImage } from "./copy.js";
 import type { Host } from "./host.js";
-import { ENV, ETC_FILES, type Folder, isWithin, realPaths, writableFolders } from "./layout.js";
+import type { Launch } from "./launch.js";
+import { ENV, ETC_FILES, type Folder, realPaths, writableFolders } from "./layout.js";
 
 /** Raise it when the same inputs would give another entry. */
 const FORMAT = 1;
@@ -24,7 +25,7 @@ const KEPT_LOG_CHARS = 16_384;
 
 export interface EnvironmentParts {
   readonly host: Host;
-  readonly boot: Boot;
+  readonly launch: Launch;
   readonly cache: EnvironmentCache;
   readonly contents: Contents;
   /** No image may hold one. */
@@ -57,7 +58,7 @@ function refuseLinks(source: string, shownAt: string, mountPoints: readonly stri
 }
 
 export class Environments {
-  private system: Promise<string> | undefined;
+  private readonly system = once(systemDigest);
 
   constructor(private readonly parts: EnvironmentParts) {}
 
@@ -80,7 +81,7 @@ export class Environments {
         const writes = join(this.parts.cache.mountPoint, String(at));
         return lower && hasFiles(lower) ? { kind: "overlay", path, lower, writes } : { kind: "empty", path };
       });
-      const handle = await this.parts.boot({ root: image?.folder ?? null, folders });
+      const handle = await this.parts.launch({ root: image?.folder ?? null, folders });
       return { ...handle, ...(cachedSetup && { cachedSetup }), destroy: () => handle.destroy().finally(release) };
     } catch (error) {
       await release();
@@ -121,10 +122,9 @@ export class Environments {
     const mounts = await Promise.all(
       host.mounts.map(async (mount) => ({ ...mount, digest: await contents.of(mount.source) })),
     );
-    if (!image) this.system ??= systemDigest();
     const key = digestOf([
       [FORMAT, "setup", process.version, ENV],
-      image?.key ?? (await this.system),
+      image?.key ?? (await this.system()),
       mounts.map(({ target, digest }) => [target, digest]),
       [task.workdir, paths, task.setup, task.network?.includes("setup") ?? false, scrubScript(task)],
       sortedEntries(task.files ?? {}),
@@ -144,7 +144,7 @@ export class Environments {
     target: string,
     cancel: AbortSignal,
   ): Promise<CommandResult | null> {
-    const { host, boot } = this.parts;
+    const { host, launch } = this.parts;
     const folders = paths.map((path, at) => ({ kind: "kept" as const, path, source: join(target, String(at)) }));
     for (const { path, source } of folders) {
       await mkdir(source);
@@ -154,7 +154,7 @@ export class Environments {
 
     const { setupTimeoutS = MAX_TIMEOUT_S } = task;
     const network = task.network?.includes("setup") ?? false;
-    const handle = await boot({ root: image?.folder ?? null, folders, build: { network } });
+    const handle = await launch({ root: image?.folder ?? null, folders, build: { network } });
     const sandbox = await Sandbox.create({ start: async () => handle }, task, cancel);
     let result: CommandResult;
     let isIdle: boolean;

@@ -1,6 +1,7 @@
 import { type FileHandle, open, stat } from "node:fs/promises";
 import { join } from "node:path";
 import Database from "better-sqlite3";
+import { isBusy } from "../../../../common/database.js";
 
 export const LOCK_FILE = "lock";
 
@@ -36,8 +37,7 @@ export class FolderLock {
       this.db.pragma("journal_mode = MEMORY");
       this.db.exec(mode === "shared" ? "BEGIN; SELECT 1 FROM sqlite_schema" : "BEGIN EXCLUSIVE");
     } catch (error) {
-      const isBusy = error instanceof Database.SqliteError && error.code === "SQLITE_BUSY";
-      if (isBusy || !(await isStillAt(this.path, this.folder))) return false;
+      if (isBusy(error) || !(await isStillAt(this.path, this.folder))) return false;
       throw error;
     }
     return isStillAt(this.path, this.folder);

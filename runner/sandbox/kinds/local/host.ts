@@ -1,11 +1,11 @@
-import { execFile } from "node:child_process";
+import { type ChildProcess, type StdioOptions, spawn } from "node:child_process";
 import { basename, join } from "node:path";
-import { promisify } from "node:util";
-import { packageFile } from "../../../../common/files.js";
+import { once } from "../../../../common/async.js";
+import { packageFile, runProgram } from "../../../../common/files.js";
+import { fileNameOf, type Library, librariesOf, nodeLibraries } from "../../libraries.js";
 import { AGENT_FOLDER, type AgentNeeds } from "../../provider.js";
-import { librariesOf, portableSidecar } from "../../remote/runtime.js";
-import { type Features, type Mount, mountView, SIDECAR, systemView } from "./layout.js";
-import { nodeRuntime } from "./node-runtime.js";
+import { portableSidecar } from "../../remote/runtime.js";
+import { ENV, type Features, type Mount, mountView, SIDECAR, systemView } from "./layout.js";
 import type { Staging } from "./staging.js";
 
 /** Our own programs inside a sandbox. */
@@ -34,13 +34,26 @@ export interface Host {
 
 const BWRAP_LIBRARIES = "/rollcage/bwrap-lib";
 
+/** Out of the terminal's process group, so that Ctrl-C cancels episodes instead of losing their sandboxes. */
+export const startProgram = (
+  [program = "", ...args]: readonly string[],
+  stdio: StdioOptions,
+  uid?: number,
+): ChildProcess => spawn(program, args, { cwd: "/", env: { PATH: ENV.PATH }, detached: true, stdio, uid, gid: uid });
+
 async function featuresOf(bwrap: string): Promise<Features> {
-  const { stdout } = await promisify(execFile)(bwrap, ["--help"]);
+  const { stdout } = await runProgram(bwrap, ["--help"]);
   return {
     sizedTmpfs: stdout.includes("--size"),
     disableUserns: stdout.includes("--disable-userns"),
     overlays: stdout.includes("--overlay-src"),
   };
+}
+
+/** A Node that looks beside itself will look beside the sandbox's copy. Any other looks at a fixed path. */
+function mountOf({ name, path }: Library): Mount {
+  const fixed = name?.startsWith("/") ? name : path;
+  return { source: path, target: path.includes("/../") ? join(SIDECAR.node, "../../lib", name ?? "") : fixed };
 }
 
 export async function describeHost(
@@ -61,7 +74,7 @@ export async function describeHost(
   async function portableRuntime(): Promise<Runtime> {
     // A static program has none.
     const [sidecar, linked] = await Promise.all([portableSidecar(), librariesOf(found).catch(() => [])]);
-    const libraries = [...linked].map(([name, source]) => ({ source, target: join(BWRAP_LIBRARIES, name) }));
+    const libraries = linked.map((each) => ({ source: each.path, target: join(BWRAP_LIBRARIES, fileNameOf(each)) }));
     const parts = ["bin", "lib", "sidecar.cjs"].map((name) => ({
       source: join(sidecar, name),
       target: `/rollcage/${name}`,
@@ -74,9 +87,12 @@ export async function describeHost(
     };
   }
 
-  const sidecar = [{ source: packageFile("dist/sidecar.cjs"), target: SIDECAR.bundle }, ...(await nodeRuntime())];
+  const sidecar = [
+    { source: packageFile("dist/sidecar.cjs"), target: SIDECAR.bundle },
+    { source: process.execPath, target: SIDECAR.node },
+    ...(await nodeLibraries()).map(mountOf),
+  ];
   const mounts = await reachable(asked);
-  let portable: Promise<Runtime> | undefined;
   return {
     bwrap,
     uid,
@@ -86,6 +102,6 @@ export async function describeHost(
     mountsView: viewOf(mounts),
     agentView: viewOf(await reachable(agent ? [{ source: agent.folder, target: AGENT_FOLDER }] : [])),
     runtime: { view: [...bwrapView, ...viewOf(await reachable(sidecar))], bwrap: [SIDECAR.bwrap], shell: "bash" },
-    imageRuntime: () => (portable ??= portableRuntime()),
+    imageRuntime: once(portableRuntime),
   };
 }

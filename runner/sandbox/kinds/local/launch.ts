@@ -1,31 +1,37 @@
-import { spawn } from "node:child_process";
+// Puts a sandbox's view together, and starts it.
+
 import { once } from "node:events";
 import { readdir, readFile } from "node:fs/promises";
 import type { Duplex, Readable, Writable } from "node:stream";
 import { text } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
 import { linkOver } from "../../../../sidecar/link/pipes.js";
+import { pollUntil } from "../../../../common/retry.js";
+import type { SupervisorConfig } from "../../../../sidecar/link/protocol.js";
 import { processMark } from "../../leftovers.js";
 import type { SandboxHandle } from "../../provider.js";
-import type { Cgroup, CgroupLimits } from "./cgroup.js";
-import { ENV, SIDECAR } from "./layout.js";
-import type { Network } from "./network.js";
+import { Cgroup, type CgroupLimits, type CgroupParents } from "./cgroup.js";
+import { type Host, type Runtime, startProgram } from "./host.js";
+import { commandWrapper, ENV, ETC_FILES, type Folder, imageView, SIDECAR, writableView } from "./layout.js";
+import { openNetwork } from "./network.js";
 import { SECCOMP_FILTER } from "./seccomp.js";
 
-export interface Launch {
-  readonly bwrap: string;
-  /** The user to run as, when we are root. */
-  readonly uid: number | undefined;
-  /** It is closed with the sandbox. Without one, there is only a loopback interface. */
-  readonly network: Network | undefined;
-  /** Mounts that the sandbox is made from, and that neither it nor the host sees. */
-  readonly outer: readonly string[];
-  readonly view: readonly string[];
-  readonly etcFiles: Readonly<Record<string, string>>;
-  readonly supervisorConfig: string;
-  readonly cgroup: Cgroup | undefined;
-  readonly limits: CgroupLimits;
+export interface Limits extends CgroupLimits {
+  /** The size of each writable folder. */
+  readonly diskMb: number;
+  /** The ports of the host's loopback that a setup with the network may reach. */
+  readonly setupPorts?: readonly number[];
 }
+
+export interface Layout {
+  /** An unpacked image, or null for the host's system folders. */
+  readonly root: string | null;
+  /** Parents first. */
+  readonly folders: readonly Folder[];
+  /** Set for a sandbox that only runs a setup to be cached. No agent ever enters it. */
+  readonly build?: { readonly network: boolean };
+}
+
+export type Launch = (layout: Layout) => Promise<LocalHandle>;
 
 export interface LocalHandle extends SandboxHandle {
   /** Whether all that its commands started has ended, or does so in a moment. */
@@ -52,20 +58,33 @@ async function hasChildren(pid: number): Promise<boolean> {
   return false;
 }
 
-async function becomesIdle(supervisorPid: number): Promise<boolean> {
-  const deadline = performance.now() + IDLE_WITHIN_MS;
-  for (;;) {
-    const isLastLook = performance.now() > deadline;
-    if (!(await hasChildren(supervisorPid))) return true;
-    if (isLastLook) return false;
-    await sleep(50);
-  }
+/** With no cgroup, each command limits itself. */
+function supervisorConfig({ features }: Host, runtime: Runtime, limits: Limits | null): SupervisorConfig {
+  // Some shells call the process limit -p.
+  const ulimits = limits
+    ? [[`-u ${limits.maxProcesses}`, `-p ${limits.maxProcesses}`], [`-d ${limits.memoryMb * 1024}`]]
+    : [];
+  return {
+    scratch: SIDECAR.scratch,
+    wrapper: commandWrapper(runtime, features, ulimits, false),
+    initWrapper: commandWrapper(runtime, features, ulimits, true),
+  };
 }
 
 /** Starts bubblewrap with the supervisor as the first process of new namespaces. */
-export async function launch(spec: Launch): Promise<LocalHandle> {
-  const { bwrap, uid, network, outer, view, etcFiles, supervisorConfig, cgroup, limits } = spec;
-  const files = Object.entries(etcFiles);
+export async function launchOn(
+  host: Host,
+  limits: Limits,
+  parents: CgroupParents | null,
+  { root, folders, build }: Layout,
+): Promise<LocalHandle> {
+  const { bwrap, uid } = host;
+  const runtime = root ? await host.imageRuntime() : host.runtime;
+  const cgroup = parents && new Cgroup(parents);
+  const { outer, view } = writableView(folders, limits.diskMb, host.features);
+  // Without one, there is only a loopback interface.
+  const network = build?.network ? await openNetwork(uid, limits.setupPorts ?? []) : undefined;
+  const files = Object.entries({ ...ETC_FILES, ...network?.etcFiles });
   const mark = processMark();
   const around =
     outer.length > 0
@@ -77,21 +96,19 @@ export async function launch(spec: Launch): Promise<LocalHandle> {
     ...["--die-with-parent", "--as-pid-1", "--new-session", "--cap-drop", "ALL"],
     // Commands inherit the supervisor's filter, so it is loaded only once.
     ...["--seccomp", String(SECCOMP_FD), "--info-fd", String(INFO_FD)],
+    ...(root ? imageView(root) : host.system),
     ...view,
+    ...runtime.view,
+    ...(build ? [] : host.agentView),
+    ...host.mountsView,
     ...["--proc", "/proc"],
     ...files.flatMap(([path], at) => ["--ro-bind-data", String(FIRST_FILE_FD + at), path]),
     ...["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"],
   ];
-  const supervisor = [SIDECAR.node, SIDECAR.bundle, "supervise", supervisorConfig];
-  const [program = bwrap, ...args] = [...(network?.enter ?? []), bwrap, ...mark, ...around];
-  const child = spawn(program, [...args, "--args", String(ARGS_FD), "--", ...supervisor], {
-    cwd: "/",
-    env: { PATH: ENV.PATH },
-    // Out of the terminal's process group, so that Ctrl-C cancels episodes instead of losing their sandboxes.
-    detached: true,
-    stdio: Array<"pipe">(FIRST_FILE_FD + files.length).fill("pipe"),
-    ...(uid !== undefined && { uid, gid: uid }),
-  });
+  const config = supervisorConfig(host, runtime, cgroup ? null : limits);
+  const supervisor = [SIDECAR.node, SIDECAR.bundle, "supervise", JSON.stringify(config)];
+  const argv = [...(network?.enter ?? []), bwrap, ...mark, ...around, "--args", String(ARGS_FD), "--", ...supervisor];
+  const child = startProgram(argv, Array<"pipe">(FIRST_FILE_FD + files.length).fill("pipe"), uid);
   await once(child, "spawn").catch(async (error: unknown) => {
     await network?.close();
     throw error;
@@ -141,7 +158,7 @@ export async function launch(spec: Launch): Promise<LocalHandle> {
     env: ENV,
     limitHits: async () => (await cgroup?.hits()) ?? { memory: 0, processes: 0 },
     diagnostics: () => printed,
-    becomesIdle: () => becomesIdle(initPid),
+    becomesIdle: () => pollUntil(async () => !(await hasChildren(initPid)), 50, IDLE_WITHIN_MS),
     destroy,
   };
 }

@@ -1,7 +1,10 @@
 // What a local sandbox looks like from inside, as arguments for bubblewrap.
+
 import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import { INFO_FD } from "../../../../sidecar/link/protocol.js";
+import { isWithin } from "../../../task/fields.js";
+import { SYSTEM } from "../../libraries.js";
 import { AGENT_HOME as HOME } from "../../provider.js";
 
 export const WRITABLE = ["/tmp", "/dev/shm", HOME];
@@ -26,7 +29,6 @@ export const ETC_FILES: Readonly<Record<string, string>> = {
   "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
 };
 
-const SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 const RESERVED = [...SYSTEM, "/etc", "/proc", "/dev", "/rollcage"];
 /** The parts of /etc that programs need in order to run. The rest can hold secrets. */
 const ETC_ENTRY =
@@ -56,7 +58,6 @@ export type Folder = { readonly path: string } & (
   | { readonly kind: "kept"; readonly source: string }
 );
 
-export const isWithin = (path: string, folder: string): boolean => path === folder || path.startsWith(`${folder}/`);
 export const isReserved = (path: string): boolean => path === "/" || RESERVED.some((folder) => isWithin(path, folder));
 
 export const realPaths = (paths: readonly string[]): string[] => [

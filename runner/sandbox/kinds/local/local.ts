@@ -1,16 +1,18 @@
 import { join } from "node:path";
+import { onceItWorks } from "../../../../common/async.js";
 import { codeOf, InputError, messageOf } from "../../../../common/errors.js";
 import { findProgram } from "../../../../common/files.js";
+import { isWithin } from "../../../task/fields.js";
 import { endLeftoverProcesses } from "../../leftovers.js";
 import type { AgentNeeds, SandboxNeeds, SandboxProvider } from "../../provider.js";
 import { logOf, Sandbox } from "../../sandbox.js";
-import { type Boot, bootOn, type Limits } from "./boot.js";
 import { defaultCacheFolder, EnvironmentCache } from "./cache.js";
 import { type CgroupParents, findCgroupParents, removeLeftoverCgroups } from "./cgroup.js";
 import { Contents } from "./contents.js";
 import { Environments, isCached } from "./environments.js";
 import { describeHost, type Host } from "./host.js";
-import { isReserved, isWithin, type Mount, realPaths, writableFolders } from "./layout.js";
+import { type Launch, type Limits, launchOn } from "./launch.js";
+import { isReserved, type Mount, realPaths, writableFolders } from "./layout.js";
 import { openNetwork } from "./network.js";
 import { Staging } from "./staging.js";
 
@@ -64,13 +66,17 @@ async function tryOut(start: Start, task: SandboxNeeds, script = "true", cancel?
 }
 
 /** Before Linux 6.6 an overlay in memory mounts, and then fails an agent that replaces a folder. */
-async function tryOverlays({ features }: Host, boot: Boot, cache: EnvironmentCache): Promise<void> {
+async function tryOverlays({ features }: Host, launch: Launch, cache: EnvironmentCache): Promise<void> {
   try {
     if (!features.overlays) throw new Error("this bubblewrap has no overlays");
     await cache.create();
     const path = "/tmp";
     const folders = [{ kind: "overlay", path, lower: cache.sample, writes: join(cache.mountPoint, "0") } as const];
-    await tryOut(() => boot({ root: null, folders }), { ...BARE_TASK, workdir: path }, "rmdir folder && mkdir folder");
+    await tryOut(
+      () => launch({ root: null, folders }),
+      { ...BARE_TASK, workdir: path },
+      "rmdir folder && mkdir folder",
+    );
   } catch (error) {
     throw new InputError(`images and cached setups do not work here: ${messageOf(error)}\nSee ${MANUAL}.`);
   }
@@ -85,22 +91,14 @@ function providerOn(
 ): LocalProvider {
   const { features } = host;
   const { agent, privatePaths } = options;
-  const boot = bootOn(host, options, parents);
+  const launch: Launch = (layout) => launchOn(host, options, parents, layout);
   const writable = agent?.writable ?? [];
 
-  async function openEnvironments(): Promise<Environments> {
+  const environments = onceItWorks(async () => {
     if (!cache) throw new InputError("images and cached setups need a folder; set ROLLCAGE_CACHE or HOME");
-    await tryOverlays(host, boot, cache);
-    return new Environments({ host, boot, cache, contents: new Contents(staging.exposed), privatePaths, writable });
-  }
-  let opened: Promise<Environments> | undefined;
-  const environments = (): Promise<Environments> => {
-    opened ??= openEnvironments().catch((error: unknown) => {
-      opened = undefined;
-      throw error;
-    });
-    return opened;
-  };
+    await tryOverlays(host, launch, cache);
+    return new Environments({ host, launch, cache, contents: new Contents(staging.exposed), privatePaths, writable });
+  });
 
   const start: Start = async (task, cancel) => {
     if (task.image || isCached(task)) return (await environments()).start(task, cancel);
@@ -108,7 +106,7 @@ function providerOn(
       kind: "empty" as const,
       path,
     }));
-    return boot({ root: null, folders });
+    return launch({ root: null, folders });
   };
   return {
     notes: [

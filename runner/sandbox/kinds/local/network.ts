@@ -1,13 +1,15 @@
 // The network of a cached setup: a namespace of its own, which slirp4netns joins to the outside and not to this host.
-import { type ChildProcess, execFile, type StdioOptions, spawn } from "node:child_process";
+
+import type { ChildProcess, StdioOptions } from "node:child_process";
 import { once } from "node:events";
-import { readFile, stat } from "node:fs/promises";
+import { stat } from "node:fs/promises";
 import { connect, type Server, type Socket } from "node:net";
 import { pipeline, type Readable } from "node:stream";
 import { text } from "node:stream/consumers";
-import { promisify } from "node:util";
 import { z } from "zod";
 import { messageOf } from "../../../../common/errors.js";
+import { readOrEmpty, runProgram } from "../../../../common/files.js";
+import { startProgram } from "./host.js";
 import { ENV, ETC_FILES } from "./layout.js";
 
 export interface Network {
@@ -24,7 +26,6 @@ const SUBNET = "192.0.0.0/24";
 const RESOLVER = "192.0.0.3";
 /** Clouds serve a machine's credentials here. */
 const LINK_LOCAL = "169.254.0.0/16";
-const HOST_ENV = { PATH: ENV.PATH };
 
 /** It holds the namespaces until its input ends, as it does when the runner dies. */
 const HOLD = 'set -e; ip link set lo up; for each; do ip route add prohibit "$each"; done; echo; exec cat';
@@ -36,16 +37,15 @@ process.on("disconnect", () => process.exit()).on("message", () => {});`;
 /** A service that listens on all interfaces, as vLLM does, answers at each of these. */
 async function hostAddresses(): Promise<string[]> {
   const query = ["-4", "-json", "route", "show", "table", "local", "type", "local"];
-  const { stdout } = await promisify(execFile)("ip", query, { env: HOST_ENV });
+  const { stdout } = await runProgram("ip", query, { env: { PATH: ENV.PATH } });
   const routes = z.array(z.object({ dst: z.string() })).parse(JSON.parse(stdout));
   return routes.map(({ dst }) => dst).filter((address) => !address.startsWith("127."));
 }
 
 async function resolverFiles(): Promise<Record<string, string>> {
-  const read = (path: string): Promise<string> => readFile(path, "utf8").catch(() => "");
   return {
-    "/etc/resolv.conf": `nameserver ${RESOLVER}\n${await read("/etc/resolv.conf")}`,
-    "/etc/hosts": ETC_FILES["/etc/hosts"] + (await read("/etc/hosts")),
+    "/etc/resolv.conf": `nameserver ${RESOLVER}\n${await readOrEmpty("/etc/resolv.conf")}`,
+    "/etc/hosts": ETC_FILES["/etc/hosts"] + (await readOrEmpty("/etc/hosts")),
   };
 }
 
@@ -68,9 +68,8 @@ function forwardToHost(server: Server, port: number): void {
 export async function openNetwork(uid: number | undefined, hostPorts: readonly number[]): Promise<Network> {
   const closers: (() => unknown)[] = [];
   const close = async (): Promise<void> => void (await Promise.all(closers.splice(0).map((each) => each())));
-  function start([program = "", ...args]: readonly string[], stdio: StdioOptions, user?: number): ChildProcess {
-    const identity = user === undefined ? {} : { uid: user, gid: user };
-    const child = spawn(program, args, { cwd: "/", env: HOST_ENV, detached: true, stdio, ...identity });
+  function start(argv: readonly string[], stdio: StdioOptions, user?: number): ChildProcess {
+    const child = startProgram(argv, stdio, user);
     const closed = new Promise((resolve) => child.once("close", resolve));
     closers.push(() => child.kill("SIGKILL") && closed);
     return child;
