@@ -6,7 +6,7 @@ import type { CommandResult, Guard } from "../../sidecar/link/protocol.js";
 import { logOf, type RunOptions, type Sandbox, started } from "../sandbox/sandbox.js";
 import type { TaskFiles } from "../task/fields.js";
 import type { GraderSpec, Task } from "../task/task.js";
-import type { HostTool } from "../tools/tool.js";
+import type { HostTool } from "../tools/toolbox.js";
 import type { Verifiers } from "./verifiers.js";
 
 export interface Grade {
@@ -19,6 +19,9 @@ export interface Grade {
   /** Small facts that go into the episode's `reward_info`. */
   readonly info?: Readonly<Record<string, unknown>>;
 }
+
+export type Judgement = Omit<Grade, "log">;
+export const zero = (verdict: string): Judgement => ({ reward: 0, verdict });
 
 export interface GradingContext {
   readonly task: Task;
@@ -94,21 +97,22 @@ type GraderSchema = z.ZodObject<{ kind: z.ZodLiteral<string> }, z.core.$strict>;
 /** Gives the members their types, from the schema. */
 export const defineGrader = <Schema extends GraderSchema, State>(kind: GraderKind<Schema, State>) => kind;
 
-const WRITE_TIMEOUT_S = 60;
+/** For a step of our own, such as writing the grader's files or reading a report. */
+const CHORE_TIMEOUT_S = 60;
 
 interface GraderCommand {
   readonly command: string;
-  readonly files: TaskFiles;
-  readonly timeout_s: number;
+  readonly files?: TaskFiles;
+  readonly timeout_s?: number;
 }
 
 /** Writes the files and runs the command. Gives a grade of 0 when the agent can have kept it from ending. */
 export async function runInSandbox(
-  { command, files, timeout_s: timeoutS }: GraderCommand,
+  { command, files = {}, timeout_s: timeoutS = CHORE_TIMEOUT_S }: GraderCommand,
   { sandbox, cancel }: Pick<GradingJob, "sandbox" | "cancel">,
   more: Pick<RunOptions, "env" | "stdin" | "outputBytes"> = {},
 ): Promise<CommandResult | Grade> {
-  const written = started(await sandbox.writeFiles(files, cancel, { timeoutS: WRITE_TIMEOUT_S }));
+  const written = started(await sandbox.writeFiles(files, cancel, { timeoutS: CHORE_TIMEOUT_S }));
   if (written.exitCode !== 0)
     return { reward: 0, verdict: "the work folder could not take the grader's files", log: logOf(written) };
 

@@ -8,7 +8,7 @@ const DATA_FILE = /\.(?:parquet|(?:jsonl?|ndjson|ya?ml|[ct]sv)(?:\.gz)?)$/i;
 /** Hugging Face's notes on a data set. */
 const NOT_DATA = /^(?:dataset_infos?|dataset_dict|state)\.json$/;
 const SPLIT = /(?<![a-z])(?:train|test|validation|valid|val|dev|eval)(?![a-z])/;
-const MAX_TASK_DEPTH = 4;
+export const MAX_TASK_DEPTH = 4;
 
 function namesIn(folder: string): string[] {
   try {

@@ -11,7 +11,7 @@ import type { Task, TaskCheck } from "../task/task.js";
 import { dataFilesAt } from "./data-files.js";
 import { readHarborTasks } from "./harbor/index.js";
 import type { Mapping } from "./questions/mapping.js";
-import { type Reading, readTask } from "./read-task.js";
+import { type PlacedReading, type Reading, readTask } from "./read-task.js";
 
 const MAX_REPORTED = 10;
 const MAX_HEAP_SHARE = 0.8;
@@ -24,9 +24,7 @@ export interface RowRules {
 
 export const NO_RULES: RowRules = { mapping: {}, excluded: new Set() };
 
-type Entry = Reading & { readonly place: string };
-
-async function* entriesAt(path: string, mapping: Mapping): AsyncGenerator<Entry> {
+async function* entriesAt(path: string, mapping: Mapping): AsyncGenerator<PlacedReading> {
   const files = dataFilesAt(path);
   if (!files) yield* readHarborTasks(path);
   const repeats = new Map<string, number>();

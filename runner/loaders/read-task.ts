@@ -34,6 +34,11 @@ export interface Reading {
   readonly isDerived?: boolean;
 }
 
+export interface PlacedReading extends Reading {
+  /** The file, with its line where one is known. */
+  readonly place: string;
+}
+
 function orProblem<T>(read: () => T): T | string {
   try {
     return read();

@@ -1,8 +1,10 @@
 // Which hosts `fetch` may ask for, and which addresses it may dial.
+
 import { isIP } from "node:net";
 import { domainToASCII } from "node:url";
 import ipaddr from "ipaddr.js";
 import { InputError } from "../../common/errors.js";
+import { portOf } from "../../common/http/url.js";
 
 type Address = ipaddr.IPv4 | ipaddr.IPv6;
 type Range = [Address, number];
@@ -49,8 +51,6 @@ function parseEntry(text: string): Entry {
     );
   return range ? { ranges: [range], ports } : { name, ranges: name === "localhost" ? LOOPBACK : [], ports };
 }
-
-export const portOf = ({ port, protocol }: URL): number => Number(port || (protocol === "https:" ? 443 : 80));
 
 export class AllowList {
   private readonly entries: readonly Entry[];

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { describeIssues, messageOf } from "../../common/errors.js";
 import type { Document } from "./corpus.js";
-import type { HostTool } from "./tool.js";
+import type { HostTool } from "./toolbox.js";
 import { readPage, type Web } from "./web.js";
 
 export const PART_CHARS = 8000;

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { describeIssues } from "../../common/errors.js";
-import type { HostTool } from "./tool.js";
+import type { HostTool } from "./toolbox.js";
 
 export const MAX_HITS = 5;
 export const SNIPPET_CHARS = 600;

@@ -1,6 +1,6 @@
 import { Mutex } from "async-mutex";
 import { messageOf } from "../../common/errors.js";
-import type { HostTool } from "./tool.js";
+import type { HostTool } from "./toolbox.js";
 
 export const MAX_CALLS = 1000;
 export const MAX_RESULT_BYTES = 100_000;

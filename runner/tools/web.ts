@@ -1,11 +1,13 @@
 // Reads a page that the policy chose. It uses `fetch`, not the HTTP client, since any site can compress its pages.
+
 import type { LookupAddress } from "node:dns";
 import { lookup } from "node:dns/promises";
 import type { LookupFunction } from "node:net";
 import { Agent, fetch, type Response } from "undici";
 import { withDeadline } from "../../common/async.js";
 import { readBody } from "../../common/http/client.js";
-import { type AllowList, portOf } from "./allow-list.js";
+import { portOf } from "../../common/http/url.js";
+import type { AllowList } from "./allow-list.js";
 import { htmlToText } from "./html.js";
 
 export const MAX_PAGE_BYTES = 2 * 1024 * 1024;

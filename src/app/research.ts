@@ -10,7 +10,7 @@ import { corpusSearch } from "../../runner/tools/corpus-search.js";
 import { fetchTool } from "../../runner/tools/fetch.js";
 import { searchTool } from "../../runner/tools/search.js";
 import { connectSearxng } from "../../runner/tools/searxng.js";
-import type { HostTool } from "../../runner/tools/tool.js";
+import type { HostTool } from "../../runner/tools/toolbox.js";
 import type { Config } from "../settings/commands.js";
 import type { RunnerPart } from "./context.js";
 

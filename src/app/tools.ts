@@ -4,7 +4,7 @@ import { InputError } from "../../common/errors.js";
 import { loadPreset } from "../../runner/agents/load-preset.js";
 import { offersTools } from "../../runner/graders/index.js";
 import type { TaskCheck } from "../../runner/task/task.js";
-import type { HostTool } from "../../runner/tools/tool.js";
+import type { HostTool } from "../../runner/tools/toolbox.js";
 import { episodeTools, SANDBOX_TOOLS, type Toolbox } from "../../runner/tools/toolbox.js";
 import type { RunnerConfig } from "../settings/commands.js";
 import type { Context, RunnerPart } from "./context.js";

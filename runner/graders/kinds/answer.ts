@@ -1,10 +1,10 @@
 import { z } from "zod";
 import { orDefault } from "../../../common/json.js";
 import { hasText } from "../../task/fields.js";
-import { defineGrader } from "../grader.js";
+import { defineGrader, type Judgement, zero } from "../grader.js";
 import { lastReply } from "../reply.js";
 import { readNumber } from "./answer/claims.js";
-import { COMPARISONS, GAVE_UP, type Judgement, shown, unanswered } from "./answer/compare.js";
+import { COMPARISONS, GAVE_UP, shown } from "./answer/compare.js";
 import { compilePattern, lastMatch, patternProblem, patternSchema } from "./answer/patterns.js";
 
 export const MATCH_RULES = ["exact", "numeric", "pattern", "math"] as const;
@@ -53,12 +53,12 @@ const schema = z
 type AnswerSpec = z.output<typeof schema>;
 
 async function gradeReply(spec: AnswerSpec, reply: string): Promise<Judgement> {
-  if (!hasText(reply)) return unanswered("there is no reply");
+  if (!hasText(reply)) return zero("there is no reply");
   const compare = COMPARISONS[spec.match];
   if (spec.extract === null) return compare(spec, { text: reply, isExtracted: false });
   const { found, gaveUp } = await lastMatch([compilePattern(spec.extract, spec.ignore_case ? "gim" : "gm")], reply);
   if (gaveUp) return GAVE_UP;
-  return found ? compare(spec, { text: found, isExtracted: true }) : unanswered("extract finds no answer");
+  return found ? compare(spec, { text: found, isExtracted: true }) : zero("extract finds no answer");
 }
 
 /** Gives 1 if the last main reply, as the gateway recorded it, gives an expected answer. */

@@ -15,7 +15,7 @@ import {
   withoutNul,
 } from "../../task/fields.js";
 import type { Task } from "../../task/task.js";
-import { defineGrader, type Grade, type GradingJob, runInSandbox } from "../grader.js";
+import { defineGrader, type GradingJob, type Judgement, runInSandbox, zero } from "../grader.js";
 import { partsSchema } from "../verifier-io.js";
 import { hostReference } from "../verifiers.js";
 
@@ -27,7 +27,6 @@ export const TEST_SCRIPT = "test.sh";
 export const USER_PROGRAMS = 'export PATH="$PATH:$HOME/.local/bin"';
 export const RUN_TESTS = `${USER_PROGRAMS}\n${TESTS_FOLDER}/${TEST_SCRIPT} 2>&1`;
 const MAX_REWARD_BYTES = 65_536;
-const CHORE_TIMEOUT_S = 60;
 const DECIMAL = /^[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i;
 
 export const envSchema = orDefault(
@@ -76,18 +75,14 @@ for file in ${formats.map((format) => `reward.${format}`).join(" ")}; do
   exit
 done`;
 
-type Reading = Omit<Grade, "log">;
-
-const zero = (verdict: string): Reading => ({ reward: 0, verdict });
-
-function fromText(text: string): Reading {
+function fromText(text: string): Judgement {
   const reward = DECIMAL.test(text) ? Number(text) : Number.NaN;
   return Number.isFinite(reward)
     ? { reward, verdict: `reward.txt holds ${reward}` }
     : zero("reward.txt does not hold one finite number");
 }
 
-function fromJson(text: string): Reading {
+function fromJson(text: string): Judgement {
   const json = tryParseJson(text);
   const entries = Object.entries(isRecord(json) ? json : {});
   const { data: parts } = partsSchema.safeParse(
@@ -102,9 +97,9 @@ function fromJson(text: string): Reading {
   return { reward, parts, verdict: `reward.json gives ${reward}` };
 }
 
-async function readReward({ prefer }: Spec, job: GradingJob): Promise<Reading> {
+async function readReward({ prefer }: Spec, job: GradingJob): Promise<Judgement> {
   const command = readScript(prefer === "json" ? ["json", "txt"] : ["txt", "json"]);
-  const read = await runInSandbox({ command, files: {}, timeout_s: CHORE_TIMEOUT_S }, job);
+  const read = await runInSandbox({ command }, job);
   if ("reward" in read) return read;
   const [file, ...lines] = read.stdout.split("\n");
   const text = lines.join("\n");
@@ -121,11 +116,11 @@ const HINTS = [
   [/command not found|: not found$/im, "a program that is missing"],
 ] as const;
 
-function withHint(reading: Reading, log: string): Reading {
-  const needs = reading.reward > 0 ? [] : HINTS.flatMap(([pattern, need]) => (pattern.test(log) ? need : []));
+function withHint(judgement: Judgement, log: string): Judgement {
+  const needs = judgement.reward > 0 ? [] : HINTS.flatMap(([pattern, need]) => (pattern.test(log) ? need : []));
   return needs.length === 0
-    ? reading
-    : { ...reading, verdict: `${reading.verdict}; by their log, the tests may need ${needs.join(" and ")}` };
+    ? judgement
+    : { ...judgement, verdict: `${judgement.verdict}; by their log, the tests may need ${needs.join(" and ")}` };
 }
 
 function checkFolders({ workdir, writable }: Pick<Task, "workdir" | "writable">): string | null {
@@ -153,7 +148,7 @@ export const rewardFileGrader = defineGrader({
     const problem = unresolved(spec, allowed) ?? checkFolders(job.task);
     if (problem) throw new Error(problem);
 
-    const cleared = await runInSandbox({ command: CLEAR, files: {}, timeout_s: CHORE_TIMEOUT_S }, job);
+    const cleared = await runInSandbox({ command: CLEAR }, job);
     if ("reward" in cleared) return cleared;
     if (cleared.exitCode !== 0) return { ...zero("the tests' folders could not be emptied"), log: logOf(cleared) };
 

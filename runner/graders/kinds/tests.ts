@@ -2,9 +2,9 @@ import { messageOf } from "../../../common/errors.js";
 import { quoted } from "../../../common/escape.js";
 import { logOf } from "../../sandbox/sandbox.js";
 import { literalPattern } from "../../task/fields.js";
-import { defineGrader, type Grade, type GradingJob, runInSandbox } from "../grader.js";
+import { defineGrader, type Grade, type GradingJob, type Judgement, runInSandbox } from "../grader.js";
 import { CARGO_OUTPUT, PYTHON_SHADOWS } from "../guards/test-runners.js";
-import { type Judgement, judgeLog, judgeReport, unjudged } from "./tests/judge.js";
+import { judgeLog, judgeReport, unjudged } from "./tests/judge.js";
 import { junitResults } from "./tests/junit.js";
 import { LOG_FORMATS } from "./tests/logs.js";
 import { GIT, patchedPaths } from "./tests/patch.js";
@@ -13,7 +13,6 @@ import { type TestsSpec, testsSchema } from "./tests/spec.js";
 
 const OUTPUT_MB = 32;
 const OUTPUT = { outputBytes: OUTPUT_MB * 2 ** 20 };
-const SHORT_TIMEOUT_S = 60;
 const NOT_FOUND = 127;
 const STARTED = "== tests\n";
 
@@ -49,7 +48,7 @@ async function judgeReportAt(
   const start = quoted(path.startsWith("/") ? path : `./${path}`);
   const print = `sh -c 'for each; do cat "$each"; printf "\\0"; done' sh`;
   const command = `PATH=/usr/bin:/bin; if [ -f ${start} ]; then ${print} ${start}; else find ${start} -type f -name '*.xml' -exec ${print} {} +; fi`;
-  const read = await runInSandbox({ command, files: {}, timeout_s: SHORT_TIMEOUT_S }, job, OUTPUT);
+  const read = await runInSandbox({ command }, job, OUTPUT);
   if ("reward" in read) return unjudged(spec, read.verdict);
   if (wasCut(read.stdout)) return unjudged(spec, `the report is larger than ${OUTPUT_MB} MB`);
   if (read.stdout === "") return unjudged(spec, `the command exited with ${exitCode}, and wrote no report`);

@@ -3,30 +3,19 @@ import { readdir, realpath } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { describeIssues, InputError, messageOf } from "../../../common/errors.js";
 import { isFolder } from "../../../common/files.js";
-import type { Task } from "../../task/task.js";
-import { isTaskFolder } from "../data-files.js";
+import { isTaskFolder, MAX_TASK_DEPTH } from "../data-files.js";
+import type { PlacedReading } from "../read-task.js";
 import { taskSchema } from "../task-schema.js";
 import { Refusal, TaskFolder } from "./folder.js";
 
-export interface HarborEntry {
-  /** The file, with its line where one is known. */
-  readonly place: string;
-  /** Or what is wrong with it. */
-  readonly task: Task | string;
-  /** Known for a refused task too, so that it can be excluded. */
-  readonly id: string;
-}
-
-const MAX_DEPTH = 4;
-
 async function* taskFolders(path: string, depth: number): AsyncGenerator<string> {
   if (isTaskFolder(path)) yield path;
-  else if (depth < MAX_DEPTH)
+  else if (depth < MAX_TASK_DEPTH)
     for (const name of (await readdir(path)).sort())
       if (!name.startsWith(".") && isFolder(join(path, name))) yield* taskFolders(join(path, name), depth + 1);
 }
 
-async function readEntry(path: string): Promise<HarborEntry> {
+async function readEntry(path: string): Promise<PlacedReading> {
   const { convertTask, nameOf } = await import("./convert.js");
   const folder = new TaskFolder(await realpath(path));
   const id = (await nameOf(folder)) ?? basename(resolve(path));
@@ -44,13 +33,13 @@ async function readEntry(path: string): Promise<HarborEntry> {
 }
 
 /** Takes a task's folder, its task.toml, or a folder of tasks. */
-export async function* readHarborTasks(path: string): AsyncIterable<HarborEntry> {
+export async function* readHarborTasks(path: string): AsyncIterable<PlacedReading> {
   if (!existsSync(path)) throw new InputError(`cannot read ${path}: it does not exist`);
-  if (!isFolder(path) && basename(path) !== "task.toml") throw new InputError(`${path}: Harbor's file is task.toml`);
   let found = false;
   for await (const folder of taskFolders(isFolder(path) ? path : dirname(path), 0)) {
     found = true;
     yield await readEntry(folder);
   }
-  if (!found) throw new InputError(`${path} holds no task.toml, nor does a folder up to ${MAX_DEPTH} levels below it`);
+  if (!found)
+    throw new InputError(`${path} holds no task.toml, nor does a folder up to ${MAX_TASK_DEPTH} levels below it`);
 }

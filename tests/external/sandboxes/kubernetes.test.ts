@@ -469,13 +469,13 @@ test.each([
   expect(openingOf(policies, { a: "1" }, "Ingress")).toBe("no NetworkPolicy for ingress selects them");
 });
 
-function endedPod(status, { reason = "OOMKilled", words, witnessExit = 0 } = {}) {
+function endedPod(status, { reason = "OOMKilled", words, watchExit = 0 } = {}) {
   const containerStatuses = [
     { name: "sandbox", image, state: { terminated: { exitCode: 137, reason } } },
     {
-      name: "witness",
+      name: "watch-memory",
       image,
-      state: { terminated: { exitCode: witnessExit, message: words && JSON.stringify(words) } },
+      state: { terminated: { exitCode: watchExit, message: words && JSON.stringify(words) } },
     },
   ];
   return podSchema.parse({ metadata: { name: "p" }, status: { phase: "Failed", containerStatuses, ...status } });
@@ -505,8 +505,8 @@ test.each([
 test.each([
   [137, "host"],
   [0, "memory"],
-])("a pod whose witness exits with %i and no words was ended by its %s", (witnessExit, cause) => {
-  expect(endedBy(endedPod({}, { witnessExit }))).toBe(cause);
+])("a pod whose memory watch exits with %i and no words was ended by its %s", (watchExit, cause) => {
+  expect(endedBy(endedPod({}, { watchExit }))).toBe(cause);
 });
 
 // Each reading is of the times at the limit, the kills and the bytes in use, of 100.

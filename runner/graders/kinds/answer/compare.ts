@@ -1,5 +1,5 @@
 // Judges a reply's one answer by each rule of `match`.
-import type { Grade } from "../../grader.js";
+import { type Judgement, zero } from "../../grader.js";
 import { readNumber } from "./claims.js";
 import type { Reading } from "./context.js";
 import { isEqual } from "./equality.js";
@@ -10,8 +10,6 @@ import { mathsAnswer } from "./maths.js";
 import { optionAnswer, optionOf } from "./options.js";
 import { compilePattern, lastMatch } from "./patterns.js";
 import { plainText, textAnswer } from "./text.js";
-
-export type Judgement = Omit<Grade, "log">;
 
 export interface Expectation {
   readonly expected: readonly string[];
@@ -28,9 +26,8 @@ export interface Given {
 const clipped = (text: string): string => text.replace(/^(.{200}).+$/su, "$1…");
 export const shown = (text: string): string => JSON.stringify(clipped(text));
 
-export const unanswered = (verdict: string): Judgement => ({ reward: 0, verdict });
-export const GAVE_UP = unanswered("the pattern took too long on this reply");
-const NO_SINGLE_ANSWER = unanswered("the reply gives no single answer");
+export const GAVE_UP = zero("the pattern took too long on this reply");
+const NO_SINGLE_ANSWER = zero("the reply gives no single answer");
 
 const judged = (answer: string, isRight: boolean): Judgement => ({
   reward: isRight ? 1 : 0,
@@ -52,7 +49,7 @@ function answerIn(given: Given, reading: Reading): ReturnType<typeof mathsAnswer
 function numeric({ expected, tolerance }: Expectation, given: Given): Judgement {
   const answer = answerIn(given, "number");
   const value = numberOf(answer?.tree ?? null);
-  if (!answer || !value) return unanswered("the reply gives no single number as its answer");
+  if (!answer || !value) return zero("the reply gives no single number as its answer");
   const isRight = expected.map(readNumber).some((right) => right && isWithin(value, right, tolerance));
   return judged(answer.text, isRight);
 }

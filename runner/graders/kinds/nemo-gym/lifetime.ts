@@ -1,8 +1,10 @@
 // A restarted resources server takes its old cookies and has lost their state, so that it gives 0 to right answers.
 // No route shows that. An idle connection does: it closes, and for a while no other can be made.
+
 import { once } from "node:events";
 import { connect, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
+import { portOf } from "../../../../common/http/url.js";
 import type { Endpoint } from "../../endpoint.js";
 
 /** Far less than a Python server takes to start. */
@@ -15,12 +17,9 @@ export interface Lifetime {
 
 const watched = new WeakMap<Endpoint, Promise<Lifetime>>();
 
-async function dial({ url }: Endpoint): Promise<Socket> {
-  const { hostname, port, protocol } = new URL(url);
-  const socket = connect({
-    host: hostname.replace(/^\[|\]$/g, ""),
-    port: Number(port || (protocol === "https:" ? 443 : 80)),
-  });
+async function dial(endpoint: Endpoint): Promise<Socket> {
+  const url = new URL(endpoint.url);
+  const socket = connect({ host: url.hostname.replace(/^\[|\]$/g, ""), port: portOf(url) });
   await once(socket.unref(), "connect");
   return socket.on("error", () => undefined).resume();
 }

@@ -1,12 +1,11 @@
 // From what a runner reported to a reward.
-import type { Grade } from "../../grader.js";
+import type { Judgement } from "../../grader.js";
 import { dottedName } from "./junit.js";
 import { before, isFailure, type LogFormat, linesOf, type Result, type Status, worse, worstOf } from "./log-format.js";
 import { LOG_FORMATS, type ParserName } from "./logs.js";
 import type { TestsSpec } from "./spec.js";
 
 export type Rules = Pick<TestsSpec, "fail_to_pass" | "pass_to_pass" | "tolerate" | "expected">;
-export type Judgement = Omit<Grade, "log">;
 
 interface Run {
   readonly statuses: ReadonlyMap<string, Status>;

@@ -19,7 +19,7 @@ export const commandsSchema = stored(z.union([withoutNul, z.array(withoutNul)]).
 
 export const imageFields = { image: textSchema, image_name: textSchema, docker_image: textSchema };
 
-export const instanceSchema = z.object({
+export const patchRowSchema = z.object({
   instance_id: taskIdSchema,
   problem_statement: statementSchema,
   patch: patchSchema,
@@ -35,7 +35,7 @@ export const instanceSchema = z.object({
 type Images = Record<keyof typeof imageFields, string | null>;
 export const imageIn = (row: Images): string | null => row.image ?? row.image_name ?? row.docker_image;
 
-/** The name under which SWE-bench's tools publish an instance's image. */
+/** The name under which SWE-bench's tools publish a task's image. */
 export const publishedImage = (namespace: string, id: string): string =>
   `${namespace}/sweb.eval.x86_64.${id.toLowerCase().replaceAll("__", "_1776_")}:latest`;
 
@@ -132,7 +132,7 @@ export function offlineInstall(install: string): string {
 export const FROM_CHECKOUT = `export PYTHONPATH=${CHECKOUT}\${PYTHONPATH:+:$PYTHONPATH}`;
 
 /** A task whose row has a reference patch, and lists the tests that it must fix and keep. `own` can replace its fields. */
-export const instanceTask = (row: z.output<typeof instanceSchema>, workdir: string, own: object, grader: object) => ({
+export const patchTask = (row: z.output<typeof patchRowSchema>, workdir: string, own: object, grader: object) => ({
   id: row.instance_id,
   prompt: promptOf(row.problem_statement, workdir),
   workdir,

@@ -10,11 +10,11 @@ import {
   CHECKOUT,
   commandsSchema,
   imageIn,
-  instanceSchema,
-  instanceTask,
   lines,
   offlineInstall,
   parserSchema,
+  patchRowSchema,
+  patchTask,
   publishedImage,
   refuse,
   swebenchTolerance,
@@ -28,7 +28,7 @@ const assetsSchema = z.object({
   test_patch: orDefault(z.array(z.unknown()).max(0, "must be empty, since files are not downloaded"), []),
 });
 
-const rowSchema = instanceSchema.extend({
+const rowSchema = patchRowSchema.extend({
   repo: textSchema,
   // A table reads "3.0" as a number.
   version: z.preprocess((given) => (typeof given === "number" ? String(given) : given), textSchema),
@@ -101,6 +101,6 @@ export const sweBench = {
     const isPublished = recipeOf(row.repo ?? "", row.version) !== undefined;
     const image = imageIn(row) ?? (isPublished ? publishedImage("swebench", row.instance_id) : null);
     const tolerate = swebenchTolerance(grader.test_patch);
-    return instanceTask(row, CHECKOUT, { image, ...shell }, { ...grader, tolerate });
+    return patchTask(row, CHECKOUT, { image, ...shell }, { ...grader, tolerate });
   },
 } satisfies TaskFormat;

@@ -8,11 +8,11 @@ import {
   CHECKOUT,
   commandsSchema,
   imageIn,
-  instanceSchema,
-  instanceTask,
   lines,
   offlineInstall,
   parserSchema,
+  patchRowSchema,
+  patchTask,
   promptOf,
   publishedImage,
   refuse,
@@ -31,7 +31,7 @@ const configSchema = z.object({
 });
 type Config = z.output<typeof configSchema>;
 
-const rowSchema = instanceSchema.extend({
+const rowSchema = patchRowSchema.extend({
   repo: textSchema,
   test_patch: patchSchema.refine((patch) => patch !== null, "must not be empty"),
   language: textSchema,
@@ -41,7 +41,7 @@ type Row = z.output<typeof rowSchema>;
 const nestedSchema = rowSchema.extend({ install_config: stored(configSchema) });
 
 const taskOf = (row: Row, config: Config, workdir: string, own: object, grader: object): object =>
-  instanceTask(row, workdir, own, { parser: config.log_parser, test_patch: row.test_patch, ...grader });
+  patchTask(row, workdir, own, { parser: config.log_parser, test_patch: row.test_patch, ...grader });
 
 function firstVersion(row: Row, config: Config): object {
   const install = config.install.join("\n");

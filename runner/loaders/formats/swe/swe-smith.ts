@@ -10,10 +10,10 @@ import {
   CHECKOUT,
   commandsSchema,
   imageIn,
-  instanceSchema,
-  instanceTask,
   lines,
   parserSchema,
+  patchRowSchema,
+  patchTask,
   refuse,
   sparing,
   words,
@@ -57,7 +57,7 @@ const COMMIT =
   "git add --all && git -c user.name=setup -c user.email=setup@localhost -c commit.gpgsign=false " +
   "commit --quiet --no-verify --allow-empty --message 'Start of the task'";
 
-const rowSchema = instanceSchema.extend({ test_cmd: commandsSchema, log_parser: parserSchema });
+const rowSchema = patchRowSchema.extend({ test_cmd: commandsSchema, log_parser: parserSchema });
 const pathSchema = filePathSchema("the work folder");
 
 export const sweSmith = {
@@ -86,7 +86,7 @@ export const sweSmith = {
       activate: ACTIVATE_CONDA,
       solution: applyPatch(bug, "reverse"),
     };
-    return instanceTask(row, CHECKOUT, own, {
+    return patchTask(row, CHECKOUT, own, {
       prepare: lines(sealed?.unseal ?? null, ACTIVATE_CONDA),
       command: row.test_cmd.join("\n") || recipe.command(words(...files)),
       parser: row.log_parser ?? recipe.parser,

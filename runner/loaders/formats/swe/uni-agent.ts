@@ -74,24 +74,24 @@ export const uniAgent: TaskFormat = {
     const { name, metadata } = task ?? reward ?? refuse([...ROOT, "reward"], "is missing");
     const given: Record<string, unknown> = metadata;
     const inner = unpack(given.ground_truth).value;
-    const instance = isRecord(inner) ? inner : given;
+    const wrapped = isRecord(inner) ? inner : given;
     const path = [...ROOT, task ? "task" : "reward", "metadata", ...(isRecord(inner) ? ["ground_truth"] : [])];
     const image = task?.sandbox?.image ?? env?.image ?? env?.deployment?.image ?? null;
     const setup = env?.post_setup_cmd ?? null;
     // The row's messages describe the tools of uni-agent's own agent, which another agent does not have.
     const statement = (): string => {
-      const own = instance.problem_statement;
+      const own = wrapped.problem_statement;
       return typeof own === "string" && own ? own : firstRequest(task?.prompt ?? prompt);
     };
 
     const benchmark = BENCHMARKS.get(name);
     if (!benchmark) {
-      const id = instance.instance_id ?? createHash("sha256").update(statement()).digest("hex").slice(0, 12);
-      const grader = { ...withoutNulls(instance), kind: name };
+      const id = wrapped.instance_id ?? createHash("sha256").update(statement()).digest("hex").slice(0, 12);
+      const grader = { ...withoutNulls(wrapped), kind: name };
       return { id, prompt: statement(), image, workdir: CHECKOUT, setup, grader };
     }
-    const issue = instance.problem_statement || enclosed(statement(), "<issue_description>", "</issue_description>");
-    const row = { ...instance, problem_statement: issue, ...(image && { image }) };
+    const issue = wrapped.problem_statement || enclosed(statement(), "<issue_description>", "</issue_description>");
+    const row = { ...wrapped, problem_statement: issue, ...(image && { image }) };
     const converted: { setup?: string | null } = convertAt(path, () => benchmark(row));
     return { ...converted, setup: lines(converted.setup ?? null, setup) || null };
   },

@@ -9,7 +9,8 @@ import { MEMORY_WATCH_SCRIPT } from "./memory-watch.js";
 
 export const COPY_CONTAINER = "sidecar";
 export const SANDBOX_CONTAINER = "sandbox";
-export const MEMORY_WATCH_CONTAINER = "witness";
+/** A pod's statuses come by name, and the sandbox's must be the first to be looked at. */
+export const MEMORY_WATCH_CONTAINER = "watch-memory";
 
 export interface PodOptions extends BackendOptions {
   readonly sidecarImage: string;
