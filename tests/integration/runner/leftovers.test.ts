@@ -16,13 +16,15 @@ test("fault 38: a sandbox whose runner was killed as it started is ended at the 
   });
   const bwrap = join(folder, "bwrap");
   chmodSync(bwrap, 0o755);
-  const spec = { bwrap, outer: [], view: [], etcFiles: {}, supervisorConfig: folder };
-  const script = `(await import(${JSON.stringify(resolve("dist/runner/sandbox/kinds/local/launch.js"))})).launch(${JSON.stringify(spec)});
+  // The runtime puts the folder into the supervisor's arguments, by which its processes are found.
+  const host = { bwrap, features: {}, system: [], agentView: [], mountsView: [], runtime: { view: [], bwrap: [folder] } };
+  const given = JSON.stringify([host, { diskMb: 1, memoryMb: 256, maxProcesses: 64 }, null, { root: null, folders: [] }]);
+  const script = `(await import(${JSON.stringify(resolve("dist/runner/sandbox/kinds/local/launch.js"))})).launchOn(...${given});
     setTimeout(() => process.kill(process.pid, "SIGKILL"), 500);`;
   await once(spawn(process.execPath, ["--input-type=module", "--eval", script]), "exit");
   await eventually(() => expect(readdirSync(folder)).toContain("bwrap.ended"));
 
-  const stuck = () => readdirSync("/proc").filter((pid) => commandLine(pid).includes(`supervise ${folder}`));
+  const stuck = () => readdirSync("/proc").filter((pid) => commandLine(pid).includes(`["${folder}"`));
   await removeLocalLeftovers();
   await eventually(() => expect(stuck()).toEqual([]));
   expect((await sh("echo alive")).stdout).toBe("alive\n");
