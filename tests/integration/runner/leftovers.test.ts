@@ -17,8 +17,20 @@ test("fault 38: a sandbox whose runner was killed as it started is ended at the 
   const bwrap = join(folder, "bwrap");
   chmodSync(bwrap, 0o755);
   // The runtime puts the folder into the supervisor's arguments, by which its processes are found.
-  const host = { bwrap, features: {}, system: [], agentView: [], mountsView: [], runtime: { view: [], bwrap: [folder] } };
-  const given = JSON.stringify([host, { diskMb: 1, memoryMb: 256, maxProcesses: 64 }, null, { root: null, folders: [] }]);
+  const host = {
+    bwrap,
+    features: {},
+    system: [],
+    agentView: [],
+    mountsView: [],
+    runtime: { view: [], bwrap: [folder] },
+  };
+  const given = JSON.stringify([
+    host,
+    { diskMb: 1, memoryMb: 256, maxProcesses: 64 },
+    null,
+    { root: null, folders: [] },
+  ]);
   const script = `(await import(${JSON.stringify(resolve("dist/runner/sandbox/kinds/local/launch.js"))})).launchOn(...${given});
     setTimeout(() => process.kill(process.pid, "SIGKILL"), 500);`;
   await once(spawn(process.execPath, ["--input-type=module", "--eval", script]), "exit");
