@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import { once } from "../../common/async.js";
 
 /**
  * Gives `work` a controller that any of the signals fires. Unlike `AbortSignal.any`, it leaves no trace on a signal that
@@ -33,18 +34,26 @@ export function inPool<T>(
   const failed = new AbortController();
   const fail = (error: unknown): void => failed.abort(error);
   return withStop([cancel, failed.signal], async ({ signal }) => {
-    const queue = items[Symbol.iterator]();
     const underWay = new Set<Promise<unknown>>();
-    async function worker(): Promise<void> {
-      for (let item = queue.next(); !item.done && !signal.aborted; item = queue.next())
-        await new Promise<void>((next) => {
-          const ended: Promise<unknown> = work(item.value, signal, next)
-            .catch(fail)
-            .then(() => underWay.delete(ended) && next());
-          underWay.add(ended);
+    let freePlaces = size;
+    let onFree = (): void => undefined;
+    try {
+      for (const item of items) {
+        if (signal.aborted) break;
+        freePlaces--;
+        const leave = once(() => {
+          freePlaces++;
+          onFree();
         });
+        const ended: Promise<unknown> = work(item, signal, leave)
+          .catch(fail)
+          .then(() => underWay.delete(ended) && leave());
+        underWay.add(ended);
+        if (freePlaces === 0) await new Promise<void>((resolve) => (onFree = resolve));
+      }
+    } catch (error) {
+      fail(error);
     }
-    await Promise.all(Array.from({ length: size }, () => worker().catch(fail)));
     await Promise.all(underWay);
     failed.signal.throwIfAborted();
   });

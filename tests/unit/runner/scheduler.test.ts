@@ -5,6 +5,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { orAborted } from "../../../common/async.js";
 import { singleGateway } from "../../../runner/gateways/gateways.js";
 import { Ledger } from "../../../runner/ledger/ledger.js";
+import { inPool } from "../../../runner/schedule/pool.js";
 import { Scheduler } from "../../../runner/schedule/scheduler.js";
 import { Stages } from "../../../runner/schedule/stages.js";
 import { scratch } from "../../support/scratch.js";
@@ -70,6 +71,25 @@ test("groups are taken only as places free, and a cancel ends those under way an
   await settle();
   expect(scheduler.occupancy()).toEqual({ setup: 0, agent: 0, grading: 0 });
   expect(getEventListeners(cancel.signal, "abort")).toEqual([]);
+});
+
+test("a pool's unused places cost nothing, since each served group has a pool as large as the stages", async () => {
+  const work = vi.fn(async () => undefined);
+  await inPool([1, 2], Number.MAX_SAFE_INTEGER, new AbortController().signal, work);
+  expect(work).toHaveBeenCalledTimes(2);
+});
+
+test("a pool gives a place on once, though its work stands aside twice and then ends", async () => {
+  const begun = [];
+  const work = (_, __, standAside) => new Promise((end) => begun.push({ standAside, end }));
+  const running = inPool([1, 2, 3], 1, new AbortController().signal, work);
+  for (const step of ["standAside", "standAside", "end"]) begun[0][step]();
+  await settle();
+  expect(begun).toHaveLength(2);
+  begun[1].end();
+  await settle();
+  begun[2].end();
+  await running;
 });
 
 test("a drain lets attempts end, and begins neither a waiting episode nor a retry", async () => {
