@@ -10,9 +10,10 @@ import { LimitWatch } from "../sandbox/limit-watch.js";
 import { type Limit, type SandboxProvider, SetupFailed } from "../sandbox/provider.js";
 import { lastWords, logOf, Sandbox, started } from "../sandbox/sandbox.js";
 import { onImage } from "../task/episodes.js";
+import type { NullOutcome } from "../task/outcome.js";
 import type { Stage } from "../task/stages.js";
 import type { Task } from "../task/task.js";
-import { SandboxFiles, type Setback } from "./sandbox-files.js";
+import { type FileProblem, SandboxFiles } from "./sandbox-files.js";
 import { findingsOf, type TaskFindings } from "./task-findings.js";
 
 /** What it takes to set a task up and to grade it, with or without an agent. */
@@ -39,7 +40,7 @@ export class AttemptSandbox {
   private readonly protection = once(() => protectionOf(this.task));
   private opened: Sandbox | undefined;
   private setupStartedAt = 0;
-  private noSnapshot: Setback | undefined;
+  private noSnapshot: FileProblem | undefined;
   private limits: LimitWatch | undefined;
   private hostKilledEarlier = false;
   private solutionsFiles: readonly string[] = [];
@@ -67,7 +68,7 @@ export class AttemptSandbox {
   }
 
   /** Starts a sandbox, in place of any earlier one, and sets it up. Without `withChanges`, none can be collected. */
-  async open(withChanges = this.keepsChanges): Promise<void> {
+  async open({ withChanges = this.keepsChanges } = {}): Promise<void> {
     const { task, findings } = this;
     if (findings.missingProgram) throw new Error(lacking(findings.missingProgram));
     this.hostKilledEarlier = await this.hostKilled();
@@ -98,13 +99,13 @@ export class AttemptSandbox {
   }
 
   /** What has changed since the setup. Null where that is not wanted. */
-  async collect(): Promise<Changes | Setback | null> {
+  async collect(): Promise<Changes | FileProblem | null> {
     if (!this.keepsChanges) return null;
     return this.noSnapshot ?? this.files.collect(Math.ceil(this.settings.maxDiffMb * 2 ** 20));
   }
 
   /** Puts back what the task's grader, or this part of it, protects. Gives the files that the agent had touched. */
-  async restore(grader = this.task.grader): Promise<string[] | Setback> {
+  async restore(grader = this.task.grader): Promise<string[] | FileProblem> {
     const protection = grader === this.task.grader ? this.protection() : protectionOf(this.task, grader);
     if (!protectsAnything(protection)) return [];
     const mayChange = [...protection.mayChange, ...this.solutionsFiles];
@@ -114,9 +115,15 @@ export class AttemptSandbox {
     return (await this.files.apply(await this.borrow(restored.uncopied))) ?? restored.paths;
   }
 
-  /** The limit that explains this failure, by the host's own count. */
-  async exhausted(failure: "loss" | "stage"): Promise<Limit | undefined> {
-    return this.limits?.exhausted(failure);
+  /** The limit that the agent used up, if by the host's own count that explains this failure. */
+  async limitBehind(failure: NullOutcome): Promise<Limit | undefined> {
+    if (failure === "sandbox_lost") return this.limits?.exhausted("loss");
+    return failure === "grader_failed" ? this.limits?.exhausted("stage") : undefined;
+  }
+
+  /** Ask as soon as a process has been killed, since a kill soon counts as one that the sandbox has survived. */
+  async ranOutOfMemory(): Promise<boolean> {
+    return (await this.limits?.exhausted("loss")) === "memory";
   }
 
   /** Its machine ran out of memory, and killed one of its processes. */
@@ -164,8 +171,8 @@ export class AttemptSandbox {
   private async snapshot(withTexts: boolean, protection: Protection): Promise<void> {
     const isNeeded = protectsAnything(protection);
     if (!withTexts && !isNeeded) return;
-    const setback = await this.files.snapshot(withTexts, protection, performance.now() - this.setupStartedAt);
-    this.noSnapshot = setback && { problem: `the task's files could not be recorded: ${setback.problem}` };
+    const failed = await this.files.snapshot(withTexts, protection, performance.now() - this.setupStartedAt);
+    this.noSnapshot = failed && { problem: `the task's files could not be recorded: ${failed.problem}` };
     // A diff that is only for the record is not worth an episode.
     if (this.noSnapshot && (isNeeded || this.settings.freshGrading)) throw new Error(this.noSnapshot.problem);
   }

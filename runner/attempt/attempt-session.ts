@@ -1,6 +1,6 @@
 import type { Conversation, SessionHandle, SessionStatus } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
-import type { AttemptResult, Verdict } from "../task/outcome.js";
+import type { AttemptResult, Score } from "../task/outcome.js";
 import type { AttemptControl, AttemptJob, AttemptSettings } from "./job.js";
 import type { TunnelOptions } from "./tunnel.js";
 
@@ -51,17 +51,17 @@ export class AttemptSession {
     return this.control.gateway.conversation(this.id);
   }
 
-  /** Posts the reward, and finalizes. A reward that the gateway has not taken, with its rows, is no reward. */
-  async close(verdict: Verdict): Promise<Ending> {
+  /** A reward that the gateway has not taken, with its rows, is no reward. */
+  async rewardAndFinalize(score: Score): Promise<Ending> {
     const { gateway, beforeReward } = this.control;
-    const ending = (last: Verdict): Ending => ({ ...last, ...this.noted, rewardInfo: { ...last }, session: null });
-    if (!this.handle) return ending(verdict);
+    const ending = (last: Score): Ending => ({ ...last, ...this.noted, rewardInfo: { ...last }, session: null });
+    if (!this.handle) return ending(score);
     try {
-      await beforeReward(verdict);
-      await gateway.postReward(this.handle, { ...verdict });
-      return { ...ending(verdict), session: await gateway.finalize(this.id) };
+      await beforeReward(score);
+      await gateway.postReward(this.handle, { ...score });
+      return { ...ending(score), session: await gateway.finalize(this.id) };
     } catch (error) {
-      if (verdict.reward === null) return ending(verdict);
+      if (score.reward === null) return ending(score);
       return ending({ outcome: "gateway_failed", reward: null, detail: messageOf(error) });
     }
   }

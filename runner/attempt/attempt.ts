@@ -2,7 +2,7 @@
 import { beginGrading } from "../graders/index.js";
 import { logOf } from "../sandbox/sandbox.js";
 import { agentWorkOf } from "../task/episodes.js";
-import type { AttemptResult, Verdict } from "../task/outcome.js";
+import type { AttemptResult, Score } from "../task/outcome.js";
 import type { Stage } from "../task/stages.js";
 import { AttemptSandbox } from "./attempt-sandbox.js";
 import { AttemptSession } from "./attempt-session.js";
@@ -28,39 +28,7 @@ export async function runAttempt(
   let work: AttemptResult["work"] = null;
   let stage: Stage = "setup";
 
-  try {
-    const verdict = await throughStages().catch((error) => blameFailure(attempt, stage, error));
-    const ending = await session.close(verdict);
-    const { setupLog: setup } = sandbox;
-    return { ...ending, agentResult, work, logs: setup === undefined ? logs : { setup, ...logs }, stageMs };
-  } finally {
-    await sandbox.close();
-  }
-
-  async function throughStages(): Promise<Verdict> {
-    const { tools, state } = await during("setup", async () => {
-      await session.open(settings);
-      await sandbox.open();
-      return beginGrading({ task, verifiers: settings.verifiers, cancel });
-    });
-
-    const { outcome, verdict } = await during("agent", async () => {
-      const run = await runAgent(attempt, tools);
-      logs.agent = logOf(run.process);
-      agentResult = parseAgentResult(run.process.stdout);
-      return judgeAgent(attempt, run);
-    });
-    if (verdict) return verdict;
-
-    const { log, ...graded } = await during("grading", async () => {
-      const changes = await sandbox.collect();
-      work = agentWorkOf(task, outcome, Array.isArray(changes) ? changes : null);
-      return gradeWork(sandbox, { task, outcome, changes, state, conversation: () => session.conversation() });
-    });
-    logs.grading = log;
-    return graded;
-  }
-
+  /** Waits for a place in the stage, and times its steps. */
   async function during<T>(next: Stage, steps: () => Promise<T>): Promise<T> {
     if (next !== stage) await control.enter(next);
     stage = next;
@@ -72,5 +40,38 @@ export async function runAttempt(
     });
     cancel.throwIfAborted();
     return result;
+  }
+
+  async function throughStages(): Promise<Score> {
+    const { tools, state } = await during("setup", async () => {
+      await session.open(settings);
+      await sandbox.open();
+      return beginGrading({ task, verifiers: settings.verifiers, cancel });
+    });
+
+    const { outcome, score } = await during("agent", async () => {
+      const run = await runAgent(attempt, tools);
+      logs.agent = logOf(run.process);
+      agentResult = parseAgentResult(run.process.stdout);
+      return judgeAgent(attempt, run);
+    });
+    if (score) return score;
+
+    const { log, ...graded } = await during("grading", async () => {
+      const changes = await sandbox.collect();
+      work = agentWorkOf(task, outcome, Array.isArray(changes) ? changes : null);
+      return gradeWork(sandbox, { task, outcome, changes, state, conversation: () => session.conversation() });
+    });
+    logs.grading = log;
+    return graded;
+  }
+
+  try {
+    const score = await throughStages().catch((error) => blameFailure(attempt, stage, error));
+    const ending = await session.rewardAndFinalize(score);
+    const { setupLog: setup } = sandbox;
+    return { ...ending, agentResult, work, logs: setup === undefined ? logs : { setup, ...logs }, stageMs };
+  } finally {
+    await sandbox.close();
   }
 }

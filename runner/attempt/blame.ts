@@ -3,7 +3,7 @@ import type { SessionStatus } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { KILLED, type Limit } from "../sandbox/provider.js";
 import { lastWords } from "../sandbox/sandbox.js";
-import { InfrastructureError, type NullOutcome, type ScoredOutcome, type Verdict } from "../task/outcome.js";
+import { InfrastructureError, type NullOutcome, type Score, type ScoredOutcome } from "../task/outcome.js";
 import type { Stage } from "../task/stages.js";
 import type { AgentRun, LiveAttempt } from "./run-agent.js";
 
@@ -14,7 +14,7 @@ const STAGE_FAILURE: Record<Stage, NullOutcome> = {
   grading: "grader_failed",
 };
 
-const usedUp = (limit: Limit): Verdict => ({
+const usedUp = (limit: Limit): Score => ({
   outcome: "agent_failed",
   reward: 0,
   detail: `the agent exhausted its ${limit}`,
@@ -29,13 +29,12 @@ function requireFairTry({ faults, usage, calls }: SessionStatus, agentSaid: stri
     throw new InfrastructureError("setup_failed", `the agent got no reply from the model: ${agentSaid}`);
 }
 
-/** Gives the agent's outcome, and a verdict if there is nothing to grade. Throws if it had no fair try. */
+/** Gives the agent's outcome, and the score if there is nothing to grade. Throws if it had no fair try. */
 export async function judgeAgent(
   { job, sandbox, session }: LiveAttempt,
   { process, outcome, tunnelFault, toolFault }: AgentRun,
-): Promise<{ outcome: ScoredOutcome; verdict?: Verdict }> {
-  // Asked at once, since a kill soon counts as one that the sandbox has survived.
-  const ranOutOfMemory = process.exitCode === KILLED && (await sandbox.exhausted("loss")) === "memory";
+): Promise<{ outcome: ScoredOutcome; score?: Score }> {
+  const ranOutOfMemory = process.exitCode === KILLED && (await sandbox.ranOutOfMemory());
   const status = await session.status();
   requireFairTry(status, lastWords(process), tunnelFault);
   if (toolFault) throw new InfrastructureError("tool_failed", toolFault);
@@ -44,23 +43,22 @@ export async function judgeAgent(
   const { turns, completion_tokens: tokens } = status.usage;
   if (turns >= job.limits.turns || tokens >= (job.limits.tokens ?? Number.POSITIVE_INFINITY))
     return { outcome: "budget_exhausted" };
-  return ranOutOfMemory ? { outcome, verdict: usedUp("memory") } : { outcome };
+  return ranOutOfMemory ? { outcome, score: usedUp("memory") } : { outcome };
 }
 
-/** The verdict on an attempt that threw in this stage. */
-export async function blameFailure(attempt: LiveAttempt, stage: Stage, error: unknown): Promise<Verdict> {
+/** The score of an attempt that threw in this stage. */
+export async function blameFailure(attempt: LiveAttempt, stage: Stage, error: unknown): Promise<Score> {
   const { sandbox, session } = attempt;
   if (sandbox.cancel.aborted) return { outcome: "cancelled", reward: null, detail: "the run was interrupted" };
   const outcome = error instanceof InfrastructureError ? error.outcome : STAGE_FAILURE[stage];
-  const failure = outcome === "sandbox_lost" ? "loss" : outcome === "grader_failed" && "stage";
-  const limit = failure && (await sandbox.exhausted(failure));
+  const limit = await sandbox.limitBehind(outcome);
   if (!limit) return { outcome, reward: null, detail: messageOf(error) };
 
   // The agent broke its sandbox by using it up. If that gave null, a policy could erase its own failures.
-  const verdict = usedUp(limit);
+  const score = usedUp(limit);
   try {
-    requireFairTry(await session.status(), verdict.detail);
-    return verdict;
+    requireFairTry(await session.status(), score.detail);
+    return score;
   } catch (fault) {
     return blameFailure(attempt, stage, fault);
   }

@@ -8,23 +8,23 @@ import type { Grade, GradingJob } from "../graders/grader.js";
 import { missingIn } from "../graders/guards/needed-programs.js";
 import { keepsHome } from "../graders/guards/protection.js";
 import { commandOf, lacking } from "../graders/guards/readiness.js";
-import { singles } from "../graders/index.js";
+import { partsOf } from "../graders/index.js";
 import { type Graded, InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
 import type { GraderSpec } from "../task/task.js";
 import { unifiedDiff } from "../task/unified-diff.js";
 import { AttemptSandbox, type SandboxSettings } from "./attempt-sandbox.js";
-import type { Setback } from "./sandbox-files.js";
+import type { FileProblem } from "./sandbox-files.js";
 
 /** What the agent left for the grader. `changes` is null where none are wanted. */
 export interface Work extends Pick<GradingJob, "task" | "state" | "conversation"> {
   readonly outcome: ScoredOutcome;
-  readonly changes: Changes | Setback | null;
+  readonly changes: Changes | FileProblem | null;
 }
 
 const LISTED_PATHS = 20;
 const LOG_CHARS = 2 * 2 ** 20;
 
-const lost = ({ problem }: Setback): Graded => ({
+const transferFailed = ({ problem }: FileProblem): Graded => ({
   outcome: "transfer_failed",
   reward: 0,
   detail: `the changes could not be moved: ${problem}`,
@@ -69,16 +69,16 @@ async function gradeInPlace(sandbox: AttemptSandbox, work: Work): Promise<Graded
 
 async function gradeAfresh(sandbox: AttemptSandbox, work: Work): Promise<Graded> {
   const changes = work.changes ?? [];
-  if ("problem" in changes) return lost(changes);
-  await sandbox.open(false).catch((error: unknown) => {
+  if ("problem" in changes) return transferFailed(changes);
+  await sandbox.open({ withChanges: false }).catch((error: unknown) => {
     throw new InfrastructureError("setup_failed", `in the sandbox for grading: ${messageOf(error)}`);
   });
   await sandbox.enter("grading");
-  const setback = await sandbox.files.apply(changes);
-  return setback ? lost(setback) : gradeInPlace(sandbox, work);
+  const failed = await sandbox.files.apply(changes);
+  return failed ? transferFailed(failed) : gradeInPlace(sandbox, work);
 }
 
-async function trusted(sandbox: AttemptSandbox, graded: Graded): Promise<Graded> {
+async function unlessHostKilled(sandbox: AttemptSandbox, graded: Graded): Promise<Graded> {
   if (!(await sandbox.hostKilled())) return graded;
   throw new InfrastructureError("sandbox_lost", "its machine ran out of memory, and killed a process");
 }
@@ -87,7 +87,7 @@ async function trusted(sandbox: AttemptSandbox, graded: Graded): Promise<Graded>
 function missingWithoutAgent(sandbox: AttemptSandbox, spec: GraderSpec, work: Work): Promise<string | null> {
   const task = { ...work.task, grader: spec };
   return sandbox.withSpare(async (spare) => {
-    await spare.open(false);
+    await spare.open({ withChanges: false });
     const isSolved = await spare.solve();
     await spare.enter("grading");
     const { reward, log } = await gradeInPlace(spare, { ...work, task, changes: null });
@@ -100,22 +100,22 @@ function missingWithoutAgent(sandbox: AttemptSandbox, spec: GraderSpec, work: Wo
 
 /**
  * A script can hide its programs from the check at the start. The agent's code can print that one is missing, so that
- * only prompts a look, once for each task, in a sandbox that no agent entered. If the look fails, the grade stands.
+ * only prompts a check, once for each task, in a sandbox that no agent entered. If the check fails, the grade stands.
  */
 async function checkMissing(sandbox: AttemptSandbox, work: Work, log: string): Promise<void> {
   const { findings } = sandbox;
   if (!log.split(/^== \w.*$/m).some(missingIn)) return;
-  const look = async (): Promise<string | null> => {
-    for (const spec of singles(work.task.grader).filter(commandOf)) {
+  const findMissing = async (): Promise<string | null> => {
+    for (const spec of partsOf(work.task.grader).filter(commandOf)) {
       const missing = await missingWithoutAgent(sandbox, spec, work);
       if (missing) return missing;
     }
     return null;
   };
-  const missing = await findings.once("look", look).catch(() => null);
+  const missing = await findings.once("missingProgram", findMissing).catch(() => null);
   if (!missing) return;
   // A grader that installs its programs may succeed the next time.
-  if (work.task.network.includes("grading")) findings.forget("look");
+  if (work.task.network.includes("grading")) findings.forget("missingProgram");
   else findings.missingProgram = missing;
   throw new InfrastructureError("setup_failed", lacking(missing));
 }
@@ -123,7 +123,7 @@ async function checkMissing(sandbox: AttemptSandbox, work: Work, log: string): P
 /** Grades what the agent left in this sandbox, there or in a fresh one. */
 export async function gradeWork(sandbox: AttemptSandbox, work: Work): Promise<Graded> {
   const grade = sandbox.settings.freshGrading && work.changes ? gradeAfresh : gradeInPlace;
-  const graded = await trusted(sandbox, await grade(sandbox, work));
+  const graded = await unlessHostKilled(sandbox, await grade(sandbox, work));
   if (graded.reward === 0 || Object.values(graded.parts ?? {}).includes(0))
     await checkMissing(sandbox, work, graded.log);
   const warning = sandbox.findings.lostWork.warningAfter(work.task, graded.reward, sandbox.putBack);
@@ -135,6 +135,6 @@ export async function gradeWork(sandbox: AttemptSandbox, work: Work): Promise<Gr
 export function gradeStored(work: Work, settings: SandboxSettings, cancel: AbortSignal): Promise<Graded> {
   const sandbox = new AttemptSandbox(work.task, settings, cancel);
   return gradeAfresh(sandbox, work)
-    .then((graded) => trusted(sandbox, graded))
+    .then((graded) => unlessHostKilled(sandbox, graded))
     .finally(() => sandbox.close());
 }

@@ -3,7 +3,7 @@ import type { SessionSpec } from "../../common/api.js";
 import type { Agent, ModelInfo } from "../agents/agent.js";
 import type { GatewayClient } from "../gateways/client.js";
 import type { SessionSettings } from "../task/episodes.js";
-import type { Verdict } from "../task/outcome.js";
+import type { Score } from "../task/outcome.js";
 import type { Stage } from "../task/stages.js";
 import type { Task } from "../task/task.js";
 import type { Toolbox } from "../tools/toolbox.js";
@@ -22,7 +22,7 @@ export interface AttemptControl {
   /** Waits for a place in a later stage. An attempt begins with its place in `setup`. */
   enter(stage: Stage): Promise<void>;
   onSession(sessionId: string): void;
-  beforeReward(verdict: Verdict): Promise<void>;
+  beforeReward(score: Score): Promise<void>;
 }
 
 /** What all the attempts of a runner share. */

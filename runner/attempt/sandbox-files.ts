@@ -14,8 +14,8 @@ import { gradesRepository } from "../graders/index.js";
 import { lastWords, type RunOptions, type Sandbox, started } from "../sandbox/sandbox.js";
 import type { Task } from "../task/task.js";
 
-/** Something that the agent can have brought about. */
-export interface Setback {
+/** Why a command on the files failed. The agent can have caused it, so it is not thrown as a fault of ours. */
+export interface FileProblem {
   readonly problem: string;
 }
 
@@ -24,7 +24,7 @@ const TIMEOUT_S = 300;
 const OUTPUT_PER_DIFF_BYTE = 5;
 const PATHS_BYTES = 64 * 2 ** 20;
 
-function setbackOf(result: CommandResult): Setback | undefined {
+function problemOf(result: CommandResult): FileProblem | undefined {
   if (started(result).stopped) return { problem: "it took too long" };
   if (result.exitCode === 0) return undefined;
   return { problem: lastWords({ ...result, stdout: "" }).replace(/^Error: /, "") };
@@ -39,7 +39,7 @@ export class SandboxFiles {
   ) {}
 
   /** Without `withTexts`, no changes can be collected. `ageMs` counts from the start of the setup. */
-  async snapshot(withTexts: boolean, protection: Protection, ageMs: number): Promise<Setback | undefined> {
+  async snapshot(withTexts: boolean, protection: Protection, ageMs: number): Promise<FileProblem | undefined> {
     const { task } = this;
     const spec: SnapshotSpec = {
       workdir: task.workdir,
@@ -50,35 +50,35 @@ export class SandboxFiles {
       protection,
       ageMs,
     };
-    return setbackOf(await this.sidecar("snapshot", { stdin: JSON.stringify(spec), snapshot: "write" }));
+    return problemOf(await this.sidecar("snapshot", { stdin: JSON.stringify(spec), snapshot: "write" }));
   }
 
-  async collect(maxBytes: number): Promise<Changes | Setback> {
+  async collect(maxBytes: number): Promise<Changes | FileProblem> {
     const outputBytes = OUTPUT_PER_DIFF_BYTE * maxBytes + 4096;
     const result = await this.sidecar(`collect ${maxBytes}`, { snapshot: "read", outputBytes });
     return (
-      setbackOf(result) ?? changesSchema.safeParse(tryParseJson(result.stdout)).data ?? { problem: "they were garbled" }
+      problemOf(result) ?? changesSchema.safeParse(tryParseJson(result.stdout)).data ?? { problem: "they were garbled" }
     );
   }
 
-  async apply(changes: Changes): Promise<Setback | undefined> {
+  async apply(changes: Changes): Promise<FileProblem | undefined> {
     if (changes.length === 0) return undefined;
     const stdin = JSON.stringify(changes.map((change) => ({ ...change, before: null })));
-    return setbackOf(await this.sidecar("apply", { stdin, cwd: this.task.workdir }));
+    return problemOf(await this.sidecar("apply", { stdin, cwd: this.task.workdir }));
   }
 
   /** Gives the protected files that had been touched, and those of them of which the snapshot has no copy. */
-  async restore(protection: Protection): Promise<z.output<typeof restoredSchema> | Setback> {
+  async restore(protection: Protection): Promise<z.output<typeof restoredSchema> | FileProblem> {
     const stdin = JSON.stringify(protection);
     const result = await this.sidecar("restore", { snapshot: "read", stdin, outputBytes: PATHS_BYTES });
-    const restored = setbackOf(result) ?? restoredSchema.safeParse(tryParseJson(result.stdout)).data;
+    const restored = problemOf(result) ?? restoredSchema.safeParse(tryParseJson(result.stdout)).data;
     return restored ?? { problem: "there were too many" };
   }
 
   /** The guarded files that have been written. */
-  async listGuarded(): Promise<string[] | Setback> {
+  async listGuarded(): Promise<string[] | FileProblem> {
     const result = await this.sidecar("list-guarded", { snapshot: "read", outputBytes: PATHS_BYTES });
-    return setbackOf(result) ?? z.array(z.string()).parse(tryParseJson(result.stdout));
+    return problemOf(result) ?? z.array(z.string()).parse(tryParseJson(result.stdout));
   }
 
   /** The changes that make these files in another sandbox as they are here. */

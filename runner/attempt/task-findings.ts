@@ -53,14 +53,16 @@ class LostWork {
   }
 }
 
+type Finding = "solutionsFiles" | "missingProgram";
+
 export class TaskFindings {
   /** A program that its grader needs, and that no agent could supply. */
   missingProgram: string | null = null;
   readonly lostWork = new LostWork();
-  private readonly found = new Map<string, Promise<unknown>>();
+  private readonly found = new Map<Finding, Promise<unknown>>();
 
   /** Callers share one try, and a failed one is forgotten. */
-  once<T>(name: string, find: () => Promise<T>): Promise<T> {
+  once<T>(name: Finding, find: () => Promise<T>): Promise<T> {
     const finding =
       (this.found.get(name) as Promise<T> | undefined) ??
       find().catch((error: unknown) => {
@@ -71,7 +73,7 @@ export class TaskFindings {
     return finding;
   }
 
-  forget(name: string): void {
+  forget(name: Finding): void {
     this.found.delete(name);
   }
 }

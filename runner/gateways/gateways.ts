@@ -1,7 +1,7 @@
 // Where sessions go: to one gateway, or to the shards of shards.ts.
 import type { GatewayInfo } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
-import type { AttemptResult, Verdict } from "../task/outcome.js";
+import type { AttemptResult, Score } from "../task/outcome.js";
 import { type GatewayClient, GatewayFailure } from "./client.js";
 
 export interface Gateways {
@@ -23,7 +23,7 @@ export interface Placement {
   /** Fires, with the cause as an error, when the attempt cannot be finished or trusted there. */
   readonly lost: AbortController;
   hasSession: boolean;
-  beforeReward(verdict: Verdict, cancel: AbortSignal): Promise<void>;
+  beforeReward(score: Score, cancel: AbortSignal): Promise<void>;
   settle(result: AttemptResult, cancel: AbortSignal): Settled;
   release(): void;
 }

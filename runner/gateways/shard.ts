@@ -8,11 +8,11 @@ const FAILURES_TO_REST = 3;
 
 export const OTHER_MODEL = "it serves another model or other settings than the run";
 
-export type ShardSlot = Placement & { readonly takenAt: number };
+export type ShardPlacement = Placement & { readonly takenAt: number };
 
 /** One separate gateway, and what was last heard of it. */
 export class Shard {
-  readonly slots = new Set<ShardSlot>();
+  readonly placements = new Set<ShardPlacement>();
   /** Its weights, or else why there is no usable answer. */
   answer: WeightsStatus | string = "it has not answered yet";
   /** When the question was put that `answer` answers. */
@@ -45,11 +45,11 @@ export class Shard {
   isResting(restMs: number): boolean {
     const { count, lastAt } = this.failures;
     if (!this.isReady) return true;
-    return count >= FAILURES_TO_REST && (this.slots.size > 0 || performance.now() - lastAt < restMs);
+    return count >= FAILURES_TO_REST && (this.placements.size > 0 || performance.now() - lastAt < restMs);
   }
 
   /** Attempts from before an outage say nothing of how it does now. */
-  record({ takenAt }: ShardSlot, failed: boolean): void {
+  record({ takenAt }: ShardPlacement, failed: boolean): void {
     if (takenAt >= this.changedAt)
       this.failures = { count: failed ? this.failures.count + 1 : 0, lastAt: performance.now() };
   }
@@ -59,9 +59,9 @@ export class Shard {
     this.problem = problem;
   }
 
-  evict(cause: string, which: (slot: ShardSlot) => boolean = () => true): void {
-    for (const slot of this.slots)
-      if (which(slot)) slot.lost.abort(new Error(`the gateway at ${this.gateway.address}: ${cause}`));
+  evict(cause: string, which: (placement: ShardPlacement) => boolean = () => true): void {
+    for (const placement of this.placements)
+      if (which(placement)) placement.lost.abort(new Error(`the gateway at ${this.gateway.address}: ${cause}`));
   }
 
   /** One question at a time, so that they do not pile up at a gateway that hangs. */

@@ -5,10 +5,10 @@ import type { GatewayInfo, WeightsStatus } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { tryParseJson } from "../../common/json.js";
 import { log } from "../../common/log.js";
-import type { AttemptResult, Verdict } from "../task/outcome.js";
+import type { AttemptResult, Score } from "../task/outcome.js";
 import type { GatewayClient } from "./client.js";
 import { addressIn, type Gateways, type Placement, type Settled } from "./gateways.js";
-import { OTHER_MODEL, Shard, type ShardSlot } from "./shard.js";
+import { OTHER_MODEL, Shard, type ShardPlacement } from "./shard.js";
 import { SHARD_VERSIONS_FILE, ShardVersions, shardVersionsSchema } from "./shard-versions.js";
 
 const WATCH_MS = 1000;
@@ -28,9 +28,9 @@ export interface ShardOptions {
 const answers = (shard: Shard): boolean => typeof shard.answer !== "string";
 
 function voided(result: AttemptResult, detail: string): AttemptResult {
-  const verdict = { outcome: "gateway_failed", reward: null, detail } as const;
+  const score = { outcome: "gateway_failed", reward: null, detail } as const;
   const { warnings, calls, agentResult, logs, stageMs } = result;
-  return { ...verdict, warnings, calls, agentResult, logs, stageMs, rewardInfo: verdict, session: null, work: null };
+  return { ...score, warnings, calls, agentResult, logs, stageMs, rewardInfo: score, session: null, work: null };
 }
 
 /** Its age is counted in the updates that all shards share, since this shard's own count can fall behind later. */
@@ -93,23 +93,23 @@ export class Shards implements Gateways {
     const rank = (shard: Shard): number =>
       shard.problem !== null ? 3 : shard.isResting(timeoutMs) ? 2 : Number(shard.name === avoid);
     const shard = this.all.reduce((a, b) =>
-      (rank(a) - rank(b) || a.slots.size - b.slots.size || a.lastPlacedAt - b.lastPlacedAt) <= 0 ? a : b,
+      (rank(a) - rank(b) || a.placements.size - b.placements.size || a.lastPlacedAt - b.lastPlacedAt) <= 0 ? a : b,
     );
     const lost = new AbortController();
-    const slot: ShardSlot = {
+    const placement: ShardPlacement = {
       gateway: shard.gateway.until(lost.signal),
       name: shard.name,
       takenAt: performance.now(),
       lost,
       hasSession: false,
-      beforeReward: (verdict, cancel) => this.confirm(shard, slot, verdict, cancel),
-      settle: (result, cancel) => this.settle(shard, slot, result, cancel),
-      release: () => void shard.slots.delete(slot),
+      beforeReward: (score, cancel) => this.confirm(shard, placement, score, cancel),
+      settle: (result, cancel) => this.settle(shard, placement, result, cancel),
+      release: () => void shard.placements.delete(placement),
     };
-    shard.slots.add(slot);
-    shard.lastPlacedAt = slot.takenAt;
-    if (shard.problem !== null) shard.evict(shard.problem, (each) => each === slot);
-    return slot;
+    shard.placements.add(placement);
+    shard.lastPlacedAt = placement.takenAt;
+    if (shard.problem !== null) shard.evict(shard.problem, (each) => each === placement);
+    return placement;
   }
 
   /**
@@ -134,28 +134,28 @@ export class Shards implements Gateways {
   }
 
   /**
-   * Loses the slot unless its shard, asked now, proves to have kept up with the others. That comes before the shard stores
+   * Loses the placement unless its shard, asked now, proves to have kept up with the others. That comes before the shard stores
    * the reward, since its store can be exported alone.
    */
-  private async confirm(shard: Shard, slot: ShardSlot, verdict: Verdict, cancel: AbortSignal): Promise<void> {
+  private async confirm(shard: Shard, placement: ShardPlacement, score: Score, cancel: AbortSignal): Promise<void> {
     // A re-grading can give a reward to one whose grader failed.
-    if (verdict.reward === null && verdict.outcome !== "grader_failed") return;
+    if (score.reward === null && score.outcome !== "grader_failed") return;
     const since = performance.now();
     const isProven = (): boolean => shard.problem === null && shard.askedAt >= since;
-    await this.lookUntil(() => isProven() || slot.lost.signal.aborted, cancel);
-    if (!isProven()) shard.evict(shard.problem ?? "it answers too slowly", (each) => each === slot);
+    await this.lookUntil(() => isProven() || placement.lost.signal.aborted, cancel);
+    if (!isProven()) shard.evict(shard.problem ?? "it answers too slowly", (each) => each === placement);
   }
 
   /** An attempt keeps its reward only if its shard missed no update meanwhile. */
-  private settle(shard: Shard, slot: ShardSlot, ended: AttemptResult, cancel: AbortSignal): Settled {
-    const lost = slot.lost.signal;
+  private settle(shard: Shard, placement: ShardPlacement, ended: AttemptResult, cancel: AbortSignal): Settled {
+    const lost = placement.lost.signal;
     const wasCancelled = ended.outcome === "cancelled" && cancel.aborted;
     const result =
       lost.aborted && !wasCancelled
         ? voided(ended, messageOf(lost.reason))
         : inSharedCount(ended, this.versions.missedBy(shard.gateway.id) ?? 0);
     const failed = result.outcome === "gateway_failed" || result.outcome === "engine_failed";
-    if (failed || result.reward !== null) shard.record(slot, failed);
+    if (failed || result.reward !== null) shard.record(placement, failed);
     return { result, isShardsFault: failed && this.all.some((other) => other !== shard && other.isHealthy) };
   }
 

@@ -24,7 +24,7 @@ export const graderSchema = unionOf([
 const kindOf = ({ kind }: GraderSpec): GraderKind => BY_NAME.get(kind) as GraderKind;
 
 /** A grader's parts, or else itself. */
-export const singles = (spec: GraderSpec): GraderSpec[] =>
+export const partsOf = (spec: GraderSpec): GraderSpec[] =>
   isParts(spec) ? spec.parts.map(({ grader }) => grader) : [spec];
 
 /** Of a single grader. */
@@ -33,7 +33,7 @@ export const sandboxUseOf = (spec: GraderSpec): SandboxUse => kindOf(spec).inSan
 const anyPart =
   (test: (kind: GraderKind, spec: GraderSpec) => unknown) =>
   (spec: GraderSpec): boolean =>
-    singles(spec).some((each) => test(kindOf(each), each));
+    partsOf(spec).some((each) => test(kindOf(each), each));
 
 export const readsFiles = anyPart(({ reads }) => reads !== "conversation");
 export const runsCommands = anyPart(({ reads = "sandbox" }) => reads === "sandbox");
@@ -43,7 +43,7 @@ export const offersTools = anyPart((kind, spec) => kind.offersTools?.(spec));
 export const followsEpisode = anyPart(({ begin }) => begin);
 
 export const graderFiles = (spec: GraderSpec): FileEntry[] =>
-  singles(spec).flatMap((each) => Object.entries(sandboxUseOf(each).files ?? {}));
+  partsOf(spec).flatMap((each) => Object.entries(sandboxUseOf(each).files ?? {}));
 
 const GIT_WORDS = /\b(git|commits?|branch(es)?|rebase|stash|reflog|cherry-pick|merge conflicts?)\b/i;
 
@@ -58,7 +58,7 @@ export const gradesRepository = (task: Task): boolean => task.git_history === "k
 
 /** Says why this run cannot grade the task, or gives null. */
 export function checkGrader(task: Task, verifiers: Verifiers): string | null {
-  const all = singles(task.grader);
+  const all = partsOf(task.grader);
   for (const [at, each] of all.entries()) {
     const problem = kindOf(each).check?.(each, verifiers);
     if (problem) return `${isParts(task.grader) ? `grader.parts[${at}].grader` : "grader"}.${problem}`;

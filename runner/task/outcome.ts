@@ -36,7 +36,7 @@ export class InfrastructureError extends Error {
 }
 
 /** An outcome and its reward. Whole, it is the episode's `reward_info`. */
-export interface Verdict {
+export interface Score {
   readonly outcome: Outcome;
   readonly reward: number | null;
   /** Why, in a few words. */
@@ -49,7 +49,7 @@ export interface Verdict {
   readonly no_diff?: string;
 }
 
-export interface Graded extends Verdict {
+export interface Graded extends Score {
   readonly outcome: ScoredOutcome;
   readonly reward: number;
   readonly log: string;
@@ -66,7 +66,7 @@ export interface AgentWork {
   readonly changes: Changes | null;
 }
 
-export interface AttemptResult extends Verdict {
+export interface AttemptResult extends Score {
   readonly rewardInfo: RewardInfo;
   readonly session: SessionResult | null;
   readonly warnings: SessionStatus["warnings"];

@@ -11,13 +11,13 @@ import { addRolloutRoutes } from "../rollouts/routes.js";
 import type { RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
 import { addViewerRoutes, viewerThread } from "../viewer/routes.js";
+import { connectGateways } from "./connection.js";
 import type { Context } from "./context.js";
 import { buildGateway } from "./gateway.js";
 import { addMetricsRoute, buildMonitor, listenForMetrics } from "./monitor.js";
 import { openApiDocument } from "./openapi.js";
 import { buildRunner } from "./runner.js";
 import { buildService } from "./service.js";
-import { connectGateways } from "./shards.js";
 
 export interface Server {
   readonly url: string;

@@ -7,11 +7,11 @@ import type { Monitor } from "../observe/monitor.js";
 import type { GroupSpec } from "../rollouts/group-spec.js";
 import { RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
+import type { Connection } from "./connection.js";
 import type { Context } from "./context.js";
 import { conditionsOf, findOrAddRun, hasIdentity, runIdentity } from "./run-identity.js";
 import type { Runner } from "./runner.js";
 import { buildScheduler, sessionSettings } from "./scheduler.js";
-import type { Connection } from "./shards.js";
 
 interface ServiceParts extends Pick<Connection, "gateways" | "info"> {
   readonly monitor: Monitor;

@@ -18,7 +18,7 @@ import { summarise, tally } from "./summary.js";
 import { printTable, printText, type Row } from "./terminal.js";
 import { trialReport } from "./trial-report.js";
 
-const counted = (names: readonly string[]): string => tally(names.map((name) => [name, 1]));
+const tallied = (names: readonly string[]): string => tally(names.map((name) => [name, 1]));
 
 export function run({ planned, ended }: EndedRun, { n, store }: Config<"run">, { cancel, draining }: Context): number {
   if (cancel.aborted || draining.aborted) log.info("Interrupted. The same command resumes the run.");
@@ -41,7 +41,7 @@ export const findings = (found: readonly Finding[]): void =>
 export function check({ tasks, findings, trial }: Checked, { bad_tasks }: Config<"check">): number {
   if (tasks)
     printTable([
-      ["Tasks", counted(tasks.statuses)],
+      ["Tasks", tallied(tasks.statuses)],
       ["Bad tasks", `${tasks.bad}, listed in ${bad_tasks} (leave them out with run --exclude)`],
     ]);
   if (trial) printTable(trialReport(trial));
@@ -51,8 +51,8 @@ export function check({ tasks, findings, trial }: Checked, { bad_tasks }: Config
 
 export function regrade({ graded, leftAlone }: Regraded, { write }: Config<"regrade">): number {
   printTable([
-    ["Graded again", counted(graded) || "none"],
-    ["Left alone", counted(leftAlone) || "none"],
+    ["Graded again", tallied(graded) || "none"],
+    ["Left alone", tallied(leftAlone) || "none"],
     [
       "Store",
       write ? "has the new rewards, and keeps the earlier ones" : "is unchanged; --write stores the new rewards",

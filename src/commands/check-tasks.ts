@@ -2,14 +2,15 @@ import { open } from "node:fs/promises";
 import { resolve } from "node:path";
 import { blame, InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
-import { type Trial, tryTask } from "../../runner/attempt/task-trial.js";
+import { type DryRun, dryRun } from "../../runner/attempt/dry-run.js";
 import { inPool } from "../../runner/schedule/pool.js";
 import { onImage } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
-import { checkTask, isBad, type TaskStatus } from "../app/checks/task.js";
+import { isBad, judgeTask, type TaskStatus } from "../app/checks/task.js";
 import type { Context } from "../app/context.js";
 import { buildRunner } from "../app/runner.js";
 import { sandboxSettings } from "../app/scheduler.js";
+import { counted } from "../observe/progress.js";
 import type { Config } from "../settings/commands.js";
 
 /** So that a passing fault of the sandboxes does not condemn a task. */
@@ -34,23 +35,25 @@ export async function checkTasks(given: Config<"check">, context: Context): Prom
   const file = await open(out, "a").catch(blame("--bad-tasks"));
   cleanup.own(file);
 
-  async function repeat(task: Task, script: string | null, times: number, stop: AbortSignal): Promise<Trial[]> {
+  async function repeat(task: Task, script: string | null, times: number, stop: AbortSignal): Promise<DryRun[]> {
     const settings = { ...sandboxSettings(config, runner), agentTimeoutS: config.agent_timeout };
-    const trials: Trial[] = [];
-    for (let tries = 1; trials.length < times; tries++) {
-      const trial = await tryTask(task, script, settings, stop);
+    const runs: DryRun[] = [];
+    for (let tries = 1; runs.length < times; tries++) {
+      const run = await dryRun(task, script, settings, stop);
       stop.throwIfAborted();
-      if (trial.reward === null && tries < TRIES_WITH_NO_REWARD) continue;
-      trials.push(trial);
+      if (run.reward === null && tries < TRIES_WITH_NO_REWARD) continue;
+      runs.push(run);
       tries = 0;
     }
-    return trials;
+    return runs;
   }
 
-  log.info(`Checking ${tasks.length} tasks, ${repeats} times each with the solution and with nothing done`);
+  log.info(
+    `Checking ${counted(tasks.length, "task")}, ${counted(repeats, "time")} each with the solution and with nothing done`,
+  );
   const statuses = new Map<Task, TaskStatus>();
   await inPool(tasks, config.grading_concurrency, cancel, async (task, stop) => {
-    const found = await checkTask(onImage(task, config.image), (...trial) => repeat(...trial, stop), repeats);
+    const found = await judgeTask(onImage(task, config.image), (...asked) => repeat(...asked, stop), repeats);
     statuses.set(task, found);
     if (isBad(found)) log.info(`${task.id} is ${found.status}: ${found.detail.split("\n")[0]}`);
     log.bar?.(statuses.size, tasks.length, `${statuses.size} of ${tasks.length} tasks`);

@@ -7,6 +7,7 @@ import type { Context } from "../app/context.js";
 import type { Chunk } from "../export/format.js";
 import { openFormat } from "../export/formats.js";
 import { openOutput } from "../export/output.js";
+import { counted } from "../observe/progress.js";
 import { buildFilter } from "../records/filter.js";
 import { StoreReader } from "../records/store-reader.js";
 import type { Config } from "../settings/commands.js";
@@ -47,7 +48,7 @@ export async function exportEpisodes(config: Config<"export">, { cleanup, cancel
   }
   output.commit();
 
-  log.info([`Wrote ${written} ${written === 1 ? "episode" : "episodes"}.`, ...(format.notes?.() ?? [])].join("\n"));
+  log.info([`Wrote ${counted(written, "episode")}.`, ...(format.notes?.() ?? [])].join("\n"));
   for (const [reason, count] of leftOut) log.info(`Left out ${count} ${reason}.`);
   if (reader.unfinished > 0)
     log.info(`Left out ${reader.unfinished} that have not ended: running episodes, or sessions not finalized.`);

@@ -2,13 +2,13 @@ import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
 import { episodesOf, planGroups } from "../../runner/task/episodes.js";
+import { connectGateways } from "../app/connection.js";
 import type { Context } from "../app/context.js";
 import { buildMonitor, listenForMetrics } from "../app/monitor.js";
 import { conditionsOf, findOrAddRun, runIdentity } from "../app/run-identity.js";
 import { buildRunner } from "../app/runner.js";
 import { buildScheduler, sessionSettings } from "../app/scheduler.js";
-import { connectGateways } from "../app/shards.js";
-import { RunProgress } from "../observe/progress.js";
+import { counted, RunProgress } from "../observe/progress.js";
 import type { Config } from "../settings/commands.js";
 import { DEFAULT_DRAIN_S } from "../settings/server.js";
 
@@ -39,7 +39,7 @@ export async function run(config: Config<"run">, context: Context): Promise<Ende
   const groups = planGroups(runId, tasks, { ...sessionSettings(config), n: config.n });
   const planned = groups.length * config.n;
   const finished = groups.reduce((left, group) => left - scheduler.missing(group).length, planned);
-  log.info(`Run ${runId}: ${tasks.length} tasks x ${config.n} with ${info.model}`);
+  log.info(`Run ${runId}: ${counted(tasks.length, "task")} x ${config.n} with ${info.model}`);
   if (finished > 0) log.info(`Resuming: ${finished} episodes are already finished. A new --name would run them again.`);
 
   const progress: RunProgress = cleanup.own(new RunProgress(planned, finished, scheduler, monitor));

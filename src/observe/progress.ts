@@ -8,6 +8,8 @@ import { type Monitor, noReward } from "./monitor.js";
 
 const REFRESH_MS = 250;
 
+export const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
 /** With no bar, a line for each quarter of a download or a conversion. */
 export function byteProgress(): Progress {
   let quarter = -1;
@@ -47,7 +49,7 @@ export class RunProgress {
 
   private draw(): void {
     const seconds = Math.round((performance.now() - this.startedAt) / 1000);
-    const underWay = Object.entries(this.scheduler.occupancy()).map((counted) => counted.join(" "));
+    const underWay = Object.entries(this.scheduler.occupancy()).map((entry) => entry.join(" "));
     log.bar?.(this.done, this.total, `${this.done}/${this.total} | ${seconds} s | ${underWay.join(", ")}`);
   }
 }

@@ -10,10 +10,15 @@ const template = text.refine((given) => columnsOf(given).length > 0, "must name 
 
 export const TASKS = {
   ...topic("Tasks", {
-    tasks: setting(text.optional(), "PATH", "the tasks: a JSON, Parquet, YAML or CSV file, or a folder", {
-      path: "always",
-      essential: true,
-    }),
+    tasks: setting(
+      text.optional(),
+      "PATH",
+      'the tasks: a JSONL, JSON, Parquet, YAML or CSV file, or a folder. A line of JSONL is like {"id": "a", "prompt": "Make a file done.", "grader": {"kind": "command", "command": "test -f done"}}',
+      {
+        path: "always",
+        essential: true,
+      },
+    ),
     exclude: repeated(text, "FILE", "ids of tasks to leave out, as check --tasks writes them; can be repeated", {
       path: "always",
     }),
@@ -53,9 +58,14 @@ export const AGENT = topic("The agent and its tools", {
   agent_source: setting(text.optional(), "DIR", "the agent's checkout, for a preset that has no package", {
     path: "always",
   }),
-  agent_command: setting(text.optional(), "CMD", "shell text that starts any other agent in the sandbox", {
-    essential: true,
-  }),
+  agent_command: setting(
+    text.optional(),
+    "CMD",
+    "shell text that starts any other agent in the sandbox. Its standard input is base64 of JSON with the prompt as task, and the model's URL as gateway_url, which is also in OPENAI_BASE_URL",
+    {
+      essential: true,
+    },
+  ),
   tool: repeated(
     text,
     "NAME",

@@ -4,7 +4,7 @@ import type { Guard, Protection } from "../../../sidecar/link/protocol.js";
 import { AGENT_HOME } from "../../sandbox/provider.js";
 import type { GraderSpec, Task } from "../../task/task.js";
 import type { SandboxUse } from "../grader.js";
-import { graderFiles, readsFiles, runsCommands, sandboxUseOf, singles } from "../index.js";
+import { graderFiles, partsOf, readsFiles, runsCommands, sandboxUseOf } from "../index.js";
 import { runnerFiles } from "./runner-files.js";
 import { NAMES_SHADOW, PYTHON_SHADOWS } from "./test-runners.js";
 
@@ -18,7 +18,7 @@ const HOME_HOOKS: Guard = {
 
 const isException = (pattern: string): boolean => pattern.startsWith("!");
 const exceptionsOf = ({ protect = [] }: SandboxUse): string[] => protect.filter(isException);
-const usesOf = (grader: GraderSpec): SandboxUse[] => singles(grader).map(sandboxUseOf);
+const usesOf = (grader: GraderSpec): SandboxUse[] => partsOf(grader).map(sandboxUseOf);
 
 /** The task names the home folder as work, or its grader does. */
 const homeIsWork = ({ workdir, writable, grader }: Task): boolean =>
@@ -51,9 +51,9 @@ function impliedBy(spec: GraderSpec, task: Task): Pick<Protection, "guards" | "m
 
 /** For the task's whole grader, or for one of its parts. */
 export function protectionOf(task: Task, grader: GraderSpec = task.grader): Protection {
-  const specs = singles(grader);
+  const specs = partsOf(grader);
   const filesOf = (each: GraderSpec): string[] => graderFiles(each).map(([path]) => posix.resolve(task.workdir, path));
-  const all = singles(task.grader);
+  const all = partsOf(task.grader);
   const earlier = all.slice(0, Math.max(all.indexOf(specs[0] as GraderSpec), 0));
   const implied = specs.map((spec) => {
     const { guards, ...rest } = impliedBy(spec, task);

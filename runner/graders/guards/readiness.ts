@@ -2,7 +2,7 @@
 import { posix } from "node:path";
 import type { Sandbox } from "../../sandbox/sandbox.js";
 import type { GraderSpec, Task } from "../../task/task.js";
-import { graderFiles, sandboxUseOf, singles } from "../index.js";
+import { graderFiles, partsOf, sandboxUseOf } from "../index.js";
 import { hostReference } from "../verifiers.js";
 import { probeFor } from "./needed-programs.js";
 import { keepsHome } from "./protection.js";
@@ -18,7 +18,7 @@ export const commandOf = (spec: GraderSpec): string | undefined => sandboxUseOf(
 /** It runs before the agent, who therefore has no say in it. Throws if a program is missing. */
 export async function checkPrograms(task: Task, sandbox: Sandbox, stop: AbortSignal): Promise<void> {
   const { workdir, writable } = task;
-  for (const spec of singles(task.grader)) {
+  for (const spec of partsOf(task.grader)) {
     const { command, env = {} } = sandboxUseOf(spec);
     const files = new Map(graderFiles(spec).map(([path, file]) => [posix.resolve(workdir, path), file]));
     const reach = { workdir, files, work: [workdir, ...writable], keepsHome: keepsHome(task) };

@@ -1,13 +1,13 @@
-// Decides which trials a task gets, and what their rewards say of it.
-import type { Trial } from "../../../runner/attempt/task-trial.js";
+// Decides which dry runs a task gets, and what their rewards say of it.
+import type { DryRun } from "../../../runner/attempt/dry-run.js";
 import { speaksOfGit } from "../../../runner/graders/index.js";
 import { losesHistoryByDefault } from "../../../runner/sandbox/git-history.js";
 import type { Task } from "../../../runner/task/task.js";
 
-interface TaskTrials {
+interface TaskRuns {
   /** None for a task with no solution. */
-  readonly solved: readonly Trial[];
-  readonly untouched: readonly Trial[];
+  readonly solved: readonly DryRun[];
+  readonly untouched: readonly DryRun[];
 }
 
 export interface TaskStatus {
@@ -20,22 +20,22 @@ export const isBad = ({ status }: TaskStatus): boolean => status !== "sound" && 
 /** Weights that add up to 1 can miss it by a rounding error. */
 const EPSILON = 1e-9;
 
-const listed = (trials: readonly Trial[]): string => trials.map(({ reward }) => reward ?? "nothing").join(", ");
+const listed = (runs: readonly DryRun[]): string => runs.map(({ reward }) => reward ?? "nothing").join(", ");
 
-function varies([first, ...others]: readonly Trial[]): boolean {
+function varies([first, ...others]: readonly DryRun[]): boolean {
   const differs = (a: number | null, b: number | null): boolean =>
     a === null || b === null ? a !== b : Math.abs(a - b) > EPSILON;
   return first !== undefined && others.some(({ reward }) => differs(reward, first.reward));
 }
 
 /** The full reward is 1 or more. */
-export function statusOf({ solved, untouched }: TaskTrials): TaskStatus {
-  for (const [who, trials] of [
+export function statusOf({ solved, untouched }: TaskRuns): TaskStatus {
+  for (const [who, runs] of [
     ["the solution", solved],
     ["doing nothing", untouched],
   ] as const) {
-    const worst = trials.toSorted((a, b) => (a.reward ?? -Number.MAX_VALUE) - (b.reward ?? -Number.MAX_VALUE))[0];
-    if (varies(trials)) return { status: "flaky", detail: `${who} scored ${listed(trials)}: ${worst?.detail}` };
+    const worst = runs.toSorted((a, b) => (a.reward ?? -Number.MAX_VALUE) - (b.reward ?? -Number.MAX_VALUE))[0];
+    if (varies(runs)) return { status: "flaky", detail: `${who} scored ${listed(runs)}: ${worst?.detail}` };
     if (worst?.reward === null) return { status: "broken", detail: `${who} got no reward: ${worst.detail}` };
   }
   const [best, idle] = [solved[0]?.reward ?? null, untouched[0]?.reward ?? 0];
@@ -46,36 +46,36 @@ export function statusOf({ solved, untouched }: TaskTrials): TaskStatus {
 }
 
 /** Runs the script where an agent would, so many times. Null does nothing. */
-export type Trials = (task: Task, script: string | null, times: number) => Promise<Trial[]>;
+export type RunScript = (task: Task, script: string | null, times: number) => Promise<DryRun[]>;
 
 const COUNT_COMMITS = `find . -xdev -name .git -prune -exec git --git-dir={} cat-file --batch-all-objects --batch-check ';' |
 grep -c ' commit '`;
 const CHOICE = "Set git_history: keep if that history holds no fix";
 
-async function tried(task: Task, trials: Trials, repeats: number): Promise<TaskStatus> {
-  const solved = task.solution === null ? [] : await trials(task, task.solution, repeats);
-  return statusOf({ solved, untouched: await trials(task, null, repeats) });
+async function tried(task: Task, runScript: RunScript, repeats: number): Promise<TaskStatus> {
+  const solved = task.solution === null ? [] : await runScript(task, task.solution, repeats);
+  return statusOf({ solved, untouched: await runScript(task, null, repeats) });
 }
 
-async function commitsIn(task: Task, trials: Trials): Promise<number> {
-  const [trial] = await trials(task, COUNT_COMMITS, 1);
-  return Number(trial?.printed);
+async function commitsIn(task: Task, runScript: RunScript): Promise<number> {
+  const [run] = await runScript(task, COUNT_COMMITS, 1);
+  return Number(run?.printed);
 }
 
-export async function checkTask(task: Task, trials: Trials, repeats: number): Promise<TaskStatus> {
-  const found = await tried(task, trials, repeats);
+export async function judgeTask(task: Task, runScript: RunScript, repeats: number): Promise<TaskStatus> {
+  const found = await tried(task, runScript, repeats);
   const failsSteadily = found.status === "broken" || found.status === "trivial";
   const mayNeedHistory = failsSteadily || (found.status === "unproven" && speaksOfGit(task));
   if (!mayNeedHistory || !losesHistoryByDefault(task)) return found;
 
   const whole: Task = { ...task, git_history: "keep" };
-  const removed = (await commitsIn(whole, trials)) - (await commitsIn(task, trials));
+  const removed = (await commitsIn(whole, runScript)) - (await commitsIn(task, runScript));
   if (!failsSteadily) {
     const detail = `it speaks of git, has no solution, and loses ${removed} later commits. ${CHOICE}, or else past`;
     return removed > 0 ? { status: "needs_history", detail } : found;
   }
   // With no commit removed, only a task about git can miss something, such as its reflog.
   if (removed === 0 && !speaksOfGit(task)) return found;
-  if (isBad(await tried(whole, trials, repeats))) return found;
+  if (isBad(await tried(whole, runScript, repeats))) return found;
   return { status: "needs_history", detail: `it works only with its later git history. ${CHOICE}\n${found.detail}` };
 }

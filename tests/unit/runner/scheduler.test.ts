@@ -126,5 +126,5 @@ test("a ledger that fails ends the other attempts before its error is thrown", a
   vi.spyOn(ledger, "finish").mockImplementationOnce(() => expect.fail("the disk is full"));
   await Promise.all([expect(run([group("a", 9)])).rejects.toThrow("the disk is full"), end(1)]);
   expect(new Set(ended.map(([, outcome]) => outcome))).toEqual(new Set(["cancelled"]));
-  expect([...ledger.lastAttempts()].filter(({ outcome }) => outcome === null)).toHaveLength(1);
+  expect(ledger.markLost()).toHaveLength(1);
 });

@@ -8,7 +8,7 @@ import type { Task } from "../task/task.js";
 import { AttemptSandbox, type SandboxSettings } from "./attempt-sandbox.js";
 import { gradeWork } from "./grading.js";
 
-export interface Trial {
+export interface DryRun {
   /** Null when it could not be set up or graded. */
   readonly reward: number | null;
   readonly detail: string;
@@ -16,7 +16,7 @@ export interface Trial {
   readonly printed?: string | undefined;
 }
 
-type TrialSettings = SandboxSettings & { readonly agentTimeoutS: number };
+type DryRunSettings = SandboxSettings & { readonly agentTimeoutS: number };
 
 const LOG_CHARS = 500;
 
@@ -30,12 +30,12 @@ function conversationOf({ system, prompt }: Task, reply: string): Conversation {
 }
 
 /** The script stands where an agent would, and what it prints is the last reply. Null does nothing. */
-export async function tryTask(
+export async function dryRun(
   task: Task,
   script: string | null,
-  settings: TrialSettings,
+  settings: DryRunSettings,
   cancel: AbortSignal,
-): Promise<Trial> {
+): Promise<DryRun> {
   const sandbox = new AttemptSandbox(task, settings, cancel);
   const timeoutS = task.agent_timeout_s ?? settings.agentTimeoutS;
   try {
