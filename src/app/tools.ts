@@ -30,7 +30,7 @@ export async function buildTools(config: RunnerConfig, { cancel }: Context): Pro
   const { agent = "builtin", agent_command: command } = config;
   const research =
     config.search !== undefined || config.fetch_allow.length > 0
-      ? await (await import("./research.js")).buildResearchTools(config, cancel)
+      ? await (await import("./research-tools.js")).buildResearchTools(config, cancel)
       : undefined;
   const host = research?.value ?? [];
   const offered = config.tool.length > 0 ? [...new Set(config.tool)] : undefined;

@@ -8,7 +8,7 @@ import { htmlToText } from "../../../runner/tools/html.js";
 import { searchTool } from "../../../runner/tools/search.js";
 import { connectSearxng } from "../../../runner/tools/searxng.js";
 import { MAX_PAGE_BYTES } from "../../../runner/tools/web.js";
-import { buildResearchTools } from "../../../src/app/research.js";
+import { buildResearchTools } from "../../../src/app/research-tools.js";
 import { listen } from "../../support/engine.js";
 import { never } from "../../support/runner.js";
 
