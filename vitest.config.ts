@@ -1,15 +1,18 @@
 import { defineConfig } from "vitest/config";
 
-const project = (name: string, include: string[], testTimeout: number) => ({
-  test: { name, include, testTimeout, hookTimeout: testTimeout },
+const project = (name: string, include: string[], testTimeout: number, exclude: string[] = []) => ({
+  test: { name, include, exclude, testTimeout, hookTimeout: testTimeout },
 });
+
+/** Each has a project, and a command, of its own. */
+const SLOW = "tests/integration/{operations,updates,chaos}/**";
 
 export default defineConfig({
   test: {
     maxWorkers: 2,
     projects: [
       project("unit", ["tests/unit/**/*.test.ts"], 30_000),
-      project("integration", ["tests/integration/{gateway,runner,rollouts,cli,fuzz,viewer}/**/*.test.ts"], 90_000),
+      project("integration", ["tests/integration/**/*.test.ts"], 90_000, [SLOW]),
       project("operations", ["tests/integration/operations/*.test.ts"], 180_000),
       project("updates", ["tests/integration/updates/**/*.test.ts"], 900_000),
       project("sandboxes", ["tests/external/sandboxes/**/*.test.ts"], 300_000),
