@@ -40,7 +40,7 @@ function open(container: unknown, isArray: boolean): Open {
 }
 
 /** `value` must be what `JSON.parse` gave for `text`. */
-export function noteSpellings(value: unknown, text: string): void {
+export function keepJsonSpelling(value: unknown, text: string): void {
   const stack: Open[] = [];
   let start = 0;
   for (const at of jsonMarks(text)) {
@@ -62,6 +62,6 @@ export function noteSpellings(value: unknown, text: string): void {
 
 export function parseObjectExactly(text: string): Record<string, unknown> | undefined {
   const value = tryParseObject(text);
-  if (value) noteSpellings(value, text);
+  if (value) keepJsonSpelling(value, text);
   return value;
 }

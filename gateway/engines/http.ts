@@ -112,9 +112,9 @@ export class ServerHttp {
     this.client = new HttpClient(serverRoot(url), { key: apiKey });
   }
 
-  /** Rejects unless the route answers 200. */
-  async ping(route: string, signal: AbortSignal | undefined): Promise<void> {
-    await this.textWithin(LOOKUP_TIMEOUT_MS, route, signal);
+  /** Rejects unless `/health` answers 200, or there is no such route. */
+  async ping(signal: AbortSignal): Promise<void> {
+    await this.textWithin(LOOKUP_TIMEOUT_MS, "/health", signal).catch(nullIfNoRoute);
   }
 
   /** A call that runs no model: a GET, or with a body a POST. */

@@ -64,8 +64,6 @@ export interface WireFormat {
 /** Servers fill what a request leaves out from the model's generation config, or from their own flags. */
 export const NO_PENALTIES = { min_p: 0, repetition_penalty: 1, presence_penalty: 0, frequency_penalty: 0 } as const;
 
-export const saltField = ({ cacheSalt }: EngineRequest): object => (cacheSalt ? { cache_salt: cacheSalt } : {});
-
 export function checkPromptCount(counted: number, sent: number): void {
   if (counted !== sent) throw new Error(`it counted ${counted} prompt tokens, but was sent ${sent}`);
 }
@@ -157,7 +155,7 @@ export async function connectWith(
       http
         .lookUp("/tokenize", tokensSchema, signal, { model: model.id, ...format.tokenizeBody(text) })
         .then(({ tokens }) => tokens, nullIfNoRoute),
-    ping: async (signal) => void (await http.ping("/health", signal).catch(nullIfNoRoute)),
+    ping: (signal) => http.ping(signal),
     describe: (signal) =>
       discover(format, http, model.id, signal).then(
         (now) => now.served,

@@ -1,7 +1,7 @@
 // vLLM's `/inference/v1/generate`, which has no text in either direction.
 import { z } from "zod";
-import { saltField, type WireFormat } from "./server.js";
-import { readEvents, STREAMED, samplingParams, usageSchema, VLLM } from "./vllm.js";
+import type { WireFormat } from "./server.js";
+import { readEvents, requestFields, samplingParams, usageSchema, VLLM } from "./vllm.js";
 
 /** An entry names its token by `token_id`, or in older releases as `token_id:N`. */
 const entrySchema = z
@@ -34,8 +34,7 @@ export const format = (): WireFormat => ({
     const settings = {
       model: model.id,
       sampling_params: { ...samplingParams(request), logprobs: 1 },
-      ...saltField(request),
-      ...STREAMED,
+      ...requestFields(request),
     };
     const body = http.bodyWithPrompt(settings, "token_ids", request, sink);
     // A router in front of several servers keeps a session on one of them by this.

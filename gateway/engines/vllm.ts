@@ -3,7 +3,7 @@ import { z } from "zod";
 import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason } from "../turn/types.js";
 import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
-import { checkPromptCount, finishReasonOf, NO_PENALTIES, saltField, type WireFormat } from "./server.js";
+import { checkPromptCount, finishReasonOf, NO_PENALTIES, type WireFormat } from "./server.js";
 
 export const VLLM: Pick<WireFormat, "logprobsMode" | "saltsCache" | "tokenizeBody"> = {
   // It is a flag of the server, which the API does not reveal.
@@ -12,11 +12,12 @@ export const VLLM: Pick<WireFormat, "logprobsMode" | "saltsCache" | "tokenizeBod
   tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
 };
 
-/** With a count on every event, a lost one is noticed even in a stream that never ends. */
-export const STREAMED = {
+export const requestFields = ({ cacheSalt }: EngineRequest): object => ({
   stream: true,
+  // With a count on every event, a lost one is noticed even in a stream that never ends.
   stream_options: { include_usage: true, continuous_usage_stats: true },
-} as const;
+  cache_salt: cacheSalt || undefined,
+});
 
 export function samplingParams({ sampling, stopIds }: EngineRequest): object {
   return { stop_token_ids: stopIds, skip_special_tokens: false, ...sampling, ...NO_PENALTIES, seed: freshSeed() };
@@ -81,8 +82,7 @@ export const format = (): WireFormat => ({
       ...samplingParams(request),
       logprobs: 0,
       return_token_ids: true,
-      ...saltField(request),
-      ...STREAMED,
+      ...requestFields(request),
     };
     const body = http.bodyWithPrompt(settings, "prompt", request, sink);
     return readEvents(http.stream("/v1/completions", body, eventSchema, signal), request, sink);

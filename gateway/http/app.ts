@@ -1,16 +1,24 @@
+// The routes of a gateway: those of a session, of a trainer, and of an agent in every dialect.
 import type { Hono, MiddlewareHandler } from "hono";
-import { deliveredSchema, rewardBodySchema, type SessionHandle, sessionSpecSchema } from "../../common/api.js";
+import {
+  deliveredSchema,
+  type GatewayInfo,
+  rewardBodySchema,
+  type SessionHandle,
+  sessionSpecSchema,
+} from "../../common/api.js";
 import { readJsonBody, validate } from "../../common/http/body.js";
 import { ApiError } from "../../common/http/errors.js";
 import { adminOnly, baseApp, type Env, hasKey, sameSecret, shuttingDown } from "../../common/http/server.js";
-import { findModelRoute } from "../dialects/routes.js";
+import { findModelRoute, routeName } from "../dialects/routes.js";
 import type { Engine } from "../engines/engine.js";
 import type { Weights } from "../policy/weights.js";
 import type { Sessions } from "../session/sessions.js";
-import { addModelRoutes, type ModelRouteOptions } from "./model-routes.js";
+import { answerModelCall, type CallOptions } from "./model-call.js";
 import { addEngineRoutes, addWeightRoutes } from "./trainer-routes.js";
 
-export interface AppOptions extends ModelRouteOptions {
+export interface AppOptions extends CallOptions {
+  readonly info: GatewayInfo;
   readonly adminKey: string;
   readonly engine: Engine | undefined;
   readonly weights: Weights;
@@ -18,6 +26,17 @@ export interface AppOptions extends ModelRouteOptions {
   isStopping(): boolean;
   /** New sessions and calls are refused. Episodes can still be closed. */
   isDraining(): boolean;
+}
+
+/** One object with the fields that each vendor's client looks for. Any name means the one model. */
+function describeModel(id: string, { context_length: contextLength, supports_tools }: GatewayInfo): object {
+  return {
+    ...{ id, object: "model", created: 0, owned_by: "rollcage" },
+    ...{ type: "model", display_name: id, created_at: new Date(0), max_input_tokens: contextLength },
+    ...{ name: `models/${id}`, inputTokenLimit: contextLength },
+    max_model_len: contextLength,
+    supports_tools,
+  };
 }
 
 export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
@@ -64,7 +83,20 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
 
   addWeightRoutes(app, admin, options.weights, options.engine === undefined);
   addEngineRoutes(app, admin, options.engine);
-  app.post("/sessions/:id/*", newWork);
-  addModelRoutes(app, sessions, options);
+
+  app.post("/sessions/:id/*", newWork, async (c) => {
+    const route = findModelRoute(c.req.path, c.req.query("alt"));
+    if (!route) return c.notFound();
+    const id = c.req.param("id");
+    return sessions.admit(id, () => answerModelCall(sessions, id, route, c.env, options));
+  });
+
+  app.get("/sessions/:id/*", (c) => {
+    const [isModels, name] = routeName(c.req.path).match(/^models(?:\/(.+))?$/) ?? [];
+    if (!isModels) return c.notFound();
+    sessions.find(c.req.param("id"));
+    const model = describeModel(name ?? "policy", options.info);
+    return c.json(name ? model : { object: "list", data: [model], has_more: false, models: [model] });
+  });
   return app;
 }

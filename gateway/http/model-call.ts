@@ -36,6 +36,7 @@ export async function answerModelCall(
   if (route.job === "count") return Response.json(route.dialect.countBody(await session.count(request.call)));
 
   // Place it in the session's tree. A retry gets the reply that its first try missed, and any other call a new one.
+  // `sample` returns at once: in the background `Recorder.record` fills the reply and stores it, while this reads it.
   const writer = new ReplyWriter(outgoing, route.dialect, request, keepAliveMs);
   const placed = session.place(request.call, header);
   const reply = session.join(placed) ?? session.replay(placed) ?? session.sample(placed);

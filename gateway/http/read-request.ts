@@ -2,7 +2,7 @@
 import { giveWay } from "../../common/async.js";
 import { parseBody, textOf, type Validate, validate } from "../../common/http/body.js";
 import { ApiError } from "../../common/http/errors.js";
-import { noteSpellings } from "../../common/spellings.js";
+import { keepJsonSpelling } from "../../common/spellings.js";
 import type { Dialect, DialectRequest } from "../dialects/dialect.js";
 import { dropTokenFields } from "../dialects/token-fields.js";
 import type { Session } from "../session/session.js";
@@ -40,7 +40,7 @@ export async function readRequest(
     if (!isKept) await giveWay(bytes.length);
     return {
       ...request,
-      call: { noteSpellings: () => noteSpellings(value, textOf(bytes)), digestMemo, ...request.call },
+      call: { keepJsonSpelling: () => keepJsonSpelling(value, textOf(bytes)), digestMemo, ...request.call },
     };
   } catch (error) {
     if (error instanceof ApiError) session.refused(error);

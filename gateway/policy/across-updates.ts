@@ -48,7 +48,7 @@ export async function generateAcrossUpdates(generation: Generation): Promise<Fin
       if (sample.finishReason) return sample.finishReason;
       if (!retries || sample.length > lengthBefore) retries = { count: 0 };
       if (!hasPatience(generation, retries, error)) throw error;
-      if (error instanceof EngineBusy) stream.isTurnedAway = true;
+      if (error instanceof EngineBusy) stream.isEngineBusy = true;
       // Uneven, so that the calls which a full queue refused together do not come back together.
       const restMs = backoffMs(retries.count++, FIRST_RETRY_MS, LONGEST_RETRY_MS) * (1 - Math.random() / 2);
       const pausedBeforeMs = weights.pausedMs;

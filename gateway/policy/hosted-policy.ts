@@ -171,12 +171,10 @@ export class HostedPolicy implements Policy {
     for (let drawn = 0; drawn < replyLength && reservation.take(); ) drawn++;
     const noIds = new Uint32Array();
     return {
-      ...{
-        contextIds: noIds,
-        sampled: { ids: noIds, logprobs: new Float64Array(), versions: [] },
-        promptDigest: "",
-        sampleDigest: "",
-      },
+      contextIds: noIds,
+      sampled: { ids: noIds, logprobs: new Float64Array(), versions: [] },
+      promptDigest: "",
+      sampleDigest: "",
       parent: request.placement.parent?.index ?? null,
       branch: null,
       promptLength: usage?.prompt_tokens ?? 0,

@@ -29,6 +29,7 @@ type Recorded = "parent" | "branch" | "contextIds" | "sampled" | "promptLength" 
 
 export interface TurnResult extends Pick<Turn, Recorded | "promptDigest" | "sampleDigest"> {
   readonly maxTokens: number | null;
+  /** How many tokens arrived after a stop sequence or the budget had ended the reply. They are dropped. */
   readonly overrun: number;
   readonly warnings: readonly Warning[];
 }

@@ -15,8 +15,8 @@ export interface PlacedCall {
 export class PendingReply extends ReplyStream {
   /** The requests that wait for it. */
   waiters = 1;
-  /** An equal request has failed meanwhile, so a retry belongs to that one. */
-  hasFailedTwin = false;
+  /** Another call with the same request has failed meanwhile. A retry with no key is then of that call, and must not join this one. */
+  hasEqualCallFailed = false;
   abandonTimer: NodeJS.Timeout | undefined = undefined;
 
   constructor(
@@ -34,6 +34,6 @@ export class PendingReply extends ReplyStream {
   /** The client says that it is repeating the request that began this reply. */
   isRetriedBy({ idempotencyKey, isRetry }: PlacedCall): boolean {
     if (idempotencyKey !== this.placed.idempotencyKey) return false;
-    return idempotencyKey !== null || (isRetry && !this.hasFailedTwin);
+    return idempotencyKey !== null || (isRetry && !this.hasEqualCallFailed);
   }
 }

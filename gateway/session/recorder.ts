@@ -75,7 +75,7 @@ export class Recorder {
     const { stallMs, updates } = this.services;
     const pausedMs = updates.weights.pausedMs - reply.pausedBeforeMs;
     const wasHeld = pausedMs >= Math.min(stallMs, NOTICEABLE_PAUSE_MS);
-    const wasBusy = reply.isTurnedAway && silentMs >= NOTICEABLE_PAUSE_MS;
+    const wasBusy = reply.isEngineBusy && silentMs >= NOTICEABLE_PAUSE_MS;
     if (!reply.start || (silentMs < stallMs && !wasHeld && !wasBusy)) return;
     const [state, ms] = wasHeld ? ["paused", pausedMs] : [wasBusy ? "busy" : "silent", silentMs];
     const message = `the engine had been ${state} for ${Math.round(ms / 1000)} s when the agent gave up`;

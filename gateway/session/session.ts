@@ -71,13 +71,13 @@ export class Session {
     return reply;
   }
 
-  /** A new reply, which is sampled and stored whether or not anyone still waits for it. */
+  /** A new reply. It is sampled and stored in the background, whether or not anyone still waits for it. */
   sample(placed: PlacedCall): PendingReply {
     const reply = this.newReply(placed);
     void this.recorder.record(reply).then(() => {
       if (reply.turn) return this.release(reply);
       this.forget(reply);
-      for (const other of this.pending) other.hasFailedTwin ||= other.answers(placed);
+      for (const other of this.pending) other.hasEqualCallFailed ||= other.answers(placed);
     });
     return reply;
   }

@@ -95,7 +95,7 @@ export class PromptBuilder {
   private async context(call: ModelCall, { parent, added }: Placement, turns: readonly Turn[]): Promise<Context> {
     const { template, tokenizer, reasoningHistory } = this.model;
     const whole = async (branch: Branch | null): Promise<Context> => {
-      call.noteSpellings?.();
+      call.keepJsonSpelling?.();
       const text = template.render({ ...call, messages: withModelIds(call.messages, turns) }, this.date);
       return { parent: null, branch, earlier: [], contextIds: await this.encode(text, 0) };
     };

@@ -11,7 +11,7 @@ export class ReplyStream {
   /** When the model last gave a sign of life. */
   heardAt = 0;
   /** Since then, the engine has said that it has no room for the call. */
-  isTurnedAway = false;
+  isEngineBusy = false;
   /** Set once it is stored. */
   turn: Turn | null = null;
   private error: Error | null = null;
@@ -43,7 +43,7 @@ export class ReplyStream {
   noteProgress(tokens: number): void {
     this.heardAt = Date.now();
     this.sampledTokens += tokens;
-    this.isTurnedAway = false;
+    this.isEngineBusy = false;
   }
 
   end(turn: Turn): void {

@@ -64,8 +64,11 @@ export interface ModelCall extends Conversation {
   /** The sampling values that the agent asked for. They are recorded and never used. */
   readonly askedSampling: Readonly<Record<string, unknown>>;
   readonly warnings: readonly Warning[];
-  /** Lets the template see the tools' numbers and keys as they were sent. It reads the whole body, so it is put off. */
-  noteSpellings?(): void;
+  /**
+   * Lets the template print the tools' JSON as it was sent, such as `1.0` for 1, and the order of keys. It reads the
+   * whole body again, so it is called only when a prompt is rendered whole.
+   */
+  keepJsonSpelling?(): void;
   readonly digestMemo?: DigestMemo | undefined;
 }
 
