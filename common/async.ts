@@ -111,7 +111,7 @@ const MS_PER_HUGE = 8;
  * Parsing, hashing and rendering a huge message each hold the thread, so other calls get their turn between those steps.
  * Takes the bytes or characters that the last step dealt with.
  */
-export const giveWay = (size: number): Promise<void> | undefined =>
+export const restIfHuge = (size: number): Promise<void> | undefined =>
   size < HUGE ? undefined : sleep((MS_PER_HUGE * size) / HUGE);
 
 const PRIORITY_STEP = 10;

@@ -1,5 +1,5 @@
 // From the bytes of a model call to the one message form.
-import { giveWay } from "../../common/async.js";
+import { restIfHuge } from "../../common/async.js";
 import { parseBody, textOf, type Validate, validate } from "../../common/http/body.js";
 import { ApiError } from "../../common/http/errors.js";
 import { keepJsonSpelling } from "../../common/spellings.js";
@@ -37,7 +37,7 @@ export async function readRequest(
   const { value, isKept, checkItem = validate, digestMemo } = parse(session, bytes, cache);
   try {
     const request = dialect.read(value, (replyId) => session.recall(replyId), checkItem);
-    if (!isKept) await giveWay(bytes.length);
+    if (!isKept) await restIfHuge(bytes.length);
     return {
       ...request,
       call: { keepJsonSpelling: () => keepJsonSpelling(value, textOf(bytes)), digestMemo, ...request.call },

@@ -1,5 +1,5 @@
 import type { GatewayInfo, Sampling } from "../../common/api.js";
-import { giveWay } from "../../common/async.js";
+import { restIfHuge } from "../../common/async.js";
 import { digestOf, randomId } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
 import type { Engine, EngineRequest } from "../engines/engine.js";
@@ -97,7 +97,7 @@ export class TokenPolicy implements Policy {
   }
 
   private async prompts({ openedAt, placement }: TurnRequest): Promise<PromptBuilder> {
-    await giveWay(placement.added.reduce((length, { content }) => length + content.length, 0));
+    await restIfHuge(placement.added.reduce((length, { content }) => length + content.length, 0));
     return new PromptBuilder(this.model, this.info.context_length, openedAt);
   }
 
