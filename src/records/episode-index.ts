@@ -1,13 +1,21 @@
-// Every episode's summary, in memory. No turn is read, and at each refresh only the rows that are new.
+// Every episode's summary, in memory. Each refresh reads only the rows that are new.
 import type { Version } from "../../common/api.js";
+import type { SessionSummary } from "../../common/session-summary.js";
+import { sessionSummary } from "../../gateway/store/summary.js";
 import type { Run } from "./filter.js";
 import type { Joined, SessionHead } from "./join.js";
 import { runSetups, sessionSetup } from "./setup.js";
 import { Stores } from "./stores.js";
 import type { EpisodeSummary } from "./summary.js";
 
-function withNoRunner(source: Joined, session: SessionHead): EpisodeSummary {
-  const { id, calls, endedAt } = session;
+/** Turns are read only for a session that was finalized, and has no summary in its store. */
+function callsOf(source: Joined, stores: Stores): SessionSummary | null {
+  if (!source.session?.endedAt) return null;
+  return source.session.calls ?? stores.read(source).inSession(sessionSummary) ?? null;
+}
+
+function withNoRunner(source: Joined, session: SessionHead, calls: SessionSummary | null): EpisodeSummary {
+  const { id, endedAt } = session;
   return {
     key: id,
     source,
@@ -36,17 +44,17 @@ function withNoRunner(source: Joined, session: SessionHead): EpisodeSummary {
 
 const startOf = ({ attempt, session }: Joined): number => (attempt ?? session)?.startedAt ?? 0;
 
-function summarise(everything: readonly Joined[], runs: ReadonlyMap<string, Run>): EpisodeSummary[] {
+function summarise(stores: Stores, runs: ReadonlyMap<string, Run>): EpisodeSummary[] {
   const setups = new Map([...runs].map(([id, run]) => [id, runSetups(run)]));
   const latestVersions = new Map<string, Version>();
-  const counted = everything.filter(({ standing }) => standing !== "trial" && standing !== "pruned");
+  const counted = stores.everything().filter(({ standing }) => standing !== "trial" && standing !== "pruned");
   return counted
     .sort((a, b) => startOf(a) - startOf(b))
     .map((source) => {
       const { attempt, session } = source;
-      if (!attempt) return withNoRunner(source, session as SessionHead);
+      const calls = callsOf(source, stores);
+      if (!attempt) return withNoRunner(source, session as SessionHead, calls);
       const { episodeId, runId, reward, startedAt } = attempt;
-      const calls = session?.calls ?? null;
       const version = calls?.version ?? (reward === null ? latestVersions.get(runId) : null) ?? null;
       if (version !== null) latestVersions.set(runId, version);
       return {
@@ -101,7 +109,7 @@ export class EpisodeIndex {
     stores.openNewFiles();
     if (!stores.refresh()) return false;
     this.runs = stores.runs();
-    this.summaries = summarise(stores.everything(), this.runs);
+    this.summaries = summarise(stores, this.runs);
     return true;
   }
 

@@ -48,7 +48,7 @@ export interface SessionHead {
   readonly endedAt: number | null;
   /** When it was opened, last called or finalized. */
   readonly changedAt: number;
-  /** Stored just after it is finalized. */
+  /** Stored just after it is finalized, unless its gateway dies first. */
   readonly calls: SessionSummary | null;
   readonly setup: Setup;
 }

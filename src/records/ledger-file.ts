@@ -6,8 +6,8 @@ import { type FeedRow, RowFeed } from "./row-feed.js";
 
 type Row = FeedRow & Omit<AttemptHead, "folder" | "stageMs"> & { readonly stageMs: string | null };
 
-const HEADS = `SELECT a.rowid AS place, a.outcome IS NULL AS isOpen, episode_id AS episodeId, attempt, run_id AS runId,
-    group_id AS groupId, task_id AS taskId, gateway, session_id AS sessionId, a.outcome, reward,
+const HEADS = `SELECT a.rowid AS place, a.outcome IS NULL AS changesLeft, episode_id AS episodeId, attempt,
+    run_id AS runId, group_id AS groupId, task_id AS taskId, gateway, session_id AS sessionId, a.outcome, reward,
     substr(detail, 1, 200) AS detail, started_at AS startedAt, ended_at AS endedAt, coalesce(row_count, 0) AS rows,
     stage_ms AS stageMs, grader_digest AS grader, task_digest AS task, coalesce(
       (SELECT max(replaced_at) FROM replaced_grades r WHERE r.episode_id = a.episode_id AND r.attempt = a.attempt),

@@ -13,8 +13,9 @@ interface Row extends FeedRow, Pick<SessionHead, "id" | "startedAt" | "endedAt" 
   readonly summary: string | null;
 }
 
-const HEADS = `SELECT s.rowid AS place, summary IS NULL AS isOpen, id, settings, reward_info AS rewardInfo, summary,
-    created_at AS startedAt, finalized_at AS endedAt, coalesce(finalized_at, (SELECT max(ended_at) FROM (
+const HEADS = `SELECT s.rowid AS place, (finalized_at IS NULL) + (summary IS NULL) AS changesLeft, id, settings, summary,
+    reward_info AS rewardInfo, created_at AS startedAt, finalized_at AS endedAt,
+    coalesce(finalized_at, (SELECT max(ended_at) FROM (
       SELECT ended_at FROM turns WHERE session_id = id UNION ALL SELECT ended_at FROM failures WHERE session_id = id
     )), created_at) AS changedAt
   FROM sessions s LEFT JOIN summaries ON session_id = id`;

@@ -10,14 +10,15 @@ import { selectRows, trainedTokens } from "./select-row.js";
 
 export interface PackRequest {
   readonly group: GroupRecord<GroupSpec>;
-  /** The weight updates so far, by a gateway's name in the ledger, where that is known. */
-  readonly updates: ReadonlyMap<string | null, number | undefined>;
+  /** For each episode, the weight updates so far at its gateway, where that is known. */
+  readonly updates: readonly (number | undefined)[];
   /** A reason not to give its rows that is known beforehand. */
   readonly refusal: string | null;
 }
 
 export interface EndedEpisode {
-  readonly attempt: AttemptRecord;
+  /** Only the id, if the ledger lacks it. */
+  readonly attempt: Pick<AttemptRecord, "episodeId"> & Partial<AttemptRecord>;
   readonly session: SessionResult | null;
   readonly staleness: number | null;
   /** Why it cannot be read back from the store. */
@@ -102,7 +103,7 @@ function describe(
   spec: GroupSpec,
   untrained?: string,
 ): Described {
-  const { episodeId, groupId, attempt, reward } = record;
+  const { episodeId, groupId = "", attempt = 0, reward = null } = record;
   const { trajectories: all = [], conversations, excluded = [] } = session ?? {};
   const leftOut = reward === null ? "no_reward" : untrained;
   const kept = selectRows(leftOut ? [] : all, spec.rows);
@@ -111,11 +112,11 @@ function describe(
   return {
     episode_id: episodeId,
     attempt,
-    session_id: record.sessionId,
+    session_id: record.sessionId ?? null,
     outcome: record.outcome ?? "runner_lost",
-    detail: record.detail,
+    detail: record.detail ?? null,
     reward,
-    reward_info: record.rewardInfo,
+    reward_info: record.rewardInfo ?? null,
     staleness,
     trajectories: rows,
     conversations: session?.has_tokens ? conversations?.filter((_, at) => kept.has(at)) : conversations,
@@ -149,7 +150,7 @@ export function packGroup({ group, refusal }: PackRequest, ended: Iterable<Ended
     const at = outlines.push(outline(episode, spec)) - 1;
     const isOld = receipt ? receipt.includes(at) : isStale(episode, spec.maxStaleness);
     if (isOld) stale.push(at);
-    runId ||= episode.attempt.runId;
+    runId ||= episode.attempt.runId ?? "";
     error ??= episode.problem ?? null;
     if (error !== null) continue;
     const described = describe(episode, spec, isOld ? "stale" : undefined);

@@ -1,5 +1,6 @@
 import { EventEmitter, once } from "node:events";
 import { Mutex } from "async-mutex";
+import { Silence } from "../../common/async.js";
 import { ApiError } from "../../common/http/errors.js";
 import { shuttingDown } from "../../common/http/server.js";
 import { log } from "../../common/log.js";
@@ -25,7 +26,7 @@ export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | 
   isOwnRun(runId: string, group: GroupRecord<GroupSpec>): boolean;
 }
 
-type Taken = { groups: Pieces[]; cursor: number };
+type Taken = GroupRecord<GroupSpec> & PackedGroup;
 
 /** A reply takes no further group once it is this large. */
 const FULL_REPLY_BYTES = 100e6;
@@ -83,7 +84,12 @@ export class RolloutService {
 
   /** Gives the JSON of a `Delivery`. */
   async receive(query: Query, gone: AbortSignal): Promise<Pieces> {
-    const reply = (rest: Omit<Delivery, "groups">, groups: Pieces[]): Pieces => withList(rest, "groups", groups);
+    const reply = (rest: Omit<Delivery, "groups">, taken: Taken[]): Pieces =>
+      withList(
+        rest,
+        "groups",
+        taken.map(({ json }) => [json]),
+      );
     const deadline = performance.now() + query.wait_s * 1000;
     for (;;) {
       this.requireOpen();
@@ -92,8 +98,10 @@ export class RolloutService {
         .filter(({ state }) => state === "acknowledged" || state === "cancelled");
       const finished = this.groups.finished(query);
       if (finished.length > 0) {
-        const { groups, cursor } = await this.take(finished, await this.options.gateways.countUpdates());
-        if (groups.length > 0) return this.onceSynced(reply({ closed, cursor }, groups));
+        const updates = await this.options.gateways.countUpdates();
+        const taken = await this.judging.runExclusive(() => this.take(finished, updates));
+        const last = taken.at(-1);
+        if (last) return this.onceSynced(reply({ closed, cursor: last.sequence }, taken));
       } else if (closed.length > 0 || !(await this.nextChange(deadline, gone))) {
         return reply({ closed, cursor: query.after }, []);
       }
@@ -136,24 +144,23 @@ export class RolloutService {
     await Promise.all([this.runner.stop(), this.packer.close()]);
   }
 
-  private async take(finished: readonly Finish[], updates: number | undefined): Promise<Taken> {
-    const taken: Taken = { groups: [], cursor: 0 };
+  /** None counts as received until all are packed, so a request that fails midway leaves them to be judged anew. */
+  private async take(finished: readonly Finish[], updates: number | undefined): Promise<Taken[]> {
+    const ready: Taken[] = [];
     let bytes = 0;
     for (const finish of finished) {
-      if (bytes >= FULL_REPLY_BYTES) break;
-      await this.judging.runExclusive(async () => {
-        if (!this.isStill(finish)) return;
-        const group = this.groups.record(finish.id);
-        const packed = await this.pack(group, updates);
-        if (!this.isStill(finish)) return;
-        if (!packed) return this.rerun(group);
-        bytes += packed.json.length;
-        if (taken.groups.length > 0 && bytes > MAX_GROUP_MIB * 2 ** 20) return;
-        if (packed.error !== null) log.alarm(`The group ${group.id} is given with no rows: ${packed.error}`);
-        if (!group.receipt) this.groups.markReceived(group.id, packed.stale);
-        taken.groups.push([packed.json]);
-        taken.cursor = group.sequence;
-      });
+      if (bytes >= FULL_REPLY_BYTES || !this.isStill(finish)) continue;
+      const group = this.groups.record(finish.id);
+      const packed = await this.pack(group, updates);
+      if (!this.isStill(finish)) continue;
+      bytes += packed?.json.length ?? 0;
+      if (!packed) this.rerun(group);
+      else if (ready.length === 0 || bytes <= MAX_GROUP_MIB * 2 ** 20) ready.push({ ...group, ...packed });
+    }
+    const taken = ready.filter((group) => this.isStill(group));
+    for (const { id, receipt, stale, error } of taken) {
+      if (error !== null) log.alarm(`The group ${id} is given with no rows: ${error}`);
+      if (!receipt) this.groups.markReceived(id, stale);
     }
     this.changes.emit("change");
     return taken;
@@ -170,8 +177,7 @@ export class RolloutService {
   private async pack(group: GroupRecord<GroupSpec>, count: number | undefined): Promise<PackedGroup | undefined> {
     const { retries, gateways, isOwnRun } = this.options;
     const attempts = this.lastAttempts(group);
-    const known = attempts.flatMap((each) => (each && gateways.called(each.gateway).length > 0 ? [each.gateway] : []));
-    const updates = new Map(known.map((name) => [name, count]));
+    const updates = attempts.map((each) => (each && gateways.called(each.gateway).length > 0 ? count : undefined));
     const isForeign = attempts[0] !== undefined && !isOwnRun(attempts[0].runId, group);
     const canRerun = group.reruns < retries;
     if (group.isReceived) {
@@ -223,13 +229,7 @@ export class RolloutService {
   private async nextChange(deadline: number, gone: AbortSignal): Promise<boolean> {
     if (gone.aborted || performance.now() >= deadline) return false;
     if (this.drained) throw shuttingDown();
-    const waiting = new AbortController();
-    const giveUp = (): void => waiting.abort();
-    const timer = setTimeout(giveUp, deadline - performance.now());
-    gone.addEventListener("abort", giveUp);
-    await once(this.changes, "change", { signal: waiting.signal }).catch(() => undefined);
-    clearTimeout(timer);
-    gone.removeEventListener("abort", giveUp);
-    return !waiting.signal.aborted;
+    const silence = new Silence(deadline - performance.now(), () => new Error("nothing has changed"), gone);
+    return silence.during((signal) => once(this.changes, "change", { signal }).then(() => true)).catch(() => false);
   }
 }

@@ -2,7 +2,6 @@
 import { workerData } from "node:worker_threads";
 import { messageOf } from "../../common/errors.js";
 import { serveThread } from "../../common/thread.js";
-import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
 import { Stores } from "../records/stores.js";
 import { type EndedEpisode, type PackRequest, packGroup } from "./delivery.js";
@@ -10,38 +9,26 @@ import { type EndedEpisode, type PackRequest, packGroup } from "./delivery.js";
 const stores = new Stores([workerData]);
 
 /** One that cannot be read comes too, with its problem. */
-function readEpisode(episodeId: string, { group, updates }: PackRequest): EndedEpisode {
-  let attempt: AttemptRecord | undefined;
+function readEpisode(episodeId: string, now: number | undefined): EndedEpisode {
+  let attempt: EndedEpisode["attempt"] = { episodeId };
   try {
     const [stored] = stores.lastAttempts(episodeId).map((each) => stores.read(each));
-    attempt = stored?.attempt;
-    if (!stored || !attempt) throw new Error("it is not in the ledger");
-    const session = stored.result() ?? null;
+    if (!stored?.attempt) throw new Error("it is not in the ledger");
+    attempt = stored.attempt;
+    // A shard can share this folder, but only the ledger's copy has its age in the count that the shards share.
+    const session = (attempt.gateway === null ? stored.result() : stored.outputs()?.session) ?? null;
     if (attempt.rowCount && !session?.trajectories.length) throw new Error("its session is not in the store");
-    const [before, now] = [session?.oldest_resumes ?? null, updates.get(attempt.gateway)];
+    const before = session?.oldest_resumes ?? null;
     // A count that has fallen was begun anew.
     return { attempt, session, staleness: before !== null && now !== undefined && now >= before ? now - before : null };
   } catch (error) {
-    attempt ??= {
-      ...{ episodeId, attempt: 0, runId: "", groupId: group.id, taskId: group.spec.task.id, gateway: null },
-      ...{
-        sessionId: null,
-        outcome: null,
-        reward: null,
-        detail: null,
-        rewardInfo: null,
-        rowCount: null,
-        warnings: null,
-      },
-    };
     const problem = `episode ${episodeId} cannot be read: ${messageOf(error)}`;
     return { attempt, session: null, staleness: null, problem };
   }
 }
 
-function* episodesOf(request: PackRequest): Generator<EndedEpisode> {
-  const { id, spec } = request.group;
-  for (let at = 0; at < spec.n; at++) yield readEpisode(episodeIdOf(id, at), request);
+function* episodesOf({ group, updates }: PackRequest): Generator<EndedEpisode> {
+  for (const [at, now] of updates.entries()) yield readEpisode(episodeIdOf(group.id, at), now);
 }
 
 serveThread<PackRequest>(

@@ -15,7 +15,7 @@ function read(...stores) {
   return reader;
 }
 
-test("a session with no runner is counted as its rows and calls were", async () => {
+test("a session with no runner is counted as its rows and calls were, with or without a stored summary", async () => {
   const gateway = await startTestGateway({ contextLength: 2000 });
   const { pause, resume } = weightsOf(gateway.url);
   await resume(3);
@@ -55,15 +55,25 @@ test("a session with no runner is counted as its rows and calls were", async () 
     },
   ]);
 
-  // A gateway stores the summary a moment after it has marked the session as finalized.
+  // A gateway stores the summary a moment after it has marked the session as finalized, and can die in between.
   const copy = copyOf(gateway.folder);
   const db = new Database(join(copy, "sessions.db"));
+  onTestFinished(() => void db.close());
   db.exec("CREATE TEMP TABLE later AS SELECT * FROM summaries; DELETE FROM summaries");
-  const early = read(copy);
-  expect(early.summaries).toMatchObject([{ outcome: "finalized", reward: 0.25, calls: null }]);
-  db.exec("INSERT INTO summaries SELECT * FROM later").close();
-  early.refresh();
-  expect(early.summaries[0].calls).toEqual(summaries[0].calls);
+  expect(read(copy).summaries[0].calls).toEqual(summaries[0].calls);
+  db.exec("UPDATE sessions SET finalized_at = NULL");
+  const follower = read(copy);
+  const after = (sql) => {
+    db.exec(sql);
+    expect([follower.refresh(), follower.refresh()]).toEqual([true, false]);
+    return follower.summaries;
+  };
+  expect(follower.summaries).toMatchObject([{ outcome: null, calls: null }]);
+  expect(after("UPDATE sessions SET finalized_at = created_at")).toMatchObject([
+    { outcome: "finalized", reward: 0.25, rows: rows.length, calls: summaries[0].calls },
+  ]);
+  const stored = after("INSERT INTO summaries SELECT session_id, json_set(summary, '$.version', 5) FROM later");
+  expect(stored[0].calls).toEqual({ ...summaries[0].calls, version: 5 });
 });
 
 test("a refresh follows beginnings, ends, retries and new grades, and agrees with a fresh reading", async () => {

@@ -12,7 +12,7 @@ import { storeFlags } from "../../support/stores.js";
 
 const SOLVE = replies(bash("touch done"));
 
-async function startCluster(policyOfSecond = SOLVE) {
+async function startCluster(policyOfSecond = SOLVE, { secondSharesStore = false } = {}) {
   const [model, folder] = [writeModel(), scratch({ "tasks.jsonl": jsonl([task()]) })];
   async function startShard(engine, store = scratch(), port = "0", more = []) {
     const flags = ["--gateway-only", "--model", model, "--engine", engine.url, "--store", store, "--port", port];
@@ -22,8 +22,11 @@ async function startCluster(policyOfSecond = SOLVE) {
     const restart = (...other) => startShard(engine, store, new URL(server.url).port, other);
     return { ...server, ...weightsOf(server.url), engine, store, kill, restart };
   }
-  const shards = await Promise.all([SOLVE, policyOfSecond].map(async (each) => startShard(await startEngine(each))));
   const store = join(folder, "store");
+  const shards = await Promise.all([
+    startShard(await startEngine(SOLVE)),
+    startShard(await startEngine(policyOfSecond), secondSharesStore ? store : undefined),
+  ]);
   const gateways = shards.flatMap(({ url }) => ["--gateway", url]);
   return { shards, store, flags: ["--tasks", join(folder, "tasks.jsonl"), "--store", store, ...gateways] };
 }
@@ -106,6 +109,21 @@ test("a shard is used again only with the run's model and the latest weights, al
     [0, 0],
   ]);
 }, 240_000);
+
+test("a shard that missed an update gives episodes their true age, also from the service's own folder", async () => {
+  const { shards, flags } = await startCluster(SOLVE, { secondSharesStore: true });
+  const [first, second] = shards;
+  await Promise.all([first.resume(1), second.resume(1)]);
+  const service = await startServe([...flags, "-n", "2", "--retries", "0"]);
+  await first.resume(2);
+  await hears(service, `${second.url} gets no new sessions`);
+  await Promise.all([first.resume(3), second.resume(3)]);
+  await hears(service, `${second.url} is in use again`);
+  const { submit, wait } = rolloutClient(service.url);
+  await submit("g");
+  expect((await wait("g")).episodes).toMatchObject([{ staleness: 0 }, { staleness: 0 }]);
+  expect(second.engine.calls).toHaveLength(2);
+}, 120_000);
 
 test("shards with different windows are refused, since a group's episodes would not have the same room", async () => {
   const { shards, flags } = await startCluster();

@@ -42,39 +42,43 @@ describe("a group that cannot be given", () => {
 });
 
 describe("while a group of four million tokens is packed", () => {
-  /** Resolves once the small group before it is done. Only the ledger tells how far a delivery has come. */
+  /** Resolves once the groups before it are done, which shows when the stale one is run again. */
   async function startPacking() {
     const service = await startService();
-    for (const id of ["small", "large"]) {
-      await service.submit(id, { n: id === "large" ? 2 : 1 });
+    for (const id of ["small", "stale", "large"]) {
+      await service.submit(id, { n: id === "large" ? 2 : 1, max_staleness: id === "stale" ? 0 : 1 });
       await eventually(async () => expect((await service.counts()).running).toBe(0));
     }
     const large = "SELECT id FROM sessions WHERE settings ->> '$.metadata.episode_id' LIKE 'large-%'";
     const grow = `UPDATE turns SET context_ids = randomblob(8e6) WHERE turn = 1 AND session_id IN (${large})`;
     change(service.store, "sessions.db", grow);
+    await service.resume(1);
     const session = await openSession(service.url);
     await session.chat([user("before")]);
     const ledger = new Database(join(service.store, "ledger.db"), { readonly: true });
     onTestFinished(() => void ledger.close());
-    const packed = () => ledger.prepare("SELECT id FROM groups WHERE received_round IS NOT NULL").pluck().all();
+    const idsWith = (condition) => ledger.prepare(`SELECT id FROM groups WHERE ${condition}`).pluck().all();
     const delivery = service.receive();
-    await eventually(() => expect(packed()).toContain("small"));
-    return { ...service, session, packed, delivery };
+    await eventually(() => expect(idsWith("reruns = 1")).toEqual(["stale"]));
+    return { ...service, session, delivery, received: () => idsWith("received_round IS NOT NULL") };
   }
 
-  test("a model call is served", async () => {
-    const { session, packed, delivery } = await startPacking();
+  test("a model call is served, and no group counts as received yet", async () => {
+    const { session, received, delivery } = await startPacking();
     await session.chat([user("meanwhile")]);
-    expect(packed()).toEqual(["small"]);
+    expect(received()).toEqual([]);
     const [, { episodes }] = (await delivery).groups;
     expect(episodes.map(({ trajectories }) => trajectories[0].response_ids.length > 2e6)).toEqual([true, true]);
   });
 
-  test("a cancellation keeps it from being given", async () => {
-    const { cancel, packed, delivery } = await startPacking();
-    await cancel("large");
-    expect((await delivery).groups.map(({ id }) => id)).toEqual(["small"]);
-    expect(packed()).toEqual(["small"]);
+  test.each([
+    ["large", "small"],
+    ["small", "large"],
+  ])("a cancellation keeps the %s one from being given", async (cancelled, other) => {
+    const { cancel, received, delivery } = await startPacking();
+    await cancel(cancelled);
+    expect((await delivery).groups.map(({ id }) => id)).toEqual([other]);
+    expect(received()).toEqual([other]);
   });
 });
 
