@@ -77,8 +77,8 @@ export class TranscriptSearch {
     const verdicts = this.verdictsOn(phrase);
     const deadline = performance.now() + SEARCH_SLICE_MS;
     let unsearched = 0;
-    const found = episodes.filter(({ source: { session } }) => {
-      if (!session?.calls) return false;
+    const found = episodes.filter(({ source: { session }, calls }) => {
+      if (!session || !calls) return false;
       const { id, folder } = session;
       if (verdicts.has(id)) return verdicts.get(id);
       if (unsearched > 0 || performance.now() > deadline) unsearched++;

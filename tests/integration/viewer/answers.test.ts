@@ -1,6 +1,7 @@
 import { renameSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
+import Database from "better-sqlite3";
 import { expect, test } from "vitest";
 import { eventually, exported, startServe } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";
@@ -243,4 +244,14 @@ test("a hosted API's session has a transcript, and no tokens", async () => {
     "fine",
   ]);
   expect((await request("tokens", { id, row: 0 })).status).toBe(404);
+});
+
+test("a session whose gateway died before it stored the summary has its figures, and is searched", async () => {
+  const gateway = await startTestGateway();
+  const session = await gateway.session();
+  await session.chat([user("needle")]);
+  await session.finish();
+  new Database(join(gateway.folder, "sessions.db")).exec("DELETE FROM summaries").close();
+  const { ask } = await startView([gateway.folder]);
+  expect((await ask("episodes", { said: "needle" })).lines).toMatchObject([{ turns: 1, rows: 1 }]);
 });
