@@ -1,7 +1,7 @@
 // The host's end of the tunnel. A call comes from sandbox/connections.ts as bytes, agent-server.ts reads it, this file
 // decides what may pass and keeps what became of it, and forward.ts takes it to the gateway.
 import { createHash } from "node:crypto";
-import { CALLER_HEADER, ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
+import { CALLER_HEADER, type Caller, ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import type { Agent } from "../agents/agent.js";
 import type { GatewayClient } from "../gateways/client.js";
@@ -47,6 +47,8 @@ export class Tunnel {
   private readonly budget = new AbortController();
   /** By the call's route and body, until a retry of it succeeds. */
   private readonly faults = new Map<string, string>();
+  private readonly agentPids = new Set<number | undefined>();
+  private readonly callers = new WeakMap<Connection, Caller | "agent">();
   private hasReplied = false;
 
   constructor(
@@ -94,7 +96,8 @@ export class Tunnel {
 
     const isSse = new URLSearchParams(query).get("alt") === "sse";
     const target = gateway.sessionUrl(sessionId, isSse ? `${route}?alt=sse` : route);
-    const caller = method === "POST" ? (socket as unknown as Connection).caller : "agent";
+    const isChecked = agent.isSingleProcess && method === "POST";
+    const caller = isChecked ? this.callerOf(socket as unknown as Connection) : "agent";
     if (caller === "foreign") return refuseForeign(call, target);
     const ruleHeaders = agent.callRules.flatMap((rule) => Object.keys(rule.headers ?? {}));
     await this.callGateway(method === "POST" ? call : { ...call, body: NO_BODY }, route, {
@@ -107,6 +110,16 @@ export class Tunnel {
     });
   }
 
+  /** The policy has no say in what precedes the model's first reply, so whichever process calls until then is the agent. */
+  private callerOf(connection: Connection): Caller | "agent" {
+    const { agentPids, callers, hasReplied } = this;
+    if (!hasReplied && connection.pid) agentPids.add(connection.pid);
+    const other = hasReplied && agentPids.size > 0 ? "foreign" : "unknown";
+    const caller = callers.get(connection) ?? (agentPids.has(connection.pid) ? "agent" : other);
+    callers.set(connection, caller);
+    return caller;
+  }
+
   private async callGateway(call: AgentCall, route: string, to: Forwarding): Promise<void> {
     const { clock, toolCalls, onReply } = this.options;
     const isPost = call.request.method === "POST";
@@ -117,9 +130,8 @@ export class Tunnel {
     const onStatus = (status: number): void => {
       if (status >= 400 && status < 500) end = "refused";
       if (status !== 200 || !isPost || this.hasReplied) return;
-      // The policy has had no say so far, so whichever process has connected until now is the agent.
       this.hasReplied = true;
-      this.connections.fixAgent();
+      this.connections.fixCallers();
     };
     try {
       const reply = await forward(call, { ...to, onStatus });

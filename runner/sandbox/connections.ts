@@ -2,17 +2,17 @@ import type { ClientHttp2Stream } from "node:http2";
 import { Duplex } from "node:stream";
 import { Semaphore } from "async-mutex";
 import { z } from "zod";
-import { Backlog, MAX_CONNECTIONS, RELAY_CALLER_HEADER, type RelayCaller } from "../../sidecar/link/connections.js";
+import { Backlog, MAX_CONNECTIONS, PID_HEADER } from "../../sidecar/link/connections.js";
 import type { Link } from "./link.js";
 
 /** Streams that are opened ahead, so that a new connection does not wait for a round trip. */
 const SPARE_STREAMS = 4;
 
 const listeningSchema = z.object({ port: z.int() });
-const callerSchema = z.enum(["agent", "foreign", "unknown"]).catch("unknown");
 
 export interface Connection extends Duplex {
-  readonly caller: RelayCaller;
+  /** The process that holds the other end, if it was found. */
+  readonly pid: number | undefined;
 }
 
 /** The connections that are made to a port inside a sandbox, as sockets on the host. */
@@ -27,7 +27,7 @@ export class Connections {
     private readonly onConnection: (socket: Connection) => void,
   ) {}
 
-  /** Gives the port. Unless the callers are checked, all count as the agent. */
+  /** Gives the port. Unless the callers are checked, no connection has a `pid`. */
   async listen(checksCallers: boolean): Promise<number> {
     const { port } = listeningSchema.parse(await this.link.control("PUT", "/relay", { checksCallers }));
     // These fail only if the sandbox is lost, which the agent's own command reports.
@@ -35,9 +35,9 @@ export class Connections {
     return port;
   }
 
-  /** No further process will count as the agent. The link keeps order, so this arrives before what is written next. */
-  fixAgent(): void {
-    this.link.control("POST", "/agent").catch(() => undefined);
+  /** No further process will be found. The link keeps order, so this arrives before what is written next. */
+  fixCallers(): void {
+    this.link.control("POST", "/callers").catch(() => undefined);
   }
 
   /** Closes the host's sockets at once. The agent is not told, or it could exit by itself before it is stopped. */
@@ -56,12 +56,12 @@ export class Connections {
       const [, release] = await this.streams.acquire();
       const stream = this.link.open("PUT", "/connections").once("close", release);
       await new Promise((resolve) =>
-        stream.once("response", (headers) => resolve(this.accept(stream, headers[RELAY_CALLER_HEADER]))),
+        stream.once("response", (headers) => resolve(this.accept(stream, Number(headers[PID_HEADER]) || undefined))),
       );
     }
   }
 
-  private accept(stream: ClientHttp2Stream, caller: unknown): void {
+  private accept(stream: ClientHttp2Stream, pid: number | undefined): void {
     const socket = new Duplex({
       read: () => void stream.resume(),
       writev: (pieces, done) => {
@@ -80,6 +80,6 @@ export class Connections {
     stream.on("data", (chunk: Buffer) => socket.destroyed || socket.push(chunk) || stream.pause());
     for (const event of ["end", "close"]) stream.once(event, () => socket.destroy());
     if (this.isRevoked) socket.destroy();
-    else this.onConnection(Object.assign(socket, { caller: callerSchema.parse(caller) }));
+    else this.onConnection(Object.assign(socket, { pid }));
   }
 }

@@ -7,9 +7,8 @@ import type { Writable } from "node:stream";
 export const MAX_CONNECTIONS = 512;
 const MAX_BACKLOG_BYTES = 64 * 2 ** 20;
 
-/** Who holds the agent's end of a connection. It is in the stream's own headers, where the agent cannot write. */
-export const RELAY_CALLER_HEADER = "x-caller";
-export type RelayCaller = "agent" | "foreign" | "unknown";
+/** The process that holds a connection, if it was found. It is in the stream's headers, where the agent cannot write. */
+export const PID_HEADER = "x-pid";
 
 /** Replies that wait for their readers. They never push back, since the agent's clock stands still until one has ended. */
 export class Backlog {

@@ -6,7 +6,7 @@
 //   DELETE /processes/ID   ends it and all that it started, and gives its result
 //   PUT    /relay          opens the port that the agent calls, and gives its number
 //   PUT    /connections    answers at the next connection to that port, and then carries its bytes both ways
-//   POST   /agent          fixes which processes are the agent: those that have connected so far
+//   POST   /callers        from now on, names a connection's process only if that has connected before
 //   DELETE /relay          closes the port
 import type { SessionOptions } from "node:http2";
 import * as z from "zod/mini";

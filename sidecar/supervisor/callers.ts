@@ -5,7 +5,6 @@ import { readdirSync, readlinkSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import type { Socket } from "node:net";
 import { endianness } from "node:os";
-import type { RelayCaller } from "../link/connections.js";
 import { orNothing } from "../system/or-nothing.js";
 import { allProcesses, asUser } from "./user-process.js";
 
@@ -45,25 +44,24 @@ const holds = (pid: number, { name }: ClientEnd): boolean =>
     (fd) => orNothing(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) === name,
   );
 
-/** Whichever process connects until `fixAgent` is the agent. */
 export class Callers {
-  private readonly agent = new Set<number>();
+  private readonly pids = new Set<number>();
   private isFixed = false;
 
-  fixAgent(): void {
+  /** From now on, only the processes that have connected are searched, since the policy can start any number. */
+  fix(): void {
     this.isFixed = true;
   }
 
-  /** It is `unknown` if the sandbox does not show which process is the agent. */
-  async identify(socket: Socket): Promise<RelayCaller> {
+  async pidOf(socket: Socket): Promise<number | undefined> {
     const mayJoin = !this.isFixed;
-    if (!mayJoin && this.agent.size === 0) return "unknown";
+    if (!mayJoin && this.pids.size === 0) return undefined;
     const end = await clientEndOf(socket);
     // In order, since a child holds its parent's sockets for a moment.
     const others = mayJoin ? (orNothing(allProcesses) ?? []) : [];
-    const pids = [...this.agent, ...others.sort((a, b) => a - b)];
+    const pids = [...this.pids, ...others.sort((a, b) => a - b)];
     const holder = end && orNothing(() => asUser(end.uid, () => pids.find((pid) => holds(pid, end))));
-    if (holder) this.agent.add(holder);
-    return holder ? "agent" : mayJoin ? "unknown" : "foreign";
+    if (holder) this.pids.add(holder);
+    return holder;
   }
 }

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import type { ServerHttp2Stream } from "node:http2";
 import { type AddressInfo, createServer, type Socket } from "node:net";
 import { PassThrough } from "node:stream";
-import { Backlog, MAX_CONNECTIONS, RELAY_CALLER_HEADER } from "../link/connections.js";
+import { Backlog, MAX_CONNECTIONS, PID_HEADER } from "../link/connections.js";
 import type { Callers } from "./callers.js";
 
 /**
@@ -16,7 +16,7 @@ export class Relay {
   private readonly unjoined: AsyncIterator<Socket> = this.arrivals[Symbol.asyncIterator]();
   private readonly backlog = new Backlog();
 
-  /** Without `callers`, every connection counts as the agent's. */
+  /** Without `callers`, it does not look for who holds a connection. */
   constructor(readonly callers: Callers | undefined) {
     this.server.maxConnections = MAX_CONNECTIONS;
     this.server.on("connection", (socket) => {
@@ -35,9 +35,9 @@ export class Relay {
   /** Gives the stream to the next connection. */
   async join(stream: ServerHttp2Stream): Promise<void> {
     const socket: Socket = (await this.unjoined.next()).value;
-    const caller = (await this.callers?.identify(socket)) ?? "agent";
+    const pid = await this.callers?.pidOf(socket);
     if (stream.destroyed) return void socket.destroy();
-    stream.respond({ ":status": 200, [RELAY_CALLER_HEADER]: caller });
+    stream.respond({ ":status": 200, [PID_HEADER]: pid });
     socket.once("close", () => stream.end()).pipe(stream);
     stream.on("data", (chunk: Buffer) => socket.writable && (this.backlog.write(socket, chunk) || socket.destroy()));
     stream.once("end", () => socket.destroySoon());

@@ -52,8 +52,8 @@ export function supervise(
       case "PUT relay":
         relay = new Relay(relaySchema.parse(await readJson(stream)).checksCallers ? new Callers() : undefined);
         return relay.listen();
-      case "POST agent":
-        return relay?.callers?.fixAgent();
+      case "POST callers":
+        return relay?.callers?.fix();
       case "DELETE relay":
         return relay?.close();
       default:

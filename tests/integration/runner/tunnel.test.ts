@@ -1,6 +1,8 @@
 // What the tunnel makes of the bytes that an agent sends, in front of a scripted gateway.
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { createServer as createTcpServer } from "node:net";
 import { networkInterfaces } from "node:os";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
@@ -148,6 +150,31 @@ describe("what passes", () => {
   });
 });
 
+describe("who is the agent", () => {
+  const agent = { isSingleProcess: true };
+
+  /** Another process, which makes each call that it is sent, and answers with the status. */
+  function helper(origin) {
+    const script = `process.on("message", ([url, call]) =>
+      fetch(url, call).then((reply) => reply.text().then(() => process.send(reply.status))))`;
+    const child = spawn(process.execPath, ["-e", script], { stdio: ["ignore", "ignore", "inherit", "ipc"] });
+    onTestFinished(() => child.kill());
+    return async (route, call) => {
+      child.send([origin + route, call]);
+      return (await once(child, "message"))[0];
+    };
+  }
+
+  test("a process that calls the model before its first reply, and not one that only connects", async () => {
+    const { origin } = await prepare(echo, { agent });
+    const ask = helper(origin);
+    expect(await ask("/v1/models", { method: "GET" })).toBe(200);
+    expect((await post(origin + CHAT, "1")).status).toBe(200);
+    expect(await ask(CHAT, { method: "POST", body: "2" })).toBe(403);
+    expect((await post(origin + CHAT, "3")).status).toBe(200);
+  });
+});
+
 describe("limits", () => {
   test("a body past its limit gets 413, and its connection lives on", async () => {
     const { dial, calls } = await prepare(({ response }) => response.end());
@@ -289,6 +316,28 @@ describe("cuts and faults", () => {
     expect(tunnel.fault).toContain("ECONNREFUSED");
     await (await post(origin + CHAT, "1")).text();
     expect(tunnel.fault).toBeUndefined();
+  });
+
+  test.each(["before", "after"])("a busy host uses no connection that the gateway closed %s the call", async (when) => {
+    const { tunnel, dial, firstStatus, server } = await prepare();
+    const socket = dial(wire("1"));
+    await firstStatus(socket);
+    await sleep(100);
+    const steps = [() => server.closeIdleConnections(), () => socket.write(wire("2", CLOSE))];
+    for (const step of when === "before" ? steps : steps.reverse()) {
+      step();
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+    }
+    expect([statusesIn(await socket.ended), tunnel.fault]).toEqual([[200, 200], undefined]);
+  });
+
+  test("a gateway that never completes a connection is a fault, before the agent would give up", async () => {
+    const mute = createTcpServer((socket) => socket.resume());
+    await once(mute.listen(0, "127.0.0.1"), "listening");
+    onTestFinished(() => void mute.close());
+    const { tunnel, dial, firstStatus } = await openTunnel(`https://127.0.0.1:${mute.address().port}`);
+    expect(await Promise.race([firstStatus(dial(wire("{}"))), sleep(15_000)])).toBe(502);
+    expect(tunnel.fault).toContain("no connection in 10 s");
   });
 
   test.each([
