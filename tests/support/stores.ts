@@ -33,8 +33,8 @@ export function startRunner(store = scratch()) {
       await session.chat([...history, user("go on")]);
       const verdict = { outcome: reward === null ? "sandbox_lost" : "completed", reward, detail: "" };
       const rest = { rewardInfo: verdict, warnings: [], stageMs: {}, agentResult: null, logs: { agent: log } };
-      const submission = { taskDigest: "", outcome: "completed", changes };
-      ledger.finish(key, { ...verdict, ...rest, submission, session: await session.finalize() }, isSeparate);
+      const work = { taskDigest: "", outcome: "completed", changes };
+      ledger.finish(key, { ...verdict, ...rest, work, session: await session.finalize() }, isSeparate);
       return key;
     }
     return { session, finish };

@@ -50,12 +50,7 @@ test("each setting that can change a reward makes another run, and no other does
   const ledger = new Ledger(scratch(), "write");
   onTestFinished(() => ledger.close());
   const idWith = async (flags, context_length = 4096) =>
-    findOrAddRun(
-      ledger,
-      {},
-      conditionsOf(await resolveConfig(COMMANDS.run, undefined, flags), { context_length }),
-      () => {},
-    );
+    findOrAddRun(ledger, {}, conditionsOf(await resolveConfig(COMMANDS.run, undefined, flags), { context_length }));
   const ids = [await idWith({}), await idWith({}, 8192)];
   const changes = {
     ...{ agent_timeout: 9, max_diff_mb: 1, memory_mb: 512, disk_mb: 9, max_processes: 99, cpus: 1, mount: scratch() },
