@@ -24,10 +24,11 @@ async function busyGateway(flags) {
   const server = await startServe([...run.modelFlags, ...flags]);
   const [session, hold] = [await openSession(server.url), gate()];
   run.engine.script({ text: "Late.", hold });
-  const reply = session.request([user("go")]).then(
-    (response) => response.json(),
-    () => "cut",
-  );
+  // The cut can come after a keep-alive has sent the headers.
+  const reply = session
+    .request([user("go")])
+    .then((response) => response.json())
+    .catch(() => "cut");
   await eventually(() => expect(run.engine.calls).toHaveLength(1));
   const restart = () => startServe([...run.modelFlags, "--port", new URL(server.url).port]);
   return { ...run, ...server, session, hold, reply, restart };
