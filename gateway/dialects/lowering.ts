@@ -87,7 +87,9 @@ function withResultsInOrder(messages: readonly Message[]): readonly Message[] {
   });
 }
 
-export interface CallParts extends Partial<Pick<ModelCall, "templateArgs" | "stop" | "instructionsLength">> {
+type Optional = "templateArgs" | "stop" | "instructionsLength" | "outputFormat" | "prefill" | "reasoningEffort";
+
+export interface CallParts extends Partial<Pick<ModelCall, Optional>> {
   readonly model: string | null | undefined;
   readonly messages: readonly Message[];
   readonly tools: readonly FunctionTool[];

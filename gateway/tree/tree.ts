@@ -83,7 +83,9 @@ export class TurnTree {
     });
     if (parent) echoed.add(parent);
 
-    const request = digestOf([history, call.toolChoice, call.maxTokens, call.stop, call.label]);
+    // Stores hold this digest, so these join it only when set.
+    const shaping = call.outputFormat || call.prefill ? [call.outputFormat, call.prefill] : [];
+    const request = digestOf([history, call.toolChoice, call.maxTokens, call.stop, call.label, ...shaping]);
     return {
       parent,
       added: call.messages.slice(call.messages.length - added.length),

@@ -50,12 +50,25 @@ export type DigestMemo = <M extends Message>(
   at: number,
 ) => string;
 
+/** A reply that is not a tool call must be JSON that fits this. */
+export interface OutputFormat {
+  /** A JSON Schema. JSON mode is `{type: "object"}`. */
+  readonly schema: Readonly<Record<string, unknown>>;
+  readonly name?: string | undefined;
+  readonly description?: string | undefined;
+}
+
 export interface ModelCall extends Conversation {
   /** The name that the agent used. Every name means the policy. */
   readonly model: string;
   readonly label: CallLabel | null;
   readonly toolChoice: ToolChoice;
   readonly stop: readonly string[];
+  readonly outputFormat?: OutputFormat | undefined;
+  /** The start of the reply's text, as the agent wrote it. It is not among the messages. */
+  readonly prefill?: string | undefined;
+  /** In the vendor's words, such as "low". */
+  readonly reasoningEffort?: string | undefined;
   /** How much of the system message is the Responses API's `instructions`, which a later call does not inherit. */
   readonly instructionsLength: number;
   /** Text that was sent, and is kept out of the prompt. */
@@ -77,6 +90,8 @@ export type FinishReason = "stop" | "length";
 export interface Reply extends AssistantMessage {
   readonly id: string;
   readonly finishReason: FinishReason;
+  /** The call's, which `content` continues. */
+  readonly prefill?: string | undefined;
   /** The agent's stop sequence that ended it. It is in the sampled ids, and not in `content`. */
   readonly stopSequence: string | null;
   readonly endedInReasoning: boolean;
