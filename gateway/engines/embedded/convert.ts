@@ -16,8 +16,10 @@ import { asFloat32, listTensors, type Tensor } from "./safetensors.js";
 const CONVERTER_VERSION = 1;
 const UNSUPPORTED = "the embedded engine cannot run this; serve the model with --engine";
 
+const ARCHITECTURES = ["llama", "qwen2", "qwen3", "granite", "granitemoe"] as const;
+
 const configSchema = z.object({
-  model_type: z.enum(["llama", "qwen2", "qwen3"], `only llama, qwen2 and qwen3 are known: ${UNSUPPORTED}`),
+  model_type: z.enum(ARCHITECTURES, `only ${ARCHITECTURES.join(", ")} are known: ${UNSUPPORTED}`),
   hidden_act: z.literal("silu", UNSUPPORTED).optional(),
   use_sliding_window: z.literal(false, UNSUPPORTED).optional(),
   rope_scaling: z.null(UNSUPPORTED).optional(),
@@ -32,6 +34,12 @@ const configSchema = z.object({
   num_key_value_heads: z.int().positive().nullish(),
   head_dim: z.int().positive().nullish(),
   max_position_embeddings: z.int().positive(),
+  num_local_experts: z.int().positive().optional(),
+  num_experts_per_tok: z.int().positive().optional(),
+  attention_multiplier: z.number().optional(),
+  embedding_multiplier: z.number().optional(),
+  residual_multiplier: z.number().optional(),
+  logits_scaling: z.number().optional(),
 });
 type Config = z.output<typeof configSchema>;
 
@@ -57,11 +65,14 @@ const TENSOR_NAMES: Readonly<Record<string, string>> = {
   "mlp.gate_proj": "ffn_gate",
   "mlp.up_proj": "ffn_up",
   "mlp.down_proj": "ffn_down",
+  "block_sparse_moe.router.layer": "ffn_gate_inp",
+  "block_sparse_moe.input_linear": "ffn_gate_up_exps",
+  "block_sparse_moe.output_linear": "ffn_down_exps",
 };
 
 const headSize = (config: Config): number => config.head_dim ?? config.hidden_size / config.num_attention_heads;
 
-/** For Llama, llama.cpp rotates neighbouring rows of a head, where transformers pairs its two halves. */
+/** For Llama and Granite, llama.cpp rotates neighbouring rows of a head, where transformers pairs its two halves. */
 function interleaveHalves(tensor: Tensor, size: number): Tensor {
   const read = async (): Promise<Buffer> => {
     const source = await tensor.read();
@@ -78,17 +89,32 @@ function interleaveHalves(tensor: Tensor, size: number): Tensor {
   return { ...tensor, read };
 }
 
-function convertTensor(source: Tensor, config: Config): Tensor {
+/** Each expert's rows are its gate's and then its up projection's, which llama.cpp keeps apart. */
+function halfOfEachExpert(tensor: Tensor, half: 0 | 1): Tensor {
+  const [experts = 0, rows = 0, columns = 0] = tensor.shape;
+  const bytes = tensor.byteLength / experts / 2;
+  const read = async (): Promise<Buffer> => {
+    const source = await tensor.read();
+    const starts = Array.from({ length: experts }, (_, expert) => (2 * expert + half) * bytes);
+    return Buffer.concat(starts.map((start) => source.subarray(start, start + bytes)));
+  };
+  return { ...tensor, shape: [experts, rows / 2, columns], byteLength: tensor.byteLength / 2, read };
+}
+
+function convertTensor(source: Tensor, config: Config): Tensor[] {
   const [, layer, part = "", kind] = source.name.match(/^(?:model\.)?(?:layers\.(\d+)\.)?(.+)\.(weight|bias)$/) ?? [];
   const name = TENSOR_NAMES[part];
   if (!name) throw new InputError(`--model: it has the tensor ${source.name}: ${UNSUPPORTED}`);
-  const rotated = config.model_type === "llama" && (name === "attn_q" || name === "attn_k");
+  const named = (tensor: Tensor, as: string): Tensor => ({
+    ...tensor,
+    name: `${layer ? `blk.${layer}.` : ""}${as}.${kind}`,
+  });
+  if (name === "ffn_gate_up_exps")
+    return [named(halfOfEachExpert(source, 0), "ffn_gate_exps"), named(halfOfEachExpert(source, 1), "ffn_up_exps")];
+  const rotated = !config.model_type.startsWith("qwen") && (name === "attn_q" || name === "attn_k");
   const tensor = rotated ? interleaveHalves(source, headSize(config)) : source;
-  // llama.cpp wants norms and biases in float32.
-  return {
-    ...(tensor.shape.length === 1 ? asFloat32(tensor) : tensor),
-    name: `${layer ? `blk.${layer}.` : ""}${name}.${kind}`,
-  };
+  // llama.cpp wants norms, biases and routers in float32.
+  return [named(tensor.shape.length === 1 || name === "ffn_gate_inp" ? asFloat32(tensor) : tensor, name)];
 }
 
 function describeModel(config: Config): Record<string, GgufValue> {
@@ -104,6 +130,16 @@ function describeModel(config: Config): Record<string, GgufValue> {
     "attention.layer_norm_rms_epsilon": { float32: config.rms_norm_eps },
     "rope.dimension_count": { uint32: headSize(config) },
     "rope.freq_base": { float32: config.rope_parameters?.rope_theta ?? config.rope_theta },
+    ...(config.model_type.startsWith("granite") && {
+      "attention.scale": { float32: config.attention_multiplier ?? 1 },
+      embedding_scale: { float32: config.embedding_multiplier ?? 1 },
+      residual_scale: { float32: config.residual_multiplier ?? 1 },
+      logit_scale: { float32: config.logits_scaling ?? 1 },
+    }),
+    ...(config.model_type === "granitemoe" && {
+      expert_count: { uint32: config.num_local_experts ?? 8 },
+      expert_used_count: { uint32: config.num_experts_per_tok ?? 2 },
+    }),
   };
   const prefixed = Object.entries(values).map(([key, value]) => [`${config.model_type}.${key}`, value]);
   return { "general.architecture": config.model_type, ...Object.fromEntries(prefixed) };
@@ -153,7 +189,7 @@ export async function convertToGguf(folder: string, progress: Progress, signal: 
   );
   if (existsSync(target)) return target;
 
-  const tensors = (await Promise.all(files.map(listTensors))).flat().map((tensor) => convertTensor(tensor, config));
+  const tensors = (await Promise.all(files.map(listTensors))).flat().flatMap((tensor) => convertTensor(tensor, config));
   const metadata = { ...describeModel(config), ...(await describeVocabulary(folder, config.vocab_size)) };
   await mkdir(dirname(target), { recursive: true });
   await writeWhole(

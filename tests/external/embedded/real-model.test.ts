@@ -55,6 +55,8 @@ test.each([
   ["llama", "float32"],
   ["qwen2", "float16"],
   ["qwen3", "bfloat16"],
+  ["granite", "float32"],
+  ["granitemoe", "float32"],
 ])("a random %s model in %s is converted faithfully, and calls made at once keep apart", async (kind, dtype) => {
   const folder = scratch();
   transformers("random_model", { folder, kind, dtype, tokenizer: FOLDER });

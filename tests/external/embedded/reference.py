@@ -30,7 +30,10 @@ def random_model(folder, kind, dtype, tokenizer):
     torch.manual_seed(0)
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "head_dim": 32}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    config = AutoConfig.for_model(kind, vocab_size=49152, initializer_range=0.15, **sizes, **heads)
+    # Each differs from its default, so that one left out would show.
+    granite = {"attention_multiplier": 0.1, "embedding_multiplier": 3, "residual_multiplier": 0.5, "logits_scaling": 2}
+    own = {"granite": granite, "granitemoe": {**granite, "num_local_experts": 4, "num_experts_per_tok": 3}}
+    config = AutoConfig.for_model(kind, vocab_size=49152, initializer_range=0.15, **sizes, **heads, **own.get(kind, {}))
     model = AutoModelForCausalLM.from_config(config)
     # Norms start at 1 and biases at 0, which would hide a mistake in converting them.
     for weights in model.parameters():

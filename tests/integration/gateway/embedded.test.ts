@@ -118,7 +118,7 @@ test("samples taken at once differ, are not truncated, and have probabilities th
 });
 
 test.each([
-  [{ model_type: "mamba" }, undefined, "model_type: only llama, qwen2 and qwen3"],
+  [{ model_type: "mamba" }, undefined, "model_type: only llama, qwen2, qwen3"],
   [{ rope_scaling: { rope_type: "yarn" } }, undefined, "rope_scaling: the embedded engine cannot run this"],
   [{}, "version https://git-lfs.github.com/spec/v1", "is not a safetensors file"],
   [{}, safetensors().subarray(0, 9000), "is cut short"],
