@@ -43,6 +43,8 @@ export interface PreparedTurn {
 export interface Policy {
   readonly info: GatewayInfo;
   provenance(sampling: Sampling): Provenance;
+  /** The call as this model takes it. It is placed in that form. */
+  adapt?(call: ModelCall): ModelCall;
   /** The length that the prompt would have. */
   measure(request: TurnRequest): Promise<number>;
   /** Does all that can refuse the call cheaply. */

@@ -4,6 +4,7 @@ import { digestOf, randomId } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
 import type { Engine, EngineRequest } from "../engines/engine.js";
 import { Sample } from "../engines/sample.js";
+import { ReasoningEfforts } from "../model/effort.js";
 import { ReplyReader } from "../model/families/reply-reader.js";
 import type { Model } from "../model/model.js";
 import { type Prompt, PromptBuilder } from "../tree/prompt.js";
@@ -56,6 +57,7 @@ function refuseIfImpossible({ tokenizer, vocabularySize }: Model, id: number): v
 /** Renders and encodes each call, and has an engine sample ids. */
 export class TokenPolicy implements Policy {
   readonly info: GatewayInfo;
+  private readonly efforts: ReasoningEfforts;
 
   constructor(
     name: string,
@@ -65,6 +67,7 @@ export class TokenPolicy implements Policy {
     /** The user says that each update empties the engine's cache. */
     private readonly cacheIsFlushed = false,
   ) {
+    this.efforts = new ReasoningEfforts(model.template);
     this.info = {
       model: name,
       fingerprint: digestOf([name, engine.modelName, model.fingerprint]),
@@ -81,6 +84,10 @@ export class TokenPolicy implements Policy {
       prefix_cache: this.cacheIsFlushed ? "flushed" : this.engine.saltsCache ? "salted" : "unsalted",
       template: this.model.templateDigest,
     };
+  }
+
+  adapt(call: ModelCall): ModelCall {
+    return this.efforts.applyTo(call);
   }
 
   async measure(request: TurnRequest): Promise<number> {
@@ -140,7 +147,7 @@ export class TokenPolicy implements Policy {
       contextIds: prompt.contextIds,
       promptLength: prompt.ids.length,
       replyLength: sample.length,
-      reply,
+      reply: call.prefill ? { prefill: call.prefill, ...reply } : reply,
       maxTokens,
       warnings: [...this.warningsAbout(call, prompt, result.sampled.ids, reply), ...warnings],
       ...result,

@@ -36,7 +36,7 @@ export class Session {
 
   /** Labels the call and finds its parent. The replies that it echoes have been delivered. */
   place(unlabelled: ModelCall, header: HeaderReader): PlacedCall {
-    const call = { ...unlabelled, label: labelOf(this.record.settings.call_rules, unlabelled, header) };
+    const call = { ...this.adapted(unlabelled), label: labelOf(this.record.settings.call_rules, unlabelled, header) };
     const placement = this.tree.place(call);
     for (const turn of placement.echoed) this.markDelivered(turn);
     const isRetry = Number(header("x-stainless-retry-count")) > 0;
@@ -112,7 +112,8 @@ export class Session {
   }
 
   /** The length of the prompt that this call would get. Nothing is recorded. */
-  count(call: ModelCall): Promise<number> {
+  count(asked: ModelCall): Promise<number> {
+    const call = this.adapted(asked);
     return this.recorder.measure(call, this.tree.place(call));
   }
 
@@ -136,6 +137,10 @@ export class Session {
     const warning = CALLER_WARNINGS.get(caller as Caller);
     if (warning) this.services.store.countWarning(this.record.id, warning);
     if (caller === "foreign") throw new ApiError("unauthorized", "the call is not the agent's");
+  }
+
+  private adapted(call: ModelCall): ModelCall {
+    return this.services.policy.adapt?.(call) ?? call;
   }
 
   private newReply(placed: PlacedCall): PendingReply {

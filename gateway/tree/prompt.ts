@@ -1,8 +1,10 @@
 import { ApiError } from "../../common/http/errors.js";
 import type { Model } from "../model/model.js";
+import { placePrefill } from "../model/prefill.js";
 import type { Following } from "../model/seam.js";
 import { inCallOrder } from "../turn/messages.js";
 import type { Branch, Message, ModelCall, ToolChoice, Turn } from "../turn/types.js";
+import { withFormatNote } from "./format-note.js";
 import { type Placement, pathTo } from "./tree.js";
 
 /** Agents recognise this exact wording, and compact their history when they see it. */
@@ -28,7 +30,7 @@ export interface Prompt {
   readonly ids: Uint32Array;
   /** The end of `ids` that is new. */
   readonly contextIds: Uint32Array;
-  /** The end of `contextIds` that `tool_choice` forced. It is context, and the reply is parsed as starting with it. */
+  /** For the end of `contextIds` that `tool_choice` or a prefill forced. The reply is parsed as starting with these. */
   readonly forcedIds: Uint32Array;
   readonly startsInReasoning: boolean;
 }
@@ -59,6 +61,7 @@ function withModelIds(messages: readonly Message[], turns: readonly Turn[]): Mes
 }
 
 type Context = Pick<Prompt, "parent" | "branch" | "contextIds"> & { readonly earlier: readonly Uint32Array[] };
+type Start = Context & Pick<Prompt, "forcedIds" | "startsInReasoning">;
 
 /** Stored ids are reused as they are, and only what is new is rendered and encoded. */
 export class PromptBuilder {
@@ -71,12 +74,9 @@ export class PromptBuilder {
 
   /** Throws `context_length_exceeded` unless the prompt leaves room for a token. */
   async build(call: ModelCall, placement: Placement, turns: readonly Turn[]): Promise<Prompt> {
-    const { family, tokenizer } = this.model;
-    const { parent, branch, earlier, contextIds: rendered } = await this.context(call, placement, turns);
-    const promptEnd = tokenizer.decode(rendered.subarray(-PROMPT_END_IDS));
-    const startsInReasoning = family.opensReasoning(promptEnd);
-    const forcedIds = await this.forced(call.toolChoice, promptEnd);
-    const contextIds = concat([rendered, forcedIds]);
+    const { parent, branch, earlier, contextIds, forcedIds, startsInReasoning } = call.prefill
+      ? await this.prefilled(call.prefill, call, placement, turns)
+      : await this.fresh(call, placement, turns);
     const ids = concat([...earlier, contextIds]);
     if (ids.length >= this.contextLength) throw new PromptTooLong(ids.length, this.contextLength);
     return { parent, branch, ids, contextIds, forcedIds, startsInReasoning };
@@ -92,18 +92,49 @@ export class PromptBuilder {
     }
   }
 
-  private async context(call: ModelCall, { parent, added }: Placement, turns: readonly Turn[]): Promise<Context> {
+  private async fresh(call: ModelCall, placement: Placement, turns: readonly Turn[]): Promise<Start> {
+    const { family, tokenizer } = this.model;
+    const { parent, branch, earlier, contextIds: rendered } = await this.context(call, placement, turns);
+    const promptEnd = tokenizer.decode(rendered.subarray(-PROMPT_END_IDS));
+    const forcedIds = await this.forced(call.toolChoice, promptEnd);
+    const startsInReasoning = family.opensReasoning(promptEnd);
+    return { parent, branch, earlier, contextIds: concat([rendered, forcedIds]), forcedIds, startsInReasoning };
+  }
+
+  private async prefilled(
+    prefill: string,
+    call: ModelCall,
+    placement: Placement,
+    turns: readonly Turn[],
+  ): Promise<Start> {
+    if (call.outputFormat || (call.toolChoice !== "auto" && call.toolChoice !== "none"))
+      throw new ApiError(
+        "invalid_request",
+        "a prefilled reply cannot also have a forced tool call or an output format",
+      );
+    const { text, toRead, startsInReasoning } = placePrefill(this.model, prefill, call, this.date);
+    // Encoded with what precedes it, or some tokenizers would start it with a space.
+    const context = await this.context(call, placement, turns, text);
+    return { forcedIds: await this.encode(toRead, 0), startsInReasoning, ...context };
+  }
+
+  private async context(call: ModelCall, placement: Placement, turns: readonly Turn[], suffix = ""): Promise<Context> {
     const { template, tokenizer, reasoningHistory } = this.model;
+    const { parent, added, keys } = placement;
+    const noted = (messages: Message[]): Message[] =>
+      call.outputFormat ? withFormatNote(messages, call.outputFormat, call.tools.length > 0) : messages;
     const whole = async (branch: Branch | null): Promise<Context> => {
       call.keepJsonSpelling?.();
-      const text = template.render({ ...call, messages: withModelIds(call.messages, turns) }, this.date);
-      return { parent: null, branch, earlier: [], contextIds: await this.encode(text, 0) };
+      const text = template.render({ ...call, messages: noted(withModelIds(call.messages, turns)) }, this.date);
+      return { parent: null, branch, earlier: [], contextIds: await this.encode(text + suffix, 0) };
     };
     if (!parent) return whole(null);
 
     const system = call.messages.find(({ role }) => role === "system");
     // The calls stand as we sampled them, however they were echoed.
-    const contextIds = await this.seamAfter(parent, { system, ...call, messages: inCallOrder(added, parent.reply) });
+    const ordered = inCallOrder(added, parent.reply);
+    const messages = keys.outputFormat === parent.keys.outputFormat ? ordered : noted(ordered);
+    const contextIds = await this.seamAfter(parent, { system, ...call, messages }, suffix);
     if (!contextIds)
       return whole({
         reason: "template_not_appendable",
@@ -124,7 +155,7 @@ export class PromptBuilder {
   }
 
   /** The ids between a stored reply and the next sample, or null if the template cannot be extended. */
-  private async seamAfter(parent: Turn, following: Following): Promise<Uint32Array | null> {
+  private async seamAfter(parent: Turn, following: Following, suffix: string): Promise<Uint32Array | null> {
     const { seams, stopIds, family, tokenizer } = this.model;
     const text = seams.afterReply(parent.reply, following, this.date);
     if (text === null) return null;
@@ -135,7 +166,7 @@ export class PromptBuilder {
     // Whitespace that the template puts before its end of turn was the model's to write.
     const isClosed = ended && text.trimStart().startsWith(tokenizer.decode([last]));
     const ids = await this.encode(
-      close + (isClosed ? text.trimStart() : text),
+      close + (isClosed ? text.trimStart() : text) + suffix,
       parent.promptLength + parent.sampled.ids.length,
     );
     const isSampled = (ended && ids[0] === last) || (closers.includes(ids[0]) && closers.includes(last));

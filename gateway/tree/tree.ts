@@ -86,10 +86,11 @@ export class TurnTree {
     // Stores hold this digest, so these join it only when set.
     const shaping = call.outputFormat || call.prefill ? [call.outputFormat, call.prefill] : [];
     const request = digestOf([history, call.toolChoice, call.maxTokens, call.stop, call.label, ...shaping]);
+    const outputFormat = call.outputFormat && settingsKey(call.outputFormat);
     return {
       parent,
       added: call.messages.slice(call.messages.length - added.length),
-      keys: { tools, templateArgs, opening: openingKey(call.messages), added, history, request },
+      keys: { tools, templateArgs, outputFormat, opening: openingKey(call.messages), added, history, request },
       echoed,
     };
   }

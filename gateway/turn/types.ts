@@ -131,6 +131,8 @@ export interface Branch {
 export interface TurnKeys {
   readonly tools: string;
   readonly templateArgs: string;
+  /** A row shows a format once, and again when it changes. */
+  readonly outputFormat?: string | undefined;
   /** The messages up to the first user message. They tell one conversation from another. */
   readonly opening: string;
   /** The history after each message that this turn added. */

@@ -42,9 +42,9 @@ export class ReplyReader {
     return this.stops.matched !== null;
   }
 
-  /** Reads ids that stand in the prompt, as the start of the reply. */
+  /** Reads ids that stand in the prompt, as the start of the reply. Their text is not the reply's. */
   force(ids: Iterable<number>): void {
-    for (const id of ids) this.parse(this.scanner.push(id));
+    for (const id of ids) for (const segment of this.scanner.push(id)) this.parser.push(segment);
   }
 
   push(id: number): void {
