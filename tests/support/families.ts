@@ -33,6 +33,8 @@ export const REPLIES = [
   ["mistral", `[TOOL_CALLS] [{"name": "ls", "arguments": ${ARGS}, "id": "k3j9x0q2m"}]`],
   ["mistral", `[THINK]Hm.[/THINK]Looking.[TOOL_CALLS]ls[CALL_ID]k3j9x0q2m[ARGS]${ARGS}`],
   ["mistral", `[TOOL_CALLS]ls[ARGS]${ARGS}`],
+  ["granite", `<|tool_call|>[{"name": "ls", "arguments": ${ARGS}}]`],
+  ["granite", `<think>Hm.</think>Looking.<tool_call>[{"arguments": ${ARGS}, "name": "ls"}]`],
   ["deepseek", `<think>Hm.</think>Looking.${deepseek(`function<｜tool▁sep｜>ls\n\`\`\`json\n${ARGS}\n\`\`\``)}`],
   ["deepseek", deepseek(`ls<｜tool▁sep｜>${ARGS}`)],
   [

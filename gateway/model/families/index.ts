@@ -1,7 +1,7 @@
 import { InputError } from "../../../common/errors.js";
 import type { Family } from "./family.js";
 import { gptOss } from "./gpt-oss.js";
-import { deepseek, hermes, kimi, llama3, mistral } from "./json-calls.js";
+import { deepseek, granite, hermes, kimi, llama3, mistral } from "./json-calls.js";
 import { THINK, tagged } from "./tagged.js";
 import { glm, qwenXml } from "./xml-calls.js";
 
@@ -15,7 +15,18 @@ export const plain: Family = {
 };
 
 /** Several use <tool_call>, so the more particular ones come first. */
-export const FAMILIES: readonly Family[] = [qwenXml, glm, gptOss, kimi, deepseek, mistral, hermes, llama3, plain];
+export const FAMILIES: readonly Family[] = [
+  qwenXml,
+  glm,
+  gptOss,
+  kimi,
+  deepseek,
+  mistral,
+  granite,
+  hermes,
+  llama3,
+  plain,
+];
 
 export function familyNamed(name: string): Family {
   const family = FAMILIES.find((each) => each.name === name);

@@ -142,3 +142,17 @@ export const deepseek: Family = {
     calls: { open: DEEPSEEK_CALL, close: "<｜tool▁call▁end｜>", section: DEEPSEEK_SECTION, read: readDeepseek },
   }),
 };
+
+/** Granite 3: a JSON list, which small models write with no marker. */
+export const granite: Family = {
+  name: "granite",
+  stopTokens: ["<|end_of_text|>"],
+  reasoningClose: "</think>",
+  matches: (template) => template.includes("<|start_of_role|>") && template.includes("<|tool_call|>"),
+  forcedOpening: (choice) =>
+    `<|tool_call|>[{"name":${choice === "required" ? "" : ` ${JSON.stringify(choice.name)}, "arguments":`}`,
+  ...tagged({
+    reasoning: THINK,
+    calls: { open: "<|tool_call|>", otherOpen: "<tool_call>", bareStart: "[", read: mistralCalls },
+  }),
+};

@@ -4,6 +4,7 @@ import type { Family, ParsedCall, ParseEnd, ParseOptions, ReplyParser, Segment }
 
 export interface CallSyntax {
   readonly open: string;
+  readonly otherOpen?: string;
   /** With none, a call runs to the next one or to the end of the reply. */
   readonly close?: string;
   /** Markers around the whole list of calls, which carry nothing. */
@@ -68,7 +69,7 @@ class TaggedParser implements ReplyParser {
     if (this.state === "reasoning") return marker === this.syntax.reasoning[1] ? this.endReasoning() : this.write(text);
 
     if (this.state === "start" && marker === this.syntax.reasoning[0]) this.cross("reasoning");
-    else if (marker === calls?.open) this.startCall(marker, "");
+    else if (marker === calls?.open || marker === calls?.otherOpen) this.startCall(marker, "");
     else if (this.state === "start" && calls?.bareStart && text.trimStart().startsWith(calls.bareStart))
       this.startCall("", text);
     else if (!(marker && calls?.section?.includes(marker))) return this.write(text);
@@ -161,7 +162,7 @@ class TaggedParser implements ReplyParser {
 export function tagged(syntax: Syntax): Pick<Family, "markers" | "opensReasoning" | "parser"> {
   const { reasoning, calls } = syntax;
   return {
-    markers: [...reasoning, calls?.open, calls?.close, ...(calls?.section ?? [])].filter(
+    markers: [...reasoning, calls?.open, calls?.otherOpen, calls?.close, ...(calls?.section ?? [])].filter(
       (marker) => marker !== undefined,
     ),
     opensReasoning: (promptEnd) => promptEnd.trimEnd().endsWith(reasoning[0]),
