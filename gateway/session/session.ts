@@ -5,7 +5,7 @@ import { log } from "../../common/log.js";
 import type { SessionRecord } from "../store/store.js";
 import { type HeaderReader, labelOf } from "../tree/labels.js";
 import { conversationTo, pathTo, TurnTree } from "../tree/tree.js";
-import type { Message, ModelCall, Turn, Warning } from "../turn/types.js";
+import type { Message, ModelCall, Reply, Turn, Warning } from "../turn/types.js";
 import { PendingReply, type PlacedCall } from "./pending-reply.js";
 import { Recorder } from "./recorder.js";
 import type { Services } from "./services.js";
@@ -121,6 +121,11 @@ export class Session {
     const { turns } = this.tree;
     const leaf = turns.find(({ reply }) => reply.id === replyId);
     return leaf && conversationTo(turns, leaf, ({ index }) => this.services.store.call(this.record.id, index));
+  }
+
+  /** By their ids. */
+  replies(): Map<string, Reply> {
+    return new Map(this.tree.turns.map(({ reply }) => [reply.id, reply]));
   }
 
   pathTo(turn: Turn): Turn[] {
