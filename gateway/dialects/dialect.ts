@@ -1,6 +1,6 @@
 import type { Validate } from "../../common/http/body.js";
 import type { ApiError, ErrorBody } from "../../common/http/errors.js";
-import type { Message, ModelCall, ReplyStart, TextDelta, Turn } from "../turn/types.js";
+import type { Message, ModelCall, Reply, ReplyStart, TextDelta, Turn } from "../turn/types.js";
 import type { TokenFields } from "./token-fields.js";
 
 /** Writes one streamed reply. Each method gives text that is ready for the wire. */
@@ -25,8 +25,12 @@ export interface DialectRequest {
   whole(turn: Turn, tokens?: TokenFields): unknown;
 }
 
-/** The conversation that ends with one of the session's replies, without its `instructions`. */
-export type Recall = (replyId: string) => readonly Message[] | undefined;
+/** The session's replies, for a request that names one in place of repeating it. */
+export interface Recall {
+  reply(id: string): Reply | undefined;
+  /** The conversation that ends with the reply, without its `instructions`. */
+  conversation(replyId: string): readonly Message[] | undefined;
+}
 
 /** A translation between one vendor's API and the one message form. It holds no token logic. */
 export interface Dialect {

@@ -3,10 +3,10 @@ import { restIfHuge } from "../../common/async.js";
 import { parseBody, textOf, type Validate, validate } from "../../common/http/body.js";
 import { ApiError } from "../../common/http/errors.js";
 import { keepJsonSpelling } from "../../common/spellings.js";
-import type { Dialect, DialectRequest } from "../dialects/dialect.js";
+import type { Dialect, DialectRequest, Recall } from "../dialects/dialect.js";
 import { dropTokenFields } from "../dialects/token-fields.js";
 import type { Session } from "../session/session.js";
-import type { DigestMemo } from "../turn/types.js";
+import type { DigestMemo, Reply } from "../turn/types.js";
 
 export interface ParsedBody {
   readonly value: unknown;
@@ -28,6 +28,17 @@ function parse({ record }: Session, bytes: Buffer, cache: RequestCache | undefin
   return cache?.parse(record.id, bytes) ?? { value: parseBody(bytes) };
 }
 
+function recallOf(session: Session): Recall {
+  let replies: ReadonlyMap<string, Reply> | undefined;
+  return {
+    reply(id) {
+      replies ??= session.replies();
+      return replies.get(id);
+    },
+    conversation: (replyId) => session.recall(replyId),
+  };
+}
+
 export async function readRequest(
   session: Session,
   dialect: Dialect,
@@ -36,7 +47,7 @@ export async function readRequest(
 ): Promise<DialectRequest> {
   const { value, isKept, checkItem = validate, digestMemo } = parse(session, bytes, cache);
   try {
-    const request = dialect.read(value, (replyId) => session.recall(replyId), checkItem);
+    const request = dialect.read(value, recallOf(session), checkItem);
     if (!isKept) await restIfHuge(bytes.length);
     return {
       ...request,

@@ -4,6 +4,7 @@ import { type Validate, validate } from "../../../common/http/body.js";
 import { isRecord } from "../../../common/json.js";
 import type { Message, ModelCall } from "../../turn/types.js";
 import { type FunctionTool, historySchema, Lowering, listOrText, stopSchema } from "../lowering.js";
+import { outputFormatOf, responseFormatSchema } from "../openai-format.js";
 
 const MEDIA = { image_url: "image", input_audio: "audio", video_url: "video", file: "file" } as const;
 
@@ -53,6 +54,8 @@ const requestSchema = z.object({
   chat_template_kwargs: z.record(z.string(), z.unknown()).nullish(),
   max_tokens: z.int().positive().nullish(),
   max_completion_tokens: z.int().positive().nullish(),
+  response_format: responseFormatSchema.nullish(),
+  reasoning_effort: z.string().nullish(),
   stop: stopSchema,
   n: z.literal(1, "must be 1; send one request for each sample").nullish(),
   stream: z.boolean().nullish(),
@@ -99,6 +102,8 @@ export function readChatRequest(body: unknown, checkItem: Validate): { request: 
     toolChoice: typeof choice === "string" ? choice : { name: choice.function.name },
     maxTokens: request.max_completion_tokens ?? request.max_tokens,
     stop: request.stop,
+    outputFormat: outputFormatOf(request.response_format),
+    reasoningEffort: request.reasoning_effort ?? undefined,
   });
   return { request, call };
 }

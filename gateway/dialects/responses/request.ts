@@ -5,6 +5,8 @@ import { isRecord } from "../../../common/json.js";
 import type { Message, ModelCall } from "../../turn/types.js";
 import type { Recall } from "../dialect.js";
 import { addToReply, invalid, Lowering, listOrText } from "../lowering.js";
+import { outputFormatOf, textFormatSchema } from "../openai-format.js";
+import { recallItem, replyIdOf } from "./item-ids.js";
 import { anyToolSchema, customArguments, flatName, ToolSet } from "./tools.js";
 
 export const RESPONSE_ID_PREFIX = "resp_";
@@ -20,8 +22,12 @@ const id = z.string().nullish();
 const called = { id, call_id: z.string(), name: z.string(), namespace: z.string().nullish() };
 
 const itemSchema = z.preprocess(
-  (item) => (isRecord(item) && item.type == null ? { ...item, type: "message" } : item),
+  (item) =>
+    isRecord(item) && item.type == null
+      ? { ...item, type: "role" in item || !item.id ? "message" : "item_reference" }
+      : item,
   z.discriminatedUnion("type", [
+    z.object({ type: z.literal("item_reference"), id: z.string() }),
     z.object({
       type: z.literal("message"),
       id,
@@ -63,15 +69,19 @@ const requestSchema = z.object({
     .nullish(),
   parallel_tool_calls: z.boolean().nullish(),
   max_output_tokens: z.int().positive().nullish(),
-  reasoning: z.looseObject({}).nullish(),
-  text: z.looseObject({ format: z.object({ type: z.string() }).nullish() }).nullish(),
+  reasoning: z.looseObject({ effort: z.string().nullish() }).nullish(),
+  text: z.looseObject({ format: textFormatSchema.nullish() }).nullish(),
   /** Every reply can be continued, whatever this says. */
   store: z.boolean().nullish(),
   stream: z.boolean().nullish(),
 });
 export type ResponsesRequest = z.output<typeof requestSchema>;
 
-function addItem(messages: Message[], item: z.output<typeof itemSchema>, lowering: Lowering): void {
+function addItem(
+  messages: Message[],
+  item: Exclude<z.output<typeof itemSchema>, { type: "item_reference" }>,
+  lowering: Lowering,
+): void {
   const textOf = (list: z.output<typeof parts>): string =>
     list
       .map((each) => {
@@ -80,8 +90,7 @@ function addItem(messages: Message[], item: z.output<typeof itemSchema>, lowerin
       })
       .join("\n");
 
-  // The ids of our items name their reply.
-  const replyId = "id" in item ? item.id?.match(/^[a-z]+_([0-9a-f]{32})_\d+$/)?.[1] : undefined;
+  const replyId = "id" in item ? replyIdOf(item.id) : undefined;
 
   if (item.type === "message") {
     const content = textOf(item.content);
@@ -103,7 +112,9 @@ function addItem(messages: Message[], item: z.output<typeof itemSchema>, lowerin
 
 function earlier(id: string | null | undefined, recall: Recall): readonly Message[] {
   if (!id) return [];
-  const messages = id.startsWith(RESPONSE_ID_PREFIX) ? recall(id.slice(RESPONSE_ID_PREFIX.length)) : undefined;
+  const messages = id.startsWith(RESPONSE_ID_PREFIX)
+    ? recall.conversation(id.slice(RESPONSE_ID_PREFIX.length))
+    : undefined;
   if (!messages) throw invalid("previous_response_id: this session has no such response");
   return messages;
 }
@@ -116,8 +127,8 @@ export function readResponsesRequest(
   const request = validate(requestSchema, body);
   const lowering = new Lowering();
   lowering.account(body as object, Object.keys(requestSchema.shape));
-  lowering.account(request.reasoning, [], "reasoning.");
-  lowering.account(request.text, request.text?.format?.type === "text" ? ["format"] : [], "text.");
+  lowering.account(request.reasoning, ["effort"], "reasoning.");
+  lowering.account(request.text, ["format"], "text.");
   if (request.parallel_tool_calls === false) lowering.ignore("parallel_tool_calls");
 
   const { instructions } = request;
@@ -125,8 +136,19 @@ export function readResponsesRequest(
     ...(instructions ? [{ role: "system", content: instructions } as const] : []),
     ...earlier(request.previous_response_id, recall),
   ];
-  for (const [at, item] of request.input.entries())
-    addItem(messages, checkItem(itemSchema, item, ["input", at]), lowering);
+  const referenced = new Set<string>();
+  for (const [at, raw] of request.input.entries()) {
+    const item = checkItem(itemSchema, raw, ["input", at]);
+    if (item.type !== "item_reference") {
+      addItem(messages, item, lowering);
+      continue;
+    }
+    const part = recallItem(item.id, recall);
+    if (!part) throw invalid(`input[${at}].id: this session has no such item; send the item itself`);
+    if (referenced.has(item.id)) throw invalid(`input[${at}].id: this item is already in the input`);
+    referenced.add(item.id);
+    addToReply(messages, part);
+  }
 
   const tools = new ToolSet(request.tools ?? [], lowering);
   const choice = request.tool_choice ?? "auto";
@@ -136,6 +158,8 @@ export function readResponsesRequest(
     tools: tools.shown,
     toolChoice: typeof choice === "string" ? choice : { name: flatName(choice.name, choice.namespace) },
     maxTokens: request.max_output_tokens,
+    outputFormat: outputFormatOf(request.text?.format),
+    reasoningEffort: request.reasoning?.effort ?? undefined,
     instructionsLength: instructions?.length ?? 0,
   });
   return { request, tools, call };

@@ -4,6 +4,7 @@ import type { ReplyStart, TextDelta, ToolCall, Turn } from "../../turn/types.js"
 import type { CountingDialect, StreamWriter } from "../dialect.js";
 import type { TokenFields } from "../token-fields.js";
 import { type Json, namedEvent, unixSeconds } from "../wire.js";
+import { itemId, TEXT_PREFIX } from "./item-ids.js";
 import { RESPONSE_ID_PREFIX, type ResponsesRequest, readResponsesRequest } from "./request.js";
 import type { ToolSet } from "./tools.js";
 
@@ -38,6 +39,7 @@ function usage({ promptLength, replyLength, reply }: Turn): Json {
 class ResponseWriter implements StreamWriter {
   private readonly createdAt = unixSeconds();
   private readonly done: Json[] = [];
+  private readonly started = { text: 0, reasoning: 0 };
   private current: OpenItem | null = null;
   private id = "";
   private events = 0;
@@ -69,7 +71,8 @@ class ResponseWriter implements StreamWriter {
     const status = statusOf(turn);
     // The tokens need an item to stand on, even in an empty reply.
     const filler = tokens && !this.current && turn.reply.toolCalls.length === 0 ? this.startItem("text") : "";
-    const items = filler + this.endItem(status) + turn.reply.toolCalls.map((call) => this.writeCall(call)).join("");
+    const items =
+      filler + this.endItem(status) + turn.reply.toolCalls.map((call, at) => this.writeCall(call, at)).join("");
     if (tokens) this.done.push({ ...this.done.pop(), ...tokens });
     return items + this.event(`response.${status}`, { response: this.finished(turn) });
   }
@@ -113,7 +116,7 @@ class ResponseWriter implements StreamWriter {
   }
 
   private startItem(type: TextDelta["type"]): string {
-    this.current = { type, id: `${type === "text" ? "msg" : "rs"}_${this.id}_${this.done.length}`, text: "" };
+    this.current = { type, id: itemId(TEXT_PREFIX[type], this.id, this.started[type]++), text: "" };
     return (
       this.itemEvent("response.output_item.added", { item: itemOf(this.current, "in_progress", []) }) +
       this.partEvent("response.content_part.added", { part: partOf(this.current) })
@@ -131,8 +134,8 @@ class ResponseWriter implements StreamWriter {
     return ended + this.finishItem(itemOf(current, status));
   }
 
-  private writeCall(call: ToolCall): string {
-    const { item, field, payload } = this.tools.item(call, `${this.id}_${this.done.length}`);
+  private writeCall(call: ToolCall, at: number): string {
+    const { item, field, payload } = this.tools.item(call, `${this.id}_${at}`);
     const event = `response.${item.type}_${field}`;
     return (
       this.itemEvent("response.output_item.added", { item: { ...item, status: "in_progress", [field]: "" } }) +

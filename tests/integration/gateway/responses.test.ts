@@ -72,6 +72,48 @@ test("previous_response_id continues one row, also after a restart", async () =>
   expect(after.store.turns(before.session_id).map(({ parent }) => parent)).toEqual([null, 0, 1]);
 });
 
+const reference = ({ id }) => ({ type: "item_reference", id });
+
+test.each([false, true])("items echoed by id give one row, also after a restart (stream: %s)", async (stream) => {
+  const before = await startSession();
+  before.script(`<think>\nHm.\n</think>\n\nLooking.\n${bash("ls")}\n${bash("pwd")}`, "Done.");
+  const input = [user("Go.")];
+  const send = async (session) => {
+    const { responses } = openAi(session);
+    const body = { input, tools: [BASH] };
+    const { output } = await (stream ? responses.stream(body).finalResponse() : responses.create(body));
+    const calls = output.filter(({ call_id }) => call_id);
+    input.push(
+      ...output.map(reference),
+      ...calls.map(({ call_id }) => ({ type: "function_call_output", call_id, output: "a.txt" })),
+    );
+  };
+  await send(before);
+  await send(before);
+  await before.close();
+
+  const after = await startTestGateway({ folder: before.folder });
+  const base_url = before.base_url.replace(before.url, after.url);
+  input.push(user("Thanks."));
+  await send({ base_url });
+  expect(after.store.turns(before.session_id).map(({ parent }) => parent)).toEqual([null, 0, 1]);
+
+  // Under another opening, the items are rendered from what they held. A reference needs no type.
+  await openAi({ base_url }).responses.create({
+    input: [user("Other."), ...input.slice(1, 7).map((item) => (item.id ? { id: item.id } : item))],
+  });
+  expect(lastPrompt(after)).toMatch(/Other\..*Hm\..*Looking\..*"ls".*"pwd".*a\.txt/s);
+});
+
+test("a reference must name an item of its own session, once", async () => {
+  const gateway = await startTestGateway();
+  const [own, other] = [openAi(await gateway.session()).responses, openAi(await gateway.session()).responses];
+  const [item] = (await own.create({ input: "Secret." })).output.map(reference);
+  await expect(other.create({ input: [item] })).rejects.toThrow("400 input[0].id: this session has no such item");
+  await expect(own.create({ input: [{ id: item.id.replace("msg", "fc") }] })).rejects.toThrow("no such item");
+  await expect(own.create({ input: [item, item] })).rejects.toThrow("input[1].id: this item is already in the input");
+});
+
 test("two replies in a row stay two", async () => {
   const session = await startSession();
   session.script("one", "two");
@@ -117,7 +159,7 @@ test("usage counts the reasoning", async () => {
 test.each([
   [{ background: true }, "background"],
   [{ conversation: "conv_1" }, "conversation: is not supported"],
-  [{ input: [{ type: "item_reference", id: "msg_1" }] }, "input[0].type"],
+  [{ input: [{ type: "item_reference", id: "msg_1" }] }, "input[0].id: this session has no such item"],
   [{ input: [] }, "no message"],
   [{ tools: [{ type: "function" }] }, "tools[0].name"],
   [
