@@ -1,10 +1,10 @@
 // Lowers a Gemini request to the one message form.
 
 import { type Validate, validate } from "../../../common/http/body.js";
-import { isRecord } from "../../../common/json.js";
-import { withSpellingOf } from "../../../common/spellings.js";
 import type { Message, ModelCall, ToolCall, ToolChoice } from "../../turn/types.js";
 import { addToReply, type FunctionTool, functionTool, Lowering } from "../lowering.js";
+import { parametersSchema } from "./json-schema.js";
+import { outputFormatOf } from "./output-format.js";
 import {
   contentSchema,
   declarationShape,
@@ -86,32 +86,13 @@ function toMessages(
   return messages;
 }
 
-/** Google's own schema language is JSON Schema with its types in capitals. */
-function toJsonSchema(schema: unknown): unknown {
-  if (Array.isArray(schema)) return schema.map(toJsonSchema);
-  if (!isRecord(schema)) return schema;
-  const convert = (key: string, value: unknown): unknown => {
-    if (key === "type" && typeof value === "string") return value.toLowerCase();
-    if (key === "properties" && isRecord(value))
-      return withSpellingOf(
-        value,
-        Object.fromEntries(Object.entries(value).map(([name, each]) => [name, toJsonSchema(each)])),
-      );
-    return key === "items" || key === "anyOf" ? toJsonSchema(value) : value;
-  };
-  return withSpellingOf(
-    schema,
-    Object.fromEntries(Object.entries(schema).map(([key, value]) => [key, convert(key, value)])),
-  );
-}
-
 function toTools({ tools }: GeminiRequest, lowering: Lowering): FunctionTool[] {
   return tools.flatMap(({ functionDeclarations, ...hosted }) => {
     for (const [kind, value] of Object.entries(hosted)) if (value !== null) lowering.ignoreTool(kind);
     return functionDeclarations.map((declaration) => {
       const { name, description, parameters, parametersJsonSchema } = declaration;
       lowering.account(declaration, Object.keys(declarationShape), "functionDeclarations[].");
-      return functionTool(name, description, parametersJsonSchema ?? toJsonSchema(parameters));
+      return functionTool(name, description, parametersJsonSchema ?? parametersSchema(parameters));
     });
   });
 }
@@ -136,16 +117,16 @@ export function readGeminiRequest(
   const lowering = new Lowering();
   lowering.account(request, Object.keys(requestShape));
   lowering.account(config, Object.keys(generationShape), "generationConfig.");
-  lowering.account(config?.thinkingConfig, ["includeThoughts"], "thinkingConfig.");
-  if ((config?.responseMimeType ?? "text/plain") !== "text/plain") lowering.ignore("generationConfig.responseMimeType");
+  lowering.account(config.thinkingConfig, ["includeThoughts"], "thinkingConfig.");
 
   const call = lowering.finish({
     model,
     messages: toMessages(request, checkItem, lowering),
     tools: toTools(request, lowering),
     toolChoice: toToolChoice(request, lowering),
-    maxTokens: config?.maxOutputTokens,
-    stop: config?.stopSequences ?? [],
+    maxTokens: config.maxOutputTokens,
+    stop: config.stopSequences,
+    outputFormat: outputFormatOf(config, lowering),
   });
-  return { showsThoughts: config?.thinkingConfig?.includeThoughts !== false, call };
+  return { showsThoughts: config.thinkingConfig?.includeThoughts !== false, call };
 }

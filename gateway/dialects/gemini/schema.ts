@@ -3,7 +3,7 @@ import { z } from "zod";
 import { isRecord } from "../../../common/json.js";
 import { MAX_MESSAGES, stopSchema } from "../lowering.js";
 
-function withCamelKeys(value: unknown): unknown {
+export function withCamelKeys(value: unknown): unknown {
   if (!isRecord(value)) return value;
   const camel = (key: string): string => key.replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase());
   return Object.fromEntries(Object.entries(value).map(([key, member]) => [camel(key), member]));
@@ -55,8 +55,13 @@ export const generationShape = {
   stopSequences: stopSchema,
   candidateCount: z.literal(1, "must be 1; send one request for each sample").nullish(),
   responseMimeType: z.string().nullish(),
+  responseSchema: object,
+  responseJsonSchema: object,
+  responseFormat: list(fields({ text: fields({ mimeType: z.string().nullish(), schema: object }).nullish() })),
   thinkingConfig: fields({ includeThoughts: z.boolean().nullish() }).nullish(),
 };
+const generationSchema = fields(generationShape);
+export type GenerationConfig = z.output<typeof generationSchema>;
 
 export const requestShape = {
   model: z.string().nullish(),
@@ -76,7 +81,7 @@ export const requestShape = {
       allowedFunctionNames: z.array(z.string()).nullish(),
     }).nullish(),
   }).nullish(),
-  generationConfig: fields(generationShape).nullish(),
+  generationConfig: z.preprocess((value) => value ?? {}, generationSchema),
   cachedContent: z.null("is not supported; send the contents").optional(),
 };
 

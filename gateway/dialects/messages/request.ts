@@ -50,6 +50,8 @@ const toolSchema = z.looseObject({
 });
 const oneAtATime = { disable_parallel_tool_use: z.boolean().nullish() };
 
+const formatSchema = z.object({ type: z.literal("json_schema"), schema: z.record(z.string(), z.unknown()) }).nullish();
+
 const requestSchema = z.object({
   model: z.string().nullish(),
   system: blocks(text),
@@ -64,6 +66,8 @@ const requestSchema = z.object({
   max_tokens: z.int().positive().nullish(),
   stop_sequences: stopSchema,
   thinking: z.looseObject({ type: z.string() }).nullish(),
+  output_config: z.looseObject({ format: formatSchema }).nullish(),
+  output_format: formatSchema,
   stream: z.boolean().nullish(),
 });
 type MessagesRequest = z.output<typeof requestSchema>;
@@ -142,6 +146,8 @@ export function readMessagesRequest(body: unknown, checkItem: Validate): { reque
   // The model reasons as it likes.
   lowering.account(request.thinking, request.thinking?.type === "disabled" ? [] : ["type"], "thinking.");
   if (request.tool_choice?.disable_parallel_tool_use) lowering.ignore("tool_choice.disable_parallel_tool_use");
+  lowering.account(request.output_config, ["format"], "output_config.");
+  const format = request.output_config?.format ?? request.output_format;
 
   const call = lowering.finish({
     model: request.model,
@@ -150,6 +156,7 @@ export function readMessagesRequest(body: unknown, checkItem: Validate): { reque
     toolChoice: toToolChoice(request.tool_choice),
     maxTokens: request.max_tokens,
     stop: request.stop_sequences,
+    outputFormat: format ? { schema: format.schema } : undefined,
   });
   return { request, call };
 }

@@ -71,12 +71,11 @@ test("what cannot be honoured is counted", async () => {
       contents: [{ parts: [{ text: "See" }, { inlineData: { mimeType: "image/png", data: "AAAA" } }] }],
       tools: [{ googleSearch: {} }],
       safetySettings: [],
-      generationConfig: { topP: 0.95, responseMimeType: "application/json", thinkingConfig: { thinkingBudget: 10 } },
+      generationConfig: { topP: 0.95, thinkingConfig: { thinkingBudget: 10 } },
     }),
   );
   expect([prompt(), calls[0].body.top_p]).toEqual([expect.stringContaining("See\n[image omitted]"), 1]);
   expect((await status()).warnings.map(({ code, detail }) => `${code} ${detail}`)).toEqual([
-    "ignored_field generationConfig.responseMimeType",
     "ignored_field safetySettings",
     "ignored_field thinkingConfig.thinkingBudget",
     "ignored_tool googleSearch",
