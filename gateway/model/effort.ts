@@ -1,9 +1,13 @@
 // Turns an API's reasoning effort into the template arguments that bring it about.
-import type { ModelCall } from "../turn/types.js";
-import { said } from "./probes.js";
+import type { ModelCall, Warning } from "../turn/types.js";
+import { MARK, said } from "./probes.js";
 import type { ChatTemplate } from "./template.js";
 
 const LEVELS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
+/** For a template that prints any word: those that models are trained on. */
+const COMMON_LEVELS = ["low", "medium", "high"];
+/** Reasoning at the template's own level. */
+const AUTO = "auto";
 /** What templates call the level. */
 const LEVEL_NAMES = ["reasoning_effort", "reasoning_strength"];
 /** All that a template with no levels can be told. */
@@ -14,9 +18,15 @@ type Args = Record<string, unknown>;
 interface Setting {
   /** Empty if the template does that anyway, so that such a call shares a row with one that names no effort. */
   readonly args: Args;
-  /** What the agent does not get. */
-  readonly shortfall?: string | undefined;
+  readonly warning?: Warning | undefined;
 }
+
+const unmet = (why: string): Warning => ({ code: "ignored_field", detail: `reasoning effort: ${why}` });
+/** Some SDKs ask for this by default, unknown to their users. */
+const SWITCHED_OFF: Warning = {
+  code: "reasoning_switched_off",
+  detail: "the agent asked for no reasoning; --template-args outranks it",
+};
 
 function learnSettings(template: ChatTemplate): Map<string, Setting> {
   const promptWith = (templateArgs: Args): string | null => {
@@ -33,19 +43,27 @@ function learnSettings(template: ChatTemplate): Map<string, Setting> {
   const levelName = LEVEL_NAMES.find((name) => isRead(name, LEVELS));
   const switchName = SWITCH_NAMES.find((name) => isRead(name, [true, false]));
 
-  const settingFor = (level: string, rank: number): Setting => {
-    if (switchName && level === "none") return { args: ifChanging({ [switchName]: false }) };
-    const on = switchName && { [switchName]: true };
-    if (!levelName) return { args: ifChanging({ ...on }), shortfall: "the chat template has no levels of it" };
-    // Of two that are equally near, the higher.
-    const distance = (other: string): number => Math.abs(LEVELS.indexOf(other) - rank - 0.1);
-    const nearest = LEVELS.toSorted((a, b) => distance(a) - distance(b)).find(
-      (other) => (other !== "none" || level === "none") && promptWith({ ...on, [levelName]: other }) !== null,
-    );
-    const shortfall = nearest === level ? undefined : `the chat template refuses ${level}, and got ${nearest}`;
-    return { args: ifChanging({ ...on, [levelName]: nearest }), shortfall };
+  const on = switchName ? { [switchName]: true } : {};
+  const printsAny = levelName && promptWith({ [levelName]: MARK.reasoning })?.includes(MARK.reasoning);
+  const known = (printsAny ? COMMON_LEVELS : LEVELS).filter(
+    (level) => levelName && promptWith({ ...on, [levelName]: level }) !== null,
+  );
+
+  const off = (name: string, value: unknown): Setting => {
+    const args = ifChanging({ [name]: value });
+    return { args, warning: name in args ? SWITCHED_OFF : undefined };
   };
-  return new Map(LEVELS.map((level, rank) => [level, settingFor(level, rank)]));
+  const settingFor = (level: string): Setting => {
+    if (level === "none" && switchName) return off(switchName, false);
+    if (!levelName) return { args: ifChanging(on), warning: unmet("the chat template has no levels of it") };
+    if (level === "none" && known.includes(level)) return off(levelName, level);
+    // Of two that are equally near, the higher.
+    const distance = (other: string): number => Math.abs(LEVELS.indexOf(other) - LEVELS.indexOf(level) - 0.1);
+    const [nearest] = known.filter((other) => other !== "none").sort((a, b) => distance(a) - distance(b));
+    const warning = nearest === level ? undefined : unmet(`the chat template has no ${level}, and got ${nearest}`);
+    return { args: ifChanging({ ...on, [levelName]: nearest }), warning };
+  };
+  return new Map([[AUTO, { args: ifChanging(on) }], ...LEVELS.map((level) => [level, settingFor(level)] as const)]);
 }
 
 export class ReasoningEfforts {
@@ -56,17 +74,19 @@ export class ReasoningEfforts {
   /** Comes before the call is placed, since another effort means another prompt. */
   applyTo(call: ModelCall): ModelCall {
     if (call.reasoningEffort === undefined) return call;
-    const { args, shortfall } = this.settingFor(call.reasoningEffort, call.templateArgs);
-    const warnings = shortfall ? [{ code: "ignored_field", detail: `reasoning effort: ${shortfall}` }] : [];
-    return { ...call, templateArgs: { ...args, ...call.templateArgs }, warnings: [...call.warnings, ...warnings] };
+    const { args, warning } = this.settingFor(call.reasoningEffort, call.templateArgs);
+    const warnings = warning ? [...call.warnings, warning] : call.warnings;
+    return { ...call, templateArgs: { ...args, ...call.templateArgs }, warnings };
   }
 
   private settingFor(effort: string, own: Readonly<Args>): Setting {
     // As with sampling, what the trainer has set outranks the agent's habit.
     const isSet = (name: string): boolean => name in this.template.source.defaults || name in own;
     if (LEVEL_NAMES.some(isSet) || SWITCH_NAMES.some(isSet))
-      return { args: {}, shortfall: "the template's arguments set it" };
+      return { args: {}, warning: unmet("the template's arguments set it") };
     this.settings ??= learnSettings(this.template);
-    return this.settings.get(effort.toLowerCase()) ?? { args: {}, shortfall: `it is not one of ${LEVELS.join(", ")}` };
+    return (
+      this.settings.get(effort.toLowerCase()) ?? { args: {}, warning: unmet(`it is not one of ${LEVELS.join(", ")}`) }
+    );
   }
 }

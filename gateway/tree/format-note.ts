@@ -1,12 +1,15 @@
 // Tells the model which schema its answer must fit. It samples freely, so it has no other way to know.
 import type { Message, OutputFormat } from "../turn/types.js";
 
+const JSON_MODES = new Map([
+  ["{}", "JSON and nothing else."],
+  ['{"type":"object"}', "one JSON object and nothing else."],
+]);
+
 function noteOn({ schema, description }: OutputFormat, hasTools: boolean): string {
   const request = hasTools ? "When you have no more tools to call, answer" : "Answer";
-  const isAnyObject = schema.type === "object" && Object.keys(schema).length === 1;
-  const form = isAnyObject
-    ? "one JSON object and nothing else."
-    : `JSON and nothing else. It must fit this JSON Schema:\n${JSON.stringify(schema)}`;
+  const text = JSON.stringify(schema);
+  const form = JSON_MODES.get(text) ?? `JSON and nothing else. It must fit this JSON Schema:\n${text}`;
   return `${request} with ${form}${description ? `\n${description}` : ""}`;
 }
 
