@@ -2,6 +2,7 @@ import type { CallRule } from "../../common/api.js";
 import { InputError } from "../../common/errors.js";
 import { quoted } from "../../common/escape.js";
 import type { Sandbox } from "../sandbox/sandbox.js";
+import { messagesOf, type Prompted, promptText } from "../task/prompt.js";
 import { MCP_ROUTE } from "../tools/mcp.js";
 import type { EpisodeTools } from "../tools/toolbox.js";
 
@@ -13,9 +14,7 @@ export interface ModelInfo {
   readonly supportsTools: boolean;
 }
 
-export interface LaunchContext {
-  readonly prompt: string;
-  readonly system: string | null;
+export interface LaunchContext extends Prompted {
   readonly tools: EpisodeTools;
   /** The tunnel's address in the sandbox, with no path. */
   readonly origin: string;
@@ -28,8 +27,8 @@ export interface Launch {
   readonly script: string;
   readonly stdin: string;
   readonly env: Readonly<Record<string, string>>;
-  /** Relative to the home folder. */
-  readonly homeFiles: Readonly<Record<string, string>>;
+  /** A relative path is in the home folder. */
+  readonly files: Readonly<Record<string, string>>;
 }
 
 export interface Agent {
@@ -55,22 +54,38 @@ export function checkModelFits({ name, needsTools }: Agent, supportsTools: boole
     );
 }
 
+const KEY = "rollcage";
+/** Frameworks look for Google's key under these names. */
+const MORE_KEYS = { GOOGLE_API_KEY: KEY, GOOGLE_GENERATIVE_AI_API_KEY: KEY };
+
 /** The variables that the vendors' clients read. */
 export function apiVariables(origin: string): Record<string, string> {
-  const key = "rollcage";
   return {
     OPENAI_BASE_URL: `${origin}/v1`,
     OPENAI_API_BASE: `${origin}/v1`,
-    OPENAI_API_KEY: key,
+    OPENAI_API_KEY: KEY,
     ANTHROPIC_BASE_URL: origin,
-    ANTHROPIC_API_KEY: key,
+    ANTHROPIC_API_KEY: KEY,
     GOOGLE_GEMINI_BASE_URL: origin,
-    GEMINI_API_KEY: key,
+    GEMINI_API_KEY: KEY,
   };
 }
 
-/** For an agent whose system prompt is its own. */
-export const wholePrompt = ({ system, prompt }: LaunchContext): string => (system ? `${system}\n\n${prompt}` : prompt);
+/** Not in the home folder, where a grader's guard would take them for the agent's changes. */
+const PROMPT_FILES = {
+  ROLLCAGE_PROMPT_FILE: "/tmp/.rollcage/prompt.txt",
+  ROLLCAGE_MESSAGES_FILE: "/tmp/.rollcage/messages.json",
+};
+
+export const withPromptFiles = (launch: Launch, task: Prompted): Launch => ({
+  ...launch,
+  env: { ...PROMPT_FILES, ...launch.env },
+  files: {
+    ...launch.files,
+    [PROMPT_FILES.ROLLCAGE_PROMPT_FILE]: promptText(task),
+    [PROMPT_FILES.ROLLCAGE_MESSAGES_FILE]: JSON.stringify(messagesOf(task)),
+  },
+});
 
 /** Undefined when the episode has no host tools. */
 export const mcpUrlOf = ({ origin, tools }: LaunchContext): string | undefined =>
@@ -82,9 +97,15 @@ export function toolVariables(context: LaunchContext): Record<string, string> {
 }
 
 function withJsonInput(script: string, context: LaunchContext, task: string, more: object): Launch {
-  const input = { task, gateway_url: `${context.origin}/v1`, agent: { step_limit: context.stepLimit }, ...more };
+  const input = {
+    task,
+    gateway_url: `${context.origin}/v1`,
+    agent: { step_limit: context.stepLimit },
+    ...(typeof context.prompt !== "string" && { messages: messagesOf(context) }),
+    ...more,
+  };
   const stdin = Buffer.from(JSON.stringify(input)).toString("base64");
-  return { script, stdin, env: toolVariables(context), homeFiles: {} };
+  return { script, stdin, env: toolVariables(context), files: {} };
 }
 
 export const builtinAgent: Agent = {
@@ -97,7 +118,8 @@ export const builtinAgent: Agent = {
     const mcpUrl = mcpUrlOf(context);
     const specs = tools.host.map(({ name, description, parameters }) => ({ name, description, parameters }));
     const host = mcpUrl && { mcp_url: mcpUrl, tools: specs };
-    return withJsonInput(sandbox.sidecar("builtin"), context, prompt, { system, tools: tools.sandbox, host });
+    const task = typeof prompt === "string" ? prompt : "";
+    return withJsonInput(sandbox.sidecar("builtin"), context, task, { system, tools: tools.sandbox, host });
   },
 };
 
@@ -107,8 +129,11 @@ export function commandAgent(command: string): Agent {
     identity: { command },
     callRules: [],
     launch(context) {
-      const launch = withJsonInput(command, context, wholePrompt(context), { mcp_url: mcpUrlOf(context) });
-      return { ...launch, env: { ...apiVariables(context.origin), ...launch.env } };
+      const launch = withJsonInput(command, context, promptText(context), { mcp_url: mcpUrlOf(context) });
+      return withPromptFiles(
+        { ...launch, env: { ...apiVariables(context.origin), ...MORE_KEYS, ...launch.env } },
+        context,
+      );
     },
   };
 }

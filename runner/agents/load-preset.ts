@@ -11,7 +11,7 @@ const MAX_EXTENDS = 8;
 /** A preset that extends another adds to these, and replaces its other keys. */
 const MERGED_KEYS = ["install", "env", "files"];
 /** These are about the parent's command. Another can start the agent twice, or in another mode. */
-const CLAIMS = ["single_process", "needs_tools"];
+const CLAIMS = ["single_process", "needs_tools", "takes_history"];
 
 type Fields = Record<string, unknown>;
 

@@ -1,6 +1,7 @@
 import { digestOf } from "../../common/digest.js";
 import { AGENT_FOLDER } from "../sandbox/provider.js";
-import { type Agent, apiVariables, type LaunchContext, mcpUrlOf, toolVariables, wholePrompt } from "./agent.js";
+import { promptText } from "../task/prompt.js";
+import { type Agent, apiVariables, type LaunchContext, mcpUrlOf, toolVariables, withPromptFiles } from "./agent.js";
 import { expand, type LAUNCH_VARIABLES, type Preset, withExports } from "./preset.js";
 
 /** Agents keep room for a whole reply, so with no limit of the session's they are told one that leaves room to work. */
@@ -25,7 +26,13 @@ function variables(
 /** `buildId` is the one that `buildPreset` gave. */
 export function presetAgent(preset: Preset, buildId: string): Agent {
   // `mcp` joins the identity of the runs that have host tools, and so leaves that of all others alone.
-  const { mcp, single_process: isSingleProcess, needs_tools: needsTools, ...always } = preset;
+  const {
+    mcp,
+    single_process: isSingleProcess,
+    needs_tools: needsTools,
+    takes_history: takesHistory,
+    ...always
+  } = preset;
   return {
     name: `${preset.name} ${preset.version}`.trim(),
     identity: { preset: preset.name, version: preset.version, digest: digestOf([always, buildId]) },
@@ -41,13 +48,14 @@ export function presetAgent(preset: Preset, buildId: string): Agent {
       const api = Object.fromEntries(
         Object.entries(apiVariables(context.origin)).filter(([name]) => !(name in preset.env)),
       );
-      return {
+      const launch = {
         // Set after the task's `activate`, since a program of that which called first would pass for the agent.
         script: isSingleProcess ? withExports(script, api) : script,
-        stdin: wholePrompt(context),
+        stdin: promptText(context),
         env: { ...(!isSingleProcess && api), ...toolVariables(context), ...values, ...expanded(preset.env) },
-        homeFiles: expanded(preset.files),
+        files: expanded(preset.files),
       };
+      return takesHistory ? withPromptFiles(launch, context) : launch;
     },
   };
 }

@@ -88,6 +88,8 @@ export const presetSchema = z.strictObject({
   single_process: isSet,
   /** The agent acts only through tool calls. */
   needs_tools: isSet,
+  /** A prompt with earlier turns will do for it, as a transcript or as a file of messages. */
+  takes_history: isSet,
   call_rules: list(
     z.preprocess(
       (rule) => (isRecord(rule) && "has_tools" in rule ? { ...rule, has_tools: flag(rule.has_tools) } : rule),

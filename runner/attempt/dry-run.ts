@@ -4,6 +4,7 @@ import { messageOf } from "../../common/errors.js";
 import { activated } from "../agents/agent.js";
 import { beginGrading } from "../graders/index.js";
 import { lastWords } from "../sandbox/sandbox.js";
+import { messagesOf } from "../task/prompt.js";
 import type { Task } from "../task/task.js";
 import { AttemptSandbox, type SandboxSettings } from "./attempt-sandbox.js";
 import { gradeWork } from "./grading.js";
@@ -20,12 +21,8 @@ type DryRunSettings = SandboxSettings & { readonly agentTimeoutS: number };
 
 const LOG_CHARS = 500;
 
-function conversationOf({ system, prompt }: Task, reply: string): Conversation {
-  const messages = [
-    ...(system ? [{ role: "system", content: system }] : []),
-    { role: "user", content: prompt },
-    { role: "assistant", content: reply },
-  ];
+function conversationOf(task: Task, reply: string): Conversation {
+  const messages = [...messagesOf(task), { role: "assistant", content: reply }].map((message) => ({ ...message }));
   return { kind: "main", branch_reason: null, tools: [], messages };
 }
 

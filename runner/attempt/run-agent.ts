@@ -42,8 +42,8 @@ export function parseAgentResult(stdout: string): Record<string, unknown> | null
   return null;
 }
 
-async function writeHomeFiles(sandbox: Sandbox, { homeFiles }: Launch, stop: AbortSignal): Promise<void> {
-  const files = Object.entries(homeFiles).map(([path, text]) => [posix.join(sandbox.home, path), text]);
+async function writeAgentFiles(sandbox: Sandbox, launch: Launch, stop: AbortSignal): Promise<void> {
+  const files = Object.entries(launch.files).map(([path, text]) => [posix.resolve(sandbox.home, path), text]);
   const written = await sandbox.writeFiles(Object.fromEntries(files), stop);
   if (written.exitCode !== 0)
     throw new InfrastructureError("setup_failed", `the agent's files could not be written: ${logOf(written)}`);
@@ -77,7 +77,7 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
   try {
     const origin = await tunnel.open();
     const launch = agent.launch({ prompt, system, tools, origin, stepLimit: limits.turns, model, sandbox });
-    await writeHomeFiles(sandbox, launch, stop);
+    await writeAgentFiles(sandbox, launch, stop);
     const process = await sandbox.run(activated(activate, launch.script), {
       stdin: launch.stdin,
       env: launch.env,

@@ -3,6 +3,7 @@ import { posix } from "node:path";
 import { LRUCache } from "lru-cache";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { AGENT_HOME, type SandboxProvider } from "../sandbox/provider.js";
+import { wordingOf } from "../task/prompt.js";
 import type { Task } from "../task/task.js";
 
 const MAX_TASKS = 10_000;
@@ -33,12 +34,13 @@ class LostWork {
     this.common = (this.common ?? putBack.filter((path) => inWork(task, path)).slice(0, MAX_PATHS)).filter((path) =>
       putBack.includes(path),
     );
-    const words = new Set(task.prompt.toLowerCase().match(/[\w.-]*\w/g));
+    const wording = wordingOf(task);
+    const words = new Set(wording.toLowerCase().match(/[\w.-]*\w/g));
     const named = putBack.find((path) =>
       // The caches of a home folder are full of names such as "log".
       inWork(task, path)
         ? words.has(posix.basename(path).toLowerCase())
-        : [path, patternOf(task, path)].some((each) => task.prompt.includes(each)),
+        : [path, patternOf(task, path)].some((each) => wording.includes(each)),
     );
     const path = named ?? (++this.failures >= EPISODES_IN_A_ROW ? this.common[0] : undefined);
     if (path === undefined) return undefined;

@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { losesHistoryByDefault } from "../sandbox/git-history.js";
 import type { FileEntry } from "../task/fields.js";
+import { wordingOf } from "../task/prompt.js";
 import { type GraderSpec, inOrder, type Task } from "../task/task.js";
 import type { Grade, Grader, GraderKind, GraderState, GradingContext, SandboxUse } from "./grader.js";
 import * as listed from "./kinds.js";
@@ -48,7 +49,7 @@ export const graderFiles = (spec: GraderSpec): FileEntry[] =>
 const GIT_WORDS = /\b(git|commits?|branch(es)?|rebase|stash|reflog|cherry-pick|merge conflicts?)\b/i;
 
 export const speaksOfGit = ({ grader, prompt }: Task): boolean =>
-  !isParts(grader) && kindOf(grader).mayGradeCommits === true && GIT_WORDS.test(prompt);
+  !isParts(grader) && kindOf(grader).mayGradeCommits === true && GIT_WORDS.test(wordingOf({ prompt }));
 
 /** A task that is about git can need its other branches. Nothing follows from this but advice. */
 export const seemsAboutGit = (task: Task): boolean => losesHistoryByDefault(task) && speaksOfGit(task);

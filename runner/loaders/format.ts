@@ -48,6 +48,13 @@ export class ColumnError extends Error {
   }
 }
 
+/** The chat messages that a column holds, as a list or as text. They are not checked yet. */
+export function messagesIn(given: unknown, column: string): unknown[] | undefined {
+  const { value, problem } = unpack(given);
+  if (problem && /^\s*\[\s*\{\s*["'](?:role|content)["']/.test(String(given))) throw new ColumnError(column, problem);
+  return Array.isArray(value) && value.some((item) => isRecord(item) && "role" in item) ? value : undefined;
+}
+
 export function required(row: Columns, column: string, flag: string): unknown {
   const value = valueAt(row, column);
   if (typeof value === "string" ? value.trim() : value !== undefined) return value;

@@ -5,13 +5,19 @@ import { isRecord } from "../../common/json.js";
 import { graderSchema } from "../graders/index.js";
 import { unpack } from "../task/stored.js";
 import { type Task, taskFields } from "../task/task.js";
-import type { Columns } from "./format.js";
+import { type Columns, messagesIn } from "./format.js";
 
 export const taskSchema = taskFields.extend({ grader: graderSchema });
 
 type Holder = Record<PropertyKey, unknown>;
 
 export const isOwnField = (name: string): boolean => Object.hasOwn(taskSchema.shape, name);
+
+/** Text is valid in these fields too, so no issue would show that it holds more. */
+function fromCell(field: string, cell: unknown): unknown {
+  if (field === "metadata") return unpack(cell).value;
+  return field === "prompt" ? (messagesIn(cell, field) ?? cell) : cell;
+}
 
 /** A sheet's header can be in capitals, and can spread a field over columns, as in `grader.command`. */
 function nested(cells: Columns): Columns {
@@ -20,7 +26,7 @@ function nested(cells: Columns): Columns {
     const [, field = "", inner] = /^([^.]*)(?:\.(.+))?$/.exec(name) ?? [];
     const key = field.toLowerCase();
     if (!isOwnField(key) || (row[key] != null && !(inner && isRecord(row[key])))) row[name] = cell;
-    else if (!inner) row[key] = key === "metadata" ? unpack(cell).value : cell;
+    else if (!inner) row[key] = fromCell(key, cell);
     else if (cell !== null) row[key] = { ...(row[key] as Holder | undefined), [inner]: cell };
   }
   return row;
@@ -45,7 +51,7 @@ function repair(row: Holder, issue: z.core.$ZodIssue, isCell: boolean): boolean 
   return holder[key] !== text;
 }
 
-/** With `isCell`, numbers and switches are text too. Throws a `ZodError`. */
+/** With `isCell`, numbers and switches are text too. Throws a `ZodError` or a `ColumnError`. */
 export function parseOwnFormat(given: Columns, isCell: boolean): Task {
   let row = isCell ? nested(given) : given;
   for (;;) {

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { orDefault } from "../../common/json.js";
-import { absolutePathSchema, filesSchema, hasText, taskIdSchema, timeoutSchema, withoutNul } from "./fields.js";
+import { absolutePathSchema, filesSchema, taskIdSchema, timeoutSchema, withoutNul } from "./fields.js";
+import { promptSchema } from "./prompt.js";
 import { STAGES, type Stage } from "./stages.js";
 
 const resourcesSchema = z.strictObject({
@@ -17,7 +18,7 @@ export interface GraderSpec {
 /** It takes any grader. Tasks are read by `taskSchema`, in runner/loaders, which knows the kinds. */
 export const taskFields = z.strictObject({
   id: taskIdSchema,
-  prompt: z.string().refine(hasText, "must not be empty"),
+  prompt: promptSchema,
   system: orDefault(z.string(), null),
   /** The tools that the agent is offered, by name. Null leaves that to the run. */
   tools: orDefault(z.array(z.string().min(1)), null),

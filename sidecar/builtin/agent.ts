@@ -1,7 +1,7 @@
 import * as z from "zod/mini";
 import { ModelClient } from "./client.js";
 import { fenced } from "./fenced.js";
-import type { Message } from "./mode.js";
+import { givenMessageSchema, type Message } from "./mode.js";
 import { native } from "./native.js";
 import { hostToolSchema, hostTools, sandboxTools } from "./tools.js";
 
@@ -10,6 +10,7 @@ const DEFAULT_STEP_LIMIT = 100;
 
 const inputSchema = z.object({
   task: z.string(),
+  messages: z.nullish(z.array(givenMessageSchema)),
   gateway_url: z.string(),
   agent: z.nullish(z.object({ step_limit: z.nullish(z.int()) })),
   system: z.nullish(z.string()),
@@ -49,8 +50,9 @@ export async function runBuiltin(stdin: string): Promise<AgentResult> {
   });
 
   try {
-    const mode = ((await client.supportsTools()) ? native : fenced)(tools, input.system ?? null);
-    const messages: Message[] = [...mode.preamble, { role: "user", content: input.task }];
+    const task = input.messages ? { messages: input.messages } : { text: input.task, system: input.system ?? null };
+    const mode = ((await client.supportsTools()) ? native : fenced)(tools, task);
+    const messages: Message[] = [...mode.opening];
     while (calls < (input.agent?.step_limit || DEFAULT_STEP_LIMIT)) {
       const reply = await client.chat(messages, mode.tools);
       calls++;

@@ -7,7 +7,7 @@ import * as z from "zod/mini";
 
 const RETRY_DELAYS_MS = [250, 1000, 3000];
 
-const replySchema = z.looseObject({
+export const replySchema = z.looseObject({
   content: z.nullish(z.string()),
   tool_calls: z.nullish(
     z.array(z.looseObject({ id: z.string(), function: z.object({ name: z.string(), arguments: z.string() }) })),

@@ -1,7 +1,7 @@
 // For models whose chat template has no tools: a call is a fenced block that is labelled with the tool's name.
 import * as z from "zod/mini";
 import { orNothing } from "../system/or-nothing.js";
-import { type Message, type Mode, orError } from "./mode.js";
+import { type Message, type Mode, orError, type Task } from "./mode.js";
 import type { Tool } from "./tools.js";
 
 const FENCE = "```";
@@ -82,7 +82,31 @@ function wording(tools: readonly Tool[], system: string | null): { prompt: strin
   return { prompt: [system, tools.length > 0 && guide].filter(Boolean).join("\n\n"), ending };
 }
 
-export function fenced(offered: readonly Tool[], system: string | null): Mode {
+/** Its fence is longer than any inside it. */
+function block(name: string, body: string): string {
+  const fence = (body.match(/`{3,}/g) ?? []).reduce(
+    (longest, run) => (run.length < longest.length ? longest : `${run}\``),
+    FENCE,
+  );
+  return `${fence}${name}\n${body}\n${fence}`;
+}
+
+/** The task's system prompt, and what follows it. Such a template would drop earlier calls, so they become blocks. */
+function partsOf(task: Task): { system: string | null; turns: Message[] } {
+  if (!("messages" in task)) return { system: task.system, turns: [{ role: "user", content: task.text }] };
+  const start = task.messages.findIndex(({ role }) => role !== "system" && role !== "developer");
+  const instructions = task.messages.slice(0, start).map(({ content }) => content);
+  const turns = task.messages.slice(start).map(({ tool_calls: calls, ...message }) => {
+    if (message.role === "tool") return { role: "user", content: `Output:\n${message.content}` };
+    const blocks = (calls ?? []).map((call) => block(call.function.name, call.function.arguments));
+    return { ...message, content: [message.content, ...blocks].filter(Boolean).join("\n") };
+  });
+  // As the gateway joins them.
+  return { system: start > 0 ? instructions.join("\n") : null, turns };
+}
+
+export function fenced(offered: readonly Tool[], task: Task): Mode {
+  const { system, turns } = partsOf(task);
   // A reply with no block takes the place of `finish`, and the shell that of the editor.
   const hasShell = offered.some(({ name }) => name === "bash");
   const tools = offered.filter(({ name, run }) => run && !(hasShell && name === "editor"));
@@ -97,12 +121,12 @@ export function fenced(offered: readonly Tool[], system: string | null): Mode {
   );
   const examples = fitting.flatMap((example) => [
     { role: "user", content: example.task },
-    { role: "assistant", content: `${FENCE}${example.tool}\n${example.body}\n${FENCE}` },
+    { role: "assistant", content: block(example.tool, example.body) },
     report(example.output),
     { role: "assistant", content: example.answer },
   ]);
   return {
-    preamble: prompt ? [{ role: "system", content: prompt }, ...examples] : [],
+    opening: prompt ? [{ role: "system", content: prompt }, ...examples, ...turns] : turns,
     async act({ content }) {
       const call = fencedCall(content ?? "", names);
       const tool = tools.find(({ name }) => name === call?.name);

@@ -1,5 +1,5 @@
 // For models with tool calls of their own.
-import { type Message, type Mode, orError } from "./mode.js";
+import { type Message, type Mode, orError, type Task } from "./mode.js";
 import type { Tool } from "./tools.js";
 
 function ownPrompt(tools: readonly Tool[]): string {
@@ -15,11 +15,16 @@ function unknownTool(name: string, tools: readonly Tool[]): Error {
   return new Error(`there is no tool ${name}; use ${choices}`);
 }
 
-export function native(tools: readonly Tool[], system: string | null): Mode {
-  const prompt = system ?? ownPrompt(tools);
+function opening(tools: readonly Tool[], task: Task): readonly Message[] {
+  if ("messages" in task) return task.messages;
+  const system = task.system ?? ownPrompt(tools);
+  return [...(system ? [{ role: "system", content: system }] : []), { role: "user", content: task.text }];
+}
+
+export function native(tools: readonly Tool[], task: Task): Mode {
   const specs = tools.map(({ run: _, ...spec }) => ({ type: "function", function: spec }));
   return {
-    preamble: prompt ? [{ role: "system", content: prompt }] : [],
+    opening: opening(tools, task),
     ...(specs.length > 0 && { tools: specs }),
     async act({ content, tool_calls: calls }) {
       if (!calls?.length || tools.length === 0) return { submission: content ?? "" };

@@ -6,8 +6,11 @@ import { type Agent, builtinAgent, commandAgent } from "../../runner/agents/agen
 import { buildPreset } from "../../runner/agents/build.js";
 import { Installer } from "../../runner/agents/installer.js";
 import { loadPreset } from "../../runner/agents/load-preset.js";
+import type { Preset } from "../../runner/agents/preset.js";
 import { presetAgent } from "../../runner/agents/preset-agent.js";
 import type { AgentNeeds } from "../../runner/sandbox/provider.js";
+import { hasHistory } from "../../runner/task/prompt.js";
+import type { Task } from "../../runner/task/task.js";
 import type { RunnerConfig } from "../settings/commands.js";
 
 type AgentConfig = Partial<Pick<RunnerConfig, "agent" | "agent_command" | "agent_source">>;
@@ -18,15 +21,24 @@ interface BuiltAgent {
   readonly needs?: AgentNeeds;
 }
 
-export async function buildAgent(
-  { agent: name = "builtin", agent_command: command, agent_source: source }: AgentConfig,
-  cancel: AbortSignal,
-): Promise<BuiltAgent> {
-  if (command || name === "builtin") {
+export async function presetOf({ agent = "builtin", agent_command }: AgentConfig): Promise<Preset | undefined> {
+  return agent_command || agent === "builtin" ? undefined : loadPreset(agent);
+}
+
+/** To an agent that starts from one text, a conversation would be another task. */
+export const checkPrompt = (task: Task, preset: Preset | undefined): string | null =>
+  preset && !preset.takes_history && hasHistory(task)
+    ? `prompt: it has earlier turns, and ${preset.name} starts from one text. Use builtin or --agent-command, ` +
+      "or extend the preset with takes_history: true to give it a transcript"
+    : null;
+
+export async function buildAgent(config: AgentConfig, cancel: AbortSignal): Promise<BuiltAgent> {
+  const { agent_command: command, agent_source: source } = config;
+  const preset = await presetOf(config);
+  if (!preset) {
     if (source !== undefined) throw new InputError("--agent-source needs a preset that is installed from a folder");
     return { agent: command ? commandAgent(command) : builtinAgent };
   }
-  const preset = await loadPreset(name);
   const { folder, id } = await buildPreset(
     preset,
     source,

@@ -10,7 +10,7 @@ import { sandboxesFor } from "../../runner/sandbox/index.js";
 import { onImage } from "../../runner/task/episodes.js";
 import type { Task, TaskCheck } from "../../runner/task/task.js";
 import type { RunnerConfig } from "../settings/commands.js";
-import { buildAgent } from "./agent.js";
+import { buildAgent, checkPrompt, presetOf } from "./agent.js";
 import type { Context } from "./context.js";
 import { createStore, ownerOf } from "./store.js";
 import { readTasks } from "./tasks.js";
@@ -46,13 +46,17 @@ export async function buildRunner(
   const { cleanup, cancel } = context;
   if (config.fresh_grading && config.max_diff_mb === 0)
     throw new InputError("--fresh-grading needs a --max-diff-mb above 0");
-  const tools = await buildTools(config, context);
+  const preset = await presetOf(config);
+  const tools = await buildTools(config, preset, context);
   const verifiers = await buildVerifiers(config, context);
   const privatePaths = [config.tasks ?? [], config.store, tools.privatePaths, verifiers.privatePaths].flat();
   const owner = once(() => (ownsStore ? ownerOf(config.store) : randomId()));
   const sandboxes = await sandboxesFor(config, { owner, privatePaths, cancel });
   const checkTask: TaskCheck = (task) =>
-    checkGrader(task, verifiers.value) ?? tools.checkTask(task) ?? sandboxes.checkTask(task, graderFiles(task.grader));
+    checkGrader(task, verifiers.value) ??
+    checkPrompt(task, preset) ??
+    tools.checkTask(task) ??
+    sandboxes.checkTask(task, graderFiles(task.grader));
   const { tasks, rules } = await readTasks(config, checkTask);
   noteRemovedHistory(tasks, config.image);
   const { agent, needs } = await buildAgent(config, cancel);

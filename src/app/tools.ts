@@ -1,7 +1,7 @@
 // Builds the tools that the host offers an agent, and refuses a task that needs others.
 import { digestOf } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
-import { loadPreset } from "../../runner/agents/load-preset.js";
+import type { Preset } from "../../runner/agents/preset.js";
 import { offersTools } from "../../runner/graders/index.js";
 import type { TaskCheck } from "../../runner/task/task.js";
 import type { HostTool } from "../../runner/tools/toolbox.js";
@@ -26,8 +26,11 @@ function lacking(names: readonly string[], host: readonly HostTool[]): string | 
   return `this run has no tool ${JSON.stringify(name)}; ${hint}`;
 }
 
-export async function buildTools(config: RunnerConfig, { cancel }: Context): Promise<Tools> {
-  const { agent = "builtin", agent_command: command } = config;
+export async function buildTools(
+  config: RunnerConfig,
+  preset: Preset | undefined,
+  { cancel }: Context,
+): Promise<Tools> {
   const research =
     config.search !== undefined || config.fetch_allow.length > 0
       ? await (await import("./research-tools.js")).buildResearchTools(config, cancel)
@@ -37,7 +40,6 @@ export async function buildTools(config: RunnerConfig, { cancel }: Context): Pro
   const unknown = lacking(config.tool, host);
   if (unknown) throw new InputError(`--tool: ${unknown}`);
   const toolbox = { host, offered };
-  const preset = command || agent === "builtin" ? undefined : await loadPreset(agent);
 
   const checkTask: TaskCheck = ({ tools, grader }) => {
     const problem = lacking(tools ?? [], host);

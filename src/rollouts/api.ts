@@ -26,7 +26,12 @@ export type RowRule = z.output<typeof rowRuleSchema>;
 export const submissionSchema = z
   .strictObject({
     id: groupId.describe("Yours to choose. Submitting the same group again changes nothing."),
-    task: z.record(z.string(), z.unknown()).nullish().describe("A task, as a line of a tasks file holds it"),
+    task: z
+      .record(z.string(), z.unknown())
+      .nullish()
+      .describe(
+        "A task, as a line of a tasks file holds it. Its `prompt` is text, or a list of Chat Completions messages.",
+      ),
     task_id: z.union([z.string(), z.int()]).nullish().describe("A task of the server's --tasks"),
     n: z.int().positive().max(MAX_GROUP_SIZE).nullish().describe("Episodes. The default is the server's -n."),
     purpose: purposeSchema.default("train"),

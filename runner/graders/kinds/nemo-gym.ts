@@ -2,6 +2,7 @@ import { z } from "zod";
 import { describeIssues } from "../../../common/errors.js";
 import { orDefault } from "../../../common/json.js";
 import { timeoutSchema } from "../../task/fields.js";
+import { messagesOf } from "../../task/prompt.js";
 import type { Endpoint } from "../endpoint.js";
 import { defineGrader, type Grade } from "../grader.js";
 import { partsSchema } from "../verifier-io.js";
@@ -75,9 +76,9 @@ export const nemoGymGrader = defineGrader({
     }));
     return { tools, state: session };
   },
-  async grade({ row }, { state: session, conversation, cancel }) {
+  async grade({ row }, { task, state: session, conversation, cancel }) {
     const [params, main] = [row.responses_create_params, await conversation()];
-    const [steps, isCut] = [stepsOf(params, main, session.calls), main.truncated === true];
+    const [steps, isCut] = [stepsOf(params, main, session.calls, messagesOf(task)), main.truncated === true];
     try {
       return await verify(session, row, responseOf(params, steps, isCut), cancel);
     } catch (error) {

@@ -3,11 +3,12 @@ import { z } from "zod";
 import { digestOf, withSortedKeys } from "../../../common/digest.js";
 import { isRecord } from "../../../common/json.js";
 import { gymRowSchema } from "../../graders/kinds/nemo-gym/row.js";
-import { hasText, taskIdSchema } from "../../task/fields.js";
+import { taskIdSchema } from "../../task/fields.js";
+import { hasHistory } from "../../task/prompt.js";
 import { unpack } from "../../task/stored.js";
 import type { TaskFormat } from "../format.js";
+import { inputSchema } from "./responses-input.js";
 
-const ONE_TURN = "must be system messages and then one user message, since an agent starts from one prompt";
 /** In a JSON Schema null is a value of the first two, and Gym insists on a tool having the others. */
 const KEEPS_NULL = ["default", "const", "strict", "parameters"];
 /** Deeper than the row's schema allows. */
@@ -15,24 +16,6 @@ const MAX_DEPTH = 100;
 
 const unsupported = (why: string) => z.never(why).optional();
 const runsOwn = z.unknown().optional();
-
-const textSchema = z.union(
-  [
-    z.string(),
-    z
-      .array(z.object({ type: z.literal("input_text"), text: z.string() }))
-      .transform((parts) => parts.map(({ text }) => text).join("")),
-  ],
-  "must be text",
-);
-
-const inputSchema = z.preprocess(
-  (input) => (typeof input === "string" ? [{ role: "user", content: input }] : input),
-  z
-    .array(z.object({ role: z.enum(["system", "developer", "user"], ONE_TURN), content: textSchema }))
-    .refine((all) => all.length > 0 && all.findIndex(({ role }) => role === "user") === all.length - 1, ONE_TURN)
-    .refine((all) => all.every(({ role, content }) => role !== "user" || hasText(content)), "must not be empty"),
-);
 
 const requestSchema = z
   .strictObject({
@@ -91,8 +74,9 @@ export const nemoGymFormat: TaskFormat = {
     const name = taskIdSchema.safeParse(row.id ?? row.uuid ?? row.task_id).data ?? "gym";
     return {
       id: `${name}-${digestOf(withSortedKeys(row)).slice(0, 12)}`,
-      prompt: texts.at(-1),
-      system: [instructions ?? "", ...texts.slice(0, -1)].filter(Boolean).join("\n\n"),
+      ...(hasHistory({ prompt: input })
+        ? { prompt: input, system: instructions }
+        : { prompt: texts.at(-1), system: [instructions ?? "", ...texts.slice(0, -1)].filter(Boolean).join("\n\n") }),
       tools: [],
       grader: { kind: "nemo_gym", row },
     };

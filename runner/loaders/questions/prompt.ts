@@ -1,21 +1,17 @@
 import { z } from "zod";
-import { isRecord } from "../../../common/json.js";
-import { unpack } from "../../task/stored.js";
-import { ColumnError, type Columns, required } from "../format.js";
+import { contentSchema, messagesSchema, type Prompted } from "../../task/prompt.js";
+import { ColumnError, type Columns, messagesIn, required } from "../format.js";
 import { columnsOf, PLACEHOLDER } from "./mapping.js";
 
-export interface Question {
-  readonly prompt: string;
-  readonly system: string | null;
+export interface Question extends Prompted {
   /** What the row itself gave, which a change of template leaves alone. */
-  readonly parts: readonly string[];
+  readonly parts: readonly unknown[];
 }
 
-const textParts = z.array(z.object({ type: z.literal("text"), text: z.string() }));
-const contentSchema = z.union([z.string(), textParts.transform((parts) => parts.map(({ text }) => text).join(""))]);
 const message = (role: string): z.ZodType<string> =>
   z.object({ role: z.literal(role), content: contentSchema }).transform(({ content }) => content);
-const messagesSchema = z.union([z.tuple([message("user")]), z.tuple([message("system"), message("user")])]);
+/** Such a list is the same question as its text is, with the same id. */
+const oneQuestionSchema = z.union([z.tuple([message("user")]), z.tuple([message("system"), message("user")])]);
 
 function textOf(value: unknown, column: string): string {
   if (typeof value === "string" || typeof value === "number") return String(value);
@@ -25,14 +21,18 @@ function textOf(value: unknown, column: string): string {
 /** The column holds text, or chat messages. */
 export function questionIn(row: Columns, column: string): Question {
   const given = required(row, column, "--prompt-column");
-  const { value, problem } = unpack(given);
-  if (problem && /^\s*\[\s*\{\s*["'](?:role|content)["']/.test(String(given))) throw new ColumnError(column, problem);
-  if (!Array.isArray(value) || !value.some((item) => isRecord(item) && "role" in item)) {
+  const listed = messagesIn(given, column);
+  if (!listed) {
     const prompt = textOf(given, column);
     return { prompt, system: null, parts: [prompt] };
   }
-  const { data: parts } = messagesSchema.safeParse(value);
-  if (!parts) throw new ColumnError(column, "must be one user message of text, after at most one system message");
+  const { data: parts } = oneQuestionSchema.safeParse(listed);
+  if (!parts) {
+    const { data: prompt, error } = messagesSchema.safeParse(listed);
+    if (error)
+      throw new z.ZodError(error.issues.map((issue) => ({ ...issue, path: [...column.split("."), ...issue.path] })));
+    return { prompt, system: null, parts: prompt };
+  }
   const [first, second] = parts;
   return { prompt: second ?? first, system: second === undefined ? null : first, parts };
 }

@@ -4,6 +4,7 @@ import { z } from "zod";
 import type { Conversation } from "../../../../common/api.js";
 import { randomId } from "../../../../common/digest.js";
 import { tryParseObject } from "../../../../common/json.js";
+import type { PromptMessage } from "../../../task/prompt.js";
 import type { GymParams } from "./row.js";
 import { errorResult, type ToolCall } from "./session.js";
 
@@ -20,12 +21,16 @@ type Item = Record<string, unknown>;
 /** Agents put the MCP server's name before a tool's. */
 const MCP_PREFIX = /^(mcp_{1,2})?host_{1,2}/;
 
-/** The sampled ones only, where the gateway can tell: an agent's examples are not the policy's words. */
-function repliesIn({ messages, replies }: Conversation): Reply[] {
+/** The sampled ones only. With no tokens the gateway cannot tell them, and the task's own replies are passed over. */
+function repliesIn({ messages, replies }: Conversation, prompt: readonly PromptMessage[]): Reply[] {
   const sampled = replies && new Set(replies.map(({ message }) => message));
-  return messages
-    .filter(({ role }, at) => sampled?.has(at) ?? role === "assistant")
-    .map((message) => replySchema.parse(message));
+  if (sampled) return messages.filter((_, at) => sampled.has(at)).map((message) => replySchema.parse(message));
+  const isReply = ({ role }: { readonly role?: unknown }): boolean => role === "assistant";
+  const given = prompt.filter(isReply);
+  const all = messages.filter(isReply).map((message) => replySchema.parse(message));
+  // An agent that was given a transcript has sent none of them.
+  const wereSent = all.length > given.length && given.every(({ content }, at) => content === (all[at]?.content ?? ""));
+  return wereSent ? all.slice(given.length) : all;
 }
 
 function textItems({ content, reasoning_content: reasoning, tool_calls: calls }: Reply): Item[] {
@@ -52,7 +57,12 @@ export interface Step {
 }
 
 /** Outputs come from the host's own record, since an agent can send the model any text as a tool's result. */
-export function stepsOf(params: GymParams, conversation: Conversation, relayed: readonly ToolCall[]): Step[] {
+export function stepsOf(
+  params: GymParams,
+  conversation: Conversation,
+  relayed: readonly ToolCall[],
+  prompt: readonly PromptMessage[] = [],
+): Step[] {
   const tools = (params.tools ?? []).map(({ name }) => name);
   const unmatched = [...relayed];
   const match = ({ id, function: { name: given, arguments: text } }: Reply["tool_calls"][number]): Call => {
@@ -64,7 +74,7 @@ export function stepsOf(params: GymParams, conversation: Conversation, relayed: 
     const why = args ? "The call was not run" : "Invalid tool call arguments";
     return { ...(found ?? errorResult(name ? why : "No such tool")), id, name: name ?? given, text };
   };
-  const steps = repliesIn(conversation).map((reply) => ({
+  const steps = repliesIn(conversation, prompt).map((reply) => ({
     said: textItems(reply),
     calls: reply.tool_calls.map(match),
   }));
