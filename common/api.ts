@@ -11,6 +11,10 @@ export const REPLY_HEADER = "x-rollcage-reply";
 /** A proxy's word on who made a call. The session refuses a `foreign` one, and counts both kinds among its warnings. */
 export const CALLER_HEADER = "x-rollcage-caller";
 export type Caller = "foreign" | "unknown";
+/** A proxy's word that a call must be refused if it offers tools, since the model cannot call them. */
+export const REFUSE_TOOLS_HEADER = "x-rollcage-refuse-tools";
+/** The warning for a reply that looks like a tool call, and was not read as one. */
+export const UNREAD_CALL = "unread_tool_call";
 
 /** Raw logprobs are taken before temperature and truncation, tempered ones between the two, and processed ones after. */
 export const LOGPROBS_MODES = ["raw_logprobs", "tempered_logprobs", "processed_logprobs", "unknown"] as const;
@@ -187,8 +191,15 @@ export const gatewayInfoSchema = z.object({
   /** Changes with the model, its tokenizer, its template or the settings that shape a prompt. */
   fingerprint: z.string(),
   context_length: z.int(),
-  /** False when the chat template cannot show tools to the model. */
+  /** The model is shown tools, and its calls are read. */
   supports_tools: z.boolean(),
+  no_tools: z
+    .object({
+      cause: z.string(),
+      chat_only: z.boolean().describe("It has no calls. If false, it has some that are not read."),
+    })
+    .optional()
+    .describe("Why `supports_tools` is false"),
 });
 export type GatewayInfo = z.output<typeof gatewayInfoSchema>;
 

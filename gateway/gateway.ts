@@ -1,5 +1,5 @@
 import type { Hono } from "hono";
-import type { WeightsStatus } from "../common/api.js";
+import type { GatewayInfo, WeightsStatus } from "../common/api.js";
 import { type Env, listen } from "../common/http/server.js";
 import { log } from "../common/log.js";
 import type { Engine } from "./engines/engine.js";
@@ -16,6 +16,8 @@ export interface GatewayOptions {
   readonly policy: Policy;
   /** The policy's engine, for the routes that add and remove its replicas. */
   readonly engine?: Engine | undefined;
+  /** Set for a model that cannot call tools. */
+  readonly noTools?: GatewayInfo["no_tools"];
   readonly store: SessionStore;
   readonly adminKey: string;
   readonly host: string;
@@ -46,7 +48,7 @@ export interface Gateway {
 }
 
 export async function startGateway(options: GatewayOptions): Promise<Gateway> {
-  const { policy, engine, store, adminKey, requestCache, onCall } = options;
+  const { policy, engine, store, adminKey, requestCache, onCall, noTools } = options;
   const { reattachMs = 60_000, stallMs = 45_000, keepAliveMs = 5000, abortPatienceMs = 60_000 } = options;
   const weights = new Weights(store, policy.info.fingerprint);
   if (weights.status.paused) log.alarm("A trainer left this store paused. Model calls wait for POST /weights/resume.");
@@ -65,7 +67,7 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     adminKey,
     engine,
     weights,
-    info: policy.info,
+    info: { ...policy.info, ...(noTools && { supports_tools: false, no_tools: noTools }) },
     keepAliveMs,
     requestCache,
     isDraining: () => draining,

@@ -6,6 +6,7 @@ import { messageOf } from "../errors.js";
 const STATUS = {
   invalid_request: 400,
   context_length_exceeded: 400,
+  tools_unsupported: 400,
   // Not 429, which clients would retry.
   budget_exhausted: 400,
   unauthorized: 401,

@@ -1,8 +1,9 @@
 // One model call, from the agent's bytes to the note that it has the reply. Each step is a call into a lower layer.
 import type { HttpBindings } from "@hono/node-server";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
-import { CALLER_HEADER } from "../../common/api.js";
+import { CALLER_HEADER, REFUSE_TOOLS_HEADER } from "../../common/api.js";
 import { readBytes } from "../../common/http/body.js";
+import { ApiError } from "../../common/http/errors.js";
 import type { ModelRoute } from "../dialects/routes.js";
 import { tokenFields } from "../dialects/token-fields.js";
 import type { Sessions } from "../session/sessions.js";
@@ -34,6 +35,8 @@ export async function answerModelCall(
   // Meanwhile the session can have been finalized, or have left memory.
   session = sessions.open(sessionId);
   if (route.job === "count") return Response.json(route.dialect.countBody(await session.count(request.call)));
+  if (header(REFUSE_TOOLS_HEADER) && request.call.tools.length > 0 && request.call.toolChoice !== "none")
+    throw new ApiError("tools_unsupported", "the call offers tools, and this model cannot call them");
 
   // Place it in the session's tree. A retry gets the reply that its first try missed, and any other call a new one.
   // `sample` returns at once: in the background `Recorder.record` fills the reply and stores it, while this reads it.

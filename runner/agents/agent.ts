@@ -1,5 +1,4 @@
 import type { CallRule } from "../../common/api.js";
-import { InputError } from "../../common/errors.js";
 import { quoted } from "../../common/escape.js";
 import type { Sandbox } from "../sandbox/sandbox.js";
 import { messagesOf, type Prompted, promptText } from "../task/prompt.js";
@@ -45,18 +44,13 @@ export interface Agent {
   launch(context: LaunchContext): Launch;
 }
 
-/** Refuses a pair with which no policy could act, and every episode would score 0. */
-export function checkModelFits({ name, needsTools }: Agent, supportsTools: boolean): void {
-  if (needsTools && !supportsTools)
-    throw new InputError(
-      `--agent: ${name} acts only through tool calls, which this model's template lacks or writes in no known format. ` +
-        "Use builtin, mini-swe-agent or openhands, or give a --chat-template with tools",
-    );
-}
-
 const KEY = "rollcage";
-/** Frameworks look for Google's key under these names. */
-const MORE_KEYS = { GOOGLE_API_KEY: KEY, GOOGLE_GENERATIVE_AI_API_KEY: KEY };
+/** Frameworks have other names for Google's key, and the Agents SDK would try to upload each prompt in a trace. */
+const FRAMEWORK_VARIABLES = {
+  GOOGLE_API_KEY: KEY,
+  GOOGLE_GENERATIVE_AI_API_KEY: KEY,
+  OPENAI_AGENTS_DISABLE_TRACING: "1",
+};
 
 /** The variables that the vendors' clients read. */
 export function apiVariables(origin: string): Record<string, string> {
@@ -131,7 +125,7 @@ export function commandAgent(command: string): Agent {
     launch(context) {
       const launch = withJsonInput(command, context, promptText(context), { mcp_url: mcpUrlOf(context) });
       return withPromptFiles(
-        { ...launch, env: { ...apiVariables(context.origin), ...MORE_KEYS, ...launch.env } },
+        { ...launch, env: { ...apiVariables(context.origin), ...FRAMEWORK_VARIABLES, ...launch.env } },
         context,
       );
     },

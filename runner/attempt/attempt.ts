@@ -26,6 +26,7 @@ export async function runAttempt(
   const stageMs: AttemptResult["stageMs"] = {};
   let agentResult: AttemptResult["agentResult"] = null;
   let work: AttemptResult["work"] = null;
+  let refusal: string | null = null;
   let stage: Stage = "setup";
 
   /** Waits for a place in the stage, and times its steps. */
@@ -53,6 +54,7 @@ export async function runAttempt(
       const run = await runAgent(attempt, tools);
       logs.agent = logOf(run.process);
       agentResult = parseAgentResult(run.process.stdout);
+      refusal = run.refusal;
       return judgeAgent(attempt, run);
     });
     if (score) return score;
@@ -70,7 +72,8 @@ export async function runAttempt(
     const score = await throughStages().catch((error) => blameFailure(attempt, stage, error));
     const ending = await session.rewardAndFinalize(score);
     const { setupLog: setup } = sandbox;
-    return { ...ending, agentResult, work, logs: setup === undefined ? logs : { setup, ...logs }, stageMs };
+    const allLogs = setup === undefined ? logs : { setup, ...logs };
+    return { ...ending, agentResult, work, logs: allLogs, stageMs, ...(refusal !== null && { refusal }) };
   } finally {
     await sandbox.close();
   }

@@ -32,8 +32,9 @@ function requireFairTry({ faults, usage, calls }: SessionStatus, agentSaid: stri
 /** Gives the agent's outcome, and the score if there is nothing to grade. Throws if it had no fair try. */
 export async function judgeAgent(
   { job, sandbox, session }: LiveAttempt,
-  { process, outcome, tunnelFault, toolFault }: AgentRun,
+  { process, outcome, tunnelFault, toolFault, refusal }: AgentRun,
 ): Promise<{ outcome: ScoredOutcome; score?: Score }> {
+  if (refusal) throw new InfrastructureError("setup_failed", refusal);
   const ranOutOfMemory = process.exitCode === KILLED && (await sandbox.ranOutOfMemory());
   const status = await session.status();
   requireFairTry(status, lastWords(process), tunnelFault);

@@ -29,6 +29,8 @@ export interface AttemptControl {
 export interface AttemptSettings extends SandboxSettings {
   readonly agent: Agent;
   readonly model: Omit<ModelInfo, "maxTokens">;
+  /** Set where the model cannot call tools: what ends the run if the agent offers some. */
+  readonly toolRefusal: string | null;
   readonly toolbox: Toolbox;
   readonly trainAuxiliary: boolean;
   readonly agentTimeoutS: number;

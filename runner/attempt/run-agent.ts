@@ -28,6 +28,8 @@ export interface AgentRun {
   readonly tunnelFault: string | undefined;
   /** Why a host tool failed, through no fault of the policy's. */
   readonly toolFault: string | undefined;
+  /** Why no episode of this agent and model can be fair. */
+  readonly refusal: string | null;
 }
 
 /** The rest is for setup, the model's replies and grading. */
@@ -59,7 +61,7 @@ function outcomeOf({ stopped, exitCode }: CommandResult, tunnel: Tunnel): Scored
 /** When this resolves, the tunnel is closed and none of the agent's processes is left. */
 export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostTool[]): Promise<AgentRun> {
   const { task, sampling, limits } = attempt.job;
-  const { agent, toolbox, agentTimeoutS, provider } = attempt.settings;
+  const { agent, toolbox, agentTimeoutS, provider, toolRefusal } = attempt.settings;
   const { current: sandbox, cancel } = attempt.sandbox;
   // An agent that stalled until the service ended its sandbox would get no reward in place of 0.
   const longestS = AGENTS_SHARE_OF_LIFETIME * (provider.lifetimeS?.() ?? Number.POSITIVE_INFINITY);
@@ -68,8 +70,9 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
   const model = { ...attempt.settings.model, maxTokens: sampling.max_tokens };
   const tools = episodeTools(task.tools, toolbox, graderTools);
   const toolCalls = new ToolCalls(tools.host, clock, agent.listsTools);
-  const tunnel = new Tunnel(sandbox.link, { ...attempt.session.forTunnel(), agent, clock, toolCalls });
-  const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, toolCalls.failed, cancel]);
+  const refusesTools = toolRefusal !== null;
+  const tunnel = new Tunnel(sandbox.link, { ...attempt.session.forTunnel(), agent, refusesTools, clock, toolCalls });
+  const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, tunnel.toolsRefused, toolCalls.failed, cancel]);
   const revoke = (): void => tunnel.revoke();
   stop.addEventListener("abort", revoke);
   // While the link is down, the agent may be waiting for a call that we have not heard of.
@@ -84,7 +87,14 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
       stop,
     });
     await tunnel.close();
-    return { process, outcome: outcomeOf(process, tunnel), tunnelFault: tunnel.fault, toolFault: toolCalls.fault };
+    const refusal = tunnel.toolsRefused.aborted ? toolRefusal : null;
+    return {
+      process,
+      refusal,
+      outcome: outcomeOf(process, tunnel),
+      tunnelFault: tunnel.fault,
+      toolFault: toolCalls.fault,
+    };
   } finally {
     stop.removeEventListener("abort", revoke);
     stopWatching();

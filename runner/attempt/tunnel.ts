@@ -1,7 +1,7 @@
 // The host's end of the tunnel. A call comes from sandbox/connections.ts as bytes, agent-server.ts reads it, this file
 // decides what may pass and keeps what became of it, and forward.ts takes it to the gateway.
 import { createHash } from "node:crypto";
-import { CALLER_HEADER, type Caller, ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
+import { CALLER_HEADER, type Caller, ERROR_HEADER, REFUSE_TOOLS_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import type { Agent } from "../agents/agent.js";
 import type { GatewayClient } from "../gateways/client.js";
@@ -15,6 +15,8 @@ import { type Forwarding, forward, pickHeaders } from "./forward.js";
 
 /** Only model routes lie under a session's version segment, and no segment can be `..` or hold an escape. */
 const MODEL_ROUTE = /^\/v1(beta|alpha)?(\/\w[\w.:-]{0,127}){1,5}$/;
+/** Vercel's AI SDK takes `ANTHROPIC_BASE_URL` to end in the version, which Anthropic's own clients add. */
+const UNVERSIONED_ROUTE = /^\/messages(\/count_tokens)?$/;
 /** These take no turn from the budget, so they must not stop the clock. */
 const COUNTING_ROUTE = /(\/count_tokens|\/input_tokens|:countTokens)$/;
 const REQUEST_HEADERS = ["idempotency-key", "x-stainless-retry-count"];
@@ -25,6 +27,7 @@ const NOT_A_TUNNEL_FAULT = [
   "request_too_large",
   "context_length_exceeded",
   "budget_exhausted",
+  "tools_unsupported",
   "not_found",
 ];
 const NO_BODY = Buffer.alloc(0);
@@ -33,6 +36,8 @@ export interface TunnelOptions {
   readonly gateway: Pick<GatewayClient, "sessionUrl" | "address">;
   readonly sessionId: string;
   readonly agent: Pick<Agent, "callRules" | "isSingleProcess">;
+  /** The model cannot call tools, so the agent's own calls must offer none. */
+  readonly refusesTools?: boolean;
   readonly clock: AgentClock;
   readonly toolCalls: ToolCalls;
   /** Called for each of the model's replies that was passed on whole. */
@@ -45,6 +50,7 @@ export class Tunnel {
   lastError: string | null = null;
   private readonly connections: Connections;
   private readonly budget = new AbortController();
+  private readonly misfit = new AbortController();
   /** By the call's route and body, until a retry of it succeeds. */
   private readonly faults = new Map<string, string>();
   private readonly agentPids = new Set<number | undefined>();
@@ -64,6 +70,11 @@ export class Tunnel {
     return this.budget.signal;
   }
 
+  /** Fires when a call of the agent's own is refused for its tools. */
+  get toolsRefused(): AbortSignal {
+    return this.misfit.signal;
+  }
+
   /** Why a call failed between here and the store, if no retry of it succeeded. */
   get fault(): string | undefined {
     return [...this.faults.values()][0];
@@ -71,7 +82,8 @@ export class Tunnel {
 
   /** Gives the origin that the agent should call. */
   async open(): Promise<string> {
-    return `http://127.0.0.1:${await this.connections.listen(this.options.agent.isSingleProcess ?? false)}`;
+    const { agent, refusesTools = false } = this.options;
+    return `http://127.0.0.1:${await this.connections.listen(agent.isSingleProcess || refusesTools)}`;
   }
 
   /** Takes effect at once: no call gets through afterwards, and those under way are dropped. */
@@ -88,16 +100,20 @@ export class Tunnel {
   private async serve(call: AgentCall): Promise<void> {
     const { request, response } = call;
     const { method, url = "", headers, socket } = request;
-    const { agent, gateway, sessionId, toolCalls } = this.options;
-    const [route = "", query] = url.split("?");
+    const { agent, gateway, sessionId, toolCalls, refusesTools } = this.options;
+    const [path = "", query] = url.split("?");
+    const route = UNVERSIONED_ROUTE.test(path) ? `/v1${path}` : path;
     if (route === MCP_ROUTE && toolCalls.tools.length > 0) return this.serveTools(call);
     if (!MODEL_ROUTE.test(route) || (method !== "GET" && method !== "POST"))
       return refuse(response, 404, "not_found", "only this session's model routes can be reached from the sandbox");
 
     const isSse = new URLSearchParams(query).get("alt") === "sse";
     const target = gateway.sessionUrl(sessionId, isSse ? `${route}?alt=sse` : route);
-    const isChecked = agent.isSingleProcess && method === "POST";
-    const caller = isChecked ? this.callerOf(socket as unknown as Connection) : "agent";
+    const isChecked = (agent.isSingleProcess || refusesTools) && method === "POST";
+    const found = isChecked ? this.callerOf(socket as unknown as Connection) : "agent";
+    // A program of the policy's could otherwise void the episode, by offering tools.
+    const mustOfferNone = refusesTools && (found === "agent" || !this.hasReplied);
+    const caller = agent.isSingleProcess ? found : "agent";
     if (caller === "foreign") return refuseForeign(call, target);
     const ruleHeaders = agent.callRules.flatMap((rule) => Object.keys(rule.headers ?? {}));
     await this.callGateway(method === "POST" ? call : { ...call, body: NO_BODY }, route, {
@@ -106,6 +122,7 @@ export class Tunnel {
         "content-type": "application/json",
         ...pickHeaders(headers, [...REQUEST_HEADERS, ...ruleHeaders]),
         ...(caller === "unknown" && { [CALLER_HEADER]: caller }),
+        ...(mustOfferNone && { [REFUSE_TOOLS_HEADER]: "true" }),
       },
     });
   }
@@ -142,6 +159,7 @@ export class Tunnel {
       if (error === null && replyId) onReply(String(replyId));
       if (isModelCall) this.lastError = error;
       if (error === "budget_exhausted") this.budget.abort();
+      if (error === "tools_unsupported") this.misfit.abort();
       const isFault = error !== null && !NOT_A_TUNNEL_FAULT.includes(error);
       this.setFault(route, call.body, isFault ? `answered a model call with ${error}` : null);
     } catch (error) {

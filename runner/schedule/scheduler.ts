@@ -1,5 +1,7 @@
 // The one way to start an episode. `run`, `serve` and `check` give it groups.
+import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { backoffMs } from "../../common/retry.js";
 import { TRIAL, trialMetadata } from "../../common/trial.js";
@@ -67,12 +69,19 @@ export class Scheduler {
   private readonly breaker: Breaker;
   /** Those behind each live episode's `giveUp`. A listener for each would be slow to add, among thousands. */
   private readonly waits = new Set<AbortController>();
+  private readonly refused = new AbortController();
 
   constructor(private readonly options: SchedulerOptions) {
     this.breaker = new Breaker(options.executor.usesService);
+    setMaxListeners(0, this.refused.signal);
     options.draining.addEventListener("abort", () => {
       for (const wait of this.waits) wait.abort();
     });
+  }
+
+  /** Set once an attempt has shown that the agent and the model do not fit. All others are cancelled, and none begins. */
+  get refusal(): string | undefined {
+    return this.refused.signal.aborted ? messageOf(this.refused.signal.reason) : undefined;
   }
 
   /** Closes the books on attempts whose runner died, so that neither their sessions nor their sandboxes stay. */
@@ -104,12 +113,14 @@ export class Scheduler {
   run(groups: Iterable<Group>, cancel: AbortSignal): Promise<void> {
     // One more than the stages hold, so that a place that frees never goes to a lower priority for want of a taker.
     const atOnce = this.options.stages.capacity + 1;
-    return inPool(this.episodesIn(groups), atOnce, cancel, (taken, stop, standAside) =>
-      withStop([stop], (wait) => {
-        this.waits.add(wait);
-        const live = { ...taken, cancel: stop, giveUp: wait.signal, standAside };
-        return this.runEpisode(live).finally(() => this.waits.delete(wait));
-      }),
+    return withStop([cancel, this.refused.signal], ({ signal }) =>
+      inPool(this.episodesIn(groups), atOnce, signal, (taken, stop, standAside) =>
+        withStop([stop], (wait) => {
+          this.waits.add(wait);
+          const live = { ...taken, cancel: stop, giveUp: wait.signal, standAside };
+          return this.runEpisode(live).finally(() => this.waits.delete(wait));
+        }),
+      ),
     );
   }
 
@@ -133,6 +144,7 @@ export class Scheduler {
       const ended = await this.tryOnce(live, avoid);
       if (!ended) return;
       const { result, gateway, isFree } = ended;
+      if (result.refusal) this.refused.abort(new Error(result.refusal));
       const willRetry = result.reward === null && (isFree || tries < retries) && !giveUp.aborted;
       onAttempt(episode, result, willRetry);
       if (!willRetry) return;

@@ -75,4 +75,6 @@ export interface AttemptResult extends Score {
   readonly work: AgentWork | null;
   readonly logs: Partial<Record<Stage, string>>;
   readonly stageMs: Partial<PerStage>;
+  /** It has shown that the agent and the model do not fit, so no further attempt is to be made. */
+  readonly refusal?: string;
 }

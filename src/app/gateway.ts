@@ -10,6 +10,7 @@ import { TokenPolicy } from "../../gateway/policy/token-policy.js";
 import { SessionStore } from "../../gateway/store/store.js";
 import type { Monitor } from "../observe/monitor.js";
 import type { ModelConfig } from "../settings/commands.js";
+import { toolSupport } from "./checks/template.js";
 import type { Context } from "./context.js";
 import { buildEngine } from "./engine.js";
 import { buildHostedClient, buildModel, type LoadedModel } from "./model.js";
@@ -62,6 +63,7 @@ export async function buildGateway(
     const { client, name } = buildHostedClient(config);
     policy = new HostedPolicy(name, cleanup.own(client), config.context_length ?? HOSTED_CONTEXT);
   }
+  const { noTools } = loaded ? await toolSupport(loaded.model, config) : {};
   const usual = {
     host: "127.0.0.1",
     port: 0,
@@ -69,7 +71,7 @@ export async function buildGateway(
     onCall: monitor?.callEnded,
     stopping: draining,
   };
-  const gateway = cleanup.own(await startGateway({ ...usual, ...parts, policy, engine, store, adminKey }));
+  const gateway = cleanup.own(await startGateway({ ...usual, ...parts, policy, engine, noTools, store, adminKey }));
   monitor?.metrics?.watchGateway(gateway);
   return { gateway, adminKey, store, policy, loaded };
 }

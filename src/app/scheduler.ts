@@ -1,6 +1,6 @@
 // Builds the scheduler from its settings, for the commands, the benchmarks and the tests alike.
 import type { GatewayInfo, Sampling } from "../../common/api.js";
-import { checkModelFits } from "../../runner/agents/agent.js";
+import { InputError } from "../../common/errors.js";
 import { runAttempt } from "../../runner/attempt/attempt.js";
 import type { SandboxSettings } from "../../runner/attempt/attempt-sandbox.js";
 import type { AttemptSettings } from "../../runner/attempt/job.js";
@@ -9,14 +9,15 @@ import { Scheduler, type SchedulerOptions } from "../../runner/schedule/schedule
 import { Stages } from "../../runner/schedule/stages.js";
 import type { SessionSettings } from "../../runner/task/episodes.js";
 import type { Config, EpisodeConfig, RunnerConfig } from "../settings/commands.js";
+import { toolRefusal, whyUnfit } from "./checks/tool-fit.js";
 import type { Runner } from "./runner.js";
 
 type SchedulerConfig = EpisodeConfig &
-  Pick<Config<"run">, "retries" | "setup_concurrency" | "concurrency" | "grading_concurrency">;
+  Pick<Config<"run">, "limit" | "retries" | "setup_concurrency" | "concurrency" | "grading_concurrency">;
 
 interface SchedulerParts extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
   readonly runner: Runner;
-  readonly info: Pick<GatewayInfo, "context_length" | "supports_tools">;
+  readonly info: Pick<GatewayInfo, "context_length" | "supports_tools" | "no_tools">;
   /** A benchmark can bring its own. */
   readonly stages?: Stages;
 }
@@ -47,12 +48,14 @@ export function sandboxSettings(config: RunnerConfig, { provider, verifiers, gra
 
 export function buildScheduler(config: SchedulerConfig, { runner, info, stages, ...parts }: SchedulerParts): Scheduler {
   const { agent, toolbox, provider } = runner;
-  checkModelFits(agent, info.supports_tools);
+  const unfit = whyUnfit(config, runner, info);
+  if (unfit) throw new InputError(unfit);
   const settings: AttemptSettings = {
     ...sandboxSettings(config, runner),
     agent,
     toolbox,
     model: { contextLength: info.context_length, supportsTools: info.supports_tools },
+    toolRefusal: toolRefusal(config, info),
     trainAuxiliary: config.train_auxiliary,
     agentTimeoutS: config.agent_timeout,
   };

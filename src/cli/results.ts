@@ -45,7 +45,7 @@ export function check({ tasks, findings, trial }: Checked, { bad_tasks }: Config
       ["Bad tasks", `${tasks.bad}, listed in ${bad_tasks} (leave them out with run --exclude)`],
     ]);
   if (trial) printTable(trialReport(trial));
-  const failedTrial = trial && (trial.result.reward === null || trial.problems?.length);
+  const failedTrial = trial && (trial.result.reward === null || trial.problems?.length || trial.misfit);
   return tasks?.bad || failedTrial || findings?.some(({ level }) => level === "failed") ? 1 : 0;
 }
 

@@ -13,7 +13,7 @@ function describeChain({ kind, num_turns, response_mask, branch_reason, branch_d
   return branch_reason ? `${size}\n  ${branch_reason}: ${branch_detail}` : size;
 }
 
-export function trialReport({ agent, result, problems }: AgentTrial): Row[] {
+export function trialReport({ agent, result, problems, misfit }: AgentTrial): Row[] {
   const { outcome, reward, detail, session, calls, warnings, logs } = result;
   const counted = (wanted: (code: string) => boolean, name: (warning: (typeof warnings)[number]) => string): string =>
     warnings
@@ -31,6 +31,7 @@ export function trialReport({ agent, result, problems }: AgentTrial): Row[] {
     ["Agent", agent],
     ["Outcome", `${outcome}, ${reward === null ? "no reward" : `reward ${reward}`}: ${detail}`],
     ["Calls", tally(Object.entries(calls)) || "none"],
+    ["Tool calls", misfit ? `failed: ${misfit}` : ""],
     ["Chains", session?.trajectories.map(describeChain).join("\n") || "none"],
     ["Tokens left out", tally(session?.excluded.map(({ reason, tokens }) => [reason, tokens]) ?? [])],
     ["Ignored fields", ignored("ignored_field") || "none"],

@@ -8,8 +8,10 @@ import { auditRows } from "../../gateway/tree/audit.js";
 import { singleGateway } from "../../runner/gateways/gateways.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
-import type { Finding } from "../app/checks/finding.js";
+import { type Finding, findingsOf } from "../app/checks/finding.js";
 import { allChecks } from "../app/checks/model.js";
+import { TOOL_CALLS } from "../app/checks/template.js";
+import { whyTrialIsUnfit, whyUnfit } from "../app/checks/tool-fit.js";
 import { connectGateways } from "../app/connection.js";
 import type { Context } from "../app/context.js";
 import { buildRunner } from "../app/runner.js";
@@ -23,6 +25,8 @@ export interface AgentTrial {
   readonly result: AttemptResult;
   /** The audit's, or null if it could not be run. */
   readonly problems: readonly string[] | null;
+  /** Why the episode shows that the model's calls do not reach the agent. */
+  readonly misfit: string | null;
 }
 
 /** Has what was checked, which the settings decide. */
@@ -43,8 +47,8 @@ function auditProblems(store: string): string[] {
   }
 }
 
-/** Plays one episode of the first task. */
-async function tryAgent(given: Config<"check">, context: Context): Promise<AgentTrial> {
+/** Plays one episode of the first task, unless `run` would refuse the agent with this model. */
+async function tryAgent(given: Config<"check">, context: Context): Promise<AgentTrial | Finding> {
   const { cleanup, cancel, draining } = context;
   const isOwnGateway = given.gateway.length === 0;
   // A trial must not end up in the training data.
@@ -56,6 +60,8 @@ async function tryAgent(given: Config<"check">, context: Context): Promise<Agent
   const { first, info } = await connectGateways(isOwnGateway ? { ...config, store: scratch } : config, context);
   const [task] = runner.tasks;
   if (!task) throw new Error("a trial needs a task");
+  const unfit = whyUnfit(given, runner, info);
+  if (unfit) return findingsOf("Agent")("failed", unfit);
 
   log.info(`Trying ${runner.agent.name} on ${task.id} with ${info.model}`);
   const ledger = cleanup.own(new Ledger(await mkdtemp(join(scratch, "runner-")), "write"));
@@ -66,11 +72,17 @@ async function tryAgent(given: Config<"check">, context: Context): Promise<Agent
   };
   const parts = { runner, gateways: singleGateway(first), info, ledger, draining, onAttempt };
   const scheduler = buildScheduler({ ...config, retries: 0, setup_concurrency: 1, concurrency: 1 }, parts);
-  await scheduler.run([{ ...sessionSettings(config), id: TRIAL, runId: TRIAL, task, n: 1, purpose: TRIAL }], cancel);
+  const settings = { ...sessionSettings(config), withConversations: true };
+  await scheduler.run([{ ...settings, id: TRIAL, runId: TRIAL, task, n: 1, purpose: TRIAL }], cancel);
   cancel.throwIfAborted();
   if (!result) throw new Error("the trial was not run");
-  return { agent: runner.agent.name, result, problems: isOwnGateway ? auditProblems(scratch) : null };
+  const problems = isOwnGateway ? auditProblems(scratch) : null;
+  return { agent: runner.agent.name, result, problems, misfit: whyTrialIsUnfit(config, info, result) };
 }
+
+/** Calls that cannot be read fail the set-up, unless a trial will show whether its agent needs them. */
+const withoutTrial = (finding: Finding): Finding =>
+  finding.check === TOOL_CALLS && finding.level === "warning" ? { ...finding, level: "failed" } : finding;
 
 /** `onFindings` has those of the model before the trial, which can take long. */
 export async function check(
@@ -82,12 +94,18 @@ export async function check(
   const namesPolicy = (model ?? engine[0] ?? gateway[0] ?? agent ?? agent_command) !== undefined;
   if (only_tasks || (tasks !== undefined && !namesPolicy)) return { tasks: await checkTasks(config, context) };
   if (tasks !== undefined) log.info("Note: --only-tasks would check every task instead, with no model.");
+  const afterTrial = async (findings?: readonly Finding[]): Promise<Checked> => {
+    const tried = await tryAgent(config, context);
+    if ("result" in tried) return { ...(findings && { findings }), trial: tried };
+    onFindings([tried]);
+    return { findings: [...(findings ?? []), tried] };
+  };
   // A running gateway's model is checked where it runs.
-  if (gateway.length > 0) return { trial: await tryAgent(config, context) };
-  const findings = await allChecks(config, samplingOf(config), context.cancel);
+  if (gateway.length > 0) return afterTrial();
+  const hasTrial = (agent ?? agent_command ?? tasks) !== undefined;
+  const found = await allChecks(config, samplingOf(config), context.cancel);
+  const findings = hasTrial || config.allow_unread_tools ? found : found.map(withoutTrial);
   context.cancel.throwIfAborted();
   onFindings(findings);
-  const hasFailed = findings.some(({ level }) => level === "failed");
-  if (hasFailed || (agent ?? agent_command ?? tasks) === undefined) return { findings };
-  return { findings, trial: await tryAgent(config, context) };
+  return hasTrial && !findings.some(({ level }) => level === "failed") ? afterTrial(findings) : { findings };
 }

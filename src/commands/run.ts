@@ -47,5 +47,6 @@ export async function run(config: Config<"run">, context: Context): Promise<Ende
   context.allowDrain(config.drain_timeout ?? DEFAULT_DRAIN_S);
   await scheduler.run(groups, cancel);
   progress.close();
+  if (scheduler.refusal) throw new InputError(scheduler.refusal);
   return { runId, planned, ended: groups.flatMap(episodesOf).flatMap(({ id }) => ledger.lastAttempt(id) ?? []) };
 }

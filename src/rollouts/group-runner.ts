@@ -56,12 +56,14 @@ export class GroupRunner {
     const group = { ...spec, id, runId: openRun(record), task, purpose, priority, staleAttempts };
 
     // It was accepted under the settings of an earlier start.
-    const refusal = misfit ? describeIssues(misfit) : checkTask(task);
+    let refusal = misfit ? describeIssues(misfit) : checkTask(task);
     if (refusal === null) {
       await scheduler.run([group], cancel);
       // A drain withholds attempts, which the next start makes up for.
       if (cancel.aborted || (draining.aborted && scheduler.missing(group).length > 0)) return;
-    } else {
+      refusal = scheduler.refusal ?? null;
+    }
+    if (refusal !== null) {
       const detail = `this server cannot run its task: ${refusal}`;
       log.warn(`the group ${id} gets no further rewards, since ${detail}`);
       for (const episode of scheduler.missing(group)) ledger.refuse(episode, detail);

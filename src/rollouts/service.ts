@@ -72,6 +72,8 @@ export class RolloutService {
         throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a group with other content`);
       if (earlier) return this.onceSynced({ id, state: earlier.state });
       if (this.options.draining.aborted) throw shuttingDown();
+      const { refusal } = this.options.scheduler;
+      if (refusal) throw new ApiError("invalid_request", `this server takes no more groups, since ${refusal}`);
       spec ??= resolveGroup(submission, this.options.defaults);
       if (this.groups.pending(purpose) < room) {
         this.groups.add(id, digest, purpose, spec);

@@ -66,6 +66,9 @@ export const AGENT = topic("The agent and its tools", {
       essential: true,
     },
   ),
+  allow_unread_tools: toggle(
+    "go on when the agent offers tools that the model cannot call, for an agent that reads calls from the text itself",
+  ),
   tool: repeated(
     text,
     "NAME",

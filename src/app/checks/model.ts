@@ -11,6 +11,7 @@ import type { BuiltGateway } from "../gateway.js";
 import { buildHostedClient, buildModel } from "../model.js";
 import { checkContext, checkGeneration, checkSampling, checkTokenizer } from "./engine.js";
 import { type Finding, findingsOf } from "./finding.js";
+import { checkHostedCalls } from "./hosted-calls.js";
 import { checkTemplate } from "./template.js";
 
 const REACHABLE = "Engine";
@@ -54,6 +55,7 @@ async function checkHosted(config: ModelConfig, cancel: AbortSignal): Promise<Fi
     for await (const _chunk of chunks)
       return [
         reachable("ok", `it answers as ${name}`),
+        await checkHostedCalls(client, name, cancel),
         findingsOf("Rows")("note", "a hosted API shows no tokens, so there will be none"),
       ];
     return [reachable("failed", "it answered with no stream")];
@@ -78,7 +80,7 @@ export async function passQuickChecks(
   const findings = [
     // The engines have been opened already, so one that is missing now is not reported.
     ...ofServers.filter(({ check }) => check !== REACHABLE),
-    ...(await checkTemplate(loaded.model)),
+    ...(await checkTemplate(loaded.model, config)),
     ...checkSampling(sampling, policy.provenance(sampling).logprobs_mode),
   ];
   const failed = findings.find(({ level }) => level === "failed");
@@ -97,9 +99,9 @@ export async function allChecks(config: ModelConfig, sampling: Sampling, cancel:
     ...checkSampling(sampling, engine.logprobsMode(sampling)),
   ];
   if (config.engine.length > 0)
-    return [...(await onEachServer(config, cancel, checks)), ...(await checkTemplate(model))];
+    return [...(await onEachServer(config, cancel, checks)), ...(await checkTemplate(model, config))];
 
   const engine = await buildEngine(config, loaded, cancel);
   const findings = await checks(engine).finally(() => engine.close());
-  return [reachable("ok", `embedded, with ${loaded.name}`), ...findings, ...(await checkTemplate(model))];
+  return [reachable("ok", `embedded, with ${loaded.name}`), ...findings, ...(await checkTemplate(model, config))];
 }

@@ -1,27 +1,59 @@
 // What can be told from the model's files alone.
+import type { GatewayInfo } from "../../../common/api.js";
 import type { Model } from "../../../gateway/model/model.js";
 import { callingReply, MARK, PROBE_TOOLS, resultFor, said, TEXT_REPLY } from "../../../gateway/model/probes.js";
 import { roundTrip } from "../../../gateway/model/round-trip.js";
 import type { AssistantMessage, Message } from "../../../gateway/turn/types.js";
-import { type Finding, findingsOf } from "./finding.js";
+import type { ModelConfig } from "../../settings/commands.js";
+import { type Finding, findingsOf, type Level } from "./finding.js";
 
-async function toolCalls(model: Model): Promise<Finding> {
-  const found = findingsOf("Tool calls");
+export const TOOL_CALLS = "Tool calls";
+
+type FamilyConfig = Pick<ModelConfig, "family">;
+
+interface ToolSupport {
+  readonly finding: Finding;
+  readonly noTools?: GatewayInfo["no_tools"];
+}
+
+/** Whether the model can call tools. Each cause ends with the way round it. */
+export async function toolSupport(model: Model, config: FamilyConfig): Promise<ToolSupport> {
+  const found = findingsOf(TOOL_CALLS);
+  const lacking = (level: Level, cause: string): ToolSupport => ({
+    finding: found(level, cause),
+    noTools: { cause, chat_only: level === "note" },
+  });
   const { family, template, supportsTools } = model;
   const trip = await roundTrip(model);
-  if (trip.result === "misread" && family.forcedOpening)
-    return found(
+  const isPlain = family.name === "plain";
+  if (trip.result === "misread" && !isPlain)
+    return lacking(
       "failed",
-      `the family ${family.name} cannot read a call as the template writes it: ${JSON.stringify(trip.written)}`,
+      `the family ${family.name} cannot read a call as the template writes it: ${JSON.stringify(trip.written)}; give another --family`,
     );
   if (!template.rendersTools)
-    return found("note", "the template does not show tools, so agents must do without; --chat-template can add them");
+    return lacking("note", "the model's template does not show tools; --chat-template can give one that does");
+  if (isPlain && config.family !== undefined)
+    return lacking("note", "--family plain reads no calls; give the model's own family");
   if (!supportsTools)
-    return found("warning", "the template shows tools, but its calls are in no known format, so they stay text");
-  if (trip.result === "rejected") return found("failed", "the template shows tools, but rejects a call and its result");
-  return trip.result === "read"
-    ? found("ok", `the family ${family.name} reads back a call that the template writes`)
-    : found("note", `the template writes no calls, so the family ${family.name} could not be confirmed`);
+    return lacking(
+      "warning",
+      "the model's calls are in no known format, so they stay text; --family can name one, or a file that describes it",
+    );
+  if (trip.result === "rejected")
+    return lacking(
+      "failed",
+      "the model's template shows tools, but rejects a call and its result; give another --chat-template",
+    );
+  return {
+    finding:
+      trip.result === "read"
+        ? found("ok", `the family ${family.name} reads back a call that the template writes`)
+        : found(
+            "note",
+            `the template writes no calls, so the family ${family.name} could not be confirmed; a trial with --agent builtin tries it`,
+          ),
+  };
 }
 
 function oldReasoning({ template, reasoningHistory }: Model): Finding {
@@ -68,6 +100,6 @@ function extension({ seams, supportsTools }: Model): Finding {
     : found("warning", `the template rewrites earlier turns, so a new row starts at each ${breaks.join(" and each ")}`);
 }
 
-export async function checkTemplate(model: Model): Promise<Finding[]> {
-  return [await toolCalls(model), extension(model), oldReasoning(model)];
+export async function checkTemplate(model: Model, config: FamilyConfig): Promise<Finding[]> {
+  return [(await toolSupport(model, config)).finding, extension(model), oldReasoning(model)];
 }

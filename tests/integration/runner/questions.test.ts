@@ -98,7 +98,7 @@ test.each([
   [worked, { answer_column: "gold" }, 'gold: is missing or empty; the row has "question", "answer"'],
   [worked, { id_column: "key" }, "key: is missing"],
   [worked, { prompt_template: "{{constructor}}" }, "constructor: is missing"],
-  [{ ...verl, prompt: [user, user] }, {}, "prompt: must be one user message"],
+  [{ ...verl, prompt: [user, { role: "assistant", content: "1234" }] }, {}, "prompt: ends with an assistant message"],
   [{ ...verl, images: [{ path: "a.png" }] }, {}, "images: cannot be honoured"],
   [{ ...verl, reward_model: { style: "model", ground_truth: "1" } }, {}, "reward_model.style: must be rule"],
 ])("%j with %j is refused", (row, mapping, message) => expect(load([row], mapping)).rejects.toThrow(message));

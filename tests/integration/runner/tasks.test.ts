@@ -35,7 +35,7 @@ describe("loading", () => {
   });
 
   test.each([
-    [{ prompt: null }, "prompt: Invalid input: expected string, received null"],
+    [{ prompt: null }, "prompt: must be text, or a list of messages"],
     [{ prompt: " " }, "prompt: must not be empty"],
     [{ id: 1.5 }, "id:"],
     [{ id: "t" }, 'id: "t" is also on line 1'],
