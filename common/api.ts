@@ -160,6 +160,10 @@ export const conversationSchema = z.object({
   tools: z.array(z.unknown()),
   messages: z.array(z.record(z.string(), z.unknown())),
   truncated: z.literal(true).optional().describe("A token limit cut its last reply short"),
+  forced_call: z
+    .literal(true)
+    .optional()
+    .describe("Its last request demanded a tool call, as one for a typed output does"),
   replies: z
     .array(z.object({ message: z.int(), start: z.int() }))
     .optional()
