@@ -21,6 +21,8 @@ export interface SessionSummary {
   readonly overflows: number;
   /** Calls that were refused because a program other than the agent made them. */
   readonly foreignCalls?: number;
+  /** Answers that had to fit a schema. Of those, the ones sampled again, the ones from a grammar, and the ones that never fitted. */
+  readonly answers?: Readonly<Record<"asked" | "resampled" | "constrained" | "unmet", number>>;
   /** Calls that the engine or the gateway failed, recovered or not. */
   readonly faults: number;
   /** The first that no retry made up for. */

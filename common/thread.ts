@@ -39,10 +39,13 @@ export class Thread<Request, Result extends WithJson = WithJson> {
     const { worker, waiting, idle } = this.running;
     if (waiting.size >= MAX_WAITING) throw new ApiError("queue_full", `${MAX_WAITING} requests are waiting`);
     idle.refresh();
+    worker.ref();
     const id = this.asked++;
     worker.postMessage({ id, request });
     const reply = await new Promise<Reply<Result>>((resolve) => waiting.set(id, resolve));
     waiting.delete(id);
+    // Idle, it does not keep the process alive.
+    if (waiting.size === 0 && this.running?.worker === worker) worker.unref();
     if ("code" in reply) throw new ApiError(reply.code, reply.message);
     return reply.result;
   }
@@ -51,6 +54,7 @@ export class Thread<Request, Result extends WithJson = WithJson> {
   async close(): Promise<void> {
     const { running } = this;
     this.running = undefined;
+    running?.worker.ref();
     running?.worker.postMessage("close");
     await running?.ended;
   }

@@ -1,7 +1,7 @@
 import { randomInt } from "node:crypto";
 import type { LOGPROBS_MODES, Sampling } from "../../common/api.js";
 import type { TokenBatch } from "../turn/tokens.js";
-import type { FinishReason } from "../turn/types.js";
+import type { FinishReason, OutputFormat } from "../turn/types.js";
 
 export type LogprobsMode = (typeof LOGPROBS_MODES)[number];
 
@@ -31,6 +31,8 @@ export interface EngineRequest {
   readonly promptIds: Uint32Array;
   readonly sampling: Sampling & { readonly max_tokens: number };
   readonly stopIds: readonly number[];
+  /** For an engine that `takesSchema`: a grammar holds the tokens to this, from the first. Their logprobs are not read. */
+  readonly schema?: OutputFormat["schema"] | undefined;
   /** A cached prefix may be reused only by requests with the same salt. */
   readonly cacheSalt?: string | null;
   /** For an engine that `repliesWhole`: asks it to end soon, with what it has. */
@@ -60,6 +62,8 @@ export interface Engine {
   readonly contextLength: number | null;
   /** It honours a request's `cacheSalt`. */
   readonly saltsCache?: boolean;
+  /** It has grammars for a request's `schema`, as far as is known. */
+  readonly takesSchema?: boolean;
   /** To drop its call would lose the whole reply and favour short ones, so a pause asks it to end, and waits. */
   readonly repliesWhole?: boolean;
   /** The longest wait for a token. */

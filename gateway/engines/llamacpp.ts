@@ -106,23 +106,19 @@ export function alignKept(ids: readonly number[], kept: readonly number[]): (num
   return latest.reverse().map((index, at) => (index === earliest[at] ? index : undefined));
 }
 
+function samplerOf({ temperature, top_p, top_k }: EngineRequest["sampling"]): object {
+  return { temperature, top_p, top_k: Math.max(top_k, 0), seed: freshSeed() };
+}
+
 async function generate(
   run: Run,
   { promptIds, sampling, stopIds }: EngineRequest,
   sink: TokenSink,
 ): Promise<FinishReason> {
-  const { temperature, top_p, top_k, max_tokens } = sampling;
   const context = Array.from(promptIds);
-  const end = promptIds.length + max_tokens;
+  const end = promptIds.length + sampling.max_tokens;
   while (context.length < end) {
-    const settings = {
-      temperature,
-      top_p,
-      top_k: Math.max(top_k, 0),
-      seed: freshSeed(),
-      n_predict: Math.min(RUN_TOKENS, end - context.length),
-      n_probs: 1,
-    };
+    const settings = { n_predict: Math.min(RUN_TOKENS, end - context.length), n_probs: 1, ...samplerOf(sampling) };
     const told = context.length === promptIds.length ? sink : undefined;
     const { tokens, completion_probabilities: entries } = await run(context, settings, told);
     const places = alignKept(
@@ -143,6 +139,23 @@ async function generate(
     }
   }
   return "length";
+}
+
+/** In one run, since each starts the grammar afresh. No logprob is needed, so none is searched for. */
+async function generateToSchema(
+  run: Run,
+  { promptIds, sampling, stopIds, schema }: EngineRequest,
+  sink: TokenSink,
+): Promise<FinishReason> {
+  // Even an empty `grammar` makes it ignore the schema.
+  const settings = { n_predict: sampling.max_tokens, json_schema: schema, grammar: undefined, ...samplerOf(sampling) };
+  const { tokens } = await run(Array.from(promptIds), settings, sink);
+  const stopAt = tokens.findIndex((id) => stopIds.includes(id));
+  const isCut = (stopAt < 0 ? tokens.length : stopAt) >= sampling.max_tokens;
+  // The grammar can end on any token that the server takes for an end, whose text is no part of the answer.
+  const ids = tokens.slice(0, isCut ? sampling.max_tokens : stopAt + 1 || -1);
+  sink.push({ ids, logprobs: [] });
+  return isCut ? "length" : "stop";
 }
 
 const routeFor = (route: string, { model }: Server): string => `${route}?model=${encodeURIComponent(model.id)}`;
@@ -178,12 +191,13 @@ export function format({ logprobsMode }: ServerOptions): WireFormat {
     },
     logprobsMode: () => "raw_logprobs",
     saltsCache: () => true,
+    takesSchema: () => true,
     ignoresModelName: true,
     tokenizeBody: (content) => ({ content, add_special: false, parse_special: true }),
     async generate(server, request, sink, signal) {
       const run: Run = (context, settings, told) => complete(server, context, settings, signal, told);
       const mayBeStale = request.cacheSalt && (await cache.mayBeStale(server, request.cacheSalt, signal));
-      return generate(mayBeStale ? inOwnSlot(run) : run, request, sink);
+      return (request.schema ? generateToSchema : generate)(mayBeStale ? inOwnSlot(run) : run, request, sink);
     },
   };
 }

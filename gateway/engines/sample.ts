@@ -2,7 +2,7 @@ import type { Version } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
 import { promptDigest, sampleDigest } from "../turn/digests.js";
-import type { SampledTokens, TokenArrays, TokenBatch, VersionRun } from "../turn/tokens.js";
+import { firstRuns, type SampledTokens, type TokenArrays, type TokenBatch, type VersionRun } from "../turn/tokens.js";
 import type { FinishReason } from "../turn/types.js";
 import { type EngineRequest, NoEngineFault, type ResumableSink } from "./engine.js";
 
@@ -32,7 +32,8 @@ function checkLengths(tokens: TokenArrays<unknown>): void {
   }
 }
 
-class CutShort extends NoEngineFault {
+/** We ended the generation. */
+export class CutShort extends NoEngineFault {
   constructor(readonly reason: FinishReason) {
     super();
   }
@@ -92,11 +93,12 @@ export class Sample implements ResumableSink {
   async resultOf(generation: Promise<FinishReason>, signal: AbortSignal): Promise<SampleResult> {
     const { kept, versions } = this;
     try {
-      const finishReason = await generation.catch((error: unknown) => {
-        if (error instanceof CutShort) return error.reason;
+      const ending = await generation.catch((error: unknown) => {
+        if (error instanceof CutShort) return error;
         throw error;
       });
-      if (this.length === 0) throw new Error("it sent no token ids");
+      if (this.length === 0 && !(ending instanceof CutShort)) throw new Error("it sent no token ids");
+      const finishReason = ending instanceof CutShort ? ending.reason : ending;
       checkLengths(kept);
       const sampled = {
         versions,
@@ -110,6 +112,14 @@ export class Sample implements ResumableSink {
       signal.throwIfAborted();
       throw error instanceof ApiError ? error : new ApiError("engine_failed", `the engine failed: ${messageOf(error)}`);
     }
+  }
+
+  /** Before its first request: it goes on from the first `count` tokens of another reply to the same prompt. */
+  protected startWith({ sampled, promptDigest }: Pick<SampleResult, "sampled" | "promptDigest">, count: number): void {
+    const { versions, ...arrays } = sampled;
+    for (const [name, values] of Object.entries(arrays)) this.kept[name] = Array.from(values.slice(0, count));
+    this.versions.push(...firstRuns(versions, count));
+    this.promptDigest = promptDigest;
   }
 
   protected check(batch: TokenBatch<unknown>): asserts batch is TokenBatch {

@@ -32,9 +32,10 @@ const modelSchema = z.object({
   max_model_len: z.int().positive().nullish(),
   /** The base model of a LoRA adapter. */
   parent: z.string().nullish(),
-  /** Only our own shim states these two. */
+  /** Only our own shim states these three. */
   logprobs_mode: z.enum(LOGPROBS_MODES).optional().catch(undefined),
   salts_cache: z.boolean().optional().catch(undefined),
+  takes_schema: z.boolean().optional().catch(undefined),
 });
 const modelsSchema = z.object({ data: z.array(modelSchema).min(1) });
 const tokensSchema = z.object({ tokens: z.array(z.int()) });
@@ -51,6 +52,7 @@ export interface WireFormat {
   /** What the logprobs mean when the user has not said. */
   logprobsMode(sampling: Sampling, model: Server["model"]): LogprobsMode;
   saltsCache(model: Server["model"]): boolean;
+  takesSchema(model: Server["model"]): boolean;
   readonly repliesWhole?: boolean;
   /** It samples from whatever it holds, and so is asked what that is before each call. */
   readonly ignoresModelName?: boolean;
@@ -139,6 +141,7 @@ export async function connectWith(
   return {
     modelName: model.id,
     saltsCache: format.saltsCache(model),
+    takesSchema: format.takesSchema(model),
     get repliesWhole() {
       return format.repliesWhole ?? http.cannotStream;
     },

@@ -173,7 +173,7 @@ async function readEvents(
   return finishReasonOf(reported);
 }
 
-function settingsFor({ model }: Server, { sampling, stopIds, cacheSalt }: EngineRequest, info: Info): object {
+function settingsFor({ model }: Server, { sampling, stopIds, schema, cacheSalt }: EngineRequest, info: Info): object {
   const { temperature, top_p, top_k, max_tokens } = sampling;
   // A seed moves top-k and top-p to a slower sampler.
   const isSeeded = !(seedsItself(info) && (top_p < 1 || top_k > 0));
@@ -186,6 +186,7 @@ function settingsFor({ model }: Server, { sampling, stopIds, cacheSalt }: Engine
       ...NO_PENALTIES,
       ...(isSeeded && { sampling_seed: freshSeed() }),
       stop_token_ids: stopIds,
+      json_schema: schema && JSON.stringify(schema),
       skip_special_tokens: false,
       no_stop_trim: true,
       stream_interval: TOKENS_PER_EVENT,
@@ -216,7 +217,7 @@ export function format(options: ServerOptions): WireFormat {
 
   /** Samples one token, to learn how much of the prompt was cached. */
   async function cachedTokens(server: Server, request: EngineRequest): Promise<number> {
-    const trial = { ...request, sessionId: "", sampling: { ...request.sampling, max_tokens: 1 } };
+    const trial = { ...request, sessionId: "", schema: undefined, sampling: { ...request.sampling, max_tokens: 1 } };
     let cached = 0;
     const note = async (count: number): Promise<void> => {
       cached = count;
@@ -235,6 +236,7 @@ export function format(options: ServerOptions): WireFormat {
     },
     logprobsMode: ({ temperature }) => (temperature < GREEDY_BELOW ? "raw_logprobs" : "tempered_logprobs"),
     saltsCache: () => true,
+    takesSchema: () => true,
     ignoresModelName: true,
     isRenamed: (...args) => renaming.explains(...args),
     tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),

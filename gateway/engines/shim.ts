@@ -18,9 +18,11 @@ export const format = (): WireFormat => ({
   logprobsMode: ({ temperature }, { logprobs_mode: mode = "unknown" }) =>
     mode === "tempered_logprobs" && temperature === 0 ? "raw_logprobs" : mode,
   saltsCache: (model) => model.salts_cache ?? false,
+  takesSchema: (model) => model.takes_schema ?? false,
   tokenizeBody: (prompt) => ({ prompt }),
   repliesWhole: true,
-  async generate({ http }, { sessionId, promptIds, sampling, stopIds, cacheSalt = null, interrupt }, sink, signal) {
+  async generate({ http }, request, sink, signal) {
+    const { sessionId, promptIds, sampling, stopIds, schema, cacheSalt = null, interrupt } = request;
     const call = { call_id: randomId() };
     const settings = {
       ...call,
@@ -29,6 +31,7 @@ export const format = (): WireFormat => ({
       seed: freshSeed(),
       stop_ids: stopIds,
       cache_salt: cacheSalt,
+      json_schema: schema,
     };
     const body = http.bodyWithPrompt(settings, "prompt_ids", { sessionId, promptIds }, sink);
     // If this does not arrive, the pause waits for the whole reply.

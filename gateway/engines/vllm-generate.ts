@@ -34,6 +34,8 @@ export const format = (): WireFormat => ({
     const settings = {
       model: model.id,
       sampling_params: { ...samplingParams(request), logprobs: 1 },
+      // Or a server with a reasoning parser can wait for that end before it applies the grammar.
+      reasoning_ended: request.schema && true,
       ...requestFields(request),
     };
     const body = http.bodyWithPrompt(settings, "token_ids", request, sink);

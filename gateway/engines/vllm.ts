@@ -5,10 +5,11 @@ import type { FinishReason } from "../turn/types.js";
 import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
 import { checkPromptCount, finishReasonOf, NO_PENALTIES, type WireFormat } from "./server.js";
 
-export const VLLM: Pick<WireFormat, "logprobsMode" | "saltsCache" | "tokenizeBody"> = {
+export const VLLM: Pick<WireFormat, "logprobsMode" | "saltsCache" | "takesSchema" | "tokenizeBody"> = {
   // It is a flag of the server, which the API does not reveal.
   logprobsMode: () => "unknown",
   saltsCache: () => true,
+  takesSchema: () => true,
   tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
 };
 
@@ -19,8 +20,15 @@ export const requestFields = ({ cacheSalt }: EngineRequest): object => ({
   cache_salt: cacheSalt || undefined,
 });
 
-export function samplingParams({ sampling, stopIds }: EngineRequest): object {
-  return { stop_token_ids: stopIds, skip_special_tokens: false, ...sampling, ...NO_PENALTIES, seed: freshSeed() };
+export function samplingParams({ sampling, stopIds, schema }: EngineRequest): object {
+  return {
+    stop_token_ids: stopIds,
+    skip_special_tokens: false,
+    structured_outputs: schema && { json: schema },
+    ...sampling,
+    ...NO_PENALTIES,
+    seed: freshSeed(),
+  };
 }
 
 export const usageSchema = z.object({ prompt_tokens: z.int(), completion_tokens: z.int().nullish() }).nullish();

@@ -20,6 +20,8 @@ interface Generation extends UpdateRules {
   readonly stream: ReplyStream;
   /** False where each update empties the engine's cache. */
   readonly isSalted: boolean;
+  /** For a sample that cannot be continued: once there have been this many resumes, a pause waits for its end. */
+  readonly waitedForFrom?: number | undefined;
 }
 
 /** Since the last token or pause: how often the engine has been asked again, and when it first gave each answer. */
@@ -60,10 +62,11 @@ export async function generateAcrossUpdates(generation: Generation): Promise<Fin
 
 /** Asks for the rest of the reply. Gives null when it was interrupted with more to come. */
 async function callEngine(
-  { engine, weights, sample, stream, isSalted }: Generation,
+  { engine, weights, sample, stream, isSalted, waitedForFrom = Infinity }: Generation,
   began: WeightsState,
-  interrupt: AbortSignal,
+  pause: AbortSignal,
 ): Promise<FinishReason | null> {
+  const interrupt = began.resumes < waitedForFrom ? pause : stream.signal;
   const request = sample.remainderOf({ cacheSalt: isSalted ? began.salt : null, interrupt, ...sample.request });
   try {
     return await engine.generate(request, sample, engine.repliesWhole ? stream.signal : interrupt);

@@ -8,6 +8,7 @@ import { checkedReply, eventReader, HttpClient } from "../../common/http/client.
 import { ApiError } from "../../common/http/errors.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
 import { engineSilence } from "../engines/http.js";
+import type { Warning } from "../turn/types.js";
 
 export interface HostedOptions {
   /** With its version segment. A bare host gets `/v1`. */
@@ -60,6 +61,8 @@ type Body = Record<string, unknown>;
 
 interface Adaptation {
   readonly refusal: RegExp;
+  /** The call gives something up by it, so it is counted, and the next call tries without it. */
+  readonly warning?: Warning;
   adapt(body: Body): Body;
 }
 
@@ -71,7 +74,30 @@ const ADAPTATIONS: readonly Adaptation[] = [
   },
   { refusal: /top_p/, adapt: ({ top_p, ...rest }) => (top_p === 1 ? rest : { ...rest, top_p }) },
   { refusal: /stream_options/, adapt: ({ stream_options: _refused, ...rest }) => rest },
+  {
+    refusal: /reasoning[_ ]effort/i,
+    warning: { code: "hosted_field_refused", detail: "reasoning_effort" },
+    adapt: ({ reasoning_effort: _refused, ...rest }) => rest,
+  },
+  {
+    refusal: /continue_final_message|add_generation_prompt/,
+    warning: { code: "hosted_field_refused", detail: "continue_final_message" },
+    adapt: ({ continue_final_message: _refused, add_generation_prompt: _too, ...rest }) => rest,
+  },
+  {
+    // A strict format takes only a part of JSON Schema.
+    refusal: /response_format|strict/,
+    warning: { code: "hosted_field_refused", detail: "response_format.json_schema.strict" },
+    adapt(body) {
+      const format = body.response_format;
+      if (!isRecord(format) || !isRecord(format.json_schema)) return body;
+      return { ...body, response_format: { ...format, json_schema: { ...format.json_schema, strict: undefined } } };
+    },
+  },
 ];
+
+const jsonOf = (body: Body, applied: readonly Adaptation[]): string =>
+  JSON.stringify(applied.reduce((each, { adapt }) => adapt(each), body));
 
 export class HostedClient {
   private readonly http: HttpClient;
@@ -84,11 +110,15 @@ export class HostedClient {
     this.route = `${new URL(options.url).pathname === "/" ? "/v1" : ""}/chat/completions`;
   }
 
-  /** Resolves once the API has taken the call. No error holds the key. */
-  async open(body: Body, signal: AbortSignal): Promise<AsyncIterable<Chunk>> {
+  /** Resolves once the API has taken the call. No error holds the key. What it had to give up joins `warnings`. */
+  async open(body: Body, signal: AbortSignal, warnings: Warning[] = []): Promise<AsyncIterable<Chunk>> {
     const silence = engineSilence(this.options.timeoutMs, "token", signal);
     try {
-      return this.chunks(await this.send(body, this.needed, silence, signal), silence, signal);
+      const { bytes, applied } = await this.send(body, this.needed, silence, signal);
+      // Only now is it known that they helped: some errors quote the whole request.
+      this.needed = applied.filter(({ warning }) => !warning);
+      warnings.push(...applied.flatMap(({ warning }) => warning ?? []));
+      return this.chunks(bytes, silence, signal);
     } catch (error) {
       silence.end();
       throw error;
@@ -104,24 +134,22 @@ export class HostedClient {
     applied: readonly Adaptation[],
     silence: Silence,
     signal: AbortSignal,
-  ): Promise<AsyncIterable<Uint8Array>> {
-    const adapted = JSON.stringify(applied.reduce((each, { adapt }) => adapt(each), body));
+  ): Promise<{ bytes: AsyncIterable<Uint8Array>; applied: readonly Adaptation[] }> {
+    const adapted = jsonOf(body, applied);
     const response = await this.http
       .open({ route: this.route, body: adapted, signal: silence.signal })
       .catch((error: unknown) => this.fail(error, signal));
     const status = response.statusCode;
-    if (status === 200) {
-      // Only now is it known that they helped: some errors quote the whole request.
-      this.needed = applied;
-      return response.body;
-    }
+    if (status === 200) return { bytes: response.body, applied };
 
     const said = await response.body.text().catch(messageOf);
     // These quote a part of the key, which could not be found and hidden.
     if (status === 401 || status === 403) return this.fail(`HTTP ${status}: it refused ROLLCAGE_ENGINE_KEY`, signal);
     if (![400, 413, 422].includes(status)) return this.fail(`HTTP ${status}: ${said}`, signal);
     this.refuseIfTooLong(said);
-    const remedy = ADAPTATIONS.find((each) => !applied.includes(each) && each.refusal.test(said));
+    const remedy = ADAPTATIONS.find(
+      (each) => !applied.includes(each) && each.refusal.test(said) && jsonOf(body, [...applied, each]) !== adapted,
+    );
     if (remedy) return this.send(body, [...applied, remedy], silence, signal);
     throw new ApiError("invalid_request", `the hosted API refused the call: ${this.http.excerpt(said)}`);
   }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { GatewayInfo } from "../../common/api.js";
 import { digestOf, randomId } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
@@ -7,9 +8,17 @@ import { malformedCall, TRUNCATED_CALL } from "../model/families/tagged.js";
 import { toChatMessage } from "../turn/messages.js";
 import type { ReplyStream } from "../turn/reply-stream.js";
 import type { Provenance } from "../turn/tokens.js";
-import type { Message, Reply, TextDelta, ToolCall, Warning } from "../turn/types.js";
+import type { Message, ModelCall, OutputFormat, Reply, TextDelta, ToolCall, Warning } from "../turn/types.js";
 import { type CallPiece, type Chunk, type HostedClient, saysSomething } from "./hosted-client.js";
-import type { Policy, PreparedTurn, TokenReservation, TurnRequest, TurnResult } from "./policy.js";
+import { readAnswer, refuseBadSchema, unmetFormat } from "./output/check.js";
+import {
+  NOTHING_SAMPLED,
+  type Policy,
+  type PreparedTurn,
+  type TokenReservation,
+  type TurnRequest,
+  type TurnResult,
+} from "./policy.js";
 
 /** The API gets its own calls back as it made them, ids included. */
 function asUpstreamKnowsIt({ call, turns }: TurnRequest): Message[] {
@@ -25,13 +34,19 @@ function asUpstreamKnowsIt({ call, turns }: TurnRequest): Message[] {
   });
 }
 
+function responseFormat({ schema, name = "answer", description }: OutputFormat): object {
+  if (isDeepStrictEqual(schema, { type: "object" })) return { type: "json_object" };
+  return { type: "json_schema", json_schema: { name, description, schema, strict: true } };
+}
+
 function requestBody(model: string, request: TurnRequest, maxTokens: number | null): Record<string, unknown> {
-  const { tools, toolChoice, stop, templateArgs } = request.call;
+  const { tools, toolChoice, stop, templateArgs, outputFormat, prefill, reasoningEffort } = request.call;
   const { temperature, top_p, top_k } = request.sampling;
   const choice = typeof toolChoice === "string" ? toolChoice : { type: "function", function: toolChoice };
+  const messages = asUpstreamKnowsIt(request).map((message) => toChatMessage(message, true));
   return {
     model,
-    messages: asUpstreamKnowsIt(request).map((message) => toChatMessage(message, true)),
+    messages: prefill ? [...messages, { role: "assistant", content: prefill }] : messages,
     temperature,
     top_p,
     // Strict APIs refuse these even when they are empty.
@@ -40,6 +55,9 @@ function requestBody(model: string, request: TurnRequest, maxTokens: number | nu
     ...(tools.length > 0 && { tools, tool_choice: choice }),
     ...(stop.length > 0 && { stop }),
     ...(Object.keys(templateArgs).length > 0 && { chat_template_kwargs: templateArgs }),
+    ...(outputFormat && { response_format: responseFormat(outputFormat) }),
+    ...(prefill && { continue_final_message: true, add_generation_prompt: false }),
+    ...(reasoningEffort && { reasoning_effort: reasoningEffort }),
     stream: true,
     stream_options: { include_usage: true },
   };
@@ -59,7 +77,7 @@ class ChunkReader {
   }[] = [];
   private finish: string | null | undefined;
 
-  constructor(private readonly stream: ReplyStream) {}
+  constructor(private readonly onDelta: (delta: TextDelta) => void) {}
 
   add({ choices, usage }: Chunk): void {
     const [{ delta, finish_reason } = {}] = choices ?? [];
@@ -119,8 +137,23 @@ class ChunkReader {
   private write(type: TextDelta["type"], text: string | null | undefined): void {
     if (!text) return;
     this.written[type] += text;
-    this.stream.write({ type, text });
+    this.onDelta({ type, text });
   }
+}
+
+/** For a call that asks for no token, which these APIs refuse. */
+const NO_CALL = [{ choices: [{ finish_reason: "length" }], usage: {} }];
+
+/** An API can drop a field that it does not know, so what cannot be seen to have worked is counted. */
+async function asAsked(reply: Reply, { prefill, outputFormat }: ModelCall, warnings: Warning[]): Promise<Reply> {
+  if (prefill) {
+    warnings.push({ code: "prefill_unverified", detail: "a hosted API does not say whether it continued the prefill" });
+    return { prefill, ...reply };
+  }
+  if (!outputFormat || reply.toolCalls.length > 0) return reply;
+  const { content, problem } = await readAnswer(reply.content, outputFormat);
+  if (problem && reply.finishReason !== "length") warnings.push(unmetFormat(problem));
+  return problem ? reply : { ...reply, content };
 }
 
 /** Passes calls on to a hosted API, which shows no tokens. Its sessions hold messages only, and never give a row. */
@@ -149,40 +182,44 @@ export class HostedPolicy implements Policy {
   }
 
   async prepare(request: TurnRequest): Promise<PreparedTurn> {
+    if (request.call.outputFormat) await refuseBadSchema(request.call.outputFormat);
     return { sample: (reservation, stream) => this.sample(request, reservation, stream) };
   }
 
   private async sample(request: TurnRequest, reservation: TokenReservation, stream: ReplyStream): Promise<TurnResult> {
     const maxTokens = Number.isFinite(reservation.maxTokens) ? reservation.maxTokens : null;
+    const refused: Warning[] = [];
+    const body = requestBody(this.info.model, request, maxTokens);
     // Only the API knows whether the prompt fits, so the status waits for it.
-    const chunks = await this.client.open(requestBody(this.info.model, request, maxTokens), stream.signal);
+    const chunks = maxTokens === 0 ? NO_CALL : await this.client.open(body, stream.signal, refused);
+    const { call } = request;
     const id = randomId();
     stream.begin({ id, promptLength: 0 });
-    const reader = new ChunkReader(stream);
+    const reader = new ChunkReader((delta) => {
+      // Text that must fit a schema waits until it has been read whole.
+      if (delta.type === "reasoning" || !call.outputFormat) stream.write(delta);
+    });
     for await (const chunk of chunks) {
       if (saysSomething(chunk)) stream.noteProgress(0);
       reader.add(chunk);
     }
 
-    const reply = reader.reply(id);
     const { usage, warnings } = reader;
+    const reply = await asAsked(reader.reply(id), call, warnings);
+    if (call.outputFormat && reply.content) stream.write({ type: "text", text: reply.content });
     if (!usage) warnings.push({ code: "usage_missing", detail: "the hosted API did not count its tokens" });
     const replyLength = usage?.completion_tokens ?? 0;
     for (let drawn = 0; drawn < replyLength && reservation.take(); ) drawn++;
-    const noIds = new Uint32Array();
     return {
-      contextIds: noIds,
-      sampled: { ids: noIds, logprobs: new Float64Array(), versions: [] },
-      promptDigest: "",
-      sampleDigest: "",
+      ...NOTHING_SAMPLED,
+      contextIds: new Uint32Array(),
       parent: request.placement.parent?.index ?? null,
       branch: null,
       promptLength: usage?.prompt_tokens ?? 0,
       replyLength,
       reply,
       maxTokens,
-      overrun: 0,
-      warnings,
+      warnings: [...refused, ...warnings],
     };
   }
 }

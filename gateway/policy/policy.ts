@@ -23,6 +23,8 @@ export interface TokenReservation {
   readonly maxTokens: number;
   /** Grants one more token, if the session has one left. */
   take(): boolean;
+  /** For tokens that were lost through no fault of the policy's. */
+  giveBack(tokens: number): void;
 }
 
 type Recorded = "parent" | "branch" | "contextIds" | "sampled" | "promptLength" | "replyLength" | "reply";
@@ -33,6 +35,13 @@ export interface TurnResult extends Pick<Turn, Recorded | "promptDigest" | "samp
   readonly overrun: number;
   readonly warnings: readonly Warning[];
 }
+
+export const NOTHING_SAMPLED: Pick<TurnResult, "sampled" | "promptDigest" | "sampleDigest" | "overrun"> = {
+  sampled: { ids: new Uint32Array(), logprobs: new Float64Array(), versions: [] },
+  promptDigest: "",
+  sampleDigest: "",
+  overrun: 0,
+};
 
 export interface PreparedTurn {
   /** Writes the reply's text to the stream as it comes, and stops when the stream is cancelled. */

@@ -2,17 +2,17 @@ import type { GatewayInfo, Sampling } from "../../common/api.js";
 import { restIfHuge } from "../../common/async.js";
 import { digestOf, randomId } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
-import type { Engine, EngineRequest } from "../engines/engine.js";
-import { Sample } from "../engines/sample.js";
+import type { Engine } from "../engines/engine.js";
 import { ReasoningEfforts } from "../model/effort.js";
-import { ReplyReader } from "../model/families/reply-reader.js";
 import type { Model } from "../model/model.js";
 import { type Prompt, PromptBuilder } from "../tree/prompt.js";
 import type { ReplyStream } from "../turn/reply-stream.js";
-import type { Provenance, TokenBatch } from "../turn/tokens.js";
+import type { Provenance } from "../turn/tokens.js";
 import type { ModelCall, Reply, Warning } from "../turn/types.js";
-import { generateAcrossUpdates } from "./across-updates.js";
+import { refuseBadSchema } from "./output/check.js";
+import { sampleFitted } from "./output/fitted-reply.js";
 import type { Policy, PreparedTurn, TokenReservation, TurnRequest, TurnResult } from "./policy.js";
+import { sampleFreely } from "./reply-sampler.js";
 
 export function chooseContextLength(model: Model, engine: Engine, asked: number | undefined): number {
   if (asked && engine.contextLength && asked > engine.contextLength)
@@ -20,38 +20,6 @@ export function chooseContextLength(model: Model, engine: Engine, asked: number 
   const chosen = asked ?? engine.contextLength ?? model.maxPositions;
   if (!chosen) throw new InputError("--context-length is needed: neither the engine nor the model's files state it");
   return chosen;
-}
-
-/** The sink of a model call. Each token is checked, drawn from the budget, and read as text. */
-class ReplySample extends Sample {
-  constructor(
-    request: EngineRequest,
-    private readonly model: Model,
-    private readonly reservation: TokenReservation,
-    private readonly reader: ReplyReader,
-    private readonly stream: ReplyStream,
-  ) {
-    super(request);
-  }
-
-  override push(batch: TokenBatch<unknown>): void {
-    this.check(batch);
-    for (const [at, id] of batch.ids.entries()) {
-      if (!this.reservation.take()) this.cut(batch, at, "length");
-      refuseIfImpossible(this.model, id);
-      this.stream.noteProgress(1);
-      this.reader.push(id);
-      if (this.reader.stopped) this.cut(batch, at + 1, "stop");
-    }
-    this.keep(batch, batch.ids.length);
-  }
-}
-
-/** An id that the model cannot have sampled shows that the engine holds another. */
-function refuseIfImpossible({ tokenizer, vocabularySize }: Model, id: number): void {
-  if (tokenizer.has(id) || id < (vocabularySize ?? 0)) return;
-  const limit = vocabularySize ? `vocab_size is ${vocabularySize}` : "no config.json gives a vocab_size";
-  throw new Error(`it sampled the id ${id}, which the tokenizer lacks, and ${limit}; does it serve that model?`);
 }
 
 /** Renders and encodes each call, and has an engine sample ids. */
@@ -95,6 +63,7 @@ export class TokenPolicy implements Policy {
   }
 
   async prepare(request: TurnRequest): Promise<PreparedTurn> {
+    if (request.call.outputFormat) await refuseBadSchema(request.call.outputFormat);
     const prompt = await (await this.prompts(request)).build(request.call, request.placement, request.turns);
     return { sample: (reservation, stream) => this.sample(request, prompt, reservation, stream) };
   }
@@ -109,7 +78,7 @@ export class TokenPolicy implements Policy {
   }
 
   private async sample(
-    { sessionId, call, sampling, updates, prefixCache }: TurnRequest,
+    turn: TurnRequest,
     prompt: Prompt,
     reservation: TokenReservation,
     stream: ReplyStream,
@@ -118,35 +87,19 @@ export class TokenPolicy implements Policy {
     const id = randomId();
     stream.begin({ id, promptLength: prompt.ids.length });
 
-    const tools = call.toolChoice === "none" ? [] : call.tools;
-    const reading = { startsInReasoning: prompt.startsInReasoning, tools, stop: call.stop };
-    const reader = new ReplyReader(model, reading, (delta) => stream.write(delta));
-    reader.force(prompt.forcedIds);
-
+    const { call } = turn;
     const maxTokens = Math.min(reservation.maxTokens, this.info.context_length - prompt.ids.length);
-    const request = {
-      sessionId,
-      promptIds: prompt.ids,
-      sampling: Object.assign({}, sampling, { max_tokens: maxTokens }),
-      stopIds: model.stopIds,
-    };
-    const sample = new ReplySample(request, model, reservation, reader, stream);
-    const generation = generateAcrossUpdates({
-      engine,
-      sample,
-      stream,
-      isSalted: prefixCache !== "flushed",
-      ...updates,
-    });
-    const { finishReason, ...result } = await sample.resultOf(generation, stream.signal);
-    const { reply, warnings } = reader.end(id, finishReason);
+    const job = { id, model, engine, turn, prompt, maxTokens, reservation, stream };
+    const { reply, warnings, ...result } = await (call.outputFormat
+      ? sampleFitted(job, call.outputFormat)
+      : sampleFreely(job, (delta) => stream.write(delta)));
 
     return {
       parent: prompt.parent?.index ?? null,
       branch: prompt.branch,
       contextIds: prompt.contextIds,
       promptLength: prompt.ids.length,
-      replyLength: sample.length,
+      replyLength: result.sampled.ids.length,
       reply: call.prefill ? { prefill: call.prefill, ...reply } : reply,
       maxTokens,
       warnings: [...this.warningsAbout(call, prompt, result.sampled.ids, reply), ...warnings],

@@ -32,6 +32,10 @@ export class Budget {
         this.tokensUsed++;
         return true;
       },
+      giveBack: (tokens) => {
+        taken -= tokens;
+        this.tokensUsed -= tokens;
+      },
       release: (ourFault) => {
         this.turnsUsed--;
         if (ourFault) this.tokensUsed -= taken;

@@ -29,8 +29,8 @@ export class Recorder {
     private readonly services: Services,
   ) {
     const { store } = services;
-    const abandoned = store.exclusions(session.id).filter(({ reason }) => reason === "cancelled");
-    const tokensUsed = abandoned.reduce((sum, { tokens }) => sum + tokens, store.usage(session.id).completion_tokens);
+    const dropped = store.exclusions(session.id).filter(({ reason }) => reason === "cancelled" || reason === "unfit");
+    const tokensUsed = dropped.reduce((sum, { tokens }) => sum + tokens, store.usage(session.id).completion_tokens);
     const { turns, tokens } = session.settings.limits;
     const limits = { turns: Math.min(turns ?? Infinity, services.limits.turns), tokens };
     this.budget = new Budget(limits, tree.turns.length, tokensUsed);
@@ -109,7 +109,7 @@ export class Recorder {
       keys: { echo: afterEcho(placement.keys.history, result.reply), ...placement.keys },
       branch: result.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.call(session.id, index)),
       label: call.label,
-      trainable: call.label !== "auxiliary" || session.settings.train_auxiliary,
+      trainable: call.maxTokens !== 0 && (call.label !== "auxiliary" || session.settings.train_auxiliary),
       offeredTools: call.tools.length > 0,
       delivery: null,
     };

@@ -216,7 +216,9 @@ export class SessionStore extends StoreDatabase {
 
   exclusions(id: string): Exclusion[] {
     return this.sql(`SELECT iif(delivery IS NULL, 'undelivered', label) AS reason, reply_length AS tokens
-        FROM turns WHERE session_id = @id AND (delivery IS NULL OR NOT trainable)
+        FROM turns WHERE session_id = @id AND (delivery IS NULL OR NOT trainable) AND reason IS NOT NULL
+      UNION ALL SELECT key, value FROM turns, json_each(reply, '$.refit')
+        WHERE session_id = @id AND value > 0 AND (key != 'constrained' OR (delivery IS NOT NULL AND trainable))
       UNION ALL SELECT 'overrun', overrun FROM turns WHERE session_id = @id AND overrun > 0
       UNION ALL SELECT code, sampled_tokens FROM failures WHERE session_id = @id AND sampled_tokens > 0`).all({
       id,

@@ -2,12 +2,15 @@
 import type { Version } from "../../common/api.js";
 import { versionRange } from "../../common/api.js";
 import type { SessionSummary } from "../../common/session-summary.js";
+import { freeLength } from "../turn/tokens.js";
 import type { Turn } from "../turn/types.js";
 import { coveredMs } from "./reports.js";
 import type { SessionRecord, SessionStore } from "./store.js";
 import { chainsOf } from "./transcripts.js";
 
-const tokensIn = (turns: readonly Turn[]): number => turns.reduce((sum, { replyLength }) => sum + replyLength, 0);
+const sum = (counts: readonly number[]): number => counts.reduce((a, b) => a + b, 0);
+const sampledIn = ({ replyLength, reply: { refit } }: Turn): number =>
+  replyLength + (refit ? refit.unfit + refit.interrupted : 0);
 
 /** `served` is the gateway's version at the session's end. Only at that moment is it known. */
 export function sessionSummary(store: SessionStore, session: SessionRecord, served?: Version | null): SessionSummary {
@@ -16,21 +19,21 @@ export function sessionSummary(store: SessionStore, session: SessionRecord, serv
   const chains = chainsOf(store, session, turns);
   const faults = store.faults(id);
   const warnings = store.warnings(id);
-  const warned = (code: string): number =>
-    warnings.reduce((sum, each) => sum + (each.code === code ? each.count : 0), 0);
+  const warned = (code: string): number => sum(warnings.map((each) => (each.code === code ? each.count : 0)));
 
   const branches: Record<string, number> = {};
   for (const { branch } of chains) if (branch) branches[branch.reason] = (branches[branch.reason] ?? 0) + 1;
   const range = versionRange(turns.flatMap(({ sampled }) => sampled.versions));
   const lastSampled = turns.at(-1)?.sampled.versions.at(-1)?.version;
+  const answers = turns.filter(({ keys, reply }) => keys.outputFormat && reply.toolCalls.length === 0);
   const failed = faults.some(({ recovered }) => !recovered);
   return {
     version: (failed ? (served ?? lastSampled) : lastSampled === undefined ? served : lastSampled) ?? null,
     minVersion: range.min_version,
     maxVersion: range.max_version,
     turns: turns.length,
-    sampledTokens: tokensIn(turns),
-    trainedTokens: settings.has_tokens ? tokensIn(chains.flatMap(({ own }) => [...own])) : 0,
+    sampledTokens: sum(turns.map(sampledIn)),
+    trainedTokens: settings.has_tokens ? sum(chains.flatMap(({ own }) => [...own].map(freeLength))) : 0,
     longestContext: turns.reduce((most, turn) => Math.max(most, turn.promptLength + turn.replyLength), 0),
     rows: settings.has_tokens ? chains.length : 0,
     branches,
@@ -38,6 +41,14 @@ export function sessionSummary(store: SessionStore, session: SessionRecord, serv
     lengthStops: turns.filter(({ reply }) => reply.finishReason === "length").length,
     overflows: warned("context_length_exceeded"),
     foreignCalls: warned("foreign_call"),
+    ...(answers.length > 0 && {
+      answers: {
+        asked: answers.length,
+        resampled: warned("output_resampled"),
+        constrained: answers.filter(({ reply }) => reply.refit?.constrained).length,
+        unmet: warned("output_format_unmet"),
+      },
+    }),
     faults: faults.length,
     fault: faults.find(({ recovered }) => !recovered) ?? null,
     modelMs: coveredMs(store.timings(id)),

@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import type { Trajectory } from "../../common/api.js";
 import { sampleDigest } from "../turn/digests.js";
+import { freeLength } from "../turn/tokens.js";
 import type { Turn } from "../turn/types.js";
 
 export interface AuditResult {
@@ -15,6 +16,8 @@ interface Evidence {
   readonly promptDigest: string;
   readonly sampleDigest: string;
   readonly length: number;
+  /** How many of those, from the first, no grammar chose. */
+  readonly free: number;
 }
 
 /** Returns the row's first problem. Each turn that it trains is taken out of `untrained`. */
@@ -37,7 +40,10 @@ function auditRow(row: Trajectory, untrained: Set<Evidence>): string | null {
       );
       if (!turn) return `the ids or logprobs from position ${at} are not what the engine returned`;
       end = at + turn.length;
-      if (mask.slice(at, end).some((bit) => bit !== 1)) return `the reply at position ${at} is only partly trained`;
+      const freeEnd = at + turn.free;
+      if (mask.slice(at, freeEnd).some((bit) => bit !== 1)) return `the reply at position ${at} is only partly trained`;
+      if (mask.slice(freeEnd, end).some(Boolean))
+        return `the reply at position ${at} is trained where a grammar chose it`;
       untrained.delete(turn);
     } else if (mask[at] !== 0 || logprobs[at] !== 0) {
       return `position ${at} is context, but its mask or logprob is not 0`;
@@ -48,12 +54,12 @@ function auditRow(row: Trajectory, untrained: Set<Evidence>): string | null {
   return null;
 }
 
-/** Holds when each trained token follows exactly the prompt that was sent, and each delivered token is trained once. */
+/** Holds when each trained token follows exactly the prompt that was sent, and each free, delivered token is trained once. */
 export function auditRows(rows: readonly Trajectory[], turns: readonly Turn[]): AuditResult {
   const untrained = new Set<Evidence>(
     turns
-      .filter((turn) => turn.delivery !== null && turn.trainable && turn.sampled.ids.length > 0)
-      .map((turn) => ({ ...turn, length: turn.sampled.ids.length })),
+      .filter((turn) => turn.delivery !== null && turn.trainable && turn.sampled.ids.length > 0 && freeLength(turn) > 0)
+      .map((turn) => ({ ...turn, length: turn.sampled.ids.length, free: freeLength(turn) })),
   );
   const problems = rows.flatMap((row, at) => {
     const problem = auditRow(row, untrained);

@@ -6,11 +6,12 @@ const JSON_MODES = new Map([
   ['{"type":"object"}', "one JSON object and nothing else."],
 ]);
 
-function noteOn({ schema, description }: OutputFormat, hasTools: boolean): string {
+function noteOn({ schema, description, choices }: OutputFormat, hasTools: boolean): string {
   const request = hasTools ? "When you have no more tools to call, answer" : "Answer";
   const text = JSON.stringify(schema);
   const form = JSON_MODES.get(text) ?? `JSON and nothing else. It must fit this JSON Schema:\n${text}`;
-  return `${request} with ${form}${description ? `\n${description}` : ""}`;
+  const bare = choices && `exactly one of these lines and nothing else:\n${choices.join("\n")}`;
+  return `${request} with ${bare ?? form}${description ? `\n${description}` : ""}`;
 }
 
 /** It joins the user's last message, since a system message of ours would displace the template's own. */

@@ -1,13 +1,14 @@
 import type { Trajectory } from "../../common/api.js";
 import { versionRange } from "../../common/api.js";
+import { firstRuns, freeLength } from "../turn/tokens.js";
 import type { Turn } from "../turn/types.js";
 import type { Chain } from "./chains.js";
 
 export type RowSettings = Pick<Trajectory, "sampling" | "logprobs_mode" | "special_tokens" | "prefix_cache">;
 
-function spansOf({ sampled }: Turn, offset: number): Trajectory["version_spans"] {
+function spansOf(turn: Turn, offset: number): Trajectory["version_spans"] {
   const spans: Trajectory["version_spans"] = [];
-  for (const { tokens, version } of sampled.versions) {
+  for (const { tokens, version } of firstRuns(turn.sampled.versions, freeLength(turn))) {
     const last = spans.at(-1);
     const start = last?.end ?? offset;
     if (last?.version === version) last.end += tokens;
@@ -41,12 +42,15 @@ export function buildRow({ kind, path, own: trained, branch }: Chain, settings: 
   for (const turn of path) {
     if (turn.parent !== null) append(turn.contextIds);
     const start = row.response_ids.length;
-    append(turn.sampled.ids, trained.has(turn) ? turn.sampled.logprobs : undefined);
+    const count = trained.has(turn) ? freeLength(turn) : 0;
+    append(turn.sampled.ids.subarray(0, count), turn.sampled.logprobs);
+    append(turn.sampled.ids.subarray(count));
     if (trained.has(turn)) row.version_spans.push(...spansOf(turn, start));
   }
   return { ...row, ...versionRange(row.version_spans) };
 }
 
+/** An answer that is only context counts too: its reward is as old as it is, and has a vote in the baseline. */
 export function oldestResumes(chains: readonly Chain[]): number | null {
   const counts = chains.flatMap(({ own }) => [...own].flatMap(({ sampled }) => sampled.versions[0]?.resumes ?? []));
   return counts.length > 0 ? counts.reduce((a, b) => Math.min(a, b)) : null;

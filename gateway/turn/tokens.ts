@@ -32,6 +32,32 @@ export interface SampledTokens extends Omit<TokenArrays, "ids" | "logprobs"> {
   readonly versions: readonly VersionRun[];
 }
 
+/** What it took to fit a reply to its schema, in tokens. Each name is a reason in a session's `excluded`. */
+export interface Refit {
+  /** The end of its ids, sampled under a grammar. They are not the policy's own distribution, so they are context. */
+  readonly constrained: number;
+  /** Answers that did not fit, and were dropped. */
+  readonly unfit: number;
+  /** Answers that a pause or an outage broke off. The budget does not count them. */
+  readonly interrupted: number;
+}
+
+/** How many of a turn's ids, from the first, the policy sampled freely. Only those can be trained. */
+export const freeLength = (turn: {
+  readonly replyLength: number;
+  readonly reply: { refit?: Refit | undefined };
+}): number => turn.replyLength - (turn.reply.refit?.constrained ?? 0);
+
+/** The runs that cover the first `count` tokens. */
+export function firstRuns(runs: readonly VersionRun[], count: number): VersionRun[] {
+  let left = count;
+  return runs.flatMap((run) => {
+    const tokens = Math.min(run.tokens, left);
+    left -= tokens;
+    return tokens > 0 ? [{ ...run, tokens }] : [];
+  });
+}
+
 /** Which weights the engines hold. */
 export interface WeightsState extends WeightsStatus {
   /** New at each resume, since a version's name can come again after a rollback. A store may hold none. */

@@ -1,6 +1,6 @@
 // The gateway's vocabulary: the one message form that every dialect is lowered to, and the turn.
 import type { CallLabel } from "../../common/api.js";
-import type { SampledTokens } from "./tokens.js";
+import type { Refit, SampledTokens } from "./tokens.js";
 
 export interface ToolCall {
   readonly id: string;
@@ -56,6 +56,8 @@ export interface OutputFormat {
   readonly schema: Readonly<Record<string, unknown>>;
   readonly name?: string | undefined;
   readonly description?: string | undefined;
+  /** With these, the schema is their `enum`, and the reply is one of them with no quotes. */
+  readonly choices?: readonly string[] | undefined;
 }
 
 export interface ModelCall extends Conversation {
@@ -63,6 +65,12 @@ export interface ModelCall extends Conversation {
   readonly model: string;
   readonly label: CallLabel | null;
   readonly toolChoice: ToolChoice;
+  /** The only tools that it may call. The prompt still lists them all, so that the row goes on. */
+  readonly allowedTools?: readonly string[] | undefined;
+  /** The agent takes one call from a reply at most. */
+  readonly singleCall?: boolean | undefined;
+  /** Responses tools that items of the input added, which a later call inherits. */
+  readonly addedTools?: readonly unknown[] | undefined;
   readonly stop: readonly string[];
   readonly outputFormat?: OutputFormat | undefined;
   /** The start of the reply's text, as the agent wrote it. It is not among the messages. */
@@ -96,6 +104,8 @@ export interface Reply extends AssistantMessage {
   readonly stopSequence: string | null;
   readonly endedInReasoning: boolean;
   readonly reasoningTokens: number;
+  /** Set when its first answer did not fit the output format, and others were tried. */
+  readonly refit?: Refit | undefined;
 }
 
 /** What is known of a reply before its first token. A retry that is given the same reply gets the same values. */
@@ -133,6 +143,7 @@ export interface TurnKeys {
   readonly templateArgs: string;
   /** A row shows a format once, and again when it changes. */
   readonly outputFormat?: string | undefined;
+  readonly allowedTools?: string | undefined;
   /** The messages up to the first user message. They tell one conversation from another. */
   readonly opening: string;
   /** The history after each message that this turn added. */

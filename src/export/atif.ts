@@ -4,6 +4,7 @@ import type { Trajectory } from "../../common/api.js";
 import { isRecord } from "../../common/json.js";
 import { parseObjectExactly } from "../../common/spellings.js";
 import type { Transcript } from "../../gateway/store/transcripts.js";
+import { freeLength } from "../../gateway/turn/tokens.js";
 import type { AssistantMessage, Message, ToolCall, Turn } from "../../gateway/turn/types.js";
 import { nameOf, type StoredEpisode } from "../records/episode.js";
 import { type Format, NO_REPLY, transcriptsIn } from "./format.js";
@@ -22,15 +23,22 @@ type TokenFields = (turn: Turn) => object;
 /** Cuts each turn's tokens out of the chain's row, so that they are the ones that `audit` checks. */
 function tokensFrom(row: Trajectory): TokenFields {
   const ids = Uint32Array.from(row.prompt_ids.concat(row.response_ids));
-  return ({ promptLength, sampled }) => {
+  return (turn) => {
+    const { promptLength, replyLength } = turn;
+    const free = freeLength(turn);
     const from = promptLength - row.prompt_ids.length;
-    const to = from + sampled.ids.length;
+    const to = from + free;
     const spans = row.version_spans.filter(({ start, end }) => start >= from && end <= to);
     return {
       prompt_token_ids: ids.subarray(0, promptLength),
-      completion_token_ids: ids.subarray(promptLength, promptLength + sampled.ids.length),
+      completion_token_ids: ids.subarray(promptLength, promptLength + free),
       logprobs: Float64Array.from(row.response_logprobs.slice(from, to)),
-      extra: { version_spans: spans.map((span) => ({ ...span, start: span.start - from, end: span.end - from })) },
+      extra: {
+        version_spans: spans.map((span) => ({ ...span, start: span.start - from, end: span.end - from })),
+        // The format has no mask.
+        constrained_token_ids:
+          free < replyLength ? ids.subarray(promptLength + free, promptLength + replyLength) : undefined,
+      },
     };
   };
 }

@@ -32,6 +32,8 @@ export interface Health {
   readonly lengthStopShare: number | null;
   readonly overflowShare: number | null;
   readonly branchShares: Readonly<Record<string, number>>;
+  /** Of the answers that had to fit a schema, if any did. */
+  readonly answerShares?: Omit<NonNullable<SessionSummary["answers"]>, "asked">;
 }
 
 export function meanOf<T>(items: readonly T[], measure: (item: T) => number | null | undefined): number | null {
@@ -61,6 +63,14 @@ export function groupVerdicts(episodes: readonly EpisodeSummary[]): { first?: Ep
   return [...groupBy(rewarded, ({ groupId }) => groupId).values()]
     .filter((group) => group.length > 1)
     .map((group) => ({ first: group[0], hasNoSignal: group.every(({ reward }) => reward === group[0]?.reward) }));
+}
+
+function answerShares(calls: readonly SessionSummary[]): Pick<Health, "answerShares"> {
+  const counts = calls.flatMap(({ answers }) => answers ?? []);
+  const share = (name: keyof (typeof counts)[number]): number =>
+    Number(meanOf(counts, (each) => each[name])) / Number(meanOf(counts, ({ asked }) => asked));
+  if (counts.length === 0) return {};
+  return { answerShares: { resampled: share("resampled"), constrained: share("constrained"), unmet: share("unmet") } };
 }
 
 export function healthOf(summaries: readonly EpisodeSummary[]): Health {
@@ -100,6 +110,7 @@ export function healthOf(summaries: readonly EpisodeSummary[]): Health {
       calls.flatMap(({ branches }) => Object.keys(branches)),
       calls.length,
     ),
+    ...answerShares(calls),
   };
 }
 

@@ -99,6 +99,9 @@ export function signalsOf(sets: readonly (readonly EpisodeSummary[])[]): Signal[
     episodesWith("malformed_calls", "policy", "a malformed tool call", (calls) => calls.malformedCalls),
     episodesWith("length_stops", "policy", "a length stop", (calls) => calls.lengthStops),
     episodesWith("overflows", "policy", "a context overflow", (calls) => calls.overflows),
+    episodesWith("unfit_answers", "policy", "an answer that did not fit its schema", ({ answers }) =>
+      answers ? answers.resampled + answers.unmet : 0,
+    ),
     episodesWith("foreign_calls", "policy", "a model call by another program", (calls) => calls.foreignCalls ?? 0),
     ...[...reasons].map((reason) =>
       episodesWith(`branch:${reason}`, "branching", `the branch reason ${reason}`, (c) => c.branches[reason] ?? 0),

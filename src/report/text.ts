@@ -47,6 +47,7 @@ function inFull(sides: readonly { name: string; figures: Figures }[]): string[] 
     ["Episodes with a malformed call", (f) => percent(f.malformed_call_share)],
     ["Episodes with a length stop", (f) => percent(f.length_stop_share)],
     ["Episodes with an overflow", (f) => percent(f.overflow_share)],
+    ...each((f) => f.answer_shares ?? {}, "Structured answers: ", percent),
     ["Rows per episode", (f) => amount(f.rows_per_episode)],
     ...each((f) => f.branch_shares, "  episodes with ", percent),
     ["Turns per episode", (f) => amount(f.turns_per_episode)],

@@ -18,13 +18,22 @@ export function expectTrueLogprobs(prompt, ids, logprobs, mask = ids.map(() => 1
 const OPENER = [idOf("<|im_start|>"), ...(await canonical("assistant\n"))];
 export const promptFor = (content) => [...unmerged(content), ...OPENER];
 
-/** What is left of the policy's reply (its text, or its ids), given how much of it the context holds. */
-function sampleFrom(policy, context, maxTokens, stopIds) {
+/**
+ * What is left of the policy's reply (its text, or its ids), given how much of it the context holds. A grammar starts
+ * afresh whatever the context holds, and its logprobs are not the model's.
+ */
+function sampleFrom({ policy, grammar }, context, { max_tokens: maxTokens, stopIds, schema }) {
   const start = context.lastIndexOf(OPENER[0]) + OPENER.length;
-  const reply = policy(textOf(context.slice(0, start)));
-  const rest = [...(typeof reply === "string" ? unmerged(reply) : reply), END].slice(context.length - start);
+  const isMasked = schema && grammar;
+  const reply = isMasked ? grammar(schema) : policy(textOf(context.slice(0, start)));
+  const rest = [...(typeof reply === "string" ? unmerged(reply) : reply), END].slice(
+    isMasked ? 0 : context.length - start,
+  );
   const ids = rest.slice(0, Math.min(maxTokens, rest.findIndex((id) => stopIds.includes(id)) + 1 || Infinity));
-  const tokens = ids.map((id, at) => ({ id, logprob: trueLogprob([...context, ...ids.slice(0, at)], id) }));
+  const tokens = ids.map((id, at) => ({
+    id,
+    logprob: isMasked ? -1e-9 : trueLogprob([...context, ...ids.slice(0, at)], id),
+  }));
   return { tokens, finish: stopIds.includes(ids.at(-1)) ? "stop" : "length" };
 }
 
@@ -50,7 +59,11 @@ const vllmGenerate = {
   route: "/inference/v1/generate",
   field: "token_ids",
   routes: vllmRoutes,
-  read: ({ sampling_params: params }) => ({ ...params, stopIds: params.stop_token_ids }),
+  read: ({ sampling_params: params }) => ({
+    ...params,
+    stopIds: params.stop_token_ids,
+    schema: params.structured_outputs?.json,
+  }),
 };
 
 const sglang = (entriesOf) => ({
@@ -62,6 +75,7 @@ const sglang = (entriesOf) => ({
     ...params,
     max_tokens: params.max_new_tokens,
     stopIds: params.stop_token_ids,
+    schema: params.json_schema && JSON.parse(params.json_schema),
   }),
   events: ({ prompt, tokens, finish }) =>
     tokens.map((_, at) => ({
@@ -107,7 +121,7 @@ export const DOUBLES = {
     route: "/v1/completions",
     field: "prompt",
     routes: vllmRoutes,
-    read: (body) => ({ ...body, stopIds: body.stop_token_ids }),
+    read: (body) => ({ ...body, stopIds: body.stop_token_ids, schema: body.structured_outputs?.json }),
     events: (call) => vllmEvents(call, ({ logprob }) => ({ text: "", logprobs: { token_logprobs: [logprob] } })),
   },
   "vllm-generate": {
@@ -139,7 +153,12 @@ export const DOUBLES = {
       "/lora-adapters": () => [],
     },
     // It has end tokens of its own, whatever the request says.
-    read: (body) => ({ ...body, max_tokens: body.n_predict, stopIds: [END, idOf("</think>")] }),
+    read: (body) => ({
+      ...body,
+      max_tokens: body.n_predict,
+      stopIds: [END, idOf("</think>")],
+      schema: "grammar" in body ? undefined : body.json_schema,
+    }),
     reply: llamacppReply,
   },
   shim: {
@@ -147,7 +166,7 @@ export const DOUBLES = {
     route: "/generate",
     field: "prompt_ids",
     routes: { "/tokenize": async (body) => ({ tokens: await canonical(body.prompt) }) },
-    read: (body) => ({ ...body, stopIds: body.stop_ids }),
+    read: (body) => ({ ...body, stopIds: body.stop_ids, schema: body.json_schema }),
     reply: ({ prompt, tokens, finish }) => ({
       ids: tokens.map(({ id }) => id),
       logprobs: tokens.map(({ logprob }) => logprob),
@@ -160,6 +179,7 @@ export const DOUBLES = {
 /**
  * The returned object's fields can be changed while it serves. `before(call, at)` is awaited before each event (a whole
  * reply is one), `tamper(events, call)` can change them, `status` answers every request, and `dead` cuts every connection.
+ * `grammar(schema)` gives what it samples under a schema. Without one it ignores a schema, and with null refuses it.
  * `restart(changes)` closes the connections that are open, as a new process on the same port would find them.
  */
 export async function startServer(name, settings = {}) {
@@ -172,7 +192,7 @@ export async function startServer(name, settings = {}) {
     routes: {
       "/health": () => ({}),
       "/v1/models": () => ({
-        data: [{ id: state.model, max_model_len: double.kind === "llamacpp" ? null : state.context }],
+        data: [{ id: state.model, max_model_len: double.kind === "llamacpp" ? null : state.context, ...state.card }],
       }),
       ...double.routes,
     },
@@ -184,12 +204,13 @@ export async function startServer(name, settings = {}) {
     const body = JSON.parse(raw);
     const sampling = double.read(body);
     const prompt = body[double.field];
-    const sampled = sampleFrom(state.policy, prompt, sampling.max_tokens, sampling.stopIds);
+    const sampled = sampleFrom(state, prompt, sampling);
     const call = { raw, body, prompt, sampling, ...sampled, dropped: false, cut: () => response.socket?.end() };
     state.calls.push(call);
     response.once("close", () => {
       call.dropped = !response.writableFinished;
     });
+    if (sampling.schema && state.grammar === null) return response.writeHead(400).end("no such grammar");
     const events = double.events?.(call) ?? [double.reply(call)];
     state.tamper?.(events, call);
     response.setHeader("content-type", double.events ? "text/event-stream" : "application/json");

@@ -97,6 +97,10 @@ export class Pool implements Engine {
     }
   }
 
+  get takesSchema(): boolean {
+    return [...this.replicas].every(({ engine }) => engine.takesSchema);
+  }
+
   get repliesWhole(): boolean {
     return [...this.replicas].some(({ engine }) => engine.repliesWhole);
   }

@@ -6,6 +6,7 @@ import type { SessionRecord, SessionStore } from "../../../gateway/store/store.j
 import { chainsOf, transcriptOf } from "../../../gateway/store/transcripts.js";
 import type { Chain } from "../../../gateway/tree/chains.js";
 import { pathTo } from "../../../gateway/tree/tree.js";
+import { freeLength } from "../../../gateway/turn/tokens.js";
 import type { Turn } from "../../../gateway/turn/types.js";
 import { unifiedDiff } from "../../../runner/task/unified-diff.js";
 import type { EpisodeSummary } from "../../records/summary.js";
@@ -42,7 +43,7 @@ function turnNode(turn: Turn, chains: readonly Chain[]): TurnNode {
 
 function rowLine({ kind, branch, path, own }: Chain): RowLine {
   const end = path.at(-1);
-  const trained = [...own].reduce((sum, { replyLength }) => sum + replyLength, 0);
+  const trained = [...own].reduce((sum, turn) => sum + freeLength(turn), 0);
   return { kind, branch: branch?.reason ?? null, tokens: end ? end.promptLength + end.replyLength : 0, trained };
 }
 
@@ -112,7 +113,7 @@ export function transcriptDetail(snapshot: Snapshot, { id, row, turn }: Query<"t
     entries: transcript.entries.map(({ message, turn: own }) => ({
       message,
       turn: turnOf.get(message) ?? null,
-      trained: own !== null,
+      trained: own !== null && !own.reply.refit?.constrained,
     })),
   };
 }

@@ -1,0 +1,91 @@
+// Has the engine sample one call's tokens, and reads them as a reply.
+import type { Engine, EngineRequest } from "../engines/engine.js";
+import { Sample, type SampleResult } from "../engines/sample.js";
+import { ReplyReader } from "../model/families/reply-reader.js";
+import type { Model } from "../model/model.js";
+import type { Prompt } from "../tree/prompt.js";
+import type { ReplyStream } from "../turn/reply-stream.js";
+import type { TokenBatch } from "../turn/tokens.js";
+import type { FinishReason, Reply, TextDelta, Warning } from "../turn/types.js";
+import { generateAcrossUpdates } from "./across-updates.js";
+import { NOTHING_SAMPLED, type TokenReservation, type TurnRequest } from "./policy.js";
+
+/** A call that is ready to be sampled. */
+export interface ReplyJob {
+  readonly id: string;
+  readonly model: Model;
+  readonly engine: Engine;
+  readonly turn: TurnRequest;
+  readonly prompt: Prompt;
+  readonly maxTokens: number;
+  readonly reservation: TokenReservation;
+  readonly stream: ReplyStream;
+}
+
+export interface SampledReply extends Omit<SampleResult, "finishReason"> {
+  readonly reply: Reply;
+  readonly warnings: readonly Warning[];
+}
+
+export function readerFor(
+  { model, prompt, turn }: ReplyJob,
+  tools: readonly unknown[],
+  onDelta: (delta: TextDelta) => void,
+): ReplyReader {
+  const reading = { startsInReasoning: prompt.startsInReasoning, tools, stop: turn.call.stop };
+  const reader = new ReplyReader(model, reading, onDelta);
+  reader.force(prompt.forcedIds);
+  return reader;
+}
+
+/** An id that the model cannot have sampled shows that the engine holds another. */
+function refuseIfImpossible({ tokenizer, vocabularySize }: Model, id: number): void {
+  if (tokenizer.has(id) || id < (vocabularySize ?? 0)) return;
+  const limit = vocabularySize ? `vocab_size is ${vocabularySize}` : "no config.json gives a vocab_size";
+  throw new Error(`it sampled the id ${id}, which the tokenizer lacks, and ${limit}; does it serve that model?`);
+}
+
+/** The sink of a model call. Each token is checked, drawn from the budget, and read as text. */
+export class ReplySample extends Sample {
+  constructor(
+    protected readonly job: ReplyJob,
+    private readonly reader: ReplyReader,
+    schema?: EngineRequest["schema"],
+  ) {
+    const { turn, prompt, model, maxTokens } = job;
+    const sampling = Object.assign({}, turn.sampling, { max_tokens: maxTokens });
+    super({ sessionId: turn.sessionId, promptIds: prompt.ids, sampling, stopIds: model.stopIds, schema });
+  }
+
+  override push(batch: TokenBatch<unknown>): void {
+    const { reservation, model, stream } = this.job;
+    this.check(batch);
+    for (const [at, id] of batch.ids.entries()) {
+      if (!reservation.take()) this.cut(batch, at, "length");
+      refuseIfImpossible(model, id);
+      stream.noteProgress(1);
+      this.reader.push(id);
+      if (this.reader.stopped) this.cut(batch, at + 1, "stop");
+    }
+    this.keep(batch, batch.ids.length);
+  }
+
+  async run(): Promise<SampledReply> {
+    const { finishReason, ...result } = await this.resultOf(this.generate(), this.job.stream.signal);
+    return Object.assign(result, this.reader.end(this.job.id, finishReason));
+  }
+
+  protected generate(waitedForFrom?: number): Promise<FinishReason> {
+    const { engine, stream, turn } = this.job;
+    const isSalted = turn.prefixCache !== "flushed";
+    return generateAcrossUpdates({ engine, sample: this, stream, isSalted, waitedForFrom, ...turn.updates });
+  }
+}
+
+/** The policy's own reply, with nothing imposed on it. */
+export async function sampleFreely(job: ReplyJob, onDelta: (delta: TextDelta) => void): Promise<SampledReply> {
+  const { call } = job.turn;
+  const reader = readerFor(job, call.toolChoice === "none" ? [] : call.tools, onDelta);
+  if (job.maxTokens === 0) return { ...NOTHING_SAMPLED, ...reader.end(job.id, "length") };
+  return new ReplySample(job, reader).run();
+}
