@@ -1,53 +1,148 @@
-// The Jinja library's runtime values, which it does not export, and JSON turned into them as Python would load it.
-import { Environment } from "@huggingface/jinja";
+// Python's values. An `int` is a bigint and a `float` a number, so that `1` and `1.0` stay apart.
 import { spellingOf } from "../../../common/spellings.js";
 
-export interface Value {
-  readonly type: string;
-  readonly value: unknown;
+export type Value = null | boolean | bigint | number | string | List | Dict | Callable | Special;
+type Special = Undefined | Markup | OnePass | Namespace | Loop;
+/** A `list`, unless it says otherwise. */
+export type List = Value[] & { readonly kind?: "tuple" | "dict_keys" | "dict_values" | "dict_items" };
+export type Dict = Map<Value, Value>;
+export type Keywords = ReadonlyMap<string, Value>;
+export type Callable = (args: readonly Value[], keywords: Keywords) => Value;
+
+/** Prints as nothing, is false and empty, and fails any other use. */
+export class Undefined {
+  constructor(readonly subject: string) {}
 }
 
-/** The library's own conversion. */
-export const lift = (plain: unknown): Value => new Environment().set("value", plain);
-
-const maker = <T>(sample: unknown): ((value: T) => Value) => {
-  const Kind = lift(sample).constructor as new (value: T) => Value;
-  return (value) => new Kind(value);
-};
-export const text = maker<string>("");
-export const bool = maker<boolean>(true);
-export const list = maker<Value[]>([]);
-const dict = maker<Map<string, Value>>({});
-const integer = maker<number>(1);
-const float = maker<number>(0.5);
-
-/** Digits that a double cannot hold. */
-const bigIntegers = new WeakMap<Value, string>();
-
-export const digitsOf = (value: Value): string => bigIntegers.get(value) ?? BigInt(Number(value.value)).toString();
-export const itemsOf = (value: Value): Value[] | undefined => (Array.isArray(value.value) ? value.value : undefined);
-export const membersOf = (value: Value): Map<string, Value> | undefined =>
-  value.value instanceof Map ? value.value : undefined;
-
-function fromNumber(number: number, spelled = String(number)): Value {
-  if (/[.eE]/.test(spelled) || spelled.endsWith("Infinity")) return float(number);
-  const value = integer(number);
-  bigIntegers.set(value, BigInt(spelled).toString());
-  return value;
+/** A string marked `safe`. Adding other text to it escapes that as HTML, even with escaping off. */
+export class Markup {
+  constructor(readonly text: string) {}
 }
 
-/** `shield` is applied to each string and key. */
+/** What `map`, `select` and the like give. It is true even when empty, has no length, and is read once. */
+export class OnePass {
+  constructor(readonly unread: Value[]) {}
+}
+
+export class Namespace {
+  constructor(readonly attributes: Dict) {}
+}
+
+export class Loop {
+  constructor(
+    readonly items: readonly Value[],
+    readonly index: number,
+  ) {}
+}
+
+export const NO_KEYWORDS: Keywords = new Map();
+
+export const ofKind = (kind: List["kind"], items: Value[]): List => (kind ? Object.assign(items, { kind }) : items);
+export const tuple = (...items: Value[]): List => ofKind("tuple", items);
+export const isView = (list: List): boolean => list.kind !== undefined && list.kind !== "tuple";
+export const pairsOf = (dict: Dict): List[] => [...dict].map((pair) => ofKind("tuple", pair));
+export const unmarked = (value: Value): Value => (value instanceof Markup ? value.text : value);
+
+const TYPE_NAMES: Readonly<Record<string, string>> = { boolean: "bool", bigint: "int", number: "float", string: "str" };
+
+export function typeName(value: Value): string {
+  if (value === null) return "None";
+  if (Array.isArray(value)) return value.kind ?? "list";
+  if (value instanceof Map) return "dict";
+  return typeof value === "object" ? value.constructor.name : (TYPE_NAMES[typeof value] ?? "function");
+}
+
+/** `action` is a verb, such as "add". */
+export function cannot(action: string, ...values: Value[]): never {
+  const missing = values.find((value) => value instanceof Undefined);
+  throw new Error(
+    missing ? `${missing.subject} is undefined` : `cannot ${action} ${values.map(typeName).join(" and ")}`,
+  );
+}
+
+export function asText(value: Value): string {
+  const text = unmarked(value);
+  return typeof text === "string" ? text : cannot("take text from", value);
+}
+
+export const asIndex = (value: Value): number =>
+  typeof value === "bigint" || typeof value === "boolean" ? Number(value) : cannot("count with", value);
+
+export const numberOf = (value: Value): bigint | number | undefined =>
+  typeof value === "boolean"
+    ? BigInt(value)
+    : typeof value === "bigint" || typeof value === "number"
+      ? value
+      : undefined;
+
+/** Python counts code points. */
+export const charactersOf = (text: string): string | string[] => (/[\ud800-\udbff]/.test(text) ? [...text] : text);
+
+export function isTrue(value: Value): boolean {
+  if (typeof value !== "object" || value === null) return Boolean(value) || Number.isNaN(value);
+  if (Array.isArray(value)) return value.length > 0;
+  if (value instanceof Map) return value.size > 0;
+  return value instanceof Markup ? value.text !== "" : !(value instanceof Undefined);
+}
+
+export function itemsOf(value: Value): readonly Value[] {
+  if (Array.isArray(value)) return value;
+  if (value instanceof Map) return [...value.keys()];
+  if (value instanceof OnePass) return value.unread.splice(0);
+  if (value instanceof Undefined) return [];
+  const text = unmarked(value);
+  return typeof text === "string" ? [...text] : cannot("loop over", value);
+}
+
+export function lengthOf(value: Value): number {
+  const plain = unmarked(value);
+  if (typeof plain === "string") return charactersOf(plain).length;
+  if (Array.isArray(plain)) return plain.length;
+  if (plain instanceof Map) return plain.size;
+  return plain instanceof Undefined ? 0 : cannot("measure", plain);
+}
+
+export function dictOf(pairs: Iterable<readonly Value[]>): Dict {
+  const dict: Dict = new Map();
+  for (const [key = null, member = null] of pairs) {
+    const plain = unmarked(key);
+    dict.set(typeof plain === "object" && plain !== null ? cannot("make a key of", key) : plain, member);
+  }
+  return dict;
+}
+
+/** A function that takes these parameters by position or by keyword. */
+export function taking(names: readonly string[], body: (...values: Value[]) => Value): Callable {
+  return (args, keywords) => {
+    if (args.length > names.length) throw new Error(`more arguments than (${names.join(", ")}) are not supported`);
+    if (keywords.size === 0) return body(...args);
+    const values = [...args];
+    for (const [name, value] of keywords) {
+      if (!names.includes(name)) throw new Error(`the argument ${name} is not supported`);
+      values[names.indexOf(name)] = value;
+    }
+    return body(...values);
+  };
+}
+
+/** JSON as Python would load it. `shield` is applied to each string and key. */
 export function fromJson(plain: unknown, shield: (text: string) => string, spelled?: string): Value {
-  if (typeof plain === "string") return text(shield(plain));
-  if (typeof plain === "number") return fromNumber(plain, spelled);
-  if (typeof plain !== "object" || plain === null) return lift(plain);
+  if (typeof plain === "string") return shield(plain);
+  if (typeof plain === "boolean") return plain;
+  if (typeof plain === "number") return /^-?\d+$/.test(spelled ?? String(plain)) ? BigInt(spelled ?? plain) : plain;
+  if (plain instanceof Shielded) return plain.text;
+  if (typeof plain !== "object" || plain === null) return null;
   const spelling = spellingOf(plain);
-  const convert = (member: unknown, key: string | number): Value =>
-    fromJson(member, shield, spelling?.numbers.get(String(key)));
-  if (Array.isArray(plain)) return list(plain.map(convert));
-  const entries = Object.entries(plain);
-  if (!spelling) return dict(new Map(entries.map(([key, member]) => [shield(key), fromJson(member, shield)])));
-  const members = new Map(entries);
-  const keys = new Set([...(spelling.keys ?? []), ...members.keys()].filter((key) => members.has(key)));
-  return dict(new Map([...keys].map((key) => [shield(key), convert(members.get(key), key)])));
+  if (Array.isArray(plain)) return plain.map((item, at) => fromJson(item, shield, spelling?.numbers.get(String(at))));
+  const dict: Dict = new Map();
+  for (const key of spelling ? new Set([...spelling.keys, ...Object.keys(plain)]) : Object.keys(plain)) {
+    const member: unknown = Object.hasOwn(plain, key) ? Reflect.get(plain, key) : undefined;
+    if (member !== undefined) dict.set(shield(key), fromJson(member, shield, spelling?.numbers.get(key)));
+  }
+  return dict;
+}
+
+/** Text in which what came from outside is shielded already, so that any control token left in it is ours. */
+export class Shielded {
+  constructor(readonly text: string) {}
 }

@@ -5,7 +5,7 @@ import { loadModel } from "../../../gateway/model/model.js";
 import { roundTrip } from "../../../gateway/model/round-trip.js";
 import { ok, post, startSession, system, user } from "../../support/gateway.js";
 import { scratch } from "../../support/scratch.js";
-import { DOWNLOADS, python, TOOLS_JSON, withTools } from "./support.js";
+import { DOWNLOADS, python, TEMPLATES, TOOLS_JSON, withTools } from "./support.js";
 
 const SETTINGS = { reasoningHistory: "keep", specialTokens: "text" };
 const ENDINGS = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
@@ -249,7 +249,7 @@ const CASES = [
 
 async function build({ template, tokens: name }) {
   const folder = scratch();
-  await python("build", { folder, ...TOKENS[name], template: `${DOWNLOADS}/${template}.jinja` });
+  await python("build", { folder, ...TOKENS[name], template: TEMPLATES.find(({ name }) => name === template).path });
   return folder;
 }
 

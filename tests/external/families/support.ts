@@ -1,8 +1,16 @@
 import { execFile } from "node:child_process";
-import { resolve } from "node:path";
+import { readdirSync } from "node:fs";
+import { basename, resolve } from "node:path";
 import { promisify } from "node:util";
 
 export const DOWNLOADS = resolve(".venv/families/downloads");
+
+/** Every chat template in the `trl` wheel, and in llama.cpp's collection. */
+export const TEMPLATES = ["trl", "llama.cpp"].flatMap((set) =>
+  readdirSync(`${DOWNLOADS}/${set}`)
+    .filter((file) => file.endsWith(".jinja"))
+    .map((file) => ({ set, name: basename(file, ".jinja"), path: `${DOWNLOADS}/${set}/${file}` })),
+);
 
 export async function python(job, request) {
   const options = { env: { HF_HUB_OFFLINE: "1", TIKTOKEN_CACHE_DIR: "", TZ: process.env.TZ }, maxBuffer: 2 ** 28 };

@@ -1,67 +1,37 @@
 // Our Jinja against Python's, on every template that was downloaded.
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { parseObjectExactly } from "../../../common/spellings.js";
 import { compileJinja } from "../../../gateway/model/jinja/jinja.js";
-import { DOWNLOADS, python, withTools } from "./support.js";
+import { CONTEXTS } from "./conversations.js";
+import { python, TEMPLATES } from "./support.js";
 
-const user = (content) => ({ role: "user", content });
-const call = (id, args) => ({ id, type: "function", function: { name: "ls", arguments: args } });
-const common = { bos_token: "<s>", eos_token: "</s>", add_generation_prompt: true, documents: null };
-const opening = [{ role: "system", content: " Be brief.\n" }, user("\ufeffList é.\x85 ")];
-const calling = (...calls) => [
-  { role: "assistant", content: "", reasoning_content: "\n  Hm.\n", thinking: "\n  Hm.\n", tool_calls: calls },
-  ...calls.map(({ id }) => ({ role: "tool", tool_call_id: id, content: 'a "b"\n' })),
-];
-const first = call("abcdefghi", { path: "src", all: true, skip: ["x", null], depth: 1.5, more: { a: false } });
+/** Python ran a moment earlier. */
+const timeless = (text) => text?.replace(/\d\d:\d\d(:\d\d)?/g, "TIME") ?? null;
 
-const CONTEXTS = [
-  withTools({ ...common, messages: [user("Hi")] }, "null"),
-  withTools(
-    {
-      ...common,
-      messages: [...opening, { role: "assistant", content: "<think>\na\n</think>\n\n b" }, user("On.")],
-      enable_thinking: false,
-    },
-    "null",
-  ),
-  withTools({ ...common, messages: opening }),
-  withTools({
-    ...common,
-    messages: [...opening, ...calling(first), { role: "assistant", content: "Done." }, user("On.")],
-  }),
-  withTools({ ...common, messages: [...opening, ...calling(first, call("123456789", {}))] }),
-];
-
-/** Each uses a Jinja feature that we refuse. None is of a family that we claim. */
-const UNSUPPORTED =
-  /^(ByteDance-Seed|GigaChat3|IFM-K2|deepseekv4_1|idefics|llava|meetkai|muse.spark|openbmb|smolvlm|tencent-Hy3)/;
-
-test("fault 4: a template gives the text that transformers gives, or fails loudly", async () => {
-  const names = readdirSync(DOWNLOADS).filter((name) => name.endsWith(".jinja") && !name.includes("_training"));
-  const expected = await python("texts", {
-    templates: names.map((name) => `${DOWNLOADS}/${name}`),
-    contexts: CONTEXTS,
-  });
-  const refused = new Map();
-  let equal = 0;
-  for (const [at, name] of names.entries())
-    for (const [which, context] of CONTEXTS.entries()) {
-      if (expected[at][which] === null) continue;
-      let text = "";
-      try {
-        const render = compileJinja(readFileSync(`${DOWNLOADS}/${name}`, "utf8").replaceAll("\r\n", "\n"));
-        text = render({ given: parseObjectExactly(context), shield: (each) => each, own: {}, now: new Date() });
-      } catch (error) {
-        refused.set(name, error.message);
-        continue;
+test.for(["trl", "llama.cpp"])(
+  "%s: a template gives the text of transformers, and fails where that does",
+  async (set) => {
+    const templates = TEMPLATES.filter((each) => each.set === set);
+    const expected = await python("texts", {
+      templates: templates.map(({ path }) => path),
+      contexts: Object.values(CONTEXTS),
+    });
+    for (const [at, { name, path }] of templates.entries()) {
+      const render = compileJinja(readFileSync(path, "utf8"));
+      for (const [which, [conversation, context]] of Object.entries(CONTEXTS).entries()) {
+        const ours = () => render({ given: parseObjectExactly(context), shield: String, own: {}, now: new Date() });
+        const [theirs, label] = [expected[at][which], `${name}: ${conversation}`];
+        if (theirs === null) expect.soft(ours, label).toThrow();
+        else expect.soft(timeless(ours()), label).toBe(timeless(theirs));
       }
-      // Python ran a moment earlier.
-      const timeless = (each) => each.replace(/\d\d:\d\d(:\d\d)?/g, "TIME");
-      expect.soft(timeless(text), `${name}, conversation ${which}`).toBe(timeless(expected[at][which]));
-      equal++;
     }
-  console.log(`${names.length} templates: ${equal} renderings compared, and ${refused.size} templates refused`);
-  expect([...refused].filter(([name]) => !UNSUPPORTED.test(name))).toEqual([]);
-  expect(equal).toBeGreaterThan(3 * names.length);
-});
+    const rendered = expected.flat().filter((text) => text !== null).length;
+    const never = templates.filter((_, at) => expected[at].every((text) => text === null)).map(({ name }) => name);
+    console.log(
+      `${set}: ${templates.length} templates, ${rendered} renderings, ${expected.flat().length - rendered} refusals.`,
+      `transformers renders nothing with: ${never.join(", ") || "none"}`,
+    );
+    expect(rendered).toBeGreaterThan((templates.length * Object.keys(CONTEXTS).length) / 2);
+  },
+);
