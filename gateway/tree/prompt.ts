@@ -4,7 +4,7 @@ import { placePrefill } from "../model/prefill.js";
 import type { Following } from "../model/seam.js";
 import { inCallOrder } from "../turn/messages.js";
 import type { Branch, Message, ModelCall, ToolChoice, Turn } from "../turn/types.js";
-import { withFormatNote } from "./format-note.js";
+import { withNotes } from "./notes.js";
 import { type Placement, pathTo } from "./tree.js";
 
 /** Agents recognise this exact wording, and compact their history when they see it. */
@@ -121,19 +121,17 @@ export class PromptBuilder {
   private async context(call: ModelCall, placement: Placement, turns: readonly Turn[], suffix = ""): Promise<Context> {
     const { template, tokenizer, reasoningHistory } = this.model;
     const { parent, added, keys } = placement;
-    const noted = (messages: Message[]): Message[] =>
-      call.outputFormat ? withFormatNote(messages, call.outputFormat, call.tools.length > 0) : messages;
     const whole = async (branch: Branch | null): Promise<Context> => {
       call.keepJsonSpelling?.();
-      const text = template.render({ ...call, messages: noted(withModelIds(call.messages, turns)) }, this.date);
+      const messages = withNotes(withModelIds(call.messages, turns), call, keys, {});
+      const text = template.render({ ...call, messages }, this.date);
       return { parent: null, branch, earlier: [], contextIds: await this.encode(text + suffix, 0) };
     };
     if (!parent) return whole(null);
 
     const system = call.messages.find(({ role }) => role === "system");
     // The calls stand as we sampled them, however they were echoed.
-    const ordered = inCallOrder(added, parent.reply);
-    const messages = keys.outputFormat === parent.keys.outputFormat ? ordered : noted(ordered);
+    const messages = withNotes(inCallOrder(added, parent.reply), call, keys, parent.keys);
     const contextIds = await this.seamAfter(parent, { system, ...call, messages }, suffix);
     if (!contextIds)
       return whole({
