@@ -3,6 +3,9 @@ import type { ApiError, ErrorBody } from "../../common/http/errors.js";
 import type { Message, ModelCall, Reply, ReplyStart, TextDelta, Turn } from "../turn/types.js";
 import type { TokenFields } from "./token-fields.js";
 
+/** What a dialect needs of a turn. */
+export type Ended = Pick<Turn, "reply" | "promptLength" | "replyLength">;
+
 /** Writes one streamed reply. Each method gives text that is ready for the wire. */
 export interface StreamWriter {
   /** Server-sent events, unless it is set. */
@@ -27,7 +30,8 @@ export interface DialectRequest {
 
 /** The session's replies, for a request that names one in place of repeating it. */
 export interface Recall {
-  reply(id: string): Reply | undefined;
+  /** By their ids. */
+  replies(): ReadonlyMap<string, Reply>;
   /** The conversation that ends with the reply, without its `instructions`. */
   conversation(replyId: string): readonly Message[] | undefined;
 }

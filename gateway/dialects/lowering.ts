@@ -1,6 +1,7 @@
 // What every dialect does alike on the way to the one message form.
 import { z } from "zod";
 import { ApiError } from "../../common/http/errors.js";
+import { isRecord } from "../../common/json.js";
 import { inCallOrder } from "../turn/messages.js";
 import type { AssistantMessage, Message, ModelCall, ToolChoice, Warning } from "../turn/types.js";
 import type { Json } from "./wire.js";
@@ -30,6 +31,22 @@ export const stopSchema = z.preprocess(
   z.array(z.string().min(1).max(1000)).max(64),
 );
 
+/** A field that is refused when it is set, unless to the value that asks for nothing. */
+export const unsupported = (reason: string, harmless: boolean | null = null): z.ZodType =>
+  z.literal(harmless, `is not supported; ${reason}`).nullish();
+
+type Members = readonly [z.core.$ZodTypeDiscriminable, ...z.core.$ZodTypeDiscriminable[]];
+
+/** A union that refuses any other `type` by its name, and says why. */
+export function byType<M extends Members>(members: M, reason: (type: string) => string): z.ZodDiscriminatedUnion<M> {
+  return z.discriminatedUnion("type", members, {
+    error({ input }) {
+      const type = isRecord(input) && input.type;
+      return typeof type === "string" ? `${type.slice(0, 100)} is not supported; ${reason(type)}` : undefined;
+    },
+  });
+}
+
 export const invalid = (message: string): ApiError => new ApiError("invalid_request", message);
 
 const NO_REPLY: AssistantMessage = { role: "assistant", content: "", reasoning: "", toolCalls: [] };
@@ -52,10 +69,31 @@ export function addToReply(
   });
 }
 
+export function canContinue(messages: readonly Message[]): boolean {
+  const last = messages.at(-1);
+  return last?.role === "assistant" && last.toolCalls.length === 0;
+}
+
+/** Takes off the last message, which the reply is to continue. */
+export function splitPrefill(
+  messages: readonly Message[],
+  lowering: Lowering,
+): Pick<CallParts, "messages" | "prefill"> {
+  if (!canContinue(messages))
+    throw invalid("only a last message from the assistant, with no tool calls, can be continued");
+  const last = messages.at(-1) as AssistantMessage;
+  if (last.reasoning) lowering.ignore("the reasoning of a prefilled reply");
+  return { messages: messages.slice(0, -1), prefill: last.content || undefined };
+}
+
 export interface FunctionTool {
   readonly type: "function";
   readonly function: { readonly name: string };
 }
+
+/** The model knows no namespaces. */
+export const flatName = (name: string, namespace?: string | null): string =>
+  namespace ? `${namespace}__${name}` : name;
 
 export function functionTool(name: string, description: string | null | undefined, parameters: unknown): FunctionTool {
   const definition = { name, ...(description != null && { description }), ...(parameters != null && { parameters }) };
@@ -87,7 +125,16 @@ function withResultsInOrder(messages: readonly Message[]): readonly Message[] {
   });
 }
 
-type Optional = "templateArgs" | "stop" | "instructionsLength" | "outputFormat" | "prefill" | "reasoningEffort";
+type Optional =
+  | "templateArgs"
+  | "stop"
+  | "instructionsLength"
+  | "outputFormat"
+  | "prefill"
+  | "reasoningEffort"
+  | "allowedTools"
+  | "singleCall"
+  | "addedTools";
 
 export interface CallParts extends Partial<Pick<ModelCall, Optional>> {
   readonly model: string | null | undefined;
@@ -95,6 +142,19 @@ export interface CallParts extends Partial<Pick<ModelCall, Optional>> {
   readonly tools: readonly FunctionTool[];
   readonly toolChoice: ToolChoice;
   readonly maxTokens: number | null | undefined;
+}
+
+/** A choice that leaves one tool, or none, is put in the form that the prompt can force. */
+function lowerChoice({ tools, toolChoice, allowedTools }: CallParts): Pick<ModelCall, "toolChoice" | "allowedTools"> {
+  const names = new Set(tools.map((tool) => tool.function.name));
+  const allowed = [...new Set(typeof toolChoice === "object" ? [toolChoice.name] : (allowedTools ?? names))];
+  const [name] = allowed;
+  if (allowed.some((each) => !names.has(each)) || (toolChoice === "required" && name === undefined))
+    throw invalid("tool_choice: it asks for a tool that is not in tools");
+  if (!allowedTools || allowed.length === names.size) return { toolChoice, allowedTools: undefined };
+  if (name === undefined) return { toolChoice: "none", allowedTools: undefined };
+  if (toolChoice === "required" && allowed.length === 1) return { toolChoice: { name }, allowedTools: allowed };
+  return { toolChoice, allowedTools: allowed };
 }
 
 /** Collects what a request asks for and does not get, so that nothing is dropped silently. */
@@ -128,30 +188,27 @@ export class Lowering {
   /** Accounts for each field that is set and not honoured. */
   account(fields: object | null | undefined, honoured: readonly string[], prefix = ""): void {
     for (const [field, value] of Object.entries(fields ?? {})) {
-      if (value === null || value === undefined || honoured.includes(field)) continue;
+      if (value == null || honoured.includes(field) || (Array.isArray(value) && value.length === 0)) continue;
       const name = field.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
       if (SAMPLING_FIELDS.has(name)) this.askedSampling[name] = value;
       else this.ignore(prefix + field);
     }
   }
 
-  finish({ model, messages, tools, toolChoice, maxTokens, ...optional }: CallParts): ModelCall {
+  finish(parts: CallParts): ModelCall {
+    const { model, messages, maxTokens, ...others } = parts;
     if (messages.length === 0) throw invalid("the request holds no message");
-    if (messages.at(-1)?.role === "assistant")
+    if (messages.at(-1)?.role === "assistant" && !("prefill" in parts))
       this.ignore("a prefilled reply, which is closed before a new one starts");
-    const named = (name: string): boolean => tools.some((tool) => tool.function.name === name);
-    if (typeof toolChoice === "object" ? !named(toolChoice.name) : toolChoice === "required" && tools.length === 0)
-      throw invalid("tool_choice: it asks for a tool that is not in tools");
     return {
       model: model ?? "policy",
       messages: withResultsInOrder(withOneSystemMessage(messages)),
-      tools,
-      toolChoice,
       maxTokens: maxTokens ?? null,
       templateArgs: {},
       stop: [],
       instructionsLength: 0,
-      ...optional,
+      ...others,
+      ...lowerChoice(parts),
       label: null,
       askedSampling: this.askedSampling,
       omitted: this.omitted,

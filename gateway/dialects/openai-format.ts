@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { isRecord } from "../../common/json.js";
 import type { OutputFormat } from "../turn/types.js";
+import { byType } from "./lowering.js";
 import type { Json } from "./wire.js";
 
 /** Not copied, so that it is shown as it was sent. */
@@ -13,19 +14,16 @@ const described = z.object({
   schema: jsonSchema.nullish(),
 });
 const plain = z.object({ type: z.enum(["text", "json_object"]) });
-const ONLY_JSON = "must be text, json_object or json_schema";
+const onlyJson = (): string => "use text, json_object or json_schema";
 
 /** Of Responses. */
-export const textFormatSchema = z.discriminatedUnion(
-  "type",
-  [plain, described.extend({ type: z.literal("json_schema") })],
-  ONLY_JSON,
-);
+export const textFormatSchema = byType([plain, described.extend({ type: z.literal("json_schema") })], onlyJson);
 
 /** Of Chat Completions, which nests the schema. */
-export const responseFormatSchema = z
-  .discriminatedUnion("type", [plain, z.object({ type: z.literal("json_schema"), json_schema: described })], ONLY_JSON)
-  .transform((format) => ("json_schema" in format ? { type: format.type, ...format.json_schema } : format));
+export const responseFormatSchema = byType(
+  [plain, z.object({ type: z.literal("json_schema"), json_schema: described })],
+  onlyJson,
+).transform((format) => ("json_schema" in format ? { type: format.type, ...format.json_schema } : format));
 
 export function outputFormatOf(format: z.output<typeof textFormatSchema> | null | undefined): OutputFormat | undefined {
   if (!format || format.type === "text") return undefined;

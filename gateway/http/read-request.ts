@@ -31,9 +31,9 @@ function parse({ record }: Session, bytes: Buffer, cache: RequestCache | undefin
 function recallOf(session: Session): Recall {
   let replies: ReadonlyMap<string, Reply> | undefined;
   return {
-    reply(id) {
+    replies() {
       replies ??= session.replies();
-      return replies.get(id);
+      return replies;
     },
     conversation: (replyId) => session.recall(replyId),
   };

@@ -1,29 +1,42 @@
 // Lowers a Chat Completions request to the one message form.
 import { z } from "zod";
 import { type Validate, validate } from "../../../common/http/body.js";
-import { isRecord } from "../../../common/json.js";
-import type { Message, ModelCall } from "../../turn/types.js";
-import { type FunctionTool, historySchema, Lowering, listOrText, stopSchema } from "../lowering.js";
+import { isRecord, orDefault } from "../../../common/json.js";
+import type { Message, ModelCall, ToolCall } from "../../turn/types.js";
+import { byType, historySchema, Lowering, listOrText, splitPrefill, stopSchema, unsupported } from "../lowering.js";
 import { outputFormatOf, responseFormatSchema } from "../openai-format.js";
+import { customArguments } from "../openai-tools.js";
+import { serverFields, serverOutputFormat } from "./server-fields.js";
+import { lowerTools, toolFields } from "./tools.js";
 
 const MEDIA = { image_url: "image", input_audio: "audio", video_url: "video", file: "file" } as const;
 
-const part = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("text"), text: z.string() }),
-  z.object({ type: z.literal("refusal"), refusal: z.string() }),
-  z.object({ type: z.enum(["image_url", "input_audio", "video_url", "file"]) }),
-]);
+const part = byType(
+  [
+    z.object({ type: z.literal("text"), text: z.string() }),
+    z.object({ type: z.literal("refusal"), refusal: z.string() }),
+    z.object({ type: z.enum(["image_url", "input_audio", "video_url", "file"]) }),
+  ],
+  () => "the model reads only text",
+);
 const content = listOrText(part, (text) => ({ type: "text", text }));
 const name = z
   .string()
   .nullish()
   .transform((value) => value ?? undefined);
 const callArguments = z.preprocess((value) => (isRecord(value) ? JSON.stringify(value) : value), z.string());
-const legacy = z.null("is not supported; use tools and tool_calls").optional();
+const functionCall = z.object({ name: z.string(), arguments: callArguments });
+/** Calls and results that have none are paired by their places. */
+const callId = orDefault(z.string(), "");
+
+const toolCall = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("function").nullish(), id: callId, function: functionCall }),
+  z.object({ type: z.literal("custom"), id: callId, custom: z.object({ name: z.string(), input: z.string() }) }),
+]);
 
 const messageSchema = z.discriminatedUnion("role", [
   z.object({ role: z.enum(["system", "developer", "user"]), content, name }),
-  z.object({ role: z.literal("tool"), content, name, tool_call_id: z.string() }),
+  z.object({ role: z.enum(["tool", "function"]), content, name, tool_call_id: callId }),
   z.object({
     role: z.literal("assistant"),
     content,
@@ -32,36 +45,35 @@ const messageSchema = z.discriminatedUnion("role", [
     name,
     refusal: z.unknown().optional(),
     audio: z.unknown().optional(),
-    function_call: legacy,
-    tool_calls: z
-      .array(z.object({ id: z.string(), function: z.object({ name: z.string(), arguments: callArguments }) }))
-      .nullish(),
+    function_call: functionCall.nullish(),
+    tool_calls: z.array(toolCall).nullish(),
+    /** As Mistral and DeepSeek, and as Moonshot, mark a prefill. */
+    prefix: z.boolean().nullish(),
+    partial: z.boolean().nullish(),
   }),
 ]);
 
-const namedFunction = z.object({
-  type: z.literal("function"),
-  function: z.object({ name: z.string().min(1), strict: z.unknown().optional() }),
-});
-
-const requestSchema = z.object({
+const requestSchema = serverFields.extend({
   model: z.string().nullish(),
   messages: historySchema,
-  tools: z.array(namedFunction).nullish(),
-  functions: legacy,
-  tool_choice: z.union([z.enum(["auto", "none", "required"]), namedFunction]).nullish(),
-  parallel_tool_calls: z.boolean().nullish(),
-  chat_template_kwargs: z.record(z.string(), z.unknown()).nullish(),
+  ...toolFields.shape,
   max_tokens: z.int().positive().nullish(),
   max_completion_tokens: z.int().positive().nullish(),
   response_format: responseFormatSchema.nullish(),
   reasoning_effort: z.string().nullish(),
+  modalities: z.array(z.literal("text", "audio is not supported; the model writes only text")).nullish(),
+  audio: unsupported("the model writes only text"),
   stop: stopSchema,
   n: z.literal(1, "must be 1; send one request for each sample").nullish(),
   stream: z.boolean().nullish(),
   stream_options: z.object({ include_usage: z.boolean().nullish() }).nullish(),
 });
-type ChatRequest = z.output<typeof requestSchema>;
+export type ChatRequest = z.output<typeof requestSchema>;
+
+function toCall(call: z.output<typeof toolCall>): ToolCall {
+  if (call.type !== "custom") return { id: call.id, ...call.function };
+  return { id: call.id, name: call.custom.name, arguments: customArguments(call.custom.input) };
+}
 
 function toMessage(message: z.output<typeof messageSchema>, lowering: Lowering): Message {
   const textOf = (each: z.output<typeof part>): string => {
@@ -71,10 +83,12 @@ function toMessage(message: z.output<typeof messageSchema>, lowering: Lowering):
   const content = message.content.map(textOf).join("\n");
   switch (message.role) {
     case "tool":
+    case "function":
       return { role: "tool", content, name: message.name, toolCallId: message.tool_call_id };
     case "assistant": {
       lowering.account({ name: message.name, refusal: message.refusal, audio: message.audio }, [], "assistant.");
-      const toolCalls = (message.tool_calls ?? []).map((call) => ({ id: call.id, ...call.function }));
+      const toolCalls = (message.tool_calls ?? []).map(toCall);
+      if (message.function_call && toolCalls.length === 0) toolCalls.push({ id: "", ...message.function_call });
       return { role: "assistant", content, reasoning: message.reasoning_content ?? message.reasoning ?? "", toolCalls };
     }
     case "user":
@@ -86,23 +100,26 @@ function toMessage(message: z.output<typeof messageSchema>, lowering: Lowering):
 
 export function readChatRequest(body: unknown, checkItem: Validate): { request: ChatRequest; call: ModelCall } {
   const request = validate(requestSchema, body);
-  const raw = body as { tools?: (FunctionTool & { cache_control?: unknown })[] | null };
   const lowering = new Lowering();
-  lowering.account(raw, Object.keys(requestSchema.shape));
-  if (request.parallel_tool_calls === false) lowering.ignore("parallel_tool_calls");
-  if (request.tools?.some((tool) => tool.function.strict === true)) lowering.ignore("tools[].strict");
+  lowering.account(body as object, Object.keys(requestSchema.shape));
+  lowering.account(request.structured_outputs, ["json", "json_object", "choice"], "structured_outputs.");
 
-  const choice = request.tool_choice ?? "auto";
+  const history = request.messages.map((item, at) => checkItem(messageSchema, item, ["messages", at]));
+  const messages = history.map((message) => toMessage(message, lowering));
+  const last = history.at(-1);
+  const isMarked = last?.role === "assistant" && (last.prefix || last.partial);
+  const isContinued = isMarked || request.continue_final_message || request.add_generation_prompt === false;
+  const { documents } = request;
+  const templateArgs = request.chat_template_kwargs ?? {};
+
   const call = lowering.finish({
     model: request.model,
-    messages: request.messages.map((item, at) => toMessage(checkItem(messageSchema, item, ["messages", at]), lowering)),
-    // As sent, not as parsed: the template prints every key, in order.
-    tools: (raw.tools ?? []).map(({ cache_control: _moves, ...tool }) => tool),
-    templateArgs: request.chat_template_kwargs ?? {},
-    toolChoice: typeof choice === "string" ? choice : { name: choice.function.name },
+    ...(isContinued ? splitPrefill(messages, lowering) : { messages }),
+    ...lowerTools(request, body, lowering),
+    templateArgs: documents ? { documents, ...templateArgs } : templateArgs,
     maxTokens: request.max_completion_tokens ?? request.max_tokens,
     stop: request.stop,
-    outputFormat: outputFormatOf(request.response_format),
+    outputFormat: outputFormatOf(request.response_format) ?? serverOutputFormat(request),
     reasoningEffort: request.reasoning_effort ?? undefined,
   });
   return { request, call };

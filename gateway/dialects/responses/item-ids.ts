@@ -5,7 +5,7 @@ import type { Recall } from "../dialect.js";
 /** `at` counts the reply's calls, or its items with this prefix. */
 export const itemId = (prefix: string, replyId: string, at: number): string => `${prefix}_${replyId}_${at}`;
 
-const ITEM_ID = /^(msg|rs|fc|ctc|sh|lsh|apc)_([0-9a-f]{32})_(0|[1-9]\d*)$/;
+const ITEM_ID = /^([a-z]+)_([0-9a-f]{32})_(0|[1-9]\d*)$/;
 
 export const replyIdOf = (id: string | null | undefined): string | undefined => id?.match(ITEM_ID)?.[2];
 
@@ -14,7 +14,7 @@ export const TEXT_PREFIX = { text: "msg", reasoning: "rs" };
 /** The part of a reply that an item held. */
 export function recallItem(id: string, recall: Recall): Partial<AssistantMessage> | undefined {
   const [, prefix, replyId = "", place] = id.match(ITEM_ID) ?? [];
-  const reply = recall.reply(replyId);
+  const reply = recall.replies().get(replyId);
   if (!reply) return undefined;
   const at = Number(place);
   // A stream in which text and reasoning take turns has several items of each. They are stored joined, under the first.

@@ -1,122 +1,55 @@
 // Lowers an OpenAI Responses request to the one message form.
 import { z } from "zod";
 import { type Validate, validate } from "../../../common/http/body.js";
-import { isRecord } from "../../../common/json.js";
 import type { Message, ModelCall } from "../../turn/types.js";
 import type { Recall } from "../dialect.js";
-import { addToReply, invalid, Lowering, listOrText } from "../lowering.js";
-import { outputFormatOf, textFormatSchema } from "../openai-format.js";
-import { recallItem, replyIdOf } from "./item-ids.js";
-import { anyToolSchema, customArguments, flatName, ToolSet } from "./tools.js";
+import { invalid, Lowering, listOrText, unsupported } from "../lowering.js";
+import { outputFormatOf } from "../openai-format.js";
+import { InputReader, itemSchema, type Settings, settingsSchema } from "./items.js";
+import { type AnyTool, anyToolSchema, choiceSchema, ToolSet } from "./tools.js";
 
 export const RESPONSE_ID_PREFIX = "resp_";
-const MEDIA = { input_image: "image", input_audio: "audio", input_file: "file" } as const;
 
-const part = z.discriminatedUnion("type", [
-  z.object({ type: z.enum(["input_text", "output_text", "text", "reasoning_text", "summary_text"]), text: z.string() }),
-  z.object({ type: z.literal("refusal"), refusal: z.string() }),
-  z.object({ type: z.enum(["input_image", "input_audio", "input_file"]) }),
-]);
-const parts = listOrText(part, (text) => ({ type: "text", text }));
-const id = z.string().nullish();
-const called = { id, call_id: z.string(), name: z.string(), namespace: z.string().nullish() };
-
-const itemSchema = z.preprocess(
-  (item) =>
-    isRecord(item) && item.type == null
-      ? { ...item, type: "role" in item || !item.id ? "message" : "item_reference" }
-      : item,
-  z.discriminatedUnion("type", [
-    z.object({ type: z.literal("item_reference"), id: z.string() }),
-    z.object({
-      type: z.literal("message"),
-      id,
-      role: z.enum(["system", "developer", "user", "assistant"]),
-      content: parts,
-    }),
-    z.object({
-      type: z.literal("reasoning"),
-      id,
-      encrypted_content: z.string().nullish(),
-      content: parts,
-      summary: parts,
-    }),
-    z.object({ type: z.literal("function_call"), ...called, arguments: z.string() }),
-    z.object({ type: z.literal("custom_tool_call"), ...called, input: z.string() }),
-    z.object({ type: z.enum(["function_call_output", "custom_tool_call_output"]), call_id: z.string(), output: parts }),
-  ]),
-);
-
-const elsewhere = (instead: string): z.ZodType => z.null(`is not supported; ${instead}`).optional();
-
-const requestSchema = z.object({
+const requestSchema = settingsSchema.extend({
   model: z.string().nullish(),
   instructions: z.string().nullish(),
   input: listOrText(z.unknown(), (content) => ({ role: "user", content })),
   previous_response_id: z.string().nullish(),
-  conversation: elsewhere("use previous_response_id"),
-  prompt: elsewhere("send its text"),
-  background: z.literal(false, "is not supported").nullish(),
+  conversation: unsupported("use previous_response_id"),
+  prompt: unsupported("send its text"),
+  background: unsupported("wait for the reply, or stream it", false),
   tools: z.array(anyToolSchema).nullish(),
-  tool_choice: z
-    .union(
-      [
-        z.enum(["auto", "none", "required"]),
-        z.object({ type: z.enum(["function", "custom"]), name: z.string(), namespace: z.string().nullish() }),
-      ],
-      "must be auto, none, required, or one function or custom tool",
-    )
-    .nullish(),
+  tool_choice: choiceSchema,
   parallel_tool_calls: z.boolean().nullish(),
   max_output_tokens: z.int().positive().nullish(),
-  reasoning: z.looseObject({ effort: z.string().nullish() }).nullish(),
-  text: z.looseObject({ format: textFormatSchema.nullish() }).nullish(),
-  /** Every reply can be continued, whatever this says. */
+  prompt_cache_options: z.looseObject({ prewarm: z.boolean().nullish() }).nullish(),
   store: z.boolean().nullish(),
   stream: z.boolean().nullish(),
 });
 export type ResponsesRequest = z.output<typeof requestSchema>;
 
-function addItem(
-  messages: Message[],
-  item: Exclude<z.output<typeof itemSchema>, { type: "item_reference" }>,
-  lowering: Lowering,
-): void {
-  const textOf = (list: z.output<typeof parts>): string =>
-    list
-      .map((each) => {
-        if ("text" in each) return each.text;
-        return "refusal" in each ? each.refusal : lowering.placeholder(MEDIA[each.type]);
-      })
-      .join("\n");
-
-  const replyId = "id" in item ? replyIdOf(item.id) : undefined;
-
-  if (item.type === "message") {
-    const content = textOf(item.content);
-    if (item.role === "assistant") addToReply(messages, { id: replyId, content });
-    else messages.push({ role: item.role === "user" ? "user" : "system", content });
-  } else if (item.type === "reasoning") {
-    if (item.encrypted_content) lowering.ignore("reasoning.encrypted_content");
-    addToReply(messages, { id: replyId, reasoning: textOf(item.content) || textOf(item.summary) });
-  } else if ("output" in item) {
-    messages.push({ role: "tool", toolCallId: item.call_id, content: textOf(item.output) });
-  } else {
-    const text = "input" in item ? customArguments(item.input) : item.arguments;
-    addToReply(messages, {
-      id: replyId,
-      toolCalls: [{ id: item.call_id, name: flatName(item.name, item.namespace), arguments: text }],
-    });
-  }
+/** What a call takes over from the response that it names. */
+function inherited(
+  id: string | null | undefined,
+  recall: Recall,
+): { messages: readonly Message[]; tools: AnyTool[][] } {
+  if (!id) return { messages: [], tools: [] };
+  const replyId = id.startsWith(RESPONSE_ID_PREFIX) ? id.slice(RESPONSE_ID_PREFIX.length) : "";
+  const messages = recall.conversation(replyId);
+  if (!messages) throw invalid("previous_response_id: this session has no such response");
+  return { messages, tools: [] };
 }
 
-function earlier(id: string | null | undefined, recall: Recall): readonly Message[] {
-  if (!id) return [];
-  const messages = id.startsWith(RESPONSE_ID_PREFIX)
-    ? recall.conversation(id.slice(RESPONSE_ID_PREFIX.length))
-    : undefined;
-  if (!messages) throw invalid("previous_response_id: this session has no such response");
-  return messages;
+/** Of each setting, the last that is given counts. */
+function lowerSettings(all: Settings[], lowering: Lowering): Pick<ModelCall, "outputFormat" | "reasoningEffort"> {
+  for (const { reasoning, text } of all) {
+    lowering.account(reasoning, ["effort"], "reasoning.");
+    lowering.account(text, ["format"], "text.");
+  }
+  return {
+    outputFormat: outputFormatOf(all.findLast(({ text }) => text?.format)?.text?.format),
+    reasoningEffort: all.findLast(({ reasoning }) => reasoning?.effort)?.reasoning?.effort ?? undefined,
+  };
 }
 
 export function readResponsesRequest(
@@ -127,40 +60,30 @@ export function readResponsesRequest(
   const request = validate(requestSchema, body);
   const lowering = new Lowering();
   lowering.account(body as object, Object.keys(requestSchema.shape));
-  lowering.account(request.reasoning, ["effort"], "reasoning.");
-  lowering.account(request.text, ["format"], "text.");
-  if (request.parallel_tool_calls === false) lowering.ignore("parallel_tool_calls");
+  lowering.account(request.prompt_cache_options, ["prewarm"], "prompt_cache_options.");
 
   const { instructions } = request;
-  const messages: Message[] = [
-    ...(instructions ? [{ role: "system", content: instructions } as const] : []),
-    ...earlier(request.previous_response_id, recall),
-  ];
-  const referenced = new Set<string>();
-  for (const [at, raw] of request.input.entries()) {
-    const item = checkItem(itemSchema, raw, ["input", at]);
-    if (item.type !== "item_reference") {
-      addItem(messages, item, lowering);
-      continue;
-    }
-    const part = recallItem(item.id, recall);
-    if (!part) throw invalid(`input[${at}].id: this session has no such item; send the item itself`);
-    if (referenced.has(item.id)) throw invalid(`input[${at}].id: this item is already in the input`);
-    referenced.add(item.id);
-    addToReply(messages, part);
-  }
+  const tools = new ToolSet(lowering);
+  tools.add(request.tools ?? [], ["tools"]);
+  const earlier = inherited(request.previous_response_id, recall);
+  const system: Message[] = instructions ? [{ role: "system", content: instructions }] : [];
+  const input = new InputReader(system.concat(earlier.messages), tools, recall, lowering);
+  for (const list of earlier.tools) input.addTools(list, ["previous_response_id"]);
+  for (const [at, item] of request.input.entries()) input.add(checkItem(itemSchema, item, ["input", at]), at);
 
-  const tools = new ToolSet(request.tools ?? [], lowering);
-  const choice = request.tool_choice ?? "auto";
+  const { toolChoice, allowedTools } = request.tool_choice;
   const call = lowering.finish({
     model: request.model,
-    messages,
+    messages: input.messages,
     tools: tools.shown,
-    toolChoice: typeof choice === "string" ? choice : { name: flatName(choice.name, choice.namespace) },
-    maxTokens: request.max_output_tokens,
-    outputFormat: outputFormatOf(request.text?.format),
-    reasoningEffort: request.reasoning?.effort ?? undefined,
+    toolChoice,
+    allowedTools: allowedTools && tools.namesOf(allowedTools),
+    // They would be stored with every turn, and a client that stores nothing never names a response.
+    addedTools: input.addedTools.length > 0 && request.store !== false ? input.addedTools : undefined,
+    singleCall: request.parallel_tool_calls === false,
+    maxTokens: request.prompt_cache_options?.prewarm ? 0 : request.max_output_tokens,
     instructionsLength: instructions?.length ?? 0,
+    ...lowerSettings([request, ...input.updates], lowering),
   });
   return { request, tools, call };
 }

@@ -1,7 +1,7 @@
 // OpenAI's Responses. A reply in one piece is the last event of its stream.
 import { type ApiError, openAiError } from "../../../common/http/errors.js";
-import type { ReplyStart, TextDelta, ToolCall, Turn } from "../../turn/types.js";
-import type { CountingDialect, StreamWriter } from "../dialect.js";
+import type { ReplyStart, TextDelta, ToolCall } from "../../turn/types.js";
+import type { CountingDialect, Ended, StreamWriter } from "../dialect.js";
 import type { TokenFields } from "../token-fields.js";
 import { type Json, namedEvent, unixSeconds } from "../wire.js";
 import { itemId, TEXT_PREFIX } from "./item-ids.js";
@@ -26,10 +26,10 @@ function itemOf(open: OpenItem, status: string, content = [partOf(open)]): Json 
     : { type: "reasoning", id, summary: [], content };
 }
 
-function usage({ promptLength, replyLength, reply }: Turn): Json {
+function usage({ promptLength, replyLength, reply }: Ended): Json {
   return {
     input_tokens: promptLength,
-    input_tokens_details: { cached_tokens: 0 },
+    input_tokens_details: { cached_tokens: 0, cache_write_tokens: 0 },
     output_tokens: replyLength,
     output_tokens_details: { reasoning_tokens: reply.reasoningTokens },
     total_tokens: promptLength + replyLength,
@@ -46,6 +46,7 @@ class ResponseWriter implements StreamWriter {
 
   constructor(
     private readonly request: ResponsesRequest,
+    private readonly sent: Json,
     private readonly tools: ToolSet,
   ) {}
 
@@ -67,7 +68,7 @@ class ResponseWriter implements StreamWriter {
     return this.event("response.in_progress", { response: this.response("in_progress") });
   }
 
-  close(turn: Turn, tokens?: TokenFields): string {
+  close(turn: Ended, tokens?: TokenFields): string {
     const status = statusOf(turn);
     // The tokens need an item to stand on, even in an empty reply.
     const filler = tokens && !this.current && turn.reply.toolCalls.length === 0 ? this.startItem("text") : "";
@@ -81,7 +82,7 @@ class ResponseWriter implements StreamWriter {
     return this.event("response.failed", { response: { ...this.response("failed"), error: { code, message } } });
   }
 
-  whole(turn: Turn, tokens?: TokenFields): Json {
+  whole(turn: Ended, tokens?: TokenFields): Json {
     const { id, reasoning, content } = turn.reply;
     this.open({ id, promptLength: turn.promptLength });
     if (reasoning) this.delta({ type: "reasoning", text: reasoning });
@@ -90,14 +91,14 @@ class ResponseWriter implements StreamWriter {
     return this.finished(turn);
   }
 
-  private finished(turn: Turn): Json {
+  private finished(turn: Ended): Json {
     const status = statusOf(turn);
     const details = status === "incomplete" ? { reason: "max_output_tokens" } : null;
     return { ...this.response(status), incomplete_details: details, usage: usage(turn) };
   }
 
   private response(status: string): Json {
-    const { request } = this;
+    const { request, sent } = this;
     return {
       id: RESPONSE_ID_PREFIX + this.id,
       object: "response",
@@ -106,12 +107,18 @@ class ResponseWriter implements StreamWriter {
       model: request.model ?? "policy",
       output: this.current ? [...this.done, itemOf(this.current, "in_progress")] : this.done,
       previous_response_id: request.previous_response_id ?? null,
+      instructions: request.instructions ?? null,
       tools: request.tools ?? [],
-      tool_choice: request.tool_choice ?? "auto",
-      parallel_tool_calls: true,
+      tool_choice: sent.tool_choice ?? "auto",
+      parallel_tool_calls: request.parallel_tool_calls ?? true,
+      max_output_tokens: request.max_output_tokens ?? null,
+      text: request.text ?? { format: { type: "text" } },
+      metadata: sent.metadata ?? null,
+      // These are the session's.
+      temperature: null,
+      top_p: null,
       error: null,
       incomplete_details: null,
-      usage: null,
     };
   }
 
@@ -135,13 +142,17 @@ class ResponseWriter implements StreamWriter {
   }
 
   private writeCall(call: ToolCall, at: number): string {
-    const { item, field, payload } = this.tools.item(call, `${this.id}_${at}`);
+    const { item, field } = this.tools.item(call, this.id, at);
+    const added = this.itemEvent("response.output_item.added", {
+      item: { ...item, status: "in_progress", ...(field && { [field]: "" }) },
+    });
+    if (!field) return added + this.finishItem(item);
     const event = `response.${item.type}_${field}`;
     return (
-      this.itemEvent("response.output_item.added", { item: { ...item, status: "in_progress", [field]: "" } }) +
-      this.itemEvent(`${event}.delta`, { item_id: item.id, delta: payload }) +
-      this.itemEvent(`${event}.done`, { item_id: item.id, name: item.name, [field]: payload }) +
-      this.finishItem({ ...item, [field]: payload })
+      added +
+      this.itemEvent(`${event}.delta`, { item_id: item.id, delta: item[field] }) +
+      this.itemEvent(`${event}.done`, { item_id: item.id, name: item.name, [field]: item[field] }) +
+      this.finishItem(item)
     );
   }
 
@@ -164,12 +175,12 @@ class ResponseWriter implements StreamWriter {
   }
 }
 
-const statusOf = ({ reply }: Turn): string => (reply.finishReason === "length" ? "incomplete" : "completed");
+const statusOf = ({ reply }: Ended): string => (reply.finishReason === "length" ? "incomplete" : "completed");
 
 export const responses: CountingDialect = {
   read(body, recall, checkItem) {
     const { request, tools, call } = readResponsesRequest(body, recall, checkItem);
-    const writer = new ResponseWriter(request, tools);
+    const writer = new ResponseWriter(request, body as Json, tools);
     return { call, stream: request.stream ? writer : null, whole: (turn, tokens) => writer.whole(turn, tokens) };
   },
   errorBody: openAiError,

@@ -1,93 +1,158 @@
 // The model knows only flat functions, so the Responses API's other tools are shown as such, and calls are mapped back.
 import { z } from "zod";
 import { validate } from "../../../common/http/body.js";
-import { tryParseObject } from "../../../common/json.js";
 import type { ToolCall } from "../../turn/types.js";
-import { type FunctionTool, functionTool, invalid, type Lowering } from "../lowering.js";
+import { byType, type FunctionTool, flatName, functionTool, invalid, type Lowering } from "../lowering.js";
+import { type Choice, customInput, customParameters, grammarSchema, toolChoiceSchema } from "../openai-tools.js";
 import type { Json } from "../wire.js";
+import { CLIENT_TOOLS, type ClientTool } from "./client-tools.js";
+import { itemId } from "./item-ids.js";
 
 export const anyToolSchema = z.looseObject({ type: z.string() });
+export type AnyTool = z.output<typeof anyToolSchema>;
 
 const named = z.object({ name: z.string().min(1), description: z.string().nullish() });
 const namespaceSchema = named.extend({ tools: z.array(anyToolSchema) });
 const functionSchema = named.extend({ parameters: z.unknown().optional(), strict: z.boolean().nullish() });
-const customSchema = named.extend({
-  format: z.object({ syntax: z.string().optional(), definition: z.string().optional() }).nullish(),
+const customSchema = named.extend({ format: grammarSchema.nullish() });
+const skill = z.object({ name: z.string(), description: z.string(), path: z.string() });
+const clientSchema = z.object({
+  description: z.string().nullish(),
+  parameters: z.unknown().optional(),
+  execution: z.string().nullish(),
+  environment: z.object({ skills: z.array(skill).nullish() }).nullish(),
+});
+const placeSchema = z.object({
+  allowed_callers: z.array(z.string()).nullish(),
+  environment: z.object({ type: z.string() }).nullish(),
 });
 
-interface Origin {
-  readonly name: string;
-  readonly namespace: string | undefined;
-  readonly isCustom: boolean;
+const ownTool = z.object({ type: z.enum(["function", "custom"]), name: z.string(), namespace: z.string().nullish() });
+const clientTool = z.object({ type: z.enum([...CLIENT_TOOLS.keys()]) });
+const allowed = z.object({
+  type: z.literal("allowed_tools"),
+  mode: z.enum(["auto", "required"]),
+  tools: z.array(z.object({ type: z.string(), name: z.string().nullish(), namespace: z.string().nullish() })),
+});
+
+export const choiceSchema = toolChoiceSchema(
+  byType([ownTool, clientTool, allowed], () => "the model is not shown such a tool").transform((choice): Choice => {
+    if (!("tools" in choice))
+      return { toolChoice: { name: "name" in choice ? flatName(choice.name, choice.namespace) : choice.type } };
+    const names = choice.tools.map(({ type, name, namespace }) => (name ? flatName(name, namespace) : type));
+    return { toolChoice: choice.mode, allowedTools: names };
+  }),
+);
+
+/** Whether the model calls it and the client runs it. */
+function isForClient(tool: AnyTool, path: PropertyKey[]): boolean {
+  if (tool.type !== "function" && tool.type !== "custom" && !CLIENT_TOOLS.has(tool.type)) return false;
+  if (tool.type === "tool_search" && tool.execution !== "client") return false;
+  if (!tool.environment && !tool.allowed_callers) return true;
+  const { environment, allowed_callers: callers } = validate(placeSchema, tool, path);
+  return (environment?.type ?? "local") === "local" && (callers?.includes("direct") ?? true);
 }
 
-export const flatName = (name: string, namespace?: string | null): string =>
-  namespace ? `${namespace}__${name}` : name;
+interface Entry {
+  readonly type: string;
+  readonly name: string;
+  readonly namespace?: string | undefined;
+  readonly shown: FunctionTool;
+}
 
-/** A custom tool takes free text, which the model writes as this function's one argument. */
-export const customArguments = (input: string): string => JSON.stringify({ input });
+export interface CallItem {
+  readonly item: Json;
+  /** The item's field that is streamed, if every release of OpenAI's client knows events for it. Others make it throw. */
+  readonly field?: "arguments" | "input";
+}
 
 export class ToolSet {
-  readonly shown: FunctionTool[] = [];
-  private readonly origins = new Map<string, Origin>();
+  private readonly entries = new Map<string, Entry>();
 
-  constructor(
-    tools: readonly z.output<typeof anyToolSchema>[],
-    private readonly lowering: Lowering,
-  ) {
+  constructor(private readonly lowering: Lowering) {}
+
+  get shown(): FunctionTool[] {
+    return Array.from(this.entries.values(), ({ shown }) => shown);
+  }
+
+  /** Gives the names that the model is shown. A tool takes the place of one with its name from an earlier list. */
+  add(tools: readonly AnyTool[], listPath: PropertyKey[]): string[] {
+    const names = new Set<string>();
+    const add = (tool: AnyTool, path: PropertyKey[], namespace?: z.output<typeof named>): void => {
+      if (!isForClient(tool, path)) {
+        this.lowering.ignoreTool(tool.type);
+        return;
+      }
+      const client = CLIENT_TOOLS.get(tool.type);
+      const entry = client ? this.clientEntry(tool, client, path) : this.ownEntry(tool, path, namespace);
+      const { name } = entry.shown.function;
+      if (names.has(name)) throw invalid(`tools: two of them would be shown to the model as ${name}`);
+      names.add(name);
+      this.entries.set(name, entry);
+    };
     for (const [at, tool] of tools.entries()) {
+      const path = [...listPath, at];
       if (tool.type !== "namespace") {
-        this.add(tool, ["tools", at]);
+        add(tool, path);
         continue;
       }
-      const namespace = validate(namespaceSchema, tool, ["tools", at]);
-      for (const [inner, each] of namespace.tools.entries()) this.add(each, ["tools", at, "tools", inner], namespace);
+      const namespace = validate(namespaceSchema, tool, path);
+      for (const [inner, each] of namespace.tools.entries()) add(each, [...path, "tools", inner], namespace);
     }
+    return [...names];
   }
 
-  /** The output item for a call, and the field of it that holds the payload. */
-  item(
-    { id, name, arguments: text }: ToolCall,
-    itemId: string,
-  ): { item: Json; field: "input" | "arguments"; payload: string } {
-    const { isCustom, ...origin } = this.origins.get(name) ?? { name, isCustom: false };
-    const common = { call_id: id, ...origin, status: "completed" };
-    if (!isCustom)
-      return { item: { type: "function_call", id: `fc_${itemId}`, ...common }, field: "arguments", payload: text };
-    // Arguments of another shape go to the tool as they are, and the model reads what it makes of them.
-    const { input } = tryParseObject(text) ?? {};
-    const payload = typeof input === "string" ? input : text;
-    return { item: { type: "custom_tool_call", id: `ctc_${itemId}`, ...common }, field: "input", payload };
-  }
-
-  private add(tool: z.output<typeof anyToolSchema>, path: PropertyKey[], namespace?: z.output<typeof named>): void {
-    if (tool.type !== "function" && tool.type !== "custom") {
-      this.lowering.ignoreTool(tool.type);
-      return;
-    }
-    const { name, description } = validate(named, tool, path);
-    const flat = flatName(name, namespace?.name);
-    if (this.origins.has(flat)) throw invalid(`tools: two of them would be shown to the model as ${flat}`);
-    this.origins.set(flat, { name, namespace: namespace?.name, isCustom: tool.type === "custom" });
-    const described = namespace?.description ? `${namespace.description}\n${description ?? ""}` : description;
-    this.shown.push(functionTool(flat, described, this.parametersOf(tool, path)));
-  }
-
-  private parametersOf(tool: z.output<typeof anyToolSchema>, path: PropertyKey[]): unknown {
-    this.lowering.account(
-      tool,
-      ["type", ...Object.keys((tool.type === "function" ? functionSchema : customSchema).shape)],
-      "tools[].",
+  /** In a choice, a namespace stands for all of its tools, and a tool that is not shown for none. */
+  namesOf(chosen: readonly string[]): string[] {
+    const wanted = new Set(chosen);
+    return [...this.entries].flatMap(([flat, { namespace }]) =>
+      wanted.has(flat) || (namespace && wanted.has(namespace)) ? [flat] : [],
     );
-    if (tool.type === "function") {
-      const { parameters, strict } = validate(functionSchema, tool, path);
-      if (strict) this.lowering.ignore("tools[].strict");
-      return parameters;
-    }
-    const { syntax, definition } = validate(customSchema, tool, path).format ?? {};
-    // The grammar is shown, and not enforced.
-    if (definition) this.lowering.ignore("tools[].format");
-    const description = definition ? `Text in this ${syntax} grammar:\n${definition}` : "Free text.";
-    return { type: "object", properties: { input: { type: "string", description } }, required: ["input"] };
+  }
+
+  /** The output item for a reply's call number `at`. */
+  item({ id, name: flat, arguments: text }: ToolCall, replyId: string, at: number): CallItem {
+    const { type = "function", name = flat, namespace } = this.entries.get(flat) ?? {};
+    const item = (kind: string, prefix: string, fields: Json): Json => ({
+      type: kind,
+      id: itemId(prefix, replyId, at),
+      call_id: id,
+      status: "completed",
+      ...fields,
+    });
+    const client = CLIENT_TOOLS.get(type);
+    if (client) return { item: item(`${type}_call`, client.prefix, client.fields(text)) };
+    return type === "custom"
+      ? { item: item("custom_tool_call", "ctc", { name, namespace, input: customInput(text) }), field: "input" }
+      : { item: item("function_call", "fc", { name, namespace, arguments: text }), field: "arguments" };
+  }
+
+  private ownEntry(tool: AnyTool, path: PropertyKey[], namespace?: z.output<typeof named>): Entry {
+    const { name, description } = validate(named, tool, path);
+    const described = namespace?.description ? `${namespace.description}\n${description ?? ""}` : description;
+    const shown = functionTool(flatName(name, namespace?.name), described, this.parametersOf(tool, path));
+    return { type: tool.type, name, namespace: namespace?.name, shown };
+  }
+
+  private parametersOf(tool: AnyTool, path: PropertyKey[]): unknown {
+    this.account(tool, tool.type === "function" ? functionSchema : customSchema);
+    if (tool.type === "custom") return customParameters(validate(customSchema, tool, path).format, this.lowering);
+    const { parameters, strict } = validate(functionSchema, tool, path);
+    if (strict) this.lowering.ignore("tools[].strict");
+    return parameters;
+  }
+
+  private clientEntry(tool: AnyTool, client: ClientTool, path: PropertyKey[]): Entry {
+    this.account(tool, clientSchema);
+    const { description, parameters, environment } = validate(clientSchema, tool, path);
+    const skills = (environment?.skills ?? []).map((each) => `- ${each.name}, in ${each.path}: ${each.description}`);
+    const lines = [description ?? client.description];
+    if (skills.length > 0) lines.push("Before you use one of these skills, read the SKILL.md in its folder:");
+    const shown = functionTool(tool.type, lines.concat(skills).join("\n"), parameters ?? client.parameters);
+    return { type: tool.type, name: tool.type, shown };
+  }
+
+  private account(tool: AnyTool, { shape }: z.ZodObject): void {
+    this.lowering.account(tool, ["type", "allowed_callers", ...Object.keys(shape)], "tools[].");
   }
 }

@@ -76,7 +76,7 @@ describe("a bad request is the agent's fault, never ours", () => {
     ["no messages", withMessages([]), "messages"],
     ["an unknown role", withMessages([{ role: "robot", content: "x" }]), "messages[0].role"],
     ["an unknown part", withMessages([user([{ type: "hologram" }])]), "messages[0].content[0].type"],
-    ["the old way to call", withMessages([user("x")], { functions: [] }), "functions: is not supported"],
+    ["a reply in speech", withMessages([user("x")], { audio: {} }), "audio: is not supported"],
     ["several choices", withMessages([user("x")], { n: 2 }), "n: must be 1"],
     ["a bad limit", withMessages([user("x")], { max_tokens: 0 }), "max_tokens"],
     ["a forced tool that is not offered", withMessages([user("x")], { tool_choice: "required" }), "tool_choice"],
