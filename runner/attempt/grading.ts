@@ -9,15 +9,14 @@ import { missingIn } from "../graders/guards/needed-programs.js";
 import { keepsHome } from "../graders/guards/protection.js";
 import { commandOf, lacking } from "../graders/guards/readiness.js";
 import { partsOf } from "../graders/index.js";
-import { type Graded, InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
+import { type Graded, InfrastructureError } from "../task/outcome.js";
 import type { GraderSpec } from "../task/task.js";
 import { unifiedDiff } from "../task/unified-diff.js";
 import { AttemptSandbox, type SandboxSettings } from "./attempt-sandbox.js";
 import type { FileProblem } from "./sandbox-files.js";
 
 /** What the agent left for the grader. `changes` is null where none are wanted. */
-export interface Work extends Pick<GradingJob, "task" | "state" | "conversation"> {
-  readonly outcome: ScoredOutcome;
+export interface Work extends Pick<GradingJob, "task" | "outcome" | "state" | "conversation"> {
   readonly changes: Changes | FileProblem | null;
 }
 
@@ -45,7 +44,7 @@ async function afterRestoring(sandbox: AttemptSandbox, spec: GraderSpec, grade: 
 }
 
 async function gradeInPlace(sandbox: AttemptSandbox, work: Work): Promise<Graded> {
-  const { outcome, changes, ...facts } = work;
+  const { changes, ...facts } = work;
   const { grader, verifiers } = sandbox.settings;
   const diff = once(() => (Array.isArray(changes) ? unifiedDiff(changes) : null));
   const job: GradingJob = {
@@ -60,7 +59,7 @@ async function gradeInPlace(sandbox: AttemptSandbox, work: Work): Promise<Graded
   };
   const { verdict, ...grade } = await job.afterRestoring(work.task.grader, () => grader(job));
   return {
-    outcome,
+    outcome: work.outcome,
     ...grade,
     detail: verdict,
     ...(changes && "problem" in changes && { no_diff: changes.problem }),

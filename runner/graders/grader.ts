@@ -5,6 +5,7 @@ import type { Conversation } from "../../common/api.js";
 import type { CommandResult, Guard } from "../../sidecar/link/protocol.js";
 import { logOf, type RunOptions, type Sandbox, started } from "../sandbox/sandbox.js";
 import type { TaskFiles } from "../task/fields.js";
+import type { ScoredOutcome } from "../task/outcome.js";
 import type { GraderSpec, Task } from "../task/task.js";
 import type { HostTool } from "../tools/toolbox.js";
 import type { Verifiers } from "./verifiers.js";
@@ -32,6 +33,8 @@ export interface GradingContext {
 export interface GradingJob<State = unknown> extends GradingContext {
   /** None of the agent's processes is left in it, and the protected files are as setup left them. */
   readonly sandbox: Sandbox;
+  /** How the agent ended. */
+  readonly outcome: ScoredOutcome;
   /** What the agent changed, as a unified diff. Null when none was kept. */
   readonly diff: string | null;
   /** What the grader's `begin` gave. */

@@ -2,6 +2,10 @@
 import { z } from "zod";
 import type { Conversation } from "../../common/api.js";
 import { isRecord, jsonField, tryParseJson } from "../../common/json.js";
+import type { ScoredOutcome } from "../task/outcome.js";
+
+/** Those of Pydantic AI, smolagents, Google's ADK, the Vercel AI SDK and Claude Code. */
+const OUTPUT_TOOL = /^(?:final_result(?:_\w+)?|final_answer|set_model_response|json|StructuredOutput)$/;
 
 const callSchema = z.object({ function: z.object({ name: z.string(), arguments: z.string() }) });
 const replySchema = z.object({ content: z.string().nullish(), tool_calls: z.array(callSchema).nullish() });
@@ -21,10 +25,18 @@ function withoutReasoning(content: string): string {
   return text.split("<think>")[0] ?? "";
 }
 
-/** The `answer` of the last reply's first `finish` call, where the agent stops, or else that reply's text. */
-export function lastReply({ messages }: Conversation): string {
-  const { content, tool_calls: calls } = replySchema.parse(messages.findLast(({ role }) => role === "assistant") ?? {});
-  const finish = calls?.find((call) => call.function.name === "finish");
-  const given = finish && answerArgument(finish.function.arguments);
+/**
+ * What the last reply gave: the `answer` of its first `finish` call, where the agent stops, or the arguments of its call
+ * to an output tool, or else its text.
+ */
+export function lastReply({ messages, forced_call: isForced }: Conversation, outcome: ScoredOutcome): string {
+  const { content, tool_calls } = replySchema.parse(messages.findLast(({ role }) => role === "assistant") ?? {});
+  const calls = (tool_calls ?? []).map((call) => call.function);
+  const finish = calls.find(({ name }) => name === "finish");
+  // A program that demands a call, and ends well without answering it, wanted its arguments. One that is stopped did not.
+  const isOutput = isForced && outcome === "completed" && calls.length === 1;
+  const given = finish
+    ? answerArgument(finish.arguments)
+    : calls.find(({ name }) => isOutput || OUTPUT_TOOL.test(name))?.arguments;
   return given?.trim() ? given : withoutReasoning(content ?? "");
 }

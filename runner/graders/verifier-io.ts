@@ -43,7 +43,14 @@ export async function verifierInputOf(data: unknown, job: GradingJob): Promise<V
   const { id, prompt, system } = job.task;
   const conversation = await job.conversation();
   const { messages, tools } = conversation;
-  return { task: { id, prompt, system }, data, messages, tools, reply: lastReply(conversation), diff: job.diff };
+  return {
+    task: { id, prompt, system },
+    data,
+    messages,
+    tools,
+    reply: lastReply(conversation, job.outcome),
+    diff: job.diff,
+  };
 }
 
 const finite = z.number("must be a finite number");

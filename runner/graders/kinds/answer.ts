@@ -6,9 +6,13 @@ import { lastReply } from "../reply.js";
 import { readNumber } from "./answer/claims.js";
 import { COMPARISONS, GAVE_UP, shown } from "./answer/compare.js";
 import { compilePattern, lastMatch, patternProblem, patternSchema } from "./answer/patterns.js";
+import { typedAnswer } from "./answer/typed.js";
 
 export const MATCH_RULES = ["exact", "numeric", "pattern", "math"] as const;
 export type MatchRule = (typeof MATCH_RULES)[number];
+
+/** As text or as a pattern. */
+const EXPECTS_OBJECT = /^\W{0,4}\{(?:[^"]{0,8}"|\.)/;
 
 const isExact = (value: number): boolean => !Number.isInteger(value) || Number.isSafeInteger(value);
 
@@ -55,7 +59,10 @@ type AnswerSpec = z.output<typeof schema>;
 async function gradeReply(spec: AnswerSpec, reply: string): Promise<Judgement> {
   if (!hasText(reply)) return zero("there is no reply");
   const compare = COMPARISONS[spec.match];
-  if (spec.extract === null) return compare(spec, { text: reply, isExtracted: false });
+  if (spec.extract === null) {
+    const expectsObject = spec.expected.some((answer) => EXPECTS_OBJECT.test(answer));
+    return compare(spec, { text: expectsObject ? reply : typedAnswer(reply), isExtracted: false });
+  }
   const { found, gaveUp } = await lastMatch([compilePattern(spec.extract, spec.ignore_case ? "gim" : "gm")], reply);
   if (gaveUp) return GAVE_UP;
   return found ? compare(spec, { text: found, isExtracted: true }) : zero("extract finds no answer");
@@ -67,7 +74,7 @@ export const answerGrader = defineGrader({
   schema,
   reads: "conversation",
   async grade(spec, job) {
-    const grade = await gradeReply(spec, lastReply(await job.conversation()));
+    const grade = await gradeReply(spec, lastReply(await job.conversation(), job.outcome));
     return { ...grade, log: `${grade.verdict}\nexpected (${spec.match}): ${spec.expected.map(shown).join(", ")}` };
   },
 });
