@@ -20,7 +20,7 @@ const groupIds = z.array(groupId).max(10_000);
 const purposeSchema = z.enum(["train", "eval"]);
 const waitSchema = z.number().min(0).max(60).default(0);
 
-const rowRuleSchema = z.enum(["all", "main", "most_sampled"]);
+const rowRuleSchema = z.enum(["all", "main", "most_sampled", "drawn"]);
 export type RowRule = z.output<typeof rowRuleSchema>;
 
 export const submissionSchema = z

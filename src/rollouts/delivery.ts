@@ -106,7 +106,7 @@ function describe(
   const { episodeId, groupId = "", attempt = 0, reward = null } = record;
   const { trajectories: all = [], conversations, excluded = [] } = session ?? {};
   const leftOut = reward === null ? "no_reward" : untrained;
-  const kept = selectRows(leftOut ? [] : all, spec.rows);
+  const kept = selectRows(leftOut ? [] : all, spec.rows, episodeId);
   const rows = [...kept.values()].map((row) => ({ ...row, group_id: groupId, episode_id: episodeId, attempt }));
   const dropped = trainedTokens(all) - trainedTokens(rows);
   return {

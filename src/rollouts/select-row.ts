@@ -1,6 +1,7 @@
 // Picks one row, for a trainer that takes one an episode.
 import type { Trajectory } from "../../common/api.js";
 import { versionRange } from "../../common/api.js";
+import { digestOf } from "../../common/digest.js";
 import type { RowRule } from "./api.js";
 
 export const trainedTokens = (rows: readonly Trajectory[]): number =>
@@ -33,9 +34,24 @@ function withSharedTurns(row: Trajectory, others: readonly Trajectory[]): Trajec
   return { ...row, response_mask: mask, response_logprobs: logprobs, version_spans: spans, ...versionRange(spans) };
 }
 
-/** Gives the rows to keep, by their place among all. On a tie the later row wins, and so the main one. */
-export function selectRows(rows: readonly Trajectory[], rule: RowRule): Map<number, Trajectory> {
+/** The row that trains a token drawn from all of them. So no agent's part of a program is left out for good. */
+function drawnRow(rows: readonly Trajectory[], seed: string): [number, Trajectory][] {
+  const share = Number.parseInt(digestOf(seed).slice(0, 8), 16) / 2 ** 32;
+  let token = share * trainedTokens(rows);
+  for (const [at, row] of rows.entries()) {
+    token -= trainedTokens([row]);
+    if (token < 0 || at === rows.length - 1) return [[at, row]];
+  }
+  return [];
+}
+
+/**
+ * Gives the rows to keep, by their place among all. On a tie the later row wins, and so the main one. One `seed` always
+ * draws the same row.
+ */
+export function selectRows(rows: readonly Trajectory[], rule: RowRule, seed: string): Map<number, Trajectory> {
   if (rule === "all") return new Map(rows.entries());
+  if (rule === "drawn") return new Map(drawnRow(rows, seed));
   let best: [number, Trajectory] | undefined;
   for (const [at, row] of [...rows.entries()].slice(rule === "main" ? -1 : 0)) {
     const whole = withSharedTurns(row, rows.toSpliced(at, 1));

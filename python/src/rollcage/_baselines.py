@@ -44,7 +44,7 @@ def row_rule(rule: Any, *, one_row_because: str | None) -> RowRule:
     if rule is not None and rule not in get_args(RowRule):
         raise RollcageError(f"rows must be one of {', '.join(get_args(RowRule))}, not {rule!r}")
     if one_row_because and rule in (None, "all"):
-        raise RollcageError(f"{one_row_because}, an episode has one row: set rows to main or most_sampled")
+        raise RollcageError(f"{one_row_because}, an episode has one row: set rows to drawn, main or most_sampled")
     return cast(RowRule, rule or "all")
 
 

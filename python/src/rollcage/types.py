@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 Version = int | float | str
 Purpose = Literal["train", "eval"]
-RowRule = Literal["all", "main", "most_sampled"]
+RowRule = Literal["all", "main", "most_sampled", "drawn"]
 Task = str | Mapping[str, Any]
 """The id of a task in the recipe's file, or a whole task."""
 

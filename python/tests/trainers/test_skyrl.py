@@ -394,7 +394,7 @@ CORRECTION = "trainer.algorithm.off_policy_correction"
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ("generator.step_wise_trajectories=false", "set rows to main or most_sampled"),
+        ("generator.step_wise_trajectories=false", "set rows to drawn, main or most_sampled"),
         ("generator.rollcage.context_length=99", "context_length cannot be set"),
         ("generator.sampling_params.min_p=0.1", "min_p"),
         ("generator.sampling_params.stop=[END]", "stop"),

@@ -482,7 +482,10 @@ def test_the_swe_bench_recipe_splits_eight_gpus():
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"trainer.use_v1": False, "algorithm.norm_adv_by_std_in_grpo": False}, "set rows to main or most_sampled"),
+        (
+            {"trainer.use_v1": False, "algorithm.norm_adv_by_std_in_grpo": False},
+            "set rows to drawn, main or most_sampled",
+        ),
         ({"trainer.use_v1": False, f"{ROLLOUT}.custom.rollcage.rows": "main"}, "norm_adv_by_std_in_grpo=false"),
         ({f"{ROLLOUT}.top_p": 0.95, f"{CORRECTION}.bypass_mode": True}, "top_p and top_k"),
         ({f"{ROLLOUT}.top_k": 20, f"{CORRECTION}.rollout_is": "sequence"}, "top_p and top_k"),

@@ -29,7 +29,7 @@ test("a selected row trains every turn on its path, as if it had been the only o
         logprobs: Float64Array.from({ length: sampled }, (_, at) => -index - (at + 1) / 8),
         versions: [{ tokens: sampled, version: index, resumes: index }],
       },
-      ...{ delivery: index, trainable: true, label: null, branch: null, keys: { opening: "" } },
+      ...{ delivery: index, trainable: true, label: null, branch: null, keys: { opening: "" }, reply: {} },
     }));
     const chains = selectChains(turns, false);
     const alone = chains.map((chain) => buildRow({ ...chain, own: new Set(chain.path) }, {}));
@@ -41,6 +41,15 @@ test("a selected row trains every turn on its path, as if it had been the only o
   });
   fc.assert(property, { seed: 5, numRuns: 500 });
   expect([...selectRows([], "main")]).toEqual([]);
+});
+
+test("rows are drawn by their share of the trained tokens, and an episode always draws the same", () => {
+  const rows = [1, 0, 3].map((end) => ({ version_spans: [{ start: 0, end }] }));
+  const draws = () => Array.from({ length: 2000 }, (_, seed) => [...selectRows(rows, "drawn", `${seed}`).keys()]);
+  const shareOf = (at) => draws().filter((kept) => kept.join() === `${at}`).length / 2000;
+  expect([0, 1, 2].map(shareOf)).toEqual([expect.closeTo(0.25, 1), 0, expect.closeTo(0.75, 1)]);
+  expect(draws()).toEqual(draws());
+  expect([...selectRows([], "drawn", "")]).toEqual([]);
 });
 
 test("docs/openapi.json is what the schemas give (`npm run openapi` writes it)", () => {

@@ -42,14 +42,14 @@ class Rollouts:
         self,
         recipe: str | os.PathLike[str] | None = None,
         *,
-        rows: Literal["main", "most_sampled"] = "main",
+        rows: Literal["drawn", "main", "most_sampled"] = "drawn",
         eval_sampling: Sampling | None = None,
         batch_size: int = 32,
         client: AsyncClient | None = None,
         **settings: Any,
     ) -> None:
-        if rows not in ("main", "most_sampled"):
-            raise ValueError('TRL takes one row an episode, so rows must be "main" or "most_sampled"')
+        if rows not in ("drawn", "main", "most_sampled"):
+            raise ValueError('TRL takes one row an episode, so rows must be "drawn", "main" or "most_sampled"')
         if client and (recipe or settings):
             raise ValueError("a running server has its own settings, so give client alone")
         self.logprob_gap: LogprobGap | None = None
