@@ -3,10 +3,12 @@ import { ApiError } from "../../common/http/errors.js";
 import { idsOfSession, log } from "../../common/log.js";
 import type { TurnRequest, TurnResult } from "../policy/policy.js";
 import type { CallRecord, Failure, SessionRecord } from "../store/store.js";
-import { explainBranch } from "../tree/branches.js";
+import { explainBranch, rowPerTurnWarnings } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
+import { withinCallLimits } from "../turn/call-limits.js";
 import type { ModelCall, Turn, Warning } from "../turn/types.js";
+import { unreadCallWarnings } from "../turn/unread-call.js";
 import { Budget, type Reservation } from "./budget.js";
 import type { PendingReply, PlacedCall } from "./pending-reply.js";
 import type { CallReport, Services } from "./services.js";
@@ -50,7 +52,7 @@ export class Recorder {
       reply.signal.throwIfAborted();
       const { max_tokens: sessionMax } = this.session.settings.sampling;
       reservation = this.budget.reserve(Math.min(sessionMax ?? Infinity, call.maxTokens ?? Infinity));
-      const turnResult = await prepared.sample(reservation, reply);
+      const turnResult = withinCallLimits(call, await prepared.sample(reservation, reply), reply);
       reply.signal.throwIfAborted();
       reply.end(this.storeTurn(reply, turnResult));
     } catch (cause) {
@@ -118,7 +120,14 @@ export class Recorder {
     const record: CallRecord = Object.assign(shown, asked, { maxTokens });
     store.atomically(() => {
       store.addTurn(session.id, turn, record, overrun, { startedAt, endedAt: Date.now() });
-      for (const warning of [...ofCall, ...this.overridden(call), ...warnings]) store.countWarning(session.id, warning);
+      for (const warning of [
+        ...ofCall,
+        ...this.overridden(call),
+        ...warnings,
+        ...unreadCallWarnings(call, result.reply, warnings),
+        ...rowPerTurnWarnings(turn, tree.turns),
+      ])
+        store.countWarning(session.id, warning);
     });
     tree.add(turn);
     return turn;

@@ -2,7 +2,7 @@ import type { Caller } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
 import { log } from "../../common/log.js";
-import type { SessionRecord } from "../store/store.js";
+import type { CallRecord, SessionRecord } from "../store/store.js";
 import { type HeaderReader, labelOf } from "../tree/labels.js";
 import { conversationTo, pathTo, TurnTree } from "../tree/tree.js";
 import type { Message, ModelCall, Reply, Turn, Warning } from "../turn/types.js";
@@ -26,7 +26,7 @@ export class Session {
     readonly record: SessionRecord,
     private readonly services: Services,
   ) {
-    this.tree = new TurnTree(services.store.turns(record.id));
+    this.tree = new TurnTree(services.store.turns(record.id), ({ index }) => services.store.call(record.id, index));
     this.recorder = new Recorder(record, this.tree, services);
   }
 
@@ -36,8 +36,8 @@ export class Session {
 
   /** Labels the call and finds its parent. The replies that it echoes have been delivered. */
   place(unlabelled: ModelCall, header: HeaderReader): PlacedCall {
-    const call = { ...this.adapted(unlabelled), label: labelOf(this.record.settings.call_rules, unlabelled, header) };
-    const placement = this.tree.place(call);
+    const label = labelOf(this.record.settings.call_rules, unlabelled, header);
+    const { call, placement } = this.placed({ ...unlabelled, label });
     for (const turn of placement.echoed) this.markDelivered(turn);
     const isRetry = Number(header("x-stainless-retry-count")) > 0;
     return { call, placement, idempotencyKey: header("idempotency-key") ?? null, isRetry };
@@ -113,14 +113,20 @@ export class Session {
 
   /** The length of the prompt that this call would get. Nothing is recorded. */
   count(asked: ModelCall): Promise<number> {
-    const call = this.adapted(asked);
-    return this.recorder.measure(call, this.tree.place(call));
+    const { call, placement } = this.placed(asked);
+    return this.recorder.measure(call, placement);
   }
 
   recall(replyId: string): Message[] | undefined {
     const { turns } = this.tree;
     const leaf = turns.find(({ reply }) => reply.id === replyId);
     return leaf && conversationTo(turns, leaf, ({ index }) => this.services.store.call(this.record.id, index));
+  }
+
+  /** What the call that got this reply asked for. */
+  callOf(replyId: string): CallRecord | undefined {
+    const turn = this.tree.turns.find(({ reply }) => reply.id === replyId);
+    return turn && this.services.store.call(this.record.id, turn.index);
   }
 
   /** By their ids. */
@@ -144,8 +150,11 @@ export class Session {
     if (caller === "foreign") throw new ApiError("unauthorized", "the call is not the agent's");
   }
 
-  private adapted(call: ModelCall): ModelCall {
-    return this.services.policy.adapt?.(call) ?? call;
+  private placed(asked: ModelCall): Pick<PlacedCall, "call" | "placement"> {
+    const call = this.services.policy.adapt?.(asked) ?? asked;
+    const placement = this.tree.place(call);
+    const { messages, warnings } = placement;
+    return { call: { ...call, messages, warnings: call.warnings.concat(warnings) }, placement };
   }
 
   private newReply(placed: PlacedCall): PendingReply {

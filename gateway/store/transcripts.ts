@@ -1,8 +1,8 @@
 // A session's chains, as messages.
 import type { Conversation } from "../../common/api.js";
 import { type Chain, selectChains } from "../tree/chains.js";
-import { inCallOrder, toChatMessage } from "../turn/messages.js";
-import type { Message, ModelCall, Turn } from "../turn/types.js";
+import { inCallOrder, toChatMessage, wholeText } from "../turn/messages.js";
+import type { Message, ModelCall, Reply, Turn } from "../turn/types.js";
 import type { SessionRecord, SessionStore } from "./store.js";
 
 export function chainsOf(store: SessionStore, { id, settings }: SessionRecord, turns = store.turns(id)): Chain[] {
@@ -24,6 +24,8 @@ export interface Transcript extends Pick<ModelCall, "tools" | "templateArgs"> {
   readonly entries: readonly TranscriptEntry[];
 }
 
+const whole = (reply: Reply): Reply => ({ ...reply, content: wholeText(reply), prefill: undefined });
+
 export function transcriptOf(store: SessionStore, id: string, chain: Chain): Transcript {
   const calls = chain.path.map(({ index }) => store.call(id, index));
   const entries = chain.path.flatMap((turn, at): TranscriptEntry[] => {
@@ -33,7 +35,7 @@ export function transcriptOf(store: SessionStore, id: string, chain: Chain): Tra
     const seen = previous && turn.contextIds.length > 0 ? inCallOrder(sent, previous.reply) : sent;
     return [
       ...seen.map((message) => ({ message, turn: null })),
-      { message: turn.reply, turn: chain.own.has(turn) ? turn : null },
+      { message: whole(turn.reply), turn: chain.own.has(turn) ? turn : null },
     ];
   });
   return { chain, entries, tools: calls[0]?.tools ?? [], templateArgs: calls[0]?.templateArgs ?? {} };
@@ -44,15 +46,18 @@ export function conversationOf(store: SessionStore, id: string, chain: Chain): C
   const messages = entries.map(({ message }) => toChatMessage(message));
   const prompt = chain.path[0]?.contextIds.length ?? 0;
   const replies = chain.path.map(({ reply, promptLength }) => ({
-    message: entries.findIndex(({ message }) => message === reply),
+    message: entries.findIndex(({ message }) => message.role === "assistant" && message.id === reply.id),
     start: promptLength - prompt,
   }));
+  const last = chain.path.at(-1);
+  const toolChoice = last ? store.call(id, last.index).toolChoice : "auto";
   const conversation = {
     kind: chain.kind,
     branch_reason: chain.branch?.reason ?? null,
     tools: [...tools],
     messages,
-    ...(chain.path.at(-1)?.reply.finishReason === "length" && { truncated: true as const }),
+    ...(last?.reply.finishReason === "length" && { truncated: true as const }),
+    ...(toolChoice !== "auto" && toolChoice !== "none" && { forced_call: true as const }),
   };
   return prompt > 0 ? { ...conversation, replies } : conversation;
 }

@@ -1,16 +1,17 @@
 // Says why a request does not simply extend a row.
-import type { Branch, Conversation, Message, ModelCall, Turn } from "../turn/types.js";
+import type { Branch, Message, ModelCall, Turn, Warning } from "../turn/types.js";
 import { messageDifference, toolsDifference } from "./difference.js";
+import type { CallReader } from "./lineage.js";
 import type { Placement } from "./tree.js";
-
-/** Reads back the messages that a turn added and, for a root, its tools. */
-export type CallReader = (turn: Turn) => Partial<Conversation> & Pick<Conversation, "messages">;
 
 /** Those that will be in rows, if there are any. */
 function mostTelling(turns: readonly Turn[]): readonly Turn[] {
   const trained = turns.filter((turn) => turn.delivery !== null && turn.trainable);
   return trained.length > 0 ? trained : turns;
 }
+
+const hasInstructions = (...histories: (readonly Message[])[]): boolean =>
+  histories.some(([first]) => first?.role === "system");
 
 function rootBranch(roots: readonly Turn[], { keys }: Placement, call: ModelCall, read: CallReader): Branch | null {
   const related = roots.filter((turn) => turn.keys.opening === keys.opening);
@@ -21,7 +22,9 @@ function rootBranch(roots: readonly Turn[], { keys }: Placement, call: ModelCall
     const differs = ({ role, content }: Message, at: number): boolean =>
       role !== was[at]?.role || content !== was[at].content;
     const at = Math.max(call.messages.findIndex(differs), 0);
-    return { reason: "new_conversation", detail: describe(at, call.messages, was[at]) };
+    const reason =
+      at === 0 && keys.follows !== undefined && hasInstructions(call.messages, was) ? "handoff" : "new_conversation";
+    return { reason, detail: describe(at, call.messages, was[at]) };
   }
   if (related.every((turn) => turn.keys.tools !== keys.tools))
     return { reason: "tools_changed", detail: toolsDifference(read(compared).tools ?? [], call.tools) };
@@ -80,4 +83,16 @@ export function explainBranch(
     ({ label, delivery }) => delivery !== null && (label === null || label === "compaction"),
   );
   return call.label === null && before?.label === "compaction" ? { ...branch, reason: "compacted" } : branch;
+}
+
+/** Once can be a handoff or an edit. Twice running is the agent's habit, and its episodes fall apart into single turns. */
+export function rowPerTurnWarnings({ branch, label, keys }: Turn, earlier: readonly Turn[]): Warning[] {
+  if (!branch || label !== null || /^(?:resampled|template_rewrote|template_not)/.test(branch.reason)) return [];
+  const before = earlier.findLast((turn) => turn.label === null && turn.delivery !== null);
+  if (before?.branch?.reason !== branch.reason) return [];
+  // Sub-agents, and each agent in a chain of handoffs, have tools of their own.
+  const isAnother =
+    branch.reason === "new_conversation" ? [before, earlier[0]] : branch.reason === "handoff" ? [before] : [];
+  if (isAnother.some((turn) => turn?.keys.tools !== keys.tools)) return [];
+  return [{ code: "row_per_turn", detail: `one call after another began a row of its own: ${branch.reason}` }];
 }

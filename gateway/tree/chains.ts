@@ -11,20 +11,48 @@ export interface Chain {
   readonly branch: Branch | null;
 }
 
+/** The first turn that offers tools, or else the first. A guardrail's does not count, if others work on its task. */
+function firstOfMain(unlabelled: readonly Turn[]): Turn | undefined {
+  const worked = new Set(unlabelled.flatMap(({ keys }) => (keys.isCheck ? [] : [keys.task])));
+  const candidates = unlabelled.filter(({ keys }) => !keys.isCheck || !worked.has(keys.task));
+  return candidates.find((turn) => turn.offeredTools) ?? candidates[0];
+}
+
+/** The latest turn of the agents that the first one handed over to, unless that one has spoken since. */
+function endAfterHandoffs(unlabelled: readonly Turn[], isFirstAgents: (turn: Turn) => boolean): Turn | undefined {
+  const heirs = new Set<string>();
+  let latest: Turn | undefined;
+  for (const turn of unlabelled) {
+    const { follows, opening, tools } = turn.keys;
+    // Of two calls that take over from one turn, the later one holds.
+    if (follows !== undefined && (follows === latest?.index || follows === latest?.keys.follows))
+      heirs.add(opening + tools);
+    else if (isFirstAgents(turn)) heirs.clear();
+    else if (!heirs.has(opening + tools) && turn.parent !== latest?.index) continue;
+    latest = turn;
+  }
+  return heirs.size > 0 ? latest : undefined;
+}
+
 /**
- * The main conversation is the first one that offers tools, or else the first one, and it goes on after a compaction.
- * Its latest reply ends the main chain. The session's last call is not a safe guide, as it can be a sub-agent's.
+ * The main conversation goes on after a compaction and after a handoff, and its latest reply ends the main chain.
+ * The session's last call is not a safe guide, as it can be a sub-agent's.
  */
 function mainEnd(trained: readonly Turn[], ends: readonly Turn[], labelsSubagents: boolean): Turn | undefined {
   const unlabelled = trained.filter((turn) => turn.label === null);
-  const first = unlabelled.find((turn) => turn.offeredTools) ?? unlabelled[0];
+  const first = firstOfMain(unlabelled);
   // Tools outlast a rewritten opening. Sub-agents can share them, so they are a guide only where those are labelled.
   const identity = ({ keys }: Turn): string => (labelsSubagents ? keys.tools : keys.opening);
   const main = new Set(
     unlabelled.filter((turn) => turn === first || turn.branch?.reason === "compacted").map(identity),
   );
   const related = ends.filter((end) => end.label === null && main.has(identity(end)));
-  return related.findLast((end) => end.offeredTools) ?? related.at(-1) ?? ends.at(-1);
+  return (
+    endAfterHandoffs(unlabelled, (turn) => main.has(identity(turn)) && (turn.offeredTools || !first?.offeredTools)) ??
+    related.findLast((end) => end.offeredTools) ??
+    related.at(-1) ??
+    ends.at(-1)
+  );
 }
 
 /**

@@ -1,16 +1,22 @@
 import { digestOf } from "../../common/digest.js";
-import type { AssistantMessage, Message, ModelCall, Turn, TurnKeys } from "../turn/types.js";
+import { wholeText } from "../turn/messages.js";
+import type { AssistantMessage, Message, ModelCall, Turn, TurnKeys, Warning } from "../turn/types.js";
+import { addTo, Echoes, joined, splitThought } from "./echoes.js";
 import { afterEcho, afterMessage, openingKey, settingsKey } from "./history.js";
+import { type CallReader, Lineages } from "./lineage.js";
 
 /** Where a request stands in the tree. */
 export interface Placement {
   /** The deepest turn whose history and reply the request repeats. */
   readonly parent: Turn | null;
-  /** The messages after that reply, or all of them. */
+  /** The request's, with each reply of ours that it respelled put back. They are what the model is shown. */
+  readonly messages: readonly Message[];
+  /** Those after the parent's reply, or all of them. */
   readonly added: readonly Message[];
   readonly keys: Omit<TurnKeys, "echo">;
   /** The turns whose replies the request proves that the agent received. */
   readonly echoed: ReadonlySet<Turn>;
+  readonly warnings: readonly Warning[];
 }
 
 export function pathTo(turns: readonly Turn[], leaf: Turn): Turn[] {
@@ -35,13 +41,48 @@ export function conversationTo(turns: readonly Turn[], leaf: Turn, read: (turn: 
   return [...others, ...rest];
 }
 
+/** A reply of ours, in the spelling that a request gave it. */
+interface Respelling {
+  readonly turn: Turn;
+  /** How many of the request's messages it takes up. */
+  readonly length: number;
+  /** Those as one. */
+  readonly echo: AssistantMessage;
+  /** The agent's own message, which a dialect has joined to the reply that followed it. */
+  readonly lead?: AssistantMessage;
+}
+
+/** One reply can come back as a message each for its reasoning, its text and its calls. */
+const MAX_PARTS = 8;
+
+/** Among equal replies, the one that the message names, or else the latest delivered. */
+function chosen(equal: readonly Turn[] | undefined, message: AssistantMessage): Turn | undefined {
+  if (!equal || equal.length <= 1) return equal?.[0];
+  return (
+    equal.find(({ reply }) => reply.id === message.id) ??
+    equal.reduce((best, turn) => ((turn.delivery ?? -1) >= (best.delivery ?? -1) ? turn : best))
+  );
+}
+
+/** The reply as we gave it, with its reasoning if the agent sent that in any way. */
+function asGiven({ turn: { reply }, echo }: Respelling): AssistantMessage {
+  const reasoning = echo.reasoning || splitThought(echo.content) ? reply.reasoning : "";
+  return { role: "assistant", id: reply.id, content: wholeText(reply), reasoning, toolCalls: reply.toolCalls };
+}
+
 /** The append-only turns of one session, indexed by history. */
 export class TurnTree {
   readonly turns: Turn[] = [];
   private readonly byEcho = new Map<string, Turn[]>();
   private readonly byCallId = new Map<string, Turn>();
+  private readonly answered = new Set<string>();
+  /** By the history before their request's last message. */
+  private readonly byLead = new Map<string, Turn>();
+  private readonly echoes = new Echoes(this.turns);
+  private readonly lineages: Lineages;
 
-  constructor(turns: Iterable<Turn> = []) {
+  constructor(turns: Iterable<Turn>, read: CallReader) {
+    this.lineages = new Lineages(this.turns, this.echoes, read);
     for (const turn of turns) this.add(turn);
   }
 
@@ -52,8 +93,12 @@ export class TurnTree {
     const restored = reply.stopSequence
       ? afterEcho(keys.history, { ...reply, content: reply.content + reply.stopSequence })
       : keys.echo;
-    for (const echo of new Set([keys.echo, restored])) this.byEcho.set(echo, [...(this.byEcho.get(echo) ?? []), turn]);
-    for (const { id } of turn.reply.toolCalls) this.byCallId.set(id, turn);
+    for (const echo of new Set([keys.echo, restored])) addTo(this.byEcho, echo, turn);
+    for (const { id } of reply.toolCalls) this.byCallId.set(id, turn);
+    this.answered.add(keys.history);
+    const beforeLast = keys.added.at(-2);
+    if (beforeLast) this.byLead.set(beforeLast, turn);
+    this.lineages.add(turn);
   }
 
   place(call: ModelCall): Placement {
@@ -61,12 +106,31 @@ export class TurnTree {
     const tools = settingsKey(call.tools);
     const templateArgs = settingsKey(call.templateArgs);
     const echoed = new Set<Turn>();
+    const messages: Message[] = [];
     let history = digestOf([tools, templateArgs]);
     let parent: Turn | null = null;
     let added: string[] = [];
+    let paired: ((result: Message) => Message) | undefined;
 
-    call.messages.forEach((message, at) => {
-      const own = message.role === "assistant" && this.echoedBy(take(afterEcho, history, message, at), message);
+    for (let at = 0; at < call.messages.length; at++) {
+      const sent = call.messages[at] as Message;
+      const message = paired?.(sent) ?? sent;
+      let own: Turn | undefined;
+      let respelling: Respelling | undefined;
+      if (message.role === "assistant") {
+        const plain = chosen(this.byEcho.get(take(afterEcho, history, message, at)), message);
+        respelling = this.inParts(history, call.messages, at) ?? (plain ? undefined : this.respelled(history, message));
+        own = respelling?.turn ?? plain;
+        paired = respelling && this.echoes.pairing(respelling.echo, respelling.turn.reply);
+        if (respelling) at += respelling.length - 1;
+        // A call id proves delivery even under an edited history, since only that reply held it.
+        for (const { id } of message.toolCalls) {
+          const issuer = this.byCallId.get(id) ?? this.echoes.issued(id)?.turn;
+          if (issuer) echoed.add(issuer);
+        }
+      }
+      if (respelling?.lead) messages.push(respelling.lead);
+      messages.push(respelling ? asGiven(respelling) : message);
       if (own) {
         parent = own;
         history = own.keys.echo;
@@ -75,33 +139,59 @@ export class TurnTree {
         history = take(afterMessage, history, message, at);
         added.push(history);
       }
-      // A call id proves delivery even under an edited history, since only that reply held it.
-      for (const { id } of message.role === "assistant" ? message.toolCalls : []) {
-        const issuer = this.byCallId.get(id);
-        if (issuer) echoed.add(issuer);
-      }
-    });
+    }
     if (parent) echoed.add(parent);
 
+    const opening = openingKey(messages);
+    const following = messages.splice(messages.length - added.length);
+    const lineage = this.lineages.of(call, { parent, added: following, keys: { opening, tools } });
     // Stores hold this digest, so these join it only when set.
-    const shaping = call.outputFormat || call.prefill ? [call.outputFormat, call.prefill] : [];
+    const shaping: unknown[] = call.outputFormat || call.prefill ? [call.outputFormat, call.prefill] : [];
+    if (call.allowedTools) shaping.push(call.allowedTools);
     const request = digestOf([history, call.toolChoice, call.maxTokens, call.stop, call.label, ...shaping]);
     const outputFormat = call.outputFormat && settingsKey(call.outputFormat);
+    const allowedTools = call.allowedTools && settingsKey(call.allowedTools);
     return {
       parent,
-      added: call.messages.slice(call.messages.length - added.length),
-      keys: { tools, templateArgs, outputFormat, opening: openingKey(call.messages), added, history, request },
+      messages: messages.concat(lineage.added),
+      added: lineage.added,
+      keys: { tools, templateArgs, outputFormat, allowedTools, opening, added, history, request, ...lineage.keys },
       echoed,
+      warnings: lineage.warnings,
     };
   }
 
-  /** Among equal texts, the one that the message names, or else the latest delivered. */
-  private echoedBy(echo: string, message: AssistantMessage): Turn | undefined {
-    const equal = this.byEcho.get(echo);
-    if (equal?.length === 1) return equal[0];
-    return (
-      equal?.find(({ reply }) => reply.id === message.id) ??
-      equal?.reduce((best, turn) => ((turn.delivery ?? -1) >= (best.delivery ?? -1) ? turn : best))
-    );
+  /** All its text must be ours, since the agent can have put a message of its own beside the reply. */
+  private inParts(history: string, messages: readonly Message[], at: number): Respelling | undefined {
+    if (messages[at + 1]?.role !== "assistant" || !this.answered.has(history)) return undefined;
+    const parts: AssistantMessage[] = [];
+    for (const message of messages.slice(at, at + MAX_PARTS)) {
+      if (message.role !== "assistant") break;
+      parts.push(message);
+    }
+    for (let length = parts.length; length > 1; length--) {
+      const echo = joined(parts.slice(0, length));
+      const turn = chosen(this.echoes.withSameContent(history, echo), echo);
+      if (turn) return { turn, length, echo };
+    }
+    return undefined;
+  }
+
+  private respelled(history: string, echo: AssistantMessage): Respelling | undefined {
+    if (!this.answered.has(history)) return this.afterLead(history, echo);
+    const issuer = this.echoes.withSameIds(echo);
+    const turn = issuer?.keys.history === history ? issuer : chosen(this.echoes.withSameContent(history, echo), echo);
+    return turn && { turn, length: 1, echo };
+  }
+
+  /** For a request that ended with a message in the assistant's name. */
+  private afterLead(history: string, message: AssistantMessage): Respelling | undefined {
+    const asked = this.byLead.get(history);
+    const end = asked ? message.content.trimEnd().length - asked.reply.content.trim().length : 0;
+    if (end <= 0) return undefined;
+    const lead = { ...joined([]), content: message.content.slice(0, end) };
+    if (afterMessage(history, lead) !== asked?.keys.history) return undefined;
+    const found = this.respelled(asked.keys.history, { ...message, content: message.content.slice(end) });
+    return found && { lead, ...found };
   }
 }

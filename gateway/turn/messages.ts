@@ -1,4 +1,4 @@
-import type { AssistantMessage, Message } from "./types.js";
+import type { AssistantMessage, Message, Reply } from "./types.js";
 
 /** A message in the Chat Completions shape. `forApi` adds what only a hosted API needs. */
 export function toChatMessage(message: Message, forApi = false): Record<string, unknown> {
@@ -27,4 +27,9 @@ export function inCallOrder(following: readonly Message[], { toolCalls }: Assist
   const firstOther = following.findIndex(({ role }) => role !== "tool");
   const results = firstOther < 0 ? following : following.slice(0, firstOther);
   return [...results.toSorted((a, b) => placeOf(a) - placeOf(b)), ...following.slice(results.length)];
+}
+
+/** A reply's text as the model read it, with the start that the agent wrote for it. */
+export function wholeText({ prefill = "", content }: Reply): string {
+  return prefill + content;
 }

@@ -124,6 +124,7 @@ export type BranchReason =
   | "tools_changed"
   | "template_args_changed"
   | "new_conversation"
+  | "handoff"
   | "compacted"
   | "reply_edited"
   | "reply_dropped"
@@ -146,6 +147,12 @@ export interface TurnKeys {
   readonly allowedTools?: string | undefined;
   /** The messages up to the first user message. They tell one conversation from another. */
   readonly opening: string;
+  /** The messages that its conversation began with, less the instructions. Agents that work on one task share it. */
+  readonly task?: string | undefined;
+  /** The turn of another conversation that it carries on from, as after a handoff. */
+  readonly follows?: number | undefined;
+  /** It looks like a guardrail's call. */
+  readonly isCheck?: true | undefined;
   /** The history after each message that this turn added. */
   readonly added: readonly string[];
   /** The whole history that the request held. */
