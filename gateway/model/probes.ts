@@ -12,6 +12,7 @@ export const MARK = {
   reasoning: `reasoning${secret}`,
   result: `result${secret}`,
   tool: `tool${secret}`,
+  other: `other${secret}`,
 };
 
 const properties = {
@@ -38,10 +39,10 @@ export const TEXT_REPLY: AssistantMessage = {
   toolCalls: [],
 };
 
-export const callingReply = (args: object): AssistantMessage => ({
+export const callingReply = (args: object, id = "probe0000"): AssistantMessage => ({
   ...TEXT_REPLY,
   content: "",
-  toolCalls: [{ id: "probe0000", modelId: "probe0000", name: MARK.tool, arguments: JSON.stringify(args) }],
+  toolCalls: [{ id, modelId: id, name: MARK.tool, arguments: JSON.stringify(args) }],
 });
 
 export const resultFor = ({ toolCalls }: AssistantMessage): Message => ({

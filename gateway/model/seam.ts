@@ -23,6 +23,8 @@ export function firstOf(text: string, tokens: readonly string[]): number | undef
 export class Seams {
   /** False for a template that numbers its turns, or the like, so that a stand-in history would give the wrong text. */
   private readonly isUniform: { readonly text: boolean; readonly calls: boolean };
+  /** What stands between a reply's text and its stop token, such as a token that closes the text. */
+  private readonly closing: string;
   /** By a session's date. */
   private readonly openings = new WeakMap<Date, string[]>();
 
@@ -41,23 +43,29 @@ export class Seams {
       text: isSameTwice(TEXT_REPLY, said("user"), []),
       calls: isSameTwice(call, resultFor(call), PROBE_TOOLS),
     };
+    const [between = ""] =
+      after(template.trial([said("user"), TEXT_REPLY, said("user")]), MARK.assistant)?.split(MARK.user) ?? [];
+    this.closing = between.slice(0, firstOf(between, stopTokens) ?? 0);
   }
 
   /**
    * The end of the reply's turn, the following messages and the generation prompt. Null when the template cannot be
-   * extended: it hides earlier replies, or changes what it wrote before them.
+   * extended: it hides earlier replies, or changes what it wrote before them. `ended` says that the model sampled a stop
+   * token, and so wrote all that comes before one.
    */
-  afterReply({ toolCalls }: AssistantMessage, following: Following, now: Date): string | null {
+  afterReply({ toolCalls }: AssistantMessage, following: Following, now: Date, ended = false): string | null {
     if (!(toolCalls.length > 0 ? this.isUniform.calls : this.isUniform.text)) return null;
     if (toolCalls.length > 0) {
       // Results can be headed by their calls' names and ids.
-      const standIns = toolCalls.map((call) => ({ ...call, arguments: JSON.stringify({ text: MARK.assistant }) }));
+      const shown = this.template.takesParallelCalls(following.tools) ? toolCalls : toolCalls.slice(0, 1);
+      const standIns = shown.map((call) => ({ ...call, arguments: JSON.stringify({ text: MARK.assistant }) }));
       const rest = this.afterStandIn({ ...TEXT_REPLY, content: "", toolCalls: standIns }, following, now);
       // The model wrote the rest of the call itself.
       const turnEnd = firstOf(rest ?? "", this.stopTokens);
       if (rest === null || (rest && turnEnd !== undefined)) return rest?.slice(turnEnd) ?? null;
     }
-    return this.afterStandIn(TEXT_REPLY, following, now) ?? null;
+    const rest = this.afterStandIn(TEXT_REPLY, following, now) ?? null;
+    return ended && rest?.startsWith(this.closing) ? rest.slice(this.closing.length) : rest;
   }
 
   /** Undefined if the template does not show the stand-in, and null if it rewrites what came before. */

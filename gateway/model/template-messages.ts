@@ -1,68 +1,119 @@
 // Puts messages into the shape that a template takes.
-
 import { parseObjectExactly } from "../../common/spellings.js";
-import type { AssistantMessage, Message } from "../turn/types.js";
+import type { AssistantMessage, Message, ToolCall } from "../turn/types.js";
 import type { Family } from "./families/family.js";
-
-/** Where templates differ in what they accept. */
-export interface Habits {
-  readonly argumentsAsText: boolean;
-  /** It shows a reply's calls only if its content is null, and not if that is empty. */
-  readonly wantsNullContent: boolean;
-  readonly showsResults: boolean;
-  /** A call that has both text and reasoning. */
-  readonly takesAllInOneReply: boolean;
-  readonly takesSystem: boolean;
-  readonly takesTwoUsers: boolean;
-  readonly takesUserAfterResult: boolean;
-}
+import type { Habits } from "./habits.js";
+import { dumps } from "./jinja/printing.js";
+import { fromJson, Shielded } from "./jinja/values.js";
 
 type Fields = Record<string, unknown>;
+type Written = Pick<ToolCall, "name" | "arguments">;
 
-/** Text that the template would reject in a message of its own joins the message before it. */
+export interface Writer {
+  readonly family: Family & { readonly writeCalls?: ((calls: readonly Written[]) => string) | undefined };
+  readonly shield: (text: string) => string;
+}
+
+/** Each call becomes a reply of its own, followed by its result. */
+function oneCallAtATime(messages: readonly Message[]): Message[] {
+  const ordered: Message[][] = [];
+  const byCall = new Map<string, Message[]>();
+  for (const message of messages) {
+    const ofItsCall = message.role === "tool" ? byCall.get(message.toolCallId) : undefined;
+    if (message.role !== "tool") byCall.clear();
+    if (ofItsCall) ofItsCall.push(message);
+    else if (message.role !== "assistant" || message.toolCalls.length < 2) ordered.push([message]);
+    else
+      for (const [at, call] of message.toolCalls.entries()) {
+        const group = [{ ...message, ...(at > 0 && { content: "", reasoning: "" }), toolCalls: [call] }];
+        ordered.push(group);
+        byCall.set(call.id, group);
+      }
+  }
+  return ordered.flat();
+}
+
+/** What the template would drop or refuse in its own role is the user's text, or joins the message before it. */
 function inAcceptedRoles(messages: readonly Message[], habits: Habits): Message[] {
   const accepted: Message[] = [];
+  let isLate = false;
   for (const given of messages) {
-    const asUser = (given.role === "system" && !habits.takesSystem) || (given.role === "tool" && !habits.showsResults);
+    isLate ||= given.role !== "system";
+    const asUser =
+      given.role === "system"
+        ? !habits.takesSystem || (isLate && !habits.takesLateSystem)
+        : given.role === "tool" && !habits.showsResults;
     const message: Message = asUser ? { role: "user", content: given.content } : given;
     const last = accepted.at(-1);
     const joins =
-      (last?.role === "user" && !habits.takesTwoUsers) || (last?.role === "tool" && !habits.takesUserAfterResult);
-    if (last && joins && message.role === "user")
-      accepted[accepted.length - 1] = { ...last, content: `${last.content}\n\n${message.content}` };
+      message.role === "user"
+        ? (last?.role === "user" && !habits.takesTwoUsers) || (last?.role === "tool" && !habits.takesUserAfterResult)
+        : !isLate && !habits.takesTwoSystems;
+    if (last && joins) accepted[accepted.length - 1] = { ...last, content: `${last.content}\n\n${message.content}` };
     else accepted.push(message);
   }
   return accepted;
 }
 
-export function forTemplate(messages: readonly Message[], family: Family, habits: Habits): Fields[] {
-  const shownIds = new Map<string, string>();
-  let callsBefore = 0;
+/** Arguments that are no JSON object can come in a history that another model wrote. */
+const asObject = (text: string): Fields => parseObjectExactly(text) ?? (text.trim() ? { arguments: text } : {});
 
-  const reply = ({ role, content, reasoning, toolCalls }: AssistantMessage): Fields => {
-    const calls = toolCalls.map((call) => {
+function argumentsFor(text: string, habits: Habits): unknown {
+  if (habits.argumentsAsText) return text;
+  return habits.takesAnyArguments ? (parseObjectExactly(text) ?? text) : asObject(text);
+}
+
+/** A reply as the model writes it, for a template that does not show calls. */
+function withCalls({ content, toolCalls }: AssistantMessage, { family, shield }: Writer): Shielded {
+  // Shielded as values, since JSON text can hide a token behind escapes.
+  const calls = toolCalls.map((call) => ({
+    name: shield(call.name),
+    arguments: dumps(fromJson(asObject(call.arguments), shield)),
+  }));
+  const written =
+    family.writeCalls?.(calls) ??
+    calls.map((call) => `{"name": ${JSON.stringify(call.name)}, "arguments": ${call.arguments}}`).join("\n");
+  return new Shielded(content ? `${shield(content)}\n${written}` : written);
+}
+
+function contentOf(reply: AssistantMessage, habits: Habits, writer: Writer): unknown {
+  if (reply.toolCalls.length === 0) return reply.content || (habits.takesEmptyReply ? "" : " ");
+  if (!habits.showsCalls) return withCalls(reply, writer);
+  return (habits.takesTextWithCalls && reply.content) || (habits.wantsNullContent ? null : "");
+}
+
+export function forTemplate(messages: readonly Message[], habits: Habits, writer: Writer): Fields[] {
+  const { family } = writer;
+  const shownCalls = new Map<string, { id: string; name: string }>();
+  let callsBefore = 0;
+  const inParts = (text: unknown): unknown => (habits.wantsParts ? [{ type: "text", text }] : text);
+
+  const reply = (message: AssistantMessage): Fields => {
+    const calls = message.toolCalls.map((call) => {
       const id = family.promptCallId ? (call.modelId ?? family.promptCallId(call, callsBefore)) : call.id;
       callsBefore++;
-      shownIds.set(call.id, id);
-      const args = (habits.argumentsAsText ? undefined : parseObjectExactly(call.arguments)) ?? call.arguments;
-      return { id, type: "function", function: { name: call.name, arguments: args } };
+      shownCalls.set(call.id, { id, name: call.name });
+      return { id, type: "function", function: { name: call.name, arguments: argumentsFor(call.arguments, habits) } };
     });
-    const showsReasoning = reasoning && (habits.takesAllInOneReply || !content || calls.length === 0);
+    const reasoning = habits.takesAllInOneReply || !message.content || calls.length === 0 ? message.reasoning : "";
     return {
-      role,
-      content: !content && calls.length > 0 && habits.wantsNullContent ? null : content,
-      ...(showsReasoning && { reasoning_content: reasoning, thinking: reasoning }),
-      ...(calls.length > 0 && { tool_calls: calls }),
+      role: message.role,
+      content: inParts(contentOf(message, habits, writer)),
+      ...((reasoning || habits.wantsReasoning) && { reasoning_content: reasoning, thinking: reasoning }),
+      ...(reasoning && habits.reasoningField && { [habits.reasoningField]: reasoning }),
+      ...(calls.length > 0 && habits.showsCalls && { tool_calls: calls }),
     };
   };
 
-  return inAcceptedRoles(messages, habits).map((message) => {
+  return inAcceptedRoles(habits.takesParallelCalls ? messages : oneCallAtATime(messages), habits).map((message) => {
     if (message.role === "assistant") return reply(message);
+    const call = message.role === "tool" ? shownCalls.get(message.toolCallId) : undefined;
+    const name = message.name ?? call?.name;
     return {
       role: message.role,
-      content: message.content,
-      ...(message.name !== undefined && { name: message.name }),
-      ...(message.role === "tool" && { tool_call_id: shownIds.get(message.toolCallId) ?? message.toolCallId }),
+      content: inParts(message.content),
+      ...(name !== undefined && { name }),
+      ...(message.role === "tool" && { tool_call_id: call?.id ?? message.toolCallId }),
     };
   });
 }

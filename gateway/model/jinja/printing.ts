@@ -48,14 +48,14 @@ export const escapeHtml = (value: Value): string =>
   value instanceof Markup ? value.text : str(value).replace(/[&<>"']/g, (char) => `&${ENTITIES[char]};`);
 
 export interface DumpOptions {
-  readonly indent: string | undefined;
-  readonly separators: readonly string[] | undefined;
-  readonly ensureAscii: boolean;
-  readonly sortKeys: boolean;
+  readonly indent?: string | undefined;
+  readonly separators?: readonly string[] | undefined;
+  readonly ensureAscii?: boolean;
+  readonly sortKeys?: boolean;
 }
 
 /** `json.dumps`. */
-export function dumps(whole: Value, { indent, separators, ensureAscii, sortKeys }: DumpOptions): string {
+export function dumps(whole: Value, { indent, separators, ensureAscii, sortKeys }: DumpOptions = {}): string {
   const [comma, colon] = separators ?? [indent === undefined ? ", " : ",", ": "];
   const line = (depth: number): string => (indent === undefined ? "" : `\n${indent.repeat(depth)}`);
   const block = (brackets: string, parts: readonly string[], depth: number): string =>

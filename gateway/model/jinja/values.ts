@@ -129,7 +129,10 @@ export function taking(names: readonly string[], body: (...values: Value[]) => V
 export function fromJson(plain: unknown, shield: (text: string) => string, spelled?: string): Value {
   if (typeof plain === "string") return shield(plain);
   if (typeof plain === "boolean") return plain;
-  if (typeof plain === "number") return /^-?\d+$/.test(spelled ?? String(plain)) ? BigInt(spelled ?? plain) : plain;
+  if (typeof plain === "number") {
+    const digits = spelled ?? String(plain);
+    return /^-?\d+$/.test(digits) ? BigInt(digits) : plain;
+  }
   if (plain instanceof Shielded) return plain.text;
   if (typeof plain !== "object" || plain === null) return null;
   const spelling = spellingOf(plain);
