@@ -77,11 +77,13 @@ function trials(): Trial[] {
 
 /** A change counts only if a mark is missing without it, and there with it. `render` gives null for a refusal. */
 export function learnHabits(render: (messages: readonly Message[], habits: Habits) => string | null): Habits {
-  return trials().reduce<Habits>((known, [messages, marks, ...changes]) => {
+  let known: Habits = USUAL_HABITS;
+  for (const [messages, marks, ...changes] of trials()) {
     const showsAll = (habits: Habits): boolean => {
       const prompt = render(messages, habits);
       return prompt !== null && marks.every((mark) => prompt.includes(mark));
     };
-    return [known, ...changes.map((change) => ({ ...known, ...change }))].find(showsAll) ?? known;
-  }, USUAL_HABITS);
+    known = [known, ...changes.map((change) => ({ ...known, ...change }))].find(showsAll) ?? known;
+  }
+  return known;
 }

@@ -39,9 +39,10 @@ export class Seams {
         return seamAfter(reply, answer) === seamAfter(reply, answer, reply, answer);
       });
     const call = callingReply({ text: MARK.assistant });
+    const text = isSameTwice(TEXT_REPLY, said("user"), []);
     this.isUniform = {
-      text: isSameTwice(TEXT_REPLY, said("user"), []),
-      calls: isSameTwice(call, resultFor(call), PROBE_TOOLS),
+      text,
+      calls: template.habitsWith(PROBE_TOOLS).showsCalls ? isSameTwice(call, resultFor(call), PROBE_TOOLS) : text,
     };
     const [between = ""] =
       after(template.trial([said("user"), TEXT_REPLY, said("user")]), MARK.assistant)?.split(MARK.user) ?? [];
@@ -57,7 +58,7 @@ export class Seams {
     if (!(toolCalls.length > 0 ? this.isUniform.calls : this.isUniform.text)) return null;
     if (toolCalls.length > 0) {
       // Results can be headed by their calls' names and ids.
-      const shown = this.template.takesParallelCalls(following.tools) ? toolCalls : toolCalls.slice(0, 1);
+      const shown = this.template.habitsWith(following.tools).takesParallelCalls ? toolCalls : toolCalls.slice(0, 1);
       const standIns = shown.map((call) => ({ ...call, arguments: JSON.stringify({ text: MARK.assistant }) }));
       const rest = this.afterStandIn({ ...TEXT_REPLY, content: "", toolCalls: standIns }, following, now);
       // The model wrote the rest of the call itself.

@@ -69,14 +69,14 @@ export class ChatTemplate {
     }
   }
 
-  /** Null if the template rejects these messages. */
+  /** Null if the template rejects these messages. It shows no calls but those that the template itself writes. */
   trial(messages: readonly Message[], tools: readonly unknown[] = []): string | null {
-    return orNull(() => this.render({ messages, tools, templateArgs: {} }, new Date(0)));
+    const { jinja, habits } = this.compiledFor(tools);
+    return this.attempt({ jinja, habits: { ...habits, showsCalls: true } }, messages, tools);
   }
 
-  /** If not, each call is shown as a reply of its own. */
-  takesParallelCalls(tools: readonly unknown[]): boolean {
-    return this.compiledFor(tools).habits.takesParallelCalls;
+  habitsWith(tools: readonly unknown[]): Habits {
+    return this.compiledFor(tools).habits;
   }
 
   private compiledFor(tools: readonly unknown[]): Compiled {
@@ -85,10 +85,11 @@ export class ChatTemplate {
 
   /** One template can have other habits with tools than without. */
   private withHabits(jinja: Render, tools: readonly unknown[]): Compiled {
-    const habits = learnHabits((messages, tried) =>
-      orNull(() => this.run({ jinja, habits: tried }, { messages, tools, templateArgs: {} }, new Date(0))),
-    );
-    return { jinja, habits };
+    return { jinja, habits: learnHabits((messages, habits) => this.attempt({ jinja, habits }, messages, tools)) };
+  }
+
+  private attempt(compiled: Compiled, messages: readonly Message[], tools: readonly unknown[]): string | null {
+    return orNull(() => this.run(compiled, { messages, tools, templateArgs: {} }, new Date(0)));
   }
 
   private run({ jinja, habits }: Compiled, { messages, tools, templateArgs }: Conversation, now: Date): string {

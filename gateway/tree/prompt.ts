@@ -155,10 +155,10 @@ export class PromptBuilder {
   /** The ids between a stored reply and the next sample, or null if the template cannot be extended. */
   private async seamAfter(parent: Turn, following: Following, suffix: string): Promise<Uint32Array | null> {
     const { seams, stopIds, family, tokenizer } = this.model;
-    const text = seams.afterReply(parent.reply, following, this.date);
-    if (text === null) return null;
     const last = parent.sampled.ids.at(-1) ?? -1;
     const ended = stopIds.includes(last);
+    const text = seams.afterReply(parent.reply, following, this.date, ended);
+    if (text === null) return null;
     const close = parent.reply.endedInReasoning && !ended ? family.reasoningClose : "";
     const closers = family.turnClosers?.map((token) => tokenizer.addedId(token)) ?? [];
     // Whitespace that the template puts before its end of turn was the model's to write.
