@@ -2,10 +2,11 @@
 import { z } from "zod";
 import { tryParseObject } from "../../../common/json.js";
 import type { Json } from "../wire.js";
+import type { ItemKind } from "./item-ids.js";
 
 export interface ClientTool {
-  /** Of its items' ids. */
-  readonly prefix: string;
+  /** The type of the items that hold its calls. */
+  readonly item: ItemKind;
   readonly description: string;
   readonly parameters: Json;
   /** The fields of the item that holds a call with these arguments. */
@@ -39,7 +40,7 @@ const texts = (description: string): Json => ({ type: "array", items: { type: "s
 const TIMEOUT = { type: "integer", description: "The time limit, in milliseconds." };
 
 const shell: ClientTool = {
-  prefix: "sh",
+  item: "shell_call",
   description: "Runs shell commands, one after another, and gives the output and exit code of each.",
   parameters: {
     type: "object",
@@ -60,7 +61,7 @@ const shell: ClientTool = {
 };
 
 const localShell: ClientTool = {
-  prefix: "lsh",
+  item: "local_shell_call",
   description: 'Runs one program, and gives its output. For a pipe or the like, run ["bash", "-c", "..."].',
   parameters: {
     type: "object",
@@ -83,7 +84,7 @@ const localShell: ClientTool = {
 };
 
 const applyPatch: ClientTool = {
-  prefix: "apc",
+  item: "apply_patch_call",
   description: "Creates, changes or deletes one file.",
   parameters: {
     type: "object",
@@ -107,13 +108,13 @@ const applyPatch: ClientTool = {
 
 /** The client usually brings its own description and parameters. */
 const toolSearch: ClientTool = {
-  prefix: "tsc",
+  item: "tool_search_call",
   description: "Finds more tools, which can then be called.",
   parameters: { type: "object", properties: { query: text("What the tools should do.") }, required: ["query"] },
   fields: (written) => ({ execution: "client", arguments: tryParseObject(written) ?? {} }),
 };
 
-/** By the tool's type, which is also the name that the model is shown. Its calls are items of the type `NAME_call`. */
+/** By the tool's type, which is also the name that the model is shown. */
 export const CLIENT_TOOLS: ReadonlyMap<string, ClientTool> = new Map([
   ["apply_patch", applyPatch],
   ["local_shell", localShell],

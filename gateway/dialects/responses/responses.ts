@@ -4,7 +4,7 @@ import type { ReplyStart, TextDelta, ToolCall } from "../../turn/types.js";
 import type { CountingDialect, Ended, StreamWriter } from "../dialect.js";
 import type { TokenFields } from "../token-fields.js";
 import { type Json, namedEvent, unixSeconds } from "../wire.js";
-import { itemId, TEXT_PREFIX } from "./item-ids.js";
+import { itemId } from "./item-ids.js";
 import { RESPONSE_ID_PREFIX, type ResponsesRequest, readResponsesRequest } from "./request.js";
 import type { ToolSet } from "./tools.js";
 
@@ -123,7 +123,7 @@ class ResponseWriter implements StreamWriter {
   }
 
   private startItem(type: TextDelta["type"]): string {
-    this.current = { type, id: itemId(TEXT_PREFIX[type], this.id, this.started[type]++), text: "" };
+    this.current = { type, id: itemId(type, this.id, this.started[type]++), text: "" };
     return (
       this.itemEvent("response.output_item.added", { item: itemOf(this.current, "in_progress", []) }) +
       this.partEvent("response.content_part.added", { part: partOf(this.current) })

@@ -6,7 +6,7 @@ import { byType, type FunctionTool, flatName, functionTool, invalid, type Loweri
 import { type Choice, customInput, customParameters, grammarSchema, toolChoiceSchema } from "../openai-tools.js";
 import type { Json } from "../wire.js";
 import { CLIENT_TOOLS, type ClientTool } from "./client-tools.js";
-import { itemId } from "./item-ids.js";
+import { type ItemKind, itemId } from "./item-ids.js";
 
 export const anyToolSchema = z.looseObject({ type: z.string() });
 export type AnyTool = z.output<typeof anyToolSchema>;
@@ -113,18 +113,18 @@ export class ToolSet {
   /** The output item for a reply's call number `at`. */
   item({ id, name: flat, arguments: text }: ToolCall, replyId: string, at: number): CallItem {
     const { type = "function", name = flat, namespace } = this.entries.get(flat) ?? {};
-    const item = (kind: string, prefix: string, fields: Json): Json => ({
+    const item = (kind: ItemKind, fields: Json): Json => ({
       type: kind,
-      id: itemId(prefix, replyId, at),
+      id: itemId(kind, replyId, at),
       call_id: id,
       status: "completed",
       ...fields,
     });
     const client = CLIENT_TOOLS.get(type);
-    if (client) return { item: item(`${type}_call`, client.prefix, client.fields(text)) };
+    if (client) return { item: item(client.item, client.fields(text)) };
     return type === "custom"
-      ? { item: item("custom_tool_call", "ctc", { name, namespace, input: customInput(text) }), field: "input" }
-      : { item: item("function_call", "fc", { name, namespace, arguments: text }), field: "arguments" };
+      ? { item: item("custom_tool_call", { name, namespace, input: customInput(text) }), field: "input" }
+      : { item: item("function_call", { name, namespace, arguments: text }), field: "arguments" };
   }
 
   private ownEntry(tool: AnyTool, path: PropertyKey[], namespace?: z.output<typeof named>): Entry {

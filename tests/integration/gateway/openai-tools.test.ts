@@ -1,5 +1,7 @@
 import { spawnSync } from "node:child_process";
+import { zodFunction, zodResponseFormat, zodTextFormat } from "openai/helpers/zod";
 import { describe, expect, test } from "vitest";
+import { z } from "zod";
 import { openAi } from "../../support/dialects.js";
 import { results, startSession, TOOLS, user } from "../../support/gateway.js";
 import { bash, textOf, toolCall } from "../../support/model.js";
@@ -138,4 +140,38 @@ test.each([
   const message = await session.chat([user("2 + 2?"), { role: "assistant", content: "It is", ...marks }], fields);
   expect(lastPrompt(session)).toMatch(/<\|im_start\|>assistant\nIt is$/);
   expect([message.content, await warningsOf(session)]).toEqual([" 4.", []]);
+});
+
+test("the SDK's helpers run tools and parse replies", async () => {
+  const session = await startSession();
+  const client = openAi(session);
+  const Sum = z.object({ sum: z.int() });
+  const add = zodFunction({ name: "add", parameters: z.object({ a: z.int() }), function: ({ a }) => a + 2 });
+  for (const stream of [false, true]) {
+    session.script(toolCall("add", { a: 40 }), '{"sum": 42}');
+    const body = {
+      messages: [user(`Add, ${stream}.`)],
+      tools: [add],
+      response_format: zodResponseFormat(Sum, "sum"),
+      stream,
+    };
+    const { choices } = await client.chat.completions.runTools(body).finalChatCompletion();
+    expect(lastPrompt(session)).toContain("<result>42</result>");
+    expect(choices[0].message.parsed).toEqual({ sum: 42 });
+  }
+  session.script('<think>\nHm.\n</think>\n\n{"sum": 1}', '{"sum": 2}');
+  const asked = { input: "Add.", text: { format: zodTextFormat(Sum, "sum") } };
+  expect((await client.responses.parse(asked)).output_parsed).toEqual({ sum: 1 });
+  const parsed = await client.chat.completions.parse({
+    messages: [user("Sum.")],
+    response_format: zodResponseFormat(Sum, "sum"),
+  });
+  expect(parsed.choices[0].message.parsed).toEqual({ sum: 2 });
+  expect((await session.finish()).rows.map(({ num_turns }) => num_turns).sort()).toEqual([1, 1, 2, 2]);
+});
+
+test("prewarm samples nothing", async () => {
+  const session = await startSession();
+  const response = await openAi(session).responses.create({ input: "Go.", prompt_cache_options: { prewarm: true } });
+  expect([response.output, session.calls]).toEqual([[], []]);
 });
