@@ -34,6 +34,8 @@ export interface Recall {
   replies(): ReadonlyMap<string, Reply>;
   /** The conversation that ends with the reply, without its `instructions`. */
   conversation(replyId: string): readonly Message[] | undefined;
+  /** Those of the call that gave the reply. */
+  addedTools(replyId: string): readonly unknown[];
 }
 
 /** A translation between one vendor's API and the one message form. It holds no token logic. */

@@ -147,7 +147,7 @@ export interface CallParts extends Partial<Pick<ModelCall, Optional>> {
 /** A choice that leaves one tool, or none, is put in the form that the prompt can force. */
 function lowerChoice({ tools, toolChoice, allowedTools }: CallParts): Pick<ModelCall, "toolChoice" | "allowedTools"> {
   const names = new Set(tools.map((tool) => tool.function.name));
-  const allowed = [...new Set(typeof toolChoice === "object" ? [toolChoice.name] : (allowedTools ?? names))];
+  const allowed = [...new Set(typeof toolChoice === "object" ? [toolChoice.name] : (allowedTools ?? names))].sort();
   const [name] = allowed;
   if (allowed.some((each) => !names.has(each)) || (toolChoice === "required" && name === undefined))
     throw invalid("tool_choice: it asks for a tool that is not in tools");

@@ -36,6 +36,7 @@ function recallOf(session: Session): Recall {
       return replies;
     },
     conversation: (replyId) => session.recall(replyId),
+    addedTools: (replyId) => session.callOf(replyId)?.addedTools ?? [],
   };
 }
 

@@ -23,9 +23,12 @@ const execAction = z.object({
   env: z.record(z.string(), z.string()).nullish(),
   timeout_ms: limit,
 });
+const path = z.string().min(1);
+// Clients throw on an empty diff. An empty file is one empty line.
 const operation = z.discriminatedUnion("type", [
-  z.object({ type: z.enum(["create_file", "update_file"]), path: z.string().min(1), diff: z.string() }),
-  z.object({ type: z.literal("delete_file"), path: z.string().min(1) }),
+  z.object({ type: z.literal("create_file"), path, diff: z.string().transform((diff) => diff || "+") }),
+  z.object({ type: z.literal("update_file"), path, diff: z.string().min(1) }),
+  z.object({ type: z.literal("delete_file"), path }),
 ]);
 
 /**
@@ -101,8 +104,12 @@ const applyPatch: ClientTool = {
     required: ["type", "path"],
   },
   fields(written) {
-    const path = misfit("give a valid type, a path and, unless deleting, a diff");
-    return { operation: operation.safeParse(tryParseObject(written)).data ?? { type: "update_file", path, diff: "" } };
+    const failing = {
+      type: "update_file",
+      path: misfit("give a valid type, a path and, unless deleting, a diff"),
+      diff: "@@",
+    };
+    return { operation: operation.safeParse(tryParseObject(written)).data ?? failing };
   },
 };
 

@@ -37,7 +37,7 @@ function inherited(
   const replyId = id.startsWith(RESPONSE_ID_PREFIX) ? id.slice(RESPONSE_ID_PREFIX.length) : "";
   const messages = recall.conversation(replyId);
   if (!messages) throw invalid("previous_response_id: this session has no such response");
-  return { messages, tools: [] };
+  return { messages, tools: recall.addedTools(replyId) as AnyTool[][] };
 }
 
 /** Of each setting, the last that is given counts. */

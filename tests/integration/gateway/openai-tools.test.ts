@@ -69,6 +69,57 @@ describe.each([false, true])("stream: %s", (stream) => {
     expect((await session.finish()).rows.map(({ num_turns }) => num_turns).sort()).toEqual([1, 2]);
   });
 
+  test("a second call is withheld from an agent that takes one at a time, and the row goes on", async () => {
+    const session = await startSession();
+    session.script(`${bash("ls")}\n${bash("pwd")}`);
+    const body = { messages: [user("Go.")], tools: TOOLS, parallel_tool_calls: false };
+    const { message } = await complete(session, body);
+    expect(message.tool_calls).toMatchObject([{ function: { arguments: '{"command":"ls"}' } }]);
+    await complete(session, { ...body, messages: [user("Go."), message, ...results(message)] });
+    expect(await warningsOf(session)).toEqual(["tool_call_withheld the agent takes one call at a time"]);
+    expect((await session.finish()).rows).toMatchObject([{ num_turns: 2 }]);
+  });
+
+  test("allowed_tools keeps the list of tools and the row, and no other call reaches the agent", async () => {
+    const session = await startSession();
+    session.script(
+      `${toolCall("write", {})}\n${toolCall("team__ask", {})}`,
+      `Well.\n${toolCall("write", {})}`,
+      toolCall("write", {}),
+    );
+    const tools = [flat("read"), flat("write"), { type: "namespace", name: "team", tools: [flat("ask")] }];
+    const only = [flat("read"), { type: "namespace", name: "team" }, { type: "web_search" }];
+    const tool_choice = { type: "allowed_tools", mode: "auto", tools: only };
+    const input = [user("Go.")];
+
+    const first = await respond(session, { input, tools, tool_choice });
+    expect(first.output).toMatchObject([{ name: "ask", namespace: "team" }]);
+    expect(lastPrompt(session)).toMatch(/"name": "write".*Go\..*read, team__ask/s);
+    input.push(...first.output, resultOf(first.output[0]));
+    const second = await respond(session, { input, tools, tool_choice });
+    expect(second.output).toMatchObject([{ type: "message", content: [{ text: "Well.\nwrite {}" }] }]);
+    input.push(...second.output, user("Now you may."));
+    expect((await respond(session, { input, tools })).output).toMatchObject([{ name: "write" }]);
+
+    expect(await warningsOf(session)).toEqual(["tool_call_withheld the agent did not allow that tool"]);
+    expect((await session.finish()).rows).toMatchObject([{ num_turns: 3 }]);
+  });
+
+  test("the older functions go there and back in one row", async () => {
+    const session = await startSession();
+    session.script(`<think>\nHm.\n</think>\n\n${bash("ls")}`, bash("ls"), "Done.");
+    const body = { messages: [user("Go.")], functions: [TOOLS[0].function] };
+    for (const content of ["first", "second"]) {
+      const { message, finish_reason } = await complete(session, body);
+      expect(finish_reason).toBe("function_call");
+      expect(message.function_call).toEqual({ name: "bash", arguments: '{"command":"ls"}' });
+      body.messages.push(message, { role: "function", name: "bash", content });
+    }
+    await complete(session, body);
+    expect(lastPrompt(session)).toMatch(/Hm\..*<result>first.*<result>second/s);
+    expect((await session.finish()).rows).toMatchObject([{ num_turns: 3 }]);
+  });
+
   test("a stop sequence stays in the text of a client that asks for it", async () => {
     const session = await startSession();
     session.script("Find </search> more");
@@ -93,7 +144,16 @@ test("arguments that do not fit the vendor's item give a call that fails, and ru
       status: 1,
       stderr: expect.stringMatching(/^Invalid arguments: commands? must be a list/),
     });
-  expect(output[2].operation).toEqual({ type: "update_file", path: expect.stringMatching(/^Invalid/), diff: "" });
+  expect(output[2].operation).toEqual({ type: "update_file", path: expect.stringMatching(/^Invalid/), diff: "@@" });
+});
+
+test("no patch has an empty diff, on which the Agents SDK throws", async () => {
+  const session = await startSession();
+  session.script(
+    ["create_file", "update_file"].map((type) => toolCall("apply_patch", { type, path: "a", diff: "" })).join("\n"),
+  );
+  const { output } = await openAi(session).responses.create({ tools: [{ type: "apply_patch" }], input: "Go." });
+  expect(output).toMatchObject([{ operation: { path: "a", diff: "+" } }, { operation: { diff: "@@" } }]);
 });
 
 test("one allowed tool that is required is forced", async () => {
@@ -115,6 +175,19 @@ test("a custom tool of Chat Completions goes there and back in one row", async (
   await session.chat([user("Go."), message, ...results(message)], { tools });
   expect(lastPrompt(session)).toContain("regex grammar:\\nSELECT .+");
   expect((await session.finish()).rows).toMatchObject([{ num_turns: 2 }]);
+});
+
+test("additional_tools are shown, and outlast the call that brought them", async () => {
+  const session = await startSession();
+  const { responses } = openAi(session);
+  session.script(toolCall("patch", { input: "+x" }), "Done.", toolCall("patch", { input: "+y" }));
+  const added = { type: "additional_tools", role: "developer", tools: [{ type: "custom", name: "patch" }] };
+  const tools = [flat("read")];
+  const first = await responses.create({ tools, input: [added, user("Go.")] });
+  const second = await responses.create({ tools, previous_response_id: first.id, input: first.output.map(resultOf) });
+  const third = await responses.create({ tools, previous_response_id: second.id, input: "More." });
+  expect(third.output).toMatchObject([{ type: "custom_tool_call", input: "+y" }]);
+  expect((await session.finish()).rows).toMatchObject([{ num_turns: 3 }]);
 });
 
 test("a search for tools that the client runs makes them callable", async () => {

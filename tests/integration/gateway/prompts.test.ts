@@ -225,6 +225,6 @@ describe("tool_choice", () => {
   test("none delivers a call as text", async () => {
     const { script, chat } = await startSession();
     script(LS);
-    expect(await chat([user("go")], { tool_choice: "none" })).toEqual(assistant(LS));
+    expect(await chat([user("go")], { tool_choice: "none" })).toEqual({ ...assistant(LS), refusal: null });
   });
 });

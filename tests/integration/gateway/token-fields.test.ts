@@ -36,5 +36,5 @@ test.each([
 
 test("a session that did not ask gets none", async () => {
   const { chat } = await startSession();
-  expect(Object.keys(await chat([user("go")]))).toEqual(["role", "content"]);
+  expect(Object.keys(await chat([user("go")]))).toEqual(["role", "content", "refusal"]);
 });
