@@ -32,7 +32,7 @@ export const stopSchema = z.preprocess(
 );
 
 /** A field that is refused when it is set, unless to the value that asks for nothing. */
-export const unsupported = (reason: string, harmless: boolean | null = null): z.ZodType =>
+export const unsupported = (reason: string, harmless: false | "" | null = null): z.ZodType =>
   z.literal(harmless, `is not supported; ${reason}`).nullish();
 
 type Members = readonly [z.core.$ZodTypeDiscriminable, ...z.core.$ZodTypeDiscriminable[]];
@@ -167,7 +167,7 @@ export class Lowering {
     this.warn("ignored_field", field);
   }
 
-  /** A tool that the vendor's servers would run or define. The model is not shown it. */
+  /** A tool that the vendor's servers would run. The model is not shown it. */
   ignoreTool(type: string): void {
     this.warn("ignored_tool", type);
   }

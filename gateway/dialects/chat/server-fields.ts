@@ -10,7 +10,7 @@ const schemaOrItsText = z.preprocess(
   jsonSchema,
 );
 const choices = z.array(z.string().min(1)).min(1).nullish();
-const grammar = unsupported("a reply can be held only to a JSON Schema or to a list of choices");
+const grammar = unsupported("a reply can be held only to a JSON Schema or to a list of choices", "");
 
 export const serverFields = z.object({
   chat_template_kwargs: z.record(z.string(), z.unknown()).nullish(),

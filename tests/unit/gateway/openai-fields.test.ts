@@ -65,7 +65,7 @@ test.each([
   [{ structured_outputs: { json_object: true } }, { outputFormat: { schema: { type: "object" } } }],
   [{ reasoning_effort: "low" }, { reasoningEffort: "low" }],
   [{ documents: [{ text: "t" }] }, { templateArgs: { documents: [{ text: "t" }] } }],
-  [{ top_k: 5, echo: false }, { askedSampling: { top_k: 5 } }],
+  [{ top_k: 5, echo: false, grammar: "" }, { askedSampling: { top_k: 5 } }],
   [{ min_tokens: 5 }, { warnings: [{ detail: "min_tokens" }] }],
   [{ structured_outputs: { regex: "a+" } }, { refusal: /^structured_outputs.regex: is not supported; / }],
   [{ guided_choice: ["a"] }, { outputFormat: { schema: { enum: ["a"] }, choices: ["a"] } }],
