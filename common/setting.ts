@@ -10,7 +10,7 @@ export interface Setting<T = unknown> {
   readonly help: string;
   /** The flag can be repeated, and the key takes a list. */
   readonly list?: boolean;
-  /** In a recipe, it is relative to the recipe's folder: always, when it exists there, or when it names a YAML file. */
+  /** In a recipe, it is relative to the recipe's folder: always, when it exists there, or when it names a YAML or JSON file. */
   readonly path?: "always" | "if-present" | "if-yaml";
   /** Its heading in a long help. */
   readonly topic?: string;

@@ -4,12 +4,12 @@ import { z } from "zod";
 import { digestOf } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
 import { readTextFile } from "../../common/text-file.js";
+import { chooseFamily } from "./choose-family.js";
 import type { Family } from "./families/family.js";
-import { FAMILIES, familyNamed, plain } from "./families/index.js";
 import type { ReplyFormat } from "./families/reply-reader.js";
 import { readModelJson } from "./files.js";
 import { MARK, said, TEXT_REPLY } from "./probes.js";
-import { roundTrip } from "./round-trip.js";
+import type { Parts } from "./round-trip.js";
 import { after, Seams } from "./seam.js";
 import { ChatTemplate, type TemplateSource } from "./template.js";
 import { type LoadEncoder, Tokenizer } from "./tokenizer.js";
@@ -23,6 +23,7 @@ export interface PromptSettings {
 }
 
 export interface ModelOverrides {
+  /** A shipped family's name, or the path of a file. */
   readonly family?: string | undefined;
   /** The path of a Jinja template, in place of the model's own. */
   readonly chatTemplate?: string | undefined;
@@ -96,23 +97,12 @@ async function readTemplate(
   };
 }
 
-type Parts = Pick<Model, "template" | "tokenizer" | "family" | "stopIds">;
-
 /** The token with which the template ends a reply, unless the same one ends its reasoning. */
 function templateEndOfTurn(template: ChatTemplate): string {
   const rest = after(template.trial([said("user"), TEXT_REPLY, said("user")]), MARK.assistant);
   const token = rest?.match(/^\s*(<[^<>]+>|\[[^[\]]+\])/)?.[1] ?? "";
   const reasoned = template.trial([said("user"), { ...TEXT_REPLY, reasoning: MARK.reasoning }]);
   return after(reasoned, MARK.reasoning)?.split(MARK.assistant)[0]?.includes(token) ? "" : token;
-}
-
-/** The first family that the template's text suggests, and that can read the calls which the template writes. */
-async function detect(source: TemplateSource, partsFor: (family: Family) => Parts): Promise<Parts> {
-  for (const family of FAMILIES.filter((each) => each !== plain && each.matches(source.toolUse))) {
-    const parts = partsFor(family);
-    if ((await roundTrip(parts)).result !== "misread") return parts;
-  }
-  return partsFor(plain);
 }
 
 export async function loadModel(
@@ -142,8 +132,7 @@ export async function loadModel(
     const ids = [...spellings.map((text) => tokenizer.addedId(text)), generation.eos_token_id].flat();
     return { template, tokenizer, family, stopIds: [...new Set(ids.filter((id) => typeof id === "number"))] };
   };
-  const parts =
-    overrides.family === undefined ? await detect(source, partsFor) : partsFor(familyNamed(overrides.family));
+  const parts = await chooseFamily(overrides.family, folder, source.toolUse, partsFor);
   const { template, family } = parts;
   // A `config.json` often keeps its architecture's default, which in this vocabulary can be any token.
   const markers = family.markers.map((marker) => tokenizer.addedId(marker));
@@ -162,11 +151,11 @@ export async function loadModel(
       template,
       stopIds.map((id) => tokenizer.decode([id])),
     ),
-    supportsTools: template.rendersTools && family !== plain,
+    supportsTools: template.rendersTools && family.readsCalls,
     maxPositions: config.max_position_embeddings ?? config.text_config?.max_position_embeddings ?? null,
     vocabularySize: config.text_config?.vocab_size ?? config.vocab_size ?? null,
     // Stores hold this digest, so the stop ids of `config.json` stay out of it.
-    fingerprint: digestOf([tokenizerJson, source, parts.stopIds, family.name, reasoningHistory, specialTokens]),
-    templateDigest: digestOf([source, family.name, reasoningHistory, specialTokens]),
+    fingerprint: digestOf([tokenizerJson, source, parts.stopIds, family.identity, reasoningHistory, specialTokens]),
+    templateDigest: digestOf([source, family.identity, reasoningHistory, specialTokens]),
   };
 }

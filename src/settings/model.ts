@@ -17,8 +17,9 @@ export const MODEL = {
     ),
     family: setting(
       text.optional(),
-      "NAME",
-      "how the model writes reasoning and tool calls (default: from its template)",
+      "NAME_OR_FILE",
+      "how the model writes reasoning and tool calls: a shipped family, or a YAML or JSON file (default: from its template)",
+      { path: "if-yaml" },
     ),
     chat_template: setting(text.optional(), "FILE", "a Jinja template, in place of the model's own", {
       path: "always",

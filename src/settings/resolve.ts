@@ -19,7 +19,7 @@ function resolvePaths(value: unknown, { path: rule }: Setting, folder: string): 
   const one = (item: unknown): unknown => {
     if (!rule || typeof item !== "string" || item === "") return item;
     const path = resolve(folder, item.replace(/^~(?=\/)/, homedir()));
-    return rule === "always" || (rule === "if-yaml" ? /\.ya?ml$/i.test(item) : existsSync(path)) ? path : item;
+    return rule === "always" || (rule === "if-yaml" ? /\.(ya?ml|json)$/i.test(item) : existsSync(path)) ? path : item;
   };
   return Array.isArray(value) ? value.map(one) : one(value);
 }

@@ -1,4 +1,9 @@
 // A reply in each family's format, and a way to parse one.
+import { shippedFamilies } from "../../gateway/model/families/index.js";
+
+export const FAMILIES = await shippedFamilies();
+export const familyNamed = (name) => FAMILIES.find((family) => family.name === name);
+
 const properties = {
   path: { type: "string" },
   all: { type: "boolean" },
@@ -20,6 +25,14 @@ export const PAIRS = [
   ["all", "False"],
 ];
 const deepseek = (body) => `<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>${body}<｜tool▁call▁end｜><｜tool▁calls▁end｜>`;
+const tags = (write, pairs) => pairs.map(([key, value]) => `${write(key, value)}\n`).join("");
+const dsmlValue = (key, value) =>
+  `<｜DSML｜ parameter name="${key}" string="${key !== "all"}">${key === "all" ? "false" : value}</｜DSML｜ parameter>`;
+export const dsml = (pairs) =>
+  `<｜DSML｜ calls>\n<｜DSML｜ invoke name="ls">\n${tags(dsmlValue, pairs)}</｜DSML｜ invoke>\n</｜DSML｜ calls>`;
+const atemValue = (key, value) => `<atem:parameter name="${key}">${value}</atem:parameter>`;
+export const atem = (pairs) =>
+  ` to=ls<|message|><atem:function_calls>\n<atem:invoke name="ls">\n${tags(atemValue, pairs)}</atem:invoke>\n</atem:function_calls>`;
 export const analysis = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant";
 
 /** The family, and a reply with the reasoning "Hm.", the text "Looking." where the format has room for it, and one call. */
@@ -46,16 +59,34 @@ export const REPLIES = [
     `${analysis}<|channel|>commentary<|message|>Looking.<|end|><|start|>assistant<|channel|>commentary to=functions.ls <|constrain|>json<|message|>${ARGS}`,
   ],
   ["gpt-oss", `${analysis} to=functions.ls<|channel|>commentary json<|message|>${ARGS}`],
+  [
+    "granite",
+    `Here is my thought process:\nHm.\nHere is my response:\nLooking.<|tool_call|>[{"name": "ls", "arguments": ${ARGS}}]`,
+  ],
+  ["granite", `<think>Hm.</think><response>Looking.</response><|tool_call|>[{"name": "ls", "arguments": ${ARGS}}]`],
+  ["granite", `[{"name": "ls", "arguments": ${ARGS}}]`],
+  ["deepseek-dsml", `<think>Hm.</think>Looking.\n\n${dsml(PAIRS)}`],
+  [
+    "gemma4",
+    '<|channel>thought\nHm.\n<channel|>Looking.<|tool_call>call:ls{path: <|"|>src<|"|>, all: false}<tool_call|>',
+  ],
+  ["lfm2", "<think>Hm.</think>Looking.<|tool_call_start|>[ls(path='src', all=False)]<|tool_call_end|>"],
+  ["lfm2-raw", "<|tool_call_start|>[ls(path='src', all=False)]<|tool_call_end|>"],
+  ["olmo3", 'Looking.<function_calls>ls(path="src", all=false)</function_calls>'],
+  [
+    "inkling",
+    `<|content_thinking|>Hm.<|end_message|><|message_model|><|content_text|>Looking.<|end_message|><|message_model|>ls<|content_invoke_tool_json|>{"name":"ls","args":${ARGS}}<|end_message|>`,
+  ],
+  [
+    "muse",
+    ` to=self<|message|>Hm.<|eom|><|start|>assistant to=commentary<|message|>Looking.<|eom|><|start|>assistant${atem(PAIRS)}`,
+  ],
+  ["laguna", `\nLooking.\n${glm(PAIRS)}\n`],
 ];
 
-export function segmentsOf(family, text) {
-  const anyMarker = new RegExp(`(${family.markers.map((each) => each.replace(/[|[\]]/g, "\\$&")).join("|")})`);
-  return text.split(anyMarker).map((piece, at) => ({ isMarker: at % 2 === 1, text: piece }));
-}
-
-export function parse(family, segments, { reason = "stop", ...options } = {}) {
+export function parse(family, pieces, { reason = "stop", ...options } = {}) {
   const parser = family.parser({ startsInReasoning: false, tools: TOOLS, ...options });
-  const deltas = segments.flatMap((segment) => parser.push(segment));
+  const deltas = pieces.flatMap((piece) => parser.push(piece));
   const end = parser.end(reason);
   const of = (type) => [...deltas, ...end.deltas].flatMap((delta) => (delta.type === type ? delta.text : [])).join("");
   const calls = end.calls.map((call) => [call.name, call.arguments]);

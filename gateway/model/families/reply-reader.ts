@@ -1,7 +1,9 @@
 import { randomId } from "../../../common/digest.js";
 import type { FinishReason, Reply, TextDelta, Warning } from "../../turn/types.js";
 import type { Tokenizer } from "../tokenizer.js";
-import type { Family, ParseOptions, ReplyParser, Segment } from "./family.js";
+import type { Family } from "./family.js";
+import type { ReplyParser } from "./parser.js";
+import { type ParseOptions, SUGGESTS_REASONING } from "./reading.js";
 import { Scanner } from "./scanner.js";
 import { StopFilter } from "./stop-filter.js";
 
@@ -26,6 +28,10 @@ export class ReplyReader {
   private readonly stops: StopFilter;
   private readonly written = { text: "", reasoning: "" };
   private reasoningTokens = 0;
+  private stopToken = "";
+  private isFirstToken = true;
+  /** A special token that may have opened reasoning, though the family does not know it. */
+  private unknownMarker: string | undefined;
 
   constructor(
     private readonly model: ReplyFormat,
@@ -44,19 +50,22 @@ export class ReplyReader {
 
   /** Reads ids that stand in the prompt, as the start of the reply. Their text is not the reply's. */
   force(ids: Iterable<number>): void {
-    for (const id of ids) for (const segment of this.scanner.push(id)) this.parser.push(segment);
+    for (const id of ids) this.parser.push(this.scanner.push(id));
   }
 
   push(id: number): void {
     const wasReasoning = this.parser.inReasoning;
-    if (!this.model.stopIds.includes(id)) this.parse(this.scanner.push(id));
+    if (this.model.stopIds.includes(id)) this.stopToken = this.model.tokenizer.textOf(id);
+    else {
+      this.noteUnknownMarker(id);
+      this.parse(this.scanner.push(id));
+    }
     if (wasReasoning || this.parser.inReasoning) this.reasoningTokens++;
   }
 
   end(id: string, engineReason: FinishReason): { reply: Reply; warnings: readonly Warning[] } {
     this.parse(this.scanner.flush());
-    const endedInReasoning = this.parser.inReasoning;
-    const { deltas, calls, warnings } = this.parser.end(this.stopped ? "stop" : engineReason);
+    const { deltas, calls, warnings } = this.parser.end(this.stopped ? "stop" : engineReason, this.stopToken);
     this.pass(deltas);
     this.emit({ type: "text", text: this.stops.flush() });
     const reply: Reply = {
@@ -64,21 +73,39 @@ export class ReplyReader {
       role: "assistant",
       content: this.written.text,
       reasoning: this.written.reasoning,
-      toolCalls: calls.map((call) => ({ id: newCallId(), ...call })),
+      toolCalls: calls.map(({ modelId, ...call }) => ({
+        id: newCallId(),
+        ...call,
+        ...(modelId && this.model.family.takesCallId(modelId) && { modelId }),
+      })),
       finishReason: this.stopped ? "stop" : engineReason,
       stopSequence: this.stops.matched,
-      endedInReasoning,
+      endedInReasoning: this.parser.inReasoning,
       reasoningTokens: this.reasoningTokens,
     };
-    return { reply, warnings };
+    const marker = this.unknownMarker;
+    if (!marker || !reply.content.includes(marker)) return { reply, warnings };
+    const detail = `the text holds ${marker}, which the family does not know; if it marks reasoning, give --family a file`;
+    return { reply, warnings: [...warnings, { code: "unknown_marker", detail }] };
   }
 
-  private parse(segments: readonly Segment[]): void {
-    for (const segment of segments) {
-      if (this.stopped) return;
-      this.pass(this.parser.push(segment));
-      this.emit({ type: "text", text: this.stops.push("", this.parser.heldText) });
-    }
+  private noteUnknownMarker(id: number): void {
+    const { tokenizer, family } = this.model;
+    const { isFirstToken } = this;
+    this.isFirstToken = false;
+    if (!tokenizer.isControl(id)) return;
+    const token = tokenizer.textOf(id);
+    if ((isFirstToken || SUGGESTS_REASONING.test(token)) && !family.markers.includes(token))
+      this.unknownMarker ??= token;
+  }
+
+  private parse(scanned: string): void {
+    if (this.stopped) return;
+    this.pass(this.parser.push(scanned));
+    if (!this.stops.hasSequences) return;
+    const { heldText, undecided } = this.parser;
+    const ahead = heldText + (this.scanner.isFalseStart(undecided) ? undecided : "");
+    this.emit({ type: "text", text: this.stops.push("", ahead) });
   }
 
   private pass(deltas: readonly TextDelta[]): void {

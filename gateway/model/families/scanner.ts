@@ -1,18 +1,25 @@
 import { TextDecoder } from "node:util";
-import type { Tokenizer } from "../tokenizer.js";
-import type { Segment } from "./family.js";
+import { anyOf, type Tokenizer } from "../tokenizer.js";
 
-/**
- * Turns ids into text and markers as they arrive. A marker that has its own token counts only as that token, so text
- * that spells it stays text. Others are found by their spelling. Partial characters and spellings are held back.
- */
+/** Stands inside a marker that was only spelled, so that no pattern finds it. Decoded text holds no lone surrogate. */
+const BREAK = "\udbff";
+const BREAKS = /\u{dbff}/gu;
+
+/** Scanned text as the model wrote it. */
+export const unbroken = (text: string): string => text.replace(BREAKS, "");
+
+/** Turns ids into text as they arrive. A marker that has its own token counts only as that token. */
 export class Scanner {
   /** Made at the first token that is not whole characters. */
   private utf8: TextDecoder | undefined;
   private mayHoldBytes = false;
-  private readonly byId = new Map<number, string>();
-  private readonly bySpelling: string[] = [];
-  private pending = "";
+  private readonly tokens = new Map<number, string>();
+  private readonly spelledMarkers: string[] = [];
+  private readonly anyToken: RegExp;
+  private readonly tokenStart: RegExp;
+  private readonly longest: number;
+  /** The latest ordinary text, while a token's spelling may have begun in it. */
+  private recent = "";
 
   constructor(
     private readonly tokenizer: Tokenizer,
@@ -20,38 +27,39 @@ export class Scanner {
   ) {
     for (const marker of markers) {
       const id = tokenizer.addedId(marker);
-      if (id === undefined) this.bySpelling.push(marker);
-      else this.byId.set(id, marker);
+      if (id === undefined) this.spelledMarkers.push(marker);
+      else this.tokens.set(id, marker);
     }
+    const spellings = [...this.tokens.values()];
+    this.anyToken = new RegExp(anyOf(spellings), "g");
+    this.tokenStart = new RegExp(anyOf(spellings.map((text) => text.charAt(0))));
+    this.longest = Math.max(0, ...spellings.map((text) => text.length));
   }
 
-  push(id: number): Segment[] {
-    const marker = this.byId.get(id);
-    if (marker !== undefined) return [...this.flush(), { isMarker: true, text: marker }];
+  push(id: number): string {
+    const marker = this.tokens.get(id);
+    if (marker !== undefined) return this.flush() + marker;
+    const text = this.decode(id);
+    if (!this.recent && !this.tokenStart.test(text)) return text;
 
-    const text = this.pending + this.decode(id);
-    if (this.bySpelling.length === 0) return [{ isMarker: false, text }];
-    const segments: Segment[] = [];
-    let start = 0;
-    let at = 0;
-    while (at < text.length) {
-      const rest = text.slice(at);
-      const found = this.bySpelling.find((spelling) => rest.startsWith(spelling));
-      if (found) {
-        segments.push({ isMarker: false, text: text.slice(start, at) }, { isMarker: true, text: found });
-        at += found.length;
-        start = at;
-      } else if (this.bySpelling.some((spelling) => spelling.startsWith(rest))) break;
-      else at++;
-    }
-    this.pending = text.slice(at);
-    return [...segments, { isMarker: false, text: text.slice(start, at) }];
+    const [known, seen] = [this.recent.length, this.recent + text];
+    const recent = seen.slice(-this.longest);
+    this.recent = this.tokenStart.test(recent) ? recent : "";
+    const broken = seen.replace(this.anyToken, (spelling, at: number) =>
+      at + spelling.length > known ? spelling.replace(/.$/su, `${BREAK}$&`) : spelling,
+    );
+    return broken.slice(known);
   }
 
-  flush(): Segment[] {
-    const text = this.pending + (this.utf8?.decode() ?? "");
-    this.pending = "";
-    return [{ isMarker: false, text }];
+  flush(): string {
+    this.recent = "";
+    return this.utf8?.decode() ?? "";
+  }
+
+  /** Whether this text starts only markers that have tokens, and so will stay text. */
+  isFalseStart(text: string): boolean {
+    const isBegun = (marker: string): boolean => marker !== text && marker.startsWith(text);
+    return [...this.tokens.values()].some(isBegun) && !this.spelledMarkers.some(isBegun);
   }
 
   private decode(id: number): string {

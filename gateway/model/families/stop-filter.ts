@@ -6,9 +6,13 @@ export class StopFilter {
 
   constructor(private readonly sequences: readonly string[]) {}
 
+  get hasSequences(): boolean {
+    return this.sequences.length > 0;
+  }
+
   /** Gives the text that can be passed on. `ahead` is sampled text that follows, and that will be pushed later. */
   push(piece: string, ahead = ""): string {
-    if (this.sequences.length === 0) return piece;
+    if (!this.hasSequences) return piece;
     if (this.matched !== null) return "";
     const text = this.held + piece;
     const seen = text + ahead;

@@ -86,7 +86,13 @@ test.each(NODES.flatMap((node) => Object.keys(specs).map((source) => [source, no
     await sh("npm", "init", "--yes");
     // In one command, since a second install would build a git dependency again.
     await sh("npm", "install", "--no-audit", specs[source], `@types/node@${node}`);
-    for (const file of ["LICENSE", "configs/recipe.schema.json", "presets/codex.yaml", "runner/sandbox/scrub-git.sh"])
+    for (const file of [
+      "LICENSE",
+      "configs/recipe.schema.json",
+      "families/hermes.yaml",
+      "presets/codex.yaml",
+      "runner/sandbox/scrub-git.sh",
+    ])
       expect(readFileSync(join(folder, "node_modules/rollcage", file), "utf8")).toBe(readFileSync(file, "utf8"));
 
     const summary = await rollcage("run", "node_modules/rollcage/configs/quickstart.yaml", "--limit", "1", "-n", "2");

@@ -2,8 +2,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { isRecord } from "../../../common/json.js";
-import { FAMILIES } from "../../../gateway/model/families/index.js";
-import { parse, REPLIES, segmentsOf } from "../../support/families.js";
+import { FAMILIES, parse, REPLIES } from "../../support/families.js";
 import { damagedText, fuzzing } from "../../support/fuzz.js";
 
 const PIECES = [...'{}[]",:\\\n <>=', "__proto__", "null", "1e999", "\\ud800", '"name"', "</parameter>", "<arg_key>"];
@@ -15,7 +14,7 @@ test.each(calling.map((family) => [family.name, family]))("%s", (name, family) =
   const seen = { calls: 0, warnings: 0 };
   fc.assert(
     fc.property(damagedText(replies, [...PIECES, ...family.markers]), options, (reply, chosen) => {
-      const { calls, warnings } = parse(family, segmentsOf(family, reply), chosen);
+      const { calls, warnings } = parse(family, [reply], chosen);
       for (const [tool, args] of calls) {
         expect(tool).toMatch(/./s);
         expect(isRecord(JSON.parse(args))).toBe(true);

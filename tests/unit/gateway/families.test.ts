@@ -1,10 +1,21 @@
 // Each family's parser, on replies as its models write them.
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { FAMILIES, familyNamed } from "../../../gateway/model/families/index.js";
-import { ARGS, analysis, glm, PAIRS, parse, REPLIES, segmentsOf, xml } from "../../support/families.js";
+import { anyOf } from "../../../gateway/model/tokenizer.js";
+import {
+  ARGS,
+  analysis,
+  atem,
+  FAMILIES,
+  familyNamed,
+  glm,
+  PAIRS,
+  parse,
+  REPLIES,
+  xml,
+} from "../../support/families.js";
 
-const read = (name, text, options) => parse(familyNamed(name), segmentsOf(familyNamed(name), text), options);
+const read = (name, text, options) => parse(familyNamed(name), [text], options);
 
 describe.each(REPLIES)("%s: %j", (name, reply) => {
   const said = { reasoning: reply.match(/Hm\./)?.[0] ?? "", text: reply.match(/Looking\./)?.[0] ?? "" };
@@ -17,7 +28,7 @@ describe.each(REPLIES)("%s: %j", (name, reply) => {
   });
 
   test("malformed, or with no tools offered, its call is text", () => {
-    const broken = reply.replace('"src",', '"src"').replace("</function>", "").replace("<arg_key>", "");
+    const broken = reply.replace(/(src\S*),|<\/function>|<arg_key>|<(?:atem:|｜DSML｜ )parameter/, "$1");
     expect(read(name, broken)).toMatchObject({
       text: expect.stringContaining("src"),
       calls: [],
@@ -37,25 +48,17 @@ test.each(FAMILIES.map((family) => [family.name, family]))(
     const whole = REPLIES.filter(([each]) => each === name).map(([, reply]) => reply);
     const fragments = [
       ...whole,
-      ...whole.flatMap((reply) => segmentsOf(family, reply).map(({ text }) => text)),
+      ...whole.flatMap((reply) => reply.split(new RegExp(anyOf(family.markers)))),
       ...family.markers,
     ];
     const reply = fc.array(fc.constantFrom(...fragments, "\n", " ", "\n\n ", "word", "{", "é"), { maxLength: 8 });
     const options = fc.record({ startsInReasoning: fc.boolean(), reason: fc.constantFrom("stop", "length") });
     fc.assert(
       fc.property(reply, options, fc.array(fc.nat(5), { minLength: 1 }), (pieces, chosen, sizes) => {
-        const segments = segmentsOf(family, pieces.join(""));
-        let taken = 0;
-        const cut = segments.flatMap((segment) => {
-          const parts = [];
-          for (let rest = segment.isMarker ? "" : segment.text; rest; ) {
-            const size = sizes[taken++ % sizes.length] + 1;
-            parts.push({ isMarker: false, text: rest.slice(0, size) }, { isMarker: false, text: "" });
-            rest = rest.slice(size);
-          }
-          return segment.isMarker ? [segment] : parts;
-        });
-        expect(parse(family, cut, chosen)).toEqual(parse(family, segments, chosen));
+        const cut = [];
+        for (let rest = pieces.join(""); rest; rest = rest.slice(cut.at(-2).length))
+          cut.push(rest.slice(0, sizes[(cut.length / 2) % sizes.length] + 1), "");
+        expect(parse(family, cut, chosen)).toEqual(parse(family, [pieces.join("")], chosen));
       }),
       { seed: 11, numRuns: 400 },
     );
@@ -65,6 +68,7 @@ test.each(FAMILIES.map((family) => [family.name, family]))(
 describe.each([
   ["qwen-xml", xml],
   ["glm", glm],
+  ["muse", atem],
 ])("fault 12: in %s, a value's type comes from the schema alone", (name, write) => {
   test.each([
     ["path", "    indented\n", '"    indented\\n"'],

@@ -237,7 +237,7 @@ test("text from the table of whole tokens is that of their bytes", async () => {
       const ids = parts.flat();
       const plain = textOf(ids.filter((id) => id < VOCAB_SIZE));
       const scanner = new Scanner(tokenizer, []);
-      const scanned = [...ids.flatMap((id) => scanner.push(id)), ...scanner.flush()].map(({ text }) => text);
+      const scanned = [...ids.map((id) => scanner.push(id)), scanner.flush()];
       expect([tokenizer.decode(ids), scanned.join("")]).toEqual([plain, plain]);
     }),
     seeded(2000),
