@@ -56,13 +56,17 @@ const BODIES = {
       { type: "custom_tool_call", call_id: "b", name: "patch", input: "+x" },
       { type: "function_call_output", call_id: "a", output: "x.py" },
       { type: "custom_tool_call_output", call_id: "b", output: [text("Done.", "input_text")] },
+      { type: "additional_tools", tools: [{ type: "shell", environment: { type: "local", skills: [] } }] },
+      { type: "shell_call", call_id: "c", action: { commands: ["ls"] } },
+      { type: "shell_call_output", call_id: "c", output: [{ stdout: "", stderr: "", outcome: { type: "timeout" } }] },
     ],
     tools: [
       { type: "function", ...tool },
       { type: "custom", name: "patch", format: { type: "grammar", syntax: "lark", definition: "start: /.+/" } },
       { type: "namespace", name: "more", tools: [{ type: "function", ...tool }] },
     ],
-    ...{ tool_choice: "auto", previous_response_id: null, max_output_tokens: 99, stream: false },
+    tool_choice: { type: "allowed_tools", mode: "auto", tools: [{ type: "shell" }] },
+    ...{ previous_response_id: null, max_output_tokens: 99, stream: false },
   },
   "models/m:generateContent": {
     systemInstruction: { parts: [{ text: "Be brief." }] },
