@@ -1,10 +1,10 @@
-"""uni-agent's rows, from the adapters to a live server."""
+"""The rows of trainers' data sets, from the adapters to a live server."""
 
 import pytest
-from support import node_agent
+from support import node_agent, text_of
 
 from rollcage import ApiError
-from rollcage._dataset_rows import refusal, task_of
+from rollcage._dataset_rows import _warn_of_unused_prompt, refusal, task_of
 
 MESSAGES = [{"role": "system", "content": "Be good."}, {"role": "user", "content": "Make the file won."}]
 AGENT = node_agent(r'await say(main, task); execSync("touch " + task.match(/file (\w+)/)[1]);' + "\n")
@@ -58,3 +58,29 @@ def test_a_refused_row_is_named_with_its_fault(serve):
     message = str(refusal(task, caught.value))
     assert message.startswith("the task 'acme__calc-won', image calc, grader swe_bench, was refused")
     assert "extra_info.tools_kwargs.task.metadata.FAIL_TO_PASS: must name a test" in message
+
+
+FEW_SHOT = [
+    {"role": "user", "content": "1 + 1?"},
+    {"role": "assistant", "content": "2"},
+    {"role": "user", "content": [{"type": "text", "text": "2 + 2?", "image": None}]},
+]
+
+
+def test_a_rows_messages_are_the_prompt_of_a_question_and_of_a_task_that_has_none(serve):
+    own = {"id": "t", "prompt": None, "grader": {"kind": "answer", "expected": 4, "match": "numeric"}}
+    question = {"reward_model": {"style": "rule", "ground_truth": "4"}, "extra_info": {"index": 0}}
+    client = serve(tool="finish").client()
+    for group in client.rollout([task_of(columns, FEW_SHOT) for columns in ({"rollcage_task": own}, question)]):
+        turns = text_of(group.episodes[0].trajectories[0].prompt_ids).replace("<|im_start|>", "").split("<|im_end|>\n")
+        assert turns == ["user\n1 + 1?", "assistant\n2", "user\n2 + 2?", "assistant\n"]
+    with pytest.raises(ApiError, match=r"prompt\[0\].content\[0\]: is of the type image"):
+        client.rollout([task_of(question, [{"role": "user", "content": [{"type": "image", "image": object()}]}])])
+
+
+def test_messages_that_a_tasks_own_prompt_replaces_are_warned_of_once(caplog):
+    _warn_of_unused_prompt.cache_clear()
+    assert task_of({"rollcage_task": "t"}, FEW_SHOT[:1]) == "t"
+    assert caplog.messages == []
+    assert [task_of({"rollcage_task": "t"}, FEW_SHOT) for _ in range(2)] == ["t", "t"]
+    assert len(caplog.messages) == 1

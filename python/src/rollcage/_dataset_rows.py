@@ -1,6 +1,8 @@
 """Turns a row of a trainer's data set into a task."""
 
+import functools
 import json
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,26 +11,65 @@ from .types import Task
 
 TASK_COLUMN = "rollcage_task"
 
+log = logging.getLogger("rollcage")
+
 
 def task_of(columns: Mapping[str, Any], messages: Any) -> Task:
-    """The row's own task, or else uni-agent's columns, which the server reads."""
+    """The row's own task, or else the columns of uni-agent or of a verl question, which the server reads."""
+    prompt = _prompt_of(messages)
+    own = _own_task(columns)
+    if isinstance(own, dict) and "grader" in own and "prompt" not in own:
+        return {**own, "prompt": prompt}
+    if own is not None:
+        # A trainer needs some prompt, so one message is often a placeholder.
+        if isinstance(prompt, list) and len(prompt) > 1 and (isinstance(own, str) or own.get("prompt") != prompt):
+            _warn_of_unused_prompt()
+        return own
+    extra = _plain(columns.get("extra_info")) or {}
+    if described := extra.get("tools_kwargs"):
+        return {"prompt": prompt, "extra_info": {"tools_kwargs": described}}
+    if "ground_truth" in (rule := _plain(columns.get("reward_model")) or {}):
+        return {"prompt": prompt, "reward_model": rule, "extra_info": extra}
+    raise RollcageError(
+        f"a row needs the column {TASK_COLUMN}, uni-agent's extra_info.tools_kwargs, or reward_model.ground_truth"
+    )
+
+
+def _own_task(columns: Mapping[str, Any]) -> str | dict[str, Any] | None:
     own = _plain(columns.get(TASK_COLUMN))
     if isinstance(own, str) and own.lstrip().startswith("{"):
         try:
             return dict(json.loads(own))
         except ValueError as error:
             raise RollcageError(f"{TASK_COLUMN} starts as JSON does, but is not valid: {error}") from error
-    if own is not None:
-        return own if isinstance(own, dict) else str(own)
-    if described := (_plain(columns.get("extra_info")) or {}).get("tools_kwargs"):
-        return {"prompt": _plain(messages), "extra_info": {"tools_kwargs": described}}
-    raise RollcageError(f"a row needs the column {TASK_COLUMN}, or uni-agent's extra_info.tools_kwargs")
+    return own if own is None or isinstance(own, dict) else str(own)
+
+
+def _prompt_of(messages: Any) -> Any:
+    """Of an image, which JSON cannot hold, the type is enough for the server to refuse it."""
+    prompt = _plain(messages)
+    for message in prompt if isinstance(prompt, list) else []:
+        if isinstance(message, dict) and isinstance(parts := message.get("content"), list):
+            message["content"] = [
+                {"type": part.get("type")} if isinstance(part, dict) and "text" not in part else part for part in parts
+            ]
+    return prompt
+
+
+@functools.cache
+def _warn_of_unused_prompt() -> None:
+    log.warning(
+        "the agent gets the prompt of %s, and not the row's messages. A whole task with no prompt takes the row's",
+        TASK_COLUMN,
+    )
 
 
 def refusal(task: Task, error: ApiError) -> RollcageError:
     """The server's error, with the task that caused it."""
     if isinstance(task, str):
         return RollcageError(f"the task {task!r} was refused: {error}")
+    if "reward_model" in task:
+        return RollcageError(f"the row with the prompt {task.get('prompt')!r:.200} was refused: {error}")
     if "extra_info" in task:
         name, image, kind = (_first(task, key) for key in ("instance_id", "image", "name"))
     else:

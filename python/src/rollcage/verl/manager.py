@@ -61,8 +61,8 @@ class Manager:
     def _start_v1(self, prompts: Any) -> None:
         """The batch has each prompt once. Workers put the rows into verl's TransferQueue later."""
         validating = bool(tensordict_utils.get(prompts, "validate", False))
-        names = [name for name in ("raw_prompt", "extra_info", TASK_COLUMN, "__rollout_n__") if name in prompts]
-        columns = {name: tensordict_utils.get(prompts, name) for name in names}
+        names = ("raw_prompt", "extra_info", "reward_model", TASK_COLUMN, "__rollout_n__")
+        columns = {name: tensordict_utils.get(prompts, name) for name in names if name in prompts}
         rows = [{name: column[at] for name, column in columns.items()} for at in range(len(prompts))]
         sizes = [int(row.get("__rollout_n__", self._values(validating).n)) for row in rows]
         batch = prompts.copy()
