@@ -1,6 +1,6 @@
 // A session in a few numbers, for `report` and the viewer. No token is read.
 import type { Version } from "../../common/api.js";
-import { versionRange } from "../../common/api.js";
+import { UNREAD_CALL, versionRange } from "../../common/api.js";
 import type { SessionSummary } from "../../common/session-summary.js";
 import { freeLength } from "../turn/tokens.js";
 import type { Turn } from "../turn/types.js";
@@ -37,7 +37,7 @@ export function sessionSummary(store: SessionStore, session: SessionRecord, serv
     longestContext: turns.reduce((most, turn) => Math.max(most, turn.promptLength + turn.replyLength), 0),
     rows: settings.has_tokens ? chains.length : 0,
     branches,
-    malformedCalls: warned("malformed_tool_call"),
+    malformedCalls: warned("malformed_tool_call") + warned(UNREAD_CALL),
     lengthStops: turns.filter(({ reply }) => reply.finishReason === "length").length,
     overflows: warned("context_length_exceeded"),
     foreignCalls: warned("foreign_call"),
