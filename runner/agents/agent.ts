@@ -45,9 +45,8 @@ export interface Agent {
 }
 
 const KEY = "rollcage";
-/** Frameworks have other names for Google's key, and the Agents SDK would try to upload each prompt in a trace. */
+/** Vercel's AI SDK has its own name for Google's key, and the Agents SDK would try to upload each prompt in a trace. */
 const FRAMEWORK_VARIABLES = {
-  GOOGLE_API_KEY: KEY,
   GOOGLE_GENERATIVE_AI_API_KEY: KEY,
   OPENAI_AGENTS_DISABLE_TRACING: "1",
 };

@@ -61,7 +61,7 @@ export const AGENT = topic("The agent and its tools", {
   agent_command: setting(
     text.optional(),
     "CMD",
-    "shell text that starts any other agent in the sandbox. Its standard input is base64 of JSON with the prompt as task, and the model's URL as gateway_url, which is also in OPENAI_BASE_URL",
+    "shell text that starts any other agent in the sandbox. Its standard input is base64 of JSON with the prompt as task, and the model's URL as gateway_url, which is also in OPENAI_BASE_URL. The file that ROLLCAGE_PROMPT_FILE names has the prompt as text",
     {
       essential: true,
     },

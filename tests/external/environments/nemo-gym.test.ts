@@ -165,3 +165,12 @@ test("a verifier that reads the reply gets its text, and not its reasoning", asy
     ).reward;
   expect([await run("A", "B"), await run("B", "A")]).toEqual([1, 0]);
 });
+
+test("rows with earlier turns are played whole, and a verifier gets only the policy's reply", async () => {
+  const verifiers = verifiersAt((await startGym(["mrcr", "MRCRResourcesServer"])).url);
+  for (const row of examplesOf("mrcr")) {
+    const hasAll = (prompt) => row.responses_create_params.input.every(({ content }) => prompt.includes(content));
+    const policy = (prompt) => (hasAll(prompt) ? row.expected_answer : "A turn is missing.");
+    expect(await playOne(taskOfRow(row), { verifiers, policy })).toMatchObject({ reward: 1 });
+  }
+});

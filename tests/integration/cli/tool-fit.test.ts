@@ -112,7 +112,7 @@ test("an agent that reads calls from the text itself can be let through", async 
   expect(rewards(await run({ ...options, agent_command, allow_unread_tools: true }))).toEqual([1]);
 });
 
-test.skip("check exits with 1 when the model writes calls in another form than its family's", async () => {
+test("check exits with 1 when the model writes calls in another form than its family's", async () => {
   const { model } = await setUp();
   const { url } = await startServer("vllm", { policy: replies('[{"name": "bash", "arguments": {"command": "ls"}}]') });
   expect(
