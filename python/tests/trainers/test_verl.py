@@ -271,6 +271,16 @@ class TestSeparateAsync:
         assert "Follow the plan" in text_of(rows[2].prompts)
         assert {call["temperature"] for call in ray.get(servers.replica.seen.remote())} == {0.9}
 
+    def test_a_question_keeps_all_of_its_messages(self, trainer):
+        said = [("user", "1 + 1?"), ("assistant", "It is 2."), ("user", "2 + 2?")]
+        row = {
+            "raw_prompt": [{"role": role, "content": content} for role, content in said],
+            "reward_model": {"style": "rule", "ground_truth": "4"},
+            "index": 0,
+        }
+        rows, _ = self.step(trainer, [row])
+        assert all(content in text_of(rows[0].prompts) for _, content in said)
+
     def test_the_standard_deviation_is_that_of_the_real_rewards(self, trainer, monkeypatch):
         monkeypatch.setitem(trainer.config.algorithm, "norm_adv_by_std_in_grpo", True)
         rows, _ = self.step(trainer, one_prompt("1x00"))

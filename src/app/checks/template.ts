@@ -25,16 +25,15 @@ export async function toolSupport(model: Model, config: FamilyConfig): Promise<T
   });
   const { family, template, supportsTools } = model;
   const trip = await roundTrip(model);
-  const isPlain = family.name === "plain";
-  if (trip.result === "misread" && !isPlain)
+  if (trip.result === "misread" && family.readsCalls)
     return lacking(
       "failed",
       `the family ${family.name} cannot read a call as the template writes it: ${JSON.stringify(trip.written)}; give another --family`,
     );
   if (!template.rendersTools)
     return lacking("note", "the model's template does not show tools; --chat-template can give one that does");
-  if (isPlain && config.family !== undefined)
-    return lacking("note", "--family plain reads no calls; give the model's own family");
+  if (!family.readsCalls && config.family !== undefined)
+    return lacking("note", `the family ${family.name} reads no calls; give the model's own --family`);
   if (!supportsTools)
     return lacking(
       "warning",

@@ -14,6 +14,7 @@ import { resolveConfig } from "../../../src/settings/resolve.js";
 import { cli, prepareRun } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";
 import { ADMIN_KEY, startTestGateway, TOOLS } from "../../support/gateway.js";
+import { onLog } from "../../support/log.js";
 import { TEMPLATE_WITHOUT_TOOLS } from "../../support/model.js";
 import { refusal, rolloutClient } from "../../support/rollouts.js";
 import { never, nodeAgent, replies, task } from "../../support/runner.js";
@@ -26,6 +27,7 @@ const OFFER = `await call([{ role: "user", content: "Act." }], { tools: ${JSON.s
 const FENCED = (prompt) => (prompt.includes("made it") ? "Done." : "```bash\ntouch done; echo made' 'it\n```");
 
 async function setUp(model, policy = () => "Hi.", tasks = [task()]) {
+  onLog(() => undefined);
   vi.stubEnv("ROLLCAGE_ADMIN_KEY", ADMIN_KEY);
   vi.stubEnv("ROLLCAGE_CACHE", scratch());
   onTestFinished(() => void vi.unstubAllEnvs());
