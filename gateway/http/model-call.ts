@@ -38,9 +38,15 @@ export async function answerModelCall(
   if (header(REFUSE_TOOLS_HEADER) && request.call.tools.length > 0 && request.call.toolChoice !== "none")
     throw new ApiError("tools_unsupported", "the call offers tools, and this model cannot call them");
 
+  const writer = new ReplyWriter(outgoing, route.dialect, request, keepAliveMs);
+  if (request.call.maxTokens === 0) {
+    // It only warms the vendor's cache. A hosted API's prompt cannot be counted here.
+    writer.completeEmpty(session.record.settings.has_tokens ? await session.count(request.call) : 0);
+    return RESPONSE_ALREADY_SENT;
+  }
+
   // Place it in the session's tree. A retry gets the reply that its first try missed, and any other call a new one.
   // `sample` returns at once: in the background `Recorder.record` fills the reply and stores it, while this reads it.
-  const writer = new ReplyWriter(outgoing, route.dialect, request, keepAliveMs);
   const placed = session.place(request.call, header);
   const reply = session.join(placed) ?? session.replay(placed) ?? session.sample(placed);
 

@@ -1,15 +1,27 @@
 // Writes a reply on Node's own response, because only that can tell whether it was written in full.
 import type { ServerResponse } from "node:http";
 import { ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
+import { randomId } from "../../common/digest.js";
 import { errorReply } from "../../common/http/errors.js";
 import { log } from "../../common/log.js";
-import type { Dialect, DialectRequest } from "../dialects/dialect.js";
+import type { Dialect, DialectRequest, Ended } from "../dialects/dialect.js";
 import type { TokenFields } from "../dialects/token-fields.js";
 import { wireJson } from "../dialects/wire.js";
-import type { ReplyStart, TextDelta, Turn } from "../turn/types.js";
+import type { Reply, ReplyStart, TextDelta } from "../turn/types.js";
 
 /** A reply in one piece keeps its status open for this many keep-alive periods. Then it is padded with whitespace. */
 const GRACE_PERIODS = 6;
+
+const NOTHING: Omit<Reply, "id"> = {
+  role: "assistant",
+  content: "",
+  reasoning: "",
+  toolCalls: [],
+  finishReason: "length",
+  stopSequence: null,
+  endedInReasoning: false,
+  reasoningTokens: 0,
+};
 
 /** The status waits for the first text or keep-alive, so that an early failure is still an HTTP error. */
 export class ReplyWriter {
@@ -17,6 +29,7 @@ export class ReplyWriter {
   private readonly isWritten: Promise<boolean>;
   private keepAlive: NodeJS.Timeout | undefined;
   private start: ReplyStart = { id: "", promptLength: 0 };
+  private isTurn = true;
 
   /** The response's socket must still be open. */
   constructor(
@@ -58,11 +71,19 @@ export class ReplyWriter {
   }
 
   /** Gives whether the whole reply was handed to the operating system. */
-  complete(turn: Turn, tokens: TokenFields | undefined): Promise<boolean> {
+  complete(turn: Ended, tokens: TokenFields | undefined): Promise<boolean> {
     const { stream, whole } = this.request;
     clearInterval(this.keepAlive);
     this.outgoing.end(this.opening() + (stream?.close(turn, tokens) ?? wireJson(whole(turn, tokens))));
     return this.isWritten;
+  }
+
+  /** For a call that asks for no tokens. There is no turn, so no header names one. */
+  completeEmpty(promptLength: number): void {
+    const id = randomId();
+    this.start = { id, promptLength };
+    this.isTurn = false;
+    void this.complete({ reply: { id, ...NOTHING }, promptLength, replyLength: 0 }, undefined);
   }
 
   fail(cause: unknown): void {
@@ -89,7 +110,7 @@ export class ReplyWriter {
     if (this.outgoing.headersSent) return "";
     this.outgoing.setHeader("content-type", stream ? (stream.contentType ?? "text/event-stream") : "application/json");
     this.outgoing.setHeader("cache-control", "no-cache").setHeader("x-accel-buffering", "no");
-    this.outgoing.setHeader(REPLY_HEADER, this.start.id);
+    if (this.isTurn) this.outgoing.setHeader(REPLY_HEADER, this.start.id);
     return stream?.open(this.start) ?? "";
   }
 }

@@ -155,7 +155,8 @@ export class Tunnel {
       if (!reply) return;
       const error = reply.headers[ERROR_HEADER]?.toString() ?? (reply.status === 200 ? null : `HTTP ${reply.status}`);
       const replyId = reply.headers[REPLY_HEADER];
-      if (error === null) end = "answered";
+      // A call for no tokens names no reply and takes no turn, so it is charged like a refused one.
+      if (error === null) end = replyId ? "answered" : "refused";
       if (error === null && replyId) onReply(String(replyId));
       if (isModelCall) this.lastError = error;
       if (error === "budget_exhausted") this.budget.abort();

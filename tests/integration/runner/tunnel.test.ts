@@ -252,8 +252,19 @@ describe("limits", () => {
 });
 
 describe("the agent's clock", () => {
+  const reply =
+    (text) =>
+    ({ response }) =>
+      response.setHeader("x-rollcage-reply", "r").end(text);
+
+  test("is charged for a call that is answered with no turn", async () => {
+    const { dial, waits } = await prepare();
+    await dial(wire("{}", CLOSE)).ended;
+    expect(waits).toEqual(["refused"]);
+  });
+
   test("runs during a slow upload", async () => {
-    const { dial, calls, waits } = await prepare();
+    const { dial, calls, waits } = await prepare(reply("ok"));
     const socket = dial(wire("{}", CLOSE).slice(0, -1));
     await sleep(300);
     expect([calls, waits]).toEqual([[], []]);
@@ -264,7 +275,7 @@ describe("the agent's clock", () => {
 
   test("runs while a reply waits for a slow reader, who still gets all of it", async () => {
     const size = 30 * 2 ** 20;
-    const { dial, waits } = await prepare(({ response }) => response.end("x".repeat(size)));
+    const { dial, waits } = await prepare(reply("x".repeat(size)));
     const socket = dial(wire("{}", "", `POST ${CHAT} HTTP/1.0`)).pause();
     await eventually(() => expect(waits).toEqual(["answered"]));
     expect((await socket.resume().ended).split("\r\n\r\n")[1]).toHaveLength(size);
