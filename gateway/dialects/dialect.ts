@@ -15,7 +15,7 @@ export interface StreamWriter {
   /** A real event, since some clients' idle timers ignore comments, and one loses the reply over them. */
   keepAlive(): string;
   /** The tool calls and the ending. */
-  close(turn: Turn, tokens?: TokenFields): string;
+  close(turn: Ended, tokens?: TokenFields): string;
   /** An error after the status has been sent. */
   error(error: ApiError, status: number): string;
 }
@@ -25,7 +25,7 @@ export interface DialectRequest {
   /** Null when the client wants the reply in one piece. */
   readonly stream: StreamWriter | null;
   /** Only OpenAI's two dialects have a place for `tokens`. */
-  whole(turn: Turn, tokens?: TokenFields): unknown;
+  whole(turn: Ended, tokens?: TokenFields): unknown;
 }
 
 /** The session's replies, for a request that names one in place of repeating it. */

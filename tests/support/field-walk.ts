@@ -30,9 +30,10 @@ function outcomeOf(now, before) {
 
 /**
  * A line for each path: what a least request with it gets, beside one with only its parent. `lower` makes a request
- * whole, and gives what `lowered` does. The walk stops at `shallow`, and at what is refused or dropped whole.
+ * whole, and gives what `lowered` does. The walk stops at `shallow`, and at what is refused or dropped whole,
+ * unless `deep` says that other members of its kind are not.
  */
-export function outcomes(type, lower, shallow) {
+export function outcomes(type, lower, shallow, deep) {
   const lines = new Set();
   const above = [];
   const closed = new Set();
@@ -45,7 +46,7 @@ export function outcomes(type, lower, shallow) {
     // A least message can hold an image, and has more to it.
     const isMedia = /media_replaced/.test(outcome) && !path.endsWith("<message>");
     const isIgnored = /ignored_tool/.test(outcome) || (parent.path === "" && /ignored_field/.test(outcome));
-    if (now.refusal || isMedia || isIgnored) closed.add(path);
+    if ((now.refusal || isMedia || isIgnored) && !deep?.test(path)) closed.add(path);
     lines.add(`${path}  ${outcome}\n`);
   }
   return [...lines].sort().join("");

@@ -1,8 +1,9 @@
 // Google's Gemini API.
-import type { TextDelta, Turn } from "../../turn/types.js";
-import type { CountingDialect, Dialect, StreamWriter } from "../dialect.js";
+import type { TextDelta } from "../../turn/types.js";
+import type { CountingDialect, Dialect, Ended, StreamWriter } from "../dialect.js";
 import { type Json, RawJson, wireJson } from "../wire.js";
-import { readGeminiRequest, signatureOf } from "./request.js";
+import { signatureOf } from "./contents.js";
+import { readGeminiRequest } from "./request.js";
 
 /** The URL chooses: one piece, server-sent events (`alt=sse`), or one JSON array that is written bit by bit. */
 export type Transport = "whole" | "sse" | "array";
@@ -31,7 +32,7 @@ function response(id: string, model: string, parts: readonly Json[], ending: Jso
   return { candidates: [{ content, index: 0, ...ending }], modelVersion: model, responseId: id };
 }
 
-function lastResponse({ reply, promptLength, replyLength }: Turn, model: string, textParts: readonly Json[]): Json {
+function lastResponse({ reply, promptLength, replyLength }: Ended, model: string, textParts: readonly Json[]): Json {
   const calls = reply.toolCalls.map(({ id, name, arguments: text }) => ({
     functionCall: { id, name, args: new RawJson(text) },
     thoughtSignature: signatureOf(id),
@@ -67,8 +68,8 @@ function streamWriter(model: string, isSse: boolean, shown: (delta: TextDelta) =
 
 export function gemini(model: string, transport: Transport): CountingDialect {
   return {
-    read(body, _recall, checkItem) {
-      const { showsThoughts, call } = readGeminiRequest(body, model, checkItem);
+    read(body, recall, checkItem) {
+      const { showsThoughts, call } = readGeminiRequest(body, model, recall, checkItem);
       const shown = (delta: TextDelta): Json[] =>
         delta.text && (showsThoughts || delta.type === "text") ? [textPart(delta)] : [];
       return {

@@ -4,12 +4,16 @@ import { withSpellingOf } from "../../../common/spellings.js";
 import type { Json } from "../wire.js";
 import { withCamelKeys } from "./schema.js";
 
+/** In the order of their numbers, which Google's gRPC-based clients send over REST. */
+const TYPES = ["type_unspecified", "string", "number", "integer", "boolean", "array", "object", "null"];
+
 /** Copies a schema, with `convert` applied to each schema directly inside it. */
 function withParts(schema: Json, convert: (part: unknown) => unknown): Json {
   const mapped = (members: Json, map: (key: string, value: unknown) => unknown): Json =>
     withSpellingOf(members, Object.fromEntries(Object.entries(members).map(([key, each]) => [key, map(key, each)])));
   return mapped(schema, (key, value) => {
     if (key === "type" && typeof value === "string") return value.toLowerCase();
+    if (key === "type" && typeof value === "number") return TYPES[value];
     if (key === "properties" && isRecord(value)) return mapped(value, (_name, each) => convert(each));
     if (key !== "items" && key !== "anyOf") return value;
     return Array.isArray(value) ? value.map(convert) : convert(value);

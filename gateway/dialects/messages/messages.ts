@@ -1,9 +1,11 @@
 // Anthropic's Messages.
-import type { Reply, ReplyStart, TextDelta, ToolCall, Turn } from "../../turn/types.js";
-import type { CountingDialect, Dialect, StreamWriter } from "../dialect.js";
+import type { ApiError } from "../../../common/http/errors.js";
+import type { Reply, ReplyStart, TextDelta, ToolCall } from "../../turn/types.js";
+import type { CountingDialect, Dialect, DialectRequest, Ended, StreamWriter } from "../dialect.js";
 import { invalid } from "../lowering.js";
 import { type Json, namedEvent, RawJson } from "../wire.js";
-import { readMessagesRequest } from "./request.js";
+import { readMessagesRequest, ThreadNotFound } from "./request.js";
+import type { ToolSet } from "./tools.js";
 
 /** Clients expect one, and nothing depends on its value. */
 const SIGNATURE = "cm9sbGNhZ2U=";
@@ -14,39 +16,72 @@ const ERROR_TYPES: Readonly<Record<number, string>> = {
   413: "request_too_large",
 };
 
-const errorBody = ({ code, message }: { code: string; message: string }, status: number): Json => ({
-  type: "error",
-  error: { type: ERROR_TYPES[status] ?? (status < 500 ? "invalid_request_error" : "api_error"), message, code },
+function errorBody(error: ApiError, status: number): Json {
+  const { code, message } = error;
+  const type = ERROR_TYPES[status] ?? (status < 500 ? "invalid_request_error" : "api_error");
+  const details = error instanceof ThreadNotFound ? { error_code: "thread_not_found" } : undefined;
+  return { type: "error", error: { type, message, code, details } };
+}
+
+/** What of a request shapes its reply. */
+interface Asked {
+  readonly model: string;
+  readonly showsThinking: boolean;
+  readonly tools: ToolSet;
+}
+
+const toolUse = ({ id, name }: ToolCall, input: unknown, tools: ToolSet): Json => ({
+  type: "tool_use",
+  id,
+  ...tools.originOf(name),
+  input,
+  caller: { type: "direct" },
 });
 
-const toolUse = ({ id, name }: ToolCall, input: unknown): Json => ({ type: "tool_use", id, name, input });
+/** Programs add the cache's figures to `input_tokens`, which here is the whole prompt. */
+const usage = (input: number, output: number, thinking: number): Json => ({
+  input_tokens: input,
+  output_tokens: output,
+  output_tokens_details: { thinking_tokens: thinking },
+  cache_creation_input_tokens: 0,
+  cache_read_input_tokens: 0,
+  cache_creation: null,
+  inference_geo: null,
+  server_tool_use: null,
+  service_tier: null,
+  speed: null,
+});
 
-function emptyMessage({ id, promptLength }: ReplyStart, model: string): Json & { usage: Json } {
-  const usage = { input_tokens: promptLength, output_tokens: 0 };
-  const open = { stop_reason: null, stop_sequence: null, stop_details: null };
-  return { id: `msg_${id}`, type: "message", role: "assistant", model, content: [], ...open, usage };
+const usageOf = ({ promptLength, replyLength, reply }: Ended): Json =>
+  usage(promptLength, replyLength, reply.reasoningTokens);
+
+const NOT_ENDED = { stop_reason: null, stop_sequence: null, stop_details: null, container: null };
+
+function emptyMessage({ id, promptLength }: ReplyStart, model: string): Json {
+  const head = { id: `msg_${id}`, type: "message", role: "assistant", model };
+  return { ...head, content: [], ...NOT_ENDED, diagnostics: null, usage: usage(promptLength, 0, 0) };
 }
 
 function ending({ finishReason, toolCalls, stopSequence }: Reply): Json {
   const stopped = stopSequence === null ? "end_turn" : "stop_sequence";
   const reason = finishReason === "length" ? "max_tokens" : toolCalls.length > 0 ? "tool_use" : stopped;
-  return { stop_reason: reason, stop_sequence: reason === "stop_sequence" ? stopSequence : null, stop_details: null };
+  return { ...NOT_ENDED, stop_reason: reason, stop_sequence: reason === "stop_sequence" ? stopSequence : null };
 }
 
-const usage = (turn: Turn): Json => ({ input_tokens: turn.promptLength, output_tokens: turn.replyLength });
+const textBlock = (text: string): Json => ({ type: "text", text, citations: null });
 
-function wholeReply(turn: Turn, model: string, showsThinking: boolean): Json {
+function wholeReply(turn: Ended, { model, showsThinking, tools }: Asked): Json {
   const { id, reasoning, content: text, toolCalls } = turn.reply;
   const content = [
     ...(reasoning && showsThinking ? [{ type: "thinking", thinking: reasoning, signature: SIGNATURE }] : []),
-    ...(text ? [{ type: "text", text }] : []),
-    ...toolCalls.map((call) => toolUse(call, new RawJson(call.arguments))),
+    ...(text ? [textBlock(text)] : []),
+    ...toolCalls.map((call) => toolUse(call, new RawJson(call.arguments), tools)),
   ];
   const start = { id, promptLength: turn.promptLength };
-  return { ...emptyMessage(start, model), content, ...ending(turn.reply), usage: usage(turn) };
+  return { ...emptyMessage(start, model), content, ...ending(turn.reply), usage: usageOf(turn) };
 }
 
-function streamWriter(model: string, showsThinking: boolean): StreamWriter {
+function streamWriter({ model, showsThinking, tools }: Asked): StreamWriter {
   let index = -1;
   let current: TextDelta["type"] | "call" | null = null;
   const delta = (fields: Json): string => namedEvent("content_block_delta", { index, delta: fields });
@@ -63,7 +98,7 @@ function streamWriter(model: string, showsThinking: boolean): StreamWriter {
     open: (start) => namedEvent("message_start", { message: emptyMessage(start, model) }),
     delta({ type, text }) {
       if (type === "reasoning" && !showsThinking) return namedEvent("ping");
-      const empty = type === "text" ? { type, text: "" } : { type: "thinking", thinking: "", signature: "" };
+      const empty = type === "text" ? textBlock("") : { type: "thinking", thinking: "", signature: "" };
       const started = current === type ? "" : startBlock(type, empty);
       return (
         started + delta(type === "text" ? { type: "text_delta", text } : { type: "thinking_delta", thinking: text })
@@ -74,34 +109,38 @@ function streamWriter(model: string, showsThinking: boolean): StreamWriter {
       [
         ...turn.reply.toolCalls.map(
           (call) =>
-            startBlock("call", toolUse(call, {})) + delta({ type: "input_json_delta", partial_json: call.arguments }),
+            startBlock("call", toolUse(call, {}, tools)) +
+            delta({ type: "input_json_delta", partial_json: call.arguments }),
         ),
         endBlock(),
-        namedEvent("message_delta", { delta: ending(turn.reply), usage: usage(turn) }),
+        namedEvent("message_delta", { delta: ending(turn.reply), usage: usageOf(turn) }),
         namedEvent("message_stop"),
       ].join(""),
     error: (error, status) => namedEvent("error", errorBody(error, status)),
   };
 }
 
-const read: Dialect["read"] = (body, _recall, checkItem) => {
-  const { request, call } = readMessagesRequest(body, checkItem);
-  const showsThinking = request.thinking?.type !== "disabled";
-  return {
-    call,
-    stream: request.stream ? streamWriter(call.model, showsThinking) : null,
-    whole: (turn) => wholeReply(turn, call.model, showsThinking),
-  };
-};
+function answering({ request, call, tools }: ReturnType<typeof readMessagesRequest>): DialectRequest {
+  const asked = { model: call.model, showsThinking: request.thinking?.type !== "disabled", tools };
+  return { call, stream: request.stream ? streamWriter(asked) : null, whole: (turn) => wholeReply(turn, asked) };
+}
 
 export const messages: Dialect = {
   read(body, recall, checkItem) {
-    const request = read(body, recall, checkItem);
-    if (request.call.messages.at(-1)?.role === "assistant")
-      throw invalid("messages: a reply cannot be prefilled, so the last message must not be the assistant's");
-    return request;
+    const read = readMessagesRequest(body, recall, checkItem);
+    // Neither of these stands in the way of a count.
+    if (read.request.compaction)
+      throw invalid("compaction: is not supported; ask the model for a summary in a message");
+    const last = read.call.messages.at(-1);
+    if (last?.role === "assistant" && last.toolCalls.length > 0)
+      throw invalid("messages: a last tool_use cannot be continued; send its tool_result");
+    return answering(read);
   },
   errorBody,
 };
 
-export const messagesCount: CountingDialect = { read, errorBody, countBody: (tokens) => ({ input_tokens: tokens }) };
+export const messagesCount: CountingDialect = {
+  read: (body, recall, checkItem) => answering(readMessagesRequest(body, recall, checkItem)),
+  errorBody,
+  countBody: (tokens) => ({ input_tokens: tokens }),
+};

@@ -70,7 +70,7 @@ test("what cannot be honoured is counted", async () => {
     send({
       contents: [{ parts: [{ text: "See" }, { inlineData: { mimeType: "image/png", data: "AAAA" } }] }],
       tools: [{ googleSearch: {} }],
-      safetySettings: [],
+      safetySettings: [{ category: "HARM_CATEGORY_HARASSMENT", threshold: "BLOCK_NONE" }],
       generationConfig: { topP: 0.95, thinkingConfig: { thinkingBudget: 10 } },
     }),
   );

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ok, post, startSession, system, user } from "../../support/gateway.js";
+import { assistant, ok, post, startSession, system, user } from "../../support/gateway.js";
 import { bash, TEMPLATE, textOf, toolCall } from "../../support/model.js";
 
 const TOOLS = [{ name: "bash", input_schema: { type: "object" } }];
@@ -88,7 +88,7 @@ test("the ending names the stop sequence", async () => {
 test("with thinking off, the client sees none and the row still holds it", async () => {
   const { ask, script, finish } = await start();
   script("<think>\nHm.\n</think>\n\nYes.");
-  expect((await ask([user("Go.")], { thinking: { type: "disabled" } })).content).toEqual([text("Yes.")]);
+  expect((await ask([user("Go.")], { thinking: { type: "disabled" } })).content).toMatchObject([text("Yes.")]);
   expect(textOf((await finish()).rows[0].response_ids)).toContain("Hm.");
 });
 
@@ -113,8 +113,12 @@ test("what cannot be honoured is counted", async () => {
 });
 
 test.each([
-  ["a prefill", [user("Go."), { role: "assistant", content: "{" }], "cannot be prefilled"],
-  ["an unknown block", [user([{ type: "hologram" }])], "messages[0].content[0].type"],
+  [
+    "a call with no result",
+    [user("Go."), assistant([{ type: "tool_use", id: "a", name: "b", input: {} }])],
+    "tool_result",
+  ],
+  ["an unknown block", [user([{ type: "hologram" }])], "messages[0].content[0].type: hologram is not supported"],
   ["no messages", [], "messages"],
 ])("%s is refused in Anthropic's envelope", async (_name, messages, cause) => {
   const response = await (await start()).send(messages);

@@ -1,0 +1,123 @@
+// Lowers the messages of an Anthropic Messages request.
+import type { Message, ToolCall } from "../../turn/types.js";
+import { addToReply, flatName, type Lowering } from "../lowering.js";
+import { BLOCK_FIELDS, type SentMessage, type ShownBlock, type ToolResult } from "./schema.js";
+import type { ToolSet } from "./tools.js";
+
+/** Of a call's name and arguments, where a late result says which call it is for. */
+const MAX_CALL_LABEL = 200;
+
+const labelled = (fields: Readonly<Record<string, string | null | undefined>>): string[] =>
+  Object.entries(fields).flatMap(([label, value]) => (value ? [`${label}: ${value}`] : []));
+
+export class History {
+  readonly messages: Message[] = [];
+  /** What the latest system message that names an effort asks for. */
+  effort: string | undefined;
+  private readonly calls = new Map<string, ToolCall>();
+  /** The calls whose first result said that more would come, as the model would know them. */
+  private readonly running = new Map<string, string>();
+
+  constructor(
+    private readonly tools: ToolSet,
+    private readonly lowering: Lowering,
+  ) {}
+
+  addSystemPrompt(blocks: readonly ShownBlock[]): void {
+    for (const block of blocks) {
+      const content = this.lowering.withoutBillingLine(this.textOf(block));
+      if (content) this.messages.push({ role: "system", content });
+    }
+  }
+
+  addAll(sent: readonly SentMessage[]): void {
+    const lastUser = sent.findLastIndex(({ role }) => role === "user");
+    for (const [at, message] of sent.entries()) {
+      if (message.role === "assistant") this.addAssistant(message);
+      else this.addUser(message, message.clear_at === "next_user_message" && at < lastUser);
+    }
+  }
+
+  /** Each result is a message of its own, and they come before the text that was sent with them. */
+  private addUser(message: Exclude<SentMessage, { role: "assistant" }>, isCleared: boolean): void {
+    const { role, content, output_config: config } = message;
+    const texts: string[] = [];
+    for (const block of content) {
+      if (block.type === "tool_result") texts.push(...this.addResult(block));
+      else if (block.type === "tool_addition" || block.type === "tool_removal") this.tools.change(block);
+      else texts.push(this.textOf(block));
+    }
+    this.effort = config?.effort ?? this.effort;
+    this.lowering.account(config, ["effort"], "messages[].output_config.");
+    const isSaid = texts.length > 0 || (content.length === 0 && !config);
+    if (isSaid && !isCleared) this.messages.push({ role, content: texts.join("\n") });
+  }
+
+  /** A template has a place for one result of each call, so a later one is given back as the user's text. */
+  private addResult(block: ToolResult): string[] {
+    const { tool_use_id: id, status } = block;
+    this.account(block);
+    let output = this.textOfAll(block.content);
+    if (block.is_error || status === "failed") {
+      if (output) this.lowering.ignore(status === "failed" ? "tool_result.status" : "tool_result.is_error");
+      else output = "[failed]";
+    }
+    if (status === "running") output = `[still running]\n${output}`;
+
+    const label = this.running.get(id);
+    if (label !== undefined) return [`[a later result of ${label}]\n${output}`];
+    if (status === "running") {
+      const call = this.calls.get(id);
+      this.running.set(id, (call ? `${call.name} ${call.arguments}` : id).slice(0, MAX_CALL_LABEL));
+    }
+    this.messages.push({ role: "tool", toolCallId: id, content: output });
+    return [];
+  }
+
+  private addAssistant({ content }: Extract<SentMessage, { role: "assistant" }>): void {
+    addToReply(this.messages, {});
+    for (const block of content) {
+      this.account(block);
+      if (block.type === "text") addToReply(this.messages, { content: block.text });
+      else if (block.type === "thinking") addToReply(this.messages, { reasoning: block.thinking });
+      else if (block.type !== "tool_use") this.lowering.ignore(block.type);
+      else {
+        const name = flatName(block.name, block.toolset_name);
+        const call = { id: block.id, name, arguments: JSON.stringify(block.input) };
+        this.calls.set(call.id, call);
+        addToReply(this.messages, { toolCalls: [call] });
+      }
+    }
+  }
+
+  private textOfAll(blocks: readonly ShownBlock[]): string {
+    return blocks.map((block) => this.textOf(block)).join("\n");
+  }
+
+  private textOf(block: ShownBlock): string {
+    this.account(block);
+    switch (block.type) {
+      case "text":
+        return block.text;
+      case "image":
+        return this.lowering.placeholder("image");
+      case "document": {
+        const { type, data = "", content } = block.source;
+        const isText = type === "text" || type === "content";
+        const body = isText ? data + this.textOfAll(content) : this.lowering.placeholder("file");
+        return [...labelled({ Title: block.title, Context: block.context }), body].join("\n");
+      }
+      case "search_result":
+        return [...labelled({ Source: block.source, Title: block.title }), this.textOfAll(block.content)].join("\n");
+      case "browser_state":
+        return JSON.stringify({ tabs: block.tabs, state_changes: block.state_changes ?? undefined });
+      case "tool_reference":
+        this.tools.load(block.tool_name);
+        return `[tool ${block.tool_name}]`;
+    }
+  }
+
+  private account(block: { readonly type: string }): void {
+    this.lowering.account(block, BLOCK_FIELDS.get(block.type) ?? [], `${block.type}.`);
+  }
+}
