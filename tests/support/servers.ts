@@ -179,7 +179,7 @@ export const DOUBLES = {
 /**
  * The returned object's fields can be changed while it serves. `before(call, at)` is awaited before each event (a whole
  * reply is one), `tamper(events, call)` can change them, `status` answers every request, and `dead` cuts every connection.
- * `grammar(schema)` gives what it samples under a schema. Without one it ignores a schema, and with null refuses it.
+ * `grammar(schema)` gives what it samples under a schema. Without one it ignores a schema. `refuses(schema)` gives a 400.
  * `restart(changes)` closes the connections that are open, as a new process on the same port would find them.
  */
 export async function startServer(name, settings = {}) {
@@ -204,13 +204,13 @@ export async function startServer(name, settings = {}) {
     const body = JSON.parse(raw);
     const sampling = double.read(body);
     const prompt = body[double.field];
+    if (sampling.schema && state.refuses?.(sampling.schema)) return response.writeHead(400).end("no such grammar");
     const sampled = sampleFrom(state, prompt, sampling);
     const call = { raw, body, prompt, sampling, ...sampled, dropped: false, cut: () => response.socket?.end() };
     state.calls.push(call);
     response.once("close", () => {
       call.dropped = !response.writableFinished;
     });
-    if (sampling.schema && state.grammar === null) return response.writeHead(400).end("no such grammar");
     const events = double.events?.(call) ?? [double.reply(call)];
     state.tamper?.(events, call);
     response.setHeader("content-type", double.events ? "text/event-stream" : "application/json");

@@ -1,10 +1,11 @@
 import { availableParallelism } from "node:os";
 import { Mutex } from "async-mutex";
-import type { LlamaContextSequence, Token } from "node-llama-cpp";
+import type { LlamaContextSequence, LlamaGrammarEvaluationState, Token } from "node-llama-cpp";
 import { InputError, messageOf } from "../../../common/errors.js";
 import { promptDigest } from "../../turn/digests.js";
 import type { FinishReason } from "../../turn/types.js";
 import { type Engine, type EngineRequest, freshSeed, type TokenSink } from "../engine.js";
+import { grammarFor } from "./grammar.js";
 
 export interface EmbeddedOptions {
   readonly modelName: string;
@@ -22,6 +23,7 @@ async function generateOn(
   request: EngineRequest,
   sink: TokenSink,
   signal: AbortSignal,
+  grammar: LlamaGrammarEvaluationState | undefined,
 ): Promise<FinishReason> {
   const { sampling, stopIds } = request;
   const prompt = Array.from(request.promptIds) as Token[];
@@ -43,6 +45,7 @@ async function generateOn(
       minP: 0,
       seed: freshSeed(),
       yieldEogToken: true,
+      ...(grammar && { grammarEvaluationState: grammar }),
     },
   );
   let count = 0;
@@ -50,6 +53,8 @@ async function generateOn(
     signal.throwIfAborted();
     // From the runtime's own record of its context.
     if (count++ === 0) sink.notePrompt(promptDigest(JSON.stringify(sequence.contextTokens)));
+    // A grammar can end on any token that the runtime takes for an end, and nothing may follow that.
+    if (grammar && sequence.model.isEogToken(token) && !stopIds.includes(token)) return "stop";
     sink.push({ ids: [token], logprobs: [Math.log(confidence)] });
     if (stopIds.includes(token)) return "stop";
     if (count === sampling.max_tokens) return "length";
@@ -99,6 +104,7 @@ export async function startEmbedded({ modelName, ggufPath, contextLength }: Embe
     modelName,
     contextLength,
     saltsCache: true,
+    takesSchema: true,
     // Greedy sampling skips the samplers, so nothing has been applied.
     logprobsMode: ({ temperature }) => (temperature === 0 ? "raw_logprobs" : "processed_logprobs"),
     generate: (request, sink, signal) =>
@@ -106,7 +112,9 @@ export async function startEmbedded({ modelName, ggufPath, contextLength }: Embe
         signal.throwIfAborted();
         if (request.cacheSalt !== cachedUnder) for (const sequence of sequences) await sequence.clearHistory();
         cachedUnder = request.cacheSalt;
-        return generateOn(sequenceFor(request.promptIds), request, sink, signal);
+        const grammar = request.schema && (await grammarFor(llama, request.schema));
+        const state = grammar && new runtime.LlamaGrammarEvaluationState({ model, grammar });
+        return generateOn(sequenceFor(request.promptIds), request, sink, signal, state);
       }),
     close: () => oneAtATime.runExclusive(() => llama.dispose()),
   };

@@ -63,11 +63,20 @@ async function answerStart(job: ReplyJob, { sampled, reply }: SampledReply): Pro
   return null;
 }
 
+/** The schema, and then one with no patterns or formats. An engine refuses a whole schema for one that it cannot compile. */
+function loosenings(schema: OutputFormat["schema"]): OutputFormat["schema"][] {
+  const loose = JSON.stringify(schema, (key, value) =>
+    (key === "pattern" || key === "format") && typeof value === "string" ? undefined : value,
+  );
+  return loose === JSON.stringify(schema) ? [schema] : [schema, JSON.parse(loose)];
+}
+
 /** The tries at one draft's answer, and what they cost. */
 class Refitting {
   private readonly tokens = { constrained: 0, unfit: 0, interrupted: 0 };
   private readonly warnings: Warning[];
-  private schema: OutputFormat["schema"] | undefined;
+  /** The first that the engine takes is its grammar. */
+  private readonly schemas: OutputFormat["schema"][];
   private overrun: number;
 
   constructor(
@@ -75,9 +84,13 @@ class Refitting {
     private readonly format: OutputFormat,
     private readonly place: AnswerPlace,
   ) {
-    this.schema = job.engine.takesSchema ? format.schema : undefined;
+    this.schemas = job.engine.takesSchema ? loosenings(format.schema) : [];
     this.warnings = [...place.draft.warnings];
     this.overrun = place.draft.overrun;
+  }
+
+  private get schema(): OutputFormat["schema"] | undefined {
+    return this.schemas[0];
   }
 
   /** The first try that fits, or else the draft after all. */
@@ -126,8 +139,8 @@ class Refitting {
       const answer = await sample.run();
       this.overrun += answer.overrun;
       if (sample.givenUp === "refused") {
-        this.schema = undefined;
-        this.warnings.push(GRAMMAR_REFUSED);
+        this.schemas.shift();
+        if (!this.schema) this.warnings.push(GRAMMAR_REFUSED);
       } else if (sample.givenUp !== "interrupted") return { answer, sample };
       this.job.reservation.giveBack(sample.added);
       this.tokens.interrupted += sample.added;

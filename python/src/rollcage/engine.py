@@ -38,6 +38,8 @@ class EngineRequest(BaseModel):
     """Changes with each weight update."""
     seed: int = Field(default_factory=lambda: secrets.randbits(31))
     """Differs for each call. Pass it on if replicas share a seed, or they can repeat each other's samples."""
+    json_schema: dict[str, Any] | None = None
+    """Only with `takes_schema`: a grammar must hold the ids to this, from the first. Their logprobs are not read."""
     call_id: str = ""
     _interrupted: bool = PrivateAttr(default=False)
 
@@ -67,7 +69,9 @@ Generate = Callable[[EngineRequest], Generation | Awaitable[Generation]]
 
 def _reply(request: EngineRequest, generation: Generation) -> dict[str, Any]:
     ids, logprobs = [int(token) for token in generation.ids], [float(value) for value in generation.logprobs]
-    if not all(map(math.isfinite, logprobs)):
+    if request.json_schema is not None:
+        logprobs = []
+    elif not all(map(math.isfinite, logprobs)):
         raise ValueError("generate gave a logprob that is not finite")
     if any(token in request.stop_ids for token in ids[:-1]):
         raise ValueError("generate went on after a stop id; is its reply padded?")
@@ -92,7 +96,8 @@ class EngineServer:
     """Serves `generate` over HTTP. An async one is cancelled when its caller leaves, and a plain one runs on a thread.
 
     `async with` serves on the running loop, and `with` on a thread. Set `salts_cache` if `generate` passes
-    `cache_salt` on to its engine, or keeps no cache between calls. Callers need `key`, which `url` holds.
+    `cache_salt` on to its engine, or keeps no cache between calls, and `takes_schema` if it honours `json_schema`.
+    Callers need `key`, which `url` holds.
     """
 
     def __init__(
@@ -103,6 +108,7 @@ class EngineServer:
         model: str = "policy",
         logprobs_mode: LogprobsMode = "unknown",
         salts_cache: bool = False,
+        takes_schema: bool = False,
         host: str = "127.0.0.1",
         port: int = 0,
     ) -> None:
@@ -112,6 +118,7 @@ class EngineServer:
             "max_model_len": context_length,
             "logprobs_mode": logprobs_mode,
             "salts_cache": salts_cache,
+            "takes_schema": takes_schema,
         }
         self._address = (host, port)
         self.key = secrets.token_hex(16)

@@ -174,7 +174,7 @@ def _items(episode: Episode) -> tuple[list[Any], list[Any]]:
     opening: list[Any] = []
     output: list[Any] = []
     for at, message in enumerate(conversation.messages):
-        items = output if output or at in fields else opening
+        items = output if output or at in message_at.values() else opening
         if reasoning := message.get("reasoning_content"):
             summary = [NeMoGymSummary(type="summary_text", text=reasoning)]
             items.append(NeMoGymResponseReasoningItem(id=f"rs_{row.group_id}_{at}", summary=summary))

@@ -13,6 +13,13 @@ import { never } from "../../support/runner.js";
 export const FOLDER = join(cacheFolder(), "models", "HuggingFaceTB--SmolLM2-135M-Instruct");
 export const CONTEXT = 512;
 
+export const CHOSEN = (process.env.ENGINES || "llamacpp vllm").split(/\s+/);
+/** llama.cpp computes partly in 16 bits. vLLM is run in float32. */
+export const SERVERS = {
+  llamacpp: { kinds: ["llamacpp"], mode: "raw_logprobs", limits: { mean: 0.05, max: 0.3 } },
+  vllm: { kinds: ["vllm", "vllm-generate"], mode: "processed_logprobs", limits: { mean: 0.001, max: 0.01 } },
+};
+
 async function freePort() {
   const server = createServer().listen(0, "127.0.0.1");
   await once(server, "listening");

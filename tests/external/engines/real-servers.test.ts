@@ -12,14 +12,7 @@ import { never, nodeAgent, task } from "../../support/runner.js";
 import { connectTo, sampleOn } from "../../support/sampling.js";
 import { jsonl, scratch } from "../../support/scratch.js";
 import { expectTrueLogprobs } from "../../support/transformers.js";
-import { FOLDER, LAUNCH } from "./launch.js";
-
-const CHOSEN = (process.env.ENGINES || "llamacpp vllm").split(/\s+/);
-/** llama.cpp computes partly in 16 bits. vLLM is run in float32. */
-const SERVERS = {
-  llamacpp: { kinds: ["llamacpp"], mode: "raw_logprobs", limits: { mean: 0.05, max: 0.3 } },
-  vllm: { kinds: ["vllm", "vllm-generate"], mode: "processed_logprobs", limits: { mean: 0.001, max: 0.01 } },
-};
+import { CHOSEN, FOLDER, LAUNCH, SERVERS } from "./launch.js";
 
 const { tokenizer, stopIds } = await loadModel(FOLDER, { reasoningHistory: "keep", specialTokens: "parse" });
 const encode = async (text) => [...(await tokenizer.encode(text))];

@@ -39,6 +39,37 @@ async function through(url, spec) {
   return { ...(await openSession(server.url, spec)), server };
 }
 
+test("a schema, a prefill and an effort are passed on, and what the API refuses or misses is counted", async () => {
+  const schema = { type: "object", required: ["n"] };
+  const api = await startApi(({ body }) => {
+    if (body.reasoning_effort === "max") return { status: 400, body: "Unsupported parameter: 'reasoning_effort'" };
+    if (body.response_format?.json_schema?.strict) return { status: 400, body: "Invalid schema for response_format" };
+    return says({ content: body.messages.at(-1).content });
+  });
+  const { chat, status } = await through(api.url);
+  const typed = { response_format: { type: "json_schema", json_schema: { name: "a", schema } } };
+  expect((await chat([user('```json\n{"n": 1}\n```')], typed)).content).toBe('{"n": 1}');
+  expect(api.seen.at(-1).body).toMatchObject(typed);
+  expect((await chat([user("[]")], { response_format: { type: "json_object" } })).content).toBe("[]");
+  expect(api.seen.at(-1).body.response_format).toEqual({ type: "json_object" });
+
+  await chat([user("a")], { reasoning_effort: "max" });
+  const prefill = { role: "assistant", content: "Well" };
+  await chat([user("b"), prefill], {
+    reasoning_effort: "low",
+    continue_final_message: true,
+    add_generation_prompt: false,
+  });
+  expect(api.seen.at(-1).body).toMatchObject({
+    messages: [user("b"), prefill],
+    reasoning_effort: "low",
+    continue_final_message: true,
+  });
+  expect(
+    (await status()).warnings.map(({ code, detail }) => (code === "hosted_field_refused" ? detail : code)),
+  ).toEqual(["reasoning_effort", "response_format.json_schema.strict", "output_format_unmet", "prefill_unverified"]);
+});
+
 test("every dialect passes through, and the session has conversations and no rows", async () => {
   const upstream = await startSession();
   const { url } = await startServe(flags(upstream.base_url, scratch()));

@@ -169,6 +169,20 @@ describe("a draft that does not fit", () => {
     expect((await finish()).excluded).toEqual({ constrained: 5, unfit: 5 });
   });
 
+  test("a call that is repeated for a missed reply gets the same answer, and nothing is sampled again", async () => {
+    const { request, ask, finish, server, store, session_id } = await setUp({ draft: THOUGHT + PROSE });
+    const held = holdAnswers(server);
+    const leave = new AbortController();
+    const first = request({ signal: leave.signal }).catch(() => "left");
+    const hold = await held(1);
+    leave.abort();
+    expect(await first).toBe("left");
+    hold.open();
+    await eventually(() => expect(store.turns(session_id)).toHaveLength(1));
+    expect([(await ask()).message.content, server.calls.length]).toEqual([FORCED, 2]);
+    expect(await finish()).toMatchObject({ trained: THOUGHT, context: FORCED + END });
+  });
+
   test("the budget counts dropped tokens, after a restart too", async () => {
     const spent = PROSE.length + FORCED.length + 2;
     const first = await setUp({ spec: { limits: { tokens: spent + 3 } } });
@@ -218,15 +232,24 @@ describe("where a grammar does not help", () => {
 
   test.each([
     ["has none", { double: "shim" }, { card: {} }, []],
-    ["refuses the schema", {}, { grammar: null }, ["grammar_refused"]],
+    ["refuses the schema", {}, { refuses: () => true }, ["grammar_refused"]],
   ])("an engine that %s samples freely again, and that answer is trained", async (_, options, server, warned) => {
-    // The request that is refused takes a reply too.
-    const policy = inTurn(THOUGHT + PROSE, ...warned, THOUGHT + MISSES, THOUGHT + FITS);
+    const policy = inTurn(THOUGHT + PROSE, THOUGHT + MISSES, THOUGHT + FITS);
     const { ask, finish } = await setUp({ ...options, server: { policy, ...server } });
     expect((await ask()).message.content).toBe(FITS);
     const { trained, excluded, warnings } = await finish();
     expect([trained, warnings]).toEqual([THOUGHT + FITS + END, [...warned, "output_resampled"]]);
     expect(excluded).toEqual({ unfit: PROSE.length + MISSES.length + 2 });
+  });
+
+  test("an engine that cannot compile a pattern gets the rest of the schema", async () => {
+    const properties = { pattern: { type: "string", pattern: "^(?!a)" } };
+    const refuses = (schema) => JSON.stringify(schema).includes("(?!");
+    const { ask, constrained } = await setUp({
+      server: { refuses, grammar: inTurn('{"pattern": "a"}', '{"pattern": "b"}') },
+    });
+    expect((await ask(format({ properties }))).message.content).toBe('{"pattern": "b"}');
+    expect(constrained()[0].sampling.schema).toEqual({ properties: { pattern: { type: "string" } } });
   });
 
   test("an engine that ignores the schema has failed, and the policy is not scored", async () => {
