@@ -40,7 +40,9 @@ function responseFormat({ schema, name = "answer", description }: OutputFormat):
 }
 
 function requestBody(model: string, request: TurnRequest, maxTokens: number | null): Record<string, unknown> {
-  const { tools, toolChoice, stop, templateArgs, outputFormat, prefill, reasoningEffort } = request.call;
+  const { allowedTools, toolChoice, stop, templateArgs, outputFormat, prefill, reasoningEffort } = request.call;
+  // With no row to keep whole, it need not be shown the others.
+  const tools = request.call.tools.filter((tool) => allowedTools?.includes(Object(tool).function?.name) ?? true);
   const { temperature, top_p, top_k } = request.sampling;
   const choice = typeof toolChoice === "string" ? toolChoice : { type: "function", function: toolChoice };
   const messages = asUpstreamKnowsIt(request).map((message) => toChatMessage(message, true));

@@ -7,7 +7,7 @@ import urllib.error
 import urllib.request
 
 import pytest
-from support import CONTEXT, END, assert_exact, task
+from support import CONTEXT, END, assert_exact, node_agent, task, text_of
 
 from rollcage import EngineServer, Generation, RollcageError
 
@@ -37,6 +37,29 @@ def test_a_plain_function_gets_the_groups_sampling_and_the_salt(serve, policy):
     first, second, third, _ = requests
     assert first.cache_salt == second.cache_salt != third.cache_salt
     assert first.session_id == second.session_id != third.session_id
+
+
+@pytest.mark.parametrize("takes_schema", [True, False])
+def test_a_schema_reaches_only_a_function_that_takes_one(serve, takes_schema):
+    schemas = []
+
+    def generate(request):
+        schemas.append(request.json_schema)
+        ids = [*(b"No." if len(schemas) == 1 else b"{}"), END]
+        return Generation(ids, [float("nan") if request.json_schema else -1.0] * len(ids))
+
+    agent = node_agent("""const response_format = { type: "json_object" };
+const body = JSON.stringify({ messages: [{ role: "user", content: task }], response_format });
+await (await fetch(gateway_url + "/chat/completions", { method: "POST", body })).text();
+""")
+    with EngineServer(generate, context_length=CONTEXT, takes_schema=takes_schema) as engine:
+        [group] = serve(engine=engine.url, engine_kind="shim", agent_command=agent).client().rollout([task()])
+
+    [episode] = group.episodes
+    [row] = episode.trajectories
+    assert schemas == [None, {"type": "object"} if takes_schema else None]
+    assert (text_of(row.response_ids), row.response_mask) == ("{}<|im_end|>", [int(not takes_schema)] * 3)
+    assert (episode.advantage, episode.sampled_tokens, episode.delivered_tokens) == (0, 7, 0 if takes_schema else 3)
 
 
 def test_an_aborted_reply_goes_on_under_the_engines_own_versions(serve, policy):

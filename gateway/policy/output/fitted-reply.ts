@@ -37,12 +37,13 @@ const withContent = (sampled: SampledReply, content: string): SampledReply => ({
   reply: { ...sampled.reply, content },
 });
 
-/** A token limit ended it before it had gone wrong. */
-function isCutShort({ reply, warnings }: SampledReply): boolean {
-  if (reply.finishReason !== "length") return false;
-  const isInCall = warnings.some(({ code }) => code === TRUNCATED_CALL.code);
-  return isInCall || reply.content.trim() === "" || OPENS_ANSWER.test(reply.content);
-}
+/** A token limit ended it in its reasoning, or in a call. */
+const isCutEarly = ({ reply, warnings }: SampledReply): boolean =>
+  reply.finishReason === "length" &&
+  (reply.content.trim() === "" || warnings.some(({ code }) => code === TRUNCATED_CALL.code));
+
+const isCutInAnswer = ({ reply }: SampledReply): boolean =>
+  reply.finishReason === "length" && OPENS_ANSWER.test(reply.content);
 
 /**
  * How many of the draft's tokens come before its answer: the fewest, from the end of its reasoning on, after which the
@@ -101,12 +102,14 @@ class Refitting {
       this.tokens.unfit += draft.sampled.ids.length - kept;
       if (this.schema) this.tokens.constrained = answer.sampled.ids.length - kept;
     }
+    if (answer) this.warnings.push(resampled(draftProblem));
+    else if (!isCutInAnswer(draft)) this.warnings.push(unmetFormat(draftProblem));
     const result = answer ?? draft;
     return {
       ...result,
       reply: { ...result.reply, refit: this.tokens },
       overrun: this.overrun,
-      warnings: [...this.warnings, answer ? resampled(draftProblem) : unmetFormat(draftProblem)],
+      warnings: this.warnings,
     };
   }
 
@@ -121,8 +124,13 @@ class Refitting {
       const { content: text, finishReason, stopSequence } = answer.reply;
       const { content, problem } = await readAnswer(text, this.format);
       if (!problem && !sample.givenUp) return withContent(answer, content);
+      const isCut = finishReason === "length" && !sample.givenUp;
+      if (isCut && isCutInAnswer(this.place.draft)) {
+        // The answer is too long, and of two length stops the policy's own can be trained.
+        this.tokens.unfit += sample.added;
+        break;
+      }
       if (this.schema && !sample.givenUp && stopSequence === null) {
-        const isCut = finishReason === "length";
         if (isCut && (OPENS_JSON.test(text) || text.trim() === "")) return answer;
         wasIgnored ||= !OPENS_JSON.test(text);
       }
@@ -150,11 +158,13 @@ class Refitting {
 }
 
 async function fitted(job: ReplyJob, format: OutputFormat, draft: SampledReply): Promise<SampledReply> {
-  if (draft.reply.toolCalls.length > 0) return draft;
-  const { content, problem } = await readAnswer(draft.reply.content, format);
+  const { toolCalls, content: text } = draft.reply;
+  if (toolCalls.some(({ name }) => job.turn.call.allowedTools?.includes(name) ?? true)) return draft;
+  const { content, problem } =
+    toolCalls.length > 0 ? { content: text, problem: "its calls are not allowed" } : await readAnswer(text, format);
   // Where a call is bare JSON, an answer can look like a bad one.
   if (!problem) return { ...withContent(draft, content), warnings: [] };
-  if (isCutShort(draft)) return draft;
+  if (isCutEarly(draft)) return draft;
   const kept = await answerStart(job, draft);
   if (kept === null) return { ...draft, warnings: [...draft.warnings, unmetFormat(problem)] };
   const waitedForFrom = job.turn.updates.weights.status.resumes + UPDATES_GIVEN_WAY_TO;

@@ -53,7 +53,10 @@ test("a schema, a prefill and an effort are passed on, and what the API refuses 
   expect((await chat([user("[]")], { response_format: { type: "json_object" } })).content).toBe("[]");
   expect(api.seen.at(-1).body.response_format).toEqual({ type: "json_object" });
 
-  await chat([user("a")], { reasoning_effort: "max" });
+  const tools = [...TOOLS, { type: "function", function: { name: "other" } }];
+  const tool_choice = { type: "allowed_tools", allowed_tools: { mode: "auto", tools: [tools[1]] } };
+  await chat([user("a")], { reasoning_effort: "max", tools, tool_choice });
+  expect(api.seen.at(-1).body.tools).toMatchObject([tools[1]]);
   const prefill = { role: "assistant", content: "Well" };
   await chat([user("b"), prefill], {
     reasoning_effort: "low",

@@ -1,7 +1,11 @@
+import { zodOutputFormat } from "@anthropic-ai/sdk/helpers/zod";
+import { zodResponseFormat, zodTextFormat } from "openai/helpers/zod";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { z } from "zod";
 import { Pool } from "../../../gateway/engines/pool/pool.js";
 import { auditRows } from "../../../gateway/tree/audit.js";
 import { cli, eventually } from "../../support/cli.js";
+import { anthropic, google, openAi } from "../../support/dialects.js";
 import { gate } from "../../support/engine.js";
 import { eventsOf, ok, openSession, startTestGateway, TOOLS, user, weightsOf } from "../../support/gateway.js";
 import { bash, idOf, textOf, unmerged } from "../../support/model.js";
@@ -81,13 +85,14 @@ describe("a draft that stands", () => {
   });
 
   test.each([
-    ["JSON", FITS, '{"n"'],
-    ["reasoning", `${THOUGHT}${FITS}`, ""],
-  ])("a token limit in its %s is a length stop, which is trained", async (_, draft, content) => {
+    ["JSON", FITS, '{"n"', 1],
+    ["reasoning", `${THOUGHT}${FITS}`, "", 0],
+  ])("a token limit in its %s is a length stop, which is trained", async (_, draft, content, tries) => {
     const { ask, finish, constrained } = await setUp({ draft });
     const { message, finish_reason } = await ask({ max_tokens: 4 });
     expect([message.content ?? "", finish_reason]).toEqual([content, "length"]);
-    expect([(await finish()).row.response_mask, constrained()]).toEqual([[1, 1, 1, 1], []]);
+    expect(await finish()).toMatchObject({ row: { response_mask: [1, 1, 1, 1] }, warnings: [] });
+    expect(constrained()).toHaveLength(tries);
   });
 
   test("so does one that never leaves its reasoning, with a warning", async () => {
@@ -125,6 +130,13 @@ describe("a draft that does not fit", () => {
     expect([trajectories.length, trained, context.startsWith(FORCED + END)]).toEqual([1, FITS + END, true]);
   });
 
+  test("a call that the agent has not allowed is no answer", async () => {
+    const { ask } = await setUp({ draft: bash("ls") });
+    const tools = [...TOOLS, { type: "function", function: { name: "other" } }];
+    const tool_choice = { type: "allowed_tools", allowed_tools: { mode: "auto", tools: [tools[1]] } };
+    expect((await ask({ tools, tool_choice })).message.content).toBe(FORCED);
+  });
+
   test("audit notices a grammar's token that is trained", async () => {
     for (const draft of [PROSE, THOUGHT + PROSE]) {
       const { ask, finish, store, session_id } = await setUp({ draft });
@@ -160,6 +172,11 @@ describe("a draft that does not fit", () => {
       trained_tokens_per_episode: row.response_mask.filter(Boolean).length,
       sampled_tokens_per_episode: kept.length + 2 * (PROSE.length + FORCED.length + FITS.length + 3),
     });
+  });
+
+  test("JSON that runs on to the limit is replaced by an answer that has room", async () => {
+    const { ask } = await setUp({ draft: JSON.stringify(SCHEMA) });
+    expect(await ask({ max_tokens: 20 })).toMatchObject({ message: { content: FORCED }, finish_reason: "stop" });
   });
 
   test("max_tokens bounds the reply, and an answer that it cuts is a length stop", async () => {
@@ -210,6 +227,35 @@ describe("a draft that does not fit", () => {
     const { ask, constrained } = await setUp({ double: "llamacpp", server: { grammar } });
     expect([(await ask()).message.content, constrained().length]).toEqual([long, 1]);
   });
+});
+
+test.each([
+  ["stands", `${THOUGHT}${FITS}`, 1],
+  ["does not", `${THOUGHT}${PROSE}`, 22222],
+])("the vendors' own parsers read an answer whose draft %s, whole and streamed", async (_, draft, n) => {
+  const session = await setUp({ draft });
+  const Answer = z.object({ n: z.int() });
+  const [gpt, claude, gemini] = [openAi(session), anthropic(session), google(session)];
+  const [model, messages] = ["policy", [user("go")]];
+  const chat = { model, messages, response_format: zodResponseFormat(Answer, "a") };
+  const responses = { model, input: "go", text: { format: zodTextFormat(Answer, "a") } };
+  const message = { model, messages, max_tokens: 99, output_config: { format: zodOutputFormat(Answer) } };
+  const content = (config) => ({ model, contents: "go", config: { responseMimeType: "application/json", ...config } });
+  let streamed = "";
+  for await (const { text } of await gemini.models.generateContentStream(content({ responseJsonSchema: SCHEMA })))
+    streamed += text ?? "";
+  const responseSchema = { type: "OBJECT", properties: { n: { type: "INTEGER" } } };
+  expect([
+    (await gpt.chat.completions.parse(chat)).choices[0].message.parsed,
+    (await gpt.chat.completions.stream(chat).finalChatCompletion()).choices[0].message.parsed,
+    (await gpt.responses.parse(responses)).output_parsed,
+    (await gpt.responses.stream(responses).finalResponse()).output_parsed,
+    (await claude.messages.parse(message)).parsed_output,
+    (await claude.messages.stream(message).finalMessage()).parsed_output,
+    JSON.parse((await gemini.models.generateContent(content({ responseSchema }))).text),
+    JSON.parse(streamed),
+  ]).toEqual(Array(8).fill({ n }));
+  await session.finish();
 });
 
 describe("where a grammar does not help", () => {
