@@ -85,14 +85,29 @@ export function explainBranch(
   return call.label === null && before?.label === "compaction" ? { ...branch, reason: "compacted" } : branch;
 }
 
+/** This many turns in a session that has never extended a row are no coincidence. */
+const LONE_TURNS = 4;
+
 /** Once can be a handoff or an edit. Twice running is the agent's habit, and its episodes fall apart into single turns. */
-export function rowPerTurnWarnings({ branch, label, keys }: Turn, earlier: readonly Turn[]): Warning[] {
-  if (!branch || label !== null || /^(?:resampled|template_rewrote|template_not)/.test(branch.reason)) return [];
-  const before = earlier.findLast((turn) => turn.label === null && turn.delivery !== null);
-  if (before?.branch?.reason !== branch.reason) return [];
+function isHabit({ reason }: Branch, { keys }: Turn, earlier: readonly Turn[]): boolean {
+  if (
+    earlier.length >= (reason === "reply_edited" ? 1 : LONE_TURNS - 1) &&
+    earlier.every(({ parent }) => parent === null)
+  )
+    return true;
+  const before = earlier.at(-1);
+  if (before?.branch?.reason !== reason) return false;
   // Sub-agents, and each agent in a chain of handoffs, have tools of their own.
-  const isAnother =
-    branch.reason === "new_conversation" ? [before, earlier[0]] : branch.reason === "handoff" ? [before] : [];
-  if (isAnother.some((turn) => turn?.keys.tools !== keys.tools)) return [];
-  return [{ code: "row_per_turn", detail: `one call after another began a row of its own: ${branch.reason}` }];
+  const compared = reason === "new_conversation" ? [before, earlier[0]] : reason === "handoff" ? [before] : [];
+  return compared.every((turn) => turn?.keys.tools === keys.tools);
+}
+
+export function rowPerTurnWarnings(turn: Turn, turns: readonly Turn[]): Warning[] {
+  const { branch } = turn;
+  const isWork = ({ label, keys }: Turn): boolean => label === null && !keys.isCheck;
+  if (!branch || !isWork(turn) || /^(?:resampled|template_rewrote|template_not)/.test(branch.reason)) return [];
+  const earlier = turns.filter((each) => isWork(each) && each.delivery !== null);
+  return isHabit(branch, turn, earlier)
+    ? [{ code: "row_per_turn", detail: `one call after another began a row of its own: ${branch.reason}` }]
+    : [];
 }

@@ -1,7 +1,7 @@
 // Digests of a conversation's prefixes. Two requests share a digest when they share the history up to that point.
 import { digestOf } from "../../common/digest.js";
 import { isRecord, tryParseObject } from "../../common/json.js";
-import type { AssistantMessage, Message } from "../turn/types.js";
+import type { AssistantMessage, Message, TurnKeys } from "../turn/types.js";
 
 /** Stored digests are of this form, so it cannot give way to the shared one. */
 function withSortedKeys(value: unknown): unknown {
@@ -14,6 +14,10 @@ function withSortedKeys(value: unknown): unknown {
 /** Ignores key order, which agents do not keep stable. */
 export function settingsKey(value: unknown): string {
   return digestOf(withSortedKeys(value));
+}
+
+export function emptyHistory({ tools, templateArgs }: Pick<TurnKeys, "tools" | "templateArgs">): string {
+  return digestOf([tools, templateArgs]);
 }
 
 /** The history after our own reply, which is known by its call ids or else by its trimmed text. */

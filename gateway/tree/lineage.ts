@@ -26,8 +26,9 @@ interface Position {
   readonly keys: Pick<TurnKeys, "opening" | "tools">;
 }
 
-function withReasoning(message: AssistantMessage, { reply }: Turn): AssistantMessage {
-  if (!reply.reasoning) return message;
+function withReasoning(message: AssistantMessage, { reply, sampled }: Turn): AssistantMessage {
+  // A hosted API can refuse reasoning that the agent did not send.
+  if (!reply.reasoning || sampled.ids.length === 0) return message;
   const inline = splitThought(message.content);
   if (inline && inline.thought !== reply.reasoning.trim()) return message;
   return { ...message, content: inline?.rest ?? message.content, reasoning: message.reasoning || reply.reasoning };

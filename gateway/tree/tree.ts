@@ -2,7 +2,7 @@ import { digestOf } from "../../common/digest.js";
 import { wholeText } from "../turn/messages.js";
 import type { AssistantMessage, Message, ModelCall, Turn, TurnKeys, Warning } from "../turn/types.js";
 import { addTo, Echoes, joined, splitThought } from "./echoes.js";
-import { afterEcho, afterMessage, openingKey, settingsKey } from "./history.js";
+import { afterEcho, afterMessage, emptyHistory, openingKey, settingsKey } from "./history.js";
 import { type CallReader, Lineages } from "./lineage.js";
 
 /** Where a request stands in the tree. */
@@ -65,7 +65,9 @@ function chosen(equal: readonly Turn[] | undefined, message: AssistantMessage): 
 }
 
 /** The reply as we gave it, with its reasoning if the agent sent that in any way. */
-function asGiven({ turn: { reply }, echo }: Respelling): AssistantMessage {
+function asGiven({ turn: { reply, sampled }, echo }: Respelling): AssistantMessage {
+  // A hosted API can refuse reasoning in a field where the agent did not put it.
+  if (sampled.ids.length === 0) return { ...echo, toolCalls: reply.toolCalls };
   const reasoning = echo.reasoning || splitThought(echo.content) ? reply.reasoning : "";
   return { role: "assistant", id: reply.id, content: wholeText(reply), reasoning, toolCalls: reply.toolCalls };
 }
@@ -96,7 +98,7 @@ export class TurnTree {
     for (const echo of new Set([keys.echo, restored])) addTo(this.byEcho, echo, turn);
     for (const { id } of reply.toolCalls) this.byCallId.set(id, turn);
     this.answered.add(keys.history);
-    const beforeLast = keys.added.at(-2);
+    const beforeLast = keys.added.at(-2) ?? (turn.parent === null && emptyHistory(keys));
     if (beforeLast) this.byLead.set(beforeLast, turn);
     this.lineages.add(turn);
   }
@@ -107,7 +109,7 @@ export class TurnTree {
     const templateArgs = settingsKey(call.templateArgs);
     const echoed = new Set<Turn>();
     const messages: Message[] = [];
-    let history = digestOf([tools, templateArgs]);
+    let history = emptyHistory({ tools, templateArgs });
     let parent: Turn | null = null;
     let added: string[] = [];
     let paired: ((result: Message) => Message) | undefined;

@@ -78,16 +78,19 @@ describe("one row, with the same prompt as for a plain echo", () => {
     expect(played.reasons).toEqual([null]);
   });
 
-  test("a reply that the dialect joins to the assistant message before it", async () => {
-    const { base_url, script, finish } = await startSession();
-    const input = [user("go"), assistant("What happened so far.")];
-    const respond = () => ok(post(`${base_url}/responses`, { input, tools: [{ type: "function", name: "bash" }] }));
-    script(`${THOUGHT}Looking.\n${bash("a")}`);
-    const { output } = await respond();
-    input.push(...output, { type: "function_call_output", call_id: output.at(-1).call_id, output: "ok" });
-    await respond();
-    expect(await finish()).toMatchObject({ rows: [{ num_turns: 2 }], trained: [0, 1] });
-  });
+  test.each([[[user("go")]], [[]]])(
+    "a reply that the dialect joins to the message before it, after %j",
+    async (start) => {
+      const { base_url, script, finish } = await startSession();
+      const input = [...start, assistant("What happened so far.")];
+      const respond = () => ok(post(`${base_url}/responses`, { input, tools: [{ type: "function", name: "bash" }] }));
+      script(`${THOUGHT}Looking.\n${bash("a")}`);
+      const { output } = await respond();
+      input.push(...output, { type: "function_call_output", call_id: output.at(-1).call_id, output: "ok" });
+      await respond();
+      expect(await finish()).toMatchObject({ rows: [{ num_turns: 2 }], trained: [0, 1] });
+    },
+  );
 });
 
 describe("a true edit reaches the model, and a row for each turn is warned of", () => {

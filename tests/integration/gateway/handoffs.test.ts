@@ -130,6 +130,16 @@ describe("the main conversation follows a handoff", () => {
     expect(await end()).toEqual({ answer: "42", rows, warnings: ["row_per_turn"] });
   });
 
+  test("through instructions and tools that both change at each turn, with a warning", async () => {
+    const { step, end } = await program();
+    const history = [TASK];
+    for (const name of "abcd") {
+      const reply = name === "d" ? "42" : toolCall(name, { n: 1 });
+      history.push(...(await step([system(name), ...history], offering(name), reply)));
+    }
+    expect(await end()).toMatchObject({ answer: "42", warnings: ["row_per_turn"] });
+  });
+
   test("through a chat with no tools whose instructions hold the time", async () => {
     const { step, end } = await program();
     const at = (time) => system(`You are a patient tutor. It is ${time}.`);
@@ -201,7 +211,8 @@ describe("the main conversation stays", () => {
     const { step, end } = await program();
     await step([system("Is this homework?"), TASK], options, verdict);
     await step([MATHS, TASK], offering(), "42");
-    expect((await end()).answer).toBe("42");
+    await step([system("Is this polite?"), user("42")], options, verdict);
+    expect(await end()).toMatchObject({ answer: "42", warnings: [] });
   });
 
   test("with an agent whose own answer is a yes or a no", async () => {
