@@ -141,6 +141,14 @@ async function generate(
   return "length";
 }
 
+/** It cannot refer to a schema's root, as zod does for a recursive type. */
+function withRootDefined(schema: EngineRequest["schema"]): unknown {
+  const text = JSON.stringify(schema);
+  if (!text.includes('"$ref":"#"')) return schema;
+  const root = JSON.parse(text.replaceAll('"$ref":"#"', '"$ref":"#/$defs/whole-schema"'));
+  return { ...root, $defs: { ...root.$defs, "whole-schema": root } };
+}
+
 /** In one run, since each starts the grammar afresh. No logprob is needed, so none is searched for. */
 async function generateToSchema(
   run: Run,
@@ -148,7 +156,8 @@ async function generateToSchema(
   sink: TokenSink,
 ): Promise<FinishReason> {
   // Even an empty `grammar` makes it ignore the schema.
-  const settings = { n_predict: sampling.max_tokens, json_schema: schema, grammar: undefined, ...samplerOf(sampling) };
+  const grammar = { json_schema: withRootDefined(schema), grammar: undefined };
+  const settings = { n_predict: sampling.max_tokens, ...grammar, ...samplerOf(sampling) };
   const { tokens } = await run(Array.from(promptIds), settings, sink);
   const stopAt = tokens.findIndex((id) => stopIds.includes(id));
   const isCut = (stopAt < 0 ? tokens.length : stopAt) >= sampling.max_tokens;

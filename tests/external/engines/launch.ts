@@ -72,12 +72,12 @@ export const LAUNCH = {
       ...["--model", await convertToGguf(FOLDER, () => {}, never), "--parallel", 4, "--ctx-size", 4 * CONTEXT],
       ...["--threads", 1, "--seed", 1, "--top-k", 1, "--min-p", 0.9, ...flags],
     ]),
-  vllm: () =>
+  vllm: (...flags) =>
     launch(
       ".venv/vllm/bin/vllm",
       [
         ...["serve", FOLDER, "--served-model-name", "policy", "--max-model-len", CONTEXT, "--dtype", "float32"],
-        ...["--enforce-eager", "--logprobs-mode", "processed_logprobs"],
+        ...["--enforce-eager", "--logprobs-mode", "processed_logprobs", ...flags],
         ...["--override-generation-config", JSON.stringify({ top_k: 1, min_p: 0.9, repetition_penalty: 2 })],
       ],
       {

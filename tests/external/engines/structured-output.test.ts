@@ -16,7 +16,6 @@ const Unlikely = z.strictObject({
   xv: z.array(z.strictObject({ k: z.boolean().nullable() })).length(2),
 });
 const Nested = z.strictObject({
-  // Its pattern looks ahead, which no engine's grammar can.
   code: z
     .string()
     .regex(/^(?!zzz)/)
@@ -47,7 +46,8 @@ for (const [name, { kinds, mode, limits }] of Object.entries(TARGETS)) {
   describe(`structured output on a real ${name}`, () => {
     let server: Awaited<ReturnType<typeof LAUNCH.vllm>> | undefined;
     beforeAll(async () => {
-      server = await LAUNCH[name]?.();
+      // This vLLM's CPU build crashes on a batch in which only some requests have a grammar.
+      server = await LAUNCH[name]?.(...(name === "vllm" ? ["--max-num-seqs", 1] : []));
     });
     afterAll(() => server?.stop());
 
@@ -127,6 +127,7 @@ for (const [name, { kinds, mode, limits }] of Object.entries(TARGETS)) {
         await gateway.resume(1);
         const episode = await gateway.play("Say hello.", z.toJSONSchema(Unlikely), { temperature: 0 });
         await paused;
+        expect(episode.warnings, episode.text).toEqual(["output_resampled"]);
         Unlikely.parse(JSON.parse(episode.text));
         // This release does not stream on that route, so the pause has waited for the answer.
         expect(requests).toBe(kind === "vllm-generate" ? 1 : 2);
@@ -136,11 +137,25 @@ for (const [name, { kinds, mode, limits }] of Object.entries(TARGETS)) {
         await gateway.check("after a pause", [episode]);
       });
 
-      test("recursion, and a pattern that the engine cannot compile, still have a grammar", async () => {
+      test.each([
+        ["recursion, and a pattern that looks ahead", Nested],
+        [
+          "a pattern for which llama.cpp silently drops the grammar",
+          z.strictObject({
+            n: z
+              .string()
+              .regex(/^\d*.*$/)
+              .max(4),
+          }),
+        ],
+      ])("an answer fits a schema with %s", async (_, schema) => {
         const { play } = await setUp(kind);
-        const { text, left, warnings } = await play("Say hello.", z.toJSONSchema(Nested), { temperature: 0 });
-        Nested.parse(JSON.parse(text));
-        expect([left.constrained > 0, warnings]).toEqual([true, ["output_resampled"]]);
+        const { text, left, warnings } = await play("Say hello.", z.toJSONSchema(schema), {
+          temperature: 0,
+          max_tokens: 50,
+        });
+        expect([left.constrained > 0, warnings], text).toEqual([true, ["output_resampled"]]);
+        schema.parse(JSON.parse(text));
       });
     });
   });

@@ -298,6 +298,12 @@ describe("where a grammar does not help", () => {
     expect(constrained()[0].sampling.schema).toEqual({ properties: { pattern: { type: "string" } } });
   });
 
+  test("so does one that silently drops its grammar for a pattern, at temperature 0 too", async () => {
+    const grammar = (schema) => (schema.pattern ? PROSE : '"7"');
+    const { ask } = await setUp({ server: { grammar }, spec: { sampling: { temperature: 0 } } });
+    expect((await ask(format({ type: "string", pattern: "^\\d$" }))).message.content).toBe('"7"');
+  });
+
   test("an engine that ignores the schema has failed, and the policy is not scored", async () => {
     const { request, finish } = await setUp({ server: { grammar: undefined } });
     const response = await request();
