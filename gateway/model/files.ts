@@ -10,7 +10,7 @@ import { type FileSet, fetchFromHub, type Progress } from "./hub.js";
 export const TOKENIZER_FILES: FileSet = {
   name: "tokenizer",
   pattern:
-    /^((tokenizer|tokenizer_config|special_tokens_map|config|generation_config)\.json|chat_template\.jinja|tiktoken\.model)$/,
+    /^((tokenizer|tokenizer_config|special_tokens_map|config|generation_config)\.json|chat_template\.(jinja|json)|additional_chat_templates\/tool_use\.jinja|tiktoken\.model)$/,
 };
 export const WEIGHT_FILES: FileSet = { name: "weights", pattern: /^model(-\d+-of-\d+)?\.safetensors$/ };
 

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { createWriteStream, existsSync } from "node:fs";
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { EnvHttpProxyAgent, fetch } from "undici";
 import { InputError, messageOf } from "../../common/errors.js";
@@ -73,10 +73,15 @@ export async function fetchFromHub(
   };
   try {
     const { listFiles } = await import("@huggingface/hub");
-    for await (const file of listFiles({ repo, hubUrl, fetch: get as unknown as typeof globalThis.fetch })) {
+    for await (const file of listFiles({
+      repo,
+      hubUrl,
+      recursive: true,
+      fetch: get as unknown as typeof globalThis.fetch,
+    })) {
       const target = join(folder, file.path);
       if (!set.pattern.test(file.path) || existsSync(target)) continue;
-      await mkdir(folder, { recursive: true });
+      await mkdir(dirname(target), { recursive: true });
       // The hub library's own download needs an ETag on range requests, which mirrors leave out.
       const { body } = await get(`${hubUrl}/${repo}/resolve/main/${file.path}`);
       if (!body) throw new Error(`${file.path} came with no body`);

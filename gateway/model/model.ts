@@ -1,9 +1,6 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { z } from "zod";
 import { digestOf } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
-import { readTextFile } from "../../common/text-file.js";
 import { chooseFamily } from "./choose-family.js";
 import type { Family } from "./families/family.js";
 import type { ReplyFormat } from "./families/reply-reader.js";
@@ -11,7 +8,8 @@ import { readModelJson } from "./files.js";
 import { MARK, said, TEXT_REPLY } from "./probes.js";
 import type { Parts } from "./round-trip.js";
 import { after, Seams } from "./seam.js";
-import { ChatTemplate, type TemplateSource } from "./template.js";
+import { ChatTemplate } from "./template.js";
+import { readTemplate, type TemplateOverrides } from "./template-source.js";
 import { type LoadEncoder, Tokenizer } from "./tokenizer.js";
 import { readTokenizerFile } from "./tokenizer-file.js";
 
@@ -22,12 +20,9 @@ export interface PromptSettings {
   readonly specialTokens: "text" | "parse";
 }
 
-export interface ModelOverrides {
+export interface ModelOverrides extends TemplateOverrides {
   /** A shipped family's name, or the path of a file. */
   readonly family?: string | undefined;
-  /** The path of a Jinja template, in place of the model's own. */
-  readonly chatTemplate?: string | undefined;
-  readonly templateArgs?: Readonly<Record<string, unknown>> | undefined;
 }
 
 /** Everything about a model but its weights. */
@@ -46,18 +41,6 @@ export interface Model extends PromptSettings, ReplyFormat {
   readonly templateDigest: string;
 }
 
-const namedToken = z
-  .union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)])
-  .nullish();
-const namedTokens = z.object({
-  bos_token: namedToken,
-  eos_token: namedToken,
-  pad_token: namedToken,
-  unk_token: namedToken,
-});
-const tokenizerConfigSchema = namedTokens.extend({
-  chat_template: z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish(),
-});
 const generationConfigSchema = z.object({ eos_token_id: z.union([z.int(), z.array(z.int())]).nullish() });
 const textConfigSchema = z.object({
   max_position_embeddings: z.int().positive().nullish(),
@@ -65,37 +48,6 @@ const textConfigSchema = z.object({
   eos_token_id: generationConfigSchema.shape.eos_token_id.catch(null),
 });
 const configSchema = textConfigSchema.extend({ text_config: textConfigSchema.nullish() });
-
-async function readTemplate(
-  folder: string,
-  { chatTemplate, templateArgs = {} }: ModelOverrides,
-): Promise<TemplateSource> {
-  const { chat_template: listed, ...named } = await readModelJson(
-    folder,
-    "tokenizer_config.json",
-    tokenizerConfigSchema,
-  );
-  const mapped = await readModelJson(folder, "special_tokens_map.json", namedTokens);
-  const tokens = [...Object.entries(mapped), ...Object.entries(named)].flatMap(([name, text]) =>
-    text ? [[name, text]] : [],
-  );
-  const byName = (name: string): string | null | undefined =>
-    Array.isArray(listed) ? listed.find((entry) => entry.name === name)?.template : listed;
-
-  const file = join(folder, "chat_template.jinja");
-  const own = chatTemplate || existsSync(file) ? await readTextFile(chatTemplate ?? file) : undefined;
-  const chat = own ?? byName("default");
-  if (!chat)
-    throw new InputError(
-      `--model: ${folder} has no chat template; use the model's instruct version, or --chat-template`,
-    );
-  return {
-    chat,
-    toolUse: own ?? byName("tool_use") ?? chat,
-    tokens: Object.fromEntries(tokens),
-    defaults: templateArgs,
-  };
-}
 
 /** The token with which the template ends a reply, unless the same one ends its reasoning. */
 function templateEndOfTurn(template: ChatTemplate): string {

@@ -1,16 +1,15 @@
 // Puts messages into the shape that a template takes.
 import { parseObjectExactly } from "../../common/spellings.js";
-import type { AssistantMessage, Message, ToolCall } from "../turn/types.js";
+import type { AssistantMessage, Message } from "../turn/types.js";
 import type { Family } from "./families/family.js";
 import type { Habits } from "./habits.js";
 import { dumps } from "./jinja/printing.js";
 import { fromJson, Shielded } from "./jinja/values.js";
 
 type Fields = Record<string, unknown>;
-type Written = Pick<ToolCall, "name" | "arguments">;
 
-export interface Writer {
-  readonly family: Family & { readonly writeCalls?: ((calls: readonly Written[]) => string) | undefined };
+interface Writer {
+  readonly family: Family;
   readonly shield: (text: string) => string;
 }
 

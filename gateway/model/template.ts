@@ -6,17 +6,8 @@ import { type Habits, learnHabits } from "./habits.js";
 import { compileJinja, type Render } from "./jinja/jinja.js";
 import { MARK, PROBE_TOOLS, said } from "./probes.js";
 import { forTemplate } from "./template-messages.js";
+import type { TemplateSource } from "./template-source.js";
 import { fullerTools } from "./template-tools.js";
-
-export interface TemplateSource {
-  readonly chat: string;
-  /** Some models ship a second template for requests with tools. */
-  readonly toolUse: string;
-  /** `bos_token` and the like. */
-  readonly tokens: Readonly<Record<string, string>>;
-  /** Arguments for every call. A request's own win. */
-  readonly defaults: Readonly<Record<string, unknown>>;
-}
 
 interface Compiled {
   readonly jinja: Render;

@@ -33,3 +33,24 @@ export const TOOLS_JSON = String.raw`[{"type": "function", "function": {"name": 
     "skip": {"type": "array", "description": "Skip.", "items": {"type": "string"}, "default": [], "examples": [{"a": null}]}}}}}]`;
 
 export const withTools = (fields, tools = TOOLS_JSON) => `${JSON.stringify(fields).slice(0, -1)}, "tools": ${tools}}`;
+
+/** Python ran a moment earlier. */
+export const timeless = (text) => text?.replace(/\d\d:\d\d(:\d\d)?/g, "TIME") ?? null;
+
+/** Gives a look-up of what `transformers` renders with a template and one of these contexts, or null if it fails. */
+export async function renderings(contexts) {
+  const texts = await python("texts", { templates: TEMPLATES.map(({ path }) => path), contexts });
+  return (template, context) => timeless(texts[TEMPLATES.indexOf(template)][contexts.indexOf(context)]);
+}
+
+/** Counts outcomes for each set of templates, so that what could not be compared is said. */
+export function tally() {
+  const counts = {};
+  return {
+    count({ set }, outcome) {
+      counts[set] ??= {};
+      counts[set][outcome] = (counts[set][outcome] ?? 0) + 1;
+    },
+    report: () => console.log(counts),
+  };
+}
