@@ -17,6 +17,7 @@ export default defineConfig({
       project("updates", ["tests/integration/updates/**/*.test.ts"], 900_000),
       project("sandboxes", ["tests/external/sandboxes/**/*.test.ts"], 300_000),
       project("agents", ["tests/external/agents/**/*.test.ts"], 1_200_000),
+      project("frameworks", ["tests/external/frameworks/*.test.ts"], 300_000),
       project("families", ["tests/external/families/**/*.test.ts"], 300_000),
       project("patience", ["tests/external/patience/**/*.test.ts"], 3_600_000),
       project("embedded", ["tests/external/embedded/**/*.test.ts"], 900_000),

@@ -1,0 +1,20 @@
+import { describe, test } from "vitest";
+import { toolCall } from "../../support/model.js";
+import { ANSWER, expectEpisodes, python, QUOTE, WORK } from "./support.js";
+
+describe.for(["openai:gpt-5.5", "anthropic:claude-sonnet-5-5", "google_genai:gemini-3.1-pro-preview"])(
+  "LangGraph on %s",
+  (model) => {
+    const program = (shape) => python(`with_langgraph.py ${model} ${shape}`);
+
+    test("calls tools", () => expectEpisodes(program("tools"), [...WORK, ANSWER]));
+
+    test("gives a response_format", () => expectEpisodes(program("typed"), [...WORK, QUOTE]));
+
+    test("gives a response_format from the prebuilt agent", () =>
+      expectEpisodes(program("prebuilt-typed"), [...WORK, ANSWER, QUOTE]));
+  },
+);
+
+test("LangGraph gives a response_format through a tool, for a model that it does not know", () =>
+  expectEpisodes(python("with_langgraph.py openai:my-model typed"), [...WORK, toolCall("Quote", QUOTE)]));
