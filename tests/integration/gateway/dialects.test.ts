@@ -206,8 +206,15 @@ test.each([
   ],
   [
     "v1/messages",
-    { messages: [{ role: "user", content: [{ type: "document", title: "T", source: { type: "text", data: "x" } }] }] },
-    "ignored_field document.title",
+    {
+      messages: [
+        {
+          role: "user",
+          content: [{ type: "document", citations: { enabled: true }, source: { type: "text", data: "x" } }],
+        },
+      ],
+    },
+    "ignored_field document.citations",
   ],
   [
     "v1/responses",
