@@ -13,7 +13,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 PACKAGES = [
-    "trl==1.20.0",
+    "trl==1.21.0",
     "llama-models==0.3.0",
     "mistral-common==1.13.1",
     "dashscope==2.0.2",
