@@ -11,11 +11,11 @@ export interface Chain {
   readonly branch: Branch | null;
 }
 
-/** The first turn that offers tools, or else the first. A guardrail's does not count, if others work on its task. */
+/** The first turn that offers tools to work with, or else the first. A guardrail's does not count, if others work on its task. */
 function firstOfMain(unlabelled: readonly Turn[]): Turn | undefined {
   const worked = new Set(unlabelled.flatMap(({ keys }) => (keys.isCheck ? [] : [keys.task])));
   const candidates = unlabelled.filter(({ keys }) => !keys.isCheck || !worked.has(keys.task));
-  return candidates.find((turn) => turn.offeredTools) ?? candidates[0];
+  return candidates.find(({ offeredTools, keys }) => offeredTools && !keys.isCheck) ?? candidates[0];
 }
 
 /** The latest turn of the agents that the first one handed over to, unless that one has spoken since. */
