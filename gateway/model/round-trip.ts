@@ -19,6 +19,12 @@ export interface WrittenReply {
   readonly stopToken: string;
 }
 
+/** Where the generation prompt ends, or where the history parts from it, but never inside a marker. */
+export function replyStart(prompt: string, history: string): number {
+  const parting = prompt.split("").findIndex((char, at) => char !== history[at]);
+  return parting < 0 ? prompt.length : history.slice(0, parting).replace(/<[^<>\s]*$|\[\/?[A-Z_]*$/, "").length;
+}
+
 /** A reply as the template writes it. It ends at the first stop token after `mark`, which is a text that it must show. */
 export function writtenReply(
   { template, tokenizer, stopIds }: Parts,
@@ -31,9 +37,7 @@ export function writtenReply(
   if (typeof prompt !== "string" || typeof whole !== "string") return "rejected";
   if (!whole.includes(mark)) return "not_shown";
 
-  // The reply starts where the generation prompt ends, or where the history parts from it.
-  const parting = prompt.split("").findIndex((char, at) => char !== whole[at]);
-  const start = parting < 0 ? prompt.length : Math.max(whole.lastIndexOf("<", parting), 0);
+  const start = replyStart(prompt, whole);
   const [turn = ""] = whole.slice(start).split(MARK.result);
   const markAt = turn.indexOf(mark);
   const stopTokens = stopIds.map((id) => tokenizer.decode([id]));
