@@ -1,5 +1,7 @@
 // A reply in each family's format, and a way to parse one.
+import { readFileSync } from "node:fs";
 import { shippedFamilies } from "../../gateway/model/families/index.js";
+import { TEMPLATE } from "./model.js";
 
 export const FAMILIES = await shippedFamilies();
 export const familyNamed = (name) => FAMILIES.find((family) => family.name === name);
@@ -33,6 +35,12 @@ export const dsml = (pairs) =>
 const atemValue = (key, value) => `<atem:parameter name="${key}">${value}</atem:parameter>`;
 export const atem = (pairs) =>
   ` to=ls<|message|><atem:function_calls>\n<atem:invoke name="ls">\n${tags(atemValue, pairs)}</atem:invoke>\n</atem:function_calls>`;
+export const minicpm = (pairs) =>
+  `<function name="ls">${pairs.map(([key, value]) => `<param name="${key}">${/[<&\n]/.test(value) ? `<![CDATA[${value}]]>` : value}</param>`).join("")}</function>`;
+export const seed = (pairs) =>
+  `<seed:tool_call>\n<function=ls>\n${tags((key, value) => `<parameter=${key}>${value}</parameter>`, pairs)}</function>\n</seed:tool_call>`;
+export const minimax = (pairs) =>
+  `<minimax:tool_call>\n<invoke name="ls">\n${tags((key, value) => `<parameter name="${key}">${value}</parameter>`, pairs)}</invoke>\n</minimax:tool_call>`;
 export const analysis = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant";
 
 /** The family, and a reply with the reasoning "Hm.", the text "Looking." where the format has room for it, and one call. */
@@ -82,13 +90,25 @@ export const REPLIES = [
     ` to=self<|message|>Hm.<|eom|><|start|>assistant to=commentary<|message|>Looking.<|eom|><|start|>assistant${atem(PAIRS)}`,
   ],
   ["laguna", `\nLooking.\n${glm(PAIRS)}\n`],
+  ["minicpm", `<think>\nHm.\n</think>\n\nLooking.\n${minicpm(PAIRS)}`],
+  ["seed", `<seed:think>Hm.</seed:think>\nLooking.\n\n${seed(PAIRS)}`],
+  ["minimax", `<think>\nHm.\n</think>\n\nLooking.\n${minimax(PAIRS)}`],
 ];
 
-export function parse(family, pieces, { reason = "stop", ...options } = {}) {
+export function parse(family, pieces, { reason = "stop", stopToken, ...options } = {}) {
   const parser = family.parser({ startsInReasoning: false, tools: TOOLS, ...options });
   const deltas = pieces.flatMap((piece) => parser.push(piece));
-  const end = parser.end(reason);
+  const end = parser.end(reason, stopToken);
   const of = (type) => [...deltas, ...end.deltas].flatMap((delta) => (delta.type === type ? delta.text : [])).join("");
   const calls = end.calls.map((call) => [call.name, call.arguments]);
   return { reasoning: of("reasoning"), text: of("text"), calls, warnings: end.warnings.map(({ code }) => code) };
 }
+
+/** The worked example of the manual. */
+export const EXAMPLE_FAMILY = readFileSync("docs/families.md", "utf8").match(/```yaml\n(.*?)```/s)[1];
+export const exampleCall = (name, args) => `<function=${name}>${JSON.stringify(args)}</function>`;
+/** Writes calls as that example reads them. */
+export const EXAMPLE_TEMPLATE = TEMPLATE.replace(
+  String.raw`'<tool_call>\n{"name": "' + c.function.name + '", "arguments": '`,
+  "'<function=' + c.function.name + '>'",
+).replace(String.raw`}\n</tool_call>`, "</function>");

@@ -28,13 +28,19 @@ export const FAMILY_NAMES = [
   "inkling",
   "muse",
   "laguna",
+  "minicpm",
+  "seed",
+  "minimax",
   "plain",
 ] as const;
 
 function checked(value: unknown, place: string): Spec {
   // A whole `tokenizer_config.json` will do.
   const under = isRecord(value) && "response_template" in value ? ["response_template"] : [];
-  const parsed = specSchema.safeParse(isRecord(value) && under.length > 0 ? value.response_template : value);
+  const given = isRecord(value) && under.length > 0 ? value.response_template : value;
+  if (!isRecord(given) || !("fields" in given))
+    throw new InputError(`${place}: a family needs \`fields\`, at the top or under \`response_template\``);
+  const parsed = specSchema.safeParse(given);
   if (parsed.success) return parsed.data;
   throw new InputError(`${place}: ${describeIssues(parsed.error, under)}`);
 }

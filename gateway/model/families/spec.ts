@@ -13,7 +13,14 @@ const oneOrMore = <T>(item: z.ZodType<T>): z.ZodType<T[]> =>
   });
 
 const text = z.string().min(1);
-const texts = oneOrMore(text);
+/** To YAML, a marker such as [THINK] with no quotes is a list, and would be read as the bare word. */
+const texts = z
+  .unknown()
+  .superRefine((value, context) => {
+    if (Array.isArray(value) && /^\/?[A-Z_]+$/.test(value.join()))
+      context.addIssue(`write "[${value}]" in quotes, or else the word without brackets`);
+  })
+  .pipe(oneOrMore(text));
 
 const patternWith = (...groups: string[]): z.ZodType<string> =>
   text.superRefine((source, context) => {
@@ -109,6 +116,11 @@ function checkField(field: TextField & CallField, context: z.RefinementCtx): voi
       refuse("transform", `${each} mixes a placeholder with text`);
 }
 
+/** Any other kind gives one value, which no call is. */
+const holdsCall = ({ content, transform }: CallField): boolean =>
+  transform !== undefined || !["text", "int", "float", "bool"].includes(content);
+
+const NEEDS_KIND = { path: ["content"], message: "must be json, xml-inline, kv-lines or python-call-list" };
 const NEEDS_OPENER = { message: "needs open or open_pattern" };
 const reasoningSchema = oneOrMore(textFieldSchema.superRefine(checkField).refine(hasOpener, NEEDS_OPENER)).optional();
 const conditionSchema = z.strictObject({ has: texts.optional(), lacks: texts.optional() });
@@ -125,7 +137,9 @@ export const specSchema = z.strictObject({
       reasoning: reasoningSchema,
       thinking: reasoningSchema,
       content: oneOrMore(textFieldSchema.superRefine(checkField)).optional(),
-      tool_calls: oneOrMore(callFieldSchema.superRefine(checkField).refine(hasOpener, NEEDS_OPENER)).optional(),
+      tool_calls: oneOrMore(
+        callFieldSchema.superRefine(checkField).refine(hasOpener, NEEDS_OPENER).refine(holdsCall, NEEDS_KIND),
+      ).optional(),
     },
     {
       error: (issue) =>

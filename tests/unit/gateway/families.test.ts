@@ -1,6 +1,7 @@
 // Each family's parser, on replies as its models write them.
 import fc from "fast-check";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { Pattern } from "../../../gateway/model/families/pattern.js";
 import { anyOf } from "../../../gateway/model/tokenizer.js";
 import {
   ARGS,
@@ -9,9 +10,12 @@ import {
   FAMILIES,
   familyNamed,
   glm,
+  minicpm,
+  minimax,
   PAIRS,
   parse,
   REPLIES,
+  seed,
   xml,
 } from "../../support/families.js";
 
@@ -28,7 +32,7 @@ describe.each(REPLIES)("%s: %j", (name, reply) => {
   });
 
   test("malformed, or with no tools offered, its call is text", () => {
-    const broken = reply.replace(/(src\S*),|<\/function>|<arg_key>|<(?:atem:|｜DSML｜ )parameter/, "$1");
+    const broken = reply.replace(/(src\S*),|<\/function>|<arg_key>|<(?:atem:|｜DSML｜ )?param\w* name/, "$1");
     expect(read(name, broken)).toMatchObject({
       text: expect.stringContaining("src"),
       calls: [],
@@ -69,6 +73,9 @@ describe.each([
   ["qwen-xml", xml],
   ["glm", glm],
   ["muse", atem],
+  ["minicpm", minicpm],
+  ["seed", seed],
+  ["minimax", minimax],
 ])("fault 12: in %s, a value's type comes from the schema alone", (name, write) => {
   test.each([
     ["path", "    indented\n", '"    indented\\n"'],
@@ -82,6 +89,8 @@ describe.each([
     ["size", "007", '"007"'],
     ["all", "true", "true"],
     ["tags", '["a", 1.0]', '["a", 1.0]'],
+    ["tags", "['a.py', {'b': True}]", '["a.py", {"b": true}]'],
+    ["path", "['a.py']", `"['a.py']"`],
     ["limit", "None", "null"],
     ["limit", "12", '"12"'],
     ["unknown", "12", '"12"'],
@@ -102,6 +111,60 @@ test.each([
   ["qwen-xml", `<think>${xml(PAIRS)}`],
 ])("fault 12: a slip in %s never ends up inside a value: %j", (name, reply) => {
   expect(read(name, reply)).toMatchObject({ calls: [], warnings: ["malformed_tool_call"] });
+});
+
+test.each(REPLIES)("%s keeps its own markers inside a value: %j", (name, reply) => {
+  // Gemma's token for a quote cannot stand in a string.
+  for (const marker of familyNamed(name).markers.filter((each) => !each.includes('"'))) {
+    const path = `a${marker}b`;
+    const { calls, warnings } = read(name, reply.replace("src", name === "minicpm" ? `<![CDATA[${path}]]>` : path));
+    expect({ calls, warnings }).toEqual({ calls: [["ls", ARGS.replace("src", path)]], warnings: [] });
+  }
+});
+
+test.each([
+  ["mistral", `[TOOL_CALLS]ls[ARGS]${ARGS}`],
+  ["mistral", `[TOOL_CALLS][{"name": "ls", "arguments": ${ARGS}}]`],
+  ["granite", `<|tool_call|>[{"name": "ls", "arguments": ${ARGS}}]`],
+  ["llama3", `{"name": "ls", "parameters": ${ARGS}}`],
+])("in %s, words after a call that has no closer are text: %j", (name, call) => {
+  expect(read(name, `${call}That {lists} it.`)).toMatchObject({
+    text: "That {lists} it.",
+    calls: [["ls", ARGS]],
+    warnings: [],
+  });
+});
+
+describe("a value's type is found wherever the schema has it", () => {
+  const having = (type, more) => ({ properties: { size: { type }, ...more } });
+  const branch = (mode, type) => having(type, { mode: { const: mode } });
+
+  test.each([
+    [{ oneOf: [having("integer"), { properties: {} }] }, 3],
+    [{ allOf: [{ $ref: "#/$defs/a" }], $defs: { a: having("number") } }, 3],
+    [{ additionalProperties: { type: "integer" } }, 3],
+    [{ anyOf: [branch("a", "integer"), branch("b", "string")] }, 3],
+    [{ anyOf: [branch("b", "integer"), branch("a", "string")] }, "3"],
+  ])("%j", (parameters, size) => {
+    const tools = [{ type: "function", function: { name: "ls", parameters } }];
+    const [[, written]] = read("qwen-xml", xml(Object.entries({ mode: "a", size: 3 })), { tools }).calls;
+    expect(JSON.parse(written)).toEqual({ mode: "a", size });
+  });
+});
+
+test.each(REPLIES)("%s searches a long value a few times, and not once for each token: %j", (name, reply) => {
+  const path = "if (a[0] < b) { f(x); } ".repeat(400);
+  const { searchSoFar } = Pattern.prototype;
+  let searched = 0;
+  // A spy would keep every text.
+  Pattern.prototype.searchSoFar = function (text, from) {
+    searched += text.length - from;
+    return searchSoFar.call(this, text, from);
+  };
+  onTestFinished(() => Object.assign(Pattern.prototype, { searchSoFar }));
+  const { calls } = parse(familyNamed(name), reply.replace("src", path).match(/.{1,4}/gs));
+  expect(calls).toEqual([["ls", ARGS.replace("src", path)]]);
+  expect(searched).toBeLessThan(20 * path.length);
 });
 
 test("Llama's second call is text, since its template has room for one", () => {

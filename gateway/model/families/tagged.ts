@@ -1,1 +1,0 @@
-export { malformedCall, TRUNCATED_CALL } from "./reading.js";
