@@ -89,8 +89,20 @@ function compileMember({ object, property, computed }: Member): Evaluate {
   return (scope) => getSlice(owner(scope), start(scope), stop(scope), step(scope));
 }
 
+const unbracketedLeft = ({ left, operator }: Binary): Binary | undefined =>
+  left.type === "BinaryExpression" && left.operator.depth === operator.depth ? left : undefined;
+
+/** `a + b ~ c` is `a + (b ~ c)`, but the library's grammar gives the two one rank. */
+function regrouped(node: Binary): Binary {
+  const left = node.operator.value === "~" ? unbracketedLeft(node) : undefined;
+  const inner = left && regrouped(left);
+  if (!inner || !["+", "-"].includes(inner.operator.value)) return node;
+  return { ...inner, right: { ...node, left: inner.right } };
+}
+
 function compileBinary(node: Binary): Evaluate {
-  const { value: symbol, depth } = node.operator;
+  const symbol = node.operator.value;
+  const inner = unbracketedLeft(node);
   const [left, right] = [compileExpression(node.left), compileExpression(node.right)];
   const operator = OPERATORS.get(symbol);
   if (!operator)
@@ -99,7 +111,6 @@ function compileBinary(node: Binary): Evaluate {
       return isTrue(value) === (symbol === "or") ? value : right(scope);
     };
   // `a < b < c` is a chain, and `(a < b) == c` is not.
-  const inner = node.left.type === "BinaryExpression" && node.left.operator.depth === depth ? node.left : undefined;
   if (!inner || !COMPARISONS.has(symbol) || !COMPARISONS.has(inner.operator.value))
     return (scope) => operator(left(scope), right(scope));
   const middle = compileExpression(inner.right);
@@ -143,7 +154,7 @@ export function compileExpression(node: Expression): Evaluate {
       };
     }
     case "BinaryExpression":
-      return compileBinary(node);
+      return compileBinary(regrouped(node));
     case "MemberExpression":
       return compileMember(node);
     case "CallExpression":

@@ -6,6 +6,7 @@ import { capitalize, interpolate, linesOf, replace, strip, WHITESPACE } from "./
 import { testNamed } from "./tests.js";
 import {
   asIndex,
+  asKey,
   asText,
   type Callable,
   cannot,
@@ -52,13 +53,13 @@ function endOf(items: readonly Value[], at: 0 | -1): Value {
   return item === undefined ? new Undefined("an item of an empty list") : item;
 }
 
-const extreme = (isGreatest: boolean): Callable =>
-  filter(["case_sensitive", "attribute"], (value, cased = false, path = null) =>
-    endOf(
-      sorted(itemsOf(value), (item) => sortKey(item, path, cased), isGreatest),
-      0,
-    ),
-  );
+const extreme = (sign: 1 | -1): Callable =>
+  filter(["case_sensitive", "attribute"], (value, cased = false, path = null) => {
+    const items = itemsOf(value);
+    const better = (best: Value, item: Value): Value =>
+      sign * compare(sortKey(item, path, cased), sortKey(best, path, cased)) > 0 ? item : best;
+    return items.slice(1).reduce<Value>(better, endOf(items, 0));
+  });
 
 /** `map`, `select` and their like take any false value for an empty list. */
 const itemsOrNone = (value: Value): readonly Value[] => (isTrue(value) ? itemsOf(value) : []);
@@ -144,9 +145,11 @@ const FILTERS: ReadonlyMap<string, Callable> = new Map(
 
     list: filter([], (value) => [...itemsOf(value)]),
     first: filter([], (value) => endOf(value instanceof OnePass ? value.unread.splice(0, 1) : itemsOf(value), 0)),
-    last: filter([], (value) => endOf(itemsOf(value), -1)),
-    min: extreme(false),
-    max: extreme(true),
+    last: filter([], (value) =>
+      value instanceof OnePass ? cannot("take the last of", value) : endOf(itemsOf(value), -1),
+    ),
+    min: extreme(-1),
+    max: extreme(1),
     select: picking(true, false),
     reject: picking(false, false),
     selectattr: picking(true, true),
@@ -170,7 +173,9 @@ const FILTERS: ReadonlyMap<string, Callable> = new Map(
     }),
     unique: filter(["case_sensitive", "attribute"], (value, cased = false, path = null) => {
       const seen = new Set<string>();
-      return new OnePass(itemsOf(value).filter((item) => seen.size < seen.add(repr(sortKey(item, path, cased))).size));
+      return new OnePass(
+        itemsOf(value).filter((item) => seen.size < seen.add(repr(asKey(sortKey(item, path, cased)))).size),
+      );
     }),
 
     items: filter([], (value) => {

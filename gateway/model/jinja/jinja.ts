@@ -1,21 +1,11 @@
 // Jinja as `transformers` runs it. The library only parses: its interpreter follows JavaScript in how values print,
 // compare and scope, and so gets most real templates wrong. What is not supported is an error that names it.
 import { Scope } from "./expressions.js";
+import { makeDict } from "./members.js";
 import { str, strftime } from "./printing.js";
 import { compileText } from "./statements.js";
 import { parseTemplate } from "./syntax.js";
-import {
-  asIndex,
-  asText,
-  type Dict,
-  dictOf,
-  fromJson,
-  itemsOf,
-  type Keywords,
-  Namespace,
-  taking,
-  type Value,
-} from "./values.js";
+import { asIndex, asText, fromJson, fromJsonObject, Namespace, taking } from "./values.js";
 
 export interface Variables {
   /** What came from outside. `shield` is applied to all of its strings. */
@@ -38,14 +28,11 @@ const range = taking(["start", "stop", "step"], (...args) => {
   return Array.from({ length }, (_, at) => BigInt(start + at * step));
 });
 
-const dict = ([from = []]: readonly Value[], keywords: Keywords): Dict =>
-  dictOf([...(from instanceof Map ? from : itemsOf(from).map(itemsOf)), ...keywords]);
-
 const GLOBALS = new Scope();
 GLOBALS.own
   .set("range", range)
-  .set("dict", dict)
-  .set("namespace", (args, keywords) => new Namespace(dict(args, keywords)))
+  .set("dict", makeDict)
+  .set("namespace", (args, keywords) => new Namespace(makeDict(args, keywords)))
   .set("raise_exception", ([message = ""]) => {
     throw new Error(str(message));
   });
@@ -54,8 +41,7 @@ export function compileJinja(source: string): Render {
   const text = compileText(parseTemplate(source));
   return ({ given, shield, own, now }) => {
     const scope = new Scope(GLOBALS);
-    for (const [name, value] of Object.entries(given))
-      if (value !== undefined && !GLOBALS.own.has(name)) scope.own.set(name, fromJson(value, shield));
+    for (const [name, value] of fromJsonObject(given, shield)) if (!GLOBALS.own.has(name)) scope.own.set(name, value);
     for (const [name, value] of Object.entries(own)) scope.own.set(name, fromJson(value, String));
     scope.own.set("strftime_now", ([format = null]) => strftime(now, asText(format)));
     return text(scope);

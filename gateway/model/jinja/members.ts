@@ -4,6 +4,7 @@ import { repr } from "./printing.js";
 import { STRING_METHODS } from "./strings.js";
 import {
   asIndex,
+  asKey,
   type Callable,
   cannot,
   charactersOf,
@@ -11,6 +12,7 @@ import {
   dictOf,
   isView,
   itemsOf,
+  type Keywords,
   type List,
   Loop,
   Markup,
@@ -34,13 +36,19 @@ function valueOr(value: Value | undefined, fallback: Value): Value {
   return value === undefined ? fallback : value;
 }
 
+/** Python's `dict`. */
+export function makeDict([from = []]: readonly Value[], keywords: Keywords): Dict {
+  if (from instanceof Undefined) return cannot("make a dict of", from);
+  return dictOf([...(from instanceof Map ? from : itemsOf(from).map(itemsOf)), ...keywords]);
+}
+
 const fromKeys: Callable = taking(["iterable", "value"], (keys, value = null) =>
   dictOf(itemsOf(keys).map((key) => [key, value])),
 );
 
 const DICT = table<Dict>({
   ...hidden("clear", "pop", "popitem", "setdefault", "update"),
-  get: (dict) => taking(["key", "default"], (key, fallback = null) => valueOr(dict.get(unmarked(key)), fallback)),
+  get: (dict) => taking(["key", "default"], (key, fallback = null) => valueOr(dict.get(asKey(key)), fallback)),
   items: (dict) => taking([], () => ofKind("dict_items", pairsOf(dict))),
   keys: (dict) => taking([], () => ofKind("dict_keys", [...dict.keys()])),
   values: (dict) => taking([], () => ofKind("dict_values", [...dict.values()])),
@@ -89,6 +97,7 @@ function attribute(owner: Value, name: string): Value | undefined {
   if (owner instanceof Loop) return LOOP.get(name)?.(owner);
   if (Array.isArray(owner)) return LIST.get(name)?.(owner);
   if (owner instanceof Undefined) return cannot("look into", owner);
+  if (owner === makeDict && name === "fromkeys") return fromKeys;
   const method = owner instanceof Markup ? STRING_METHODS.get(name)?.(owner.text) : undefined;
   return method && ((args, keywords) => markedLike(owner, method(args, keywords)));
 }

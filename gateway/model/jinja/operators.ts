@@ -3,6 +3,7 @@ import { escapeHtml, str } from "./printing.js";
 import { interpolate } from "./strings.js";
 import {
   asIndex,
+  asKey,
   asText,
   cannot,
   itemsOf,
@@ -45,7 +46,7 @@ export function compare(left: Value, right: Value): number {
 function contains(container: Value, item: Value): boolean {
   const plain = unmarked(container);
   if (typeof plain === "string") return plain.includes(asText(item));
-  return plain instanceof Map ? plain.has(unmarked(item)) : itemsOf(plain).some((each) => equal(each, item));
+  return plain instanceof Map ? plain.has(asKey(item)) : itemsOf(plain).some((each) => equal(each, item));
 }
 
 /** Two integers give an integer, unless `exact` gives nothing. */
@@ -73,7 +74,9 @@ const product = arithmetic(
   (a, b) => a * b,
   (a, b) => a * b,
 );
-const rest = arithmetic("divide", (a, b) => (a % b !== 0 && a < 0 !== b < 0 ? (a % b) + b : a % b), floorRest);
+/** It has the divisor's sign, even if it is 0. */
+const floatRest = (a: number, b: number): number => (a % b === 0 ? 0 * b : a < 0 !== b < 0 ? (a % b) + b : a % b);
+const rest = arithmetic("divide", floatRest, floorRest);
 
 export function add(left: Value, right: Value): Value {
   if (typeof left === "string" && typeof right === "string") return left + right;

@@ -138,6 +138,10 @@ export const STRING_METHODS: ReadonlyMap<string, Method> = new Map(
     ),
     join: method(["iterable"], (text, items) => itemsOf(items).map(asText).join(text)),
     find: method(["sub"], (text, sub) => position(text, text.indexOf(asText(sub)))),
+    index: method(["sub"], (text, sub) => {
+      if (!text.includes(asText(sub))) throw new Error(`${repr(sub)} is not in the string`);
+      return position(text, text.indexOf(asText(sub)));
+    }),
     rfind: method(["sub"], (text, sub) => position(text, text.lastIndexOf(asText(sub)))),
     count: method(["sub"], (text, sub) => BigInt(split(text, asText(sub), -1).length - 1)),
     isdigit: method([], (text) => /^\p{Nd}+$/u.test(text)),

@@ -102,9 +102,17 @@ export function lengthOf(value: Value): number {
   return plain instanceof Undefined ? 0 : cannot("measure", plain);
 }
 
+/** Fails on what Python cannot hash. */
+export function asKey(value: Value): Value {
+  const isChangeable = value instanceof Map || (Array.isArray(value) && value.kind !== "tuple");
+  return isChangeable ? cannot("make a key of", value) : unmarked(value);
+}
+
 export function dictOf(pairs: Iterable<readonly Value[]>): Dict {
   const dict: Dict = new Map();
-  for (const [key = null, member = null] of pairs) {
+  for (const pair of pairs) {
+    if (pair.length !== 2) throw new Error("a dict is made of pairs");
+    const [key = null, member = null] = pair;
     const plain = unmarked(key);
     dict.set(typeof plain === "object" && plain !== null ? cannot("make a key of", key) : plain, member);
   }
@@ -135,9 +143,14 @@ export function fromJson(plain: unknown, shield: (text: string) => string, spell
   }
   if (plain instanceof Shielded) return plain.text;
   if (typeof plain !== "object" || plain === null) return null;
+  if (!Array.isArray(plain)) return fromJsonObject(plain, shield);
   const spelling = spellingOf(plain);
-  if (Array.isArray(plain)) return plain.map((item, at) => fromJson(item, shield, spelling?.numbers.get(String(at))));
-  const dict: Dict = new Map();
+  return plain.map((item, at) => fromJson(item, shield, spelling?.numbers.get(String(at))));
+}
+
+export function fromJsonObject(plain: object, shield: (text: string) => string): Map<string, Value> {
+  const spelling = spellingOf(plain);
+  const dict = new Map<string, Value>();
   for (const key of spelling ? new Set([...spelling.keys, ...Object.keys(plain)]) : Object.keys(plain)) {
     const member: unknown = Object.hasOwn(plain, key) ? Reflect.get(plain, key) : undefined;
     if (member !== undefined) dict.set(shield(key), fromJson(member, shield, spelling?.numbers.get(key)));
