@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { modelFolder, TOKENIZER_FILES, WEIGHT_FILES } from "../../../gateway/model/files.js";
 import { loadModel } from "../../../gateway/model/model.js";
+import { readTemplate } from "../../../gateway/model/template-source.js";
 import { listen } from "../../support/engine.js";
 import { TEMPLATE, TEMPLATE_WITHOUT_TOOLS, writeModel } from "../../support/model.js";
 import { never } from "../../support/runner.js";
@@ -12,6 +13,7 @@ import { scratch } from "../../support/scratch.js";
 
 afterEach(() => vi.unstubAllEnvs());
 
+const TOOL_USE = "additional_chat_templates/tool_use.jinja";
 const load = (folder) => loadModel(folder, { reasoningHistory: "keep", specialTokens: "text" });
 
 describe("a model's folder", () => {
@@ -33,6 +35,28 @@ describe("a model's folder", () => {
   });
 
   test.each([
+    ["a processor's file", null, { "chat_template.json": '{"chat_template": "P"}' }, ["P", "P"]],
+    ["the tokenizer's before a processor's", "T", { "chat_template.json": '{"chat_template": "P"}' }, ["T", "T"]],
+    ["a file before either", "T", { "chat_template.jinja": "F" }, ["F", "F"]],
+    ["a second file for tools", "T", { "chat_template.jinja": "F", [TOOL_USE]: "U" }, ["F", "U"]],
+  ])("templates come from %s", async (_, template, files, [chat, toolUse]) => {
+    const folder = writeModel({ template, files });
+    expect(await readTemplate(folder, {})).toMatchObject({ chat, toolUse });
+    const chatTemplate = join(scratch({ own: "O" }), "own");
+    expect(await readTemplate(folder, { chatTemplate })).toMatchObject({ chat: "O", toolUse: "O" });
+  });
+
+  test("a template gets the usual tokens, and any other that it names", async () => {
+    const config = { eos_token: "e", sep_token: "s", extra_special_tokens: { eot_token: "t", image_token: "i" } };
+    const folder = scratch({
+      "chat_template.jinja": "{{ eot_token }}<|image_token|>",
+      "tokenizer_config.json": JSON.stringify(config),
+      "special_tokens_map.json": JSON.stringify({ bos_token: { content: "b" }, eos_token: "outranked" }),
+    });
+    expect((await readTemplate(folder, {})).tokens).toEqual({ bos_token: "b", eos_token: "e", eot_token: "t" });
+  });
+
+  test.each([
     [{ template: null }, "has no chat template"],
     [{ template: "<|im_start|>{% if %}" }, "chat template cannot be used"],
     [{ files: { "tokenizer.json": "version https://git-lfs" } }, "tokenizer.json is not valid JSON"],
@@ -46,8 +70,8 @@ describe("a model's folder", () => {
 });
 
 describe("the hub", () => {
-  async function startHub() {
-    const files = { "tokenizer.json": "{}", "model.safetensors": "weights", "README.md": "skip" };
+  async function startHub(more = {}) {
+    const files = { "tokenizer.json": "{}", "model.safetensors": "weights", "README.md": "skip", ...more };
     const hash = (kind, text) => createHash(kind).update(text).digest("hex");
     const listing = Object.entries(files).map(([path, text]) => ({
       type: "file",
@@ -61,7 +85,8 @@ describe("the hub", () => {
       requests.push(url);
       if (!url.includes("owner/model") || headers.authorization !== "Bearer token")
         return response.writeHead(401).end();
-      response.end(url.startsWith("/api/") ? JSON.stringify(listing) : files[url.split("/").at(-1)]);
+      const listed = listing.filter(({ path }) => url.includes("recursive=true") || !path.includes("/"));
+      response.end(url.startsWith("/api/") ? JSON.stringify(listed) : files[url.split("/resolve/main/")[1]]);
     });
     for (const [name, value] of Object.entries({
       HF_ENDPOINT: await listen(server),
@@ -80,6 +105,15 @@ describe("the hub", () => {
     expect(readdirSync(folder).filter((name) => !name.startsWith("."))).toEqual(["tokenizer.json"]);
     expect(requests).toHaveLength(2);
     await expect(modelFolder("owner/other", TOKENIZER_FILES, () => {}, never)).rejects.toThrow("HTTP 401");
+  });
+
+  test("every template's file is fetched, and nothing from another subfolder", async () => {
+    const wanted = { "chat_template.jinja": "F", "chat_template.json": "{}", [TOOL_USE]: "U" };
+    await startHub({ ...wanted, "onnx/tokenizer.json": "skip", "additional_chat_templates/rag.jinja": "skip" });
+    const folder = await modelFolder("owner/model", TOKENIZER_FILES, () => {}, never);
+    const fetched = readdirSync(folder, { recursive: true }).filter((name) => /\.(json|jinja)$/.test(name));
+    expect(fetched.sort()).toEqual([...Object.keys(wanted), "tokenizer.json"].sort());
+    expect(await readTemplate(folder, {})).toMatchObject({ chat: "F", toolUse: "U" });
   });
 
   test("a damaged download is not kept, and a good one reports its progress", async () => {
