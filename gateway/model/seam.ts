@@ -6,6 +6,8 @@ import type { ChatTemplate } from "./template.js";
 /** The whole request's system message, tools and arguments, with only the messages that follow the reply. */
 export interface Following extends Conversation {
   readonly system: Message | undefined;
+  /** The messages before the reply, which few templates need. */
+  readonly earlier?: () => readonly Message[];
 }
 
 /** The text after the last mark, or null if it is missing. */
@@ -55,17 +57,21 @@ export class Seams {
    * token, and so wrote all that comes before one.
    */
   afterReply({ toolCalls }: AssistantMessage, following: Following, now: Date, ended = false): string | null {
-    if (!(toolCalls.length > 0 ? this.isUniform.calls : this.isUniform.text)) return null;
+    const isUniform = toolCalls.length > 0 ? this.isUniform.calls : this.isUniform.text;
+    const afterStandIn = (reply: AssistantMessage): string | null | undefined => {
+      const rest = this.afterStandIn(reply, following, now);
+      return isUniform || typeof rest !== "string" ? rest : this.afterRealHistory(reply, following, now);
+    };
     if (toolCalls.length > 0) {
       // Results can be headed by their calls' names and ids.
       const shown = this.template.habitsWith(following.tools).takesParallelCalls ? toolCalls : toolCalls.slice(0, 1);
       const standIns = shown.map((call) => ({ ...call, arguments: JSON.stringify({ text: MARK.assistant }) }));
-      const rest = this.afterStandIn({ ...TEXT_REPLY, content: "", toolCalls: standIns }, following, now);
+      const rest = afterStandIn({ ...TEXT_REPLY, content: "", toolCalls: standIns });
       // The model wrote the rest of the call itself.
       const turnEnd = firstOf(rest ?? "", this.stopTokens);
       if (rest === null || (rest && turnEnd !== undefined)) return rest?.slice(turnEnd) ?? null;
     }
-    const rest = this.afterStandIn(TEXT_REPLY, following, now) ?? null;
+    const rest = afterStandIn(TEXT_REPLY) ?? null;
     return ended && rest?.startsWith(this.closing) ? rest.slice(this.closing.length) : rest;
   }
 
@@ -87,6 +93,21 @@ export class Seams {
     if (!rest.includes(MARK.system) && !rest.includes(MARK.tool) && !rest.includes(MARK.user)) return rest;
     const real = after(render(following.system, following.tools, [reply, ...following.messages]), MARK.assistant);
     return real?.includes(MARK.user) ? null : real;
+  }
+
+  /** Takes as long as a whole rendering. Null if the template changes what it wrote before the reply. */
+  private afterRealHistory(reply: AssistantMessage, following: Following, now: Date): string | null {
+    const earlier = following.earlier?.() ?? [said("user")];
+    const last = earlier.at(-1);
+    if (!last) return null;
+    const render = (...rest: Message[]): string =>
+      this.template.render(
+        { ...following, messages: [...earlier.with(-1, { ...last, content: MARK.other }), ...rest] },
+        now,
+      );
+    const [kept = ""] = render().split(MARK.other);
+    const extended = render(reply, ...following.messages);
+    return extended.startsWith(kept + MARK.other) ? after(extended, MARK.assistant) : null;
   }
 
   /** What stands before the first user's text. With no template arguments, it is the same in each call of a kind. */

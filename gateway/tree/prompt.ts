@@ -132,7 +132,8 @@ export class PromptBuilder {
     const system = call.messages.find(({ role }) => role === "system");
     // The calls stand as we sampled them, however they were echoed.
     const messages = withNotes(inCallOrder(added, parent.reply), call, keys, parent.keys);
-    const contextIds = await this.seamAfter(parent, { system, ...call, messages }, suffix);
+    const beforeReply = (): Message[] => withModelIds(placement.messages.slice(0, -added.length - 1), turns);
+    const contextIds = await this.seamAfter(parent, { system, earlier: beforeReply, ...call, messages }, suffix);
     if (!contextIds)
       return whole({
         reason: "template_not_appendable",

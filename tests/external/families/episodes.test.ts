@@ -1,4 +1,6 @@
 // Episodes on every template that was downloaded, turn by turn through the gateway, against `transformers`.
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { loadModel } from "../../../gateway/model/model.js";
 import { firstOf } from "../../../gateway/model/seam.js";
@@ -51,7 +53,7 @@ function cut({ family, tokenizer, stopIds }, { asked, reply }, prompt, answered,
 }
 
 async function play(gateway, model, episode, render) {
-  const { base_url, finish } = await gateway.session();
+  const { base_url, finish, session_id } = await gateway.session();
   const turns = turnsOf(episode);
   const [history, ourIds] = [[], new Map()];
   let [allowed, rows] = [[render(turns[0].asked)], 0];
@@ -80,6 +82,10 @@ async function play(gateway, model, episode, render) {
     expect(tagsOf([message]), parts.sample).toEqual(tagsOf([turn.reply]));
     expect(message.tool_calls ?? [], parts.sample).toHaveLength(calls.length);
     for (const [index, { id }] of calls.entries()) ourIds.set(id, message.tool_calls[index].id);
+    // Where the model writes an id of its own, a result is headed by that.
+    const written = gateway.store.turns(session_id).at(-1).reply.toolCalls;
+    for (const [index, { modelId }] of written.entries())
+      if (modelId && parts.sample.includes(modelId)) parts.seam = parts.seam.replaceAll(calls[index].id, modelId);
     // The row must go on unless the template has changed what it wrote before the reply.
     allowed = [ours + parts.sample + parts.seam, ...(next.startsWith(parts.kept) ? [] : [next])];
   }
@@ -87,24 +93,35 @@ async function play(gateway, model, episode, render) {
   return rows === 1 ? "episodes in one row" : "episodes in more rows, as the template rewrites them";
 }
 
+/** A real model's files name its end of turn. A made-up folder is given one only if none is found without. */
+async function loadWithEndOfTurn(folder, { episode, render }) {
+  const load = () => loadModel(folder, { reasoningHistory: "keep", specialTokens: "text" });
+  const model = await load();
+  const between = render(episode).match(/ANS1(.*)USR2/s)?.[1] ?? "";
+  const ids = [...(await model.tokenizer.encode(between))];
+  const end = ids.find((id) => model.tokenizer.isControl(id));
+  const enders = [...model.stopIds, ...(model.family.turnClosers ?? []).map((token) => model.tokenizer.addedId(token))];
+  if (end === undefined || ids.some((id) => enders.includes(id))) return model;
+  writeFileSync(join(folder, "generation_config.json"), JSON.stringify({ eos_token_id: end }));
+  return load();
+}
+
 test.for(TEMPLATES)("$set: $name", async (template, { skip }) => {
-  const playable = Object.entries(EPISODES).flatMap(([name, episode]) => {
+  const playable = Object.values(EPISODES).flatMap((episode) => {
     const renderers = SHAPES.map((shape) => (history) => inPython(template, contextOf(history, shape)));
     const render = renderers.find((each) =>
       turnsOf(episode).every(({ asked }) => showsAll(each(asked), asked.messages)),
     );
     if (!render) count(template, "episodes that transformers does not show");
-    return render ? [{ name, episode, render }] : [];
+    return render ? [{ episode, render }] : [];
   });
   if (playable.length === 0) skip("transformers shows no episode with this template");
 
   const modelFolder = folderFor(template.path);
-  const model = await loadModel(modelFolder, { reasoningHistory: "keep", specialTokens: "text" });
+  const model = await loadWithEndOfTurn(modelFolder, playable[0]);
   const gateway = await startTestGateway({ modelFolder, contextLength: 100_000 });
-  for (const { name, episode, render } of playable) {
+  for (const { episode, render } of playable) {
     const isUnread = episode.tools !== "null" && !model.family.readsCalls;
-    const outcome = isUnread ? "episodes with calls of no known family" : await play(gateway, model, episode, render);
-    count(template, outcome);
-    if (process.env.LIST && !/one row/.test(outcome)) console.log(template.name, model.family.name, name, outcome);
+    count(template, isUnread ? "episodes with calls of no known family" : await play(gateway, model, episode, render));
   }
 });

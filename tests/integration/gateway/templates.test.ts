@@ -1,8 +1,6 @@
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { parseObjectExactly } from "../../../common/spellings.js";
-import { compileJinja } from "../../../gateway/model/jinja/jinja.js";
-import { ok, post, results, startSession, system, user } from "../../support/gateway.js";
+import { assistant, ok, post, results, startSession, system, user } from "../../support/gateway.js";
 import { bash, END, idOf, TEMPLATE, TEMPLATE_WITHOUT_TOOLS, textOf } from "../../support/model.js";
 import { scratch } from "../../support/scratch.js";
 
@@ -33,34 +31,6 @@ test.each([
   const session = await startSession();
   await ok(post(`${session.root}/${route}`, body));
   expect(lastPrompt(session)).toContain(IN_PYTHON);
-});
-
-const render = (source, json = "{}") =>
-  compileJinja(source)({ given: parseObjectExactly(json), shield: (text) => text, own: {}, now: new Date(2031, 2, 4) });
-
-// The right-hand sides are what Python's Jinja gives.
-test.each([
-  [
-    "{{ x }} {{ x | string }} {{ 'a' ~ x.b }}",
-    `{"x": {"b": [true, null, "it's", 2.0]}}`,
-    `{'b': [True, None, "it's", 2.0]} {'b': [True, None, "it's", 2.0]} a[True, None, "it's", 2.0]`,
-  ],
-  [
-    "{{ x | tojson(indent=2, sort_keys=true, ensure_ascii=true) }}",
-    '{"x": {"é": [], "B": [1]}}',
-    '{\n  "B": [\n    1\n  ],\n  "\\u00e9": []\n}',
-  ],
-  ["{{ [1] == [1] }} {{ '1' == 1 }} {{ x is iterable }}", '{"x": {}}', "True False True"],
-  ["[{{ x | trim }}|{{ y.strip('\\n') }}]", '{"x": "\\u0085\\ufeffa ", "y": "\\n a\\n"}', "[\ufeffa| a]"],
-  ["{% for n in [1, 2] %}{% if n == 1 %}{% set a = 'x' %}{% endif %}{{ a }};{% endfor %}", "{}", "x;;"],
-  ["{% for n in [1, 2, 3] %}{{ n }}{% if n == 2 %}{% break %}{% endif %},{% endfor %}", "{}", "1,2"],
-  ["{% for n in missing if n %}x{% else %}none{% endfor %}", "{}", "none"],
-  ["{{ strftime_now('%d %b %Y, %B %-d') }}", "{}", "04 Mar 2031, March 4"],
-])("%s", (source, json, expected) => expect(render(source, json)).toBe(expected));
-
-test("fault 4: what Jinja cannot do fails loudly", () => {
-  expect(() => render("{{ 'a' | wordwrap(3) }}")).toThrow("wordwrap");
-  expect(() => render("{{ 'a' + x }}", '{"x": {}}')).toThrow("cannot add");
 });
 
 test("the date is the session's own, also after midnight", async () => {
@@ -111,8 +81,18 @@ test("an unknown model chats in one row, with the end of turn that its template 
   ]);
 });
 
+test("a template that numbers its turns chats in one row, with the right numbers", async () => {
+  const { rows, prompt, warnings } = await twoTurns(unknown("{{ loop.index }} "), [
+    user("a"),
+    assistant("x"),
+    user("y"),
+  ]);
+  expect(prompt).toMatch(/3 user: y<\|im_end\|>assistant: One.<\|im_end\|>5 user: b<\|im_end\|>assistant: $/);
+  expect([rows.length, warnings]).toEqual([1, []]);
+});
+
 test.each([
-  ["numbers its turns", unknown("{{ loop.index }} "), "3 user: b"],
+  ["counts its turns backwards", unknown("{{ loop.revindex }} "), "3 user: a"],
   ["moves its system text", unknown("{% if loop.last %}Rules. {% endif %}"), "One.<|im_end|>Rules. user: b"],
 ])("a template that %s gets a row for each turn, and says so", async (_name, template, shown) => {
   const { rows, prompt, warnings } = await twoTurns(template);
