@@ -28,6 +28,19 @@ const SWITCHED_OFF: Warning = {
   detail: "the agent asked for no reasoning; --template-args outranks it",
 };
 
+/** Given a word that it does not know, a template refuses it, prints it, or takes it for its default. */
+function knownLevels(promptAt: (level: string) => string | null): string[] {
+  const unknown = promptAt(MARK.reasoning);
+  const taken = (unknown?.includes(MARK.reasoning) ? COMMON_LEVELS : LEVELS).filter(
+    (level) => promptAt(level) !== null,
+  );
+  const asDefault = taken.filter((level) => promptAt(level) === unknown);
+  const words = unknown?.toLowerCase().split(/\W+/) ?? [];
+  const named = asDefault.filter((level) => words.includes(level));
+  // A default that the prompt does not name could be any of them.
+  return named.length === 0 ? taken : taken.filter((level) => named.includes(level) || !asDefault.includes(level));
+}
+
 function learnSettings(template: ChatTemplate): Map<string, Setting> {
   const promptWith = (templateArgs: Args): string | null => {
     try {
@@ -44,10 +57,7 @@ function learnSettings(template: ChatTemplate): Map<string, Setting> {
   const switchName = SWITCH_NAMES.find((name) => isRead(name, [true, false]));
 
   const on = switchName ? { [switchName]: true } : {};
-  const printsAny = levelName && promptWith({ [levelName]: MARK.reasoning })?.includes(MARK.reasoning);
-  const known = (printsAny ? COMMON_LEVELS : LEVELS).filter(
-    (level) => levelName && promptWith({ ...on, [levelName]: level }) !== null,
-  );
+  const known = levelName ? knownLevels((level) => promptWith({ ...on, [levelName]: level })) : [];
 
   const off = (name: string, value: unknown): Setting => {
     const args = ifChanging({ [name]: value });

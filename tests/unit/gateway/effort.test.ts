@@ -8,6 +8,8 @@ const HEADS = {
   "has its own name for it": "{{ reasoning_strength | default('high') }}",
   "refuses some":
     "{% set e = reasoning_effort | default('high') %}{% if e not in ['none', 'low', 'high'] %}{{ raise_exception('no') }}{% endif %}{{ e }}",
+  "takes most words for max": "Effort: {{ 'High' if reasoning_effort == 'high' else 'Max' }}.",
+  "has a default with no name": "{{ 'Be quick.' if reasoning_effort == 'low' }}",
   "is on unless told": "{% if enable_thinking is false %}off{% endif %}",
   "is off unless told": "{% if thinking %}on{% endif %}",
   "has no setting": "",
@@ -33,6 +35,9 @@ test.each([
   ["refuses some", "none", { reasoning_effort: "none" }, "reasoning_switched_off"],
   ["refuses some", "minimal", { reasoning_effort: "low" }, "ignored_field"],
   ["refuses some", "medium", {}, "ignored_field"],
+  ["takes most words for max", "low", { reasoning_effort: "high" }, "ignored_field"],
+  ["takes most words for max", "max", {}],
+  ["has a default with no name", "high", {}],
   ["is on unless told", "none", { enable_thinking: false }, "reasoning_switched_off"],
   ["is on unless told", "high", {}, "ignored_field"],
   ["is off unless told", "none", {}],
