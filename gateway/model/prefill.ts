@@ -1,12 +1,12 @@
 // Starts a reply with the agent's own text.
 import type { Conversation, Message } from "../turn/types.js";
 import type { Model } from "./model.js";
-import { MARK, said, TEXT_REPLY } from "./probes.js";
+import { callingReply, MARK, PROBE_TOOLS, resultFor, said, TEXT_REPLY } from "./probes.js";
 import { after } from "./seam.js";
 
 export interface Prefill {
-  /** What follows the generation prompt. */
-  readonly text: string;
+  /** Puts it at the end of a text that ends with the generation prompt. */
+  addTo(prompt: string): string;
   /** Puts the reply's reader into the state that this text leaves the model in. */
   readonly toRead: string;
   /** Whether the generation prompt has opened reasoning. */
@@ -16,12 +16,20 @@ export interface Prefill {
 /** Any word tells a reader that the text has begun. The real one could look like the start of a call. */
 const SOME_TEXT = "text";
 
-export function placePrefill(model: Model, prefill: string, { templateArgs }: Conversation, now: Date): Prefill {
+export function placePrefill(model: Model, prefill: string, conversation: Conversation, now: Date): Prefill {
   const { family, template, tokenizer, specialTokens } = model;
-  const afterUser = (...rest: Message[]): string =>
-    after(template.render({ messages: [said("user"), ...rest], tools: [], templateArgs }, now), MARK.user) ?? "";
+  // After a result, some templates have another generation prompt, or none.
+  const call = callingReply({});
+  const followsResult = conversation.messages.at(-1)?.role === "tool";
+  const history = followsResult ? [said("user"), call, resultFor(call)] : [said("user")];
+  const tools = conversation.tools.length > 0 ? PROBE_TOOLS : [];
+  const afterHistory = (...rest: Message[]): string => {
+    const { templateArgs } = conversation;
+    const text = template.render({ messages: [...history, ...rest], tools, templateArgs }, now);
+    return after(text, followsResult ? MARK.result : MARK.user) ?? "";
+  };
   const shield = (text: string): string => (specialTokens === "text" ? tokenizer.shield(text) : text);
-  const generationPrompt = afterUser();
+  const generationPrompt = afterHistory();
   const startsInReasoning = family.opensReasoning(generationPrompt);
 
   // One that starts with a marker, such as <think>, is in the model's own format.
@@ -30,12 +38,19 @@ export function placePrefill(model: Model, prefill: string, { templateArgs }: Co
     const rest =
       startsInReasoning && family.opensReasoning(opener) ? prefill.slice(opener.length).trimStart() : prefill;
     const text = family.markers.reduce((kept, marker) => kept.replaceAll(shield(marker), () => marker), shield(rest));
-    return { text, toRead: text, startsInReasoning };
+    return { addTo: (prompt) => prompt + text, toRead: text, startsInReasoning };
   }
 
   // The template shows what stands before a last reply's text, such as a channel's name or empty reasoning.
-  const [beforeText = ""] = afterUser(TEXT_REPLY).split(MARK.assistant, 1);
-  const shown = beforeText.startsWith(generationPrompt) ? beforeText.slice(generationPrompt.length) : "";
+  const [beforeText = "", afterText] = afterHistory(TEXT_REPLY).split(MARK.assistant);
+  const goesOn = beforeText.startsWith(generationPrompt);
+  const shown = goesOn ? beforeText.slice(generationPrompt.length) : "";
   const opening = shown.trim() || !startsInReasoning ? shown : family.reasoningClose;
-  return { text: opening + shield(prefill), toRead: opening + SOME_TEXT, startsInReasoning };
+  // A generation prompt can start reasoning that a written reply does not have.
+  const replaces = !goesOn && afterText !== undefined && !family.opensReasoning(beforeText);
+  const opened = (prompt: string): string =>
+    replaces && prompt.endsWith(generationPrompt)
+      ? prompt.slice(0, -generationPrompt.length) + beforeText
+      : prompt + opening;
+  return { addTo: (prompt) => opened(prompt) + shield(prefill), toRead: opening + SOME_TEXT, startsInReasoning };
 }

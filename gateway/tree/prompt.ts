@@ -61,6 +61,8 @@ function withModelIds(messages: readonly Message[], turns: readonly Turn[]): Mes
 }
 
 type Context = Pick<Prompt, "parent" | "branch" | "contextIds"> & { readonly earlier: readonly Uint32Array[] };
+/** Makes what the template wrote into the text to encode. */
+type Finish = (rendered: string) => string;
 type Start = Context & Pick<Prompt, "forcedIds" | "startsInReasoning">;
 
 /** Stored ids are reused as they are, and only what is new is rendered and encoded. */
@@ -112,20 +114,25 @@ export class PromptBuilder {
         "invalid_request",
         "a prefilled reply cannot also have a forced tool call or an output format",
       );
-    const { text, toRead, startsInReasoning } = placePrefill(this.model, prefill, call, this.date);
+    const { addTo, toRead, startsInReasoning } = placePrefill(this.model, prefill, call, this.date);
     // Encoded with what precedes it, or some tokenizers would start it with a space.
-    const context = await this.context(call, placement, turns, text);
+    const context = await this.context(call, placement, turns, addTo);
     return { forcedIds: await this.encode(toRead, 0), startsInReasoning, ...context };
   }
 
-  private async context(call: ModelCall, placement: Placement, turns: readonly Turn[], suffix = ""): Promise<Context> {
+  private async context(
+    call: ModelCall,
+    placement: Placement,
+    turns: readonly Turn[],
+    finish: Finish = String,
+  ): Promise<Context> {
     const { template, tokenizer, reasoningHistory } = this.model;
     const { parent, added, keys } = placement;
     const whole = async (branch: Branch | null): Promise<Context> => {
       call.keepJsonSpelling?.();
       const messages = withNotes(withModelIds(call.messages, turns), call, keys, {});
       const text = template.render({ ...call, messages }, this.date);
-      return { parent: null, branch, earlier: [], contextIds: await this.encode(text + suffix, 0) };
+      return { parent: null, branch, earlier: [], contextIds: await this.encode(finish(text), 0) };
     };
     if (!parent) return whole(null);
 
@@ -133,7 +140,7 @@ export class PromptBuilder {
     // The calls stand as we sampled them, however they were echoed.
     const messages = withNotes(inCallOrder(added, parent.reply), call, keys, parent.keys);
     const beforeReply = (): Message[] => withModelIds(placement.messages.slice(0, -added.length - 1), turns);
-    const contextIds = await this.seamAfter(parent, { system, earlier: beforeReply, ...call, messages }, suffix);
+    const contextIds = await this.seamAfter(parent, { system, earlier: beforeReply, ...call, messages }, finish);
     if (!contextIds)
       return whole({
         reason: "template_not_appendable",
@@ -154,7 +161,7 @@ export class PromptBuilder {
   }
 
   /** The ids between a stored reply and the next sample, or null if the template cannot be extended. */
-  private async seamAfter(parent: Turn, following: Following, suffix: string): Promise<Uint32Array | null> {
+  private async seamAfter(parent: Turn, following: Following, finish: Finish): Promise<Uint32Array | null> {
     const { seams, stopIds, family, tokenizer } = this.model;
     const last = parent.sampled.ids.at(-1) ?? -1;
     const ended = stopIds.includes(last);
@@ -165,7 +172,7 @@ export class PromptBuilder {
     // Whitespace that the template puts before its end of turn was the model's to write.
     const isClosed = ended && text.trimStart().startsWith(tokenizer.decode([last]));
     const ids = await this.encode(
-      close + (isClosed ? text.trimStart() : text) + suffix,
+      close + finish(isClosed ? text.trimStart() : text),
       parent.promptLength + parent.sampled.ids.length,
     );
     const isSampled = (ended && ids[0] === last) || (closers.includes(ids[0]) && closers.includes(last));

@@ -10,7 +10,7 @@ const afterHeader = ({ prompt }) => textOf(prompt).split("<|im_start|>assistant\
 test.each([
   ["text", "The answer is", {}, "The answer is", " 4.", { content: " 4." }],
   ["text that ends in a space", "a = ", {}, "a = ", "\n1", { content: "\n1" }],
-  ["text, after opened reasoning", "{", OPENED, "<think>\n\n</think>\n\n{", '"a": 1}', { content: '"a": 1}' }],
+  ["text, where a fresh reply would reason", "{", OPENED, "{", '"a": 1}', { content: '"a": 1}' }],
   ["reasoning", "<think>\nSo", {}, "<think>\nSo", " 4</think>4", { content: "4", reasoning_content: " 4" }],
   ["reasoning that is open already", "<think>\nSo", OPENED, "<think>\nSo", " 4</think>4", { content: "4" }],
   [
