@@ -23,10 +23,13 @@ export const USUAL_HABITS = {
   takesParallelCalls: true,
   /** Arguments that are not a JSON object. */
   takesAnyArguments: true,
-  takesEmptyReply: true,
+  /** What stands for a reply that says nothing. */
+  emptyReply: "" as "" | " " | readonly [{ type: "text"; text: "" }],
   takesSystem: true,
   takesTwoSystems: true,
   takesLateSystem: true,
+  /** If not, it shows system text only in a user's message that is the last message. */
+  keepsSystemAfterResult: true,
   takesTwoUsers: true,
   takesUserAfterResult: true,
 };
@@ -47,7 +50,12 @@ function trials(): Trial[] {
     [[user], [MARK.user], { wantsParts: true }],
     [[user, user], [MARK.user], { takesTwoUsers: false }],
     [[user, TEXT_REPLY, user], [MARK.assistant], { wantsReasoning: true }],
-    [[user, { ...TEXT_REPLY, content: "" }, user], [], { takesEmptyReply: false }],
+    [
+      [user, { ...TEXT_REPLY, content: "" }, user],
+      [],
+      { emptyReply: [{ type: "text", text: "" }] },
+      { emptyReply: " " },
+    ],
     [
       calling({}),
       [MARK.assistant],
@@ -71,9 +79,13 @@ function trials(): Trial[] {
     [[system, user], [MARK.system], { takesSystem: false }],
     [[system, otherSystem, user], [MARK.system, MARK.other], { takesTwoSystems: false }],
     [[system, user, TEXT_REPLY, otherSystem, user], [MARK.system, MARK.other], { takesLateSystem: false }],
+    [[system, ...calling({})], [MARK.system], { keepsSystemAfterResult: false }],
     [[...calling({}), user], [MARK.result], { takesUserAfterResult: false }],
   ];
 }
+
+/** A template that knows no parts can print one as it would any list. */
+const PRINTED_PART = /text['"]: ['"]{2}/;
 
 /** A change counts only if a mark is missing without it, and there with it. `render` gives null for a refusal. */
 export function learnHabits(render: (messages: readonly Message[], habits: Habits) => string | null): Habits {
@@ -81,7 +93,8 @@ export function learnHabits(render: (messages: readonly Message[], habits: Habit
   for (const [messages, marks, ...changes] of trials()) {
     const showsAll = (habits: Habits): boolean => {
       const prompt = render(messages, habits);
-      return prompt !== null && marks.every((mark) => prompt.includes(mark));
+      if (prompt === null || (Array.isArray(habits.emptyReply) && PRINTED_PART.test(prompt))) return false;
+      return marks.every((mark) => prompt.includes(mark));
     };
     known = [known, ...changes.map((change) => ({ ...known, ...change }))].find(showsAll) ?? known;
   }

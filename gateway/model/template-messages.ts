@@ -51,7 +51,16 @@ function inAcceptedRoles(messages: readonly Message[], habits: Habits): Message[
     if (last && joins) accepted[accepted.length - 1] = { ...last, content: `${last.content}\n\n${message.content}` };
     else accepted.push(message);
   }
-  return accepted;
+  return habits.keepsSystemAfterResult || accepted.at(-1)?.role !== "tool" ? accepted : withSystemInLastUser(accepted);
+}
+
+/** Where the template itself put it while that message was the last. */
+function withSystemInLastUser(messages: Message[]): Message[] {
+  const [system, ...rest] = messages;
+  const at = rest.findLastIndex(({ role }) => role === "user");
+  const user = rest[at];
+  if (system?.role !== "system" || !user) return messages;
+  return rest.with(at, { ...user, content: `${system.content}\n\n${user.content}` });
 }
 
 /** Arguments that are no JSON object can come in a history that another model wrote. */
@@ -76,7 +85,7 @@ function withCalls({ content, toolCalls }: AssistantMessage, { family, shield }:
 }
 
 function contentOf(reply: AssistantMessage, habits: Habits, writer: Writer): unknown {
-  if (reply.toolCalls.length === 0) return reply.content || (habits.takesEmptyReply ? "" : " ");
+  if (reply.toolCalls.length === 0) return reply.content || habits.emptyReply;
   if (!habits.showsCalls) return withCalls(reply, writer);
   return (habits.takesTextWithCalls && reply.content) || (habits.wantsNullContent ? null : "");
 }
@@ -85,7 +94,8 @@ export function forTemplate(messages: readonly Message[], habits: Habits, writer
   const { family } = writer;
   const shownCalls = new Map<string, { id: string; name: string }>();
   let callsBefore = 0;
-  const inParts = (text: unknown): unknown => (habits.wantsParts ? [{ type: "text", text }] : text);
+  const inParts = (text: unknown): unknown =>
+    habits.wantsParts && !Array.isArray(text) ? [{ type: "text", text }] : text;
 
   const reply = (message: AssistantMessage): Fields => {
     const calls = message.toolCalls.map((call) => {

@@ -14,7 +14,8 @@ const calling = (fields, ...calls) => [
   ...calls.map(({ id }) => say("tool")(`a "b" <c> RES${id.at(-1)}\n`, { name: "ls", tool_call_id: id })),
 ];
 const opening = [system(" Be brief. SYS1\n"), user("\ufeffList é & <b>🙂</b>. USR1\x85 ")];
-const reasoning = { reasoning_content: "Hm.", thinking: "Hm." };
+const thinking = (text) => ({ reasoning_content: text, thinking: text, reasoning: text });
+const reasoning = thinking("Hm.");
 const done = [assistant("Done. ANS1"), user("On. USR2")];
 const awkward = call(1, { path: "it's\n\\ ARG1", all: true, skip: ["x", null], depth: 1.5, more: { a: false } });
 const simple = (at) => call(at, { path: `ARG${at}` });
@@ -57,12 +58,12 @@ export const CONVERSATIONS = {
     enable_thinking: false,
     thinking: false,
   }),
-  "old reasoning": chat([user("USR1"), assistant("ANS1", reasoning), done[1]], { reasoning_effort: "high" }),
+  "old reasoning": chat([user("USR1"), assistant("ANS1", reasoning), done[1]]),
   "an empty reply": chat([user("USR1"), assistant(""), done[1]]),
   "two system and two user messages": chat([system("SYS2"), ...opening, done[1]]),
   "a late system message": chat([...opening, done[0], system("SYS2"), done[1]]),
   ...Object.fromEntries(Object.entries(TOOL_LISTS).map(([name, tools]) => [name, { ...chat(opening), tools }])),
-  "a call": withCalls(...opening, ...calling({ reasoning_content: "\n  Hm.\n", thinking: "\n  Hm.\n" }, awkward)),
+  "a call": withCalls(...opening, ...calling(thinking("\n  Hm.\n"), awkward)),
   "a call with text, then a user": withCalls(user("USR1"), ...calling({ content: "Looking." }, awkward), ...done),
   "parallel calls": withCalls(...opening, ...calling(reasoning, awkward, simple(2), call(3, {}))),
   "arguments named like methods": withCalls(user("USR1"), ...calling({}, call(1, namedLikeMethods("ARG1")))),

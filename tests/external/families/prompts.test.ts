@@ -193,7 +193,8 @@ const CASES = [
     family: "mistral",
     tokens: "mistral",
     ids: mistralIds,
-    rows: 3,
+    rows: 2,
+    losesSystem: true,
     calls: `[TOOL_CALLS][${twice((at) => `{"name": "ls", "arguments": ${ARGS}, "id": "${mistralIds[at]}"}`, ", ")}]</s>`,
     answer: "Done.</s>",
   },
@@ -254,7 +255,11 @@ async function build({ template, tokens: name }) {
 }
 
 /** The history as a user of `transformers` would hold it: with the model's own ids. */
-function forPython(messages, { ids }) {
+function forPython(given, { ids, losesSystem }) {
+  // Such a template shows the system text only while the user's message is the last.
+  const [first, second, ...rest] = given;
+  const isJoined = losesSystem && given.at(-1).role === "tool";
+  const messages = isJoined ? [user(`${first.content}\n\n${second.content}`), ...rest] : given;
   const ours = messages.flatMap(({ tool_calls }) => tool_calls ?? []).map(({ id }) => id);
   const text = JSON.stringify(messages.map((message) => ({ ...message, content: message.content ?? "" })));
   return JSON.parse(ours.reduce((each, id, at) => each.replaceAll(id, ids?.[at] ?? id), text));

@@ -66,6 +66,23 @@ test.each([
   expect(render(template, calling)).toBe(prompt);
 });
 
+test("system text that the template would drop after a result stays where it was", () => {
+  const template = eachMessage(
+    "{% if m.role != 'system' %}{{ messages[0].content ~ '\\n\\n' if loop.last and m.role == 'user' and messages[0].role == 'system' }}{{ m.content }}{% endif %}",
+  ).replace("{% endif %};", ";{% endif %}");
+  const system = { role: "system", content: "s" };
+  expect(render(template, [system, user("a")])).toBe("s\n\na;");
+  expect(render(template, [system, ...calling])).toMatch(/^s\n\na;.*result 2;$/s);
+});
+
+test.each([
+  ["reads parts", "m.content if m.content is string else m.content[0].text", "a;;"],
+  ["would print parts as a list", "m.content", "a; ;"],
+])("an empty reply reaches a template that refuses one and %s", (_, content, prompt) => {
+  const template = eachMessage(`{{ raise_exception('empty') if not m.content }}{{ ${content} }}`);
+  expect(render(template, [user("a"), reply({})])).toBe(prompt);
+});
+
 test("a template for images gets content as parts", () => {
   expect(render(eachMessage("{{ m.content[0].text }}"), [user("a"), reply({ content: "b" })])).toBe("a;b;");
 });
