@@ -70,6 +70,13 @@ function expectSameAtEveryCut(family, sample) {
   expect.soft(faulty, sample.name).toBeUndefined();
 }
 
+/** A forced call must start as the template's does, but for whitespace and empty reasoning. */
+function expectForcedAsWritten({ family, template }, { prompt, text }) {
+  const bare = (written) => written.replace(/\s|<\/?think>/g, "");
+  for (const choice of ["required", { name: "act" }])
+    expect.soft(bare(text)).toContain(bare(family.forcedOpening(choice, template.source.toolUse, prompt)));
+}
+
 /** gpt-oss's template writes the text beside a call into the channel of reasoning. */
 const asWritten = ({ meant }, family) =>
   family.name === "gpt-oss" && meant.calls.length > 0 && meant.text
@@ -94,6 +101,10 @@ test.for(TEMPLATES)("$set: $name", async (template, { skip }) => {
   }
   if (template.set === "trl") expect(replies).not.toEqual([]);
   count(template, showsCalls ? "templates whose calls are read" : "templates that write no calls");
+
+  const plainCall = replies.find(({ name }) => name === "a call");
+  // gpt-oss is forced in the order of Harmony's specification, in which the recipient follows the channel.
+  if (plainCall && model.supportsTools && family.name !== "gpt-oss") expectForcedAsWritten(model, plainCall);
 
   for (const reply of replies) {
     const parts = asWritten(reply, family);
