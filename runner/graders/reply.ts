@@ -25,18 +25,25 @@ function withoutReasoning(content: string): string {
   return text.split("<think>")[0] ?? "";
 }
 
+const callsOf = (message: unknown): { name: string; arguments: string }[] =>
+  (replySchema.parse(message).tool_calls ?? []).map((call) => call.function);
+
 /**
  * What the last reply gave: the `answer` of its first `finish` call, where the agent stops, or the arguments of its call
  * to an output tool, or else its text.
  */
-export function lastReply({ messages, forced_call: isForced }: Conversation, outcome: ScoredOutcome): string {
-  const { content, tool_calls } = replySchema.parse(messages.findLast(({ role }) => role === "assistant") ?? {});
-  const calls = (tool_calls ?? []).map((call) => call.function);
+export function lastReply({ messages, tools, forced_call: isForced }: Conversation, outcome: ScoredOutcome): string {
+  const replies = messages.filter(({ role }) => role === "assistant");
+  const last = replies.pop() ?? {};
+  const calls = callsOf(last);
   const finish = calls.find(({ name }) => name === "finish");
+  // Where LangChain thinks that a call cannot be forced, it offers the type as the only tool.
+  const isDemanded =
+    isForced || (tools.length === 1 && !replies.flatMap(callsOf).some(({ name }) => name === calls[0]?.name));
   // A program that demands a call, and ends well without answering it, wanted its arguments. One that is stopped did not.
-  const isOutput = isForced && outcome === "completed" && calls.length === 1;
+  const isOutput = isDemanded && outcome === "completed" && calls.length === 1;
   const given = finish
     ? answerArgument(finish.arguments)
     : calls.find(({ name }) => isOutput || OUTPUT_TOOL.test(name))?.arguments;
-  return given?.trim() ? given : withoutReasoning(content ?? "");
+  return given?.trim() ? given : withoutReasoning(replySchema.parse(last).content ?? "");
 }

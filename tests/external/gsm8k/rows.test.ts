@@ -29,7 +29,7 @@ test.each([
   expect(tasks.map(({ prompt }) => prompt)).toEqual(rows.map(({ question }) => question));
   const grades = tasks.map((each, at) => {
     const messages = [{ role: "assistant", content: replyTo(rows[at], each) }];
-    return gradeTask({ task: each, conversation: async () => ({ messages }) });
+    return gradeTask({ task: each, conversation: async () => ({ tools: [], messages }) });
   });
   expect((await Promise.all(grades)).map((grade) => grade.reward)).toEqual(Array(1319).fill(reward));
 });

@@ -37,7 +37,7 @@ async function begin(verifiers, timeoutS = 30) {
   const { tools, state } = await beginGrading(context);
   return {
     add: (args) => tools[0].call(args, never),
-    grade: (conversation = { messages: [] }) =>
+    grade: (conversation = { tools: [], messages: [] }) =>
       gradeTask({ ...context, state, conversation: async () => conversation }),
   };
 }

@@ -60,7 +60,7 @@ test.each([
   expect(task).toMatchObject(fields);
   expect(taskSchema.parse(JSON.parse(JSON.stringify(task)))).toEqual(task);
   const content = execFileSync("bash", ["-c", task.solution], { encoding: "utf8" });
-  const conversation = async () => ({ messages: [{ role: "assistant", content }] });
+  const conversation = async () => ({ tools: [], messages: [{ role: "assistant", content }] });
   expect((await answerGrader.grade(task.grader, { conversation })).reward).toBe(1);
 });
 

@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { answerGrader } from "../../../runner/graders/kinds/answer.js";
 
 async function reward(content, expected, match = "numeric", more = {}) {
-  const conversation = async () => ({ messages: [{ role: "assistant", content }] });
+  const conversation = async () => ({ tools: [], messages: [{ role: "assistant", content }] });
   const spec = answerGrader.schema.parse({ kind: "answer", expected, match, ...more });
   return (await answerGrader.grade(spec, { conversation })).reward;
 }

@@ -4,7 +4,7 @@ import { answerGrader } from "../../../runner/graders/kinds/answer.js";
 
 const spec = (expected, more) => answerGrader.schema.parse({ kind: "answer", expected, match: "numeric", ...more });
 const gradeMessages = (messages, ...args) =>
-  answerGrader.grade(spec(...args), { conversation: async () => ({ messages }) });
+  answerGrader.grade(spec(...args), { conversation: async () => ({ tools: [], messages }) });
 const grade = (content, ...args) => gradeMessages([{ role: "assistant", content }], ...args);
 const reward = async (...args) => (await grade(...args)).reward;
 

@@ -8,9 +8,13 @@ const calling = (...calls) => ({
   tool_calls: calls.map(([name, text]) => ({ function: { name, arguments: text } })),
 });
 
-async function reward(message, expected, { outcome = "completed", forced_call = undefined, ...more } = {}) {
+async function reward(
+  message,
+  expected,
+  { outcome = "completed", forced_call = undefined, tools = [], before = [], ...more } = {},
+) {
   const spec = answerGrader.schema.parse({ kind: "answer", expected, match: "numeric", ...more });
-  const conversation = async () => ({ messages: [message], forced_call });
+  const conversation = async () => ({ messages: [...before, message], tools, forced_call });
   return (await answerGrader.grade(spec, { outcome, conversation })).reward;
 }
 
@@ -53,7 +57,9 @@ test.each([
   ["final_result_Quote", {}, 1],
   ["final_answer", {}, 1],
   ["Quote", { forced_call: true }, 1],
-  ["Quote", {}, 0],
+  ["Quote", { tools: [{}], before: [calling(["look_up", "{}"])] }, 1],
+  ["look_up", { tools: [{}], before: [calling(["look_up", "{}"])] }, 0],
+  ["look_up", { tools: [{}, {}] }, 0],
   ["look_up", { forced_call: true, outcome: "agent_failed" }, 0],
 ])("a last call to %s with %j scores %i", async (name, facts, result) => {
   expect(await reward(calling([name, '{"total": 42}']), 42, facts)).toBe(result);
