@@ -27,6 +27,8 @@ function asksFor(call: ModelCall, isWanted: (name: string, type: unknown) => boo
 /** It has no tools to work with and asks for a yes or a no, as a guardrail does. */
 export const isCheck = (call: ModelCall): boolean => asksFor(call, (_, type) => type === "boolean");
 
+const asksForRemark = (call: ModelCall): boolean => isCheck(call) || asksFor(call, (name) => REMARK_FIELD.test(name));
+
 const instructionsOf = ([first]: readonly Message[]): string => (first?.role === "system" ? first.content : "");
 
 /** Instructions that hold the time, or a count, differ in one small stretch. */
@@ -53,11 +55,8 @@ export function carriesOn(
   const asksAnew = after.some(({ role }) => role === "user");
   if (namesHandoff(turn) || (!asksAnew && turn.reply.toolCalls.length > 0)) return true;
   const instructions = instructionsOf(call.messages);
-  if (outputFields(call)) {
-    const asksForRemark = isCheck(call) || asksFor(call, (name) => REMARK_FIELD.test(name));
-    // With no words of its own, it can only be asking for the answer in a type.
-    return !asksForRemark || (!asksAnew && !instructions);
-  }
+  // With no words of its own, it can only be asking for the answer in a type.
+  if (outputFields(call)) return !asksForRemark(call) || (!asksAnew && !instructions);
   const { tools = [], messages = [] } = before();
   if (call.tools.length === 0) return tools.length === 0 && areAlike(instructions, instructionsOf(messages));
   // A helper that tidies up after the answer, such as by saving memories, gets some of the agent's own tools.
@@ -75,4 +74,10 @@ export function takesOver({ messages }: ModelCall, turn: Turn, task: string | un
   if (task && task === turn.keys.task && toolCalls.some((call) => /^\s*\{\s*\}\s*$/.test(call.arguments))) return true;
   const id = toolCalls[0]?.id;
   return id !== undefined && messages.some(({ role, content }) => role === "assistant" && content.includes(id));
+}
+
+/** For a new conversation whose user quotes an answer. A call for a title quotes one too, but among words of its own. */
+export function isNextStep(call: ModelCall, answer: string): boolean {
+  if (outputFields(call)) return !asksForRemark(call);
+  return call.tools.length > 0 || call.messages.at(-1)?.content.trim() === answer;
 }

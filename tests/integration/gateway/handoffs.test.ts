@@ -187,6 +187,33 @@ describe("after a finished answer, a call that repeats the history", () => {
   });
 });
 
+describe("a program that gives one agent's answer to the next", () => {
+  const DRAFT = "Multiply 6 by 7.";
+  test.each([
+    ["as it is", DRAFT, offering(), "42", "42"],
+    ["in its own words, with tools", `Plan: ${DRAFT}`, offering("multiply"), "42", "42"],
+    ["in its own words, for a typed output", `Plan: ${DRAFT}`, formatted({ total: NUMBER }), "{}", "{}"],
+    ["in its own words alone, as for a title", `Plan: ${DRAFT}`, offering(), "Sums", DRAFT],
+    ["to be scored", DRAFT, formatted({ score: NUMBER }), "{}", DRAFT],
+  ])("%s", async (_, input, options, reply, answer) => {
+    const { step, end } = await program();
+    await step([system("Plan."), TASK], offering("search"), DRAFT);
+    await step([system("Is this plan good?"), user(DRAFT)], formatted({ good: YES_OR_NO }), '{"good": true}');
+    await step([MATHS, user(input)], options, reply);
+    expect(await end()).toMatchObject({ answer, warnings: answer === DRAFT ? ["side_call_assumed"] : [] });
+  });
+
+  test("through several steps ends with the last", async () => {
+    const { step, end } = await program();
+    let input = TASK.content;
+    for (const [at, reply] of [DRAFT, "6 * 7", "It is 42", "42"].entries()) {
+      await step([system(`You are step ${at}.`), user(input)], offering(), reply);
+      input = reply;
+    }
+    expect((await end()).answer).toBe("42");
+  });
+});
+
 describe("the main conversation stays", () => {
   test("with an agent that calls another as a tool, even if the episode ends in that one", async () => {
     const { step, end, triage } = await program();
