@@ -31,6 +31,16 @@ describe.for([
 describe("the Agents SDK in Python", () => {
   test("streams", () => expectEpisodes(inPython("streamed"), [...WORK, ANSWER]));
 
+  test("gives one agent's output to the next", () =>
+    expectEpisodes(
+      inPython("pipeline"),
+      ["Order {order}: what do 3 kettles cost, in €? Say 14 if unsure.", ...WORK, ANSWER],
+      {
+        rows: HANDED_OVER.rows,
+        reasoned: [1, 2, 3],
+      },
+    ));
+
   test("uses an agent as a tool", () =>
     expectEpisodes(
       inPython("manager"),

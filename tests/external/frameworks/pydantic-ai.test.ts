@@ -1,6 +1,6 @@
 import { describe, test } from "vitest";
 import { toolCall } from "../../support/model.js";
-import { ANSWER, expectEpisodes, python, QUOTE, WORK } from "./support.js";
+import { ANSWER, expectEpisodes, FORCED, python, QUOTE, WORK } from "./support.js";
 
 describe.for([
   "openai:gpt-6-sol",
@@ -13,8 +13,8 @@ describe.for([
   test("calls tools", () => expectEpisodes(program("tools"), [...WORK, ANSWER]));
 
   // For this Claude, its default is native output too.
-  const output = model.startsWith("anthropic") ? QUOTE : toolCall("final_result", QUOTE);
-  test("gives a typed output", () => expectEpisodes(program("typed"), [...WORK, output]));
+  const [output, expected] = model.startsWith("anthropic") ? [QUOTE] : [toolCall("final_result", QUOTE), FORCED];
+  test("gives a typed output", () => expectEpisodes(program("typed"), [...WORK, output], expected));
 
   test("gives a native output", () => expectEpisodes(program("native"), [...WORK, QUOTE]));
 });

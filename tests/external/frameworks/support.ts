@@ -39,6 +39,8 @@ export const WORK = [
 export const RESULTS = [/\b14\b/, /\b5\b/, /\b42\b/];
 export const ANSWER = "The answer is 42.";
 export const QUOTE = '{"answer": 42, "working": "3 at 14 each"}';
+/** For a program that requires a call in every reply, which leaves no place for reasoning. */
+export const FORCED = { reasoned: [] };
 
 /** Reasons before each reply, unless the prompt has opened a call. `{order}` stands for the task's name. */
 function policyOf(replies) {
@@ -56,11 +58,10 @@ function policyOf(replies) {
  * - `rows`: for each, its kind, its branch's reason and the replies that it trains.
  * - `reasoned`: the replies whose reasoning is in the main row.
  * - `results`: what the tools gave, as the policy saw it.
- * - `warnings`: each code with its detail, in order.
  */
 export async function expectEpisodes(program, replies, expected = {}) {
   const all = upTo(replies.length);
-  const { rows = [["main", null, all]], reasoned = all, results = RESULTS, warnings = [] } = expected;
+  const { rows = [["main", null, all]], reasoned = all, results = RESULTS } = expected;
   const { args, store, engine } = await prepareRun(TASKS, policyOf(replies));
   const run = await cli([...args, ...MOUNTS, "--agent-command", `${program} < "$ROLLCAGE_PROMPT_FILE"`]);
   expect(run.code, run.stderr).toBe(0);
@@ -87,7 +88,8 @@ export async function expectEpisodes(program, replies, expected = {}) {
     expect(main).toContain(questionOf(order));
     expect(captured(main, /<think>\nThis is step (\d+)\.\n<\/think>/g).map((step) => step - 1)).toEqual(reasoned);
     expect(captured(main, /<result>(.*?)<\/result>/gs)).toEqual(results.map((result) => expect.stringMatching(result)));
-    expect(attempt.warnings.map(({ code, detail }) => `${code}: ${detail}`).sort()).toEqual(warnings);
+    // Every framework sends a field with no effect here, such as `strict`.
+    expect(attempt.warnings.filter(({ code }) => code !== "ignored_field")).toEqual([]);
   }
 }
 

@@ -39,6 +39,7 @@ support = Agent(name="Support", handoff_description="Handles complaints", instru
 AGENTS = {
     "tools": sales,
     "streamed": sales,
+    "pipeline": sales,
     "typed": typed_sales,
     "handoff": Agent(name="Triage", instructions="Choose who should answer.", handoffs=[sales, support]),
     "typed-handoff": Agent(name="Triage", instructions="Choose who should answer.", handoffs=[typed_sales, support]),
@@ -56,6 +57,8 @@ AGENTS = {
 
 
 async def main(shape, question):
+    if shape == "pipeline":
+        question = (await Runner.run(Agent(name="Clerk", instructions="Restate the order."), question)).final_output
     if shape != "streamed":
         print((await Runner.run(AGENTS[shape], question)).final_output)
         return
