@@ -6,7 +6,7 @@ import { loadModel } from "../../../gateway/model/model.js";
 import { firstOf } from "../../../gateway/model/seam.js";
 import { ok, post, startTestGateway } from "../../support/gateway.js";
 import { contextOf, EPISODES, SHAPES, showsAll, tagsOf } from "./conversations.js";
-import { folderFor } from "./folder.js";
+import { folderFor, NAMED_TOKENS } from "./folder.js";
 import { renderings, TEMPLATES, tally, timeless, withTools } from "./support.js";
 
 /** Each model call: the history that it is asked with, and that history with the reply. */
@@ -32,7 +32,7 @@ afterAll(report);
 const endOf = (text, tag) => text.lastIndexOf(tag) + tag.length;
 
 /** Cuts what `transformers` writes after a prompt into what the model samples, and the seam up to the next prompt. */
-function cut({ family, tokenizer, stopIds }, { asked, reply }, prompt, answered, next) {
+function cut({ family, template, tokenizer, stopIds }, { asked, reply }, prompt, answered, next) {
   const [before, within] = [tagsOf(asked.messages).at(-1), tagsOf([reply]).at(-1)];
   const shown = next.startsWith(prompt) || !answered?.includes(within) ? next : answered;
   const header = prompt.slice(endOf(prompt, before));
@@ -47,9 +47,16 @@ function cut({ family, tokenizer, stopIds }, { asked, reply }, prompt, answered,
   const rest = next.slice(endOf(next, within));
   const enders = [...stopIds.map((id) => tokenizer.decode([id])), ...(family.turnClosers ?? [])];
   const stopAt = firstOf(rest.split(/[A-Z]{3}\d/)[0], enders);
-  if (stopAt === undefined) return null;
+  const kept = prompt.slice(0, endOf(prompt, before));
+  if (stopAt === undefined) {
+    // DeepSeek R1's template ends a reply only after a second call. A model always stops.
+    const closer = enders.find((token) => token !== NAMED_TOKENS.eos_token && template.source.chat.includes(token));
+    const tail = answered?.slice(endOf(answered, within));
+    const isOpen = reply.tool_calls && closer && rest.startsWith(tail);
+    return isOpen ? { sample: start + tail + closer, seam: rest.slice(tail.length), kept } : null;
+  }
   const end = stopAt + enders.find((token) => rest.startsWith(token, stopAt)).length;
-  return { sample: start + rest.slice(0, end), seam: rest.slice(end), kept: prompt.slice(0, endOf(prompt, before)) };
+  return { sample: start + rest.slice(0, end), seam: rest.slice(end), kept };
 }
 
 async function play(gateway, model, episode, render) {
@@ -122,6 +129,8 @@ test.for(TEMPLATES)("$set: $name", async (template, { skip }) => {
   const gateway = await startTestGateway({ modelFolder, contextLength: 100_000 });
   for (const { episode, render } of playable) {
     const isUnread = episode.tools !== "null" && !model.family.readsCalls;
-    count(template, isUnread ? "episodes with calls of no known family" : await play(gateway, model, episode, render));
+    const outcome = isUnread ? "episodes with calls of no known family" : await play(gateway, model, episode, render);
+    if (template.set === "trl") expect(outcome).toMatch(/^episodes in (one row|more rows)/);
+    count(template, outcome);
   }
 });
