@@ -7,7 +7,9 @@ import { openSession, system, user } from "../../support/gateway.js";
 import { scratch } from "../../support/scratch.js";
 import { expectTrueLogprobs, transformers } from "../../support/transformers.js";
 
-const FOLDER = join(cacheFolder(), "models", DEFAULT_MODEL.replace("/", "--"));
+const folderOf = (model) => join(cacheFolder(), "models", model.replace("/", "--"));
+const FOLDER = folderOf(DEFAULT_MODEL);
+const GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct";
 const env = { ROLLCAGE_CACHE: cacheFolder() };
 
 async function converse(url, temperature, messages) {
@@ -27,6 +29,28 @@ test("the bundled tasks earn both rewards, pass the audit, and have the logprobs
   expect((await cli(["audit", "--store", store])).code).toBe(0);
   const rows = episodes.flatMap((each) => each.trajectories);
   expectTrueLogprobs(DEFAULT_MODEL, FOLDER, rows);
+});
+
+test("Granite solves bundled tasks by its own tool calls, each in one row", async () => {
+  const store = scratch();
+  const args = ["run", "configs/quickstart.yaml", "--model", GRANITE, "--tool", "bash", "--store", store];
+  const { code, stdout, stderr } = await cli(args, { env });
+  console.log(stdout);
+  expect(code, stderr).toBe(0);
+  expect((await cli(["audit", "--store", store])).code).toBe(0);
+  const episodes = await exported(store);
+  expect(episodes.map(({ trajectories }) => trajectories.length)).toEqual(Array(40).fill(1));
+
+  const sft = await cli(["export", "--store", store, "--format", "sft", "--min-reward", "1"]);
+  const solved = sft.stdout.split("\n").filter(Boolean);
+  expect(solved.length).toBeGreaterThan(0);
+  for (const { messages } of solved.map((line) => JSON.parse(line)))
+    expect(messages.flatMap(({ tool_calls = [] }) => tool_calls.map((call) => call.function.name))).toContain("bash");
+  expectTrueLogprobs(
+    GRANITE,
+    folderOf(GRANITE),
+    episodes.flatMap((each) => each.trajectories),
+  );
 });
 
 test("mini-swe-agent runs the bundled tasks", async () => {
