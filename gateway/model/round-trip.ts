@@ -27,7 +27,7 @@ export function replyStart(prompt: string, history: string): number {
 
 /** A reply as the template writes it. It ends at the first stop token after `mark`, which is a text that it must show. */
 export function writtenReply(
-  { template, tokenizer, stopIds }: Parts,
+  { family, template, tokenizer, stopIds }: Parts,
   reply: AssistantMessage,
   mark: string,
 ): WrittenReply | "rejected" | "not_shown" {
@@ -43,7 +43,9 @@ export function writtenReply(
   const stopTokens = stopIds.map((id) => tokenizer.decode([id]));
   const end = markAt + (firstOf(turn.slice(markAt), stopTokens) ?? turn.length);
   const stopToken = stopTokens.find((token) => turn.startsWith(token, end)) ?? "";
-  return { promptEnd: whole.slice(0, start), text: turn.slice(0, end), stopToken };
+  // A history can close reasoning that only the generation prompt opens.
+  const closesPrompt = family.opensReasoning(prompt) && turn.trimStart().startsWith(family.reasoningClose.trim());
+  return { promptEnd: closesPrompt ? prompt : whole.slice(0, start), text: turn.slice(0, end), stopToken };
 }
 
 export async function readBack(parts: Parts, { promptEnd, text, stopToken }: WrittenReply): Promise<Reply> {
