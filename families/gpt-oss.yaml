@@ -6,13 +6,13 @@ turn_closers: [<|return|>, <|call|>, <|end|>]
 reasoning_close: ""
 fields:
   reasoning_content:
-    open_pattern: '<\|channel\|>\s*analysis(?:(?!to=).){0,200}?<\|message\|>'
+    open_pattern: '<\|channel\|>\s*analysis(?:(?!to=|<\|end\|>).){0,200}?<\|message\|>'
     close: <|end|>
     content_args: { strip: false }
   content: { open: <|message|>, close: <|end|>, content_args: { strip: false } }
   tool_calls:
     # The recipient can stand before the channel or after it.
-    open_pattern: 'to=(?:functions\.)?(?P<name>[^\s<]+)(?=[\s<]).{0,200}?<\|message\|>'
+    open_pattern: 'to=(?:functions\.)?(?P<name>[^\s<]+)(?=[\s<])(?:(?!<\|end\|>).){0,200}?<\|message\|>'
     close_pattern: '<\|end\|>|\Z'
     content: json
 forced:

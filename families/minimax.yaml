@@ -13,7 +13,7 @@ fields:
     content_args:
       tag_pattern: '<parameter name="(?P<key>[^"\n]*)">(?P<value>.*?)</parameter>(?=\s*(?:<parameter |\Z))'
       strict: true
-      slip_pattern: '(?m)^<(?:parameter|invoke) name=|</parameter>\s*\Z'
+      slip_pattern: '(?m)^[ \t]*<(?:parameter|invoke) name=|</parameter>\s*\Z'
 forced:
   required: "\n<minimax:tool_call>\n<invoke name=\""
   named: "\n<minimax:tool_call>\n<invoke name=\"{name}\">\n"

@@ -14,7 +14,7 @@ fields:
     content_args:
       tag_pattern: '<atem:parameter name="(?P<key>[^"\n]*)">(?P<value>.*?)</atem:parameter>(?=\s*(?:<atem:parameter |\Z))'
       strict: true
-      slip_pattern: '(?m)^<atem:(?:parameter|invoke) name=|</atem:parameter>\s*\Z'
+      slip_pattern: '(?m)^[ \t]*<atem:(?:parameter|invoke) name=|</atem:parameter>\s*\Z'
 forced:
   required: "<|message|><atem:function_calls>\n<atem:invoke name=\""
   named: " to={name}<|message|><atem:function_calls>\n<atem:invoke name=\"{name}\">\n"

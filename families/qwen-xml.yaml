@@ -13,7 +13,7 @@ fields:
       # One newline on each side of a value is the format's. A closing tag counts only where no more of the value can follow.
       tag_pattern: '<parameter=(?P<key>[^>\n]+)>\n?(?P<value>.*?)\n?</parameter>(?=\s*(?:<parameter=|\Z))'
       strict: true
-      slip_pattern: '(?m)^</(?:parameter|function)>[ \t]*$|^<(?:parameter|function)=|</parameter>\s*$'
+      slip_pattern: '(?m)^</(?:parameter|function)>[ \t]*$|^[ \t]*<(?:parameter|function)=|</parameter>\s*$'
 forced:
   required: "<tool_call>\n"
   named: "<tool_call>\n<function={name}>\n"

@@ -11,7 +11,7 @@ fields:
     content_args:
       tag_pattern: '<parameter=(?P<key>[^>\n]+)>(?P<value>.*?)</parameter>(?=\s*(?:<parameter=|\Z))'
       strict: true
-      slip_pattern: '(?m)^</(?:parameter|function)>[ \t]*$|^<(?:parameter|function)=|</parameter>\s*\Z'
+      slip_pattern: '(?m)^</(?:parameter|function)>[ \t]*$|^[ \t]*<(?:parameter|function)=|</parameter>\s*\Z'
 forced:
   required: "<seed:tool_call>\n"
   named: "<seed:tool_call>\n<function={name}>\n"

@@ -47,6 +47,11 @@ export class CallReader {
     this.markers = [...(this.content.markers ?? []), ...(this.body?.markers ?? [])];
   }
 
+  /** Nothing but a tag ends a value, so one whose tag was forgotten takes in what follows. */
+  get hasBareValues(): boolean {
+    return this.field.content === "xml-inline";
+  }
+
   endsInValue(body: string): boolean {
     return this.content.endsInValue?.(body) ?? false;
   }
@@ -69,7 +74,7 @@ export class CallReader {
 
     const head = fill(shape, (name) => (name === "content" ? undefined : group(name)));
     const schema = parametersOf(tools, textOf(fieldOf(fieldOf(head, "function") ?? head, "name")));
-    const content = this.content.read(inner?.groups.content ?? body, schema);
+    const content = this.content.read(inner?.groups.content ?? body, schema, tools);
     if (content === null) return null;
 
     const calls = this.shaped(shape, content, group).map((json) => this.callIn(json));

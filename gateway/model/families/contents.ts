@@ -3,12 +3,12 @@ import { tryParseJson } from "../../../common/json.js";
 import { endsInString, objectOf, PYTHON, pythonCalls, quoted, toJson } from "./literals.js";
 import { type Match, markersIn, Pattern } from "./pattern.js";
 import type { ContentArgs, ContentKind } from "./spec.js";
-import { typing } from "./value-types.js";
+import { offeredBy, typing } from "./value-types.js";
 
 export interface Content {
   readonly markers?: readonly string[];
   /** JSON text, or null if it is not well formed. `schema` types the values that are bare text. */
-  read(text: string, schema?: unknown): string | null;
+  read(text: string, schema?: unknown, tools?: readonly unknown[]): string | null;
   /** Whether a marker after this text would stand inside a value. */
   endsInValue?(text: string): boolean;
 }
@@ -110,7 +110,7 @@ const KINDS: Readonly<Record<ContentKind, (args: ContentArgs) => Content>> = {
   "xml-inline": tags,
   "kv-lines": lines,
   "python-call-list": ({ raw_strings = false }) => ({
-    read: (text) => pythonCalls(text, raw_strings),
+    read: (text, _schema, tools = []) => pythonCalls(text, raw_strings ? offeredBy(tools) : undefined),
     endsInValue: (text) => (raw_strings ? !/\)\]?$/.test(text.trimEnd()) : endsInString(text, PYTHON)),
   }),
 };

@@ -27,6 +27,15 @@ interface OpenCall {
 /** With no marker and no name, it is an answer that happens to start as a call does. */
 const isMeantAsCall = ({ opener, body }: OpenCall): boolean => opener !== "" || body.includes('"name"');
 
+/** The closer that seemed to stand in a value is followed by the next call, so it was this one's. */
+function hasRunOn({ region, body, firstClosed }: OpenCall): boolean {
+  const next = region.reader.hasBareValues && firstClosed !== undefined && region.opener.search(body, firstClosed);
+  return next ? !body.slice(firstClosed, next.start).trim() : false;
+}
+
+/** Models put a further call after one that has no closer, with no opener of its own. */
+const FURTHER_CALL = /^[\s;]*[[{].*"name"/s;
+
 interface Found {
   readonly delimiter: Delimiter;
   readonly match: Match;
@@ -54,6 +63,8 @@ export class ReplyParser {
   private header = "";
   /** All that was read as text or dropped, and the latest reasoning. */
   private readonly passed = { text: "", reasoning: "" };
+  /** How much of that text came before the latest call that has no closer. */
+  private lastCallAt = Number.POSITIVE_INFINITY;
   private innerClosers = 0;
   private readonly writers = { text: new TextWriter(), reasoning: new TextWriter() };
   private deltas: TextDelta[] = [];
@@ -126,7 +137,7 @@ export class ReplyParser {
   private read(ending?: FinishReason): void {
     for (;;) {
       const { call } = this;
-      const valueEnd = call?.valueEnd?.findIn(this.buffer, this.at) ?? -1;
+      const valueEnd = call?.valueEnd?.findIn(this.buffer, this.at, ending !== undefined) ?? -1;
       if (call && valueEnd >= 0) {
         this.pass(this.take(valueEnd));
         this.closeCall(call, "", {});
@@ -211,7 +222,7 @@ export class ReplyParser {
 
   private closeCall(call: OpenCall, closer: string, groups: Match["groups"]): void {
     const { reader, closers } = call.region;
-    const calls = reader.read(call.body, { ...call.groups, ...groups }, this.options.tools);
+    const calls = hasRunOn(call) ? null : reader.read(call.body, { ...call.groups, ...groups }, this.options.tools);
     if (!calls && closers.length > 0 && reader.endsInValue(call.body) && this.innerClosers++ < MAX_INNER_CLOSERS) {
       call.body += closer;
       call.firstClosed ??= call.body.length;
@@ -221,6 +232,7 @@ export class ReplyParser {
     else {
       this.call = undefined;
       this.calls.push(...calls);
+      if (call.valueEnd) this.lastCallAt = this.passed.text.length;
       this.writers.text.held = "";
     }
   }
@@ -265,7 +277,10 @@ export class ReplyParser {
     const { passed, warnings } = this;
     if (this.inReasoning && this.hasCallMarker(passed.reasoning))
       warnings.push(malformedCall("a call stood in reasoning that was never closed"));
-    if (warnings.length === 0 && this.hasCallMarker(passed.text))
+    if (
+      warnings.length === 0 &&
+      (this.hasCallMarker(passed.text) || FURTHER_CALL.test(passed.text.slice(this.lastCallAt)))
+    )
       warnings.push(malformedCall("a call was not in the model's format"));
     for (const [type, name] of this.grammar.required)
       if (!this.opened.has(type) && !(type === "text" && this.writers.text.hasWritten))

@@ -1,6 +1,6 @@
 // Some formats write values as bare text, so that only the tool's schema says whether `12` is a string.
 import { isRecord, tryParseJson } from "../../../common/json.js";
-import { PYTHON, quoted, toJson } from "./literals.js";
+import { type IsOffered, PYTHON, quoted, toJson } from "./literals.js";
 
 type Schema = Record<string, unknown>;
 
@@ -55,11 +55,23 @@ const typesOf = (schema: Schema): unknown[] => [
 /** Gives a value's JSON text. It is a string, whole, unless it spells a value of another type that the schema allows. */
 export type Typing = (key: string, text: string) => string;
 
+const toolNamed = (tools: readonly unknown[], name: string | undefined): unknown =>
+  tools.map((tool) => member(tool, "function")).find((each) => member(each, "name") === name);
+
 export const parametersOf = (tools: readonly unknown[], name: string | undefined): unknown =>
-  member(
-    tools.map((tool) => member(tool, "function")).find((each) => member(each, "name") === name),
-    "parameters",
-  );
+  member(toolNamed(tools, name), "parameters");
+
+/** A tool that declares no keys takes any. */
+export const offeredBy =
+  (tools: readonly unknown[]): IsOffered =>
+  (name, key) => {
+    if (key === undefined) return toolNamed(tools, name) !== undefined;
+    const root = parametersOf(tools, name);
+    const keys = reachable([root], root).flatMap(({ properties }) =>
+      isRecord(properties) ? Object.keys(properties) : [],
+    );
+    return keys.length === 0 || keys.includes(key);
+  };
 
 /** `given` holds the call's values, since one of them can say which branch of the schema the others follow. */
 export function typing(root: unknown, given: ReadonlyMap<string, string>): Typing {

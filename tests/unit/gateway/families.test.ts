@@ -109,8 +109,68 @@ test.each([
   ["glm", glm(PAIRS).replace("</arg_value>", "")],
   ["glm", glm(PAIRS).replace("</arg_value>", "</arg_value></arg_value>")],
   ["qwen-xml", `<think>${xml(PAIRS)}`],
+  ...Object.entries({ "qwen-xml": xml, seed, minimax, muse: atem }).map(([name, write]) => [
+    name,
+    write(PAIRS)
+      .replace(/<\/(atem:)?parameter>/, "")
+      .replaceAll("\n<", "\n  <"),
+  ]),
 ])("fault 12: a slip in %s never ends up inside a value: %j", (name, reply) => {
   expect(read(name, reply)).toMatchObject({ calls: [], warnings: ["malformed_tool_call"] });
+});
+
+test.each([
+  [
+    "qwen-xml",
+    xml([["path", "a"]])
+      .replaceAll("\n", "")
+      .replace("</parameter>", ""),
+    xml(PAIRS).replaceAll("\n", ""),
+  ],
+  ["minicpm", minicpm([["path", "<"]]).replace("]]>", ""), minicpm(PAIRS).replace("src", "<![CDATA[src]]>")],
+])("in %s, a value that is left open does not take in the next call", (name, slip, call) => {
+  expect(read(name, slip + call)).toMatchObject({
+    text: slip,
+    calls: [["ls", ARGS]],
+    warnings: ["malformed_tool_call"],
+  });
+});
+
+test.each([
+  ["mistral", '[TOOL_CALLS]ls[ARGS]{"tags": {"a": 1}}, "path": "src"}'],
+  ["mistral", '[TOOL_CALLS]ls[ARGS]{"path": "echo "}" > a"}'],
+  ["llama3", '{"name": "ls", "parameters": {"path": "src"}, "all": false}}'],
+])("in %s, a bracket that closes too early makes no call: %j", (name, reply) => {
+  for (const pieces of [[reply], [...reply]])
+    expect(parse(familyNamed(name), pieces)).toMatchObject({
+      text: reply,
+      calls: [],
+      warnings: ["malformed_tool_call"],
+    });
+});
+
+test.each([
+  ["llama3", `{"name": "ls", "parameters": ${ARGS}}`, "; "],
+  ["granite", `[{"name": "ls", "arguments": ${ARGS}}]`, "\n"],
+])("in %s, a further call with no opener is counted as malformed", (name, call, gap) => {
+  expect(read(name, call + gap + call)).toMatchObject({ calls: [["ls", ARGS]], warnings: ["malformed_tool_call"] });
+});
+
+test.each([
+  ["lfm2-raw", "ls(path='a',limit='b')", [{ path: "a", limit: "b" }]],
+  ["lfm2-raw", "ls(\n  path = 'it's' ,\n  limit = 'it's',\n)", [{ path: "it's", limit: "it's" }]],
+  ["lfm2-raw", "ls(path='a'),ls(path='b')", [{ path: "a" }, { path: "b" }]],
+  ["lfm2-raw", "ls(path='print(f('a'), g('b', end=''))')", [{ path: "print(f('a'), g('b', end=''))" }]],
+  ["lfm2-raw", "ls(path='a', other='b')", [{ path: "a", other: "b" }]],
+  [
+    "lfm2",
+    'ls(path="""a\n"b"\t\\"""<|tool_call_end|>""", limit="")',
+    [{ path: 'a\n"b"\t"""<|tool_call_end|>', limit: "" }],
+  ],
+  ["lfm2", "ls(tags=[\n'a',\n{'b': 1,},\n])", [{ tags: ["a", { b: 1 }] }]],
+])("%s reads Python as it is meant: %j", (name, calls, meant) => {
+  const reply = read(name, `<|tool_call_start|>[${calls}]<|tool_call_end|>`);
+  expect(reply.calls.map(([, written]) => JSON.parse(written))).toEqual(meant);
 });
 
 test.each(REPLIES)("%s keeps its own markers inside a value: %j", (name, reply) => {
@@ -191,6 +251,11 @@ test("Mistral's calls follow one another", () => {
     "ls",
     "pwd",
   ]);
+});
+
+test.each(["analysis Hm.", "commentary to=functions.ls"])("gpt-oss's header ends with its message: %j", (header) => {
+  const reply = `<|channel|>${header}<|end|><|start|>assistant<|channel|>final<|message|>{}`;
+  expect(read("gpt-oss", reply)).toMatchObject({ reasoning: "", text: "{}", calls: [] });
 });
 
 test("gpt-oss's final message is the text", () => {
