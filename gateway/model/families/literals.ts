@@ -103,6 +103,7 @@ function valueAt(text: string, start: number, notation: Notation): Read | null {
 export function toJson(text: string, notation: Notation): string | null {
   const written = unbroken(text).trim();
   if (!notation.string_delims && tryParseJson(written) !== undefined) return written;
+  if (!(notation.string_delims || notation.unquoted_keys || notation.python_literals)) return null;
   const value = valueAt(text, 0, notation);
   return value?.end === text.length ? value.json : null;
 }

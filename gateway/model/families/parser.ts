@@ -8,6 +8,8 @@ import { TextWriter } from "./text-writer.js";
 
 /** How many closers a reply can have inside its values. Each costs another reading of the call. */
 const MAX_INNER_CLOSERS = 256;
+/** How many calls can leave their bracket open before a later one. Each costs another reading of the rest of the reply. */
+const MAX_OPEN_CALLS = 16;
 /** Undecided text longer than this is searched again only once it has grown by an eighth. */
 const SHORT_CHARS = 256;
 const PIECES = new RegExp(`[^]{1,${SHORT_CHARS}}`, "gu");
@@ -66,6 +68,7 @@ export class ReplyParser {
   /** How much of that text came before the latest call that has no closer. */
   private lastCallAt = Number.POSITIVE_INFINITY;
   private innerClosers = 0;
+  private openCalls = 0;
   private readonly writers = { text: new TextWriter(), reasoning: new TextWriter() };
   private deltas: TextDelta[] = [];
   private readonly calls: ParsedCall[] = [];
@@ -243,7 +246,7 @@ export class ReplyParser {
       this.giveAsText(call, "", "a call was never closed");
     else {
       const next = call.opener ? call.region.opener.search(call.body)?.start : undefined;
-      if (next !== undefined && this.innerClosers++ < MAX_INNER_CLOSERS)
+      if (next !== undefined && this.openCalls++ < MAX_OPEN_CALLS)
         if (!call.region.reader.endsInValue(call.body.slice(0, next))) call.firstClosed = next;
       this.closeCall(call, "", {});
     }

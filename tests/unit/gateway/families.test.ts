@@ -246,6 +246,13 @@ test("a Llama answer that is JSON, and no call, is text", () => {
     });
 });
 
+test("a loop of calls that leave their bracket open is read again a few times, and not once for each", () => {
+  const [open, good] = ['[TOOL_CALLS]ls[ARGS]{"path": "src"', `[TOOL_CALLS]ls[ARGS]${ARGS}`];
+  expect(read("mistral", open.repeat(3) + good)).toMatchObject({ text: open.repeat(3), calls: [["ls", ARGS]] });
+  const { text, warnings } = read("mistral", open.repeat(300));
+  expect([text, warnings.length]).toEqual([open.repeat(300), 17]);
+});
+
 test("Mistral's calls follow one another", () => {
   expect(read("mistral", "[TOOL_CALLS]ls[ARGS]{}[TOOL_CALLS]pwd[ARGS]{}").calls.map(([name]) => name)).toEqual([
     "ls",
