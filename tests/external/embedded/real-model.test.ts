@@ -46,11 +46,9 @@ test("Granite solves bundled tasks by its own tool calls, each in one row", asyn
   expect(solved.length).toBeGreaterThan(0);
   for (const { messages } of solved.map((line) => JSON.parse(line)))
     expect(messages.flatMap(({ tool_calls = [] }) => tool_calls.map((call) => call.function.name))).toContain("bash");
-  expectTrueLogprobs(
-    GRANITE,
-    folderOf(GRANITE),
-    episodes.flatMap((each) => each.trajectories),
-  );
+  const rows = episodes.flatMap((each) => each.trajectories);
+  // Rounding can change which experts a token gets, so a few gaps are larger than a dense model's.
+  expectTrueLogprobs(GRANITE, folderOf(GRANITE), rows, { mean: 0.03, max: 2 });
 });
 
 test("mini-swe-agent runs the bundled tasks", async () => {
