@@ -19,14 +19,22 @@ function answerArgument(json: string): string | undefined {
   return jsonField(json, "answer");
 }
 
-/** A hosted API, or a family with no reasoning of its own, leaves these tags in the text. */
+/** A hosted API, or a family with no reasoning of its own, leaves these tags in the text. In a typed output they are data. */
 function withoutReasoning(content: string): string {
+  if (isRecord(tryParseJson(content))) return content;
   const text = content.split("</think>").at(-1) ?? "";
   return text.split("<think>")[0] ?? "";
 }
 
 const callsOf = (message: unknown): { name: string; arguments: string }[] =>
   (replySchema.parse(message).tool_calls ?? []).map((call) => call.function);
+
+/**
+ * Where LangChain thinks that a call cannot be forced, it offers the type as the only tool, under the type's name. An
+ * agent whose one tool is a shell also ends on a call, and then the answer is in the text beside it.
+ */
+const callsType = (name: string, text: string, earlier: readonly unknown[]): boolean =>
+  (text.trim() === "" || /^[A-Z]/.test(name)) && !earlier.flatMap(callsOf).some((call) => call.name === name);
 
 /**
  * What the last reply gave: the `answer` of its first `finish` call, where the agent stops, or the arguments of its call
@@ -37,13 +45,12 @@ export function lastReply({ messages, tools, forced_call: isForced }: Conversati
   const last = replies.pop() ?? {};
   const calls = callsOf(last);
   const finish = calls.find(({ name }) => name === "finish");
-  // Where LangChain thinks that a call cannot be forced, it offers the type as the only tool.
-  const isDemanded =
-    isForced || (tools.length === 1 && !replies.flatMap(callsOf).some(({ name }) => name === calls[0]?.name));
+  const text = withoutReasoning(replySchema.parse(last).content ?? "");
+  const isDemanded = isForced || (tools.length === 1 && callsType(calls[0]?.name ?? "", text, replies));
   // A program that demands a call, and ends well without answering it, wanted its arguments. One that is stopped did not.
   const isOutput = isDemanded && outcome === "completed" && calls.length === 1;
   const given = finish
     ? answerArgument(finish.arguments)
     : calls.find(({ name }) => isOutput || OUTPUT_TOOL.test(name))?.arguments;
-  return given?.trim() ? given : withoutReasoning(replySchema.parse(last).content ?? "");
+  return given?.trim() ? given : text;
 }

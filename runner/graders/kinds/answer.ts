@@ -11,8 +11,9 @@ import { typedAnswer } from "./answer/typed.js";
 export const MATCH_RULES = ["exact", "numeric", "pattern", "math"] as const;
 export type MatchRule = (typeof MATCH_RULES)[number];
 
-/** As text or as a pattern. */
-const EXPECTS_OBJECT = /^\W{0,4}\{(?:[^"]{0,8}"|\.)/;
+/** A pattern can stand for the keys. In text, a brace with no key after it opens a set. */
+const isObject = (expected: string, match: MatchRule): boolean =>
+  (match === "pattern" ? /^(?:\\s|[^\w{]){0,16}\{/ : /^\W{0,4}\{\s*["}]/).test(expected);
 
 const isExact = (value: number): boolean => !Number.isInteger(value) || Number.isSafeInteger(value);
 
@@ -60,7 +61,7 @@ async function gradeReply(spec: AnswerSpec, reply: string): Promise<Judgement> {
   if (!hasText(reply)) return zero("there is no reply");
   const compare = COMPARISONS[spec.match];
   if (spec.extract === null) {
-    const expectsObject = spec.expected.some((answer) => EXPECTS_OBJECT.test(answer));
+    const expectsObject = spec.expected.some((answer) => isObject(answer, spec.match));
     return compare(spec, { text: expectsObject ? reply : typedAnswer(reply), isExtracted: false });
   }
   const { found, gaveUp } = await lastMatch([compilePattern(spec.extract, spec.ignore_case ? "gim" : "gm")], reply);

@@ -49,7 +49,8 @@ test.each(['{"answer": [41, 42]}', '{"answer": null, "reasoning": "The answer is
 test("an expected object, and a pattern of the user's, are held against the whole output", async () => {
   const message = calling(["final_result", '{"x": 1}']);
   expect(await reward(message, '{"x": 1}', { match: "exact" })).toBe(1);
-  expect(await reward(message, '\\{\\s*"x": 1\\}', { match: "pattern" })).toBe(1);
+  for (const pattern of ['\\{\\s*"x": 1\\}', '\\s*\\{"x": 1\\}', "\\{[^}]*1\\}"])
+    expect(await reward(message, pattern, { match: "pattern" }), pattern).toBe(1);
   expect(await reward(message, 1, { extract: '"x": (\\d)' })).toBe(1);
 });
 
@@ -63,6 +64,19 @@ test.each([
   ["look_up", { forced_call: true, outcome: "agent_failed" }, 0],
 ])("a last call to %s with %j scores %i", async (name, facts, result) => {
   expect(await reward(calling([name, '{"total": 42}']), 42, facts)).toBe(result);
+});
+
+test.each([
+  ["bash", '{"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"}', "The answer is 42."],
+  ["submit", "{}", "The answer is 42."],
+  ["Quote", '{"total": 42}', "Here it is, in 1 call."],
+  ["quote", '{"total": 42}', null],
+])("with %s as the only tool, the answer is found in %s or in %j", async (name, json, content) => {
+  expect(await reward({ ...calling([name, json]), content }, 42, { tools: [{}] })).toBe(1);
+});
+
+test("a tag of reasoning inside a typed output is only text", async () => {
+  expect(await reward({ role: "assistant", content: '{"answer": 42, "notes": "</think> 41"}' }, 42)).toBe(1);
 });
 
 test("of several calls, only the first to an output tool counts, and a verifier gets all its arguments", () => {
