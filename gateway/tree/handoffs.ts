@@ -76,8 +76,19 @@ export function takesOver({ messages }: ModelCall, turn: Turn, task: string | un
   return id !== undefined && messages.some(({ role, content }) => role === "assistant" && content.includes(id));
 }
 
-/** For a new conversation whose user quotes an answer. A call for a title quotes one too, but among words of its own. */
-export function isNextStep(call: ModelCall, answer: string): boolean {
+/** A short answer, such as 7, is inside many numbers and words that have nothing to do with it. */
+export function quotes(text: string, answer: string): boolean {
+  const joins = (at: number): boolean => at > 0 && /^\w\w$/.test(text.slice(at - 1, at + 1));
+  for (let at = text.indexOf(answer); at >= 0; at = text.indexOf(answer, at + answer.length))
+    if (!joins(at) && !joins(at + answer.length)) return true;
+  return false;
+}
+
+/**
+ * For a new conversation whose user quotes the turn's answer. A call for a title quotes one too, but among words of its
+ * own, and a critic gets it after the task.
+ */
+export function isNextStep(call: ModelCall, { reply, keys }: Turn, task: string | undefined): boolean {
   if (outputFields(call)) return !asksForRemark(call);
-  return call.tools.length > 0 || call.messages.at(-1)?.content.trim() === answer;
+  return call.tools.length > 0 || (task !== keys.task && call.messages.at(-1)?.content.trim() === reply.content.trim());
 }

@@ -1,7 +1,7 @@
 // Relates a call to the turns that it does not extend: those of the agent that handed over to it.
 import type { AssistantMessage, Conversation, Message, ModelCall, Turn, TurnKeys, Warning } from "../turn/types.js";
 import { type Echoes, splitThought } from "./echoes.js";
-import { carriesOn, isCheck, isNextStep, takesOver } from "./handoffs.js";
+import { carriesOn, isCheck, isNextStep, quotes, takesOver } from "./handoffs.js";
 import { afterMessage } from "./history.js";
 
 /** Reads back the messages that a turn added and, for a root, its tools. */
@@ -71,9 +71,8 @@ export class Lineages {
       });
 
     if (isOthers(open) && takesOver(call, open, task)) return lineage(open, restored());
-    const quoted = parent || repeated || isCheck(call) ? undefined : this.quotedIn(added, task);
-    if (quoted)
-      return isNextStep(call, quoted.reply.content.trim()) ? lineage(quoted) : lineage(undefined, added, [SIDE_CALL]);
+    const quoted = parent || repeated || isCheck(call) ? undefined : this.quotedIn(added, task, length);
+    if (quoted) return isNextStep(call, quoted, task) ? lineage(quoted) : lineage(undefined, added, [SIDE_CALL]);
     if (!isOthers(repeated)) return lineage();
     return carriesOn(call, repeated, added.slice(at + 1), () => this.read(this.rootOf(repeated)))
       ? lineage(repeated, restored())
@@ -117,14 +116,15 @@ export class Lineages {
     return turn && !later.some(goesOn) ? turn : undefined;
   }
 
-  /** The latest answer, if a pipeline has put it into the last of these messages. */
-  private quotedIn(messages: readonly Message[], task: string | undefined): Turn | undefined {
+  /** The latest answer, if a pipeline has put it into the last of these messages. Its own task can hold it by chance. */
+  private quotedIn(messages: readonly Message[], task: string | undefined, taskLength: number): Turn | undefined {
     const turn = this.turns.findLast(
       ({ label, keys, delivery }) => label === null && !keys.isCheck && delivery !== null,
     );
     const [last, answer] = [messages.at(-1), turn?.reply.content.trim()];
-    if (!turn || !answer || turn.reply.toolCalls.length > 0 || turn.keys.task === task) return undefined;
-    return last?.role === "user" && last.content.includes(answer) ? turn : undefined;
+    if (!turn || !answer || turn.reply.toolCalls.length > 0) return undefined;
+    if (turn.keys.task === task && messages.length <= taskLength) return undefined;
+    return last?.role === "user" && quotes(last.content, answer) ? turn : undefined;
   }
 
   private rootOf(turn: Turn): Turn {

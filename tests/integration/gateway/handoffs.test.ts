@@ -203,6 +203,23 @@ describe("a program that gives one agent's answer to the next", () => {
     expect(await end()).toMatchObject({ answer, warnings: answer === DRAFT ? ["side_call_assumed"] : [] });
   });
 
+  test.each([
+    ["an agent with tools goes on", offering("multiply"), "42", []],
+    ["one with none can be a critic", offering(), DRAFT, ["side_call_assumed"]],
+  ])("as a user's message after the task: %s", async (_, options, answer, warnings) => {
+    const { step, end } = await program();
+    await step([system("Plan."), TASK], offering("search"), DRAFT);
+    await step([MATHS, TASK, user(DRAFT)], options, "42");
+    expect(await end()).toMatchObject({ answer, warnings });
+  });
+
+  test("is not one whose later call holds a short answer by chance", async () => {
+    const { step, end } = await program();
+    await step([MATHS, TASK], offering("multiply"), "42");
+    await step([system("Tidy up."), user("Close ticket 1425.")], offering("close"), "Closed.");
+    expect(await end()).toMatchObject({ answer: "42", warnings: [] });
+  });
+
   test("through several steps ends with the last", async () => {
     const { step, end } = await program();
     let input = TASK.content;
