@@ -10,10 +10,16 @@ interface Rule {
   readonly holds?: "schemas" | "named";
 }
 
-/** Python and Rust let any punctuation be escaped, and name a group with a P. JavaScript's Unicode mode does neither. */
+const SPELLINGS: Readonly<Record<string, string>> = { "(?P<": "(?<", "\\A": "^", "\\Z": "$", "\\z": "$" };
+
+/**
+ * Python, Rust or plain JavaScript let any punctuation be escaped, take a hyphen beside `\w` for itself, and have the
+ * spellings above. JavaScript's Unicode mode refuses them all.
+ */
 export const asUnicodePattern = (pattern: string): string =>
-  pattern.replace(/\\([^A-Za-z0-9])|\(\?P</gu, (_, escaped?: string) =>
-    escaped ? `\\u{${escaped.codePointAt(0)?.toString(16)}}` : "(?<",
+  pattern.replace(
+    /\\([^A-Za-z0-9])|(\\[dswDSW])-|-(?=\\[dswDSW])|\(\?P<|\\[AZz]/gu,
+    (found, escaped = "-", before = "") => SPELLINGS[found] ?? `${before}\\u{${escaped.codePointAt(0).toString(16)}}`,
   );
 
 function isPattern(value: unknown): boolean {

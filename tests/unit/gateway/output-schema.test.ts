@@ -108,3 +108,14 @@ test("the embedded engine's grammar leaves open what it cannot say", () => {
   });
   expect($defs.def0).toEqual(oneOf[0]);
 });
+
+test.each([
+  [String.raw`^[\w-.]+$`, "a-b.c", "a,b"],
+  [String.raw`^[+-\d]+$`, "-1", "1.5"],
+  [String.raw`^\d-\d$`, "1-2", "12"],
+  [String.raw`\A\d+\Z`, "12", "A12Z"],
+  [String.raw`^\\A$`, "\\A", "A"],
+])("the pattern %s takes %s, and not %s", (pattern, ...texts) => {
+  const verdicts = texts.map((text) => verdictWithin(2000, { schema: { pattern }, json: JSON.stringify(text) }));
+  expect(verdicts).toEqual([{ problem: null }, { problem: 'it fails "pattern"' }]);
+});
