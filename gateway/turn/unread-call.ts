@@ -27,6 +27,8 @@ export function looksLikeCall(content: string, toolNames: readonly unknown[]): b
 export function unreadCallWarnings(call: ModelCall, reply: Reply, known: readonly Warning[]): Warning[] {
   if (reply.toolCalls.length > 0 || call.tools.length === 0 || call.toolChoice === "none") return [];
   if (known.some(({ code }) => code.endsWith("_tool_call"))) return [];
+  // An answer that fits a schema can name a tool, as a plan does.
+  if (call.outputFormat?.schema.properties && !known.some(({ code }) => code === "output_format_unmet")) return [];
   const names = call.tools.map((tool) => isRecord(tool) && isRecord(tool.function) && tool.function.name);
   const detail = "a reply looks like a tool call in a form that is not read, so it stayed text";
   return looksLikeCall(reply.content, names) ? [{ code: UNREAD_CALL, detail }] : [];

@@ -29,4 +29,7 @@ test("a reply is warned of only where a call could have been read, and nothing e
   expect(unreadCallWarnings({ ...call, toolChoice: "none" }, reply, [])).toEqual([]);
   expect(unreadCallWarnings(call, { ...reply, toolCalls: [{}] }, [])).toEqual([]);
   expect(unreadCallWarnings(call, reply, [{ code: "malformed_tool_call" }])).toEqual([]);
+  const typed = { ...call, outputFormat: { schema: { properties: { name: {} } } } };
+  expect(unreadCallWarnings(typed, reply, [])).toEqual([]);
+  expect(unreadCallWarnings(typed, reply, [{ code: "output_format_unmet" }])).toHaveLength(1);
 });
