@@ -4,8 +4,12 @@ import type { Reply } from "../turn/types.js";
 import type { Recall } from "./dialect.js";
 import { type CallParts, canContinue, type Lowering, splitPrefill } from "./lowering.js";
 
+/** One that added nothing to its prefill reads as that prefill, which the agent still wants continued. */
 const isFinishedAs = (text: string, reply: Reply): boolean =>
-  reply.finishReason === "stop" && reply.stopSequence === null && wholeText(reply).trim() === text;
+  reply.finishReason === "stop" &&
+  reply.stopSequence === null &&
+  reply.content.trim() !== "" &&
+  wholeText(reply).trim() === text;
 
 /**
  * Some frameworks ask again straight after an answer, for example to get it as JSON. To continue that answer would

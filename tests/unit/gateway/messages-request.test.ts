@@ -137,6 +137,7 @@ test("a reply of ours is continued only if it was cut short", () => {
   };
   const endings = [{}, { finishReason: "length" }, { stopSequence: "!" }, { content: "Other" }];
   expect(endings.map(prefillAfter)).toEqual([undefined, "So far", "So far", "So far"]);
+  expect(prefillAfter({ prefill: "So far", content: "\n" }), "one that added nothing to its prefill").toBe("So far");
 });
 
 test("before a forced call, the assistant's last message is closed, and that is counted", () => {
