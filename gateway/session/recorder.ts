@@ -31,7 +31,7 @@ export class Recorder {
     private readonly services: Services,
   ) {
     const { store } = services;
-    const dropped = store.exclusions(session.id).filter(({ reason }) => reason === "cancelled" || reason === "unfit");
+    const dropped = store.exclusions(session.id).filter(({ reason }) => reason === "cancelled");
     const tokensUsed = dropped.reduce((sum, { tokens }) => sum + tokens, store.usage(session.id).completion_tokens);
     const { turns, tokens } = session.settings.limits;
     const limits = { turns: Math.min(turns ?? Infinity, services.limits.turns), tokens };
@@ -111,7 +111,7 @@ export class Recorder {
       keys: { echo: afterEcho(placement.keys.history, result.reply), ...placement.keys },
       branch: result.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.call(session.id, index)),
       label: call.label,
-      trainable: call.maxTokens !== 0 && (call.label !== "auxiliary" || session.settings.train_auxiliary),
+      trainable: call.label !== "auxiliary" || session.settings.train_auxiliary,
       offeredTools: call.tools.length > 0,
       delivery: null,
     };

@@ -216,7 +216,7 @@ export class SessionStore extends StoreDatabase {
 
   exclusions(id: string): Exclusion[] {
     return this.sql(`SELECT iif(delivery IS NULL, 'undelivered', label) AS reason, reply_length AS tokens
-        FROM turns WHERE session_id = @id AND (delivery IS NULL OR NOT trainable) AND reason IS NOT NULL
+        FROM turns WHERE session_id = @id AND (delivery IS NULL OR NOT trainable)
       UNION ALL SELECT key, value FROM turns, json_each(reply, '$.refit')
         WHERE session_id = @id AND value > 0 AND (key != 'constrained' OR (delivery IS NOT NULL AND trainable))
       UNION ALL SELECT 'overrun', overrun FROM turns WHERE session_id = @id AND overrun > 0
@@ -225,9 +225,11 @@ export class SessionStore extends StoreDatabase {
     }) as Exclusion[];
   }
 
+  /** Answers that did not fit their schema count, as they do for the budget. */
   usage(id: string): SessionStatus["usage"] {
     return this.sql(`SELECT count(*) AS turns, total(prompt_length) AS prompt_tokens,
-      total(reply_length) AS completion_tokens FROM turns WHERE session_id = ?`).get(id) as SessionStatus["usage"];
+      total(reply_length) + total(reply ->> '$.refit.unfit') AS completion_tokens
+      FROM turns WHERE session_id = ?`).get(id) as SessionStatus["usage"];
   }
 
   /** When each of the session's calls ran, earliest first. */

@@ -187,13 +187,15 @@ describe("a draft that does not fit", () => {
   });
 
   test("a call that is repeated for a missed reply gets the same answer, and nothing is sampled again", async () => {
-    const { request, ask, finish, server, store, session_id } = await setUp({ draft: THOUGHT + PROSE });
+    const { request, ask, finish, server, store, session_id, status } = await setUp({ draft: THOUGHT + PROSE });
     const held = holdAnswers(server);
     const leave = new AbortController();
     const first = request({ signal: leave.signal }).catch(() => "left");
     const hold = await held(1);
     leave.abort();
     expect(await first).toBe("left");
+    // By the time that a later request is answered, the gateway has seen the first one's socket close.
+    await status();
     hold.open();
     await eventually(() => expect(store.turns(session_id)).toHaveLength(1));
     expect([(await ask()).message.content, server.calls.length]).toEqual([FORCED, 2]);
@@ -204,6 +206,7 @@ describe("a draft that does not fit", () => {
     const spent = PROSE.length + FORCED.length + 2;
     const first = await setUp({ spec: { limits: { tokens: spent + 3 } } });
     await first.ask();
+    expect((await first.status()).usage.completion_tokens, "what the runner holds against the budget").toBe(spent);
     await first.close();
     const { url, store } = await setUp({ folder: first.folder, draft: FITS });
     const again = async (content) => {
