@@ -11,14 +11,7 @@ import type { Provenance } from "../turn/tokens.js";
 import type { Message, ModelCall, OutputFormat, Reply, TextDelta, ToolCall, Warning } from "../turn/types.js";
 import { type CallPiece, type Chunk, type HostedClient, saysSomething } from "./hosted-client.js";
 import { readAnswer, refuseBadSchema, unmetFormat } from "./output/check.js";
-import {
-  NOTHING_SAMPLED,
-  type Policy,
-  type PreparedTurn,
-  type TokenReservation,
-  type TurnRequest,
-  type TurnResult,
-} from "./policy.js";
+import type { Policy, PreparedTurn, TokenReservation, TurnRequest, TurnResult } from "./policy.js";
 
 /** The API gets its own calls back as it made them, ids included. */
 function asUpstreamKnowsIt({ call, turns }: TurnRequest): Message[] {
@@ -59,7 +52,8 @@ function requestBody(model: string, request: TurnRequest, maxTokens: number | nu
     ...(Object.keys(templateArgs).length > 0 && { chat_template_kwargs: templateArgs }),
     ...(outputFormat && { response_format: responseFormat(outputFormat) }),
     ...(prefill && { continue_final_message: true, add_generation_prompt: false }),
-    ...(reasoningEffort && { reasoning_effort: reasoningEffort }),
+    // No API has a word for reasoning at the model's own level.
+    ...(reasoningEffort && reasoningEffort !== "auto" && { reasoning_effort: reasoningEffort }),
     stream: true,
     stream_options: { include_usage: true },
   };
@@ -143,9 +137,6 @@ class ChunkReader {
   }
 }
 
-/** For a call that asks for no token, which these APIs refuse. */
-const NO_CALL = [{ choices: [{ finish_reason: "length" }], usage: {} }];
-
 /** An API can drop a field that it does not know, so what cannot be seen to have worked is counted. */
 async function asAsked(reply: Reply, { prefill, outputFormat }: ModelCall, warnings: Warning[]): Promise<Reply> {
   if (prefill) {
@@ -193,7 +184,7 @@ export class HostedPolicy implements Policy {
     const refused: Warning[] = [];
     const body = requestBody(this.info.model, request, maxTokens);
     // Only the API knows whether the prompt fits, so the status waits for it.
-    const chunks = maxTokens === 0 ? NO_CALL : await this.client.open(body, stream.signal, refused);
+    const chunks = await this.client.open(body, stream.signal, refused);
     const { call } = request;
     const id = randomId();
     stream.begin({ id, promptLength: 0 });
@@ -212,9 +203,13 @@ export class HostedPolicy implements Policy {
     if (!usage) warnings.push({ code: "usage_missing", detail: "the hosted API did not count its tokens" });
     const replyLength = usage?.completion_tokens ?? 0;
     for (let drawn = 0; drawn < replyLength && reservation.take(); ) drawn++;
+    const noIds = new Uint32Array();
     return {
-      ...NOTHING_SAMPLED,
-      contextIds: new Uint32Array(),
+      contextIds: noIds,
+      sampled: { ids: noIds, logprobs: new Float64Array(), versions: [] },
+      promptDigest: "",
+      sampleDigest: "",
+      overrun: 0,
       parent: request.placement.parent?.index ?? null,
       branch: null,
       promptLength: usage?.prompt_tokens ?? 0,

@@ -36,13 +36,6 @@ export interface TurnResult extends Pick<Turn, Recorded | "promptDigest" | "samp
   readonly warnings: readonly Warning[];
 }
 
-export const NOTHING_SAMPLED: Pick<TurnResult, "sampled" | "promptDigest" | "sampleDigest" | "overrun"> = {
-  sampled: { ids: new Uint32Array(), logprobs: new Float64Array(), versions: [] },
-  promptDigest: "",
-  sampleDigest: "",
-  overrun: 0,
-};
-
 export interface PreparedTurn {
   /** Writes the reply's text to the stream as it comes, and stops when the stream is cancelled. */
   sample(reservation: TokenReservation, stream: ReplyStream): Promise<TurnResult>;

@@ -8,7 +8,7 @@ import type { ReplyStream } from "../turn/reply-stream.js";
 import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason, Reply, TextDelta, Warning } from "../turn/types.js";
 import { generateAcrossUpdates } from "./across-updates.js";
-import { NOTHING_SAMPLED, type TokenReservation, type TurnRequest } from "./policy.js";
+import type { TokenReservation, TurnRequest } from "./policy.js";
 
 /** A call that is ready to be sampled. */
 export interface ReplyJob {
@@ -36,6 +36,20 @@ export function readerFor(
   const reader = new ReplyReader(model, reading, onDelta);
   reader.force(prompt.forcedIds);
   return reader;
+}
+
+/** What a reply keeps of its call's prefill. */
+export function prefillOf({ model, prompt, turn: { call } }: ReplyJob): Pick<Reply, "prefill" | "prefillAsRead"> {
+  const { prefill, tools } = call;
+  if (!model.family.markers.some((marker) => prefill?.startsWith(marker))) return { prefill };
+  const read = { text: "", reasoning: "" };
+  const reading = { startsInReasoning: prompt.startsInReasoning, tools, stop: [] };
+  // It is not ended, since what a reader holds back comes out in the continuation.
+  const reader = new ReplyReader(model, reading, ({ type, text }) => {
+    read[type] += text;
+  });
+  for (const id of prompt.forcedIds) reader.push(id);
+  return { prefill, prefillAsRead: { content: read.text, reasoning: read.reasoning } };
 }
 
 /** An id that the model cannot have sampled shows that the engine holds another. */
@@ -86,6 +100,5 @@ export class ReplySample extends Sample {
 export async function sampleFreely(job: ReplyJob, onDelta: (delta: TextDelta) => void): Promise<SampledReply> {
   const { call } = job.turn;
   const reader = readerFor(job, call.toolChoice === "none" ? [] : call.tools, onDelta);
-  if (job.maxTokens === 0) return { ...NOTHING_SAMPLED, ...reader.end(job.id, "length") };
   return new ReplySample(job, reader).run();
 }

@@ -12,7 +12,7 @@ import type { ModelCall, Reply, Warning } from "../turn/types.js";
 import { refuseBadSchema } from "./output/check.js";
 import { sampleFitted } from "./output/fitted-reply.js";
 import type { Policy, PreparedTurn, TokenReservation, TurnRequest, TurnResult } from "./policy.js";
-import { sampleFreely } from "./reply-sampler.js";
+import { prefillOf, sampleFreely } from "./reply-sampler.js";
 
 export function chooseContextLength(model: Model, engine: Engine, asked: number | undefined): number {
   if (asked && engine.contextLength && asked > engine.contextLength)
@@ -100,7 +100,7 @@ export class TokenPolicy implements Policy {
       contextIds: prompt.contextIds,
       promptLength: prompt.ids.length,
       replyLength: result.sampled.ids.length,
-      reply: call.prefill ? { prefill: call.prefill, ...reply } : reply,
+      reply: call.prefill ? { ...prefillOf(job), ...reply } : reply,
       maxTokens,
       warnings: [...this.warningsAbout(call, prompt, result.sampled.ids, reply), ...warnings],
       ...result,

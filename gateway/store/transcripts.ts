@@ -1,8 +1,9 @@
 // A session's chains, as messages.
 import type { Conversation } from "../../common/api.js";
 import { type Chain, selectChains } from "../tree/chains.js";
-import { inCallOrder, toChatMessage, wholeText } from "../turn/messages.js";
-import type { Message, ModelCall, Reply, Turn } from "../turn/types.js";
+import { withNotes } from "../tree/notes.js";
+import { inCallOrder, toChatMessage, wholeReply } from "../turn/messages.js";
+import type { Message, ModelCall, Turn } from "../turn/types.js";
 import type { SessionRecord, SessionStore } from "./store.js";
 
 export function chainsOf(store: SessionStore, { id, settings }: SessionRecord, turns = store.turns(id)): Chain[] {
@@ -24,25 +25,32 @@ export interface Transcript extends Pick<ModelCall, "tools" | "templateArgs"> {
   readonly entries: readonly TranscriptEntry[];
 }
 
-const whole = (reply: Reply): Reply => ({ ...reply, content: wholeText(reply), prefill: undefined });
+/** With the notes that the model was shown, such as an output's schema. For a hosted API they stand for those fields. */
+export const transcriptOf = (store: SessionStore, id: string, chain: Chain): Transcript =>
+  transcribe(store, id, chain, withNotes);
 
-export function transcriptOf(store: SessionStore, id: string, chain: Chain): Transcript {
+function transcribe(store: SessionStore, id: string, chain: Chain, noted: typeof withNotes): Transcript {
   const calls = chain.path.map(({ index }) => store.call(id, index));
+  const { tools = [], templateArgs = {} } = calls[0] ?? {};
   const entries = chain.path.flatMap((turn, at): TranscriptEntry[] => {
     const sent = calls[at]?.messages ?? [];
     const previous = chain.path[at - 1];
     // Results are sorted when a prompt's ids are extended. A root, and a hosted API, get them as they were sent.
     const seen = previous && turn.contextIds.length > 0 ? inCallOrder(sent, previous.reply) : sent;
     return [
-      ...seen.map((message) => ({ message, turn: null })),
-      { message: whole(turn.reply), turn: chain.own.has(turn) ? turn : null },
+      ...noted(seen, { ...calls[at], tools }, turn.keys, previous?.keys ?? {}).map((message) => ({
+        message,
+        turn: null,
+      })),
+      { message: wholeReply(turn.reply), turn: chain.own.has(turn) ? turn : null },
     ];
   });
-  return { chain, entries, tools: calls[0]?.tools ?? [], templateArgs: calls[0]?.templateArgs ?? {} };
+  return { chain, entries, tools, templateArgs };
 }
 
 export function conversationOf(store: SessionStore, id: string, chain: Chain): Conversation {
-  const { entries, tools } = transcriptOf(store, id, chain);
+  // A grader gets the agent's own words.
+  const { entries, tools } = transcribe(store, id, chain, (messages) => messages);
   const messages = entries.map(({ message }) => toChatMessage(message));
   const prompt = chain.path[0]?.contextIds.length ?? 0;
   const replies = chain.path.map(({ reply, promptLength }) => ({

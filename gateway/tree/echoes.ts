@@ -1,7 +1,7 @@
 // Knows a reply of ours in the other spellings that agents give it. None of these digests is stored.
 import { digestOf } from "../../common/digest.js";
 import { excessOf, tryParseJson } from "../../common/json.js";
-import { wholeText } from "../turn/messages.js";
+import { wholeReply, wholeText } from "../turn/messages.js";
 import type { AssistantMessage, Message, Reply, ToolCall, Turn } from "../turn/types.js";
 import { settingsKey } from "./history.js";
 
@@ -126,6 +126,8 @@ export class Echoes {
       const { reply, keys } = turn;
       for (const call of reply.toolCalls) for (const mark of marksOf(call.id)) this.byMark.set(mark, { turn, call });
       const texts = new Set(textsOf(reply).flatMap((text) => wordings(text, reply.reasoning)));
+      const whole = reply.prefillAsRead && wholeReply(reply);
+      if (whole) for (const text of wordings(whole.content, whole.reasoning)) texts.add(text);
       for (const calls of new Set([idsKey(reply.toolCalls), callsKey(reply.toolCalls)]))
         for (const scope of keys.task ? [keys.history, keys.task] : [keys.history])
           for (const text of texts) addTo(this.byForm, scope + text + calls, turn);

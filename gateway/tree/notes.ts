@@ -25,7 +25,7 @@ type Limits = Pick<TurnKeys, "outputFormat" | "allowedTools">;
  */
 export function withNotes(
   messages: readonly Message[],
-  call: ModelCall,
+  call: Pick<ModelCall, "tools" | "outputFormat" | "allowedTools">,
   now: Limits,
   shown: Limits,
 ): readonly Message[] {

@@ -1,5 +1,5 @@
 import { digestOf } from "../../common/digest.js";
-import { wholeText } from "../turn/messages.js";
+import { wholeReply } from "../turn/messages.js";
 import type { AssistantMessage, Message, ModelCall, Turn, TurnKeys, Warning } from "../turn/types.js";
 import { addTo, Echoes, joined, splitThought } from "./echoes.js";
 import { afterEcho, afterMessage, emptyHistory, openingKey, settingsKey } from "./history.js";
@@ -68,8 +68,9 @@ function chosen(equal: readonly Turn[] | undefined, message: AssistantMessage): 
 function asGiven({ turn: { reply, sampled }, echo }: Respelling): AssistantMessage {
   // A hosted API can refuse reasoning in a field where the agent did not put it.
   if (sampled.ids.length === 0) return { ...echo, toolCalls: reply.toolCalls };
-  const reasoning = echo.reasoning || splitThought(echo.content) ? reply.reasoning : "";
-  return { role: "assistant", id: reply.id, content: wholeText(reply), reasoning, toolCalls: reply.toolCalls };
+  const { id, content, reasoning, toolCalls } = wholeReply(reply);
+  const isSent = echo.reasoning || splitThought(echo.content);
+  return { role: "assistant", id, content, reasoning: isSent ? reasoning : "", toolCalls };
 }
 
 /** The append-only turns of one session, indexed by history. */

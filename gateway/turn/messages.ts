@@ -29,7 +29,14 @@ export function inCallOrder(following: readonly Message[], { toolCalls }: Assist
   return [...results.toSorted((a, b) => placeOf(a) - placeOf(b)), ...following.slice(results.length)];
 }
 
-/** A reply's text as the model read it, with the start that the agent wrote for it. */
+/** A reply's text as the agent has it, after the start that it wrote. */
 export function wholeText({ prefill = "", content }: Reply): string {
   return prefill + content;
+}
+
+/** A reply as the model read it: its prefill is a part of its text, its reasoning or its call. */
+export function wholeReply(reply: Reply): Reply {
+  if (!reply.prefill) return reply;
+  const { prefill, prefillAsRead: start = { content: prefill, reasoning: "" }, ...rest } = reply;
+  return { ...rest, content: start.content + rest.content, reasoning: start.reasoning + rest.reasoning };
 }

@@ -100,6 +100,8 @@ export interface Reply extends AssistantMessage {
   readonly finishReason: FinishReason;
   /** The call's, which `content` continues. */
   readonly prefill?: string | undefined;
+  /** What that holds, if it is in the model's own format. The start of a call is neither. */
+  readonly prefillAsRead?: Pick<AssistantMessage, "content" | "reasoning"> | undefined;
   /** The agent's stop sequence that ended it. It is in the sampled ids, and not in `content`. */
   readonly stopSequence: string | null;
   readonly endedInReasoning: boolean;

@@ -107,12 +107,12 @@ export function transcriptDetail(snapshot: Snapshot, { id, row, turn }: Query<"t
     return chain && transcriptOf(store, session.id, chain);
   });
   if (!transcript) throw new ApiError("not_found", "the stores hold no such row or turn of this episode");
-  const turnOf = new Map<unknown, number>(transcript.chain.path.map(({ reply, index }) => [reply, index]));
+  const turnOf = new Map<unknown, number>(transcript.chain.path.map(({ reply, index }) => [reply.id, index]));
   return {
     tools: transcript.tools,
     entries: transcript.entries.map(({ message, turn: own }) => ({
       message,
-      turn: turnOf.get(message) ?? null,
+      turn: turnOf.get(message.role === "assistant" && message.id) ?? null,
       trained: own !== null && !own.reply.refit?.constrained,
     })),
   };

@@ -7,7 +7,7 @@ import { expect, test } from "vitest";
 import { cli, eventually, exported, startServe } from "../../support/cli.js";
 import { CLIENTS, WAYS } from "../../support/dialects.js";
 import { listen } from "../../support/engine.js";
-import { openSession, results, startSession, TOOLS, user } from "../../support/gateway.js";
+import { ok, openSession, post, results, startSession, TOOLS, user } from "../../support/gateway.js";
 import { bash } from "../../support/model.js";
 import { task } from "../../support/runner.js";
 import { jsonl, scratch } from "../../support/scratch.js";
@@ -46,7 +46,7 @@ test("a schema, a prefill and an effort are passed on, and what the API refuses 
     if (body.response_format?.json_schema?.strict) return { status: 400, body: "Invalid schema for response_format" };
     return says({ content: body.messages.at(-1).content });
   });
-  const { chat, status } = await through(api.url);
+  const { chat, status, base_url } = await through(api.url);
   const typed = { response_format: { type: "json_schema", json_schema: { name: "a", schema } } };
   expect((await chat([user('```json\n{"n": 1}\n```')], typed)).content).toBe('{"n": 1}');
   expect(api.seen.at(-1).body).toMatchObject(typed);
@@ -71,6 +71,8 @@ test("a schema, a prefill and an effort are passed on, and what the API refuses 
   expect(
     (await status()).warnings.map(({ code, detail }) => (code === "hosted_field_refused" ? detail : code)),
   ).toEqual(["reasoning_effort", "response_format.json_schema.strict", "output_format_unmet", "prefill_unverified"]);
+  await ok(post(`${base_url}/messages`, { messages: [user("c")], max_tokens: 9, thinking: { type: "adaptive" } }));
+  expect(api.seen.at(-1).body).not.toHaveProperty("reasoning_effort");
 });
 
 test("every dialect passes through, and the session has conversations and no rows", async () => {

@@ -1,6 +1,8 @@
 // What a call puts at the end of its prompt: a prefill, and notes on the reply's limits.
 import { expect, test } from "vitest";
-import { assistant, results, startSession, user } from "../../support/gateway.js";
+import { lastReply } from "../../../runner/graders/reply.js";
+import { cli } from "../../support/cli.js";
+import { admin, assistant, ok, results, startSession, user } from "../../support/gateway.js";
 import { bash, idOf, TEMPLATE, textOf } from "../../support/model.js";
 
 const CONTINUE = { continue_final_message: true, add_generation_prompt: false };
@@ -28,6 +30,31 @@ test.each([
   expect(afterHeader(calls[0])).toBe(shown);
   expect((await finish()).rows).toMatchObject([{ prompt_ids: calls[0].prompt, response_ids: calls[0].ids }]);
 });
+
+test.each([
+  ["The answer is", " 4.", { content: "The answer is 4." }],
+  ["<think>\nSo", " 4</think>4", { content: "4", reasoning_content: "So 4" }],
+  ["<think>\nhm\n</think>\n\nIt is ", "4", { content: "It is 4", reasoning_content: "hm" }],
+  ['<tool_call>\n{"name": "bash"', ', "arguments": {}}\n</tool_call>', { content: null }],
+])("a grader reads the prefill %j and its continuation as one reply", async (prefill, sampled, whole) => {
+  const { chat, script, root } = await startSession();
+  script(sampled);
+  await chat([user("Go."), assistant(prefill)], CONTINUE);
+  const conversation = await ok(fetch(`${root}/conversation`, { headers: admin }));
+  expect(conversation.messages.at(-1)).toMatchObject(whole);
+  expect(lastReply(conversation, "budget_exhausted")).toBe(whole.content ?? "");
+});
+
+test.each(["4", "<think>\nSo4", "<think>\nSo 4</think>4"])(
+  "after prefilled reasoning, the echo %j extends the row",
+  async (echo) => {
+    const { chat, script, finish } = await startSession();
+    script(" 4</think>4");
+    await chat([user("Go."), assistant("<think>\nSo")], CONTINUE);
+    await chat([user("Go."), assistant(echo), user("More.")]);
+    expect((await finish()).rows).toMatchObject([{ num_turns: 2 }]);
+  },
+);
 
 test("a prefill cannot end the turn or meet a stop sequence, and it extends a row", async () => {
   const { chat, script, calls, finish } = await startSession();
@@ -68,6 +95,20 @@ test("a row shows a schema once, and again only when it changes", async () => {
     '"required":["second"]',
   ]);
   expect((await finish()).rows).toMatchObject([{ num_turns: 3 }]);
+});
+
+test("an sft example has the notes that the model was shown, and a grader gets the agent's own words", async () => {
+  const { chat, script, calls, root, folder, finish } = await startSession();
+  const typed = { response_format: { type: "json_object" } };
+  script("{}", "{}");
+  await chat([user("Go."), await chat([user("Go.")], typed), user("More.")], typed);
+  const { messages } = await ok(fetch(`${root}/conversation`, { headers: admin }));
+  expect(messages[0]).toEqual(user("Go."));
+  await finish();
+  const example = JSON.parse((await cli(["export", "--format", "sft", "--store", folder])).stdout);
+  const shown = [...textOf(calls[1].prompt).matchAll(/<\|im_start\|>user\n(.*?)<\|im_end\|>/gs)];
+  expect(example.messages.filter(({ role }) => role === "user")).toEqual(shown.map(([, text]) => user(text)));
+  expect(shown[0][1]).toContain("one JSON object");
 });
 
 test("a row says which tools are allowed when that changes", async () => {
