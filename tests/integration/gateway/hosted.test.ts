@@ -70,7 +70,13 @@ test("a schema, a prefill and an effort are passed on, and what the API refuses 
   });
   expect(
     (await status()).warnings.map(({ code, detail }) => (code === "hosted_field_refused" ? detail : code)),
-  ).toEqual(["reasoning_effort", "response_format.json_schema.strict", "output_format_unmet", "prefill_unverified"]);
+  ).toEqual([
+    "reasoning_effort",
+    "response_format.json_schema.strict",
+    "output_format_unmet",
+    "prefill_unverified",
+    "row_per_turn",
+  ]);
   await ok(post(`${base_url}/messages`, { messages: [user("c")], max_tokens: 9, thinking: { type: "adaptive" } }));
   expect(api.seen.at(-1).body).not.toHaveProperty("reasoning_effort");
 });
