@@ -2,6 +2,7 @@
 import { isRecord } from "../../common/json.js";
 import type { Conversation, Message, ModelCall, Turn } from "../turn/types.js";
 import { settingsKey } from "./history.js";
+import { isJsonMode } from "./notes.js";
 
 /** The default names in the OpenAI Agents SDK, LangGraph, AutoGen and Google's ADK begin so. */
 const HANDOFF_TOOL = /^(?:transfer_(?:back_)?to_|hand_?off)/i;
@@ -11,7 +12,8 @@ const REMARK_FIELD = /^(?:title|summary|score|rating|grade|verdict)$/i;
 function outputFields({ outputFormat, tools, toolChoice }: ModelCall): [string, unknown][] | undefined {
   const [tool] = tools;
   const isForced = tools.length === 1 && toolChoice !== "auto" && toolChoice !== "none";
-  if (!isForced && (!outputFormat || tools.length > 0)) return undefined;
+  // JSON mode names no fields, and is as usual for a title or for saving memories as for an answer.
+  if (!isForced && (!outputFormat || isJsonMode(outputFormat) || tools.length > 0)) return undefined;
   const schema = isRecord(tool) && isRecord(tool.function) ? tool.function.parameters : outputFormat?.schema;
   return isRecord(schema) && isRecord(schema.properties) ? Object.entries(schema.properties) : [];
 }

@@ -6,6 +6,8 @@ const JSON_MODES = new Map([
   ['{"type":"object"}', "one JSON object and nothing else."],
 ]);
 
+export const isJsonMode = ({ schema }: OutputFormat): boolean => JSON_MODES.has(JSON.stringify(schema));
+
 function formatNote({ schema, description, choices }: OutputFormat, hasTools: boolean): string {
   const request = hasTools ? "When you have no more tools to call, answer" : "Answer";
   const text = JSON.stringify(schema);

@@ -13,6 +13,7 @@ const formatted = (properties) => ({
   tools: [],
   response_format: { type: "json_schema", json_schema: { name: "out", schema: { type: "object", properties } } },
 });
+const JSON_MODE = { tools: [], response_format: { type: "json_object" } };
 const [NUMBER, TEXT, YES_OR_NO] = [{ type: "integer" }, { type: "string" }, { type: "boolean" }];
 const TASK = user("What is 6 times 7?");
 const [TRIAGE, MATHS] = [system("Route the question."), system("You do sums.")];
@@ -166,6 +167,7 @@ describe("after a finished answer, a call that repeats the history", () => {
     ["writes a title", false, [OTHER], [user("Write a title.")], offering(), "new"],
     ["summarises under the same instructions", false, [MATHS], [user("Summarise.")], offering(), "new"],
     ["summarises with no further message", false, [OTHER], [], offering(), "new"],
+    ["extracts facts in JSON mode", false, [OTHER], [user("List the facts.")], JSON_MODE, "{}"],
     ["judges in a format", false, [OTHER], [], formatted({ score: NUMBER, why: TEXT }), "{}"],
     ["judges by a tool", false, [OTHER], [user("Right?")], typed({ right: YES_OR_NO }), '", "arguments": {}}'],
     ["saves memories with some of the agent's tools", false, [OTHER], [user("Save.")], offering("save"), "new"],
@@ -194,6 +196,7 @@ describe("a program that gives one agent's answer to the next", () => {
     ["in its own words, with tools", `Plan: ${DRAFT}`, offering("multiply"), "42", "42"],
     ["in its own words, for a typed output", `Plan: ${DRAFT}`, formatted({ total: NUMBER }), "{}", "{}"],
     ["in its own words alone, as for a title", `Plan: ${DRAFT}`, offering(), "Sums", DRAFT],
+    ["in its own words, in JSON mode, as for saving memories", `Said: ${DRAFT}`, JSON_MODE, "{}", DRAFT],
     ["to be scored", DRAFT, formatted({ score: NUMBER }), "{}", DRAFT],
   ])("%s", async (_, input, options, reply, answer) => {
     const { step, end } = await program();
