@@ -16,6 +16,10 @@ export interface Prefill {
 /** Any word tells a reader that the text has begun. The real one could look like the start of a call. */
 const SOME_TEXT = "text";
 
+/** A prefill that starts with a marker, such as <think>, is in the model's own format. */
+export const openerOf = ({ family }: Model, prefill: string): string | undefined =>
+  family.markers.find((marker) => prefill.startsWith(marker));
+
 export function placePrefill(model: Model, prefill: string, conversation: Conversation, now: Date): Prefill {
   const { family, template, tokenizer, specialTokens } = model;
   // After a result, some templates have another generation prompt, or none.
@@ -32,8 +36,7 @@ export function placePrefill(model: Model, prefill: string, conversation: Conver
   const generationPrompt = afterHistory();
   const startsInReasoning = family.opensReasoning(generationPrompt);
 
-  // One that starts with a marker, such as <think>, is in the model's own format.
-  const opener = family.markers.find((marker) => prefill.startsWith(marker));
+  const opener = openerOf(model, prefill);
   if (opener) {
     const rest =
       startsInReasoning && family.opensReasoning(opener) ? prefill.slice(opener.length).trimStart() : prefill;

@@ -3,6 +3,7 @@ import type { Engine, EngineRequest } from "../engines/engine.js";
 import { Sample, type SampleResult } from "../engines/sample.js";
 import { ReplyReader } from "../model/families/reply-reader.js";
 import type { Model } from "../model/model.js";
+import { openerOf } from "../model/prefill.js";
 import type { Prompt } from "../tree/prompt.js";
 import type { ReplyStream } from "../turn/reply-stream.js";
 import type { TokenBatch } from "../turn/tokens.js";
@@ -41,15 +42,9 @@ export function readerFor(
 /** What a reply keeps of its call's prefill. */
 export function prefillOf({ model, prompt, turn: { call } }: ReplyJob): Pick<Reply, "prefill" | "prefillAsRead"> {
   const { prefill, tools } = call;
-  if (!model.family.markers.some((marker) => prefill?.startsWith(marker))) return { prefill };
-  const read = { text: "", reasoning: "" };
+  if (!prefill || !openerOf(model, prefill)) return { prefill };
   const reading = { startsInReasoning: prompt.startsInReasoning, tools, stop: [] };
-  // It is not ended, since what a reader holds back comes out in the continuation.
-  const reader = new ReplyReader(model, reading, ({ type, text }) => {
-    read[type] += text;
-  });
-  for (const id of prompt.forcedIds) reader.push(id);
-  return { prefill, prefillAsRead: { content: read.text, reasoning: read.reasoning } };
+  return { prefill, prefillAsRead: new ReplyReader(model, reading, () => undefined).force(prompt.forcedIds) };
 }
 
 /** An id that the model cannot have sampled shows that the engine holds another. */

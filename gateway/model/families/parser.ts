@@ -103,6 +103,14 @@ export class ReplyParser {
     return this.takeDeltas();
   }
 
+  /** Gives up the whitespace that the text or the reasoning so far ends with, without waiting for what follows. */
+  release(): TextDelta {
+    const type = this.inReasoning ? "reasoning" : "text";
+    const text = this.writers[type].held;
+    this.writers[type].held = "";
+    return { type, text };
+  }
+
   /** `stopToken` is the spelling of the one that ended the reply. */
   end(reason: FinishReason, stopToken = ""): ParseEnd {
     do {

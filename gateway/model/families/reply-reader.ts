@@ -48,9 +48,12 @@ export class ReplyReader {
     return this.stops.matched !== null;
   }
 
-  /** Reads ids that stand in the prompt, as the start of the reply. Their text is not the reply's. */
-  force(ids: Iterable<number>): void {
-    for (const id of ids) this.parser.push(this.scanner.push(id));
+  /** Reads ids that stand in the prompt, as the start of the reply. It gives what they say, which is not the reply's. */
+  force(ids: Uint32Array): Pick<Reply, "content" | "reasoning"> {
+    const read = { text: "", reasoning: "" };
+    const deltas = Array.from(ids).flatMap((id) => this.parser.push(this.scanner.push(id)));
+    for (const { type, text } of [...deltas, this.parser.release()]) read[type] += text;
+    return { content: read.text, reasoning: read.reasoning };
   }
 
   push(id: number): void {

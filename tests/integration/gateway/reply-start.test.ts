@@ -13,6 +13,8 @@ test.each([
   ["text", "The answer is", {}, "The answer is", " 4.", { content: " 4." }],
   ["text that ends in a space", "a = ", {}, "a = ", "\n1", { content: "\n1" }],
   ["text, where a fresh reply would reason", "{", OPENED, "{", '"a": 1}', { content: '"a": 1}' }],
+  ["reasoning, then text and a space", "<think>a</think>b ", {}, "<think>a</think>b ", "4", { content: "4" }],
+  ["reasoning and a space", "<think>a ", {}, "<think>a ", "b</think>4", { reasoning_content: "b" }],
   ["reasoning", "<think>\nSo", {}, "<think>\nSo", " 4</think>4", { content: "4", reasoning_content: " 4" }],
   ["reasoning that is open already", "<think>\nSo", OPENED, "<think>\nSo", " 4</think>4", { content: "4" }],
   [
