@@ -60,7 +60,10 @@ export function carriesOn(
   // With no words of its own, it can only be asking for the answer in a type.
   if (outputFields(call)) return !asksForRemark(call) || (!asksAnew && !instructions);
   const { tools = [], messages = [] } = before();
-  if (call.tools.length === 0) return tools.length === 0 && areAlike(instructions, instructionsOf(messages));
+  // An agent that is out of steps takes its tools away, and asks for the answer that it has not yet had.
+  const isUnfinished = turn.reply.toolCalls.length > 0;
+  if (call.tools.length === 0)
+    return (tools.length === 0 || isUnfinished) && areAlike(instructions, instructionsOf(messages));
   // A helper that tidies up after the answer, such as by saving memories, gets some of the agent's own tools.
   const known = new Set(tools.map(settingsKey));
   return call.tools.length >= tools.length || call.tools.some((tool) => !known.has(settingsKey(tool)));

@@ -9,7 +9,8 @@ export type CallReader = (turn: Turn) => Partial<Conversation> & Pick<Conversati
 
 const SIDE_CALL: Warning = {
   code: "side_call_assumed",
-  detail: "a call repeated the conversation under other instructions or tools, and was not taken for its next step",
+  detail:
+    "a call under other instructions or tools was not taken for the conversation's next step, so its reply is not graded",
 };
 
 export interface Lineage {
@@ -32,6 +33,18 @@ function withReasoning(message: AssistantMessage, { reply, sampled }: Turn): Ass
   const inline = splitThought(message.content);
   if (inline && inline.thought !== reply.reasoning.trim()) return message;
   return { ...message, content: inline?.rest ?? message.content, reasoning: message.reasoning || reply.reasoning };
+}
+
+/** Whether a pipeline has put the turn's answer into the last of these messages. Its own task can hold it by chance. */
+function isQuoted(
+  { keys, reply }: Turn,
+  messages: readonly Message[],
+  task: string | undefined,
+  taskLength: number,
+): boolean {
+  if (keys.task === task && messages.length <= taskLength) return false;
+  const last = messages.at(-1);
+  return last?.role === "user" && quotes(last.content, reply.content.trim());
 }
 
 export class Lineages {
@@ -71,8 +84,12 @@ export class Lineages {
       });
 
     if (isOthers(open) && takesOver(call, open, task)) return lineage(open, restored());
-    const quoted = parent || repeated || isCheck(call) ? undefined : this.quotedIn(added, task, length);
-    if (quoted) return isNextStep(call, quoted, task) ? lineage(quoted) : lineage(undefined, added, [SIDE_CALL]);
+    const answered = parent || repeated || isCheck(call) ? undefined : this.latestAnswer();
+    if (answered && isQuoted(answered, added, task, length))
+      return isNextStep(call, answered, task) ? lineage(answered) : lineage(undefined, added, [SIDE_CALL]);
+    // A router's choice, or one field of its output, can have led to this call. The first to offer tools is the main one anyway.
+    if (isOthers(answered) && !open && (call.tools.length === 0 || answered.offeredTools))
+      return lineage(undefined, added, [SIDE_CALL]);
     if (!isOthers(repeated)) return lineage();
     return carriesOn(call, repeated, added.slice(at + 1), () => this.read(this.rootOf(repeated)))
       ? lineage(repeated, restored())
@@ -116,15 +133,12 @@ export class Lineages {
     return turn && !later.some(goesOn) ? turn : undefined;
   }
 
-  /** The latest answer, if a pipeline has put it into the last of these messages. Its own task can hold it by chance. */
-  private quotedIn(messages: readonly Message[], task: string | undefined, taskLength: number): Turn | undefined {
+  /** The latest reply that is no guardrail's, if it has text and no calls. */
+  private latestAnswer(): Turn | undefined {
     const turn = this.turns.findLast(
       ({ label, keys, delivery }) => label === null && !keys.isCheck && delivery !== null,
     );
-    const [last, answer] = [messages.at(-1), turn?.reply.content.trim()];
-    if (!turn || !answer || turn.reply.toolCalls.length > 0) return undefined;
-    if (turn.keys.task === task && messages.length <= taskLength) return undefined;
-    return last?.role === "user" && quotes(last.content, answer) ? turn : undefined;
+    return turn?.reply.content.trim() && turn.reply.toolCalls.length === 0 ? turn : undefined;
   }
 
   private rootOf(turn: Turn): Turn {

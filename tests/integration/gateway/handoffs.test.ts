@@ -141,6 +141,13 @@ describe("the main conversation follows a handoff", () => {
     expect(await end()).toMatchObject({ answer: "42", warnings: ["row_per_turn"] });
   });
 
+  test("to a last call with no tools, when the steps have run out", async () => {
+    const { step, end } = await program();
+    const work = await step([MATHS, TASK], offering("add"), toolCall("add", { a: 1 }));
+    await step([MATHS, TASK, ...work, user("No more steps. Answer now.")], offering(), "42");
+    expect(await end()).toMatchObject({ answer: "42", warnings: [] });
+  });
+
   test("through a chat with no tools whose instructions hold the time", async () => {
     const { step, end } = await program();
     const at = (time) => system(`You are a patient tutor. It is ${time}.`);
@@ -220,7 +227,17 @@ describe("a program that gives one agent's answer to the next", () => {
     const { step, end } = await program();
     await step([MATHS, TASK], offering("multiply"), "42");
     await step([system("Tidy up."), user("Close ticket 1425.")], offering("close"), "Closed.");
-    expect(await end()).toMatchObject({ answer: "42", warnings: [] });
+    expect(await end()).toMatchObject({ answer: "42", warnings: ["side_call_assumed"] });
+  });
+
+  test.each([
+    [offering("add"), { answer: "42", warnings: [] }],
+    [offering(), { answer: '{"to": "maths"}', warnings: ["side_call_assumed"] }],
+  ])("by a router's choice is followed or warned of: %j", async (options, expected) => {
+    const { step, end } = await program();
+    await step([TRIAGE, TASK], formatted({ to: TEXT }), '{"to": "maths"}');
+    await step([MATHS, TASK], options, "42");
+    expect(await end()).toMatchObject(expected);
   });
 
   test("through several steps ends with the last", async () => {
