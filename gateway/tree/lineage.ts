@@ -10,7 +10,7 @@ export type CallReader = (turn: Turn) => Partial<Conversation> & Pick<Conversati
 const SIDE_CALL: Warning = {
   code: "side_call_assumed",
   detail:
-    "a call under other instructions or tools was not taken for the conversation's next step, so its reply is not graded",
+    "a call under other instructions or tools was not taken for the conversation's next step, so graders do not read its reply",
 };
 
 export interface Lineage {

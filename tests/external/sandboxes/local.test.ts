@@ -35,7 +35,7 @@ function busyboxRoot() {
 
 /** For another user, since the checkout can be in root's home. */
 function copyPackage(folder) {
-  for (const shipped of ["dist", "presets", "runner", "package.json"])
+  for (const shipped of ["dist", "families", "presets", "runner", "package.json"])
     cpSync(shipped, join(folder, shipped), { recursive: true });
   copyFileSync(process.execPath, join(folder, "node"));
   cpSync("node_modules", join(folder, "node_modules"), {

@@ -253,7 +253,7 @@ describe("the host", () => {
     const { args, folder, model } = await prepareRun([task(gradedBy(checks))], SOLVE);
     // A copy of the package, since the checkout can be in root's home.
     const modules = join(folder, "node_modules");
-    for (const shipped of ["dist", "presets"]) cpSync(shipped, join(folder, shipped), { recursive: true });
+    for (const shipped of ["dist", "families", "presets"]) cpSync(shipped, join(folder, shipped), { recursive: true });
     copyFileSync("package.json", join(folder, "package.json"));
     copyFileSync(process.execPath, join(folder, "node"));
     cpSync("node_modules", modules, {

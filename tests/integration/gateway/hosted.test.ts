@@ -76,6 +76,7 @@ test("a schema, a prefill and an effort are passed on, and what the API refuses 
     "output_format_unmet",
     "prefill_unverified",
     "row_per_turn",
+    "side_call_assumed",
   ]);
   await ok(post(`${base_url}/messages`, { messages: [user("c")], max_tokens: 9, thinking: { type: "adaptive" } }));
   expect(api.seen.at(-1).body).not.toHaveProperty("reasoning_effort");

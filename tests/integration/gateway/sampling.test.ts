@@ -23,12 +23,8 @@ describe("fault 28: the session's sampling wins", () => {
       expect(body.stop_token_ids).toContain(END);
       expect(body.seed).not.toBe(7);
     }
-    expect((await status()).warnings.map(({ detail }) => detail).sort()).toEqual([
-      "presence_penalty",
-      "seed",
-      "temperature",
-      "top_p",
-    ]);
+    const overridden = (await status()).warnings.filter(({ code }) => code === "sampling_overridden");
+    expect(overridden.map(({ detail }) => detail).sort()).toEqual(["presence_penalty", "seed", "temperature", "top_p"]);
     expect((await finish()).rows[0]).toMatchObject({
       sampling: { temperature: 1, top_p: 1, top_k: -1, max_tokens: null },
       logprobs_mode: "raw_logprobs",

@@ -71,7 +71,7 @@ test("with no such claim, the calls of all an agent's processes are trained", as
   expect(await playPreset({})).toEqual({
     reward: 1,
     reasons: ["new_conversation", null, "resampled"],
-    stdout: expect.not.stringContaining("Warnings"),
+    stdout: expect.not.stringContaining("foreign_call"),
   });
 });
 

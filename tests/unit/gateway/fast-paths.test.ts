@@ -213,7 +213,8 @@ test.each([
     ],
   ],
 ])("%s lowers an item that it has met as it would a new one", (_, dialect, items) => {
-  const lower = (messages, check) => dialect.read({ messages }, { replies: () => new Map() }, check).call;
+  const lower = (messages, check) =>
+    dialect.read({ messages: [user("Go."), ...messages] }, { replies: () => new Map() }, check).call;
   fc.assert(
     fc.property(fc.array(fc.constantFrom(...items), { minLength: 1 }), (messages) => {
       expect(lower(messages, checkOnce)).toEqual(lower(JSON.parse(JSON.stringify(messages)), validate));
