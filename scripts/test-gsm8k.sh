@@ -6,5 +6,5 @@ GSM8K=$(realpath "$GSM8K")
 cd "$(dirname "$0")/.."
 
 bash scripts/setup.sh --venv .venv/gsm8k tests/external/gsm8k/requirements.txt
-node tests/external/embedded/fetch-model.mjs
+node scripts/fetch-models.mjs default
 exec npx vitest run --project gsm8k --no-file-parallelism "$@"

@@ -7,5 +7,5 @@ export NODES=${NODES:-20 24}
 bash scripts/setup.sh --venv .venv/uv python/requirements/uv.txt
 # shellcheck disable=SC2086
 bash scripts/install-node.sh $NODES
-node tests/external/embedded/fetch-model.mjs
+node scripts/fetch-models.mjs default
 exec node_modules/.bin/vitest run --project package "$@"
