@@ -10,6 +10,8 @@ import { expectTrueLogprobs, transformers } from "../../support/transformers.js"
 const folderOf = (model) => join(cacheFolder(), "models", model.replace("/", "--"));
 const FOLDER = folderOf(DEFAULT_MODEL);
 const GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct";
+/** Rounding can change which experts a token gets, so a few gaps are larger than a dense model's. */
+const WITH_EXPERTS = { mean: 0.03, max: 2 };
 const env = { ROLLCAGE_CACHE: cacheFolder() };
 
 async function converse(url, temperature, messages) {
@@ -47,8 +49,7 @@ test("Granite solves bundled tasks by its own tool calls, each in one row", asyn
   for (const { messages } of solved.map((line) => JSON.parse(line)))
     expect(messages.flatMap(({ tool_calls = [] }) => tool_calls.map((call) => call.function.name))).toContain("bash");
   const rows = episodes.flatMap((each) => each.trajectories);
-  // Rounding can change which experts a token gets, so a few gaps are larger than a dense model's.
-  expectTrueLogprobs(GRANITE, folderOf(GRANITE), rows, { mean: 0.03, max: 2 });
+  expectTrueLogprobs(GRANITE, folderOf(GRANITE), rows, WITH_EXPERTS);
 });
 
 test("mini-swe-agent runs the bundled tasks", async () => {
@@ -86,5 +87,5 @@ test.each([
     env: { ROLLCAGE_CACHE: scratch() },
   });
   const rows = await Promise.all(Array.from({ length: 12 }, (_, at) => converse(url, 1, [user(`Hello ${at}`)])));
-  expectTrueLogprobs(`${kind} in ${dtype}`, folder, rows.flat());
+  expectTrueLogprobs(`${kind} in ${dtype}`, folder, rows.flat(), kind === "granitemoe" ? WITH_EXPERTS : undefined);
 });
