@@ -68,8 +68,9 @@ test("a lost attempt is finalized on its own shard, of two that differ only in t
   );
   const finalized = [];
   const proxy = await startProxy((url) => {
-    if (url.includes("/finalize")) finalized.push(url.at(-1));
-    return shards[url.at(-1)].url;
+    const [, at] = url.match(/a-secret-(\d)/);
+    if (url.includes("/finalize")) finalized.push(at);
+    return shards[at].url;
   });
   const store = scratch();
   const gateways = [0, 1].flatMap((at) => ["--gateway", `${proxy}?shard=a-secret-${at}`]);
