@@ -38,16 +38,15 @@ type Templates = Pick<TemplateSource, "chat" | "toolUse">;
 async function ownTemplates(folder: string): Promise<Templates> {
   const fromFile = async (name: string): Promise<string | undefined> =>
     existsSync(join(folder, name)) ? readTextFile(join(folder, name)) : undefined;
-  const fromJson = async (file: string, name: string): Promise<string | null | undefined> => {
-    const { chat_template: listed } = await readModelJson(folder, file, templatesSchema);
-    return Array.isArray(listed) ? listed.find((entry) => entry.name === name)?.template : listed;
-  };
   const own = await fromFile("chat_template.jinja");
   if (own) return { chat: own, toolUse: (await fromFile("additional_chat_templates/tool_use.jinja")) ?? own };
   // The second file is a processor's, in a model that takes images.
   for (const file of ["tokenizer_config.json", "chat_template.json"]) {
-    const chat = await fromJson(file, "default");
-    if (chat) return { chat, toolUse: (await fromJson(file, "tool_use")) ?? chat };
+    const { chat_template: listed } = await readModelJson(folder, file, templatesSchema);
+    const named = (name: string): string | null | undefined =>
+      Array.isArray(listed) ? listed.find((entry) => entry.name === name)?.template : listed;
+    const chat = named("default");
+    if (chat) return { chat, toolUse: named("tool_use") ?? chat };
   }
   throw new InputError(`--model: ${folder} has no chat template; use the model's instruct version, or --chat-template`);
 }

@@ -1,6 +1,8 @@
 // Says why a request does not simply extend a row.
+
 import type { Branch, Message, ModelCall, Turn, Warning } from "../turn/types.js";
 import { messageDifference, toolsDifference } from "./difference.js";
+import { isWork } from "./handoffs.js";
 import type { CallReader } from "./lineage.js";
 import type { Placement } from "./tree.js";
 
@@ -104,7 +106,6 @@ function isHabit({ reason }: Branch, { keys }: Turn, earlier: readonly Turn[]): 
 
 export function rowPerTurnWarnings(turn: Turn, turns: readonly Turn[]): Warning[] {
   const { branch } = turn;
-  const isWork = ({ label, keys }: Turn): boolean => label === null && !keys.isCheck;
   if (!branch || !isWork(turn) || /^(?:resampled|template_rewrote|template_not)/.test(branch.reason)) return [];
   const earlier = turns.filter((each) => isWork(each) && each.delivery !== null);
   return isHabit(branch, turn, earlier)

@@ -29,6 +29,9 @@ function asksFor(call: ModelCall, isWanted: (name: string, type: unknown) => boo
 /** It has no tools to work with and asks for a yes or a no, as a guardrail does. */
 export const isCheck = (call: ModelCall): boolean => asksFor(call, (_, type) => type === "boolean");
 
+/** The turn is neither a labelled call's nor a guardrail's. */
+export const isWork = ({ label, keys }: Turn): boolean => label === null && !keys.isCheck;
+
 const asksForRemark = (call: ModelCall): boolean => isCheck(call) || asksFor(call, (name) => REMARK_FIELD.test(name));
 
 const instructionsOf = ([first]: readonly Message[]): string => (first?.role === "system" ? first.content : "");

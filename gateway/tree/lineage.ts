@@ -1,7 +1,7 @@
 // Relates a call to the turns that it does not extend: those of the agent that handed over to it.
 import type { AssistantMessage, Conversation, Message, ModelCall, Turn, TurnKeys, Warning } from "../turn/types.js";
 import { type Echoes, splitThought } from "./echoes.js";
-import { carriesOn, isCheck, isNextStep, quotes, takesOver } from "./handoffs.js";
+import { carriesOn, isCheck, isNextStep, isWork, quotes, takesOver } from "./handoffs.js";
 import { afterMessage } from "./history.js";
 
 /** Reads back the messages that a turn added and, for a root, its tools. */
@@ -135,9 +135,7 @@ export class Lineages {
 
   /** The latest reply that is no guardrail's, if it has text and no calls. */
   private latestAnswer(): Turn | undefined {
-    const turn = this.turns.findLast(
-      ({ label, keys, delivery }) => label === null && !keys.isCheck && delivery !== null,
-    );
+    const turn = this.turns.findLast((each) => isWork(each) && each.delivery !== null);
     return turn?.reply.content.trim() && turn.reply.toolCalls.length === 0 ? turn : undefined;
   }
 
