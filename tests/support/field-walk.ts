@@ -4,7 +4,7 @@ import { expect } from "vitest";
 import { validate } from "../../common/http/body.js";
 import { walk } from "./sdk-types.js";
 
-const NOTHING_STORED = { replies: () => new Map(), conversation: () => undefined, addedTools: () => [] };
+export const NOTHING_STORED = { replies: () => new Map(), conversation: () => undefined, addedTools: () => [] };
 
 export const read = (dialect, body) => dialect.read(body, NOTHING_STORED, validate);
 

@@ -1,22 +1,11 @@
 // Replies with awkward values, as `transformers` writes them with each template, and as its own parser reads them.
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
 import { replyStart } from "../../../gateway/model/round-trip.js";
 import { firstOf } from "../../../gateway/model/seam.js";
 import { SHAPES, tagsOf } from "./conversations.js";
 import { NAMED_TOKENS } from "./folder.js";
-import { DOWNLOADS, TEMPLATES } from "./support.js";
+import { DOWNLOADS, python, TEMPLATES } from "./support.js";
 
-async function python(job, request) {
-  const options = { env: { HF_HUB_OFFLINE: "1" }, maxBuffer: 2 ** 28 };
-  const running = promisify(execFile)(
-    ".venv/families/bin/python",
-    ["tests/external/families/replies.py", job],
-    options,
-  );
-  running.child.stdin.end(JSON.stringify(request));
-  return JSON.parse((await running).stdout);
-}
+const inPython = (job, request) => python(job, request, "replies.py");
 
 const TYPES = {
   tag: "string",
@@ -94,8 +83,8 @@ const cases = Object.values(REPLIES).map((reply) => ({
   tags: [...new Set(tagsOf([reply]))],
 }));
 const [histories, responseTemplates] = await Promise.all([
-  python("write", { templates: paths, cases, variables: { ...NAMED_TOKENS, tools: TOOLS } }),
-  python("response_templates", { utils: `${DOWNLOADS}/trl/chat_template_utils.py`, templates: paths }),
+  inPython("write", { templates: paths, cases, variables: { ...NAMED_TOKENS, tools: TOOLS } }),
+  inPython("response_templates", { utils: `${DOWNLOADS}/trl/chat_template_utils.py`, templates: paths }),
 ]);
 
 /** The `response_template` that TRL gives this template, as `{name, spec}`, or null. */
@@ -143,5 +132,5 @@ export async function readInPython(samples) {
     prompt,
     sample: text + stopToken.replace(NAMED_TOKENS.eos_token, ""),
   }));
-  return (await python("read", { replies, tools: TOOLS })).map((message) => message && partsOf(message));
+  return (await inPython("read", { replies, tools: TOOLS })).map((message) => message && partsOf(message));
 }

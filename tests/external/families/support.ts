@@ -12,13 +12,9 @@ export const TEMPLATES = ["trl", "llama.cpp"].flatMap((set) =>
     .map((file) => ({ set, name: basename(file, ".jinja"), path: `${DOWNLOADS}/${set}/${file}` })),
 );
 
-export async function python(job, request) {
+export async function python(job, request, script = "reference.py") {
   const options = { env: { HF_HUB_OFFLINE: "1", TIKTOKEN_CACHE_DIR: "", TZ: process.env.TZ }, maxBuffer: 2 ** 28 };
-  const running = promisify(execFile)(
-    ".venv/families/bin/python",
-    ["tests/external/families/reference.py", job],
-    options,
-  );
+  const running = promisify(execFile)(".venv/families/bin/python", [`tests/external/families/${script}`, job], options);
   running.child.stdin.end(JSON.stringify(request));
   return JSON.parse((await running).stdout);
 }

@@ -1,4 +1,5 @@
 // Each fast path against the plain way to the same result.
+
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
@@ -16,6 +17,7 @@ import { loadModel } from "../../../gateway/model/model.js";
 import { TEXT_REPLY } from "../../../gateway/model/probes.js";
 import { afterEcho, afterMessage } from "../../../gateway/tree/history.js";
 import { promptDigest } from "../../../gateway/turn/digests.js";
+import { NOTHING_STORED } from "../../support/field-walk.js";
 import { system, TOOLS, user } from "../../support/gateway.js";
 import { TEMPLATE, textOf, VOCAB_SIZE, writeModel } from "../../support/model.js";
 
@@ -213,8 +215,7 @@ test.each([
     ],
   ],
 ])("%s lowers an item that it has met as it would a new one", (_, dialect, items) => {
-  const lower = (messages, check) =>
-    dialect.read({ messages: [user("Go."), ...messages] }, { replies: () => new Map() }, check).call;
+  const lower = (messages, check) => dialect.read({ messages: [user("Go."), ...messages] }, NOTHING_STORED, check).call;
   fc.assert(
     fc.property(fc.array(fc.constantFrom(...items), { minLength: 1 }), (messages) => {
       expect(lower(messages, checkOnce)).toEqual(lower(JSON.parse(JSON.stringify(messages)), validate));
