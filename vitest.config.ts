@@ -22,6 +22,8 @@ export default defineConfig({
       project("patience", ["tests/external/patience/**/*.test.ts"], 3_600_000),
       project("embedded", ["tests/external/embedded/**/*.test.ts"], 900_000),
       project("engines", ["tests/external/engines/**/*.test.ts"], 1_200_000),
+      project("moe", ["tests/external/moe/*.test.ts"], 1_800_000),
+      project("images", ["tests/external/images/*.test.ts"], 1_800_000),
       project("viewer", ["tests/external/viewer/*.test.ts"], 300_000),
       project("package", ["tests/external/package/*.test.ts"], 1_800_000),
       project("chaos", ["tests/integration/chaos/**/*.test.ts"], 1_800_000),

@@ -1,5 +1,6 @@
 // The gateway's HTTP contract, as both the gateway and the runner see it.
 import { z } from "zod";
+import { bytesSchema } from "./bytes.js";
 import { orDefault } from "./json.js";
 
 export const MAX_BODY_BYTES = 32 * 1024 * 1024;
@@ -134,6 +135,21 @@ export const sessionStatusSchema = z.object({
 });
 export type SessionStatus = z.output<typeof sessionStatusSchema>;
 
+export const routedExpertsSchema = z.object({
+  dtype: z.enum(["uint8", "uint16"]),
+  shape: z
+    .tuple([z.int(), z.int(), z.int()])
+    .describe("One less than the row's ids, the layers, and the experts for each"),
+  data: bytesSchema.describe(
+    "Little-endian, in C order. Entry t is for the pass that read id t and predicted id t + 1",
+  ),
+});
+export type RoutedExperts = z.output<typeof routedExpertsSchema>;
+
+export const imageFileSchema = z.object({ media_type: z.string(), width: z.int(), height: z.int(), data: bytesSchema });
+export type ImageFile = z.output<typeof imageFileSchema>;
+export const imageFilesSchema = z.record(z.string(), imageFileSchema).describe("The rows' images, by digest");
+
 /** The defaults are for rows from before those fields. */
 export const trajectorySchema = z.looseObject({
   kind: z.string(),
@@ -151,6 +167,15 @@ export const trajectorySchema = z.looseObject({
   logprobs_mode: z.string(),
   special_tokens: z.string(),
   prefix_cache: z.string().default("unknown"),
+  replica_spans: z
+    .array(z.object({ start: z.int(), end: z.int(), replica: z.string() }))
+    .optional()
+    .describe("Where there are several replicas: which one sampled each trained part of `response_ids`"),
+  routed_experts: routedExpertsSchema.optional(),
+  images: z
+    .array(z.object({ digest: z.string(), start: z.int(), end: z.int() }))
+    .optional()
+    .describe("Each image's SHA-256, and its place in `prompt_ids` followed by `response_ids`"),
 });
 export type Trajectory = z.output<typeof trajectorySchema>;
 
@@ -184,6 +209,7 @@ export const sessionResultSchema = z.object({
   has_tokens: z.boolean(),
   trajectories: z.array(trajectorySchema),
   conversations: z.array(conversationSchema).optional(),
+  images: imageFilesSchema.optional(),
   excluded: z.array(exclusionSchema),
   oldest_resumes: z.int().nullable().default(null).describe("The gateway's `resumes` at its oldest trained token"),
   faults: z.array(faultSchema),
@@ -197,6 +223,8 @@ export const gatewayInfoSchema = z.object({
   context_length: z.int(),
   /** The model is shown tools, and its calls are read. */
   supports_tools: z.boolean(),
+  images: z.boolean().optional().describe("The model is shown images. Otherwise each becomes a placeholder"),
+  routed_experts: z.boolean().optional().describe("Rows carry the experts that the engine chose"),
   no_tools: z
     .object({
       cause: z.string(),

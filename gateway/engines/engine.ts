@@ -1,5 +1,6 @@
 import { randomInt } from "node:crypto";
-import type { LOGPROBS_MODES, Sampling } from "../../common/api.js";
+import type { LOGPROBS_MODES, Sampling, Version } from "../../common/api.js";
+import type { Image } from "../turn/images.js";
 import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason, OutputFormat } from "../turn/types.js";
 
@@ -25,6 +26,26 @@ export class NoEngineFault extends Error {}
 /** For each request. Engines' own seeds are fixed or coarse, so replicas and restarts would repeat a group's samples. */
 export const freshSeed = (): number => randomInt(2 ** 31);
 
+/** The images of a prompt, in order. The engine is sent one `tokenId` in place of each span, and every image's bytes. */
+export interface PromptImages {
+  readonly tokenId: number;
+  readonly spans: readonly { readonly image: Image; readonly start: number; readonly end: number }[];
+}
+
+/** The experts that a request's passes used, as its engine sent them. The sink checks them. */
+export interface EngineRoutes {
+  readonly experts: Uint8Array | Uint16Array | Int32Array;
+  /** Positions, layers, and experts for each. Without it, the model's configuration gives the last two. */
+  readonly shape?: readonly number[] | undefined;
+}
+
+/** Some of one request's sampled tokens, and their weights by the engine's own label. `end` is excluded. */
+export interface EngineVersion {
+  readonly version: Version;
+  readonly start: number;
+  readonly end: number;
+}
+
 export interface EngineRequest {
   /** Calls with one key share a prefix, and so should go to one replica. */
   readonly sessionId: string;
@@ -35,7 +56,11 @@ export interface EngineRequest {
   readonly schema?: OutputFormat["schema"] | undefined;
   /** A cached prefix may be reused only by requests with the same salt. */
   readonly cacheSalt?: string | null;
-  /** For an engine that `repliesWhole`: asks it to end soon, with what it has. */
+  /** For an engine that `takesImages`, and only if the prompt has some. */
+  readonly images?: PromptImages | undefined;
+  /** For an engine that `givesRoutes`: asks for the routed experts from this position of `promptIds` on. */
+  readonly routesFrom?: number | undefined;
+  /** For an engine that `repliesWhole`, and with `routesFrom`: asks it to end soon, with what it has. */
   readonly interrupt?: AbortSignal;
 }
 
@@ -43,14 +68,22 @@ export interface EngineRequest {
 export interface TokenSink {
   /** Before any tokens. The digest is of what the engine was really given, as late as its client can see that. */
   notePrompt(digest: string): void;
+  /** With images, in place of `notePrompt`: the ids that the engine says it used, once it had expanded them. */
+  noteExpandedPrompt(ids: readonly number[]): void;
   /** The sink checks the values, for every engine. */
   push(batch: TokenBatch<unknown>): void;
+  /** After a request's last tokens, if the engine labels its weights. */
+  noteVersions(versions: readonly EngineVersion[]): void;
+  /** Last of all, also after an abort, if routes were asked for and came. Until then no token is kept. */
+  noteRoutes(routes: EngineRoutes): void;
 }
 
 /** It knows what it holds, so that after a failure another request can carry the reply on. */
 export interface ResumableSink extends TokenSink {
   /** Set once it holds a whole reply, though the request that sent it may then have failed. */
   readonly finishReason: FinishReason | null;
+  /** Which of several servers the next request goes to. */
+  noteReplica?(name: string): void;
   /** The request, for only the tokens that are still to come. */
   remainderOf(request: EngineRequest): EngineRequest;
 }
@@ -64,6 +97,8 @@ export interface Engine {
   readonly saltsCache?: boolean;
   /** It has grammars for a request's `schema`, as far as is known. */
   readonly takesSchema?: boolean;
+  readonly takesImages?: boolean;
+  readonly givesRoutes?: boolean;
   /** To drop its call would lose the whole reply and favour short ones, so a pause asks it to end, and waits. */
   readonly repliesWhole?: boolean;
   /** The longest wait for a token. */

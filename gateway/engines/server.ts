@@ -32,10 +32,12 @@ const modelSchema = z.object({
   max_model_len: z.int().positive().nullish(),
   /** The base model of a LoRA adapter. */
   parent: z.string().nullish(),
-  /** Only our own shim states these three. */
+  /** Only our own shim states the rest. */
   logprobs_mode: z.enum(LOGPROBS_MODES).optional().catch(undefined),
   salts_cache: z.boolean().optional().catch(undefined),
   takes_schema: z.boolean().optional().catch(undefined),
+  takes_images: z.boolean().optional().catch(undefined),
+  gives_routes: z.boolean().optional().catch(undefined),
 });
 const modelsSchema = z.object({ data: z.array(modelSchema).min(1) });
 const tokensSchema = z.object({ tokens: z.array(z.int()) });
@@ -53,6 +55,8 @@ export interface WireFormat {
   logprobsMode(sampling: Sampling, model: Server["model"]): LogprobsMode;
   saltsCache(model: Server["model"]): boolean;
   takesSchema(model: Server["model"]): boolean;
+  takesImages?(model: Server["model"]): boolean;
+  givesRoutes?(model: Server["model"]): boolean;
   readonly repliesWhole?: boolean;
   /** It samples from whatever it holds, and so is asked what that is before each call. */
   readonly ignoresModelName?: boolean;
@@ -125,6 +129,9 @@ export async function connectWith(
     const silence = engineSilence(timeoutMs, "token", cancelled);
     const watched: TokenSink = {
       notePrompt: (digest) => sink.notePrompt(digest),
+      noteExpandedPrompt: (ids) => sink.noteExpandedPrompt(ids),
+      noteVersions: (versions) => sink.noteVersions(versions),
+      noteRoutes: (routes) => sink.noteRoutes(routes),
       push(batch) {
         if (batch.ids.length > 0) silence.heard();
         sink.push(batch);
@@ -142,6 +149,8 @@ export async function connectWith(
     modelName: model.id,
     saltsCache: format.saltsCache(model),
     takesSchema: format.takesSchema(model),
+    takesImages: format.takesImages?.(model) ?? false,
+    givesRoutes: format.givesRoutes?.(model) ?? false,
     get repliesWhole() {
       return format.repliesWhole ?? http.cannotStream;
     },

@@ -1,7 +1,9 @@
 import { z } from "zod";
 import { digestOf } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
+import type { ExpertShape } from "../turn/routes.js";
 import { chooseFamily } from "./choose-family.js";
+import { expertShapeSchema } from "./experts.js";
 import type { Family } from "./families/family.js";
 import type { ReplyFormat } from "./families/reply-reader.js";
 import { readModelJson } from "./files.js";
@@ -35,6 +37,10 @@ export interface Model extends PromptSettings, ReplyFormat {
   readonly maxPositions: number | null;
   /** How many ids the model can sample, if its files say. Those that the tokenizer lacks are padding. */
   readonly vocabularySize: number | null;
+  /** Null for a dense model, and where the files do not say. */
+  readonly experts: ExpertShape | null;
+  /** The id that its template writes once for each image. Null for a model that sees none. */
+  readonly imageToken: number | null;
   /** Ids recorded under one fingerprint must never be continued under another. */
   readonly fingerprint: string;
   /** The part of the fingerprint that the template and its settings make. */
@@ -42,7 +48,7 @@ export interface Model extends PromptSettings, ReplyFormat {
 }
 
 const generationConfigSchema = z.object({ eos_token_id: z.union([z.int(), z.array(z.int())]).nullish() });
-const textConfigSchema = z.object({
+const textConfigSchema = z.looseObject({
   max_position_embeddings: z.int().positive().nullish(),
   vocab_size: z.int().positive().nullish(),
   eos_token_id: generationConfigSchema.shape.eos_token_id.catch(null),
@@ -106,6 +112,12 @@ export async function loadModel(
     supportsTools: template.rendersTools && family.readsCalls,
     maxPositions: config.max_position_embeddings ?? config.text_config?.max_position_embeddings ?? null,
     vocabularySize: config.text_config?.vocab_size ?? config.vocab_size ?? null,
+    experts: expertShapeSchema.parse(config.text_config ?? config),
+    imageToken: z
+      .int()
+      .nullable()
+      .catch(null)
+      .parse(config.image_token_id ?? config.image_token_index),
     // Stores hold this digest, so the stop ids of `config.json` stay out of it.
     fingerprint: digestOf([tokenizerJson, source, parts.stopIds, family.identity, reasoningHistory, specialTokens]),
     templateDigest: digestOf([source, family.identity, reasoningHistory, specialTokens]),

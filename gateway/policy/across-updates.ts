@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { backoffMs } from "../../common/retry.js";
 import { type Engine, EngineAborted, EngineBusy, EngineUnavailable } from "../engines/engine.js";
+import { generateWithRoutes } from "../engines/routed-sink.js";
 import type { Sample } from "../engines/sample.js";
 import type { ReplyStream } from "../turn/reply-stream.js";
 import type { WeightsState } from "../turn/tokens.js";
@@ -69,6 +70,8 @@ async function callEngine(
   const interrupt = began.resumes < waitedForFrom ? pause : stream.signal;
   const request = sample.remainderOf({ cacheSalt: isSalted ? began.salt : null, interrupt, ...sample.request });
   try {
+    if (request.routesFrom !== undefined)
+      return await generateWithRoutes(engine, { ...request, interrupt }, sample, stream.signal);
     return await engine.generate(request, sample, engine.repliesWhole ? stream.signal : interrupt);
   } catch (error) {
     if (interrupt.aborted && error instanceof EngineUnavailable) return sample.finishReason;

@@ -1,6 +1,8 @@
 import type { GatewayInfo, Sampling } from "../../common/api.js";
 import type { Placement } from "../tree/tree.js";
+import type { Image } from "../turn/images.js";
 import type { ReplyStream } from "../turn/reply-stream.js";
+import type { Routes } from "../turn/routes.js";
 import type { Provenance } from "../turn/tokens.js";
 import type { ModelCall, Turn, Warning } from "../turn/types.js";
 import type { UpdateRules } from "./across-updates.js";
@@ -15,6 +17,8 @@ export interface TurnRequest {
   readonly turns: readonly Turn[];
   readonly updates: UpdateRules;
   readonly prefixCache: Provenance["prefix_cache"];
+  /** One of the call's, or of an earlier turn's. */
+  imageOf(digest: string): Image;
 }
 
 /** One reply's draw on its session's budget. */
@@ -29,9 +33,10 @@ export interface TokenReservation {
 
 type Recorded = "parent" | "branch" | "contextIds" | "sampled" | "promptLength" | "replyLength" | "reply";
 
-export interface TurnResult extends Pick<Turn, Recorded | "promptDigest" | "sampleDigest"> {
+export interface TurnResult extends Pick<Turn, Recorded | "images" | "promptDigest" | "sampleDigest"> {
+  readonly routes?: Routes | undefined;
   readonly maxTokens: number | null;
-  /** How many tokens arrived after a stop sequence or the budget had ended the reply. They are dropped. */
+  /** How many tokens arrived after a stop sequence or the budget had ended the reply, or without their routes. */
   readonly overrun: number;
   readonly warnings: readonly Warning[];
 }
@@ -50,7 +55,7 @@ export interface Policy {
   /** The length that the prompt would have. */
   measure(request: TurnRequest): Promise<number>;
   /** Does all that can refuse the call cheaply. */
-  prepare(request: TurnRequest): Promise<PreparedTurn>;
+  prepare(request: TurnRequest, stream: ReplyStream): Promise<PreparedTurn>;
   /** The session will make no more calls. */
   release?(sessionId: string): void;
 }

@@ -1,6 +1,7 @@
 // Has the engine sample one call's tokens, and reads them as a reply.
 import type { Engine, EngineRequest } from "../engines/engine.js";
 import { Sample, type SampleResult } from "../engines/sample.js";
+import type { VersionLog } from "../engines/version-log.js";
 import { ReplyReader } from "../model/families/reply-reader.js";
 import type { Model } from "../model/model.js";
 import { openerOf } from "../model/prefill.js";
@@ -18,6 +19,10 @@ export interface ReplyJob {
   readonly engine: Engine;
   readonly turn: TurnRequest;
   readonly prompt: Prompt;
+  /** The id that stands for an image, if the model is shown any. */
+  readonly imageToken: number | undefined;
+  /** Set to record routed experts: the first position that no earlier turn holds them for. */
+  readonly routesFrom: number | undefined;
   readonly maxTokens: number;
   readonly reservation: TokenReservation;
   readonly stream: ReplyStream;
@@ -54,23 +59,72 @@ function refuseIfImpossible({ tokenizer, vocabularySize }: Model, id: number): v
   throw new Error(`it sampled the id ${id}, which the tokenizer lacks, and ${limit}; does it serve that model?`);
 }
 
+function imagesOf({ prompt, turn, imageToken: tokenId }: ReplyJob): EngineRequest["images"] {
+  if (tokenId === undefined || prompt.images.length === 0) return undefined;
+  return {
+    tokenId,
+    spans: prompt.images.map(({ digest, start, end }) => ({ image: turn.imageOf(digest), start, end })),
+  };
+}
+
+const IMAGE_TOKEN_SAMPLED: Warning = {
+  code: "image_token_sampled",
+  detail: "the model sampled the id that stands for an image, so its reply was ended before that",
+};
+
+const versionMismatch = ({ label, announced }: NonNullable<VersionLog["mismatch"]>): Warning => ({
+  code: "version_mismatch",
+  detail: `the engine says that its weights are ${JSON.stringify(label)}, and the trainer announced ${JSON.stringify(announced)}`,
+});
+
 /** The sink of a model call. Each token is checked, drawn from the budget, and read as text. */
 export class ReplySample extends Sample {
+  protected readonly reader: ReplyReader;
+  private sampledImageToken = false;
+
   constructor(
     protected readonly job: ReplyJob,
-    private readonly reader: ReplyReader,
+    private readonly tools: readonly unknown[],
+    onDelta: (delta: TextDelta) => void,
     schema?: EngineRequest["schema"],
   ) {
-    const { turn, prompt, model, maxTokens } = job;
+    const { turn, prompt, model, maxTokens, routesFrom } = job;
     const sampling = Object.assign({}, turn.sampling, { max_tokens: maxTokens });
-    super({ sessionId: turn.sessionId, promptIds: prompt.ids, sampling, stopIds: model.stopIds, schema });
+    const { stopIds, experts } = model;
+    super(
+      {
+        sessionId: turn.sessionId,
+        promptIds: prompt.ids,
+        sampling,
+        stopIds,
+        schema,
+        routesFrom,
+        images: imagesOf(job),
+      },
+      experts,
+    );
+    this.reader = readerFor(job, tools, onDelta);
+  }
+
+  override lookAhead(): (ids: readonly unknown[]) => boolean {
+    const { turn, model, stream } = this.job;
+    const reader = turn.call.stop.length > 0 ? readerFor(this.job, this.tools, () => undefined) : null;
+    if (reader) for (const id of this.ids) reader.push(id);
+    return (ids) => {
+      if (ids.length > 0) stream.noteProgress(0);
+      for (const id of ids)
+        if (reader && !reader.stopped && model.tokenizer.has(id as number)) reader.push(id as number);
+      return reader?.stopped ?? false;
+    };
   }
 
   override push(batch: TokenBatch<unknown>): void {
     const { reservation, model, stream } = this.job;
     this.check(batch);
     for (const [at, id] of batch.ids.entries()) {
-      if (!reservation.take()) this.cut(batch, at, "length");
+      // An engine and a trainer would both take it for an image that is missing.
+      this.sampledImageToken = id === this.job.imageToken;
+      if (this.sampledImageToken || !reservation.take()) this.cut(batch, at, "length");
       refuseIfImpossible(model, id);
       stream.noteProgress(1);
       this.reader.push(id);
@@ -81,7 +135,13 @@ export class ReplySample extends Sample {
 
   async run(): Promise<SampledReply> {
     const { finishReason, ...result } = await this.resultOf(this.generate(), this.job.stream.signal);
-    return Object.assign(result, this.reader.end(this.job.id, finishReason));
+    const { reply, warnings } = this.reader.end(this.job.id, finishReason);
+    const { mismatch } = this.versions;
+    const own = [
+      ...(this.sampledImageToken ? [IMAGE_TOKEN_SAMPLED] : []),
+      ...(mismatch ? [versionMismatch(mismatch)] : []),
+    ];
+    return Object.assign(result, { reply, warnings: [...warnings, ...own] });
   }
 
   protected generate(waitedForFrom?: number): Promise<FinishReason> {
@@ -94,6 +154,5 @@ export class ReplySample extends Sample {
 /** The policy's own reply, with nothing imposed on it. */
 export async function sampleFreely(job: ReplyJob, onDelta: (delta: TextDelta) => void): Promise<SampledReply> {
   const { call } = job.turn;
-  const reader = readerFor(job, call.toolChoice === "none" ? [] : call.tools, onDelta);
-  return new ReplySample(job, reader).run();
+  return new ReplySample(job, call.toolChoice === "none" ? [] : call.tools, onDelta).run();
 }

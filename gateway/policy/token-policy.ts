@@ -6,9 +6,10 @@ import type { Engine } from "../engines/engine.js";
 import { ReasoningEfforts } from "../model/effort.js";
 import type { Model } from "../model/model.js";
 import { type Prompt, PromptBuilder } from "../tree/prompt.js";
-import type { ReplyStream } from "../turn/reply-stream.js";
+import { ReplyStream } from "../turn/reply-stream.js";
 import type { Provenance } from "../turn/tokens.js";
 import type { ModelCall, Reply, Warning } from "../turn/types.js";
+import { ImageExpander } from "./image-expander.js";
 import { refuseBadSchema } from "./output/check.js";
 import { sampleFitted } from "./output/fitted-reply.js";
 import type { Policy, PreparedTurn, TokenReservation, TurnRequest, TurnResult } from "./policy.js";
@@ -22,25 +23,42 @@ export function chooseContextLength(model: Model, engine: Engine, asked: number 
   return chosen;
 }
 
+export interface TokenPolicyOptions {
+  readonly contextLength?: number | undefined;
+  /** The user says that each update empties the engine's cache. */
+  readonly cacheIsFlushed?: boolean;
+  /** Where both the model and the engine take them. */
+  readonly showsImages?: boolean;
+  readonly recordsRoutes?: boolean;
+}
+
 /** Renders and encodes each call, and has an engine sample ids. */
 export class TokenPolicy implements Policy {
   readonly info: GatewayInfo;
   private readonly efforts: ReasoningEfforts;
+  private readonly expander: ImageExpander | undefined;
 
   constructor(
     name: string,
     private readonly model: Model,
     private readonly engine: Engine,
-    contextLength?: number,
-    /** The user says that each update empties the engine's cache. */
-    private readonly cacheIsFlushed = false,
+    private readonly options: TokenPolicyOptions = {},
   ) {
+    const { contextLength, showsImages, recordsRoutes } = options;
+    if (recordsRoutes && !engine.givesRoutes)
+      throw new InputError(
+        "--routed-experts: this engine gives none; vLLM, SGLang and a Python engine with gives_routes do",
+      );
+    if (showsImages && engine.takesImages && model.imageToken !== null)
+      this.expander = new ImageExpander(model, engine, model.imageToken);
+    const extras = { ...(this.expander && { images: true }), ...(recordsRoutes && { routed_experts: true }) };
     this.efforts = new ReasoningEfforts(model.template);
     this.info = {
       model: name,
-      fingerprint: digestOf([name, engine.modelName, model.fingerprint]),
+      fingerprint: digestOf([name, engine.modelName, model.fingerprint, ...Object.keys(extras)]),
       context_length: chooseContextLength(model, engine, contextLength),
       supports_tools: model.supportsTools,
+      ...extras,
     };
   }
 
@@ -49,8 +67,10 @@ export class TokenPolicy implements Policy {
       has_tokens: true,
       logprobs_mode: this.engine.logprobsMode(sampling),
       special_tokens: this.model.specialTokens,
-      prefix_cache: this.cacheIsFlushed ? "flushed" : this.engine.saltsCache ? "salted" : "unsalted",
+      prefix_cache: this.options.cacheIsFlushed ? "flushed" : this.engine.saltsCache ? "salted" : "unsalted",
       template: this.model.templateDigest,
+      ...(this.options.recordsRoutes && { routed_experts: true }),
+      ...(this.expander && { image_token: this.expander.tokenId }),
     };
   }
 
@@ -59,12 +79,12 @@ export class TokenPolicy implements Policy {
   }
 
   async measure(request: TurnRequest): Promise<number> {
-    return (await this.prompts(request)).measure(request.call, request.placement, request.turns);
+    return (await this.prompts(request, new ReplyStream())).measure(request.call, request.placement, request.turns);
   }
 
-  async prepare(request: TurnRequest): Promise<PreparedTurn> {
+  async prepare(request: TurnRequest, stream: ReplyStream): Promise<PreparedTurn> {
     if (request.call.outputFormat) await refuseBadSchema(request.call.outputFormat);
-    const prompt = await (await this.prompts(request)).build(request.call, request.placement, request.turns);
+    const prompt = await (await this.prompts(request, stream)).build(request.call, request.placement, request.turns);
     return { sample: (reservation, stream) => this.sample(request, prompt, reservation, stream) };
   }
 
@@ -72,9 +92,15 @@ export class TokenPolicy implements Policy {
     this.engine.release?.(sessionId);
   }
 
-  private async prompts({ openedAt, placement }: TurnRequest): Promise<PromptBuilder> {
+  private async prompts(request: TurnRequest, stream: ReplyStream): Promise<PromptBuilder> {
+    const { openedAt, placement } = request;
+    const { expander } = this;
+    const images = expander && {
+      tokenId: expander.tokenId,
+      idsOf: (digest: string) => expander.idsOf(request.imageOf(digest), request, stream),
+    };
     await restIfHuge(placement.added.reduce((length, { content }) => length + content.length, 0));
-    return new PromptBuilder(this.model, this.info.context_length, openedAt);
+    return new PromptBuilder(this.model, this.info.context_length, openedAt, images);
   }
 
   private async sample(
@@ -89,8 +115,12 @@ export class TokenPolicy implements Policy {
 
     const { call } = turn;
     const maxTokens = Math.min(reservation.maxTokens, this.info.context_length - prompt.ids.length);
-    const job = { id, model, engine, turn, prompt, maxTokens, reservation, stream };
-    const { reply, warnings, ...result } = await (call.outputFormat
+    // The parent's last id was sampled, and has not been read yet.
+    const held = Math.max(0, prompt.ids.length - prompt.contextIds.length - 1);
+    const routesFrom = this.options.recordsRoutes ? held : undefined;
+    const imageToken = this.expander?.tokenId;
+    const job = { id, model, engine, turn, prompt, imageToken, routesFrom, maxTokens, reservation, stream };
+    const { reply, warnings, imagesDigest, ...result } = await (call.outputFormat
       ? sampleFitted(job, call.outputFormat)
       : sampleFreely(job, (delta) => stream.write(delta)));
 
@@ -98,6 +128,9 @@ export class TokenPolicy implements Policy {
       parent: prompt.parent?.index ?? null,
       branch: prompt.branch,
       contextIds: prompt.contextIds,
+      images: imagesDigest
+        ? { added: prompt.images.filter(({ start }) => start >= held), sentDigest: imagesDigest }
+        : undefined,
       promptLength: prompt.ids.length,
       replyLength: result.sampled.ids.length,
       reply: call.prefill ? { ...prefillOf(job), ...reply } : reply,

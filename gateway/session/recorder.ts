@@ -7,6 +7,7 @@ import { explainBranch, rowPerTurnWarnings } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
 import { withinCallLimits } from "../turn/call-limits.js";
+import type { Image } from "../turn/images.js";
 import type { ModelCall, Turn, Warning } from "../turn/types.js";
 import { unreadCallWarnings } from "../turn/unread-call.js";
 import { Budget, type Reservation } from "./budget.js";
@@ -48,7 +49,7 @@ export class Recorder {
     let reservation: Reservation | undefined;
     let result: CallReport["result"] = "stored";
     try {
-      const prepared = await this.services.policy.prepare(this.turnRequest(call, placement));
+      const prepared = await this.services.policy.prepare(this.turnRequest(call, placement), reply);
       reply.signal.throwIfAborted();
       const { max_tokens: sessionMax } = this.session.settings.sampling;
       reservation = this.budget.reserve(Math.min(sessionMax ?? Infinity, call.maxTokens ?? Infinity));
@@ -78,7 +79,7 @@ export class Recorder {
     const pausedMs = updates.weights.pausedMs - reply.pausedBeforeMs;
     const wasHeld = pausedMs >= Math.min(stallMs, NOTICEABLE_PAUSE_MS);
     const wasBusy = reply.isEngineBusy && silentMs >= NOTICEABLE_PAUSE_MS;
-    if (!reply.start || (silentMs < stallMs && !wasHeld && !wasBusy)) return;
+    if (!(reply.start || reply.isExpandingImages) || (silentMs < stallMs && !wasHeld && !wasBusy)) return;
     const [state, ms] = wasHeld ? ["paused", pausedMs] : [wasBusy ? "busy" : "silent", silentMs];
     const message = `the engine had been ${state} for ${Math.round(ms / 1000)} s when the agent gave up`;
     this.storeFailure(new ApiError("engine_failed", message), reply.placed, {
@@ -98,13 +99,20 @@ export class Recorder {
       turns: this.tree.turns,
       updates: this.services.updates,
       prefixCache: settings.prefix_cache,
+      imageOf: (digest) => this.imageOf(call, digest),
     };
+  }
+
+  private imageOf(call: ModelCall, digest: string): Image {
+    const image = call.images?.get(digest) ?? this.services.store.images.get(this.session.id, digest);
+    if (!image) throw new Error(`the image ${digest} is neither in the call nor in the store`);
+    return image;
   }
 
   private storeTurn({ placed: { call, placement }, startedAt }: PendingReply, result: TurnResult): Turn {
     const { store } = this.services;
     const { session, tree } = this;
-    const { maxTokens, overrun, warnings, ...recorded } = result;
+    const { maxTokens, overrun, warnings, routes, ...recorded } = result;
     const turn: Turn = {
       index: tree.turns.length,
       ...recorded,
@@ -115,11 +123,13 @@ export class Recorder {
       offeredTools: call.tools.length > 0,
       delivery: null,
     };
-    const { messages, tools, templateArgs, warnings: ofCall, label: _stored, ...asked } = call;
+    const { messages, tools, templateArgs, warnings: ofCall, label: _stored, images: _apart, ...asked } = call;
     const shown = turn.parent === null ? { messages, tools, templateArgs } : { messages: placement.added };
     const record: CallRecord = Object.assign(shown, asked, { maxTokens });
     store.atomically(() => {
       store.addTurn(session.id, turn, record, overrun, { startedAt, endedAt: Date.now() });
+      if (routes) store.routes.add(session.id, turn.index, routes);
+      for (const { digest } of turn.images?.added ?? []) store.images.add(session.id, this.imageOf(call, digest));
       for (const warning of [
         ...ofCall,
         ...this.overridden(call),

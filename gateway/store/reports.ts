@@ -1,6 +1,7 @@
 // What a session amounts to, read from the store alone, so that the gateway and `export` cannot disagree.
-import { rewardOf, type SessionResult, type SessionStatus } from "../../common/api.js";
-import { buildRow, oldestResumes } from "../tree/rows.js";
+import { type ImageFile, rewardOf, type SessionResult, type SessionStatus } from "../../common/api.js";
+import { Bytes } from "../../common/bytes.js";
+import { buildRow, oldestResumes, routedExpertsOf } from "../tree/rows.js";
 import type { SessionRecord, SessionStore, Timing } from "./store.js";
 import { chainsOf, conversationOf } from "./transcripts.js";
 
@@ -35,18 +36,33 @@ export function sessionStatus(
   };
 }
 
-export function sessionResult(store: SessionStore, session: SessionRecord): SessionResult {
+function imageFile(store: SessionStore, id: string, digest: string): ImageFile {
+  const image = store.images.get(id, digest);
+  if (!image) throw new Error(`session ${id} has lost its image ${digest}`);
+  return { media_type: image.mediaType, width: image.width, height: image.height, data: Bytes.over(image.bytes) };
+}
+
+/** Without `withBytes` it lacks what can take megabytes: the routed experts, and the images' files. */
+export function sessionResult(store: SessionStore, session: SessionRecord, withBytes = true): SessionResult {
   const { id, settings, rewardInfo } = session;
   const { sampling, logprobs_mode, special_tokens, prefix_cache = "unknown", has_tokens } = settings;
   const chains = chainsOf(store, session);
+  const rows = (has_tokens ? chains : []).map((chain) => {
+    const row = buildRow(chain, { sampling, logprobs_mode, special_tokens, prefix_cache });
+    if (withBytes && settings.routed_experts)
+      row.routed_experts = routedExpertsOf(chain, ({ index }) => store.routes.get(id, index));
+    return row;
+  });
+  const digests = new Set(withBytes ? rows.flatMap(({ images = [] }) => images.map(({ digest }) => digest)) : []);
   return {
     session_id: id,
     reward: rewardOf(rewardInfo),
     reward_info: rewardInfo,
     has_tokens,
-    trajectories: has_tokens
-      ? chains.map((chain) => buildRow(chain, { sampling, logprobs_mode, special_tokens, prefix_cache }))
-      : [],
+    trajectories: rows,
+    ...(digests.size > 0 && {
+      images: Object.fromEntries([...digests].map((digest) => [digest, imageFile(store, id, digest)])),
+    }),
     ...((!has_tokens || settings.with_conversations) && {
       conversations: chains.map((chain) => conversationOf(store, id, chain)),
     }),

@@ -72,4 +72,53 @@ const FIRST_RELEASED = `
   -- Written at finalize, so that figures need not read the turns.
   CREATE TABLE summaries (session_id TEXT PRIMARY KEY, summary TEXT NOT NULL) STRICT, WITHOUT ROWID;`;
 
-export const MIGRATIONS: readonly Migration[] = [{ format: 3, sql: FIRST_RELEASED }];
+const ROUTES_AND_IMAGES = `
+  -- A turn has the positions from its parent's last id up to its own last id, which is excluded.
+  CREATE TABLE turn_routes (
+    session_id TEXT NOT NULL,
+    turn INTEGER NOT NULL,
+    positions INTEGER NOT NULL,
+    layers INTEGER NOT NULL,
+    top_k INTEGER NOT NULL,
+    digest TEXT NOT NULL,
+    experts BLOB NOT NULL, -- uint8, or little-endian uint16
+    PRIMARY KEY (session_id, turn)
+  ) STRICT;
+
+  CREATE TABLE turn_images (
+    session_id TEXT NOT NULL,
+    turn INTEGER NOT NULL,
+    images TEXT NOT NULL,
+    PRIMARY KEY (session_id, turn)
+  ) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE images (
+    digest TEXT PRIMARY KEY,
+    media_type TEXT NOT NULL,
+    width INTEGER NOT NULL,
+    height INTEGER NOT NULL,
+    bytes BLOB NOT NULL
+  ) STRICT;
+
+  CREATE TABLE session_images (
+    session_id TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    PRIMARY KEY (session_id, digest)
+  ) STRICT, WITHOUT ROWID`;
+
+const emptyView = (name: string, columns: string): string =>
+  `CREATE TEMP VIEW ${name} (${columns}) AS SELECT ${columns.replace(/\w+/g, "NULL")} WHERE 0;`;
+
+export const MIGRATIONS: readonly Migration[] = [
+  { format: 3, sql: FIRST_RELEASED },
+  {
+    format: 4,
+    sql: ROUTES_AND_IMAGES,
+    views: [
+      emptyView("turn_routes", "session_id, turn, positions, layers, top_k, digest, experts"),
+      emptyView("turn_images", "session_id, turn, images"),
+      emptyView("images", "digest, media_type, width, height, bytes"),
+      emptyView("session_images", "session_id, digest"),
+    ].join(""),
+  },
+];

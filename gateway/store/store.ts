@@ -3,6 +3,8 @@ import type { Exclusion, Fault, RewardInfo, SessionSpec, SessionStatus } from ".
 import { type Access, StoreDatabase } from "../../common/database.js";
 import type { Provenance, WeightsState } from "../turn/tokens.js";
 import type { ModelCall, Turn, Warning } from "../turn/types.js";
+import { ImageTable } from "./images.js";
+import { RouteTable } from "./routes.js";
 import { MIGRATIONS } from "./schema.js";
 
 export const SESSIONS_FILE = "sessions.db";
@@ -23,7 +25,7 @@ export interface SessionRecord {
 }
 
 /** What a turn's call asked for: the messages that it added and, for a root, its tools. Rows do not depend on it. */
-export type CallRecord = Omit<ModelCall, "tools" | "templateArgs" | "warnings" | "label"> &
+export type CallRecord = Omit<ModelCall, "tools" | "templateArgs" | "warnings" | "label" | "images"> &
   Partial<Pick<ModelCall, "tools" | "templateArgs">>;
 
 /** A call that ended with no turn. */
@@ -64,6 +66,7 @@ interface TurnRow {
   sampled_ids: Buffer;
   logprobs: Buffer;
   versions: string | null;
+  images: string | null;
   prompt_length: number;
   reply_length: number;
   reply: string;
@@ -71,6 +74,9 @@ interface TurnRow {
   sample_digest: string;
   delivery: number | null;
 }
+
+const SESSION_TURNS = `turns LEFT JOIN turn_versions USING (session_id, turn) LEFT JOIN turn_images USING (session_id, turn)
+  WHERE session_id = ? ORDER BY turn`;
 
 const toBlob = (values: Uint32Array | Float64Array): Buffer =>
   Buffer.from(values.buffer, values.byteOffset, values.byteLength);
@@ -98,6 +104,7 @@ function toTurn(row: TurnRow): Turn {
     trainable: row.trainable === 1,
     offeredTools: row.offered_tools === 1,
     contextIds: new Uint32Array(fromBlob(row.context_ids)),
+    images: row.images ? JSON.parse(row.images) : undefined,
     sampled: {
       ids: new Uint32Array(fromBlob(row.sampled_ids)),
       logprobs: new Float64Array(fromBlob(row.logprobs)),
@@ -114,6 +121,9 @@ function toTurn(row: TurnRow): Turn {
 
 /** The gateway's database. */
 export class SessionStore extends StoreDatabase {
+  readonly images = new ImageTable(this);
+  readonly routes = new RouteTable(this);
+
   constructor(folder: string, access: Access) {
     super(join(folder, SESSIONS_FILE), MIGRATIONS, access);
   }
@@ -162,8 +172,10 @@ export class SessionStore extends StoreDatabase {
       call: JSON.stringify(call),
       reply: JSON.stringify(turn.reply),
     });
-    if (turn.sampled.versions.some(({ version, resumes }) => version !== null || resumes > 0))
+    if (turn.sampled.versions.some(({ version, resumes, replica }) => version !== null || resumes > 0 || replica))
       this.sql("INSERT INTO turn_versions VALUES (?, ?, ?)").run(id, turn.index, JSON.stringify(turn.sampled.versions));
+    if (turn.images)
+      this.sql("INSERT INTO turn_images VALUES (?, ?, ?)").run(id, turn.index, JSON.stringify(turn.images));
   }
 
   setDelivery(id: string, turn: number, delivery: number): void {
@@ -171,16 +183,14 @@ export class SessionStore extends StoreDatabase {
   }
 
   turns(id: string): Turn[] {
-    const query =
-      "SELECT * FROM turns LEFT JOIN turn_versions USING (session_id, turn) WHERE session_id = ? ORDER BY turn";
-    return (this.sql(query).all(id) as TurnRow[]).map(toTurn);
+    return (this.sql(`SELECT * FROM ${SESSION_TURNS}`).all(id) as TurnRow[]).map(toTurn);
   }
 
   /** The turns with no ids and no logprobs. */
   outlines(id: string): Turn[] {
     const query = `SELECT turn, parent, keys, branch, label, trainable, offered_tools, x'' AS context_ids,
-        x'' AS sampled_ids, x'' AS logprobs, versions, prompt_length, reply_length, reply, prompt_digest, sample_digest, delivery
-      FROM turns LEFT JOIN turn_versions USING (session_id, turn) WHERE session_id = ? ORDER BY turn`;
+        x'' AS sampled_ids, x'' AS logprobs, versions, images, prompt_length, reply_length, reply, prompt_digest, sample_digest, delivery
+      FROM ${SESSION_TURNS}`;
     return (this.sql(query).all(id) as TurnRow[]).map(toTurn);
   }
 

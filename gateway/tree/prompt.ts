@@ -2,8 +2,11 @@ import { ApiError } from "../../common/http/errors.js";
 import type { Model } from "../model/model.js";
 import { placePrefill } from "../model/prefill.js";
 import type { Following } from "../model/seam.js";
+import type { ImageSpan } from "../turn/images.js";
 import { inCallOrder } from "../turn/messages.js";
+import { concatIds } from "../turn/tokens.js";
 import type { Branch, Message, ModelCall, ToolChoice, Turn } from "../turn/types.js";
+import { type ImageIds, withImages } from "./expansion.js";
 import { withNotes } from "./notes.js";
 import { type Placement, pathTo } from "./tree.js";
 
@@ -33,20 +36,12 @@ export interface Prompt {
   /** For the end of `contextIds` that `tool_choice` or a prefill forced. The reply is parsed as starting with these. */
   readonly forcedIds: Uint32Array;
   readonly startsInReasoning: boolean;
+  /** All that `ids` has. */
+  readonly images: readonly ImageSpan[];
 }
 
 /** Enough ids to spell a reasoning marker one byte at a time. */
 const PROMPT_END_IDS = 32;
-
-function concat(parts: readonly Uint32Array[]): Uint32Array {
-  const whole = new Uint32Array(parts.reduce((length, part) => length + part.length, 0));
-  let offset = 0;
-  for (const part of parts) {
-    whole.set(part, offset);
-    offset += part.length;
-  }
-  return whole;
-}
 
 /** An echo has the ids that we issued, and the model should see those that it wrote. */
 function withModelIds(messages: readonly Message[], turns: readonly Turn[]): Message[] {
@@ -60,7 +55,9 @@ function withModelIds(messages: readonly Message[], turns: readonly Turn[]): Mes
   );
 }
 
-type Context = Pick<Prompt, "parent" | "branch" | "contextIds"> & { readonly earlier: readonly Uint32Array[] };
+type Context = Pick<Prompt, "parent" | "branch" | "contextIds" | "images"> & {
+  readonly earlier: readonly Uint32Array[];
+};
 /** Makes what the template wrote into the text to encode. */
 type Finish = (rendered: string) => string;
 type Start = Context & Pick<Prompt, "forcedIds" | "startsInReasoning">;
@@ -72,16 +69,18 @@ export class PromptBuilder {
     private readonly contextLength: number,
     /** Fixed for the session, or a template that prints the date would change its prefix at midnight. */
     private readonly date: Date,
+    /** Set if the model is shown images. */
+    private readonly imageIds?: ImageIds,
   ) {}
 
   /** Throws `context_length_exceeded` unless the prompt leaves room for a token. */
   async build(call: ModelCall, placement: Placement, turns: readonly Turn[]): Promise<Prompt> {
-    const { parent, branch, earlier, contextIds, forcedIds, startsInReasoning } = call.prefill
+    const { parent, branch, earlier, contextIds, forcedIds, startsInReasoning, images } = call.prefill
       ? await this.prefilled(call.prefill, call, placement, turns)
       : await this.fresh(call, placement, turns);
-    const ids = concat([...earlier, contextIds]);
+    const ids = concatIds([...earlier, contextIds]);
     if (ids.length >= this.contextLength) throw new PromptTooLong(ids.length, this.contextLength);
-    return { parent, branch, ids, contextIds, forcedIds, startsInReasoning };
+    return { parent, branch, ids, contextIds, forcedIds, startsInReasoning, images };
   }
 
   /** The length that `build` would give, or refuse. */
@@ -96,11 +95,19 @@ export class PromptBuilder {
 
   private async fresh(call: ModelCall, placement: Placement, turns: readonly Turn[]): Promise<Start> {
     const { family, tokenizer } = this.model;
-    const { parent, branch, earlier, contextIds: rendered } = await this.context(call, placement, turns);
+    const { parent, branch, earlier, images, contextIds: rendered } = await this.context(call, placement, turns);
     const promptEnd = tokenizer.decode(rendered.subarray(-PROMPT_END_IDS));
     const forcedIds = await this.forced(call.toolChoice, promptEnd);
     const startsInReasoning = family.opensReasoning(promptEnd);
-    return { parent, branch, earlier, contextIds: concat([rendered, forcedIds]), forcedIds, startsInReasoning };
+    return {
+      parent,
+      branch,
+      earlier,
+      images,
+      contextIds: concatIds([rendered, forcedIds]),
+      forcedIds,
+      startsInReasoning,
+    };
   }
 
   private async prefilled(
@@ -132,7 +139,8 @@ export class PromptBuilder {
       call.keepJsonSpelling?.();
       const messages = withNotes(withModelIds(call.messages, turns), call, keys, {});
       const text = template.render({ ...call, messages }, this.date);
-      return { parent: null, branch, earlier: [], contextIds: await this.encode(finish(text), 0) };
+      const { ids, spans } = await withImages(await this.encode(finish(text), 0), messages, 0, this.imageIds);
+      return { parent: null, branch, earlier: [], contextIds: ids, images: spans };
     };
     if (!parent) return whole(null);
 
@@ -140,24 +148,31 @@ export class PromptBuilder {
     // The calls stand as we sampled them, however they were echoed.
     const messages = withNotes(inCallOrder(added, parent.reply), call, keys, parent.keys);
     const beforeReply = (): Message[] => withModelIds(placement.messages.slice(0, -added.length - 1), turns);
-    const contextIds = await this.seamAfter(parent, { system, earlier: beforeReply, ...call, messages }, finish);
-    if (!contextIds)
+    const seam = await this.seamAfter(parent, { system, earlier: beforeReply, ...call, messages }, finish);
+    if (!seam)
       return whole({
         reason: "template_not_appendable",
         detail: "the template changes earlier turns when a new one follows",
       });
 
     const earlier: Uint32Array[] = [];
-    for (const turn of pathTo(turns, parent)) earlier.push(turn.contextIds, turn.sampled.ids);
+    const images: ImageSpan[] = [];
+    for (const turn of pathTo(turns, parent)) {
+      earlier.push(turn.contextIds, turn.sampled.ids);
+      if (turn.images) images.push(...turn.images.added);
+    }
+    const before = parent.promptLength + parent.sampled.ids.length;
+    const { ids: contextIds, spans } = await withImages(seam, messages, before, this.imageIds);
     if (reasoningHistory === "template") {
       const deployed = await whole({
         reason: "template_rewrote_history",
         detail: "the template renders earlier turns differently",
       });
       // Compared as text, so that a reply sampled in an unusual split still extends its row.
-      if (tokenizer.decode(deployed.contextIds) !== tokenizer.decode(concat([...earlier, contextIds]))) return deployed;
+      if (tokenizer.decode(deployed.contextIds) !== tokenizer.decode(concatIds([...earlier, contextIds])))
+        return deployed;
     }
-    return { parent, branch: null, earlier, contextIds };
+    return { parent, branch: null, earlier, contextIds, images: images.concat(spans) };
   }
 
   /** The ids between a stored reply and the next sample, or null if the template cannot be extended. */

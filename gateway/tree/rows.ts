@@ -1,18 +1,23 @@
-import type { Trajectory } from "../../common/api.js";
+import type { RoutedExperts, Trajectory } from "../../common/api.js";
 import { versionRange } from "../../common/api.js";
-import { firstRuns, freeLength } from "../turn/tokens.js";
+import { Bytes } from "../../common/bytes.js";
+import { joinRoutes, positionsOf, type Routes } from "../turn/routes.js";
+import { firstRuns, freeLength, type VersionRun } from "../turn/tokens.js";
 import type { Turn } from "../turn/types.js";
 import type { Chain } from "./chains.js";
 
 export type RowSettings = Pick<Trajectory, "sampling" | "logprobs_mode" | "special_tokens" | "prefix_cache">;
 
-function spansOf(turn: Turn, offset: number): Trajectory["version_spans"] {
-  const spans: Trajectory["version_spans"] = [];
-  for (const { tokens, version } of firstRuns(turn.sampled.versions, freeLength(turn))) {
+type Span<Key extends keyof VersionRun> = { start: number; end: number } & Pick<VersionRun, Key>;
+
+/** Where a turn's trained tokens have one version, or one replica. */
+function spansOf<Key extends "version" | "replica">(key: Key, turn: Turn, offset: number): Span<Key>[] {
+  const spans: Span<Key>[] = [];
+  for (const run of firstRuns(turn.sampled.versions, freeLength(turn))) {
     const last = spans.at(-1);
     const start = last?.end ?? offset;
-    if (last?.version === version) last.end += tokens;
-    else spans.push({ start, end: start + tokens, version });
+    if (last && last[key] === run[key]) last.end += run.tokens;
+    else spans.push({ start, end: start + run.tokens, [key]: run[key] } as Span<Key>);
   }
   return spans;
 }
@@ -39,15 +44,39 @@ export function buildRow({ kind, path, own: trained, branch }: Chain, settings: 
       row.response_logprobs.push(logprobs?.[at] ?? 0);
     });
 
+  const replicas: NonNullable<Trajectory["replica_spans"]> = [];
   for (const turn of path) {
     if (turn.parent !== null) append(turn.contextIds);
     const start = row.response_ids.length;
     const count = trained.has(turn) ? freeLength(turn) : 0;
     append(turn.sampled.ids.subarray(0, count), turn.sampled.logprobs);
     append(turn.sampled.ids.subarray(count));
-    if (trained.has(turn)) row.version_spans.push(...spansOf(turn, start));
+    if (!trained.has(turn)) continue;
+    row.version_spans.push(...spansOf("version", turn, start));
+    for (const { replica, ...span } of spansOf("replica", turn, start))
+      if (replica) replicas.push({ ...span, replica });
   }
-  return { ...row, ...versionRange(row.version_spans) };
+  const images = path.flatMap((turn) => turn.images?.added ?? []);
+  return {
+    ...row,
+    ...versionRange(row.version_spans),
+    ...(replicas.length > 0 && { replica_spans: replicas }),
+    ...(images.length > 0 && { images }),
+  };
+}
+
+/** Each position keeps the routes of the first request that read it, so a trained token has those that sampled it. */
+export function routedExpertsOf({ path }: Chain, routesOf: (turn: Turn) => Routes | undefined): RoutedExperts {
+  const routes = joinRoutes(path.flatMap((turn) => routesOf(turn) ?? []));
+  const due = path.reduce((sum, { contextIds, sampled }) => sum + contextIds.length + sampled.ids.length, -1);
+  if (!routes || positionsOf(routes) !== due)
+    throw new Error(`a row has routed experts for ${routes ? positionsOf(routes) : 0} positions, and needs ${due}`);
+  const { experts, layers, topK } = routes;
+  return {
+    dtype: experts instanceof Uint16Array ? "uint16" : "uint8",
+    shape: [due, layers, topK],
+    data: Bytes.over(experts),
+  };
 }
 
 /** An answer that is only context counts too: its reward is as old as it is, and has a vote in the baseline. */

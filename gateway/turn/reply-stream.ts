@@ -12,6 +12,8 @@ export class ReplyStream {
   heardAt = 0;
   /** Since then, the engine has said that it has no room for the call. */
   isEngineBusy = false;
+  /** The engine has been asked about its images, which comes before its start. */
+  isExpandingImages = false;
   /** Set once it is stored. */
   turn: Turn | null = null;
   private error: Error | null = null;

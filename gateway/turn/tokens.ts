@@ -14,6 +14,8 @@ export interface TokenArrays<Value = number> {
 export interface TokenBatch<Value = number> extends TokenArrays<Value> {
   /** From an engine that knows its weights. Otherwise the gateway goes by the trainer's last resume. */
   readonly version?: Version | null | undefined;
+  /** Which of several servers sampled it. */
+  readonly replica?: string | undefined;
 }
 
 /** Consecutive tokens of one reply, from one set of weights. */
@@ -22,6 +24,7 @@ export interface VersionRun {
   readonly version: Version | null;
   /** How many resumes had come before their request to the engine. */
   readonly resumes: number;
+  readonly replica?: string | undefined;
 }
 
 /** All the batches of one reply, joined. */
@@ -75,4 +78,17 @@ export interface Provenance {
   readonly prefix_cache?: "salted" | "flushed" | "unsalted" | undefined;
   /** A digest of the chat template and its settings. A hosted API's sessions, and older ones, have none. */
   readonly template?: string | undefined;
+  readonly routed_experts?: true | undefined;
+  /** The id that stands for an image before the engine expands it, if the model is shown images. */
+  readonly image_token?: number | undefined;
+}
+
+export function concatIds(parts: readonly Uint32Array[]): Uint32Array {
+  const whole = new Uint32Array(parts.reduce((length, part) => length + part.length, 0));
+  let offset = 0;
+  for (const part of parts) {
+    whole.set(part, offset);
+    offset += part.length;
+  }
+  return whole;
 }

@@ -1,5 +1,6 @@
 // The gateway's vocabulary: the one message form that every dialect is lowered to, and the turn.
 import type { CallLabel } from "../../common/api.js";
+import type { Image, ImageSpan } from "./images.js";
 import type { Refit, SampledTokens } from "./tokens.js";
 
 export interface ToolCall {
@@ -71,6 +72,8 @@ export interface ModelCall extends Conversation {
   readonly singleCall?: boolean | undefined;
   /** Responses tools that items of the input added, which a later call inherits. */
   readonly addedTools?: readonly unknown[] | undefined;
+  /** Those that its messages mark, by digest. One that an earlier turn of the session showed may be left out. */
+  readonly images?: ReadonlyMap<string, Image> | undefined;
   readonly stop: readonly string[];
   readonly outputFormat?: OutputFormat | undefined;
   /** The start of the reply's text, as the agent wrote it. It is not among the messages. */
@@ -177,6 +180,8 @@ export interface Turn {
   readonly offeredTools: boolean;
   /** The ids that this turn put after its parent's sampled ids. */
   readonly contextIds: Uint32Array;
+  /** Set if its prompt has any: those among `contextIds`, and a digest of all that the engine was sent. */
+  readonly images?: { readonly added: readonly ImageSpan[]; readonly sentDigest: string } | undefined;
   readonly sampled: SampledTokens;
   readonly promptLength: number;
   /** In tokens. A hosted API counts them without showing them. */

@@ -1,5 +1,6 @@
 // Builds a gateway from the model's settings.
 
+import { InputError } from "../../common/errors.js";
 import { addSecrets } from "../../common/secrets.js";
 import type { Engine } from "../../gateway/engines/engine.js";
 import { FAST_PATHS, type FastPaths } from "../../gateway/fast/fast-paths.js";
@@ -52,14 +53,14 @@ export async function buildGateway(
   let engine: Engine | undefined;
   if (loaded) {
     engine = cleanup.own(parts.engine ?? (await buildEngine(config, loaded, cancel, fastPaths)));
-    policy = new TokenPolicy(
-      loaded.name,
-      loaded.model,
-      engine,
-      config.context_length,
-      config.prefix_cache === "flushed",
-    );
+    policy = new TokenPolicy(loaded.name, loaded.model, engine, {
+      contextLength: config.context_length,
+      cacheIsFlushed: config.prefix_cache === "flushed",
+      showsImages: config.images === "shown",
+      recordsRoutes: config.routed_experts,
+    });
   } else {
+    if (config.routed_experts) throw new InputError("--routed-experts: a hosted API gives none");
     const { client, name } = buildHostedClient(config);
     policy = new HostedPolicy(name, cleanup.own(client), config.context_length ?? HOSTED_CONTEXT);
   }

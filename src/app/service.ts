@@ -72,6 +72,8 @@ export async function buildService(
       info: {
         model: info.model,
         context_length: info.context_length,
+        images: info.images ?? false,
+        routed_experts: info.routed_experts ?? false,
         max_pending: config.max_pending,
         gateways: config.gateway,
       },

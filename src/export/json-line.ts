@@ -1,4 +1,5 @@
 // JSON for Python's readers. They tell 1.0 from 1, and refuse half a surrogate pair, which a tokenizer reads as U+FFFD.
+import { Bytes } from "../../common/bytes.js";
 import { spellingOf } from "../../common/spellings.js";
 
 const CHUNK_CHARS = 64 * 1024;
@@ -13,6 +14,7 @@ const quoted = (text: string): string => JSON.stringify(text.toWellFormed());
 function* pieces(value: unknown): Generator<string> {
   if (typeof value === "string") yield quoted(value);
   else if (typeof value !== "object" || value === null) yield JSON.stringify(value);
+  else if (value instanceof Bytes) yield `"${value.toJSON()}"`;
   else if (value instanceof Float) yield String(value.value).replace(/^-?\d+$/, "$&.0");
   else if (value instanceof Uint32Array || value instanceof Float64Array) yield `[${value.join()}]`;
   else yield* members(value);

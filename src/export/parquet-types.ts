@@ -31,6 +31,7 @@ const UTF8 = { type: "BYTE_ARRAY", converted_type: "UTF8" } as const;
 export const string = leaf<string>(UTF8);
 /** For values of more than one type: the number 3 and the string "3" stay apart. */
 export const jsonText = leaf<unknown>(UTF8, (value) => JSON.stringify(value));
+export const binary = leaf<Uint8Array>({ type: "BYTE_ARRAY" });
 export const int8 = leaf<number>({ type: "INT32", converted_type: "INT_8" });
 export const int32 = leaf<number>({ type: "INT32" });
 export const int64 = leaf<number>({ type: "INT64" }, BigInt);

@@ -1,9 +1,9 @@
 // One trajectory a row, beside its episode's fields.
 import { ByteWriter, ParquetWriter } from "hyparquet-writer";
-import type { Exclusion, Sampling, Trajectory } from "../../common/api.js";
+import type { Exclusion, RoutedExperts, Sampling, Trajectory } from "../../common/api.js";
 import type { EpisodeHeader, StoredEpisode } from "../records/episode.js";
 import type { Chunk, Format } from "./format.js";
-import { type Fields, float64, int8, int32, int64, jsonText, list, string, struct } from "./parquet-types.js";
+import { binary, type Fields, float64, int8, int32, int64, jsonText, list, string, struct } from "./parquet-types.js";
 
 /** A group is held in memory until it is written. Smaller ones make a longer footer, which is held until the end. */
 const ROW_GROUP_BYTES = 8 * 1024 * 1024;
@@ -40,6 +40,9 @@ const COLUMNS: Fields<Row> = {
   logprobs_mode: string,
   special_tokens: string,
   prefix_cache: string,
+  replica_spans: list(struct({ start: int32, end: int32, replica: string })),
+  routed_experts: struct<RoutedExperts>({ dtype: string, shape: list(int32), data: binary }),
+  images: list(struct({ digest: string, start: int32, end: int32 })),
 };
 const ROW = struct<Row>(COLUMNS);
 

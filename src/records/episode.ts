@@ -26,7 +26,7 @@ export interface EpisodeHeader extends Pick<SessionResult, "reward" | "reward_in
 
 export interface ExportedEpisode
   extends EpisodeHeader,
-    Pick<SessionResult, "trajectories" | "conversations" | "excluded"> {
+    Pick<SessionResult, "trajectories" | "conversations" | "images" | "excluded"> {
   /** Null when the episode got no session. */
   readonly has_tokens: boolean | null;
 }
@@ -79,8 +79,8 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
     const found = result();
     if (!found && attempt?.rowCount)
       throw new InputError(`--store: the session of episode ${attempt.episodeId} is missing from ${SESSIONS_FILE}`);
-    const { has_tokens = null, conversations, trajectories = [], excluded = [] } = found ?? {};
-    return { ...header, has_tokens, conversations, trajectories, excluded };
+    const { has_tokens = null, conversations, images, trajectories = [], excluded = [] } = found ?? {};
+    return { ...header, has_tokens, conversations, trajectories, images, excluded };
   });
   return {
     header,

@@ -117,6 +117,8 @@ export type Delivery = z.output<typeof deliverySchema>;
 export const serviceStatusSchema = z.object({
   model: z.string(),
   context_length: z.int(),
+  images: z.boolean().describe("The model is shown images, so rows can have them"),
+  routed_experts: z.boolean().describe("Rows carry the experts that the engine chose"),
   n: z.int(),
   max_pending: z.int(),
   task_count: z.int(),

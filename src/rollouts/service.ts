@@ -21,7 +21,10 @@ export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | 
   readonly defaults: GroupDefaults;
   /** The folder of the ledger. */
   readonly store: string;
-  readonly info: Pick<ServiceStatus, "model" | "context_length" | "max_pending" | "gateways">;
+  readonly info: Pick<
+    ServiceStatus,
+    "model" | "context_length" | "images" | "routed_experts" | "max_pending" | "gateways"
+  >;
   /** Whether a stored run has this server's model, agent and name. */
   isOwnRun(runId: string, group: GroupRecord<GroupSpec>): boolean;
 }

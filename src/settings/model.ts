@@ -69,6 +69,12 @@ export const MODEL = {
       "RULE",
       "salted: each weight update gets a new cache salt; flushed: your trainer empties the cache, so none is sent",
     ),
+    routed_experts: toggle("record the experts that the engine chose for each token, for a trainer that replays them"),
+    images: setting(
+      z.enum(["shown", "placeholder"]).default("shown"),
+      "RULE",
+      "shown: a vision model sees images, if its engine takes them; placeholder: each becomes a line of text",
+    ),
   }),
 };
 

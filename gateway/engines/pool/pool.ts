@@ -101,6 +101,14 @@ export class Pool implements Engine {
     return [...this.replicas].every(({ engine }) => engine.takesSchema);
   }
 
+  get takesImages(): boolean {
+    return [...this.replicas].every(({ engine }) => engine.takesImages);
+  }
+
+  get givesRoutes(): boolean {
+    return [...this.replicas].every(({ engine }) => engine.givesRoutes);
+  }
+
   get repliesWhole(): boolean {
     return [...this.replicas].some(({ engine }) => engine.repliesWhole);
   }
@@ -120,6 +128,7 @@ export class Pool implements Engine {
       try {
         const reason = await this.affinity.runOn(request.sessionId, replica, async () => {
           await replica.ready(request.interrupt ?? signal);
+          if (this.replicas.size > 1) sink.noteReplica?.(replica.name);
           return replica.engine.generate(sink.remainderOf(request), sink, signal);
         });
         replica.outagesInARow = 0;
@@ -209,6 +218,11 @@ export class Pool implements Engine {
     if ([...this.replicas].some((replica) => replica.url === url)) return "it is listed already";
     if (engine.modelName !== this.modelName) return `it serves ${engine.modelName}, and the others ${this.modelName}`;
     if (this.saltsCache && !engine.saltsCache) return "it takes no cache salt, and the others do";
+    const others = [...this.replicas].map((replica) => replica.engine);
+    if (!engine.takesImages && others.some(({ takesImages }) => takesImages))
+      return "it takes no images, and the others do";
+    if (!engine.givesRoutes && others.some(({ givesRoutes }) => givesRoutes))
+      return "it gives no routed experts, and the others do";
     return null;
   }
 }

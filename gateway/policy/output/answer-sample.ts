@@ -3,7 +3,7 @@ import { type EngineRequest, NoEngineFault } from "../../engines/engine.js";
 import { CutShort } from "../../engines/sample.js";
 import type { TokenBatch } from "../../turn/tokens.js";
 import type { FinishReason } from "../../turn/types.js";
-import { type ReplyJob, ReplySample, readerFor, type SampledReply } from "../reply-sampler.js";
+import { type ReplyJob, ReplySample, type SampledReply } from "../reply-sampler.js";
 
 /** Most grammars allow any amount of whitespace, and a model that wants to say something else can fill it for ever. */
 const MAX_BLANK_TOKENS = 32;
@@ -27,9 +27,8 @@ export class AnswerSample extends ReplySample {
     schema: EngineRequest["schema"],
   ) {
     // With no tools, nothing in the answer is read as a call.
-    const reader = readerFor(job, [], () => undefined);
-    for (const id of place.draft.sampled.ids.subarray(0, place.kept)) reader.push(id);
-    super(job, reader, schema);
+    super(job, [], () => undefined, schema);
+    for (const id of place.draft.sampled.ids.subarray(0, place.kept)) this.reader.push(id);
     this.startWith(place.draft, place.kept);
   }
 

@@ -40,7 +40,12 @@ async function fitted(job: ReplyJob, format: OutputFormat, draft: SampledReply):
   const { content, problem } =
     toolCalls.length > 0 ? { content: text, problem: "its calls are not allowed" } : await readAnswer(text, format);
   // Where a call is bare JSON, an answer can look like a bad one.
-  if (!problem) return { ...draft, reply: { ...draft.reply, content }, warnings: [] };
+  if (!problem)
+    return {
+      ...draft,
+      reply: { ...draft.reply, content },
+      warnings: draft.warnings.filter(({ code }) => code === "version_mismatch"),
+    };
   if (isCutEarly(draft)) return draft;
   const kept = await answerStart(job, draft);
   if (kept === null) return { ...draft, warnings: [...draft.warnings, unmetFormat(problem)] };

@@ -141,6 +141,9 @@ class Status(Reply):
 
     model: str
     context_length: int
+    images: bool = False
+    """The model is shown images, so rows can have them."""
+    routed_experts: bool = False
     n: int
     max_pending: int
     task_count: int

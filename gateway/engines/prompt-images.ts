@@ -1,0 +1,13 @@
+import type { EngineRequest } from "./engine.js";
+
+/** What an engine is sent: one id for each image, since it would tokenize anew a prompt that is already expanded. */
+export function unexpandedIds({ promptIds, images }: Pick<EngineRequest, "promptIds" | "images">): number[] {
+  const ids: number[] = [];
+  let at = 0;
+  for (const { start, end } of images?.spans ?? []) {
+    while (at < start) ids.push(promptIds[at++] as number);
+    ids.push(images?.tokenId as number);
+    at = end;
+  }
+  return ids.concat(Array.from(promptIds.subarray(at)));
+}

@@ -1,0 +1,94 @@
+// How many ids an image becomes, and which, is up to the engine's processor. It is asked once for each image, so that
+// a prompt is whole before it is sent. Each call's echo is then held to it, which catches an engine that tokenizes anew.
+import { hash } from "node:crypto";
+import { LRUCache } from "lru-cache";
+import { messageOf } from "../../common/errors.js";
+import { ApiError } from "../../common/http/errors.js";
+import { type Engine, NoEngineFault } from "../engines/engine.js";
+import { CutShort, Sample } from "../engines/sample.js";
+import type { Model } from "../model/model.js";
+import { type Image, imageMark } from "../turn/images.js";
+import type { ReplyStream } from "../turn/reply-stream.js";
+import { generateAcrossUpdates } from "./across-updates.js";
+import type { TurnRequest } from "./policy.js";
+
+const CACHED_IDS = 8 * 2 ** 20;
+
+const GREY_PNG = Buffer.from(
+  "iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAAAAACPAi4CAAAAK0lEQVR42u3MMREAAAgEoNfkRjeEmwcBqMlNRyAQCAQCgUAgEAgEAsHzYAFAdAEArKmlZAAAAABJRU5ErkJggg==",
+  "base64",
+);
+/** An engine that refuses this refuses all images, so the agent's is not to blame. */
+const PLAIN_IMAGE: Image = {
+  digest: hash("sha256", GREY_PNG),
+  mediaType: "image/png",
+  width: 64,
+  height: 64,
+  bytes: GREY_PNG,
+};
+
+/** Ends its request at the echo. */
+class EchoSample extends Sample {
+  echo: readonly number[] = [];
+  isRefused = false;
+
+  override noteExpandedPrompt(ids: readonly number[]): never {
+    this.echo = ids;
+    throw new CutShort("length");
+  }
+}
+
+export class ImageExpander {
+  private readonly known = new LRUCache<string, Uint32Array>({
+    maxSize: CACHED_IDS,
+    sizeCalculation: ({ length }) => length,
+  });
+
+  constructor(
+    private readonly model: Model,
+    private readonly engine: Engine,
+    readonly tokenId: number,
+  ) {}
+
+  async idsOf(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
+    const ids = this.known.get(image.digest) ?? (await this.ask(image, turn, stream));
+    this.known.set(image.digest, ids);
+    return ids;
+  }
+
+  private async ask(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
+    const { model, engine, tokenId } = this;
+    const messages = [{ role: "user", content: imageMark(image.digest) }] as const;
+    const text = model.template.render({ messages, tools: [], templateArgs: {} }, turn.openedAt);
+    const promptIds = await model.tokenizer.encode(text);
+    const start = promptIds.indexOf(tokenId);
+    const sample = new EchoSample({
+      sessionId: turn.sessionId,
+      promptIds,
+      images: { tokenId, spans: [{ image, start, end: start + 1 }] },
+      sampling: { ...turn.sampling, max_tokens: 1 },
+      stopIds: model.stopIds,
+    });
+    stream.isExpandingImages = true;
+    const isSalted = turn.prefixCache !== "flushed";
+    const generation = generateAcrossUpdates({ engine, sample, stream, isSalted, ...turn.updates }).catch((error) => {
+      sample.isRefused = error instanceof NoEngineFault && !(error instanceof CutShort);
+      throw error;
+    });
+    await sample.resultOf(generation, stream.signal).catch(async (error: unknown) => {
+      if (!sample.isRefused || image === PLAIN_IMAGE) throw error;
+      await this.ask(PLAIN_IMAGE, turn, stream);
+      throw new ApiError("invalid_request", `an image cannot be read: ${messageOf(error)}`);
+    });
+    return this.runIn(sample.echo, promptIds, start);
+  }
+
+  /** What stands in the echo for the prompt's id at `start`. */
+  private runIn(echo: readonly number[], promptIds: Uint32Array, start: number): Uint32Array {
+    const grownBy = echo.length - promptIds.length;
+    const isKept = promptIds.every((id, at) => at === start || id === echo[at < start ? at : at + grownBy]);
+    if (grownBy > 0 && isKept) return Uint32Array.from(echo.slice(start, start + grownBy + 1));
+    const what = isKept || echo.length === 0 ? "did not expand an image" : "tokenized a prompt with an image anew";
+    throw new ApiError("engine_failed", `the engine failed: it ${what}; --images placeholder does without them`);
+  }
+}

@@ -1,0 +1,23 @@
+// Image files. Each is stored once, however many turns and sessions show it.
+import type { StoreDatabase } from "../../common/database.js";
+import type { Image } from "../turn/images.js";
+
+export class ImageTable {
+  constructor(private readonly db: StoreDatabase) {}
+
+  add(sessionId: string, { digest, mediaType, width, height, bytes }: Image): void {
+    this.db.sql("INSERT OR IGNORE INTO session_images VALUES (?, ?)").run(sessionId, digest);
+    this.db.sql("INSERT OR IGNORE INTO images VALUES (?, ?, ?, ?, ?)").run(digest, mediaType, width, height, bytes);
+  }
+
+  /** Only one that the session has shown. */
+  get(sessionId: string, digest: string): Image | undefined {
+    const query = `SELECT digest, media_type AS mediaType, width, height, bytes
+      FROM session_images JOIN images USING (digest) WHERE session_id = ? AND digest = ?`;
+    return this.db.sql<Image>(query).get(sessionId, digest);
+  }
+
+  deleteUnused(): void {
+    this.db.sql("DELETE FROM images WHERE digest NOT IN (SELECT digest FROM session_images)").run();
+  }
+}
