@@ -1,6 +1,6 @@
 import { setImmediate } from "node:timers/promises";
 import { log } from "../../common/log.js";
-import { auditRows } from "../../gateway/tree/audit.js";
+import { auditSession } from "../../gateway/store/audit.js";
 import type { Context } from "../app/context.js";
 import { nameOf } from "../records/episode.js";
 import { StoreReader } from "../records/store-reader.js";
@@ -18,13 +18,13 @@ export async function audit(
 ): Promise<AuditTotals> {
   const reader = cleanup.own(new StoreReader(...config.store));
   const totals = { episodes: 0, rows: 0, trained: 0, excluded: 0, failed: 0 };
-  for (const { exported, turns } of reader.episodes()) {
+  for (const { exported, inSession } of reader.episodes()) {
     await setImmediate(null, { signal: cancel });
     const { trajectories: rows, excluded } = exported;
-    const evidence = turns();
-    const { trainedTokens, problems } = evidence
-      ? auditRows(rows, evidence)
-      : { trainedTokens: 0, problems: rows.length > 0 ? [ELSEWHERE] : [] };
+    const { trainedTokens, problems } = inSession((store, session) => auditSession(store, session, exported)) ?? {
+      trainedTokens: 0,
+      problems: rows.length > 0 ? [ELSEWHERE] : [],
+    };
     for (const problem of problems) onProblem(`${nameOf(exported)}: ${problem}`);
     totals.episodes++;
     totals.rows += rows.length;

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { packageFile } from "../../common/files.js";
 import { log } from "../../common/log.js";
 import { TRIAL } from "../../common/trial.js";
-import { auditRows } from "../../gateway/tree/audit.js";
+import { auditSession } from "../../gateway/store/audit.js";
 import { singleGateway } from "../../runner/gateways/gateways.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
@@ -40,7 +40,7 @@ function auditProblems(store: string): string[] {
   const reader = new StoreReader(store);
   try {
     return [...reader.episodes()].flatMap(
-      ({ exported, turns }) => auditRows(exported.trajectories, turns() ?? []).problems,
+      ({ exported, inSession }) => inSession((held, session) => auditSession(held, session, exported).problems) ?? [],
     );
   } finally {
     reader.close();

@@ -1,5 +1,6 @@
 import { expect, onTestFinished } from "vitest";
-import { auditRows } from "../../gateway/tree/audit.js";
+import { sessionResultSchema } from "../../common/api.js";
+import { auditSession } from "../../gateway/store/audit.js";
 import { plainContext } from "../../src/app/context.js";
 import { connectServer } from "../../src/app/engine.js";
 import { buildGateway } from "../../src/app/gateway.js";
@@ -73,6 +74,7 @@ export async function startTestGateway({
   contextLength,
   cacheIsFlushed,
   client,
+  flags,
   folder = scratch(),
   ...options
 } = {}) {
@@ -89,6 +91,7 @@ export async function startTestGateway({
     prefix_cache: cacheIsFlushed ? "flushed" : "salted",
     engine_timeout: timeoutMs / 1000,
     logprobs_mode: "raw_logprobs",
+    ...flags,
   });
   const context = plainContext();
   let closing: Promise<void>;
@@ -110,7 +113,9 @@ export async function startTestGateway({
     /** Finalizes, and checks the rows against both the engine's memory and the gateway's own audit. */
     const finish = async ({ cutShort = false } = {}) => {
       const result = await opened.finalize();
-      expect(auditRows(result.trajectories, store.turns(opened.session_id)).problems).toEqual([]);
+      expect(auditSession(store, store.session(opened.session_id), sessionResultSchema.parse(result)).problems).toEqual(
+        [],
+      );
       // The engine cannot know where the gateway ended a reply.
       const trained = cutShort ? null : trainedCalls(result.trajectories, engine.calls);
       return { ...result, rows: result.trajectories, trained };
