@@ -4,7 +4,7 @@ import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
-import { type Engine, NoEngineFault } from "../engines/engine.js";
+import type { Engine } from "../engines/engine.js";
 import { CutShort, Sample } from "../engines/sample.js";
 import type { Model } from "../model/model.js";
 import { type Image, imageMark } from "../turn/images.js";
@@ -18,7 +18,7 @@ const GREY_PNG = Buffer.from(
   "iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAAAAACPAi4CAAAAK0lEQVR42u3MMREAAAgEoNfkRjeEmwcBqMlNRyAQCAQCgUAgEAgEAsHzYAFAdAEArKmlZAAAAABJRU5ErkJggg==",
   "base64",
 );
-/** An engine that refuses this refuses all images, so the agent's is not to blame. */
+/** An engine that fails on this fails on all images, so the agent's is not to blame. */
 const PLAIN_IMAGE: Image = {
   digest: hash("sha256", GREY_PNG),
   mediaType: "image/png",
@@ -30,7 +30,6 @@ const PLAIN_IMAGE: Image = {
 /** Ends its request at the echo. */
 class EchoSample extends Sample {
   echo: readonly number[] = [];
-  isRefused = false;
 
   override noteExpandedPrompt(ids: readonly number[]): never {
     this.echo = ids;
@@ -51,9 +50,21 @@ export class ImageExpander {
   ) {}
 
   async idsOf(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
-    const ids = this.known.get(image.digest) ?? (await this.ask(image, turn, stream));
+    const ids = this.known.get(image.digest) ?? (await this.askOrRefuse(image, turn, stream));
     this.known.set(image.digest, ids);
     return ids;
+  }
+
+  /** The policy can write a file that breaks the engine, and must not get a `null` reward for that. */
+  private async askOrRefuse(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
+    const ask = (each: Image): Promise<Uint32Array> => this.ask(each, turn, stream);
+    return ask(image).catch(async () => {
+      await ask(PLAIN_IMAGE);
+      return ask(image).catch(async (error: unknown) => {
+        await ask(PLAIN_IMAGE);
+        throw new ApiError("invalid_request", `an image cannot be read: ${messageOf(error)}`);
+      });
+    });
   }
 
   private async ask(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
@@ -71,15 +82,7 @@ export class ImageExpander {
     });
     stream.isExpandingImages = true;
     const isSalted = turn.prefixCache !== "flushed";
-    const generation = generateAcrossUpdates({ engine, sample, stream, isSalted, ...turn.updates }).catch((error) => {
-      sample.isRefused = error instanceof NoEngineFault && !(error instanceof CutShort);
-      throw error;
-    });
-    await sample.resultOf(generation, stream.signal).catch(async (error: unknown) => {
-      if (!sample.isRefused || image === PLAIN_IMAGE) throw error;
-      await this.ask(PLAIN_IMAGE, turn, stream);
-      throw new ApiError("invalid_request", `an image cannot be read: ${messageOf(error)}`);
-    });
+    await sample.resultOf(generateAcrossUpdates({ engine, sample, stream, isSalted, ...turn.updates }), stream.signal);
     return this.runIn(sample.echo, promptIds, start);
   }
 
