@@ -3,6 +3,7 @@ import { z } from "zod";
 import {
   conversationSchema,
   exclusionSchema,
+  imageFilesSchema,
   rewardInfoSchema,
   samplingFields,
   sessionStatusSchema,
@@ -103,6 +104,7 @@ const groupSchema = z.object({
   reruns: z.int().describe("How often it was run again, for being stale or from another model or agent"),
   error: z.string().nullable().describe("Why it cannot be given whole. It then has no rows and no advantages."),
   episodes: z.array(episodeSchema),
+  images: imageFilesSchema.optional(),
   ...tokenCounts,
 });
 export type DeliveredGroup = z.output<typeof groupSchema>;

@@ -1,6 +1,6 @@
 // What a finished group amounts to for a trainer.
 
-import type { SessionResult } from "../../common/api.js";
+import type { ImageFile, SessionResult } from "../../common/api.js";
 import type { WithJson } from "../../common/thread.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
@@ -144,6 +144,7 @@ export function packGroup({ group, refusal }: PackRequest, ended: Iterable<Ended
   const outlines: DeliveredEpisode[] = [];
   const whole: Buffer[] = [];
   const stale: number[] = [];
+  const images: Record<string, ImageFile> = {};
   let [error, runId, delivered] = [refusal, "", 0];
   let room = MAX_GROUP_MIB * 2 ** 20 - Buffer.byteLength(JSON.stringify(spec.metadata));
   for (const episode of ended) {
@@ -154,6 +155,11 @@ export function packGroup({ group, refusal }: PackRequest, ended: Iterable<Ended
     error ??= episode.problem ?? null;
     if (error !== null) continue;
     const described = describe(episode, spec, isOld ? "stale" : undefined);
+    for (const { digest } of described.trajectories.flatMap((row) => row.images ?? [])) {
+      const file = episode.session?.images?.[digest];
+      if (file && !images[digest]) room -= (file.data.length * 4) / 3;
+      if (file) images[digest] = file;
+    }
     const json = jsonOf(described);
     room -= json?.length ?? Number.POSITIVE_INFINITY;
     if (json && room >= 0) whole.push(json);
@@ -175,6 +181,7 @@ export function packGroup({ group, refusal }: PackRequest, ended: Iterable<Ended
     error,
     sampled_tokens: sum(outlines.map((episode) => episode.sampled_tokens)),
     delivered_tokens: error === null ? delivered : 0,
+    ...(error === null && Object.keys(images).length > 0 && { images }),
   };
   const episodes =
     error === null

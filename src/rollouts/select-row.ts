@@ -1,6 +1,7 @@
 // Picks one row, for a trainer that takes one an episode.
-import type { Trajectory } from "../../common/api.js";
+import type { RoutedExperts, Trajectory } from "../../common/api.js";
 import { versionRange } from "../../common/api.js";
+import { Bytes } from "../../common/bytes.js";
 import { digestOf } from "../../common/digest.js";
 import type { RowRule } from "./api.js";
 
@@ -10,28 +11,57 @@ export const trainedTokens = (rows: readonly Trajectory[]): number =>
 const idAt = ({ prompt_ids: prompt, response_ids: response }: Trajectory, at: number): number | undefined =>
   at < prompt.length ? prompt[at] : response[at - prompt.length];
 
+/** Two images of one size have the same ids, so ids alone do not show where rows part. */
 function commonLength(a: Trajectory, b: Trajectory): number {
   let length = 0;
   while (idAt(a, length) !== undefined && idAt(a, length) === idAt(b, length)) length++;
-  return length;
+  const other = a.images?.find(({ digest }, at) => digest !== b.images?.[at]?.digest);
+  return Math.min(length, other?.start ?? length);
+}
+
+/** The routes that sampled `from`'s ids between these places. A row that read them as context can have others. */
+function withRoutesOf({ routed_experts: from }: Trajectory, own: RoutedExperts, start: number, end: number) {
+  const width = own.data.length / own.shape[0];
+  const [first, last] = [(start - 1) * width, (end - 1) * width];
+  const sampled = from?.data.subarray(first, last);
+  if (!sampled || Buffer.compare(sampled, own.data.subarray(first, last)) === 0) return own;
+  const data = new Bytes(own.data);
+  data.set(sampled, first);
+  return { ...own, data };
 }
 
 /** A turn that rows share is trained in one of them. With that row dropped, the one that is kept takes it over. */
 function withSharedTurns(row: Trajectory, others: readonly Trajectory[]): Trajectory {
   const [mask, logprobs, spans] = [[...row.response_mask], [...row.response_logprobs], [...row.version_spans]];
+  const replicas = [...(row.replica_spans ?? [])];
+  const prompt = row.prompt_ids.length;
+  let routes = row.routed_experts;
   for (const other of others) {
-    const shift = other.prompt_ids.length - row.prompt_ids.length;
-    const shared = commonLength(row, other) - row.prompt_ids.length;
+    const shift = other.prompt_ids.length - prompt;
+    const shared = commonLength(row, other) - prompt;
     for (const span of other.version_spans) {
       const [start, end] = [span.start + shift, span.end + shift];
       if (start < 0 || end > shared || mask.slice(start, end).includes(1)) continue;
       mask.fill(1, start, end);
       for (let at = start; at < end; at++) logprobs[at] = other.response_logprobs[at - shift] as number;
       spans.push({ start, end, version: span.version });
+      for (const each of other.replica_spans ?? []) {
+        const part = { ...each, start: Math.max(start, each.start + shift), end: Math.min(end, each.end + shift) };
+        if (part.start < part.end) replicas.push(part);
+      }
+      routes &&= withRoutesOf(other, routes, prompt + start, prompt + end);
     }
   }
-  spans.sort((a, b) => a.start - b.start);
-  return { ...row, response_mask: mask, response_logprobs: logprobs, version_spans: spans, ...versionRange(spans) };
+  for (const list of [spans, replicas]) list.sort((a, b) => a.start - b.start);
+  return {
+    ...row,
+    response_mask: mask,
+    response_logprobs: logprobs,
+    version_spans: spans,
+    ...versionRange(spans),
+    ...(replicas.length > 0 && { replica_spans: replicas }),
+    ...(routes && { routed_experts: routes }),
+  };
 }
 
 /** The row that trains a token drawn from all of them. So no agent's part of a program is left out for good. */

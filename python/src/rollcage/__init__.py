@@ -5,7 +5,7 @@ from .engine import EngineRequest, EngineServer, Generate, Generation
 from .errors import ApiError, RollcageError, Unreachable
 from .server import LocalServer
 from .sync import Client
-from .types import Episode, Group, GroupOptions, Limits, Row, Sampling, Task, Version, delivered_share
+from .types import Episode, Group, GroupOptions, Limits, Row, RowImage, Sampling, Task, Version, delivered_share
 
 __all__ = [
     "ApiError",
@@ -22,6 +22,7 @@ __all__ = [
     "LocalServer",
     "RollcageError",
     "Row",
+    "RowImage",
     "Sampling",
     "Task",
     "Unreachable",

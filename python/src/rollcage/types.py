@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
-from pydantic import BaseModel, ConfigDict
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from ._binary import FileBytes, Routes, file_bytes
 
 Version = int | float | str
 Purpose = Literal["train", "eval"]
@@ -48,6 +51,24 @@ class VersionSpan(Reply):
     version: Version | None
 
 
+class ReplicaSpan(Reply):
+    start: int
+    end: int
+    replica: str
+
+
+class RowImage(Reply):
+    """`start` and `end` are places in `prompt_ids + response_ids`. `data` is the file that the agent sent."""
+
+    digest: str
+    start: int
+    end: int
+    media_type: str
+    width: int
+    height: int
+    data: FileBytes = Field(repr=False)
+
+
 class Row(Reply):
     """One training row. The three `response_` lists have one length, with mask 0 and logprob 0 on context."""
 
@@ -67,6 +88,18 @@ class Row(Reply):
     sampling: dict[str, Any]
     logprobs_mode: str
     prefix_cache: str
+    replica_spans: list[ReplicaSpan] = []
+    """Which replica sampled each trained part of `response_ids`. Empty unless there are several."""
+    routed_experts: Routes | None = None
+    """uint8 or uint16, of shape [ids - 1, layers, top_k]. Entry t is for the pass that read id t."""
+    images: list[RowImage] = []
+
+    def __eq__(self, other: object) -> bool:
+        """An array's own `==` gives no single answer."""
+        if not isinstance(other, Row):
+            return NotImplemented
+        ours, theirs = dict(self), dict(other)
+        return np.array_equal(ours.pop("routed_experts"), theirs.pop("routed_experts")) and ours == theirs
 
 
 class SampledMessage(Reply):
@@ -123,6 +156,21 @@ class Group(Reply):
     episodes: list[Episode]
     sampled_tokens: int
     delivered_tokens: int
+
+    @model_validator(mode="before")
+    @classmethod
+    def _give_rows_their_images(cls, group: Any) -> Any:
+        """A reply has each file once, beside the episodes. The rows that show it share its bytes."""
+        if not isinstance(group, dict) or "images" not in group:
+            return group
+        group = dict(group)
+        files = {digest: {**file, "data": file_bytes(file["data"])} for digest, file in group.pop("images").items()}
+
+        def filled(row: dict[str, Any]) -> dict[str, Any]:
+            return {**row, "images": [{**place, **files.get(place["digest"], {})} for place in row.get("images", [])]}
+
+        episodes = [{**each, "trajectories": list(map(filled, each["trajectories"]))} for each in group["episodes"]]
+        return {**group, "episodes": episodes}
 
 
 class GroupState(Reply):
