@@ -1,0 +1,153 @@
+"""Lines the trainer's arrays up with the rows', and gives what is known of each trained token."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ._gap_types import Part, Recorded
+from .types import Version
+
+Array = Any
+UNNAMED = (None, "unannounced")
+# An engine's stand-in for a chance of 0, or a trainer's, must not swamp a mean.
+FLOOR = -100.0
+
+
+def _array(values: Any) -> Array:
+    # NumPy has no bfloat16, and cannot read a GPU.
+    return np.asarray(values.detach().float().cpu() if hasattr(values, "detach") else values, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Line:
+    """All its arrays have the length of the trainer's line, in which the response begins at `offset`."""
+
+    row: Recorded
+    offset: int
+    recorded: Array
+    sampled: Array
+    scored: Array
+    trained: Array
+
+    def labels(self, spans: Iterable[dict[str, Any]], key: str, known: dict[Any, int]) -> Array:
+        labels = np.zeros(len(self.scored), dtype=np.int64)
+        for span in spans:
+            label = known.setdefault(span[key], len(known))
+            labels[self.offset + span["start"] : self.offset + span["end"]] = label
+        return labels
+
+    def allowed(self, temperature: float | None) -> tuple[Array, Array]:
+        """The least and the most that equal weights can score, given where the engine took its logprobs."""
+        sampling, mode = self.row.get("sampling", {}), self.row.get("logprobs_mode", "unknown")
+        low = high = self.recorded
+        sampled_at = sampling.get("temperature", temperature or 1)
+        if mode not in ("raw_logprobs", "tempered_logprobs"):
+            # What truncation cuts off is shared out among the rest.
+            cuts_any = sampling.get("top_k", -1) > 0 or sampled_at == 0
+            low = low + (-math.inf if cuts_any else math.log(sampling.get("top_p", 1)))
+        if mode not in ("tempered_logprobs", "processed_logprobs") or sampled_at == 0:
+            # A temperature scales a logprob, and adds a term of which only the sign is known.
+            scale = 1 / (temperature or sampled_at or 1)
+            if scale > 1:
+                low, high = np.minimum(low, scale * self.recorded), np.zeros_like(high)
+            elif scale < 1:
+                low, high = np.full_like(low, -math.inf), scale * self.recorded
+        return low, high
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Those that were sampled and are trained. `excess` is the part of the gap that the sampling does not explain."""
+
+    recorded: Array
+    scored: Array
+    excess: Array
+    before: Array
+    """The trainer's logprob one place earlier, or NaN."""
+    after: Array
+    has_images: Array
+    version: Array
+    replica: Array
+    present: Array
+    versions: list[Version | None]
+    replicas: list[str | None]
+
+    def gap(self, among: Array = slice(None)) -> tuple[float, float, float, int]:
+        gaps = (self.scored - self.recorded)[among]
+        gaps = gaps[np.isfinite(gaps)]
+        if not len(gaps):
+            return 0.0, 0.0, 0.0, 0
+        return float(abs(gaps).mean()), float(abs(gaps).max()), float(gaps.mean()), len(gaps)
+
+    def parts(self) -> list[Part]:
+        keys = self.version * len(self.replicas) + self.replica
+        return [
+            Part(
+                self.versions[self.version[first]],
+                self.replicas[self.replica[first]],
+                bool(self.present[first]),
+                *self.gap(keys == key),
+            )
+            for key, first in zip(*np.unique(keys, return_index=True), strict=True)
+        ]
+
+
+class Lines(list[Line]):
+    def tokens(self, temperature: float | None, version: Version | None, updated: bool) -> Tokens:
+        versions: dict[Any, int] = {None: 0}
+        replicas: dict[Any, int] = {None: 0}
+
+        def columns(line: Line) -> Array:
+            every = [
+                line.recorded,
+                line.scored,
+                line.scored - np.clip(line.scored, *line.allowed(temperature)),
+                np.append(math.nan, line.scored)[:-1],
+                np.append(line.scored, math.nan)[1:],
+                np.full(len(line.scored), line.row.get("has_images", False)),
+                line.labels(line.row.get("version_spans", []), "version", versions),
+                line.labels(line.row.get("replica_spans", []), "replica", replicas),
+            ]
+            return np.stack([column[line.sampled & line.trained] for column in every])
+
+        def is_present(sampled_by: Version | None) -> bool:
+            if version is None or sampled_by in UNNAMED:
+                return not updated
+            # An engine can give as text what the trainer announced as a number.
+            return sampled_by == version or str(sampled_by) == str(version)
+
+        table = np.concatenate([np.empty((8, 0)), *map(columns, self)], axis=1)
+        recorded, scored, excess, before, after = table[:5]
+        has_images, (of_version, of_replica) = table[5] > 0, table[6:].astype(np.int64)
+        present = np.array([is_present(each) for each in versions])[of_version]
+        labels = (has_images, of_version, of_replica, present)
+        return Tokens(recorded, scored, excess, before, after, *labels, list(versions), list(replicas))
+
+
+def line_up(rows: Sequence[Recorded], logprobs: Iterable[Any], mask: Iterable[Any] | None, align: str) -> Lines:
+    if align not in ("start", "end"):
+        raise ValueError(f'align must be "start" or "end", not {align!r}')
+    scores = [_array(line) for line in logprobs]
+    masks = [None] * len(scores) if mask is None else [_array(line) for line in mask]
+    for name, given in (("logprobs", scores), ("mask", masks)):
+        if len(given) != len(rows):
+            raise ValueError(f"there are {len(rows)} rows, and {name} has {len(given)} lines")
+    return Lines(_line(at, *each, align) for at, each in enumerate(zip(rows, scores, masks, strict=True)))
+
+
+def _line(at: int, row: Recorded, scored: Array, trained: Array, align: str) -> Line:
+    recorded, sampled = _array(row["response_logprobs"]), _array(row["response_mask"])
+    if scored.ndim != 1 or len(scored) < len(recorded):
+        raise ValueError(f"row {at} has {len(recorded)} response tokens, and its logprobs have the shape {scored.shape}")
+    if sampled.shape != recorded.shape:
+        raise ValueError(f"row {at} has {len(recorded)} response_logprobs, and a response_mask of {len(sampled)}")
+    if trained is not None and trained.shape != scored.shape:
+        raise ValueError(f"the logprobs of row {at} have the shape {scored.shape}, and its mask {trained.shape}")
+    spare = len(scored) - len(recorded)
+    padding = (spare, 0) if align == "end" else (0, spare)
+    recorded, sampled = np.pad(recorded, padding), np.pad(sampled, padding) != 0
+    trained = sampled if trained is None else trained != 0
+    return Line(row, padding[0], np.maximum(recorded, FLOOR), sampled, np.maximum(scored, FLOOR), trained)

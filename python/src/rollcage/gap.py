@@ -1,0 +1,77 @@
+"""Holds what a trainer will really train on to what was recorded. `audit` cannot see that far."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from . import _loop
+from .client import AsyncClient
+from .errors import RollcageError
+from ._gap_types import LogprobCheck, LogprobFault, Recorded, recorded
+from .sync import Client
+from .types import Row, Version
+
+__all__ = ["LogprobCheck", "LogprobFault", "Recorded", "check_logprobs", "recorded"]
+
+log = logging.getLogger("rollcage")
+
+STORE_S = 10.0
+
+
+def check_logprobs(
+    rows: Iterable[Row | Recorded],
+    logprobs: Iterable[Any],
+    mask: Iterable[Any] | None = None,
+    *,
+    align: Literal["start", "end"] = "start",
+    temperature: float | None = None,
+    version: Version | None = None,
+    updated: bool = False,
+    quantized: bool = False,
+    stop: bool | None = None,
+    client: Client | AsyncClient | None = None,
+) -> LogprobCheck:
+    """Compares the trainer's logprobs and loss mask with the rows', and raises `LogprobFault` on a sure fault.
+
+    `logprobs` and `mask` have a line for each row: lists, NumPy or torch. With `align="start"`, a line starts at the
+    row's first response token, and any padding follows. With `"end"`, it ends at the last one, and padding or the
+    prompt comes before.
+
+    `temperature` is what the trainer divides its logits by, and `version` the name of its present weights. Only their
+    tokens can prove a fault. Until the trainer has `updated` its weights, so can tokens with no version.
+
+    A fault raises before the first update, and is logged after it, unless `stop` says otherwise. A `quantized` engine
+    is allowed a wider gap. With `client`, the result is stored for `report` and the viewer, which blocks for one call.
+    """
+    from ._gap_faults import find_fault
+    from ._gap_tokens import line_up
+
+    lines = line_up([recorded(row) if isinstance(row, Row) else row for row in rows], logprobs, mask, align)
+    tokens = lines.tokens(temperature, version, updated)
+    fault = find_fault(lines, tokens, temperature, quantized)
+    check = LogprobCheck(*tokens.gap(), int(tokens.present.sum()), tokens.parts(), fault)
+    if check.tokens and not check.judged and not updated:
+        log.warning("no token was sampled by version %r, so the logprobs prove nothing", version)
+    if client:
+        _store(check, client, version)
+    if fault and (not updated if stop is None else stop):
+        raise LogprobFault(check)
+    log.log(logging.ERROR if fault else logging.INFO, "%s", check)
+    return check
+
+
+def _store(check: LogprobCheck, client: Client | AsyncClient, version: Version | None) -> None:
+    """A failure must neither stop the training nor hide a fault."""
+    body = {
+        "id": uuid.uuid4().hex,
+        "version": version,
+        "parts": [part._asdict() for part in check.parts],
+        "fault": check.fault and check.fault._asdict(),
+    }
+    server = (client._client if isinstance(client, Client) else client)._server
+    try:
+        _loop.run(asyncio.wait_for(server.call("/rollouts/logprob_checks", body), STORE_S))
+    except (RollcageError, asyncio.TimeoutError) as error:
+        log.warning("the check of logprobs was not stored: %s", str(error) or "the server gave no answer")
