@@ -3,6 +3,7 @@
 from .client import AsyncClient
 from .engine import EngineRequest, EngineServer, Generate, Generation
 from .errors import ApiError, RollcageError, Unreachable
+from .gap import LogprobCheck, LogprobFault, Recorded, check_logprobs, recorded
 from .server import LocalServer
 from .sync import Client
 from .types import Episode, Group, GroupOptions, Limits, Row, RowImage, Sampling, Task, Version, delivered_share
@@ -20,6 +21,9 @@ __all__ = [
     "GroupOptions",
     "Limits",
     "LocalServer",
+    "LogprobCheck",
+    "LogprobFault",
+    "Recorded",
     "RollcageError",
     "Row",
     "RowImage",
@@ -27,5 +31,7 @@ __all__ = [
     "Task",
     "Unreachable",
     "Version",
+    "check_logprobs",
     "delivered_share",
+    "recorded",
 ]

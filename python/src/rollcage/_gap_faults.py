@@ -37,7 +37,9 @@ def _mask_fault(lines: Lines) -> Fault | None:
         if (added or len(kept) > 1) and all(np.array_equal(line.trained, moved(line.sampled)) for line in kept):
             return Fault("mask", f"the loss mask is shifted by one: it starts and ends a token too {side}")
     if added:
-        return Fault("mask", f"the loss mask trains {added} tokens that the model did not sample, as context or padding")
+        return Fault(
+            "mask", f"the loss mask trains {added} tokens that the model did not sample, as context or padding"
+        )
     return None
 
 
@@ -103,7 +105,9 @@ def _gap_fault(tokens: Tokens, quantized: bool, has_routes: bool) -> Fault | Non
             "that replica has other weights or settings, as after a missed update",
         )
     if is_bad(judged & tokens.has_images) and is_good(judged & ~tokens.has_images):
-        return Fault("images", "only rows with images differ: the trainer is not given them, or prepares them otherwise")
+        return Fault(
+            "images", "only rows with images differ: the trainer is not given them, or prepares them otherwise"
+        )
     if (slope := trend(judged)) is not None:
         return Fault(
             "temperature",

@@ -141,7 +141,9 @@ def line_up(rows: Sequence[Recorded], logprobs: Iterable[Any], mask: Iterable[An
 def _line(at: int, row: Recorded, scored: Array, trained: Array, align: str) -> Line:
     recorded, sampled = _array(row["response_logprobs"]), _array(row["response_mask"])
     if scored.ndim != 1 or len(scored) < len(recorded):
-        raise ValueError(f"row {at} has {len(recorded)} response tokens, and its logprobs have the shape {scored.shape}")
+        raise ValueError(
+            f"row {at} has {len(recorded)} response tokens, and its logprobs have the shape {scored.shape}"
+        )
     if sampled.shape != recorded.shape:
         raise ValueError(f"row {at} has {len(recorded)} response_logprobs, and a response_mask of {len(sampled)}")
     if trained is not None and trained.shape != scored.shape:

@@ -30,11 +30,11 @@ def recorded(row: Row) -> Recorded:
         "response_logprobs": row.response_logprobs,
         "response_mask": row.response_mask,
         "version_spans": spans["version_spans"],
-        "replica_spans": spans.get("replica_spans") or [],
+        "replica_spans": spans["replica_spans"],
         "sampling": row.sampling,
         "logprobs_mode": row.logprobs_mode,
-        "has_images": bool(getattr(row, "images", None)),
-        "has_routes": getattr(row, "routed_experts", None) is not None,
+        "has_images": bool(row.images),
+        "has_routes": row.routed_experts is not None,
     }
 
 

@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from . import _loop
+from ._gap_faults import find_fault
+from ._gap_tokens import line_up
+from ._gap_types import LogprobCheck, LogprobFault, Recorded, recorded
 from .client import AsyncClient
 from .errors import RollcageError
-from ._gap_types import LogprobCheck, LogprobFault, Recorded, recorded
 from .sync import Client
 from .types import Row, Version
 
@@ -45,9 +47,6 @@ def check_logprobs(
     A fault raises before the first update, and is logged after it, unless `stop` says otherwise. A `quantized` engine
     is allowed a wider gap. With `client`, the result is stored for `report` and the viewer, which blocks for one call.
     """
-    from ._gap_faults import find_fault
-    from ._gap_tokens import line_up
-
     lines = line_up([recorded(row) if isinstance(row, Row) else row for row in rows], logprobs, mask, align)
     tokens = lines.tokens(temperature, version, updated)
     fault = find_fault(lines, tokens, temperature, quantized)
