@@ -14,6 +14,7 @@ import { ChatTemplate } from "./template.js";
 import { readTemplate, type TemplateOverrides } from "./template-source.js";
 import { type LoadEncoder, Tokenizer } from "./tokenizer.js";
 import { readTokenizerFile } from "./tokenizer-file.js";
+import { learnVision, visionConfigSchema } from "./vision.js";
 
 export interface PromptSettings {
   /** Whether earlier reasoning stays in the context, or the template decides as it would in deployment. */
@@ -41,6 +42,8 @@ export interface Model extends PromptSettings, ReplyFormat {
   readonly experts: ExpertShape | null;
   /** The id that its template writes once for each image. Null for a model that sees none. */
   readonly imageToken: number | null;
+  /** With `imageToken`: the model to use if it is shown no images. It takes the mark of one for text. */
+  readonly textOnly?: Model;
   /** Ids recorded under one fingerprint must never be continued under another. */
   readonly fingerprint: string;
   /** The part of the fingerprint that the template and its settings make. */
@@ -75,7 +78,11 @@ export async function loadModel(
   const config = await readModelJson(folder, "config.json", configSchema);
   const { reasoningHistory, specialTokens } = settings;
 
-  const tokenizer = new Tokenizer(tokenizerJson, loadEncoder);
+  const visionConfig = visionConfigSchema.parse(config);
+  const added_tokens = tokenizerJson.added_tokens.map((token) =>
+    visionConfig?.reserved.includes(token.id) ? { ...token, special: true } : token,
+  );
+  const tokenizer = new Tokenizer({ ...tokenizerJson, added_tokens }, loadEncoder);
   await tokenizer.encoder;
   const shield = (text: string): string => (specialTokens === "text" ? tokenizer.shield(text) : text);
   const partsFor = (family: Family): Parts => {
@@ -100,26 +107,28 @@ export async function loadModel(
   const stopIds = [...new Set([...parts.stopIds, ...configured])];
   if (stopIds.length === 0) throw new InputError(`--model: ${folder} names no end-of-turn token (eos_token)`);
 
-  return {
+  const stopTokens = stopIds.map((id) => tokenizer.decode([id]));
+  const textOnly: Model = {
     ...parts,
     stopIds,
     reasoningHistory,
     specialTokens,
-    seams: new Seams(
-      template,
-      stopIds.map((id) => tokenizer.decode([id])),
-    ),
+    seams: new Seams(template, stopTokens),
     supportsTools: template.rendersTools && family.readsCalls,
     maxPositions: config.max_position_embeddings ?? config.text_config?.max_position_embeddings ?? null,
     vocabularySize: config.text_config?.vocab_size ?? config.vocab_size ?? null,
     experts: expertShapeSchema.parse(config.text_config ?? config),
-    imageToken: z
-      .int()
-      .nullable()
-      .catch(null)
-      .parse(config.image_token_id ?? config.image_token_index),
+    imageToken: null,
     // Stores hold this digest, so the stop ids of `config.json` stay out of it.
     fingerprint: digestOf([tokenizerJson, source, parts.stopIds, family.identity, reasoningHistory, specialTokens]),
     templateDigest: digestOf([source, family.identity, reasoningHistory, specialTokens]),
   };
+  const vision = visionConfig && (await learnVision(folder, visionConfig, template, tokenizer));
+  if (!vision) return textOnly;
+
+  // An engine would take these for an image that is missing, so no setting lets a message spell them.
+  const reserved = [vision.token, ...visionConfig.reserved].filter((id) => tokenizer.isControl(id));
+  const spellings = reserved.map((id) => tokenizer.decode([id]));
+  const seeing = template.showing(vision.form, specialTokens === "text" ? shield : tokenizer.shieldOf(spellings));
+  return { ...textOnly, template: seeing, seams: new Seams(seeing, stopTokens), imageToken: vision.token, textOnly };
 }

@@ -21,7 +21,8 @@ export const openerOf = ({ family }: Model, prefill: string): string | undefined
   family.markers.find((marker) => prefill.startsWith(marker));
 
 export function placePrefill(model: Model, prefill: string, conversation: Conversation, now: Date): Prefill {
-  const { family, template, tokenizer, specialTokens } = model;
+  const { family, template } = model;
+  const { shield } = template;
   // After a result, some templates have another generation prompt, or none.
   const call = callingReply({});
   const followsResult = conversation.messages.at(-1)?.role === "tool";
@@ -32,7 +33,6 @@ export function placePrefill(model: Model, prefill: string, conversation: Conver
     const text = template.render({ messages: [...history, ...rest], tools, templateArgs }, now);
     return after(text, followsResult ? MARK.result : MARK.user) ?? "";
   };
-  const shield = (text: string): string => (specialTokens === "text" ? tokenizer.shield(text) : text);
   const generationPrompt = afterHistory();
   const startsInReasoning = family.opensReasoning(generationPrompt);
 

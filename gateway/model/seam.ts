@@ -1,4 +1,5 @@
 // Finds what a template writes between one reply and the next, by rendering the new messages after a stand-in reply.
+import { imageDigests, imageMark } from "../turn/images.js";
 import type { AssistantMessage, Conversation, Message } from "../turn/types.js";
 import { callingReply, MARK, PROBE_TOOLS, resultFor, said, TEXT_REPLY } from "./probes.js";
 import type { ChatTemplate } from "./template.js";
@@ -21,6 +22,8 @@ export function firstOf(text: string, tokens: readonly string[]): number | undef
   const places = tokens.map((token) => text.indexOf(token)).filter((at) => at >= 0);
   return places.length > 0 ? Math.min(...places) : undefined;
 }
+
+const marksIn = (messages: readonly Message[]): string => imageDigests(messages).map(imageMark).join("");
 
 export class Seams {
   /** False for a template that numbers its turns, or the like, so that a stand-in history would give the wrong text. */
@@ -77,11 +80,10 @@ export class Seams {
 
   /** Undefined if the template does not show the stand-in, and null if it rewrites what came before. */
   private afterStandIn(reply: AssistantMessage, following: Following, now: Date): string | null | undefined {
-    const render = (system: Message | undefined, tools: readonly unknown[], rest: readonly Message[]): string =>
-      this.template.render(
-        { ...following, tools, messages: [...(system ? [system] : []), said("user"), ...rest] },
-        now,
-      );
+    const render = (system: Message | undefined, tools: readonly unknown[], rest: Message[], marks = ""): string => {
+      const user: Message = { role: "user", content: marks + MARK.user };
+      return this.template.render({ ...following, tools, messages: [...(system ? [system] : []), user, ...rest] }, now);
+    };
     // The real system message and tools are long, and most templates show them only at the start.
     const [system, tools] = [following.system && said("system"), following.tools.length > 0 ? PROBE_TOOLS : []];
     const extended = render(system, tools, [reply, ...following.messages]);
@@ -90,8 +92,11 @@ export class Seams {
 
     const opening = this.opening(following, now, () => render(system, tools, []).split(MARK.user)[0] ?? "");
     if (!extended.startsWith(opening + MARK.user)) return null;
-    if (!rest.includes(MARK.system) && !rest.includes(MARK.tool) && !rest.includes(MARK.user)) return rest;
-    const real = after(render(following.system, following.tools, [reply, ...following.messages]), MARK.assistant);
+    // A template may number the images, so new ones need the earlier ones before them.
+    const marks = marksIn(following.messages) && marksIn(following.earlier?.() ?? []);
+    if (!marks && !rest.includes(MARK.system) && !rest.includes(MARK.tool) && !rest.includes(MARK.user)) return rest;
+    const whole = render(following.system, following.tools, [reply, ...following.messages], marks);
+    const real = after(whole, MARK.assistant);
     return real?.includes(MARK.user) ? null : real;
   }
 
@@ -102,7 +107,7 @@ export class Seams {
     if (!last) return null;
     const render = (...rest: Message[]): string =>
       this.template.render(
-        { ...following, messages: [...earlier.with(-1, { ...last, content: MARK.other }), ...rest] },
+        { ...following, messages: [...earlier.with(-1, { ...last, content: marksIn([last]) + MARK.other }), ...rest] },
         now,
       );
     const [kept = ""] = render().split(MARK.other);

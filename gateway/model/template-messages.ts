@@ -5,12 +5,15 @@ import type { Family } from "./families/family.js";
 import type { Habits } from "./habits.js";
 import { dumps } from "./jinja/printing.js";
 import { fromJson, Shielded } from "./jinja/values.js";
+import { contentWithImages, type ImageForm, withImagesMoved } from "./template-images.js";
 
 type Fields = Record<string, unknown>;
 
 interface Writer {
   readonly family: Family;
   readonly shield: (text: string) => string;
+  /** Without it, the mark of an image is only text. */
+  readonly images: ImageForm | undefined;
 }
 
 /** Each call becomes a reply of its own, followed by its result. */
@@ -91,7 +94,7 @@ function contentOf(reply: AssistantMessage, habits: Habits, writer: Writer): unk
 }
 
 export function forTemplate(messages: readonly Message[], habits: Habits, writer: Writer): Fields[] {
-  const { family } = writer;
+  const { family, images, shield } = writer;
   const shownCalls = new Map<string, { id: string; name: string }>();
   let callsBefore = 0;
   const inParts = (text: unknown): unknown =>
@@ -114,13 +117,14 @@ export function forTemplate(messages: readonly Message[], habits: Habits, writer
     };
   };
 
-  return inAcceptedRoles(habits.takesParallelCalls ? messages : oneCallAtATime(messages), habits).map((message) => {
+  const placed = images ? withImagesMoved(messages, images) : messages;
+  return inAcceptedRoles(habits.takesParallelCalls ? placed : oneCallAtATime(placed), habits).map((message) => {
     if (message.role === "assistant") return reply(message);
     const call = message.role === "tool" ? shownCalls.get(message.toolCallId) : undefined;
     const name = message.name ?? call?.name;
     return {
       role: message.role,
-      content: inParts(message.content),
+      content: inParts(images ? contentWithImages(message, images, shield) : message.content),
       ...(name !== undefined && { name }),
       ...(message.role === "tool" && { tool_call_id: call?.id ?? message.toolCallId }),
     };

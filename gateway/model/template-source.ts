@@ -35,19 +35,27 @@ const templatesSchema = z.object({
 
 type Templates = Pick<TemplateSource, "chat" | "toolUse">;
 
+/** A model that takes images can have one template for its processor, and another for its tokenizer. */
+const PROCESSOR_TEMPLATE = "chat_template.json";
+
+async function listedIn(folder: string, file: string): Promise<Templates | undefined> {
+  const { chat_template: listed } = await readModelJson(folder, file, templatesSchema);
+  const named = (name: string): string | null | undefined =>
+    Array.isArray(listed) ? listed.find((entry) => entry.name === name)?.template : listed;
+  const chat = named("default");
+  return chat ? { chat, toolUse: named("tool_use") ?? chat } : undefined;
+}
+
+export const readProcessorTemplate = async (folder: string): Promise<string | undefined> =>
+  (await listedIn(folder, PROCESSOR_TEMPLATE))?.chat;
+
 async function ownTemplates(folder: string): Promise<Templates> {
   const fromFile = async (name: string): Promise<string | undefined> =>
     existsSync(join(folder, name)) ? readTextFile(join(folder, name)) : undefined;
   const own = await fromFile("chat_template.jinja");
   if (own) return { chat: own, toolUse: (await fromFile("additional_chat_templates/tool_use.jinja")) ?? own };
-  // The second file is a processor's, in a model that takes images.
-  for (const file of ["tokenizer_config.json", "chat_template.json"]) {
-    const { chat_template: listed } = await readModelJson(folder, file, templatesSchema);
-    const named = (name: string): string | null | undefined =>
-      Array.isArray(listed) ? listed.find((entry) => entry.name === name)?.template : listed;
-    const chat = named("default");
-    if (chat) return { chat, toolUse: named("tool_use") ?? chat };
-  }
+  const listed = (await listedIn(folder, "tokenizer_config.json")) ?? (await listedIn(folder, PROCESSOR_TEMPLATE));
+  if (listed) return listed;
   throw new InputError(`--model: ${folder} has no chat template; use the model's instruct version, or --chat-template`);
 }
 

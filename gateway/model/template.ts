@@ -5,6 +5,7 @@ import type { Family } from "./families/family.js";
 import { type Habits, learnHabits } from "./habits.js";
 import { compileJinja, type Render } from "./jinja/jinja.js";
 import { MARK, PROBE_TOOLS, said } from "./probes.js";
+import type { ImageForm } from "./template-images.js";
 import { forTemplate } from "./template-messages.js";
 import type { TemplateSource } from "./template-source.js";
 import { fullerTools } from "./template-tools.js";
@@ -14,9 +15,9 @@ interface Compiled {
   readonly habits: Habits;
 }
 
-function orNull(render: () => string): string | null {
+function orNull<T>(make: () => T): T | null {
   try {
-    return render();
+    return make();
   } catch {
     return null;
   }
@@ -32,7 +33,8 @@ export class ChatTemplate {
   constructor(
     readonly source: TemplateSource,
     private readonly family: Family,
-    private readonly shield: (text: string) => string,
+    readonly shield: (text: string) => string,
+    private readonly images?: ImageForm,
   ) {
     try {
       const chat = compileJinja(source.chat);
@@ -44,6 +46,16 @@ export class ChatTemplate {
       throw new InputError(`--model: its chat template cannot be used: ${messageOf(error)}`);
     }
     this.rendersTools = this.trial([said("user")], PROBE_TOOLS)?.includes(MARK.tool) ?? false;
+  }
+
+  /** The same template, which writes an image for each mark of one. */
+  showing(images: ImageForm, shield = this.shield): ChatTemplate {
+    return new ChatTemplate(this.source, this.family, shield, images);
+  }
+
+  /** Another template of the same model. Null if it cannot be used. */
+  withText(chat: string): ChatTemplate | null {
+    return orNull(() => new ChatTemplate({ ...this.source, chat, toolUse: chat }, this.family, this.shield));
   }
 
   /** The whole conversation, ending with the generation prompt. `now` is the date that the template may print. */
@@ -84,13 +96,13 @@ export class ChatTemplate {
   }
 
   private run({ jinja, habits }: Compiled, { messages, tools, templateArgs }: Conversation, now: Date): string {
-    const { source, family, shield } = this;
+    const { source, family, shield, images } = this;
     return jinja({
       given: {
         documents: null,
         ...source.defaults,
         ...templateArgs,
-        messages: forTemplate(messages, habits, { family, shield }),
+        messages: forTemplate(messages, habits, { family, shield, images }),
         tools: tools.length > 0 ? tools : null,
       },
       shield,

@@ -48,6 +48,8 @@ function pieceDecoder({ decoder }: TokenizerJson): (piece: string) => Uint8Array
  */
 export class Tokenizer {
   readonly encoder: Promise<Encoder | null> | undefined;
+  /** Marks text so that `encode` reads no control token in it, wherever a template puts it. */
+  readonly shield: (text: string) => string;
   private readonly native: NativeTokenizer;
   private readonly decodePiece: (piece: string) => Uint8Array;
   private readonly mark = `shield${randomId()}`;
@@ -61,7 +63,6 @@ export class Tokenizer {
   private readonly bytes = new Map<number, Uint8Array>();
   private readonly texts = new Map<number, string>();
   private readonly controlToken: RegExp;
-  private readonly controlTokenStart: RegExp;
 
   constructor(json: TokenizerJson, loadEncoder?: LoadEncoder) {
     const secret = randomId();
@@ -86,9 +87,8 @@ export class Tokenizer {
     this.concernsAdded = new Uint8Array(concerned.reduce((highest, id) => Math.max(highest, id), 0) + 1);
     for (const id of concerned) this.concernsAdded[id] = 1;
     this.encoder = loadEncoder?.(plain, this.native);
-    const controls = anyOf([...this.aliases.keys()]);
-    this.controlToken = new RegExp(controls, "gu");
-    this.controlTokenStart = new RegExp(`(?=${controls}).`, "gsu");
+    this.controlToken = new RegExp(anyOf([...this.aliases.keys()]), "gu");
+    this.shield = this.shieldOf([...this.aliases.keys()]);
   }
 
   /** The id of an added token, such as `<think>`, if the model has one with this spelling. */
@@ -104,9 +104,10 @@ export class Tokenizer {
     return this.bytesOf(id).length > 0;
   }
 
-  /** Marks text so that `encode` reads no control token in it, wherever a template puts it. */
-  shield(text: string): string {
-    return text.replace(this.controlTokenStart, `$&${this.mark}`);
+  /** A `shield` against only these control tokens. */
+  shieldOf(spellings: readonly string[]): (text: string) => string {
+    const start = new RegExp(`(?=${anyOf(spellings)}).`, "gsu");
+    return (text) => text.replace(start, `$&${this.mark}`);
   }
 
   /** Lets the event loop turn, and adds no BOS: templates write their own. */

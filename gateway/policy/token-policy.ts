@@ -35,12 +35,13 @@ export interface TokenPolicyOptions {
 /** Renders and encodes each call, and has an engine sample ids. */
 export class TokenPolicy implements Policy {
   readonly info: GatewayInfo;
+  private readonly model: Model;
   private readonly efforts: ReasoningEfforts;
   private readonly expander: ImageExpander | undefined;
 
   constructor(
     name: string,
-    private readonly model: Model,
+    model: Model,
     private readonly engine: Engine,
     private readonly options: TokenPolicyOptions = {},
   ) {
@@ -51,6 +52,7 @@ export class TokenPolicy implements Policy {
       );
     if (showsImages && engine.takesImages && model.imageToken !== null)
       this.expander = new ImageExpander(model, engine, model.imageToken);
+    this.model = this.expander ? model : (model.textOnly ?? model);
     const extras = { ...(this.expander && { images: true }), ...(recordsRoutes && { routed_experts: true }) };
     this.efforts = new ReasoningEfforts(model.template);
     this.info = {
