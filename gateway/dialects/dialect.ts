@@ -1,6 +1,7 @@
 import type { Validate } from "../../common/http/body.js";
 import type { ApiError, ErrorBody } from "../../common/http/errors.js";
 import type { Message, ModelCall, Reply, ReplyStart, TextDelta, Turn } from "../turn/types.js";
+import type { ReadImage } from "./images.js";
 import type { TokenFields } from "./token-fields.js";
 
 /** What a dialect needs of a turn. */
@@ -40,8 +41,11 @@ export interface Recall {
 
 /** A translation between one vendor's API and the one message form. It holds no token logic. */
 export interface Dialect {
-  /** Throws `invalid_request` for what cannot be honoured. Nothing may change what `checkItem` gives for a history's item. */
-  read(body: unknown, recall: Recall, checkItem: Validate): DialectRequest;
+  /**
+   * Throws `invalid_request` for what cannot be honoured. Nothing may change what `checkItem` gives for a history's item.
+   * Without `readImage`, each image becomes a placeholder.
+   */
+  read(body: unknown, recall: Recall, checkItem: Validate, readImage?: ReadImage): DialectRequest;
   readonly errorBody: ErrorBody;
 }
 

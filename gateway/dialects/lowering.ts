@@ -1,9 +1,11 @@
 // What every dialect does alike on the way to the one message form.
 import { z } from "zod";
 import { ApiError } from "../../common/http/errors.js";
+import { dataOfUrl } from "../../common/images.js";
 import { isRecord } from "../../common/json.js";
 import { inCallOrder } from "../turn/messages.js";
 import type { AssistantMessage, Message, ModelCall, ToolChoice, Warning } from "../turn/types.js";
+import { CallImages, type ReadImage } from "./images.js";
 import type { Json } from "./wire.js";
 
 export const MAX_MESSAGES = 20_000;
@@ -157,11 +159,28 @@ function lowerChoice({ tools, toolChoice, allowedTools }: CallParts): Pick<Model
   return { toolChoice, allowedTools: allowed };
 }
 
+export type MediaKind = "image" | "audio" | "video" | "file";
+
+/** As a request has it, unchecked. */
+interface ImageSource {
+  readonly base64?: unknown;
+  readonly url?: unknown;
+}
+
 /** Collects what a request asks for and does not get, so that nothing is dropped silently. */
 export class Lowering {
   private readonly warnings = new Map<string, Warning>();
   private readonly askedSampling: Json = {};
   private readonly omitted: string[] = [];
+  private readonly images: CallImages | undefined;
+
+  constructor(readImage?: ReadImage) {
+    this.images = readImage && new CallImages(readImage);
+  }
+
+  get showsImages(): boolean {
+    return this.images !== undefined;
+  }
 
   ignore(field: string): void {
     this.warn("ignored_field", field);
@@ -173,9 +192,26 @@ export class Lowering {
   }
 
   /** Gives the text that stands in the prompt for an image or the like. */
-  placeholder(kind: "image" | "audio" | "video" | "file"): string {
+  placeholder(kind: MediaKind): string {
     this.warn("media_replaced", kind);
     return `[${kind} omitted]`;
+  }
+
+  /** Gives the text that stands for an image in a message of this role. Templates have no place for one in the others. */
+  image({ base64, url }: ImageSource, role: string): string {
+    if (!this.images || !["user", "tool", "function"].includes(role)) return this.placeholder("image");
+    const data = base64 ?? (typeof url === "string" ? dataOfUrl(url) : undefined);
+    if (typeof data !== "string") {
+      // The policy can bring this about, as with a link that it passes to a tool, so the episode goes on.
+      this.warn("image_not_inline", "an image came as a URL or a file's id, and those are never fetched");
+      return "[image omitted]";
+    }
+    return this.images.add(data);
+  }
+
+  /** Names the messages that come from the store, and not from the request. */
+  inherit(messages: readonly Message[]): void {
+    this.images?.inherit(messages);
   }
 
   withoutBillingLine(text: string): string {
@@ -200,9 +236,11 @@ export class Lowering {
     if (messages.length === 0) throw invalid("the request holds no message");
     if (messages.at(-1)?.role === "assistant" && !("prefill" in parts))
       this.ignore("a prefilled reply, which is closed before a new one starts");
+    const marked = this.images?.marked(messages);
     return {
       model: model ?? "policy",
-      messages: withResultsInOrder(withOneSystemMessage(messages)),
+      messages: withResultsInOrder(withOneSystemMessage(marked?.messages ?? messages)),
+      ...(marked && { images: marked.images }),
       maxTokens: maxTokens ?? null,
       templateArgs: {},
       stop: [],

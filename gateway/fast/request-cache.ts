@@ -5,7 +5,10 @@ import { validate } from "../../common/http/body.js";
 import type { RequestCache } from "../http/read-request.js";
 import type { DigestMemo } from "../turn/types.js";
 import { knownDigests } from "./known-digests.js";
+import { knownImages } from "./known-images.js";
 import { RepeatedHistory } from "./repeated-history.js";
+
+const IMAGE_BYTES = 256 * 2 ** 20;
 
 const checked = new WeakMap<object, { readonly schema: unknown; readonly result: unknown }>();
 
@@ -32,6 +35,7 @@ export function requestCache(bytes: number): RequestCache {
       session.digestMemo = isKept ? (session.digestMemo ?? knownDigests()) : undefined;
       return value === undefined ? undefined : { value, isKept, checkItem: checkOnce, digestMemo: session.digestMemo };
     },
+    imageMemo: knownImages(IMAGE_BYTES),
     release(sessionId) {
       sessions.get(sessionId)?.history.release();
       sessions.delete(sessionId);

@@ -4,8 +4,10 @@ import { parseBody, textOf, type Validate, validate } from "../../common/http/bo
 import { ApiError } from "../../common/http/errors.js";
 import { keepJsonSpelling } from "../../common/spellings.js";
 import type { Dialect, DialectRequest, Recall } from "../dialects/dialect.js";
+import { type ReadImage, readImage } from "../dialects/images.js";
 import { dropTokenFields } from "../dialects/token-fields.js";
 import type { Session } from "../session/session.js";
+import type { Image } from "../turn/images.js";
 import type { DigestMemo, Reply } from "../turn/types.js";
 
 export interface ParsedBody {
@@ -20,12 +22,19 @@ export interface ParsedBody {
 export interface RequestCache {
   /** Its `value` is what `parseBody` would give. Undefined leaves the body to that. */
   parse(sessionId: string, bytes: Buffer): ParsedBody | undefined;
+  /** Gives `read(base64)`, perhaps from memory. */
+  imageMemo(read: ReadImage, base64: string): Image;
   release(sessionId: string): void;
 }
 
 function parse({ record }: Session, bytes: Buffer, cache: RequestCache | undefined): ParsedBody {
   if (record.settings.token_fields) return { value: parseBody(bytes, dropTokenFields) };
   return cache?.parse(record.id, bytes) ?? { value: parseBody(bytes) };
+}
+
+function imageReader({ record }: Session, cache: RequestCache | undefined): ReadImage | undefined {
+  if (record.settings.image_token === undefined) return undefined;
+  return cache ? (base64) => cache.imageMemo(readImage, base64) : readImage;
 }
 
 function recallOf(session: Session): Recall {
@@ -48,7 +57,7 @@ export async function readRequest(
 ): Promise<DialectRequest> {
   const { value, isKept, checkItem = validate, digestMemo } = parse(session, bytes, cache);
   try {
-    const request = dialect.read(value, recallOf(session), checkItem);
+    const request = dialect.read(value, recallOf(session), checkItem, imageReader(session, cache));
     if (!isKept) await restIfHuge(bytes.length);
     return {
       ...request,

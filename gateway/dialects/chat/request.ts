@@ -3,8 +3,10 @@ import { z } from "zod";
 import { type Validate, validate } from "../../../common/http/body.js";
 import { isRecord, orDefault } from "../../../common/json.js";
 import type { Message, ModelCall, ToolCall } from "../../turn/types.js";
+import type { ReadImage } from "../images.js";
 import { byType, historySchema, Lowering, listOrText, splitPrefill, stopSchema, unsupported } from "../lowering.js";
 import { outputFormatOf, responseFormatSchema } from "../openai-format.js";
+import { mediaSchema, mediaText } from "../openai-media.js";
 import { customArguments } from "../openai-tools.js";
 import { serverFields, serverOutputFormat } from "./server-fields.js";
 import { lowerTools, toolFields } from "./tools.js";
@@ -15,7 +17,7 @@ const part = byType(
   [
     z.object({ type: z.literal("text"), text: z.string() }),
     z.object({ type: z.literal("refusal"), refusal: z.string() }),
-    z.object({ type: z.enum(["image_url", "input_audio", "video_url", "file"]) }),
+    mediaSchema.extend({ type: z.enum(["image_url", "input_audio", "video_url", "file"]) }),
   ],
   () => "the model reads only text",
 );
@@ -78,7 +80,7 @@ function toCall(call: z.output<typeof toolCall>): ToolCall {
 function toMessage(message: z.output<typeof messageSchema>, lowering: Lowering): Message {
   const textOf = (each: z.output<typeof part>): string => {
     if (each.type === "text") return each.text;
-    return each.type === "refusal" ? each.refusal : lowering.placeholder(MEDIA[each.type]);
+    return each.type === "refusal" ? each.refusal : mediaText(MEDIA[each.type], each, message.role, lowering);
   };
   const content = message.content.map(textOf).join("\n");
   switch (message.role) {
@@ -98,9 +100,13 @@ function toMessage(message: z.output<typeof messageSchema>, lowering: Lowering):
   }
 }
 
-export function readChatRequest(body: unknown, checkItem: Validate): { request: ChatRequest; call: ModelCall } {
+export function readChatRequest(
+  body: unknown,
+  checkItem: Validate,
+  readImage?: ReadImage,
+): { request: ChatRequest; call: ModelCall } {
   const request = validate(requestSchema, body);
-  const lowering = new Lowering();
+  const lowering = new Lowering(readImage);
   lowering.account(body as object, Object.keys(requestSchema.shape));
   lowering.account(request.structured_outputs, ["json", "json_object", "choice"], "structured_outputs.");
 

@@ -20,12 +20,13 @@ function idInSignature(signature: string | null | undefined): string | undefined
 
 const utf8 = new TextDecoder();
 
-function shownText({ text, inlineData, fileData }: Partial<Part>, lowering: Lowering): string[] {
+function shownText({ text, inlineData, fileData }: Partial<Part>, role: string, lowering: Lowering): string[] {
   const media = inlineData ?? fileData;
   if (!media) return typeof text === "string" ? [text] : [];
   if (inlineData?.data && /^(text\/|application\/json)/.test(inlineData.mimeType ?? ""))
     return [utf8.decode(Buffer.from(inlineData.data, "base64"))];
   const kind = (["image", "audio", "video"] as const).find((each) => media.mimeType?.startsWith(each));
+  if (kind === "image") return [lowering.image({ base64: inlineData?.data, url: fileData?.fileUri }, role)];
   return [lowering.placeholder(kind ?? "file")];
 }
 
@@ -43,7 +44,7 @@ export function toMessages(
 ): Message[] {
   const system = (systemInstruction?.parts ?? []).flatMap((part) => {
     lowering.account(part, ["text", "inlineData", "fileData"], "systemInstruction.parts[].");
-    return shownText(part, lowering);
+    return shownText(part, "system", lowering);
   });
   const messages = system.map((content): Message => ({ role: "system", content }));
   let unanswered: ToolCall[] = [];
@@ -53,7 +54,7 @@ export function toMessages(
     lowering.account(result, RESULT_FIELDS, "functionResponse.");
     const call = unanswered.find((each) => each.id === id) ?? unanswered.find((each) => each.name === name);
     unanswered = unanswered.filter((each) => each !== call);
-    const texts = [resultText(response ?? {}), ...parts.flatMap((part) => shownText(part, lowering))];
+    const texts = [resultText(response ?? {}), ...parts.flatMap((part) => shownText(part, "tool", lowering))];
     messages.push({ role: "tool", toolCallId: call?.id ?? id ?? name, content: texts.join("\n") });
   };
 
@@ -68,7 +69,9 @@ export function toMessages(
       unanswered.push(call);
       addToReply(messages, { toolCalls: [call] });
     } else {
-      addToReply(messages, { [part.thought ? "reasoning" : "content"]: shownText(part, lowering).join("") });
+      addToReply(messages, {
+        [part.thought ? "reasoning" : "content"]: shownText(part, "assistant", lowering).join(""),
+      });
     }
   };
 
@@ -87,7 +90,7 @@ export function toMessages(
     if (parts.some(({ functionCall }) => functionCall))
       throw invalid(`contents[${at}]: a functionCall needs the role model`);
     for (const { functionResponse } of parts) if (functionResponse) addResult(functionResponse);
-    const texts = parts.flatMap((part) => shownText(part, lowering));
+    const texts = parts.flatMap((part) => shownText(part, "user", lowering));
     if (texts.length > 0) messages.push({ role: "user", content: texts.join("\n") });
   }
   return messages;

@@ -2,6 +2,7 @@
 import { type Validate, validate } from "../../../common/http/body.js";
 import type { ModelCall } from "../../turn/types.js";
 import type { Recall } from "../dialect.js";
+import type { ReadImage } from "../images.js";
 import { withImpliedPrefill } from "../implied-prefill.js";
 import { type CallParts, type FunctionTool, functionTool, Lowering } from "../lowering.js";
 import { toMessages } from "./contents.js";
@@ -58,10 +59,11 @@ export function readGeminiRequest(
   model: string,
   recall: Recall,
   checkItem: Validate,
+  readImage?: ReadImage,
 ): { showsThoughts: boolean; call: ModelCall } {
   const request = validate(requestSchema, body);
   const config = request.generationConfig;
-  const lowering = new Lowering();
+  const lowering = new Lowering(readImage);
   lowering.account(request, Object.keys(requestShape));
   lowering.account(config, Object.keys(generationShape), "generationConfig.");
   checkModalities(config, lowering);

@@ -1,4 +1,5 @@
 // Lowers the messages of an Anthropic Messages request.
+import { isRecord } from "../../../common/json.js";
 import type { Message, ToolCall } from "../../turn/types.js";
 import { addToReply, flatName, type Lowering } from "../lowering.js";
 import { BLOCK_FIELDS, type SentMessage, type ShownBlock, type ToolResult } from "./schema.js";
@@ -25,7 +26,7 @@ export class History {
 
   addSystemPrompt(blocks: readonly ShownBlock[]): void {
     for (const block of blocks) {
-      const content = this.lowering.withoutBillingLine(this.textOf(block));
+      const content = this.lowering.withoutBillingLine(this.textOf(block, "system"));
       if (content) this.messages.push({ role: "system", content });
     }
   }
@@ -45,7 +46,7 @@ export class History {
     for (const block of content) {
       if (block.type === "tool_result") texts.push(...this.addResult(block));
       else if (block.type === "tool_addition" || block.type === "tool_removal") this.tools.change(block);
-      else texts.push(this.textOf(block));
+      else texts.push(this.textOf(block, role));
     }
     this.effort = config?.effort ?? this.effort;
     this.lowering.account(config, ["effort"], "messages[].output_config.");
@@ -57,7 +58,7 @@ export class History {
   private addResult(block: ToolResult): string[] {
     const { tool_use_id: id, status } = block;
     this.account(block);
-    let output = this.textOfAll(block.content);
+    let output = this.textOfAll(block.content, "tool");
     if (block.is_error || status === "failed") {
       if (output) this.lowering.ignore(status === "failed" ? "tool_result.status" : "tool_result.is_error");
       else output = "[failed]";
@@ -90,25 +91,29 @@ export class History {
     }
   }
 
-  private textOfAll(blocks: readonly ShownBlock[]): string {
-    return blocks.map((block) => this.textOf(block)).join("\n");
+  private textOfAll(blocks: readonly ShownBlock[], role: string): string {
+    return blocks.map((block) => this.textOf(block, role)).join("\n");
   }
 
-  private textOf(block: ShownBlock): string {
+  private textOf(block: ShownBlock, role: string): string {
     this.account(block);
     switch (block.type) {
       case "text":
         return block.text;
-      case "image":
-        return this.lowering.placeholder("image");
+      case "image": {
+        const { data, url } = isRecord(block.source) ? block.source : {};
+        return this.lowering.image({ base64: data, url }, role);
+      }
       case "document": {
         const { type, data = "", content } = block.source;
         const isText = type === "text" || type === "content";
-        const body = isText ? data + this.textOfAll(content) : this.lowering.placeholder("file");
+        const body = isText ? data + this.textOfAll(content, role) : this.lowering.placeholder("file");
         return [...labelled({ Title: block.title, Context: block.context }), body].join("\n");
       }
       case "search_result":
-        return [...labelled({ Source: block.source, Title: block.title }), this.textOfAll(block.content)].join("\n");
+        return [...labelled({ Source: block.source, Title: block.title }), this.textOfAll(block.content, role)].join(
+          "\n",
+        );
       case "browser_state":
         return JSON.stringify({ tabs: block.tabs, state_changes: block.state_changes ?? undefined });
       case "tool_reference":

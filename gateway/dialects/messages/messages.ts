@@ -126,8 +126,8 @@ function answering({ request, call, tools }: ReturnType<typeof readMessagesReque
 }
 
 export const messages: Dialect = {
-  read(body, recall, checkItem) {
-    const read = readMessagesRequest(body, recall, checkItem);
+  read(body, recall, checkItem, readImage) {
+    const read = readMessagesRequest(body, recall, checkItem, readImage);
     // Neither of these stands in the way of a count.
     if (read.request.compaction)
       throw invalid("compaction: is not supported; ask the model for a summary in a message");
@@ -140,7 +140,7 @@ export const messages: Dialect = {
 };
 
 export const messagesCount: CountingDialect = {
-  read: (body, recall, checkItem) => answering(readMessagesRequest(body, recall, checkItem)),
+  read: (body, recall, checkItem, readImage) => answering(readMessagesRequest(body, recall, checkItem, readImage)),
   errorBody,
   countBody: (tokens) => ({ input_tokens: tokens }),
 };

@@ -3,6 +3,7 @@ import { type Validate, validate } from "../../../common/http/body.js";
 import { ApiError } from "../../../common/http/errors.js";
 import type { ModelCall, ToolChoice } from "../../turn/types.js";
 import type { Recall } from "../dialect.js";
+import type { ReadImage } from "../images.js";
 import { withImpliedPrefill } from "../implied-prefill.js";
 import { Lowering } from "../lowering.js";
 import { History } from "./history.js";
@@ -36,10 +37,11 @@ export function readMessagesRequest(
   body: unknown,
   recall: Recall,
   checkItem: Validate,
+  readImage?: ReadImage,
 ): { request: MessagesRequest; call: ModelCall; tools: ToolSet } {
   if (validate(threadSchema, body).thread?.type === "continue") throw new ThreadNotFound();
   const request = validate(requestSchema, body);
-  const lowering = new Lowering();
+  const lowering = new Lowering(readImage);
   lowering.account(body as object, REQUEST_FIELDS);
   lowering.account(request.thinking, ["type"], "thinking.");
   lowering.account(request.output_config, ["format", "effort"], "output_config.");

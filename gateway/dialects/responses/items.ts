@@ -5,6 +5,7 @@ import type { Message, ToolCall } from "../../turn/types.js";
 import type { Recall } from "../dialect.js";
 import { addToReply, byType, flatName, invalid, type Lowering, listOrText } from "../lowering.js";
 import { textFormatSchema } from "../openai-format.js";
+import { mediaSchema, mediaText } from "../openai-media.js";
 import { customArguments } from "../openai-tools.js";
 import { clientArguments, clientCallSchemas, commandResult, commandResultSchema } from "./client-tools.js";
 import { recallItem, replyIdOf } from "./item-ids.js";
@@ -24,7 +25,7 @@ const part = byType(
       text: z.string(),
     }),
     z.object({ type: z.literal("refusal"), refusal: z.string() }),
-    z.object({ type: z.enum(["input_image", "input_audio", "input_file", "input_video_reference"]) }),
+    mediaSchema.extend({ type: z.enum(["input_image", "input_audio", "input_file", "input_video_reference"]) }),
   ],
   () => "the model reads only text",
 );
@@ -102,14 +103,14 @@ export class InputReader {
   add(item: Item, at: number): void {
     switch (item.type) {
       case "message": {
-        const content = this.textOf(item.content);
+        const content = this.textOf(item.content, item.role);
         if (item.role === "assistant") addToReply(this.messages, { id: replyIdOf(item.id), content });
         else this.messages.push({ role: item.role === "user" ? "user" : "system", content });
         break;
       }
       case "reasoning": {
         if (item.encrypted_content) this.lowering.ignore("reasoning.encrypted_content");
-        const reasoning = this.textOf(item.content) || this.textOf(item.summary);
+        const reasoning = this.textOf(item.content, "assistant") || this.textOf(item.summary, "assistant");
         addToReply(this.messages, { id: replyIdOf(item.id), reasoning });
         break;
       }
@@ -145,7 +146,7 @@ export class InputReader {
       }
       case "function_call_output":
       case "custom_tool_call_output":
-        this.addResult(item.call_id, this.textOf(item.output));
+        this.addResult(item.call_id, this.textOf(item.output, "tool"));
         break;
       case "shell_call_output":
         this.addResult(item.call_id, item.output.map(commandResult).join("\n"));
@@ -154,7 +155,7 @@ export class InputReader {
         this.addResult(item.call_id ?? this.callIdOf(item.id, at), item.output);
         break;
       case "apply_patch_call_output":
-        this.addResult(item.call_id, `[${item.status}]\n${this.textOf(item.output)}`.trimEnd());
+        this.addResult(item.call_id, `[${item.status}]\n${this.textOf(item.output, "tool")}`.trimEnd());
         break;
       case "additional_tools":
         this.addTools(item.tools, ["input", at, "tools"]);
@@ -196,11 +197,11 @@ export class InputReader {
     return recallItem(anyId, this.recall)?.toolCalls?.[0]?.id ?? anyId;
   }
 
-  private textOf(list: z.output<typeof parts>): string {
+  private textOf(list: z.output<typeof parts>, role: string): string {
     return list
       .map((each) => {
         if ("text" in each) return each.text;
-        return "refusal" in each ? each.refusal : this.lowering.placeholder(MEDIA[each.type]);
+        return "refusal" in each ? each.refusal : mediaText(MEDIA[each.type], each, role, this.lowering);
       })
       .join("\n");
   }

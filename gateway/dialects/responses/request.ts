@@ -3,6 +3,7 @@ import { z } from "zod";
 import { type Validate, validate } from "../../../common/http/body.js";
 import type { Message, ModelCall } from "../../turn/types.js";
 import type { Recall } from "../dialect.js";
+import type { ReadImage } from "../images.js";
 import { invalid, Lowering, listOrText, unsupported } from "../lowering.js";
 import { outputFormatOf } from "../openai-format.js";
 import { InputReader, itemSchema, type Settings, settingsSchema } from "./items.js";
@@ -56,9 +57,10 @@ export function readResponsesRequest(
   body: unknown,
   recall: Recall,
   checkItem: Validate,
+  readImage?: ReadImage,
 ): { request: ResponsesRequest; tools: ToolSet; call: ModelCall } {
   const request = validate(requestSchema, body);
-  const lowering = new Lowering();
+  const lowering = new Lowering(readImage);
   lowering.account(body as object, Object.keys(requestSchema.shape));
   lowering.account(request.prompt_cache_options, ["prewarm"], "prompt_cache_options.");
 
@@ -66,6 +68,7 @@ export function readResponsesRequest(
   const tools = new ToolSet(lowering);
   tools.add(request.tools ?? [], ["tools"]);
   const earlier = inherited(request.previous_response_id, recall);
+  lowering.inherit(earlier.messages);
   const system: Message[] = instructions ? [{ role: "system", content: instructions }] : [];
   const input = new InputReader(system.concat(earlier.messages), tools, recall, lowering);
   for (const list of earlier.tools) input.addTools(list, ["previous_response_id"]);

@@ -178,8 +178,8 @@ class ResponseWriter implements StreamWriter {
 const statusOf = ({ reply }: Ended): string => (reply.finishReason === "length" ? "incomplete" : "completed");
 
 export const responses: CountingDialect = {
-  read(body, recall, checkItem) {
-    const { request, tools, call } = readResponsesRequest(body, recall, checkItem);
+  read(body, recall, checkItem, readImage) {
+    const { request, tools, call } = readResponsesRequest(body, recall, checkItem, readImage);
     const writer = new ResponseWriter(request, body as Json, tools);
     return { call, stream: request.stream ? writer : null, whole: (turn, tokens) => writer.whole(turn, tokens) };
   },
