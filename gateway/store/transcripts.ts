@@ -2,7 +2,8 @@
 import type { Conversation } from "../../common/api.js";
 import { type Chain, selectChains } from "../tree/chains.js";
 import { withNotes } from "../tree/notes.js";
-import { inCallOrder, toChatMessage, wholeReply } from "../turn/messages.js";
+import { type ContentPart, contentParts } from "../turn/images.js";
+import { inCallOrder, inWords, toChatMessage, wholeReply } from "../turn/messages.js";
 import type { Message, ModelCall, Turn } from "../turn/types.js";
 import type { SessionRecord, SessionStore } from "./store.js";
 
@@ -24,6 +25,12 @@ export interface Transcript extends Pick<ModelCall, "tools" | "templateArgs"> {
   readonly chain: Chain;
   readonly entries: readonly TranscriptEntry[];
 }
+
+const showsImages = ({ path }: Chain): boolean => path.some(({ images }) => images);
+
+/** A message of the chain as text and images. A mark counts only where the model was shown an image for it. */
+export const partsOf = ({ role, content }: Message, chain: Chain): ContentPart[] =>
+  role !== "assistant" && showsImages(chain) ? contentParts(content) : [content];
 
 /** With the notes that the model was shown, such as an output's schema. For a hosted API they stand for those fields. */
 export const transcriptOf = (store: SessionStore, id: string, chain: Chain): Transcript =>
@@ -51,7 +58,8 @@ function transcribe(store: SessionStore, id: string, chain: Chain, noted: typeof
 export function conversationOf(store: SessionStore, id: string, chain: Chain): Conversation {
   // A grader gets the agent's own words.
   const { entries, tools } = transcribe(store, id, chain, (messages) => messages);
-  const messages = entries.map(({ message }) => toChatMessage(message));
+  const hasMarks = showsImages(chain);
+  const messages = entries.map(({ message }) => toChatMessage(hasMarks ? inWords(message) : message));
   const prompt = chain.path[0]?.contextIds.length ?? 0;
   const replies = chain.path.map(({ reply, promptLength }) => ({
     message: entries.findIndex(({ message }) => message.role === "assistant" && message.id === reply.id),

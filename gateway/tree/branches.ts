@@ -1,5 +1,6 @@
 // Says why a request does not simply extend a row.
 
+import { inWords } from "../turn/messages.js";
 import type { Branch, Message, ModelCall, Turn, Warning } from "../turn/types.js";
 import { messageDifference, toolsDifference } from "./difference.js";
 import { isWork } from "./handoffs.js";
@@ -79,8 +80,11 @@ export function explainBranch(
   if (siblings.some((turn) => turn.keys.history === keys.history))
     return { reason: "resampled", detail: "the same history was sent again" };
 
-  const branch =
-    (parent ? null : rootBranch(siblings, placement, call, read)) ?? historyBranch(siblings, placement, call, read);
+  const hasMarks = Boolean(call.images?.size) || turns.some(({ images }) => images);
+  const worded = <Call extends Pick<ModelCall, "messages">>(given: Call): Call =>
+    hasMarks ? { ...given, messages: given.messages.map(inWords) } : given;
+  const compared = [siblings, placement, worded(call), (turn: Turn) => worded(read(turn))] as const;
+  const branch = (parent ? null : rootBranch(...compared)) ?? historyBranch(...compared);
   const before = turns.findLast(
     ({ label, delivery }) => delivery !== null && (label === null || label === "compaction"),
   );

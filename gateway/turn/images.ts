@@ -34,6 +34,12 @@ export function contentParts(content: string): ContentPart[] {
   return content.split(MARK).flatMap((part, at): ContentPart[] => (at % 2 ? [{ digest: part }] : part ? [part] : []));
 }
 
+/** For people and graders. The start of its digest tells one image from another. */
+export const withImagesNamed = (content: string): string =>
+  contentParts(content)
+    .map((part) => (typeof part === "string" ? part : `[image ${part.digest.slice(0, 12)}]`))
+    .join("");
+
 /** In order. What the policy wrote is only ever text. */
 export function imageDigests(messages: readonly { readonly role: string; readonly content: string }[]): string[] {
   return messages

@@ -1,3 +1,4 @@
+import { withImagesNamed } from "./images.js";
 import type { AssistantMessage, Message, Reply } from "./types.js";
 
 /** A message in the Chat Completions shape. `forApi` adds what only a hosted API needs. */
@@ -18,6 +19,10 @@ export function toChatMessage(message: Message, forApi = false): Record<string, 
     ...(calls.length > 0 && { tool_calls: calls }),
   };
 }
+
+/** Only for a session that shows images. In any other, what looks like a mark is the agent's own text. */
+export const inWords = (message: Message): Message =>
+  message.role === "assistant" ? message : { ...message, content: withImagesNamed(message.content) };
 
 /** Sorts the results that follow a reply, since templates pair them with its calls by position. */
 export function inCallOrder(following: readonly Message[], { toolCalls }: AssistantMessage): Message[] {

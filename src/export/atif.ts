@@ -7,12 +7,15 @@ import type { Transcript } from "../../gateway/store/transcripts.js";
 import { freeLength } from "../../gateway/turn/tokens.js";
 import type { AssistantMessage, Message, ToolCall, Turn } from "../../gateway/turn/types.js";
 import { nameOf, type StoredEpisode } from "../records/episode.js";
+import { type ContentReader, contentReader } from "./content.js";
 import { type Format, NO_REPLY, transcriptsIn } from "./format.js";
 import { jsonLine } from "./json-line.js";
 
+type Content = string | readonly object[];
+
 interface Step {
   readonly source: "system" | "user" | "agent";
-  readonly message: string;
+  readonly message: Content;
   readonly tool_calls?: readonly { readonly tool_call_id: string }[] | undefined;
   observation?: { readonly results: object[] };
   readonly [field: string]: unknown;
@@ -28,13 +31,17 @@ function tokensFrom(row: Trajectory): TokenFields {
     const free = freeLength(turn);
     const from = promptLength - row.prompt_ids.length;
     const to = from + free;
-    const spans = row.version_spans.filter(({ start, end }) => start >= from && end <= to);
+    const own = <Span extends { start: number; end: number }>(spans: readonly Span[]): Span[] =>
+      spans
+        .filter(({ start, end }) => start >= from && end <= to)
+        .map((span) => ({ ...span, start: span.start - from, end: span.end - from }));
     return {
       prompt_token_ids: ids.subarray(0, promptLength),
       completion_token_ids: ids.subarray(promptLength, promptLength + free),
       logprobs: Float64Array.from(row.response_logprobs.slice(from, to)),
       extra: {
-        version_spans: spans.map((span) => ({ ...span, start: span.start - from, end: span.end - from })),
+        version_spans: own(row.version_spans),
+        replica_spans: row.replica_spans && own(row.replica_spans),
         // The format has no mask.
         constrained_token_ids:
           free < replyLength ? ids.subarray(promptLength + free, promptLength + replyLength) : undefined,
@@ -66,8 +73,18 @@ function agentStep(message: AssistantMessage, turn: Turn | null, tokens: TokenFi
   };
 }
 
+function contentOf(message: Message, read: ContentReader): Content {
+  const parts = read(message);
+  if (parts.every((part) => typeof part === "string")) return message.content;
+  return parts.map((part) =>
+    typeof part === "string"
+      ? { type: "text", text: part }
+      : { type: "image", source: { media_type: part.mediaType, path: part.url } },
+  );
+}
+
 /** A result joins the step before it, so that order is kept. It may refer only to a call of that step. */
-function addResult(steps: Step[], { toolCallId: id, content }: Extract<Message, { role: "tool" }>): void {
+function addResult(steps: Step[], id: string, content: Content): void {
   const step = steps.pop() ?? { source: "system", message: "" };
   const isAnswer = step.tool_calls?.some((call) => call.tool_call_id === id);
   step.observation ??= { results: [] };
@@ -75,13 +92,13 @@ function addResult(steps: Step[], { toolCallId: id, content }: Extract<Message, 
   steps.push(step);
 }
 
-function stepsOf({ entries }: Transcript, row: Trajectory | undefined): object[] {
+function stepsOf({ entries }: Transcript, row: Trajectory | undefined, read: ContentReader): object[] {
   const tokens = row && tokensFrom(row);
   const steps: Step[] = [];
   for (const { message, turn } of entries) {
-    if (message.role === "tool") addResult(steps, message);
+    if (message.role === "tool") addResult(steps, message.toolCallId, contentOf(message, read));
     else if (message.role === "assistant") steps.push(agentStep(message, turn, tokens));
-    else steps.push({ source: message.role, message: message.content });
+    else steps.push({ source: message.role, message: contentOf(message, read) });
   }
   return steps.map((step, at) => ({ step_id: at + 1, ...step }));
 }
@@ -92,19 +109,19 @@ function agentOf({ run, session }: StoredEpisode): object {
 }
 
 function withoutTokens(row: Trajectory): object {
-  const { prompt_ids, response_ids, response_mask, response_logprobs, version_spans, ...rest } = row;
+  const { prompt_ids, response_ids, response_mask, response_logprobs, version_spans, replica_spans, ...rest } = row;
   return rest;
 }
 
 function documentOf(episode: StoredEpisode, transcript: Transcript, at: number) {
   const { chain, tools, templateArgs } = transcript;
-  const { session_id: sessionId, has_tokens: hasTokens, trajectories } = episode.exported;
+  const { session_id: sessionId, has_tokens: hasTokens, trajectories } = episode.outline;
   const row = trajectories[at];
   const length = chain.path.reduce((sum, turn) => sum + turn.contextIds.length + turn.sampled.ids.length, 0);
   // The two are read apart, and the session of a runner that died can still be open.
   if (hasTokens && (!row || row.prompt_ids.length + row.response_ids.length !== length))
     throw new Error(`${nameOf(episode.header)} changed while it was being read; export again`);
-  const steps = stepsOf(transcript, row);
+  const steps = stepsOf(transcript, row, contentReader(episode, transcript));
   const total = (count: (turn: Turn) => number): number => [...chain.own].reduce((sum, turn) => sum + count(turn), 0);
   return {
     schema_version: "ATIF-v1.8",
@@ -133,7 +150,7 @@ export const open = (): Format => ({
   encode(episode) {
     const others = transcriptsIn(episode).map((transcript, at) => documentOf(episode, transcript, at));
     const main = others.pop();
-    const { has_tokens, excluded } = episode.exported;
+    const { has_tokens, excluded } = episode.outline;
     return jsonLine({
       ...main,
       extra: { ...episode.header, has_tokens, excluded, ...main?.extra },

@@ -10,7 +10,22 @@ const ROW_GROUP_BYTES = 8 * 1024 * 1024;
 /** What a row's short columns take while it is held. */
 const ROW_BYTES = 1024;
 
-type Row = EpisodeHeader & { readonly excluded: readonly Exclusion[] } & Trajectory;
+/** An image as `datasets` stores one. */
+interface ImageCell {
+  readonly bytes: Uint8Array | undefined;
+  readonly path?: string;
+}
+/** Has `datasets` decode that column. */
+const IMAGE_FEATURES = {
+  key: "huggingface",
+  value: JSON.stringify({ info: { features: { image_files: [{ _type: "Image" }] } } }),
+};
+
+interface Row extends EpisodeHeader, Trajectory {
+  readonly excluded: readonly Exclusion[];
+  /** One for each of `images`. */
+  readonly image_files: readonly ImageCell[] | undefined;
+}
 
 /** A field with no column here fails to compile. */
 const COLUMNS: Fields<Row> = {
@@ -43,6 +58,7 @@ const COLUMNS: Fields<Row> = {
   replica_spans: list(struct({ start: int32, end: int32, replica: string })),
   routed_experts: struct<RoutedExperts>({ dtype: string, shape: list(int32), data: binary }),
   images: list(struct({ digest: string, start: int32, end: int32 })),
+  image_files: list(struct<ImageCell>({ bytes: binary, path: string })),
 };
 const ROW = struct<Row>(COLUMNS);
 
@@ -73,7 +89,11 @@ class ParquetFormat implements Format {
 
   *encode({ header, exported }: StoredEpisode): Generator<Chunk> {
     for (const trajectory of exported.trajectories) {
-      const row = ROW.encode({ ...trajectory, ...header, excluded: exported.excluded });
+      const files = trajectory.images?.map(({ digest }) => ({ bytes: exported.images?.[digest]?.data }));
+      const row = ROW.encode({ ...trajectory, ...header, excluded: exported.excluded, image_files: files });
+      if (files) this.writer.kvMetadata = [IMAGE_FEATURES];
+      for (const bytes of [trajectory.routed_experts?.data, ...(files ?? []).map((file) => file.bytes)])
+        this.groupBytes += bytes?.length ?? 0;
       this.group.push(row);
       this.groupBytes += Object.values(row).reduce((sum: number, value) => sum + sizeOf(value), ROW_BYTES);
       this.rowCount++;

@@ -3,6 +3,7 @@ import { parseObjectExactly } from "../../common/spellings.js";
 import type { Transcript, TranscriptEntry } from "../../gateway/store/transcripts.js";
 import type { Turn } from "../../gateway/turn/types.js";
 import type { StoredEpisode } from "../records/episode.js";
+import { type ContentReader, contentReader, type InlineImage } from "./content.js";
 import { type Chunk, type Format, type FormatOptions, NO_REPLY, transcriptsIn } from "./format.js";
 import { Float, jsonLine } from "./json-line.js";
 
@@ -14,8 +15,8 @@ function shownIds(turns: readonly Turn[]): ShownId {
   return (issued) => written.get(issued) ?? issued;
 }
 
-function toMessage({ message, turn }: TranscriptEntry, shown: ShownId): object {
-  const { role, content } = message;
+function toMessage({ message, turn }: TranscriptEntry, shown: ShownId, content: unknown = message.content): object {
+  const { role } = message;
   if (message.role === "tool") return { role, content, name: message.name, tool_call_id: shown(message.toolCallId) };
   if (message.role !== "assistant") return { role, content, name: message.name };
   const calls = message.toolCalls.map(({ id, name, arguments: text }) => ({
@@ -32,6 +33,9 @@ function toMessage({ message, turn }: TranscriptEntry, shown: ShownId): object {
     weight: turn ? 1 : 0,
   };
 }
+
+const toPart = (part: string | InlineImage): object =>
+  typeof part === "string" ? { type: "text", text: part } : { type: "image" };
 
 const isCut = ({ turn }: TranscriptEntry): boolean => turn?.reply.finishReason === "length";
 const isContextReply = ({ message, turn }: TranscriptEntry): boolean => message.role === "assistant" && !turn;
@@ -61,7 +65,7 @@ class SftFormat implements Format {
     const { reward, reward_info: _info, attempt: _attempt, ...identity } = episode.header;
     const shown = shownIds(episode.turns() ?? []);
     for (const transcript of transcriptsIn(episode))
-      for (const example of this.examples(transcript, shown)) {
+      for (const example of this.examples(transcript, shown, contentReader(episode, transcript))) {
         this.counts.examples++;
         if (example.truncated) this.counts.truncated++;
         yield* jsonLine({
@@ -90,14 +94,27 @@ class SftFormat implements Format {
     return notes;
   }
 
-  private *examples({ entries }: Transcript, shown: ShownId): Generator<Record<string, unknown>> {
-    const messages = entries.map((entry) => toMessage(entry, shown));
+  private *examples({ entries }: Transcript, shown: ShownId, read: ContentReader): Generator<Record<string, unknown>> {
+    const parts = entries.map(({ message }) => read(message));
+    const urls = parts.map((some) => some.flatMap((part) => (typeof part === "string" ? [] : part.url)));
+    const hasImages = urls.some(({ length }) => length > 0);
+    // Every message is then in parts, or TRL would put all the images into the first user's text.
+    const messages = entries.map((entry, at) =>
+      toMessage(entry, shown, hasImages ? parts[at]?.map(toPart) : undefined),
+    );
+    const imagesBefore = (end: number): string[] | undefined => (hasImages ? urls.slice(0, end).flat() : undefined);
     if (this.perTurn) {
       for (const [at, entry] of entries.entries())
-        if (entry.turn) yield { prompt: messages.slice(0, at), completion: [messages[at]], truncated: isCut(entry) };
+        if (entry.turn)
+          yield {
+            prompt: messages.slice(0, at),
+            completion: [messages[at]],
+            images: imagesBefore(at),
+            truncated: isCut(entry),
+          };
     } else {
       if (entries.some(isContextReply)) this.counts.withContextReplies++;
-      yield { messages, truncated: entries.some(isCut) };
+      yield { messages, images: imagesBefore(entries.length), truncated: entries.some(isCut) };
     }
   }
 }

@@ -35,6 +35,8 @@ export interface StoredEpisode {
   readonly header: EpisodeHeader;
   /** Built on first use. */
   readonly exported: ExportedEpisode;
+  /** The same, for a reader that needs neither routed experts nor the images' files, which take megabytes. */
+  readonly outline: ExportedEpisode;
   /** Both are undefined for a session with no runner. */
   readonly attempt: AttemptRecord | undefined;
   readonly run: Run | undefined;
@@ -45,7 +47,7 @@ export interface StoredEpisode {
   turns(): Turn[] | undefined;
   transcripts(): Transcript[] | undefined;
   /** From its session, or else the copy that a runner keeps when another gateway holds that. */
-  result(): SessionResult | undefined;
+  result(withBytes?: boolean): SessionResult | undefined;
   outputs(): AttemptOutputs | undefined;
   work(): AgentWork | undefined;
 }
@@ -74,18 +76,23 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
   const inSession: StoredEpisode["inSession"] = (read) =>
     store && session && (session.finalized ? read(store, session) : store.atomically(() => read(store, session)));
   const outputs = (): AttemptOutputs | undefined => attempt && ledger?.outputs(attempt);
-  const result = (): SessionResult | undefined => inSession(sessionResult) ?? outputs()?.session ?? undefined;
-  const exported = once((): ExportedEpisode => {
-    const found = result();
+  const result = (withBytes = true): SessionResult | undefined =>
+    inSession((held, record) => sessionResult(held, record, withBytes)) ?? outputs()?.session ?? undefined;
+  const read = (withBytes: boolean): ExportedEpisode => {
+    const found = result(withBytes);
     if (!found && attempt?.rowCount)
       throw new InputError(`--store: the session of episode ${attempt.episodeId} is missing from ${SESSIONS_FILE}`);
     const { has_tokens = null, conversations, images, trajectories = [], excluded = [] } = found ?? {};
     return { ...header, has_tokens, conversations, trajectories, images, excluded };
-  });
+  };
+  const [exported, outline] = [once(() => read(true)), once(() => read(false))];
   return {
     header,
     get exported() {
       return exported();
+    },
+    get outline() {
+      return outline();
     },
     attempt,
     run,

@@ -2,6 +2,7 @@ import { rewardOf } from "../../common/api.js";
 import type { Access } from "../../common/database.js";
 import { isTrial } from "../../common/trial.js";
 import { type SessionSettings, SessionStore } from "../../gateway/store/store.js";
+import { type ContentPart, contentParts } from "../../gateway/turn/images.js";
 import { purposeOf } from "./filter.js";
 import type { SessionHead } from "./join.js";
 import { type FeedRow, RowFeed } from "./row-feed.js";
@@ -20,9 +21,9 @@ const HEADS = `SELECT s.rowid AS place, (finalized_at IS NULL) + (summary IS NUL
     )), created_at) AS changedAt
   FROM sessions s LEFT JOIN summaries ON session_id = id`;
 
-const holds = (json: string): string => `EXISTS (SELECT 1 FROM json_tree(${json})
-  WHERE key IN ('content', 'reasoning', 'arguments') AND instr(lower(atom), lower(@phrase)))`;
-const MENTIONS = `SELECT 1 FROM turns WHERE session_id = @id AND (${holds("call, '$.messages'")} OR ${holds("reply")})`;
+const textsIn = (json: string): string => `SELECT atom FROM turns, json_tree(${json})
+  WHERE session_id = @id AND key IN ('content', 'reasoning', 'arguments') AND instr(lower(atom), lower(@phrase))`;
+const MENTIONS = `${textsIn("call, '$.messages'")} UNION ALL ${textsIn("reply")}`;
 
 const textOf = (value: unknown): string | null =>
   typeof value === "string" || typeof value === "number" ? String(value) : null;
@@ -60,7 +61,12 @@ export class SessionFile extends SessionStore {
 
   /** Whether a message or a reply of the session has the phrase, in any case. */
   mentions(id: string, phrase: string): boolean {
-    return this.sql(MENTIONS).get({ id, phrase }) !== undefined;
+    const hasPhrase = (part: ContentPart): boolean =>
+      typeof part === "string" && part.toLowerCase().includes(phrase.toLowerCase());
+    const hasMarks = this.session(id)?.settings.image_token !== undefined;
+    for (const text of this.sql<string>(MENTIONS).pluck().iterate({ id, phrase }))
+      if (!hasMarks || contentParts(text).some(hasPhrase)) return true;
+    return false;
   }
 
   private toHead({ id, startedAt, endedAt, changedAt, ...row }: Row): SessionHead {
