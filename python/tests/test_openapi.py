@@ -36,6 +36,7 @@ def test_the_document_is_valid_and_true(serve):
     call("POST", "/rollouts", {"id": "g", "task": task(), "with_conversations": True})
     [group] = call("POST", "/rollouts/receive", {"wait_s": 60})["groups"]
     assert call("POST", "/sessions/{id}/finalize", id=group["episodes"][0]["session_id"])["trajectories"]
+    call("POST", "/rollouts/logprob_checks", {"id": "c", "parts": []})
     call("POST", "/rollouts/acknowledge", {"ids": ["g"]})
     call("POST", "/rollouts/cancel", {"all": True})
     session = call("POST", "/sessions", {})["session_id"]

@@ -82,12 +82,14 @@ const ATTEMPTS_WITH_GRADERS = `CREATE TEMP VIEW attempts AS SELECT rowid AS rowi
   (SELECT digest FROM graders g WHERE g.episode_id = a.episode_id AND g.attempt = a.attempt) AS grader_digest
   FROM main.attempts a`;
 
+const NO_LOGPROB_CHECKS = "CREATE TEMP VIEW logprob_checks AS SELECT 0 AS rowid, '' AS run_id, '' AS result WHERE 0";
+
 export const MIGRATIONS: readonly Migration[] = [
   { format: 5, sql: FIRST_RELEASED },
   {
     format: 6,
     sql: "CREATE TABLE receipts (id TEXT PRIMARY KEY, stale TEXT NOT NULL) STRICT, WITHOUT ROWID",
-    views: ATTEMPTS_WITH_GRADERS,
+    views: `${ATTEMPTS_WITH_GRADERS}; ${NO_LOGPROB_CHECKS}`,
   },
   {
     format: 7,
@@ -101,6 +103,15 @@ export const MIGRATIONS: readonly Migration[] = [
       ALTER TABLE groups ADD COLUMN receipt TEXT;
       UPDATE groups SET receipt = stale FROM receipts WHERE receipts.id = groups.id;
       DROP TABLE receipts`,
-    views: ATTEMPTS_WITH_GRADERS,
+    views: `${ATTEMPTS_WITH_GRADERS}; ${NO_LOGPROB_CHECKS}`,
+  },
+  {
+    format: 8,
+    sql: `CREATE TABLE logprob_checks (
+      id TEXT PRIMARY KEY,
+      run_id TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+      result TEXT NOT NULL -- JSON
+    ) STRICT`,
+    views: NO_LOGPROB_CHECKS,
   },
 ];

@@ -5,6 +5,7 @@ import * as api from "../../common/api.js";
 import { packageFile } from "../../common/files.js";
 import { engineListSchema, newEngineSchema } from "../../gateway/http/trainer-routes.js";
 import * as rollouts from "../rollouts/api.js";
+import { logprobCheckSchema } from "../rollouts/logprob-checks.js";
 
 interface Operation {
   readonly name: string;
@@ -119,6 +120,12 @@ const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> =
     summary: "Drop groups. It returns once their sandboxes have ended.",
     body: rollouts.cancellationSchema,
     reply: rollouts.groupStatesSchema,
+  },
+  "POST /rollouts/logprob_checks": {
+    name: "storeLogprobCheck",
+    summary: "Store how far a trainer's logprobs are from the recorded ones, for the report and the viewer",
+    body: logprobCheckSchema,
+    reply: okSchema,
   },
   "POST /rollouts/leave_behind": {
     name: "leaveBehind",

@@ -7,6 +7,8 @@ import { adminOnly, baseApp, type Env, failHealthWhile, listen } from "../../com
 import { log } from "../../common/log.js";
 import type { Gateway } from "../../gateway/gateway.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
+import { LogprobChecks } from "../../runner/ledger/logprob-checks.js";
+import { addLogprobCheckRoute } from "../rollouts/logprob-checks.js";
 import { addRolloutRoutes } from "../rollouts/routes.js";
 import type { RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
@@ -45,15 +47,19 @@ export async function buildServer(
   // The port opens before the checks have passed and the service exists.
   let isReady = false;
   let service: RolloutService | undefined;
+  let checks: LogprobChecks | undefined;
+
+  function onceBuilt<Part>(part: Part | undefined): Part {
+    if (!part) throw acceptsWork ? starting() : noWork();
+    return part;
+  }
 
   function addRoutes(app: Hono<Env>, adminKey: string): void {
     failHealthWhile(app, () => !isReady, starting);
     app.get("/openapi.json", (c) => c.json(openApiDocument()));
     addMetricsRoute(app, monitor, adminKey);
-    addRolloutRoutes(app, adminOnly(adminKey), () => {
-      if (!service) throw acceptsWork ? starting() : noWork();
-      return service;
-    });
+    addRolloutRoutes(app, adminOnly(adminKey), () => onceBuilt(service));
+    addLogprobCheckRoute(app, adminOnly(adminKey), () => onceBuilt(checks));
     addViewerRoutes(app, viewer, { adminKey });
   }
 
@@ -91,6 +97,7 @@ export async function buildServer(
   const { gateways, info, own, adminKey } = await connectGateways(config, context, gatewayParts);
   const listener = own?.gateway ?? (await listenAlone(adminKey));
   service = await buildService(config, context, { runner, ledger, gateways, info, monitor, onError });
+  checks = new LogprobChecks(ledger);
   const { running, finished } = service.status().groups;
   if (running + finished > 0) log.info(`Resuming: ${running} groups to run, and ${finished} to be acknowledged.`);
   return ready(listener, adminKey);

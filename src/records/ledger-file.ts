@@ -1,8 +1,11 @@
 import type { Access } from "../../common/database.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
+import { LogprobChecks } from "../../runner/ledger/logprob-checks.js";
 import { purposeOf, type Run } from "./filter.js";
 import type { AttemptHead } from "./join.js";
 import { type FeedRow, RowFeed } from "./row-feed.js";
+
+export type { GapPart, StoredCheck } from "../../runner/ledger/logprob-checks.js";
 
 type Row = FeedRow & Omit<AttemptHead, "folder" | "stageMs"> & { readonly stageMs: string | null };
 
@@ -24,6 +27,7 @@ const REGRADED = `SELECT r.rowid, a.rowid FROM replaced_grades r JOIN attempts a
 
 /** A runner's ledger, with the listings that readers need. */
 export class LedgerFile extends Ledger {
+  readonly logprobChecks = new LogprobChecks(this);
   private readonly feed = new RowFeed(this, HEADS, (row: Row) => this.toHead(row));
   private lastRegrade = 0;
   private knownRuns = new Map<string, Run>();

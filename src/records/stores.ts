@@ -5,6 +5,7 @@ import { InputError } from "../../common/errors.js";
 import { watchUnlocked } from "../../common/read-only.js";
 import { SESSIONS_FILE } from "../../gateway/store/store.js";
 import { LEDGER_FILE } from "../../runner/ledger/ledger.js";
+import type { StoredCheck } from "../../runner/ledger/logprob-checks.js";
 import { type StoredEpisode, storedEpisode } from "./episode.js";
 import type { Runs } from "./filter.js";
 import { type AttemptHead, type Joined, join, type SessionHead } from "./join.js";
@@ -78,6 +79,10 @@ export class Stores {
   runs(folder?: string): Runs {
     const ledgers = [...this.ledgers.values()].filter((file) => folder === undefined || file.folder === folder);
     return new Map(ledgers.flatMap((file) => file.runs()).map((run) => [run.id, run]));
+  }
+
+  logprobChecks(): StoredCheck[] {
+    return [...this.ledgers.values()].flatMap((file) => file.logprobChecks.all());
   }
 
   /** Takes what is new into memory, for `everything`, and gives whether there was any. */

@@ -3,11 +3,13 @@
 import type { Version } from "../../common/api.js";
 import { InputError } from "../../common/errors.js";
 import type { ValuesOf } from "../../common/setting.js";
+import type { StoredCheck } from "../records/ledger-file.js";
 import type { Setup } from "../records/setup.js";
 import type { EpisodeSummary } from "../records/summary.js";
 import type { REPORT } from "../settings/stores.js";
 import type { Change } from "./change.js";
 import { byRun, type Health, healthOf } from "./figures.js";
+import { faultsOf, type Gap, type GapFault, gapsOf } from "./gaps.js";
 import { changesBetween, findIncidents } from "./incidents.js";
 import { inScope, type Side, type Source, sideCalled } from "./select.js";
 import { nameOfSteps, type Step, stepsOf, summariesIn } from "./steps.js";
@@ -45,6 +47,9 @@ export interface Report {
     readonly run_id: string | null;
     readonly figures: Figures;
   }[];
+  /** From trainers' checks, by the version and the replica that sampled. */
+  readonly logprob_gaps: readonly Gap[];
+  readonly logprob_faults: readonly GapFault[];
   /** What the figures leave out. */
   readonly notes: readonly string[];
 }
@@ -92,8 +97,10 @@ function notesOn(summaries: readonly EpisodeSummary[], all: readonly EpisodeSumm
   return counts.filter(([count]) => count > 0).map(([count, what]) => `${what}: ${count}`);
 }
 
-export function buildReport(source: Source, options: ReportOptions): Report {
+export function buildReport(source: Source, options: ReportOptions, allChecks: readonly StoredCheck[] = []): Report {
   const summaries = inScope(source, options);
+  const runIds = new Set(summaries.map(({ runId }) => runId));
+  const checks = allChecks.filter(({ runId }) => runIds.has(runId));
   const steps = stepsOf(summaries);
   const chosen = asked(source, options);
   const incidents = chosen ? [] : findIncidents(steps.map((step) => step.summaries));
@@ -112,6 +119,8 @@ export function buildReport(source: Source, options: ReportOptions): Report {
       figures: figuresOf(some),
     })),
     steps: steps.map((step) => ({ version: step.version, run_id: step.runId, figures: figuresOf(step.summaries) })),
+    logprob_gaps: gapsOf(checks),
+    logprob_faults: faultsOf(checks),
     notes: notesOn(summaries, source.summaries, incidents.length - found.length),
   };
 }

@@ -1,5 +1,6 @@
 // The report for people, as lines. Names and messages are as their writers gave them, so the caller escapes each line.
 import { amount, percent, seconds } from "./change.js";
+import { faultText } from "./gaps.js";
 import type { Comparison, Figures, Report } from "./report.js";
 import { nameOfStep } from "./steps.js";
 
@@ -100,6 +101,25 @@ function stepTable({ steps, comparisons: [worst] }: Report): string[] {
   ];
 }
 
+function gapTable({ logprob_gaps: gaps }: Report): string[] {
+  if (gaps.length === 0) return [];
+  const shown = gaps.slice(-MOST_STEPS);
+  const hasRuns = new Set(gaps.map(({ run_id }) => run_id)).size > 1;
+  return [
+    ...table([
+      ["Logprob gap by version", "Replica", "Trainer's weights", "Tokens", "Mean", "Largest", "Bias"],
+      ...shown.map(({ run_id, version, replica, present, tokens, mean, largest, bias }) => [
+        `${version ?? "unknown"}${hasRuns ? ` of run ${run_id}` : ""}`,
+        replica ?? "-",
+        present ? "the same" : "later",
+        String(tokens),
+        ...[mean, largest, bias].map((gap) => gap.toFixed(4)),
+      ]),
+    ]),
+    ...(shown.length < gaps.length ? [`These are the last ${shown.length} of ${gaps.length}; --json has all.`] : []),
+  ];
+}
+
 function runTables({ runs }: Report): string[][] {
   const named = runs.map((run) => ({ ...run, label: [run.run_id ?? "no runner", run.name ?? []].flat().join(" ") }));
   const hash = (value: string | null): string => value?.slice(0, 8) ?? "-";
@@ -125,6 +145,14 @@ function runTables({ runs }: Report): string[][] {
 export function reportLines(report: Report, wasAsked: boolean): string[] {
   const [worst] = report.comparisons;
   const sides = [...(worst ? [worst.before, worst.after] : []), { name: "all", figures: report.figures }];
-  const sections = [...opening(report, wasAsked), inFull(sides), stepTable(report), ...runTables(report), report.notes];
+  const sections = [
+    report.logprob_faults.map(faultText),
+    ...opening(report, wasAsked),
+    inFull(sides),
+    stepTable(report),
+    gapTable(report),
+    ...runTables(report),
+    report.notes,
+  ];
   return sections.filter((lines) => lines.length > 0).flatMap((lines, at) => (at > 0 ? ["", ...lines] : lines));
 }

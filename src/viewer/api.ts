@@ -5,6 +5,7 @@ import type { Branch, FinishReason, Message } from "../../gateway/turn/types.js"
 import type { Setup } from "../records/setup.js";
 import type { EpisodeSummary } from "../records/summary.js";
 import type { Health } from "../report/figures.js";
+import type { Gap } from "../report/gaps.js";
 
 const text = z.string().max(1000);
 const decimal = z.coerce.number("must be a number");
@@ -88,6 +89,9 @@ export interface RunDetail extends RunLine {
   readonly settings: Readonly<Record<string, unknown>>;
   readonly by: Axis;
   readonly points: readonly RunPoint[];
+  /** The latest ones. */
+  readonly gaps: readonly Gap[];
+  readonly gapFaults: readonly string[];
 }
 
 export interface EpisodeLine {

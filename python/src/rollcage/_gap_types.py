@@ -15,6 +15,7 @@ class Recorded(TypedDict):
 
     response_logprobs: Any
     response_mask: Any
+    episode_id: NotRequired[str]
     version_spans: NotRequired[list[dict[str, Any]]]
     replica_spans: NotRequired[list[dict[str, Any]]]
     sampling: NotRequired[dict[str, Any]]
@@ -29,6 +30,7 @@ def recorded(row: Row) -> Recorded:
     return {
         "response_logprobs": row.response_logprobs,
         "response_mask": row.response_mask,
+        "episode_id": row.episode_id,
         "version_spans": spans["version_spans"],
         "replica_spans": spans["replica_spans"],
         "sampling": row.sampling,

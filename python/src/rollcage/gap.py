@@ -53,18 +53,19 @@ def check_logprobs(
     check = LogprobCheck(*tokens.gap(), int(tokens.present.sum()), tokens.parts(), fault)
     if check.tokens and not check.judged and not updated:
         log.warning("no token was sampled by version %r, so the logprobs prove nothing", version)
-    if client:
-        _store(check, client, version)
+    if client and lines:
+        _store(check, client, version, lines[0].row.get("episode_id"))
     if fault and (not updated if stop is None else stop):
         raise LogprobFault(check)
     log.log(logging.ERROR if fault else logging.INFO, "%s", check)
     return check
 
 
-def _store(check: LogprobCheck, client: Client | AsyncClient, version: Version | None) -> None:
+def _store(check: LogprobCheck, client: Client | AsyncClient, version: Version | None, episode_id: str | None) -> None:
     """A failure must neither stop the training nor hide a fault."""
     body = {
         "id": uuid.uuid4().hex,
+        "episode_id": episode_id,
         "version": version,
         "parts": [part._asdict() for part in check.parts],
         "fault": check.fault and check.fault._asdict(),

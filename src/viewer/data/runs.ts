@@ -1,11 +1,13 @@
 // A run's figures, whole and along a chart's axis.
 import { healthOf } from "../../report/figures.js";
+import { faultsOf, faultText, gapsOf } from "../../report/gaps.js";
 import type { Axis, Query, RunDetail, RunLine, RunPoint } from "../api.js";
 import { NO_RUN } from "./lines.js";
 import type { Series, Snapshot } from "./snapshot.js";
 
 /** Past these, neighbours share a point. A single group says little, so they share sooner. */
 const MAX_POINTS: Readonly<Record<Axis, number>> = { version: 400, group: 40 };
+const MAX_GAPS = 400;
 
 export const runName = ({ runs }: Snapshot, id: string): string =>
   id === NO_RUN ? "Sessions with no runner" : (runs.get(id)?.name ?? id);
@@ -39,5 +41,13 @@ export function runDetail(snapshot: Snapshot, { run, by: asked }: Query<"run">):
   const { summaries, series } = snapshot.scope(run);
   const by = asked ?? (summaries.some(({ version }) => version !== null) ? "version" : "group");
   const settings = snapshot.runs.get(run)?.settings ?? {};
-  return { ...runLine(snapshot, run), settings, by, points: pointsOf(series[by](), MAX_POINTS[by]) };
+  const checks = snapshot.stores.logprobChecks().filter(({ runId }) => runId === run);
+  return {
+    ...runLine(snapshot, run),
+    settings,
+    by,
+    points: pointsOf(series[by](), MAX_POINTS[by]),
+    gaps: gapsOf(checks).slice(-MAX_GAPS),
+    gapFaults: faultsOf(checks).map(faultText),
+  };
 }

@@ -10,6 +10,7 @@ const formatter = (options: Intl.NumberFormatOptions): ((value: Figure) => strin
 
 export const whole = formatter({ maximumFractionDigits: 0 });
 export const decimal = formatter({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
+export const rough = formatter({ maximumSignificantDigits: 2 });
 export const precise = formatter({ maximumSignificantDigits: 4 });
 export const percent = formatter({ style: "percent", maximumFractionDigits: 1 });
 

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { openApiDocument } from "../../../src/app/openapi.js";
+import { addLogprobCheckRoute } from "../../../src/rollouts/logprob-checks.js";
 import { addRolloutRoutes } from "../../../src/rollouts/routes.js";
 import { startTestGateway } from "../../support/gateway.js";
 
@@ -8,6 +9,7 @@ test("the OpenAPI document lists every route of the gateway and the rollout serv
   await startTestGateway({
     addRoutes(app) {
       addRolloutRoutes(app, (_, next) => next());
+      addLogprobCheckRoute(app, (_, next) => next());
       // The routes with a wildcard are the vendors' own.
       for (const { method, path } of app.routes)
         if (!path.includes("*")) served.add(`${method} ${path.replace(/:id(\{.*\})?/, "{id}")}`);

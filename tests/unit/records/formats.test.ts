@@ -51,6 +51,15 @@ test("a reader goes on when a writer upgrades the file under it, even in the mid
   expect(graderOf("g-0")).toBe("new");
 });
 
+test.each([5, 6, 7])("a ledger of format %i has no checks of logprobs, until a writer adds one", (format) => {
+  const steps = MIGRATIONS.filter((step) => step.format > 5 && step.format <= format).map(({ sql }) => sql);
+  const folder = releasedLedger([...steps, `PRAGMA user_version = ${format}`].join(";"));
+  const reader = own(new LedgerFile(folder, "read"));
+  expect(reader.logprobChecks.all()).toEqual([]);
+  own(new LedgerFile(folder, "write")).logprobChecks.add("c", "g-0", { version: 3, parts: [], fault: null });
+  expect(reader.logprobChecks.all()).toMatchObject([{ version: 3 }]);
+});
+
 test("an upgrade that is cut short leaves the old format whole", () => {
   const folder = releasedLedger();
   const failing = [...MIGRATIONS, { format: 99, sql: "SELECT cut_short()" }];

@@ -1,12 +1,13 @@
 import type { VNode } from "preact";
 import type { RunDetail, RunPoint } from "../../api.js";
 import { decimal, percent, whole } from "../format.js";
-import { Answered, Card, Fields, Figures, Links } from "../parts/layout.js";
+import { Answered, Card, Fields, Figures, Links, Notice } from "../parts/layout.js";
 import { type Column, Table } from "../parts/table.js";
 import { Text } from "../parts/text.js";
 import { go, href, type Route } from "../route.js";
 import { useAnswer } from "../use-answer.js";
 import { Chart } from "./chart.js";
+import { Gaps } from "./gaps.js";
 import { chartsFor } from "./measures.js";
 
 const AXES = { version: "Weight version", group: "Group" };
@@ -60,6 +61,9 @@ export function Overview({ route }: { route: Route }): VNode {
     <Answered asked={useAnswer("run", route.params)}>
       {(run) => (
         <>
+          {run.gapFaults.map((text) => (
+            <Notice key={text}>{text}</Notice>
+          ))}
           <Figures
             figures={{
               Episodes: whole(run.health.episodes),
@@ -84,6 +88,7 @@ export function Overview({ route }: { route: Route }): VNode {
           <div class="short">
             <Table columns={columnsFor(run)} lines={run.points.toReversed()} keyOf={labelOf} />
           </div>
+          {run.gaps.length > 0 && <Gaps gaps={run.gaps} />}
           <Card title="Settings">
             <Fields fields={{ id: run.id, ...run.settings }} />
           </Card>
