@@ -4,6 +4,7 @@ from .client import AsyncClient
 from .engine import EngineRequest, EngineServer, Generate, Generation
 from .errors import ApiError, RollcageError, Unreachable
 from .gap import LogprobCheck, LogprobFault, Recorded, check_logprobs, recorded
+from .images import UnreadableImage, decode_image
 from .server import LocalServer
 from .sync import Client
 from .types import Episode, Group, GroupOptions, Limits, Row, RowImage, Sampling, Task, Version, delivered_share
@@ -30,8 +31,10 @@ __all__ = [
     "Sampling",
     "Task",
     "Unreachable",
+    "UnreadableImage",
     "Version",
     "check_logprobs",
+    "decode_image",
     "delivered_share",
     "recorded",
 ]

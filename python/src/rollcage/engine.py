@@ -9,18 +9,17 @@ import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+import numpy as np
 from aiohttp import web
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, Field, PrivateAttr, ValidationError, ValidationInfo, field_validator
 
 from . import _loop
 from .errors import RollcageError
 from .images import UnreadableImage
 from .types import Version
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 log = logging.getLogger("rollcage")
 
@@ -77,7 +76,7 @@ class Generation:
     """The engine gave up part-way, as for a weight update. The gateway asks again for the rest."""
     version: Version | None | _Unset = _Unset.ANNOUNCED
     """The weights that sampled all of it, or None if unknown or mixed. By default, the version last announced."""
-    routed_experts: "ArrayLike | None" = None
+    routed_experts: ArrayLike | None = None
     """`[positions, layers, top_k]`, from `routes_from` or from 0. Every id but the last sampled one has a position."""
     prompt_ids: Sequence[int] | None = None
     """The prompt that the engine really used, with its images expanded. A request with images needs it."""
@@ -88,13 +87,11 @@ class Generation:
 Generate = Callable[[EngineRequest], Generation | Awaitable[Generation]]
 
 
-def _routes(given: "ArrayLike | None", start: int, end: int) -> dict[str, Any]:
+def _routes(given: ArrayLike | None, start: int, end: int) -> dict[str, Any]:
     """Those of the positions from `start` up to `end`, in the smallest type that holds them."""
-    import numpy
-
     if given is None:
         raise ValueError("generate was asked for routed_experts and gave none")
-    routes = numpy.asarray(given)
+    routes = np.asarray(given)
     if routes.ndim != 3 or routes.dtype.kind not in "iu" or len(routes) not in (end - start, end):
         raise ValueError(
             f"generate gave routed_experts of {routes.dtype} and shape {list(routes.shape)}, where integers of shape "

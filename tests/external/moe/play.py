@@ -10,11 +10,10 @@ import time
 from dataclasses import dataclass, field
 
 import torch
+from rollcage import EngineServer, Generation, LocalServer
 from sampling import sample
 from support import node_agent
 from transformers import AutoModelForCausalLM, DynamicCache
-
-from rollcage import EngineServer, Generation, LocalServer
 
 CONTEXT = 1024
 PAUSE_AFTER_TOKENS = 4
@@ -64,7 +63,9 @@ class Engine:
             unread = prompt[len(prefix.ids) :]
             ids, logprobs = sample(self.model, request, unread, prefix.cache, lambda ids: self.hold(request, ids))
             layers = len(self.model.model.layers)
-            prefix.routes += [torch.stack(self.chosen[at : at + layers], 1) for at in range(0, len(self.chosen), layers)]
+            prefix.routes += [
+                torch.stack(self.chosen[at : at + layers], 1) for at in range(0, len(self.chosen), layers)
+            ]
             prefix.ids = prompt + ids[:-1]
             routes = torch.cat(prefix.routes)[request.routes_from :]
             self.calls.append({"session": request.session_id, "from": request.routes_from, "to": len(prefix.ids)})
