@@ -32,6 +32,9 @@ export function imageHeader(bytes: Uint8Array): ImageHeader {
   return { mediaType: `image/${type}`, width, height };
 }
 
+export const dataUrl = (mediaType: string, bytes: Uint8Array): string =>
+  `data:${mediaType};base64,${Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("base64")}`;
+
 /** The data of a `data:` URL. Undefined for any other text. */
 export function dataOfUrl(url: string): string | undefined {
   const [head] = /^data:[^,]{0,200},/i.exec(url) ?? [];

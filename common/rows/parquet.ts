@@ -1,3 +1,4 @@
+import { isUtf8 } from "node:buffer";
 import { getHeapStatistics } from "node:v8";
 import {
   asyncBufferFromFile,
@@ -7,7 +8,9 @@ import {
   type SchemaTree,
 } from "hyparquet";
 import { compressors } from "hyparquet-compressors";
+import { imageDimensionsFromData } from "image-dimensions";
 import { InputError, messageOf } from "../errors.js";
+import { dataUrl } from "../images.js";
 import { asJson, isIndexColumn, type Row } from "./row.js";
 
 const typesIn = ({ element, children }: SchemaTree): unknown[] => [
@@ -26,8 +29,17 @@ function asWritten(column: SchemaTree): (value: number) => number {
   };
 }
 
+const utf8 = new TextDecoder();
+
+/** Bytes are read as text, which would destroy an image. */
+function stringFromBytes(bytes: Uint8Array | undefined): string | undefined {
+  const image = bytes && !isUtf8(bytes) && imageDimensionsFromData(bytes);
+  return image ? dataUrl(`image/${image.type}`, bytes) : bytes && utf8.decode(bytes);
+}
+
 /** Holds one row group at a time. */
 export async function* parquetRows(path: string): AsyncGenerator<Row> {
+  const parsers = { stringFromBytes };
   let rowStart = 0;
   try {
     const file = await asyncBufferFromFile(path);
@@ -39,7 +51,7 @@ export async function* parquetRows(path: string): AsyncGenerator<Row> {
       if (bytes > getHeapStatistics().heap_size_limit / 2)
         throw new Error(`a row group of ${bytes >> 20n} MB does not fit in memory; write smaller ones`);
       const rowEnd = rowStart + Number(count);
-      for (const row of await parquetReadObjects({ file, metadata, compressors, rowStart, rowEnd })) {
+      for (const row of await parquetReadObjects({ file, metadata, compressors, parsers, rowStart, rowEnd })) {
         const value = Object.fromEntries(columns.map(({ name, fraction }) => [name, asJson(row[name], fraction)]));
         yield { line: ++rowStart, countsRows: true, value };
       }

@@ -74,8 +74,8 @@ def test_a_rows_messages_are_the_prompt_of_a_question_and_of_a_task_that_has_non
     for group in client.rollout([task_of(columns, FEW_SHOT) for columns in ({"rollcage_task": own}, question)]):
         turns = text_of(group.episodes[0].trajectories[0].prompt_ids).replace("<|im_start|>", "").split("<|im_end|>\n")
         assert turns == ["user\n1 + 1?", "assistant\n2", "user\n2 + 2?", "assistant\n"]
-    with pytest.raises(ApiError, match=r"prompt\[0\].content\[0\]: is of the type image"):
-        client.rollout([task_of(question, [{"role": "user", "content": [{"type": "image", "image": object()}]}])])
+    with pytest.raises(ApiError, match=r"prompt\[0\].content\[0\]: is of the type video"):
+        client.rollout([task_of(question, [{"role": "user", "content": [{"type": "video", "video": object()}]}])])
 
 
 def test_messages_that_a_tasks_own_prompt_replaces_are_warned_of_once(caplog):

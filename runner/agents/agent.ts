@@ -1,7 +1,10 @@
 import type { CallRule } from "../../common/api.js";
 import { quoted } from "../../common/escape.js";
+import { dataOfUrl, MAX_IMAGE_BYTES } from "../../common/images.js";
 import type { Sandbox } from "../sandbox/sandbox.js";
-import { messagesOf, type Prompted, promptText } from "../task/prompt.js";
+import type { Content, ImagePart } from "../task/content.js";
+import type { TaskFiles } from "../task/fields.js";
+import { imagesOf, isListed, messagesOf, type Prompted, promptText } from "../task/prompt.js";
 import { MCP_ROUTE } from "../tools/mcp.js";
 import type { EpisodeTools } from "../tools/toolbox.js";
 
@@ -11,6 +14,7 @@ export interface ModelInfo {
   /** The session's limit for one reply, if it has one. */
   readonly maxTokens: number | null;
   readonly supportsTools: boolean;
+  readonly seesImages?: boolean | undefined;
 }
 
 export interface LaunchContext extends Prompted {
@@ -27,13 +31,15 @@ export interface Launch {
   readonly stdin: string;
   readonly env: Readonly<Record<string, string>>;
   /** A relative path is in the home folder. */
-  readonly files: Readonly<Record<string, string>>;
+  readonly files: Readonly<TaskFiles>;
 }
 
 export interface Agent {
   readonly name: string;
   /** Changes whenever the agent would behave differently, and so starts a new run. */
   readonly identity: unknown;
+  /** Joins `identity` where the model is shown images. */
+  readonly imageIdentity?: unknown;
   readonly callRules: readonly CallRule[];
   /** One process makes all its model calls, so those of any other are refused. */
   readonly isSingleProcess?: boolean;
@@ -70,12 +76,35 @@ const PROMPT_FILES = {
   ROLLCAGE_MESSAGES_FILE: "/tmp/.rollcage/messages.json",
 };
 
-export const withPromptFiles = (launch: Launch, task: Prompted): Launch => ({
+/** The prompt for an agent that starts from a text. Its images are files, and the text names each in its place. */
+export interface TextPrompt {
+  readonly text: string;
+  readonly imageFiles: Readonly<TaskFiles>;
+}
+
+export function textPrompt(task: Prompted, mention = (path: string): string => `[image: ${path}]`): TextPrompt {
+  const imageFiles: TaskFiles = {};
+  const named = ({ image_url: { url } }: ImagePart): string => {
+    const extension = url.slice("data:image/".length, url.indexOf(";"));
+    const path = `/tmp/.rollcage/images/${Object.keys(imageFiles).length + 1}.${extension}`;
+    imageFiles[path] = { base64: dataOfUrl(url) ?? "", executable: false };
+    return mention(path);
+  };
+  return { text: promptText(task, named), imageFiles };
+}
+
+export function withImageFiles(launch: Launch, { imageFiles }: TextPrompt): Launch {
+  const paths = Object.keys(imageFiles).join(" ");
+  if (!paths) return launch;
+  return { ...launch, env: { ROLLCAGE_IMAGE_FILES: paths, ...launch.env }, files: { ...launch.files, ...imageFiles } };
+}
+
+export const withPromptFiles = (launch: Launch, task: Prompted, { text }: TextPrompt): Launch => ({
   ...launch,
   env: { ...PROMPT_FILES, ...launch.env },
   files: {
     ...launch.files,
-    [PROMPT_FILES.ROLLCAGE_PROMPT_FILE]: promptText(task),
+    [PROMPT_FILES.ROLLCAGE_PROMPT_FILE]: text,
     [PROMPT_FILES.ROLLCAGE_MESSAGES_FILE]: JSON.stringify(messagesOf(task)),
   },
 });
@@ -89,12 +118,12 @@ export function toolVariables(context: LaunchContext): Record<string, string> {
   return mcpUrl ? { ROLLCAGE_MCP_URL: mcpUrl } : {};
 }
 
-function withJsonInput(script: string, context: LaunchContext, task: string, more: object): Launch {
+function withJsonInput(script: string, context: LaunchContext, task: Content, more: object): Launch {
   const input = {
     task,
     gateway_url: `${context.origin}/v1`,
     agent: { step_limit: context.stepLimit },
-    ...(typeof context.prompt !== "string" && { messages: messagesOf(context) }),
+    ...(isListed(context.prompt) && { messages: messagesOf(context) }),
     ...more,
   };
   const stdin = Buffer.from(JSON.stringify(input)).toString("base64");
@@ -107,12 +136,13 @@ export const builtinAgent: Agent = {
   callRules: [],
   isSingleProcess: true,
   launch(context) {
-    const { sandbox, prompt, system, tools } = context;
+    const { sandbox, prompt, system, tools, model } = context;
     const mcpUrl = mcpUrlOf(context);
     const specs = tools.host.map(({ name, description, parameters }) => ({ name, description, parameters }));
     const host = mcpUrl && { mcp_url: mcpUrl, tools: specs };
-    const task = typeof prompt === "string" ? prompt : "";
-    return withJsonInput(sandbox.sidecar("builtin"), context, task, { system, tools: tools.sandbox, host });
+    const task = isListed(prompt) ? "" : prompt;
+    const images = model.seesImages ? { max_bytes: MAX_IMAGE_BYTES } : undefined;
+    return withJsonInput(sandbox.sidecar("builtin"), context, task, { system, tools: tools.sandbox, host, images });
   },
 };
 
@@ -122,11 +152,13 @@ export function commandAgent(command: string): Agent {
     identity: { command },
     callRules: [],
     launch(context) {
-      const launch = withJsonInput(command, context, promptText(context), { mcp_url: mcpUrlOf(context) });
-      return withPromptFiles(
-        { ...launch, env: { ...apiVariables(context.origin), ...FRAMEWORK_VARIABLES, ...launch.env } },
-        context,
-      );
+      const prompt = textPrompt(context);
+      const launch = withJsonInput(command, context, prompt.text, {
+        ...(imagesOf(context).length > 0 && { messages: messagesOf(context) }),
+        mcp_url: mcpUrlOf(context),
+      });
+      const env = { ...apiVariables(context.origin), ...FRAMEWORK_VARIABLES, ...launch.env };
+      return withPromptFiles(withImageFiles({ ...launch, env }, prompt), context, prompt);
     },
   };
 }

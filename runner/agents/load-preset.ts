@@ -9,7 +9,7 @@ import { type Preset, presetSchema } from "./preset.js";
 const EXTENSION = /\.ya?ml$/i;
 const MAX_EXTENDS = 8;
 /** A preset that extends another adds to these, and replaces its other keys. */
-const MERGED_KEYS = ["install", "env", "files"];
+const MERGED_KEYS = ["install", "env", "files", "images"];
 /** These are about the parent's command. Another can start the agent twice, or in another mode. */
 const CLAIMS = ["single_process", "needs_tools", "takes_history"];
 
@@ -43,6 +43,8 @@ async function readFields(path: string, depth: number): Promise<Fields> {
   if (typeof parent !== "string") throw new InputError(`${path}: extends: must name one preset`);
   if (depth === MAX_EXTENDS) throw new InputError(`${path}: extends: it loops, or is over ${MAX_EXTENDS} deep`);
   const base = await readFields(locate(parent, dirname(path), `${path}: extends`), depth + 1);
+  // That one would start the parent's agent, and the mention may rely on it.
+  if ("command" in own && isRecord(base.images) && base.images.command) base.images = { setup: base.images.setup };
   const merged = MERGED_KEYS.flatMap((key) => {
     const [inherited, added] = [base[key], own[key] || {}];
     return isRecord(inherited) && isRecord(added) ? [[key, { ...inherited, ...added }]] : [];

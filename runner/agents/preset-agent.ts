@@ -1,7 +1,16 @@
+import { parse } from "node:path/posix";
 import { digestOf } from "../../common/digest.js";
 import { AGENT_FOLDER } from "../sandbox/provider.js";
-import { promptText } from "../task/prompt.js";
-import { type Agent, apiVariables, type LaunchContext, mcpUrlOf, toolVariables, withPromptFiles } from "./agent.js";
+import {
+  type Agent,
+  apiVariables,
+  type LaunchContext,
+  mcpUrlOf,
+  textPrompt,
+  toolVariables,
+  withImageFiles,
+  withPromptFiles,
+} from "./agent.js";
 import { expand, type LAUNCH_VARIABLES, type Preset, withExports } from "./preset.js";
 
 /** Agents keep room for a whole reply, so with no limit of the session's they are told one that leaves room to work. */
@@ -25,9 +34,10 @@ function variables(
 
 /** `buildId` is the one that `buildPreset` gave. */
 export function presetAgent(preset: Preset, buildId: string): Agent {
-  // `mcp` joins the identity of the runs that have host tools, and so leaves that of all others alone.
+  // `mcp` joins the identity of the runs that have host tools, and so leaves that of all others alone. `images` does likewise.
   const {
     mcp,
+    images,
     single_process: isSingleProcess,
     needs_tools: needsTools,
     takes_history: takesHistory,
@@ -36,6 +46,7 @@ export function presetAgent(preset: Preset, buildId: string): Agent {
   return {
     name: `${preset.name} ${preset.version}`.trim(),
     identity: { preset: preset.name, version: preset.version, digest: digestOf([always, buildId]) },
+    imageIdentity: digestOf(images),
     callRules: preset.call_rules,
     isSingleProcess,
     needsTools,
@@ -44,18 +55,25 @@ export function presetAgent(preset: Preset, buildId: string): Agent {
       const values = variables(preset, context);
       const expanded = (texts: Readonly<Record<string, string>>): Record<string, string> =>
         Object.fromEntries(Object.entries(texts).map(([key, text]) => [key, expand(text, values)]));
-      const script = mcpUrlOf(context) ? `${mcp}\n${preset.command}` : preset.command;
+      const prompt = textPrompt(context, (path) =>
+        expand(images.mention, { ROLLCAGE_IMAGE_FILE: path, ROLLCAGE_IMAGE_NUMBER: parse(path).name }),
+      );
+      const script = [
+        ...(mcpUrlOf(context) ? [mcp] : []),
+        ...(context.model.seesImages ? [images.setup] : []),
+        (Object.keys(prompt.imageFiles).length > 0 && images.command) || preset.command,
+      ].join("\n");
       const api = Object.fromEntries(
         Object.entries(apiVariables(context.origin)).filter(([name]) => !(name in preset.env)),
       );
       const launch = {
         // Set after the task's `activate`, since a program of that which called first would pass for the agent.
         script: isSingleProcess ? withExports(script, api) : script,
-        stdin: promptText(context),
+        stdin: prompt.text,
         env: { ...(!isSingleProcess && api), ...toolVariables(context), ...values, ...expanded(preset.env) },
         files: expanded(preset.files),
       };
-      return takesHistory ? withPromptFiles(launch, context) : launch;
+      return withImageFiles(takesHistory ? withPromptFiles(launch, context, prompt) : launch, prompt);
     },
   };
 }

@@ -70,6 +70,15 @@ const installSchema = z
   .refine(({ python, pip }) => python.length > 0 || pip.length === 0, "pip needs a python version");
 export type Install = z.output<typeof installSchema>;
 
+const imagesSchema = z.strictObject({
+  /** Shell text that tells the agent that the model sees images. It runs before the command, where that is so. */
+  setup: launchText.default(""),
+  /** What stands in the prompt for each of a task's images. Without it, the agent cannot be given any. */
+  mention: textWith(["ROLLCAGE_IMAGE_FILE", "ROLLCAGE_IMAGE_NUMBER"]).default(""),
+  /** Takes the place of `command` for a task with images. */
+  command: launchText.default(""),
+});
+
 export const presetSchema = z.strictObject({
   version: z.string().default(""),
   install: map(installSchema),
@@ -84,6 +93,7 @@ export const presetSchema = z.strictObject({
   command: launchText.refine((text) => text.trim() !== "", "must not be empty"),
   /** Shell text that points the agent at the host tools. It runs before `command`, in episodes that have some. */
   mcp: textWith([...LAUNCH_VARIABLES, "ROLLCAGE_MCP_URL"]).default(""),
+  images: map(imagesSchema),
   /** The preset's word that one process makes all the agent's model calls. */
   single_process: isSet,
   /** The agent acts only through tool calls. */

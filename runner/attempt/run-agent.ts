@@ -69,7 +69,7 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
   const { prompt, system, activate } = task;
   const model = { ...attempt.settings.model, maxTokens: sampling.max_tokens };
   const tools = episodeTools(task.tools, toolbox, graderTools);
-  const toolCalls = new ToolCalls(tools.host, clock, agent.listsTools);
+  const toolCalls = new ToolCalls(tools.host, clock, agent.listsTools, model.seesImages);
   const refusesTools = toolRefusal !== null;
   const tunnel = new Tunnel(sandbox.link, { ...attempt.session.forTunnel(), agent, refusesTools, clock, toolCalls });
   const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, tunnel.toolsRefused, toolCalls.failed, cancel]);

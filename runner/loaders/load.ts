@@ -1,4 +1,5 @@
 // Reads the tasks of a file or a folder, and the ids to leave out.
+import { dirname } from "node:path";
 import { getHeapStatistics } from "node:v8";
 import { z } from "zod";
 import { describeIssues, InputError, messageOf } from "../../common/errors.js";
@@ -30,7 +31,7 @@ async function* entriesAt(path: string, mapping: Mapping): AsyncGenerator<Placed
   const repeats = new Map<string, number>();
   for (const file of files ?? [])
     for await (const row of readRows(file)) {
-      const { task, id, isDerived }: Reading = row.error ? { task: row.error } : readTask(row, mapping);
+      const { task, id, isDerived }: Reading = row.error ? { task: row.error } : readTask(row, mapping, dirname(file));
       const count = id && isDerived ? (repeats.get(id) ?? 0) + 1 : 1;
       if (id && isDerived) repeats.set(id, count);
       const own = count > 1 ? `${id}-${count}` : id;

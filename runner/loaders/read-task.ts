@@ -1,13 +1,16 @@
 // Turns one row, from a file or from a trainer, into a task.
 
 import { z } from "zod";
+import { digestOf } from "../../common/digest.js";
 import { describeIssues } from "../../common/errors.js";
 import { isRecord } from "../../common/json.js";
 import type { Row } from "../../common/rows/row.js";
 import { taskIdSchema } from "../task/fields.js";
+import { imagesOf } from "../task/prompt.js";
 import { inOrder, type Task } from "../task/task.js";
 import { ColumnError, type Columns, type TaskFormat, valueAt, withoutNulls } from "./format.js";
 import * as formats from "./formats.js";
+import { imageColumn, questionImages, withImages } from "./images.js";
 import { convertQuestion, isQuestion, questionId } from "./questions/index.js";
 import type { Mapping } from "./questions/mapping.js";
 import { isOwnField, parseOwnFormat, taskSchema } from "./task-schema.js";
@@ -73,7 +76,23 @@ const withWholeIds = (cells: Columns, { id_column: column = "id" }: Mapping): Co
     }),
   );
 
-export function readTask({ value, delimiter }: Pick<Row, "value" | "delimiter">, mapping: Mapping): Reading {
+function readQuestion(row: Columns, mapping: Mapping, delimiter?: string, folder?: string): Reading {
+  const named = orProblem(() => questionId(row, mapping));
+  const converted = (): Task => parseConverted(row, () => convertQuestion(row, mapping, delimiter));
+  const task = orProblem(() => withImages(converted(), questionImages(row), folder));
+  if (typeof named === "string") return { task };
+  if (typeof task === "string" || !named.isDerived || imagesOf(task).length === 0) return { task, ...named };
+  // Many rows ask the same of different images.
+  const id = `q-${digestOf([named.id, imagesOf(task)]).slice(0, 16)}`;
+  return { task: { ...task, id }, id, isDerived: true };
+}
+
+/** Images' paths are relative to `folder`. Without one, no file is read. */
+export function readTask(
+  { value, delimiter }: Pick<Row, "value" | "delimiter">,
+  mapping: Mapping,
+  folder?: string,
+): Reading {
   if (!isRecord(value)) return { task: "a task must be a JSON object" };
   const isCell = delimiter !== undefined;
   const row = isCell ? withWholeIds(value, mapping) : value;
@@ -86,14 +105,15 @@ export function readTask({ value, delimiter }: Pick<Row, "value" | "delimiter">,
       return {
         task: `${name} goes to its server as it is, and CSV cannot tell 6 from "6"; save it as JSON or Parquet`,
       };
-    const task = orProblem(() => parseConverted(name ? {} : row, () => format.convert(row)));
-    return withId(row, task);
+    const converted = (): Task => parseConverted(name ? {} : row, () => format.convert(row));
+    return withId(
+      row,
+      orProblem(() => withImages(converted(), imageColumn({}, "images"), folder)),
+    );
   }
-  if (!hasGrader && (isQuestion(row, mapping) || isQuestion(filled, mapping))) {
-    const id = orProblem(() => questionId(row, mapping));
-    const task = orProblem(() => parseConverted(row, () => convertQuestion(row, mapping, delimiter)));
-    return { task, ...(typeof id !== "string" && id) };
-  }
+  if (!hasGrader && (isQuestion(row, mapping) || isQuestion(filled, mapping)))
+    return readQuestion(row, mapping, delimiter, folder);
   const isOwn = hasGrader || Object.keys(filled).every(isOwnField);
-  return withId(row, isOwn ? orProblem(() => parseOwnFormat(row, isCell)) : describeUnknownRow(row));
+  const own = (): Task => withImages(parseOwnFormat(row, isCell), imageColumn(row, "images"), folder);
+  return withId(row, isOwn ? orProblem(own) : describeUnknownRow(row));
 }

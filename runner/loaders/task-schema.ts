@@ -11,7 +11,7 @@ export const taskSchema = taskFields.extend({ grader: graderSchema });
 
 type Holder = Record<PropertyKey, unknown>;
 
-export const isOwnField = (name: string): boolean => Object.hasOwn(taskSchema.shape, name);
+export const isOwnField = (name: string): boolean => Object.hasOwn(taskSchema.shape, name) || name === "images";
 
 /** Text is valid in these fields too, so no issue would show that it holds more. */
 function fromCell(field: string, cell: unknown): unknown {
@@ -53,7 +53,9 @@ function repair(row: Holder, issue: z.core.$ZodIssue, isCell: boolean): boolean 
 
 /** With `isCell`, numbers and switches are text too. Throws a `ZodError` or a `ColumnError`. */
 export function parseOwnFormat(given: Columns, isCell: boolean): Task {
-  let row = isCell ? nested(given) : given;
+  // They become a part of the prompt.
+  const { images: _placedLater, ...fields } = isCell ? nested(given) : given;
+  let row: Columns = fields;
   for (;;) {
     const { data, error } = taskSchema.safeParse(row);
     if (data) return data;

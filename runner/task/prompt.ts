@@ -1,32 +1,25 @@
-// A task's prompt: text, or a list of messages, which is kept in the form that Chat Completions takes.
+// A task's prompt: text, text with images, or a list of messages, which is kept in the form that Chat Completions takes.
 import { z } from "zod";
 import { excessOf, isRecord } from "../../common/json.js";
+import {
+  type Content,
+  contentSchema,
+  contentText,
+  type ImagePart,
+  isImage,
+  partsOf,
+  textContentSchema,
+} from "./content.js";
 import { hasText } from "./fields.js";
 
 /** Half of what one request can hold, which leaves the rest to the episode. */
 export const MAX_MESSAGES = 10_000;
-const TEXT_PARTS = ["text", "input_text", "output_text"];
 const ROLES = "must be system, developer, user, assistant or tool";
 
 /** A table gives each object the keys of all rows' objects, with null where it had none. An SDK's dump has empty lists. */
 const isUnset = (value: unknown): boolean => value == null || (Array.isArray(value) && value.length === 0);
 const withoutUnset = (given: unknown): unknown =>
   isRecord(given) ? Object.fromEntries(Object.entries(given).filter(([, value]) => !isUnset(value))) : given;
-
-const partSchema = z
-  .looseObject({ type: z.string(), text: z.string().nullish() })
-  .superRefine(({ type, text }, context) => {
-    if (!TEXT_PARTS.includes(type))
-      context.addIssue(`is of the type ${type.slice(0, 40)}, and a prompt holds only text`);
-    else if (text == null) context.addIssue("needs a text");
-  });
-
-export const contentSchema = z
-  .preprocess(
-    (given) => (typeof given === "string" ? [{ type: "text", text: given }] : given),
-    z.array(partSchema, "must be text, or a list of text parts"),
-  )
-  .transform((parts) => parts.map(({ text }) => text).join(""));
 
 const optionalText = z.string().optional();
 
@@ -45,11 +38,12 @@ const callSchema = z.object({
 const messageSchema = z.discriminatedUnion(
   "role",
   [
-    z.strictObject({ role: z.enum(["system", "developer", "user"]), content: contentSchema, name: optionalText }),
+    z.strictObject({ role: z.enum(["system", "developer"]), content: textContentSchema, name: optionalText }),
+    z.strictObject({ role: z.literal("user"), content: contentSchema, name: optionalText }),
     z.strictObject({ role: z.literal("tool"), content: contentSchema, name: optionalText, tool_call_id: optionalText }),
     z.strictObject({
       role: z.literal("assistant"),
-      content: contentSchema.default(""),
+      content: textContentSchema.default(""),
       name: optionalText,
       reasoning_content: optionalText,
       reasoning: optionalText,
@@ -68,7 +62,7 @@ interface PromptCall {
 
 export interface PromptMessage {
   readonly role: z.output<typeof messageSchema>["role"];
-  readonly content: string;
+  readonly content: Content;
   readonly name?: string | undefined;
   readonly reasoning_content?: string;
   readonly tool_calls?: readonly PromptCall[];
@@ -104,7 +98,7 @@ export const messagesSchema = z
   .array(z.preprocess(withoutUnset, messageSchema), "must be text, or a list of messages")
   .max(MAX_MESSAGES)
   .transform(inOneForm)
-  .refine((all) => all.some(({ role, content }) => role === "user" && hasText(content)), {
+  .refine((all) => all.some(({ role, content }) => role === "user" && hasText(contentText(content))), {
     error: "needs a user message that is not empty",
     abort: true,
   })
@@ -114,11 +108,14 @@ export const messagesSchema = z
     "ends with an assistant message, so there is nothing to reply to; leave it out",
   );
 
-const textSchema = z.string().refine(hasText, "must not be empty");
+const oneMessageSchema = contentSchema.refine((content) => hasText(contentText(content)), "must not be empty");
+
+const isContent = (prompt: unknown): prompt is Content =>
+  typeof prompt === "string" || (Array.isArray(prompt) && isRecord(prompt[0]) && !!prompt[0].type && !prompt[0].role);
 
 /** A union would report only that neither form fits, and not which message is at fault. */
-export const promptSchema = z.unknown().transform((given, context): string | PromptMessage[] => {
-  const { data, error } = (typeof given === "string" ? textSchema : messagesSchema).safeParse(given);
+export const promptSchema = z.unknown().transform((given, context): Content | PromptMessage[] => {
+  const { data, error } = (isContent(given) ? oneMessageSchema : messagesSchema).safeParse(given);
   for (const { message, path } of error?.issues ?? []) context.addIssue({ code: "custom", message, path });
   return data ?? z.NEVER;
 });
@@ -128,17 +125,36 @@ export interface Prompted {
   readonly system: string | null;
 }
 
+/** It is a list of messages, and not what one says. */
+export const isListed = (prompt: Prompted["prompt"]): prompt is PromptMessage[] => !isContent(prompt);
+
 /** The whole opening of the conversation. */
 export const messagesOf = ({ system, prompt }: Prompted): PromptMessage[] => [
   ...(system ? [{ role: "system", content: system } as const] : []),
-  ...(typeof prompt === "string" ? [{ role: "user", content: prompt } as const] : prompt),
+  ...(isListed(prompt) ? prompt : [{ role: "user", content: prompt } as const]),
 ];
+
+/** Their URLs, in order. */
+export const imagesOf = (task: Prompted): string[] =>
+  messagesOf(task).flatMap(({ content }) =>
+    partsOf(content)
+      .filter(isImage)
+      .map(({ image_url }) => image_url.url),
+  );
+
+/** Changes, in order, what the messages say that can hold images. */
+export function withContents<T extends Prompted>(task: T, change: (content: Content) => Content): T {
+  const { prompt } = task;
+  const changed = (message: PromptMessage): PromptMessage =>
+    message.role === "user" || message.role === "tool" ? { ...message, content: change(message.content) } : message;
+  return { ...task, prompt: isListed(prompt) ? prompt.map(changed) : change(prompt) };
+}
 
 const isInstruction = ({ role }: PromptMessage): boolean => role === "system" || role === "developer";
 
 /** It is more than system messages and then one user message. */
 export const hasHistory = ({ prompt }: Pick<Prompted, "prompt">): boolean =>
-  typeof prompt !== "string" && !prompt.slice(0, -1).every(isInstruction);
+  isListed(prompt) && !prompt.slice(0, -1).every(isInstruction);
 
 function asTranscript({
   role,
@@ -149,15 +165,15 @@ function asTranscript({
 }: PromptMessage): string {
   const lines = [
     reasoning && `[reasoning] ${reasoning}`,
-    content,
+    contentText(content),
     ...calls.map((call) => `[call] ${call.function.name} ${call.function.arguments}`),
   ];
   return [`[${name ? `${role} ${name}` : role}]`, ...lines.filter(Boolean)].join("\n");
 }
 
 /** For whatever takes one string. Nothing is left out: earlier turns make it a transcript. */
-export function promptText(task: Prompted): string {
-  const messages = messagesOf(task);
+export function promptText(task: Prompted, mention?: (image: ImagePart) => string): string {
+  const messages = messagesOf(task).map((message) => ({ ...message, content: contentText(message.content, mention) }));
   return (hasHistory(task) ? messages.map(asTranscript) : messages.map(({ content }) => content).filter(Boolean)).join(
     "\n\n",
   );

@@ -36,8 +36,13 @@ async function callTool(calls: ToolCalls, params: unknown, abandoned: AbortSigna
   if (!call.success) return failure(CODES.invalidParams, describeIssues(call.error));
   const tool = calls.tools.find(({ name }) => name === call.data.name);
   if (!tool) return failure(CODES.invalidParams, `there is no tool ${call.data.name}`);
-  const text = await calls.call(tool, call.data.arguments ?? {}, abandoned);
-  return text === null ? failure(CODES.internal, "the tool failed") : { result: { content: [{ type: "text", text }] } };
+  const output = await calls.call(tool, call.data.arguments ?? {}, abandoned);
+  if (output === null) return failure(CODES.internal, "the tool failed");
+  const item =
+    typeof output === "string"
+      ? { type: "text", text: output }
+      : { type: "image", mimeType: output.mediaType, data: output.bytes.toString("base64") };
+  return { result: { content: [item] } };
 }
 
 async function answer(

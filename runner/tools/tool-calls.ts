@@ -1,13 +1,14 @@
 import { Mutex } from "async-mutex";
 import { messageOf } from "../../common/errors.js";
-import type { HostTool } from "./toolbox.js";
+import type { HostTool, ToolImage } from "./toolbox.js";
 
 export const MAX_CALLS = 1000;
 export const MAX_RESULT_BYTES = 100_000;
 /** Past this much waiting in one episode, the agent's clock runs again, so that slow calls cannot stop it for ever. */
 const UNCHARGED_MS = 600_000;
 
-function bounded(result: string): string {
+function bounded(result: string | ToolImage): string | ToolImage {
+  if (typeof result !== "string") return result;
   const bytes = Buffer.from(result);
   const rest = bytes.length - MAX_RESULT_BYTES;
   return bytes.subarray(0, MAX_RESULT_BYTES).toString() + (rest > 0 ? `\n[${rest} more bytes were cut]` : "");
@@ -26,6 +27,7 @@ export class ToolCalls {
     readonly tools: readonly HostTool[],
     private readonly clock: { pause(): () => void },
     private awaitsListing = false,
+    private readonly seesImages = false,
   ) {}
 
   /** Fires when a tool fails on our side, after which the episode cannot be scored. */
@@ -54,12 +56,16 @@ export class ToolCalls {
   }
 
   /** Gives null if there is no answer. A call that has started is not stopped by its caller leaving. */
-  async call(tool: HostTool, args: Record<string, unknown>, abandoned: AbortSignal): Promise<string | null> {
+  async call(
+    tool: HostTool,
+    args: Record<string, unknown>,
+    abandoned: AbortSignal,
+  ): Promise<string | ToolImage | null> {
     if (++this.count > MAX_CALLS) return `Error: an episode can make at most ${MAX_CALLS} calls to these tools`;
     return this.queue.runExclusive(async () => {
       if (abandoned.aborted || this.end.signal.aborted) return null;
       try {
-        return bounded(await this.offTheClock(() => tool.call(args, this.end.signal)));
+        return bounded(await this.offTheClock(() => tool.call(args, this.end.signal, this.seesImages)));
       } catch (error) {
         if (!this.end.signal.aborted) this.failure.abort(`the tool ${tool.name} failed: ${messageOf(error)}`);
         return null;
@@ -67,7 +73,7 @@ export class ToolCalls {
     });
   }
 
-  private async offTheClock(work: () => Promise<string>): Promise<string> {
+  private async offTheClock<T>(work: () => Promise<T>): Promise<T> {
     if (this.unchargedMsLeft <= 0) return work();
     const startedAt = performance.now();
     const resume = this.clock.pause();

@@ -4,6 +4,8 @@ import { type IncomingMessage, request } from "node:http";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod/mini";
+import { orNothing } from "../system/or-nothing.js";
+import { type Content, imagePart } from "./content.js";
 
 const RETRY_DELAYS_MS = [250, 1000, 3000];
 
@@ -16,9 +18,17 @@ export const replySchema = z.looseObject({
 export type Reply = z.output<typeof replySchema>;
 
 const completionSchema = z.object({ choices: z.tuple([z.object({ message: replySchema })]) });
+const refusalSchema = z.object({ error: z.object({ code: z.string(), message: z.string() }) });
 const modelsSchema = z.object({ data: z.array(z.object({ supports_tools: z.optional(z.boolean()) })) });
 
-class Refusal extends Error {}
+export class Refusal extends Error {
+  constructor(
+    message: string,
+    readonly reason?: z.output<typeof refusalSchema>["error"],
+  ) {
+    super(message);
+  }
+}
 
 async function send(url: URL, body?: unknown): Promise<unknown> {
   const headers = { "content-type": "application/json" };
@@ -28,20 +38,30 @@ async function send(url: URL, body?: unknown): Promise<unknown> {
   const { statusCode = 0 } = response;
   const answer = await text(response);
   if (statusCode === 200) return JSON.parse(answer);
-  throw new (statusCode >= 500 || statusCode === 429 ? Error : Refusal)(`HTTP ${statusCode}: ${answer}`);
+  const message = `HTTP ${statusCode}: ${answer}`;
+  if (statusCode >= 500 || statusCode === 429) throw new Error(message);
+  throw new Refusal(
+    message,
+    orNothing(() => refusalSchema.parse(JSON.parse(answer)).error),
+  );
 }
 
+const toolOutputSchema = z.union([
+  z.object({ text: z.string() }),
+  z.object({ mimeType: z.string(), data: z.string() }),
+]);
 const toolReplySchema = z.union([
-  z.object({ result: z.object({ content: z.tuple([z.object({ text: z.string() })]) }) }),
+  z.object({ result: z.object({ content: z.tuple([toolOutputSchema]) }) }),
   z.object({ error: z.object({ message: z.string() }) }),
 ]);
 
 /** Never tried again, since a tool can change something. The link delivers a call once, even across a cut. */
-export async function callHostTool(mcpUrl: string, name: string, args: unknown): Promise<string> {
+export async function callHostTool(mcpUrl: string, name: string, args: unknown): Promise<Content> {
   const request = { jsonrpc: "2.0", id: 1, method: "tools/call", params: { name, arguments: args } };
   const reply = toolReplySchema.parse(await send(new URL(mcpUrl), request));
   if ("error" in reply) throw new Error(reply.error.message);
-  return reply.result.content[0].text;
+  const [output] = reply.result.content;
+  return "text" in output ? output.text : [imagePart(output.mimeType, output.data)];
 }
 
 export class ModelClient {

@@ -1,6 +1,7 @@
 // For models whose chat template has no tools: a call is a fenced block that is labelled with the tool's name.
 import * as z from "zod/mini";
 import { orNothing } from "../system/or-nothing.js";
+import { type Content, lines } from "./content.js";
 import { type Message, type Mode, orError, type Task } from "./mode.js";
 import type { Tool } from "./tools.js";
 
@@ -97,9 +98,9 @@ function partsOf(task: Task): { system: string | null; turns: Message[] } {
   const start = task.messages.findIndex(({ role }) => role !== "system" && role !== "developer");
   const instructions = task.messages.slice(0, start).map(({ content }) => content);
   const turns = task.messages.slice(start).map(({ tool_calls: calls, ...message }) => {
-    if (message.role === "tool") return { role: "user", content: `Output:\n${message.content}` };
+    if (message.role === "tool") return { role: "user", content: lines("Output:", message.content ?? "") };
     const blocks = (calls ?? []).map((call) => block(call.function.name, call.function.arguments));
-    return { ...message, content: [message.content, ...blocks].filter(Boolean).join("\n") };
+    return { ...message, content: lines(...(message.content ? [message.content] : []), ...blocks) };
   });
   // As the gateway joins them.
   return { system: start > 0 ? instructions.join("\n") : null, turns };
@@ -107,14 +108,14 @@ function partsOf(task: Task): { system: string | null; turns: Message[] } {
 
 export function fenced(offered: readonly Tool[], task: Task): Mode {
   const { system, turns } = partsOf(task);
-  // A reply with no block takes the place of `finish`, and the shell that of the editor.
+  // A reply with no block takes the place of `finish`, and the shell that of an editor which shows only text.
   const hasShell = offered.some(({ name }) => name === "bash");
-  const tools = offered.filter(({ name, run }) => run && !(hasShell && name === "editor"));
+  const tools = offered.filter(({ name, run, showsImages }) => run && !(hasShell && name === "editor" && !showsImages));
   const names = tools.map(({ name }) => name);
   const { prompt, ending } = wording(tools, system);
-  const report = (output: string): Message => ({
+  const report = (output: Content): Message => ({
     role: "user",
-    content: `Output:\n${output}\nIf the task is complete, ${ending}`,
+    content: lines("Output:", output, `If the task is complete, ${ending}`),
   });
   const fitting = EXAMPLES.filter(({ tool, argument }) =>
     tools.some((each) => each.name === tool && textArgument(each) === argument),

@@ -1,13 +1,17 @@
 import * as z from "zod/mini";
 import { type Reply, replySchema } from "./client.js";
+import { type Content, contentSchema } from "./content.js";
 
-export type Message = Readonly<Record<string, unknown>>;
+export interface Message {
+  readonly content?: Content | null | undefined;
+  readonly [field: string]: unknown;
+}
 
-export const givenMessageSchema = z.extend(replySchema, { role: z.string() });
+export const givenMessageSchema = z.extend(replySchema, { role: z.string(), content: z.nullish(contentSchema) });
 
 /** A list is the whole opening of the conversation, with any system message. */
 export type Task =
-  | { readonly text: string; readonly system: string | null }
+  | { readonly text: Content; readonly system: string | null }
   | { readonly messages: readonly z.output<typeof givenMessageSchema>[] };
 
 /** Either the messages that answer a reply, or the agent's last word. */
@@ -22,7 +26,7 @@ export interface Mode {
 }
 
 /** A failed action is something for the model to read, and never ends the agent. */
-export async function orError(action: () => string | Promise<string>): Promise<string> {
+export async function orError(action: () => Content | Promise<Content>): Promise<Content> {
   try {
     return await action();
   } catch (error) {

@@ -22,7 +22,10 @@ function opening(tools: readonly Tool[], task: Task): readonly Message[] {
 }
 
 export function native(tools: readonly Tool[], task: Task): Mode {
-  const specs = tools.map(({ run: _, ...spec }) => ({ type: "function", function: spec }));
+  const specs = tools.map(({ name, description, parameters }) => ({
+    type: "function",
+    function: { name, description, parameters },
+  }));
   return {
     opening: opening(tools, task),
     ...(specs.length > 0 && { tools: specs }),

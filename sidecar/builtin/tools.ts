@@ -1,6 +1,7 @@
 import * as z from "zod/mini";
 import { callHostTool } from "./client.js";
-import { edit, editSchema } from "./editor.js";
+import type { Content } from "./content.js";
+import { edit, editSchema, type ImageLimits } from "./editor.js";
 import { findPython, runBash, runPython } from "./programs.js";
 
 const COMMAND_TIMEOUT_S = 120;
@@ -14,7 +15,9 @@ type ToolSpec = z.output<typeof hostToolSchema>;
 
 export interface Tool extends ToolSpec {
   /** Null for `finish`, which ends the agent. */
-  readonly run: ((args: unknown) => string | Promise<string>) | null;
+  readonly run: ((args: unknown) => Content | Promise<Content>) | null;
+  /** It does what a shell cannot. */
+  readonly showsImages?: boolean;
 }
 
 function parsed<T>(schema: z.ZodMiniType<T>, args: unknown): T {
@@ -30,19 +33,22 @@ const takes = (properties: object, required: string[]): Tool["parameters"] => ({
   required,
 });
 
-const SANDBOX_TOOLS: Readonly<Record<string, (offered: readonly string[]) => Omit<Tool, "name">>> = {
+const SANDBOX_TOOLS: Readonly<
+  Record<string, (offered: readonly string[], images?: ImageLimits) => Omit<Tool, "name">>
+> = {
   bash: () => ({
     description: "Run a command in a fresh shell, in the work folder.",
     parameters: takes({ command: string }, ["command"]),
     run: (args) => runBash(parsed(z.object({ command: z.string() }), args).command, COMMAND_TIMEOUT_S),
   }),
-  editor: () => ({
-    description: "View a file, write text to it, or replace the one occurrence of old_text in it with text.",
+  editor: (_, images) => ({
+    description: `View a file${images ? " or an image" : ""}, write text to it, or replace the one occurrence of old_text in it with text.`,
     parameters: takes(
       { action: { ...string, enum: ["view", "write", "replace"] }, path: string, text: string, old_text: string },
       ["action", "path"],
     ),
-    run: (args) => edit(parsed(editSchema, args)),
+    run: (args) => edit(parsed(editSchema, args), images),
+    showsImages: images !== undefined,
   }),
   python: () => {
     const python = findPython();
@@ -60,11 +66,11 @@ const SANDBOX_TOOLS: Readonly<Record<string, (offered: readonly string[]) => Omi
   }),
 };
 
-export function sandboxTools(names: readonly string[]): Tool[] {
+export function sandboxTools(names: readonly string[], images?: ImageLimits): Tool[] {
   return names.map((name) => {
     const make = Object.hasOwn(SANDBOX_TOOLS, name) && SANDBOX_TOOLS[name];
     if (!make) throw new Error(`there is no tool ${name}`);
-    return { name, ...make(names) };
+    return { name, ...make(names, images) };
   });
 }
 

@@ -9,7 +9,7 @@ import { loadPreset } from "../../runner/agents/load-preset.js";
 import type { Preset } from "../../runner/agents/preset.js";
 import { presetAgent } from "../../runner/agents/preset-agent.js";
 import type { AgentNeeds } from "../../runner/sandbox/provider.js";
-import { hasHistory } from "../../runner/task/prompt.js";
+import { hasHistory, imagesOf } from "../../runner/task/prompt.js";
 import type { Task } from "../../runner/task/task.js";
 import type { RunnerConfig } from "../settings/commands.js";
 
@@ -25,12 +25,15 @@ export async function presetOf({ agent = "builtin", agent_command }: AgentConfig
   return agent_command || agent === "builtin" ? undefined : loadPreset(agent);
 }
 
-/** To an agent that starts from one text, a conversation would be another task. */
-export const checkPrompt = (task: Task, preset: Preset | undefined): string | null =>
-  preset && !preset.takes_history && hasHistory(task)
+export function checkPrompt(task: Task, preset: Preset | undefined): string | null {
+  if (preset && imagesOf(task).length > 0 && !preset.images.mention)
+    return `prompt: it has images, which ${preset.name} cannot be given: its preset has no images.mention`;
+  // To an agent that starts from one text, a conversation would be another task.
+  return preset && !preset.takes_history && hasHistory(task)
     ? `prompt: it has earlier turns, and ${preset.name} starts from one text. Use builtin or --agent-command, ` +
-      "or extend the preset with takes_history: true to give it a transcript"
+        "or extend the preset with takes_history: true to give it a transcript"
     : null;
+}
 
 export async function buildAgent(config: AgentConfig, cancel: AbortSignal): Promise<BuiltAgent> {
   const { agent_command: command, agent_source: source } = config;

@@ -20,6 +20,7 @@ export function runIdentity(config: Config<"run">, info: GatewayInfo, { agent, i
     model: info.model,
     fingerprint: info.fingerprint,
     agent: agent.identity,
+    ...(info.images && agent.imageIdentity !== undefined && { agent_images: agent.imageIdentity }),
     sampling: samplingOf(config),
     train_auxiliary: config.train_auxiliary,
     ...(config.image !== undefined && { image: config.image }),

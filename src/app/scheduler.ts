@@ -17,7 +17,7 @@ type SchedulerConfig = EpisodeConfig &
 
 interface SchedulerParts extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
   readonly runner: Runner;
-  readonly info: Pick<GatewayInfo, "context_length" | "supports_tools" | "no_tools">;
+  readonly info: Pick<GatewayInfo, "context_length" | "supports_tools" | "no_tools" | "images">;
   /** A benchmark can bring its own. */
   readonly stages?: Stages;
 }
@@ -54,7 +54,7 @@ export function buildScheduler(config: SchedulerConfig, { runner, info, stages, 
     ...sandboxSettings(config, runner),
     agent,
     toolbox,
-    model: { contextLength: info.context_length, supportsTools: info.supports_tools },
+    model: { contextLength: info.context_length, supportsTools: info.supports_tools, seesImages: info.images },
     toolRefusal: toolRefusal(config, info),
     trainAuxiliary: config.train_auxiliary,
     agentTimeoutS: config.agent_timeout,

@@ -7,7 +7,7 @@ import type { Monitor } from "../observe/monitor.js";
 import type { GroupSpec } from "../rollouts/group-spec.js";
 import { RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
-import { toolCheck } from "./checks/tool-fit.js";
+import { modelCheck } from "./checks/tool-fit.js";
 import type { Connection } from "./connection.js";
 import type { Context } from "./context.js";
 import { conditionsOf, findOrAddRun, hasIdentity, runIdentity } from "./run-identity.js";
@@ -32,7 +32,7 @@ export async function buildService(
     monitor.attemptEnded(episode, result, willRetry);
   };
   const scheduler = buildScheduler(config, { runner, gateways, info, ledger, draining, onAttempt });
-  const checkTools = toolCheck(config, runner, info);
+  const checkModel = modelCheck(config, runner, info);
   const groups = ledger.groups<GroupSpec>();
   monitor.watchScheduler(scheduler, ledger);
   monitor.metrics?.watchGroups(() => groups.counts());
@@ -62,7 +62,7 @@ export async function buildService(
       store: config.store,
       defaults: {
         tasks: new Map(runner.tasks.slice(0, config.limit).map((task) => [task.id, task])),
-        checkTask: (task) => runner.checkTask(task) ?? checkTools(task),
+        checkTask: (task) => runner.checkTask(task) ?? checkModel(task),
         rules: runner.rules,
         n: config.n,
         sampling: { train: sampling, eval: evalSampling },

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from ._task_images import with_inline_images
 from .errors import ApiError, RollcageError
 from .types import Task
 
@@ -16,20 +17,21 @@ log = logging.getLogger("rollcage")
 
 def task_of(columns: Mapping[str, Any], messages: Any) -> Task:
     """The row's own task, or else the columns of uni-agent or of a verl question, which the server reads."""
-    prompt = _prompt_of(messages)
+    prompt = _plain(messages)
+    images = _plain(next((columns[name] for name in ("images", "image") if columns.get(name) is not None), None))
     own = _own_task(columns)
     if isinstance(own, dict) and "grader" in own and "prompt" not in own:
-        return {**own, "prompt": prompt}
+        return with_inline_images({**own, "prompt": prompt}, images)
     if own is not None:
         # A trainer needs some prompt, so one message is often a placeholder.
         if isinstance(prompt, list) and len(prompt) > 1 and (isinstance(own, str) or own.get("prompt") != prompt):
             _warn_of_unused_prompt()
-        return own
+        return own if isinstance(own, str) else with_inline_images(own)
     extra = _plain(columns.get("extra_info")) or {}
     if described := extra.get("tools_kwargs"):
-        return {"prompt": prompt, "extra_info": {"tools_kwargs": described}}
+        return with_inline_images({"prompt": prompt, "extra_info": {"tools_kwargs": described}})
     if "ground_truth" in (rule := _plain(columns.get("reward_model")) or {}):
-        return {"prompt": prompt, "reward_model": rule, "extra_info": extra}
+        return with_inline_images({"prompt": prompt, "reward_model": rule, "extra_info": extra}, images)
     raise RollcageError(
         f"a row needs the column {TASK_COLUMN}, uni-agent's extra_info.tools_kwargs, or reward_model.ground_truth"
     )
@@ -43,17 +45,6 @@ def _own_task(columns: Mapping[str, Any]) -> str | dict[str, Any] | None:
         except ValueError as error:
             raise RollcageError(f"{TASK_COLUMN} starts as JSON does, but is not valid: {error}") from error
     return own if own is None or isinstance(own, dict) else str(own)
-
-
-def _prompt_of(messages: Any) -> Any:
-    """Of an image, which JSON cannot hold, the type is enough for the server to refuse it."""
-    prompt = _plain(messages)
-    for message in prompt if isinstance(prompt, list) else []:
-        if isinstance(message, dict) and isinstance(parts := message.get("content"), list):
-            message["content"] = [
-                {"type": part.get("type")} if isinstance(part, dict) and "text" not in part else part for part in parts
-            ]
-    return prompt
 
 
 @functools.cache

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { digestOf, withSortedKeys } from "../../../common/digest.js";
 import { isRecord } from "../../../common/json.js";
 import { gymRowSchema } from "../../graders/kinds/nemo-gym/row.js";
+import { contentText } from "../../task/content.js";
 import { taskIdSchema } from "../../task/fields.js";
 import { hasHistory } from "../../task/prompt.js";
 import { unpack } from "../../task/stored.js";
@@ -69,14 +70,14 @@ export const nemoGymFormat: TaskFormat = {
     const { input, instructions } = z
       .object({ responses_create_params: requestSchema })
       .parse(row).responses_create_params;
-    const texts = input.map(({ content }) => content);
+    const texts = input.slice(0, -1).map(({ content }) => contentText(content));
     // A row's own id is the server's data, and often repeats in a blend of data sets.
     const name = taskIdSchema.safeParse(row.id ?? row.uuid ?? row.task_id).data ?? "gym";
     return {
       id: `${name}-${digestOf(withSortedKeys(row)).slice(0, 12)}`,
       ...(hasHistory({ prompt: input })
         ? { prompt: input, system: instructions }
-        : { prompt: texts.at(-1), system: [instructions ?? "", ...texts.slice(0, -1)].filter(Boolean).join("\n\n") }),
+        : { prompt: input.at(-1)?.content, system: [instructions ?? "", ...texts].filter(Boolean).join("\n\n") }),
       tools: [],
       grader: { kind: "nemo_gym", row },
     };

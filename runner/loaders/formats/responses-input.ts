@@ -1,7 +1,8 @@
 // The `input` of a Responses request, as a task's list of messages.
 import { z } from "zod";
 import { isRecord } from "../../../common/json.js";
-import { contentSchema, MAX_MESSAGES, messagesSchema, type PromptMessage } from "../../task/prompt.js";
+import { contentOf, contentSchema, partsOf } from "../../task/content.js";
+import { MAX_MESSAGES, messagesSchema, type PromptMessage } from "../../task/prompt.js";
 
 const thoughts = z.array(z.object({ text: z.string() })).default([]);
 
@@ -55,7 +56,7 @@ function toMessages(items: readonly Item[]): PromptMessage[] {
     else
       messages[messages.length - 1] = {
         ...last,
-        content: last.content + next.content,
+        content: contentOf([...partsOf(last.content), ...partsOf(next.content)]),
         tool_calls: [...(last.tool_calls ?? []), ...(next.tool_calls ?? [])],
       };
   }

@@ -1,5 +1,6 @@
 import { z } from "zod";
-import { contentSchema, messagesSchema, type Prompted } from "../../task/prompt.js";
+import { type Content, contentSchema, contentText, textContentSchema } from "../../task/content.js";
+import { messagesSchema, type Prompted } from "../../task/prompt.js";
 import { ColumnError, type Columns, messagesIn, required } from "../format.js";
 import { columnsOf, PLACEHOLDER } from "./mapping.js";
 
@@ -8,10 +9,11 @@ export interface Question extends Prompted {
   readonly parts: readonly unknown[];
 }
 
-const message = (role: string): z.ZodType<string> =>
-  z.object({ role: z.literal(role), content: contentSchema }).transform(({ content }) => content);
+const message = (role: string, schema: z.ZodType<Content>): z.ZodType<Content> =>
+  z.object({ role: z.literal(role), content: schema }).transform(({ content }) => content);
+const [user, system] = [message("user", contentSchema), message("system", textContentSchema)];
 /** Such a list is the same question as its text is, with the same id. */
-const oneQuestionSchema = z.union([z.tuple([message("user")]), z.tuple([message("system"), message("user")])]);
+const oneQuestionSchema = z.union([z.tuple([user]), z.tuple([system, user])]);
 
 function textOf(value: unknown, column: string): string {
   if (typeof value === "string" || typeof value === "number") return String(value);
@@ -34,7 +36,7 @@ export function questionIn(row: Columns, column: string): Question {
     return { prompt, system: null, parts: prompt };
   }
   const [first, second] = parts;
-  return { prompt: second ?? first, system: second === undefined ? null : first, parts };
+  return { prompt: second ?? first, system: second === undefined ? null : contentText(first), parts };
 }
 
 /** A value is put in as it is, even if it holds braces. */

@@ -1,15 +1,17 @@
-// Refuses an agent that needs tools with a model that cannot call them, since every episode would score 0.
+// Refuses work that needs tools or images with a model that cannot take them, since every episode would score 0.
 import type { GatewayInfo } from "../../../common/api.js";
 import { UNREAD_CALL } from "../../../common/api.js";
 import { builtinAgent } from "../../../runner/agents/agent.js";
 import { offersTools } from "../../../runner/graders/index.js";
 import type { AttemptResult } from "../../../runner/task/outcome.js";
+import { imagesOf } from "../../../runner/task/prompt.js";
 import type { TaskCheck } from "../../../runner/task/task.js";
 import { episodeTools } from "../../../runner/tools/toolbox.js";
 import type { EpisodeConfig } from "../../settings/commands.js";
 import type { Runner } from "../runner.js";
 
 type ToolSupport = Pick<GatewayInfo, "supports_tools" | "no_tools">;
+type Support = ToolSupport & Pick<GatewayInfo, "images">;
 type FitConfig = Pick<EpisodeConfig, "allow_unread_tools">;
 
 const causeOf = ({ no_tools }: ToolSupport): string =>
@@ -19,7 +21,7 @@ const causeOf = ({ no_tools }: ToolSupport): string =>
  * Fenced blocks are for a model that has no calls. One that has its own would be trained on another protocol than it is
  * used with, and often ignores this one.
  */
-export function toolCheck(config: FitConfig, { agent, toolbox }: Runner, info: ToolSupport): TaskCheck {
+function toolCheck(config: FitConfig, { agent, toolbox }: Runner, info: ToolSupport): TaskCheck {
   if (agent !== builtinAgent || config.allow_unread_tools || info.no_tools?.chat_only !== false) return () => null;
   return ({ tools, grader }) => {
     const { sandbox, host } = episodeTools(tools, toolbox);
@@ -29,16 +31,24 @@ export function toolCheck(config: FitConfig, { agent, toolbox }: Runner, info: T
   };
 }
 
+const NO_IMAGES = "the model is shown none: it is text-only, its engine takes none, or --images is placeholder";
+
+/** Why this model cannot play a task. */
+export function modelCheck(config: FitConfig, runner: Runner, info: Support): TaskCheck {
+  const checkTools = toolCheck(config, runner, info);
+  return (task) => (!info.images && imagesOf(task).length > 0 ? `it has images, and ${NO_IMAGES}` : checkTools(task));
+}
+
 /** What is known before any episode. */
 export function whyUnfit(
   config: FitConfig & { readonly limit?: number | undefined },
   runner: Runner,
-  info: ToolSupport,
+  info: Support,
 ): string | null {
   const { agent, tasks } = runner;
   if (agent.needsTools && !info.supports_tools)
     return `${agent.name} acts only through tool calls, and ${causeOf(info)}. mini-swe-agent and openhands can do without`;
-  const check = toolCheck(config, runner, info);
+  const check = modelCheck(config, runner, info);
   const task = tasks.slice(0, config.limit).find(check);
   return task ? `the task ${task.id} cannot be played: ${check(task)}` : null;
 }

@@ -99,7 +99,7 @@ test.each([
   [worked, { id_column: "key" }, "key: is missing"],
   [worked, { prompt_template: "{{constructor}}" }, "constructor: is missing"],
   [{ ...verl, prompt: [user, { role: "assistant", content: "1234" }] }, {}, "prompt: ends with an assistant message"],
-  [{ ...verl, images: [{ path: "a.png" }] }, {}, "images: cannot be honoured"],
+  [{ ...verl, videos: [{ path: "a.mp4" }] }, {}, "videos: cannot be honoured"],
   [{ ...verl, reward_model: { style: "model", ground_truth: "1" } }, {}, "reward_model.style: must be rule"],
 ])("%j with %j is refused", (row, mapping, message) => expect(load([row], mapping)).rejects.toThrow(message));
 

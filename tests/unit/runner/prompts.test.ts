@@ -80,7 +80,7 @@ test.each([
   [[], "prompt: needs a user message"],
   [[system("a"), user(" ")], "prompt: needs a user message"],
   [[user("a"), assistant("b")], "prompt: ends with an assistant message"],
-  [[user([{ type: "image_url", image_url: { url: "x" } }])], "prompt[0].content[0]: is of the type image_url"],
+  [[user([{ type: "input_audio" }])], "prompt[0].content[0]: is of the type input_audio"],
   [
     [user("a"), { role: "ipython", content: "b" }],
     "prompt[1].role: must be system, developer, user, assistant or tool",
