@@ -8,6 +8,7 @@ import { type Call, checkedReply, eventReader, HttpClient, type OpenReply } from
 import { isRecord, tryParseJson } from "../../common/json.js";
 import { promptDigest } from "../turn/digests.js";
 import { EngineBusy, type EngineRequest, EngineUnavailable, NoEngineFault, type TokenSink } from "./engine.js";
+import { unexpandedIds } from "./prompt-images.js";
 
 /** For the routes that run no model. */
 const LOOKUP_TIMEOUT_MS = 30_000;
@@ -50,8 +51,8 @@ function outage(error: unknown): never {
 
 interface PromptBody {
   readonly bytes: Buffer;
-  /** The part of them that is the prompt. */
-  readonly prompt: Buffer;
+  /** The part of them that an echo of the prompt repeats. Null with images, whose echo is expanded. */
+  readonly prompt: Buffer | null;
 }
 
 export interface PromptWriter {
@@ -124,16 +125,26 @@ export class ServerHttp {
     return this.parse(await this.textWithin(timeoutMs, route, signal, body && JSON.stringify(body)), schema);
   }
 
-  /** Splices the prompt in as text, so that its digest is of the very bytes on the wire. */
+  /** A POST that runs no model, and whose answer says nothing. */
+  async tell(route: string, body: object, signal: AbortSignal, headers?: Record<string, string>): Promise<void> {
+    await this.text({ route, body: JSON.stringify(body), headers, signal });
+  }
+
+  /**
+   * Splices the prompt in as text, so that its digest is of the very bytes on the wire. With images it is left to the
+   * caller to note the prompt, from the engine's echo.
+   */
   bodyWithPrompt(
     settings: object,
     field: string,
-    { sessionId, promptIds }: Pick<EngineRequest, "sessionId" | "promptIds">,
+    request: Pick<EngineRequest, "sessionId" | "promptIds" | "images">,
     sink?: Pick<TokenSink, "notePrompt">,
   ): PromptBody {
     const head = Buffer.from(`${JSON.stringify(settings).slice(0, -1)},"${field}":`);
-    const { json, digest } = (this.fast.promptWriter ?? PLAIN_WRITER).write(sessionId, promptIds);
+    const ids = request.images ? Uint32Array.from(unexpandedIds(request)) : request.promptIds;
+    const { json, digest } = (this.fast.promptWriter ?? PLAIN_WRITER).write(request.sessionId, ids);
     const bytes = Buffer.concat([head, json, Buffer.from("}")]);
+    if (request.images) return { bytes, prompt: null };
     sink?.notePrompt(digest);
     return { bytes, prompt: bytes.subarray(head.length, -1) };
   }
@@ -154,7 +165,7 @@ export class ServerHttp {
     this.hasGenerated = true;
     const response = await this.open({ route, body: bytes, headers, signal });
     this.cannotStream = response.headers["content-type"]?.includes("application/json") ?? false;
-    const filter = this.fast.echoFilter?.(prompt) ?? NO_FILTER;
+    const filter = (prompt && this.fast.echoFilter?.(prompt)) ?? NO_FILTER;
     for await (const events of eventData(response.body, this.cannotStream, filter))
       for (const data of events) yield this.parse(data, schema);
   }

@@ -11,3 +11,7 @@ export function unexpandedIds({ promptIds, images }: Pick<EngineRequest, "prompt
   }
   return ids.concat(Array.from(promptIds.subarray(at)));
 }
+
+/** Servers fetch any other URL, and read a bare base64 that starts with a slash as a path. */
+export const imageDataUrls = ({ images }: EngineRequest): string[] | undefined =>
+  images?.spans.map(({ image }) => `data:${image.mediaType};base64,${image.bytes.toString("base64")}`);

@@ -74,6 +74,10 @@ export function checkPromptCount(counted: number, sent: number): void {
   if (counted !== sent) throw new Error(`it counted ${counted} prompt tokens, but was sent ${sent}`);
 }
 
+/** A server that never records routes would otherwise pass for one that keeps losing them. */
+export const lostRoutes = (): Error =>
+  new EngineAborted("it aborted with no routed experts; was it started with --enable-return-routed-experts?");
+
 export function finishReasonOf(reported: string | null | undefined): FinishReason {
   if (reported === "stop" || reported === "length") return reported;
   if (!reported) throw new EngineUnavailable("its stream ended with no finish reason");

@@ -3,18 +3,13 @@ import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { SharedWork } from "../../common/async.js";
 import { randomId } from "../../common/digest.js";
-import type { TokenBatch } from "../turn/tokens.js";
-import type { FinishReason } from "../turn/types.js";
-import { EngineAborted, type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
-import { failureWith, nullIfNoRoute, type ServerHttp } from "./http.js";
-import {
-  checkPromptCount,
-  finishReasonOf,
-  NO_PENALTIES,
-  type Server,
-  type ServerOptions,
-  type WireFormat,
-} from "./server.js";
+import { displayUrl } from "../../common/http/url.js";
+import { AbortById } from "./abort-by-id.js";
+import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
+import { nullIfNoRoute, type ServerHttp } from "./http.js";
+import { imageDataUrls } from "./prompt-images.js";
+import { NO_PENALTIES, type Server, type ServerOptions, type WireFormat } from "./server.js";
+import { eventSchema, FieldDropped, readEvents, type SglangEvent } from "./sglang-events.js";
 
 /** The scheduler refuses a prompt that comes this close to the context length. */
 const SCHEDULER_RESERVE = 6;
@@ -36,26 +31,6 @@ const infoSchema = z.object({
   startup_time: z.unknown().optional(),
 });
 type Info = z.output<typeof infoSchema>;
-
-const eventSchema = z.object({
-  meta_info: z.object({
-    prompt_tokens: z.int().optional(),
-    cached_tokens: z.int().nullish(),
-    /** A running total, in both kinds of stream. */
-    completion_tokens: z.int().optional(),
-    /** Each is `[logprob, id, text]`. */
-    output_token_logprobs: z.array(z.array(z.unknown())).nullish(),
-    finish_reason: z
-      .object({
-        type: z.string(),
-        matched: z.unknown().optional(),
-        message: z.string().nullish(),
-        status_code: z.int().nullish(),
-      })
-      .nullish(),
-  }),
-});
-type Meta = z.output<typeof eventSchema>["meta_info"];
 
 async function readInfo(http: ServerHttp, signal: AbortSignal | undefined): Promise<Info> {
   const read = (route: string): Promise<Info | null> => http.lookUp(route, infoSchema, signal).catch(nullIfNoRoute);
@@ -123,57 +98,20 @@ function usableLength({ model }: Server, info: Info): number | null {
   return Number.isFinite(limit) ? limit : null;
 }
 
-/** A flag of the server decides whether an event repeats all tokens so far, or holds only the new ones. */
-class TokenStream {
-  private readonly seenIds: unknown[] = [];
-  /** The first event with tokens reads the same either way. The next one settles it. */
-  private cumulative: boolean | undefined;
+const workersSchema = z.object({ workers: z.array(z.object({ url: z.url() })).min(1) });
 
-  newTokens(meta: Meta): TokenBatch<unknown> {
-    const entries = meta.output_token_logprobs ?? [];
-    const seen = this.seenIds.length;
-    const total = meta.completion_tokens ?? Number.NaN;
-    const isDelta = entries.length === total - seen;
-    if (seen > 0) this.cumulative ??= !isDelta;
-    const cumulative = this.cumulative ?? true;
-    // A cumulative list can run ahead of its count, since it goes on growing while the event waits to be sent.
-    if (!(cumulative ? total >= seen && entries.length >= total : isDelta))
-      throw new Error(`it counted ${total} sampled tokens, but sent ${entries.length} logprobs after ${seen}`);
-    if (cumulative && this.seenIds.some((id, at) => id !== entries[at]?.[1]))
-      throw new Error("it changed tokens that it had sent");
-
-    const fresh = cumulative ? entries.slice(seen, total) : entries;
-    for (const [, id] of fresh) this.seenIds.push(id);
-    return { ids: this.seenIds.slice(seen), logprobs: fresh.map(([logprob]) => logprob) };
-  }
+/** A router passes on only the fields that it knows, so no flag or release of its workers would help. */
+async function blameRouter(http: ServerHttp, dropped: FieldDropped, signal: AbortSignal): Promise<never> {
+  const listed = await http.lookUp("/workers", workersSchema, signal).catch(() => null);
+  if (!listed) throw dropped;
+  const urls = listed.workers.map(({ url }) => displayUrl(url)).join(", ");
+  throw new Error(
+    `it is SGLang's router, which drops the fields for routed experts and images; give --engine the workers' own URLs: ${urls}`,
+  );
 }
 
-async function readEvents(
-  events: AsyncIterable<{ meta_info: Meta }>,
-  { promptIds }: EngineRequest,
-  sink: Pick<TokenSink, "push">,
-  onCacheHit?: (cachedTokens: number) => Promise<void>,
-): Promise<FinishReason> {
-  const stream = new TokenStream();
-  let reported: string | undefined;
-  for await (const { meta_info: meta } of events) {
-    const finish = meta.finish_reason;
-    // An abort's event has no reliable counts.
-    if (finish?.type === "abort") {
-      const message = `it aborted: ${finish.message}`;
-      throw finish.status_code ? failureWith(finish.status_code, message) : new EngineAborted(message);
-    }
-    // We send no stop strings. This is how it reports an invalid id, which it has overwritten with the end token.
-    if (typeof finish?.matched === "string") throw new Error(`it stopped with "${finish.matched}"`);
-    checkPromptCount(meta.prompt_tokens ?? 0, promptIds.length);
-    if (meta.cached_tokens) await onCacheHit?.(meta.cached_tokens);
-    sink.push(stream.newTokens(meta));
-    reported ??= finish?.type;
-  }
-  return finishReasonOf(reported);
-}
-
-function settingsFor({ model }: Server, { sampling, stopIds, schema, cacheSalt }: EngineRequest, info: Info): object {
+function settingsFor({ model }: Server, request: EngineRequest, info: Info): object {
+  const { sampling, stopIds, schema, cacheSalt, images, routesFrom } = request;
   const { temperature, top_p, top_k, max_tokens } = sampling;
   // A seed moves top-k and top-p to a slower sampler.
   const isSeeded = !(seedsItself(info) && (top_p < 1 || top_k > 0));
@@ -195,6 +133,8 @@ function settingsFor({ model }: Server, { sampling, stopIds, schema, cacheSalt }
     ...(model.parent && { lora_path: model.id }),
     // Its router and its older releases know only the second.
     ...(cacheSalt && { cache_salt: cacheSalt, extra_key: cacheSalt }),
+    ...(images && { image_data: imageDataUrls(request), return_prompt_token_ids: true }),
+    ...(routesFrom !== undefined && { return_routed_experts: true, routed_experts_start_len: routesFrom }),
     return_logprob: true,
     stream: true,
   };
@@ -204,27 +144,30 @@ export function format(options: ServerOptions): WireFormat {
   let info: Info = {};
   const proof = new SaltProof();
   const renaming = new Renaming();
+  const aborts = new AbortById("give --engine the workers' own URLs, and not a router's");
 
   function events(
     server: Server,
     request: EngineRequest,
     signal: AbortSignal,
     sink?: TokenSink,
-  ): AsyncIterable<{ meta_info: Meta }> {
-    const body = server.http.bodyWithPrompt(settingsFor(server, request, info), "input_ids", request, sink);
+    rid?: string,
+  ): AsyncIterable<SglangEvent> {
+    const body = server.http.bodyWithPrompt({ rid, ...settingsFor(server, request, info) }, "input_ids", request, sink);
     return server.http.stream("/generate", body, eventSchema, signal);
   }
 
   /** Samples one token, to learn how much of the prompt was cached. */
   async function cachedTokens(server: Server, request: EngineRequest): Promise<number> {
-    const trial = { ...request, sessionId: "", schema: undefined, sampling: { ...request.sampling, max_tokens: 1 } };
+    const sampling = { ...request.sampling, max_tokens: 1 };
+    const trial = { ...request, sessionId: "", schema: undefined, routesFrom: undefined, sampling };
     let cached = 0;
     const note = async (count: number): Promise<void> => {
       cached = count;
     };
     // Other calls wait for it too, so no call's own signal ends it.
     const sent = events(server, trial, AbortSignal.timeout(Math.ceil(options.timeoutMs)));
-    await readEvents(sent, trial, { push: () => undefined }, note);
+    await readEvents(sent, trial, undefined, note);
     return cached;
   }
 
@@ -237,6 +180,8 @@ export function format(options: ServerOptions): WireFormat {
     logprobsMode: ({ temperature }) => (temperature < GREEDY_BELOW ? "raw_logprobs" : "tempered_logprobs"),
     saltsCache: () => true,
     takesSchema: () => true,
+    takesImages: () => true,
+    givesRoutes: () => true,
     ignoresModelName: true,
     isRenamed: (...args) => renaming.explains(...args),
     tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
@@ -244,7 +189,18 @@ export function format(options: ServerOptions): WireFormat {
       const { cacheSalt: salt } = request;
       const cachedUnder = (cacheSalt: string): Promise<number> => cachedTokens(server, { ...request, cacheSalt });
       const onCacheHit = salt ? () => proof.require(salt, cachedUnder, signal) : undefined;
-      return readEvents(events(server, request, signal, sink), request, sink, onCacheHit);
+      // An abort ends every request whose id starts with the one given. Ours are all of one length.
+      const rid = randomId();
+      return aborts
+        .during(
+          request,
+          (ended) => server.http.tell("/abort_request", { rid }, ended),
+          () => readEvents(events(server, request, signal, sink, rid), request, sink, onCacheHit),
+        )
+        .catch((error: unknown) => {
+          if (error instanceof FieldDropped) return blameRouter(server.http, error, signal);
+          throw error;
+        });
     },
   };
 }

@@ -1,24 +1,28 @@
 // vLLM's `/v1/completions`, with token ids in both directions, and what its other route shares with it.
 import { z } from "zod";
+import { randomId } from "../../common/digest.js";
 import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason } from "../turn/types.js";
+import { AbortById } from "./abort-by-id.js";
 import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
-import { checkPromptCount, finishReasonOf, NO_PENALTIES, type WireFormat } from "./server.js";
+import type { ServerHttp } from "./http.js";
+import { npyRoutes, uncheckedList, weightVersionsSchema } from "./reply-fields.js";
+import { checkPromptCount, finishReasonOf, lostRoutes, NO_PENALTIES, type WireFormat } from "./server.js";
 
-export const VLLM: Pick<WireFormat, "logprobsMode" | "saltsCache" | "takesSchema" | "tokenizeBody"> = {
+export const VLLM: Omit<WireFormat, "generate"> = {
   // It is a flag of the server, which the API does not reveal.
   logprobsMode: () => "unknown",
   saltsCache: () => true,
   takesSchema: () => true,
+  givesRoutes: () => true,
   tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
 };
 
-export const requestFields = ({ cacheSalt }: EngineRequest): object => ({
+export const STREAMED = {
   stream: true,
   // With a count on every event, a lost one is noticed even in a stream that never ends.
   stream_options: { include_usage: true, continuous_usage_stats: true },
-  cache_salt: cacheSalt || undefined,
-});
+};
 
 export function samplingParams({ sampling, stopIds, schema }: EngineRequest): object {
   return {
@@ -33,66 +37,103 @@ export function samplingParams({ sampling, stopIds, schema }: EngineRequest): ob
 
 export const usageSchema = z.object({ prompt_tokens: z.int(), completion_tokens: z.int().nullish() }).nullish();
 
+/** What a choice has on both routes. The last two come only with the first. */
+export const endingSchema = z.object({
+  finish_reason: z.string().nullish(),
+  weight_versions: weightVersionsSchema,
+  routed_experts: z.string().nullish(),
+});
+
 interface VllmEvent {
-  readonly choices: readonly {
-    readonly batch: TokenBatch<unknown>;
-    readonly echo: readonly number[] | null | undefined;
-    readonly finishReason: string | null | undefined;
-  }[];
+  readonly choices: readonly (z.output<typeof endingSchema> & { readonly batch: TokenBatch<unknown> })[];
+  readonly echo: readonly number[] | null | undefined;
   readonly usage?: z.output<typeof usageSchema>;
 }
 
 export async function readEvents(
   events: AsyncIterable<VllmEvent>,
-  { promptIds }: EngineRequest,
+  { promptIds, images, routesFrom }: EngineRequest,
   sink: TokenSink,
 ): Promise<FinishReason> {
   let reported: string | null | undefined;
   let received = 0;
-  for await (const { choices, usage } of events) {
+  let awaitsEcho = images !== undefined;
+  for await (const { choices, echo, usage } of events) {
     received += choices.reduce((sum, { batch }) => sum + batch.ids.length, 0);
-    if (usage) checkPromptCount(usage.prompt_tokens, promptIds.length);
+    if (awaitsEcho) {
+      if (!echo && received > 0)
+        throw new Error(
+          "it did not say which ids it expanded the images to, so it may have dropped them; upgrade vLLM, or give --images placeholder",
+        );
+      if (echo) sink.noteExpandedPrompt(echo);
+      awaitsEcho = !echo;
+    } else if (echo && (echo.length !== promptIds.length || echo.some((id, at) => id !== promptIds[at])))
+      throw new Error("it echoed a prompt that differs from the one sent");
+    if (usage && !awaitsEcho) checkPromptCount(usage.prompt_tokens, promptIds.length);
     if (usage && (usage.completion_tokens ?? received) !== received)
       throw new Error(`it counted ${usage.completion_tokens} sampled tokens, but sent ${received}`);
-    for (const { batch, echo, finishReason } of choices) {
-      if (echo && (echo.length !== promptIds.length || echo.some((id, at) => id !== promptIds[at])))
-        throw new Error("it echoed a prompt that differs from the one sent");
+    for (const { batch, finish_reason: reason, weight_versions: versions, routed_experts: routes } of choices) {
       sink.push(batch);
-      reported ??= finishReason;
+      reported ??= reason;
+      if (versions) sink.noteVersions(versions);
+      if (routesFrom === undefined) continue;
+      if (routes) sink.noteRoutes(npyRoutes(routes));
+      else if (reason === "abort" && received > 0) throw lostRoutes();
     }
   }
   return finishReasonOf(reported);
 }
 
-/** The sink checks the values. */
-const uncheckedList = z.custom<unknown[]>(Array.isArray, "expected a list");
-const choiceSchema = z
-  .object({
+/** Its own id for a request is ours, wrapped in a way that depends on the route. */
+export const aborter =
+  (http: ServerHttp, ownId: string, headers?: Record<string, string>) =>
+  (signal: AbortSignal): Promise<void> => {
+    const abortAt = (route: string): Promise<void> => http.tell(route, { request_ids: [ownId] }, signal, headers);
+    // The second is served in development mode, and is all that older releases have.
+    return abortAt("/inference/v1/abort_requests").catch(() => abortAt("/abort_requests"));
+  };
+
+export const ABORT_REMEDY = "start vLLM with --enable-scale-out";
+
+const choiceSchema = endingSchema
+  .extend({
     text: z.string().nullish(),
-    token_ids: uncheckedList.nullish(),
+    token_ids: uncheckedList().nullish(),
     prompt_token_ids: z.array(z.number()).nullish(),
-    logprobs: z.object({ token_logprobs: uncheckedList }).nullish(),
-    finish_reason: z.string().nullish(),
+    logprobs: z.object({ token_logprobs: uncheckedList() }).nullish(),
   })
   .refine(({ text, token_ids }) => !text || token_ids, "text with no token ids; it must support return_token_ids")
   .transform((choice) => ({
+    ...choice,
     batch: { ids: choice.token_ids ?? [], logprobs: choice.logprobs?.token_logprobs ?? [] },
-    echo: choice.prompt_token_ids,
-    finishReason: choice.finish_reason,
   }));
-const eventSchema = z.object({ choices: z.array(choiceSchema), usage: usageSchema });
+const eventSchema = z
+  .object({ choices: z.array(choiceSchema), usage: usageSchema })
+  .transform(({ choices, usage }) => ({ choices, usage, echo: choices[0]?.prompt_token_ids }));
 
-export const format = (): WireFormat => ({
-  ...VLLM,
-  generate({ http, model }, request, sink, signal) {
-    const settings = {
-      model: model.id,
-      ...samplingParams(request),
-      logprobs: 0,
-      return_token_ids: true,
-      ...requestFields(request),
-    };
-    const body = http.bodyWithPrompt(settings, "prompt", request, sink);
-    return readEvents(http.stream("/v1/completions", body, eventSchema, signal), request, sink);
-  },
-});
+export function format(): WireFormat {
+  const aborts = new AbortById(ABORT_REMEDY);
+  return {
+    ...VLLM,
+    generate({ http, model }, request, sink, signal) {
+      const { routesFrom } = request;
+      const id = randomId();
+      const settings = {
+        model: model.id,
+        ...samplingParams(request),
+        logprobs: 0,
+        return_token_ids: true,
+        return_weight_versions: true,
+        cache_salt: request.cacheSalt || undefined,
+        // This route's streams never have the routes.
+        ...(routesFrom === undefined ? STREAMED : { routed_experts_prompt_start: routesFrom }),
+      };
+      // The header wins over an id in the body, and a proxy makes one up if there is none.
+      const headers = { "x-request-id": id };
+      return aborts.during(request, aborter(http, `cmpl-${id}-0`), () => {
+        const body = http.bodyWithPrompt(settings, "prompt", request, sink);
+        return readEvents(http.stream("/v1/completions", body, eventSchema, signal, headers), request, sink);
+      });
+    },
+  };
+}
