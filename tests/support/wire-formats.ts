@@ -1,4 +1,4 @@
-// What each kind of inference server reads and writes. `npm run test:schemas` holds these to the servers' own schemas.
+// What each kind of inference server reads and writes. `npm run test:engines` holds these to the servers' own schemas.
 // A double has `events(call)` if it streams, and `reply(call)` if it answers whole. `aborted(call)` is the last event of
 // a stream that was aborted, by when the call holds only the tokens so far.
 import { canonical, END, idOf, unmerged, VOCAB_SIZE } from "./model.js";
