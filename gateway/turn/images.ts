@@ -35,9 +35,11 @@ export function contentParts(content: string): ContentPart[] {
 }
 
 /** For people and graders. The start of its digest tells one image from another. */
+export const imageName = (digest: string): string => `image ${digest.slice(0, 12)}`;
+
 export const withImagesNamed = (content: string): string =>
   contentParts(content)
-    .map((part) => (typeof part === "string" ? part : `[image ${part.digest.slice(0, 12)}]`))
+    .map((part) => (typeof part === "string" ? part : `[${imageName(part.digest)}]`))
     .join("");
 
 /** In order. What the policy wrote is only ever text. */

@@ -1,7 +1,9 @@
 // What the page asks, and what it is told. The page imports only types from here. It is no public contract.
 import { z } from "zod";
 import type { Exclusion, Fault, SessionStatus, Trajectory, Version } from "../../common/api.js";
-import type { Branch, FinishReason, Message } from "../../gateway/turn/types.js";
+import type { WithJson } from "../../common/thread.js";
+import type { ContentPart, ImageSpan } from "../../gateway/turn/images.js";
+import type { AssistantMessage, Branch, FinishReason, Message } from "../../gateway/turn/types.js";
 import type { Setup } from "../records/setup.js";
 import type { EpisodeSummary } from "../records/summary.js";
 import type { Health } from "../report/figures.js";
@@ -56,9 +58,18 @@ export type Topic = keyof typeof QUERIES;
 export type Query<T extends Topic> = z.output<(typeof QUERIES)[T]>;
 export type Axis = z.output<typeof axis>;
 
+/** Its answer is the file itself. */
+export const IMAGE_QUERY = z.object({ id: text, digest: text });
+export type ImageQuery = z.output<typeof IMAGE_QUERY>;
+
 export interface PageRequest {
-  readonly topic: Topic;
+  readonly topic: Topic | "image";
   readonly query: Readonly<Record<string, string>>;
+}
+
+export interface PageReply extends WithJson {
+  /** Its content type. */
+  readonly type: string;
 }
 
 export interface ViewerOptions {
@@ -186,10 +197,17 @@ export interface EpisodeDetail extends EpisodeLine {
   readonly siblings: readonly EpisodeLine[];
 }
 
+export type ShownMessage =
+  AssistantMessage | { readonly role: Exclude<Message["role"], "assistant">; readonly parts: readonly ContentPart[] };
+
 export interface TranscriptDetail {
   readonly tools: readonly unknown[];
   /** `turn` is set on what the policy sampled, and `trained` on what this row trains. */
-  readonly entries: readonly { readonly message: Message; readonly turn: number | null; readonly trained: boolean }[];
+  readonly entries: readonly {
+    readonly message: ShownMessage;
+    readonly turn: number | null;
+    readonly trained: boolean;
+  }[];
 }
 
 /** The lists run over the whole row, from the prompt's first token. */
@@ -200,6 +218,8 @@ export interface TokenDetail {
   readonly spans: Trajectory["version_spans"];
   readonly promptLength: number;
   readonly logprobsMode: string;
+  readonly images: readonly ImageSpan[];
+  readonly hasRoutes: boolean;
   /** Each id's text, or its bytes where those are only part of a character. Null with no tokenizer. */
   readonly pieces: Readonly<Record<number, string | readonly number[]>> | null;
   /** Why the pieces are missing or in doubt. */

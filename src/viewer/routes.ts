@@ -7,7 +7,7 @@ import { packageFile } from "../../common/files.js";
 import { ApiError } from "../../common/http/errors.js";
 import { type Env, hasKey, sameSecret } from "../../common/http/server.js";
 import { Thread } from "../../common/thread.js";
-import { type PageRequest, QUERIES, type Topic, type ViewerOptions } from "./api.js";
+import { type PageReply, type PageRequest, QUERIES, type Topic, type ViewerOptions } from "./api.js";
 
 export const VIEWER_PATH = "/view/";
 
@@ -61,7 +61,7 @@ function grantPass(c: Context<Env>, keys: readonly string[]): void {
   setCookie(c, cookieName(c), passFor(key), { httpOnly: true, sameSite: "Strict", path: "" });
 }
 
-export type ViewerThread = Thread<PageRequest>;
+export type ViewerThread = Thread<PageRequest, PageReply>;
 
 export const viewerThread = (options: ViewerOptions): ViewerThread =>
   new Thread("the viewer", "dist/src/viewer/worker.js", options);
@@ -82,11 +82,9 @@ export function addViewerRoutes(app: Hono<Env>, thread: ViewerThread, access: Ac
     grantPass(c, keys);
     return c.body(null, 204);
   });
-  for (const topic of Object.keys(QUERIES) as Topic[])
-    app.get(`${VIEWER_PATH}api/${topic}`, guard(keys), async (c) =>
-      c.body((await thread.ask({ topic, query: c.req.query() })).json, 200, {
-        "content-type": "application/json",
-        "cache-control": "no-store",
-      }),
-    );
+  for (const topic of [...(Object.keys(QUERIES) as Topic[]), "image" as const])
+    app.get(`${VIEWER_PATH}api/${topic}`, guard(keys), async (c) => {
+      const { json, type } = await thread.ask({ topic, query: c.req.query() });
+      return c.body(json, 200, { "content-type": type, "cache-control": "no-store" });
+    });
 }

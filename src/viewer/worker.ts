@@ -4,8 +4,17 @@ import { lowerPriority } from "../../common/async.js";
 import { validate } from "../../common/http/body.js";
 import { serveThread } from "../../common/thread.js";
 import { EpisodeIndex } from "../records/episode-index.js";
-import { type Answers, type PageRequest, QUERIES, type Query, type Topic, type ViewerOptions } from "./api.js";
-import { episodeDetail, outputDetail, transcriptDetail } from "./data/episode.js";
+import {
+  type Answers,
+  IMAGE_QUERY,
+  type PageReply,
+  type PageRequest,
+  QUERIES,
+  type Query,
+  type Topic,
+  type ViewerOptions,
+} from "./api.js";
+import { episodeDetail, imageOf, outputDetail, transcriptDetail } from "./data/episode.js";
 import { listEpisodes, listGroups, TranscriptSearch } from "./data/lists.js";
 import { runDetail, runLines } from "./data/runs.js";
 import { Snapshot } from "./data/snapshot.js";
@@ -13,6 +22,9 @@ import { Tokenizers, tokenDetail } from "./data/tokens.js";
 
 /** Taking in news costs time in proportion to the store, so it is followed by this many times as long a rest. */
 const REST_FACTOR = 10;
+
+/** A store can come from anywhere, and no other type of image is sure to hold no script. */
+const RASTER = /^image\/(png|jpeg|webp|gif)$/;
 
 type Handlers = { readonly [T in Topic]: (snapshot: Snapshot, query: Query<T>) => Answers[T] | Promise<Answers[T]> };
 
@@ -56,10 +68,14 @@ async function answer<T extends Topic>(topic: T, given: unknown): Promise<Answer
   return HANDLERS[topic](currentSnapshot(), query);
 }
 
+async function reply({ topic, query }: PageRequest): Promise<PageReply> {
+  if (topic !== "image")
+    return { json: new TextEncoder().encode(JSON.stringify(await answer(topic, query))), type: "application/json" };
+  const { bytes, mediaType } = imageOf(currentSnapshot(), validate(IMAGE_QUERY, query));
+  return { json: new Uint8Array(bytes), type: RASTER.test(mediaType) ? mediaType : "application/octet-stream" };
+}
+
 // Only Linux gives each thread a priority of its own.
 if (yields && process.platform === "linux") lowerPriority();
 
-serveThread<PageRequest>(
-  async ({ topic, query }) => ({ json: new TextEncoder().encode(JSON.stringify(await answer(topic, query))) }),
-  close,
-);
+serveThread(reply, close);

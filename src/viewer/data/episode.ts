@@ -3,14 +3,24 @@
 import type { SessionResult } from "../../../common/api.js";
 import { ApiError } from "../../../common/http/errors.js";
 import type { SessionRecord, SessionStore } from "../../../gateway/store/store.js";
-import { chainsOf, transcriptOf } from "../../../gateway/store/transcripts.js";
+import { chainsOf, partsOf, transcriptOf } from "../../../gateway/store/transcripts.js";
 import type { Chain } from "../../../gateway/tree/chains.js";
 import { pathTo } from "../../../gateway/tree/tree.js";
+import type { Image } from "../../../gateway/turn/images.js";
 import { freeLength } from "../../../gateway/turn/tokens.js";
 import type { Turn } from "../../../gateway/turn/types.js";
 import { unifiedDiff } from "../../../runner/task/unified-diff.js";
 import type { EpisodeSummary } from "../../records/summary.js";
-import type { EpisodeDetail, Excerpt, OutputDetail, Query, RowLine, TranscriptDetail, TurnNode } from "../api.js";
+import type {
+  EpisodeDetail,
+  Excerpt,
+  ImageQuery,
+  OutputDetail,
+  Query,
+  RowLine,
+  TranscriptDetail,
+  TurnNode,
+} from "../api.js";
 import { endedSession, episodeLine, MAX_MEMBERS, runOf } from "./lines.js";
 import { runName } from "./runs.js";
 import type { Snapshot } from "./snapshot.js";
@@ -80,7 +90,7 @@ function fromCopy({ sessionId }: EpisodeSummary, copy: SessionResult | undefined
 export function episodeDetail(snapshot: Snapshot, { id }: Query<"episode">): EpisodeDetail {
   const { summary, stored } = snapshot.episode(id);
   const { attempt } = stored;
-  const part = stored.inSession(fromSession) ?? fromCopy(summary, stored.result());
+  const part = stored.inSession(fromSession) ?? fromCopy(summary, stored.result(false));
   const group =
     summary.groupId === null ? [] : snapshot.all.summaries.filter(({ groupId }) => groupId === summary.groupId);
   return {
@@ -111,11 +121,18 @@ export function transcriptDetail(snapshot: Snapshot, { id, row, turn }: Query<"t
   return {
     tools: transcript.tools,
     entries: transcript.entries.map(({ message, turn: own }) => ({
-      message,
+      message:
+        message.role === "assistant" ? message : { role: message.role, parts: partsOf(message, transcript.chain) },
       turn: turnOf.get(message.role === "assistant" && message.id) ?? null,
       trained: own !== null && !own.reply.refit?.constrained,
     })),
   };
+}
+
+export function imageOf(snapshot: Snapshot, { id, digest }: ImageQuery): Image {
+  const image = snapshot.episode(id).stored.inSession((store, session) => store.images.get(session.id, digest));
+  if (!image) throw new ApiError("not_found", "this episode has no such image");
+  return image;
 }
 
 const excerpt = (text: string | null | undefined): Excerpt | null =>

@@ -7,6 +7,7 @@ import { ADMIN_KEY } from "../../support/gateway.js";
 import { bash, textOf } from "../../support/model.js";
 import { startService } from "../../support/rollouts.js";
 import { gradedBy, nodeAgent, replies, task } from "../../support/runner.js";
+import { png, showTwoImages, startSeeing } from "../../support/seeing.js";
 import { startRunner } from "../../support/stores.js";
 import { startView } from "../../support/viewer.js";
 import { openPage } from "./support.js";
@@ -286,4 +287,27 @@ test("the link that view prints signs in, also when pasted into an open tab, and
   await sees(".status", ["Live"]);
   expect(page.url()).toBe(`${server.url}/view/#/`);
   expect(requested.join()).not.toContain(server.key);
+});
+
+test("images are shown in the transcript, and folded among the tokens", async () => {
+  const [small, large] = [png(200, 60), png(1500, 200)];
+  const session = await startSeeing({ flags: { routed_experts: true } });
+  await showTwoImages(session, small, large);
+  const [row] = (await session.finalize()).trajectories;
+  const { link } = await startView([session.folder]);
+  const { page, click, sees, look } = await openPage(link, `#/episode?id=${session.session_id}`);
+
+  const widthsIn = (role) => page.locator(`.${role} img`).evaluateAll((all) => all.map((each) => each.naturalWidth));
+  await eventually(async () => expect([await widthsIn("user"), await widthsIn("tool")]).toEqual([[200], [1500]]));
+  await sees(".user .text", [has("Compare"), has("with the screen.")]);
+  await look("images");
+
+  await click("Tokens");
+  await page.getByRole("button", { name: /Show the prompt's first/ }).click();
+  await sees(".token.folded", [`[${small.name}: 200 tokens]`, `[${large.name}: 1,500 tokens]`]);
+  expect(await page.locator(".token").count()).toBe(row.prompt_ids.length + row.response_ids.length - 199 - 1499);
+  await sees(".token-bar > p", [has("2 images · with routed experts")]);
+  await page.locator(".token.folded").first().hover();
+  await sees("output", [`#${row.images[0].start} to #${row.images[0].end - 1} · image ${small.digest}`]);
+  await look("image-tokens");
 });

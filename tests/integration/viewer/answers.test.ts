@@ -13,6 +13,7 @@ import { startRunner } from "../../support/stores.js";
 import { startView, viewerAt } from "../../support/viewer.js";
 
 const names = ({ lines }) => lines.map(({ name }) => name);
+const textIn = ({ content, parts }) => content ?? parts.join("");
 const spelled = ({ ids, pieces }) => Buffer.concat(ids.map((id) => Buffer.from(pieces[id]))).toString();
 
 async function startStore(options) {
@@ -135,7 +136,7 @@ test("the tokens are those that export gives, and the tree says why each branch 
   );
   const entries = async (query) =>
     (await ask("transcript", { id, ...query })).entries.map(({ message, turn, trained }) => [
-      message.reasoning || message.content,
+      message.reasoning || textIn(message),
       turn,
       trained,
     ]);
@@ -239,7 +240,7 @@ test("a hosted API's session has a transcript, and no tokens", async () => {
   await finalize();
   const { ask, request } = viewerAt(url, admin);
   expect(await ask("episode", { id })).toMatchObject({ hasTokens: false, rows: 0, turns: 1 });
-  expect((await ask("transcript", { id, row: 0 })).entries.map(({ message }) => message.content)).toEqual([
+  expect((await ask("transcript", { id, row: 0 })).entries.map(({ message }) => textIn(message))).toEqual([
     "go",
     "fine",
   ]);

@@ -1,8 +1,9 @@
 // A row's tokens as running text. Only the blocks near the window have elements, so a row's length hardly matters.
 import type { VNode } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { type ImageSpan, imageName } from "../../../../gateway/turn/images.js";
 import type { TokenDetail } from "../../api.js";
-import { whole } from "../format.js";
+import { counted, whole } from "../format.js";
 import { hexByte, Text } from "../parts/text.js";
 import type { Colouring } from "./token-colours.js";
 
@@ -29,18 +30,33 @@ export function textAt({ ids, pieces }: TokenDetail, at: number): string {
   return typeof piece === "string" ? piece : piece.map(hexByte).join("");
 }
 
+/** The image that this token is a part of. */
+export const imageAt = ({ images }: TokenDetail, at: number): ImageSpan | undefined =>
+  images.find(({ start, end }) => start <= at && at < end);
+
+/** What stands for the tokens from each place on, up to `to`. An image's are folded into one. */
+function* shownIn(row: TokenDetail, from: number, to: number): Generator<{ at: number; end: number; text: string }> {
+  const images = new Map(row.images.map((image) => [image.start, image]));
+  for (let at = from; at < to; ) {
+    const image = images.get(at);
+    const end = image?.end ?? at + 1;
+    yield { at, end, text: image ? `[${imageName(image.digest)}: ${counted(end - at, "token")}]` : textAt(row, at) };
+    at = end;
+  }
+}
+
 /** Where to begin while the prompt is folded: at one of its last lines. */
 export function foldOf(row: TokenDetail): number {
   for (let at = row.promptLength - UNFOLDED_TOKENS; at > UNFOLDED_TOKENS; at--)
-    if (textAt(row, at - 1).endsWith("\n") || row.promptLength - at > 4 * UNFOLDED_TOKENS) return at;
+    if (textAt(row, at - 1).endsWith("\n") || row.promptLength - at > 4 * UNFOLDED_TOKENS)
+      return imageAt(row, at)?.start ?? at;
   return 0;
 }
 
 function blocksOf(row: TokenDetail, first: number): Extent[] {
   const blocks: Extent[] = [];
   let [start, text] = [first, ""];
-  for (let end = first + 1; end <= row.ids.length; end++) {
-    const piece = textAt(row, end - 1);
+  for (const { end, text: piece } of shownIn(row, first, row.ids.length)) {
     text += piece;
     if (end < row.ids.length && end - start < BLOCK_TOKENS * (piece.endsWith("\n") ? 1 : 3)) continue;
     const lines = text.split("\n").reduce((sum, { length }) => sum + Math.ceil((length + 1) / GUESSED_COLUMNS), 0);
@@ -51,16 +67,16 @@ function blocksOf(row: TokenDetail, first: number): Extent[] {
 }
 
 const tokensIn = ({ row, colouring }: Painting, { start, end }: Extent): VNode[] =>
-  row.mask.slice(start, end).map((mask, offset) => {
-    const at = start + offset;
+  Array.from(shownIn(row, start, end), ({ at, end: next, text }) => {
+    const mask = row.mask[at];
     return (
       <span
         key={at}
         data-at={at}
-        class={mask ? "token trained" : "token"}
+        class={mask ? "token trained" : next > at + 1 ? "token folded" : "token"}
         style={{ background: mask ? colouring.of(at) : "" }}
       >
-        <Text>{textAt(row, at).replaceAll("\n", "↵\n")}</Text>
+        <Text>{text.replaceAll("\n", "↵\n")}</Text>
       </span>
     );
   });

@@ -9,11 +9,13 @@ import { type Place, rowOf, stampOf, type TabProps } from "./place.js";
 import { NoTurns, RowPicker } from "./rows.js";
 import { colouringOf, versionAt } from "./token-colours.js";
 import { mostSurprising, TokenMap } from "./token-map.js";
-import { foldOf, TokenText, textAt } from "./token-text.js";
+import { foldOf, imageAt, TokenText, textAt } from "./token-text.js";
 
 const COLOURS = { mask: "Mask", logprob: "Logprob", version: "Version" };
 
 function factsAt(row: TokenDetail, at: number): string[] {
+  const image = imageAt(row, at);
+  if (image) return [`#${whole(image.start)} to #${whole(image.end - 1)}`, `image ${image.digest}`];
   const logprob = row.logprobs[at] ?? 0;
   const trained = [`logprob ${precise(logprob)} (${percent(Math.exp(logprob))})`, `version ${versionAt(row, at)}`];
   return [
@@ -24,11 +26,17 @@ function factsAt(row: TokenDetail, at: number): string[] {
   ];
 }
 
-function summaryOf({ ids, mask, logprobs, logprobsMode }: TokenDetail): string[] {
+function summaryOf({ ids, mask, logprobs, logprobsMode, images, hasRoutes }: TokenDetail): string[] {
   const trained = logprobs.filter((_, at) => mask[at]);
   const mean = trained.reduce((sum, each) => sum + each, 0) / trained.length;
   const mode = logprobsMode === "unknown" ? "" : ` (${logprobsMode})`;
-  return [counted(ids.length, "token"), `${whole(trained.length)} trained`, `mean logprob ${precise(mean)}${mode}`];
+  return [
+    counted(ids.length, "token"),
+    `${whole(trained.length)} trained`,
+    `mean logprob ${precise(mean)}${mode}`,
+    ...(images.length > 0 ? [counted(images.length, "image")] : []),
+    ...(hasRoutes ? ["with routed experts"] : []),
+  ];
 }
 
 function Row({ row, place }: { row: TokenDetail; place: Place }): VNode {
@@ -38,7 +46,8 @@ function Row({ row, place }: { row: TokenDetail; place: Place }): VNode {
   const [pointed, setPointed] = useState<number | null>(null);
   const [sought, setSought] = useState<{ at: number } | null>(null);
   const [first, setFirst] = useState(() => foldOf(row));
-  function seek(at: number | null): void {
+  function seek(picked: number | null): void {
+    const at = picked === null ? null : (imageAt(row, picked)?.start ?? picked);
     if (at !== null && at < first) setFirst(0);
     setSought(at === null ? null : { at });
     setPointed(at);

@@ -1,11 +1,13 @@
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
+import { imageName } from "../../../../gateway/turn/images.js";
 import type { AssistantMessage, ToolCall } from "../../../../gateway/turn/types.js";
 import type { TranscriptDetail, TurnNode } from "../../api.js";
 import { counted } from "../format.js";
 import { Answered } from "../parts/layout.js";
 import { Tag } from "../parts/marks.js";
 import { Json, LongText, Text } from "../parts/text.js";
+import { queryOf } from "../route.js";
 import { once, useAnswer } from "../use-answer.js";
 import { rowOf, stampOf, type TabProps } from "./place.js";
 import { NoTurns, RowPicker } from "./rows.js";
@@ -55,13 +57,23 @@ const Reply = ({ message: { reasoning, content, toolCalls } }: { message: Assist
   </>
 );
 
+function Picture({ episodeId, digest }: { episodeId: string; digest: string }): VNode {
+  const url = `api/image${queryOf({ id: episodeId, digest })}`;
+  return (
+    <a class="picture" href={url} target="_blank" rel="noreferrer">
+      <img src={url} alt={imageName(digest)} title={imageName(digest)} loading="lazy" />
+    </a>
+  );
+}
+
 interface EntryProps {
+  readonly episodeId: string;
   readonly entry: TranscriptDetail["entries"][number];
   readonly turn: TurnNode | undefined;
   readonly isSought: boolean;
 }
 
-function Entry({ entry: { message, trained }, turn, isSought }: EntryProps): VNode {
+function Entry({ episodeId, entry: { message, trained }, turn, isSought }: EntryProps): VNode {
   const element = useRef<HTMLElement>(null);
   useEffect(() => {
     if (isSought) element.current?.scrollIntoView({ block: "center" });
@@ -77,7 +89,13 @@ function Entry({ entry: { message, trained }, turn, isSought }: EntryProps): VNo
       {message.role === "assistant" ? (
         <Reply message={message} />
       ) : (
-        <LongText text={message.content} prose={message.role !== "tool"} />
+        message.parts.map((part, at) =>
+          typeof part === "string" ? (
+            <LongText key={at} text={part} prose={message.role !== "tool"} />
+          ) : (
+            <Picture key={at} episodeId={episodeId} digest={part.digest} />
+          ),
+        )
       )}
     </article>
   );
@@ -96,7 +114,13 @@ function Messages({ episode, row, turn }: Pick<TabProps, "episode"> & { row: num
             </details>
           )}
           {entries.map((entry, at) => (
-            <Entry key={at} entry={entry} turn={episode.tree?.[entry.turn ?? -1]} isSought={`${entry.turn}` === turn} />
+            <Entry
+              key={at}
+              episodeId={episode.id}
+              entry={entry}
+              turn={episode.tree?.[entry.turn ?? -1]}
+              isSought={`${entry.turn}` === turn}
+            />
           ))}
         </>
       )}
