@@ -1,0 +1,175 @@
+// What the gateway makes of images, whatever the dialect and the wire format.
+import { hash } from "node:crypto";
+import { expect, test } from "vitest";
+import { sessionResultSchema } from "../../../common/api.js";
+import { EngineUnavailable } from "../../../gateway/engines/engine.js";
+import { unexpandedIds } from "../../../gateway/engines/prompt-images.js";
+import { auditSession } from "../../../gateway/store/audit.js";
+import { promptDigest } from "../../../gateway/turn/digests.js";
+import { Pruning } from "../../../src/records/prune.js";
+import { results, startTestGateway, user } from "../../support/gateway.js";
+import { bash, END, tokenizerJson, unmerged, VOCAB_SIZE, writeModel } from "../../support/model.js";
+
+const IMAGE = VOCAB_SIZE;
+const [ROW_BREAK] = unmerged("\n");
+
+/** The header of a GIF, which is all that the gateway reads. */
+const gif = (width, shade = 0) => Buffer.from([...Buffer.from("GIF89a"), width, 0, 1, 0, shade, 0, 0]);
+const digestOf = (file) => hash("sha256", file);
+const part = (file) => ({ type: "image_url", image_url: { url: `data:image/gif;base64,${file.toString("base64")}` } });
+const look = (...files) => user([...files.map(part), { type: "text", text: "look" }]);
+const runOf = (width) => [...Array(width).fill(IMAGE), ROW_BREAK, IMAGE];
+
+/** It expands an image by its width. `echo` can change what it then uses, or throw. */
+function seeingEngine() {
+  const engine = { modelName: "served", contextLength: 400, takesImages: true, replies: [], requests: [] };
+  engine.generate = async (request, sink) => {
+    const images = request.images?.spans.map(({ image }) => image) ?? [];
+    const left = [...images];
+    const expanded = unexpandedIds(request).flatMap((id) => (id === IMAGE ? runOf(left.shift().width) : id));
+    const used = engine.echo?.(expanded, images, request) ?? expanded;
+    const isProbe = request.sampling.max_tokens === 1;
+    engine.requests.push({ isProbe, used, images: images.map(({ bytes }) => digestOf(bytes)) });
+    if (images.length > 0) sink.noteExpandedPrompt(used);
+    else sink.notePrompt(promptDigest(JSON.stringify(used)));
+    const reply = engine.replies.shift() ?? "ok";
+    const ids = [...(Array.isArray(reply) ? reply : unmerged(reply)), END];
+    sink.push({ ids, logprobs: ids.map(() => -1) });
+    return "stop";
+  };
+  return Object.assign(engine, { logprobsMode: () => "raw_logprobs", close: async () => {} });
+}
+
+async function setUp({ engine = seeingEngine(), ...options } = {}) {
+  const tokenizer = tokenizerJson();
+  tokenizer.added_tokens.push({ ...tokenizer.added_tokens[0], content: "<image>", id: IMAGE });
+  const files = { "config.json": JSON.stringify({ image_token_id: IMAGE, vision_config: {} }) };
+  const gateway = await startTestGateway({ client: engine, modelFolder: writeModel({ tokenizer, files }), ...options });
+  const session = await gateway.session();
+  const problemsOf = (result) => auditSession(gateway.store, gateway.store.session(result.session_id), result).problems;
+  async function finish(which = session) {
+    const result = sessionResultSchema.parse(await which.finalize());
+    expect(problemsOf(result)).toEqual([]);
+    return result;
+  }
+  const errorOf = async (...messages) => (await (await session.request(messages)).json()).error;
+  return { ...gateway, ...session, engine, finish, problemsOf, errorOf };
+}
+
+const [A, B, C] = [gif(3), gif(3, 1), gif(5)];
+
+test("images in a prompt and in a result give one row, with the engine's ids and each image's place", async () => {
+  const { engine, chat, finish } = await setUp();
+  engine.replies.push(bash("shot"));
+  const messages = [look(A, B)];
+  const call = await chat(messages);
+  await chat([...messages, call, ...results(call, [part(C), part(A)])]);
+  const { trajectories, images } = await finish();
+
+  expect(trajectories).toHaveLength(1);
+  const ids = [...trajectories[0].prompt_ids, ...trajectories[0].response_ids];
+  const last = engine.requests.at(-1);
+  expect(ids).toEqual([...last.used, ...unmerged("ok"), END]);
+  expect(trajectories[0].images.map(({ digest, start, end }) => [digest, ids.slice(start, end)])).toEqual(
+    [A, B, C, A].map((file) => [digestOf(file), runOf(file[6])]),
+  );
+  expect(last.images).toEqual([A, B, C, A].map(digestOf));
+  expect(Object.values(images).map(({ data }) => Buffer.from(data))).toEqual([A, B, C]);
+  expect(engine.requests.filter(({ isProbe }) => isProbe)).toHaveLength(3);
+});
+
+test("another image of the same size is another branch, and the audit tells the two apart", async () => {
+  const { chat, finish, problemsOf } = await setUp();
+  const reply = await chat([look(A)]);
+  await chat([look(B), reply, user("again")]);
+  const result = await finish();
+  const [first, second] = result.trajectories;
+  expect([first.images[0].digest, second.images[0].digest].sort()).toEqual([A, B].map(digestOf).sort());
+
+  const swapped = [
+    { ...first, images: second.images },
+    { ...second, images: first.images },
+  ];
+  expect(problemsOf({ ...result, trajectories: swapped }).join()).toContain("not those that the engine was sent");
+  expect(problemsOf({ ...result, trajectories: [{ ...first, images: [] }] }).join()).toContain("belongs to no image");
+  const images = { ...result.images, [digestOf(A)]: result.images[digestOf(B)] };
+  expect(problemsOf({ ...result, images }).join()).toContain("has changed");
+});
+
+test("an image is stored once, and pruned with the last session that shows it", async () => {
+  const { chat, finish, session, store, folder, close } = await setUp();
+  await chat([look(A), await chat([look(A)]), look(A, C)]);
+  await finish();
+  await (await session()).chat([look(A)]);
+  const stored = (file) => file.sql("SELECT bytes FROM images ORDER BY width").pluck().all();
+  expect(stored(store)).toEqual([A, C]);
+  await close();
+
+  const pruning = new Pruning([folder], "alone");
+  await pruning.remove(pruning.plan({ changedBefore: Infinity, runIds: [], also: [] }), new AbortController().signal);
+  expect(stored([...pruning.sessions.values()][0])).toEqual([A]);
+  pruning.close();
+});
+
+test("a row goes on after a restart", async () => {
+  const first = await setUp();
+  const reply = await first.chat([look(A)]);
+  await first.close();
+  const second = await setUp({ folder: first.folder, port: Number(new URL(first.url).port) });
+  await expect.poll(() => fetch(`${first.url}/health`).then(({ ok }) => ok, String)).toBe(true);
+  await first.chat([look(A), reply, look(C)]);
+  const { trajectories } = await second.finish(first);
+  expect(trajectories.map(({ images }) => images.map(({ digest }) => digest))).toEqual([[A, C].map(digestOf)]);
+});
+
+test.each([
+  ["tokenizes the text anew", (ids) => ids.toSpliced(1, 1, 1, 2), "anew"],
+  ["does so only in a long prompt", (ids) => (ids.length > 30 ? ids.toSpliced(-3, 1, 1, 2) : ids), "differs from ours"],
+  ["ignores images", (_ids, _images, request) => unexpandedIds(request), "did not expand"],
+  ["fails on every image", () => expect.fail("no vision part"), "no vision part"],
+])("an engine that %s fails the call", async (_, echo, message) => {
+  const { engine, errorOf, finalize } = await setUp();
+  engine.echo = echo;
+  expect(await errorOf(look(A))).toMatchObject({ code: "engine_failed", message: expect.stringContaining(message) });
+  expect((await finalize()).trajectories).toEqual([]);
+});
+
+test("an image that breaks the engine is the agent's fault, and a passing outage is nobody's", async () => {
+  const { engine, errorOf, chat, finish } = await setUp();
+  let outages = 1;
+  engine.echo = (_, [{ digest }]) => {
+    if (digest === digestOf(C) || outages-- > 0) throw new EngineUnavailable("it answered 500");
+  };
+  await chat([look(A)]);
+  expect(await errorOf(look(C))).toMatchObject({ code: "invalid_request" });
+  expect((await finish()).faults).toEqual([]);
+});
+
+test("an image counts against the context by its expanded length", async () => {
+  const { errorOf } = await setUp();
+  expect(await errorOf(look(gif(200), gif(201)))).toMatchObject({ code: "context_length_exceeded" });
+});
+
+test("a sampled image token ends the reply, and stays out of the row", async () => {
+  const { engine, chat, finish, status } = await setUp();
+  engine.replies.push([...unmerged("see"), IMAGE, ...unmerged("!")]);
+  await chat([look(A), await chat([look(A)]), user("<image>")]);
+  expect((await status()).warnings).toMatchObject([{ code: "image_token_sampled" }]);
+  const { trajectories, excluded } = await finish();
+  expect([trajectories.length, excluded]).toEqual([1, [{ reason: "overrun", tokens: 3 }]]);
+});
+
+test.each([
+  ["--images placeholder", { flags: { images: "placeholder" } }],
+  ["an engine that takes none", { engine: Object.assign(seeingEngine(), { takesImages: false }) }],
+])("with %s, an image is a placeholder", async (_, options) => {
+  const { chat, finish, status } = await setUp(options);
+  await chat([look(A)]);
+  expect((await status()).warnings).toMatchObject([{ code: "media_replaced" }]);
+  const { trajectories, images } = await finish();
+  expect([trajectories[0].prompt_ids.includes(IMAGE), trajectories[0].images, images]).toEqual([
+    false,
+    undefined,
+    undefined,
+  ]);
+});
