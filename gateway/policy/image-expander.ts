@@ -19,7 +19,7 @@ const GREY_PNG = Buffer.from(
   "base64",
 );
 /** An engine that fails on this fails on all images, so the agent's is not to blame. */
-const PLAIN_IMAGE: Image = {
+export const PLAIN_IMAGE: Image = {
   digest: hash("sha256", GREY_PNG),
   mediaType: "image/png",
   width: 64,
@@ -67,31 +67,47 @@ export class ImageExpander {
     });
   }
 
-  private async ask(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
+  private ask(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
     const { model, engine, tokenId } = this;
-    const messages = [{ role: "user", content: imageMark(image.digest) }] as const;
-    const text = model.template.render({ messages, tools: [], templateArgs: {} }, turn.openedAt);
-    const promptIds = await model.tokenizer.encode(text);
-    const start = promptIds.indexOf(tokenId);
-    const sample = new EchoSample({
-      sessionId: turn.sessionId,
-      promptIds,
-      images: { tokenId, spans: [{ image, start, end: start + 1 }] },
-      sampling: { ...turn.sampling, max_tokens: 1 },
-      stopIds: model.stopIds,
-    });
-    stream.isExpandingImages = true;
     const isSalted = turn.prefixCache !== "flushed";
-    await sample.resultOf(generateAcrossUpdates({ engine, sample, stream, isSalted, ...turn.updates }), stream.signal);
-    return this.runIn(sample.echo, promptIds, start);
+    return askExpansion(model, tokenId, image, turn, (sample) => {
+      stream.isExpandingImages = true;
+      return sample.resultOf(
+        generateAcrossUpdates({ engine, sample, stream, isSalted, ...turn.updates }),
+        stream.signal,
+      );
+    });
   }
+}
 
-  /** What stands in the echo for the prompt's id at `start`. */
-  private runIn(echo: readonly number[], promptIds: Uint32Array, start: number): Uint32Array {
-    const grownBy = echo.length - promptIds.length;
-    const isKept = promptIds.every((id, at) => at === start || id === echo[at < start ? at : at + grownBy]);
-    if (grownBy > 0 && isKept) return Uint32Array.from(echo.slice(start, start + grownBy + 1));
-    const what = isKept || echo.length === 0 ? "did not expand an image" : "tokenized a prompt with an image anew";
-    throw new ApiError("engine_failed", `the engine failed: it ${what}; --images placeholder does without them`);
-  }
+/** The ids that an engine makes of one image. `send` has it fill the sample. */
+export async function askExpansion(
+  model: Model,
+  tokenId: number,
+  image: Image,
+  { sessionId, sampling, openedAt }: Pick<TurnRequest, "sessionId" | "sampling" | "openedAt">,
+  send: (sample: Sample) => Promise<unknown>,
+): Promise<Uint32Array> {
+  const messages = [{ role: "user", content: imageMark(image.digest) }] as const;
+  const text = model.template.render({ messages, tools: [], templateArgs: {} }, openedAt);
+  const promptIds = await model.tokenizer.encode(text);
+  const start = promptIds.indexOf(tokenId);
+  const sample = new EchoSample({
+    sessionId,
+    promptIds,
+    images: { tokenId, spans: [{ image, start, end: start + 1 }] },
+    sampling: { ...sampling, max_tokens: 1 },
+    stopIds: model.stopIds,
+  });
+  await send(sample);
+  return runIn(sample.echo, promptIds, start);
+}
+
+/** What stands in the echo for the prompt's id at `start`. */
+function runIn(echo: readonly number[], promptIds: Uint32Array, start: number): Uint32Array {
+  const grownBy = echo.length - promptIds.length;
+  const isKept = promptIds.every((id, at) => at === start || id === echo[at < start ? at : at + grownBy]);
+  if (grownBy > 0 && isKept) return Uint32Array.from(echo.slice(start, start + grownBy + 1));
+  const what = isKept || echo.length === 0 ? "did not expand an image" : "tokenized a prompt with an image anew";
+  throw new ApiError("engine_failed", `the engine failed: it ${what}; --images placeholder does without them`);
 }

@@ -89,3 +89,18 @@ export function greyPng(shade, side = 8) {
     chunk("IEND", Buffer.alloc(0)),
   ]);
 }
+
+export const showing = (...files) => ({
+  role: "user",
+  content: files.map((bytes) => ({
+    type: "image_url",
+    image_url: { url: `data:image/png;base64,${bytes.toString("base64")}` },
+  })),
+});
+
+/** What a server makes of ids that it decodes and encodes again. */
+export async function retokenized(ids) {
+  const at = ids.findIndex((id) => id >= VOCAB_SIZE);
+  if (at < 0) return ids.length > 0 ? canonical(textOf(ids)) : [];
+  return [...(await retokenized(ids.slice(0, at))), ids[at], ...(await retokenized(ids.slice(at + 1)))];
+}

@@ -13,9 +13,9 @@ const MIXED_TEXT = "It's 1234567 naïve 日本語 🙂\n\n\tdef f(x):  return x*
 const TRIAL_TOKENS = 24;
 /** A token that truncation has left alone has this logprob or more, once the logprobs follow truncation. */
 const CERTAIN = -0.001;
-const NEUTRAL = { temperature: 1, top_p: 1, top_k: -1, max_tokens: TRIAL_TOKENS };
+export const NEUTRAL = { temperature: 1, top_p: 1, top_k: -1, max_tokens: TRIAL_TOKENS };
 
-const promptText = ({ template }: Model, content: string): string =>
+export const promptText = ({ template }: Model, content: string): string =>
   template.render({ messages: [{ role: "user", content }], tools: [], templateArgs: {} }, new Date());
 
 const ofTokenizer = findingsOf("Tokenizer");

@@ -10,6 +10,7 @@ import { buildEngine, connectServer } from "../engine.js";
 import type { BuiltGateway } from "../gateway.js";
 import { buildHostedClient, buildModel } from "../model.js";
 import { checkContext, checkGeneration, checkSampling, checkTokenizer } from "./engine.js";
+import { checkImages, checkRoutes } from "./experts-and-images.js";
 import { type Finding, findingsOf } from "./finding.js";
 import { checkHostedCalls } from "./hosted-calls.js";
 import { checkTemplate } from "./template.js";
@@ -96,6 +97,8 @@ export async function allChecks(config: ModelConfig, sampling: Sampling, cancel:
     await checkTokenizer(model, engine, cancel),
     checkContext(model, engine, config.context_length),
     ...(await checkGeneration(model, engine, config.prefix_cache === "salted", cancel)),
+    ...(config.routed_experts ? [await checkRoutes(model, engine, cancel)] : []),
+    ...(config.images === "shown" ? await checkImages(model, engine, cancel) : []),
     ...checkSampling(sampling, engine.logprobsMode(sampling)),
   ];
   if (config.engine.length > 0)
