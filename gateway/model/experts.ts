@@ -1,29 +1,43 @@
+// The shape of a model's routed experts, from a `config.json` in which each architecture has its own names.
 import { z } from "zod";
+import { isRecord } from "../../common/json.js";
 import type { ExpertShape } from "../turn/routes.js";
 
-const size = z.int().positive().optional().catch(undefined);
+/** Where a model with several parts keeps its language model's settings. */
+const PARTS = ["thinker_config", "text_config", "llm_config", "language_config"];
+/** A model that runs some layers twice has routes for each visit. */
+const LAYERS = ["num_layer_visits", "num_hidden_layers", "num_layers", "n_layers"];
+const TOP_K = [
+  "num_experts_per_tok",
+  "num_experts_per_token",
+  "experts_per_token",
+  "top_k_experts",
+  "moe_topk",
+  "moe_top_k",
+  "moe_k",
+];
+const COUNT = ["num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"];
 
-/** Each architecture has its own names. A dense model gives null. */
-export const expertShapeSchema = z
-  .object({
-    num_hidden_layers: size,
-    num_layers: size,
-    num_experts_per_tok: size,
-    experts_per_token: size,
-    top_k_experts: size,
-    moe_topk: size,
-    moe_top_k: size,
-    moe_k: size,
-    num_experts: size,
-    num_local_experts: size,
-    n_routed_experts: size,
-    moe_num_experts: size,
-    zero_expert_num: size,
-  })
-  .transform((config): ExpertShape | null => {
-    const { num_experts_per_tok, experts_per_token, top_k_experts, moe_topk, moe_top_k, moe_k } = config;
-    const layers = config.num_hidden_layers ?? config.num_layers;
-    const topK = num_experts_per_tok ?? experts_per_token ?? top_k_experts ?? moe_topk ?? moe_top_k ?? moe_k;
-    const count = config.num_experts ?? config.num_local_experts ?? config.n_routed_experts ?? config.moe_num_experts;
-    return layers && topK && count ? { layers, topK, count: count + (config.zero_expert_num ?? 0) } : null;
-  });
+const positive = z.int().positive();
+/** Some give one for each layer, or for each kind of input. */
+const size = positive.or(
+  z
+    .array(positive)
+    .nonempty()
+    .transform((sizes) => Math.max(...sizes)),
+);
+
+function languagePart(config: Record<string, unknown>): Record<string, unknown> {
+  const part = PARTS.map((name) => config[name]).find(isRecord);
+  return part ? languagePart(part) : { ...config, ...(isRecord(config.ffn_config) && config.ffn_config) };
+}
+
+/** Null for a dense model. */
+export function expertShapeOf(config: Record<string, unknown>): ExpertShape | null {
+  const part = languagePart(config);
+  const first = (...names: string[]): number | undefined =>
+    names.map((name) => size.safeParse(part[name]).data).find(Boolean);
+  const layers = first(...LAYERS) ?? z.array(z.string()).safeParse(part.layers_block_type).data?.length;
+  const [topK, count] = [first(...TOP_K), first(...COUNT)];
+  return layers && topK && count ? { layers, topK, count: count + (first("zero_expert_num") ?? 0) } : null;
+}

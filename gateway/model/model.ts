@@ -3,10 +3,11 @@ import { digestOf } from "../../common/digest.js";
 import { InputError } from "../../common/errors.js";
 import type { ExpertShape } from "../turn/routes.js";
 import { chooseFamily } from "./choose-family.js";
-import { expertShapeSchema } from "./experts.js";
+import { expertShapeOf } from "./experts.js";
 import type { Family } from "./families/family.js";
 import type { ReplyFormat } from "./families/reply-reader.js";
 import { readModelJson } from "./files.js";
+import { unpaddedIds } from "./image-padding.js";
 import { MARK, said, TEXT_REPLY } from "./probes.js";
 import type { Parts } from "./round-trip.js";
 import { after, Seams } from "./seam.js";
@@ -42,6 +43,8 @@ export interface Model extends PromptSettings, ReplyFormat {
   readonly experts: ExpertShape | null;
   /** The id that its template writes once for each image. Null for a model that sees none. */
   readonly imageToken: number | null;
+  /** Set where the engine pads each image. See `PromptImages`. */
+  readonly unpadded?: ReadonlyMap<number, readonly number[]> | undefined;
   /** With `imageToken`: the model to use if it is shown no images. It takes the mark of one for text. */
   readonly textOnly?: Model;
   /** Ids recorded under one fingerprint must never be continued under another. */
@@ -117,7 +120,7 @@ export async function loadModel(
     supportsTools: template.rendersTools && family.readsCalls,
     maxPositions: config.max_position_embeddings ?? config.text_config?.max_position_embeddings ?? null,
     vocabularySize: config.text_config?.vocab_size ?? config.vocab_size ?? null,
-    experts: expertShapeSchema.parse(config.text_config ?? config),
+    experts: expertShapeOf(config),
     imageToken: null,
     // Stores hold this digest, so the stop ids of `config.json` stay out of it.
     fingerprint: digestOf([tokenizerJson, source, parts.stopIds, family.identity, reasoningHistory, specialTokens]),
@@ -130,5 +133,7 @@ export async function loadModel(
   const reserved = [vision.token, ...visionConfig.reserved].filter((id) => tokenizer.isControl(id));
   const spellings = reserved.map((id) => tokenizer.decode([id]));
   const seeing = template.showing(vision.form, specialTokens === "text" ? shield : tokenizer.shieldOf(spellings));
-  return { ...textOnly, template: seeing, seams: new Seams(seeing, stopTokens), imageToken: vision.token, textOnly };
+  const unpadded = vision.form.padded ? await unpaddedIds(tokenizer) : undefined;
+  const seams = new Seams(seeing, stopTokens);
+  return { ...textOnly, template: seeing, seams, imageToken: vision.token, unpadded, textOnly };
 }

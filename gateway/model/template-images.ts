@@ -10,6 +10,8 @@ export interface ImageForm {
   readonly spelling: string;
   /** An image in a tool's result is shown like a user's, in a user's message after the results, or by `spelling`. */
   readonly inResults: "same" | "after" | "spelled";
+  /** The image token, if it is to stand between blank lines. */
+  readonly padded?: string | undefined;
 }
 
 const MOVED = "[image below]";

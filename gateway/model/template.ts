@@ -3,6 +3,7 @@ import { ApiError } from "../../common/http/errors.js";
 import type { Conversation, Message } from "../turn/types.js";
 import type { Family } from "./families/family.js";
 import { type Habits, learnHabits } from "./habits.js";
+import { PADDING } from "./image-padding.js";
 import { compileJinja, type Render } from "./jinja/jinja.js";
 import { MARK, PROBE_TOOLS, said } from "./probes.js";
 import type { ImageForm } from "./template-images.js";
@@ -97,7 +98,7 @@ export class ChatTemplate {
 
   private run({ jinja, habits }: Compiled, { messages, tools, templateArgs }: Conversation, now: Date): string {
     const { source, family, shield, images } = this;
-    return jinja({
+    const text = jinja({
       given: {
         documents: null,
         ...source.defaults,
@@ -109,5 +110,6 @@ export class ChatTemplate {
       own: { add_generation_prompt: true, ...source.tokens },
       now,
     });
+    return images?.padded ? text.replaceAll(images.padded, `${PADDING}$&${PADDING}`) : text;
   }
 }

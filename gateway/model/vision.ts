@@ -16,6 +16,8 @@ export interface VisionConfig {
   readonly written: { readonly ids: readonly number[]; readonly token: number } | null;
   /** Every id that an engine's processor looks for, such as a video's. */
   readonly reserved: readonly number[];
+  /** Its processor puts blank lines around an image. */
+  readonly pads: boolean;
 }
 
 const MEDIA_TOKEN = /(^|_)(image|img|video|audio|vision|media|boi|eoi)_\w*(token|context)_(id|index)$/;
@@ -40,6 +42,7 @@ export const visionConfigSchema = z
       candidates: [...own, ...opening],
       written: token === undefined ? null : { ids: [...start, token, ...end], token },
       reserved: ids(...Object.keys(config).filter((name) => MEDIA_TOKEN.test(name))),
+      pads: type === "gemma3" || type === "gemma3n",
     };
   });
 
@@ -112,7 +115,7 @@ export async function learnVision(
   const { token, spelling } = found;
   const tokenText = tokenizer.decode([token]);
   const form = (["same", "after", "spelled"] as const)
-    .map((inResults) => ({ takesParts, spelling, inResults }))
+    .map((inResults) => ({ takesParts, spelling, inResults, padded: config.pads ? tokenText : undefined }))
     .find((each) => (["user", "tool"] as const).every((role) => showsAll(template.showing(each), tokenText, role)));
   return form ? { token, form } : null;
 }
