@@ -30,6 +30,8 @@ export const freshSeed = (): number => randomInt(2 ** 31);
 export interface PromptImages {
   readonly tokenId: number;
   readonly spans: readonly { readonly image: Image; readonly start: number; readonly end: number }[];
+  /** For an engine that itself adds to the id on each side of an image: what it is sent in place of such an id. */
+  readonly unpadded?: ReadonlyMap<number, readonly number[]> | undefined;
 }
 
 /** The experts that a request's passes used, as its engine sent them. The sink checks them. */

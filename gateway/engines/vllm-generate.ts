@@ -35,8 +35,18 @@ const choiceSchema = endingSchema
     batch: { ids: choice.token_ids ?? [], logprobs: choice.logprobs?.content?.map(({ logprob }) => logprob) ?? [] },
   }));
 const eventSchema = z
-  .object({ choices: z.array(choiceSchema), prompt_token_ids: uncheckedList<number>().nullish(), usage: usageSchema })
-  .transform(({ choices, prompt_token_ids: echo, usage }) => ({ choices, echo, usage }));
+  .object({
+    choices: z.array(choiceSchema),
+    prompt_token_ids: uncheckedList<number>().nullish(),
+    mm_placeholders: z.object({ image: z.array(z.object({ offset: z.int(), length: z.int() })).optional() }).nullish(),
+    usage: usageSchema,
+  })
+  .transform(({ choices, prompt_token_ids: echo, mm_placeholders, usage }) => ({
+    choices,
+    echo,
+    usage,
+    imagePlaces: mm_placeholders?.image,
+  }));
 
 export function format(): WireFormat {
   const aborts = new AbortById(ABORT_REMEDY);

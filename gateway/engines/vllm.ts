@@ -47,6 +47,7 @@ export const endingSchema = z.object({
 interface VllmEvent {
   readonly choices: readonly (z.output<typeof endingSchema> & { readonly batch: TokenBatch<unknown> })[];
   readonly echo: readonly number[] | null | undefined;
+  readonly imagePlaces?: readonly { readonly offset: number; readonly length: number }[] | undefined;
   readonly usage?: z.output<typeof usageSchema>;
 }
 
@@ -58,13 +59,16 @@ export async function readEvents(
   let reported: string | null | undefined;
   let received = 0;
   let awaitsEcho = images !== undefined;
-  for await (const { choices, echo, usage } of events) {
+  for await (const { choices, echo, imagePlaces, usage } of events) {
     received += choices.reduce((sum, { batch }) => sum + batch.ids.length, 0);
     if (awaitsEcho) {
       if (!echo && received > 0)
         throw new Error(
           "it did not say which ids it expanded the images to, so it may have dropped them; upgrade vLLM, or give --images placeholder",
         );
+      // For Inkling it expands the id before ours, which gives the ids of a longer image.
+      if (imagePlaces?.some(({ offset, length }, at) => offset + length < (images?.spans[at]?.end ?? 0)))
+        throw new Error("it expanded another id than the model's image token; --images placeholder does without them");
       if (echo) sink.noteExpandedPrompt(echo);
       awaitsEcho = !echo;
     } else if (echo && (echo.length !== promptIds.length || echo.some((id, at) => id !== promptIds[at])))

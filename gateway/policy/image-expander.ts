@@ -95,7 +95,7 @@ export async function askExpansion(
   const sample = new EchoSample({
     sessionId,
     promptIds,
-    images: { tokenId, spans: [{ image, start, end: start + 1 }] },
+    images: { tokenId, unpadded: model.unpadded, spans: [{ image, start, end: start + 1 }] },
     sampling: { ...sampling, max_tokens: 1 },
     stopIds: model.stopIds,
   });

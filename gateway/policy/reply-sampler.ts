@@ -59,10 +59,11 @@ function refuseIfImpossible({ tokenizer, vocabularySize }: Model, id: number): v
   throw new Error(`it sampled the id ${id}, which the tokenizer lacks, and ${limit}; does it serve that model?`);
 }
 
-function imagesOf({ prompt, turn, imageToken: tokenId }: ReplyJob): EngineRequest["images"] {
+function imagesOf({ model, prompt, turn, imageToken: tokenId }: ReplyJob): EngineRequest["images"] {
   if (tokenId === undefined || prompt.images.length === 0) return undefined;
   return {
     tokenId,
+    unpadded: model.unpadded,
     spans: prompt.images.map(({ digest, start, end }) => ({ image: turn.imageOf(digest), start, end })),
   };
 }

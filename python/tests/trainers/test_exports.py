@@ -1,5 +1,7 @@
 """Each format in the program that reads it, from a store that real runs in real sandboxes made."""
 
+import base64
+import io
 import itertools
 import json
 import re
@@ -7,12 +9,15 @@ import subprocess
 from pathlib import Path
 
 import datasets
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from harbor.models.trajectories import Trajectory
-from support import END, TWO_ROW_AGENT, Policy, assert_exact, task, true_logprob, write_model
+from PIL import Image
+from support import END, TWO_ROW_AGENT, VOCAB_SIZE, Policy, assert_exact, node_agent, task, true_logprob, write_model
 from transformers import AutoTokenizer
+from transformers.image_utils import load_image
 
 from rollcage import EngineServer, Generation
 from rollcage.server import find_command
@@ -31,6 +36,7 @@ TEMPLATE = r"""
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"""
 VERSIONS = [3, "3", None]
+OPTIONAL = ("replica_spans", "routed_experts", "images", "image_files")
 MANUAL = Path(__file__).parents[3] / "docs/exports.md"
 
 
@@ -119,7 +125,7 @@ def decoded(row):
 
     spans = [{**span, "version": parse(span["version"])} for span in row["version_spans"]]
     return {
-        **row,
+        **{key: value for key, value in row.items() if key not in OPTIONAL or value is not None},
         **{key: parse(row[key]) for key in ("reward_info", "min_version", "max_version")},
         "version_spans": spans,
     }
@@ -218,6 +224,97 @@ def test_harbor_accepts_atif_with_each_sampled_token_once(store, episodes):
     [step] = [step for step in documents[-1].steps if step.tool_calls]
     assert (step.reasoning_content, step.tool_calls[0].arguments["command"]) == ("Easy.", "touch a")
     assert step.observation.results[0].source_call_id == step.tool_calls[0].tool_call_id
+
+
+IMAGE = VOCAB_SIZE
+LAYERS, TOP_K = 48, 8
+PICTURES = [Image.new("RGB", (9, 4), "red"), Image.new("RGB", (5, 7), "blue")]
+
+
+def routes_of(ids):
+    """Each position has its own, and some need two bytes."""
+    return (np.array(ids[:-1])[:, None, None] + np.arange(LAYERS * TOP_K).reshape(LAYERS, TOP_K)) % 300
+
+
+def url_of(picture):
+    file = io.BytesIO()
+    picture.save(file, "png")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def pixels(pictures):
+    return [(each.size, each.tobytes()) for each in pictures]
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    """Three long episodes of a mixture of experts, each with an image in its prompt and another in its second turn."""
+    made = Store(tmp_path_factory.mktemp("seen"))
+    tokenizer = json.loads((made.model / "tokenizer.json").read_text())
+    tokenizer["added_tokens"].append({**tokenizer["added_tokens"][0], "id": IMAGE, "content": "<image>"})
+    (made.model / "tokenizer.json").write_text(json.dumps(tokenizer))
+    config = {"image_token_id": IMAGE, "num_hidden_layers": LAYERS, "num_experts_per_tok": TOP_K, "num_experts": 300}
+    (made.model / "config.json").write_text(json.dumps(config))
+
+    async def generate(request):
+        widths = iter(Image.open(io.BytesIO(each)).width for each in request.images)
+        prompt = [each for token in request.prompt_ids for each in [token] * (next(widths) if token == IMAGE else 1)]
+        ids = [*b"ok", END][: request.max_tokens]
+        routes, replica = routes_of(prompt + ids), f"r{len(request.images)}"
+        return Generation(ids, [-0.5] * len(ids), routed_experts=routes, prompt_ids=prompt, replica=replica)
+
+    contents = [
+        [{"type": "image_url", "image_url": {"url": url_of(picture)}}, {"type": "text", "text": text}]
+        for picture, text in zip(PICTURES, ["x" * 6000, "And this?"], strict=True)
+    ]
+    agent = node_agent("".join(f"await say(main, {json.dumps(each)});\n" for each in contents))
+    with EngineServer(generate, context_length=16384, gives_routes=True, takes_images=True) as engine:
+        done = made.run(engine, "seen", [task()], "-n", "3", "--agent-command", agent, "--routed-experts")
+    assert done.returncode == 0, done.stderr
+    return made
+
+
+def assert_routed_and_seen(row, routes, pictures):
+    ids = row["prompt_ids"] + row["response_ids"]
+    stated = row["routed_experts"]
+    assert np.array_equal(np.frombuffer(routes, stated["dtype"]).reshape(stated["shape"]), routes_of(ids))
+    assert [ids[each["start"] : each["end"]] for each in row["images"]] == [[IMAGE] * each.width for each in PICTURES]
+    assert pixels(pictures) == pixels(PICTURES)
+    assert [span["replica"] for span in row["replica_spans"]] == ["r1", "r2"]
+
+
+def test_jsonl_has_routes_and_images(seen):
+    episode = json.loads(seen.export("jsonl").read_bytes().splitlines()[0])
+    [row] = episode["trajectories"]
+    pictures = [load_image(episode["images"][each["digest"]]["data"]) for each in row["images"]]
+    assert_routed_and_seen(row, base64.b64decode(row["routed_experts"]["data"]), pictures)
+
+
+def test_parquet_has_routes_that_count_towards_a_row_group_and_images_that_datasets_decodes(seen):
+    path = seen.export("parquet")
+    file = pq.ParquetFile(path)
+    assert [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)] == [2, 1]
+    for row in file.read().to_pylist():
+        pictures = [Image.open(io.BytesIO(each["bytes"])) for each in row["image_files"]]
+        assert_routed_and_seen(row, row["routed_experts"]["data"], pictures)
+    row = seen.load("parquet", path)[0]
+    assert_routed_and_seen(row, row["routed_experts"]["data"], row["image_files"])
+
+
+def test_sft_has_images_as_a_processor_takes_them(seen):
+    example = seen.load("json", seen.export("sft"))[0]
+    kinds = [[part["type"] for part in message["content"]] for message in example["messages"]]
+    assert kinds == [["image", "text"], ["text"]] * 2
+    assert pixels(map(load_image, example["images"])) == pixels(PICTURES)
+
+
+def test_harbor_accepts_atif_with_images(seen):
+    document = Trajectory.model_validate_json(seen.export("atif").read_bytes().splitlines()[0])
+    asked, replies = document.steps[::2], document.steps[1::2]
+    assert pixels(load_image(step.message[0].source.path) for step in asked) == pixels(PICTURES)
+    assert [step.metrics.extra["replica_spans"] for step in replies] == [
+        [{"start": 0, "end": 3, "replica": name}] for name in ("r1", "r2")
+    ]
 
 
 def test_the_rollout_services_evaluation_groups_stay_out_unless_asked_for(serve, tmp_path):

@@ -54,7 +54,7 @@ export async function checkImages(model: Model, engine: Engine, cancel: AbortSig
     const request: EngineRequest = {
       ...TRIAL,
       promptIds: Uint32Array.from(parts.flatMap((part) => [...part])),
-      images: { tokenId, spans: [{ image: PLAIN_IMAGE, start, end: start + ids.length }] },
+      images: { tokenId, unpadded: model.unpadded, spans: [{ image: PLAIN_IMAGE, start, end: start + ids.length }] },
       stopIds,
     };
     await send(new Sample(request));

@@ -7,8 +7,9 @@ import { ADMIN_KEY } from "../../support/gateway.js";
 import { bash, textOf } from "../../support/model.js";
 import { startService } from "../../support/rollouts.js";
 import { gradedBy, nodeAgent, replies, task } from "../../support/runner.js";
-import { png, showTwoImages, startSeeing } from "../../support/seeing.js";
+import { picture, showTwoImages, startSeeing } from "../../support/seeing.js";
 import { startRunner } from "../../support/stores.js";
+import { EXPERTS, expansionOf } from "../../support/toy-model.js";
 import { startView } from "../../support/viewer.js";
 import { openPage } from "./support.js";
 
@@ -290,8 +291,8 @@ test("the link that view prints signs in, also when pasted into an open tab, and
 });
 
 test("images are shown in the transcript, and folded among the tokens", async () => {
-  const [small, large] = [png(200, 60), png(1500, 200)];
-  const session = await startSeeing({ flags: { routed_experts: true } });
+  const [small, large] = [picture(60, 200), picture(200, 1500)];
+  const session = await startSeeing({ experts: EXPERTS });
   await showTwoImages(session, small, large);
   const [row] = (await session.finalize()).trajectories;
   const { link } = await startView([session.folder]);
@@ -304,8 +305,11 @@ test("images are shown in the transcript, and folded among the tokens", async ()
 
   await click("Tokens");
   await page.getByRole("button", { name: /Show the prompt's first/ }).click();
-  await sees(".token.folded", [`[${small.name}: 200 tokens]`, `[${large.name}: 1,500 tokens]`]);
-  expect(await page.locator(".token").count()).toBe(row.prompt_ids.length + row.response_ids.length - 199 - 1499);
+  const [first, second] = [small, large].map(({ bytes }) => expansionOf(bytes).length);
+  await sees(".token.folded", [`[${small.name}: ${first} tokens]`, `[${large.name}: ${second} tokens]`]);
+  expect(await page.locator(".token").count()).toBe(
+    row.prompt_ids.length + row.response_ids.length - first - second + 2,
+  );
   await sees(".token-bar > p", [has("2 images · with routed experts")]);
   await page.locator(".token.folded").first().hover();
   await sees("output", [`#${row.images[0].start} to #${row.images[0].end - 1} · image ${small.digest}`]);

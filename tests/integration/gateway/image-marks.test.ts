@@ -3,11 +3,11 @@ import { expect, test } from "vitest";
 import { imageMark } from "../../../gateway/turn/images.js";
 import { cli } from "../../support/cli.js";
 import { startSession, user } from "../../support/gateway.js";
-import { png, showTwoImages, startSeeing, textPart } from "../../support/seeing.js";
+import { picture, showTwoImages, startSeeing, textPart } from "../../support/seeing.js";
+import { EXPERTS } from "../../support/toy-model.js";
 import { startView } from "../../support/viewer.js";
 
-const [DARK, LIGHT, OTHER] = [png(40, 30), png(60, 220), png(40, 99)];
-const SPEC = { with_conversations: true };
+const [DARK, LIGHT, OTHER] = [30, 220, 99].map((shade) => picture(shade));
 
 async function exportOf(store, ...flags) {
   const { code, stdout, stderr } = await cli(["export", "--store", store, "--format", ...flags]);
@@ -19,7 +19,7 @@ async function exportOf(store, ...flags) {
 }
 
 test("a conversation and a branch's detail name each image", async () => {
-  const session = await startSeeing({ spec: SPEC });
+  const session = await (await startSeeing()).session({ with_conversations: true });
   const history = await showTwoImages(session, DARK, LIGHT);
   await session.chat(history.with(2, { ...history[2], content: [OTHER.part] }).slice(0, 3));
   const result = await session.finalize();
@@ -33,7 +33,7 @@ test("a conversation and a branch's detail name each image", async () => {
 });
 
 test("sft and atif hold each image in its place, and no routes", async () => {
-  const session = await startSeeing({ flags: { routed_experts: true } });
+  const session = await startSeeing({ experts: EXPERTS });
   await showTwoImages(session, DARK, LIGHT);
   const { trajectories } = await session.finalize();
 
@@ -81,7 +81,7 @@ test("the viewer serves an episode's own images behind its key, and its search p
 
 test("where no images are shown, what looks like a mark is the agent's own text", async () => {
   const text = `see ${imageMark(DARK.digest)}`;
-  const session = await startSession({ spec: SPEC });
+  const session = await startSession({ spec: { with_conversations: true } });
   await session.chat([user(text)]);
   expect((await session.finalize()).conversations[0].messages[0].content).toBe(text);
   expect((await exportOf(session.folder, "sft"))[0].messages[0].content).toBe(text);
