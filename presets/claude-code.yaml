@@ -31,3 +31,5 @@ call_rules:
 mcp: |
   echo '{"mcpServers": {"host": {"type": "http", "url": "'$ROLLCAGE_MCP_URL'"}}}' > ~/.claude.json
   export MCP_CONNECTION_NONBLOCKING=0 MCP_CONNECT_TIMEOUT_MS=300000 MCP_TIMEOUT=300000 MCP_TOOL_TIMEOUT=86400000
+images:
+  mention: " @${ROLLCAGE_IMAGE_FILE} "

@@ -37,3 +37,9 @@ mcp: |
   required = true
   tool_timeout_sec = 86400
   END
+# It shows them before the text, under these labels.
+images:
+  mention: "[Image #${ROLLCAGE_IMAGE_NUMBER}]"
+  command: |
+    exec ${ROLLCAGE_AGENT}/node_modules/@openai/codex/vendor/*/bin/codex \
+      exec --image $ROLLCAGE_IMAGE_FILES --sandbox danger-full-access --skip-git-repo-check -

@@ -33,3 +33,9 @@ call_rules:
     system: You CANNOT ask the user for input
 mcp: |
   sed -i '1s|{|{ "mcpServers": { "host": { "httpUrl": "'$ROLLCAGE_MCP_URL'", "trust": true } },|' ~/.gemini/settings.json
+# It reads no file outside the folders that it is told of.
+images:
+  mention: " @${ROLLCAGE_IMAGE_FILE} "
+  setup: |
+    [ -z "$ROLLCAGE_IMAGE_FILES" ] ||
+      sed -i '1s|{|{ "context": { "includeDirectories": ["'${ROLLCAGE_IMAGE_FILES%%/1.*}'"] },|' ~/.gemini/settings.json

@@ -36,3 +36,8 @@ files:
     sys.exit(info["exit_status"] != "Submitted")
 command: exec ${ROLLCAGE_AGENT}/runtime/bin/python3 -I ~/.config/mini-swe-agent/start.py
 single_process: true
+images:
+  mention: <MSWEA_MULTIMODAL_CONTENT><CONTENT_TYPE>image_url</CONTENT_TYPE>${ROLLCAGE_IMAGE_URL}</MSWEA_MULTIMODAL_CONTENT>
+  setup: |
+    [ -z "$ROLLCAGE_IMAGE_FILES" ] || sed -i '/^app(/i from minisweagent.models.utils.openai_multimodal import DEFAULT_MULTIMODAL_REGEX\
+    flags += [f"--config=model.multimodal_regex={DEFAULT_MULTIMODAL_REGEX}"]' ~/.config/mini-swe-agent/start.py

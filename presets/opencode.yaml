@@ -45,3 +45,11 @@ call_rules:
     has_tools: false
 mcp: |
   export OPENCODE_CONFIG_CONTENT='{"mcp": {"host": {"type": "remote", "url": "'$ROLLCAGE_MCP_URL'", "oauth": false, "timeout": 86400000}}}'
+images:
+  mention: "[Image ${ROLLCAGE_IMAGE_NUMBER}]"
+  setup: |
+    sed -i 's|"policy": {|& "attachment": true, "modalities": { "input": ["text", "image"], "output": ["text"] },|' ~/.config/opencode/opencode.json
+  command: |
+    export PATH=$PATH:${ROLLCAGE_AGENT}/node_modules/@vscode/ripgrep-linux-${ROLLCAGE_ARCH}/bin
+    exec ${ROLLCAGE_AGENT}/node_modules/opencode-linux-${ROLLCAGE_ARCH}/bin/opencode run --model rollcage/policy --title episode \
+      --file $ROLLCAGE_IMAGE_FILES

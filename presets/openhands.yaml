@@ -46,3 +46,7 @@ call_rules:
   - { label: subagent, system: You are a web research specialist }
 mcp: |
   echo '{"mcpServers": {"host": {"transport": "http", "url": "'$ROLLCAGE_MCP_URL'"}}}' > ~/.openhands/mcp.json
+# Its file tool shows images if LiteLLM says that the model sees them. Its command line takes none with a task.
+images:
+  setup: |
+    sed -i '1a import litellm; litellm.register_model({"openai/policy": {"litellm_provider": "openai", "supports_vision": True}})' ~/.openhands/start.py

@@ -36,3 +36,9 @@ call_rules:
 mcp: |
   export QWEN_CODE_LEGACY_MCP_BLOCKING=1
   sed -i '1s|{|{ "mcpServers": { "host": { "httpUrl": "'$ROLLCAGE_MCP_URL'", "trust": true, "alwaysLoadTools": true, "discoveryTimeoutMs": 300000 } },|' ~/.qwen/settings.json
+images:
+  mention: " @${ROLLCAGE_IMAGE_FILE} "
+  setup: |
+    sed -i 's|"generationConfig": {|& "modalities": { "image": true },|' ~/.qwen/settings.json
+    [ -z "$ROLLCAGE_IMAGE_FILES" ] ||
+      sed -i 's|"context": {|& "includeDirectories": ["'${ROLLCAGE_IMAGE_FILES%%/1.*}'"],|' ~/.qwen/settings.json

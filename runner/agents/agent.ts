@@ -82,13 +82,13 @@ export interface TextPrompt {
   readonly imageFiles: Readonly<TaskFiles>;
 }
 
-export function textPrompt(task: Prompted, mention = (path: string): string => `[image: ${path}]`): TextPrompt {
+export function textPrompt(task: Prompted, mention: (path: string, url: string) => string = (path) => `[image: ${path}]`): TextPrompt {
   const imageFiles: TaskFiles = {};
   const named = ({ image_url: { url } }: ImagePart): string => {
     const extension = url.slice("data:image/".length, url.indexOf(";"));
     const path = `/tmp/.rollcage/images/${Object.keys(imageFiles).length + 1}.${extension}`;
     imageFiles[path] = { base64: dataOfUrl(url) ?? "", executable: false };
-    return mention(path);
+    return mention(path, url);
   };
   return { text: promptText(task, named), imageFiles };
 }

@@ -74,7 +74,7 @@ const imagesSchema = z.strictObject({
   /** Shell text that tells the agent that the model sees images. It runs before the command, where that is so. */
   setup: launchText.default(""),
   /** What stands in the prompt for each of a task's images. Without it, the agent cannot be given any. */
-  mention: textWith(["ROLLCAGE_IMAGE_FILE", "ROLLCAGE_IMAGE_NUMBER"]).default(""),
+  mention: textWith(["ROLLCAGE_IMAGE_FILE", "ROLLCAGE_IMAGE_NUMBER", "ROLLCAGE_IMAGE_URL"]).default(""),
   /** Takes the place of `command` for a task with images. */
   command: launchText.default(""),
 });

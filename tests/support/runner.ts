@@ -77,7 +77,7 @@ const DOUBLES = ["agent", "grader", "verifiers", "toolbox"];
  */
 export async function play(
   tasks,
-  { command, provider, sandbox, policy, gateway, gatewayUrl, announcedContext = CONTEXT, cancel, ...others } = {},
+  { command, provider, sandbox, policy, gateway, gatewayUrl, announcedContext = CONTEXT, seesImages, cancel, ...others } = {},
 ) {
   const [doubles, flags] = [{}, { ...FLAGS, agent_command: command, store: scratch() }];
   for (const [key, value] of Object.entries(others)) {
@@ -95,7 +95,7 @@ export async function play(
   const scheduler = buildScheduler(config, {
     runner: { ...runner, ...doubles },
     gateways: singleGateway(context.cleanup.own(new GatewayClient(url, ADMIN_KEY, never))),
-    info: { context_length: announcedContext, supports_tools: true },
+    info: { context_length: announcedContext, supports_tools: true, images: seesImages },
     ledger,
     draining: context.draining,
     onAttempt: (episode, result) => attempts.push({ ...result, taskId: episode.task.id }),
