@@ -132,6 +132,7 @@ export const sessionStatusSchema = z.object({
   warnings: z.array(z.object({ code: z.string(), detail: z.string(), count: z.int() })),
   faults: z.array(faultSchema),
   waiting_ms: z.number(),
+  images: z.int().optional().describe("How many different images the model was shown, if it sees any"),
 });
 export type SessionStatus = z.output<typeof sessionStatusSchema>;
 
@@ -225,6 +226,7 @@ export const gatewayInfoSchema = z.object({
   supports_tools: z.boolean(),
   images: z.boolean().optional().describe("The model is shown images. Otherwise each becomes a placeholder"),
   routed_experts: z.boolean().optional().describe("Rows carry the experts that the engine chose"),
+  no_images: z.string().optional().describe("Why the model is shown no images"),
   no_tools: z
     .object({
       cause: z.string(),

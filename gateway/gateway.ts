@@ -18,6 +18,8 @@ export interface GatewayOptions {
   readonly engine?: Engine | undefined;
   /** Set for a model that cannot call tools. */
   readonly noTools?: GatewayInfo["no_tools"];
+  /** Set for a model that is shown no images: the cause. */
+  readonly noImages?: string | undefined;
   readonly store: SessionStore;
   readonly adminKey: string;
   readonly host: string;
@@ -67,7 +69,7 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     adminKey,
     engine,
     weights,
-    info: { ...policy.info, ...(noTools && { supports_tools: false, no_tools: noTools }) },
+    info: { no_images: options.noImages, ...policy.info, ...(noTools && { supports_tools: false, no_tools: noTools }) },
     keepAliveMs,
     requestCache,
     isDraining: () => draining,

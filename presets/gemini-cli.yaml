@@ -33,9 +33,13 @@ call_rules:
     system: You CANNOT ask the user for input
 mcp: |
   sed -i '1s|{|{ "mcpServers": { "host": { "httpUrl": "'$ROLLCAGE_MCP_URL'", "trust": true } },|' ~/.gemini/settings.json
-# It reads no file outside the folders that it is told of.
+# A plain @path skips an image, so a command of its own attaches them. It reads only in the folders that it is told of.
 images:
-  mention: " @${ROLLCAGE_IMAGE_FILE} "
+  mention: "[Image ${ROLLCAGE_IMAGE_NUMBER}]"
   setup: |
-    [ -z "$ROLLCAGE_IMAGE_FILES" ] ||
-      sed -i '1s|{|{ "context": { "includeDirectories": ["'${ROLLCAGE_IMAGE_FILES%%/1.*}'"] },|' ~/.gemini/settings.json
+    if [ -n "$ROLLCAGE_IMAGE_FILES" ]; then
+      sed -i '1s|{|{ "context": { "includeDirectories": ["'$(dirname ${ROLLCAGE_IMAGE_FILES%% *})'"] },|' ~/.gemini/settings.json
+      mkdir -p ~/.gemini/commands
+      echo "prompt = '$(printf '@{%s}' $ROLLCAGE_IMAGE_FILES)'" > ~/.gemini/commands/images.toml
+      exec < <(printf '/images '; cat)
+    fi

@@ -41,4 +41,4 @@ images:
   setup: |
     sed -i 's|"generationConfig": {|& "modalities": { "image": true },|' ~/.qwen/settings.json
     [ -z "$ROLLCAGE_IMAGE_FILES" ] ||
-      sed -i 's|"context": {|& "includeDirectories": ["'${ROLLCAGE_IMAGE_FILES%%/1.*}'"],|' ~/.qwen/settings.json
+      sed -i 's|"context": {|& "includeDirectories": ["'$(dirname ${ROLLCAGE_IMAGE_FILES%% *})'"],|' ~/.qwen/settings.json

@@ -17,6 +17,11 @@ export class ImageTable {
     return this.db.sql<Image>(query).get(sessionId, digest);
   }
 
+  count(sessionId: string): number {
+    const query = "SELECT count(*) AS count FROM session_images WHERE session_id = ?";
+    return this.db.sql<{ count: number }>(query).get(sessionId)?.count ?? 0;
+  }
+
   deleteUnused(): void {
     this.db.sql("DELETE FROM images WHERE digest NOT IN (SELECT digest FROM session_images)").run();
   }

@@ -33,6 +33,7 @@ export function sessionStatus(
     warnings: store.warnings(id),
     faults: store.faults(id),
     waiting_ms: coveredMs(store.timings(id)),
+    ...(settings.image_token !== undefined && { images: store.images.count(id) }),
   };
 }
 

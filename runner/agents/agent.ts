@@ -82,13 +82,17 @@ export interface TextPrompt {
   readonly imageFiles: Readonly<TaskFiles>;
 }
 
-export function textPrompt(task: Prompted, mention: (path: string, url: string) => string = (path) => `[image: ${path}]`): TextPrompt {
+type Mention = (image: { readonly path: string; readonly url: string; readonly number: number }) => string;
+
+export function textPrompt(task: Prompted, mention: Mention = ({ path }) => `[image: ${path}]`): TextPrompt {
   const imageFiles: TaskFiles = {};
   const named = ({ image_url: { url } }: ImagePart): string => {
     const extension = url.slice("data:image/".length, url.indexOf(";"));
-    const path = `/tmp/.rollcage/images/${Object.keys(imageFiles).length + 1}.${extension}`;
+    const number = Object.keys(imageFiles).length + 1;
+    // Some agents sort them by name.
+    const path = `/tmp/.rollcage/images/${String(number).padStart(3, "0")}.${extension}`;
     imageFiles[path] = { base64: dataOfUrl(url) ?? "", executable: false };
-    return mention(path, url);
+    return mention({ path, url, number });
   };
   return { text: promptText(task, named), imageFiles };
 }

@@ -1,4 +1,3 @@
-import { parse } from "node:path/posix";
 import { digestOf } from "../../common/digest.js";
 import { AGENT_FOLDER } from "../sandbox/provider.js";
 import {
@@ -55,8 +54,12 @@ export function presetAgent(preset: Preset, buildId: string): Agent {
       const values = variables(preset, context);
       const expanded = (texts: Readonly<Record<string, string>>): Record<string, string> =>
         Object.fromEntries(Object.entries(texts).map(([key, text]) => [key, expand(text, values)]));
-      const prompt = textPrompt(context, (path, url) =>
-        expand(images.mention, { ROLLCAGE_IMAGE_FILE: path, ROLLCAGE_IMAGE_NUMBER: parse(path).name, ROLLCAGE_IMAGE_URL: url }),
+      const prompt = textPrompt(context, ({ path, url, number }) =>
+        expand(images.mention, {
+          ROLLCAGE_IMAGE_FILE: path,
+          ROLLCAGE_IMAGE_NUMBER: String(number),
+          ROLLCAGE_IMAGE_URL: url,
+        }),
       );
       const script = [
         ...(mcpUrlOf(context) ? [mcp] : []),

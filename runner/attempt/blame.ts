@@ -4,6 +4,7 @@ import { messageOf } from "../../common/errors.js";
 import { KILLED, type Limit } from "../sandbox/provider.js";
 import { lastWords } from "../sandbox/sandbox.js";
 import { InfrastructureError, type NullOutcome, type Score, type ScoredOutcome } from "../task/outcome.js";
+import { imagesOf } from "../task/prompt.js";
 import type { Stage } from "../task/stages.js";
 import type { AgentRun, LiveAttempt } from "./run-agent.js";
 
@@ -38,6 +39,10 @@ export async function judgeAgent(
   const ranOutOfMemory = process.exitCode === KILLED && (await sandbox.ranOutOfMemory());
   const status = await session.status();
   requireFairTry(status, lastWords(process), tunnelFault);
+  const { images: shown = 0 } = status;
+  const given = new Set(imagesOf(job.task)).size;
+  if (shown < given)
+    throw new InfrastructureError("setup_failed", `the agent showed the model ${shown} of the task's ${given} images`);
   if (toolFault) throw new InfrastructureError("tool_failed", toolFault);
 
   if (outcome !== "agent_failed") return { outcome };

@@ -38,6 +38,14 @@ export interface BuiltGateway {
   readonly loaded: LoadedModel | undefined;
 }
 
+function whyNoImages({ images }: ModelConfig, loaded: LoadedModel | undefined): string {
+  if (!loaded) return "a hosted API is sent none";
+  if (loaded.model.imageToken === null) return `${loaded.name} sees none`;
+  return images === "shown"
+    ? "the engine takes none; vLLM, SGLang and a Python engine with takes_images do"
+    : `--images is ${images}`;
+}
+
 export async function buildGateway(
   config: ModelConfig,
   { cleanup, cancel, draining }: Context,
@@ -66,6 +74,7 @@ export async function buildGateway(
   }
   const { noTools } = loaded ? await toolSupport(loaded.model, config) : {};
   const usual = {
+    noImages: policy.info.images ? undefined : whyNoImages(config, loaded),
     host: "127.0.0.1",
     port: 0,
     requestCache: fastPaths.requestCache?.(),

@@ -17,7 +17,7 @@ type SchedulerConfig = EpisodeConfig &
 
 interface SchedulerParts extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
   readonly runner: Runner;
-  readonly info: Pick<GatewayInfo, "context_length" | "supports_tools" | "no_tools" | "images">;
+  readonly info: Pick<GatewayInfo, "context_length" | "supports_tools" | "no_tools" | "images" | "no_images">;
   /** A benchmark can bring its own. */
   readonly stages?: Stages;
 }

@@ -77,7 +77,18 @@ const DOUBLES = ["agent", "grader", "verifiers", "toolbox"];
  */
 export async function play(
   tasks,
-  { command, provider, sandbox, policy, gateway, gatewayUrl, announcedContext = CONTEXT, seesImages, cancel, ...others } = {},
+  {
+    command,
+    provider,
+    sandbox,
+    policy,
+    gateway,
+    gatewayUrl,
+    announcedContext = CONTEXT,
+    seesImages,
+    cancel,
+    ...others
+  } = {},
 ) {
   const [doubles, flags] = [{}, { ...FLAGS, agent_command: command, store: scratch() }];
   for (const [key, value] of Object.entries(others)) {

@@ -11,7 +11,7 @@ import type { EpisodeConfig } from "../../settings/commands.js";
 import type { Runner } from "../runner.js";
 
 type ToolSupport = Pick<GatewayInfo, "supports_tools" | "no_tools">;
-type Support = ToolSupport & Pick<GatewayInfo, "images">;
+type Support = ToolSupport & Pick<GatewayInfo, "images" | "no_images">;
 type FitConfig = Pick<EpisodeConfig, "allow_unread_tools">;
 
 const causeOf = ({ no_tools }: ToolSupport): string =>
@@ -31,12 +31,11 @@ function toolCheck(config: FitConfig, { agent, toolbox }: Runner, info: ToolSupp
   };
 }
 
-const NO_IMAGES = "the model is shown none: it is text-only, its engine takes none, or --images is placeholder";
-
 /** Why this model cannot play a task. */
 export function modelCheck(config: FitConfig, runner: Runner, info: Support): TaskCheck {
   const checkTools = toolCheck(config, runner, info);
-  return (task) => (!info.images && imagesOf(task).length > 0 ? `it has images, and ${NO_IMAGES}` : checkTools(task));
+  const blind = `it has images, and ${info.no_images ?? "the gateway shows its model none"}`;
+  return (task) => (!info.images && imagesOf(task).length > 0 ? blind : checkTools(task));
 }
 
 /** What is known before any episode. */

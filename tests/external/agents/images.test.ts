@@ -4,7 +4,7 @@ import { buildAgent } from "../../../src/app/agent.js";
 import { textOf, toolCall, VOCAB_SIZE } from "../../support/model.js";
 import { never, playOne, task } from "../../support/runner.js";
 import { png, startSeeing, textPart } from "../../support/seeing.js";
-import { AGENTS, isChosen } from "./support.js";
+import { AGENTS, isChosen, PROMPT } from "./support.js";
 
 /** How the policy has each agent read an image. */
 const READS = {
@@ -52,7 +52,6 @@ async function play(name, calls, fields, options) {
   ).toEqual([["main", replies.length]]);
   const [{ prompt_ids, response_ids, images = [] }] = rows;
   const text = textOf([...prompt_ids, ...response_ids].filter((id) => id < VOCAB_SIZE));
-  if (process.env.SHOW) console.log(name, text.slice(-2200), played.warnings);
   const widths = (spans) => spans.map(({ start, end }) => end - start);
   return { text, widths: widths(images), inPrompt: widths(images.filter(({ end }) => end <= prompt_ids.length)) };
 }
@@ -76,9 +75,9 @@ test.for(Object.keys(READS).filter(isChosen))("%s shows a file and a host tool's
 test.for(["claude-code", "codex", "opencode", "gemini-cli", "qwen-code", "mini-swe-agent"].filter(isChosen))(
   "%s has a task's images in its first prompt, in order",
   async (name) => {
-    const prompt = [textPart("Compare"), first.part, textPart("with"), second.part, textPart("and make the file done.")];
+    const prompt = [textPart("Compare"), first.part, textPart("with"), second.part, textPart(` ${PROMPT}`)];
     const { text, widths, inPrompt } = await play(name, [], { prompt });
     expect([inPrompt, widths]).toEqual([[64, 72], inPrompt]);
-    expect(text).toMatch(/Compare.*with.*and make the file done\./s);
+    expect(text).toContain(PROMPT);
   },
 );

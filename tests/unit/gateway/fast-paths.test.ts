@@ -5,10 +5,12 @@ import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { parseBody, validate } from "../../../common/http/body.js";
 import { chatCompletions } from "../../../gateway/dialects/chat/chat.js";
+import { readImage } from "../../../gateway/dialects/images.js";
 import { messagesCount } from "../../../gateway/dialects/messages/messages.js";
 import { EchoFilter } from "../../../gateway/fast/echo-filter.js";
 import { idsJson } from "../../../gateway/fast/ids-json.js";
 import { knownDigests } from "../../../gateway/fast/known-digests.js";
+import { knownImages } from "../../../gateway/fast/known-images.js";
 import { KnownPrompts } from "../../../gateway/fast/known-prompts.js";
 import { RepeatedHistory } from "../../../gateway/fast/repeated-history.js";
 import { checkOnce } from "../../../gateway/fast/request-cache.js";
@@ -20,6 +22,7 @@ import { promptDigest } from "../../../gateway/turn/digests.js";
 import { NOTHING_STORED } from "../../support/field-walk.js";
 import { system, TOOLS, user } from "../../support/gateway.js";
 import { TEMPLATE, textOf, VOCAB_SIZE, writeModel } from "../../support/model.js";
+import { png } from "../../support/seeing.js";
 
 const seeded = (numRuns) => ({ seed: 8, numRuns });
 
@@ -153,6 +156,21 @@ test("a known digest is the one that would be computed", () => {
       if (each.role === "assistant") expect(digests(afterEcho, history, each, 0)).toBe(afterEcho(history, each));
     }),
     seeded(20_000),
+  );
+});
+
+test("a known image is the one that would be read, and is not read again", () => {
+  // All have one length and one ending.
+  const texts = [1, 2, 3].map((grey) => Buffer.concat([png(2, grey).bytes], 300).toString("base64"));
+  fc.assert(
+    fc.property(fc.array(fc.constantFrom(...texts, png(4, 0).bytes.toString("base64"))), (sent) => {
+      const memo = knownImages(2 ** 20);
+      for (const text of sent) {
+        expect(memo(readImage, text)).toEqual(readImage(text));
+        expect(memo(expect.fail, text)).toEqual(readImage(text));
+      }
+    }),
+    seeded(100),
   );
 });
 
