@@ -202,6 +202,10 @@ export const exclusionSchema = z.object({ reason: z.string(), tokens: z.int() })
 /** Sampled tokens that are in no row, and why. */
 export type Exclusion = z.output<typeof exclusionSchema>;
 
+export const finalizeQuerySchema = z.object({
+  bytes: z.enum(["true", "false"]).default("true").describe("With false, it lacks the routes and the images' files"),
+});
+
 export const sessionResultSchema = z.object({
   session_id: z.string(),
   reward: z.number().nullable(),

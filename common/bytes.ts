@@ -13,7 +13,7 @@ export class Bytes extends Uint8Array {
 }
 
 export const bytesSchema = z
-  .string()
-  .transform((text) => Bytes.over(Buffer.from(text, "base64")))
+  .union([z.string(), z.instanceof(Bytes)])
+  .transform((sent) => (typeof sent === "string" ? Bytes.over(Buffer.from(sent, "base64")) : sent))
   // JSON Schema has no type for the result, which is written as it was read.
   .pipe(z.any().meta({ type: "string", contentEncoding: "base64" }) as z.ZodType<Bytes, Bytes>);

@@ -89,7 +89,7 @@ export class StoreDatabase {
   private viewed: number | undefined;
 
   constructor(
-    private readonly path: string,
+    readonly path: string,
     private readonly migrations: readonly Migration[],
     access: Access,
   ) {

@@ -1,5 +1,6 @@
-// A thread that builds large JSON replies, so that no model call waits behind one.
+// A thread that builds large replies, so that no model call waits behind one.
 import { parentPort, SHARE_ENV, Worker } from "node:worker_threads";
+import { Semaphore } from "async-mutex";
 import { messageOf } from "./errors.js";
 import { packageFile } from "./files.js";
 import { ApiError, type ErrorCode } from "./http/errors.js";
@@ -13,6 +14,20 @@ export interface WithJson {
   readonly json: Uint8Array<ArrayBuffer>;
 }
 
+export interface WithChunks<Other = never> {
+  /** The buffers of large ones are moved too, so the thread must keep nothing else in them. */
+  readonly chunks: readonly (Uint8Array | Other)[];
+}
+
+type Answer = WithJson | WithChunks<unknown>;
+
+function buffersOf(answer: Answer): ArrayBuffer[] {
+  if ("json" in answer) return [answer.json.buffer];
+  const buffers = answer.chunks.flatMap((chunk) => (chunk instanceof Uint8Array ? [chunk.buffer as ArrayBuffer] : []));
+  // A small one can be the pool that Node's buffers share.
+  return [...new Set(buffers)].filter(({ byteLength }) => byteLength > Buffer.poolSize);
+}
+
 type Reply<Result> = { readonly id: number } & ({ result: Result } | { code: ErrorCode; message: string });
 
 interface Running<Result> {
@@ -23,9 +38,10 @@ interface Running<Result> {
 }
 
 /** Passes requests to a script that calls `serveThread`. It starts that on first use, and again after a crash. */
-export class Thread<Request, Result extends WithJson = WithJson> {
+export class Thread<Request, Result extends Answer = WithJson> {
   private running: Running<Result> | undefined;
   private asked = 0;
+  private readonly places = new Semaphore(MAX_WAITING, new ApiError("unavailable", "the server is shutting down"));
 
   /** `script` is a path in the package, and gets `data` as its `workerData`. */
   constructor(
@@ -50,10 +66,16 @@ export class Thread<Request, Result extends WithJson = WithJson> {
     return reply.result;
   }
 
+  /** For a request that must not be refused: it waits for a place. A thread is asked in one of the two ways only. */
+  askInTurn(request: Request): Promise<Result> {
+    return this.places.runExclusive(() => this.ask(request));
+  }
+
   /** The thread is asked to end, since terminating it inside a native module can abort the process. */
   async close(): Promise<void> {
     const { running } = this;
     this.running = undefined;
+    this.places.cancel();
     running?.worker.ref();
     running?.worker.postMessage("close");
     await running?.ended;
@@ -79,10 +101,7 @@ export class Thread<Request, Result extends WithJson = WithJson> {
 }
 
 /** The script's side of a `Thread`. */
-export function serveThread<Request>(
-  handle: (request: Request) => Promise<WithJson> | WithJson,
-  close: () => void,
-): void {
+export function serveThread<Request>(handle: (request: Request) => Promise<Answer> | Answer, close: () => void): void {
   parentPort?.on("message", async (message: { id: number; request: Request } | "close") => {
     if (message === "close") {
       close();
@@ -91,7 +110,7 @@ export function serveThread<Request>(
     const { id, request } = message;
     try {
       const result = await handle(request);
-      parentPort?.postMessage({ id, result }, [result.json.buffer]);
+      parentPort?.postMessage({ id, result }, buffersOf(result));
     } catch (error) {
       const code = error instanceof ApiError ? error.code : "unavailable";
       parentPort?.postMessage({ id, code, message: messageOf(error) });

@@ -134,6 +134,15 @@ export async function readBody(
   return { bytes: Buffer.concat(chunks).subarray(0, maxBytes), isCut: size > maxBytes };
 }
 
+/** For a large body from a server of ours. Each chunk is copied as it comes, since to join them all would hold the thread. */
+export async function readWhole({ headers, body }: OpenReply): Promise<Buffer> {
+  if (headers["content-length"] === undefined) return Buffer.from(await body.arrayBuffer());
+  const whole = Buffer.allocUnsafeSlow(Number(headers["content-length"]));
+  let size = 0;
+  for await (const chunk of body) size += (chunk as Buffer).copy(whole, size);
+  return whole.subarray(0, size);
+}
+
 /** Reads one stream of server-sent events. For each chunk it gives the data of those that the chunk completes. */
 export function eventReader(): (chunk: Uint8Array) => string[] {
   const ready: string[] = [];

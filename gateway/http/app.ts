@@ -2,14 +2,17 @@
 import type { Hono, MiddlewareHandler } from "hono";
 import {
   deliveredSchema,
+  finalizeQuerySchema,
   type GatewayInfo,
   rewardBodySchema,
   type SessionHandle,
   sessionSpecSchema,
 } from "../../common/api.js";
 import { readJsonBody, validate } from "../../common/http/body.js";
+import { acceptedType, replyOf } from "../../common/http/encodings.js";
 import { ApiError } from "../../common/http/errors.js";
 import { adminOnly, baseApp, type Env, hasKey, sameSecret, shuttingDown } from "../../common/http/server.js";
+import { sizeOf } from "../../common/stored-bytes.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
 import type { Engine } from "../engines/engine.js";
 import type { Weights } from "../policy/weights.js";
@@ -79,7 +82,12 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
     return c.json({ status: "ok" });
   });
 
-  app.post("/sessions/:id/finalize", admin, async (c) => c.json(await sessions.finalize(c.req.param("id"))));
+  app.post("/sessions/:id/finalize", admin, async (c) => {
+    const type = acceptedType(c);
+    const { bytes } = validate(finalizeQuerySchema, c.req.query());
+    const chunks = await sessions.finalize(c.req.param("id"), { type, withBytes: bytes === "true" });
+    return replyOf(type, sizeOf(chunks), chunks);
+  });
 
   addWeightRoutes(app, admin, options.weights, options.engine === undefined);
   addEngineRoutes(app, admin, options.engine);

@@ -1,23 +1,26 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Conversation, RewardInfo, SessionResult, SessionSpec, SessionStatus } from "../../common/api.js";
+import type { Conversation, RewardInfo, SessionSpec, SessionStatus } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
-import { sessionResult, sessionStatus } from "../store/reports.js";
+import { sessionStatus } from "../store/reports.js";
 import type { SessionRecord } from "../store/store.js";
 import { sessionSummary } from "../store/summary.js";
 import { mainConversation } from "../store/transcripts.js";
 import { LiveSessions } from "./live-sessions.js";
+import { type ResultForm, Results } from "./results.js";
 import type { Services } from "./services.js";
 import { Session } from "./session.js";
 
 /** The life of every session. The store is the truth, and an open session is loaded from it on first use. */
 export class Sessions {
   private readonly loaded: LiveSessions;
+  private readonly results: Results;
   /** The requests of each session that has some. */
   private readonly requests = new Map<string, number>();
 
   constructor(private readonly services: Services) {
     this.loaded = new LiveSessions(services.limits, services.onUnload);
+    this.results = new Results(services.store);
   }
 
   /** The sessions in memory, and those of them with a reply in the making or being written. */
@@ -89,23 +92,25 @@ export class Sessions {
       throw new ApiError("session_closed", "this session is finalized, so its reward cannot change");
   }
 
-  async finalize(id: string): Promise<SessionResult> {
+  /** Gives a `SessionResult`, ready to send. */
+  async finalize(id: string, form: ResultForm): Promise<readonly Uint8Array[]> {
     const { store } = this.services;
     const record = this.find(id);
     store.finalize(id);
     await this.loaded.get(id)?.close(new ApiError("session_closed", "this session was finalized during the call"));
     this.loaded.drop(id);
     this.services.policy.release?.(id);
-    store.addSummary(id, sessionSummary(store, record, store.weights()?.version ?? null));
+    const summary = sessionSummary(store, record, store.weights()?.version ?? null);
+    store.addSummary(id, summary);
     // A runner's ledger must never get ahead of the turns that it rewards.
     await store.sync();
-    return sessionResult(store, record);
+    return this.results.encode({ session: record, ...form }, summary);
   }
 
   /** Stops all sampling. The sessions stay open in the store, for the next start. */
   async close(): Promise<void> {
     const reason = new ApiError("gateway_failed", "the gateway is shutting down");
     this.loaded.close();
-    await Promise.all(this.loaded.all.map((session) => session.close(reason)));
+    await Promise.all([this.results.close(), ...this.loaded.all.map((session) => session.close(reason))]);
   }
 }

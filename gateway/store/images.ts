@@ -1,5 +1,7 @@
 // Image files. Each is stored once, however many turns and sessions show it.
+import type { ImageFile } from "../../common/api.js";
 import type { StoreDatabase } from "../../common/database.js";
+import { type BlobReader, withStoredData } from "../../common/stored-bytes.js";
 import type { Image } from "../turn/images.js";
 
 export class ImageTable {
@@ -20,6 +22,22 @@ export class ImageTable {
   count(sessionId: string): number {
     const query = "SELECT count(*) AS count FROM session_images WHERE session_id = ?";
     return this.db.sql<{ count: number }>(query).get(sessionId)?.count ?? 0;
+  }
+
+  /** Its bytes are read on use. */
+  file(sessionId: string, digest: string, read: BlobReader): ImageFile {
+    const query = `SELECT media_type, width, height, length(bytes) AS size
+      FROM session_images JOIN images USING (digest) WHERE session_id = ? AND digest = ?`;
+    const row = this.db.sql<Omit<ImageFile, "data"> & { size: number }>(query).get(sessionId, digest);
+    if (!row) throw new Error(`session ${sessionId} has lost its image ${digest}`);
+    const { size, ...facts } = row;
+    return withStoredData(facts, { parts: [{ blob: `image/${sessionId}/${digest}`, start: 0, end: size }], read });
+  }
+
+  /** Of the session's images, in bytes. */
+  size(sessionId: string): number {
+    const query = "SELECT total(length(bytes)) FROM session_images JOIN images USING (digest) WHERE session_id = ?";
+    return Number(this.db.sql(query).pluck().get(sessionId));
   }
 
   deleteUnused(): void {

@@ -1,7 +1,6 @@
 // What a session amounts to, read from the store alone, so that the gateway and `export` cannot disagree.
-import { type ImageFile, rewardOf, type SessionResult, type SessionStatus } from "../../common/api.js";
-import { Bytes } from "../../common/bytes.js";
-import { buildRow, oldestResumes, routedExpertsOf } from "../tree/rows.js";
+import { rewardOf, type SessionResult, type SessionStatus } from "../../common/api.js";
+import { buildRow, oldestResumes } from "../tree/rows.js";
 import type { SessionRecord, SessionStore, Timing } from "./store.js";
 import { chainsOf, conversationOf } from "./transcripts.js";
 
@@ -37,21 +36,15 @@ export function sessionStatus(
   };
 }
 
-function imageFile(store: SessionStore, id: string, digest: string): ImageFile {
-  const image = store.images.get(id, digest);
-  if (!image) throw new Error(`session ${id} has lost its image ${digest}`);
-  return { media_type: image.mediaType, width: image.width, height: image.height, data: Bytes.over(image.bytes) };
-}
-
-/** Without `withBytes` it lacks what can take megabytes: the routed experts, and the images' files. */
+/** The bytes of its routed experts and images' files are read on use. Without `withBytes`, it has neither. */
 export function sessionResult(store: SessionStore, session: SessionRecord, withBytes = true): SessionResult {
   const { id, settings, rewardInfo } = session;
   const { sampling, logprobs_mode, special_tokens, prefix_cache = "unknown", has_tokens } = settings;
   const chains = chainsOf(store, session);
+  const routesOf = withBytes && settings.routed_experts && store.routes.ofChains(id, store.blob);
   const rows = (has_tokens ? chains : []).map((chain) => {
     const row = buildRow(chain, { sampling, logprobs_mode, special_tokens, prefix_cache });
-    if (withBytes && settings.routed_experts)
-      row.routed_experts = routedExpertsOf(chain, ({ index }) => store.routes.get(id, index));
+    if (routesOf) row.routed_experts = routesOf(chain);
     return row;
   });
   const digests = new Set(withBytes ? rows.flatMap(({ images = [] }) => images.map(({ digest }) => digest)) : []);
@@ -62,7 +55,7 @@ export function sessionResult(store: SessionStore, session: SessionRecord, withB
     has_tokens,
     trajectories: rows,
     ...(digests.size > 0 && {
-      images: Object.fromEntries([...digests].map((digest) => [digest, imageFile(store, id, digest)])),
+      images: Object.fromEntries([...digests].map((digest) => [digest, store.images.file(id, digest, store.blob)])),
     }),
     ...((!has_tokens || settings.with_conversations) && {
       conversations: chains.map((chain) => conversationOf(store, id, chain)),

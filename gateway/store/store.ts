@@ -1,10 +1,11 @@
 import { join } from "node:path";
 import type { Exclusion, Fault, RewardInfo, SessionSpec, SessionStatus } from "../../common/api.js";
 import { type Access, StoreDatabase } from "../../common/database.js";
+import type { BlobReader } from "../../common/stored-bytes.js";
 import type { Provenance, WeightsState } from "../turn/tokens.js";
 import type { ModelCall, Turn, Warning } from "../turn/types.js";
 import { ImageTable } from "./images.js";
-import { RouteTable } from "./routes.js";
+import { ROUTES_BLOB, RouteTable } from "./routes.js";
 import { MIGRATIONS } from "./schema.js";
 
 export const SESSIONS_FILE = "sessions.db";
@@ -127,6 +128,14 @@ export class SessionStore extends StoreDatabase {
   constructor(folder: string, access: Access) {
     super(join(folder, SESSIONS_FILE), MIGRATIONS, access);
   }
+
+  /** A turn's routes or an image's file, by the name that its table gave it. */
+  readonly blob: BlobReader = (name) => {
+    const [kind, id = "", key = ""] = name.split("/");
+    const bytes = kind === ROUTES_BLOB ? this.routes.bytes(id, Number(key)) : this.images.get(id, key)?.bytes;
+    if (!bytes) throw new Error(`the store has lost ${name}`);
+    return bytes;
+  };
 
   /** With an idempotency key that was used before, nothing is added and the earlier session is returned. */
   createSession(

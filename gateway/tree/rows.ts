@@ -1,7 +1,5 @@
-import type { RoutedExperts, Trajectory } from "../../common/api.js";
+import type { Trajectory } from "../../common/api.js";
 import { versionRange } from "../../common/api.js";
-import { Bytes } from "../../common/bytes.js";
-import { joinRoutes, positionsOf, type Routes } from "../turn/routes.js";
 import { firstRuns, freeLength, type VersionRun } from "../turn/tokens.js";
 import type { Turn } from "../turn/types.js";
 import type { Chain } from "./chains.js";
@@ -62,20 +60,6 @@ export function buildRow({ kind, path, own: trained, branch }: Chain, settings: 
     ...versionRange(row.version_spans),
     ...(replicas.length > 0 && { replica_spans: replicas }),
     ...(images.length > 0 && { images }),
-  };
-}
-
-/** Each position keeps the routes of the first request that read it, so a trained token has those that sampled it. */
-export function routedExpertsOf({ path }: Chain, routesOf: (turn: Turn) => Routes | undefined): RoutedExperts {
-  const routes = joinRoutes(path.flatMap((turn) => routesOf(turn) ?? []));
-  const due = path.reduce((sum, { contextIds, sampled }) => sum + contextIds.length + sampled.ids.length, -1);
-  if (!routes || positionsOf(routes) !== due)
-    throw new Error(`a row has routed experts for ${routes ? positionsOf(routes) : 0} positions, and needs ${due}`);
-  const { experts, layers, topK } = routes;
-  return {
-    dtype: experts instanceof Uint16Array ? "uint16" : "uint8",
-    shape: [due, layers, topK],
-    data: Bytes.over(experts),
   };
 }
 

@@ -53,13 +53,13 @@ export class AttemptSession {
 
   /** A reward that the gateway has not taken, with its rows, is no reward. */
   async rewardAndFinalize(score: Score): Promise<Ending> {
-    const { gateway, beforeReward } = this.control;
+    const { gateway, keepsRows, beforeReward } = this.control;
     const ending = (last: Score): Ending => ({ ...last, ...this.noted, rewardInfo: { ...last }, session: null });
     if (!this.handle) return ending(score);
     try {
       await beforeReward(score);
       await gateway.postReward(this.handle, { ...score });
-      return { ...ending(score), session: await gateway.finalize(this.id) };
+      return { ...ending(score), session: await gateway.finalize(this.id, keepsRows) };
     } catch (error) {
       if (score.reward === null) return ending(score);
       return ending({ outcome: "gateway_failed", reward: null, detail: messageOf(error) });

@@ -18,6 +18,8 @@ export interface AttemptJob extends SessionSettings {
 /** An attempt's ties to whoever scheduled it. */
 export interface AttemptControl {
   readonly gateway: GatewayClient;
+  /** The runner keeps a copy of the rows, and so needs all of them. */
+  readonly keepsRows: boolean;
   readonly cancel: AbortSignal;
   /** Waits for a place in a later stage. An attempt begins with its place in `setup`. */
   enter(stage: Stage): Promise<void>;

@@ -18,7 +18,8 @@ import {
 } from "../../common/api.js";
 import { digestOf, randomId } from "../../common/digest.js";
 import { messageOf } from "../../common/errors.js";
-import { checkedReply, HttpClient, HttpError } from "../../common/http/client.js";
+import { type Call, checkedReply, HttpClient, HttpError, readWhole } from "../../common/http/client.js";
+import { MSGPACK_TYPE, readMessagePack } from "../../common/http/encodings.js";
 import { joinUrl } from "../../common/http/url.js";
 import { tryParseJson } from "../../common/json.js";
 import { retry } from "../../common/retry.js";
@@ -35,6 +36,7 @@ interface ControlRequest {
   readonly signal?: AbortSignal;
   readonly headers?: Record<string, string>;
   readonly once?: boolean;
+  readonly binary?: boolean;
 }
 
 const isRefusal = (error: unknown): boolean => error instanceof HttpError && error.status < 500;
@@ -125,8 +127,10 @@ export class GatewayClient {
     await this.control(pathname + search, z.object({}), { body: { reward_info: info } });
   }
 
-  finalize(sessionId: string): Promise<SessionResult> {
-    return this.control(`/sessions/${sessionId}/finalize`, sessionResultSchema, { body: {} });
+  /** Only a runner that keeps a copy of the rows needs their routes and images. */
+  finalize(sessionId: string, withBytes = false): Promise<SessionResult> {
+    const route = `/sessions/${sessionId}/finalize${withBytes ? "" : "?bytes=false"}`;
+    return this.control(route, sessionResultSchema, { body: {}, binary: withBytes });
   }
 
   /** Where an agent's call goes. The tunnel sends it, without the admin key. */
@@ -143,15 +147,35 @@ export class GatewayClient {
     return this.control(route, schema, { signal: AbortSignal.timeout(GLANCE_MS), once: true });
   }
 
+  /** Undefined if it must be asked for as JSON: the decoder refuses a key `__proto__`, which an agent's tools can have. */
+  private async readBinary(call: Call): Promise<unknown> {
+    const reply = await this.http.open({ ...call, headers: { accept: MSGPACK_TYPE } });
+    const bytes = await readWhole(reply);
+    const text = (): string => bytes.toString();
+    if (reply.statusCode !== 200) throw this.failure(reply.statusCode, text());
+    if (reply.headers["content-type"] !== MSGPACK_TYPE) return tryParseJson(text());
+    try {
+      return readMessagePack(bytes);
+    } catch {
+      return undefined;
+    }
+  }
+
+  private failure(status: number, text: string): HttpError {
+    return new HttpError(`HTTP ${status}: ${this.http.excerpt(text)}`, status);
+  }
+
   private control<T>(
     route: string,
     schema: z.ZodType<T>,
-    { body, headers, signal = this.lost, once }: ControlRequest = {},
+    { body, headers, signal = this.lost, once, binary }: ControlRequest = {},
   ): Promise<T> {
     const call = { route, headers, signal, body: body && JSON.stringify(body) };
     const ask = async (): Promise<T> => {
+      const value = binary ? await this.readBinary(call) : undefined;
+      if (value !== undefined) return checkedReply(schema, value);
       const { status, text } = await this.http.read(call);
-      if (status !== 200) throw new HttpError(`HTTP ${status}: ${this.http.excerpt(text)}`, status);
+      if (status !== 200) throw this.failure(status, text);
       return checkedReply(schema, tryParseJson(text));
     };
     const when = (error: unknown): boolean => !isRefusal(error) && !this.hurry.aborted;

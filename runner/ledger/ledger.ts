@@ -1,10 +1,11 @@
 import { join } from "node:path";
 import { gunzipSync, gzipSync } from "node:zlib";
-import { type RewardInfo, type SessionResult, sessionResultSchema } from "../../common/api.js";
+import type { RewardInfo, SessionResult } from "../../common/api.js";
 import { type Access, StoreDatabase } from "../../common/database.js";
 import { changesSchema } from "../../sidecar/link/protocol.js";
 import type { Episode } from "../task/episodes.js";
 import type { AgentWork, AttemptResult, Graded, Outcome } from "../task/outcome.js";
+import { Copies } from "./copies.js";
 import { GroupLedger } from "./groups.js";
 import { MIGRATIONS } from "./schema.js";
 
@@ -28,9 +29,7 @@ export interface AttemptRecord {
 
 export type AttemptKey = Pick<AttemptRecord, "episodeId" | "attempt">;
 
-export interface AttemptOutputs extends Pick<AttemptResult, "agentResult" | "logs"> {
-  readonly session: SessionResult | null;
-}
+export type AttemptOutputs = Pick<AttemptResult, "agentResult" | "logs">;
 
 const SELECT = `SELECT episode_id AS episodeId, attempt, run_id AS runId, group_id AS groupId, task_id AS taskId, gateway,
   session_id AS sessionId, outcome, reward, detail, reward_info AS rewardInfo, row_count AS rowCount, warnings FROM attempts`;
@@ -45,6 +44,8 @@ const toAttempt = (row: unknown): AttemptRecord => withJson<AttemptRecord>(row, 
 
 /** The runner's database: runs, every attempt at each episode, and trainers' groups. */
 export class Ledger extends StoreDatabase {
+  readonly copies = new Copies(this);
+
   constructor(folder: string, access: Access) {
     super(join(folder, LEDGER_FILE), MIGRATIONS, access);
   }
@@ -85,8 +86,9 @@ export class Ledger extends StoreDatabase {
     this.sql(`UPDATE attempts SET session_id = @sessionId WHERE ${THIS_ATTEMPT}`).run({ ...key, sessionId });
   }
 
-  finish(key: AttemptKey, result: AttemptResult, keepRows: boolean): void {
+  async finish(key: AttemptKey, result: AttemptResult, keepRows: boolean): Promise<void> {
     const { outcome, reward, detail, rewardInfo, session, warnings, stageMs, agentResult, logs, work } = result;
+    const copy = keepRows && session ? this.copies.write(key.episodeId, key.attempt, session) : null;
     const texts = Object.entries({ rewardInfo, warnings, stageMs, agentResult, logs }).map(([name, value]) => [
       name,
       JSON.stringify(value),
@@ -98,7 +100,7 @@ export class Ledger extends StoreDatabase {
       reward,
       detail,
       rowCount: session?.trajectories.length ?? 0,
-      session: keepRows ? JSON.stringify(session) : null,
+      session: copy instanceof Promise ? await copy : copy,
       grader: work?.graderDigest ?? null,
       endedAt: Date.now(),
     };
@@ -141,11 +143,16 @@ export class Ledger extends StoreDatabase {
   }
 
   outputs({ episodeId, attempt }: AttemptKey): AttemptOutputs | undefined {
-    const query = `SELECT agent_result AS agentResult, logs, session FROM outputs WHERE ${THIS_ATTEMPT}`;
+    const query = `SELECT agent_result AS agentResult, logs FROM outputs WHERE ${THIS_ATTEMPT}`;
     const row = this.sql(query).get({ episodeId, attempt });
-    const outputs = row ? withJson<AttemptOutputs>(row, ["agentResult", "logs", "session"]) : undefined;
-    // The schema fills in the fields that an older copy lacks.
-    return outputs && { ...outputs, session: sessionResultSchema.nullable().parse(outputs.session) };
+    return row ? withJson<AttemptOutputs>(row, ["agentResult", "logs"]) : undefined;
+  }
+
+  /** Its session's result, if another gateway holds that. */
+  copy({ episodeId, attempt }: AttemptKey): SessionResult | undefined {
+    const query = `SELECT session FROM outputs WHERE ${THIS_ATTEMPT}`;
+    const text = this.sql<string | null>(query).pluck().get({ episodeId, attempt });
+    return text ? this.copies.read(text) : undefined;
   }
 
   /** What the agent left for its grader. */

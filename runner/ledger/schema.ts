@@ -114,4 +114,17 @@ export const MIGRATIONS: readonly Migration[] = [
     ) STRICT`,
     views: NO_LOGPROB_CHECKS,
   },
+  {
+    format: 9,
+    sql: `
+      -- Parts of the routes and image files in the copies of rows.
+      CREATE TABLE blobs (digest TEXT PRIMARY KEY, bytes BLOB NOT NULL) STRICT;
+
+      CREATE TABLE output_blobs (
+        episode_id TEXT NOT NULL,
+        attempt INTEGER NOT NULL,
+        digest TEXT NOT NULL,
+        PRIMARY KEY (episode_id, attempt, digest)
+      ) STRICT, WITHOUT ROWID`,
+  },
 ];

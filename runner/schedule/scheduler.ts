@@ -197,9 +197,11 @@ export class Scheduler {
     const { executor, ledger } = this.options;
     const { episode, cancel } = live;
     const key = ledger.begin(episode, placement.name);
+    const keepsRows = placement.name !== null;
     const result = await withStop([cancel, placement.lost.signal], ({ signal }) =>
       executor.run(jobOf(live, key.attempt), {
         gateway: placement.gateway,
+        keepsRows,
         cancel: signal,
         enter: (stage) => slot.enter(stage, cancel),
         onSession: (sessionId) => {
@@ -210,7 +212,7 @@ export class Scheduler {
       }),
     );
     const settled = placement.settle(result, cancel);
-    ledger.finish(key, settled.result, placement.name !== null);
+    await ledger.finish(key, settled.result, keepsRows);
     return settled;
   }
 }

@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import { z } from "zod";
 import * as api from "../../common/api.js";
 import { packageFile } from "../../common/files.js";
+import { MSGPACK_TYPE } from "../../common/http/encodings.js";
 import { engineListSchema, newEngineSchema } from "../../gateway/http/trainer-routes.js";
 import * as rollouts from "../rollouts/api.js";
 import { logprobCheckSchema } from "../rollouts/logprob-checks.js";
@@ -11,8 +12,11 @@ interface Operation {
   readonly name: string;
   readonly summary: string;
   readonly body?: z.ZodType;
+  readonly query?: z.ZodObject;
   /** A string is sent as plain text. */
   readonly reply: z.ZodType;
+  /** `Accept` can ask for it as MessagePack. */
+  readonly hasBinary?: boolean;
   /** The schemes that let a caller in. The default is the admin key. */
   readonly security?: readonly string[];
 }
@@ -62,7 +66,9 @@ const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> =
   "POST /sessions/{id}/finalize": {
     name: "finalize",
     summary: "End a session, and get its rows",
+    query: api.finalizeQuerySchema,
     reply: api.sessionResultSchema,
+    hasBinary: true,
   },
   "GET /weights": {
     name: "weights",
@@ -108,6 +114,7 @@ const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> =
     summary: "Get finished groups that are not acknowledged",
     body: rollouts.querySchema,
     reply: rollouts.deliverySchema,
+    hasBinary: true,
   },
   "POST /rollouts/acknowledge": {
     name: "acknowledge",
@@ -147,17 +154,29 @@ function contentOf(schema: z.ZodType, io: "input" | "output"): object {
   return { [json.type === "string" ? "text/plain" : "application/json"]: { schema: json } };
 }
 
-function describe(route: string, { name, summary, body, reply, security = ["adminKey"] }: Operation): object {
+const BINARY = {
+  [MSGPACK_TYPE]: {
+    schema: {
+      description: "The values of the JSON form. What that has as base64 is extension type 1, with the bytes.",
+    },
+  },
+};
+
+function describe(route: string, operation: Operation): object {
+  const { name, summary, body, query, reply, hasBinary, security = ["adminKey"] } = operation;
+  const inQuery = Object.entries((query && z.toJSONSchema(query).properties) ?? {});
+  const parameters = [
+    ...(route.includes("{id}") ? [{ name: "id", in: "path", required: true, schema: { type: "string" } }] : []),
+    ...inQuery.map(([key, schema]) => ({ name: key, in: "query", schema })),
+  ];
   return {
     operationId: name,
     summary,
     security: security.map((scheme) => ({ [scheme]: [] })),
-    ...(route.includes("{id}") && {
-      parameters: [{ name: "id", in: "path", required: true, schema: { type: "string" } }],
-    }),
+    ...(parameters.length > 0 && { parameters }),
     ...(body && { requestBody: { required: true, content: contentOf(body, "input") } }),
     responses: {
-      200: { description: "Done", content: contentOf(reply, "output") },
+      200: { description: "Done", content: { ...contentOf(reply, "output"), ...(hasBinary && BINARY) } },
       default: { $ref: "#/components/responses/Refusal" },
     },
   };

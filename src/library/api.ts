@@ -2,6 +2,7 @@
 
 import { InputError } from "../../common/errors.js";
 import type { Settings, ValuesOf } from "../../common/setting.js";
+import { holdersIn, loadData } from "../../common/stored-bytes.js";
 import { plainContext } from "../app/context.js";
 import { readReport } from "../commands/report.js";
 import type { EpisodeHeader, ExportedEpisode } from "../records/episode.js";
@@ -112,7 +113,11 @@ export async function* readEpisodes(options: EpisodeOptions = {}): AsyncGenerato
   const reader = new StoreReader(...config.store);
   try {
     const reasonToSkip = buildFilter(config, reader.runs());
-    for (const episode of reader.episodes()) if (reasonToSkip(episode.header) === null) yield episode.exported;
+    for (const episode of reader.episodes()) {
+      if (reasonToSkip(episode.header) !== null) continue;
+      for (const holder of holdersIn(episode.exported)) loadData(holder);
+      yield episode.exported;
+    }
   } finally {
     reader.close();
   }

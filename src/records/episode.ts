@@ -48,6 +48,7 @@ export interface StoredEpisode {
   transcripts(): Transcript[] | undefined;
   /** From its session, or else the copy that a runner keeps when another gateway holds that. */
   result(withBytes?: boolean): SessionResult | undefined;
+  copy(): SessionResult | undefined;
   outputs(): AttemptOutputs | undefined;
   work(): AgentWork | undefined;
 }
@@ -76,8 +77,9 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
   const inSession: StoredEpisode["inSession"] = (read) =>
     store && session && (session.finalized ? read(store, session) : store.atomically(() => read(store, session)));
   const outputs = (): AttemptOutputs | undefined => attempt && ledger?.outputs(attempt);
+  const copy = (): SessionResult | undefined => attempt && ledger?.copy(attempt);
   const result = (withBytes = true): SessionResult | undefined =>
-    inSession((held, record) => sessionResult(held, record, withBytes)) ?? outputs()?.session ?? undefined;
+    inSession((held, record) => sessionResult(held, record, withBytes)) ?? copy();
   const read = (withBytes: boolean): ExportedEpisode => {
     const found = result(withBytes);
     if (!found && attempt?.rowCount)
@@ -103,6 +105,7 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
       inSession((held, record) => chainsOf(held, record).map((chain) => transcriptOf(held, record.id, chain))),
     ),
     result,
+    copy,
     outputs,
     work: () => attempt && ledger?.work(attempt),
   };

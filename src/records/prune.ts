@@ -145,6 +145,7 @@ export class Pruning extends Stores {
       ledger?.sql(`DELETE FROM pruned_sessions WHERE id ${LISTED}`).run(JSON.stringify(ids));
     });
     for (const store of this.sessions.values()) store.images.deleteUnused();
+    ledger?.copies.deleteUnused();
   }
 
   /** Gives the failures. After one, empty runs stay, so that the same `--run` can be given again. */

@@ -1,7 +1,9 @@
 // What a finished group amounts to for a trainer.
 
 import type { ImageFile, SessionResult } from "../../common/api.js";
-import type { WithJson } from "../../common/thread.js";
+import { ENCODINGS, JSON_TYPE, type MediaType, MSGPACK_TYPE, type Pieces } from "../../common/http/encodings.js";
+import { dataSize, holdersIn, type Part, sizeOf } from "../../common/stored-bytes.js";
+import type { WithChunks } from "../../common/thread.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import type { DeliveredEpisode, DeliveredGroup } from "./api.js";
@@ -14,6 +16,12 @@ export interface PackRequest {
   readonly updates: readonly (number | undefined)[];
   /** A reason not to give its rows that is known beforehand. */
   readonly refusal: string | null;
+  readonly type: MediaType;
+}
+
+/** Asks for the bytes that a packed group left in the store. */
+export interface ReadRequest {
+  readonly parts: readonly Part[];
 }
 
 export interface EndedEpisode {
@@ -25,7 +33,7 @@ export interface EndedEpisode {
   readonly problem?: string;
 }
 
-export interface PackedGroup extends WithJson {
+export interface PackedGroup extends WithChunks<Part> {
   /** The places of the episodes that are too old to be trained. */
   readonly stale: readonly number[];
   readonly error: string | null;
@@ -34,48 +42,49 @@ export interface PackedGroup extends WithJson {
 /** The advantage is added once all of the group has been read. */
 type Described = Omit<DeliveredEpisode, "advantage">;
 
-/** JSON is put together from pieces, since a string holds only 512 MiB. */
-export type Pieces = readonly Uint8Array[];
-
 /** With its envelope, a reply still fits into one string of a JavaScript client's. */
-export const MAX_GROUP_MIB = 500;
+export const MAX_JSON_MIB = 500;
+/** A group is held in memory, but for what MessagePack leaves in the store. This much is over 150 million tokens. */
+const MAX_HELD_MIB = 2048;
+const SMALLER = "ask for fewer episodes, or for one row of each";
+const LIMITS: Record<MediaType, { readonly mib: number; readonly excess: string }> = {
+  [JSON_TYPE]: {
+    mib: MAX_JSON_MIB,
+    excess: `it is past ${MAX_JSON_MIB} MiB as JSON; receive it again with Accept: ${MSGPACK_TYPE}, or ${SMALLER}`,
+  },
+  [MSGPACK_TYPE]: { mib: MAX_HELD_MIB, excess: `it is past ${MAX_HELD_MIB} MiB without routes and images; ${SMALLER}` },
+};
 const SHORT_DETAIL = 1000;
-const TOO_LARGE = `it is past ${MAX_GROUP_MIB} MiB as JSON; ask for fewer episodes, or for one row of each`;
 
 const sum = (values: readonly number[]): number => values.reduce((a, b) => a + b, 0);
 
-export const sizeOf = (pieces: Pieces): number => sum(pieces.map(({ length }) => length));
+/** Encodes values for as long as they fit into a group. */
+class Packing {
+  private room: number;
 
-/** Undefined if no string can hold it. */
-function jsonOf(value: object): Buffer | undefined {
-  try {
-    return Buffer.from(JSON.stringify(value));
-  } catch (error) {
-    if (error instanceof RangeError) return undefined;
-    throw error;
+  constructor(private readonly type: MediaType) {
+    this.room = LIMITS[type].mib * 2 ** 20;
   }
-}
 
-/** The start of an object with these fields, of which there must be one, and more to follow. */
-const opening = (fields: object): Buffer => Buffer.from(`${JSON.stringify(fields).slice(0, -1)},`);
-
-/** An object of these fields, and one more that lists the items. */
-export const withList = (fields: object, key: string, items: readonly Pieces[]): Pieces => [
-  opening(fields),
-  Buffer.from(`"${key}":[`),
-  ...items.flatMap((item, at) => (at === 0 ? item : [Buffer.from(","), ...item])),
-  Buffer.from("]}"),
-];
-
-/** `Buffer.concat` can give a part of a shared buffer. */
-function concat(pieces: Pieces): Uint8Array<ArrayBuffer> {
-  const whole = new Uint8Array(sizeOf(pieces));
-  let at = 0;
-  for (const piece of pieces) {
-    whole.set(piece, at);
-    at += piece.length;
+  /** Counts bytes before they are read, so that none is read in vain. */
+  reserve(holders: Parameters<typeof dataSize>[0][]): number {
+    const size = this.type === JSON_TYPE ? sum(holders.map((each) => 4 * Math.ceil(dataSize(each) / 3))) : 0;
+    this.room -= size;
+    return size;
   }
-  return whole;
+
+  /** Undefined if it does not fit. `reserved` is the part of it that has been counted. */
+  add(value: object, reserved = 0): Pieces | undefined {
+    if (this.room < 0) return undefined;
+    try {
+      const pieces = ENCODINGS[this.type].encode(value);
+      this.room -= sizeOf(pieces.filter((piece) => piece instanceof Uint8Array)) - reserved;
+      return this.room < 0 ? undefined : pieces;
+    } catch (error) {
+      if (error instanceof RangeError) return undefined;
+      throw error;
+    }
+  }
 }
 
 /** Takes one reward for each episode, however many rows it has. A null has no vote, and gets no advantage. */
@@ -139,14 +148,16 @@ function outline(episode: EndedEpisode, spec: GroupSpec): DeliveredEpisode {
  * Holds one episode's rows at a time. A group that cannot be given whole comes with its `error` and no rows, since a
  * part of it would have another baseline.
  */
-export function packGroup({ group, refusal }: PackRequest, ended: Iterable<EndedEpisode>): PackedGroup {
+export function packGroup({ group, refusal, type }: PackRequest, ended: Iterable<EndedEpisode>): PackedGroup {
   const { id, spec, purpose, reruns, receipt } = group;
+  const { encode, merge, list } = ENCODINGS[type];
   const outlines: DeliveredEpisode[] = [];
-  const whole: Buffer[] = [];
+  const whole: Pieces[] = [];
   const stale: number[] = [];
   const images: Record<string, ImageFile> = {};
   let [error, runId, delivered] = [refusal, "", 0];
-  let room = MAX_GROUP_MIB * 2 ** 20 - Buffer.byteLength(JSON.stringify(spec.metadata));
+  const packing = new Packing(type);
+  packing.add({ metadata: spec.metadata });
   for (const episode of ended) {
     const at = outlines.push(outline(episode, spec)) - 1;
     const isOld = receipt ? receipt.includes(at) : isStale(episode, spec.maxStaleness);
@@ -155,15 +166,15 @@ export function packGroup({ group, refusal }: PackRequest, ended: Iterable<Ended
     error ??= episode.problem ?? null;
     if (error !== null) continue;
     const described = describe(episode, spec, isOld ? "stale" : undefined);
-    for (const { digest } of described.trajectories.flatMap((row) => row.images ?? [])) {
-      const file = episode.session?.images?.[digest];
-      if (file && !images[digest]) room -= (file.data.length * 4) / 3;
-      if (file) images[digest] = file;
+    const shown = new Set(described.trajectories.flatMap((row) => row.images ?? []).map(({ digest }) => digest));
+    for (const [digest, file] of Object.entries(episode.session?.images ?? {})) {
+      if (!shown.has(digest) || images[digest]) continue;
+      images[digest] = file;
+      packing.reserve([file]);
     }
-    const json = jsonOf(described);
-    room -= json?.length ?? Number.POSITIVE_INFINITY;
-    if (json && room >= 0) whole.push(json);
-    else error = TOO_LARGE;
+    const pieces = packing.add(described, packing.reserve(holdersIn(described)));
+    if (pieces) whole.push(pieces);
+    else error = LIMITS[type].excess;
     delivered += described.delivered_tokens;
   }
 
@@ -184,8 +195,6 @@ export function packGroup({ group, refusal }: PackRequest, ended: Iterable<Ended
     ...(error === null && Object.keys(images).length > 0 && { images }),
   };
   const episodes =
-    error === null
-      ? whole.map((json, at) => [opening({ advantage: advantages[at] }), json.subarray(1)])
-      : outlines.map((each) => [Buffer.from(JSON.stringify(each))]);
-  return { json: concat(withList(head, "episodes", episodes)), stale, error };
+    error === null ? whole.map((rest, at) => merge(encode({ advantage: advantages[at] }), rest)) : outlines.map(encode);
+  return { chunks: merge(encode(head), list("episodes", episodes)), stale, error };
 }

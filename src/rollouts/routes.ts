@@ -1,10 +1,10 @@
-import { ReadableStream } from "node:stream/web";
 import type { Context, Hono, MiddlewareHandler } from "hono";
 import type { z } from "zod";
 import { readJsonBody, validate } from "../../common/http/body.js";
+import { acceptedType, replyOf } from "../../common/http/encodings.js";
 import type { Env } from "../../common/http/server.js";
+import { sizeOf } from "../../common/stored-bytes.js";
 import { acknowledgementSchema, cancellationSchema, querySchema, submissionSchema } from "./api.js";
-import { sizeOf } from "./delivery.js";
 import type { RolloutService } from "./service.js";
 
 const bodyOf = async <T>(c: Context<Env>, schema: z.ZodType<T>): Promise<T> =>
@@ -19,10 +19,9 @@ export function addRolloutRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, 
   );
 
   app.post("/rollouts/receive", admin, async (c) => {
-    const json = await service().receive(await bodyOf(c, querySchema), c.req.raw.signal);
-    // Not joined first, since to copy 100 MB would hold up model calls.
-    const headers = { "content-type": "application/json", "content-length": String(sizeOf(json)) };
-    return new Response(ReadableStream.from(json), { headers });
+    const type = acceptedType(c);
+    const pieces = await service().receive(await bodyOf(c, querySchema), type, c.req.raw.signal);
+    return replyOf(type, sizeOf(pieces), service().chunks(pieces));
   });
 
   app.post("/rollouts/acknowledge", admin, async (c) =>

@@ -1,8 +1,17 @@
 // Picks one row, for a trainer that takes one an episode.
 import type { RoutedExperts, Trajectory } from "../../common/api.js";
 import { versionRange } from "../../common/api.js";
-import { Bytes } from "../../common/bytes.js";
 import { digestOf } from "../../common/digest.js";
+import {
+  joinParts,
+  type Part,
+  type Stored,
+  sizeOf,
+  sliceParts,
+  storedOf,
+  widened,
+  withStoredData,
+} from "../../common/stored-bytes.js";
 import type { RowRule } from "./api.js";
 
 export const trainedTokens = (rows: readonly Trajectory[]): number =>
@@ -19,15 +28,28 @@ function commonLength(a: Trajectory, b: Trajectory): number {
   return Math.min(length, other?.start ?? length);
 }
 
+function storedRoutes(routes: RoutedExperts): Stored {
+  const stored = storedOf(routes);
+  if (!stored) throw new Error("its routes are not in a store");
+  return stored;
+}
+
 /** The routes that sampled `from`'s ids between these places. A row that read them as context can have others. */
-function withRoutesOf({ routed_experts: from }: Trajectory, own: RoutedExperts, start: number, end: number) {
-  const width = own.data.length / own.shape[0];
+function withRoutesOf(from: RoutedExperts, own: RoutedExperts, start: number, end: number): RoutedExperts {
+  const dtype = from.dtype === own.dtype ? own.dtype : "uint16";
+  const partsOf = (routes: RoutedExperts): readonly Part[] => {
+    const { parts } = storedRoutes(routes);
+    return routes.dtype === dtype ? parts : parts.map(widened);
+  };
+  const [ours, theirs] = [partsOf(own), partsOf(from)];
+  const width = sizeOf(ours) / own.shape[0];
   const [first, last] = [(start - 1) * width, (end - 1) * width];
-  const sampled = from?.data.subarray(first, last);
-  if (!sampled || Buffer.compare(sampled, own.data.subarray(first, last)) === 0) return own;
-  const data = new Bytes(own.data);
-  data.set(sampled, first);
-  return { ...own, data };
+  const parts = joinParts([
+    ...sliceParts(ours, 0, first),
+    ...sliceParts(theirs, first, last),
+    ...sliceParts(ours, last),
+  ]);
+  return withStoredData({ dtype, shape: own.shape }, { ...storedRoutes(own), parts });
 }
 
 /** A turn that rows share is trained in one of them. With that row dropped, the one that is kept takes it over. */
@@ -49,7 +71,8 @@ function withSharedTurns(row: Trajectory, others: readonly Trajectory[]): Trajec
         const part = { ...each, start: Math.max(start, each.start + shift), end: Math.min(end, each.end + shift) };
         if (part.start < part.end) replicas.push(part);
       }
-      routes &&= withRoutesOf(other, routes, prompt + start, prompt + end);
+      if (routes && other.routed_experts)
+        routes = withRoutesOf(other.routed_experts, routes, prompt + start, prompt + end);
     }
   }
   for (const list of [spans, replicas]) list.sort((a, b) => a.start - b.start);

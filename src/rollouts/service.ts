@@ -1,16 +1,20 @@
 import { EventEmitter, once } from "node:events";
 import { Mutex } from "async-mutex";
 import { Silence } from "../../common/async.js";
+import { messageOf } from "../../common/errors.js";
+import { ENCODINGS, type MediaType, type Pieces } from "../../common/http/encodings.js";
 import { ApiError } from "../../common/http/errors.js";
 import { shuttingDown } from "../../common/http/server.js";
 import { log } from "../../common/log.js";
-import { Thread } from "../../common/thread.js";
+import { type Part, sizeOf } from "../../common/stored-bytes.js";
+import { Thread, type WithChunks } from "../../common/thread.js";
 import type { Gateways } from "../../runner/gateways/gateways.js";
 import type { Finish, GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
 import type { Delivery, GroupRequest, GroupState, Query, ServiceStatus } from "./api.js";
-import { MAX_GROUP_MIB, type PackedGroup, type PackRequest, type Pieces, withList } from "./delivery.js";
+import { chunksOf } from "./chunks.js";
+import { MAX_JSON_MIB, type PackedGroup, type PackRequest, type ReadRequest } from "./delivery.js";
 import { GroupRunner, type GroupRunnerOptions } from "./group-runner.js";
 import { type GroupDefaults, type GroupSpec, resolveGroup, submissionDigest } from "./group-spec.js";
 
@@ -41,7 +45,7 @@ export class RolloutService {
   private readonly changes = new EventEmitter().setMaxListeners(0);
   private readonly groups: GroupLedger<GroupSpec>;
   private readonly runner: GroupRunner;
-  private readonly packer: Thread<PackRequest, PackedGroup>;
+  private readonly packer: Thread<PackRequest | ReadRequest, WithChunks<Part>>;
   /** Held from reading a group's state to recording what became of it, so that two trainers get the same verdict. */
   private readonly judging = new Mutex();
   private drained = false;
@@ -87,14 +91,13 @@ export class RolloutService {
     throw new ApiError("queue_full", `${room} groups (--max-pending) are waiting to be run or received`);
   }
 
-  /** Gives the JSON of a `Delivery`. */
-  async receive(query: Query, gone: AbortSignal): Promise<Pieces> {
-    const reply = (rest: Omit<Delivery, "groups">, taken: Taken[]): Pieces =>
-      withList(
-        rest,
-        "groups",
-        taken.map(({ json }) => [json]),
-      );
+  /** Gives a `Delivery`, for `chunks`. */
+  async receive(query: Query, type: MediaType, gone: AbortSignal): Promise<Pieces> {
+    const { encode, merge, list } = ENCODINGS[type];
+    const reply = (rest: Omit<Delivery, "groups">, taken: Taken[]): Pieces => {
+      const groups = taken.map(({ chunks }) => chunks);
+      return merge(encode(rest), list("groups", groups));
+    };
     const deadline = performance.now() + query.wait_s * 1000;
     for (;;) {
       this.requireOpen();
@@ -104,13 +107,25 @@ export class RolloutService {
       const finished = this.groups.finished(query);
       if (finished.length > 0) {
         const updates = await this.options.gateways.countUpdates();
-        const taken = await this.judging.runExclusive(() => this.take(finished, updates));
+        const taken = await this.judging.runExclusive(() => this.take(finished, updates, type));
         const last = taken.at(-1);
         if (last) return this.onceSynced(reply({ closed, cursor: last.sequence }, taken));
       } else if (closed.length > 0 || !(await this.nextChange(deadline, gone))) {
         return reply({ closed, cursor: query.after }, []);
       }
     }
+  }
+
+  /** A failure cuts the reply off, and the trainer asks again. */
+  chunks(reply: Pieces): AsyncIterable<Uint8Array> {
+    return chunksOf(reply, async (parts) => {
+      this.requireOpen();
+      const { chunks } = await this.packer.askInTurn({ parts }).catch((error: unknown) => {
+        if (!this.closed) log.alarm(`A delivery was cut off: ${messageOf(error)}`);
+        throw error;
+      });
+      return chunks as Uint8Array[];
+    });
   }
 
   /** All or none. */
@@ -150,17 +165,17 @@ export class RolloutService {
   }
 
   /** None counts as received until all are packed, so a request that fails midway leaves them to be judged anew. */
-  private async take(finished: readonly Finish[], updates: number | undefined): Promise<Taken[]> {
+  private async take(finished: readonly Finish[], updates: number | undefined, type: MediaType): Promise<Taken[]> {
     const ready: Taken[] = [];
     let bytes = 0;
     for (const finish of finished) {
       if (bytes >= FULL_REPLY_BYTES || !this.isStill(finish)) continue;
       const group = this.groups.record(finish.id);
-      const packed = await this.pack(group, updates);
+      const packed = await this.pack(group, updates, type);
       if (!this.isStill(finish)) continue;
-      bytes += packed?.json.length ?? 0;
+      bytes += sizeOf(packed?.chunks ?? []);
       if (!packed) this.rerun(group);
-      else if (ready.length === 0 || bytes <= MAX_GROUP_MIB * 2 ** 20) ready.push({ ...group, ...packed });
+      else if (ready.length === 0 || bytes <= MAX_JSON_MIB * 2 ** 20) ready.push({ ...group, ...packed });
     }
     const taken = ready.filter((group) => this.isStill(group));
     for (const { id, receipt, stale, error } of taken) {
@@ -179,19 +194,25 @@ export class RolloutService {
   }
 
   /** Undefined if it must be run again. One that a trainer has had may have been trained on, so it never is. */
-  private async pack(group: GroupRecord<GroupSpec>, count: number | undefined): Promise<PackedGroup | undefined> {
+  private async pack(
+    group: GroupRecord<GroupSpec>,
+    count: number | undefined,
+    type: MediaType,
+  ): Promise<PackedGroup | undefined> {
     const { retries, gateways, isOwnRun } = this.options;
     const attempts = this.lastAttempts(group);
     const updates = attempts.map((each) => (each && gateways.called(each.gateway).length > 0 ? count : undefined));
     const isForeign = attempts[0] !== undefined && !isOwnRun(attempts[0].runId, group);
+    const packOf = (of: GroupRecord<GroupSpec>, refusal: string | null): Promise<PackedGroup> =>
+      this.packer.askInTurn({ group: of, updates, refusal, type }) as Promise<PackedGroup>;
     const canRerun = group.reruns < retries;
     if (group.isReceived) {
       // With no receipt in the ledger, one that could have been run again had no stale episode.
       const receipt = group.receipt ?? (canRerun ? [] : null);
-      return this.packer.ask({ group: { ...group, receipt }, updates, refusal: isForeign ? FOREIGN : null });
+      return packOf({ ...group, receipt }, isForeign ? FOREIGN : null);
     }
     if (isForeign) return undefined;
-    const packed = await this.packer.ask({ group, updates, refusal: null });
+    const packed = await packOf(group, null);
     return packed.stale.length > 0 && canRerun ? undefined : packed;
   }
 

@@ -1,10 +1,12 @@
 // The thread that reads a finished group back from the store and packs it, which takes a second for a large one.
 import { workerData } from "node:worker_threads";
 import { messageOf } from "../../common/errors.js";
+import { readPart } from "../../common/stored-bytes.js";
 import { serveThread } from "../../common/thread.js";
+import { COPY_BLOB } from "../../runner/ledger/copies.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
 import { Stores } from "../records/stores.js";
-import { type EndedEpisode, type PackRequest, packGroup } from "./delivery.js";
+import { type EndedEpisode, type PackRequest, packGroup, type ReadRequest } from "./delivery.js";
 
 const stores = new Stores([workerData]);
 
@@ -16,7 +18,7 @@ function readEpisode(episodeId: string, now: number | undefined): EndedEpisode {
     if (!stored?.attempt) throw new Error("it is not in the ledger");
     attempt = stored.attempt;
     // A shard can share this folder, but only the ledger's copy has its age in the count that the shards share.
-    const session = (attempt.gateway === null ? stored.result() : stored.outputs()?.session) ?? null;
+    const session = (attempt.gateway === null ? stored.result() : stored.copy()) ?? null;
     if (attempt.rowCount && !session?.trajectories.length) throw new Error("its session is not in the store");
     const before = session?.oldest_resumes ?? null;
     // A count that has fallen was begun anew.
@@ -31,7 +33,16 @@ function* episodesOf({ group, updates }: PackRequest): Generator<EndedEpisode> {
   for (const [at, now] of updates.entries()) yield readEpisode(episodeIdOf(group.id, at), now);
 }
 
-serveThread<PackRequest>(
-  (request) => packGroup(request, episodesOf(request)),
+function readBlob(name: string): Uint8Array {
+  const holder = name.startsWith(COPY_BLOB) ? stores.ledgers.get(workerData)?.copies : stores.sessions.get(workerData);
+  if (!holder) throw new Error(`no store holds ${name}`);
+  return holder.blob(name);
+}
+
+serveThread<PackRequest | ReadRequest>(
+  (request) =>
+    "parts" in request
+      ? { chunks: request.parts.map((part) => readPart(part, readBlob)) }
+      : packGroup(request, episodesOf(request)),
   () => stores.close(),
 );

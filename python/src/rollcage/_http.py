@@ -8,6 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
+import msgspec
+import numpy as np
 
 from .errors import ApiError, RollcageError, Unreachable
 
@@ -16,6 +18,8 @@ LONGEST_DELAY_S = 2.0
 WATCH_S = 0.5
 # Above the longest wait that the client asks of the server.
 SILENCE_S = 120
+MSGPACK = "application/vnd.msgpack"
+READ_BYTES = 2**22
 
 
 def _plain(value: Any) -> Any:
@@ -35,13 +39,29 @@ def _refusal(status: int, text: str) -> ApiError:
         return ApiError(status, "unknown", text[:300])
 
 
+async def _unpacked(response: aiohttp.ClientResponse) -> Any:
+    """The body is copied once, as it comes. Its bytes are given as views of that copy, which NumPy takes as they are."""
+    if response.content_length is None or "content-encoding" in response.headers:
+        body = memoryview(bytearray(await response.read()))
+    else:
+        # NumPy asks for huge pages, which fill faster.
+        body, size = np.empty(response.content_length, np.uint8).data, 0
+        async for chunk, _ in response.content.iter_chunks():
+            body[size : size + len(chunk)] = chunk
+            size += len(chunk)
+        body = body[:size]
+    return msgspec.msgpack.decode(body, ext_hook=lambda _code, view: view)
+
+
 class Server:
-    def __init__(self, url: str, admin_key: str, retry_s: float) -> None:
+    def __init__(self, url: str, admin_key: str, retry_s: float, *, binary: bool = False) -> None:
         self.url = url
         self._url = urlsplit(url)
         if self._url.scheme not in ("http", "https") or not self._url.hostname:
             raise RollcageError("a server's URL must start with http:// or https://")
         self._headers = {"authorization": f"Bearer {admin_key}", "content-type": "application/json"}
+        if binary:
+            self._headers["accept"] = f"{MSGPACK}, application/json;q=0.5"
         self._retry_s = retry_s
 
     @property
@@ -88,9 +108,12 @@ class Server:
         url = self._url._replace(path=self._url.path.rstrip("/") + route).geturl()
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=silence_s)
         # A connection a call ties the client to no event loop, and leaves nothing to close or to carry across a fork.
+        method = "GET" if data is None else "POST"
         async with aiohttp.request(
-            "GET" if data is None else "POST", url, data=data, headers=self._headers, timeout=timeout
+            method, url, data=data, headers=self._headers, timeout=timeout, read_bufsize=READ_BYTES
         ) as response:
+            if response.status == 200 and response.content_type == MSGPACK:
+                return await _unpacked(response)
             text = await response.text()
         if response.status != 200:
             raise _refusal(response.status, text)

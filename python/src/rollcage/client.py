@@ -35,7 +35,8 @@ def _ids(groups: GroupRefs) -> list[str]:
 class AsyncClient:
     """Talks to `rollcage serve`. A call that fails is repeated for `retry_s` seconds, which outlasts a restart.
 
-    `gateways` are the shards to pause and resume. By default the server is asked for them.
+    `gateways` are the shards to pause and resume. By default the server is asked for them. Groups come as MessagePack,
+    or without `binary` as JSON.
     """
 
     def __init__(
@@ -45,12 +46,13 @@ class AsyncClient:
         *,
         gateways: Sequence[str] | None = None,
         retry_s: float = 120.0,
+        binary: bool = True,
     ) -> None:
         self._key = (admin_key or os.environ.get("ROLLCAGE_ADMIN_KEY", "")).strip()
         if not self._key:
             raise RollcageError("give admin_key, or set ROLLCAGE_ADMIN_KEY")
         self._retry_s = retry_s
-        self._server = Server(url, self._key, retry_s)
+        self._server = Server(url, self._key, retry_s, binary=binary)
         self._gateways = gateways
         self._lost: set[str] = set()
         self._missed_pause: set[str] = set()

@@ -33,8 +33,9 @@ class Client:
         *,
         gateways: Sequence[str] | None = None,
         retry_s: float = 120.0,
+        binary: bool = True,
     ) -> None:
-        self._client = AsyncClient(url, admin_key, gateways=gateways, retry_s=retry_s)
+        self._client = AsyncClient(url, admin_key, gateways=gateways, retry_s=retry_s, binary=binary)
 
     status = _blocking(AsyncClient.status)
     submit = _blocking(AsyncClient.submit)
