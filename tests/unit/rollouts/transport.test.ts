@@ -1,0 +1,116 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { ENCODINGS, JSON_TYPE, MSGPACK_TYPE, readMessagePack } from "../../../common/http/encodings.js";
+import { sizeOf, withStoredData } from "../../../common/stored-bytes.js";
+import { chunksOf } from "../../../src/rollouts/chunks.js";
+import { packGroup } from "../../../src/rollouts/delivery.js";
+import { selectRows } from "../../../src/rollouts/select-row.js";
+
+const viaJson = (value) => JSON.parse(JSON.stringify(value));
+
+test("both forms hold the same values, however they are put together", () => {
+  const value = fc.anything({ key: fc.string().filter((key) => key !== "__proto__"), stringUnit: "grapheme" });
+  const property = fc.property(value, fc.array(value), (first, items) => {
+    const [json, binary] = [JSON_TYPE, MSGPACK_TYPE].map((type) => {
+      const { encode, merge, list } = ENCODINGS[type];
+      const listed = items.map((item) => merge(encode({ a: [item] }), encode({ b: 1 })));
+      return Buffer.concat(merge(encode({ first, second: 2 }), list("items", listed)));
+    });
+    const whole = viaJson({ first, second: 2, items: items.map((item) => ({ a: [item], b: 1 })) });
+    expect([JSON.parse(json), readMessagePack(binary)]).toEqual([whole, whole]);
+  });
+  fc.assert(property, { seed: 3, numRuns: 300 });
+});
+
+test("half a surrogate pair is valid UTF-8 in MessagePack", () => {
+  expect(readMessagePack(Buffer.concat(ENCODINGS[MSGPACK_TYPE].encode({ "\ud800": "a\udc00" })))).toEqual({
+    "\ufffd": "a\ufffd",
+  });
+});
+
+const rowOf = (fields) => ({
+  ...{ prompt_ids: [1, 2], response_ids: [3, 4, 5], response_mask: [0, 0, 1], response_logprobs: [0, 0, -1] },
+  version_spans: [{ start: 2, end: 3, version: 1 }],
+  ...fields,
+});
+
+test("16 episodes of 128k tokens and 61 layers of 8 are packed with no route read, and JSON points to MessagePack", () => {
+  const size = 2 * 128_000 * 61 * 8;
+  const spec = { rows: "all", maxStaleness: null, metadata: {}, task: { id: "t" } };
+  const pack = (type, end, read) => {
+    const episodes = Array.from({ length: 16 }, (_, at) => {
+      const routes = withStoredData({ dtype: "uint16" }, { parts: [{ blob: `${at}`, start: 0, end }], read });
+      const session = { trajectories: [rowOf({ routed_experts: routes })] };
+      return { attempt: { episodeId: `e${at}`, reward: 1 }, session, staleness: 0 };
+    });
+    return packGroup({ group: { id: "g", spec }, refusal: null, type }, episodes);
+  };
+  const binary = pack(MSGPACK_TYPE, size, expect.unreachable);
+  expect(binary.error).toBeNull();
+  expect(sizeOf(binary.chunks.filter((piece) => !(piece instanceof Uint8Array)))).toBe(16 * size);
+  expect(pack(JSON_TYPE, 4 * size, expect.unreachable).error).toContain(`Accept: ${MSGPACK_TYPE}`);
+});
+
+test("a reply's bytes are read only a little ahead of its reader, and come in order", async () => {
+  const MIB = 2 ** 20;
+  const pieces = Array.from({ length: 100 }, (_, at) => (at % 3 ? { blob: at, start: 0, end: MIB } : Buffer.of(at)));
+  let furthest = 0;
+  const read = async (parts) => {
+    furthest = parts.at(-1).blob;
+    return parts.map(({ blob }) => Buffer.of(blob));
+  };
+  const seen = [];
+  for await (const [at] of chunksOf(pieces, read)) {
+    seen.push(at);
+    expect(furthest - at).toBeLessThan(10);
+  }
+  expect(seen).toEqual([...pieces.keys()]);
+});
+
+const routesOf = (dtype, ...blobs) => {
+  const parts = blobs.map((blob) => ({
+    blob: `${dtype}:${blob}`,
+    start: 0,
+    end: (dtype === "uint8" ? 1 : 2) * blob.length,
+  }));
+  const read = (name) => {
+    const [type, values] = name.split(":");
+    return new Uint8Array((type === "uint8" ? Uint8Array : Uint16Array).from(values.split(",")).buffer);
+  };
+  return withStoredData({ dtype, shape: [4, 1, 1] }, { parts, read });
+};
+const dropped = (fields) =>
+  rowOf({
+    ...{ response_ids: [3, 4, 6], response_mask: [1, 1, 0], response_logprobs: [-2, -3, 0] },
+    version_spans: [{ start: 0, end: 2, version: 0 }],
+    ...fields,
+  });
+const kept = (...rows) => [...selectRows(rows, "main").values()][0];
+
+test.each([
+  ["uint8", [1, 12, 13, 4]],
+  ["uint16", [1, 0, 12, 0, 13, 0, 4, 0]],
+])("a row that takes over a turn takes its %s routes and its replica too", (dtype, bytes) => {
+  const row = kept(
+    dropped({
+      routed_experts: routesOf(dtype, [11, 12], [13, 14]),
+      replica_spans: [{ start: 0, end: 2, replica: "a" }],
+    }),
+    rowOf({ routed_experts: routesOf("uint8", [1, 2, 3, 4]), replica_spans: [{ start: 2, end: 3, replica: "b" }] }),
+  );
+  expect([row.response_mask, row.routed_experts.dtype, [...row.routed_experts.data]]).toEqual([
+    [1, 1, 1],
+    dtype,
+    bytes,
+  ]);
+  expect(row.replica_spans.map(Object.values)).toEqual([
+    [0, 2, "a"],
+    [2, 3, "b"],
+  ]);
+});
+
+test("a row takes over no turn that saw another image under the same ids", () => {
+  const showing = (digest) => ({ images: [{ digest, start: 0, end: 1 }] });
+  expect(kept(dropped(showing("a")), rowOf(showing("a"))).response_mask).toEqual([1, 1, 1]);
+  expect(kept(dropped(showing("a")), rowOf(showing("b"))).response_mask).toEqual([0, 0, 1]);
+});
