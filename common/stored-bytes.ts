@@ -37,8 +37,8 @@ export function readPart({ blob, start, end, isWidened }: Part, read: BlobReader
   return bytes.subarray(start, end);
 }
 
-function readAll({ parts, read }: Stored): Bytes {
-  const whole = new Bytes(sizeOf(parts));
+export function readAll({ parts, read }: Stored, room = new ArrayBuffer(sizeOf(parts))): Bytes {
+  const whole = new Bytes(room, 0, sizeOf(parts));
   let at = 0;
   for (const part of parts) {
     whole.set(readPart(part, read), at);

@@ -50,14 +50,15 @@ export class Thread<Request, Result extends Answer = WithJson> {
     private readonly data: unknown,
   ) {}
 
-  async ask(request: Request): Promise<Result> {
+  /** The thread takes over the buffers in `moved`. */
+  async ask(request: Request, moved: ArrayBuffer[] = []): Promise<Result> {
     this.running ??= this.start();
     const { worker, waiting, idle } = this.running;
     if (waiting.size >= MAX_WAITING) throw new ApiError("queue_full", `${MAX_WAITING} requests are waiting`);
     idle.refresh();
     worker.ref();
     const id = this.asked++;
-    worker.postMessage({ id, request });
+    worker.postMessage({ id, request }, moved);
     const reply = await new Promise<Reply<Result>>((resolve) => waiting.set(id, resolve));
     waiting.delete(id);
     // Idle, it does not keep the process alive.
@@ -67,8 +68,8 @@ export class Thread<Request, Result extends Answer = WithJson> {
   }
 
   /** For a request that must not be refused: it waits for a place. A thread is asked in one of the two ways only. */
-  askInTurn(request: Request): Promise<Result> {
-    return this.places.runExclusive(() => this.ask(request));
+  askInTurn(request: Request, moved?: ArrayBuffer[]): Promise<Result> {
+    return this.places.runExclusive(() => this.ask(request, moved));
   }
 
   /** The thread is asked to end, since terminating it inside a native module can abort the process. */

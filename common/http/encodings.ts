@@ -1,6 +1,6 @@
 // The two forms of a reply with rows. They hold the same values. Each is written in pieces, since a string holds only
 // 512 MiB, and since to join large ones would copy them.
-import { ReadableStream } from "node:stream/web";
+import type { ServerResponse } from "node:http";
 import { Decoder, Encoder, ExtensionCodec } from "@msgpack/msgpack";
 import type { Context } from "hono";
 import { accepts } from "hono/accepts";
@@ -123,12 +123,5 @@ export function acceptedType(c: Context): MediaType {
   return accepts(c, { header: "Accept", supports, default: JSON_TYPE }) === JSON_TYPE ? JSON_TYPE : MSGPACK_TYPE;
 }
 
-/** Takes each chunk only as the socket has room for it. */
-export function replyOf(
-  type: MediaType,
-  size: number,
-  chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array>,
-): Response {
-  const headers = { "content-type": type, "content-length": String(size), vary: "accept" };
-  return new Response(ReadableStream.from(chunks), { headers });
-}
+export const beginReply = (out: ServerResponse, type: MediaType, pieces: Pieces): ServerResponse =>
+  out.writeHead(200, { "content-type": type, "content-length": sizeOf(pieces), vary: "accept" });

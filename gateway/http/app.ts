@@ -1,4 +1,5 @@
 // The routes of a gateway: those of a session, of a trainer, and of an agent in every dialect.
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Hono, MiddlewareHandler } from "hono";
 import {
   deliveredSchema,
@@ -9,10 +10,9 @@ import {
   sessionSpecSchema,
 } from "../../common/api.js";
 import { readJsonBody, validate } from "../../common/http/body.js";
-import { acceptedType, replyOf } from "../../common/http/encodings.js";
+import { acceptedType, beginReply } from "../../common/http/encodings.js";
 import { ApiError } from "../../common/http/errors.js";
 import { adminOnly, baseApp, type Env, hasKey, sameSecret, shuttingDown } from "../../common/http/server.js";
-import { sizeOf } from "../../common/stored-bytes.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
 import type { Engine } from "../engines/engine.js";
 import type { Weights } from "../policy/weights.js";
@@ -86,7 +86,10 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
     const type = acceptedType(c);
     const { bytes } = validate(finalizeQuerySchema, c.req.query());
     const chunks = await sessions.finalize(c.req.param("id"), { type, withBytes: bytes === "true" });
-    return replyOf(type, sizeOf(chunks), chunks);
+    const out = beginReply(c.env.outgoing, type, chunks);
+    for (const chunk of chunks) out.write(chunk);
+    out.end();
+    return RESPONSE_ALREADY_SENT;
   });
 
   addWeightRoutes(app, admin, options.weights, options.engine === undefined);

@@ -1,6 +1,6 @@
 """A group with routed experts, on its way to NumPy: its time by each form, what that costs model calls, and its disk.
 
-It is played through real sandboxes, gateway and store. Takes any of `own`, `shards` and `lists`, and with none does all.
+It is played through real sandboxes, gateway and store. Takes any of `own`, `calls`, `lists` and `shards`, or all.
 """
 
 import asyncio
@@ -106,7 +106,7 @@ def print_table(title: str, head: list[str], rows: list[list[str]]) -> None:
     print("\n".join([f"\n## {title}\n", *lines]), flush=True)
 
 
-def measure(engine: EngineServer, sharded: bool, with_lists: bool) -> None:
+def measure(engine: EngineServer, sharded: bool, chosen: set[str]) -> None:
     where = "with a shard" if sharded else "on the service's own gateway"
     with TemporaryDirectory(prefix="rollcage-bench-") as name:
         folder = Path(name)
@@ -123,7 +123,7 @@ def measure(engine: EngineServer, sharded: bool, with_lists: bool) -> None:
 
         with serving(folder, engine, sharded) as (service, gateway):
             forms = {"binary": "MessagePack", "json": "JSON, with base64"}
-            forms |= {"lists": "JSON, with lists of numbers"} if with_lists else {}
+            forms |= {"lists": "JSON, with lists of numbers"} if "lists" in chosen else {}
             times = {way: times_of(client(way, service, gateway)) for way in forms}
             medians = {way: statistics.median(each) for way, each in times.items()}
             print_table(
@@ -139,7 +139,7 @@ def measure(engine: EngineServer, sharded: bool, with_lists: bool) -> None:
                     for way, ms in medians.items()
                 ],
             )
-            if sharded:
+            if "calls" not in chosen:
                 return
 
             asyncio.run(calls_during(gateway, asyncio.sleep(3)))
@@ -157,9 +157,10 @@ def measure(engine: EngineServer, sharded: bool, with_lists: bool) -> None:
             )
 
 
-chosen = sys.argv[1:] or ["own", "shards", "lists"]
-with EngineServer(generate, context_length=2 * TOKENS, gives_routes=True) as served:
-    if "own" in chosen or "lists" in chosen:
-        measure(served, sharded=False, with_lists="lists" in chosen)
-    if "shards" in chosen:
-        measure(served, sharded=True, with_lists=False)
+if __name__ == "__main__":
+    parts = set(sys.argv[1:] or ["own", "calls", "lists", "shards"])
+    with EngineServer(generate, context_length=2 * TOKENS, gives_routes=True) as served:
+        if parts - {"shards"}:
+            measure(served, False, parts)
+        if "shards" in parts:
+            measure(served, True, set())

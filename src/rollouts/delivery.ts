@@ -22,6 +22,7 @@ export interface PackRequest {
 /** Asks for the bytes that a packed group left in the store. */
 export interface ReadRequest {
   readonly parts: readonly Part[];
+  readonly room: ArrayBuffer;
 }
 
 export interface EndedEpisode {

@@ -1,9 +1,9 @@
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context, Hono, MiddlewareHandler } from "hono";
 import type { z } from "zod";
 import { readJsonBody, validate } from "../../common/http/body.js";
-import { acceptedType, replyOf } from "../../common/http/encodings.js";
+import { acceptedType, beginReply } from "../../common/http/encodings.js";
 import type { Env } from "../../common/http/server.js";
-import { sizeOf } from "../../common/stored-bytes.js";
 import { acknowledgementSchema, cancellationSchema, querySchema, submissionSchema } from "./api.js";
 import type { RolloutService } from "./service.js";
 
@@ -20,8 +20,10 @@ export function addRolloutRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, 
 
   app.post("/rollouts/receive", admin, async (c) => {
     const type = acceptedType(c);
-    const pieces = await service().receive(await bodyOf(c, querySchema), type, c.req.raw.signal);
-    return replyOf(type, sizeOf(pieces), service().chunks(pieces));
+    const rollouts = service();
+    const pieces = await rollouts.receive(await bodyOf(c, querySchema), type, c.req.raw.signal);
+    await rollouts.send(beginReply(c.env.outgoing, type, pieces), pieces);
+    return RESPONSE_ALREADY_SENT;
   });
 
   app.post("/rollouts/acknowledge", admin, async (c) =>

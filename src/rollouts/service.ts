@@ -1,4 +1,5 @@
 import { EventEmitter, once } from "node:events";
+import type { Writable } from "node:stream";
 import { Mutex } from "async-mutex";
 import { Silence } from "../../common/async.js";
 import { messageOf } from "../../common/errors.js";
@@ -13,10 +14,10 @@ import type { Finish, GroupLedger, GroupRecord } from "../../runner/ledger/group
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
 import type { Delivery, GroupRequest, GroupState, Query, ServiceStatus } from "./api.js";
-import { chunksOf } from "./chunks.js";
 import { MAX_JSON_MIB, type PackedGroup, type PackRequest, type ReadRequest } from "./delivery.js";
 import { GroupRunner, type GroupRunnerOptions } from "./group-runner.js";
 import { type GroupDefaults, type GroupSpec, resolveGroup, submissionDigest } from "./group-spec.js";
+import { sendPieces } from "./send.js";
 
 export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | "checkTask"> {
   readonly gateways: Gateways;
@@ -91,7 +92,7 @@ export class RolloutService {
     throw new ApiError("queue_full", `${room} groups (--max-pending) are waiting to be run or received`);
   }
 
-  /** Gives a `Delivery`, for `chunks`. */
+  /** Gives a `Delivery`, for `send`. */
   async receive(query: Query, type: MediaType, gone: AbortSignal): Promise<Pieces> {
     const { encode, merge, list } = ENCODINGS[type];
     const reply = (rest: Omit<Delivery, "groups">, taken: Taken[]): Pieces => {
@@ -117,15 +118,16 @@ export class RolloutService {
   }
 
   /** A failure cuts the reply off, and the trainer asks again. */
-  chunks(reply: Pieces): AsyncIterable<Uint8Array> {
-    return chunksOf(reply, async (parts) => {
-      this.requireOpen();
-      const { chunks } = await this.packer.askInTurn({ parts }).catch((error: unknown) => {
-        if (!this.closed) log.alarm(`A delivery was cut off: ${messageOf(error)}`);
-        throw error;
+  async send(out: Writable, reply: Pieces): Promise<void> {
+    try {
+      await sendPieces(out, reply, async (parts, room) => {
+        this.requireOpen();
+        return (await this.packer.askInTurn({ parts, room }, [room])).chunks[0] as Uint8Array;
       });
-      return chunks as Uint8Array[];
-    });
+    } catch (error) {
+      if (!this.closed) log.alarm(`A delivery was cut off: ${messageOf(error)}`);
+      out.destroy();
+    }
   }
 
   /** All or none. */

@@ -1,7 +1,7 @@
 // The thread that reads a finished group back from the store and packs it, which takes a second for a large one.
 import { workerData } from "node:worker_threads";
 import { messageOf } from "../../common/errors.js";
-import { readPart } from "../../common/stored-bytes.js";
+import { readAll } from "../../common/stored-bytes.js";
 import { serveThread } from "../../common/thread.js";
 import { COPY_BLOB } from "../../runner/ledger/copies.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
@@ -42,7 +42,7 @@ function readBlob(name: string): Uint8Array {
 serveThread<PackRequest | ReadRequest>(
   (request) =>
     "parts" in request
-      ? { chunks: request.parts.map((part) => readPart(part, readBlob)) }
+      ? { chunks: [readAll({ parts: request.parts, read: readBlob }, request.room)] }
       : packGroup(request, episodesOf(request)),
   () => stores.close(),
 );

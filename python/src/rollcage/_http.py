@@ -40,7 +40,7 @@ def _refusal(status: int, text: str) -> ApiError:
 
 
 async def _unpacked(response: aiohttp.ClientResponse) -> Any:
-    """The body is copied once, as it comes. Its bytes are given as views of that copy, which NumPy takes as they are."""
+    """The body is copied once, as it comes. Its bytes are views of that copy, which NumPy takes as they are."""
     if response.content_length is None or "content-encoding" in response.headers:
         body = memoryview(bytearray(await response.read()))
     else:

@@ -1,10 +1,12 @@
+import { Writable } from "node:stream";
+import { finished } from "node:stream/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { ENCODINGS, JSON_TYPE, MSGPACK_TYPE, readMessagePack } from "../../../common/http/encodings.js";
 import { sizeOf, withStoredData } from "../../../common/stored-bytes.js";
-import { chunksOf } from "../../../src/rollouts/chunks.js";
 import { packGroup } from "../../../src/rollouts/delivery.js";
 import { selectRows } from "../../../src/rollouts/select-row.js";
+import { sendPieces } from "../../../src/rollouts/send.js";
 
 const viaJson = (value) => JSON.parse(JSON.stringify(value));
 
@@ -51,20 +53,32 @@ test("16 episodes of 128k tokens and 61 layers of 8 are packed with no route rea
   expect(pack(JSON_TYPE, 4 * size, expect.unreachable).error).toContain(`Accept: ${MSGPACK_TYPE}`);
 });
 
-test("a reply's bytes are read only a little ahead of its reader, and come in order", async () => {
-  const MIB = 2 ** 20;
-  const pieces = Array.from({ length: 100 }, (_, at) => (at % 3 ? { blob: at, start: 0, end: MIB } : Buffer.of(at)));
-  let furthest = 0;
-  const read = async (parts) => {
+test.each([100, 50])("a slow reader of %i pieces in 100 gets them whole, and few more are read", async (wanted) => {
+  const sizes = Array.from({ length: 100 }, (_, at) => (at % 5 ? (at % 7) * 400_000 + 1 : 9));
+  const pieces = sizes.map((end, at) => (at % 5 ? { blob: at, start: 0, end } : Buffer.alloc(end, at)));
+  const [got, rooms] = [[], new Set()];
+  let [furthest, lead] = [0, 0];
+  async function read(parts, room) {
     furthest = parts.at(-1).blob;
-    return parts.map(({ blob }) => Buffer.of(blob));
-  };
-  const seen = [];
-  for await (const [at] of chunksOf(pieces, read)) {
-    seen.push(at);
-    expect(furthest - at).toBeLessThan(10);
+    lead = Math.max(lead, furthest - (got.at(-1)?.at(-1) ?? 0));
+    rooms.add(room);
+    const bytes = Buffer.concat(parts.map(({ blob, end }) => Buffer.alloc(end, blob)));
+    return Buffer.from(room, 0, bytes.copy(Buffer.from(room)));
   }
-  expect(seen).toEqual([...pieces.keys()]);
+  const out = new Writable({
+    // It copies late, which shows a buffer that is used again too soon.
+    write: (chunk, _, done) =>
+      setImmediate(() => {
+        got.push(Buffer.from(chunk));
+        if (chunk.at(-1) >= wanted) out.destroy();
+        else done();
+      }),
+  });
+  await sendPieces(out, pieces, read);
+  await finished(out).catch(() => undefined);
+  const due = Buffer.concat(sizes.slice(0, wanted + 1).map((size, at) => Buffer.alloc(size, at)));
+  expect(Buffer.concat(got).equals(due)).toBe(true);
+  expect(Math.max(lead, furthest - wanted, rooms.size)).toBeLessThan(10);
 });
 
 const routesOf = (dtype, ...blobs) => {
