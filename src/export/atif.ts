@@ -115,7 +115,7 @@ function withoutTokens(row: Trajectory): object {
 
 function documentOf(episode: StoredEpisode, transcript: Transcript, at: number) {
   const { chain, tools, templateArgs } = transcript;
-  const { session_id: sessionId, has_tokens: hasTokens, trajectories } = episode.outline;
+  const { session_id: sessionId, has_tokens: hasTokens, trajectories } = episode.exported;
   const row = trajectories[at];
   const length = chain.path.reduce((sum, turn) => sum + turn.contextIds.length + turn.sampled.ids.length, 0);
   // The two are read apart, and the session of a runner that died can still be open.
@@ -150,7 +150,7 @@ export const open = (): Format => ({
   encode(episode) {
     const others = transcriptsIn(episode).map((transcript, at) => documentOf(episode, transcript, at));
     const main = others.pop();
-    const { has_tokens, excluded } = episode.outline;
+    const { has_tokens, excluded } = episode.exported;
     return jsonLine({
       ...main,
       extra: { ...episode.header, has_tokens, excluded, ...main?.extra },

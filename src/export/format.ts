@@ -29,7 +29,7 @@ export const NO_REPLY = "with no reply from the model";
 export function transcriptsIn(episode: StoredEpisode): Transcript[] {
   const transcripts = episode.transcripts();
   if (transcripts) return transcripts;
-  const { trajectories, conversations = [] } = episode.outline;
+  const { trajectories, conversations = [] } = episode.exported;
   if (trajectories.length + conversations.length === 0) return [];
   throw new InputError(
     `--store: ${nameOf(episode.header)} ran on a separate gateway, whose store holds its messages. ` +

@@ -33,10 +33,8 @@ export interface ExportedEpisode
 
 export interface StoredEpisode {
   readonly header: EpisodeHeader;
-  /** Built on first use. */
+  /** Built on first use. Its routes and images' files are read only when their `data` is. */
   readonly exported: ExportedEpisode;
-  /** The same, for a reader that needs neither routed experts nor the images' files, which take megabytes. */
-  readonly outline: ExportedEpisode;
   /** Both are undefined for a session with no runner. */
   readonly attempt: AttemptRecord | undefined;
   readonly run: Run | undefined;
@@ -47,7 +45,8 @@ export interface StoredEpisode {
   turns(): Turn[] | undefined;
   transcripts(): Transcript[] | undefined;
   /** From its session, or else the copy that a runner keeps when another gateway holds that. */
-  result(withBytes?: boolean): SessionResult | undefined;
+  result(): SessionResult | undefined;
+  /** Only that copy. */
   copy(): SessionResult | undefined;
   outputs(): AttemptOutputs | undefined;
   work(): AgentWork | undefined;
@@ -78,23 +77,18 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
     store && session && (session.finalized ? read(store, session) : store.atomically(() => read(store, session)));
   const outputs = (): AttemptOutputs | undefined => attempt && ledger?.outputs(attempt);
   const copy = (): SessionResult | undefined => attempt && ledger?.copy(attempt);
-  const result = (withBytes = true): SessionResult | undefined =>
-    inSession((held, record) => sessionResult(held, record, withBytes)) ?? copy();
-  const read = (withBytes: boolean): ExportedEpisode => {
-    const found = result(withBytes);
+  const result = (): SessionResult | undefined => inSession(sessionResult) ?? copy();
+  const exported = once((): ExportedEpisode => {
+    const found = result();
     if (!found && attempt?.rowCount)
       throw new InputError(`--store: the session of episode ${attempt.episodeId} is missing from ${SESSIONS_FILE}`);
     const { has_tokens = null, conversations, images, trajectories = [], excluded = [] } = found ?? {};
     return { ...header, has_tokens, conversations, trajectories, images, excluded };
-  };
-  const [exported, outline] = [once(() => read(true)), once(() => read(false))];
+  });
   return {
     header,
     get exported() {
       return exported();
-    },
-    get outline() {
-      return outline();
     },
     attempt,
     run,

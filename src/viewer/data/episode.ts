@@ -90,7 +90,7 @@ function fromCopy({ sessionId }: EpisodeSummary, copy: SessionResult | undefined
 export function episodeDetail(snapshot: Snapshot, { id }: Query<"episode">): EpisodeDetail {
   const { summary, stored } = snapshot.episode(id);
   const { attempt } = stored;
-  const part = stored.inSession(fromSession) ?? fromCopy(summary, stored.result(false));
+  const part = stored.inSession(fromSession) ?? fromCopy(summary, stored.result());
   const group =
     summary.groupId === null ? [] : snapshot.all.summaries.filter(({ groupId }) => groupId === summary.groupId);
   return {

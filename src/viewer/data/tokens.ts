@@ -72,7 +72,7 @@ export async function tokenDetail(
   tokenizers: Tokenizers,
 ): Promise<TokenDetail> {
   const { summary, stored } = snapshot.episode(query.id);
-  const row = stored.result(false)?.trajectories[query.row];
+  const row = stored.result()?.trajectories[query.row];
   if (!row) throw new ApiError("not_found", `this episode has no row ${query.row}`);
   const promptLength = row.prompt_ids.length;
   const ids = row.prompt_ids.concat(row.response_ids);
