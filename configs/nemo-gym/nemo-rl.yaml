@@ -14,3 +14,5 @@ rollcage_agent:
         agent: builtin
         max_turns: 10
         concurrency: 32
+        # As policy.router_replay.enabled.
+        routed_experts: false

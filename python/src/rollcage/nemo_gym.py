@@ -1,12 +1,14 @@
 """A NeMo Gym agent server whose `/run` is one Rollcage episode."""
 
 import asyncio
+import base64
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from itertools import groupby
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 from fastapi import FastAPI, HTTPException
 from nemo_gym.base_resources_server import BaseRunRequest, BaseVerifyResponse
 from nemo_gym.base_responses_api_agent import BaseResponsesAPIAgentConfig, SimpleResponsesAPIAgent
@@ -20,11 +22,13 @@ from nemo_gym.responses_converter import ResponsesConverter
 from pydantic import PrivateAttr
 
 from .client import AsyncClient
-from .errors import ApiError, Unreachable
+from .errors import ApiError, RollcageError, Unreachable
 from .types import Episode, Group, Row, Sampling, delivered_share
 
 # Sampling, and labels that change nothing. The rest of a request is the agent's to write.
 ALLOWED_PARAMS = {"temperature", "top_p", "max_output_tokens", "metadata", "model"}
+# NeMo-RL's form of routed experts is this, the type, the shape and base64, with colons between.
+ROUTES_FORMAT = "nrlre1"
 
 
 class RollcageAgentConfig(BaseResponsesAPIAgentConfig):
@@ -81,7 +85,7 @@ class RollcageAgent(SimpleResponsesAPIAgent):
             raise HTTPException(
                 500, f"the episode {episode.episode_id} has no reward: {episode.outcome}: {episode.detail}"
             )
-        opening, output = _items(episode)
+        opening, output = await asyncio.to_thread(_items, episode)
         return RollcageRunResponse(
             responses_create_params=params.model_copy(update={"input": opening}),
             response=NeMoGymResponse(
@@ -105,7 +109,13 @@ class RollcageAgent(SimpleResponsesAPIAgent):
     @asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
         async with self.connect() as client:
-            self._client, self._model = client, (await client.status()).model
+            status = await client.status()
+            if status.images:
+                raise RollcageError(
+                    "the server shows its model images, and a trainer would get their ids without their pixels: "
+                    "start it with --images placeholder"
+                )
+            self._client, self._model = client, status.model
             yield
             await asyncio.gather(*self._rollouts, return_exceptions=True)
 
@@ -146,8 +156,26 @@ def _sampling(params: NeMoGymResponseCreateParamsNonStreaming) -> Sampling:
     return sampling
 
 
+def read_routes(text: str) -> Any:
+    """From NeMo-RL's form, without the entry that it makes up for the last token."""
+    name, dtype, shape, data = text.split(":", 3)
+    if name != ROUTES_FORMAT:
+        raise RollcageError(f"routed_experts are in the form {name!r:.20}, and not {ROUTES_FORMAT}")
+    return np.frombuffer(base64.b64decode(data), dtype).reshape([int(size) for size in shape.split("x")])[:-1]
+
+
+def _routes_field(row: Row, length: int) -> dict[str, str]:
+    """NeMo-RL wants an entry for each token of each call. No pass read the row's last, so it repeats the one before."""
+    if row.routed_experts is None:
+        return {}
+    routes = row.routed_experts.take(range(length), axis=0, mode="clip")
+    routes = routes.astype(np.int8 if routes.max() < 128 else np.int16)
+    shape, data = "x".join(map(str, routes.shape)), base64.b64encode(routes.tobytes()).decode()
+    return {"routed_experts": f"{ROUTES_FORMAT}:{routes.dtype.name}:{shape}:{data}"}
+
+
 def _model_calls(row: Row) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each call's start, and Gym's three fields. A prompt is all of the row before it, so they are contiguous."""
+    """Each call's start, and Gym's token fields. A prompt is all of the row before it, so they are contiguous."""
     start = 0
     for sampled, run in groupby(row.response_mask):
         end = start + len(list(run))
@@ -158,6 +186,7 @@ def _model_calls(row: Row) -> Iterator[tuple[int, dict[str, Any]]]:
                     "prompt_token_ids": row.prompt_ids + row.response_ids[:start],
                     "generation_token_ids": row.response_ids[start:end],
                     "generation_log_probs": row.response_logprobs[start:end],
+                    **_routes_field(row, len(row.prompt_ids) + end),
                 },
             )
         start = end

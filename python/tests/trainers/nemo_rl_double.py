@@ -1,9 +1,12 @@
 """What NeMo-RL does on either side of Gym: its vLLM chat route, and its reading of a /run reply."""
 
+import base64
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
+from planned import true_routes
 from support import END, START, Policy
 
 
@@ -19,6 +22,18 @@ def message_log(result):
         logprobs += [0] * added + call["generation_log_probs"]
     start = len(calls[0]["prompt_token_ids"])
     return ids[:start], ids[start:], mask[start:], logprobs[start:]
+
+
+def replayed_routes(result):
+    """Each call gives those of its new tokens, and of the last token of the call before it."""
+    routes = []
+    for call in (item for item in result["response"]["output"] if item.get("generation_token_ids")):
+        _, dtype, shape, data = call["routed_experts"].split(":")
+        given = np.frombuffer(base64.b64decode(data), dtype).reshape(*map(int, shape.split("x"))).tolist()
+        length = len(call["prompt_token_ids"] + call["generation_token_ids"])
+        assert len(given) >= length
+        routes = routes[:-1] + given[len(routes[:-1]) : length]
+    return routes
 
 
 class ChatRoute(BaseHTTPRequestHandler):
@@ -37,6 +52,9 @@ class ChatRoute(BaseHTTPRequestHandler):
         prompt = (prefix[:-1] if prefix[-1] == END else prefix) + rendered[last_end:]
         ids, logprobs = self.server.policy.sample(prompt, body["max_tokens"])
         message = {"prompt_token_ids": prompt, "generation_token_ids": ids, "generation_log_probs": logprobs}
+        if self.server.gives_routes:
+            routes = np.concatenate([true_routes(prompt + ids, 0), [[[0, 1], [0, 1]]]]).astype(np.int16)
+            message["routed_experts"] = f"nrlre1:int16:{len(routes)}x2x2:{base64.b64encode(routes.tobytes()).decode()}"
         self.send_response(200)
         self.send_header("content-type", "application/json")
         self.end_headers()
@@ -53,6 +71,7 @@ class PolicyServer(ThreadingHTTPServer):
         self.generation_prompt = "assistant\n"
         self.policy = Policy()
         self.requests = []
+        self.gives_routes = False
         threading.Thread(target=self.serve_forever).start()
 
     def __exit__(self, *_):

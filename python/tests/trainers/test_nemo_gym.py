@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
 from gym_servers import CHECKOUT, RECIPE, agent_server, environment, load_config, relay_server, wait_until
 from nemo_gym.base_resources_server import BaseVerifyResponse
@@ -20,8 +21,12 @@ from nemo_gym.openai_utils import (
     TokenIDLogProbMixin,
 )
 from nemo_gym.responses_converter import ResponsesConverter
+from nemo_gym.token_id_capture.staging import decode_routed_experts
 from nemo_rl_double import PolicyServer, message_log
-from support import CONTEXT, TWO_ROW_AGENT, Policy, assert_exact, task, text_of
+from planned import true_routes, write_model_with_config
+from support import CONTEXT, PAD, TEMPLATE, TWO_ROW_AGENT, Policy, assert_exact, task, text_of
+
+from rollcage import EngineServer, Generation, LocalServer
 
 REPLIES = ["```bash\ntouch done\n```<|im_end|>", "Done.<|im_end|>"]
 
@@ -92,6 +97,36 @@ def write_lines(path, rows):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_each_call_has_routes_that_gyms_own_reader_takes(gym, policy, model, tmp_path):
+    def generate(request):
+        ids, logprobs = policy.sample(request.prompt_ids, request.max_tokens)
+        return Generation(ids, logprobs, routed_experts=true_routes(request.prompt_ids + ids, 0))
+
+    with (
+        EngineServer(generate, context_length=CONTEXT, gives_routes=True) as engine,
+        LocalServer(model=model, engine=engine, agent="builtin", routed_experts=True) as server,
+    ):
+        calls = run(gym(server), task())["response"]["output"][::2]
+    assert len(calls) == 2
+    for call in calls:
+        routes = np.array(decode_routed_experts(call["routed_experts"]).values)
+        assert routes[:-1].tolist() == true_routes(call["prompt_token_ids"] + call["generation_token_ids"], 0).tolist()
+
+
+def test_a_server_that_shows_images_is_refused(gym, policy, tmp_path, capfd):
+    model = write_model_with_config(tmp_path / "vision", image_token_id=PAD)
+    parts = "{% for p in m.content %}{{ p.text if p.type == 'text' else '<|endoftext|>' }}{% endfor %}"
+    content = "' }}{% if m.content is string %}{{ m.content }}{% else %}" + parts + "{% endif %}{{ '"
+    (template := tmp_path / "t.jinja").write_text(TEMPLATE.replace("' + m.content + '", content))
+    with (
+        EngineServer(policy.generate, context_length=CONTEXT, takes_images=True) as engine,
+        LocalServer(model=model, engine=engine, agent="builtin", chat_template=template) as server,
+        pytest.raises(AssertionError, match="rollcage_agent ended"),
+    ):
+        gym(server)
+    assert "start it with --images placeholder" in capfd.readouterr().err
 
 
 def test_a_row_becomes_one_exact_episode(gym, serve, policy):

@@ -9,7 +9,8 @@ from importlib import metadata
 import pytest
 from gym_servers import CHECKOUT, RECIPE, agent_server, load_config
 from nemo_gym.cli.setup_command import setup_env_command
-from nemo_rl_double import PolicyServer, message_log
+from nemo_rl_double import PolicyServer, message_log, replayed_routes
+from planned import routed_versions
 from support import CONTEXT, TEMPLATE, assert_exact, node_agent, task, text_of
 
 
@@ -64,6 +65,23 @@ def test_a_row_becomes_one_exact_episode(start):
     result = start()().raise_for_status().json()
     assert result["reward"] == 1
     assert_exact(*message_log(result))
+
+
+def test_routes_reach_nemo_rl_in_their_places(start, vllm):
+    vllm.gives_routes = True
+    result = start(routed_experts=True)().raise_for_status().json()
+    prompt, response, mask, _ = message_log(result)
+    routes = replayed_routes(result)
+    assert len(routes) == len(prompt + response)
+    assert routed_versions(prompt + response, mask, routes) == [0] * sum(mask)
+
+
+@pytest.mark.parametrize("replays", [True, False])
+def test_both_sides_must_agree_on_routes(start, vllm, replays):
+    vllm.gives_routes = replays
+    reply = start(routed_experts=not replays)()
+    assert reply.status_code == 500
+    assert "policy.router_replay.enabled and settings.routed_experts" in reply.text
 
 
 def test_the_templates_arguments_reach_nemo_rls_server(start, vllm, tmp_path):

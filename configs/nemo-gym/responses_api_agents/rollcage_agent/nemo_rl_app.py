@@ -56,7 +56,7 @@ class NemoRlAgent(RollcageAgent):
     async def connect(self) -> AsyncIterator[AsyncClient]:
         config = self.config
         generate = chat_generate(config.policy_urls, config.policy_model, config.settings.get("template_args", {}))
-        async with EngineServer(generate, context_length=config.context_length) as engine:
+        async with EngineServer(generate, context_length=config.context_length, gives_routes=True) as engine:
             settings = {"model": config.policy_model, **config.settings, "engine": engine}
             # On a thread, because the server asks this loop's engine for its model as it starts.
             with await asyncio.to_thread(LocalServer, **settings) as server:

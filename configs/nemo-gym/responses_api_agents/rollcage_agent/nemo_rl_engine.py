@@ -10,6 +10,7 @@ from typing import Any
 
 import aiohttp
 from rollcage import EngineRequest, Generate, Generation, RollcageError
+from rollcage.nemo_gym import read_routes
 
 
 def _prefix(request: EngineRequest) -> list[int]:
@@ -58,6 +59,10 @@ def chat_generate(urls: Sequence[str], model: str, template_args: Mapping[str, A
                 "NeMo-RL did not confirm the ids that it was to sample from: give both sides the same template, "
                 "put its arguments in settings.template_args, and do not force a tool call or begin the reply"
             )
-        return Generation(message["generation_token_ids"], message["generation_log_probs"])
+        routes = message.get("routed_experts")
+        if (routes is None) != (request.routes_from is None):
+            raise RollcageError("set both of policy.router_replay.enabled and settings.routed_experts, or neither")
+        ids, logprobs = message["generation_token_ids"], message["generation_log_probs"]
+        return Generation(ids, logprobs, routed_experts=routes and read_routes(routes))
 
     return generate
