@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tinker
 from rollcage import EngineServer, LocalServer
-from rollcage.tinker import Sampler, to_datums
+from rollcage.tinker import Checker, Sampler, to_datums
 
 HERE = Path(__file__).parent
 
@@ -34,19 +34,23 @@ with (
     LocalServer(args.recipe, model=args.model, engine=engine, store=args.store, n=args.n) as server,
 ):
     rollcage = server.client()
+    check = Checker(rollcage)
     # What a killed run left in the store belongs to other weights.
     rollcage.cancel_all()
-    rollcage.resume(0)
+    version = 0
+    rollcage.resume(version)
     for step in range(1, args.steps + 1):
         groups = rollcage.rollout(itertools.islice(tasks, args.groups))
         # A group whose rewards are all equal has no gradient, and Tinker would still charge for its tokens.
-        data = to_datums(group for group in groups if any(episode.advantage for episode in group.episodes))
+        trained = [group for group in groups if any(episode.advantage for episode in group.episodes)]
+        data = to_datums(trained)
         if data:
             # Waited for, so that no step is taken on a gradient that failed part-way.
-            trainer.forward_backward(data, args.loss).result()
+            check(trained, data, trainer.forward_backward(data, args.loss).result(), version)
             trainer.optim_step(tinker.AdamParams(learning_rate=args.learning_rate)).result()
-            sampler.swap(trainer.save_weights_and_get_sampling_client().result(), version=step)
-            rollcage.resume(step)
+            version = step
+            sampler.swap(trainer.save_weights_and_get_sampling_client().result(), version)
+            rollcage.resume(version)
         rewards = [episode.reward for group in groups for episode in group.episodes]
         scored = [reward for reward in rewards if reward is not None]
         if not scored:

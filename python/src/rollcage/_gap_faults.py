@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ._gap_tokens import Array, Lines, Tokens
+from ._gap_tokens import TEMPERED, Array, Line, Lines, Tokens
 from ._gap_types import Fault
 
 # A token that both sides are sure of agrees whatever is wrong, so only the others are judged.
@@ -13,8 +13,9 @@ UNSURE_BELOW = math.log(0.9)
 WIDE = 0.15
 WIDE_IF_QUANTIZED = 0.6
 # How fast the gap grows with the logprob. Rounding has no such trend.
-STEEP = 0.04
-STEEP_IF_QUANTIZED = 0.1
+STEEP = 0.025
+STEEP_IF_QUANTIZED = 0.08
+CORRELATED = 0.25
 # Standard errors by which a limit must be passed, so that a small batch proves nothing by chance.
 SURE = 4.0
 FEWEST = 16
@@ -34,7 +35,7 @@ def _mask_fault(lines: Lines) -> Fault | None:
     kept = [line for line in lines if line.trained.any()]
     added = sum(int((line.trained & ~line.sampled).sum()) for line in kept)
     for side, moved in (("late", lambda m: np.append(False, m[:-1])), ("early", lambda m: np.append(m[1:], False))):
-        if (added or len(kept) > 1) and all(np.array_equal(line.trained, moved(line.sampled)) for line in kept):
+        if (added or len(kept) > 1) and all(_has_mask(line, moved(line.sampled)) for line in kept):
             return Fault("mask", f"the loss mask is shifted by one: it starts and ends a token too {side}")
     if added:
         return Fault(
@@ -43,13 +44,19 @@ def _mask_fault(lines: Lines) -> Fault | None:
     return None
 
 
+def _has_mask(line: Line, mask: Array) -> bool:
+    """Within the response, since a trainer can have a second mask for padding."""
+    within = slice(line.offset, line.offset + len(line.row["response_mask"]))
+    return bool(np.array_equal(line.trained[within], mask[within]))
+
+
 def _stated_temperature_fault(lines: Lines, temperature: float | None) -> Fault | None:
     for line in lines:
         sampled_at = line.row.get("sampling", {}).get("temperature")
         if not temperature or not sampled_at or math.isclose(temperature, sampled_at, rel_tol=1e-3):
             continue
         # Both sides may leave the temperature out.
-        if temperature != 1 or line.row.get("logprobs_mode") in ("tempered_logprobs", "processed_logprobs"):
+        if temperature != 1 or line.row.get("logprobs_mode") in TEMPERED:
             return Fault(
                 "temperature", f"the trainer has temperature {temperature:g}, and rows were sampled at {sampled_at:g}"
             )
@@ -67,19 +74,31 @@ def _is_wide(excess: Array, limit: float) -> bool:
 
 
 def _trend(recorded: Array, excess: Array, limit: float) -> float | None:
-    """The slope of the gap against the logprob, if it is surely steeper than `limit`, and explains much of the gap."""
-    x, y = recorded - recorded.mean(), excess - excess.mean()
-    if len(x) < FEWEST or not x.any() or not y.any():
+    """The slope of the gap against the logprob, if it is steeper than `limit`, and surely explains much of the gap."""
+    count = len(recorded)
+    if count < FEWEST or not np.ptp(recorded) or not np.ptp(excess):
         return None
-    slope = float(x @ y / (x @ x))
-    error = math.sqrt(((x * (y - slope * x)) ** 2).sum()) / (x @ x)
-    explained = slope**2 * (x @ x) / (y @ y)
-    return slope if abs(slope) - SURE * error > limit and explained > 0.3 else None
+    correlation = np.corrcoef(recorded, excess)[0, 1]
+    slope = float(correlation * excess.std() / recorded.std())
+    error = 1 / math.sqrt(count)
+    if abs(slope) < limit or abs(correlation) < math.tanh(math.atanh(CORRELATED) + SURE * error):
+        return None
+    # One wild token can make a slope, but not an order.
+    order = np.corrcoef(_ranks(recorded), _ranks(excess))[0, 1] * np.sign(slope)
+    return slope if order > max(CORRELATED, 3 * error) else None
+
+
+def _ranks(values: Array) -> Array:
+    """Equal values share one."""
+    return np.searchsorted(np.sort(values), values)
 
 
 def _gap_fault(tokens: Tokens, quantized: bool, has_routes: bool) -> Fault | None:
     wide, steep = (WIDE_IF_QUANTIZED, STEEP_IF_QUANTIZED) if quantized else (WIDE, STEEP)
     judged = tokens.present & (np.minimum(tokens.recorded, tokens.scored) < UNSURE_BELOW)
+    # A group's episodes often begin alike, and a repeated token is no further evidence.
+    firsts = np.unique(tokens.recorded + 1j * tokens.scored, return_index=True)[1]
+    judged &= np.isin(np.arange(len(judged)), firsts)
 
     def trend(among: Array) -> float | None:
         return _trend(tokens.recorded[among], tokens.excess[among], steep) if among.any() else None

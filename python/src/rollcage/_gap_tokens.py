@@ -12,6 +12,7 @@ from .types import Version
 
 Array = Any
 UNNAMED = (None, "unannounced")
+TEMPERED = ("tempered_logprobs", "processed_logprobs")
 # An engine's stand-in for a chance of 0, or a trainer's, must not swamp a mean.
 FLOOR = -100.0
 
@@ -42,19 +43,22 @@ class Line:
     def allowed(self, temperature: float | None) -> tuple[Array, Array]:
         """The least and the most that equal weights can score, given where the engine took its logprobs."""
         sampling, mode = self.row.get("sampling", {}), self.row.get("logprobs_mode", "unknown")
-        low = high = self.recorded
         sampled_at = sampling.get("temperature", temperature or 1)
+        trained_at = temperature or sampled_at or 1
+        # Those at which the engine may have taken them.
+        raw = [1] if mode not in TEMPERED or sampled_at == 0 else []
+        tempered = [sampled_at] if mode != "raw_logprobs" and sampled_at and raw else []
+        low = high = self.recorded
         if mode not in ("raw_logprobs", "tempered_logprobs"):
             # What truncation cuts off is shared out among the rest.
             cuts_any = sampling.get("top_k", -1) > 0 or sampled_at == 0
             low = low + (-math.inf if cuts_any else math.log(sampling.get("top_p", 1)))
-        if mode not in ("tempered_logprobs", "processed_logprobs") or sampled_at == 0:
+        for scale in (taken_at / trained_at for taken_at in raw + tempered):
             # A temperature scales a logprob, and adds a term of which only the sign is known.
-            scale = 1 / (temperature or sampled_at or 1)
-            if scale > 1:
+            if scale > 1.001:
                 low, high = np.minimum(low, scale * self.recorded), np.zeros_like(high)
-            elif scale < 1:
-                low, high = np.full_like(low, -math.inf), scale * self.recorded
+            elif scale < 0.999:
+                low, high = np.full_like(low, -math.inf), np.maximum(high, scale * self.recorded)
         return low, high
 
 
@@ -113,16 +117,15 @@ class Lines(list[Line]):
             ]
             return np.stack([column[line.sampled & line.trained] for column in every])
 
-        def is_present(sampled_by: Version | None) -> bool:
-            if version is None or sampled_by in UNNAMED:
-                return not updated
-            # An engine can give as text what the trainer announced as a number.
-            return sampled_by == version or str(sampled_by) == str(version)
-
         table = np.concatenate([np.empty((8, 0)), *map(columns, self)], axis=1)
         recorded, scored, excess, before, after = table[:5]
         has_images, (of_version, of_replica) = table[5] > 0, table[6:].astype(np.int64)
-        present = np.array([is_present(each) for each in versions])[of_version]
+        # An engine can give as text what the trainer announced as a number.
+        is_own = [version is not None and (each == version or str(each) == str(version)) for each in versions]
+        present = np.array(is_own)[of_version]
+        if not updated:
+            # With none of the trainer's name, the engine has its own names, and there is nothing older to tell apart.
+            present |= np.array([each in UNNAMED or not present.any() for each in versions])[of_version]
         labels = (has_images, of_version, of_replica, present)
         return Tokens(recorded, scored, excess, before, after, *labels, list(versions), list(replicas))
 

@@ -41,8 +41,9 @@ def check_logprobs(
     row's first response token, and any padding follows. With `"end"`, it ends at the last one, and padding or the
     prompt comes before.
 
-    `temperature` is what the trainer divides its logits by, and `version` the name of its present weights. Only their
-    tokens can prove a fault. Until the trainer has `updated` its weights, so can tokens with no version.
+    `temperature` is what the trainer divides its logits by, and `version` the name of its present weights. Once it has
+    `updated` them, only their tokens can prove a fault. Until then all can, but for those of another version in a batch
+    that also has this one.
 
     A fault raises before the first update, and is logged after it, unless `stop` says otherwise. A `quantized` engine
     is allowed a wider gap. With `client`, the result is stored for `report` and the viewer, which blocks for one call.
@@ -51,8 +52,6 @@ def check_logprobs(
     tokens = lines.tokens(temperature, version, updated)
     fault = find_fault(lines, tokens, temperature, quantized)
     check = LogprobCheck(*tokens.gap(), int(tokens.present.sum()), tokens.parts(), fault)
-    if check.tokens and not check.judged and not updated:
-        log.warning("no token was sampled by version %r, so the logprobs prove nothing", version)
     if client and lines:
         _store(check, client, version, lines[0].row.get("episode_id"))
     if fault and (not updated if stop is None else stop):

@@ -1,12 +1,20 @@
 """Tinker's sampler as an engine, and rows as `Datum`s."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Sequence
 
 import tinker
 
+from . import _loop
+from ._text_only import refuse_images_and_routes
+from .client import AsyncClient
 from .engine import EngineRequest, Generation
 from .errors import RollcageError
+from .gap import LogprobCheck, check_logprobs
+from .sync import Client
 from .types import Group, Row, Version
+
+log = logging.getLogger("rollcage")
 
 
 class Sampler:
@@ -44,18 +52,61 @@ def to_datums(groups: Iterable[Group], *, any_sampling: bool = False) -> list[ti
 
     Those losses score the plain distribution, so a row sampled from any other is refused unless `any_sampling` is set.
     """
-    datums = []
+    rows = _trained_rows(groups)
+    for row, _ in rows:
+        refuse_images_and_routes("Tinker", images=bool(row.images), routes=row.routed_experts is not None)
+        if not any_sampling:
+            _require_plain_sampling(row)
+    return [_datum(row, advantage) for row, advantage in rows]
+
+
+class Checker:
+    """Make it at the start, where it refuses a server whose rows Tinker cannot take. Call it before each `optim_step`.
+
+    A sure fault raises `LogprobFault` at the first call, and is logged at later ones.
+    """
+
+    def __init__(self, client: Client | AsyncClient, *, quantized: bool = False) -> None:
+        status = client.status() if isinstance(client, Client) else _loop.run(client.status())
+        refuse_images_and_routes("Tinker", images=status.images, routes=status.routed_experts)
+        self._client, self._quantized, self._updated = client, quantized, False
+
+    def __call__(
+        self,
+        groups: Iterable[Group],
+        data: Sequence[tinker.Datum],
+        output: tinker.ForwardBackwardOutput,
+        version: Version | None,
+    ) -> LogprobCheck | None:
+        """`data` is what `to_datums` made of `groups`, and `output` what the weights of `version` gave for it."""
+        if not all("logprobs" in each for each in output.loss_fn_outputs):
+            log.warning("Tinker returned no logprobs, so they were not checked")
+            return None
+        check = check_logprobs(
+            [row for row, _ in _trained_rows(groups)],
+            [each["logprobs"].to_numpy() for each in output.loss_fn_outputs],
+            [datum.loss_fn_inputs["advantages"].to_numpy() for datum in data],
+            align="end",
+            temperature=1,
+            version=version,
+            updated=self._updated,
+            quantized=self._quantized,
+            client=self._client,
+        )
+        self._updated |= check.tokens > 0
+        return check
+
+
+def _trained_rows(groups: Iterable[Group]) -> list[tuple[Row, float]]:
+    """Each with its advantage."""
+    rows = []
     for group in groups:
         if group.purpose != "train":
             raise RollcageError(f"the group {group.id} is for {group.purpose}, and must not be trained on")
         for episode in group.episodes:
-            if episode.advantage is None:
-                continue
-            for row in episode.trajectories:
-                if not any_sampling:
-                    _require_plain_sampling(row)
-                datums.append(_datum(row, episode.advantage))
-    return datums
+            if episode.advantage is not None:
+                rows += [(row, episode.advantage) for row in episode.trajectories]
+    return rows
 
 
 def _require_plain_sampling(row: Row) -> None:

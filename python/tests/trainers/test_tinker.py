@@ -10,8 +10,8 @@ import tinker
 from support import END, TWO_ROW_AGENT, assert_exact, task, text_of, true_logprob
 from tinker_double import TinkerDouble
 
-from rollcage import RollcageError
-from rollcage.tinker import Sampler, to_datums
+from rollcage import LogprobFault, RollcageError
+from rollcage.tinker import Checker, Sampler, to_datums
 
 RECIPE = Path(__file__).parents[3] / "configs/tinker/train.py"
 
@@ -156,6 +156,31 @@ def test_sampling_reaches_tinker_and_is_trained_only_when_plain_or_allowed(serve
         with pytest.raises(RollcageError, match="do not account for"):
             to_datums(groups)
         assert len(to_datums(groups, any_sampling=True)) == 1
+
+
+def test_a_sampler_with_other_weights_stops_only_the_first_step(serve, sampler, trainer):
+    client = serve(sampler.generate).client()
+    groups = client.rollout([task("coin")], n=2)
+    data, check = to_datums(groups), Checker(client)
+    clean = check(groups, data, trainer.forward_backward(data, "ppo").result(), 0)
+    assert (clean.largest, clean.judged) == (0, groups[0].sampled_tokens)
+    next_weights(trainer)
+    output = trainer.forward_backward(data, "ppo").result()
+    assert check(groups, data, output, 1).fault is None
+    assert check(groups, data, output, 0).fault.cause == "weights"
+    with pytest.raises(LogprobFault, match="another checkpoint"):
+        Checker(client)(groups, data, output, 0)
+
+
+@pytest.mark.parametrize(
+    ("field", "flag"), [("images", "--images placeholder"), ("routed_experts", "--routed-experts")]
+)
+def test_a_server_with_images_or_routes_is_refused(serve, monkeypatch, field, flag):
+    client = serve().client()
+    status = client.status().model_copy(update={field: True})
+    monkeypatch.setattr(client, "status", lambda: status)
+    with pytest.raises(RollcageError, match=flag):
+        Checker(client)
 
 
 def test_eval_groups_are_refused(serve, sampler):

@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
-from unittest.mock import MagicMock
+from unittest.mock import AsyncMock, MagicMock
 
 import pytest
 import torch
@@ -139,7 +139,9 @@ def test_an_episode_with_no_reward_has_no_loss_and_no_vote(trainer_for, serve, p
         policy.reply = lambda prompt: f"```bash\n{plan}\n```" if "Output" not in prompt.split("user\n")[-1] else "Done."
         return await policy.generate(request)
 
-    trainer = trainer_for(Rollouts(client=serve(generate).async_client()), [task()], rewards, scale_rewards="none")
+    trainer = trainer_for(
+        Rollouts(client=serve(generate).async_client(), check_logprobs=False), [task()], rewards, scale_rewards="none"
+    )
     trainer.train()
     [batch] = trainer.batches
     by_reward = {
@@ -150,8 +152,10 @@ def test_an_episode_with_no_reward_has_no_loss_and_no_vote(trainer_for, serve, p
     assert trainer.state.log_history[0]["rollcage/unscored_share"] == 0.25
 
 
-def test_one_row_is_given_with_its_share_and_other_weights_are_noticed(trainer_for, serve, caplog):
-    rollouts = Rollouts(client=serve(agent_command=TWO_ROW_AGENT).async_client(), rows="most_sampled")
+def test_one_row_is_given_with_its_share(trainer_for, serve):
+    rollouts = Rollouts(
+        client=serve(agent_command=TWO_ROW_AGENT).async_client(), rows="most_sampled", check_logprobs=False
+    )
     trainer = trainer_for(rollouts, [task()], num_generations=2, per_device_train_batch_size=2)
     trainer.train()
     [batch] = trainer.batches
@@ -162,7 +166,42 @@ def test_one_row_is_given_with_its_share_and_other_weights_are_noticed(trainer_f
     assert [row.kind for row in episode.trajectories] == ["branch"]
     share = trainer.state.log_history[0]["rollcage/delivered_share"]
     assert share == pytest.approx(int(batch["trained"][0].sum()) / episode.sampled_tokens) and share < 1
-    assert "differ from the recorded ones" in caplog.text
+
+
+def test_an_engine_that_falls_behind_later_is_logged_and_the_run_goes_on(
+    trainer_for, serve, weights, monkeypatch, caplog
+):
+    monkeypatch.setattr("rollcage.trl.rollouts.RECHECK_STEPS", 1)
+    server = serve(lambda asked: sample_batch(weights, [asked], [asked.seed])[0], agent_command=ANY_TEXT_AGENT)
+    settings = {"max_steps": 2, "learning_rate": 0.3, "max_completion_length": 16}
+    trainer = trainer_for(
+        Rollouts(client=server.async_client()), [task()], lambda completions, **_: [0, 1, 2, 3], **settings
+    )
+    trainer.train()
+    assert trainer.state.global_step == 2 and caplog.text.count("another checkpoint") == 1
+
+
+def test_dropout_and_rows_that_trl_masks_are_no_fault(trainer_for):
+    with Rollouts(agent_command=ANY_TEXT_AGENT) as rollouts:
+        trainer = trainer_for(rollouts, [task()], max_completion_length=16, mask_truncated_completions=True)
+        trainer.train()
+        trainer = trainer_for(rollouts, [task()], max_completion_length=16)
+        for layer in trainer.model.model.layers:
+            layer.self_attn.attention_dropout = 0.5
+        trainer.train()
+    assert trainer.model.training and rollouts.logprob_gap.tokens > 64 and rollouts.logprob_gap.largest < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("field", "flag"), [("images", "--images placeholder"), ("routed_experts", "--routed-experts")]
+)
+def test_a_server_with_images_or_routes_is_refused_before_any_episode(trainer_for, serve, monkeypatch, field, flag):
+    server = serve()
+    client, status = server.async_client(), server.client().status()
+    monkeypatch.setattr(client, "status", AsyncMock(return_value=status.model_copy(update={field: True})))
+    with pytest.raises(RollcageError, match=flag):
+        trainer_for(Rollouts(client=client), [task()]).train()
+    assert not any(server.client().status().groups.values())
 
 
 def test_what_cannot_be_honoured_is_refused(trainer_for):
@@ -277,7 +316,8 @@ def test_with_vllm_truncation_trains_without_the_ratio(with_vllm):
     assert trainer.batches[0]["trained"].any()
 
 
-def test_a_rank_waits_for_episodes_that_outlast_the_trainers_timeout(model, weights, tmp_path):
+def on_two_ranks(model, tmp_path, case):
+    """Gives what each printed last."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     here = Path(__file__).parent
@@ -288,13 +328,21 @@ def test_a_rank_waits_for_episodes_that_outlast_the_trainers_timeout(model, weig
         ranks = []
         for rank in "01":
             env = {**os.environ, **shared, "RANK": rank, "LOCAL_RANK": rank}
-            command = [sys.executable, here / "trl_rank.py", model, tmp_path / "out"]
+            command = [sys.executable, here / "trl_rank.py", model, tmp_path / "out", case]
             ranks.append(stack.enter_context(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)))
             stack.callback(ranks[-1].kill)
         outputs = [rank.communicate(timeout=400)[0] for rank in ranks]
     assert [rank.returncode for rank in ranks] == [0, 0]
-    log = json.loads(outputs[0].splitlines()[-1])
+    return [json.loads(output.splitlines()[-1]) for output in outputs]
+
+
+def test_a_rank_waits_for_episodes_that_outlast_the_trainers_timeout(model, weights, tmp_path):
+    log, _ = on_two_ranks(model, tmp_path, "slow")
     assert (log["reward"], log["rollcage/turns"]) == (0.5, 1)
+
+
+def test_all_ranks_stop_on_a_fault_that_one_finds(model, weights, tmp_path):
+    assert on_two_ranks(model, tmp_path, "faulty") == [{"updates": 0, "cause": "mask"}] * 2
 
 
 def request(prompt, **settings):

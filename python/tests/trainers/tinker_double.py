@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from aiohttp import web
-from support import Policy
+from support import Policy, true_logprob
 from tinker.proto import tinker_public_pb2 as proto
 
 DTYPES = {proto.DTYPE_FLOAT32: np.float32, proto.DTYPE_INT64: np.int64}
@@ -127,4 +127,17 @@ class TinkerDouble:
     def _forward_backward(self, body):
         request = proto.ForwardBackwardRequest.FromString(body)
         self.batches.append(Batch(request.loss_fn, self.weights, [_decode(datum) for datum in request.data]))
-        return proto.ForwardBackwardOutput(loss_fn_outputs=[proto.ArrayRecord(num_datums=len(request.data))])
+        lines = [
+            [
+                true_logprob(datum["input"][: at + 1], target) - self.weights
+                for at, target in enumerate(datum["target_tokens"])
+            ]
+            for datum in self.batches[-1].data
+        ]
+        logprobs = proto.BatchedTensor(
+            data=np.concatenate(lines, dtype=np.float32).tobytes(),
+            offsets=np.cumsum([0, *(4 * len(line) for line in lines)], dtype=np.int64).tobytes(),
+            dtype=proto.DTYPE_FLOAT32,
+        )
+        record = proto.ArrayRecord(num_datums=len(lines), fields={"logprobs": logprobs})
+        return proto.ForwardBackwardOutput(loss_fn_outputs=[record])

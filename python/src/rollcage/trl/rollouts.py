@@ -6,25 +6,27 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch.distributed as dist
 
 from .. import _loop
+from .._text_only import refuse_images_and_routes
 from ..client import AsyncClient
 from ..engine import EngineServer
 from ..errors import RollcageError
+from ..gap import LogprobFault, check_logprobs
 from ..server import LocalServer
-from ..types import Episode, GroupOptions, Sampling
+from ..types import Episode, GroupOptions, Row, Sampling, Task
 from .batch import keep_unscored_out, task_of, to_batch
-from .logprob_gap import LogprobGap, logprob_gap
+from .logprob_gap import LogprobGap, as_trained, before_each_loss
 from .model_engine import ModelEngine
-from .settings import check, sampling_of
+from .settings import check, is_quantized, sampling_of
 
 log = logging.getLogger("rollcage")
 
-# Half precision stays well below this. Other weights, or another temperature, do not.
-SUSPICIOUS_GAP = 0.1
+T = TypeVar("T")
+
 RECHECK_STEPS = 10
 # An episode has its own time limits, and a process that dies ends the wait at once.
 LONGEST_WAIT = timedelta(days=30)
@@ -36,6 +38,9 @@ class Rollouts:
     At its first call it starts a server from `recipe` and `settings`, with the trainer's tokenizer. That samples from
     the trainer's model, `batch_size` calls at a time, unless `engine=URL` is among the settings. With `client`, it
     uses a running server instead.
+
+    With `check_logprobs`, a sure fault in the first batch stops the training. `quantized` is for an engine whose
+    precision differs from the trainer's in a way that TRL does not show.
     """
 
     def __init__(
@@ -46,6 +51,8 @@ class Rollouts:
         eval_sampling: Sampling | None = None,
         batch_size: int = 32,
         client: AsyncClient | None = None,
+        check_logprobs: bool = True,
+        quantized: bool = False,
         **settings: Any,
     ) -> None:
         if rows not in ("drawn", "main", "most_sampled"):
@@ -58,15 +65,20 @@ class Rollouts:
         self._rows, self._eval_sampling = rows, eval_sampling or {}
         self._engine = None if client or settings.get("engine") else ModelEngine(batch_size)
         self._own_server = client is None
+        self._checks, self._quantized = check_logprobs, quantized
+        self._unchecked: list[Row] | None = None
         self._owned = ExitStack()
         self._trainer: Any = None
         self._processes: Any = None
 
     def __call__(self, prompts: Sequence[Any], trainer: Any) -> dict[str, list[Any]]:
+        tasks = [task_of(prompt) for prompt in prompts]
         if trainer is not self._trainer:
             check(trainer, self._settings, own_server=self._own_server)
             keep_unscored_out(trainer)
-            self._trainer = trainer
+            before_each_loss(trainer, self._check_logprobs)
+            self._connect(trainer)
+            self._trainer, self.logprob_gap = trainer, None
         training = trainer.model.training
         options: GroupOptions = {
             "purpose": "train" if training else "eval",
@@ -78,22 +90,18 @@ class Rollouts:
         # TRL repeats each prompt, and can split a group between processes.
         whole = list(prompts) == [prompt for prompt in prompts[::n] for _ in range(n)]
         options["n"] = n if whole else 1
-        episodes = self._run(prompts[:: options["n"]], options, trainer)
+        episodes = self._run(tasks[:: options["n"]], options, trainer)
 
         unscored = [episode for episode in episodes if episode.advantage is None]
         if len(unscored) == len(episodes) > 1:
             log.warning("no episode of this batch has a reward; the first says: %s", unscored[0].detail)
         # A model that accepts images has a processor, which holds the tokenizer.
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
-        batch = to_batch(episodes, tokenizer.eos_token_id)
-        # Another process's engine can fall behind at any step.
-        recheck = not self._engine and trainer.state.global_step % RECHECK_STEPS == 0
-        if training and (self.logprob_gap is None or recheck):
-            gap = logprob_gap(trainer, batch)
-            self.logprob_gap = self.logprob_gap or gap
-            level = logging.WARNING if gap.mean > SUSPICIOUS_GAP else logging.INFO
-            log.log(level, "the trainer's logprobs differ from the recorded ones: %s", gap)
-        return batch
+        # An engine can fall behind at any step.
+        is_due = self.logprob_gap is None or trainer.state.global_step % RECHECK_STEPS == 0
+        if training and self._checks and is_due:
+            self._unchecked = [row for episode in episodes for row in episode.trajectories[:1]]
+        return to_batch(episodes, tokenizer.eos_token_id)
 
     def close(self) -> None:
         self._owned.close()
@@ -104,11 +112,47 @@ class Rollouts:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, prompts: Sequence[Any], options: GroupOptions, trainer: Any) -> list[Episode]:
-        tasks = [task_of(prompt) for prompt in prompts]
+    def _connect(self, trainer: Any) -> None:
         if trainer.args.world_size > 1 and self._processes is None:
             self._processes = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
-        client = self._client = self._client or self._start(trainer)
+        self._client = self._client or self._start(trainer)
+        status = _loop.run(self._client.status())
+        refuse_images_and_routes("TRL", images=status.images, routes=status.routed_experts)
+        self._quantized = any(self._from_everyone(self._quantized or (not self._engine and is_quantized(trainer))))
+
+    def _check_logprobs(self) -> None:
+        rows, self._unchecked, trainer = self._unchecked, None, self._trainer
+        if rows is None:
+            return
+        # Its episodes have all run since the last update, so every token is of the present weights.
+        own = check_logprobs(
+            *as_trained(trainer, rows),
+            temperature=trainer.temperature,
+            version=trainer.state.global_step,
+            quantized=self._quantized,
+            stop=False,
+            client=self._client,
+        )
+        if self.logprob_gap is not None:
+            return
+        # A process that stopped alone would leave the others waiting for its gradients.
+        checks = self._from_everyone(own)
+        if any(each.tokens for each in checks):
+            self.logprob_gap = LogprobGap(own.mean, own.largest, own.tokens)
+        for each in checks:
+            if each.fault:
+                raise LogprobFault(each)
+
+    def _from_everyone(self, own: T) -> list[T]:
+        if self._processes is None:
+            return [own]
+        every = [own] * dist.get_world_size(self._processes)
+        dist.all_gather_object(every, own, self._processes)
+        return every
+
+    def _run(self, tasks: Sequence[Task], options: GroupOptions, trainer: Any) -> list[Episode]:
+        client = self._client
+        assert client
         step = trainer.state.global_step
         # TRL updates the weights between two calls. Only its first process sends them to vLLM, and it waits for none.
         self._wait_for_everyone()
@@ -141,7 +185,7 @@ class Rollouts:
         # The gateway must encode as the trainer does, even where that has changed its template or added tokens.
         for part in (trainer.processing_class, trainer.model.config, trainer.model.generation_config):
             part.save_pretrained(store / "model")
-        settings = {**self._settings, "store": store, "model": store / "model"}
+        settings = {"images": "placeholder", **self._settings, "store": store, "model": store / "model"}
         if trainer.args.chat_template_kwargs:
             settings["template_args"] = trainer.args.chat_template_kwargs
         if self._engine:

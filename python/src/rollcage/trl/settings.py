@@ -45,9 +45,17 @@ def check(trainer: Any, settings: Mapping[str, Any], *, own_server: bool) -> Non
     )
 
 
-def _gives_raw_logprobs(trainer: Any) -> bool:
+def is_quantized(trainer: Any) -> bool:
+    """On either side."""
+    return bool(getattr(trainer.model, "is_quantized", False) or _vllm_config(trainer).get("quantization"))
+
+
+def _vllm_config(trainer: Any) -> Mapping[str, Any]:
     # Only the first process has a client of the server.
-    if trainer.args.vllm_mode != "server" or not trainer.accelerator.is_main_process:
-        return False
-    server = trainer.vllm_generation.vllm_client.get_server_info()
-    return bool(server["model_config"]["logprobs_mode"] != "processed_logprobs")
+    if not trainer.use_vllm or trainer.args.vllm_mode != "server" or not trainer.accelerator.is_main_process:
+        return {}
+    return dict(trainer.vllm_generation.vllm_client.get_server_info()["model_config"])
+
+
+def _gives_raw_logprobs(trainer: Any) -> bool:
+    return bool(_vllm_config(trainer).get("logprobs_mode", "processed_logprobs") != "processed_logprobs")
