@@ -10,7 +10,7 @@ from ._gap_types import Fault
 # A token that both sides are sure of agrees whatever is wrong, so only the others are judged.
 UNSURE_BELOW = math.log(0.9)
 # The median gap on those. A mean would follow the few tokens whose experts differ.
-WIDE = 0.15
+WIDE = 0.1
 WIDE_IF_QUANTIZED = 0.6
 # How fast the gap grows with the logprob. Rounding has no such trend.
 STEEP = 0.025
@@ -107,7 +107,7 @@ def _gap_fault(tokens: Tokens, quantized: bool, has_routes: bool) -> Fault | Non
         return _is_wide(tokens.excess[among], wide) or trend(among) is not None
 
     def is_good(among: Array) -> bool:
-        return bool(among.sum() >= FEWEST and np.median(abs(tokens.excess[among])) < wide / 2 and not is_bad(among))
+        return bool(among.sum() >= FEWEST and np.median(abs(tokens.excess[among])) < 0.7 * wide and not is_bad(among))
 
     for side, moved in (("late", tokens.after), ("early", tokens.before)):
         known = judged & np.isfinite(moved)

@@ -31,6 +31,18 @@ async function finishedRun(tasks, policy, flags) {
   return { ...run, ...(await openPage((await startView([run.store])).link)) };
 }
 
+test("a run shows its trainer's logprob gap and fault", async () => {
+  const { submit, wait, send, store } = await startService();
+  await submit("g", { n: 1 });
+  const { run_id: run } = await wait("g");
+  const part = { version: 3, replica: HOSTILE, present: true, tokens: 1200, mean: 0.987, largest: 25, bias: -0.8 };
+  await send("/logprob_checks", { id: "c", version: 3, parts: [part], fault: { cause: "weights", message: HOSTILE } });
+  const { sees, look } = await openPage((await startView([store])).link, `#/run?run=${run}`);
+  await sees(".notice", [`The trainer's check of logprobs failed at version 3: ${HARMLESS}`]);
+  await sees(".card td", ["3", HARMLESS, "the same", "1,200", "0.99", "25", "-0.8"]);
+  await look("run-gap");
+});
+
 test("from a run to an episode to its tokens, and beside another", async () => {
   const check = "python3 -Bc 'from calc import add; assert add(2, 3) == 5, add(2, 3); print(\"passed\")'";
   const tasks = [
