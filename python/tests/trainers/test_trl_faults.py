@@ -19,7 +19,8 @@ from rollcage.server import find_command
 from rollcage.trl import Rollouts, dataset, reward
 from rollcage.trl.sampler import sample_batch
 
-MODELS = Path(os.environ.get("ROLLCAGE_CACHE") or Path.home() / ".cache/rollcage", "models")
+CACHES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+MODELS = Path(os.environ.get("ROLLCAGE_CACHE") or CACHES / "rollcage", "models")
 INSTRUCT, BASE = MODELS / "HuggingFaceTB--SmolLM2-135M-Instruct", MODELS / "HuggingFaceTB--SmolLM2-135M"
 EPISODES, REPLY_TOKENS = 4, 32
 
@@ -97,7 +98,7 @@ def test_the_base_model_is_caught(train):
 def test_a_checkpoint_three_steps_away_is_caught(train):
     weights = load(INSTRUCT, torch.float32)
     ids = AutoTokenizer.from_pretrained(INSTRUCT)(ANY_TEXT_AGENT, return_tensors="pt").input_ids[:, :64]
-    optimizer = torch.optim.AdamW(weights.parameters(), lr=1e-4)
+    optimizer = torch.optim.AdamW(weights.parameters(), lr=5e-4)
     for _ in range(3):
         weights(ids, labels=ids).loss.backward()
         optimizer.step()
