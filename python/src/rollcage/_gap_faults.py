@@ -34,8 +34,8 @@ def _mask_fault(lines: Lines) -> Fault | None:
     """A trainer may leave tokens out, as of an overlong row. It may not add any."""
     kept = [line for line in lines if line.trained.any()]
     added = sum(int((line.trained & ~line.sampled).sum()) for line in kept)
-    for side, moved in (("late", lambda m: np.append(False, m[:-1])), ("early", lambda m: np.append(m[1:], False))):
-        if (added or len(kept) > 1) and all(_has_mask(line, moved(line.sampled)) for line in kept):
+    for side, by in (("late", 1), ("early", -1)):
+        if (added or len(kept) > 1) and all(_is_shifted(line, by) for line in kept):
             return Fault("mask", f"the loss mask is shifted by one: it starts and ends a token too {side}")
     if added:
         return Fault(
@@ -44,10 +44,11 @@ def _mask_fault(lines: Lines) -> Fault | None:
     return None
 
 
-def _has_mask(line: Line, mask: Array) -> bool:
+def _is_shifted(line: Line, by: int) -> bool:
     """Within the response, since a trainer can have a second mask for padding."""
+    moved = np.roll(np.pad(line.sampled, 1), by)[1:-1]
     within = slice(line.offset, line.offset + len(line.row["response_mask"]))
-    return bool(np.array_equal(line.trained[within], mask[within]))
+    return bool(np.array_equal(line.trained[within], moved[within]))
 
 
 def _stated_temperature_fault(lines: Lines, temperature: float | None) -> Fault | None:
