@@ -43,6 +43,8 @@ export interface Model extends PromptSettings, ReplyFormat {
   readonly experts: ExpertShape | null;
   /** The id that its template writes once for each image. Null for a model that sees none. */
   readonly imageToken: number | null;
+  /** With `imageToken`: it, and the other ids that engines and trainers take for a part of an image or a video. */
+  readonly mediaTokens?: ReadonlySet<number>;
   /** Set where the engine pads each image. See `PromptImages`. */
   readonly unpadded?: ReadonlyMap<number, readonly number[]> | undefined;
   /** With `imageToken`: the model to use if it is shown no images. It takes the mark of one for text. */
@@ -135,5 +137,6 @@ export async function loadModel(
   const seeing = template.showing(vision.form, specialTokens === "text" ? shield : tokenizer.shieldOf(spellings));
   const unpadded = vision.form.padded ? await unpaddedIds(tokenizer) : undefined;
   const seams = new Seams(seeing, stopTokens);
-  return { ...textOnly, template: seeing, seams, imageToken: vision.token, unpadded, textOnly };
+  const mediaTokens = new Set(reserved.filter((id) => !stopIds.includes(id)));
+  return { ...textOnly, template: seeing, seams, imageToken: vision.token, mediaTokens, unpadded, textOnly };
 }

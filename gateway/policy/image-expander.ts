@@ -27,6 +27,9 @@ export const PLAIN_IMAGE: Image = {
   bytes: GREY_PNG,
 };
 
+/** The engine read the image, so the image is not to blame. */
+class WrongEcho extends ApiError {}
+
 /** Ends its request at the echo. */
 class EchoSample extends Sample {
   echo: readonly number[] = [];
@@ -61,6 +64,7 @@ export class ImageExpander {
     return ask(image).catch(async () => {
       await ask(PLAIN_IMAGE);
       return ask(image).catch(async (error: unknown) => {
+        if (error instanceof WrongEcho) throw error;
         await ask(PLAIN_IMAGE);
         throw new ApiError("invalid_request", `an image cannot be read: ${messageOf(error)}`);
       });
@@ -109,5 +113,5 @@ function runIn(echo: readonly number[], promptIds: Uint32Array, start: number): 
   const isKept = promptIds.every((id, at) => at === start || id === echo[at < start ? at : at + grownBy]);
   if (grownBy > 0 && isKept) return Uint32Array.from(echo.slice(start, start + grownBy + 1));
   const what = isKept || echo.length === 0 ? "did not expand an image" : "tokenized a prompt with an image anew";
-  throw new ApiError("engine_failed", `the engine failed: it ${what}; --images placeholder does without them`);
+  throw new WrongEcho("engine_failed", `the engine failed: it ${what}; --images placeholder does without them`);
 }

@@ -19,8 +19,6 @@ export interface ReplyJob {
   readonly engine: Engine;
   readonly turn: TurnRequest;
   readonly prompt: Prompt;
-  /** The id that stands for an image, if the model is shown any. */
-  readonly imageToken: number | undefined;
   /** Set to record routed experts: the first position that no earlier turn holds them for. */
   readonly routesFrom: number | undefined;
   readonly maxTokens: number;
@@ -59,8 +57,9 @@ function refuseIfImpossible({ tokenizer, vocabularySize }: Model, id: number): v
   throw new Error(`it sampled the id ${id}, which the tokenizer lacks, and ${limit}; does it serve that model?`);
 }
 
-function imagesOf({ model, prompt, turn, imageToken: tokenId }: ReplyJob): EngineRequest["images"] {
-  if (tokenId === undefined || prompt.images.length === 0) return undefined;
+function imagesOf({ model, prompt, turn }: ReplyJob): EngineRequest["images"] {
+  const tokenId = model.imageToken;
+  if (tokenId === null || prompt.images.length === 0) return undefined;
   return {
     tokenId,
     unpadded: model.unpadded,
@@ -70,7 +69,7 @@ function imagesOf({ model, prompt, turn, imageToken: tokenId }: ReplyJob): Engin
 
 const IMAGE_TOKEN_SAMPLED: Warning = {
   code: "image_token_sampled",
-  detail: "the model sampled the id that stands for an image, so its reply was ended before that",
+  detail: "the model sampled an id that stands for an image or a video, so its reply was ended before that",
 };
 
 const versionMismatch = ({ label, announced }: NonNullable<VersionLog["mismatch"]>): Warning => ({
@@ -124,7 +123,7 @@ export class ReplySample extends Sample {
     this.check(batch);
     for (const [at, id] of batch.ids.entries()) {
       // An engine and a trainer would both take it for an image that is missing.
-      this.sampledImageToken = id === this.job.imageToken;
+      this.sampledImageToken = model.mediaTokens?.has(id) ?? false;
       if (this.sampledImageToken || !reservation.take()) this.cut(batch, at, "length");
       refuseIfImpossible(model, id);
       stream.noteProgress(1);

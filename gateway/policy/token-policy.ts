@@ -120,8 +120,7 @@ export class TokenPolicy implements Policy {
     // The parent's last id was sampled, and has not been read yet.
     const held = Math.max(0, prompt.ids.length - prompt.contextIds.length - 1);
     const routesFrom = this.options.recordsRoutes ? held : undefined;
-    const imageToken = this.expander?.tokenId;
-    const job = { id, model, engine, turn, prompt, imageToken, routesFrom, maxTokens, reservation, stream };
+    const job = { id, model, engine, turn, prompt, routesFrom, maxTokens, reservation, stream };
     const { reply, warnings, imagesDigest, ...result } = await (call.outputFormat
       ? sampleFitted(job, call.outputFormat)
       : sampleFreely(job, (delta) => stream.write(delta)));

@@ -10,7 +10,7 @@ import { Pruning } from "../../../src/records/prune.js";
 import { results, startTestGateway, user } from "../../support/gateway.js";
 import { bash, END, tokenizerJson, unmerged, VOCAB_SIZE, writeModel } from "../../support/model.js";
 
-const IMAGE = VOCAB_SIZE;
+const [IMAGE, VIDEO] = [VOCAB_SIZE, VOCAB_SIZE + 1];
 const [ROW_BREAK] = unmerged("\n");
 
 /** The header of a GIF, which is all that the gateway reads. */
@@ -43,7 +43,8 @@ function seeingEngine() {
 async function setUp({ engine = seeingEngine(), ...options } = {}) {
   const tokenizer = tokenizerJson();
   tokenizer.added_tokens.push({ ...tokenizer.added_tokens[0], content: "<image>", id: IMAGE });
-  const files = { "config.json": JSON.stringify({ image_token_id: IMAGE, vision_config: {} }) };
+  tokenizer.added_tokens.push({ ...tokenizer.added_tokens[0], content: "<video>", id: VIDEO });
+  const files = { "config.json": JSON.stringify({ image_token_id: IMAGE, video_token_id: VIDEO, vision_config: {} }) };
   const gateway = await startTestGateway({ client: engine, modelFolder: writeModel({ tokenizer, files }), ...options });
   const session = await gateway.session();
   const problemsOf = (result) => auditSession(gateway.store, gateway.store.session(result.session_id), result).problems;
@@ -125,6 +126,7 @@ test("a row goes on after a restart", async () => {
 test.each([
   ["tokenizes the text anew", (ids) => ids.toSpliced(1, 1, 1, 2), "anew"],
   ["does so only in a long prompt", (ids) => (ids.length > 30 ? ids.toSpliced(-3, 1, 1, 2) : ids), "differs from ours"],
+  ["does so only for a small image", (ids, [{ width }]) => (width < 9 ? ids.toSpliced(1, 1, 1, 2) : ids), "anew"],
   ["ignores images", (_ids, _images, request) => unexpandedIds(request), "did not expand"],
   ["fails on every image", () => expect.fail("no vision part"), "no vision part"],
 ])("an engine that %s fails the call", async (_, echo, message) => {
@@ -150,9 +152,9 @@ test("an image counts against the context by its expanded length", async () => {
   expect(await errorOf(look(gif(200), gif(201)))).toMatchObject({ code: "context_length_exceeded" });
 });
 
-test("a sampled image token ends the reply, and stays out of the row", async () => {
+test.each([IMAGE, VIDEO])("a sampled media token (%i) ends the reply, and stays out of the row", async (id) => {
   const { engine, chat, finish, status } = await setUp();
-  engine.replies.push([...unmerged("see"), IMAGE, ...unmerged("!")]);
+  engine.replies.push([...unmerged("see"), id, ...unmerged("!")]);
   await chat([look(A), await chat([look(A)]), user("<image>")]);
   expect((await status()).warnings).toMatchObject([{ code: "image_token_sampled" }]);
   const { trajectories, excluded } = await finish();
