@@ -3,10 +3,15 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+prepare() {
+  bash scripts/install-python.sh "$1" &&
+    { [ "$1" != trl ] || node scripts/fetch-models.mjs HuggingFaceTB/SmolLM2-135M{,-Instruct}; }
+}
+
 bash scripts/setup.sh
 failed=()
 for name in ${TRAINERS:-exports tinker nemo_gym nemo_rl trl skyrl verl}; do
   echo "== $name"
-  { bash scripts/install-python.sh "$name" && ".venv/$name/bin/pytest" -q "python/tests/trainers/test_$name.py"; } || failed+=("$name")
+  { prepare "$name" && ".venv/$name/bin/pytest" -q python/tests/trainers/test_"$name"*.py; } || failed+=("$name")
 done
 [ ${#failed[@]} = 0 ] || { echo "Failed: ${failed[*]}" >&2; exit 1; }
