@@ -1,5 +1,6 @@
 // What counts as an image, for a call and for a task alike.
 import { imageDimensionsFromData } from "image-dimensions";
+import { MAX_BODY_BYTES } from "./api.js";
 import { InputError } from "./errors.js";
 
 /** In base64, one such image still fits in a body. */
@@ -7,6 +8,8 @@ export const MAX_IMAGE_BYTES = 20 * 2 ** 20;
 /** Of the largest square. Python's imaging library takes not much more for an attack. */
 const MAX_SIDE = 8192;
 export const MAX_IMAGES = 500;
+/** Of a prompt's images together: as much as a body can hold in base64. */
+export const MAX_PROMPT_IMAGE_BYTES = (MAX_BODY_BYTES / 4) * 3;
 const TYPES = ["png", "jpeg", "webp", "gif"];
 
 export interface ImageHeader {

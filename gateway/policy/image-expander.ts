@@ -4,10 +4,11 @@ import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
+import { MAX_PROMPT_IMAGE_BYTES, UNREADABLE_IMAGE } from "../../common/images.js";
 import type { Engine } from "../engines/engine.js";
 import { CutShort, Sample } from "../engines/sample.js";
 import type { Model } from "../model/model.js";
-import { type Image, imageMark } from "../turn/images.js";
+import { type Image, type ImageSpan, imageMark } from "../turn/images.js";
 import type { ReplyStream } from "../turn/reply-stream.js";
 import { generateAcrossUpdates } from "./across-updates.js";
 import type { TurnRequest } from "./policy.js";
@@ -40,6 +41,16 @@ class EchoSample extends Sample {
   }
 }
 
+/** The engine is sent them all in each call, even those that `previous_response_id` kept out of the agent's body. */
+export function refuseHeavyImages(spans: readonly ImageSpan[], turn: TurnRequest): void {
+  let bytes = 0;
+  for (const { digest } of spans) {
+    bytes += turn.imageOf(digest).bytes.length;
+    if (bytes > MAX_PROMPT_IMAGE_BYTES)
+      throw new ApiError("request_too_large", `the prompt's images are over ${MAX_PROMPT_IMAGE_BYTES} bytes`);
+  }
+}
+
 export class ImageExpander {
   private readonly known = new LRUCache<string, Uint32Array>({
     maxSize: CACHED_IDS,
@@ -66,7 +77,7 @@ export class ImageExpander {
       return ask(image).catch(async (error: unknown) => {
         if (error instanceof WrongEcho) throw error;
         await ask(PLAIN_IMAGE);
-        throw new ApiError("invalid_request", `an image cannot be read: ${messageOf(error)}`);
+        throw new ApiError("invalid_request", `${UNREADABLE_IMAGE}: ${messageOf(error)}`);
       });
     });
   }

@@ -9,7 +9,7 @@ import { type Prompt, PromptBuilder } from "../tree/prompt.js";
 import { ReplyStream } from "../turn/reply-stream.js";
 import type { Provenance } from "../turn/tokens.js";
 import type { ModelCall, Reply, Warning } from "../turn/types.js";
-import { ImageExpander } from "./image-expander.js";
+import { ImageExpander, refuseHeavyImages } from "./image-expander.js";
 import { refuseBadSchema } from "./output/check.js";
 import { sampleFitted } from "./output/fitted-reply.js";
 import type { Policy, PreparedTurn, TokenReservation, TurnRequest, TurnResult } from "./policy.js";
@@ -87,6 +87,7 @@ export class TokenPolicy implements Policy {
   async prepare(request: TurnRequest, stream: ReplyStream): Promise<PreparedTurn> {
     if (request.call.outputFormat) await refuseBadSchema(request.call.outputFormat);
     const prompt = await (await this.prompts(request, stream)).build(request.call, request.placement, request.turns);
+    refuseHeavyImages(prompt.images, request);
     return { sample: (reservation, stream) => this.sample(request, prompt, reservation, stream) };
   }
 

@@ -1,9 +1,14 @@
 """The rows of trainers' data sets, from the adapters to a live server."""
 
+import base64
+import io
+import json
+
 import pytest
+from PIL import Image
 from support import node_agent, text_of
 
-from rollcage import ApiError
+from rollcage import ApiError, RollcageError
 from rollcage._dataset_rows import _warn_of_unused_prompt, refusal, task_of
 
 MESSAGES = [{"role": "system", "content": "Be good."}, {"role": "user", "content": "Make the file won."}]
@@ -84,3 +89,36 @@ def test_messages_that_a_tasks_own_prompt_replaces_are_warned_of_once(caplog):
     assert caplog.messages == []
     assert [task_of({"rollcage_task": "t"}, FEW_SHOT) for _ in range(2)] == ["t", "t"]
     assert len(caplog.messages) == 1
+
+
+QUESTION = {"reward_model": {"ground_truth": "4"}}
+
+
+def files_in(task):
+    parts = [part for message in task["prompt"] if isinstance(message["content"], list) for part in message["content"]]
+    urls = [part["image_url"]["url"] for part in parts if "image_url" in part] + task.get("images", [])
+    return [base64.b64decode(url.partition(",")[2]) for url in json.loads(json.dumps(urls))]
+
+
+def test_a_rows_images_go_as_data_and_a_file_is_kept_as_it_is(tmp_path):
+    picture = Image.effect_noise((9, 7), 50).convert("CMYK")
+    picture.save(path := tmp_path / "a.jpg")
+    file = path.read_bytes()
+    stored = {"bytes": file, "path": "gone.jpg"}
+    # As verl builds its messages.
+    parts = [{"type": "image", "image": picture}, {"type": "image", **stored, "image": picture}]
+    drawn, kept = files_in(task_of({**QUESTION, "images": [stored]}, [{"role": "user", "content": parts}]))
+    assert (Image.open(io.BytesIO(drawn)).tobytes(), kept) == (picture.convert("RGB").tobytes(), file)
+
+    text = [{"role": "user", "content": "<image>How many?"}]
+    for column in ({"images": [stored]}, {"image": file}, {"image": str(path)}, {"images": [{"path": path}]}):
+        assert files_in(task_of({**QUESTION, **column}, text)) == [file]
+    assert "images" not in task_of({**QUESTION, "image": "python:3", "images": None}, text)
+    with pytest.raises(RollcageError, match=r"a row's image cannot be read: .*gone\.jpg"):
+        task_of({**QUESTION, "images": [{"bytes": None, "path": "gone.jpg"}]}, text)
+
+
+def test_a_text_only_model_is_refused_a_row_with_an_image(serve):
+    row = task_of({**QUESTION, "images": [Image.new("L", (4, 4))]}, [{"role": "user", "content": "<image>How many?"}])
+    with pytest.raises(ApiError, match=r"it has images, and .* sees none"):
+        serve().client().rollout([row])

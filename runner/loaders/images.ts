@@ -19,6 +19,9 @@ const NAMES_IMAGE = /^(data:image\/|https?:\/\/)|\.(png|jpe?g|webp|gif|bmp|tiff?
 /** Bare base64, by how the four types of file begin. */
 const IS_BASE64 = /^(iVBORw0KGgo|\/9j\/|UklGR|R0lGOD)[\w+/\s-]{20}/;
 
+/** In the order in which they count. The last is that of Hugging Face's image folders. */
+const COLUMNS = ["images", "decoded_image", "image", "image_path", "image_url", "img", "file_name"];
+
 export interface ImageColumn {
   readonly name: string;
   readonly sources: readonly string[];
@@ -34,16 +37,21 @@ export function imageColumn(row: Columns, name: string): ImageColumn {
   return { name, sources };
 }
 
-/** As Hugging Face stores one. */
+/** As Parquet gives one: bare, or as Hugging Face stores it. */
 const isStoredImage = (value: unknown): boolean =>
-  [value].flat().some((each) => isRecord(each) && "bytes" in each && NAMES_IMAGE.test(imageSource(each)));
+  [value]
+    .flat()
+    .some((each) =>
+      isRecord(each) ? "bytes" in each && NAMES_IMAGE.test(imageSource(each)) : String(each).startsWith("data:image/"),
+    );
 
-/** In a table of questions. Text under `image` may be something else, such as a container's name. */
+/** In a table of questions. Under another name than `images`, text may be something else, such as a container's name. */
 export function questionImages(row: Columns): ImageColumn {
   const isImageText = (text: string): boolean => NAMES_IMAGE.test(text.trim()) || IS_BASE64.test(text);
-  for (const name of ["images", "decoded_image", "image"]) {
+  for (const name of COLUMNS) {
     const { value, problem } = unpack(valueAt(row, name));
-    if (name === "image" && typeof value === "string" && !problem && !isImageText(value)) continue;
+    const isOther = typeof value === "string" ? !problem && !isImageText(value) : typeof value !== "object";
+    if (name !== "images" && isOther) continue;
     const column = imageColumn(row, name);
     if (column.sources.length > 0) return column;
   }

@@ -12,7 +12,7 @@ const GROUND_TRUTH = "reward_model.ground_truth";
 const VERL_EXTRAS = ["videos", "audios", "extra_info.tools_kwargs", "extra_info.interaction_kwargs", "rollcage_task"];
 /** Columns that are surely no further part of the question. */
 const NOT_ASKED =
-  /^(?:question|answer|images?|(?:\w+_)?id|index|idx|solution|explanation|rationale|source|url|split|year|level|difficulty|subject|topic|category|type|tags|notes?|remarks?|comments?|metadata)$/;
+  /^(?:question|answer|images?|image_(?:path|url)|img|(?:\w+_)?id|index|idx|solution|explanation|rationale|source|url|split|year|level|difficulty|subject|topic|category|type|tags|notes?|remarks?|comments?|metadata)$/;
 
 const has = (row: Columns, column: string): boolean => valueAt(row, column) !== undefined;
 const isVerl = (row: Columns): boolean => has(row, "prompt") && has(row, GROUND_TRUTH);

@@ -1,9 +1,11 @@
 import { expect, test } from "vitest";
+import { imageHeader } from "../../../common/images.js";
 import { auditRows } from "../../../gateway/tree/audit.js";
 import { buildAgent } from "../../../src/app/agent.js";
-import { textOf, toolCall, VOCAB_SIZE } from "../../support/model.js";
-import { never, playOne, task } from "../../support/runner.js";
-import { png, startSeeing, textPart } from "../../support/seeing.js";
+import { toolCall } from "../../support/model.js";
+import { never, playOne, replies, task } from "../../support/runner.js";
+import { picture, textPart } from "../../support/seeing.js";
+import { startSeeingScript } from "../../support/seeing-script.js";
 import { AGENTS, isChosen, PROMPT } from "./support.js";
 
 /** How the policy has each agent read an image. */
@@ -24,15 +26,13 @@ const HOST_TOOL = {
   openhands: "camera",
 };
 
-// The engine gives an image as many ids as it is wide. That tells them apart, even where an agent encodes one anew.
-const [first, second, onDisk, photo] = [64, 72, 80, 96].map((side) => png(side, side));
+const [first, second, onDisk, photo] = [64, 72, 80, 96].map((side) => picture(side, side));
 const asFile = (bytes) => ({ base64: bytes.toString("base64") });
 
-async function play(name, calls, fields, options) {
+async function play(name, calls, fields, { double, ...options } = {}) {
   const { agent, needs } = await buildAgent({ agent: name }, never);
-  const gateway = await startSeeing();
-  const replies = [...calls, AGENTS[name].shell("touch done"), ...AGENTS[name].ending];
-  gateway.client.replies.push(...replies);
+  const script = [...calls, AGENTS[name].shell("touch done"), ...AGENTS[name].ending];
+  const gateway = await startSeeingScript(replies(...script), { double });
   const played = await playOne(task(fields), {
     agent,
     gateway,
@@ -49,11 +49,10 @@ async function play(name, calls, fields, options) {
   expect(
     rows.map(({ kind, num_turns }) => [kind, num_turns]),
     why,
-  ).toEqual([["main", replies.length]]);
-  const [{ prompt_ids, response_ids, images = [] }] = rows;
-  const text = textOf([...prompt_ids, ...response_ids].filter((id) => id < VOCAB_SIZE));
-  const widths = (spans) => spans.map(({ start, end }) => end - start);
-  return { text, widths: widths(images), inPrompt: widths(images.filter(({ end }) => end <= prompt_ids.length)) };
+  ).toEqual([["main", script.length]]);
+  const [text] = gateway.shownTexts(played.session);
+  const widths = (part) => part.match(/<(64|72|80|96)>/g) ?? [];
+  return { text, widths: widths(text), inPrompt: widths(text.split("<|im_start|>assistant")[0]) };
 }
 
 test.for(Object.keys(READS).filter(isChosen))("%s shows a file and a host tool's image, in one row", async (name) => {
@@ -69,7 +68,7 @@ test.for(Object.keys(READS).filter(isChosen))("%s shows a file and a host tool's
   ];
   const files = { "plot.png": asFile(onDisk.bytes) };
   const { widths } = await play(name, calls, { files }, { toolbox: { host: [camera] } });
-  expect(widths).toEqual([80, 96]);
+  expect(widths).toEqual(["<80>", "<96>"]);
 });
 
 test.for(["claude-code", "codex", "opencode", "gemini-cli", "qwen-code", "mini-swe-agent"].filter(isChosen))(
@@ -77,7 +76,14 @@ test.for(["claude-code", "codex", "opencode", "gemini-cli", "qwen-code", "mini-s
   async (name) => {
     const prompt = [textPart("Compare"), first.part, textPart("with"), second.part, textPart(` ${PROMPT}`)];
     const { text, widths, inPrompt } = await play(name, [], { prompt });
-    expect([inPrompt, widths]).toEqual([[64, 72], inPrompt]);
+    expect([inPrompt, widths]).toEqual([["<64>", "<72>"], inPrompt]);
     expect(text).toContain(PROMPT);
   },
 );
+
+test.for(["claude-code"].filter(isChosen))("%s goes on without an image that the engine cannot read", async (name) => {
+  const double = { refusesImage: (bytes) => imageHeader(bytes).width === 80 };
+  const files = { "plot.png": asFile(onDisk.bytes) };
+  const { widths } = await play(name, [READS[name]("/workspace/plot.png")], { files }, { double });
+  expect(widths).toEqual([]);
+});

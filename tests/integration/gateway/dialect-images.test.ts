@@ -4,10 +4,11 @@ import { MAX_IMAGE_BYTES, MAX_IMAGES } from "../../../common/images.js";
 import { imageMark } from "../../../gateway/turn/images.js";
 import { anthropic, google, openAi } from "../../support/dialects.js";
 import { startSession, user } from "../../support/gateway.js";
-import { bash, textOf, VOCAB_SIZE } from "../../support/model.js";
-import { png, startSeeing, textPart } from "../../support/seeing.js";
+import { bash, textOf } from "../../support/model.js";
+import { picture, textPart } from "../../support/seeing.js";
+import { startSeeingScript } from "../../support/seeing-script.js";
 
-const [first, second] = [png(3, 10), png(5, 20)];
+const [first, second] = [picture(10, 3), picture(20, 5)];
 const TOOL = { name: "bash", parameters: { type: "object" } };
 // The declared type is wrong throughout.
 const urlOf = (bytes) => `data:image/jpeg;base64,${bytes.toString("base64")}`;
@@ -85,34 +86,32 @@ const DIALECTS = {
 };
 const NAMES = Object.keys(DIALECTS);
 
-const shownText = ({ prompt_ids, response_ids }) =>
-  textOf([...prompt_ids, ...response_ids].map((id) => (id < VOCAB_SIZE ? id : "#".charCodeAt(0))));
-
 test.each(NAMES)("%s: an image in the prompt and one in a result are in one row, and are counted", async (name) => {
-  const session = await startSeeing();
-  session.client.replies.push(bash("look"));
+  const session = await startSeeingScript(() => bash("look"));
   const { tokens, answer } = await DIALECTS[name](session, first.bytes);
   await answer(second.bytes);
-  const { trajectories: rows, images } = await session.finalize();
+  const result = await session.finalize();
+  const { trajectories: rows, images } = result;
   expect(rows).toMatchObject([{ num_turns: 2, images: [{ digest: first.digest }, { digest: second.digest }] }]);
-  expect(shownText(rows[0])).toMatch(/user\nLook###here<\|im_end\|>.*<result>Seen#####<\/result>/s);
+  expect(session.shownTexts(result)[0]).toMatch(/user\nLook<3>here<\|im_end\|>.*<result>Seen<5><\/result>/s);
   expect(tokens).toBe(rows[0].prompt_ids.length);
   expect(images[second.digest]).toMatchObject({ media_type: "image/png", width: 5, height: 5 });
 });
 
 test.each(NAMES)("%s: an image's URL becomes a placeholder, with a warning", async (name) => {
-  const session = await startSeeing();
+  const session = await startSeeingScript();
   await DIALECTS[name](session, null, `${session.url}/picture.png`);
   expect((await session.status()).warnings).toMatchObject([{ code: "image_not_inline" }]);
-  const [row] = (await session.finalize()).trajectories;
-  expect([row.images, shownText(row)]).toEqual([undefined, expect.stringContaining("Look\n[image omitted]\nhere")]);
+  expect(session.shownTexts(await session.finalize())).toEqual([
+    expect.stringContaining("Look\n[image omitted]\nhere"),
+  ]);
 });
 
 test.each(NAMES)(
   "%s: a file that is no image is refused in the vendors' words, but not for a blind model",
   async (name) => {
     const file = Buffer.from("<svg/>");
-    await expect(DIALECTS[name](await startSeeing(), file)).rejects.toMatchObject({
+    await expect(DIALECTS[name](await startSeeingScript(), file)).rejects.toMatchObject({
       status: 400,
       message: expect.stringMatching(/Could not process image.*does not represent a valid image/),
     });
@@ -123,7 +122,7 @@ test.each(NAMES)(
 );
 
 test("too many bytes, pixels or images are refused, and the session goes on", async () => {
-  const session = await startSeeing();
+  const session = await startSeeingScript();
   const { chat } = DIALECTS;
   const heavy = Buffer.concat([first.bytes], MAX_IMAGE_BYTES + 1);
   await expect(chat(session, heavy)).rejects.toThrow("400 image exceeds 20 MB maximum");
@@ -137,15 +136,19 @@ test("too many bytes, pixels or images are refused, and the session goes on", as
   const { id } = await responses.create({ model: "policy", input: input(MAX_IMAGES) });
   const oneMore = responses.create({ model: "policy", previous_response_id: id, input: input(1) });
   await expect(oneMore).rejects.toThrow("400 Too much media");
+
+  const large = [user([{ type: "input_image", image_url: urlOf(heavy.subarray(0, 13 * 2 ** 20)) }])];
+  const earlier = await responses.create({ model: "policy", input: large });
+  const twice = responses.create({ model: "policy", previous_response_id: earlier.id, input: large });
+  await expect(twice).rejects.toThrow("413 the prompt's images are over");
 });
 
 test("text that spells the mark of an image stays text, and a reply that does is still known", async () => {
-  const session = await startSeeing();
   const mark = imageMark(first.digest);
-  session.client.replies.push(mark);
+  const session = await startSeeingScript(() => mark);
   const history = [{ role: "system", content: [textPart(mark), second.part] }, user([first.part, textPart(mark)])];
   await session.chat([...history, await session.chat(history), user(mark)]);
-  const { trajectories: rows } = await session.finalize();
-  expect(rows).toMatchObject([{ num_turns: 2, images: [{ digest: first.digest }] }]);
-  expect(shownText(rows[0]).match(/image:[0-9a-f]{64}|\[image omitted\]/g)).toHaveLength(5);
+  const result = await session.finalize();
+  expect(result.trajectories).toMatchObject([{ num_turns: 2, images: [{ digest: first.digest }] }]);
+  expect(session.shownTexts(result)[0].match(/image:[0-9a-f]{64}|\[image omitted\]/g)).toHaveLength(6);
 });

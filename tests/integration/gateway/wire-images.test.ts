@@ -72,7 +72,7 @@ describe.each(["vllm-generate", "sglang, cumulative", "sglang, incremental"])("%
 
   test("blames the call for an image that it refuses", async () => {
     const { failure } = await start(name, { refusesImage: (bytes) => bytes.equals(DARK) });
-    expect(await failure([showing(DARK)], 400)).toContain("an image cannot be read");
+    expect(await failure([showing(DARK)], 400)).toContain("Could not process image");
   });
 });
 

@@ -14,12 +14,13 @@ import { checkPrompt } from "../../../src/app/agent.js";
 import { whyUnfit } from "../../../src/app/checks/tool-fit.js";
 import { listen } from "../../support/engine.js";
 import { admin, assistant, ok, startTestGateway, system, user } from "../../support/gateway.js";
-import { bash, TEMPLATE_WITHOUT_TOOLS, textOf, toolCall, VOCAB_SIZE } from "../../support/model.js";
-import { never, nodeAgent, playOne, task } from "../../support/runner.js";
+import { bash, TEMPLATE_WITHOUT_TOOLS, toolCall } from "../../support/model.js";
+import { never, nodeAgent, playOne, replies, task } from "../../support/runner.js";
 import { scratch } from "../../support/scratch.js";
-import { png, startSeeing, textPart } from "../../support/seeing.js";
+import { picture, textPart } from "../../support/seeing.js";
+import { startSeeingScript } from "../../support/seeing-script.js";
 
-const [a, b] = [png(3, 10), png(5, 20)];
+const [a, b] = [picture(10, 3), picture(20, 5)];
 const base64 = ({ bytes }) => bytes.toString("base64");
 const BETWEEN = [textPart("Is "), a.part, textPart(" like "), b.part, textPart("?")];
 
@@ -112,22 +113,17 @@ test("an agent or a model that cannot see a task's images is refused, with the c
 
   const refusal = async ({ url }) =>
     whyUnfit({}, { agent: {}, tasks: [seen] }, await ok(fetch(`${url}/info`, { headers: admin })));
-  expect(await refusal(await startSeeing())).toBeNull();
+  expect(await refusal(await startSeeingScript())).toBeNull();
   expect(await refusal(await startTestGateway())).toBe(
     "the task t cannot be played: it has images, and test sees none",
   );
-  const client = { ...(await startSeeing()).client, takesImages: false };
-  expect(await refusal(await startSeeing({ client }))).toContain("the engine takes none");
+  expect(await refusal(await startSeeingScript(undefined, { client: undefined }))).toContain("the engine takes none");
 });
 
-async function playSeeing(fields, replies, { gatewayOptions, ...options } = {}) {
-  const gateway = await startSeeing(gatewayOptions);
-  gateway.client.replies.push(...replies);
+async function playSeeing(fields, policy, { gatewayOptions, ...options } = {}) {
+  const gateway = await startSeeingScript(policy, gatewayOptions);
   const played = await playOne(task(fields), { gateway, seesImages: true, ...options });
-  const texts = played.session.trajectories.map(({ prompt_ids, response_ids }) =>
-    textOf([...prompt_ids, ...response_ids].map((id) => (id < VOCAB_SIZE ? id : "#".charCodeAt(0)))),
-  );
-  return { ...played, texts };
+  return { ...played, texts: gateway.shownTexts(played.session) };
 }
 
 const view = (path) => toolCall("editor", { action: "view", path });
@@ -136,10 +132,13 @@ test("the built-in agent shows a prompt's images and a file, and reads of one th
   const wide = Buffer.from(a.bytes);
   wide.writeUInt32BE(30_000_000, 16);
   const files = { "b.png": { base64: base64(b) }, "wide.png": { base64: wide.toString("base64") } };
-  const played = await playSeeing({ prompt: BETWEEN, files }, [view("wide.png"), view("b.png"), bash("touch done")]);
+  const played = await playSeeing(
+    { prompt: BETWEEN, files },
+    replies(view("wide.png"), view("b.png"), bash("touch done")),
+  );
   expect(played).toMatchObject({ outcome: "completed", reward: 1, texts: [expect.any(String)] });
   expect(played.texts[0]).toMatch(
-    /Linux sandbox.*Is ### like #####\?.*<result>Error: the image cannot be shown: image dimensions.*<result>#####</s,
+    /Linux sandbox.*Is <3> like <5>\?.*<result>Error: the image cannot be shown: image dimensions.*<result><5></s,
   );
   expect(played.logs.agent).not.toContain("base64");
 });
@@ -148,26 +147,26 @@ test("with fenced blocks, it keeps its editor to show images", async () => {
   const chatTemplate = join(scratch({ "chat.jinja": TEMPLATE_WITHOUT_TOOLS }), "chat.jinja");
   const { texts } = await playSeeing(
     { prompt: [system("Be brief."), user(BETWEEN)], files: { "b.png": { base64: base64(b) } } },
-    ['```editor\n{"action": "view", "path": "b.png"}\n```'],
+    (prompt) => (prompt.includes("b.png") ? "Done." : '```editor\n{"action": "view", "path": "b.png"}\n```'),
     { gatewayOptions: { overrides: { chatTemplate } } },
   );
-  expect(texts).toEqual([expect.stringMatching(/Is ### like #####\?.*Output:#####If the task is complete/s)]);
+  expect(texts).toEqual([expect.stringMatching(/Is <3> like <5>\?.*Output:<5>If the task is complete/s)]);
 });
 
 test("fetch gives an image to a model that sees it, and to no other", async () => {
   const url = await listen(createServer((_, reply) => reply.setHeader("content-type", "image/jpeg").end(b.bytes)));
   const tool = fetchTool([], { allowed: new AllowList([new URL(url).host]) });
-  const { texts } = await playSeeing({}, [toolCall("fetch", { url })], { toolbox: { host: [tool] } });
-  expect(texts).toEqual([expect.stringContaining("<result>#####</result>")]);
+  const { texts } = await playSeeing({}, replies(toolCall("fetch", { url })), { toolbox: { host: [tool] } });
+  expect(texts).toEqual([expect.stringContaining("<result><5></result>")]);
   expect(await tool.call({ url }, never)).toBe("Error: it is image/jpeg, which is not text");
 });
 
 test("any other program gets the images as parts and as files, and no reward if it shows too few", async () => {
-  const play = (code) => playSeeing({ prompt: BETWEEN }, [], { command: `${nodeAgent(code)}\ntouch done` });
+  const play = (code) => playSeeing({ prompt: BETWEEN }, replies(), { command: `${nodeAgent(code)}\ntouch done` });
   const whole = await play(`await call(input.messages);
     const sizes = process.env.ROLLCAGE_IMAGE_FILES.split(" ").map((path) => fs.statSync(path).size);
     console.log(JSON.stringify({ task: input.task, sizes }));`);
-  expect(whole).toMatchObject({ reward: 1, texts: [expect.stringContaining("Is ### like #####?")] });
+  expect(whole).toMatchObject({ reward: 1, texts: [expect.stringContaining("Is <3> like <5>?")] });
   expect(whole.agentResult).toEqual({
     task: "Is [image: /tmp/.rollcage/images/001.png] like [image: /tmp/.rollcage/images/002.png]?",
     sizes: [a.bytes.length, b.bytes.length],

@@ -22,7 +22,7 @@ import { promptDigest } from "../../../gateway/turn/digests.js";
 import { NOTHING_STORED } from "../../support/field-walk.js";
 import { system, TOOLS, user } from "../../support/gateway.js";
 import { TEMPLATE, textOf, VOCAB_SIZE, writeModel } from "../../support/model.js";
-import { png } from "../../support/seeing.js";
+import { greyPng } from "../../support/toy-model.js";
 
 const seeded = (numRuns) => ({ seed: 8, numRuns });
 
@@ -161,9 +161,9 @@ test("a known digest is the one that would be computed", () => {
 
 test("a known image is the one that would be read, and is not read again", () => {
   // All have one length and one ending.
-  const texts = [1, 2, 3].map((grey) => Buffer.concat([png(2, grey).bytes], 300).toString("base64"));
+  const texts = [1, 2, 3].map((grey) => Buffer.concat([greyPng(grey)], 300).toString("base64"));
   fc.assert(
-    fc.property(fc.array(fc.constantFrom(...texts, png(4, 0).bytes.toString("base64"))), (sent) => {
+    fc.property(fc.array(fc.constantFrom(...texts, greyPng(0, 4).toString("base64"))), (sent) => {
       const memo = knownImages(2 ** 20);
       for (const text of sent) {
         expect(memo(readImage, text)).toEqual(readImage(text));
