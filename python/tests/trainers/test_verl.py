@@ -19,11 +19,22 @@ import datasets
 import numpy as np
 import pytest
 import ray
+import torch
 import transfer_queue as tq
 from hydra import compose, initialize_config_dir, initialize_config_module
 from omegaconf import OmegaConf, open_dict
-from planned import SETTINGS, planned, write_model_with_config, write_rows
+from planned import (
+    EXPERTS,
+    SETTINGS,
+    planned,
+    report_of,
+    routed_versions,
+    true_logprobs,
+    write_model_with_config,
+    write_rows,
+)
 from support import END, assert_exact, text_of
+from tiny_vision import IMAGE, LOOKING_AGENT, SECOND, Seeing, write_vision_model
 from verl.protocol import DataProto
 from verl.trainer.ppo.padding_utils import upsample_batch_to_divisible_size
 from verl.trainer.ppo.ray_trainer import RayPPOTrainer, compute_advantage
@@ -39,7 +50,7 @@ from verl.workers.engine_workers import TrainingWorker
 from verl.workers.rollout.llm_server import FullyAsyncLLMServerClient, LLMServerClient
 from verl.workers.rollout.router import GlobalRequestLoadBalancer
 
-from rollcage import RollcageError
+from rollcage import LogprobFault, RollcageError
 from rollcage._dataset_rows import task_of
 from rollcage.server import find_command
 from rollcage.verl.plan import plan_of
@@ -47,6 +58,8 @@ from rollcage.verl.plan import plan_of
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 ROLLOUT = "actor_rollout_ref.rollout"
+REPLAY = f"{ROLLOUT}.enable_rollout_routing_replay"
+REPLAY_MODE = "actor_rollout_ref.actor.megatron.router_replay.mode"
 CORRECTION = "algorithm.rollout_correction"
 MESSAGES = [{"role": "system", "content": "Be good."}, {"role": "user", "content": "Follow the plan 1."}]
 
@@ -91,33 +104,44 @@ def cluster(folder):
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def start_replica():
+def start_replica(vision_model=None):
     class Replica:
-        """Answers as verl's vLLM server does."""
+        """Answers as verl's vLLM server does. With a vision model, it expands images itself, and gives routes."""
 
         def __init__(self):
             from planned import PlannedPolicy
+            from tiny_vision import Seeing
 
+            self.seeing = vision_model and Seeing(vision_model)
             self.policy, self.calls, self.step, self.cut = PlannedPolicy(), [], 0, None
 
-        def update(self, step, after_tokens=None):
-            """With `after_tokens`, the update aborts the next reply there."""
-            self.calls = []
+        def update(self, step, after_tokens=None, loses_routes=False):
+            """With `after_tokens`, the update aborts the next reply that is longer."""
+            self.calls, self.loses_routes = [], loses_routes
             self.step, self.cut = (step, None) if after_tokens is None else (self.step, (after_tokens, step))
 
         def seen(self):
             return self.calls
 
-        def generate(self, request_id, prompt_ids, sampling_params, image_data, video_data):
+        def generate(self, request_id, prompt_ids, sampling_params, image_data, video_data, mm_processor_kwargs=None):
+            from planned import true_routes
             from verl.workers.rollout.replica import TokenOutput
 
             self.calls.append(sampling_params)
-            ids, logprobs = self.policy.sample(prompt_ids, sampling_params["max_tokens"])
+            limit, temperature = sampling_params["max_tokens"], sampling_params["temperature"]
+            if self.seeing:
+                prompt_ids, ids, logprobs = self.seeing.sample(
+                    self.policy, prompt_ids, image_data or [], limit, temperature, **mm_processor_kwargs or {}
+                )
+            else:
+                ids, logprobs = self.policy.sample(prompt_ids, limit)
             output = TokenOutput(token_ids=ids, log_probs=logprobs, stop_reason="completed")
             output.extra_fields = {"global_steps": self.step}
-            if self.cut:
+            if self.cut and len(ids) > self.cut[0]:
                 (kept, self.step), self.cut = self.cut, None
                 output.token_ids, output.log_probs, output.stop_reason = ids[:kept], logprobs[:kept], "aborted"
+            if self.seeing and not (output.stop_reason == "aborted" and self.loses_routes):
+                output.routed_experts = true_routes(prompt_ids + output.token_ids, output.extra_fields["global_steps"])
             return output
 
     return ray.remote(Replica).remote()
@@ -158,9 +182,13 @@ def start_manager(config, client):
     return manager.create(config=config, llm_client=client, teacher_client=None, reward_loop_worker_handles=[])
 
 
+def store_of(trainer):
+    return trainer.config.actor_rollout_ref.rollout.custom.rollcage.store
+
+
 def exported(trainer):
     """The training episodes in the trainer's store."""
-    store = trainer.config.actor_rollout_ref.rollout.custom.rollcage.store
+    store = store_of(trainer)
     lines = subprocess.check_output([*find_command(), "export", "--store", store, "--format", "jsonl"], text=True)
     return [json.loads(line) for line in lines.splitlines()]
 
@@ -175,10 +203,33 @@ class Workers:
 
     RANKS = 2
 
-    def __init__(self):
+    def __init__(self, score=lambda ids, **inputs: true_logprobs(ids)):
         self._dispatch_info = {"actor": list(range(self.RANKS))}
+        self.score, self.passes, self.steps = score, 0, []
+
+    def compute_log_prob(self, batch):
+        """A logprob for each position of each row. The v1 trainer's go through its queue."""
+        self.passes += 1
+        is_queued = isinstance(batch, tq.KVBatchMeta)
+        names = ["input_ids", "position_ids", "multi_modal_inputs"]
+        data = tq.kv_batch_get(keys=batch.keys, partition_id="train", select_fields=names) if is_queued else batch
+        scores = [
+            torch.tensor([*self.score(ids.tolist(), positions=positions, **dict(inputs)), 0])
+            for ids, positions, inputs in zip(
+                data["input_ids"].unbind(), data["position_ids"].unbind(), data["multi_modal_inputs"], strict=True
+            )
+        ]
+        scored = torch.nested.as_nested_tensor(scores, layout=torch.jagged)
+        output = tensordict_utils.get_tensordict({"log_probs": scored, "entropy": scored})
+        if is_queued:
+            return tq.kv_batch_put(keys=batch.keys, partition_id="train", fields=output)
+        tensordict_utils.assign_non_tensor(output, metrics={"mfu": 0.0})
+        return output
 
     def update_actor(self, batch):
+        if not isinstance(batch, tq.KVBatchMeta):
+            self.steps.append(batch)
+            return tensordict_utils.get_tensordict({}, {"metrics": {"mfu": [0.0]}})
         by_rank = []
         for rank, share in enumerate(batch.chunk(self.RANKS)):
             worker = MagicMock()
@@ -196,30 +247,46 @@ class Workers:
         return {"metrics": {"mfu": [0.0]}}
 
 
+def start_v1(config, balancer):
+    tq.init(config.transfer_queue)
+    SkipManager.init(config)
+    trainer = get_trainer_cls(config.trainer.v1.trainer_mode)(config)
+    trainer._init_tokenizer()
+    trainer._init_dataloader()
+    trainer._init_resource_pool_mgr()
+    trainer.global_steps = 6
+    trainer.replay_buffer.poll_interval = 0.1
+    trainer.reward_loop_manager = SimpleNamespace(reward_loop_worker_handles=[])
+    trainer.actor_rollout_wg = Workers()
+    trainer.agent_loop_manager = start_manager(config, FullyAsyncLLMServerClient(config, balancer))
+    yield trainer
+    trainer.agent_loop_manager.close()
+    tq.close()
+
+
+def start_legacy(config, balancer):
+    model = omega_conf_to_dataclass(config.actor_rollout_ref.model)
+    SkipManager.init(config)
+    roles = {Role.ActorRollout: None}
+    trainer = RayPPOTrainer(config, model.tokenizer, roles, resource_pool_manager=None, processor=model.processor)
+    trainer.global_steps = 1
+    trainer.async_rollout_manager = start_manager(config, LLMServerClient(config, balancer))
+    yield trainer
+    trainer.async_rollout_manager.close()
+
+
+ONE_GROUP = {
+    "data.train_batch_size": 1,
+    "actor_rollout_ref.actor.ppo_mini_batch_size": 1,
+    "trainer.v1.separate_async.parameter_sync_step": 1,
+    "transfer_queue.backend.SimpleStorage.num_data_storage_units": 1,
+}
+
+
 class TestSeparateAsync:
     @pytest.fixture(scope="class")
     def trainer(self, folder, tiny_model, servers):
-        changes = {
-            **small(folder, tiny_model, "v1", {}),
-            "data.train_batch_size": 1,
-            "actor_rollout_ref.actor.ppo_mini_batch_size": 1,
-            "trainer.v1.separate_async.parameter_sync_step": 1,
-            "transfer_queue.backend.SimpleStorage.num_data_storage_units": 1,
-        }
-        config = recipe("swe-bench", **changes)
-        tq.init(config.transfer_queue)
-        SkipManager.init(config)
-        trainer = get_trainer_cls(config.trainer.v1.trainer_mode)(config)
-        trainer._init_tokenizer()
-        trainer._init_dataloader()
-        trainer._init_resource_pool_mgr()
-        trainer.global_steps = 6
-        trainer.replay_buffer.poll_interval = 0.1
-        trainer.reward_loop_manager = SimpleNamespace(reward_loop_worker_handles=[])
-        trainer.agent_loop_manager = start_manager(config, FullyAsyncLLMServerClient(config, servers.balancer))
-        yield trainer
-        trainer.agent_loop_manager.close()
-        tq.close()
+        yield from start_v1(recipe("swe-bench", **small(folder, tiny_model, "v1", {}), **ONE_GROUP), servers.balancer)
 
     @staticmethod
     def submit(trainer, rows):
@@ -323,7 +390,8 @@ class TestSeparateAsync:
         ray.get([servers.replica.update.remote(3), servers.replica.update.remote(5, after_tokens=7)])
         [row], metrics = self.step(trainer, one_prompt("0", 1, id="across"))
         [recorded] = [episode["trajectories"][0] for episode in exported(trainer) if episode["task_id"] == "across"]
-        assert [span["version"] for span in recorded["version_spans"]] == [None, 5]
+        assert [span["version"] for span in recorded["version_spans"]] == [3, 5, 5]
+        assert recorded["version_spans"][0]["end"] == 7
         assert_exact(row.prompts, row.responses, row.response_mask, row.old_log_probs)
         assert text_of(row.responses).startswith("```bash\ntouch lost\n```")
         assert (row.tag["min_global_steps"], row.tag["max_global_steps"]) == (3, 5)
@@ -372,14 +440,7 @@ class TestLegacy:
             # So that a group is spread over workers.
             f"{ROLLOUT}.agent.num_workers": 2,
         }
-        config = recipe("quickstart", **changes)
-        tokenizer = omega_conf_to_dataclass(config.actor_rollout_ref.model).tokenizer
-        SkipManager.init(config)
-        trainer = RayPPOTrainer(config, tokenizer, {Role.ActorRollout: None}, resource_pool_manager=None)
-        trainer.global_steps = 1
-        trainer.async_rollout_manager = start_manager(config, LLMServerClient(config, servers.balancer))
-        yield trainer
-        trainer.async_rollout_manager.close()
+        yield from start_legacy(recipe("quickstart", **changes), servers.balancer)
 
     @staticmethod
     def generate(trainer, rows, n):
@@ -454,6 +515,193 @@ class TestLegacy:
         check_validation(trainer._validate())
 
 
+@pytest.fixture(scope="module")
+def vision_model(folder):
+    return write_vision_model(folder / "vision", **EXPERTS)
+
+
+@pytest.fixture(scope="module")
+def seeing_servers(cluster, vision_model):
+    # One actor under two names, so that a plan's letters are taken in turn.
+    replica = start_replica(vision_model)
+    return SimpleNamespace(
+        update=lambda *args, **kwargs: ray.get(replica.update.remote(*args, **kwargs)),
+        balancer=ray.remote(GlobalRequestLoadBalancer).remote({"left": replica, "right": replica}),
+    )
+
+
+@pytest.fixture(scope="module")
+def score(vision_model):
+    """The real model on verl's own tensors, at the temperature of `small`."""
+    seeing = Seeing(vision_model)
+
+    def score(ids, positions, temperature=0.9, images_seqlens=None, **inputs):
+        return seeing.score(ids, temperature, position_ids=positions[:, None], **inputs)
+
+    return score
+
+
+def seeing_recipe(name, folder, vision_model, store, settings, **changes):
+    settings = {"agent_command": LOOKING_AGENT, **settings}
+    # It shrinks the second image.
+    size = {"shortest_edge": 56 * 56, "longest_edge": 84 * 84}
+    both = {REPLAY: True, "data.mm_processor_kwargs": {"size": size}}
+    return recipe(name, **{**small(folder, vision_model, store, settings), **ONE_GROUP, **both, **changes})
+
+
+def with_other_pixels(score):
+    def scorer(ids, **inputs):
+        return score(ids, **inputs | ({"pixel_values": -inputs["pixel_values"]} if "pixel_values" in inputs else {}))
+
+    return scorer
+
+
+class TestV1WithRoutesAndImages:
+    @pytest.fixture(scope="class")
+    def trainer(self, folder, vision_model, seeing_servers):
+        config = seeing_recipe("swe-bench", folder, vision_model, "v1-seeing", {}, **{REPLAY_MODE: "R3"})
+        yield from start_v1(config, seeing_servers.balancer)
+
+    @pytest.fixture(autouse=True)
+    def before_any_update(self, trainer, seeing_servers, score):
+        seeing_servers.update(5)
+        trainer.actor_rollout_wg = Workers(score)
+        trainer.actor_rollout_wg.save_model_to_cpu = lambda slot: None
+        trainer.agent_loop_manager.rollcage_check.has_run = False
+        trainer.on_sample_begin = trainer.on_sample_end = lambda: None
+        trainer.local_trigger_step = 0
+        trainer.replay_buffer.refill_fn = lambda count: pytest.fail("a group failed")
+        yield
+        if left := list(tq.kv_list("train").get("train", {})):
+            tq.kv_clear(keys=left, partition_id="train")
+
+    @staticmethod
+    def step(trainer, rows):
+        """verl's own step, from its replay buffer to the update. Gives its real rows and its metrics."""
+        TestSeparateAsync.submit(trainer, rows)
+        batch = trainer._step_once(metrics := {}, {}, 1)
+        names = ["input_ids", "response_mask", "routed_experts", "multi_modal_inputs"]
+        data = tq.kv_batch_get(keys=batch.keys, partition_id="train", select_fields=names)
+        tq.kv_clear(keys=batch.keys, partition_id="train")
+        return [
+            SimpleNamespace(
+                ids=data["input_ids"][at].tolist(),
+                mask=data["response_mask"][at].tolist(),
+                routes=data["routed_experts"][at],
+                inputs=list(data["multi_modal_inputs"])[at],
+            )
+            for at, tag in enumerate(batch.tags)
+            if not tag.get("is_padding")
+        ], metrics
+
+    def test_the_model_gives_the_recorded_logprobs_on_verls_tensors_and_routes_are_in_place(self, trainer):
+        rows, metrics = self.step(trainer, one_prompt("10", 4))
+        assert metrics["rollcage/logprob_gap_max"] < 1e-3
+        assert sorted(row.ids.count(IMAGE) for row in rows) == [0] * 4 + [6 + 4] * 4
+        for row in rows:
+            assert (row.routes.dtype, row.routes.shape) == (torch.int16, (len(row.ids), 2, 2))
+            assert set(routed_versions(row.ids, row.mask, row.routes)) == {5}
+        gaps = report_of(store_of(trainer))["logprob_gaps"]
+        assert {(gap["version"], gap["replica"]) for gap in gaps} >= {(5, "left"), (5, "right")}
+
+    @pytest.mark.parametrize(("loses_routes", "early"), [(False, 7), (True, 0)])
+    def test_across_an_abort_a_token_keeps_the_routes_that_sampled_it(
+        self, trainer, seeing_servers, loses_routes, early
+    ):
+        seeing_servers.update(4)
+        seeing_servers.update(5, after_tokens=7, loses_routes=loses_routes)
+        rows, metrics = self.step(trainer, one_prompt("0", 1))
+        [main] = [row for row in rows if IMAGE in row.ids]
+        assert routed_versions(main.ids, main.mask, main.routes) == [4] * early + [5] * (sum(main.mask) - early)
+        assert metrics["rollcage/logprob_gap_max"] < 1e-3
+
+    def test_a_row_in_the_layout_of_geo3k_is_a_task_with_its_image(self, trainer, tmp_path):
+        row = {
+            "prompt": [{"role": "user", "content": "<image>Find x."}],
+            "images": [{"bytes": SECOND, "path": None}],
+            "reward_model": {"style": "rule", "ground_truth": "4"},
+        }
+        datasets.Dataset.from_list([row]).to_parquet(path := str(tmp_path / "geo.parquet"))
+        [row] = create_rl_dataset(path, trainer.config.data, trainer.tokenizer, trainer.processor)
+        rows, metrics = self.step(trainer, [{**row, "__rollout_n__": 2}])
+        assert [row.inputs["image_grid_thw"].tolist() for row in rows] == [[[1, 8, 2]]] * 2
+        assert metrics["rollcage/logprob_gap_max"] < 1e-3
+
+    def test_a_placeholder_has_routes_of_the_same_shape(self, trainer):
+        rows, _ = self.step(trainer, one_prompt("1x", 2))
+        [placeholder] = [row for row in rows if not any(row.mask)]
+        assert placeholder.routes.shape == (len(placeholder.ids), 2, 2)
+
+    @pytest.mark.parametrize("bypass", [True, False])
+    def test_other_pixels_stop_the_run_before_its_update(self, trainer, score, monkeypatch, bypass):
+        monkeypatch.setitem(trainer.config.algorithm.rollout_correction, "bypass_mode", bypass)
+        trainer.actor_rollout_wg.score = with_other_pixels(score)
+        with pytest.raises(LogprobFault, match="only rows with images differ"):
+            self.step(trainer, one_prompt("10", 4))
+        assert trainer.actor_rollout_wg.steps == []
+        assert [fault["cause"] for fault in report_of(store_of(trainer))["logprob_faults"]] == ["images"]
+
+    @pytest.mark.parametrize(("bypass", "passes"), [(True, 1), (False, 2)])
+    def test_bypass_mode_pays_for_one_pass_in_all(self, trainer, monkeypatch, bypass, passes):
+        monkeypatch.setitem(trainer.config.algorithm.rollout_correction, "bypass_mode", bypass)
+        metrics = [self.step(trainer, one_prompt("0", 1))[1] for _ in range(2)]
+        assert trainer.actor_rollout_wg.passes == sum("rollcage/logprob_gap_max" in each for each in metrics) == passes
+
+
+class TestLegacyWithRoutesAndImages:
+    @pytest.fixture(scope="class")
+    def trainer(self, folder, vision_model, seeing_servers):
+        changes = {
+            "trainer.use_v1": False,
+            "trainer.val_before_train": False,
+            "trainer.test_freq": -1,
+            "trainer.total_epochs": 1,
+            "trainer.resume_mode": "disable",
+            "data.shuffle": False,
+            # The first image lies across this edge.
+            "data.max_prompt_length": 29,
+            "data.max_response_length": 256,
+        }
+        config = seeing_recipe("quickstart", folder, vision_model, "legacy-seeing", {"rows": "main"}, **changes)
+        yield from start_legacy(config, seeing_servers.balancer)
+
+    @pytest.fixture
+    def workers(self, trainer, seeing_servers, score):
+        """For verl's own `fit`, over a group with three rewards and one with none."""
+        seeing_servers.update(0)
+        trainer.async_rollout_manager.rollcage_check.has_run = False
+        trainer.checkpoint_manager, trainer.llm_server_manager = MagicMock(), MagicMock()
+        trainer.resource_pool_manager = SimpleNamespace(get_n_gpus=lambda: 1)
+        trainer.actor_rollout_wg = Workers(score)
+        return trainer.actor_rollout_wg
+
+    def test_fit_trains_on_routes_and_pixels_that_padding_has_not_moved(self, trainer, workers):
+        trainer.fit()
+        scored, unscored = workers.steps
+        assert unscored["routed_experts"].shape[2:] == (2, 2)
+        trained = 0
+        for at, (ids, routes) in enumerate(
+            zip(scored["input_ids"].unbind(), scored["routed_experts"].unbind(), strict=True)
+        ):
+            if IMAGE in ids:
+                trained += 1
+                assert ids[28] == ids[29] == IMAGE
+                mask = scored["response_mask"][at][: len(ids) - 29].tolist()
+                assert set(routed_versions(ids.tolist(), mask, routes)) == {0}
+        assert trained == 3
+        gaps = (scored["old_log_probs"] - scored["rollout_log_probs"])[scored["response_mask"].bool()]
+        assert gaps.abs().max() < 1e-3
+
+    @pytest.mark.parametrize("bypass", [True, False])
+    def test_another_temperature_stops_fit_before_its_update(self, trainer, workers, score, monkeypatch, bypass):
+        monkeypatch.setitem(trainer.config.algorithm.rollout_correction, "bypass_mode", bypass)
+        workers.score = lambda ids, **inputs: score(ids, temperature=0.6, **inputs)
+        with pytest.raises(LogprobFault, match="lower temperature"):
+            trainer.fit()
+        assert workers.steps == []
+        assert [fault["cause"] for fault in report_of(store_of(trainer))["logprob_faults"]] == ["temperature"]
+
+
 @pytest.mark.parametrize("name", ["quickstart", "swe-bench"])
 def test_a_recipe_passes_verls_own_checks(name, tiny_model):
     config = recipe(name, **{"actor_rollout_ref.model.path": tiny_model})
@@ -509,13 +757,29 @@ def test_the_swe_bench_recipe_splits_eight_gpus():
         ({"algorithm.adv_estimator": "rloo"}, "must be grpo"),
         ({"algorithm.use_kl_in_reward": True}, "use_kl_in_reward"),
         ({"reward.reward_model.enable": True}, "reward_model"),
-        ({f"{ROLLOUT}.enable_rollout_routing_replay": True}, "routed experts"),
+        ({REPLAY: True, f"{ROLLOUT}.name": "trtllm"}, "trtllm gives no routed experts"),
+        ({f"{ROLLOUT}.custom.rollcage.routed_experts": True}, "routed_experts cannot be set"),
+        ({"data.mm_processor_kwargs": {"max_pixels": 9}, f"{ROLLOUT}.name": "sglang"}, "mm_processor_kwargs to SGLang"),
+        ({f"{ROLLOUT}.engine_kwargs.vllm.mm_processor_kwargs": {"max_pixels": 9}}, "for the engine alone"),
         ({"actor_rollout_ref.model.custom_chat_template": "{{ x }}"}, "chat_template"),
     ],
 )
 def test_a_configuration_that_cannot_be_honoured_is_refused(changes, cause):
     with pytest.raises(RollcageError, match=cause):
         plan_of(recipe("quickstart", **changes))
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [({REPLAY_MODE: "R3"}, "set rollout.enable_rollout_routing_replay"), ({REPLAY_MODE: "R2", REPLAY: True}, "R2")],
+)
+def test_the_trainer_and_its_servers_must_agree_on_replay(changes, cause):
+    with pytest.raises(RollcageError, match=cause):
+        plan_of(recipe("swe-bench", **changes))
+
+
+def test_a_quantized_engine_is_known_from_the_configuration():
+    assert [plan_of(recipe("quickstart", **{f"{ROLLOUT}.quantization": q})).quantized for q in (None, "fp8")] == [0, 1]
 
 
 def test_truncation_is_accepted_where_no_ratio_depends_on_it():

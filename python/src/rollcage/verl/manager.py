@@ -14,7 +14,9 @@ from verl.trainer.ppo.v1 import AgentLoopManagerTQ
 from verl.utils import tensordict_utils
 
 from .._dataset_rows import TASK_COLUMN, task_of
+from .._step_check import StepCheck
 from ..types import GroupOptions
+from .checking import check_legacy, check_v1
 from .mini_batches import cut_between_groups
 from .plan import plan_of, sampling_of
 from .service import Service
@@ -30,6 +32,9 @@ class Manager:
         plan = plan_of(config)
         if config.trainer.use_v1:
             cut_between_groups(Manager)
+            check_v1()
+        else:
+            check_legacy()
         self._config = config
         self._rows = plan.rows
         self._service_name = f"rollcage-{uuid.uuid4().hex}"
@@ -39,7 +44,11 @@ class Manager:
             name=self._service_name, num_cpus=0, max_concurrency=MAX_CALLS, scheduling_strategy=here
         )
         self._service = actor.remote(plan, llm_client, needs_reward=config.trainer.use_v1)
-        ray.get(self._service.start.remote())
+        client = ray.get(self._service.start.remote())
+        temperature = config.actor_rollout_ref.rollout.temperature
+        self.rollcage_check = (
+            StepCheck(client, temperature=temperature, quantized=plan.quantized) if plan.checks_logprobs else None
+        )
 
         for_workers = copy.deepcopy(config)
         loops = Path(__file__).with_name("agent_loop.yaml")

@@ -8,7 +8,9 @@ import yaml  # type: ignore[import-untyped]
 from omegaconf import OmegaConf
 
 from .._baselines import refuse_unsupported, row_rule, server_settings, truncates
+from ..images import Decoder
 from ..types import RowRule, Sampling
+from .vision import ImageSettings
 
 # verl bounds the groups in flight itself, and must not be blocked while it hands them out.
 MAX_PENDING = 65_536
@@ -25,6 +27,12 @@ class Plan:
     logprobs_mode: Any
     seed: int | None
     """Set where the rollout servers would give every call one seed."""
+    model: str
+    replays_routes: bool
+    images: ImageSettings | None
+    """None where the rollout servers take none, whatever the model."""
+    checks_logprobs: bool
+    quantized: bool
 
 
 def plan_of(config: Any) -> Plan:
@@ -45,9 +53,8 @@ def plan_of(config: Any) -> Plan:
                 config.reward.reward_model.enable
             ),
             "distillation.enabled covers only an episode's last row": config.distillation.enabled,
-            "rollout.enable_rollout_routing_replay needs routed experts, which are not recorded": (
-                rollout.enable_rollout_routing_replay
-            ),
+            **_route_refusals(config),
+            **_image_refusals(config),
             "model.custom_chat_template must also be given as the file custom.rollcage.chat_template": (
                 model.custom_chat_template and "chat_template" not in given
             ),
@@ -69,6 +76,7 @@ def plan_of(config: Any) -> Plan:
         }
     )
     recipe = given.pop("recipe", None)
+    checks_logprobs, quantized = given.pop("check_logprobs", True), given.pop("quantized", _is_quantized(rollout))
     rows = row_rule(given.pop("rows", None), one_row_because=None if config.trainer.use_v1 else "with use_v1=false")
     context_length = _context_length(config)
     derived = {
@@ -79,15 +87,93 @@ def plan_of(config: Any) -> Plan:
         # verl clears the cache with each weight update.
         "prefix_cache": "flushed",
         "engine": None,
+        "routed_experts": rollout.enable_rollout_routing_replay,
     }
     if not (recipe and "engine_timeout" in (yaml.safe_load(Path(recipe).read_bytes()) or {})):
         given.setdefault("engine_timeout", ENGINE_TIMEOUT_S)
-    seed = rollout.seed if rollout.full_determinism and rollout.name == "vllm" else None
-    return Plan(recipe, server_settings(given, derived), rows, context_length, logprobs_mode, seed)
+    return Plan(
+        recipe=recipe,
+        settings=server_settings(given, derived),
+        rows=rows,
+        context_length=context_length,
+        logprobs_mode=logprobs_mode,
+        seed=rollout.seed if rollout.full_determinism and rollout.name == "vllm" else None,
+        model=model.hf_config_path or model.path,
+        replays_routes=rollout.enable_rollout_routing_replay,
+        images=_image_settings(config),
+        checks_logprobs=checks_logprobs,
+        quantized=quantized,
+    )
 
 
 def sampling_of(values: Any) -> Sampling:
     return {"temperature": values.temperature, "top_p": values.top_p, "top_k": values.top_k}
+
+
+def bypasses(config: Any) -> bool:
+    """The trainer takes the recorded logprobs for its own."""
+    return bool(_section(config.algorithm, "rollout_correction").get("bypass_mode"))
+
+
+def decoder_of(rollout: Any) -> Decoder:
+    """Engine and trainer get the same decoded image. This makes it the one that the engine would show when served."""
+    return "sglang" if rollout.name == "sglang" else "vllm"
+
+
+def processor_args_of(config: Any) -> dict[str, Any]:
+    return _section(config.data, "mm_processor_kwargs")
+
+
+def _route_refusals(config: Any) -> dict[str, Any]:
+    rollout, actor = config.actor_rollout_ref.rollout, config.actor_rollout_ref.actor
+    mode = f"{actor.strategy}.router_replay.mode"
+    replay, records = OmegaConf.select(actor, mode), rollout.enable_rollout_routing_replay
+    return {
+        f"actor.{mode}=R3 replays routed experts, and none are recorded: set rollout.enable_rollout_routing_replay": (
+            replay == "R3" and not records
+        ),
+        f"rollout.enable_rollout_routing_replay is for actor.{mode}=R3, and R2 replays the trainer's own": (
+            replay == "R2" and records
+        ),
+        f"rollout.enable_rollout_routing_replay needs vllm or sglang, and {rollout.name} gives no routed experts": (
+            records and rollout.name not in ("vllm", "sglang")
+        ),
+    }
+
+
+def _image_refusals(config: Any) -> dict[str, Any]:
+    rollout = config.actor_rollout_ref.rollout
+    ours, engine = processor_args_of(config), _engine_args(rollout)
+    theirs = engine.get("mm_processor_kwargs") or {}
+    shown = OmegaConf.select(rollout, "custom.rollcage.images") != "placeholder"
+    return {
+        "verl does not give data.mm_processor_kwargs to SGLang, which would see other pixels than the trainer: "
+        "put them in the model's processor files": (shown and ours and rollout.name == "sglang"),
+        "rollout.engine_kwargs sets how images are prepared, for the engine alone: "
+        "use data.mm_processor_kwargs, or the model's processor files": (
+            shown and (engine.get("mm_process_config") or any(key not in ours for key in theirs))
+        ),
+    }
+
+
+def _image_settings(config: Any) -> ImageSettings | None:
+    rollout, model = config.actor_rollout_ref.rollout, config.actor_rollout_ref.model
+    if rollout.name not in ("vllm", "sglang") or _engine_args(rollout).get("language_model_only"):
+        return None
+    processor_args = processor_args_of(config)
+    return ImageSettings(
+        model.tokenizer_path or model.path, model.trust_remote_code, processor_args, decoder_of(rollout)
+    )
+
+
+def _is_quantized(rollout: Any) -> bool:
+    engine = _engine_args(rollout)
+    has_small_cache = str(engine.get("kv_cache_dtype")).startswith("fp8")
+    return bool(rollout.quantization or engine.get("quantization") or has_small_cache)
+
+
+def _engine_args(rollout: Any) -> dict[str, Any]:
+    return _section(rollout, f"engine_kwargs.{rollout.name}")
 
 
 def _logprobs_mode(rollout: Any) -> str:

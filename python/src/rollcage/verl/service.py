@@ -1,4 +1,4 @@
-"""The Ray actor that owns the Rollcage server, and samples for it through verl's rollout servers."""
+"""The Ray actor that owns the Rollcage server."""
 
 import asyncio
 import logging
@@ -8,12 +8,14 @@ from typing import Any
 
 from .._baselines import Entry, entries
 from .._dataset_rows import refusal
-from .._seeds import Seeds
-from ..engine import EngineRequest, EngineServer, Generation
+from .._routes import RouteFiller
+from ..client import AsyncClient
+from ..engine import EngineServer
 from ..errors import ApiError, RollcageError
 from ..server import LocalServer
 from ..types import Group, GroupOptions, Task
 from .plan import Plan
+from .sampler import Sampler
 
 log = logging.getLogger("rollcage")
 
@@ -25,6 +27,9 @@ class Result:
     entry: Entry
     steps: tuple[int, int]
     """The oldest and newest weights that sampled the episode."""
+    training: bool
+    filler: Any
+    """With routing replay, one position's routes for a training placeholder."""
 
 
 @dataclass
@@ -36,24 +41,28 @@ class _Pending:
 class Service:
     def __init__(self, plan: Plan, server_manager: Any, *, needs_reward: bool) -> None:
         self._plan = plan
-        self._server_manager = server_manager
+        self._sampler = Sampler(plan, server_manager)
+        self._filler = RouteFiller(plan.model)
         self._needs_reward = needs_reward
         self._pending: dict[str, _Pending] = {}
-        # By session. A row calls a mixed reply's version unknown, but verl wants both ends of it.
-        self._steps: dict[str, set[int]] = {}
-        self._latest_step = 0
-        self._seeds = Seeds()
         self._batches = 0
         self._tokens: Counter[str] = Counter()
 
-    async def start(self) -> None:
+    async def start(self) -> AsyncClient:
         plan = self._plan
-        engine = EngineServer(self._generate, context_length=plan.context_length, logprobs_mode=plan.logprobs_mode)
+        engine = EngineServer(
+            self._sampler.generate,
+            context_length=plan.context_length,
+            logprobs_mode=plan.logprobs_mode,
+            gives_routes=plan.replays_routes,
+            takes_images=self._sampler.vision is not None,
+        )
         self._engine = await engine.__aenter__()
         self._server = await asyncio.to_thread(LocalServer, plan.recipe, **{**plan.settings, "engine": engine})
         self._client = self._server.async_client()
         # verl hands out again what an earlier run left unfinished.
         await self._client.start_afresh()
+        return self._client
 
     async def stop(self) -> None:
         await asyncio.to_thread(self._server.close)
@@ -61,7 +70,7 @@ class Service:
 
     async def submit(self, work: list[tuple[Task, GroupOptions]]) -> list[str]:
         self._batches += 1
-        self._seeds.begin(f"{self._plan.seed} {self._batches}")
+        self._sampler.begin_batch(self._batches)
         group_ids = []
         for task, options in work:
             try:
@@ -84,7 +93,8 @@ class Service:
         group = await self._client.wait(group_id)
         await self._client.acknowledge(group)
         self._report_share(group)
-        results = [Result(entry, self._take_steps(entry.episode.session_id)) for entry in entries(group)]
+        self._filler.note(group)
+        results = [self._result(entry, training=group.purpose == "train") for entry in entries(group)]
         if lost := [result.entry.episode for result in results if not result.entry.scored]:
             causes = "; ".join(sorted({f"{episode.outcome} ({group.error or episode.detail})" for episode in lost}))
             message = f"{len(lost)} of {len(results)} episodes of {group.task_id!r} have no reward: {causes}"
@@ -93,6 +103,10 @@ class Service:
                 raise RollcageError(message)
             log.warning(message)
         return results
+
+    def _result(self, entry: Entry, *, training: bool) -> Result:
+        filler = self._filler.position() if training and self._plan.replays_routes and not entry.rows else None
+        return Result(entry, self._sampler.take_steps(entry.episode.session_id), training, filler)
 
     def _report_share(self, group: Group) -> None:
         """The v1 trainer takes no metrics from a training rollout, so the log has to do."""
@@ -106,35 +120,3 @@ class Service:
                     tokens["delivered"],
                     tokens["sampled"],
                 )
-
-    def _take_steps(self, session_id: str | None) -> tuple[int, int]:
-        steps = self._steps.pop(session_id or "", None) or {self._latest_step}
-        return min(steps), max(steps)
-
-    async def _generate(self, request: EngineRequest) -> Generation:
-        seed = {} if self._plan.seed is None else {"seed": self._seeds.draw(request.prompt_ids)}
-        output = await self._server_manager.generate(
-            request.session_id,
-            prompt_ids=request.prompt_ids,
-            sampling_params={
-                "temperature": request.temperature,
-                "top_p": request.top_p,
-                "top_k": request.top_k or -1,
-                "min_p": 0.0,
-                "repetition_penalty": 1.0,
-                "max_tokens": request.max_tokens,
-                "stop_token_ids": request.stop_ids,
-                "logprobs": True,
-                **seed,
-            },
-        )
-        oldest, newest = (output.extra_fields.get(key) for key in ("min_global_steps", "max_global_steps"))
-        if output.token_ids and (steps := {oldest, newest} - {None}):
-            self._steps.setdefault(request.session_id, set()).update(steps)
-            self._latest_step = max(self._latest_step, *steps)
-        return Generation(
-            output.token_ids,
-            output.log_probs or [],
-            aborted=output.stop_reason in ("abort", "aborted"),
-            version=oldest if oldest == newest else None,
-        )
