@@ -1,4 +1,4 @@
-// For the suites that put a real model behind the Python shim.
+// For the suites that run a real model.
 import { execFile } from "node:child_process";
 import { delimiter, join, resolve } from "node:path";
 import { promisify } from "node:util";

@@ -1,13 +1,12 @@
-import { join } from "node:path";
 import { expect, test } from "vitest";
 import { cacheFolder } from "../../../common/files.js";
 import { DEFAULT_MODEL } from "../../../src/settings/model.js";
 import { cli, exported, startServe } from "../../support/cli.js";
 import { openSession, system, user } from "../../support/gateway.js";
+import { folderOf } from "../../support/real-models.js";
 import { scratch } from "../../support/scratch.js";
 import { expectTrueLogprobs, transformers } from "../../support/transformers.js";
 
-const folderOf = (model) => join(cacheFolder(), "models", model.replace("/", "--"));
 const FOLDER = folderOf(DEFAULT_MODEL);
 const GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct";
 /** Rounding can change which experts a token gets, so a few gaps are larger than a dense model's. */
