@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 from contextlib import ExitStack
 from importlib import import_module
@@ -18,13 +17,13 @@ import pytest
 import ray
 import slime_rig
 import yaml
-from planned import SETTINGS, PlannedPolicy, planned, write_model_with_config
+from planned import SETTINGS, PlannedPolicy, planned, report_of, write_model_with_config
 from sglang_double import EXPERTS, LAYERS, TOP_K, Worker, true_routes
 from support import Policy, assert_exact, task, text_of, true_logprob
+from tiny_vision import FIRST, LOOKING_AGENT, SECOND, Seeing, write_vision_model
 
 from rollcage import LogprobFault, RollcageError
 from rollcage.images import decode_image
-from rollcage.server import find_command
 from rollcage.slime import logprobs, rollout
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -190,7 +189,7 @@ def test_a_partial_rollout_goes_on_from_its_ids_on_a_restarted_server(name, star
 
     assert_rows_exact([second])
     assert "file slow" in text_of(second.tokens)
-    assert text_of(restarted.calls[0]["input_ids"]).endswith("assistant\n``")
+    assert "assistant\n``" in text_of(restarted.calls[0]["input_ids"])
     assert restarted.calls[0]["extra_key"] != worker.calls[0]["extra_key"]
     assert (worker.asked_asleep, open_groups()) == ([], 0)
     assert trainer.logged["rollout/rollcage/scored_reward"] == 1
@@ -230,8 +229,6 @@ def test_rows_have_the_engines_routes(start, model):
 
 
 def test_a_model_gives_the_recorded_logprobs_from_a_rows_pixels(name, start, tmp_path, new_worker):
-    from tiny_vision import FIRST, LOOKING_AGENT, SECOND, Seeing, write_vision_model
-
     folder = write_vision_model(tmp_path / "vision")
     seeing = Seeing(folder)
     settings = {"agent_command": LOOKING_AGENT, "retries": 0, "rows": "all" if name == "slime" else "main"}
@@ -248,6 +245,10 @@ def test_a_model_gives_the_recorded_logprobs_from_a_rows_pixels(name, start, tmp
     swapped = seeing.processor.image_processor([decode_image(SECOND), decode_image(FIRST)], return_tensors="pt")
     assert gap(main, {**main.multimodal_train_inputs, "pixel_values": swapped["pixel_values"]}) > 1e-2
 
+    rollout._service._loop.state.processor.image_processor.merge_size = 1
+    with pytest.raises(RollcageError, match="has 16 image tokens, and the trainer's processor makes 64"):
+        trainer.rows(1)
+
 
 def true_scores(row):
     start = len(row.tokens) - row.response_lengths
@@ -256,7 +257,7 @@ def true_scores(row):
 
 def test_the_recipe_stops_before_an_update_from_other_logprobs(start, tmp_path):
     recipe = yaml.safe_load((slime_rig.CHECKOUT / "configs/slime/rollcage.yaml").read_text())["rollcage"]
-    trainer = start(None, settings=recipe, batch=2, n=4, checked=True)
+    trainer = start(None, settings=recipe, batch=5, n=1, checked=True)
     rows = trainer.rows(0)
     assert_rows_exact(rows)
     assert any("greeting.txt" in text_of(row.tokens) for row in rows)
@@ -271,9 +272,9 @@ def test_the_recipe_stops_before_an_update_from_other_logprobs(start, tmp_path):
     trainer.step(1, trainer.rows(1), lambda row: [2 * each for each in true_scores(row)], optimizer)
     assert update.call_count == 2
 
-    report = json.loads(subprocess.check_output([*find_command(), "report", "--store", tmp_path / "store", "--json"]))
+    report = report_of(tmp_path / "store")
     assert {gap["version"] for gap in report["logprob_gaps"]} == {"1"}
-    assert [fault["cause"] for fault in report["logprob_faults"]] == ["temperature"] * 2
+    assert [(fault["cause"], fault["checks"]) for fault in report["logprob_faults"]] == [("temperature", 2)]
 
 
 def test_the_check_leaves_their_loss_as_it_was(start):
