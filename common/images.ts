@@ -12,6 +12,9 @@ export const MAX_IMAGES = 500;
 export const MAX_PROMPT_IMAGE_BYTES = (MAX_BODY_BYTES / 4) * 3;
 const TYPES = ["png", "jpeg", "webp", "gif"];
 
+/** How those four types of file begin in base64. */
+export const BASE64_START = "(?:iVBORw0KGgo|/9j/|UklGR|R0lGOD)";
+
 export interface ImageHeader {
   readonly mediaType: string;
   readonly width: number;

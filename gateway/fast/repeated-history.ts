@@ -1,5 +1,6 @@
 // A fast path for request bodies. An agent sends its whole history in every call, and only the new part is parsed.
 import { randomId } from "../../common/digest.js";
+import { BASE64_START } from "../../common/images.js";
 import { countValues, excessOf, isRecord, jsonMembers, tryParseJson } from "../../common/json.js";
 
 /** The bytes that all sessions may still keep. Their parsed forms take about twice as much again. */
@@ -22,6 +23,8 @@ const GROWTH = 1.5;
 const utf8 = new TextDecoder();
 /** To look through more, or to keep a larger item, would hold up other sessions. */
 const MOST_BYTES = 2 ** 20;
+/** An item that an image makes large is cheap to keep, and is repeated in every call. */
+const HOLDS_IMAGE = new RegExp(`[",]${BASE64_START}`);
 const LIST_KEY = /"(messages|input|contents)"\s*:\s*\[/y;
 
 /** `start` is just past the list's opening bracket. The bytes need not be valid JSON. */
@@ -93,7 +96,7 @@ export class RepeatedHistory {
     let at = 0;
     for (const { text, offset } of jsonMembers(`[${body.toString("latin1", start + kept)}`)) {
       const [end, value] = [before + offset + text.length, added[at++]];
-      if (text.length > MOST_BYTES || !this.reserve(end)) return;
+      if ((text.length > MOST_BYTES && !HOLDS_IMAGE.test(text.slice(0, MOST_BYTES))) || !this.reserve(end)) return;
       body.copy(this.bytes, kept, start + kept, start + end);
       kept = end;
       count += countValues(value);

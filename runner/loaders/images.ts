@@ -4,7 +4,7 @@ import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { MAX_BODY_BYTES } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
-import { dataOfUrl, dataUrl, imageHeader, MAX_IMAGE_BYTES, MAX_IMAGES } from "../../common/images.js";
+import { BASE64_START, dataOfUrl, dataUrl, imageHeader, MAX_IMAGE_BYTES, MAX_IMAGES } from "../../common/images.js";
 import { isRecord } from "../../common/json.js";
 import { type Content, contentOf, imagePart, imageSource, isImage, type Part, partsOf } from "../task/content.js";
 import { imagesOf, messagesOf, withContents } from "../task/prompt.js";
@@ -16,8 +16,7 @@ const PLACEHOLDER = "<image>";
 /** In base64. Each call repeats them, and the episode needs room too. */
 const MAX_TOTAL_CHARS = MAX_BODY_BYTES - 4 * 2 ** 20;
 const NAMES_IMAGE = /^(data:image\/|https?:\/\/)|\.(png|jpe?g|webp|gif|bmp|tiff?|avif|heic|svg)$/i;
-/** Bare base64, by how the four types of file begin. */
-const IS_BASE64 = /^(iVBORw0KGgo|\/9j\/|UklGR|R0lGOD)[\w+/\s-]{20}/;
+const IS_BASE64 = new RegExp(`^${BASE64_START}[\\w+/\\s-]{20}`);
 
 /** In the order in which they count. The last is that of Hugging Face's image folders. */
 const COLUMNS = ["images", "decoded_image", "image", "image_path", "image_url", "img", "file_name"];

@@ -46,11 +46,8 @@ async function play(name, calls, fields, { double, ...options } = {}) {
   const why = `${played.detail}\n${rows.map((row) => row.branch_detail)}\n${played.logs.agent?.slice(-3000)}`;
   expect([played.outcome, played.reward], why).toEqual(["completed", 1]);
   expect(auditRows(rows, gateway.store.turns(session_id)).problems).toEqual([]);
-  expect(
-    rows.map(({ kind, num_turns }) => [kind, num_turns]),
-    why,
-  ).toEqual([["main", script.length]]);
-  const [text] = gateway.shownTexts(played.session);
+  if (!double) expect(rows, why).toMatchObject([{ kind: "main", num_turns: script.length }]);
+  const text = gateway.shownTexts(played.session).join("");
   const widths = (part) => part.match(/<(64|72|80|96)>/g) ?? [];
   return { text, widths: widths(text), inPrompt: widths(text.split("<|im_start|>assistant")[0]) };
 }
@@ -81,6 +78,7 @@ test.for(["claude-code", "codex", "opencode", "gemini-cli", "qwen-code", "mini-s
   },
 );
 
+// It words its note anew in the next call, which starts another row.
 test.for(["claude-code"].filter(isChosen))("%s goes on without an image that the engine cannot read", async (name) => {
   const double = { refusesImage: (bytes) => imageHeader(bytes).width === 80 };
   const files = { "plot.png": asFile(onDisk.bytes) };

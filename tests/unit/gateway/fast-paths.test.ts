@@ -159,6 +159,16 @@ test("a known digest is the one that would be computed", () => {
   );
 });
 
+test("a large item is kept only if it holds an image", () => {
+  const keeps = (content) => {
+    const [history, body] = [new RepeatedHistory({ bytes: 2 ** 23 }), { messages: [user(content), user("More.")] }];
+    for (const _ of [1, 2]) expect(history.parse(Buffer.from(JSON.stringify(body)))).toEqual(body);
+    return history.isWhole;
+  };
+  const data = Buffer.concat([greyPng(0)], 2 ** 20).toString("base64");
+  expect([keeps([{ type: "image", source: { data } }]), keeps("x".repeat(data.length))]).toEqual([true, false]);
+});
+
 test("a known image is the one that would be read, and is not read again", () => {
   // All have one length and one ending.
   const texts = [1, 2, 3].map((grey) => Buffer.concat([greyPng(grey)], 300).toString("base64"));
