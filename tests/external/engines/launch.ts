@@ -13,7 +13,7 @@ import { never } from "../../support/runner.js";
 export const FOLDER = join(cacheFolder(), "models", "HuggingFaceTB--SmolLM2-135M-Instruct");
 export const CONTEXT = 512;
 
-export const CHOSEN = (process.env.ENGINES || "llamacpp vllm").split(/\s+/);
+export const CHOSEN = (process.env.ENGINES || "llamacpp vllm vllm-next").split(/\s+/);
 /** llama.cpp computes partly in 16 bits. vLLM is run in float32. */
 export const SERVERS = {
   llamacpp: { kinds: ["llamacpp"], mode: "raw_logprobs", limits: { mean: 0.05, max: 0.3 } },
@@ -65,6 +65,45 @@ async function launch(program, args, env = {}) {
   };
 }
 
+const VLLM_ENV = {
+        HF_HUB_OFFLINE: "1",
+        VLLM_NO_USAGE_STATS: "1",
+        VLLM_HOST_IP: "127.0.0.1",
+        GLOO_SOCKET_IFNAME: "lo",
+        VLLM_CPU_KVCACHE_SPACE: "1",
+        VLLM_CPU_OMP_THREADS_BIND: "nobind",
+        OMP_NUM_THREADS: "1",
+        TORCHDYNAMO_DISABLE: "1",
+      };
+
+export const NEWEST_VLLM = {
+  python: ".venv/vllm-next/bin/python",
+  // Triton's compiler for the CPU is not on PyPI, so the kernels run in its interpreter. vLLM accepts a Triton with no
+  // driver where no GPU is visible.
+  env: { ...VLLM_ENV, VLLM_TARGET_DEVICE: "cpu", TRITON_INTERPRET: "1", CUDA_VISIBLE_DEVICES: "" },
+};
+
+export const launchNewestVllm = (folder, ...flags) =>
+  launch(
+    NEWEST_VLLM.python,
+    [
+      ...["-m", "vllm.entrypoints.cli.main", "serve", folder, "--served-model-name", "policy", "--dtype", "float32"],
+      ...["--enforce-eager", "--logprobs-mode", "processed_logprobs", "--enable-scale-out", "--max-num-seqs", 2],
+      // PyTorch stands in for the kernels that were not compiled.
+      ...["--compilation-config", JSON.stringify({ custom_ops: ["none"] })],
+      ...["--gpu-memory-utilization", 0.1],
+      ...flags,
+    ],
+    // Development mode has the routes that label weights and abort all requests.
+    { ...NEWEST_VLLM.env, VLLM_SERVER_DEV_MODE: "1", VLLM_ENABLE_V1_MULTIPROCESSING: "0" },
+  );
+
+export const launchSglangRouter = async (worker) =>
+  launch(NEWEST_VLLM.python, [
+    ...["-m", "sglang_router.launch_router", "--worker-urls", worker],
+    ...["--prometheus-host", "127.0.0.1", "--prometheus-port", await freePort()],
+  ]);
+
 /** Each server is given sampling defaults that would show if a request left them in force. */
 export const LAUNCH = {
   llamacpp: async (...flags) =>
@@ -80,15 +119,6 @@ export const LAUNCH = {
         ...["--enforce-eager", "--logprobs-mode", "processed_logprobs", ...flags],
         ...["--override-generation-config", JSON.stringify({ top_k: 1, min_p: 0.9, repetition_penalty: 2 })],
       ],
-      {
-        HF_HUB_OFFLINE: "1",
-        VLLM_NO_USAGE_STATS: "1",
-        VLLM_HOST_IP: "127.0.0.1",
-        GLOO_SOCKET_IFNAME: "lo",
-        VLLM_CPU_KVCACHE_SPACE: "1",
-        VLLM_CPU_OMP_THREADS_BIND: "nobind",
-        OMP_NUM_THREADS: "1",
-        TORCHDYNAMO_DISABLE: "1",
-      },
+      VLLM_ENV,
     ),
 };
