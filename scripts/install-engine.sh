@@ -51,7 +51,7 @@ install_vllm-next() {
   "${pip[@]}" install --no-warn-conflicts -r "$source/requirements/common.txt"
   # SGLang needs a GPU to serve. Its schemas and its router do not.
   "${pip[@]}" install --no-deps --target "$prefix/sglang" sglang==1.0.1
-  "${pip[@]}" install --no-deps sglang-router==0.3.2
+  "${pip[@]}" install sglang-router==0.3.2
   cd "$source/csrc/cpu"
   compile_vllm_kernels
 }

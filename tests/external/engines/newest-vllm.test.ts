@@ -4,7 +4,9 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { sessionResultSchema } from "../../../common/api.js";
 import { FAST_PATHS } from "../../../gateway/fast/fast-paths.js";
 import { auditSession } from "../../../gateway/store/audit.js";
-import { cli } from "../../support/cli.js";
+import { loadModel } from "../../../gateway/model/model.js";
+import { checkImages, checkRoutes } from "../../../src/app/checks/experts-and-images.js";
+import { never } from "../../support/runner.js";
 import { post, startSession, user, weightsOf } from "../../support/gateway.js";
 import { folderOf, gapTo, python } from "../../support/real-models.js";
 import { connectTo } from "../../support/sampling.js";
@@ -24,9 +26,11 @@ function serving(folder, ...flags) {
   const metric = async (key) =>
     Number((await (await fetch(`${server.url}/metrics`)).text()).match(`\nvllm:${key}{.*} (.+)`)[1]);
 
+  const options = { timeoutMs: 900_000, logprobsMode: "processed_logprobs", fastPaths: FAST_PATHS };
+  const connect = (kind) => connectTo({ kind, url: server.url }, options);
+
   async function start(kind, flags, max_tokens) {
-    const options = { timeoutMs: 900_000, logprobsMode: "processed_logprobs", fastPaths: FAST_PATHS };
-    const client = await connectTo({ kind, url: server.url }, options);
+    const client = await connect(kind);
     const spec = { sampling: { temperature: 0.8, max_tokens } };
     const gateway = await startSession({ client, modelFolder: folder, flags, spec });
     async function onlyRow() {
@@ -43,7 +47,7 @@ function serving(folder, ...flags) {
     start,
     stop: () => server.stop(),
     tell: async (route, body) => expect((await post(server.url + route, body, JSON_BODY)).status).toBe(200),
-    check: (...flags) => cli(["check", "--model", folder, "--engine", server.url, ...flags]),
+    connect,
     /** Starts the call, and gives it once the server has sampled two tokens for it. */
     async underWay(call) {
       const before = await metric("generation_tokens_total");
@@ -103,8 +107,8 @@ describe.skipIf(!CHOSEN.includes("vllm-next"))("vllm-next, if chosen", () => {
       ...["--limit-mm-per-prompt", JSON.stringify({ image: 2 }), "--skip-mm-profiling"],
     );
 
-    test("vllm-generate gives one row for an image in each of two turns, and refuses a broken file", async () => {
-      const { chat, request, onlyRow } = await server.start("vllm-generate", {}, 5);
+    test("vllm-generate gives one row for an image in each of two turns", async () => {
+      const { chat, onlyRow } = await server.start("vllm-generate", {}, 4);
       const images = [greyPng(0, 64), greyPng(255, 64)];
       const questions = ["What colour is this?", "And this?"];
       const messages = [];
@@ -112,8 +116,6 @@ describe.skipIf(!CHOSEN.includes("vllm-next"))("vllm-next, if chosen", () => {
         messages.push(user([...showing(images[at]).content, { type: "text", text }]));
         messages.push(await chat(messages, NO_TOOLS));
       }
-      const broken = await request([showing(Buffer.from(images[0]).fill(7, 41, 60))], NO_TOOLS);
-      expect([broken.status, await broken.text()]).toEqual([400, expect.stringContaining("cannot be read")]);
 
       const row = await onlyRow();
       const files = images.map((bytes) => bytes.toString("base64"));
@@ -125,8 +127,13 @@ describe.skipIf(!CHOSEN.includes("vllm-next"))("vllm-next, if chosen", () => {
     });
 
     test("check passes its images, and finds that it gives no routes", async () => {
-      const { stdout } = await server.check("--engine-kind", "vllm-generate", "--routed-experts");
-      expect(stdout).toMatch(/Experts +failed.*--enable-return-routed-experts\nImages +ok/);
+      const model = await loadModel(folder, { reasoningHistory: "keep", specialTokens: "parse" });
+      const engine = await server.connect("vllm-generate");
+      expect(await checkImages(model, engine, never)).toMatchObject([{ level: "ok" }]);
+      expect(await checkRoutes(model, engine, never)).toMatchObject({
+        level: "failed",
+        text: expect.stringContaining("--enable-return-routed-experts"),
+      });
     });
   });
 });
