@@ -70,5 +70,14 @@ def test_a_bad_file_is_unreadable(data):
         decode_image(data)
 
 
+def test_a_damaged_png_is_read_as_far_as_vllm_reads_it():
+    data = file_of(Image.new("RGB", (64, 64), RED))
+    start = data.index(b"IDAT") + 4
+    damaged = data[:start] + b"\7" * 8 + data[start + 8 :]
+    assert decode_image(damaged).size == (64, 64)
+    with pytest.raises(UnreadableImage):
+        decode_image(damaged, "sglang")
+
+
 def test_the_package_does_not_load_pillow_until_it_decodes():
     subprocess.run([sys.executable, "-c", "import rollcage, sys; assert 'PIL' not in sys.modules"], check=True)

@@ -21,7 +21,7 @@ class UnreadableImage(RollcageError):
 def decode_image(data: bytes, engine: Decoder = "vllm") -> "Image":
     """The first frame, in RGB, and upright by its EXIF orientation.
 
-    The engines differ only on what is transparent: vLLM lays it on white, and SGLang shows the colour under it.
+    The engines differ on what is transparent: vLLM lays it on white, and SGLang shows the colour under it.
     """
     from PIL import Image, ImageOps
 
@@ -29,6 +29,10 @@ def decode_image(data: bytes, engine: Decoder = "vllm") -> "Image":
         raise ValueError(f"engine must be 'vllm' or 'sglang', not {engine!r}")
     try:
         image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if engine == "vllm":
+            # It reads EXIF first, and passes over any error in that. So it takes a damaged PNG as far as that decodes.
+            with contextlib.suppress(Exception):
+                image = ImageOps.exif_transpose(image)
         image.load()
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UnreadableImage(f"the image cannot be decoded: {error}") from error
