@@ -66,15 +66,15 @@ async function launch(program, args, env = {}) {
 }
 
 const VLLM_ENV = {
-        HF_HUB_OFFLINE: "1",
-        VLLM_NO_USAGE_STATS: "1",
-        VLLM_HOST_IP: "127.0.0.1",
-        GLOO_SOCKET_IFNAME: "lo",
-        VLLM_CPU_KVCACHE_SPACE: "1",
-        VLLM_CPU_OMP_THREADS_BIND: "nobind",
-        OMP_NUM_THREADS: "1",
-        TORCHDYNAMO_DISABLE: "1",
-      };
+  HF_HUB_OFFLINE: "1",
+  VLLM_NO_USAGE_STATS: "1",
+  VLLM_HOST_IP: "127.0.0.1",
+  GLOO_SOCKET_IFNAME: "lo",
+  VLLM_CPU_KVCACHE_SPACE: "1",
+  VLLM_CPU_OMP_THREADS_BIND: "nobind",
+  OMP_NUM_THREADS: "1",
+  TORCHDYNAMO_DISABLE: "1",
+};
 
 export const NEWEST_VLLM = {
   python: ".venv/vllm-next/bin/python",

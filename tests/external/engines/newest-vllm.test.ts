@@ -3,12 +3,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { sessionResultSchema } from "../../../common/api.js";
 import { FAST_PATHS } from "../../../gateway/fast/fast-paths.js";
-import { auditSession } from "../../../gateway/store/audit.js";
 import { loadModel } from "../../../gateway/model/model.js";
+import { auditSession } from "../../../gateway/store/audit.js";
 import { checkImages, checkRoutes } from "../../../src/app/checks/experts-and-images.js";
-import { never } from "../../support/runner.js";
 import { post, startSession, user, weightsOf } from "../../support/gateway.js";
 import { folderOf, gapTo, python } from "../../support/real-models.js";
+import { never } from "../../support/runner.js";
 import { connectTo } from "../../support/sampling.js";
 import { greyPng, showing } from "../../support/toy-model.js";
 import { CHOSEN, launchNewestVllm } from "./launch.js";
@@ -92,7 +92,12 @@ describe.skipIf(!CHOSEN.includes("vllm-next"))("vllm-next, if chosen", () => {
       }
       const passes = { replayed: { replay: true }, shifted: { replay: true, shift: 1 } };
       const scores = await python("tests/external/moe/replay.py", { folder, rows, passes });
-      const gap = (name) => gapTo(`routes ${name}`, rows, scores[name].map(({ logprobs }) => logprobs)).mean;
+      const gap = (name) =>
+        gapTo(
+          `routes ${name}`,
+          rows,
+          scores[name].map(({ logprobs }) => logprobs),
+        ).mean;
       expect(gap("replayed")).toBeLessThan(BOUND);
       expect(gap("shifted")).toBeGreaterThan(BOUND);
     });

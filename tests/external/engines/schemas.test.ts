@@ -49,30 +49,34 @@ function problemsOf(exchanges) {
   return JSON.parse(readFileSync(answer, "utf8"));
 }
 
-test.skipIf(!CHOSEN.includes("vllm-next"))("vllm-next, if chosen: every field passes, and none is unknown", async () => {
-  const sound = [];
-  for (const name of NAMES) for (const experts of [null, EXPERTS]) sound.push(...(await exchangesWith(name, experts)));
-  const FIELDS = {
-    vllm: ["routed_experts_prompt_start", "routed_experts", "weight_versions", "structured_outputs", "request_ids"],
-    "vllm-generate": ["routed_experts_prompt_start", "content_parts", "prompt_token_ids", "request_ids"],
-    sglang: ["routed_experts_start_len", "routed_experts", "image_data", "json_schema", "lora_path"],
-  };
-  for (const [kind, fields] of Object.entries(FIELDS))
-    for (const field of fields)
-      expect(JSON.stringify(sound.filter((each) => each.kind === kind)), kind).toContain(`"${field}":`);
+test.skipIf(!CHOSEN.includes("vllm-next"))(
+  "vllm-next, if chosen: every field passes, and none is unknown",
+  async () => {
+    const sound = [];
+    for (const name of NAMES)
+      for (const experts of [null, EXPERTS]) sound.push(...(await exchangesWith(name, experts)));
+    const FIELDS = {
+      vllm: ["routed_experts_prompt_start", "routed_experts", "weight_versions", "structured_outputs", "request_ids"],
+      "vllm-generate": ["routed_experts_prompt_start", "content_parts", "prompt_token_ids", "request_ids"],
+      sglang: ["routed_experts_start_len", "routed_experts", "image_data", "json_schema", "lora_path"],
+    };
+    for (const [kind, fields] of Object.entries(FIELDS))
+      for (const field of fields)
+        expect(JSON.stringify(sound.filter((each) => each.kind === kind)), kind).toContain(`"${field}":`);
 
-  // Each kind must also refuse a misspelt field, at the top and within, and a value of the wrong type.
-  const spoilt = Object.keys(FIELDS).flatMap((kind) => {
-    const request = sound.find((each) => each.kind === kind && each.part === "request");
-    const inner = kind === "vllm" ? "stream_options" : "sampling_params";
-    return [{ misspelt: 1 }, { [inner]: { misspelt: 1 } }, { cache_salt: {} }].map((change) => ({
-      ...request,
-      value: { ...request.value, ...change },
-    }));
-  });
-  const problems = problemsOf([...sound, ...spoilt]);
-  const found = sound.flatMap(({ kind, part }, at) => problems[at].map((problem) => `${kind} ${part}: ${problem}`));
-  expect([...new Set(found)]).toEqual([]);
-  expect(problems.slice(sound.length).map(({ length }) => length)).toEqual(spoilt.map(() => 1));
-  console.log(`${sound.length} requests, aborts and events passed`);
-});
+    // Each kind must also refuse a misspelt field, at the top and within, and a value of the wrong type.
+    const spoilt = Object.keys(FIELDS).flatMap((kind) => {
+      const request = sound.find((each) => each.kind === kind && each.part === "request");
+      const inner = kind === "vllm" ? "stream_options" : "sampling_params";
+      return [{ misspelt: 1 }, { [inner]: { misspelt: 1 } }, { cache_salt: {} }].map((change) => ({
+        ...request,
+        value: { ...request.value, ...change },
+      }));
+    });
+    const problems = problemsOf([...sound, ...spoilt]);
+    const found = sound.flatMap(({ kind, part }, at) => problems[at].map((problem) => `${kind} ${part}: ${problem}`));
+    expect([...new Set(found)]).toEqual([]);
+    expect(problems.slice(sound.length).map(({ length }) => length)).toEqual(spoilt.map(() => 1));
+    console.log(`${sound.length} requests, aborts and events passed`);
+  },
+);

@@ -18,7 +18,7 @@ test.skipIf(!CHOSEN.includes("vllm-next"))(
     async function answerTo(message, routed_experts) {
       const modelFolder = writeToyModel({ experts: EXPERTS, sees: true });
       const client = await connectTo({ kind: "sglang", url });
-      const { request } = await startSession({ client, modelFolder, flags: { routed_experts } });
+      const { request } = await startSession({ client, modelFolder, contextLength: 4000, flags: { routed_experts } });
       return (await request([message])).text();
     }
     expect(await answerTo(user("go"), false)).toContain('"content":"hello"');
