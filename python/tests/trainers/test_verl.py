@@ -615,6 +615,12 @@ class TestV1WithRoutesAndImages:
         assert routed_versions(main.ids, main.mask, main.routes) == [4] * early + [5] * (sum(main.mask) - early)
         assert metrics["rollcage/logprob_gap_max"] < 1e-3
 
+    def test_other_pixels_would_show_in_the_gap(self, trainer, score, monkeypatch):
+        monkeypatch.setitem(trainer.config.algorithm.rollout_correction, "bypass_mode", False)
+        trainer.agent_loop_manager.rollcage_check.has_run = True
+        trainer.actor_rollout_wg.score = with_other_pixels(score)
+        assert self.step(trainer, one_prompt("0", 1))[1]["rollcage/logprob_gap_max"] > 0.1
+
     def test_a_row_in_the_layout_of_geo3k_is_a_task_with_its_image(self, trainer, tmp_path):
         row = {
             "prompt": [{"role": "user", "content": "<image>Find x."}],
@@ -633,13 +639,13 @@ class TestV1WithRoutesAndImages:
         assert placeholder.routes.shape == (len(placeholder.ids), 2, 2)
 
     @pytest.mark.parametrize("bypass", [True, False])
-    def test_other_pixels_stop_the_run_before_its_update(self, trainer, score, monkeypatch, bypass):
+    def test_shifted_logprobs_stop_the_run_before_its_update(self, trainer, score, monkeypatch, bypass):
         monkeypatch.setitem(trainer.config.algorithm.rollout_correction, "bypass_mode", bypass)
-        trainer.actor_rollout_wg.score = with_other_pixels(score)
-        with pytest.raises(LogprobFault, match="only rows with images differ"):
+        trainer.actor_rollout_wg.score = lambda ids, **inputs: [0.0, *score(ids, **inputs)[:-1]]
+        with pytest.raises(LogprobFault, match="shifted by one"):
             self.step(trainer, one_prompt("10", 4))
         assert trainer.actor_rollout_wg.steps == []
-        assert [fault["cause"] for fault in report_of(store_of(trainer))["logprob_faults"]] == ["images"]
+        assert [fault["cause"] for fault in report_of(store_of(trainer))["logprob_faults"]] == ["shift"]
 
     @pytest.mark.parametrize(("bypass", "passes"), [(True, 1), (False, 2)])
     def test_bypass_mode_pays_for_one_pass_in_all(self, trainer, monkeypatch, bypass, passes):
@@ -657,7 +663,7 @@ class TestLegacyWithRoutesAndImages:
             "trainer.test_freq": -1,
             "trainer.total_epochs": 1,
             "trainer.resume_mode": "disable",
-            "data.shuffle": False,
+            "data.train_batch_size": 2,
             # The first image lies across this edge.
             "data.max_prompt_length": 29,
             "data.max_response_length": 256,
@@ -677,8 +683,7 @@ class TestLegacyWithRoutesAndImages:
 
     def test_fit_trains_on_routes_and_pixels_that_padding_has_not_moved(self, trainer, workers):
         trainer.fit()
-        scored, unscored = workers.steps
-        assert unscored["routed_experts"].shape[2:] == (2, 2)
+        [scored] = workers.steps
         trained = 0
         for at, (ids, routes) in enumerate(
             zip(scored["input_ids"].unbind(), scored["routed_experts"].unbind(), strict=True)
