@@ -10,6 +10,8 @@ const MAX_SIDE = 8192;
 export const MAX_IMAGES = 500;
 /** Of a prompt's images together: as much as a body can hold in base64. */
 export const MAX_PROMPT_IMAGE_BYTES = (MAX_BODY_BYTES / 4) * 3;
+/** Of a prompt's images together. The engine decodes them all, and a blank one of any size is a small file. */
+export const MAX_PROMPT_PIXELS = 32 * MAX_SIDE ** 2;
 const TYPES = ["png", "jpeg", "webp", "gif"];
 
 /** How those four types of file begin in base64. */

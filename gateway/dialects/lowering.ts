@@ -3,7 +3,7 @@ import { z } from "zod";
 import { ApiError } from "../../common/http/errors.js";
 import { dataOfUrl } from "../../common/images.js";
 import { isRecord } from "../../common/json.js";
-import { inCallOrder } from "../turn/messages.js";
+import { withResultsInOrder } from "../turn/messages.js";
 import type { AssistantMessage, Message, ModelCall, ToolChoice, Warning } from "../turn/types.js";
 import { CallImages, type ReadImage } from "./images.js";
 import type { Json } from "./wire.js";
@@ -114,17 +114,6 @@ function withOneSystemMessage(messages: readonly Message[]): Message[] {
     .map((message): Message => (message.role === "system" ? { ...message, role: "user" } : message));
   const [first] = leading;
   return first ? [{ ...first, content: leading.map(({ content }) => content).join("\n") }, ...rest] : rest;
-}
-
-/** Some agents list results as they finish. */
-function withResultsInOrder(messages: readonly Message[]): readonly Message[] {
-  const hasTwoResults = messages.some(({ role }, at) => role === "tool" && messages[at + 1]?.role === "tool");
-  if (!hasTwoResults) return messages;
-  const starts = messages.flatMap(({ role }, at) => (role === "assistant" || at === 0 ? [at] : []));
-  return starts.flatMap((start, at) => {
-    const [head, ...following] = messages.slice(start, starts[at + 1]) as [Message, ...Message[]];
-    return [head, ...(head.role === "assistant" ? inCallOrder(following, head) : following)];
-  });
 }
 
 type Optional =

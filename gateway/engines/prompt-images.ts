@@ -1,3 +1,4 @@
+import { dataUrl } from "../../common/images.js";
 import type { EngineRequest } from "./engine.js";
 
 /** What an engine is sent: one id for each image, since it would tokenize anew a prompt that is already expanded. */
@@ -17,4 +18,4 @@ export function unexpandedIds({ promptIds, images }: Pick<EngineRequest, "prompt
 
 /** Servers fetch any other URL, and read a bare base64 that starts with a slash as a path. */
 export const imageDataUrls = ({ images }: EngineRequest): string[] | undefined =>
-  images?.spans.map(({ image }) => `data:${image.mediaType};base64,${image.bytes.toString("base64")}`);
+  images?.spans.map(({ image }) => dataUrl(image.mediaType, image.bytes));

@@ -4,16 +4,20 @@ import { hash } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
-import { MAX_PROMPT_IMAGE_BYTES, UNREADABLE_IMAGE } from "../../common/images.js";
+import { UNREADABLE_IMAGE } from "../../common/images.js";
 import type { Engine } from "../engines/engine.js";
 import { CutShort, Sample } from "../engines/sample.js";
 import type { Model } from "../model/model.js";
-import { type Image, type ImageSpan, imageMark } from "../turn/images.js";
-import type { ReplyStream } from "../turn/reply-stream.js";
+import type { ImageIds } from "../tree/expansion.js";
+import { type Image, imageMark } from "../turn/images.js";
+import { ReplyStream } from "../turn/reply-stream.js";
 import { generateAcrossUpdates } from "./across-updates.js";
 import type { TurnRequest } from "./policy.js";
 
 const CACHED_IDS = 8 * 2 ** 20;
+const COUNT_PATIENCE_MS = 10_000;
+/** What a count takes an image for, if the engine cannot say. */
+const USUAL_LENGTH = 1024;
 
 const GREY_PNG = Buffer.from(
   "iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAAAAACPAi4CAAAAK0lEQVR42u3MMREAAAgEoNfkRjeEmwcBqMlNRyAQCAQCgUAgEAgEAsHzYAFAdAEArKmlZAAAAABJRU5ErkJggg==",
@@ -29,7 +33,14 @@ export const PLAIN_IMAGE: Image = {
 };
 
 /** The engine read the image, so the image is not to blame. */
-class WrongEcho extends ApiError {}
+class WrongEcho extends ApiError {
+  constructor(what: string) {
+    super("engine_failed", `the engine failed: it ${what}; --images placeholder does without them`);
+  }
+}
+
+/** The echo is the very prompt that was sent. */
+class NotExpanded extends WrongEcho {}
 
 /** Ends its request at the echo. */
 class EchoSample extends Sample {
@@ -38,16 +49,6 @@ class EchoSample extends Sample {
   override noteExpandedPrompt(ids: readonly number[]): never {
     this.echo = ids;
     throw new CutShort("length");
-  }
-}
-
-/** The engine is sent them all in each call, even those that `previous_response_id` kept out of the agent's body. */
-export function refuseHeavyImages(spans: readonly ImageSpan[], turn: TurnRequest): void {
-  let bytes = 0;
-  for (const { digest } of spans) {
-    bytes += turn.imageOf(digest).bytes.length;
-    if (bytes > MAX_PROMPT_IMAGE_BYTES)
-      throw new ApiError("request_too_large", `the prompt's images are over ${MAX_PROMPT_IMAGE_BYTES} bytes`);
   }
 }
 
@@ -63,9 +64,33 @@ export class ImageExpander {
     readonly tokenId: number,
   ) {}
 
-  async idsOf(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
-    const ids = this.known.get(image.digest) ?? (await this.askOrRefuse(image, turn, stream));
-    this.known.set(image.digest, ids);
+  forCall(turn: TurnRequest, stream: ReplyStream): ImageIds {
+    return { tokenId: this.tokenId, idsOf: (digest) => this.idsOf(digest, turn, stream) };
+  }
+
+  /** A count's failure is not recorded and its wait is on the agent's clock, so it guesses where a call would fail or wait. */
+  forCount(turn: TurnRequest): ImageIds {
+    const stream = new ReplyStream();
+    const stopAsking = (): void => stream.cancel(new Error("the engine gave no answer"));
+    const idsOf = async (digest: string): Promise<Uint32Array> => {
+      if (turn.updates.weights.status.paused) stopAsking();
+      const timer = setTimeout(stopAsking, COUNT_PATIENCE_MS);
+      try {
+        return await this.idsOf(digest, turn, stream);
+      } catch (error) {
+        if (error instanceof ApiError && error.code === "invalid_request") throw error;
+        stopAsking();
+        return new Uint32Array(USUAL_LENGTH).fill(this.tokenId);
+      } finally {
+        clearTimeout(timer);
+      }
+    };
+    return { tokenId: this.tokenId, idsOf };
+  }
+
+  private async idsOf(digest: string, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
+    const ids = this.known.get(digest) ?? (await this.askOrRefuse(turn.imageOf(digest), turn, stream));
+    this.known.set(digest, ids);
     return ids;
   }
 
@@ -75,6 +100,9 @@ export class ImageExpander {
     return ask(image).catch(async () => {
       await ask(PLAIN_IMAGE);
       return ask(image).catch(async (error: unknown) => {
+        // The engine does expand images, and some processors make one id of a few pixels.
+        const isTiny = Math.max(image.width, image.height) < PLAIN_IMAGE.width;
+        if (error instanceof NotExpanded && isTiny) return Uint32Array.of(this.tokenId);
         if (error instanceof WrongEcho) throw error;
         await ask(PLAIN_IMAGE);
         throw new ApiError("invalid_request", `${UNREADABLE_IMAGE}: ${messageOf(error)}`);
@@ -82,16 +110,19 @@ export class ImageExpander {
     });
   }
 
-  private ask(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
+  private async ask(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
     const { model, engine, tokenId } = this;
     const isSalted = turn.prefixCache !== "flushed";
-    return askExpansion(model, tokenId, image, turn, (sample) => {
+    const ids = await askExpansion(model, tokenId, image, turn, (sample) => {
       stream.isExpandingImages = true;
       return sample.resultOf(
         generateAcrossUpdates({ engine, sample, stream, isSalted, ...turn.updates }),
         stream.signal,
       );
     });
+    // Or an agent that gives up on a long row of these would pass for one that a silent engine had kept waiting.
+    stream.noteProgress(0);
+    return ids;
   }
 }
 
@@ -123,6 +154,8 @@ function runIn(echo: readonly number[], promptIds: Uint32Array, start: number): 
   const grownBy = echo.length - promptIds.length;
   const isKept = promptIds.every((id, at) => at === start || id === echo[at < start ? at : at + grownBy]);
   if (grownBy > 0 && isKept) return Uint32Array.from(echo.slice(start, start + grownBy + 1));
-  const what = isKept || echo.length === 0 ? "did not expand an image" : "tokenized a prompt with an image anew";
-  throw new WrongEcho("engine_failed", `the engine failed: it ${what}; --images placeholder does without them`);
+  if (grownBy === 0 && isKept && echo[start] === promptIds[start]) throw new NotExpanded("did not expand an image");
+  throw new WrongEcho(
+    isKept || echo.length === 0 ? "did not expand an image" : "tokenized a prompt with an image anew",
+  );
 }

@@ -10,6 +10,7 @@ import type { ReplyStream } from "../turn/reply-stream.js";
 import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason, Reply, TextDelta, Warning } from "../turn/types.js";
 import { generateAcrossUpdates } from "./across-updates.js";
+import { refuseIfTooManyImages } from "./image-limits.js";
 import type { TokenReservation, TurnRequest } from "./policy.js";
 
 /** A call that is ready to be sampled. */
@@ -147,7 +148,8 @@ export class ReplySample extends Sample {
   protected generate(waitedForFrom?: number): Promise<FinishReason> {
     const { engine, stream, turn } = this.job;
     const isSalted = turn.prefixCache !== "flushed";
-    return generateAcrossUpdates({ engine, sample: this, stream, isSalted, waitedForFrom, ...turn.updates });
+    const generation = { engine, sample: this, stream, isSalted, waitedForFrom, ...turn.updates };
+    return generateAcrossUpdates(generation).catch(refuseIfTooManyImages);
   }
 }
 

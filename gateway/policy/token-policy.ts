@@ -6,10 +6,11 @@ import type { Engine } from "../engines/engine.js";
 import { ReasoningEfforts } from "../model/effort.js";
 import type { Model } from "../model/model.js";
 import { type Prompt, PromptBuilder } from "../tree/prompt.js";
-import { ReplyStream } from "../turn/reply-stream.js";
+import type { ReplyStream } from "../turn/reply-stream.js";
 import type { Provenance } from "../turn/tokens.js";
 import type { ModelCall, Reply, Warning } from "../turn/types.js";
-import { ImageExpander, refuseHeavyImages } from "./image-expander.js";
+import { ImageExpander } from "./image-expander.js";
+import { refuseHeavyImages } from "./image-limits.js";
 import { refuseBadSchema } from "./output/check.js";
 import { sampleFitted } from "./output/fitted-reply.js";
 import type { Policy, PreparedTurn, TokenReservation, TurnRequest, TurnResult } from "./policy.js";
@@ -81,7 +82,7 @@ export class TokenPolicy implements Policy {
   }
 
   async measure(request: TurnRequest): Promise<number> {
-    return (await this.prompts(request, new ReplyStream())).measure(request.call, request.placement, request.turns);
+    return (await this.prompts(request)).measure(request.call, request.placement, request.turns);
   }
 
   async prepare(request: TurnRequest, stream: ReplyStream): Promise<PreparedTurn> {
@@ -95,13 +96,11 @@ export class TokenPolicy implements Policy {
     this.engine.release?.(sessionId);
   }
 
-  private async prompts(request: TurnRequest, stream: ReplyStream): Promise<PromptBuilder> {
+  /** A count has no `stream`. */
+  private async prompts(request: TurnRequest, stream?: ReplyStream): Promise<PromptBuilder> {
     const { openedAt, placement } = request;
     const { expander } = this;
-    const images = expander && {
-      tokenId: expander.tokenId,
-      idsOf: (digest: string) => expander.idsOf(request.imageOf(digest), request, stream),
-    };
+    const images = stream ? expander?.forCall(request, stream) : expander?.forCount(request);
     await restIfHuge(placement.added.reduce((length, { content }) => length + content.length, 0));
     return new PromptBuilder(this.model, this.info.context_length, openedAt, images);
   }

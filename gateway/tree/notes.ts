@@ -1,4 +1,5 @@
 // Tells the model what limits a call puts on its reply. It samples freely, so it has no other way to know.
+import { withoutMarks } from "../turn/images.js";
 import type { Message, ModelCall, OutputFormat, TurnKeys } from "../turn/types.js";
 
 const JSON_MODES = new Map([
@@ -37,8 +38,9 @@ export function withNotes(
     notes.push(formatNote(call.outputFormat, call.tools.length > 0));
   if (notes.length === 0) return messages;
 
+  const text = withoutMarks(notes.join("\n\n"));
   const at = messages.findLastIndex(({ role }) => role === "user");
   const last = messages[at];
-  if (!last) return [...messages, { role: "user", content: notes.join("\n\n") }];
-  return messages.with(at, { ...last, content: [last.content, ...notes].join("\n\n") });
+  if (!last) return [...messages, { role: "user", content: text }];
+  return messages.with(at, { ...last, content: `${last.content}\n\n${text}` });
 }

@@ -1,5 +1,5 @@
 import { digestOf } from "../../common/digest.js";
-import { wholeReply } from "../turn/messages.js";
+import { wholeReply, withResultsInOrder } from "../turn/messages.js";
 import type { AssistantMessage, Message, ModelCall, Turn, TurnKeys, Warning } from "../turn/types.js";
 import { addTo, Echoes, joined, splitThought } from "./echoes.js";
 import { afterEcho, afterMessage, emptyHistory, openingKey, settingsKey } from "./history.js";
@@ -113,6 +113,7 @@ export class TurnTree {
     let history = emptyHistory({ tools, templateArgs });
     let parent: Turn | null = null;
     let added: string[] = [];
+    let isRespelled = false;
     let paired: ((result: Message) => Message) | undefined;
 
     for (let at = 0; at < call.messages.length; at++) {
@@ -126,6 +127,7 @@ export class TurnTree {
         own = respelling?.turn ?? plain;
         paired = respelling && this.echoes.pairing(respelling.echo, respelling.turn.reply);
         if (respelling) at += respelling.length - 1;
+        isRespelled ||= respelling !== undefined;
         // A call id proves delivery even under an edited history, since only that reply held it.
         for (const { id } of message.toolCalls) {
           const issuer = this.byCallId.get(id) ?? this.echoes.issued(id)?.turn;
@@ -154,9 +156,11 @@ export class TurnTree {
     const request = digestOf([history, call.toolChoice, call.maxTokens, call.stop, call.label, ...shaping]);
     const outputFormat = call.outputFormat && settingsKey(call.outputFormat);
     const allowedTools = call.allowedTools && settingsKey(call.allowedTools);
+    const shown = messages.concat(lineage.added);
     return {
       parent,
-      messages: messages.concat(lineage.added),
+      // A reply that is put back has its calls as they were sampled, and not as they were echoed.
+      messages: isRespelled ? withResultsInOrder(shown) : shown,
       added: lineage.added,
       keys: { tools, templateArgs, outputFormat, allowedTools, opening, added, history, request, ...lineage.keys },
       echoed,

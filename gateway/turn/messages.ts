@@ -34,6 +34,17 @@ export function inCallOrder(following: readonly Message[], { toolCalls }: Assist
   return [...results.toSorted((a, b) => placeOf(a) - placeOf(b)), ...following.slice(results.length)];
 }
 
+/** Some agents list results as they finish. */
+export function withResultsInOrder(messages: readonly Message[]): readonly Message[] {
+  const hasTwoResults = messages.some(({ role }, at) => role === "tool" && messages[at + 1]?.role === "tool");
+  if (!hasTwoResults) return messages;
+  const starts = messages.flatMap(({ role }, at) => (role === "assistant" || at === 0 ? [at] : []));
+  return starts.flatMap((start, at) => {
+    const [head, ...following] = messages.slice(start, starts[at + 1]) as [Message, ...Message[]];
+    return [head, ...(head.role === "assistant" ? inCallOrder(following, head) : following)];
+  });
+}
+
 /** A reply's text as the agent has it, after the start that it wrote. */
 export function wholeText({ prefill = "", content }: Reply): string {
   return prefill + content;

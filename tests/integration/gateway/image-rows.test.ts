@@ -2,13 +2,14 @@
 import { hash } from "node:crypto";
 import { expect, test } from "vitest";
 import { sessionResultSchema } from "../../../common/api.js";
-import { EngineUnavailable } from "../../../gateway/engines/engine.js";
+import { EngineUnavailable, NoEngineFault } from "../../../gateway/engines/engine.js";
 import { unexpandedIds } from "../../../gateway/engines/prompt-images.js";
 import { auditSession } from "../../../gateway/store/audit.js";
 import { promptDigest } from "../../../gateway/turn/digests.js";
+import { imageMark } from "../../../gateway/turn/images.js";
 import { Pruning } from "../../../src/records/prune.js";
-import { results, startTestGateway, user } from "../../support/gateway.js";
-import { bash, END, tokenizerJson, unmerged, VOCAB_SIZE, writeModel } from "../../support/model.js";
+import { ok, post, results, startTestGateway, user, weightsOf } from "../../support/gateway.js";
+import { bash, END, TEMPLATE, textOf, tokenizerJson, unmerged, VOCAB_SIZE, writeModel } from "../../support/model.js";
 
 const [IMAGE, VIDEO] = [VOCAB_SIZE, VOCAB_SIZE + 1];
 const [ROW_BREAK] = unmerged("\n");
@@ -40,12 +41,16 @@ function seeingEngine() {
   return Object.assign(engine, { logprobsMode: () => "raw_logprobs", close: async () => {} });
 }
 
-async function setUp({ engine = seeingEngine(), ...options } = {}) {
+async function setUp({ engine = seeingEngine(), template = TEMPLATE, ...options } = {}) {
   const tokenizer = tokenizerJson();
   tokenizer.added_tokens.push({ ...tokenizer.added_tokens[0], content: "<image>", id: IMAGE });
   tokenizer.added_tokens.push({ ...tokenizer.added_tokens[0], content: "<video>", id: VIDEO });
   const files = { "config.json": JSON.stringify({ image_token_id: IMAGE, video_token_id: VIDEO, vision_config: {} }) };
-  const gateway = await startTestGateway({ client: engine, modelFolder: writeModel({ tokenizer, files }), ...options });
+  const gateway = await startTestGateway({
+    client: engine,
+    modelFolder: writeModel({ tokenizer, files, template }),
+    ...options,
+  });
   const session = await gateway.session();
   const problemsOf = (result) => auditSession(gateway.store, gateway.store.session(result.session_id), result).problems;
   async function finish(which = session) {
@@ -147,6 +152,90 @@ test("an image that breaks the engine is the agent's fault, and a passing outage
   expect((await finish()).faults).toEqual([]);
 });
 
+test("a tiny image can be a single id, where a plain one is several", async () => {
+  const { engine, chat, finish } = await setUp();
+  engine.echo = (ids, [{ width }], request) => (width === 1 ? unexpandedIds(request) : ids);
+  await chat([look(gif(1))]);
+  const [{ images }] = (await finish()).trajectories;
+  expect(images.map(({ start, end }) => end - start)).toEqual([1]);
+});
+
+test.each(["At most 1 image(s) may be provided in one prompt.", "Image count 2 exceeds limit 1 per request."])(
+  "an image too many for the engine is refused, and the episode can be scored: %s",
+  async (said) => {
+    const { engine, errorOf, finish } = await setUp();
+    engine.echo = (_, images) => {
+      if (images.length > 1) throw new NoEngineFault(`HTTP 400: ${said}`);
+    };
+    const message = expect.stringContaining("Too much media");
+    expect(await errorOf(look(A, B))).toMatchObject({ code: "invalid_request", message });
+    expect((await finish()).faults).toEqual([]);
+  },
+);
+
+test("an engine that is set to take no image fails the call, even for a known one", async () => {
+  const { engine, chat, errorOf } = await setUp();
+  await chat([look(A)]);
+  engine.echo = () => {
+    throw new NoEngineFault("HTTP 400: At most 0 image(s) may be provided in one prompt.");
+  };
+  expect(await errorOf(look(A, A))).toMatchObject({ code: "engine_failed" });
+});
+
+test("small files that decode to too many pixels together are refused", async () => {
+  const { engine, errorOf } = await setUp({ engine: Object.assign(seeingEngine(), { contextLength: 4000 }) });
+  const huge = Buffer.from([...Buffer.from("GIF89a"), 0, 32, 0, 32, 0, 0, 0]);
+  const expand = (id) => (id === IMAGE ? [id, id] : id);
+  engine.echo = (_ids, _images, request) => unexpandedIds(request).flatMap(expand);
+  expect(await errorOf(look(...Array(32).fill(huge)))).toBeUndefined();
+  expect(await errorOf(look(...Array(33).fill(huge)))).toMatchObject({ code: "request_too_large" });
+});
+
+test("a count is exact if the engine answers, and neither fails with it nor waits out a pause", async () => {
+  const { engine, base_url, url, status } = await setUp();
+  async function count(file) {
+    const content = [{ type: "image", source: { type: "base64", data: file.toString("base64") } }];
+    return (await ok(post(`${base_url}/messages/count_tokens`, { messages: [user(content)] }))).input_tokens;
+  }
+  const exact = await count(C);
+  expect(await count(A)).toBe(exact - 2);
+  engine.echo = () => {
+    throw new EngineUnavailable("it is down");
+  };
+  const estimate = await count(gif(9));
+  await weightsOf(url).pause();
+  expect([await count(gif(10)), await count(C)]).toEqual([estimate, exact]);
+  expect((await status()).faults).toEqual([]);
+});
+
+test("a mark in an output format's description stays text", async () => {
+  const { engine, chat, finish } = await setUp();
+  await chat([look(A)]);
+  engine.replies.push("{}");
+  const json_schema = { name: "answer", description: imageMark(digestOf(A)), schema: { type: "object" } };
+  await chat([user("go")], { tools: [], response_format: { type: "json_schema", json_schema } });
+  expect(engine.requests.at(-1).images).toEqual([]);
+  await finish();
+});
+
+test("each image stays with its result when an echo respells and reorders the calls", async () => {
+  const refusal =
+    "{% for m in messages if m.tool_calls and m.tool_calls | length > 1 %}{{ raise_exception('one') }}{% endfor %}";
+  const { engine, chat, finish } = await setUp({
+    engine: Object.assign(seeingEngine(), { contextLength: 4000 }),
+    template: refusal + TEMPLATE,
+    settings: { reasoningHistory: "template" },
+  });
+  engine.replies.push(bash("first") + bash("second"));
+  const call = await chat([user("go")]);
+  const echo = { ...call, tool_calls: call.tool_calls.map((each) => ({ ...each, id: `x${each.id}` })).reverse() };
+  await chat([user("go"), echo, ...results(echo, [part(C)], [part(A)])]);
+  const { used, images } = engine.requests.at(-1);
+  expect(textOf(used.filter((id) => id !== IMAGE))).toMatch(/first.*second/s);
+  expect(images).toEqual([A, C].map(digestOf));
+  await finish();
+});
+
 test("an image counts against the context by its expanded length", async () => {
   const { errorOf } = await setUp();
   expect(await errorOf(look(gif(200), gif(201)))).toMatchObject({ code: "context_length_exceeded" });
@@ -159,6 +248,18 @@ test.each([IMAGE, VIDEO])("a sampled media token (%i) ends the reply, and stays 
   expect((await status()).warnings).toMatchObject([{ code: "image_token_sampled" }]);
   const { trajectories, excluded } = await finish();
   expect([trajectories.length, excluded]).toEqual([1, [{ reason: "overrun", tokens: 3 }]]);
+});
+
+test("a row goes on after a reply that a media token left empty", async () => {
+  const { engine, chat, finish } = await setUp();
+  await chat([look(A)]);
+  engine.replies.push([IMAGE]);
+  await chat([look(A, A), await chat([look(A, A)]), look(A)]);
+  const { trajectories } = await finish();
+  expect(trajectories.map(({ num_turns, images }) => [num_turns, images.length]).sort()).toEqual([
+    [1, 1],
+    [2, 3],
+  ]);
 });
 
 test.each([
