@@ -41,13 +41,22 @@ const json: Encoding = {
 
 /** Bytes are an extension type and not `bin`, because a reader's hook for those can be given a view, with no copy. */
 const BYTES_EXTENSION = 1;
-const [EXT_32, ARRAY_32, MAP_32] = [0xc9, 0xdd, 0xdf];
+const [EXT_32, UINT_64, INT_64, ARRAY_32, MAP_32] = [0xc9, 0xcf, 0xd3, 0xdd, 0xdf];
 const HEADER_BYTES = 5;
 
 function header(kind: number, count: number): Buffer {
   const bytes = Buffer.allocUnsafe(HEADER_BYTES);
   bytes[0] = kind;
   bytes.writeUInt32BE(count, 1);
+  return bytes;
+}
+
+const isSafe = (value: unknown): boolean => typeof value === "number" && Math.abs(value) <= Number.MAX_SAFE_INTEGER;
+
+/** The integer that JSON spells, where the library would write a float. Python tells the two apart. */
+function largeInteger(value: number): Buffer {
+  const bytes = Buffer.alloc(9, value < 0 ? INT_64 : UINT_64);
+  bytes.writeBigUInt64BE(BigInt.asUintN(64, BigInt(String(value))), 1);
   return bytes;
 }
 
@@ -82,10 +91,12 @@ function toMessagePack(root: object): Piece[] {
     if (value instanceof Uint8Array) addBytes([value]);
     // Half a surrogate pair has no UTF-8, and a reader would refuse the whole reply.
     else if (typeof value === "string") small.push(scalars.encode(value.toWellFormed()));
+    else if (typeof value === "number" && !isSafe(value) && value > -(2 ** 63) && value < 2 ** 64)
+      small.push(largeInteger(value));
     else if (typeof value === "number") small.push(scalars.encode(Number.isFinite(value) ? value : null));
     else if (typeof value !== "object" || value === null) small.push(scalars.encode(value));
     else if (!Array.isArray(value)) addObject(value as Record<string, unknown>);
-    else if (value.every(Number.isFinite)) small.push(scalars.encode(value));
+    else if (value.every(isSafe)) small.push(scalars.encode(value));
     else {
       small.push(header(ARRAY_32, value.length));
       for (const item of value) add(item);

@@ -24,6 +24,18 @@ test("both forms hold the same values, however they are put together", () => {
   fc.assert(property, { seed: 3, numRuns: 300 });
 });
 
+test.each([
+  [1.7000000001234568e18, 0xcf, 1700000000123456800n],
+  [-(2 ** 60), 0xd3, -1152921504606847000n],
+])("the large whole number %d is in MessagePack the integer that JSON spells", (version, kind, spelled) => {
+  expect(JSON.stringify(version)).toBe(String(spelled));
+  for (const value of [{ version }, { versions: [version] }]) {
+    const bytes = Buffer.concat(ENCODINGS[MSGPACK_TYPE].encode(value));
+    expect([bytes.at(-9), bytes.readBigInt64BE(bytes.length - 8)]).toEqual([kind, spelled]);
+    expect(readMessagePack(bytes)).toEqual(value);
+  }
+});
+
 test("half a surrogate pair is valid UTF-8 in MessagePack", () => {
   expect(readMessagePack(Buffer.concat(ENCODINGS[MSGPACK_TYPE].encode({ "\ud800": "a\udc00" })))).toEqual({
     "\ufffd": "a\ufffd",
