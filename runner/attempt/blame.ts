@@ -33,23 +33,25 @@ function requireFairTry({ faults, usage, calls }: SessionStatus, agentSaid: stri
 /** Gives the agent's outcome, and the score if there is nothing to grade. Throws if it had no fair try. */
 export async function judgeAgent(
   { job, sandbox, session }: LiveAttempt,
-  { process, outcome, tunnelFault, toolFault, refusal }: AgentRun,
+  { process, outcome: ended, tunnelFault, toolFault, refusal }: AgentRun,
 ): Promise<{ outcome: ScoredOutcome; score?: Score }> {
   if (refusal) throw new InfrastructureError("setup_failed", refusal);
   const ranOutOfMemory = process.exitCode === KILLED && (await sandbox.ranOutOfMemory());
   const status = await session.status();
   requireFairTry(status, lastWords(process), tunnelFault);
-  const { images: shown = 0 } = status;
-  const given = new Set(imagesOf(job.task)).size;
-  if (shown < given)
-    throw new InfrastructureError("setup_failed", `the agent showed the model ${shown} of the task's ${given} images`);
   if (toolFault) throw new InfrastructureError("tool_failed", toolFault);
 
-  if (outcome !== "agent_failed") return { outcome };
   const { turns, completion_tokens: tokens } = status.usage;
-  if (turns >= job.limits.turns || tokens >= (job.limits.tokens ?? Number.POSITIVE_INFINITY))
-    return { outcome: "budget_exhausted" };
-  return ranOutOfMemory ? { outcome, score: usedUp("memory") } : { outcome };
+  const isSpent = turns >= job.limits.turns || tokens >= (job.limits.tokens ?? Number.POSITIVE_INFINITY);
+  const outcome = ended === "agent_failed" && isSpent ? "budget_exhausted" : ended;
+  if (outcome === "agent_failed" && ranOutOfMemory) return { outcome, score: usedUp("memory") };
+
+  const [shown, given] = [status.images ?? 0, new Set(imagesOf(job.task)).size];
+  if (shown >= given) return { outcome };
+  const detail = `the agent showed the model ${shown} of the task's ${given} images`;
+  if (outcome === "completed") throw new InfrastructureError("setup_failed", detail);
+  // The policy can end a program before it gets to them.
+  return { outcome, score: { outcome, reward: 0, detail } };
 }
 
 /** The score of an attempt that threw in this stage. */
