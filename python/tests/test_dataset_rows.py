@@ -118,6 +118,18 @@ def test_a_rows_images_go_as_data_and_a_file_is_kept_as_it_is(tmp_path):
         task_of({**QUESTION, "images": [{"bytes": None, "path": "gone.jpg"}]}, text)
 
 
+def test_a_task_with_a_prompt_of_its_own_gets_the_rows_images():
+    own = {"prompt": [{"role": "user", "content": "<image>How many?"}], "grader": {"kind": "answer", "expected": 4}}
+    for column in ({"images": [b"file"]}, {"images": [], "image": b"file"}):
+        assert files_in(task_of({"rollcage_task": own, **column}, MESSAGES)) == [b"file"]
+    assert files_in(task_of({"rollcage_task": {**own, "images": [b"own"]}, "image": b"file"}, MESSAGES)) == [b"own"]
+
+
+@pytest.mark.parametrize("other", [7, float("nan")])
+def test_a_number_in_the_column_image_is_no_image(other):
+    assert task_of({**QUESTION, "image": other}, MESSAGES) == task_of(QUESTION, MESSAGES)
+
+
 def test_a_text_only_model_is_refused_a_row_with_an_image(serve):
     row = task_of({**QUESTION, "images": [Image.new("L", (4, 4))]}, [{"role": "user", "content": "<image>How many?"}])
     with pytest.raises(ApiError, match=r"it has images, and .* sees none"):

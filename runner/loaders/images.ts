@@ -1,5 +1,5 @@
 // Gives a task the images of its row, each in its place in the prompt, and as data.
-import { readFileSync, statSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { MAX_BODY_BYTES } from "../../common/api.js";
@@ -15,7 +15,8 @@ import { ColumnError, type Columns, valueAt } from "./format.js";
 const PLACEHOLDER = "<image>";
 /** In base64. Each call repeats them, and the episode needs room too. */
 const MAX_TOTAL_CHARS = MAX_BODY_BYTES - 4 * 2 ** 20;
-const NAMES_IMAGE = /^(data:image\/|https?:\/\/)|\.(png|jpe?g|webp|gif|bmp|tiff?|avif|heic|svg)$/i;
+const EXTENSION = /\.(png|jpe?g|jfif|webp|gif|bmp|tiff?|avif|heic|svg)"?$/i;
+const NAMES_IMAGE = new RegExp(`^(data:image/|https?://)|${EXTENSION.source}`, "i");
 const IS_BASE64 = new RegExp(`^${BASE64_START}[\\w+/\\s-]{20}`);
 
 /** In the order in which they count. The last is that of Hugging Face's image folders. */
@@ -26,12 +27,13 @@ export interface ImageColumn {
   readonly sources: readonly string[];
 }
 
+const listOf = (value: unknown): unknown[] => [value ?? []].flat().filter((each) => each !== null && each !== "");
+
 /** It holds one image, or a list of them. */
 export function imageColumn(row: Columns, name: string): ImageColumn {
   const { value, problem } = unpack(valueAt(row, name));
   if (problem && !NAMES_IMAGE.test(String(value))) throw new ColumnError(name, problem);
-  const listed = [value ?? []].flat().filter((each) => each !== null && each !== "");
-  const sources = listed.map((each) => imageSource(each));
+  const sources = listOf(value).map((each) => imageSource(each));
   if (sources.includes("")) throw new ColumnError(name, "an image must be a path, a data: URL, or {bytes, path}");
   return { name, sources };
 }
@@ -44,13 +46,26 @@ const isStoredImage = (value: unknown): boolean =>
       isRecord(each) ? "bytes" in each && NAMES_IMAGE.test(imageSource(each)) : String(each).startsWith("data:image/"),
     );
 
-/** In a table of questions. Under another name than `images`, text may be something else, such as a container's name. */
+/** Parquet gives so the bytes of a type that it does not know. */
+const isBinary = (text: string): boolean => text.includes("\0");
+
+/** The column is one for images, and holds nothing else, such as a container's name or a document's. */
+export function isImageColumn(row: Columns, name: string): boolean {
+  if (!COLUMNS.includes(name)) return false;
+  const { value, problem } = unpack(valueAt(row, name));
+  const looksSo = (each: unknown): boolean => {
+    const source = imageSource(each);
+    if (name === "file_name") return EXTENSION.test(source);
+    if (isRecord(each)) return "bytes" in each || source !== "";
+    return !!problem || NAMES_IMAGE.test(source) || IS_BASE64.test(source) || isBinary(source);
+  };
+  const listed = listOf(value);
+  return name === "images" || listed.length === 0 || listed.some(looksSo);
+}
+
+/** In a table of questions. */
 export function questionImages(row: Columns): ImageColumn {
-  const isImageText = (text: string): boolean => NAMES_IMAGE.test(text.trim()) || IS_BASE64.test(text);
-  for (const name of COLUMNS) {
-    const { value, problem } = unpack(valueAt(row, name));
-    const isOther = typeof value === "string" ? !problem && !isImageText(value) : typeof value !== "object";
-    if (name !== "images" && isOther) continue;
+  for (const name of COLUMNS.filter((each) => isImageColumn(row, each))) {
     const column = imageColumn(row, name);
     if (column.sources.length > 0) return column;
   }
@@ -63,10 +78,15 @@ export function questionImages(row: Columns): ImageColumn {
 function asData(source: string, folder: string | undefined): string {
   const data = dataOfUrl(source) ?? (IS_BASE64.test(source) ? source : undefined);
   if (data !== undefined) return checkedUrl(Buffer.from(data, "base64"));
+  if (isBinary(source)) throw new Error("it must be a PNG, JPEG, WebP or GIF file");
   if (/^(?!file:)[a-z][a-z0-9+.-]*:\/\//i.test(source))
     throw new Error("a URL is never fetched; download the file, and give its path");
   if (folder === undefined) throw new Error("a task that is posted can name no file; give a data: URL");
-  const path = /^file:/i.test(source) ? fileURLToPath(source) : resolve(folder, source.replaceAll("\\", "/"));
+  const pathOf = (name: string): string =>
+    /^file:/i.test(name) ? fileURLToPath(name) : resolve(folder, name.replaceAll("\\", "/"));
+  // A Mac writes an accent apart from its letter, and finds a file by either spelling.
+  const path =
+    [source, source.normalize("NFC"), source.normalize("NFD")].map(pathOf).find(existsSync) ?? pathOf(source);
   const stats = statSync(path, { throwIfNoEntry: false });
   if (!stats?.isFile()) throw new Error(`there is no file ${path}`);
   if (stats.size > MAX_IMAGE_BYTES) throw new Error(`it has over ${MAX_IMAGE_BYTES} bytes`);
@@ -104,11 +124,13 @@ export function withImages(given: Task, column: ImageColumn, folder: string | un
   if (count === 0) return given;
   const field = column.sources.length > 0 ? column.name : "prompt";
   if (count > MAX_IMAGES) throw new ColumnError(field, `a prompt can have ${MAX_IMAGES} images at most`);
+  const hint = ["images", "prompt"].includes(field) ? "" : ". If it is no part of the question, rename the column";
   let [number, total] = [0, 0];
   const read = (part: Part): Part => {
     if (!isImage(part)) return part;
     const { url: source } = part.image_url;
-    const label = source.length > 200 || source.startsWith("data:") ? `image ${number + 1}` : source;
+    const label =
+      source.length > 200 || source.startsWith("data:") || isBinary(source) ? `image ${number + 1}` : source;
     number++;
     try {
       const url = asData(source, folder);
@@ -116,7 +138,7 @@ export function withImages(given: Task, column: ImageColumn, folder: string | un
       if (total > MAX_TOTAL_CHARS) throw new Error("with it, the images are too large for one call");
       return imagePart(url);
     } catch (error) {
-      throw new ColumnError(field, `${label}: ${messageOf(error)}`);
+      throw new ColumnError(field, `${label}: ${messageOf(error)}${hint}`);
     }
   };
   return withContents(task, (content) => contentOf(partsOf(content).map(read)));

@@ -1,4 +1,5 @@
 // A message's text and images, for the formats that hold messages.
+import { dataUrl } from "../../common/images.js";
 import { partsOf, type Transcript } from "../../gateway/store/transcripts.js";
 import type { Image } from "../../gateway/turn/images.js";
 import type { Message } from "../../gateway/turn/types.js";
@@ -14,7 +15,7 @@ export type ContentReader = (message: Message) => (string | InlineImage)[];
 
 const inline = ({ mediaType, bytes }: Image): InlineImage => ({
   mediaType,
-  url: `data:${mediaType};base64,${bytes.toString("base64")}`,
+  url: dataUrl(mediaType, bytes),
 });
 
 export function contentReader(episode: StoredEpisode, { chain }: Transcript): ContentReader {

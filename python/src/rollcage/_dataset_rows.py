@@ -18,7 +18,7 @@ log = logging.getLogger("rollcage")
 def task_of(columns: Mapping[str, Any], messages: Any) -> Task:
     """The row's own task, or else the columns of uni-agent or of a verl question, which the server reads."""
     prompt = _plain(messages)
-    images = _plain(next((columns[name] for name in ("images", "image") if columns.get(name) is not None), None))
+    images = _plain(columns.get("images")) or _plain(columns.get("image"))
     own = _own_task(columns)
     if isinstance(own, dict) and "grader" in own and "prompt" not in own:
         return with_inline_images({**own, "prompt": prompt}, images)
@@ -26,7 +26,7 @@ def task_of(columns: Mapping[str, Any], messages: Any) -> Task:
         # A trainer needs some prompt, so one message is often a placeholder.
         if isinstance(prompt, list) and len(prompt) > 1 and (isinstance(own, str) or own.get("prompt") != prompt):
             _warn_of_unused_prompt()
-        return own if isinstance(own, str) else with_inline_images(own)
+        return own if isinstance(own, str) else with_inline_images(own, images)
     extra = _plain(columns.get("extra_info")) or {}
     if described := extra.get("tools_kwargs"):
         return with_inline_images({"prompt": prompt, "extra_info": {"tools_kwargs": described}})

@@ -14,7 +14,7 @@ _IMAGE_PARTS = ("image", "image_url", "input_image")
 _SOURCE_KEYS = ("bytes", "base64", "data", "image_url", "image", "source", "url", "path")
 # The server reads these, or refuses them by name.
 _NOT_A_PATH = re.compile(r"data:|https?://|iVBORw0KGgo|/9j/|UklGR|R0lGOD")
-_IMAGE_NAME = re.compile(r"\.(png|jpe?g|webp|gif|bmp|tiff?)$", re.IGNORECASE)
+_IMAGE_NAME = re.compile(r"\.(png|jpe?g|jfif|webp|gif|bmp|tiff?)$", re.IGNORECASE)
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 
 
@@ -37,13 +37,17 @@ def with_inline_images(task: dict[str, Any], column: Any = None) -> dict[str, An
 
     if isinstance(task.get("prompt"), list):
         task = {**task, "prompt": [inline(item) for item in task["prompt"]]}
-    # Other text, such as a container's name, is no image.
-    if found or (isinstance(column, str) and not (_NOT_A_PATH.match(column) or _IMAGE_NAME.search(column))):
-        column = None
-    images = task.get("images") or column
+    images = task.get("images") or (None if found or _is_other(column) else column)
     if not images:
         return task
     return {**task, "images": [_url_of(each) for each in (images if isinstance(images, list) else [images])]}
+
+
+def _is_other(column: Any) -> bool:
+    """A container's name, a number, or the NaN that pandas has for an empty cell."""
+    if isinstance(column, str):
+        return not (_NOT_A_PATH.match(column) or _IMAGE_NAME.search(column))
+    return isinstance(column, int | float)
 
 
 def _url_of(image: Any) -> str | None:

@@ -4,6 +4,7 @@ import { isRecord } from "../../../common/json.js";
 import { taskIdSchema } from "../../task/fields.js";
 import { unpack } from "../../task/stored.js";
 import { ColumnError, type Columns, required, valueAt } from "../format.js";
+import { isImageColumn } from "../images.js";
 import { gradingOf } from "./expected.js";
 import type { Mapping } from "./mapping.js";
 import { filledIn, type Question, questionIn } from "./prompt.js";
@@ -12,7 +13,7 @@ const GROUND_TRUTH = "reward_model.ground_truth";
 const VERL_EXTRAS = ["videos", "audios", "extra_info.tools_kwargs", "extra_info.interaction_kwargs", "rollcage_task"];
 /** Columns that are surely no further part of the question. */
 const NOT_ASKED =
-  /^(?:question|answer|images?|image_(?:path|url)|img|(?:\w+_)?id|index|idx|solution|explanation|rationale|source|url|split|year|level|difficulty|subject|topic|category|type|tags|notes?|remarks?|comments?|metadata)$/;
+  /^(?:question|answer|(?:\w+_)?id|index|idx|solution|explanation|rationale|source|url|split|year|level|difficulty|subject|topic|category|type|tags|notes?|remarks?|comments?|metadata)$/;
 
 const has = (row: Columns, column: string): boolean => valueAt(row, column) !== undefined;
 const isVerl = (row: Columns): boolean => has(row, "prompt") && has(row, GROUND_TRUTH);
@@ -29,7 +30,8 @@ export function isQuestion(row: Columns, mapping: Mapping): boolean {
   const names = Object.keys(row).map((name) => name.toLowerCase());
   if (!names.includes("question") || !names.includes("answer")) return false;
   const answer = valueAt(row, "answer");
-  const isKnown = (name: string): boolean => NOT_ASKED.test(name) || name === mapping.id_column?.toLowerCase();
+  const isKnown = (name: string): boolean =>
+    NOT_ASKED.test(name) || isImageColumn(row, name) || name === mapping.id_column?.toLowerCase();
   return (typeof answer === "string" && answer.includes("####")) || names.every(isKnown);
 }
 

@@ -98,6 +98,33 @@ test.each([
   [verl("What?", { figure: { bytes: a.url, path: null } }), "figure: holds an image; name the column images"],
 ])("bad row %# is refused", (row, problem) => expect(load(row)).rejects.toThrow(problem));
 
+test.each([
+  { file_name: ["a.py", "b.py"] },
+  { file_name: "[draft] notes.txt" },
+  { file_name: "https://example.com/page.html" },
+  { image: { repository: "python" } },
+])("a text question beside %j keeps its prompt and its id", async (more) => {
+  expect(await load(verl("What?", more))).toEqual(await load(verl("What?")));
+});
+
+test("a question is not asked without what its image column holds", async () => {
+  const ask = (image) => load({ question: "How wide?", answer: 3, image });
+  await expect(ask("0001")).rejects.toThrow("may have more to its question");
+  expect(await ask("")).toMatchObject([{ prompt: "How wide?" }]);
+  // As Parquet gives the bytes of a type that is not known.
+  await expect(load(verl("What?", { image: "BM6\0\0\ufffd" }))).rejects.toThrow("image 1: it must be a PNG, JPEG");
+  await expect(load(verl("What?", { file_name: "scan.png" }))).rejects.toThrow(/no file .*rename the column/);
+});
+
+test.each([
+  ["\u00e9.png", "e\u0301.png"],
+  ["e\u0301.png", "\u00e9.png"],
+])("a file is found however its accent is encoded (%#)", async (saved, named) => {
+  const folder = scratch({ "tasks.jsonl": JSON.stringify(task({ prompt: "<image>?", images: [named] })) });
+  writeFileSync(join(folder, saved), a.bytes);
+  expect(await loadTasks(join(folder, "tasks.jsonl"))).toMatchObject([{ prompt: [a.part, textPart("?")] }]);
+});
+
 test("a posted task can hold images, and can name no file", () => {
   const read = (images) => readTask({ value: task({ prompt: "Is <image> like <image>?", images }) }, {}).task;
   expect(read([a.url, b.url]).prompt).toEqual(BETWEEN);
@@ -174,6 +201,15 @@ test("any other program gets the images as parts and as files, and no reward if 
   expect(await play("await ask(input.task);")).toMatchObject({
     outcome: "setup_failed",
     reward: null,
+    detail: "the agent showed the model 0 of the task's 2 images",
+  });
+});
+
+test("a policy that makes its program fail before the images are shown gets 0, and cannot erase the episode", async () => {
+  const command = `touch done\n${nodeAgent('await ask("Make a plan."); process.exit(1);')}`;
+  expect(await playSeeing({ prompt: BETWEEN }, replies(), { command })).toMatchObject({
+    outcome: "agent_failed",
+    reward: 0,
     detail: "the agent showed the model 0 of the task's 2 images",
   });
 });
