@@ -16,13 +16,13 @@ export interface ImageForm {
 
 const MOVED = "[image below]";
 
-/** Few templates show an image in a system message, and only some in a result. */
-export function withImagesMoved(messages: readonly Message[], { inResults }: ImageForm): Message[] {
+/** Only some templates show an image in a result. */
+export function withImagesMoved(messages: readonly Message[], { inResults }: ImageForm): readonly Message[] {
+  if (inResults !== "after") return messages;
   const placed: Message[] = [];
   let marks = "";
   for (const [at, message] of messages.entries()) {
-    const moves = message.role === "system" || (message.role === "tool" && inResults === "after");
-    const digests = moves ? imageDigests([message]) : [];
+    const digests = message.role === "tool" ? imageDigests([message]) : [];
     const texts = (): string[] =>
       contentParts(message.content).map((part) => (typeof part === "string" ? part : MOVED));
     placed.push(digests.length > 0 ? { ...message, content: texts().join("") } : message);

@@ -52,6 +52,12 @@ class EchoSample extends Sample {
   }
 }
 
+/** A server can be started without the model's vision part, and says nothing of that until it is sent an image. */
+function withRemedy(error: unknown): never {
+  if (error instanceof WrongEcho || !(error instanceof ApiError) || error.code !== "engine_failed") throw error;
+  throw new ApiError(error.code, `${error.message}; if it is to take no images, give --images placeholder`);
+}
+
 export class ImageExpander {
   private readonly known = new LRUCache<string, Uint32Array>({
     maxSize: CACHED_IDS,
@@ -98,7 +104,7 @@ export class ImageExpander {
   private async askOrRefuse(image: Image, turn: TurnRequest, stream: ReplyStream): Promise<Uint32Array> {
     const ask = (each: Image): Promise<Uint32Array> => this.ask(each, turn, stream);
     return ask(image).catch(async () => {
-      await ask(PLAIN_IMAGE);
+      await ask(PLAIN_IMAGE).catch(withRemedy);
       return ask(image).catch(async (error: unknown) => {
         // The engine does expand images, and some processors make one id of a few pixels.
         const isTiny = Math.max(image.width, image.height) < PLAIN_IMAGE.width;

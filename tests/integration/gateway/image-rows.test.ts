@@ -1,6 +1,6 @@
 // What the gateway makes of images, whatever the dialect and the wire format.
 import { hash } from "node:crypto";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { sessionResultSchema } from "../../../common/api.js";
 import { EngineUnavailable, NoEngineFault } from "../../../gateway/engines/engine.js";
 import { unexpandedIds } from "../../../gateway/engines/prompt-images.js";
@@ -8,6 +8,7 @@ import { auditSession } from "../../../gateway/store/audit.js";
 import { promptDigest } from "../../../gateway/turn/digests.js";
 import { imageMark } from "../../../gateway/turn/images.js";
 import { Pruning } from "../../../src/records/prune.js";
+import { gate } from "../../support/engine.js";
 import { ok, post, results, startTestGateway, user, weightsOf } from "../../support/gateway.js";
 import { bash, END, TEMPLATE, textOf, tokenizerJson, unmerged, VOCAB_SIZE, writeModel } from "../../support/model.js";
 
@@ -133,7 +134,7 @@ test.each([
   ["does so only in a long prompt", (ids) => (ids.length > 30 ? ids.toSpliced(-3, 1, 1, 2) : ids), "differs from ours"],
   ["does so only for a small image", (ids, [{ width }]) => (width < 9 ? ids.toSpliced(1, 1, 1, 2) : ids), "anew"],
   ["ignores images", (_ids, _images, request) => unexpandedIds(request), "did not expand"],
-  ["fails on every image", () => expect.fail("no vision part"), "no vision part"],
+  ["fails on every image", () => expect.fail("no vision part"), "no vision part; if it is to take no images"],
 ])("an engine that %s fails the call", async (_, echo, message) => {
   const { engine, errorOf, finalize } = await setUp();
   engine.echo = echo;
@@ -205,6 +206,25 @@ test("a count is exact if the engine answers, and neither fails with it nor wait
   const estimate = await count(gif(9));
   await weightsOf(url).pause();
   expect([await count(gif(10)), await count(C)]).toEqual([estimate, exact]);
+  expect((await status()).faults).toEqual([]);
+});
+
+test("an agent that gives up while the engine works through its images is not excused", async () => {
+  const { engine, request, chat, status } = await setUp();
+  vi.useFakeTimers({ toFake: ["Date"] });
+  onTestFinished(() => vi.useRealTimers());
+  const [{ generate }, atLast, released] = [engine, gate(), gate()];
+  engine.generate = async (asked, sink) => {
+    if (asked.images.spans[0].image.digest === digestOf(C)) await Promise.all([atLast.open(), released]);
+    else vi.setSystemTime(Date.now() + 30_000);
+    return generate(asked, sink);
+  };
+  const leaving = new AbortController();
+  const first = request([look(A, B, C)], { signal: leaving.signal }).catch(String);
+  await atLast.then(() => leaving.abort()).then(() => first);
+  await status();
+  released.open();
+  await chat([look(A, B, C)]);
   expect((await status()).faults).toEqual([]);
 });
 

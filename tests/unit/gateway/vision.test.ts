@@ -93,12 +93,6 @@ describe("an image", () => {
     );
   });
 
-  test("follows a system message that has it", async () => {
-    expect(await textOf(await load(FRAMED, SEES), { role: "system", content: `a${A}` }, user("b"))).toMatch(
-      /system:a\[image below\]<.*user:<open><pad><close><.*user:b/,
-    );
-  });
-
   test("is spelled as the configuration says, for a template that takes only text", async () => {
     const model = await load(TEMPLATE, { ...SEES, vision_start_token_id: OPEN, vision_end_token_id: CLOSE });
     const messages = [user(`<pad>${A}`), reply("1"), result("1", B)];
