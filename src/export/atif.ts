@@ -108,7 +108,7 @@ function agentOf({ run, session }: StoredEpisode): object {
   return { name: preset ?? "unknown", version: version || "unknown", model_name: session?.settings.model };
 }
 
-function withoutTokens(row: Trajectory): object {
+function withoutTokens({ routed_experts, ...row }: Trajectory): object {
   const { prompt_ids, response_ids, response_mask, response_logprobs, version_spans, replica_spans, ...rest } = row;
   return rest;
 }
