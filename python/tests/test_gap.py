@@ -4,12 +4,14 @@ import asyncio
 import json
 import pickle
 import subprocess
+import tracemalloc
 
 import numpy as np
 import pytest
 from support import task
 
 from rollcage import Client, LogprobFault, check_logprobs, recorded
+from rollcage._step_check import StepCheck
 from rollcage.server import find_command
 
 MASK = np.array([1] * 30 + [0] * 10 + [1] * 30)
@@ -112,6 +114,47 @@ def test_stale_tokens_prove_nothing():
     stale = batch(noise=OTHER_WEIGHTS, **spans("version", 3))
     assert cause(stale, version=4, updated=True) is cause(stale, updated=True) is None
     assert cause([*stale, play(9, **spans("version", 4))], version=4) is None
+
+
+def test_a_run_may_resume_with_a_batch_of_older_weights_but_not_with_a_wrong_mask():
+    def first_step(version, mask=MASK):
+        rows, scored = zip(*batch(noise=OTHER_WEIGHTS, **spans("version", version)), strict=True)
+        StepCheck(None, temperature=1, quantized=False)(rows, scored, [mask] * 8, step=101)
+
+    first_step(97)
+    for version, mask in [(100, MASK), (None, MASK), (97, np.ones(70))]:
+        with pytest.raises(LogprobFault):
+            first_step(version, mask)
+
+
+def test_a_greedy_engine_in_predictable_text_shows_no_shift():
+    scored = np.where(np.arange(900) % 3, 0, -np.random.default_rng(0).uniform(0.2, 1, 900))
+    row = {"response_logprobs": np.zeros(900), "response_mask": np.ones(900), "sampling": {"top_k": 1}}
+    assert cause([({**row, "logprobs_mode": "processed_logprobs"}, scored)]) is None
+
+
+@pytest.mark.parametrize(("noise", "expected"), [(0.17, None), (OTHER_WEIGHTS, "weights")])
+def test_near_the_limit_one_replica_must_be_well_past_it(noise, expected):
+    def of(name, gap, seeds):
+        played = batch(seeds, **spans("replica", name))
+        draw = np.random.default_rng(seeds[0]).normal
+        return [(row, row["response_logprobs"] + draw(0, gap, 70)) for row, _ in played]
+
+    assert cause(of("most", 0.12, range(200)) + of("one", noise, range(200, 260))) == expected
+
+
+def test_a_large_batch_takes_little_memory_and_every_token_counts():
+    rows, scored = zip(*batch(mask=np.ones(1000)), strict=True)
+    rows, scored = rows * 500, [*scored * 500][:-1] + [scored[-1] - 9 * (np.arange(1000) == 1)]
+    tracemalloc.start()
+    try:
+        found, peak = check_logprobs(rows, scored), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (found.tokens, round(found.largest)) == (4_000_000, 9)
+    assert peak < 50 * found.tokens
+    with pytest.raises(LogprobFault, match="shifted by one"):
+        check_logprobs(rows[:1200], [np.roll(line, 1) for line in scored[:1200]])
 
 
 def test_a_quantized_engine_is_allowed_more_but_not_everything():

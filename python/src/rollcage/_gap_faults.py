@@ -25,7 +25,7 @@ def find_fault(lines: Lines, tokens: Tokens, temperature: float | None, quantize
     return (
         _mask_fault(lines)
         or _stated_temperature_fault(lines, temperature)
-        or _number_fault(tokens)
+        or _number_fault(lines)
         or _gap_fault(tokens, quantized, any(line.row.get("has_routes") for line in lines))
     )
 
@@ -64,8 +64,8 @@ def _stated_temperature_fault(lines: Lines, temperature: float | None) -> Fault 
     return None
 
 
-def _number_fault(tokens: Tokens) -> Fault | None:
-    count = int((~np.isfinite(tokens.scored)).sum())
+def _number_fault(lines: Lines) -> Fault | None:
+    count = sum(np.count_nonzero(line.trained & ~np.isfinite(line.scored)) for line in lines)
     return Fault("not_finite", f"{count} of the trainer's logprobs are not numbers") if count else None
 
 
@@ -112,7 +112,7 @@ def _gap_fault(tokens: Tokens, quantized: bool, has_routes: bool) -> Fault | Non
 
     for side, moved in (("late", tokens.after), ("early", tokens.before)):
         known = judged & np.isfinite(moved)
-        here, there = abs(tokens.scored - tokens.recorded)[known], abs(moved - tokens.recorded)[known]
+        here, there = abs(tokens.excess)[known], abs(moved - tokens.recorded)[known]
         if _is_wide(there < here / 2, 0.5):
             return Fault("shift", f"the trainer's logprobs are shifted by one: each comes a token too {side}")
 
@@ -134,7 +134,9 @@ def _gap_fault(tokens: Tokens, quantized: bool, has_routes: bool) -> Fault | Non
             f"the trainer seems to use a {'lower' if slope > 0 else 'higher'} temperature than the engine: "
             "compare their settings, and the engine's --logprobs-mode with the one that Rollcage was told",
         )
-    if not bad and not is_bad(judged) and not is_bad(judged & tokens.has_images):
+    # Near the limit, some replica of many is past it by its prompts alone.
+    is_far = any(_is_wide(tokens.excess[of_replica[name]], 2 * wide) or trend(of_replica[name]) for name in bad)
+    if not is_far and not is_bad(judged) and not is_bad(judged & tokens.has_images):
         return None
     causes = "the engine and the trainer seem to hold different weights: another checkpoint, or an adapter on one side"
     if has_routes:

@@ -1,6 +1,7 @@
 """Lines the trainer's arrays up with the rows', and gives what is known of each trained token."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ UNNAMED = (None, "unannounced")
 TEMPERED = ("tempered_logprobs", "processed_logprobs")
 # An engine's stand-in for a chance of 0, or a trainer's, must not swamp a mean.
 FLOOR = -100.0
+# A step can train 100 million tokens, and so many prove no more.
+MOST_JUDGED = 500_000
 
 
 def _array(values: Any) -> Array:
@@ -64,47 +67,59 @@ class Line:
 
 @dataclass(frozen=True)
 class Tokens:
-    """Those that were sampled and are trained. `excess` is the part of the gap that the sampling does not explain."""
+    """Those that were sampled and are trained, or of a large batch every so many. `parts` counts them all."""
 
     recorded: Array
     scored: Array
     excess: Array
+    """The part of the gap that the sampling does not explain."""
     before: Array
     """The trainer's logprob one place earlier, or NaN."""
     after: Array
     has_images: Array
-    version: Array
     replica: Array
     present: Array
-    versions: list[Version | None]
     replicas: list[str | None]
+    parts: list[Part]
 
-    def gap(self, among: Array = slice(None)) -> tuple[float, float, float, int]:
-        gaps = (self.scored - self.recorded)[among]
-        gaps = gaps[np.isfinite(gaps)]
-        if not len(gaps):
-            return 0.0, 0.0, 0.0, 0
-        return float(abs(gaps).mean()), float(abs(gaps).max()), float(gaps.mean()), len(gaps)
 
-    def parts(self) -> list[Part]:
-        keys = self.version * len(self.replicas) + self.replica
-        return [
-            Part(
-                self.versions[self.version[first]],
-                self.replicas[self.replica[first]],
-                bool(self.present[first]),
-                *self.gap(keys == key),
-            )
-            for key, first in zip(*np.unique(keys, return_index=True), strict=True)
-        ]
+def _figures(gaps: Array) -> tuple[float, float, float, int]:
+    gaps = gaps[np.isfinite(gaps)]
+    return (abs(gaps).mean(), abs(gaps).max(), gaps.mean(), len(gaps)) if len(gaps) else (0.0, 0.0, 0.0, 0)
+
+
+def joined(figures: Sequence[tuple[float, float, float, int]]) -> tuple[float, float, float, int]:
+    """The mean, the largest, the bias and the count of several sets of gaps, from those of each."""
+    mean, largest, bias, count = np.reshape(figures, (-1, 4)).T
+    share = count / max(count.sum(), 1)
+    return float(mean @ share), float(largest.max(initial=0)), float(bias @ share), int(count.sum())
+
+
+def _judges(versions: Sequence[Any], seen: Iterable[int], version: Version | None, updated: bool) -> Array:
+    """For each of `versions`, whether the trainer's present weights are taken to have sampled it."""
+    # An engine can give as text what the trainer announced as a number.
+    is_own = np.array([version is not None and (each == version or str(each) == str(version)) for each in versions])
+    if updated:
+        return is_own
+    # With none of the trainer's name, the engine has its own names, and there is nothing older to tell apart.
+    has_own = is_own[list(seen)].any()
+    return is_own | np.array([each in UNNAMED or not has_own for each in versions])
 
 
 class Lines(list[Line]):
     def tokens(self, temperature: float | None, version: Version | None, updated: bool) -> Tokens:
         versions: dict[Any, int] = {None: 0}
         replicas: dict[Any, int] = {None: 0}
+        figures = defaultdict(list)
+        stride = 1 + sum(np.count_nonzero(line.sampled & line.trained) for line in self) // MOST_JUDGED
 
         def columns(line: Line) -> Array:
+            at = np.flatnonzero(line.sampled & line.trained)
+            of_version = line.labels(line.row.get("version_spans", []), "version", versions)
+            of_replica = line.labels(line.row.get("replica_spans", []), "replica", replicas)
+            changes = np.flatnonzero(np.diff(of_version[at]) | np.diff(of_replica[at])) + 1
+            for run in filter(len, np.split(at, changes)):
+                figures[of_version[run[0]], of_replica[run[0]]].append(_figures(line.scored[run] - line.recorded[run]))
             every = [
                 line.recorded,
                 line.scored,
@@ -112,22 +127,22 @@ class Lines(list[Line]):
                 np.append(math.nan, line.scored)[:-1],
                 np.append(line.scored, math.nan)[1:],
                 np.full(len(line.scored), line.row.get("has_images", False)),
-                line.labels(line.row.get("version_spans", []), "version", versions),
-                line.labels(line.row.get("replica_spans", []), "replica", replicas),
+                of_version,
+                of_replica,
             ]
-            return np.stack([column[line.sampled & line.trained] for column in every])
+            return np.stack([column[at[::stride]] for column in every])
 
         table = np.concatenate([np.empty((8, 0)), *map(columns, self)], axis=1)
         recorded, scored, excess, before, after = table[:5]
-        has_images, (of_version, of_replica) = table[5] > 0, table[6:].astype(np.int64)
-        # An engine can give as text what the trainer announced as a number.
-        is_own = [version is not None and (each == version or str(each) == str(version)) for each in versions]
-        present = np.array(is_own)[of_version]
-        if not updated:
-            # With none of the trainer's name, the engine has its own names, and there is nothing older to tell apart.
-            present |= np.array([each in UNNAMED or not present.any() for each in versions])[of_version]
-        labels = (has_images, of_version, of_replica, present)
-        return Tokens(recorded, scored, excess, before, after, *labels, list(versions), list(replicas))
+        of_version, of_replica = table[6:].astype(np.int64)
+        version_names, replica_names = list(versions), list(replicas)
+        present = _judges(version_names, (each for each, _ in figures), version, updated)
+        parts = [
+            Part(version_names[each], replica_names[replica], bool(present[each]), *joined(runs))
+            for (each, replica), runs in sorted(figures.items())
+        ]
+        labels = (table[5] > 0, of_replica, present[of_version])
+        return Tokens(recorded, scored, excess, before, after, *labels, replica_names, parts)
 
 
 def line_up(rows: Sequence[Recorded], logprobs: Iterable[Any], mask: Iterable[Any] | None, align: str) -> Lines:

@@ -24,14 +24,19 @@ class StepCheck:
     ) -> dict[str, float]:
         """Gives metrics. A placeholder's row is None. Steps count from 1, and a version is the last step taken."""
         lines = [line for line in zip(rows, logprobs, masks, strict=True) if line[0] is not None]
+        real = [row for row in rows if row is not None]
+        # An asynchronous run can resume with the batches of older weights, which were saved with its checkpoint.
+        versions = [span["version"] for row in real for span in row.get("version_spans", [])]
+        is_stale = bool(versions) and all(isinstance(each, int) and each < step - 1 for each in versions)
         check = check_logprobs(
-            [row for row in rows if row is not None],
+            real,
             [scored for _, scored, _ in lines],
             [mask for _, _, mask in lines],
             align=align,
             temperature=self._temperature,
             version=step - 1,
-            updated=self.has_run,
+            updated=self.has_run or is_stale,
+            stop=not self.has_run,
             quantized=self._quantized,
             client=self._client,
         )

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from . import _loop
 from ._gap_faults import find_fault
-from ._gap_tokens import line_up
+from ._gap_tokens import joined, line_up
 from ._gap_types import LogprobCheck, LogprobFault, Recorded, recorded
 from .client import AsyncClient
 from .errors import RollcageError
@@ -51,7 +51,9 @@ def check_logprobs(
     lines = line_up([recorded(row) if isinstance(row, Row) else row for row in rows], logprobs, mask, align)
     tokens = lines.tokens(temperature, version, updated)
     fault = find_fault(lines, tokens, temperature, quantized)
-    check = LogprobCheck(*tokens.gap(), int(tokens.present.sum()), tokens.parts(), fault)
+    parts = tokens.parts
+    judged = sum(part.tokens for part in parts if part.present)
+    check = LogprobCheck(*joined([part[3:] for part in parts]), judged, parts, fault)
     if client and lines:
         _store(check, client, version, lines[0].row.get("episode_id"))
     if fault and (not updated if stop is None else stop):
