@@ -102,9 +102,9 @@ def test_what_is_exact_is_taken():
 
 
 def test_the_trainers_flags_decide_the_servers_settings():
-    given = {"recipe": "mine.yaml", "rows": "drawn", "agent": "builtin"}
+    given = {"recipe": "mine.yaml", "rows": "drawn", "quantized": True, "agent": "builtin"}
     plan = plan_of(flags(rollcage=given, use_rollout_routing_replay=True), has_processor=True)
-    assert (plan.recipe, plan.rows) == ("mine.yaml", "drawn")
+    assert (plan.recipe, plan.rows, plan.quantized) == ("mine.yaml", "drawn", True)
     assert plan.settings.items() >= {"model": "model", "routed_experts": True, "agent": "builtin"}.items()
     with pytest.raises(RollcageError, match="model, temperature cannot be set"):
         plan_of(flags(rollcage={"model": "other", "temperature": 1}), has_processor=False)

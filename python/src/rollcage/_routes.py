@@ -4,8 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from ._model_config import model_config
 from .errors import RollcageError
 from .types import Group
+
+
+def made_up_routes(layers: int, top_k: int) -> Any:
+    """`[1, layers, top_k]`. A layer's experts differ, as Megatron needs, and slime takes all zeros for a failure."""
+    return np.tile(np.arange(top_k, dtype=np.uint8), (1, layers, 1))
 
 
 class RouteFiller:
@@ -21,15 +27,11 @@ class RouteFiller:
                     self._shape = row.routed_experts.shape[1:]
 
     def position(self) -> Any:
-        """`[1, layers, top_k]`. A layer's experts differ, as Megatron's dispatch needs."""
-        layers, top_k = self._shape = self._shape or self._configured_shape()
-        return np.tile(np.arange(top_k, dtype=np.uint8), (1, layers, 1))
+        self._shape = self._shape or self._configured_shape()
+        return made_up_routes(*self._shape)
 
     def _configured_shape(self) -> tuple[int, int]:
-        from transformers import PretrainedConfig
-
-        config, _ = PretrainedConfig.get_config_dict(self._model)
-        config = config.get("text_config", config)
+        config = model_config(self._model)
         try:
             return config["num_hidden_layers"], config["num_experts_per_tok"]
         except KeyError as error:

@@ -21,6 +21,7 @@ from nemo_gym.openai_utils import (
 from nemo_gym.responses_converter import ResponsesConverter
 from pydantic import PrivateAttr
 
+from ._text_only import check_rows, check_server
 from .client import AsyncClient
 from .errors import ApiError, RollcageError, Unreachable
 from .types import Episode, Group, Row, Sampling, delivered_share
@@ -85,6 +86,10 @@ class RollcageAgent(SimpleResponsesAPIAgent):
             raise HTTPException(
                 500, f"the episode {episode.episode_id} has no reward: {episode.outcome}: {episode.detail}"
             )
+        try:
+            check_rows("NeMo Gym", episode.trajectories, takes_routes=True)
+        except RollcageError as error:
+            raise HTTPException(500, str(error)) from error
         opening, output = await asyncio.to_thread(_items, episode)
         return RollcageRunResponse(
             responses_create_params=params.model_copy(update={"input": opening}),
@@ -110,11 +115,7 @@ class RollcageAgent(SimpleResponsesAPIAgent):
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
         async with self.connect() as client:
             status = await client.status()
-            if status.images:
-                raise RollcageError(
-                    "the server shows its model images, and a trainer would get their ids without their pixels: "
-                    "start it with --images placeholder"
-                )
+            check_server("NeMo Gym", status, takes_routes=True)
             self._client, self._model = client, status.model
             yield
             await asyncio.gather(*self._rollouts, return_exceptions=True)

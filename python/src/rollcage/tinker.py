@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import tinker
 
 from . import _loop
-from ._text_only import refuse_images_and_routes
+from ._text_only import check_rows, check_server
 from .client import AsyncClient
 from .engine import EngineRequest, Generation
 from .errors import RollcageError
@@ -53,22 +53,22 @@ def to_datums(groups: Iterable[Group], *, any_sampling: bool = False) -> list[ti
     Those losses score the plain distribution, so a row sampled from any other is refused unless `any_sampling` is set.
     """
     rows = _trained_rows(groups)
-    for row, _ in rows:
-        refuse_images_and_routes("Tinker", images=bool(row.images), routes=row.routed_experts is not None)
-        if not any_sampling:
+    check_rows("Tinker", (row for row, _ in rows))
+    if not any_sampling:
+        for row, _ in rows:
             _require_plain_sampling(row)
     return [_datum(row, advantage) for row, advantage in rows]
 
 
 class Checker:
-    """Make it at the start, where it refuses a server whose rows Tinker cannot take. Call it before each `optim_step`.
+    """Make it at the start, where it refuses a server that records routed experts. Call it before each `optim_step`.
 
     A sure fault raises `LogprobFault` at the first call, and is logged at later ones.
     """
 
     def __init__(self, client: Client | AsyncClient, *, quantized: bool = False) -> None:
         status = client.status() if isinstance(client, Client) else _loop.run(client.status())
-        refuse_images_and_routes("Tinker", images=status.images, routes=status.routed_experts)
+        check_server("Tinker", status)
         self._client, self._quantized, self._updated = client, quantized, False
 
     def __call__(

@@ -29,6 +29,7 @@ from support import CONTEXT, PAD, TEMPLATE, TWO_ROW_AGENT, Policy, assert_exact,
 from rollcage import EngineServer, Generation, LocalServer
 
 REPLIES = ["```bash\ntouch done\n```<|im_end|>", "Done.<|im_end|>"]
+ONE_PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 
 # A template with reasoning and tool calls, and a policy that uses both.
 TOOL_TEMPLATE = (
@@ -115,18 +116,22 @@ def test_each_call_has_routes_that_gyms_own_reader_takes(gym, policy, model, tmp
         assert routes[:-1].tolist() == true_routes(call["prompt_token_ids"] + call["generation_token_ids"], 0).tolist()
 
 
-def test_a_server_that_shows_images_is_refused(gym, policy, tmp_path, capfd):
+def test_a_vision_model_plays_text_and_an_episode_with_an_image_is_refused(gym, policy, tmp_path):
+    def generate(request):
+        prompt = [each for token in request.prompt_ids for each in [token] * (3 if token == PAD else 1)]
+        return Generation(*policy.sample(prompt, request.max_tokens), prompt_ids=prompt)
+
     model = write_model_with_config(tmp_path / "vision", image_token_id=PAD)
     parts = "{% for p in m.content %}{{ p.text if p.type == 'text' else '<|endoftext|>' }}{% endfor %}"
     content = "' }}{% if m.content is string %}{{ m.content }}{% else %}" + parts + "{% endif %}{{ '"
     (template := tmp_path / "t.jinja").write_text(TEMPLATE.replace("' + m.content + '", content))
     with (
-        EngineServer(policy.generate, context_length=CONTEXT, takes_images=True) as engine,
+        EngineServer(generate, context_length=CONTEXT, takes_images=True) as engine,
         LocalServer(model=model, engine=engine, agent="builtin", chat_template=template) as server,
-        pytest.raises(AssertionError, match="rollcage_agent ended"),
     ):
-        gym(server)
-    assert "start it with --images placeholder" in capfd.readouterr().err
+        assert generations(run(agent := gym(server), task())) == REPLIES
+        reply = agent.post("/run", json=row({**task(), "images": [f"data:image/gif;base64,{ONE_PIXEL}"]}))
+    assert reply.status_code == 500 and "--images placeholder" in reply.text
 
 
 def test_a_row_becomes_one_exact_episode(gym, serve, policy):

@@ -44,7 +44,7 @@ from tiny_vision import IMAGE, LOOKING_AGENT, SECOND, Seeing, data_url, write_vi
 
 from rollcage import AsyncClient, LogprobFault, RollcageError, _loop
 from rollcage.skyrl import Config, Experiment, Generator
-from rollcage.skyrl.plan import settings_of
+from rollcage.skyrl.plan import is_quantized, settings_of
 
 ROOT = Path(__file__).resolve().parents[3]
 
@@ -538,6 +538,24 @@ def test_a_fault_stops_the_run_before_its_update_and_is_stored(configure, change
     ]
 
 
+def test_merged_rows_are_allowed_the_gap_that_their_sampling_explains(configure):
+    changes = ["merge_stepwise_output=true", "sampling_params.top_k=20"]
+    cfg = configure(
+        [planned("1x00")], "trainer.algorithm.policy_loss_type=regular", *(f"generator.{c}" for c in changes)
+    )
+    experiment = OnCpu(cfg)
+    experiment.score = lambda row: [2 * each for each in scripted_score(row)]
+    experiment.run()
+    assert experiment.logs[0]["rollcage/logprob_gap_mean"] > 0.1
+
+
+def test_quantization_is_known_from_the_configuration_or_the_checkpoint(configure, tmp_path):
+    int4 = write_model_with_config(tmp_path / "int4", text_config={"quantization_config": {"format": "int4"}})
+    fp8 = "trainer.policy.megatron_config.fp8=e4m3"
+    configs = [configure(None), configure(None, model=int4), configure(None, fp8)]
+    assert [is_quantized(cfg) for cfg in configs] == [False, True, True]
+
+
 def test_the_check_can_be_turned_off(configure):
     run = train(configure([planned("10")], "trainer.algorithm.temperature=0.7", check_logprobs=False))
     assert (len(run.batches), run.trainer.dispatch.passes) == (1, 0)
@@ -630,6 +648,7 @@ CORRECTION = "trainer.algorithm.off_policy_correction"
         ("generator.apply_overlong_filtering=true", "apply_overlong_filtering"),
         ("trainer.algorithm.advantage_estimator=rloo", "must be grpo"),
         ("trainer.algorithm.use_kl_in_reward=true", "use_kl_in_reward"),
+        ("trainer.algorithm.dynamic_sampling.type=replace", "dynamic_sampling takes each row"),
         ("generator.max_turns=1", "max_turns is 1, SkyRL's default"),
         (f"{ONE_ROW} trainer.algorithm.grpo_norm_by_std=true", "grpo_norm_by_std.*step_wise_trajectories=true"),
         ("generator.sampling_params.top_p=0.95", "top_p and top_k.*policy_loss_type=regular"),

@@ -12,6 +12,8 @@ from unittest.mock import Mock
 # Ray then stays on the loopback address, and does not look for a route to the outside. It reads this on import.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 
+from argparse import Namespace
+
 import numpy as np
 import pytest
 import ray
@@ -25,6 +27,7 @@ from tiny_vision import FIRST, LOOKING_AGENT, SECOND, Seeing, write_vision_model
 from rollcage import LogprobFault, RollcageError
 from rollcage.images import decode_image
 from rollcage.slime import logprobs, rollout
+from rollcage.slime.logprobs import is_quantized
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -275,6 +278,13 @@ def test_the_recipe_stops_before_an_update_from_other_logprobs(start, tmp_path):
     report = report_of(tmp_path / "store")
     assert {gap["version"] for gap in report["logprob_gaps"]} == {"1"}
     assert [(fault["cause"], fault["checks"]) for fault in report["logprob_faults"]] == [("temperature", 2)]
+
+
+def test_a_quantized_checkpoint_or_trainer_widens_the_check(tmp_path):
+    plain = write_model_with_config(tmp_path / "plain")
+    fp8 = write_model_with_config(tmp_path / "fp8", quantization_config={"quant_method": "fp8"})
+    flags = [{"hf_checkpoint": plain}, {"hf_checkpoint": fp8}, {"hf_checkpoint": plain, "fp8": "e4m3"}]
+    assert [is_quantized(Namespace(sglang_kv_cache_dtype="auto", **each)) for each in flags] == [False, True, True]
 
 
 def test_the_check_leaves_their_loss_as_it_was(start):

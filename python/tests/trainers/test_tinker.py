@@ -172,14 +172,17 @@ def test_a_sampler_with_other_weights_stops_only_the_first_step(serve, sampler, 
         Checker(client)(groups, data, output, 0)
 
 
-@pytest.mark.parametrize(
-    ("field", "flag"), [("images", "--images placeholder"), ("routed_experts", "--routed-experts")]
-)
-def test_a_server_with_images_or_routes_is_refused(serve, monkeypatch, field, flag):
+def test_routes_are_refused_at_the_start_and_images_at_a_row_that_has_one(serve, monkeypatch):
     client = serve().client()
-    status = client.status().model_copy(update={field: True})
+    groups, status = client.rollout([task()], n=2), client.status()
     monkeypatch.setattr(client, "status", lambda: status)
-    with pytest.raises(RollcageError, match=flag):
+    status = status.model_copy(update={"images": True})
+    Checker(client)
+    groups[0].episodes[0].trajectories[0].images.append(object())
+    with pytest.raises(RollcageError, match="--images placeholder"):
+        to_datums(groups)
+    status = status.model_copy(update={"routed_experts": True})
+    with pytest.raises(RollcageError, match="--routed-experts"):
         Checker(client)
 
 

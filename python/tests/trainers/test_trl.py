@@ -192,14 +192,27 @@ def test_dropout_and_rows_that_trl_masks_are_no_fault(trainer_for):
     assert trainer.model.training and rollouts.logprob_gap.tokens > 64 and rollouts.logprob_gap.largest < 1e-4
 
 
-@pytest.mark.parametrize(
-    ("field", "flag"), [("images", "--images placeholder"), ("routed_experts", "--routed-experts")]
-)
-def test_a_server_with_images_or_routes_is_refused_before_any_episode(trainer_for, serve, monkeypatch, field, flag):
+def test_a_server_that_could_show_images_is_refused_only_at_a_row_with_one(trainer_for, serve, monkeypatch):
     server = serve()
     client, status = server.async_client(), server.client().status()
-    monkeypatch.setattr(client, "status", AsyncMock(return_value=status.model_copy(update={field: True})))
-    with pytest.raises(RollcageError, match=flag):
+    monkeypatch.setattr(client, "status", AsyncMock(return_value=status.model_copy(update={"images": True})))
+    trainer_for(Rollouts(client=client, check_logprobs=False), [task()]).train()
+
+    async def with_an_image(*args, rollout=client.rollout, **options):
+        groups = await rollout(*args, **options)
+        groups[0].episodes[0].trajectories[0].images.append(MagicMock())
+        return groups
+
+    monkeypatch.setattr(client, "rollout", with_an_image)
+    with pytest.raises(RollcageError, match="has images.*--images placeholder"):
+        trainer_for(Rollouts(client=client), [task()]).train()
+
+
+def test_a_server_with_routes_is_refused_before_any_episode(trainer_for, serve, monkeypatch):
+    server = serve()
+    client, status = server.async_client(), server.client().status()
+    monkeypatch.setattr(client, "status", AsyncMock(return_value=status.model_copy(update={"routed_experts": True})))
+    with pytest.raises(RollcageError, match="--routed-experts"):
         trainer_for(Rollouts(client=client), [task()]).train()
     assert not any(server.client().status().groups.values())
 

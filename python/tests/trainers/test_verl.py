@@ -783,8 +783,20 @@ def test_the_trainer_and_its_servers_must_agree_on_replay(changes, cause):
         plan_of(recipe("swe-bench", **changes))
 
 
-def test_a_quantized_engine_is_known_from_the_configuration():
-    assert [plan_of(recipe("quickstart", **{f"{ROLLOUT}.quantization": q})).quantized for q in (None, "fp8")] == [0, 1]
+@pytest.mark.parametrize(
+    ("changes", "config", "quantized"),
+    [
+        ({}, {}, False),
+        ({}, {"quantization_config": {"quant_method": "fp8"}}, True),
+        ({f"{ROLLOUT}.quantization": "fp8"}, {}, True),
+        ({f"{ROLLOUT}.engine_kwargs.vllm.kv_cache_dtype": "fp8_e4m3"}, {}, True),
+        ({"actor_rollout_ref.actor.fsdp_config.qat.enable": True}, {}, True),
+        ({"actor_rollout_ref.actor.megatron.override_transformer_config.fp8": "e4m3"}, {}, True),
+    ],
+)
+def test_quantization_is_known_from_the_configuration_or_the_checkpoint(tmp_path, changes, config, quantized):
+    model = {"actor_rollout_ref.model.path": write_model_with_config(tmp_path / "model", **config)}
+    assert plan_of(recipe("quickstart", **model, **changes)).quantized is quantized
 
 
 def test_truncation_is_accepted_where_no_ratio_depends_on_it():

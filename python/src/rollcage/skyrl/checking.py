@@ -2,21 +2,25 @@
 
 from typing import Any
 
+from skyrl.backends.skyrl_train.inference_servers.utils import VLLM_LOGPROBS_MODE
+
 from .._step_check import StepCheck
+from ..types import Sampling
 
 RECORDED = "rollcage_recorded"
 """A key of the generator's output, which SkyRL slices and joins with the rest."""
 
 
-def check_each_step(trainer: Any, check: StepCheck) -> None:
+def check_each_step(trainer: Any, check: StepCheck, sampling: Sampling) -> None:
     convert, forward = trainer.convert_to_training_input, trainer.fwd_logprobs_values_reward
     skips = trainer._skip_policy_forward
+    of_every_row = {"sampling": sampling, "logprobs_mode": VLLM_LOGPROBS_MODE}
 
     def convert_with_rows(output: Any, uids: list[str]) -> Any:
         batch = convert(output, uids)
         # `merge_stepwise_output` keeps only SkyRL's own keys, and so loses the versions.
         batch.metadata[RECORDED] = output.get(RECORDED) or [
-            {"response_logprobs": logprobs, "response_mask": mask}
+            {"response_logprobs": logprobs, "response_mask": mask, **of_every_row}
             for logprobs, mask in zip(output["rollout_logprobs"], output["loss_masks"], strict=True)
         ]
         return batch

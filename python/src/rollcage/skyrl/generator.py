@@ -96,7 +96,8 @@ class Generator(GeneratorInterface, TrainingCallback):
         self._follows_weights = True
         if self._checks_logprobs:
             temperature = trainer.cfg.trainer.algorithm.temperature
-            check_each_step(trainer, StepCheck(self._client, temperature=temperature, quantized=self._quantized))
+            check = StepCheck(self._client, temperature=temperature, quantized=self._quantized)
+            check_each_step(trainer, check, sampling_of(self._default_sampling))
 
     async def generate(self, input_batch: GeneratorInput) -> GeneratorOutput:
         ids, metadata = input_batch["trajectory_ids"], input_batch["batch_metadata"]

@@ -8,6 +8,7 @@ from skyrl.backends.skyrl_train.inference_servers.utils import VLLM_LOGPROBS_MOD
 from skyrl.backends.skyrl_train.utils.off_policy_correction_utils import off_policy_correction_enabled
 
 from .._baselines import refuse_unsupported, server_settings, truncates
+from .._quantized import serves_quantized
 from ..types import Sampling
 
 # SkyRL sends these with every request. They concern text, or a reply with no token at all.
@@ -40,9 +41,13 @@ def settings_of(cfg: Any, inference: Any, given: Mapping[str, Any]) -> dict[str,
 
 
 def is_quantized(cfg: Any) -> bool:
-    engine = cfg.generator.inference_engine
-    has_small_cache = str(engine.engine_init_kwargs.get("kv_cache_dtype")).startswith("fp8")
-    return bool(engine.fp8_weight_sync_mode or engine.engine_init_kwargs.get("quantization") or has_small_cache)
+    """On either side."""
+    engine, policy = cfg.generator.inference_engine, cfg.trainer.policy
+    return bool(
+        engine.fp8_weight_sync_mode
+        or policy.megatron_config.transformer_config_kwargs.get("fp8")
+        or serves_quantized(policy.model.path, engine.engine_init_kwargs)
+    )
 
 
 def sampling_of(values: Mapping[str, Any]) -> Sampling:
@@ -84,6 +89,10 @@ def _check(cfg: Any, settings: Mapping[str, Any]) -> None:
             ),
             "language_model_only leaves out the images of vision_language_generator": (
                 sees and (engine.language_model_only or cfg.trainer.policy.language_model_only)
+            ),
+            "dynamic_sampling takes each row for an episode, and would cut and mix groups: "
+            "turn off step_wise_trajectories, or use zero_variance_filter": (
+                algorithm.dynamic_sampling.type and generator.step_wise_trajectories
             ),
             "enable_return_sample_support_set: it is not recorded": engine.enable_return_sample_support_set,
             "generator.chat_template must also be given as the file generator.rollcage.chat_template": (

@@ -5,12 +5,11 @@ trainer's processes, which know neither the rows nor the server, so a Ray actor 
 """
 
 import hashlib
-import json
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
+from .._quantized import serves_quantized
 from ..errors import RollcageError
 from ..gap import Recorded, check_logprobs, recorded
 from ..server import LocalServer
@@ -76,16 +75,13 @@ class Checker:
         )
 
 
-def _is_quantized(args: Any) -> bool:
-    config = Path(args.hf_checkpoint, "config.json")
-    return bool(
-        getattr(args, "sglang_quantization", None)
-        or "fp" in str(getattr(args, "sglang_kv_cache_dtype", None))
-        or (config.is_file() and json.loads(config.read_bytes()).get("quantization_config"))
-    )
+def is_quantized(args: Any) -> bool:
+    """On either side."""
+    engine = {name: getattr(args, f"sglang_{name}", None) for name in ("quantization", "kv_cache_dtype")}
+    return any(getattr(args, name, None) for name in ("fp8", "fp4")) or serves_quantized(args.hf_checkpoint, engine)
 
 
-def start_checker(args: Any, server: LocalServer) -> Callable[..., None]:
+def start_checker(args: Any, server: LocalServer, quantized: bool | None) -> Callable[..., None]:
     """Gives a function that calls a method of it. The server listens on this machine alone."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -93,10 +89,11 @@ def start_checker(args: Any, server: LocalServer) -> Callable[..., None]:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     # Otherwise the weights that give the trainer's logprobs are not the newest that the engines hold.
     is_in_step = args.update_weights_interval == 1 and not args.keep_old_actor
+    quantized = is_quantized(args) if quantized is None else quantized
     actor = (
         ray.remote(Checker)
         .options(name=ACTOR, num_cpus=0, scheduling_strategy=here)
-        .remote(server.url, server.admin_key, args.rollout_temperature, _is_quantized(args), is_in_step)
+        .remote(server.url, server.admin_key, args.rollout_temperature, quantized, is_in_step)
     )
     return lambda method, *values: ray.get(getattr(actor, method).remote(*values))
 

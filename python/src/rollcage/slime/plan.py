@@ -45,6 +45,8 @@ class Plan:
     recipe: str | None
     settings: dict[str, Any]
     rows: RowRule
+    quantized: bool | None
+    """None leaves it to their flags and the checkpoint."""
 
 
 def _flag(args: Any, name: str) -> Any:
@@ -55,7 +57,7 @@ def _flag(args: Any, name: str) -> Any:
 def plan_of(args: Any, *, has_processor: bool) -> Plan:
     """All but the engines, which are known only once they run."""
     given = dict(_flag(args, "rollcage") or {})
-    recipe = given.pop("recipe", None)
+    recipe, quantized = given.pop("recipe", None), given.pop("quantized", None)
     rows = row_rule(given.pop("rows", None), one_row_because=_splits_by_row(args, has_processor, given))
     derived = {
         "model": args.hf_checkpoint,
@@ -72,7 +74,7 @@ def plan_of(args: Any, *, has_processor: bool) -> Plan:
         derived["chat_template"] = template
     if is_miles(args) and (lora := their(args, "utils.lora")).lora_rollout_enabled(args):
         derived["engine_model"] = lora.LORA_ADAPTER_NAME
-    return Plan(recipe, server_settings(given, derived), rows)
+    return Plan(recipe, server_settings(given, derived), rows, quantized)
 
 
 def _splits_by_row(args: Any, has_processor: bool, given: dict[str, Any]) -> str | None:

@@ -56,7 +56,7 @@ class Service:
         self._client = self.server.async_client()
         self._replicas = Replicas(self.server)
         self._on_their_loop(self._client.start_afresh())
-        self._checker = start_checker(args, self.server) if checks_logprobs(args) else None
+        self._checker = start_checker(args, self.server, self._plan.quantized) if checks_logprobs(args) else None
         if not self._checker:
             log.warning("the trainer's logprobs are not checked: see docs/trainers/slime.md for the three flags")
 

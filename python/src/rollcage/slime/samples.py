@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._baselines import Entry
+from .._routes import made_up_routes
 from ..errors import RollcageError
 from ..types import Row
 from .pixels import train_inputs
@@ -93,8 +94,7 @@ def _with_inputs(args: Any, state: Any, sample: Any, row: Row | None) -> Any:
 def _routes(args: Any, row: Row | None) -> Any:
     layers, top_k = args.num_layers, args.moe_router_topk
     if row is None:
-        # A token's experts must differ, and slime takes all zeros for a failed capture.
-        return np.tile(np.arange(top_k, dtype=np.int32), (1, layers, 1))
+        return made_up_routes(layers, top_k).astype(np.int32)
     routes, shape = row.routed_experts, (len(row.prompt_ids) + len(row.response_ids) - 1, layers, top_k)
     if routes is None or routes.shape != shape:
         found = "none" if routes is None else routes.shape

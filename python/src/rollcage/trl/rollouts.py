@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 import torch.distributed as dist
 
 from .. import _loop
-from .._text_only import refuse_images_and_routes
+from .._text_only import check_rows, check_server
 from ..client import AsyncClient
 from ..engine import EngineServer
 from ..errors import RollcageError
@@ -91,6 +91,8 @@ class Rollouts:
         whole = list(prompts) == [prompt for prompt in prompts[::n] for _ in range(n)]
         options["n"] = n if whole else 1
         episodes = self._run(tasks[:: options["n"]], options, trainer)
+        if training:
+            check_rows("TRL", (row for episode in episodes for row in episode.trajectories))
 
         unscored = [episode for episode in episodes if episode.advantage is None]
         if len(unscored) == len(episodes) > 1:
@@ -116,8 +118,7 @@ class Rollouts:
         if trainer.args.world_size > 1 and self._processes is None:
             self._processes = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
         self._client = self._client or self._start(trainer)
-        status = _loop.run(self._client.status())
-        refuse_images_and_routes("TRL", images=status.images, routes=status.routed_experts)
+        check_server("TRL", _loop.run(self._client.status()))
         self._quantized = any(self._from_everyone(self._quantized or (not self._engine and is_quantized(trainer))))
 
     def _check_logprobs(self) -> None:

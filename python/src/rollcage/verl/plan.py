@@ -8,6 +8,7 @@ import yaml  # type: ignore[import-untyped]
 from omegaconf import OmegaConf
 
 from .._baselines import refuse_unsupported, row_rule, server_settings, truncates
+from .._quantized import serves_quantized
 from ..images import Decoder
 from ..types import RowRule, Sampling
 from .vision import ImageSettings
@@ -76,7 +77,7 @@ def plan_of(config: Any) -> Plan:
         }
     )
     recipe = given.pop("recipe", None)
-    checks_logprobs, quantized = given.pop("check_logprobs", True), given.pop("quantized", _is_quantized(rollout))
+    checks_logprobs, quantized = given.pop("check_logprobs", True), given.pop("quantized", _is_quantized(config))
     rows = row_rule(given.pop("rows", None), one_row_because=None if config.trainer.use_v1 else "with use_v1=false")
     context_length = _context_length(config)
     derived = {
@@ -166,10 +167,18 @@ def _image_settings(config: Any) -> ImageSettings | None:
     )
 
 
-def _is_quantized(rollout: Any) -> bool:
-    engine = _engine_args(rollout)
-    has_small_cache = str(engine.get("kv_cache_dtype")).startswith("fp8")
-    return bool(rollout.quantization or engine.get("quantization") or has_small_cache)
+def _is_quantized(config: Any) -> bool:
+    """On either side."""
+    parts = config.actor_rollout_ref
+    switches = (
+        "rollout.quantization",
+        "rollout.qat.enable",
+        "actor.megatron.override_transformer_config.fp8",
+        "actor.megatron.override_transformer_config.fp4",
+    )
+    return any(OmegaConf.select(parts, each) for each in switches) or serves_quantized(
+        parts.model.hf_config_path or parts.model.path, _engine_args(parts.rollout)
+    )
 
 
 def _engine_args(rollout: Any) -> dict[str, Any]:
