@@ -169,8 +169,9 @@ describe("parquet", () => {
     await episode(async () => {}, { outcome: "setup_failed", reward: null });
 
     const { rows, stderr } = await parquet(store);
+    const absent = { replica_spans: null, routed_experts: null, images: null, image_files: null };
     const expected = (await exported(store)).flatMap(({ trajectories, has_tokens, ...fields }) =>
-      trajectories.map((row) => ({ ...fields, ...row })),
+      trajectories.map((row) => ({ ...absent, ...fields, ...row })),
     );
     const decode = (key, value) => {
       if (/^(reward_info|(min_|max_)?version)$/.test(key)) return JSON.parse(value ?? "null");

@@ -3,8 +3,8 @@ import { expect, test } from "vitest";
 import { promptDigest } from "../../../gateway/turn/digests.js";
 import { connectTo } from "../../support/sampling.js";
 import { startServer } from "../../support/servers.js";
+import { IMAGE_TOKEN as IMAGE } from "../../support/toy-model.js";
 
-const IMAGE = 9;
 const WITH_IMAGES = {
   promptIds: Uint32Array.of(1, 8, IMAGE, IMAGE, 2, IMAGE, IMAGE, 3),
   images: {

@@ -50,7 +50,7 @@ test("a submission, its repeat, a delivery and a group's closing succeed only on
   onTestFinished(() => service.close());
   await failSyncs();
   const submit = () => service.submit(submissionSchema.parse({ id: "g", task: task() }), never);
-  const receive = () => service.receive(querySchema.parse({ wait_s: 60 }), never);
+  const receive = () => service.receive(querySchema.parse({ wait_s: 60 }), "application/json", never);
   for (const call of [submit, submit, receive, () => service.cancel(["g"]), () => service.acknowledge(["g"])])
     await expect(call()).rejects.toThrow(/no sync of .*ledger\.db-wal$/);
 });

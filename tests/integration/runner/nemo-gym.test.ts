@@ -149,10 +149,7 @@ test("a row becomes the same task from a table as from JSON", () => {
 test.each([
   [{ input: ["user", "assistant"].map((role) => ({ role, content: "a" })) }, "input: ends with an assistant message"],
   [{ input: [{ type: "web_search_call" }] }, "input[0].type: must be a message, reasoning"],
-  [
-    { input: [{ role: "user", content: [{ type: "input_image" }] }] },
-    "input[0].content[0]: is of the type input_image",
-  ],
+  [{ input: [{ role: "user", content: [{ type: "input_file" }] }] }, "input[0].content[0]: is of the type input_file"],
   [{ tool_choice: "required" }, "tool_choice: a call cannot be forced"],
   [{ tool_choice: "none" }, "tool_choice: calls cannot be forbidden"],
   [{ text: { format: { type: "json_object" } } }, "text.format.type"],
