@@ -3,7 +3,7 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 
-const NEEDED = ["async-mutex", "esbuild", "picomatch", "smol-toml", "ws", "yaml", "zod"];
+const NEEDED = ["async-mutex", "esbuild", "image-dimensions", "picomatch", "smol-toml", "ws", "yaml", "zod"];
 
 if (existsSync(".git")) throw new Error("this is for Dockerfile.tool, and would spoil a checkout");
 const { name, version, type, dependencies, devDependencies } = JSON.parse(readFileSync("package.json", "utf8"));
