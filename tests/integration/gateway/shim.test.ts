@@ -58,6 +58,6 @@ test("each image goes as one id and its file, and only the engine's own ids vouc
     ["push", expect.anything()],
   ]);
 
-  const silent = await exchange(WITH_IMAGES, { prompt_ids: undefined });
+  const silent = await exchange(WITH_IMAGES, { prompt_ids: undefined, ids: [5], logprobs: [-1] });
   expect([silent.told, silent.error.message]).toEqual([[], expect.stringContaining("which ids it expanded")]);
 });
