@@ -13,12 +13,13 @@ export interface Migration {
   /** What `user_version` is afterwards. */
   readonly format: number;
   readonly sql: string;
-  /**
-   * A reader leaves an old file as it is. If this is the first step that the file lacks, these temporary views show it
-   * what it reads of the latest format. So a new step that readers must see extends the views of the earlier ones too.
-   */
+  /** A reader leaves an old file as it is. For each step that the file lacks, these temporary views show it the result. */
   readonly views?: string;
 }
+
+/** Stands in for a table that an old file lacks. */
+export const emptyView = (name: string, columns: string): string =>
+  `CREATE TEMP VIEW ${name} (${columns}) AS SELECT ${columns.replace(/\w+/g, "NULL")} WHERE 0;`;
 
 export const isBusy = (error: unknown): boolean =>
   error instanceof Database.SqliteError && error.code === "SQLITE_BUSY";
@@ -163,11 +164,11 @@ export class StoreDatabase {
   private makeViews(): void {
     const { db } = this;
     const format = formatOf(db);
-    const [next] = missingSteps(db, this.migrations);
+    const missing = missingSteps(db, this.migrations);
     if (this.viewed === undefined) db.pragma("temp_store = MEMORY");
     for (const name of db.prepare("SELECT name FROM sqlite_temp_schema").pluck().all())
       db.exec(`DROP VIEW temp.${name}`);
-    db.exec(next?.views ?? "");
-    this.viewed = next && format;
+    for (const { views = "" } of missing) db.exec(views);
+    this.viewed = missing.length > 0 ? format : undefined;
   }
 }

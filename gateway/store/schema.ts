@@ -1,4 +1,4 @@
-import type { Migration } from "../../common/database.js";
+import { emptyView, type Migration } from "../../common/database.js";
 
 /** Times are Unix milliseconds. */
 const FIRST_RELEASED = `
@@ -106,8 +106,28 @@ const ROUTES_AND_IMAGES = `
     PRIMARY KEY (session_id, digest)
   ) STRICT, WITHOUT ROWID`;
 
-const emptyView = (name: string, columns: string): string =>
-  `CREATE TEMP VIEW ${name} (${columns}) AS SELECT ${columns.replace(/\w+/g, "NULL")} WHERE 0;`;
+const REPLAYS = `
+  CREATE TABLE replays (session_id TEXT PRIMARY KEY, divergence TEXT) STRICT, WITHOUT ROWID;
+
+  -- The recorded turns that a replay has not reached yet.
+  CREATE TABLE recorded_turns (
+    session_id TEXT NOT NULL,
+    reply_id TEXT NOT NULL,
+    head TEXT NOT NULL, -- JSON
+    context_ids BLOB NOT NULL,
+    sampled_ids BLOB NOT NULL,
+    logprobs BLOB NOT NULL,
+    experts BLOB,
+    PRIMARY KEY (session_id, reply_id)
+  ) STRICT;
+
+  CREATE TABLE turn_origins (
+    session_id TEXT NOT NULL,
+    turn INTEGER NOT NULL,
+    origin TEXT NOT NULL,
+    stale_names TEXT NOT NULL, -- JSON
+    PRIMARY KEY (session_id, turn)
+  ) STRICT, WITHOUT ROWID`;
 
 export const MIGRATIONS: readonly Migration[] = [
   { format: 3, sql: FIRST_RELEASED },
@@ -119,6 +139,15 @@ export const MIGRATIONS: readonly Migration[] = [
       emptyView("turn_images", "session_id, turn, images"),
       emptyView("images", "digest, media_type, width, height, bytes"),
       emptyView("session_images", "session_id, digest"),
+    ].join(""),
+  },
+  {
+    format: 5,
+    sql: REPLAYS,
+    views: [
+      emptyView("replays", "session_id, divergence"),
+      emptyView("recorded_turns", "session_id, reply_id, head, context_ids, sampled_ids, logprobs, experts"),
+      emptyView("turn_origins", "session_id, turn, origin, stale_names"),
     ].join(""),
   },
 ];

@@ -1,4 +1,4 @@
-import type { Migration } from "../../common/database.js";
+import { emptyView, type Migration } from "../../common/database.js";
 
 /** Times are Unix milliseconds. */
 const FIRST_RELEASED = `
@@ -89,7 +89,6 @@ export const MIGRATIONS: readonly Migration[] = [
   {
     format: 6,
     sql: "CREATE TABLE receipts (id TEXT PRIMARY KEY, stale TEXT NOT NULL) STRICT, WITHOUT ROWID",
-    views: `${ATTEMPTS_WITH_GRADERS}; ${NO_LOGPROB_CHECKS}`,
   },
   {
     format: 7,
@@ -103,7 +102,7 @@ export const MIGRATIONS: readonly Migration[] = [
       ALTER TABLE groups ADD COLUMN receipt TEXT;
       UPDATE groups SET receipt = stale FROM receipts WHERE receipts.id = groups.id;
       DROP TABLE receipts`,
-    views: `${ATTEMPTS_WITH_GRADERS}; ${NO_LOGPROB_CHECKS}`,
+    views: ATTEMPTS_WITH_GRADERS,
   },
   {
     format: 8,
@@ -126,5 +125,16 @@ export const MIGRATIONS: readonly Migration[] = [
         digest TEXT NOT NULL,
         PRIMARY KEY (episode_id, attempt, digest)
       ) STRICT, WITHOUT ROWID`,
+  },
+  {
+    format: 10,
+    sql: `CREATE TABLE attempt_origins (
+      episode_id TEXT NOT NULL,
+      attempt INTEGER NOT NULL,
+      forked_from TEXT,       -- JSON
+      missed_updates INTEGER, -- those that its gateway had not counted; null if its tokens' versions are in doubt
+      PRIMARY KEY (episode_id, attempt)
+    ) STRICT, WITHOUT ROWID`,
+    views: emptyView("attempt_origins", "episode_id, attempt, forked_from, missed_updates"),
   },
 ];
