@@ -11,7 +11,7 @@ function textOf(message: Message): string {
   return [message.content, ...calls.map(({ id, name, arguments: text }) => `${id} ${name} ${text}`)].join(" ");
 }
 
-function excerpt(text: string, at: number): string {
+export function excerpt(text: string, at: number): string {
   const [start, end] = [Math.max(at - BEFORE_CHARS, 0), at + AFTER_CHARS];
   return JSON.stringify(
     `${start > 0 ? "…" : ""}${text.slice(start, end)}${end < text.length ? "…" : ""}`.toWellFormed(),
