@@ -201,6 +201,22 @@ export const changesSchema = z.array(
 );
 export type Changes = z.output<typeof changesSchema>;
 
+export const MAX_LISTED_PATHS = 24;
+
+/** What has changed in the agent's folders since it began. */
+export const workStateSchema = z.object({
+  digest: z.string().check(z.regex(/^[0-9a-f]{32}$/)),
+  /** How many looks have found a change. */
+  step: z.int().check(z.gte(0), z.lt(1e9)),
+  /** How many paths the latest of those found changed. */
+  count: z.int().check(z.gte(0), z.lt(1e9)),
+  /** The first of them, each with a short digest. A path is relative to the work folder if it lies there. */
+  latest: z
+    .array(z.tuple([z.string().check(z.minLength(1), z.maxLength(4096)), z.string().check(z.regex(/^[0-9a-f]{6}$/))]))
+    .check(z.maxLength(MAX_LISTED_PATHS)),
+});
+export type WorkState = z.output<typeof workStateSchema>;
+
 export const relaySchema = z.object({ checksCallers: z.boolean() });
 
 /** HTTP/2's default would move 64 KiB a round trip. */
