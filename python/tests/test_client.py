@@ -16,8 +16,10 @@ from rollcage import (
     AsyncClient,
     Client,
     EngineServer,
+    GroupClosed,
     LocalServer,
     RollcageError,
+    Timeout,
     Unreachable,
     delivered_share,
 )
@@ -78,8 +80,77 @@ def test_a_new_client_gets_what_was_not_acknowledged(serve):
     asyncio.run(first_trainer())
     second = server.client()
     assert sorted(group.id for group in second.receive()) == ["a", "c"]
-    with pytest.raises(RollcageError, match="b is acknowledged"):
+    with pytest.raises(GroupClosed, match="b is acknowledged"):
         second.wait(second.submit(task("b"), id="b"))
+
+
+def test_a_closed_id_answers_at_once_with_its_state(serve):
+    client = serve(max_pending=1).client()
+    client.acknowledge(client.rollout([task("a")], ids=["a"]))
+    client.pause()
+    client.cancel(client.submit(task("b"), id="b"))
+    assert client.submit(task("c"), id="c").state == "running"
+
+    # The queue is full, and nothing can finish.
+    again = [client.submit(task(name), id=name, timeout_s=0) for name in "ab"]
+    assert [(each, each.state) for each in pickle.loads(pickle.dumps(again))] == [
+        ("a", "acknowledged"),
+        ("b", "cancelled"),
+    ]
+    assert [group.state for group in client.rollout([task("a"), task("b")], ids=again)] == ["acknowledged", "cancelled"]
+
+    client.resume(1)
+    groups = client.rollout([task(name) for name in "abcd"], ids=list("abcd"))
+    assert [(group.task_id, group.state, len(group.episodes)) for group in groups] == [
+        ("a", "acknowledged", 0),
+        ("b", "cancelled", 0),
+        ("c", "finished", 1),
+        ("d", "finished", 1),
+    ]
+
+
+def test_a_batch_with_no_ids_raises_when_someone_else_cancels_it(serve):
+    """The trainers' adapters count on a group with all its episodes for each task."""
+    client = serve().client()
+    client.pause()
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(client.rollout, [task()])
+        while not pending.done():
+            client.cancel_all()
+    with pytest.raises(GroupClosed) as closed:
+        pending.result()
+    assert pickle.loads(pickle.dumps(closed.value)).state == "cancelled"
+
+
+def test_a_timeout_loses_nothing(serve, policy):
+    client = serve(max_pending=2).client()
+    client.pause()
+    tasks = [task(name) for name in "abc"]
+    with pytest.raises(Timeout, match=r"after 0\.2 s, 3 of 3 groups have not come") as late:
+        client.rollout(tasks, timeout_s=0.2)
+    ids = pickle.loads(pickle.dumps(late.value)).ids
+    with pytest.raises(TimeoutError, match=f"the group {ids[0]} has not come"):
+        client.wait(ids[0], timeout_s=0)
+    with pytest.raises(Timeout, match="it is full"):
+        client.submit(task("d"), timeout_s=0.1)
+    assert client.status().groups == {"running": 2, "finished": 0, "acknowledged": 0, "cancelled": 0}
+
+    client.resume(1)
+    groups = client.rollout(tasks, ids=ids, timeout_s=300)
+    assert [(group.task_id, group.baseline) for group in groups] == [("a", 1), ("b", 1), ("c", 1)]
+    assert len(policy.requests) == 6
+    assert client.wait(ids[0], timeout_s=0) == groups[0]
+
+
+def test_a_timeout_holds_against_a_silent_server():
+    async def wait_for_all(client):
+        waits = [client.submit, client.wait, client.cancel, lambda name, **limit: client.rollout([name], **limit)]
+        calls = [*(wait("a", timeout_s=0) for wait in waits), client.pause(timeout_s=0), client.cancel_all(timeout_s=0)]
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        errors = asyncio.run(wait_for_all(AsyncClient(f"http://127.0.0.1:{silent.getsockname()[1]}", "key")))
+    assert [type(error) for error in errors] == [Timeout] * 6
 
 
 def test_a_rollout_outlasts_a_killed_server(serve, policy):

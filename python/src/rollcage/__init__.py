@@ -2,12 +2,24 @@
 
 from .client import AsyncClient
 from .engine import EngineRequest, EngineServer, Generate, Generation
-from .errors import ApiError, RollcageError, Unreachable
+from .errors import ApiError, GroupClosed, RollcageError, Timeout, Unreachable
 from .gap import LogprobCheck, LogprobFault, Recorded, check_logprobs, recorded
 from .images import UnreadableImage, decode_image
 from .server import LocalServer
 from .sync import Client
-from .types import Episode, Group, GroupOptions, Limits, Row, RowImage, Sampling, Task, Version, delivered_share
+from .types import (
+    Episode,
+    Group,
+    GroupId,
+    GroupOptions,
+    Limits,
+    Row,
+    RowImage,
+    Sampling,
+    Task,
+    Version,
+    delivered_share,
+)
 
 __all__ = [
     "ApiError",
@@ -19,6 +31,8 @@ __all__ = [
     "Generate",
     "Generation",
     "Group",
+    "GroupClosed",
+    "GroupId",
     "GroupOptions",
     "Limits",
     "LocalServer",
@@ -30,6 +44,7 @@ __all__ = [
     "RowImage",
     "Sampling",
     "Task",
+    "Timeout",
     "Unreachable",
     "UnreadableImage",
     "Version",

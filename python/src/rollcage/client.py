@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import time
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -11,18 +10,20 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from ._deadline import Deadline
 from ._http import SILENCE_S, Server
 from ._loop import CLEAN_UP_S
 from ._shards import KNOWN_LOST_S, PATIENCE_S, call_all
-from .errors import ApiError, RollcageError, Unreachable
-from .types import Delivery, Group, GroupOptions, Purpose, Status, Task, Version, Weights
+from .errors import ApiError, GroupClosed, RollcageError, Timeout, Unreachable
+from .types import Delivery, Group, GroupId, GroupOptions, GroupState, Purpose, State, Status, Task, Version, Weights
 
 log = logging.getLogger("rollcage")
 
-POLL_S = 20.0
 # These keep a request and its reply well inside the server's limits.
 GROUPS_PER_REPLY = 16
 IDS_PER_CALL = 1000
+
+STILL_CANCELLING = "the server has not said that the groups' sandboxes have ended; cancel them again"
 
 GroupRefs = Group | str | Iterable[Group | str]
 
@@ -32,11 +33,28 @@ def _ids(groups: GroupRefs) -> list[str]:
     return [group if isinstance(group, str) else group.id for group in every]
 
 
+def _closed(group: GroupState, task: Task, options: GroupOptions) -> Group:
+    """Stands in its task's place, with nothing to train."""
+    return Group(
+        id=group.id,
+        state=group.state,
+        run_id="",
+        task_id=str(task.get("id", "") if isinstance(task, Mapping) else task),
+        purpose=options.get("purpose", "train"),
+        metadata=dict(options.get("metadata", {})),
+        baseline=None,
+        reruns=0,
+        episodes=[],
+        sampled_tokens=0,
+        delivered_tokens=0,
+    )
+
+
 class AsyncClient:
     """Talks to `rollcage serve`. A call that fails is repeated for `retry_s` seconds, which outlasts a restart.
 
     `gateways` are the shards to pause and resume. By default the server is asked for them. Groups come as MessagePack,
-    or without `binary` as JSON.
+    or without `binary` as JSON. A call that waits takes `timeout_s`, and past it raises `Timeout`, which loses nothing.
     """
 
     def __init__(
@@ -61,14 +79,20 @@ class AsyncClient:
     async def status(self) -> Status:
         return Status.model_validate(await self._server.call("/rollouts"))
 
-    async def submit(self, task: Task, *, id: str | None = None, **options: Unpack[GroupOptions]) -> str:
-        """Gives the group's id. It waits while the server has its fill of groups that nobody has received.
+    async def submit(
+        self, task: Task, *, id: str | None = None, timeout_s: float | None = None, **options: Unpack[GroupOptions]
+    ) -> GroupId:
+        """Gives the group's id, with its `state`. It waits while the server is full of groups that nobody has received.
 
         An `id` that follows from your step and prompt makes the call safe to repeat after your own restart.
         """
-        group_id = uuid.uuid4().hex if id is None else id
-        while not await self._offer(group_id, task, options, POLL_S):
-            pass
+        deadline = Deadline(timeout_s)
+        name = uuid.uuid4().hex if id is None else id
+        group_id = GroupId(name)
+        group_id.state = await deadline.until(
+            lambda wait_s: self._offer(name, task, options, wait_s),
+            lambda: deadline.missed(f"the server has not taken the group {name}: it is full, or does not answer", name),
+        )
         return group_id
 
     async def receive(
@@ -78,35 +102,43 @@ class AsyncClient:
 
         A new client is given again all that were not acknowledged.
         """
-        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        deadline = Deadline(timeout_s)
         while True:
             after = self._cursors[purpose]
-            wait_s = min(POLL_S, max(0.0, deadline - time.monotonic()))
-            delivery = await self._receive({"purpose": purpose, "after": after, "limit": limit, "wait_s": wait_s})
+            query = {"purpose": purpose, "after": after, "limit": limit, "wait_s": deadline.poll_s}
+            delivery = await self._receive(query)
             # Another task has taken these meanwhile.
             if self._cursors[purpose] != after:
                 continue
             self._cursors[purpose] = delivery.cursor
-            if delivery.groups or time.monotonic() >= deadline:
+            if delivery.groups or deadline.has_passed:
                 return delivery.groups
 
-    async def wait(self, group_id: str) -> Group:
-        """Waits for one group."""
-        while not (groups := await self._collect([group_id])):
-            pass
-        return groups[0]
+    async def wait(self, group_id: str, *, timeout_s: float | None = None) -> Group:
+        """Waits for one group. It raises `GroupClosed` if that is acknowledged or cancelled."""
+        deadline = Deadline(timeout_s)
+        delivery = await deadline.until(
+            lambda wait_s: self._collect([group_id], wait_s),
+            lambda: deadline.missed(f"the group {group_id} has not come; wait again, or cancel it", group_id),
+        )
+        if delivery.closed:
+            raise GroupClosed(group_id, delivery.closed[0].state)
+        return delivery.groups[0]
 
     async def acknowledge(self, groups: GroupRefs) -> None:
         """They never come again. Call it once their update is safe, as after a checkpoint."""
         await self._close("/rollouts/acknowledge", _ids(groups))
 
-    async def cancel(self, groups: GroupRefs) -> None:
+    async def cancel(self, groups: GroupRefs, *, timeout_s: float | None = None) -> None:
         """Returns once their sandboxes have ended."""
-        await self._close("/rollouts/cancel", _ids(groups))
+        deadline, ids = Deadline(timeout_s), _ids(groups)
+        await deadline.bound(self._close("/rollouts/cancel", ids), lambda: deadline.missed(STILL_CANCELLING, *ids))
 
-    async def cancel_all(self) -> None:
+    async def cancel_all(self, *, timeout_s: float | None = None) -> None:
         """Cancels every group that is not acknowledged."""
-        await self._server.call("/rollouts/cancel", {"all": True})
+        deadline = Deadline(timeout_s)
+        cancelling = self._server.call("/rollouts/cancel", {"all": True})
+        await deadline.bound(cancelling, lambda: deadline.missed(STILL_CANCELLING))
 
     async def start_afresh(self) -> None:
         """Drops what an earlier trainer left in the store: its groups, its pause, and the name of its weights."""
@@ -115,23 +147,31 @@ class AsyncClient:
             await self.resume("unannounced")
 
     async def rollout(
-        self, tasks: Iterable[Task], *, ids: Sequence[str] | None = None, **options: Unpack[GroupOptions]
+        self,
+        tasks: Iterable[Task],
+        *,
+        ids: Sequence[str] | None = None,
+        timeout_s: float | None = None,
+        **options: Unpack[GroupOptions],
     ) -> list[Group]:
         """Runs a group for each task, and gives them in the tasks' order.
 
         Without `ids`, they are acknowledged, or on an error cancelled. With `ids`, both are left to you, and the same
-        call after a restart picks up the same groups.
+        call after a restart picks up the same groups: one that is acknowledged or cancelled has that `state`, and no
+        episodes. After a `Timeout` the groups go on, and the same call with the error's `ids` picks them up.
         """
         if isinstance(tasks, str | Mapping):
             raise TypeError("tasks must be a list of tasks")
-        every = list(tasks)
+        every, deadline = list(tasks), Deadline(timeout_s)
         if ids is not None:
             if len(ids) != len(every) or len(set(ids)) != len(every):
                 raise ValueError("ids must hold a different id for each task")
-            return await self._run(dict(zip(ids, every, strict=True)), options)
+            return await self._run(dict(zip(ids, every, strict=True)), options, deadline, gives_closed=True)
         by_id = {uuid.uuid4().hex: task for task in every}
         try:
-            groups = await self._run(by_id, options)
+            groups = await self._run(by_id, options, deadline, gives_closed=False)
+        except Timeout:
+            raise
         except BaseException:
             # Shielded, since some frameworks go on cancelling a task at every await.
             await asyncio.shield(self._abandon(by_id))
@@ -139,15 +179,12 @@ class AsyncClient:
         await self.acknowledge(groups)
         return groups
 
-    async def pause(self) -> list[Weights]:
+    async def pause(self, *, timeout_s: float | None = None) -> list[Weights]:
         """Returns once no shard that answers is generating. Agents' calls wait."""
-        shards = await self._shards()
-        # It can have to wait for a whole reply of an engine that does not stream.
-        paused = await self._on_shards(shards, "/weights/pause", {}, silence_s=None)
-        self._missed_pause = {shard.url for shard in shards} - paused.keys()
-        if self._missed_pause:
-            await self._server.call("/rollouts/leave_behind", {})
-        return list(paused.values())
+        deadline = Deadline(timeout_s)
+        return await deadline.bound(
+            self._pause(), lambda: deadline.missed("the pause is not complete; pause again before you change weights")
+        )
 
     async def resume(self, version: Version) -> list[Weights]:
         """Announces the weights that the engines now hold. It needs no pause before it.
@@ -165,25 +202,34 @@ class AsyncClient:
         return list((await self._on_shards(await self._shards(), "/weights", None)).values())
 
     @asynccontextmanager
-    async def updating(self, version: Version) -> AsyncIterator[None]:
+    async def updating(self, version: Version, *, timeout_s: float | None = None) -> AsyncIterator[None]:
         """Pauses around a weight update. If that raises, the shards stay paused: the weights are then unknown."""
-        await self.pause()
+        await self.pause(timeout_s=timeout_s)
         yield
         await self.resume(version)
 
-    async def _offer(self, group_id: str, task: Task, options: GroupOptions, wait_s: float) -> bool:
+    async def _pause(self) -> list[Weights]:
+        shards = await self._shards()
+        # It can have to wait for a whole reply of an engine that does not stream.
+        paused = await self._on_shards(shards, "/weights/pause", {}, silence_s=None)
+        self._missed_pause = {shard.url for shard in shards} - paused.keys()
+        if self._missed_pause:
+            await self._server.call("/rollouts/leave_behind", {})
+        return list(paused.values())
+
+    async def _offer(self, group_id: str, task: Task, options: GroupOptions, wait_s: float) -> State | None:
+        """None if the server is full."""
         named = {"task_id": task} if isinstance(task, str) else {"task": task}
         try:
             reply = await self._server.call("/rollouts", {"id": group_id, **named, **options, "wait_s": wait_s})
         except ApiError as error:
             if error.code != "queue_full":
                 raise
-            return False
-        if reply["state"] == "cancelled":
-            raise RollcageError(f"the group {group_id} was cancelled, and its id cannot be used again")
-        if reply["state"] == "acknowledged":
-            log.warning("the group %s is acknowledged already, so it will not come again", group_id)
-        return True
+            return None
+        state = GroupState.model_validate(reply).state
+        if state in ("acknowledged", "cancelled"):
+            log.warning("the group %s is %s already, so it will not come", group_id, state)
+        return state
 
     async def _receive(self, query: Mapping[str, Any]) -> Delivery:
         delivery = Delivery.model_validate(await self._server.call("/rollouts/receive", query))
@@ -192,29 +238,45 @@ class AsyncClient:
                 log.warning("the group %s of %r cannot be trained: %s", group.id, group.task_id, group.error)
         return delivery
 
-    async def _collect(self, ids: Sequence[str]) -> list[Group]:
-        delivery = await self._receive({"ids": ids[:IDS_PER_CALL], "limit": GROUPS_PER_REPLY, "wait_s": POLL_S})
-        if delivery.closed:
-            raise RollcageError(f"the group {delivery.closed[0].id} is {delivery.closed[0].state}, so it will not come")
-        return delivery.groups
+    async def _collect(self, ids: Sequence[str], wait_s: float) -> Delivery | None:
+        """None if there is no news of any."""
+        delivery = await self._receive({"ids": ids[:IDS_PER_CALL], "limit": GROUPS_PER_REPLY, "wait_s": wait_s})
+        return delivery if delivery.groups or delivery.closed else None
 
-    async def _run(self, by_id: Mapping[str, Task], options: GroupOptions) -> list[Group]:
+    async def _run(
+        self, by_id: Mapping[str, Task], options: GroupOptions, deadline: Deadline, *, gives_closed: bool
+    ) -> list[Group]:
         """Receives whenever the server is full, so that a batch can be larger than its queue."""
         unsent = list(by_id)[::-1]
         running: list[str] = []
-        finished: dict[str, Group] = {}
-        while unsent or running:
-            if unsent and await self._offer(unsent[-1], by_id[unsent[-1]], options, 0 if running else POLL_S):
+        ended: dict[str, Group] = {}
+
+        async def advance(wait_s: float) -> bool | None:
+            if unsent and await self._offer(unsent[-1], by_id[unsent[-1]], options, 0 if running else wait_s):
                 running.append(unsent.pop())
-            elif running:
-                finished.update((group.id, group) for group in await self._collect(running))
-                running = [group_id for group_id in running if group_id not in finished]
-        return [finished[group_id] for group_id in by_id]
+                return True
+            if not running or not (delivery := await self._collect(running, wait_s)):
+                return None
+            for closed in delivery.closed:
+                if not gives_closed:
+                    raise GroupClosed(closed.id, closed.state)
+                ended[closed.id] = _closed(closed, by_id[closed.id], options)
+            ended.update((group.id, group) for group in delivery.groups)
+            running[:] = [group_id for group_id in running if group_id not in ended]
+            return True
+
+        def late() -> Timeout:
+            count = f"{len(by_id) - len(ended)} of {len(by_id)} groups have not come"
+            return deadline.missed(f"{count}; call again with this error's ids, or cancel those", *by_id)
+
+        while unsent or running:
+            await deadline.until(advance, late)
+        return [ended[group_id] for group_id in by_id]
 
     async def _abandon(self, ids: Iterable[str]) -> None:
         """Its own failure must not hide the error that led to it."""
-        with suppress(RollcageError, asyncio.TimeoutError):
-            await asyncio.wait_for(self.cancel(ids), CLEAN_UP_S)
+        with suppress(RollcageError):
+            await self.cancel(ids, timeout_s=CLEAN_UP_S)
 
     async def _close(self, route: str, ids: Sequence[str]) -> None:
         for start in range(0, len(ids), IDS_PER_CALL):

@@ -1,9 +1,32 @@
+from collections.abc import Sequence
+
+
 class RollcageError(Exception):
     """The base of this package's errors."""
 
 
 class Unreachable(RollcageError):
     """A server gave no answer for as long as the client was willing to try."""
+
+
+class Timeout(RollcageError, TimeoutError):
+    """A wait ran past its `timeout_s`. Nothing was cancelled or acknowledged: `ids` are the groups to ask for again."""
+
+    def __init__(self, message: str, ids: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.ids = list(ids)
+
+
+class GroupClosed(RollcageError):
+    """The group that was waited for will not come. Its `state` is `acknowledged` or `cancelled`."""
+
+    def __init__(self, id: str, state: str) -> None:
+        super().__init__(id, state)
+        self.id = id
+        self.state = state
+
+    def __str__(self) -> str:
+        return f"the group {self.id} is {self.state}, so it will not come"
 
 
 class ApiError(RollcageError):

@@ -51,8 +51,8 @@ class Client:
     weights = _blocking(AsyncClient.weights)
 
     @contextmanager
-    def updating(self, version: Version) -> Iterator[None]:
+    def updating(self, version: Version, *, timeout_s: float | None = None) -> Iterator[None]:
         """Pauses around a weight update. If that raises, the shards stay paused: the weights are then unknown."""
-        self.pause()
+        self.pause(timeout_s=timeout_s)
         yield
         self.resume(version)

@@ -11,6 +11,7 @@ from ._binary import FileBytes, Routes, file_bytes
 Version = int | float | str
 Purpose = Literal["train", "eval"]
 RowRule = Literal["all", "main", "most_sampled", "drawn"]
+State = Literal["running", "finished", "acknowledged", "cancelled"]
 Task = str | Mapping[str, Any]
 """The id of a task in the recipe's file, or a whole task."""
 
@@ -145,6 +146,8 @@ class Episode(Reply):
 
 class Group(Reply):
     id: str
+    state: State = "finished"
+    """`rollout` gives one that was acknowledged or cancelled before with that state, and with no episodes."""
     run_id: str
     task_id: str
     purpose: Purpose
@@ -175,7 +178,13 @@ class Group(Reply):
 
 class GroupState(Reply):
     id: str
-    state: str
+    state: State
+
+
+class GroupId(str):
+    """A submitted group's id, with its `state` at that time. One that is acknowledged or cancelled will not come."""
+
+    state: State
 
 
 class Delivery(Reply):

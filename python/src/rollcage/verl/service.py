@@ -74,7 +74,7 @@ class Service:
         group_ids = []
         for task, options in work:
             try:
-                group_id = await self._client.submit(task, **options)
+                group_id = str(await self._client.submit(task, **options))
             except ApiError as error:
                 raise refusal(task, error) from error
             self._pending[group_id] = _Pending(asyncio.create_task(self._collect(group_id)), options["n"])
