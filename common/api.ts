@@ -4,6 +4,8 @@ import { bytesSchema } from "./bytes.js";
 import { orDefault } from "./json.js";
 
 export const MAX_BODY_BYTES = 32 * 1024 * 1024;
+/** Routed experts take hundreds of bytes for each token. */
+export const MAX_RECORDING_BYTES = 2 ** 30;
 
 /** Repeats an error's code, so that a proxy can act on it without knowing the dialect. */
 export const ERROR_HEADER = "x-rollcage-error";
@@ -14,6 +16,8 @@ export const CALLER_HEADER = "x-rollcage-caller";
 export type Caller = "foreign" | "unknown";
 /** A proxy's word that a call must be refused if it offers tools, since the model cannot call them. */
 export const REFUSE_TOOLS_HEADER = "x-rollcage-refuse-tools";
+/** A proxy's digest of the agent's work folder as it makes the call. A replay compares it with the recorded one. */
+export const STATE_HEADER = "x-rollcage-state";
 /** The warning for a reply that looks like a tool call, and was not read as one. */
 export const UNREAD_CALL = "unread_tool_call";
 
@@ -118,6 +122,32 @@ const faultSchema = z.object({
 });
 export type Fault = z.output<typeof faultSchema>;
 
+export const recordingQuerySchema = z.object({
+  fork: z.coerce
+    .number()
+    .int()
+    .min(0)
+    .optional()
+    .describe("Only so many replies, as context. Without it, all of them, to be trained in the session that resumes."),
+});
+
+export const replayQuerySchema = z.object({
+  shift: z.coerce.number().int().default(0).describe("This gateway's count of resumes, less that of the recording's"),
+  max_staleness: z.coerce.number().int().min(0).optional().describe("Refuse tokens to train that are older than this"),
+});
+export type ReplayQuery = z.output<typeof replayQuerySchema>;
+
+const replayStatusSchema = z.object({
+  replayed: z.int().describe("Turns that came from the recording"),
+  left: z.int().describe("Recorded replies that the agent has yet to ask for"),
+  divergence: z.string().nullable().describe("Where it diverged. It then has no rows."),
+});
+export type ReplayStatus = z.output<typeof replayStatusSchema>;
+
+/** Why a replay that has ended is not to be trained, or null. */
+export const divergenceAtEnd = ({ divergence, left }: ReplayStatus): string | null =>
+  divergence ?? (left > 0 ? `the replay diverged at its end: the agent did not ask for ${left} of the replies` : null);
+
 export const sessionStatusSchema = z.object({
   session_id: z.string(),
   state: z.enum(["open", "finalized"]),
@@ -133,6 +163,7 @@ export const sessionStatusSchema = z.object({
   faults: z.array(faultSchema),
   waiting_ms: z.number(),
   images: z.int().optional().describe("How many different images the model was shown, if it sees any"),
+  replay: replayStatusSchema.optional(),
 });
 export type SessionStatus = z.output<typeof sessionStatusSchema>;
 

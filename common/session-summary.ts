@@ -8,6 +8,10 @@ export interface SessionSummary {
   readonly maxVersion: Version | null;
   readonly turns: number;
   readonly sampledTokens: number;
+  /** Those among `sampledTokens` that an earlier attempt paid for. */
+  readonly resumedTokens?: number;
+  /** A fork's replayed tokens, which are its source's, and not among `sampledTokens`. */
+  readonly inheritedTokens?: number;
   readonly trainedTokens: number;
   /** In tokens, with the reply. */
   readonly longestContext: number;

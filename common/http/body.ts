@@ -12,25 +12,25 @@ const notJson = (cause: unknown): ApiError =>
   new ApiError("invalid_request", `the body is not valid JSON: ${messageOf(cause)}`);
 
 /** Past the limit, the rest is read and dropped, so that the refusal can still be sent. */
-export function readBytes(incoming: IncomingMessage): Promise<Buffer> {
+export function readBytes(incoming: IncomingMessage, maxBytes = MAX_BODY_BYTES): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let size = 0;
     const refuse = (): void => {
       chunks.length = 0;
       incoming.off("data", keep).off("end", finish);
-      reject(new ApiError("request_too_large", `the body is over ${MAX_BODY_BYTES} bytes`));
+      reject(new ApiError("request_too_large", `the body is over ${maxBytes} bytes`));
     };
     const keep = (chunk: Buffer): void => {
       size += chunk.length;
-      if (size > MAX_BODY_BYTES) refuse();
+      if (size > maxBytes) refuse();
       else chunks.push(chunk);
     };
     const finish = (): void => resolve(Buffer.concat(chunks.splice(0), size));
     const cutOff = (): void => void (incoming.readableEnded || reject(notJson("it was cut off")));
     incoming.on("data", keep).on("end", finish).on("error", cutOff).on("close", cutOff);
     if (incoming.destroyed) cutOff();
-    if (Number(incoming.headers["content-length"]) > MAX_BODY_BYTES) refuse();
+    if (Number(incoming.headers["content-length"]) > maxBytes) refuse();
   });
 }
 

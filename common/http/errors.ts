@@ -14,6 +14,7 @@ const STATUS = {
   session_closed: 409,
   model_changed: 409,
   conflict: 409,
+  diverged: 409,
   request_too_large: 413,
   queue_full: 429,
   gateway_failed: 500,

@@ -5,11 +5,14 @@ import {
   deliveredSchema,
   finalizeQuerySchema,
   type GatewayInfo,
+  MAX_RECORDING_BYTES,
+  recordingQuerySchema,
+  replayQuerySchema,
   rewardBodySchema,
   type SessionHandle,
   sessionSpecSchema,
 } from "../../common/api.js";
-import { readJsonBody, validate } from "../../common/http/body.js";
+import { readBytes, readJsonBody, validate } from "../../common/http/body.js";
 import { acceptedType, beginReply } from "../../common/http/encodings.js";
 import { ApiError } from "../../common/http/errors.js";
 import { adminOnly, baseApp, type Env, hasKey, sameSecret, shuttingDown } from "../../common/http/server.js";
@@ -67,6 +70,18 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
   app.get("/sessions/:id", admin, (c) => c.json(sessions.status(c.req.param("id"))));
 
   app.get("/sessions/:id/conversation", admin, (c) => c.json(sessions.conversation(c.req.param("id"))));
+
+  app.get("/sessions/:id/recording", admin, (c) => {
+    const { fork } = validate(recordingQuerySchema, c.req.query());
+    const bytes = Buffer.concat(sessions.recording(c.req.param("id"), fork));
+    return c.body(bytes, 200, { "content-type": "application/octet-stream" });
+  });
+
+  app.post("/sessions/:id/replay", admin, async (c) => {
+    const query = validate(replayQuerySchema, c.req.query());
+    sessions.replay(c.req.param("id"), await readBytes(c.env.incoming, MAX_RECORDING_BYTES), query);
+    return c.json({ status: "ok" });
+  });
 
   app.post("/sessions/:id/reward_info", async (c) => {
     const { id, rewardSecret } = sessions.find(c.req.param("id"));

@@ -45,10 +45,11 @@ export async function answerModelCall(
     return RESPONSE_ALREADY_SENT;
   }
 
-  // Place it in the session's tree. A retry gets the reply that its first try missed, and any other call a new one.
+  // Place it in the session's tree. A retry gets the reply that its first try missed, a replay the recorded one,
+  // and any other call a new one.
   // `sample` returns at once: in the background `Recorder.record` fills the reply and stores it, while this reads it.
   const placed = session.place(request.call, header);
-  const reply = session.join(placed) ?? session.replay(placed) ?? session.sample(placed);
+  const reply = session.join(placed) ?? session.resend(placed) ?? session.replay(placed) ?? session.sample(placed);
 
   let delivered = false;
   try {

@@ -43,6 +43,12 @@ export class Budget {
     };
   }
 
+  /** For a replayed turn, which the budget let through when it was sampled. */
+  charge(tokens: number): void {
+    this.turnsUsed++;
+    this.tokensUsed += tokens;
+  }
+
   private get tokensLeft(): number {
     return (this.limits.tokens ?? Number.POSITIVE_INFINITY) - this.tokensUsed;
   }

@@ -2,7 +2,8 @@ import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
 import { idsOfSession, log } from "../../common/log.js";
 import type { TurnRequest, TurnResult } from "../policy/policy.js";
-import type { CallRecord, Failure, SessionRecord } from "../store/store.js";
+import type { Replayer } from "../replay/replayer.js";
+import { type CallRecord, type Failure, REFUSED, type SessionRecord } from "../store/store.js";
 import { explainBranch, rowPerTurnWarnings } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
@@ -30,6 +31,7 @@ export class Recorder {
     private readonly session: SessionRecord,
     private readonly tree: TurnTree,
     private readonly services: Services,
+    private readonly replayer: Replayer | undefined,
   ) {
     const { store } = services;
     const dropped = store.exclusions(session.id).filter(({ reason }) => reason === "cancelled");
@@ -43,6 +45,15 @@ export class Recorder {
     return this.services.policy.measure(this.turnRequest(call, placement));
   }
 
+  /** Stores the recorded turn that answers this call, if there is one. */
+  replay(placed: PlacedCall): Turn | undefined {
+    const turn = this.replayer?.take(placed);
+    if (!turn) return undefined;
+    this.budget.charge(turn.replyLength + (turn.reply.refit?.unfit ?? 0));
+    this.replayer?.requireFreshNames(turn);
+    return turn;
+  }
+
   /** Samples the reply, stores it, and only then ends it. A failure is stored too, and goes to the reply's readers. */
   async record(reply: PendingReply): Promise<void> {
     const { call, placement } = reply.placed;
@@ -53,9 +64,13 @@ export class Recorder {
       reply.signal.throwIfAborted();
       const { max_tokens: sessionMax } = this.session.settings.sampling;
       reservation = this.budget.reserve(Math.min(sessionMax ?? Infinity, call.maxTokens ?? Infinity));
+      // Only now, since a call that was refused when it was recorded has no turn, and is refused again above.
+      this.replayer?.requireNew(reply.placed);
       const turnResult = withinCallLimits(call, await prepared.sample(reservation, reply), reply);
       reply.signal.throwIfAborted();
-      reply.end(this.storeTurn(reply, turnResult));
+      const turn = this.storeTurn(reply, turnResult);
+      this.replayer?.requireFreshNames(turn);
+      reply.end(turn);
     } catch (cause) {
       const error = this.storeFailure(cause, reply.placed, reply);
       reservation?.release(isOurFault(error.code));
@@ -117,7 +132,7 @@ export class Recorder {
       index: tree.turns.length,
       ...recorded,
       keys: { echo: afterEcho(placement.keys.history, result.reply), ...placement.keys },
-      branch: result.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.call(session.id, index)),
+      branch: result.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.sentCall(session.id, index)),
       label: call.label,
       trainable: call.label !== "auxiliary" || session.settings.train_auxiliary,
       offeredTools: call.tools.length > 0,
@@ -172,7 +187,7 @@ export class Recorder {
         const failure: Failure = { code, message, history, parent, sampledTokens, nextTurn: this.tree.turns.length };
         store.addFailure(id, failure, { startedAt, endedAt: Date.now() });
       } else {
-        store.countWarning(id, { code, detail: "a call was refused" });
+        store.countWarning(id, { code, detail: REFUSED });
       }
     } catch (storeError) {
       // The session's record cannot show this one, so its code must: the runner's tunnel counts it.

@@ -36,7 +36,7 @@ export const SESSION_LIMITS: SessionLimits = {
   turns: 20_000,
 };
 
-/** How the sampling of one reply ended, for metrics and logs. A retry that joins or replays one makes no report. */
+/** How the sampling of one reply ended, for metrics and logs. One that is joined, sent again or replayed makes no report. */
 export interface CallReport {
   readonly session: SessionRecord;
   readonly result: "stored" | "cancelled" | ErrorCode;

@@ -1,7 +1,8 @@
-import type { Caller } from "../../common/api.js";
+import { type Caller, STATE_HEADER } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
 import { log } from "../../common/log.js";
+import { Replayer } from "../replay/replayer.js";
 import type { CallRecord, SessionRecord } from "../store/store.js";
 import { type HeaderReader, labelOf } from "../tree/labels.js";
 import { conversationTo, pathTo, TurnTree } from "../tree/tree.js";
@@ -15,19 +16,21 @@ const CALLER_WARNINGS = new Map<Caller, Warning>([
   ["unknown", { code: "caller_unknown", detail: "the sandbox did not show which program made a call" }],
 ]);
 
-/** An open session. A call is placed, gets its reply by `join`, `replay` or `sample`, and at last leaves it. */
+/** An open session. A call is placed, gets its reply by `join`, `resend`, `replay` or `sample`, and at last leaves it. */
 export class Session {
   isClosed = false;
   private readonly tree: TurnTree;
   private readonly recorder: Recorder;
+  private readonly replayer: Replayer | undefined;
   private readonly pending = new Set<PendingReply>();
 
   constructor(
     readonly record: SessionRecord,
     private readonly services: Services,
   ) {
-    this.tree = new TurnTree(services.store.turns(record.id), ({ index }) => services.store.call(record.id, index));
-    this.recorder = new Recorder(record, this.tree, services);
+    this.tree = new TurnTree(services.store.turns(record.id), (turn) => this.sentCall(turn));
+    this.replayer = Replayer.of(record.id, this.tree, services.store);
+    this.recorder = new Recorder(record, this.tree, services, this.replayer);
   }
 
   get isBusy(): boolean {
@@ -36,8 +39,9 @@ export class Session {
 
   /** Labels the call and finds its parent. The replies that it echoes have been delivered. */
   place(unlabelled: ModelCall, header: HeaderReader): PlacedCall {
+    this.replayer?.requireSound();
     const label = labelOf(this.record.settings.call_rules, unlabelled, header);
-    const { call, placement } = this.placed({ ...unlabelled, label });
+    const { call, placement } = this.placed({ workState: header(STATE_HEADER), ...unlabelled, label });
     for (const turn of placement.echoed) this.markDelivered(turn);
     const isRetry = Number(header("x-stainless-retry-count")) > 0;
     return { call, placement, idempotencyKey: header("idempotency-key") ?? null, isRetry };
@@ -56,19 +60,18 @@ export class Session {
   }
 
   /** An equal call's reply that was stored and never delivered. */
-  replay(placed: PlacedCall): PendingReply | undefined {
+  resend(placed: PlacedCall): PendingReply | undefined {
     const taken = new Set(Array.from(this.pending, ({ turn }) => turn));
     const turn = this.tree.turns.findLast(
       (each) => each.delivery === null && each.keys.request === placed.placement.keys.request && !taken.has(each),
     );
-    if (!turn) return undefined;
-    const { id, reasoning, content } = turn.reply;
-    const reply = this.newReply(placed);
-    reply.begin({ id, promptLength: turn.promptLength });
-    if (reasoning) reply.write({ type: "reasoning", text: reasoning });
-    if (content) reply.write({ type: "text", text: content });
-    reply.end(turn);
-    return reply;
+    return turn && this.storedReply(placed, turn);
+  }
+
+  /** The reply that this call got in the session's recording. */
+  replay(placed: PlacedCall): PendingReply | undefined {
+    const turn = this.recorder.replay(placed);
+    return turn && this.storedReply(placed, turn);
   }
 
   /** A new reply. It is sampled and stored in the background, whether or not anyone still waits for it. */
@@ -120,13 +123,13 @@ export class Session {
   recall(replyId: string): Message[] | undefined {
     const { turns } = this.tree;
     const leaf = turns.find(({ reply }) => reply.id === replyId);
-    return leaf && conversationTo(turns, leaf, ({ index }) => this.services.store.call(this.record.id, index));
+    return leaf && conversationTo(turns, leaf, (turn) => this.sentCall(turn));
   }
 
   /** What the call that got this reply asked for. */
   callOf(replyId: string): CallRecord | undefined {
     const turn = this.tree.turns.find(({ reply }) => reply.id === replyId);
-    return turn && this.services.store.call(this.record.id, turn.index);
+    return turn && this.sentCall(turn);
   }
 
   /** By their ids. */
@@ -155,6 +158,20 @@ export class Session {
     const placement = this.tree.place(call);
     const { messages, warnings } = placement;
     return { call: { ...call, messages, warnings: call.warnings.concat(warnings) }, placement };
+  }
+
+  private sentCall({ index }: Turn): CallRecord {
+    return this.services.store.sentCall(this.record.id, index);
+  }
+
+  private storedReply(placed: PlacedCall, turn: Turn): PendingReply {
+    const { id, reasoning, content } = turn.reply;
+    const reply = this.newReply(placed);
+    reply.begin({ id, promptLength: turn.promptLength });
+    if (reasoning) reply.write({ type: "reasoning", text: reasoning });
+    if (content) reply.write({ type: "text", text: content });
+    reply.end(turn);
+    return reply;
   }
 
   private newReply(placed: PlacedCall): PendingReply {

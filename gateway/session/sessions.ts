@@ -1,7 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Conversation, RewardInfo, SessionSpec, SessionStatus } from "../../common/api.js";
+import { type Conversation, divergenceAtEnd, type ReplayQuery, type RewardInfo, rewardOf, type SessionSpec, type SessionStatus } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
+import { loadRecording } from "../replay/load.js";
+import { readRecording, recordingToFork, recordingToResume, writeRecording } from "../replay/recording.js";
 import { sessionStatus } from "../store/reports.js";
 import type { SessionRecord } from "../store/store.js";
 import { sessionSummary } from "../store/summary.js";
@@ -85,6 +87,19 @@ export class Sessions {
     return mainConversation(this.services.store, this.find(id));
   }
 
+  /** For a resume, or for a fork after so many replies. */
+  recording(id: string, fork: number | undefined): Uint8Array[] {
+    const [{ store }, session] = [this.services, this.find(id)];
+    return writeRecording(fork === undefined ? recordingToResume(store, session) : recordingToFork(store, session, fork));
+  }
+
+  replay(id: string, recording: Buffer, query: ReplayQuery): void {
+    const { record, isBusy } = this.open(id);
+    if (isBusy) throw new ApiError("conflict", "this session has a call under way");
+    loadRecording(this.services.store, record, readRecording(recording), query);
+    this.loaded.drop(id);
+  }
+
   setReward(id: string, info: RewardInfo): void {
     const { finalized, rewardInfo } = this.find(id);
     if (!finalized) this.services.store.setReward(id, info);
@@ -96,6 +111,9 @@ export class Sessions {
   async finalize(id: string, form: ResultForm): Promise<readonly Uint8Array[]> {
     const { store } = this.services;
     const record = this.find(id);
+    const replay = rewardOf(record.rewardInfo) === null ? undefined : store.replays.status(id);
+    const divergence = replay && divergenceAtEnd(replay);
+    if (divergence) store.replays.diverge(id, divergence);
     store.finalize(id);
     await this.loaded.get(id)?.close(new ApiError("session_closed", "this session was finalized during the call"));
     this.loaded.drop(id);

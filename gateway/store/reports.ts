@@ -2,7 +2,7 @@
 import { rewardOf, type SessionResult, type SessionStatus } from "../../common/api.js";
 import { buildRow, oldestResumes } from "../tree/rows.js";
 import type { SessionRecord, SessionStore, Timing } from "./store.js";
-import { chainsOf, conversationOf } from "./transcripts.js";
+import { conversationOf, trainedChains } from "./transcripts.js";
 
 /** Concurrent calls count once. */
 export function coveredMs(timings: readonly Timing[]): number {
@@ -33,6 +33,7 @@ export function sessionStatus(
     faults: store.faults(id),
     waiting_ms: coveredMs(store.timings(id)),
     ...(settings.image_token !== undefined && { images: store.images.count(id) }),
+    replay: store.replays.status(id),
   };
 }
 
@@ -40,7 +41,7 @@ export function sessionStatus(
 export function sessionResult(store: SessionStore, session: SessionRecord, withBytes = true): SessionResult {
   const { id, settings, rewardInfo } = session;
   const { sampling, logprobs_mode, special_tokens, prefix_cache = "unknown", has_tokens } = settings;
-  const chains = chainsOf(store, session);
+  const chains = trainedChains(store, session);
   const routesOf = withBytes && settings.routed_experts && store.routes.ofChains(id, store.blob);
   const rows = (has_tokens ? chains : []).map((chain) => {
     const row = buildRow(chain, { sampling, logprobs_mode, special_tokens, prefix_cache });

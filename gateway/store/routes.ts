@@ -15,6 +15,11 @@ interface Head extends Pick<Routes, "layers" | "topK"> {
   readonly size: number;
 }
 
+export interface StoredRoutes {
+  readonly shape: Pick<Routes, "layers" | "topK"> & RoutesEvidence;
+  readonly experts: Uint8Array;
+}
+
 const isWide = ({ size, positions, layers, topK }: Head): boolean => size > positions * layers * topK;
 
 export class RouteTable {
@@ -22,10 +27,22 @@ export class RouteTable {
 
   add(sessionId: string, turn: number, routes: Routes): void {
     const { layers, topK, experts } = routes;
-    const blob = Buffer.from(experts.buffer, experts.byteOffset, experts.byteLength);
+    this.put(sessionId, turn, {
+      shape: { layers, topK, positions: positionsOf(routes), digest: routesDigest(routes) },
+      experts: Buffer.from(experts.buffer, experts.byteOffset, experts.byteLength),
+    });
+  }
+
+  put(sessionId: string, turn: number, { shape: { positions, layers, topK, digest }, experts }: StoredRoutes): void {
     this.db
       .sql("INSERT INTO turn_routes VALUES (?, ?, ?, ?, ?, ?, ?)")
-      .run(sessionId, turn, positionsOf(routes), layers, topK, routesDigest(routes), blob);
+      .run(sessionId, turn, positions, layers, topK, digest, experts);
+  }
+
+  get(sessionId: string, turn: number): StoredRoutes | undefined {
+    const query = "SELECT positions, layers, top_k AS topK, digest FROM turn_routes WHERE session_id = ? AND turn = ?";
+    const [shape, experts] = [this.db.sql<StoredRoutes["shape"]>(query).get(sessionId, turn), this.bytes(sessionId, turn)];
+    return shape && experts && { shape, experts };
   }
 
   /**

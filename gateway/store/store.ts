@@ -5,6 +5,7 @@ import type { BlobReader } from "../../common/stored-bytes.js";
 import type { Provenance, WeightsState } from "../turn/tokens.js";
 import type { ModelCall, Turn, Warning } from "../turn/types.js";
 import { ImageTable } from "./images.js";
+import { ReplayTable } from "./replays.js";
 import { ROUTES_BLOB, RouteTable } from "./routes.js";
 import { MIGRATIONS } from "./schema.js";
 
@@ -27,7 +28,13 @@ export interface SessionRecord {
 
 /** What a turn's call asked for: the messages that it added and, for a root, its tools. Rows do not depend on it. */
 export type CallRecord = Omit<ModelCall, "tools" | "templateArgs" | "warnings" | "label" | "images"> &
-  Partial<Pick<ModelCall, "tools" | "templateArgs">>;
+  Partial<Pick<ModelCall, "tools" | "templateArgs">> & {
+    /** In a replay, what the agent sent, where that differs from what the model was shown. */
+    readonly sent?: Pick<CallRecord, "messages" | "tools" | "templateArgs" | "instructionsLength">;
+  };
+
+/** The detail of a warning that counts calls with no turn. */
+export const REFUSED = "a call was refused";
 
 /** A call that ended with no turn. */
 export interface Failure {
@@ -74,15 +81,19 @@ interface TurnRow {
   prompt_digest: string;
   sample_digest: string;
   delivery: number | null;
+  origin: Turn["origin"] | null;
+  divergence: string | null;
 }
 
 const SESSION_TURNS = `turns LEFT JOIN turn_versions USING (session_id, turn) LEFT JOIN turn_images USING (session_id, turn)
-  WHERE session_id = ? ORDER BY turn`;
+  LEFT JOIN turn_origins USING (session_id, turn) LEFT JOIN replays USING (session_id) WHERE session_id = ? ORDER BY turn`;
+/** A fork's replayed turns are accounted for in its source. */
+const OWN_TURN = `session_id = @id AND turn NOT IN (SELECT turn FROM turn_origins WHERE session_id = @id AND origin = 'inherited')`;
 
-const toBlob = (values: Uint32Array | Float64Array): Buffer =>
+export const toBlob = (values: Uint32Array | Float64Array): Buffer =>
   Buffer.from(values.buffer, values.byteOffset, values.byteLength);
 /** Copies, because a blob need not be aligned. */
-const fromBlob = (blob: Buffer): ArrayBuffer => new Uint8Array(blob).buffer;
+export const fromBlob = (blob: Uint8Array): ArrayBuffer => new Uint8Array(blob).buffer;
 
 function toSession(row: SessionRow): SessionRecord {
   return {
@@ -116,6 +127,8 @@ function toTurn(row: TurnRow): Turn {
     reply: JSON.parse(row.reply),
     promptDigest: row.prompt_digest,
     sampleDigest: row.sample_digest,
+    origin: row.origin ?? undefined,
+    isVoid: row.divergence === null ? undefined : true,
     delivery: row.delivery,
   };
 }
@@ -124,6 +137,7 @@ function toTurn(row: TurnRow): Turn {
 export class SessionStore extends StoreDatabase {
   readonly images = new ImageTable(this);
   readonly routes = new RouteTable(this);
+  readonly replays = new ReplayTable(this);
 
   constructor(folder: string, access: Access) {
     super(join(folder, SESSIONS_FILE), MIGRATIONS, access);
@@ -181,7 +195,7 @@ export class SessionStore extends StoreDatabase {
       call: JSON.stringify(call),
       reply: JSON.stringify(turn.reply),
     });
-    if (turn.sampled.versions.some(({ version, resumes, replica }) => version !== null || resumes > 0 || replica))
+    if (turn.sampled.versions.some(({ version, resumes, replica }) => version !== null || resumes !== 0 || replica))
       this.sql("INSERT INTO turn_versions VALUES (?, ?, ?)").run(id, turn.index, JSON.stringify(turn.sampled.versions));
     if (turn.images)
       this.sql("INSERT INTO turn_images VALUES (?, ?, ?)").run(id, turn.index, JSON.stringify(turn.images));
@@ -198,7 +212,8 @@ export class SessionStore extends StoreDatabase {
   /** The turns with no ids and no logprobs. */
   outlines(id: string): Turn[] {
     const query = `SELECT turn, parent, keys, branch, label, trainable, offered_tools, x'' AS context_ids,
-        x'' AS sampled_ids, x'' AS logprobs, versions, images, prompt_length, reply_length, reply, prompt_digest, sample_digest, delivery
+        x'' AS sampled_ids, x'' AS logprobs, versions, images, prompt_length, reply_length, reply, prompt_digest, sample_digest,
+        delivery, origin, divergence
       FROM ${SESSION_TURNS}`;
     return (this.sql(query).all(id) as TurnRow[]).map(toTurn);
   }
@@ -212,6 +227,12 @@ export class SessionStore extends StoreDatabase {
     return JSON.parse(
       String(this.sql("SELECT call FROM turns WHERE session_id = ? AND turn = ?").pluck().get(id, turn)),
     );
+  }
+
+  /** The call as the agent made it, which is what its later calls repeat. */
+  sentCall(id: string, turn: number): CallRecord {
+    const call = this.call(id, turn);
+    return call.sent ? { ...call, ...call.sent } : call;
   }
 
   callsByLabel(id: string): SessionStatus["calls"] {
@@ -233,11 +254,21 @@ export class SessionStore extends StoreDatabase {
     return rows.map((row) => ({ ...row, recovered: Boolean(row.recovered) }));
   }
 
+  /** The index of the turn after the first fault whose call was never made again as it was. */
+  firstUnrepeatedFault(id: string): number | null {
+    const query = `SELECT min(next_turn) FROM failures f WHERE session_id = ? AND code != 'cancelled' AND NOT EXISTS (
+      SELECT 1 FROM turns WHERE session_id = f.session_id AND turn >= f.next_turn AND keys ->> 'history' = f.history)`;
+    return this.sql<number | null>(query).pluck().get(id) ?? null;
+  }
+
   exclusions(id: string): Exclusion[] {
     return this.sql(`SELECT iif(delivery IS NULL, 'undelivered', label) AS reason, reply_length AS tokens
-        FROM turns WHERE session_id = @id AND (delivery IS NULL OR NOT trainable)
+        FROM turns WHERE ${OWN_TURN} AND (delivery IS NULL OR NOT trainable)
+      UNION ALL SELECT 'diverged', reply_length - coalesce(reply ->> '$.refit.constrained', 0)
+        FROM turns JOIN replays USING (session_id)
+        WHERE ${OWN_TURN} AND divergence IS NOT NULL AND delivery IS NOT NULL AND trainable
       UNION ALL SELECT key, value FROM turns, json_each(reply, '$.refit')
-        WHERE session_id = @id AND value > 0 AND (key != 'constrained' OR (delivery IS NOT NULL AND trainable))
+        WHERE ${OWN_TURN} AND value > 0 AND (key != 'constrained' OR (delivery IS NOT NULL AND trainable))
       UNION ALL SELECT 'overrun', overrun FROM turns WHERE session_id = @id AND overrun > 0
       UNION ALL SELECT code, sampled_tokens FROM failures WHERE session_id = @id AND sampled_tokens > 0`).all({
       id,
@@ -257,12 +288,9 @@ export class SessionStore extends StoreDatabase {
       UNION ALL SELECT started_at, ended_at FROM failures WHERE session_id = @id ORDER BY 1`).all({ id }) as Timing[];
   }
 
-  countWarning(id: string, { code, detail }: Warning): void {
-    this.sql("INSERT INTO warnings VALUES (?, ?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1").run(
-      id,
-      code,
-      detail,
-    );
+  countWarning(id: string, { code, detail }: Warning, count = 1): void {
+    const insert = "INSERT INTO warnings VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count";
+    this.sql(insert).run(id, code, detail, count);
   }
 
   warnings(id: string): SessionStatus["warnings"] {

@@ -6,7 +6,7 @@ import { freeLength } from "../turn/tokens.js";
 import type { Turn } from "../turn/types.js";
 import { coveredMs } from "./reports.js";
 import type { SessionRecord, SessionStore } from "./store.js";
-import { chainsOf } from "./transcripts.js";
+import { trainedChains } from "./transcripts.js";
 
 const sum = (counts: readonly number[]): number => counts.reduce((a, b) => a + b, 0);
 const sampledIn = ({ replyLength, reply: { refit } }: Turn): number =>
@@ -16,15 +16,18 @@ const sampledIn = ({ replyLength, reply: { refit } }: Turn): number =>
 export function sessionSummary(store: SessionStore, session: SessionRecord, served?: Version | null): SessionSummary {
   const { id, settings } = session;
   const turns = store.outlines(id);
-  const chains = chainsOf(store, session, turns);
+  const chains = trainedChains(store, session, turns);
+  const own = turns.filter(({ origin }) => origin !== "inherited");
+  const tokensOf = (origin: Turn["origin"]): number => sum(turns.filter((turn) => turn.origin === origin).map(sampledIn));
+  const [resumedTokens, inheritedTokens] = [tokensOf("resumed"), tokensOf("inherited")];
   const faults = store.faults(id);
   const warnings = store.warnings(id);
   const warned = (code: string): number => sum(warnings.map((each) => (each.code === code ? each.count : 0)));
 
   const branches: Record<string, number> = {};
   for (const { branch } of chains) if (branch) branches[branch.reason] = (branches[branch.reason] ?? 0) + 1;
-  const range = versionRange(turns.flatMap(({ sampled }) => sampled.versions));
-  const lastSampled = turns.at(-1)?.sampled.versions.at(-1)?.version;
+  const range = versionRange(own.flatMap(({ sampled }) => sampled.versions));
+  const lastSampled = own.at(-1)?.sampled.versions.at(-1)?.version;
   const answers = turns.filter(({ keys, reply }) => keys.outputFormat && reply.toolCalls.length === 0);
   const failed = faults.some(({ recovered }) => !recovered);
   return {
@@ -32,7 +35,9 @@ export function sessionSummary(store: SessionStore, session: SessionRecord, serv
     minVersion: range.min_version,
     maxVersion: range.max_version,
     turns: turns.length,
-    sampledTokens: sum(turns.map(sampledIn)),
+    sampledTokens: sum(own.map(sampledIn)),
+    ...(resumedTokens > 0 && { resumedTokens }),
+    ...(inheritedTokens > 0 && { inheritedTokens }),
     trainedTokens: settings.has_tokens ? sum(chains.flatMap(({ own }) => [...own].map(freeLength))) : 0,
     longestContext: turns.reduce((most, turn) => Math.max(most, turn.promptLength + turn.replyLength), 0),
     rows: settings.has_tokens ? chains.length : 0,

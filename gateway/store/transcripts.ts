@@ -14,6 +14,10 @@ export function chainsOf(store: SessionStore, { id, settings }: SessionRecord, t
   );
 }
 
+/** Those that become rows. */
+export const trainedChains = (...given: Parameters<typeof chainsOf>): Chain[] =>
+  chainsOf(...given).filter(({ own }) => own.size > 0);
+
 export interface TranscriptEntry {
   readonly message: Message;
   /** The turn that sampled it, if this chain trains it. Null for examples, echoes and another chain's turns. */

@@ -4,7 +4,7 @@ import type { ImageFile, RoutedExperts, Trajectory } from "../../common/api.js";
 import { imagesDigest, routesDigest, sampleDigest } from "../turn/digests.js";
 import { type Routes, type RoutesEvidence, sliceRoutes } from "../turn/routes.js";
 import { freeLength } from "../turn/tokens.js";
-import type { Turn } from "../turn/types.js";
+import { isTrained, type Turn } from "../turn/types.js";
 
 export interface AuditResult {
   readonly trainedTokens: number;
@@ -104,7 +104,7 @@ function auditRow(row: Trajectory, untrained: Set<Evidence>, recorded: Recorded)
 export function auditRows(rows: readonly Trajectory[], turns: readonly Turn[], recorded: Recorded = {}): AuditResult {
   const untrained = new Set<Evidence>(
     turns
-      .filter((turn) => turn.delivery !== null && turn.trainable && turn.sampled.ids.length > 0 && freeLength(turn) > 0)
+      .filter((turn) => isTrained(turn) && turn.sampled.ids.length > 0 && freeLength(turn) > 0)
       .map((turn) => ({
         ...turn,
         length: turn.sampled.ids.length,

@@ -1,5 +1,5 @@
 // Chooses a session's chains of turns. Each becomes a row, or in a session with no tokens a conversation.
-import type { Branch, Turn } from "../turn/types.js";
+import { type Branch, isTrained, type Turn } from "../turn/types.js";
 import { pathTo } from "./tree.js";
 
 export interface Chain {
@@ -57,19 +57,20 @@ function mainEnd(trained: readonly Turn[], ends: readonly Turn[], labelsSubagent
 
 /**
  * One chain for each turn that nothing of its own kind continues, the main one last. A shared turn belongs to the
- * main chain, or else to its first chain of its own kind.
+ * main chain, or else to its first chain of its own kind. The main one is there even if it trains nothing, as in a fork
+ * that sampled only for a sub-agent.
  */
 export function selectChains(turns: readonly Turn[], labelsSubagents: boolean): Chain[] {
-  const trained = turns.filter((turn) => turn.delivery !== null && turn.trainable);
-  const continued = new Set(trained.map(({ parent, label }) => `${parent} ${label}`));
-  const ends = trained.filter(({ index, label }) => !continued.has(`${index} ${label}`));
-  const main = mainEnd(trained, ends, labelsSubagents);
+  const eligible = turns.filter((turn) => turn.delivery !== null && turn.trainable);
+  const continued = new Set(eligible.map(({ parent, label }) => `${parent} ${label}`));
+  const ends = eligible.filter(({ index, label }) => !continued.has(`${index} ${label}`));
+  const main = mainEnd(eligible, ends, labelsSubagents);
   if (!main) return [];
 
   // A turn whose earlier siblings are in no chain forks none.
-  const firstChild = new Map(trained.toReversed().map((turn) => [turn.parent, turn]));
-  const forks = new Set(trained.filter((turn) => firstChild.get(turn.parent) !== turn));
-  const unassigned = new Set(trained);
+  const firstChild = new Map(eligible.toReversed().map((turn) => [turn.parent, turn]));
+  const forks = new Set(eligible.filter((turn) => firstChild.get(turn.parent) !== turn));
+  const unassigned = new Set(eligible.filter(isTrained));
   const chainTo = (end: Turn): Chain => {
     const path = pathTo(turns, end);
     return {

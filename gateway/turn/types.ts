@@ -88,6 +88,8 @@ export interface ModelCall extends Conversation {
   /** The sampling values that the agent asked for. They are recorded and never used. */
   readonly askedSampling: Readonly<Record<string, unknown>>;
   readonly warnings: readonly Warning[];
+  /** A digest of the agent's work folder, if a runner sent one. */
+  readonly workState?: string | undefined;
   /**
    * Lets the template print the tools' JSON as it was sent, such as `1.0` for 1, and the order of keys. It reads the
    * whole body again, so it is called only when a prompt is rendered whole.
@@ -168,6 +170,9 @@ export interface TurnKeys {
   readonly request: string;
 }
 
+/** Of a turn that was replayed. A resume trains it in place of the lost attempt, and a fork leaves it to its source. */
+export type TurnOrigin = "resumed" | "inherited";
+
 export interface Turn {
   /** Counts from 0 in its session, in the order stored. */
   readonly index: number;
@@ -190,6 +195,13 @@ export interface Turn {
   /** Both come from the engine's client, not from the tree, so that `audit` has something independent to compare with. */
   readonly promptDigest: string;
   readonly sampleDigest: string;
+  readonly origin?: TurnOrigin | undefined;
+  /** Its session is a replay that diverged. Known only as it is read from the store. */
+  readonly isVoid?: true | undefined;
   /** Its place among the session's deliveries, or null while the agent is not known to have the reply. */
   delivery: number | null;
 }
+
+/** Whether a row of its session must train it. */
+export const isTrained = ({ delivery, trainable, origin, isVoid }: Turn): boolean =>
+  delivery !== null && trainable && origin !== "inherited" && !isVoid;

@@ -1,0 +1,149 @@
+// Answers a session's calls with recorded turns, for as long as the evidence says that its sandbox is as it was then.
+import { ApiError } from "../../common/http/errors.js";
+import { stateDifference } from "../../common/work-state.js";
+import type { RecordedHead } from "../store/replays.js";
+import { type CallRecord, fromBlob, type SessionStore } from "../store/store.js";
+import { afterEcho, settingsKey } from "../tree/history.js";
+import type { Placement, TurnTree } from "../tree/tree.js";
+import type { ModelCall, Turn } from "../turn/types.js";
+import { compareCalls, staleNameIn } from "./compare.js";
+
+interface Asked {
+  readonly call: ModelCall;
+  readonly placement: Placement;
+}
+
+type Comparison = ReturnType<typeof compareCalls>;
+
+/** What shapes a reply besides the conversation. */
+const optionsKey = ({ toolChoice, stop, outputFormat, prefill, allowedTools }: CallRecord): string =>
+  settingsKey([toolChoice, stop, outputFormat, prefill, allowedTools]);
+
+/** The call as a turn in that place stores it. */
+const shownBy = ({ call: { messages, tools, templateArgs }, placement }: Asked, { parentId }: RecordedHead) =>
+  parentId === null ? { messages, tools, templateArgs } : { messages: placement.added };
+
+export class Replayer {
+  private readonly waiting: Set<RecordedHead>;
+  /** Values in the recorded results, such as temporary paths, that are others in this sandbox. */
+  private readonly staleNames: Set<string>;
+  private divergence: string | null;
+
+  /** Undefined for a session that was given no recording. */
+  static of(sessionId: string, tree: TurnTree, store: SessionStore): Replayer | undefined {
+    const status = store.replays.status(sessionId);
+    return status && new Replayer(sessionId, tree, store, status.divergence);
+  }
+
+  private constructor(
+    private readonly sessionId: string,
+    private readonly tree: TurnTree,
+    private readonly store: SessionStore,
+    divergence: string | null,
+  ) {
+    this.waiting = new Set(store.replays.waiting(sessionId));
+    this.staleNames = new Set(store.replays.staleNames(sessionId));
+    this.divergence = divergence;
+  }
+
+  requireSound(): void {
+    if (this.divergence !== null) throw new ApiError("diverged", this.divergence);
+  }
+
+  /** Stores the recorded turn that answers this call, if there is one, as a turn of this session. */
+  take(asked: Asked): Turn | undefined {
+    for (const head of this.candidates(asked)) {
+      const { difference, staleNames } = this.compare(asked, head);
+      if (difference === null) return this.storeCopy(asked, head, staleNames);
+    }
+    return undefined;
+  }
+
+  /**
+   * For a call that is about to be sampled. Only a side call, or a sub-agent that is past its own recorded turns, can be
+   * new while others wait.
+   */
+  requireNew(asked: Asked): void {
+    const next = [...this.waiting].find(({ isRequired }) => isRequired);
+    const { label } = asked.call;
+    if (!next || label === "auxiliary") return;
+    const expected = this.candidates(asked).filter(({ isRequired }) => isRequired);
+    const sibling = expected.find(({ parentId }) => parentId !== null);
+    if (label === "subagent" && asked.placement.parent && !sibling) return;
+    const nearest = sibling ?? expected[0];
+    const why = nearest && this.compare(asked, nearest).difference;
+    this.diverge(`at reply ${this.replies + 1}: ${why ?? "the agent made a call that it did not make then"}`);
+  }
+
+  /** The model knows the sandbox by the recorded results, and must not be scored for a name that has changed since. */
+  requireFreshNames({ label, reply }: Turn): void {
+    if (label === "auxiliary" || label === "compaction" || this.staleNames.size === 0) return;
+    const name = staleNameIn(reply, [...this.staleNames]);
+    if (name !== undefined)
+      this.diverge(`at reply ${this.replies}: it uses ${JSON.stringify(name)}, which is another in this sandbox`);
+  }
+
+  /** As a fork counts them. */
+  private get replies(): number {
+    return this.tree.turns.filter(({ label }) => label !== "auxiliary").length;
+  }
+
+  private diverge(where: string): void {
+    const cause = `the replay diverged ${where}`;
+    this.store.replays.diverge(this.sessionId, cause);
+    this.divergence ??= cause;
+    this.requireSound();
+  }
+
+  /** A turn whose prompt was rendered whole can answer a call that has a parent. */
+  private candidates({ call, placement }: Asked): RecordedHead[] {
+    return [...this.waiting].filter(
+      ({ turn, parentId }) => turn.label === call.label && (parentId === null || parentId === placement.parent?.reply.id),
+    );
+  }
+
+  private compare(asked: Asked, head: RecordedHead): Comparison {
+    const { call, placement } = asked;
+    const cause = head.parentId === null ? undefined : placement.parent?.reply;
+    const compared = compareCalls(head.call, shownBy(asked, head), cause);
+    if (compared.difference !== null) return compared;
+    if (optionsKey(head.call) !== optionsKey(call))
+      return { ...compared, difference: "the call has another tool choice, output format, prefill or stop sequence" };
+    // Labelled calls run beside others' tools. The next call of the main conversation shows what they all did.
+    const [was, is] = [head.call.workState, call.workState];
+    return { ...compared, difference: call.label === null && was && is ? stateDifference(was, is) : null };
+  }
+
+  /** Its ids and its call are the recorded ones, and its keys are of what the agent has sent this time. */
+  private storeCopy(asked: Asked, head: RecordedHead, staleNames: readonly string[]): Turn {
+    const { sessionId: id, store, tree } = this;
+    const { keys, parent } = asked.placement;
+    const { contextIds, sampledIds, logprobs, experts } = store.replays.bytes(id, head);
+    const turn: Turn = {
+      index: tree.turns.length,
+      ...head.turn,
+      parent: head.parentId === null ? null : (parent as Turn).index,
+      keys: { echo: afterEcho(keys.history, head.turn.reply), ...keys },
+      contextIds: new Uint32Array(fromBlob(contextIds)),
+      sampled: {
+        ids: new Uint32Array(fromBlob(sampledIds)),
+        logprobs: new Float64Array(fromBlob(logprobs)),
+        versions: head.versions,
+      },
+      origin: head.origin,
+      delivery: null,
+    };
+    const sent = { instructionsLength: asked.call.instructionsLength, ...shownBy(asked, head) };
+    const isSame = JSON.stringify(sent.messages) === JSON.stringify(head.call.messages);
+    const call = { ...head.call, workState: head.call.workState ?? asked.call.workState, ...(!isSame && { sent }) };
+    store.atomically(() => {
+      store.addTurn(id, turn, call, 0, { startedAt: Date.now(), endedAt: Date.now() });
+      if (head.routes && experts) store.routes.put(id, turn.index, { shape: head.routes, experts });
+      store.replays.markReplayed(id, turn, staleNames);
+    });
+    tree.add(turn);
+    this.waiting.delete(head);
+    for (const name of staleNames) this.staleNames.add(name);
+    return turn;
+  }
+}

@@ -1,0 +1,81 @@
+// What a session has still to replay, where its replayed turns came from, and whether it has diverged.
+import type { ReplayStatus } from "../../common/api.js";
+import type { StoreDatabase } from "../../common/database.js";
+import type { Turn, TurnOrigin } from "../turn/types.js";
+import type { StoredRoutes } from "./routes.js";
+import type { CallRecord } from "./store.js";
+
+/** A recorded turn, but for its arrays. It names its parent by that one's reply, since a replay can change their order. */
+export interface RecordedHead {
+  readonly turn: Omit<Turn, "index" | "parent" | "keys" | "delivery" | "contextIds" | "sampled" | "origin" | "isVoid">;
+  readonly versions: Turn["sampled"]["versions"];
+  readonly parentId: string | null;
+  readonly call: CallRecord;
+  readonly origin: TurnOrigin;
+  /** The agent had this reply, and it was no side call's. A replay that lacks it has diverged. */
+  readonly isRequired: boolean;
+  readonly routes?: StoredRoutes["shape"] | undefined;
+}
+
+/** As the columns of `turns` and `turn_routes` hold them. */
+export interface RecordedBytes {
+  readonly contextIds: Uint8Array;
+  readonly sampledIds: Uint8Array;
+  readonly logprobs: Uint8Array;
+  readonly experts: Uint8Array | null;
+}
+
+export interface RecordedTurn extends RecordedBytes {
+  readonly head: RecordedHead;
+}
+
+export class ReplayTable {
+  constructor(private readonly db: StoreDatabase) {}
+
+  begin(sessionId: string, turns: readonly RecordedTurn[]): void {
+    this.db.sql("INSERT INTO replays VALUES (?, NULL)").run(sessionId);
+    const insert = this.db.sql("INSERT INTO recorded_turns VALUES (?, ?, ?, ?, ?, ?, ?)");
+    for (const { head, contextIds, sampledIds, logprobs, experts } of turns)
+      insert.run(sessionId, head.turn.reply.id, JSON.stringify(head), contextIds, sampledIds, logprobs, experts);
+  }
+
+  /** In the order that they were recorded. */
+  waiting(sessionId: string): RecordedHead[] {
+    const query = this.db.sql<string>("SELECT head FROM recorded_turns WHERE session_id = ? ORDER BY rowid");
+    return query
+      .pluck()
+      .all(sessionId)
+      .map((head) => JSON.parse(head));
+  }
+
+  bytes(sessionId: string, { turn }: RecordedHead): RecordedBytes {
+    const query = `SELECT context_ids AS contextIds, sampled_ids AS sampledIds, logprobs, experts
+      FROM recorded_turns WHERE session_id = ? AND reply_id = ?`;
+    return this.db.sql<RecordedBytes>(query).get(sessionId, turn.reply.id) as RecordedBytes;
+  }
+
+  /** The recorded turn has become this one. */
+  markReplayed(sessionId: string, { index, reply, origin }: Turn, staleNames: readonly string[]): void {
+    this.db.sql("DELETE FROM recorded_turns WHERE session_id = ? AND reply_id = ?").run(sessionId, reply.id);
+    this.db.sql("INSERT INTO turn_origins VALUES (?, ?, ?, ?)").run(sessionId, index, origin, JSON.stringify(staleNames));
+  }
+
+  staleNames(sessionId: string): string[] {
+    const query = "SELECT DISTINCT value FROM turn_origins, json_each(stale_names) WHERE session_id = ?";
+    return this.db.sql<string>(query).pluck().all(sessionId);
+  }
+
+  /** The first cause stays. */
+  diverge(sessionId: string, cause: string): void {
+    this.db.sql("UPDATE replays SET divergence = coalesce(divergence, ?) WHERE session_id = ?").run(cause, sessionId);
+  }
+
+  /** Undefined for a session that was given no recording. */
+  status(sessionId: string): ReplayStatus | undefined {
+    const query = `SELECT divergence,
+        (SELECT count(*) FROM turn_origins o WHERE o.session_id = r.session_id) AS replayed,
+        (SELECT count(*) FROM recorded_turns t WHERE t.session_id = r.session_id AND head ->> 'isRequired') AS left
+      FROM replays r WHERE session_id = ?`;
+    return this.db.sql<ReplayStatus>(query).get(sessionId);
+  }
+}
