@@ -137,6 +137,10 @@ export const replayQuerySchema = z.object({
 });
 export type ReplayQuery = z.output<typeof replayQuerySchema>;
 
+export const forkSourceSchema = z.object({ episode_id: z.string(), attempt: z.int(), replies: z.int() });
+/** The stored episode whose first replies a fork replays. */
+export type ForkSource = z.output<typeof forkSourceSchema>;
+
 const replayStatusSchema = z.object({
   replayed: z.int().describe("Turns that came from the recording"),
   left: z.int().describe("Recorded replies that the agent has yet to ask for"),

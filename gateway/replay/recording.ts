@@ -63,7 +63,7 @@ export function recordingToResume(store: SessionStore, { id, settings }: Session
   // A reply that was stored as the attempt was lost is as good as any.
   const lastDelivered = sound.findLastIndex(counts);
   const own = sound
-    .filter(({ delivery, index }) => delivery !== null || index > lastDelivered)
+    .filter(({ delivery, origin, index }) => delivery !== null || origin || index > lastDelivered)
     .map((turn) => recordedTurn(store, id, all, turn));
   const waiting = end < all.length ? [] : store.replays.waiting(id);
   const turns = own.concat(waiting.map((head) => ({ head, ...store.replays.bytes(id, head) })));

@@ -98,7 +98,8 @@ export class Replayer {
   /** A turn whose prompt was rendered whole can answer a call that has a parent. */
   private candidates({ call, placement }: Asked): RecordedHead[] {
     return [...this.waiting].filter(
-      ({ turn, parentId }) => turn.label === call.label && (parentId === null || parentId === placement.parent?.reply.id),
+      ({ turn, parentId }) =>
+        turn.label === call.label && (parentId === null || parentId === placement.parent?.reply.id),
     );
   }
 

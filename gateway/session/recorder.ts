@@ -132,7 +132,8 @@ export class Recorder {
       index: tree.turns.length,
       ...recorded,
       keys: { echo: afterEcho(placement.keys.history, result.reply), ...placement.keys },
-      branch: result.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.sentCall(session.id, index)),
+      branch:
+        result.branch ?? explainBranch(tree.turns, placement, call, ({ index }) => store.sentCall(session.id, index)),
       label: call.label,
       trainable: call.label !== "auxiliary" || session.settings.train_auxiliary,
       offeredTools: call.tools.length > 0,

@@ -1,5 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
-import { type Conversation, divergenceAtEnd, type ReplayQuery, type RewardInfo, rewardOf, type SessionSpec, type SessionStatus } from "../../common/api.js";
+import {
+  type Conversation,
+  divergenceAtEnd,
+  type ReplayQuery,
+  type RewardInfo,
+  rewardOf,
+  type SessionSpec,
+  type SessionStatus,
+} from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
 import { loadRecording } from "../replay/load.js";
@@ -90,7 +98,9 @@ export class Sessions {
   /** For a resume, or for a fork after so many replies. */
   recording(id: string, fork: number | undefined): Uint8Array[] {
     const [{ store }, session] = [this.services, this.find(id)];
-    return writeRecording(fork === undefined ? recordingToResume(store, session) : recordingToFork(store, session, fork));
+    return writeRecording(
+      fork === undefined ? recordingToResume(store, session) : recordingToFork(store, session, fork),
+    );
   }
 
   replay(id: string, recording: Buffer, query: ReplayQuery): void {

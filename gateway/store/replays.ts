@@ -57,7 +57,9 @@ export class ReplayTable {
   /** The recorded turn has become this one. */
   markReplayed(sessionId: string, { index, reply, origin }: Turn, staleNames: readonly string[]): void {
     this.db.sql("DELETE FROM recorded_turns WHERE session_id = ? AND reply_id = ?").run(sessionId, reply.id);
-    this.db.sql("INSERT INTO turn_origins VALUES (?, ?, ?, ?)").run(sessionId, index, origin, JSON.stringify(staleNames));
+    this.db
+      .sql("INSERT INTO turn_origins VALUES (?, ?, ?, ?)")
+      .run(sessionId, index, origin, JSON.stringify(staleNames));
   }
 
   staleNames(sessionId: string): string[] {

@@ -41,7 +41,10 @@ export class RouteTable {
 
   get(sessionId: string, turn: number): StoredRoutes | undefined {
     const query = "SELECT positions, layers, top_k AS topK, digest FROM turn_routes WHERE session_id = ? AND turn = ?";
-    const [shape, experts] = [this.db.sql<StoredRoutes["shape"]>(query).get(sessionId, turn), this.bytes(sessionId, turn)];
+    const [shape, experts] = [
+      this.db.sql<StoredRoutes["shape"]>(query).get(sessionId, turn),
+      this.bytes(sessionId, turn),
+    ];
     return shape && experts && { shape, experts };
   }
 

@@ -18,7 +18,8 @@ export function sessionSummary(store: SessionStore, session: SessionRecord, serv
   const turns = store.outlines(id);
   const chains = trainedChains(store, session, turns);
   const own = turns.filter(({ origin }) => origin !== "inherited");
-  const tokensOf = (origin: Turn["origin"]): number => sum(turns.filter((turn) => turn.origin === origin).map(sampledIn));
+  const tokensOf = (origin: Turn["origin"]): number =>
+    sum(turns.filter((turn) => turn.origin === origin).map(sampledIn));
   const [resumedTokens, inheritedTokens] = [tokensOf("resumed"), tokensOf("inherited")];
   const faults = store.faults(id);
   const warnings = store.warnings(id);

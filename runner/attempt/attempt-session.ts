@@ -1,6 +1,12 @@
-import type { Conversation, SessionHandle, SessionStatus } from "../../common/api.js";
+import {
+  type Conversation,
+  divergenceAtEnd,
+  type ReplayStatus,
+  type SessionHandle,
+  type SessionStatus,
+} from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
-import type { AttemptResult, Score } from "../task/outcome.js";
+import { type AttemptResult, InfrastructureError, type Score } from "../task/outcome.js";
 import type { AttemptControl, AttemptJob, AttemptSettings } from "./job.js";
 import type { TunnelOptions } from "./tunnel.js";
 
@@ -10,6 +16,7 @@ type Ending = Omit<AttemptResult, "agentResult" | "work" | "logs" | "stageMs">;
 export class AttemptSession {
   private handle: SessionHandle | undefined;
   private readonly replyIds = new Set<string>();
+  private replay: ReplayStatus | undefined;
   private noted: Pick<SessionStatus, "warnings" | "calls"> = { warnings: [], calls: {} };
 
   constructor(
@@ -33,6 +40,7 @@ export class AttemptSession {
       ...(withConversations && { with_conversations: true }),
     });
     this.control.onSession(this.id);
+    await this.control.loadReplay(this.id);
   }
 
   forTunnel(): Pick<TunnelOptions, "gateway" | "sessionId" | "onReply"> {
@@ -46,7 +54,14 @@ export class AttemptSession {
     // Each step is a conversation of its own, and its grader reads none.
     const warnings = status.warnings.filter(({ code }) => !this.job.task.steps || code !== "side_call_assumed");
     this.noted = { warnings, calls: status.calls };
+    this.replay = status.replay;
     return status;
+  }
+
+  /** Once the agent has ended for good, and the status has been read. */
+  requireWholeReplay(): void {
+    const divergence = this.replay && divergenceAtEnd(this.replay);
+    if (divergence) throw new InfrastructureError("diverged", divergence);
   }
 
   conversation(): Promise<Conversation> {

@@ -60,7 +60,9 @@ export async function runAttempt(
       logs.agent = joinLog(logs.agent, logOf(run.process));
       agentResult = parseAgentResult(run.process.stdout);
       refusal = run.refusal;
-      return judgeAgent(round, run);
+      const judged = await judgeAgent(round, run);
+      if (isLast) session.requireWholeReplay();
+      return judged;
     });
     if (score) return score;
 
@@ -82,7 +84,10 @@ export async function runAttempt(
       await proveEnvironment(task, settings, cancel);
       return beginGrading({ task, verifiers: settings.verifiers, cancel });
     });
-    return playSteps(task, sandbox, (round) => playRound(round, begun));
+    const score = await playSteps(task, sandbox, (round) => playRound(round, begun));
+    // A task's steps can end early.
+    session.requireWholeReplay();
+    return score;
   }
 
   try {

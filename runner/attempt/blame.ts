@@ -22,7 +22,12 @@ const usedUp = (limit: Limit): Scored => ({
 });
 
 /** Throws unless the policy was called, and no call was lost on our side. */
-function requireFairTry({ faults, usage, calls }: SessionStatus, agentSaid: string, tunnelFault?: string): void {
+function requireFairTry(
+  { faults, usage, calls, replay }: SessionStatus,
+  agentSaid: string,
+  tunnelFault?: string,
+): void {
+  if (replay?.divergence) throw new InfrastructureError("diverged", replay.divergence);
   const fault = faults.find(({ recovered }) => !recovered);
   if (fault) throw new InfrastructureError(fault.code, fault.message);
   if (tunnelFault) throw new InfrastructureError("gateway_failed", tunnelFault);
@@ -66,6 +71,7 @@ export async function blameFailure(attempt: LiveAttempt, stage: Stage, error: un
   const score = usedUp(limit);
   try {
     requireFairTry(await session.status(), score.detail);
+    session.requireWholeReplay();
     return score;
   } catch (fault) {
     return blameFailure(attempt, stage, fault);

@@ -24,6 +24,8 @@ export interface AttemptControl {
   /** Waits for a place in a later stage. An attempt begins with its place in `setup`. */
   enter(stage: Stage): Promise<void>;
   onSession(sessionId: string): void;
+  /** Gives the new session its recording, if the attempt is to replay one. */
+  loadReplay(sessionId: string): Promise<void>;
   beforeReward(score: Score): Promise<void>;
 }
 

@@ -76,7 +76,14 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
   const toolCalls = new ToolCalls(tools.host, clock, agent.listsTools, model.seesImages);
   const refusesTools = toolRefusal !== null;
   const tunnel = new Tunnel(sandbox.link, { ...attempt.session.forTunnel(), agent, refusesTools, clock, toolCalls });
-  const stop = AbortSignal.any([clock.expired, tunnel.budgetSpent, tunnel.toolsRefused, toolCalls.failed, cancel]);
+  const stop = AbortSignal.any([
+    clock.expired,
+    tunnel.budgetSpent,
+    tunnel.toolsRefused,
+    tunnel.diverged,
+    toolCalls.failed,
+    cancel,
+  ]);
   const revoke = (): void => tunnel.revoke();
   stop.addEventListener("abort", revoke);
   // While the link is down, the agent may be waiting for a call that we have not heard of.

@@ -1,7 +1,14 @@
 // The host's end of the tunnel. A call comes from sandbox/connections.ts as bytes, agent-server.ts reads it, this file
 // decides what may pass and keeps what became of it, and forward.ts takes it to the gateway.
 import { createHash } from "node:crypto";
-import { CALLER_HEADER, type Caller, ERROR_HEADER, REFUSE_TOOLS_HEADER, REPLY_HEADER } from "../../common/api.js";
+import {
+  CALLER_HEADER,
+  type Caller,
+  ERROR_HEADER,
+  REFUSE_TOOLS_HEADER,
+  REPLY_HEADER,
+  STATE_HEADER,
+} from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import type { Agent } from "../agents/agent.js";
 import type { GatewayClient } from "../gateways/client.js";
@@ -29,6 +36,7 @@ const NOT_A_TUNNEL_FAULT = [
   "budget_exhausted",
   "tools_unsupported",
   "not_found",
+  "diverged",
 ];
 const NO_BODY = Buffer.alloc(0);
 
@@ -42,6 +50,8 @@ export interface TunnelOptions {
   readonly toolCalls: ToolCalls;
   /** Called for each of the model's replies that was passed on whole. */
   readonly onReply: (replyId: string) => void;
+  /** A digest of the agent's work folder, where one can be had. It never rejects. */
+  readonly workState?: (() => Promise<string | undefined>) | undefined;
 }
 
 /** Serves one episode's model routes and tools. */
@@ -50,6 +60,7 @@ export class Tunnel {
   lastError: string | null = null;
   private readonly connections: Connections;
   private readonly budget = new AbortController();
+  private readonly divergence = new AbortController();
   private readonly misfit = new AbortController();
   /** By the call's route and body, until a retry of it succeeds. */
   private readonly faults = new Map<string, string>();
@@ -68,6 +79,11 @@ export class Tunnel {
   /** Fires when the gateway refuses a call for the session's budget. Many agents would go on asking. */
   get budgetSpent(): AbortSignal {
     return this.budget.signal;
+  }
+
+  /** Fires when the session's replay has diverged, after which nothing that the agent does counts. */
+  get diverged(): AbortSignal {
+    return this.divergence.signal;
   }
 
   /** Fires when a call of the agent's own is refused for its tools. */
@@ -138,7 +154,7 @@ export class Tunnel {
   }
 
   private async callGateway(call: AgentCall, route: string, to: Forwarding): Promise<void> {
-    const { clock, toolCalls, onReply } = this.options;
+    const { clock, toolCalls, onReply, workState } = this.options;
     const isPost = call.request.method === "POST";
     const isModelCall = isPost && !COUNTING_ROUTE.test(route);
     if (isModelCall) toolCalls.onModelCall();
@@ -151,7 +167,9 @@ export class Tunnel {
       this.connections.fixCallers();
     };
     try {
-      const reply = await forward(call, { ...to, onStatus });
+      const state = isModelCall && workState ? await workState() : undefined;
+      const headers = state ? { ...to.headers, [STATE_HEADER]: state } : to.headers;
+      const reply = await forward(call, { url: to.url, headers, onStatus });
       if (!reply) return;
       const error = reply.headers[ERROR_HEADER]?.toString() ?? (reply.status === 200 ? null : `HTTP ${reply.status}`);
       const replyId = reply.headers[REPLY_HEADER];
@@ -160,6 +178,7 @@ export class Tunnel {
       if (error === null && replyId) onReply(String(replyId));
       if (isModelCall) this.lastError = error;
       if (error === "budget_exhausted") this.budget.abort();
+      if (error === "diverged") this.divergence.abort();
       if (error === "tools_unsupported") this.misfit.abort();
       const isFault = error !== null && !NOT_A_TUNNEL_FAULT.includes(error);
       this.setFault(route, call.body, isFault ? `answered a model call with ${error}` : null);

@@ -5,6 +5,7 @@ import {
   conversationSchema,
   type GatewayInfo,
   gatewayInfoSchema,
+  type ReplayQuery,
   type RewardInfo,
   type SessionHandle,
   type SessionResult,
@@ -31,7 +32,7 @@ const CONTROL_TIMEOUT_MS = 60_000;
 const GLANCE_MS = 10_000;
 
 interface ControlRequest {
-  /** With one, the call is a POST. */
+  /** With one, the call is a POST. All but bytes go as JSON. */
   readonly body?: object;
   readonly signal?: AbortSignal;
   readonly headers?: Record<string, string>;
@@ -122,6 +123,25 @@ export class GatewayClient {
     return this.control(`/sessions/${sessionId}/conversation`, conversationSchema);
   }
 
+  /** For a resume, or for a fork after so many replies. Only a gateway reads it. */
+  recording(sessionId: string, fork?: number): Promise<Buffer> {
+    const route = `/sessions/${sessionId}/recording${fork === undefined ? "" : `?fork=${fork}`}`;
+    return this.patiently(async () => {
+      const reply = await this.http.open({ route, signal: this.lost });
+      const bytes = await readWhole(reply);
+      if (reply.statusCode !== 200) throw this.failure(reply.statusCode, bytes.toString());
+      return bytes;
+    });
+  }
+
+  async replay(sessionId: string, recording: Buffer, { shift, max_staleness: limit }: ReplayQuery): Promise<void> {
+    const route = `/sessions/${sessionId}/replay?shift=${shift}${limit === undefined ? "" : `&max_staleness=${limit}`}`;
+    await this.control(route, z.object({}), {
+      body: recording,
+      headers: { "content-type": "application/octet-stream" },
+    });
+  }
+
   async postReward({ reward_info_url: url }: SessionHandle, info: RewardInfo): Promise<void> {
     const { pathname, search } = new URL(url);
     await this.control(pathname + search, z.object({}), { body: { reward_info: info } });
@@ -170,7 +190,7 @@ export class GatewayClient {
     schema: z.ZodType<T>,
     { body, headers, signal = this.lost, once, binary }: ControlRequest = {},
   ): Promise<T> {
-    const call = { route, headers, signal, body: body && JSON.stringify(body) };
+    const call = { route, headers, signal, body: Buffer.isBuffer(body) ? body : body && JSON.stringify(body) };
     const ask = async (): Promise<T> => {
       const value = binary ? await this.readBinary(call) : undefined;
       if (value !== undefined) return checkedReply(schema, value);
@@ -178,6 +198,10 @@ export class GatewayClient {
       if (status !== 200) throw this.failure(status, text);
       return checkedReply(schema, tryParseJson(text));
     };
+    return this.patiently(ask, signal, once);
+  }
+
+  private patiently<T>(ask: () => Promise<T>, signal = this.lost, once = false): Promise<T> {
     const when = (error: unknown): boolean => !isRefusal(error) && !this.hurry.aborted;
     return retry(ask, { restsMs: once ? [] : RESTS_MS, when, signal }).catch((error: unknown) => {
       throw new GatewayFailure(`the gateway at ${this.address} failed: ${messageOf(error)}`, isRefusal(error));

@@ -9,15 +9,22 @@ export interface Gateways {
   place(giveUp: AbortSignal, avoid: string | null): Promise<Placement>;
   /** Those that can be the one with this name in the ledger. */
   called(name: string | null): GatewayClient[];
+  /** The one that holds an earlier attempt's session, if it answers and the versions of its tokens can be trusted. */
+  vouchFor(name: string | null, missedUpdates: number | null, cancel: AbortSignal): Promise<Holder | undefined>;
   answering(): Promise<GatewayClient[]>;
   /** The weight updates so far, if that is known. */
   countUpdates(): Promise<number | undefined>;
   leaveUnpausedBehind(): Promise<void>;
 }
 
-/** One attempt's place on a gateway. */
-export interface Placement {
+export interface Holder {
   readonly gateway: GatewayClient;
+  /** The weight updates that it has not counted among its resumes. */
+  readonly missedUpdates: number;
+}
+
+/** One attempt's place on a gateway. */
+export interface Placement extends Holder {
   /** In the ledger. Null if its sessions are in the runner's store; if not, the ledger keeps a copy of the rows. */
   readonly name: string | null;
   /** Fires, with the cause as an error, when the attempt cannot be finished or trusted there. */
@@ -41,6 +48,7 @@ export const singleGateway = (gateway: GatewayClient): Gateways => ({
   place: async () => ({
     gateway,
     name: null,
+    missedUpdates: 0,
     lost: new AbortController(),
     hasSession: false,
     beforeReward: async () => undefined,
@@ -48,6 +56,7 @@ export const singleGateway = (gateway: GatewayClient): Gateways => ({
     release: () => undefined,
   }),
   called: (name) => (name === null || addressIn(name) === gateway.address ? [gateway] : []),
+  vouchFor: async (name) => (name === null ? { gateway, missedUpdates: 0 } : undefined),
   answering: async () => [gateway],
   countUpdates: async () => (await gateway.weights().catch(() => null))?.resumes,
   leaveUnpausedBehind: async () => undefined,

@@ -7,7 +7,7 @@ import { tryParseJson } from "../../common/json.js";
 import { log } from "../../common/log.js";
 import type { AttemptResult, Score } from "../task/outcome.js";
 import type { GatewayClient } from "./client.js";
-import { addressIn, type Gateways, type Placement, type Settled } from "./gateways.js";
+import { addressIn, type Gateways, type Holder, type Placement, type Settled } from "./gateways.js";
 import { OTHER_MODEL, Shard, type ShardPlacement } from "./shard.js";
 import { SHARD_VERSIONS_FILE, ShardVersions, shardVersionsSchema } from "./shard-versions.js";
 
@@ -81,6 +81,16 @@ export class Shards implements Gateways {
     return found.map(({ gateway }) => gateway);
   }
 
+  /** It takes the same proof as a reward does. A shard that is down is waited for, as its running attempts wait. */
+  async vouchFor(name: string | null, missedUpdates: number | null, cancel: AbortSignal): Promise<Holder | undefined> {
+    const shard = this.all.find((each) => each.name === name);
+    if (!shard || missedUpdates === null) return undefined;
+    const isGivenUp = (): boolean => performance.now() - shard.changedAt >= this.options.timeoutMs;
+    await this.lookUntil(() => shard.problem === null || isGivenUp(), cancel);
+    const isProven = shard.problem === null && this.versions.missedBy(shard.gateway.id) === missedUpdates;
+    return isProven ? { gateway: shard.gateway, missedUpdates } : undefined;
+  }
+
   async answering(): Promise<GatewayClient[]> {
     await this.look();
     return this.all.filter(answers).map(({ gateway }) => gateway);
@@ -99,6 +109,7 @@ export class Shards implements Gateways {
     const placement: ShardPlacement = {
       gateway: shard.gateway.until(lost.signal),
       name: shard.name,
+      missedUpdates: this.versions.missedBy(shard.gateway.id) ?? 0,
       takenAt: performance.now(),
       lost,
       hasSession: false,

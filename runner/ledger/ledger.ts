@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { gunzipSync, gzipSync } from "node:zlib";
-import type { RewardInfo, SessionResult } from "../../common/api.js";
+import type { ForkSource, RewardInfo, SessionResult } from "../../common/api.js";
 import { type Access, StoreDatabase } from "../../common/database.js";
 import { changesSchema } from "../../sidecar/link/protocol.js";
 import type { Episode } from "../task/episodes.js";
@@ -25,6 +25,9 @@ export interface AttemptRecord {
   readonly rewardInfo: RewardInfo | null;
   readonly rowCount: number | null;
   readonly warnings: AttemptResult["warnings"] | null;
+  readonly forkedFrom: ForkSource | null;
+  /** The weight updates that its gateway had not counted. Null if its tokens' versions are in doubt. */
+  readonly missedUpdates: number | null;
 }
 
 export type AttemptKey = Pick<AttemptRecord, "episodeId" | "attempt">;
@@ -32,7 +35,8 @@ export type AttemptKey = Pick<AttemptRecord, "episodeId" | "attempt">;
 export type AttemptOutputs = Pick<AttemptResult, "agentResult" | "logs">;
 
 const SELECT = `SELECT episode_id AS episodeId, attempt, run_id AS runId, group_id AS groupId, task_id AS taskId, gateway,
-  session_id AS sessionId, outcome, reward, detail, reward_info AS rewardInfo, row_count AS rowCount, warnings FROM attempts`;
+  session_id AS sessionId, outcome, reward, detail, reward_info AS rewardInfo, row_count AS rowCount, warnings,
+  forked_from AS forkedFrom, missed_updates AS missedUpdates FROM attempts LEFT JOIN attempt_origins USING (episode_id, attempt)`;
 const THIS_ATTEMPT = "episode_id = @episodeId AND attempt = @attempt";
 
 function withJson<T>(row: unknown, columns: readonly (keyof T & string)[]): T {
@@ -40,7 +44,8 @@ function withJson<T>(row: unknown, columns: readonly (keyof T & string)[]): T {
   return { ...values, ...Object.fromEntries(columns.map((name) => [name, JSON.parse(values[name] ?? "null")])) } as T;
 }
 
-const toAttempt = (row: unknown): AttemptRecord => withJson<AttemptRecord>(row, ["rewardInfo", "warnings"]);
+const toAttempt = (row: unknown): AttemptRecord =>
+  withJson<AttemptRecord>(row, ["rewardInfo", "warnings", "forkedFrom"]);
 
 /** The runner's database: runs, every attempt at each episode, and trainers' groups. */
 export class Ledger extends StoreDatabase {
@@ -68,11 +73,21 @@ export class Ledger extends StoreDatabase {
     return lost;
   }
 
-  begin({ id: episodeId, runId, groupId, task }: Episode, gateway: string | null): AttemptKey {
+  begin(episode: Episode, gateway: string | null, missedUpdates: number | null = null): AttemptKey {
+    const { id: episodeId, runId, groupId, task, fork } = episode;
     const attempt = (this.lastAttempt(episodeId)?.attempt ?? 0) + 1;
-    this.sql(`INSERT INTO attempts (episode_id, attempt, run_id, group_id, task_id, gateway, started_at)
-      VALUES (?, ?, ?, ?, ?, ?, ?)`).run(episodeId, attempt, runId, groupId, task.id, gateway, Date.now());
+    this.atomically(() => {
+      this.sql(`INSERT INTO attempts (episode_id, attempt, run_id, group_id, task_id, gateway, started_at)
+        VALUES (?, ?, ?, ?, ?, ?, ?)`).run(episodeId, attempt, runId, groupId, task.id, gateway, Date.now());
+      const forkedFrom = fork ? JSON.stringify(fork) : null;
+      this.sql("INSERT INTO attempt_origins VALUES (?, ?, ?, ?)").run(episodeId, attempt, forkedFrom, missedUpdates);
+    });
     return { episodeId, attempt };
+  }
+
+  /** Its gateway may have sampled under other weights than it noted, so no attempt resumes it. */
+  doubtVersions(key: AttemptKey): void {
+    this.sql(`UPDATE attempt_origins SET missed_updates = NULL WHERE ${THIS_ATTEMPT}`).run(key);
   }
 
   /** Records an attempt that could not begin. */

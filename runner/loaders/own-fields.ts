@@ -20,6 +20,7 @@ const ADDED: { readonly [Field in keyof Task]?: (made: Task[Field], given: Task[
   cache_setup: (_, given) => given,
   max_turns: (_, given) => given,
   network: (made, given) => [...new Set([...made, ...given])],
+  replay_safe: (_, given) => given,
   resources: (_, given) => given,
   // The last command's status is setup's, so the format's own must not be lost.
   setup: (made, given) => after(made && `{\n${made}\n} || exit`, given),

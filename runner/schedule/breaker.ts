@@ -120,6 +120,7 @@ export class Breaker {
     if (outcome === "engine_failed" || outcome === "gateway_failed") return "model";
     // Setup has a log once the sandbox has started.
     if (outcome === "setup_failed") return logs.setup === undefined ? "service" : "task";
+    if (outcome === "diverged") return "task";
     if (outcome !== "grader_failed") return "service";
     return this.usesService(grader) ? "service" : "task";
   }

@@ -11,9 +11,10 @@ import type { Ledger } from "../ledger/ledger.js";
 import { type Episode, episodesOf, type Group } from "../task/episodes.js";
 import type { AttemptResult } from "../task/outcome.js";
 import type { PerStage } from "../task/stages.js";
-import type { GraderSpec } from "../task/task.js";
+import type { GraderSpec, Task } from "../task/task.js";
 import { Breaker } from "./breaker.js";
 import { inPool, withStop } from "./pool.js";
+import { type Replaying, Replays } from "./replays.js";
 import type { StageSlot, Stages } from "./stages.js";
 
 /** All that the scheduler knows of agents, sandboxes and graders. */
@@ -23,6 +24,8 @@ export interface AttemptExecutor {
   reap(): Promise<number>;
   /** Whether it calls something that other tasks share, and that can be down. */
   readonly usesService: (grader: GraderSpec) => boolean;
+  /** Why its agent's tools must not run again, or null. */
+  whyNoReplay(task: Task): string | null;
 }
 
 export interface SchedulerOptions {
@@ -32,6 +35,8 @@ export interface SchedulerOptions {
   readonly stages: Stages;
   /** Further attempts after a failure of the infrastructure. A scored episode is never tried again. */
   readonly retries: number;
+  /** Such an attempt replays what the lost one had got to. */
+  readonly resumes: boolean;
   /** Once it has fired, no attempt begins, and those under way end in their own time. */
   readonly draining: AbortSignal;
   onAttempt(episode: Episode, result: AttemptResult, willRetry: boolean): void;
@@ -59,23 +64,31 @@ const FIRST_RETRY_MS = 500;
 const LONGEST_RETRY_MS = 30_000;
 
 function jobOf({ episode, group }: LiveEpisode, attempt: number): AttemptJob {
-  const { task, sampling, withConversations = false, purpose } = group;
+  const { task, sampling, withConversations = false, purpose, fork } = group;
   const limits = task.max_turns
     ? { ...group.limits, turns: Math.min(group.limits.turns, task.max_turns) }
     : group.limits;
-  const ids = { episode_id: episode.id, group_id: group.id, task_id: task.id, attempt };
+  const ids = {
+    episode_id: episode.id,
+    group_id: group.id,
+    task_id: task.id,
+    attempt,
+    ...(fork && { forked_from: fork }),
+  };
   const metadata = purpose === TRIAL ? trialMetadata(task.id) : { ...ids, ...(purpose && { purpose }) };
   return { task, sampling, limits, withConversations, metadata };
 }
 
 export class Scheduler {
   private readonly breaker: Breaker;
+  private readonly replays: Replays;
   /** Those behind each live episode's `giveUp`. A listener for each would be slow to add, among thousands. */
   private readonly waits = new Set<AbortController>();
   private readonly refused = new AbortController();
 
   constructor(private readonly options: SchedulerOptions) {
     this.breaker = new Breaker(options.executor.usesService);
+    this.replays = new Replays(options.ledger, options.gateways);
     setMaxListeners(0, this.refused.signal);
     options.draining.addEventListener("abort", () => {
       for (const wait of this.waits) wait.abort();
@@ -170,12 +183,14 @@ export class Scheduler {
       if (!giveUp.aborted) placement = await this.options.gateways.place(giveUp, avoid);
       if (!placement || giveUp.aborted) return undefined;
 
-      const { result, isShardsFault } = await this.attempt(live, slot, placement);
-      const counts = result.outcome !== "cancelled" && !isShardsFault;
+      const { result, isShardsFault, isResumed } = await this.attempt(live, slot, placement);
+      // The fresh start that it stood in for is still due.
+      const wasInVain = isResumed && result.outcome === "diverged";
+      const counts = result.outcome !== "cancelled" && !isShardsFault && !wasInVain;
       const isOutage = counts && this.breaker.record(group.task, result, startedAt);
       // It was turned away at the door, and another shard is open.
       const wasTurnedAway = isShardsFault && !placement.hasSession;
-      return { result, gateway: placement.name, isFree: wasTurnedAway || isOutage };
+      return { result, gateway: placement.name, isFree: wasTurnedAway || isOutage || wasInVain };
     } finally {
       placement?.release();
       slot.leave();
@@ -196,10 +211,15 @@ export class Scheduler {
   }
 
   /** The ledger has the attempt from before its start. */
-  private async attempt(live: LiveEpisode, slot: StageSlot, placement: Placement): Promise<Settled> {
+  private async attempt(
+    live: LiveEpisode,
+    slot: StageSlot,
+    placement: Placement,
+  ): Promise<Settled & { isResumed: boolean }> {
     const { executor, ledger } = this.options;
-    const { episode, cancel } = live;
-    const key = ledger.begin(episode, placement.name);
+    const { episode, group, cancel } = live;
+    const key = ledger.begin(episode, placement.name, placement.missedUpdates);
+    let isResumed = false;
     const keepsRows = placement.name !== null;
     const result = await withStop([cancel, placement.lost.signal], ({ signal }) =>
       executor.run(jobOf(live, key.attempt), {
@@ -211,11 +231,24 @@ export class Scheduler {
           placement.hasSession = true;
           ledger.setSession(key, sessionId);
         },
+        loadReplay: async (sessionId) => {
+          isResumed = await this.loadReplay({ group, key, placement, sessionId, cancel: signal });
+        },
         beforeReward: (verdict) => placement.beforeReward(verdict, cancel),
       }),
     );
     const settled = placement.settle(result, cancel);
+    if (placement.lost.signal.aborted) ledger.doubtVersions(key);
     await ledger.finish(key, settled.result, keepsRows);
-    return settled;
+    return { ...settled, isResumed };
+  }
+
+  /** Gives whether it resumes an earlier attempt. */
+  private async loadReplay(attempt: Replaying): Promise<boolean> {
+    const { task, fork } = attempt.group;
+    const mayResume = this.options.resumes && this.options.executor.whyNoReplay(task) === null;
+    if (mayResume && (await this.replays.resume(attempt))) return true;
+    if (fork) await this.replays.fork(fork, attempt);
+    return false;
   }
 }

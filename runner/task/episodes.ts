@@ -1,4 +1,4 @@
-import type { SessionSpec } from "../../common/api.js";
+import type { ForkSource, SessionSpec } from "../../common/api.js";
 import { digestOf, sortedEntries, withSortedKeys } from "../../common/digest.js";
 import type { TRIAL } from "../../common/trial.js";
 import type { TaskFiles } from "./fields.js";
@@ -25,6 +25,9 @@ export interface Group extends SessionSettings {
   readonly priority?: number;
   /** For each episode, the last attempt whose reward no longer counts. */
   readonly staleAttempts?: readonly number[];
+  readonly maxStaleness?: number | null;
+  /** What each of its episodes replays first. */
+  readonly fork?: ForkSource | undefined;
 }
 
 export interface Episode {
@@ -32,12 +35,14 @@ export interface Episode {
   readonly groupId: string;
   readonly runId: string;
   readonly task: Task;
+  readonly fork?: ForkSource | undefined;
 }
 
 export const episodeIdOf = (groupId: string, sample: number): string => `${groupId}-${sample}`;
 
-export function episodesOf({ id: groupId, runId, task, n }: Pick<Group, "id" | "runId" | "task" | "n">): Episode[] {
-  return Array.from({ length: n }, (_, sample) => ({ id: episodeIdOf(groupId, sample), groupId, runId, task }));
+export function episodesOf(group: Pick<Group, "id" | "runId" | "task" | "n" | "fork">): Episode[] {
+  const { id: groupId, runId, task, n, fork } = group;
+  return Array.from({ length: n }, (_, sample) => ({ id: episodeIdOf(groupId, sample), groupId, runId, task, fork }));
 }
 
 /** The task as it runs, where the run has this `--image`. */
@@ -55,7 +60,14 @@ const ownInstall = ({ image, install }: Task): unknown => (install && !image ? w
 /** Stored runs resume by its digest, so a field counts only where it is set, and this form never changes. */
 function contentOf(task: Task): unknown[] {
   const { id, prompt, image, workdir, files, setup, grader, network, cache_setup, ...others } = task;
-  const { solution: _unseen, metadata: _notes, resources: _checkedOnly, writable, ...rest } = others;
+  const {
+    solution: _unseen,
+    metadata: _notes,
+    resources: _checkedOnly,
+    replay_safe: _scoresAlike,
+    writable,
+    ...rest
+  } = others;
   // The oldest form, from before there were other graders or `protect`.
   const { protect, files: own = {} }: GraderSpec & { protect?: string[]; files?: TaskFiles } = grader;
   const graded =

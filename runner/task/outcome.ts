@@ -15,6 +15,7 @@ const UNSCORED = [
   "runner_lost",
   "grader_failed",
   "tool_failed",
+  "diverged",
   "cancelled",
 ] as const;
 

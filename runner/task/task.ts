@@ -77,6 +77,8 @@ export const taskFields = z.strictObject({
   activate: orDefault(withoutNul, null),
   /** The stages that can reach the network. */
   network: orDefault(z.array(z.enum(STAGES)), [] as Stage[]),
+  /** Whether the agent's tools may run again, in a resume or a fork. Null means yes, unless they reach outside the sandbox. */
+  replay_safe: orDefault(z.boolean(), null),
   /** The least that the task needs. It raises the usual limits, and a run whose flags give less refuses it. */
   resources: orDefault(resourcesSchema, null),
   agent_timeout_s: orDefault(timeoutSchema, null),

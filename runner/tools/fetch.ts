@@ -29,6 +29,7 @@ export function fetchTool(corpus: readonly Document[], web: Web | undefined): Ho
   }
   return {
     name: "fetch",
+    isReadOnly: true,
     description: "Read the text at a URL.",
     parameters: {
       type: "object",

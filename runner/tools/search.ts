@@ -25,6 +25,7 @@ const shown = ({ title, url, snippet }: Hit, at: number): string =>
 export function searchTool(search: Search): HostTool {
   return {
     name: "search",
+    isReadOnly: true,
     description: "Search for documents. Gives the title, the URL and an excerpt of each.",
     parameters: { type: "object", properties: { query: { type: "string" } }, required: ["query"] },
     async call(args, signal) {

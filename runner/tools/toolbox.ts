@@ -9,6 +9,8 @@ export interface HostTool {
   readonly description: string;
   /** The JSON Schema of its arguments. */
   readonly parameters: Readonly<Record<string, unknown>>;
+  /** To call it again, as a replay does, changes nothing. */
+  readonly isReadOnly?: boolean;
   /** Whatever the policy can bring about is an answer, bad arguments too. Throwing means `tool_failed`. An image is one only if the model `seesImages`. */
   call(args: Readonly<Record<string, unknown>>, signal: AbortSignal, seesImages?: boolean): Promise<string | ToolImage>;
 }

@@ -4,6 +4,7 @@ import { InputError } from "../../common/errors.js";
 import { runAttempt } from "../../runner/attempt/attempt.js";
 import type { SandboxSettings } from "../../runner/attempt/attempt-sandbox.js";
 import type { AttemptSettings } from "../../runner/attempt/job.js";
+import { whyNoReplay } from "../../runner/attempt/replay-safety.js";
 import { usesService } from "../../runner/graders/index.js";
 import { Scheduler, type SchedulerOptions } from "../../runner/schedule/scheduler.js";
 import { Stages } from "../../runner/schedule/stages.js";
@@ -13,7 +14,7 @@ import { toolRefusal, whyUnfit } from "./checks/tool-fit.js";
 import type { Runner } from "./runner.js";
 
 type SchedulerConfig = EpisodeConfig &
-  Pick<Config<"run">, "limit" | "retries" | "setup_concurrency" | "concurrency" | "grading_concurrency">;
+  Pick<Config<"run">, "limit" | "retries" | "replay" | "setup_concurrency" | "concurrency" | "grading_concurrency">;
 
 interface SchedulerParts extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
   readonly runner: Runner;
@@ -66,8 +67,10 @@ export function buildScheduler(config: SchedulerConfig, { runner, info, stages, 
       run: (job, control) => runAttempt(job, control, settings),
       reap: async () => (await provider.reap?.()) ?? 0,
       usesService,
+      whyNoReplay: (task) => whyNoReplay(task, toolbox),
     },
     stages: stages ?? new Stages(limits),
     retries: config.retries,
+    resumes: config.replay,
   });
 }

@@ -146,6 +146,11 @@ export const SCHEDULING = topic("Scheduling", {
     "N",
     "further attempts after an infrastructure failure, and runs of a stale group",
   ),
+  replay: setting(
+    z.boolean().default(true),
+    null,
+    "a further attempt replays the lost one's replies, and samples only the rest; --no-replay starts it afresh",
+  ),
   concurrency: setting(smallCount.default(8), "N", "agents running at once", { essential: true }),
   setup_concurrency: setting(smallCount.default(4), "N", "sandboxes being set up, or ready and waiting"),
   grading_concurrency: setting(smallCount.default(4), "N", "graders running at once"),

@@ -24,6 +24,7 @@ const OUTCOMES = new Map([
   ["grader_failed", "#f59a9d"],
   ["runner_lost", "#9c5b3c"],
   ["tool_failed", "#b8407e"],
+  ["diverged", "#7a6a2f"],
 ]);
 
 /** Reds are the infrastructure's failures. */

@@ -29,6 +29,7 @@ function setUp({ retries = 0 } = {}) {
     return orAborted(new Promise((end) => inGrading.push(end)), control.cancel);
   }
   const scheduler = new Scheduler({
+    resumes: false,
     executor: { run: (job, control) => attempt(job, control).catch(() => resultOf("cancelled", null)) },
     gateways: singleGateway({}),
     ledger,

@@ -1,0 +1,88 @@
+// Chooses what an attempt replays: what the episode's lost attempts had got to, or else the start of a fork's source.
+import type { ForkSource } from "../../common/api.js";
+import { messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
+import { GatewayFailure } from "../gateways/client.js";
+import type { Gateways, Placement } from "../gateways/gateways.js";
+import type { AttemptKey, AttemptRecord, Ledger } from "../ledger/ledger.js";
+import { episodeIdOf, type Group } from "../task/episodes.js";
+import { InfrastructureError, type Outcome } from "../task/outcome.js";
+
+/** None of these says anything against the replies so far. After any other, the episode starts afresh. */
+const RESUMABLE: readonly (Outcome | null)[] = [
+  "sandbox_lost",
+  "runner_lost",
+  "engine_failed",
+  "gateway_failed",
+  "cancelled",
+  "setup_failed",
+];
+
+/** An attempt whose session is open, and has made no call. */
+export interface Replaying {
+  readonly group: Group;
+  readonly key: AttemptKey;
+  readonly placement: Placement;
+  readonly sessionId: string;
+  readonly cancel: AbortSignal;
+}
+
+export class Replays {
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly gateways: Gateways,
+  ) {}
+
+  /** Gives whether there was something to resume. A session's recording has all that it was itself to replay. */
+  async resume({ group, key, placement, sessionId, cancel }: Replaying): Promise<boolean> {
+    for (const lost of this.lostAttempts(group, key)) {
+      const holder = await this.gateways.vouchFor(lost.gateway, lost.missedUpdates, cancel);
+      const recording = await holder?.gateway.recording(String(lost.sessionId)).catch(() => undefined);
+      if (!holder || !recording) continue;
+      try {
+        const query = {
+          shift: holder.missedUpdates - placement.missedUpdates,
+          max_staleness: group.maxStaleness ?? undefined,
+        };
+        await placement.gateway.replay(sessionId, recording, query);
+        return true;
+      } catch (error) {
+        if (!(error instanceof GatewayFailure && error.isRefusal)) throw error;
+        log.info(`The episode ${key.episodeId} starts afresh, since ${messageOf(error)}`);
+        return false;
+      }
+    }
+    return false;
+  }
+
+  async fork(source: ForkSource, { placement, sessionId }: Replaying): Promise<void> {
+    try {
+      await placement.gateway.replay(sessionId, await this.recordingOf(source), { shift: 0 });
+    } catch (error) {
+      if (error instanceof GatewayFailure && !error.isRefusal) throw error;
+      throw new InfrastructureError("setup_failed", `the fork's source cannot be replayed: ${messageOf(error)}`);
+    }
+  }
+
+  /** Its versions do not matter, since a fork trains none of it. */
+  async recordingOf({ episode_id: episodeId, attempt, replies }: ForkSource): Promise<Buffer> {
+    const source = this.ledger.attempt({ episodeId, attempt });
+    if (!source?.sessionId) throw new Error("the store has no session of it");
+    const [gateway] = this.gateways.called(source.gateway);
+    if (!gateway) throw new Error("its session is on a gateway that this runner does not use");
+    return gateway.recording(source.sessionId, replies);
+  }
+
+  /** The latest first. */
+  private *lostAttempts(
+    { id, runId, staleAttempts }: Group,
+    { episodeId, attempt }: AttemptKey,
+  ): Generator<AttemptRecord> {
+    const replaced = staleAttempts?.find((_, at) => episodeIdOf(id, at) === episodeId) ?? 0;
+    for (let earlier = attempt - 1; earlier > replaced; earlier--) {
+      const lost = this.ledger.attempt({ episodeId, attempt: earlier });
+      if (lost?.runId !== runId || !RESUMABLE.includes(lost.outcome)) return;
+      if (lost.sessionId !== null) yield lost;
+    }
+  }
+}
