@@ -16,8 +16,6 @@ export const CALLER_HEADER = "x-rollcage-caller";
 export type Caller = "foreign" | "unknown";
 /** A proxy's word that a call must be refused if it offers tools, since the model cannot call them. */
 export const REFUSE_TOOLS_HEADER = "x-rollcage-refuse-tools";
-/** A proxy's digest of the agent's work folder as it makes the call. A replay compares it with the recorded one. */
-export const STATE_HEADER = "x-rollcage-state";
 /** The warning for a reply that looks like a tool call, and was not read as one. */
 export const UNREAD_CALL = "unread_tool_call";
 

@@ -2,10 +2,10 @@
 import { ApiError } from "../../common/http/errors.js";
 import { stateDifference } from "../../common/work-state.js";
 import type { RecordedHead } from "../store/replays.js";
-import { type CallRecord, fromBlob, type SessionStore } from "../store/store.js";
+import { fromBlob, type SessionStore } from "../store/store.js";
 import { afterEcho, settingsKey } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
-import type { ModelCall, Turn } from "../turn/types.js";
+import type { CallRecord, ModelCall, Turn } from "../turn/types.js";
 import { compareCalls, staleNameIn } from "./compare.js";
 
 interface Asked {

@@ -1,12 +1,13 @@
-import { type Caller, STATE_HEADER } from "../../common/api.js";
+import type { Caller } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
 import { log } from "../../common/log.js";
+import { STATE_HEADER } from "../../common/work-state.js";
 import { Replayer } from "../replay/replayer.js";
-import type { CallRecord, SessionRecord } from "../store/store.js";
+import type { SessionRecord } from "../store/store.js";
 import { type HeaderReader, labelOf } from "../tree/labels.js";
 import { conversationTo, pathTo, TurnTree } from "../tree/tree.js";
-import type { Message, ModelCall, Reply, Turn, Warning } from "../turn/types.js";
+import type { CallRecord, Message, ModelCall, Reply, Turn, Warning } from "../turn/types.js";
 import { PendingReply, type PlacedCall } from "./pending-reply.js";
 import { Recorder } from "./recorder.js";
 import type { Services } from "./services.js";

@@ -1,9 +1,8 @@
 // What a session has still to replay, where its replayed turns came from, and whether it has diverged.
 import type { ReplayStatus } from "../../common/api.js";
 import type { StoreDatabase } from "../../common/database.js";
-import type { Turn, TurnOrigin } from "../turn/types.js";
+import type { CallRecord, Turn, TurnOrigin } from "../turn/types.js";
 import type { StoredRoutes } from "./routes.js";
-import type { CallRecord } from "./store.js";
 
 /** A recorded turn, but for its arrays. It names its parent by that one's reply, since a replay can change their order. */
 export interface RecordedHead {

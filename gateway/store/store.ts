@@ -3,7 +3,7 @@ import type { Exclusion, Fault, RewardInfo, SessionSpec, SessionStatus } from ".
 import { type Access, StoreDatabase } from "../../common/database.js";
 import type { BlobReader } from "../../common/stored-bytes.js";
 import type { Provenance, WeightsState } from "../turn/tokens.js";
-import type { ModelCall, Turn, Warning } from "../turn/types.js";
+import type { CallRecord, Turn, Warning } from "../turn/types.js";
 import { ImageTable } from "./images.js";
 import { ReplayTable } from "./replays.js";
 import { ROUTES_BLOB, RouteTable } from "./routes.js";
@@ -25,13 +25,6 @@ export interface SessionRecord {
   readonly openedAt: Date;
   readonly finalized: boolean;
 }
-
-/** What a turn's call asked for: the messages that it added and, for a root, its tools. Rows do not depend on it. */
-export type CallRecord = Omit<ModelCall, "tools" | "templateArgs" | "warnings" | "label" | "images"> &
-  Partial<Pick<ModelCall, "tools" | "templateArgs">> & {
-    /** In a replay, what the agent sent, where that differs from what the model was shown. */
-    readonly sent?: Pick<CallRecord, "messages" | "tools" | "templateArgs" | "instructionsLength">;
-  };
 
 /** The detail of a warning that counts calls with no turn. */
 export const REFUSED = "a call was refused";

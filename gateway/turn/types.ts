@@ -170,6 +170,13 @@ export interface TurnKeys {
   readonly request: string;
 }
 
+/** What a turn's call asked for: the messages that it added and, for a root, its tools. Rows do not depend on it. */
+export type CallRecord = Omit<ModelCall, "tools" | "templateArgs" | "warnings" | "label" | "images"> &
+  Partial<Pick<ModelCall, "tools" | "templateArgs">> & {
+    /** In a replay, what the agent sent, where that differs from what the model was shown. */
+    readonly sent?: Pick<CallRecord, "messages" | "tools" | "templateArgs" | "instructionsLength">;
+  };
+
 /** Of a turn that was replayed. A resume trains it in place of the lost attempt, and a fork leaves it to its source. */
 export type TurnOrigin = "resumed" | "inherited";
 

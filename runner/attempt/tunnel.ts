@@ -1,15 +1,9 @@
 // The host's end of the tunnel. A call comes from sandbox/connections.ts as bytes, agent-server.ts reads it, this file
 // decides what may pass and keeps what became of it, and forward.ts takes it to the gateway.
 import { createHash } from "node:crypto";
-import {
-  CALLER_HEADER,
-  type Caller,
-  ERROR_HEADER,
-  REFUSE_TOOLS_HEADER,
-  REPLY_HEADER,
-  STATE_HEADER,
-} from "../../common/api.js";
+import { CALLER_HEADER, type Caller, ERROR_HEADER, REFUSE_TOOLS_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
+import { STATE_HEADER } from "../../common/work-state.js";
 import type { Agent } from "../agents/agent.js";
 import type { GatewayClient } from "../gateways/client.js";
 import { type Connection, Connections } from "../sandbox/connections.js";

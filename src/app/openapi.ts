@@ -22,6 +22,7 @@ interface Operation {
 }
 
 const okSchema = z.object({ status: z.literal("ok") });
+const OPAQUE = z.file();
 const errorSchema = z.object({ error: z.object({ code: z.string(), message: z.string() }) });
 
 /** A test holds this list to the routes that are served. */
@@ -49,6 +50,19 @@ const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> =
     name: "sessionConversation",
     summary: "A session's main conversation so far, for a grader",
     reply: api.conversationSchema,
+  },
+  "GET /sessions/{id}/recording": {
+    name: "sessionRecording",
+    summary: "A session's turns, for another session to replay. Only a gateway of the same release reads them.",
+    query: api.recordingQuerySchema,
+    reply: OPAQUE,
+  },
+  "POST /sessions/{id}/replay": {
+    name: "replay",
+    summary: "Have a new session answer its calls from a recording. 409 if the two do not fit.",
+    query: api.replayQuerySchema,
+    body: OPAQUE,
+    reply: okSchema,
   },
   "POST /sessions/{id}/reward_info": {
     name: "setReward",
@@ -142,6 +156,7 @@ const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> =
 };
 
 function contentOf(schema: z.ZodType, io: "input" | "output"): object {
+  if (schema === OPAQUE) return { "application/octet-stream": {} };
   const { $schema: _implied, ...json } = z.toJSONSchema(schema, {
     io,
     override({ jsonSchema }) {

@@ -71,7 +71,10 @@ async function tryAgent(given: Config<"check">, context: Context): Promise<Agent
     result = ended;
   };
   const parts = { runner, gateways: singleGateway(first), info, ledger, draining, onAttempt };
-  const scheduler = buildScheduler({ ...config, retries: 0, setup_concurrency: 1, concurrency: 1 }, parts);
+  const scheduler = buildScheduler(
+    { ...config, retries: 0, replay: false, setup_concurrency: 1, concurrency: 1 },
+    parts,
+  );
   const settings = { ...sessionSettings(config), withConversations: true };
   await scheduler.run([{ ...settings, id: TRIAL, runId: TRIAL, task, n: 1, purpose: TRIAL }], cancel);
   cancel.throwIfAborted();

@@ -5,7 +5,7 @@ import { InputError } from "../../common/errors.js";
 import { TRIAL } from "../../common/trial.js";
 import { sessionResult } from "../../gateway/store/reports.js";
 import { SESSIONS_FILE, type SessionRecord, type SessionStore } from "../../gateway/store/store.js";
-import { chainsOf, type Transcript, transcriptOf } from "../../gateway/store/transcripts.js";
+import { type Transcript, trainedChains, transcriptOf } from "../../gateway/store/transcripts.js";
 import type { Turn } from "../../gateway/turn/types.js";
 import type { AttemptOutputs, AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
 import type { AgentWork } from "../../runner/task/outcome.js";
@@ -96,7 +96,7 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
     inSession,
     turns: () => inSession((held, { id }) => held.turns(id)),
     transcripts: once(() =>
-      inSession((held, record) => chainsOf(held, record).map((chain) => transcriptOf(held, record.id, chain))),
+      inSession((held, record) => trainedChains(held, record).map((chain) => transcriptOf(held, record.id, chain))),
     ),
     result,
     copy,
