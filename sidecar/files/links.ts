@@ -29,14 +29,14 @@ export function hidesGuarded(link: string, isGuarded: Test, seen = new Set<strin
   return names?.some((name) => hidesGuarded(`${link}/${name}`, isGuarded, seen)) ?? true;
 }
 
-/** Where a path will lead, though its end may not exist yet. Null if that cannot be told. */
-function destinationOf(path: string): string | null {
+/** Where a path will lead inside `root`, though its end may not exist yet. Null if that cannot be told. */
+export function destinationOf(path: string, root = ""): string | null {
   const rest = path.split("/");
   let reached = "/";
   for (let hops = 0; rest.length > 0 && hops < MAX_HOPS; ) {
     const next = posix.join(reached, rest.shift() ?? "");
     if (BY_PROCESS.test(next)) return null;
-    const target = orNothing(() => readlinkSync(raw(next), "latin1"));
+    const target = orNothing(() => readlinkSync(raw(root + next), "latin1"));
     if (target === undefined) reached = next;
     else {
       hops++;

@@ -27,14 +27,21 @@ export const raw = (bytePath: string): Buffer => Buffer.from(bytePath, "latin1")
 export const isInside = (path: string, folder: string): boolean => path.startsWith(`${folder}/`);
 export const lstat = (path: string): fs.Stats | undefined => fs.lstatSync(raw(path), { throwIfNoEntry: false });
 
+export function stampOf(stats: fs.Stats): string {
+  const { size, mtimeMs, ctimeMs, ino, mode } = stats;
+  return stats.isDirectory() ? `folder ${mode & 0o777}` : `${ino} ${size} ${mtimeMs} ${ctimeMs}`;
+}
+
+export const isReadOnlyMount = (path: string, stats: fs.Stats, parent: fs.Stats): boolean =>
+  stats.isDirectory() && stats.dev !== parent.dev && accessError(path, fs.constants.W_OK) === "EROFS";
+
 function entryOf(path: string, stats: fs.Stats): Entry {
   const isReadable = stats.uid === process.getuid?.() || !accessError(path, fs.constants.R_OK);
-  const { size, mtimeMs, ctimeMs, ino } = stats;
-  const mode = stats.mode & 0o777;
-  if (stats.isDirectory())
-    return { kind: "folder", mode, size: 0, mtimeMs, ctimeMs, stamp: `folder ${mode}`, isReadable };
+  const { size, mtimeMs, ctimeMs } = stats;
+  const [mode, stamp] = [stats.mode & 0o777, stampOf(stats)];
+  if (stats.isDirectory()) return { kind: "folder", mode, size: 0, mtimeMs, ctimeMs, stamp, isReadable };
   const kind = stats.isFile() ? "file" : stats.isSymbolicLink() ? "link" : "other";
-  return { kind, mode, size, mtimeMs, ctimeMs, stamp: `${ino} ${size} ${mtimeMs} ${ctimeMs}`, isReadable };
+  return { kind, mode, size, mtimeMs, ctimeMs, stamp, isReadable };
 }
 
 function accessError(path: string, wanted: number): string | undefined {
@@ -74,14 +81,14 @@ function namesIn(folder: string): string[] {
 /** Follows no link below a root. It leaves out read-only mounts, and git's objects unless `withObjects`. */
 export function scan(roots: readonly string[], withObjects: boolean, modes: Modes): Tree {
   const tree: Tree = new Map();
-  function visit(folder: string, { mode, dev }: fs.Stats): void {
-    modes.lift(folder, mode & 0o777, 0o500);
+  function visit(folder: string, parent: fs.Stats): void {
+    modes.lift(folder, parent.mode & 0o777, 0o500);
     for (const name of namesIn(folder).sort()) {
       const path = `${folder}/${name}`;
       // A service that setup started can be removing files.
       const stats = roots.includes(path) ? undefined : lstat(path);
       if (!stats || (!withObjects && path.endsWith("/.git/objects"))) continue;
-      if (stats.isDirectory() && stats.dev !== dev && accessError(path, fs.constants.W_OK) === "EROFS") continue;
+      if (isReadOnlyMount(path, stats, parent)) continue;
       const entry = entryOf(path, stats);
       tree.set(path, entry);
       if (entry.kind === "folder" && entry.isReadable) visit(path, stats);

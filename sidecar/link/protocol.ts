@@ -8,6 +8,8 @@
 //   PUT    /connections    answers at the next connection to that port, and then carries its bytes both ways
 //   POST   /callers        from now on, names a connection's process only if that has connected before
 //   DELETE /relay          closes the port
+//   PUT    /state          records how the agent's folders stand, and says whether it could
+//   GET    /state          gives what has changed in them since, if it can tell
 import type { SessionOptions } from "node:http2";
 import * as z from "zod/mini";
 
@@ -201,6 +203,11 @@ export const changesSchema = z.array(
 );
 export type Changes = z.output<typeof changesSchema>;
 
+export const workSpecSchema = z.object({ workdir: z.string(), writable: z.array(z.string()), home: z.string() });
+export type WorkSpec = z.output<typeof workSpecSchema>;
+
+/** A look at those folders that takes longer gives no state. The first can find the disk cold. */
+export const [MAX_FIRST_LOOK_MS, MAX_LOOK_MS] = [6000, 2000];
 export const MAX_LISTED_PATHS = 24;
 
 /** What has changed in the agent's folders since it began. */

@@ -36,6 +36,7 @@ function becoming({ uid, gid, groups }: Account, side: Side): string[] {
 
 export class Machine {
   readonly seesAll = true;
+  readonly root = MACHINE_ROOT;
   private readonly inherited = { ...process.env };
   private shell = "/bin/sh";
   private hasHadAgent = false;

@@ -78,6 +78,7 @@ async function commandsOf(
       : startAsUser(command, uid, imageEnv);
   return {
     seesAll: machine?.seesAll,
+    root: machine?.root,
     async start(command) {
       if (!command.isSetup) disk?.endSetup();
       const started = await atUsualPriority(() => machine?.start(command) ?? start(command));

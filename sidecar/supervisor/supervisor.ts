@@ -1,6 +1,7 @@
 import { createServer, type ServerHttp2Stream } from "node:http2";
 import type { Duplex } from "node:stream";
 import { json } from "node:stream/consumers";
+import type { WorkWatch } from "../files/work-watch.js";
 import {
   type Command,
   commandSchema,
@@ -8,6 +9,7 @@ import {
   relaySchema,
   sessionOptions,
   windowBytes,
+  workSpecSchema,
 } from "../link/protocol.js";
 import { Callers } from "./callers.js";
 import type { SupervisedProcess } from "./process.js";
@@ -26,12 +28,15 @@ export interface Commands {
   start(command: Command): Promise<SupervisedProcess>;
   /** The supervisor can look into every process as it is. */
   readonly seesAll?: boolean;
+  /** Where the supervisor has the commands' `/`, if not at its own. */
+  readonly root?: string;
 }
 
 /** Serves the host, and exits when the link closes, which ends the sandbox. */
 export function supervise(link: Duplex, commands: Commands, isRemote: boolean): void {
   const processes = new Map<string, Promise<SupervisedProcess>>();
   let relay: Relay | undefined;
+  let watch: WorkWatch | undefined;
 
   const find = (id: string): Promise<SupervisedProcess> =>
     processes.get(id) ?? Promise.reject(new Error(`no process ${id}`));
@@ -60,6 +65,13 @@ export function supervise(link: Duplex, commands: Commands, isRemote: boolean): 
         return relay?.callers?.fix();
       case "DELETE relay":
         return relay?.close();
+      case "PUT state": {
+        const spec = workSpecSchema.parse(await readJson(stream));
+        watch = await (await import("../files/work-watch.js")).WorkWatch.begin(spec, commands.root);
+        return watch !== undefined;
+      }
+      case "GET state":
+        return watch?.read();
       default:
         throw new Error(`no route ${route}`);
     }

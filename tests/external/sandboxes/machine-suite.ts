@@ -4,6 +4,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { KEEPERS_NODE } from "../../../runner/sandbox/machine.js";
 import { ATTACH_COMMAND } from "../../../runner/sandbox/remote/backend.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
+import { WorkStates } from "../../../runner/sandbox/work-state.js";
 import { IMAGES_USER } from "../../../runner/task/task.js";
 import { bash } from "../../support/model.js";
 import { afterOneCall, never, playOne, replies, task } from "../../support/runner.js";
@@ -79,6 +80,17 @@ ls /home/dev/own /logs/agent/own`;
       reward: null,
       detail: expect.stringContaining("entry point ended, with status 3"),
     });
+  });
+
+  test("whole machine: the work folder's state is read where the agent has that folder", async () => {
+    const { provider, image } = await prepare();
+    const sandbox = await Sandbox.create(provider, { workdir: "/app", image, user: "root" });
+    onTestFinished(() => sandbox.destroy());
+    await sandbox.setUp({ setup: "mkdir /moved && cd / && rmdir /app && ln -s /moved /app" }, never);
+    const states = new WorkStates(sandbox);
+    await states.begin([]);
+    await sandbox.run("echo 1 >f; echo 1 >/elsewhere", { stop: never });
+    expect(await states.read()).toMatch(/;1;1;f=\w+$/);
   });
 
   test("whole machine: the work folder can be the root", async () => {

@@ -8,6 +8,7 @@ import { gradeTask } from "../../../runner/graders/index.js";
 import { ATTACH_COMMAND } from "../../../runner/sandbox/remote/backend.js";
 import { remoteProvider } from "../../../runner/sandbox/remote/provider.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
+import { WorkStates } from "../../../runner/sandbox/work-state.js";
 import { cli, eventually, prepareRun, startCli } from "../../support/cli.js";
 import { gate, trainedCalls } from "../../support/engine.js";
 import { startTestGateway } from "../../support/gateway.js";
@@ -61,6 +62,20 @@ export function everySandbox(prepare) {
     });
     expect(stdout.slice(0, 64)).toBe(createHash("sha256").update(bytes).digest("hex"));
     expect(Buffer.from(stdout.slice(stdout.indexOf("\n")), "base64").equals(bytes.subarray(0, 500_000))).toBe(true);
+  });
+
+  test("the work folder's state is the same after the same commands, and not after others", async () => {
+    async function stateAfter(script) {
+      const { sandbox, sh } = await start({ setup: "echo 1 >old" });
+      const states = new WorkStates(sandbox);
+      await states.begin([]);
+      await sh(`umask 77; rm old; mkdir new; date >new/log; ${script} >new/f`);
+      return states.read();
+    }
+    const state = await stateAfter("echo 1");
+    expect(state).toMatch(/;new=\w+,new\/f=\w+,new\/log=\w+,old=0+$/);
+    expect(await stateAfter("sleep 1; echo 1")).toBe(state);
+    expect(await stateAfter("echo 2")).not.toBe(state);
   });
 
   test("awkward paths", async () => {
