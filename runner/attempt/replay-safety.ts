@@ -6,7 +6,7 @@ const UNLESS = "which a replay would use again; give it `replay_safe: true` if t
 
 /** A replay runs the agent's tools again, so they must have no effect outside the sandbox. Null if it is safe. */
 export function whyNoReplay(task: Task, toolbox: Toolbox): string | null {
-  const { replay_safe: isSafe, network, tools, grader } = task;
+  const { replay_safe: isSafe = null, network, tools, grader } = task;
   if (isSafe !== null) return isSafe ? null : "its task has `replay_safe: false`";
   // In a whole machine, the agent's processes are still there during grading.
   if (network.includes("agent") || (hasWholeMachine(task) && network.includes("grading")))

@@ -4,6 +4,7 @@ import type { CommandResult } from "../../sidecar/link/protocol.js";
 import { activated, type Launch } from "../agents/agent.js";
 import { withSkillList } from "../agents/skills.js";
 import { logOf, type Sandbox } from "../sandbox/sandbox.js";
+import { WorkStates } from "../sandbox/work-state.js";
 import { InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
 import { hasWholeMachine } from "../task/task.js";
 import { ToolCalls } from "../tools/tool-calls.js";
@@ -13,6 +14,7 @@ import type { AttemptSandbox } from "./attempt-sandbox.js";
 import type { AttemptSession } from "./attempt-session.js";
 import { AgentClock } from "./clock.js";
 import type { AttemptJob, AttemptSettings } from "./job.js";
+import { whyNoReplay } from "./replay-safety.js";
 import { Tunnel } from "./tunnel.js";
 
 /** An attempt under way. */
@@ -75,7 +77,11 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
   const tools = episodeTools(task.tools, toolbox, graderTools);
   const toolCalls = new ToolCalls(tools.host, clock, agent.listsTools, model.seesImages);
   const refusesTools = toolRefusal !== null;
-  const tunnel = new Tunnel(sandbox.link, { ...attempt.session.forTunnel(), agent, refusesTools, clock, toolCalls });
+  const states = new WorkStates(sandbox);
+  const tunnel = new Tunnel(sandbox.link, {
+    ...attempt.session.forTunnel(),
+    ...{ agent, refusesTools, clock, toolCalls, workState: () => states.read() },
+  });
   const stop = AbortSignal.any([
     clock.expired,
     tunnel.budgetSpent,
@@ -99,6 +105,7 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
       if (!(attempt.isLaterStep && error instanceof InfrastructureError && error.outcome === "setup_failed"))
         throw error;
     });
+    if (whyNoReplay(task, toolbox) === null) await states.begin(task.writable).finally(clock.pause());
     const process = await sandbox.run(activated(activate, launch.script), {
       stdin: launch.stdin,
       env: launch.env,

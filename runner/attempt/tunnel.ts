@@ -21,6 +21,8 @@ const UNVERSIONED_ROUTE = /^\/messages(\/count_tokens)?$/;
 /** These take no turn from the budget, so they must not stop the clock. */
 const COUNTING_ROUTE = /(\/count_tokens|\/input_tokens|:countTokens)$/;
 const REQUEST_HEADERS = ["idempotency-key", "x-stainless-retry-count"];
+/** These are the tunnel's own word, whichever headers a preset's rules ask for. */
+const OURS = new RegExp(`^(${[STATE_HEADER, CALLER_HEADER, REFUSE_TOOLS_HEADER].join("|")})$`, "i");
 /** Errors that the session's own record covers, or that the agent brought about. Any other is a fault of ours. */
 const NOT_A_TUNNEL_FAULT = [
   "engine_failed",
@@ -125,7 +127,9 @@ export class Tunnel {
     const mustOfferNone = refusesTools && (found === "agent" || !this.hasReplied);
     const caller = agent.isSingleProcess ? found : "agent";
     if (caller === "foreign") return refuseForeign(call, target);
-    const ruleHeaders = agent.callRules.flatMap((rule) => Object.keys(rule.headers ?? {}));
+    const ruleHeaders = agent.callRules
+      .flatMap((rule) => Object.keys(rule.headers ?? {}))
+      .filter((name) => !OURS.test(name));
     await this.callGateway(method === "POST" ? call : { ...call, body: NO_BODY }, route, {
       url: target,
       headers: {
