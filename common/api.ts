@@ -135,7 +135,13 @@ export const replayQuerySchema = z.object({
 });
 export type ReplayQuery = z.output<typeof replayQuerySchema>;
 
-export const forkSourceSchema = z.object({ episode_id: z.string(), attempt: z.int(), replies: z.int() });
+export const forkPointSchema = z.strictObject({
+  episode_id: z.string(),
+  replies: z.int().min(0).describe("How many of its first replies are replayed. Auxiliary calls do not count."),
+});
+export type ForkPoint = z.output<typeof forkPointSchema>;
+
+export const forkSourceSchema = z.object({ ...forkPointSchema.shape, attempt: z.int() });
 /** The stored episode whose first replies a fork replays. */
 export type ForkSource = z.output<typeof forkSourceSchema>;
 
@@ -249,6 +255,7 @@ export const sessionResultSchema = z.object({
   conversations: z.array(conversationSchema).optional(),
   images: imageFilesSchema.optional(),
   excluded: z.array(exclusionSchema),
+  replies: z.int().optional().describe("How many the agent got, as a fork counts them"),
   oldest_resumes: z.int().nullable().default(null).describe("The gateway's `resumes` at its oldest trained token"),
   faults: z.array(faultSchema),
 });

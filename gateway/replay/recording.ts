@@ -6,7 +6,7 @@ import { ApiError } from "../../common/http/errors.js";
 import type { RecordedHead, RecordedTurn } from "../store/replays.js";
 import { REFUSED, type SessionRecord, type SessionSettings, type SessionStore, toBlob } from "../store/store.js";
 import type { Image } from "../turn/images.js";
-import type { Turn, Warning } from "../turn/types.js";
+import { countsAsReply, type Turn, type Warning } from "../turn/types.js";
 
 export interface Recording {
   /** Those of the session that it was taken from. */
@@ -16,9 +16,6 @@ export interface Recording {
   /** About the turns that a resume trains. */
   readonly warnings: readonly (Warning & { readonly count: number })[];
 }
-
-/** Side calls, such as for a title, come and go with timing. */
-const counts = ({ delivery, label }: Turn): boolean => delivery !== null && label !== "auxiliary";
 
 function recordedTurn(store: SessionStore, id: string, turns: readonly Turn[], whole: Turn): RecordedTurn {
   const { index, parent, keys: _, delivery: __, isVoid: ___, origin, contextIds, sampled, ...turn } = whole;
@@ -30,7 +27,7 @@ function recordedTurn(store: SessionStore, id: string, turns: readonly Turn[], w
     parentId: parent === null ? null : (turns[parent] as Turn).reply.id,
     call,
     origin: origin ?? "resumed",
-    isRequired: counts(whole),
+    isRequired: countsAsReply(whole),
     routes,
   };
   const [ids, logprobs] = [toBlob(sampled.ids), toBlob(sampled.logprobs)];
@@ -61,7 +58,7 @@ export function recordingToResume(store: SessionStore, { id, settings }: Session
   const end = store.firstUnrepeatedFault(id) ?? Number.POSITIVE_INFINITY;
   const sound = all.slice(0, end);
   // A reply that was stored as the attempt was lost is as good as any.
-  const lastDelivered = sound.findLastIndex(counts);
+  const lastDelivered = sound.findLastIndex(countsAsReply);
   const own = sound
     .filter(({ delivery, origin, index }) => delivery !== null || origin || index > lastDelivered)
     .map((turn) => recordedTurn(store, id, all, turn));
@@ -76,7 +73,7 @@ export function recordingToResume(store: SessionStore, { id, settings }: Session
 /** The first replies that the agent got, or all of them, as context that is not trained. Side calls do not count. */
 export function recordingToFork(store: SessionStore, { id, settings }: SessionRecord, replies?: number): Recording {
   const all = soundTurns(store, id);
-  const counted = all.filter(counts);
+  const counted = all.filter(countsAsReply);
   if (replies !== undefined && replies > counted.length)
     throw new ApiError("invalid_request", `it has ${counted.length} replies, so ${replies} cannot be replayed`);
   const turns = all

@@ -1,6 +1,7 @@
 // What a session amounts to, read from the store alone, so that the gateway and `export` cannot disagree.
 import { rewardOf, type SessionResult, type SessionStatus } from "../../common/api.js";
 import { buildRow, oldestResumes } from "../tree/rows.js";
+import { countsAsReply } from "../turn/types.js";
 import type { SessionRecord, SessionStore, Timing } from "./store.js";
 import { conversationOf, trainedChains } from "./transcripts.js";
 
@@ -41,7 +42,8 @@ export function sessionStatus(
 export function sessionResult(store: SessionStore, session: SessionRecord, withBytes = true): SessionResult {
   const { id, settings, rewardInfo } = session;
   const { sampling, logprobs_mode, special_tokens, prefix_cache = "unknown", has_tokens } = settings;
-  const chains = trainedChains(store, session);
+  const turns = store.turns(id);
+  const chains = trainedChains(store, session, turns);
   const routesOf = withBytes && settings.routed_experts && store.routes.ofChains(id, store.blob);
   const rows = (has_tokens ? chains : []).map((chain) => {
     const row = buildRow(chain, { sampling, logprobs_mode, special_tokens, prefix_cache });
@@ -62,6 +64,7 @@ export function sessionResult(store: SessionStore, session: SessionRecord, withB
       conversations: chains.map((chain) => conversationOf(store, id, chain)),
     }),
     excluded: store.exclusions(id),
+    replies: turns.filter(countsAsReply).length,
     oldest_resumes: has_tokens ? oldestResumes(chains) : null,
     faults: store.faults(id),
   };

@@ -212,3 +212,6 @@ export interface Turn {
 /** Whether a row of its session must train it. */
 export const isTrained = ({ delivery, trainable, origin, isVoid }: Turn): boolean =>
   delivery !== null && trainable && origin !== "inherited" && !isVoid;
+
+/** Whether a replay must reach it, and a fork counts it. Auxiliary calls come and go with timing. */
+export const countsAsReply = ({ delivery, label }: Turn): boolean => delivery !== null && label !== "auxiliary";

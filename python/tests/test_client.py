@@ -16,6 +16,7 @@ from rollcage import (
     AsyncClient,
     Client,
     EngineServer,
+    Fork,
     GroupClosed,
     LocalServer,
     RollcageError,
@@ -51,6 +52,17 @@ def test_a_batch_larger_than_the_queue_comes_back_in_order_and_exact(serve):
         assert [span.version for span in row.version_spans] == [3, 3]
     assert (groups[0].metadata, delivered_share(groups)) == ({"step": 3}, 1)
     assert client.status().groups["acknowledged"] == 4
+
+
+def test_a_fork_stands_in_for_a_task(serve):
+    client = serve().client()
+    (source,) = client.rollout([task("a")])[0].episodes
+    (group,) = client.rollout([Fork(source.episode_id, source.replies - 1)], n=2)
+
+    assert (group.task_id, group.forked_from.episode_id, group.forked_from.replies) == ("a", source.episode_id, 1)
+    (whole,) = source.trajectories
+    assert [row.response_ids for row in rows_of([group])] == [whole.response_ids] * 2
+    assert [row.version_spans for row in rows_of([group])] == [whole.version_spans[1:]] * 2
 
 
 def test_one_row_an_episode_reports_its_share(serve):

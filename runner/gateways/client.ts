@@ -40,17 +40,32 @@ interface ControlRequest {
   readonly binary?: boolean;
 }
 
-const isRefusal = (error: unknown): boolean => error instanceof HttpError && error.status < 500;
+const errorBodySchema = z.object({ error: z.object({ message: z.string() }) });
+
+class ErrorReply extends HttpError {
+  constructor(
+    message: string,
+    status: number,
+    readonly words: string | undefined,
+  ) {
+    super(message, status);
+  }
+}
+
+const isRefusal = (error: unknown): error is HttpError => error instanceof HttpError && error.status < 500;
+const wordsOf = (error: HttpError): string => (error instanceof ErrorReply && error.words) || error.message;
 
 export class GatewayFailure extends InfrastructureError {
   constructor(
     message: string,
-    /** It answered, and would answer the same again. */
-    readonly isRefusal: boolean,
+    /** Its own words, if it answered and would answer the same again. */
+    readonly refusal: string | null,
   ) {
     super("gateway_failed", message);
   }
 }
+
+export const refusalIn = (error: unknown): string | null => (error instanceof GatewayFailure ? error.refusal : null);
 
 /**
  * All that the runner knows of a gateway. Routes are joined to the URL that we were given, since the gateway cannot
@@ -182,7 +197,8 @@ export class GatewayClient {
   }
 
   private failure(status: number, text: string): HttpError {
-    return new HttpError(`HTTP ${status}: ${this.http.excerpt(text)}`, status);
+    const words = errorBodySchema.safeParse(tryParseJson(text)).data?.error.message;
+    return new ErrorReply(`HTTP ${status}: ${this.http.excerpt(text)}`, status, words && this.http.excerpt(words));
   }
 
   private control<T>(
@@ -204,7 +220,8 @@ export class GatewayClient {
   private patiently<T>(ask: () => Promise<T>, signal = this.lost, once = false): Promise<T> {
     const when = (error: unknown): boolean => !isRefusal(error) && !this.hurry.aborted;
     return retry(ask, { restsMs: once ? [] : RESTS_MS, when, signal }).catch((error: unknown) => {
-      throw new GatewayFailure(`the gateway at ${this.address} failed: ${messageOf(error)}`, isRefusal(error));
+      const refusal = isRefusal(error) ? wordsOf(error) : null;
+      throw new GatewayFailure(`the gateway at ${this.address} failed: ${messageOf(error)}`, refusal);
     });
   }
 }

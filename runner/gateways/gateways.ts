@@ -2,7 +2,7 @@
 import type { GatewayInfo } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import type { AttemptResult, Score } from "../task/outcome.js";
-import { type GatewayClient, GatewayFailure } from "./client.js";
+import { type GatewayClient, refusalIn } from "./client.js";
 
 export interface Gateways {
   /** Chooses the gateway for an attempt. `avoid` names that of the episode's last one. */
@@ -81,7 +81,7 @@ export async function agreeOnModel(
   const [info, ...others] = replies.flatMap((reply) => (reply.status === "fulfilled" ? [reply.value] : []));
   const first = clients.find((_, at) => replies[at]?.status === "fulfilled");
   const failures: unknown[] = replies.flatMap((reply) => (reply.status === "rejected" ? [reply.reason] : []));
-  const refusal = failures.find((failure) => failure instanceof GatewayFailure && failure.isRefusal);
+  const refusal = failures.find((failure) => refusalIn(failure) !== null);
   if (!info || !first || refusal) throw new InputError(`--gateway: ${messageOf(refusal ?? failures[0])}`);
   if (others.some(({ fingerprint }) => fingerprint !== info.fingerprint))
     throw new InputError("--gateway: they do not all serve the same model with the same settings");

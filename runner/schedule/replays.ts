@@ -1,12 +1,13 @@
 // Chooses what an attempt replays: what the episode's lost attempts had got to, or else the start of a fork's source.
 import type { ForkSource } from "../../common/api.js";
-import { messageOf } from "../../common/errors.js";
+import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
-import { GatewayFailure } from "../gateways/client.js";
+import { refusalIn } from "../gateways/client.js";
 import type { Gateways, Placement } from "../gateways/gateways.js";
 import type { AttemptKey, AttemptRecord, Ledger } from "../ledger/ledger.js";
 import { episodeIdOf, type Group } from "../task/episodes.js";
 import { InfrastructureError, type Outcome } from "../task/outcome.js";
+import { recordingOf } from "./forks.js";
 
 /** None of these says anything against the replies so far. After any other, the episode starts afresh. */
 const RESUMABLE: readonly (Outcome | null)[] = [
@@ -47,8 +48,9 @@ export class Replays {
         await placement.gateway.replay(sessionId, recording, query);
         return true;
       } catch (error) {
-        if (!(error instanceof GatewayFailure && error.isRefusal)) throw error;
-        log.info(`The episode ${key.episodeId} starts afresh, since ${messageOf(error)}`);
+        const refusal = refusalIn(error);
+        if (refusal === null) throw error;
+        log.info(`The episode ${key.episodeId} starts afresh, since ${refusal}`);
         return false;
       }
     }
@@ -57,20 +59,12 @@ export class Replays {
 
   async fork(source: ForkSource, { placement, sessionId }: Replaying): Promise<void> {
     try {
-      await placement.gateway.replay(sessionId, await this.recordingOf(source), { shift: 0 });
+      await placement.gateway.replay(sessionId, await recordingOf(this.ledger, this.gateways, source), { shift: 0 });
     } catch (error) {
-      if (error instanceof GatewayFailure && !error.isRefusal) throw error;
-      throw new InfrastructureError("setup_failed", `the fork's source cannot be replayed: ${messageOf(error)}`);
+      const cause = error instanceof InputError ? error.message : refusalIn(error);
+      if (cause === null) throw error;
+      throw new InfrastructureError("setup_failed", `the episode ${source.episode_id} cannot be forked: ${cause}`);
     }
-  }
-
-  /** Its versions do not matter, since a fork trains none of it. */
-  async recordingOf({ episode_id: episodeId, attempt, replies }: ForkSource): Promise<Buffer> {
-    const source = this.ledger.attempt({ episodeId, attempt });
-    if (!source?.sessionId) throw new Error("the store has no session of it");
-    const [gateway] = this.gateways.called(source.gateway);
-    if (!gateway) throw new Error("its session is on a gateway that this runner does not use");
-    return gateway.recording(source.sessionId, replies);
   }
 
   /** The latest first. */

@@ -8,7 +8,7 @@ import { TRIAL, trialMetadata } from "../../common/trial.js";
 import type { AttemptControl, AttemptJob } from "../attempt/job.js";
 import type { Gateways, Placement, Settled } from "../gateways/gateways.js";
 import type { Ledger } from "../ledger/ledger.js";
-import { type Episode, episodesOf, type Group } from "../task/episodes.js";
+import { type Episode, episodesOf, type Group, limitsOf } from "../task/episodes.js";
 import type { AttemptResult } from "../task/outcome.js";
 import type { PerStage } from "../task/stages.js";
 import type { GraderSpec, Task } from "../task/task.js";
@@ -65,9 +65,6 @@ const LONGEST_RETRY_MS = 30_000;
 
 function jobOf({ episode, group }: LiveEpisode, attempt: number): AttemptJob {
   const { task, sampling, withConversations = false, purpose, fork } = group;
-  const limits = task.max_turns
-    ? { ...group.limits, turns: Math.min(group.limits.turns, task.max_turns) }
-    : group.limits;
   const ids = {
     episode_id: episode.id,
     group_id: group.id,
@@ -76,7 +73,7 @@ function jobOf({ episode, group }: LiveEpisode, attempt: number): AttemptJob {
     ...(fork && { forked_from: fork }),
   };
   const metadata = purpose === TRIAL ? trialMetadata(task.id) : { ...ids, ...(purpose && { purpose }) };
-  return { task, sampling, limits, withConversations, metadata };
+  return { task, sampling, limits: limitsOf(group), withConversations, metadata };
 }
 
 export class Scheduler {

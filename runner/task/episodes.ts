@@ -45,6 +45,10 @@ export function episodesOf(group: Pick<Group, "id" | "runId" | "task" | "n" | "f
   return Array.from({ length: n }, (_, sample) => ({ id: episodeIdOf(groupId, sample), groupId, runId, task, fork }));
 }
 
+/** A task can lower the limit on turns. */
+export const limitsOf = ({ task, limits }: Pick<Group, "task" | "limits">): Group["limits"] =>
+  task.max_turns ? { ...limits, turns: Math.min(limits.turns, task.max_turns) } : limits;
+
 /** The task as it runs, where the run has this `--image`. */
 export const onImage = <T extends Pick<Task, "image"> & Partial<Pick<Task, "build" | "install">>>(
   task: T,
@@ -107,4 +111,10 @@ export function agentWorkOf(task: Task, outcome: AgentWork["outcome"], changes: 
  */
 export function planGroups(runId: string, tasks: readonly Task[], each: SessionSettings & Pick<Group, "n">): Group[] {
   return tasks.map((task) => ({ ...each, id: digestOf([runId, ...contentOf(task)]).slice(0, 20), runId, task }));
+}
+
+/** The same fork has the same id, so a second run of it adds only what is missing. */
+export function planFork(runId: string, task: Task, each: SessionSettings & Pick<Group, "n">, fork: ForkSource): Group {
+  const from = [fork.episode_id, fork.attempt, fork.replies];
+  return { ...each, id: digestOf([runId, from, ...contentOf(task)]).slice(0, 20), runId, task, fork };
 }

@@ -4,16 +4,12 @@ import { adminOnly, baseApp, type Env, listen } from "../../common/http/server.j
 import { log } from "../../common/log.js";
 import { addSecrets, secretsOfUrl } from "../../common/secrets.js";
 import { Monitor } from "../observe/monitor.js";
-import type { Config } from "../settings/commands.js";
+import type { RunConfig } from "../settings/commands.js";
 import type { Context } from "./context.js";
 import { findAdminKey } from "./store.js";
 
 /** Call it before anything is logged, since it names the secrets to hide. */
-export async function buildMonitor(
-  config: Config<"run">,
-  { draining }: Context,
-  hasMetrics: boolean,
-): Promise<Monitor> {
+export async function buildMonitor(config: RunConfig, { draining }: Context, hasMetrics: boolean): Promise<Monitor> {
   log.level = config.log_level;
   const key = config.gateway.length > 0 ? findAdminKey(config.store) : undefined;
   const urls = [...config.engine, ...config.gateway];
@@ -28,7 +24,7 @@ export function addMetricsRoute(app: Hono<Env>, { metrics }: Monitor, adminKey: 
 
 /** Opens --metrics-port, if it is set. */
 export async function listenForMetrics(
-  config: Config<"run">,
+  config: RunConfig,
   context: Context,
   monitor: Monitor,
   adminKey: string,

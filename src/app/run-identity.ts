@@ -7,14 +7,14 @@ import { log } from "../../common/log.js";
 import { flagOf } from "../../common/setting.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import { sandboxConditions } from "../../runner/sandbox/index.js";
-import type { Config } from "../settings/commands.js";
+import type { RunConfig } from "../settings/commands.js";
 import type { Runner } from "./runner.js";
 import { samplingOf } from "./scheduler.js";
 
 type Settings = Readonly<Record<string, unknown>>;
 
 /** Stored runs are found by its digest, so a new field may count only where it is set. */
-export function runIdentity(config: Config<"run">, info: GatewayInfo, { agent, identity }: Runner): object {
+export function runIdentity(config: RunConfig, info: GatewayInfo, { agent, identity }: Runner): object {
   return {
     name: config.name ?? null,
     model: info.model,
@@ -30,7 +30,7 @@ export function runIdentity(config: Config<"run">, info: GatewayInfo, { agent, i
 }
 
 /** What an episode may do and how it is scored, besides the run's identity and the limits that each group has. */
-export function conditionsOf(config: Config<"run">, { context_length }: GatewayInfo): Settings {
+export function conditionsOf(config: RunConfig, { context_length }: GatewayInfo): Settings {
   const { agent_timeout, max_diff_mb } = config;
   return { context_length, agent_timeout, max_diff_mb, ...sandboxConditions(config) };
 }

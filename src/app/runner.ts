@@ -38,14 +38,20 @@ function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): 
     );
 }
 
-/**
- * With `ownsStore`, the store is made once the input has been checked, and marks the sandboxes as its own. Images are
- * fetched for the first `limit` tasks. A test can bring its own `provider`.
- */
+interface RunnerOptions {
+  /** The store is made once the input has been checked, and marks the sandboxes as its own. */
+  readonly ownsStore?: boolean;
+  readonly takesBadRows?: boolean;
+  /** The tasks whose images are fetched. They are the first `limit` otherwise. */
+  readonly choose?: (tasks: Task[]) => Task[];
+  /** A test can bring its own. */
+  readonly provider?: Runner["provider"];
+}
+
 export async function buildRunner(
   config: RunnerConfig & { readonly limit?: number | undefined },
   context: Context,
-  { ownsStore = false, ...given }: { ownsStore?: boolean; takesBadRows?: boolean; provider?: Runner["provider"] } = {},
+  { ownsStore = false, choose = (all) => all.slice(0, config.limit), ...given }: RunnerOptions = {},
 ): Promise<Runner> {
   const { cleanup, cancel } = context;
   if (config.fresh_grading && config.max_diff_mb === 0)
@@ -77,7 +83,7 @@ export async function buildRunner(
 
   let { provider } = given;
   if (!provider) {
-    provider = cleanup.own(await sandboxes.open(tasks.slice(0, config.limit), needs));
+    provider = cleanup.own(await sandboxes.open(choose(tasks), needs));
     for (const note of provider.notes) log.info(`Note: ${note}.`);
   }
   const identity = { ...tools.identity, ...verifiers.identity };

@@ -9,12 +9,12 @@ import { usesService } from "../../runner/graders/index.js";
 import { Scheduler, type SchedulerOptions } from "../../runner/schedule/scheduler.js";
 import { Stages } from "../../runner/schedule/stages.js";
 import type { SessionSettings } from "../../runner/task/episodes.js";
-import type { Config, EpisodeConfig, RunnerConfig } from "../settings/commands.js";
+import type { EpisodeConfig, RunConfig, RunnerConfig } from "../settings/commands.js";
 import { toolRefusal, whyUnfit } from "./checks/tool-fit.js";
 import type { Runner } from "./runner.js";
 
 type SchedulerConfig = EpisodeConfig &
-  Pick<Config<"run">, "limit" | "retries" | "replay" | "setup_concurrency" | "concurrency" | "grading_concurrency">;
+  Pick<RunConfig, "limit" | "retries" | "replay" | "setup_concurrency" | "concurrency" | "grading_concurrency">;
 
 interface SchedulerParts extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
   readonly runner: Runner;

@@ -10,6 +10,7 @@ import type { Config } from "../settings/commands.js";
 import { modelCheck } from "./checks/tool-fit.js";
 import type { Connection } from "./connection.js";
 import type { Context } from "./context.js";
+import { requireForkable } from "./forks.js";
 import { conditionsOf, findOrAddRun, hasIdentity, runIdentity } from "./run-identity.js";
 import type { Runner } from "./runner.js";
 import { buildScheduler, sessionSettings } from "./scheduler.js";
@@ -79,6 +80,8 @@ export async function buildService(
       },
       openRun: (group) => findOrAddRun(ledger, identityOf(group), conditionsOf(config, info)),
       isOwnRun: (runId, group) => hasIdentity(ledger, runId, identityOf(group)),
+      requireForkable: (source, group) =>
+        requireForkable({ ledger, gateways, runner, identity: runIdentity(config, info, runner) }, source, group),
       onError,
     }),
   );

@@ -1,9 +1,11 @@
 import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
-import { episodesOf, planGroups } from "../../runner/task/episodes.js";
+import { episodesOf, planFork, planGroups } from "../../runner/task/episodes.js";
+import type { Task } from "../../runner/task/task.js";
 import { connectGateways } from "../app/connection.js";
 import type { Context } from "../app/context.js";
+import { requireForkable } from "../app/forks.js";
 import { buildMonitor, listenForMetrics } from "../app/monitor.js";
 import { conditionsOf, findOrAddRun, runIdentity } from "../app/run-identity.js";
 import { buildRunner } from "../app/runner.js";
@@ -11,6 +13,7 @@ import { buildScheduler, sessionSettings } from "../app/scheduler.js";
 import { counted, RunProgress } from "../observe/progress.js";
 import type { Config } from "../settings/commands.js";
 import { DEFAULT_DRAIN_S } from "../settings/server.js";
+import { findSources, taskOf } from "./run-forks.js";
 
 export interface EndedRun {
   readonly runId: string;
@@ -23,8 +26,12 @@ export async function run(config: Config<"run">, context: Context): Promise<Ende
   const monitor = await buildMonitor(config, context, config.metrics_port !== undefined);
   const { cleanup, cancel, draining } = context;
   if (config.tasks === undefined) throw new InputError("--tasks is needed");
-  const runner = await buildRunner(config, context, { ownsStore: true });
-  const tasks = runner.tasks.slice(0, config.limit);
+  const sources = config.fork.length > 0 ? findSources(config.store, config.fork) : undefined;
+  const forked = new Set(sources?.map(({ attempt }) => attempt.taskId));
+  const choose = (all: Task[]): Task[] =>
+    sources ? all.filter(({ id }) => forked.has(id)) : all.slice(0, config.limit);
+  const runner = await buildRunner(config, context, { ownsStore: true, choose });
+  const tasks = choose(runner.tasks);
   const ledger = cleanup.own(new Ledger(config.store, "write"));
   const { gateways, info, own, adminKey } = await connectGateways(config, context, { monitor });
   if (own?.gateway.weights().paused)
@@ -34,12 +41,18 @@ export async function run(config: Config<"run">, context: Context): Promise<Ende
   monitor.watchScheduler(scheduler, ledger);
   await listenForMetrics(config, context, monitor, adminKey);
   const limits = { max_turns: config.max_turns, token_budget: config.token_budget ?? null };
-  const runId = findOrAddRun(ledger, runIdentity(config, info, runner), { ...limits, ...conditionsOf(config, info) });
+  const identity = runIdentity(config, info, runner);
+  const settings = { ...sessionSettings(config), n: config.n };
+  for (const source of sources ?? [])
+    await requireForkable({ ledger, gateways, runner, identity }, source, { ...settings, task: taskOf(source, tasks) });
+  const runId = findOrAddRun(ledger, identity, { ...limits, ...conditionsOf(config, info) });
 
-  const groups = planGroups(runId, tasks, { ...sessionSettings(config), n: config.n });
+  const groups =
+    sources?.map((source) => planFork(runId, taskOf(source, tasks), settings, source.fork)) ??
+    planGroups(runId, tasks, settings);
   const planned = groups.length * config.n;
   const finished = groups.reduce((left, group) => left - scheduler.missing(group).length, planned);
-  log.info(`Run ${runId}: ${counted(tasks.length, "task")} x ${config.n} with ${info.model}`);
+  log.info(`Run ${runId}: ${counted(groups.length, sources ? "fork" : "task")} x ${config.n} with ${info.model}`);
   if (finished > 0) log.info(`Resuming: ${finished} episodes are already finished. A new --name would run them again.`);
 
   const progress: RunProgress = cleanup.own(new RunProgress(planned, finished, scheduler, monitor));

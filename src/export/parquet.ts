@@ -1,6 +1,6 @@
 // One trajectory a row, beside its episode's fields.
 import { ByteWriter, ParquetWriter } from "hyparquet-writer";
-import type { Exclusion, RoutedExperts, Sampling, Trajectory } from "../../common/api.js";
+import type { Exclusion, ForkSource, RoutedExperts, Sampling, Trajectory } from "../../common/api.js";
 import type { EpisodeHeader, StoredEpisode } from "../records/episode.js";
 import type { Chunk, Format } from "./format.js";
 import { binary, type Fields, float64, int8, int32, int64, jsonText, list, string, struct } from "./parquet-types.js";
@@ -39,6 +39,7 @@ const COLUMNS: Fields<Row> = {
   purpose: string,
   attempt: int32,
   session_id: string,
+  forked_from: struct<ForkSource>({ episode_id: string, attempt: int32, replies: int32 }),
   excluded: list(struct<Exclusion>({ reason: string, tokens: int32 })),
   kind: string,
   branch_reason: string,

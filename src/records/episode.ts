@@ -1,5 +1,5 @@
 // All that the stores hold of one episode: its rows, its messages and its logs.
-import { rewardOf, type SessionResult } from "../../common/api.js";
+import { type ForkSource, rewardOf, type SessionResult } from "../../common/api.js";
 import { once } from "../../common/async.js";
 import { InputError } from "../../common/errors.js";
 import { TRIAL } from "../../common/trial.js";
@@ -22,6 +22,7 @@ export interface EpisodeHeader extends Pick<SessionResult, "reward" | "reward_in
   readonly purpose: string;
   readonly attempt: number | null;
   readonly session_id: string | null;
+  readonly forked_from?: ForkSource;
 }
 
 export interface ExportedEpisode
@@ -72,6 +73,7 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
     purpose: joined.standing === "trial" ? TRIAL : ((run ?? joined.session)?.purpose ?? "train"),
     attempt: attempt?.attempt ?? null,
     session_id: attempt?.sessionId ?? session?.id ?? null,
+    ...(attempt?.forkedFrom && { forked_from: attempt.forkedFrom }),
   };
   const inSession: StoredEpisode["inSession"] = (read) =>
     store && session && (session.finalized ? read(store, session) : store.atomically(() => read(store, session)));

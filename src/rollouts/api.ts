@@ -3,6 +3,8 @@ import { z } from "zod";
 import {
   conversationSchema,
   exclusionSchema,
+  forkPointSchema,
+  forkSourceSchema,
   imageFilesSchema,
   rewardInfoSchema,
   samplingFields,
@@ -34,6 +36,9 @@ export const submissionSchema = z
         "A task, as a line of a tasks file holds it. Its `prompt` is text, or a list of Chat Completions messages.",
       ),
     task_id: z.union([z.string(), z.int()]).nullish().describe("A task of the server's --tasks"),
+    fork: forkPointSchema
+      .nullish()
+      .describe("Each episode replays the start of this stored one. With no task given, the task is that one's."),
     n: z.int().positive().max(MAX_GROUP_SIZE).nullish().describe("Episodes. The default is the server's -n."),
     purpose: purposeSchema.default("train"),
     sampling: z
@@ -48,7 +53,10 @@ export const submissionSchema = z
     metadata: z.record(z.string(), z.unknown()).default({}).describe("Comes back with the group"),
     wait_s: waitSchema.describe("How long to wait for room, before a 429"),
   })
-  .refine(({ task, task_id }) => (task == null) !== (task_id == null), "needs task or task_id, and not both");
+  .refine(
+    ({ task, task_id, fork }) => (task == null ? task_id != null || fork != null : task_id == null),
+    "needs task or task_id, and not both",
+  );
 export type GroupRequest = z.output<typeof submissionSchema>;
 
 export const querySchema = z.strictObject({
@@ -86,6 +94,7 @@ const episodeSchema = z.object({
   reward_info: rewardInfoSchema.nullable(),
   advantage: z.number().nullable().describe("reward - baseline. null, with no rows, if it must not be trained."),
   staleness: z.int().nullable().describe("Resumes since its oldest trained token, or null if unknown"),
+  replies: z.int().nullable().describe("How many the agent got, as `fork` counts them. null if unknown."),
   trajectories: z.array(trajectorySchema.extend({ group_id: z.string(), episode_id: z.string(), attempt: z.int() })),
   conversations: z.array(conversationSchema).optional(),
   excluded: z.array(exclusionSchema),
@@ -100,6 +109,7 @@ const groupSchema = z.object({
   task_id: z.string(),
   purpose: purposeSchema,
   metadata: z.record(z.string(), z.unknown()),
+  forked_from: forkSourceSchema.optional(),
   baseline: z.number().nullable().describe("The mean reward of the episodes that have an advantage"),
   reruns: z.int().describe("How often it was run again, for being stale or from another model or agent"),
   error: z.string().nullable().describe("Why it cannot be given whole. It then has no rows and no advantages."),

@@ -1,6 +1,6 @@
 // Fills a submission in from the server's settings.
 
-import type { Sampling } from "../../common/api.js";
+import type { ForkSource, Sampling } from "../../common/api.js";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
 import type { RowRules } from "../../runner/loaders/load.js";
@@ -17,6 +17,7 @@ export interface GroupSpec extends SessionSettings {
   readonly maxStaleness: number | null;
   readonly withConversations: boolean;
   readonly metadata: Record<string, unknown>;
+  readonly fork?: ForkSource;
 }
 
 export interface GroupDefaults {
@@ -48,10 +49,14 @@ function taskOf({ task: given, task_id: id }: GroupRequest, { tasks, checkTask, 
   return task;
 }
 
-export function resolveGroup(submission: GroupRequest, defaults: GroupDefaults): GroupSpec {
+export function resolveGroup(
+  submission: GroupRequest,
+  defaults: GroupDefaults,
+  task = taskOf(submission, defaults),
+): GroupSpec {
   const { purpose, rows, metadata } = submission;
   return {
-    task: taskOf(submission, defaults),
+    task,
     n: submission.n ?? defaults.n,
     sampling: { ...defaults.sampling[purpose], ...submission.sampling },
     limits: { ...defaults.limits, ...submission.limits },

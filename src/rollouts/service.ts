@@ -15,15 +15,15 @@ import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
 import type { Delivery, GroupRequest, GroupState, Query, ServiceStatus } from "./api.js";
 import { MAX_JSON_MIB, type PackedGroup, type PackRequest, type ReadRequest } from "./delivery.js";
+import { type ForkOptions, resolveFork } from "./fork-spec.js";
 import { GroupRunner, type GroupRunnerOptions } from "./group-runner.js";
-import { type GroupDefaults, type GroupSpec, resolveGroup, submissionDigest } from "./group-spec.js";
+import { type GroupSpec, resolveGroup, submissionDigest } from "./group-spec.js";
 import { sendPieces } from "./send.js";
 
-export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | "checkTask"> {
+export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | "checkTask">, ForkOptions {
   readonly gateways: Gateways;
   /** How often a stale group is run again. */
   readonly retries: number;
-  readonly defaults: GroupDefaults;
   /** The folder of the ledger. */
   readonly store: string;
   readonly info: Pick<
@@ -72,7 +72,9 @@ export class RolloutService {
     const { max_pending: room } = this.options.info;
     const digest = submissionDigest(submission);
     const deadline = performance.now() + submission.wait_s * 1000;
-    let spec: GroupSpec | undefined;
+    const { fork } = submission;
+    // It waits for a gateway, so it comes before the steps that must not be interleaved with another submission's.
+    let spec = fork && !this.groups.head(id) ? await resolveFork(submission, fork, this.options) : undefined;
     do {
       this.requireOpen();
       const earlier = this.groups.head(id);

@@ -1,7 +1,7 @@
 // Which settings each command takes, in the order of its help.
 import type { Settings, ValuesOf } from "../../common/setting.js";
 import { SANDBOX_SETTINGS } from "../../runner/sandbox/index.js";
-import { AGENT, GRADING, LIMITS, SCHEDULING, TASK_CHECK, TASKS } from "./episodes.js";
+import { AGENT, FORK, GRADING, LIMITS, SCHEDULING, TASK_CHECK, TASKS } from "./episodes.js";
 import { EVAL_SAMPLING, MODEL, SAMPLING, SHARDS } from "./model.js";
 import { OPERATIONS, SERVE, VIEW } from "./server.js";
 import { EXPORT, PRUNE, REGRADE, REPORT, STORE, STORES } from "./stores.js";
@@ -14,7 +14,7 @@ const EPISODE = { ...TASKS, ...AGENT, ...MODEL, ...SAMPLING, ...LIMITS, ...RUNNE
 const RUN = { ...EPISODE, ...SCHEDULING, ...OPERATIONS, ...STORE };
 
 export const COMMANDS = {
-  run: RUN,
+  run: { ...RUN, ...FORK },
   check: { ...EPISODE, ...TASK_CHECK, limit, grading_concurrency, ...STORE },
   regrade: { ...RUNNER, ...REGRADE, grading_concurrency, ...STORES },
   sidecar: { agent: AGENT.agent, agent_source: AGENT.agent_source },
@@ -30,6 +30,7 @@ export const COMMANDS = {
 /** One recipe can serve every command, so each of them accepts all keys. */
 export const ALL_SETTINGS: Settings = {
   ...COMMANDS.serve,
+  ...FORK,
   ...PRUNE,
   ...EXPORT,
   ...REPORT,
@@ -39,6 +40,8 @@ export const ALL_SETTINGS: Settings = {
 };
 
 export type Config<Name extends keyof typeof COMMANDS> = ValuesOf<(typeof COMMANDS)[Name]>;
+/** What `run` and `serve` share. */
+export type RunConfig = ValuesOf<typeof RUN>;
 export type ModelConfig = ValuesOf<typeof MODEL & typeof STORE>;
 export type RunnerConfig = ValuesOf<typeof RUNNER & typeof STORE>;
 export type EpisodeConfig = ValuesOf<typeof EPISODE & typeof STORE>;

@@ -156,6 +156,14 @@ export const SCHEDULING = topic("Scheduling", {
   grading_concurrency: setting(smallCount.default(4), "N", "graders running at once"),
 });
 
+export const FORK = topic("Scheduling", {
+  fork: repeated(
+    z.string().regex(/.:(0|[1-9]\d{0,8})$/, "must be an episode's id, a colon and a number of replies"),
+    "EPISODE_ID:K",
+    "in place of the tasks, run -n episodes that replay the first K replies of a stored one, and sample from there",
+  ),
+});
+
 export const TASK_CHECK = topic("Checking tasks", {
   only_tasks: toggle("check the tasks, even if a model or an agent is set", { essential: true }),
   repeats: setting(smallCount.default(3), "N", "how often each task's solution, and doing nothing, is tried"),

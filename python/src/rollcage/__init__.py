@@ -9,6 +9,7 @@ from .server import LocalServer
 from .sync import Client
 from .types import (
     Episode,
+    Fork,
     Group,
     GroupId,
     GroupOptions,
@@ -28,6 +29,7 @@ __all__ = [
     "EngineRequest",
     "EngineServer",
     "Episode",
+    "Fork",
     "Generate",
     "Generation",
     "Group",

@@ -6,6 +6,7 @@ import os
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict
 from typing import Any
 
 from typing_extensions import Unpack
@@ -15,7 +16,7 @@ from ._http import SILENCE_S, Server
 from ._loop import CLEAN_UP_S
 from ._shards import KNOWN_LOST_S, PATIENCE_S, call_all
 from .errors import ApiError, GroupClosed, RollcageError, Timeout, Unreachable
-from .types import Delivery, Group, GroupId, GroupOptions, GroupState, Purpose, State, Status, Task, Version, Weights
+from .types import Delivery, Fork, Group, GroupId, GroupOptions, GroupState, Purpose, State, Status, Task, Version, Weights
 
 log = logging.getLogger("rollcage")
 
@@ -33,13 +34,19 @@ def _ids(groups: GroupRefs) -> list[str]:
     return [group if isinstance(group, str) else group.id for group in every]
 
 
-def _closed(group: GroupState, task: Task, options: GroupOptions) -> Group:
+def _named(task: Task | Fork) -> dict[str, Any]:
+    if isinstance(task, Fork):
+        return {"fork": asdict(task)}
+    return {"task_id": task} if isinstance(task, str) else {"task": task}
+
+
+def _closed(group: GroupState, task: Task | Fork, options: GroupOptions) -> Group:
     """Stands in its task's place, with nothing to train."""
     return Group(
         id=group.id,
         state=group.state,
         run_id="",
-        task_id=str(task.get("id", "") if isinstance(task, Mapping) else task),
+        task_id=str(task.get("id", "") if isinstance(task, Mapping) else _named(task).get("task_id", "")),
         purpose=options.get("purpose", "train"),
         metadata=dict(options.get("metadata", {})),
         baseline=None,
@@ -80,7 +87,7 @@ class AsyncClient:
         return Status.model_validate(await self._server.call("/rollouts"))
 
     async def submit(
-        self, task: Task, *, id: str | None = None, timeout_s: float | None = None, **options: Unpack[GroupOptions]
+        self, task: Task | Fork, *, id: str | None = None, timeout_s: float | None = None, **options: Unpack[GroupOptions]
     ) -> GroupId:
         """Gives the group's id, with its `state`. It waits while the server is full of groups that nobody has received.
 
@@ -148,7 +155,7 @@ class AsyncClient:
 
     async def rollout(
         self,
-        tasks: Iterable[Task],
+        tasks: Iterable[Task | Fork],
         *,
         ids: Sequence[str] | None = None,
         timeout_s: float | None = None,
@@ -217,11 +224,10 @@ class AsyncClient:
             await self._server.call("/rollouts/leave_behind", {})
         return list(paused.values())
 
-    async def _offer(self, group_id: str, task: Task, options: GroupOptions, wait_s: float) -> State | None:
+    async def _offer(self, group_id: str, task: Task | Fork, options: GroupOptions, wait_s: float) -> State | None:
         """None if the server is full."""
-        named = {"task_id": task} if isinstance(task, str) else {"task": task}
         try:
-            reply = await self._server.call("/rollouts", {"id": group_id, **named, **options, "wait_s": wait_s})
+            reply = await self._server.call("/rollouts", {"id": group_id, **_named(task), **options, "wait_s": wait_s})
         except ApiError as error:
             if error.code != "queue_full":
                 raise
@@ -244,7 +250,7 @@ class AsyncClient:
         return delivery if delivery.groups or delivery.closed else None
 
     async def _run(
-        self, by_id: Mapping[str, Task], options: GroupOptions, deadline: Deadline, *, gives_closed: bool
+        self, by_id: Mapping[str, Task | Fork], options: GroupOptions, deadline: Deadline, *, gives_closed: bool
     ) -> list[Group]:
         """Receives whenever the server is full, so that a batch can be larger than its queue."""
         unsent = list(by_id)[::-1]

@@ -1,6 +1,7 @@
 """The rollout service's vocabulary. The server's /openapi.json describes each field."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -14,6 +15,14 @@ RowRule = Literal["all", "main", "most_sampled", "drawn"]
 State = Literal["running", "finished", "acknowledged", "cancelled"]
 Task = str | Mapping[str, Any]
 """The id of a task in the recipe's file, or a whole task."""
+
+
+@dataclass(frozen=True)
+class Fork:
+    """In place of a task: each episode replays the first `replies` of a stored one, and samples from there."""
+
+    episode_id: str
+    replies: int
 
 
 class Sampling(TypedDict, total=False):
@@ -136,12 +145,20 @@ class Episode(Reply):
     reward_info: dict[str, Any] | None
     advantage: float | None
     staleness: int | None
+    replies: int | None = None
+    """How many the agent got, as a `Fork` counts them."""
     trajectories: list[Row]
     conversations: list[Conversation] | None = None
     excluded: list[Exclusion]
     warnings: list[dict[str, Any]] = []
     sampled_tokens: int
     delivered_tokens: int
+
+
+class ForkSource(Reply):
+    episode_id: str
+    attempt: int
+    replies: int
 
 
 class Group(Reply):
@@ -152,6 +169,7 @@ class Group(Reply):
     task_id: str
     purpose: Purpose
     metadata: dict[str, Any]
+    forked_from: ForkSource | None = None
     baseline: float | None
     reruns: int
     error: str | None = None

@@ -102,14 +102,15 @@ describe("a run that is stopped leaves nothing behind, and resumes", () => {
     ["SIGTERM", "cancelled"],
     ["SIGKILL", undefined],
   ])("%s", async (signal, outcome) => {
-    let stall = true;
-    const policy = (prompt) => (stall && prompt.includes("Slow") ? bash("sleep 600") : SOLVE(prompt));
+    const slowly = replies(bash("test -e /opt/x/go || sleep 600"), bash("touch done"));
+    const policy = (prompt) => (prompt.includes("Slow") ? slowly : SOLVE)(prompt);
     const { args, store, engine } = await prepareRun(
       [task({ id: "quick" }), task({ id: "slow", prompt: "Slow." })],
       policy,
     );
     // A private folder, so that root has to stage a copy of it.
-    args.push("--mount", `${scratch()}:/opt/x`);
+    const mounted = scratch();
+    args.push("--mount", `${mounted}:/opt/x`);
     const { child, printed, ended } = startCli([...args, "--drain-timeout", "0.1"], { detached: true });
     await eventually(() => expect(printed.stderr).toContain("quick: completed"));
     await eventually(() => expect(descendants(child.pid).map(commandLine)).toContain("sleep 600 "));
@@ -127,13 +128,13 @@ describe("a run that is stopped leaves nothing behind, and resumes", () => {
     const [quick, slow] = await exported(store);
     expect([quick.reward, slow?.outcome, slow?.reward ?? null]).toEqual([1, outcome, null]);
 
-    stall = false;
+    writeFileSync(join(mounted, "go"), "");
     const before = engine.calls.length;
     expect((await cli(args)).code).toBe(0);
     expect(engine.calls.length - before).toBe(2);
     expect(await exported(store)).toMatchObject([
       { reward: 1, attempt: 1 },
-      { reward: 1, attempt: 2 },
+      { reward: 1, attempt: 2, trajectories: [{ num_turns: 3 }] },
     ]);
     expect(staged()).toEqual([]);
     expect((await cli(["audit", "--store", store])).code).toBe(0);
