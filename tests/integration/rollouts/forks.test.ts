@@ -82,7 +82,6 @@ test("a trainer forks an episode, and then the fork, across a weight update", as
   expect(trainedCalls(rows, engine.calls)).toHaveLength(engine.calls.length);
   expect((await cli(["audit", "--store", store])).code).toBe(0);
 
-
   for (const [request, said] of [
     [fork("x", "nothing", 1), /^400 invalid_request: fork: the store has no episode "nothing"/],
     [fork("x", "g-0", 9), /^400 .*it has 3 replies/],
