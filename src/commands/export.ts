@@ -52,6 +52,7 @@ export async function exportEpisodes(config: Config<"export">, { cleanup, cancel
   for (const [reason, count] of leftOut) log.info(`Left out ${count} ${reason}.`);
   if (reader.unfinished > 0)
     log.info(`Left out ${reader.unfinished} that have not ended: running episodes, or sessions not finalized.`);
+  if (reader.replaced > 0) log.info(`Left out ${reader.replaced} that a later attempt has replaced.`);
   if (reader.idCollisions > 0)
     log.warn(
       `${reader.idCollisions} episodes have the episode_id and group_id of another, since separate runners gave them the same ids. Only session_id tells them apart.`,

@@ -26,7 +26,7 @@ function withNoRunner(source: Joined, session: SessionHead, calls: SessionSummar
     groupId: session.groupId,
     runId: null,
     purpose: session.purpose,
-    replaced: false,
+    replaced: source.standing === "replaced",
     outcome: endedAt === null ? null : (calls?.fault?.code ?? "finalized"),
     reward: endedAt === null ? null : session.reward,
     detail: calls?.fault?.message.slice(0, 200) ?? null,

@@ -10,7 +10,7 @@ import type { Turn } from "../../gateway/turn/types.js";
 import type { AttemptOutputs, AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
 import type { AgentWork } from "../../runner/task/outcome.js";
 import type { Run } from "./filter.js";
-import type { Joined } from "./join.js";
+import { type Joined, placeOf } from "./join.js";
 
 /** What is known of an episode without reading its turns. */
 export interface EpisodeHeader extends Pick<SessionResult, "reward" | "reward_info"> {
@@ -61,10 +61,11 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
   const attempt = joined.attempt && ledger?.attempt(joined.attempt);
   const session = joined.session && store?.session(joined.session.id);
   const posted = session?.rewardInfo ?? null;
+  const { groupId, taskId } = placeOf(joined);
   const header: EpisodeHeader = {
     episode_id: attempt?.episodeId ?? null,
-    group_id: attempt?.groupId ?? null,
-    task_id: attempt?.taskId ?? null,
+    group_id: groupId,
+    task_id: taskId,
     outcome: attempt?.outcome ?? null,
     // The ledger wins: a runner can post a reward, and then die before it records the episode.
     reward: attempt ? attempt.reward : rewardOf(posted),

@@ -1,7 +1,7 @@
 // What an episode is. Every reader of the stores asks `join`, so that they cannot disagree. It is pure.
 import { groupBy } from "../../common/group-by.js";
 import type { SessionSummary } from "../../common/session-summary.js";
-import type { Purpose } from "../../runner/task/episodes.js";
+import { episodeIdOf, type Purpose } from "../../runner/task/episodes.js";
 import type { Setup } from "./setup.js";
 
 /** The small part of an attempt, as the ledger in `folder` has it. Times are Unix milliseconds. */
@@ -67,6 +67,11 @@ export interface Joined {
   readonly owned: readonly SessionHead[];
 }
 
+/** The group and task that it is exported under. A runner's session has none without its ledger, which alone knows who counts. */
+export function placeOf({ attempt, session }: Joined): Pick<SessionHead, "groupId" | "taskId"> {
+  return attempt ?? (session && !isRunners(session) ? session : { groupId: null, taskId: null });
+}
+
 /** Ids follow from settings, so two runners can give one id to two episodes. Only copies also share their start. */
 const isCopy = (a: AttemptHead | undefined, b: AttemptHead | undefined): boolean =>
   a?.attempt === b?.attempt &&
@@ -94,10 +99,29 @@ const fullestFirst = (a: SessionHead, b: SessionHead): number =>
   Number(b.endedAt !== null) - Number(a.endedAt !== null) ||
   b.changedAt - a.changedAt;
 
+/** Its metadata has all that a runner puts there. A harness can use the same keys, as for the nth sample of a task. */
+export function isRunners({ episodeId, attempt, groupId, taskId }: SessionHead): boolean {
+  if (typeof episodeId !== "string" || typeof attempt !== "number" || !groupId || taskId === null) return false;
+  return episodeId === episodeIdOf(groupId, Number(episodeId.slice(groupId.length + 1)));
+}
+
+/** The sessions that a later attempt follows, for want of a ledger that says so. */
+function replacedAmong(sessions: readonly SessionHead[]): Set<SessionHead> {
+  const replaced = new Set<SessionHead>();
+  for (const ofEpisode of groupBy(sessions.filter(isRunners), ({ episodeId }) => episodeId).values())
+    for (const later of ofEpisode.sort((a, b) => Number(a.attempt) - Number(b.attempt))) {
+      const earlier = ofEpisode.filter((each) => Number(each.attempt) < Number(later.attempt) && !replaced.has(each));
+      // Two runners can give one id to two episodes, so an attempt replaces only one: the likeliest to be run again.
+      const followed = earlier.findLast(({ reward }) => reward === null) ?? earlier.at(-1);
+      if (followed) replaced.add(followed);
+    }
+  return replaced;
+}
+
 /**
  * Gives each attempt once, and then each session that none of them opened. Some stores can be copies of others, taken
  * at any time. A ledger's attempts must come in the order that they began. The result holds for any part of the stores
- * that has all the attempts under its episode ids, so a reader can take one episode at a time.
+ * that has all the attempts and sessions under its episode ids, so a reader can take one episode at a time.
  */
 export function join(
   attempts: Iterable<AttemptHead>,
@@ -126,8 +150,8 @@ export function join(
     return { standing: session?.isTrial ? "trial" : isLast ? progress : "replaced", attempt, session, owned };
   }
 
-  function alone(session: SessionHead): Joined {
-    const progress = session.endedAt === null ? "unfinished" : "ended";
+  function alone(session: SessionHead, isReplaced: boolean): Joined {
+    const progress = isReplaced ? "replaced" : session.endedAt === null ? "unfinished" : "ended";
     const standing = wasPruned(session.id) ? "pruned" : session.isTrial ? "trial" : progress;
     return { standing, attempt: undefined, session, owned: [session] };
   }
@@ -136,5 +160,7 @@ export function join(
     .flatMap(episodesAmong)
     .flatMap((episode) => episode.map((attempt) => withSession(attempt, attempt === episode.at(-1))));
   const claimed = new Set(joined.flatMap(({ owned }) => owned));
-  return joined.concat([...held.values()].filter((session) => !claimed.has(session)).map(alone));
+  const others = [...held.values()].filter((session) => !claimed.has(session));
+  const replaced = replacedAmong(others);
+  return joined.concat(others.map((session) => alone(session, replaced.has(session))));
 }

@@ -4,7 +4,7 @@ import { setImmediate } from "node:timers/promises";
 import { InputError } from "../../common/errors.js";
 import { groupBy } from "../../common/group-by.js";
 import type { GroupHead } from "../../runner/ledger/groups.js";
-import type { AttemptHead, Joined } from "./join.js";
+import { type Joined, placeOf } from "./join.js";
 import type { LedgerFile } from "./ledger-file.js";
 import { Stores, storeFolders } from "./stores.js";
 
@@ -49,15 +49,16 @@ const guardsOf = (applies: Partial<Record<Guard, boolean>>): Guard[] =>
 /** `submitted` is there for a trainer's group. */
 function groupUnit(groupId: string, members: readonly Joined[], submitted: GroupHead | undefined): Unit {
   const attempts = members.flatMap(({ attempt }) => attempt ?? []).sort((a, b) => a.startedAt - b.startedAt);
-  const latest = (at: number, { changedAt }: AttemptHead): number => Math.max(at, changedAt);
+  const guests = members.flatMap(({ attempt, owned }) => (attempt ? [] : owned));
+  const latest = (at: number, { changedAt }: { changedAt: number }): number => Math.max(at, changedAt);
   return {
     groupId,
     episodeIds: [...new Set(attempts.map(({ episodeId }) => episodeId))],
     sessionIds: members.flatMap(({ attempt, owned }) => attempt?.sessionId ?? owned.map(({ id }) => id)),
     runId: attempts.at(-1)?.runId,
-    changedAt: attempts.reduce(latest, submitted?.submittedAt ?? 0),
+    changedAt: [...attempts, ...guests].reduce(latest, submitted?.submittedAt ?? 0),
     guards: guardsOf({
-      open: attempts.some(({ outcome }) => outcome === null),
+      open: attempts.some(({ outcome }) => outcome === null) || guests.some(({ endedAt }) => endedAt === null),
       unacknowledged: submitted?.state === "running" || submitted?.state === "finished",
       partial: members.some(({ attempt, owned }) => attempt?.gateway && attempt.sessionId && owned.length === 0),
     }),
@@ -65,10 +66,11 @@ function groupUnit(groupId: string, members: readonly Joined[], submitted: Group
 }
 
 function unitsOf(everything: readonly Joined[], submitted: readonly GroupHead[]): Unit[] {
-  const members = groupBy(everything, ({ attempt }) => attempt?.groupId);
+  const present = everything.filter(({ standing }) => standing !== "pruned");
+  const members = groupBy(present, (each) => placeOf(each).groupId ?? undefined);
   const heads = new Map(submitted.map((head) => [head.id, head]));
   const ids = [...new Set([...members.keys(), ...heads.keys()])].filter((id) => id !== undefined);
-  const sessions = (members.get(undefined) ?? []).flatMap((each) => (each.standing === "pruned" ? [] : each.owned));
+  const sessions = (members.get(undefined) ?? []).flatMap(({ owned }) => owned);
   return [
     ...ids.map((id) => groupUnit(id, members.get(id) ?? [], heads.get(id))),
     ...sessions.map(({ id, changedAt, endedAt, episodeId, attempt }) => {

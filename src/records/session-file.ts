@@ -21,6 +21,12 @@ const HEADS = `SELECT s.rowid AS place, (finalized_at IS NULL) + (summary IS NUL
     )), created_at) AS changedAt
   FROM sessions s LEFT JOIN summaries ON session_id = id`;
 
+const GROUP_ID = "CAST(settings ->> '$.metadata.group_id' AS TEXT)";
+const SESSION_IDS = `SELECT group_id, id FROM (SELECT coalesce(${GROUP_ID}, id) AS group_id, id, rowid AS place FROM sessions)
+  ORDER BY min(place) OVER (PARTITION BY group_id), place`;
+const GUEST_IDS = `SELECT ${GROUP_ID} AS group_id, id FROM sessions
+  WHERE group_id IS NOT NULL AND settings ->> '$.metadata.episode_id' IS NULL ORDER BY rowid`;
+
 const textsIn = (json: string): string => `SELECT atom FROM turns, json_tree(${json})
   WHERE session_id = @id AND key IN ('content', 'reasoning', 'arguments') AND instr(lower(atom), lower(@phrase))`;
 const MENTIONS = `${textsIn("call, '$.messages'")} UNION ALL ${textsIn("reply")}`;
@@ -54,9 +60,14 @@ export class SessionFile extends SessionStore {
     return row && this.toHead(row);
   }
 
-  /** Earliest first. */
-  sessionIds(): Iterable<string> {
-    return this.sql<string>("SELECT id FROM sessions ORDER BY rowid").pluck().iterate();
+  /** Earliest first, with those of a group next to each other. One with no group has its own id for that. */
+  sessionIds(): Iterable<[groupId: string, sessionId: string]> {
+    return this.sql<[string, string]>(SESSION_IDS).raw().iterate();
+  }
+
+  /** Those that name a group, and no episode. */
+  guestIds(): Iterable<[groupId: string, sessionId: string]> {
+    return this.sql<[string, string]>(GUEST_IDS).raw().iterate();
   }
 
   /** Whether a message or a reply of the session has the phrase, in any case. */

@@ -1,14 +1,35 @@
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
+import { episodeIdOf } from "../../runner/task/episodes.js";
 import type { StoredEpisode } from "./episode.js";
 import type { Joined } from "./join.js";
 import { Stores } from "./stores.js";
 
 export type RunnerEpisode = StoredEpisode & { readonly attempt: AttemptRecord };
 
+/** Each file lists a group's ids next to each other. Only to merge several files are all ids held in memory. */
+function* inGroups<File>(
+  files: readonly File[],
+  idsIn: (file: File) => Iterable<[groupId: string, id: string]>,
+): Generator<[groupId: string, ids: string[]]> {
+  const groups = new Map<string, Set<string>>();
+  function* release(): Generator<[string, string[]]> {
+    for (const [groupId, ids] of groups) yield [groupId, [...ids]];
+    groups.clear();
+  }
+  for (const file of files)
+    for (const [groupId, id] of idsIn(file)) {
+      if (files.length === 1 && !groups.has(groupId)) yield* release();
+      groups.set(groupId, (groups.get(groupId) ?? new Set<string>()).add(id));
+    }
+  yield* release();
+}
+
 /** Gives one episode at a time, for `export`, `audit` and `regrade`. It holds no others, however large a store is. */
 export class StoreReader extends Stores {
   /** Episodes that are still running and sessions that are still open, which `episodes` has passed over. */
   unfinished = 0;
+  /** Sessions with no ledger here that a later attempt follows, which it has passed over too. */
+  replaced = 0;
   /** How many of the episodes so far have the id of another, since separate runners gave them the same one. */
   idCollisions = 0;
 
@@ -16,22 +37,22 @@ export class StoreReader extends Stores {
     super(folders);
   }
 
-  /** Each episode's last attempt, then the sessions that no runner of these stores opened. Trials come too, marked. */
+  /** Each episode's last attempt, and the sessions that no runner of these stores opened, by group. Trials come too, marked. */
   *episodes(): Generator<StoredEpisode> {
-    for (const id of this.episodeIds()) {
-      const found = this.lastAttempts(id);
-      this.idCollisions += found.length - 1;
-      yield* this.ended(found);
-    }
-    for (const file of this.sessions.values())
-      for (const id of file.sessionIds()) {
-        const copies = this.copiesOf(id);
-        if (copies[0]?.folder !== file.folder) continue;
-        const { episodeId } = copies[0];
-        const ledgers = [...this.ledgers.values()];
-        const attempts = typeof episodeId === "string" ? ledgers.flatMap((each) => each.headsOf(episodeId)) : [];
-        yield* this.ended(this.join(attempts, copies).filter(({ attempt }) => !attempt));
+    const guests = this.guestsOfRunners();
+    const given = new Set<string>();
+    for (const [groupId, episodeIds] of inGroups([...this.ledgers.values()], (file) => file.episodeIds())) {
+      for (const id of episodeIds) {
+        const found = this.lastAttempts(id);
+        this.idCollisions += found.length - 1;
+        yield* this.ended(found);
       }
+      const sessionIds = guests.get(groupId) ?? new Set();
+      for (const id of sessionIds) given.add(id);
+      yield* this.ended(this.unclaimed([...sessionIds]));
+    }
+    for (const [, sessionIds] of inGroups([...this.sessions.values()], (file) => file.sessionIds()))
+      yield* this.ended(this.unclaimed(sessionIds.filter((id) => !given.has(id))));
     this.checkWhole();
   }
 
@@ -47,17 +68,26 @@ export class StoreReader extends Stores {
       const { standing, session } = each;
       this.checkWhole();
       if (standing === "unfinished" || (standing === "trial" && session?.endedAt === null)) this.unfinished++;
+      else if (standing === "replaced") this.replaced++;
       else if (standing !== "pruned") yield this.read(each);
     }
   }
 
-  /** With a group's episodes next to each other. Only to merge several ledgers are the ids held in memory. */
-  private *episodeIds(): Generator<string> {
-    const groups = new Map<string, Set<string>>();
-    for (const ledger of this.ledgers.values())
-      for (const [groupId, id] of ledger.episodeIds())
-        if (this.ledgers.size === 1) yield id;
-        else groups.set(groupId, (groups.get(groupId) ?? new Set<string>()).add(id));
-    for (const ids of groups.values()) yield* ids;
+  private unclaimed(sessionIds: readonly string[]): Joined[] {
+    const sessions = sessionIds.flatMap((id) => this.copiesOf(id));
+    const episodeIds = new Set(sessions.map(({ episodeId }) => episodeId).filter((id) => typeof id === "string"));
+    const attempts = [...this.ledgers.values()].flatMap((file) => [...episodeIds].flatMap((id) => file.headsOf(id)));
+    return this.join(attempts, sessions).filter(({ attempt }) => !attempt);
+  }
+
+  /** The ids of the sessions that have joined a ledger's group by their metadata. */
+  private guestsOfRunners(): Map<string, Set<string>> {
+    const guests = new Map<string, Set<string>>();
+    const ledgers = [...this.ledgers.values()];
+    for (const file of this.sessions.values())
+      for (const [groupId, id] of file.guestIds())
+        if (ledgers.some((ledger) => ledger.lastAttempt(episodeIdOf(groupId, 0))))
+          guests.set(groupId, (guests.get(groupId) ?? new Set<string>()).add(id));
+    return guests;
   }
 }

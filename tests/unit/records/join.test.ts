@@ -63,3 +63,9 @@ test("a session's fullest copy is read, and never one from before the rows that 
   expect(joined([{}], [early, later])).toEqual(["ended a1 cs"]);
   expect(joined([{ gateway: "shard" }], [early, later])).toEqual(["ended a1 -"]);
 });
+
+test("with no ledger, each later attempt replaces one session, since two runners can share an episode's id", () => {
+  const ofRunner = (id, attempt, reward) => ({ id, attempt, reward, episodeId: "g-0", groupId: "g", taskId: "t" });
+  const sessions = [ofRunner("s", 1, null), ofRunner("t", 1, 1), { ...ofRunner("u", 2, null), ...OPEN }];
+  expect(joined([], sessions)).toEqual(["replaced - as", "ended - at", "unfinished - au"]);
+});
