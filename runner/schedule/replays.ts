@@ -3,7 +3,7 @@ import type { ForkSource } from "../../common/api.js";
 import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { refusalIn } from "../gateways/client.js";
-import type { Gateways, Placement } from "../gateways/gateways.js";
+import type { Gateways, Holder, Placement } from "../gateways/gateways.js";
 import type { AttemptKey, AttemptRecord, Ledger } from "../ledger/ledger.js";
 import { episodeIdOf, type Group } from "../task/episodes.js";
 import { InfrastructureError, type Outcome } from "../task/outcome.js";
@@ -40,6 +40,7 @@ export class Replays {
       const holder = await this.gateways.vouchFor(lost.gateway, lost.missedUpdates, cancel);
       const recording = await holder?.gateway.recording(String(lost.sessionId)).catch(() => undefined);
       if (!holder || !recording) continue;
+      if (await this.wasLostAgain(lost, holder)) return false;
       try {
         const query = {
           shift: holder.missedUpdates - placement.missedUpdates,
@@ -65,6 +66,14 @@ export class Replays {
       if (cause === null) throw error;
       throw new InfrastructureError("setup_failed", `the episode ${source.episode_id} cannot be forked: ${cause}`);
     }
+  }
+
+  /** Whether it lost its sandbox after the same reply as the attempt before. That reply can be the cause. */
+  private async wasLostAgain(lost: AttemptRecord, { gateway }: Holder): Promise<boolean> {
+    const before = this.ledger.attempt({ episodeId: lost.episodeId, attempt: lost.attempt - 1 });
+    if (lost.outcome !== "sandbox_lost" || before?.outcome !== "sandbox_lost") return false;
+    const status = await gateway.status(String(lost.sessionId)).catch(() => undefined);
+    return status?.replay?.left === 0 && status.replay.replayed === status.usage.turns;
   }
 
   /** The latest first. */

@@ -32,6 +32,8 @@ export interface Health {
   readonly lengthStopShare: number | null;
   readonly overflowShare: number | null;
   readonly branchShares: Readonly<Record<string, number>>;
+  /** If any replayed a reply: those that resumed a lost attempt, the tokens that this saved, and the forks. */
+  readonly replays?: Readonly<Record<"resumed_episodes" | "resumed_tokens" | "forked_episodes", number>>;
   /** Of the answers that had to fit a schema, if any did. */
   readonly answerShares?: Omit<NonNullable<SessionSummary["answers"]>, "asked">;
 }
@@ -73,6 +75,14 @@ function answerShares(calls: readonly SessionSummary[]): Pick<Health, "answerSha
   return { answerShares: { resampled: share("resampled"), constrained: share("constrained"), unmet: share("unmet") } };
 }
 
+function replayCounts(calls: readonly SessionSummary[]): Pick<Health, "replays"> {
+  const resumed = calls.flatMap(({ resumedTokens }) => resumedTokens ?? []);
+  const forks = calls.filter(({ inheritedTokens }) => inheritedTokens).length;
+  if (resumed.length + forks === 0) return {};
+  const tokens = resumed.reduce((a, b) => a + b, 0);
+  return { replays: { resumed_episodes: resumed.length, resumed_tokens: tokens, forked_episodes: forks } };
+}
+
 export function healthOf(summaries: readonly EpisodeSummary[]): Health {
   const attempts = summaries.filter(({ outcome }) => outcome !== null);
   const episodes = attempts.filter(({ replaced }) => !replaced);
@@ -111,6 +121,7 @@ export function healthOf(summaries: readonly EpisodeSummary[]): Health {
       calls.length,
     ),
     ...answerShares(calls),
+    ...replayCounts(calls),
   };
 }
 

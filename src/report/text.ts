@@ -45,6 +45,7 @@ function inFull(sides: readonly { name: string; figures: Figures }[]): string[] 
     ["Groups with no signal", (f) => percent(f.no_signal_share)],
     ["Attempts that the infrastructure failed", (f) => percent(f.failure_share)],
     ...each((f) => f.failures, "  ", String),
+    ...each((f) => f.replays ?? {}, "Replays: ", String),
     ["Episodes with a malformed call", (f) => percent(f.malformed_call_share)],
     ["Episodes with a length stop", (f) => percent(f.length_stop_share)],
     ["Episodes with an overflow", (f) => percent(f.overflow_share)],

@@ -11,6 +11,7 @@ import { buildRunner } from "../../src/app/runner.js";
 import { buildScheduler, sessionSettings } from "../../src/app/scheduler.js";
 import { COMMANDS } from "../../src/settings/commands.js";
 import { resolveConfig } from "../../src/settings/resolve.js";
+import { commandLine, descendants } from "./cli.js";
 import { CONTEXT } from "./engine.js";
 import { ADMIN_KEY, startTestGateway } from "./gateway.js";
 import { scratch } from "./scratch.js";
@@ -62,6 +63,14 @@ export async function openSandbox({ workdir = "/workspace", ...options } = {}) {
   const sandbox = await Sandbox.create(await localProvider(options), { workdir, image: null });
   onTestFinished(() => sandbox.destroy());
   return { sandbox, sh: (script, more) => sandbox.run(script, { stop: never, ...more }) };
+}
+
+export function killOwnSupervisor() {
+  const pids = descendants(process.pid).filter((pid) =>
+    commandLine(pid).startsWith("/rollcage/bin/node /rollcage/sidecar.cjs supervise"),
+  );
+  expect(pids).toHaveLength(1);
+  process.kill(pids[0], "SIGKILL");
 }
 
 const FLAGS = {

@@ -11,6 +11,7 @@ import { Pruning } from "../../../src/records/prune.js";
 import { gate } from "../../support/engine.js";
 import { ok, post, results, startTestGateway, user, weightsOf } from "../../support/gateway.js";
 import { bash, END, TEMPLATE, textOf, tokenizerJson, unmerged, VOCAB_SIZE, writeModel } from "../../support/model.js";
+import { replayOf } from "../../support/replay.js";
 
 const [IMAGE, VIDEO] = [VOCAB_SIZE, VOCAB_SIZE + 1];
 const [ROW_BREAK] = unmerged("\n");
@@ -295,4 +296,22 @@ test.each([
     undefined,
     undefined,
   ]);
+});
+
+test("a replay on another gateway brings its images, and another image is a divergence", async () => {
+  const [source, other] = [await setUp(), await setUp()];
+  source.engine.replies.push(bash("shot"));
+  async function play(session, shot) {
+    const call = await session.chat([look(A)]);
+    const messages = [look(A), call, ...results(call, [part(shot)])];
+    return [...messages, await session.chat(messages), user("More.")];
+  }
+  await play(source, C);
+  const session = await replayOf(other, source);
+  await session.chat(await play(session, C));
+  const { trajectories, images } = await other.finish(session);
+  const shown = [A, C].map(digestOf);
+  expect([trajectories.length, Object.keys(images)]).toEqual([1, shown]);
+  expect(other.engine.requests.filter(({ isProbe }) => !isProbe)).toMatchObject([{ images: shown }]);
+  await expect(play(await replayOf(other, source), B)).rejects.toThrow("diverged");
 });

@@ -8,6 +8,7 @@ import { promptDigest } from "../../../gateway/turn/digests.js";
 import { gate } from "../../support/engine.js";
 import { ok, post, startTestGateway, user, weightsOf } from "../../support/gateway.js";
 import { END, textOf, unmerged, writeModel } from "../../support/model.js";
+import { replayOf } from "../../support/replay.js";
 
 const [LAYERS, TOP_K] = [2, 2];
 const FORMAT = { response_format: { type: "json_object" }, tools: [] };
@@ -204,4 +205,16 @@ test("an engine with no routes is refused at the start, and a session cannot cha
   const { url } = await setUp({ folder: first.folder });
   const call = post(`${url}/sessions/${session_id}/v1/chat/completions`, { model: "policy", messages: [user("go")] });
   await expect(ok(call)).rejects.toThrow("model_changed");
+});
+
+test.each([undefined, 1])("a replay keeps the routes of its recorded turns (fork: %s)", async (fork) => {
+  const gateway = await setUp();
+  const source = await gateway.session();
+  const messages = [user("a"), await source.chat([user("a")]), user("b")];
+  await source.chat(messages);
+  const session = await replayOf(gateway, source, { fork });
+  await session.chat([user("a")]);
+  await session.chat([...messages, await session.chat(messages), user("c")]);
+  expect((await gateway.finish(session)).trajectories).toMatchObject([{ num_turns: 3 }]);
+  expect(gateway.engine.requests).toHaveLength(fork ? 4 : 3);
 });

@@ -9,6 +9,7 @@ import { bash } from "../../support/model.js";
 import {
   afterOneCall,
   gradedBy,
+  killOwnSupervisor,
   localProvider,
   nodeAgent,
   play,
@@ -16,14 +17,6 @@ import {
   replies,
   task,
 } from "../../support/runner.js";
-
-function killOwnSupervisor() {
-  const pids = descendants(process.pid).filter((pid) =>
-    commandLine(pid).startsWith("/rollcage/bin/node /rollcage/sidecar.cjs supervise"),
-  );
-  expect(pids).toHaveLength(1);
-  process.kill(pids[0], "SIGKILL");
-}
 
 describe("fault 42: whose fault it was", () => {
   test("a right answer is 1 and a wrong one 0, both posted to the session", async () => {
