@@ -8,8 +8,9 @@ import openapi_spec_validator
 from support import task
 
 
-def test_the_document_is_valid_and_true(serve):
-    server = serve()
+def test_the_document_is_valid_and_true(serve, tmp_path):
+    (tmp_path / "tasks.jsonl").write_text(json.dumps(task()))
+    server = serve(tasks=tmp_path / "tasks.jsonl")
     document = json.load(urllib.request.urlopen(f"{server.url}/openapi.json"))
     openapi_spec_validator.validate(document)
     called = set()
@@ -38,6 +39,8 @@ def test_the_document_is_valid_and_true(serve):
     assert call("POST", "/sessions/{id}/finalize", id=group["episodes"][0]["session_id"])["trajectories"]
     call("POST", "/rollouts/logprob_checks", {"id": "c", "parts": []})
     call("POST", "/rollouts/acknowledge", {"ids": ["g"]})
+    call("POST", "/rollouts/draws", {"id": "d", "count": 1, "max_groups": 1, "n": 2})
+    assert call("POST", "/rollouts/receive", {"draw": "d", "wait_s": 60})["draw"]["dropped"]
     call("POST", "/rollouts/cancel", {"all": True})
     session = call("POST", "/sessions", {})["session_id"]
     call("POST", "/sessions/{id}/reward_info", {"reward_info": {"reward": None}}, session)

@@ -35,6 +35,7 @@ export interface GroupRecord<Spec> extends Finish {
 
 export interface FinishedQuery {
   readonly ids?: readonly string[] | undefined;
+  readonly draw?: string | undefined;
   readonly purpose: Purpose;
   readonly after: number;
   readonly limit: number;
@@ -80,11 +81,12 @@ export class GroupLedger<Spec> {
   }
 
   /** In the order that they finished. */
-  finished({ ids, purpose, after, limit }: FinishedQuery): Finish[] {
-    const which = ids ? "id IN (SELECT value FROM json_each(?))" : "purpose = ?";
+  finished({ ids, draw, purpose, after, limit }: FinishedQuery): Finish[] {
+    const ofMany = draw ? "(SELECT draw_id FROM drawn_groups d WHERE d.id = groups.id) = ?" : "purpose = ?";
+    const which = ids ? "id IN (SELECT value FROM json_each(?))" : ofMany;
     const query = `SELECT id, sequence FROM groups WHERE state = 'finished' AND sequence > ? AND ${which}
       ORDER BY sequence LIMIT ?`;
-    return this.db.sql<Finish>(query).all(after, ids ? JSON.stringify(ids) : purpose, limit);
+    return this.db.sql<Finish>(query).all(after, ids ? JSON.stringify(ids) : (draw ?? purpose), limit);
   }
 
   /** Those that no trainer has been given yet, in their present form. */

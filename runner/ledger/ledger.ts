@@ -3,7 +3,7 @@ import { gunzipSync, gzipSync } from "node:zlib";
 import type { ForkSource, RewardInfo, SessionResult } from "../../common/api.js";
 import { type Access, StoreDatabase } from "../../common/database.js";
 import { changesSchema } from "../../sidecar/link/protocol.js";
-import type { Episode } from "../task/episodes.js";
+import { type Episode, episodeIdOf } from "../task/episodes.js";
 import type { AgentWork, AttemptResult, Graded, Outcome } from "../task/outcome.js";
 import { Copies } from "./copies.js";
 import { GroupLedger } from "./groups.js";
@@ -150,6 +150,11 @@ export class Ledger extends StoreDatabase {
   lastAttempt(episodeId: string): AttemptRecord | undefined {
     const row = this.sql(`${SELECT} WHERE episode_id = ? ORDER BY attempt DESC LIMIT 1`).get(episodeId);
     return row ? toAttempt(row) : undefined;
+  }
+
+  /** One for each of a group's `n` episodes. */
+  lastAttempts(groupId: string, n: number): (AttemptRecord | undefined)[] {
+    return Array.from({ length: n }, (_, at) => this.lastAttempt(episodeIdOf(groupId, at)));
   }
 
   attempt({ episodeId, attempt }: AttemptKey): AttemptRecord | undefined {

@@ -134,7 +134,33 @@ export const MIGRATIONS: readonly Migration[] = [
       forked_from TEXT,       -- JSON
       missed_updates INTEGER, -- those that its gateway had not counted; null if its tokens' versions are in doubt
       PRIMARY KEY (episode_id, attempt)
+    ) STRICT, WITHOUT ROWID;
+
+    CREATE TABLE draws (
+      id TEXT PRIMARY KEY,
+      digest TEXT NOT NULL,
+      state TEXT NOT NULL DEFAULT 'drawing',
+      spec TEXT, -- JSON, until it ends
+      error TEXT
+    ) STRICT;
+
+    CREATE TABLE drawn_groups (
+      id TEXT PRIMARY KEY,
+      draw_id TEXT NOT NULL,
+      task_id TEXT NOT NULL,
+      dropped TEXT -- why it had no signal
+    ) STRICT;
+    CREATE INDEX drawn_groups_by_draw ON drawn_groups (draw_id);
+
+    CREATE TABLE task_rewards (
+      learner TEXT NOT NULL,
+      task_id TEXT NOT NULL,
+      rewards TEXT NOT NULL, -- JSON
+      tried_at INTEGER NOT NULL,
+      PRIMARY KEY (learner, task_id)
     ) STRICT, WITHOUT ROWID`,
-    views: emptyView("attempt_origins", "episode_id, attempt, forked_from, missed_updates"),
+    views:
+      emptyView("attempt_origins", "episode_id, attempt, forked_from, missed_updates") +
+      emptyView("drawn_groups", "id, draw_id, task_id, dropped"),
   },
 ];

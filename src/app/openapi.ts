@@ -123,6 +123,12 @@ const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> =
     body: rollouts.submissionSchema,
     reply: rollouts.groupStateSchema,
   },
+  "POST /rollouts/draws": {
+    name: "draw",
+    summary: "Have tasks drawn until so many groups have a signal. Receive those with `draw`.",
+    body: rollouts.drawRequestSchema,
+    reply: rollouts.drawStateSchema,
+  },
   "POST /rollouts/receive": {
     name: "receive",
     summary: "Get finished groups that are not acknowledged",

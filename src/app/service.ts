@@ -1,5 +1,6 @@
 // Builds the rollout service from its settings.
 
+import { digestOf } from "../../common/digest.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import type { SchedulerOptions } from "../../runner/schedule/scheduler.js";
@@ -61,6 +62,7 @@ export async function buildService(
       draining,
       groups,
       store: config.store,
+      learner: digestOf({ ...runIdentity(config, info, runner), sampling: null }),
       defaults: {
         tasks: new Map(runner.tasks.slice(0, config.limit).map((task) => [task.id, task])),
         checkTask: (task) => runner.checkTask(task) ?? checkModel(task),

@@ -5,7 +5,7 @@ import type { Config } from "../settings/commands.js";
 export function readReport(config: Omit<Config<"report">, "json">): Report {
   const reader = new EpisodeIndex(config.store);
   try {
-    return buildReport(reader, config, reader.stores.logprobChecks());
+    return buildReport(reader, config, reader.stores.logprobChecks(), reader.stores.droppedGroups());
   } finally {
     reader.close();
   }

@@ -1,4 +1,5 @@
 import type { Access } from "../../common/database.js";
+import { DrawLedger } from "../../runner/ledger/draws.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { LogprobChecks } from "../../runner/ledger/logprob-checks.js";
 import { purposeOf, type Run } from "./filter.js";
@@ -27,6 +28,7 @@ const REGRADED = `SELECT r.rowid, a.rowid FROM replaced_grades r JOIN attempts a
 
 /** A runner's ledger, with the listings that readers need. */
 export class LedgerFile extends Ledger {
+  readonly draws = new DrawLedger(this);
   readonly logprobChecks = new LogprobChecks(this);
   private readonly feed = new RowFeed(this, HEADS, (row: Row) => this.toHead(row));
   private lastRegrade = 0;

@@ -85,6 +85,11 @@ export class Stores {
     return [...this.ledgers.values()].flatMap((file) => file.logprobChecks.all());
   }
 
+  /** Why each group that a draw dropped had no signal, by its ledger's folder and its id. */
+  droppedGroups(): Map<string, ReadonlyMap<string, string>> {
+    return new Map([...this.ledgers].map(([folder, file]) => [folder, file.draws.dropped()]));
+  }
+
   /** Takes what is new into memory, for `everything`, and gives whether there was any. */
   refresh(): boolean {
     // Ledgers first, so that an attempt which has ended finds its session ended too.

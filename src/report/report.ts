@@ -8,6 +8,7 @@ import type { Setup } from "../records/setup.js";
 import type { EpisodeSummary } from "../records/summary.js";
 import type { REPORT } from "../settings/stores.js";
 import type { Change } from "./change.js";
+import { type Dropped, type DroppedGroups, droppedAmong } from "./dropped.js";
 import { byRun, type Health, healthOf } from "./figures.js";
 import { faultsOf, type Gap, type GapFault, gapsOf } from "./gaps.js";
 import { changesBetween, findIncidents } from "./incidents.js";
@@ -47,6 +48,8 @@ export interface Report {
     readonly run_id: string | null;
     readonly figures: Figures;
   }[];
+  /** The groups that draws gave to no trainer. They are in the figures like any other. */
+  readonly dropped: readonly Dropped[];
   /** From trainers' checks, by the version and the replica that sampled. */
   readonly logprob_gaps: readonly Gap[];
   readonly logprob_faults: readonly GapFault[];
@@ -97,7 +100,12 @@ function notesOn(summaries: readonly EpisodeSummary[], all: readonly EpisodeSumm
   return counts.filter(([count]) => count > 0).map(([count, what]) => `${what}: ${count}`);
 }
 
-export function buildReport(source: Source, options: ReportOptions, allChecks: readonly StoredCheck[] = []): Report {
+export function buildReport(
+  source: Source,
+  options: ReportOptions,
+  allChecks: readonly StoredCheck[] = [],
+  dropped: DroppedGroups = new Map(),
+): Report {
   const summaries = inScope(source, options);
   const runIds = new Set(summaries.map(({ runId }) => runId));
   const checks = allChecks.filter(({ runId }) => runIds.has(runId));
@@ -119,6 +127,7 @@ export function buildReport(source: Source, options: ReportOptions, allChecks: r
       figures: figuresOf(some),
     })),
     steps: steps.map((step) => ({ version: step.version, run_id: step.runId, figures: figuresOf(step.summaries) })),
+    dropped: droppedAmong(summaries, dropped),
     logprob_gaps: gapsOf(checks),
     logprob_faults: faultsOf(checks),
     notes: notesOn(summaries, source.summaries, incidents.length - found.length),

@@ -102,6 +102,11 @@ function stepTable({ steps, comparisons: [worst] }: Report): string[] {
   ];
 }
 
+function droppedTable({ dropped }: Report): string[] {
+  const rows = dropped.map(({ reason, groups, sampled_tokens }) => [reason, String(groups), String(sampled_tokens)]);
+  return rows.length > 0 ? table([["Dropped by draws", "Groups", "Sampled tokens"], ...rows]) : [];
+}
+
 function gapTable({ logprob_gaps: gaps }: Report): string[] {
   if (gaps.length === 0) return [];
   const shown = gaps.slice(-MOST_STEPS);
@@ -151,6 +156,7 @@ export function reportLines(report: Report, wasAsked: boolean): string[] {
     ...opening(report, wasAsked),
     inFull(sides),
     stepTable(report),
+    droppedTable(report),
     gapTable(report),
     ...runTables(report),
     report.notes,

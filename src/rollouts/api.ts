@@ -11,6 +11,7 @@ import {
   sessionStatusSchema,
   trajectorySchema,
 } from "../../common/api.js";
+import { DRAW_STAGES, DROP_REASONS } from "../../runner/ledger/draws.js";
 
 const MAX_GROUP_SIZE = 10_000;
 
@@ -59,19 +60,51 @@ export const submissionSchema = z
   );
 export type GroupRequest = z.output<typeof submissionSchema>;
 
-export const querySchema = z.strictObject({
-  ids: groupIds.min(1).optional().describe("Only these groups, whatever their purpose"),
-  purpose: purposeSchema.default("train"),
-  after: z.int().min(0).default(0).describe("An earlier reply's `cursor`, to pass over the groups that you hold"),
-  limit: z.int().positive().default(16).describe("At most this many. A reply also ends once it is past 100 MB."),
-  wait_s: waitSchema.describe("How long to wait for the first group"),
+const { n, sampling, limits, rows, max_staleness, with_conversations, metadata } = submissionSchema.shape;
+
+export const drawRequestSchema = z.strictObject({
+  id: groupId.max(180).describe("Yours to choose. Asking for the same draw again changes nothing."),
+  count: z.int().positive().max(10_000).describe("How many groups with a signal to find"),
+  max_groups: z
+    .int()
+    .positive()
+    .nullish()
+    .describe("How many to try at most. The default is 10 x count, or 64 if more."),
+  task_ids: z
+    .array(z.union([z.string(), z.int()]))
+    .min(1)
+    .nullish()
+    .describe("The default is all of the server's --tasks"),
+  purpose: z.literal("train", "must be train, since evaluation is never filtered").default("train"),
+  ...{ n, sampling, limits, rows, max_staleness, with_conversations, metadata },
 });
+export type DrawRequest = z.output<typeof drawRequestSchema>;
+
+export const drawStateSchema = z.object({
+  id: z.string(),
+  state: z.enum(DRAW_STAGES).describe("It is `drawing` until each group that it keeps has been received"),
+  error: z.string().nullable().describe("Why it is `short`"),
+  group_ids: z.array(z.string()).describe("Once it has ended, the groups that it kept, in the order that they started"),
+  dropped: z.partialRecord(z.enum(DROP_REASONS), z.int()).describe("Once it has ended, how many had no signal"),
+});
+export type DrawState = z.output<typeof drawStateSchema>;
+
+export const querySchema = z
+  .strictObject({
+    ids: groupIds.min(1).optional().describe("Only these groups, whatever their purpose"),
+    draw: groupId.optional().describe("Only this draw's groups. Once it has ended, the call does not wait."),
+    purpose: purposeSchema.default("train"),
+    after: z.int().min(0).default(0).describe("An earlier reply's `cursor`, to pass over the groups that you hold"),
+    limit: z.int().positive().default(16).describe("At most this many. A reply also ends once it is past 100 MB."),
+    wait_s: waitSchema.describe("How long to wait for the first group"),
+  })
+  .refine(({ ids, draw }) => !ids || !draw, "takes ids or draw, and not both");
 export type Query = z.output<typeof querySchema>;
 
 export const acknowledgementSchema = z.strictObject({ ids: groupIds });
 export const cancellationSchema = z.union(
-  [z.strictObject({ ids: groupIds }), z.strictObject({ all: z.literal(true) })],
-  'must be {"ids": [...]} or {"all": true}',
+  [z.strictObject({ ids: groupIds }), z.strictObject({ draw: groupId }), z.strictObject({ all: z.literal(true) })],
+  'must be {"ids": [...]}, {"draw": ID} or {"all": true}',
 );
 
 const stateSchema = z.enum(["running", "finished", "acknowledged", "cancelled"]);
@@ -123,6 +156,7 @@ export const deliverySchema = z.object({
   groups: z.array(groupSchema).describe("In the order that they finished"),
   closed: z.array(groupStateSchema).describe("Those among `ids` that are acknowledged or cancelled"),
   cursor: z.int(),
+  draw: drawStateSchema.optional().describe("If `draw` was asked for"),
 });
 export type Delivery = z.output<typeof deliverySchema>;
 

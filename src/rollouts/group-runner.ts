@@ -15,7 +15,8 @@ export interface GroupRunnerOptions {
   readonly checkTask: TaskCheck;
   /** Gives the id of the run that a group with these settings belongs to. */
   openRun(group: GroupRecord<GroupSpec>): string;
-  onFinished(): void;
+  /** It is part of the commit that marks the group finished. */
+  onFinished(group: GroupRecord<GroupSpec>): void;
   /** The ledger has failed. */
   onError(error: unknown): void;
 }
@@ -68,7 +69,9 @@ export class GroupRunner {
       log.warn(`the group ${id} gets no further rewards, since ${detail}`);
       for (const episode of scheduler.missing(group)) ledger.refuse(episode, detail);
     }
-    groups.finish(id);
-    onFinished();
+    ledger.atomically(() => {
+      groups.finish(id);
+      onFinished(record);
+    });
   }
 }

@@ -30,20 +30,24 @@ export interface GroupDefaults {
   readonly maxStaleness: number | null;
 }
 
-function taskOf({ task: given, task_id: id }: GroupRequest, { tasks, checkTask, rules }: GroupDefaults): Task {
-  const refuseExcluded = (field: string, own: string | undefined): void => {
-    if (own !== undefined && rules.excluded.has(own))
-      throw new ApiError("invalid_request", `${field}: ${JSON.stringify(own)} is left out by the server's --exclude`);
-  };
-  if (given == null) {
-    refuseExcluded("task_id", String(id));
-    const listed = tasks.get(String(id));
-    if (listed) return listed;
-    const why = tasks.size > 0 ? `the server's --tasks has no ${JSON.stringify(id)}` : "the server has no --tasks";
-    throw new ApiError("invalid_request", `task_id: ${why}`);
-  }
+function refuseExcluded(field: string, id: string | undefined, { excluded }: RowRules): void {
+  if (id !== undefined && excluded.has(id))
+    throw new ApiError("invalid_request", `${field}: ${JSON.stringify(id)} is left out by the server's --exclude`);
+}
+
+export function listedTask(field: string, id: GroupRequest["task_id"], { tasks, rules }: GroupDefaults): Task {
+  refuseExcluded(field, String(id), rules);
+  const listed = tasks.get(String(id));
+  if (listed) return listed;
+  const why = tasks.size > 0 ? `the server's --tasks has no ${JSON.stringify(id)}` : "the server has no --tasks";
+  throw new ApiError("invalid_request", `${field}: ${why}`);
+}
+
+function taskOf({ task: given, task_id: id }: GroupRequest, defaults: GroupDefaults): Task {
+  if (given == null) return listedTask("task_id", id, defaults);
+  const { checkTask, rules } = defaults;
   const { task, id: own } = readTask({ value: given }, rules.mapping);
-  refuseExcluded("task", own);
+  refuseExcluded("task", own, rules);
   const problem = typeof task === "string" ? task : checkTask(task);
   if (typeof task === "string" || problem) throw new ApiError("invalid_request", `task: ${problem}`);
   return task;
@@ -54,9 +58,15 @@ export function resolveGroup(
   defaults: GroupDefaults,
   task = taskOf(submission, defaults),
 ): GroupSpec {
+  return { task, ...resolveOptions(submission, defaults) };
+}
+
+export function resolveOptions(
+  submission: Omit<GroupRequest, "id" | "wait_s">,
+  defaults: GroupDefaults,
+): Omit<GroupSpec, "task"> {
   const { purpose, rows, metadata } = submission;
   return {
-    task,
     n: submission.n ?? defaults.n,
     sampling: { ...defaults.sampling[purpose], ...submission.sampling },
     limits: { ...defaults.limits, ...submission.limits },

@@ -4,7 +4,7 @@ import type { z } from "zod";
 import { readJsonBody, validate } from "../../common/http/body.js";
 import { acceptedType, beginReply } from "../../common/http/encodings.js";
 import type { Env } from "../../common/http/server.js";
-import { acknowledgementSchema, cancellationSchema, querySchema, submissionSchema } from "./api.js";
+import { acknowledgementSchema, cancellationSchema, drawRequestSchema, querySchema, submissionSchema } from "./api.js";
 import type { RolloutService } from "./service.js";
 
 const bodyOf = async <T>(c: Context<Env>, schema: z.ZodType<T>): Promise<T> =>
@@ -17,6 +17,8 @@ export function addRolloutRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, 
   app.post("/rollouts", admin, async (c) =>
     c.json(await service().submit(await bodyOf(c, submissionSchema), c.req.raw.signal)),
   );
+
+  app.post("/rollouts/draws", admin, async (c) => c.json(await service().draw(await bodyOf(c, drawRequestSchema))));
 
   app.post("/rollouts/receive", admin, async (c) => {
     const type = acceptedType(c);
@@ -37,6 +39,7 @@ export function addRolloutRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, 
 
   app.post("/rollouts/cancel", admin, async (c) => {
     const which = await bodyOf(c, cancellationSchema);
+    if ("draw" in which) return c.json({ groups: await service().cancelDraw(which.draw) });
     return c.json({ groups: await service().cancel("ids" in which ? which.ids : "all") });
   });
 }

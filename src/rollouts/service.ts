@@ -12,9 +12,9 @@ import { Thread, type WithChunks } from "../../common/thread.js";
 import type { Gateways } from "../../runner/gateways/gateways.js";
 import type { Finish, GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
-import { episodeIdOf } from "../../runner/task/episodes.js";
-import type { Delivery, GroupRequest, GroupState, Query, ServiceStatus } from "./api.js";
+import type { Delivery, DrawRequest, DrawState, GroupRequest, GroupState, Query, ServiceStatus } from "./api.js";
 import { MAX_JSON_MIB, type PackedGroup, type PackRequest, type ReadRequest } from "./delivery.js";
+import { Draws } from "./draws.js";
 import { type ForkOptions, resolveFork } from "./fork-spec.js";
 import { GroupRunner, type GroupRunnerOptions } from "./group-runner.js";
 import { type GroupSpec, resolveGroup, submissionDigest } from "./group-spec.js";
@@ -24,6 +24,8 @@ export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | 
   readonly gateways: Gateways;
   /** How often a stale group is run again. */
   readonly retries: number;
+  /** Stands for the server's model, agent and name. Another's rewards say nothing of this one's. */
+  readonly learner: string;
   /** The folder of the ledger. */
   readonly store: string;
   readonly info: Pick<
@@ -46,6 +48,7 @@ export class RolloutService {
   private readonly changes = new EventEmitter().setMaxListeners(0);
   private readonly groups: GroupLedger<GroupSpec>;
   private readonly runner: GroupRunner;
+  private readonly draws: Draws;
   private readonly packer: Thread<PackRequest | ReadRequest, WithChunks<Part>>;
   /** Held from reading a group's state to recording what became of it, so that two trainers get the same verdict. */
   private readonly judging = new Mutex();
@@ -57,8 +60,12 @@ export class RolloutService {
     this.groups = options.groups;
     this.packer = new Thread("the rollout service", "dist/src/rollouts/worker.js", options.store);
     const { checkTask } = options.defaults;
-    this.runner = new GroupRunner({ ...options, checkTask, onFinished: () => this.changes.emit("change") });
+    this.runner = new GroupRunner({ ...options, checkTask, onFinished: (group) => this.finished(group) });
+    this.draws = new Draws(options, (id) => this.runner.start(id));
+    // The first listener, so that a request which wakes finds the draws up to date.
+    this.changes.on("change", () => this.closed || this.draws.advance());
     for (const id of this.groups.idsIn("running")) this.runner.start(id);
+    this.draws.advance();
   }
 
   status(): ServiceStatus {
@@ -94,12 +101,20 @@ export class RolloutService {
     throw new ApiError("queue_full", `${room} groups (--max-pending) are waiting to be run or received`);
   }
 
+  draw(request: DrawRequest): Promise<DrawState> {
+    this.requireOpen();
+    this.draws.add(request);
+    this.changes.emit("change");
+    return this.onceSynced(this.draws.state(request.id));
+  }
+
   /** Gives a `Delivery`, for `send`. */
   async receive(query: Query, type: MediaType, gone: AbortSignal): Promise<Pieces> {
     const { encode, merge, list } = ENCODINGS[type];
     const reply = (rest: Omit<Delivery, "groups">, taken: Taken[]): Pieces => {
       const groups = taken.map(({ chunks }) => chunks);
-      return merge(encode(rest), list("groups", groups));
+      const draw = query.draw && { draw: this.draws.state(query.draw) };
+      return merge(encode({ ...rest, ...draw }), list("groups", groups));
     };
     const deadline = performance.now() + query.wait_s * 1000;
     for (;;) {
@@ -113,6 +128,8 @@ export class RolloutService {
         const taken = await this.judging.runExclusive(() => this.take(finished, updates, type));
         const last = taken.at(-1);
         if (last) return this.onceSynced(reply({ closed, cursor: last.sequence }, taken));
+      } else if (query.draw && !this.draws.isOpen(query.draw)) {
+        return this.onceSynced(reply({ closed, cursor: query.after }, []));
       } else if (closed.length > 0 || !(await this.nextChange(deadline, gone))) {
         return reply({ closed, cursor: query.after }, []);
       }
@@ -144,8 +161,14 @@ export class RolloutService {
   /** An unknown id is passed over, since a trainer that cleans up cannot know which of its submissions arrived. */
   cancel(ids: readonly string[] | "all"): Promise<GroupState[]> {
     this.requireOpen();
+    if (ids === "all") this.draws.cancel();
     const open = (): string[] => [...this.groups.idsIn("running"), ...this.groups.idsIn("finished")];
     return this.closeGroups(ids === "all" ? open() : ids.filter((id) => this.groups.head(id)), "cancelled");
+  }
+
+  cancelDraw(id: string): Promise<GroupState[]> {
+    this.requireOpen();
+    return this.cancel(this.draws.cancel(id));
   }
 
   async leaveShardsBehind(): Promise<void> {
@@ -168,6 +191,14 @@ export class RolloutService {
     await Promise.all([this.runner.stop(), this.packer.close()]);
   }
 
+  private finished(group: GroupRecord<GroupSpec>): void {
+    this.draws.finished(group);
+    // After the commit, and outside the draw that may be starting this very group.
+    Promise.resolve()
+      .then(() => this.changes.emit("change"))
+      .catch(this.options.onError);
+  }
+
   /** None counts as received until all are packed, so a request that fails midway leaves them to be judged anew. */
   private async take(finished: readonly Finish[], updates: number | undefined, type: MediaType): Promise<Taken[]> {
     const ready: Taken[] = [];
@@ -179,6 +210,7 @@ export class RolloutService {
       if (!this.isStill(finish)) continue;
       bytes += sizeOf(packed?.chunks ?? []);
       if (!packed) this.rerun(group);
+      else if (this.draws.dropIfNoSignal(group, packed.stale)) continue;
       else if (ready.length === 0 || bytes <= MAX_JSON_MIB * 2 ** 20) ready.push({ ...group, ...packed });
     }
     const taken = ready.filter((group) => this.isStill(group));
@@ -228,7 +260,7 @@ export class RolloutService {
   }
 
   private lastAttempts({ id, spec }: GroupRecord<GroupSpec>): (AttemptRecord | undefined)[] {
-    return Array.from({ length: spec.n }, (_, at) => this.options.ledger.lastAttempt(episodeIdOf(id, at)));
+    return this.options.ledger.lastAttempts(id, spec.n);
   }
 
   private async closeGroups(ids: readonly string[], state: "acknowledged" | "cancelled"): Promise<GroupState[]> {

@@ -2,7 +2,7 @@
 
 from .client import AsyncClient
 from .engine import EngineRequest, EngineServer, Generate, Generation
-from .errors import ApiError, GroupClosed, RollcageError, Timeout, Unreachable
+from .errors import ApiError, GroupClosed, RollcageError, Timeout, TooFewGroups, Unreachable
 from .gap import LogprobCheck, LogprobFault, Recorded, check_logprobs, recorded
 from .images import UnreadableImage, decode_image
 from .server import LocalServer
@@ -47,6 +47,7 @@ __all__ = [
     "Sampling",
     "Task",
     "Timeout",
+    "TooFewGroups",
     "Unreachable",
     "UnreadableImage",
     "Version",

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import uuid
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from typing import Any
@@ -12,11 +12,25 @@ from typing import Any
 from typing_extensions import Unpack
 
 from ._deadline import Deadline
+from ._draw import Draw
 from ._http import SILENCE_S, Server
 from ._loop import CLEAN_UP_S
 from ._shards import KNOWN_LOST_S, PATIENCE_S, call_all
-from .errors import ApiError, GroupClosed, RollcageError, Timeout, Unreachable
-from .types import Delivery, Fork, Group, GroupId, GroupOptions, GroupState, Purpose, State, Status, Task, Version, Weights
+from .errors import ApiError, GroupClosed, RollcageError, Timeout, TooFewGroups, Unreachable
+from .types import (
+    Delivery,
+    Fork,
+    Group,
+    GroupId,
+    GroupOptions,
+    GroupState,
+    Purpose,
+    State,
+    Status,
+    Task,
+    Version,
+    Weights,
+)
 
 log = logging.getLogger("rollcage")
 
@@ -87,7 +101,12 @@ class AsyncClient:
         return Status.model_validate(await self._server.call("/rollouts"))
 
     async def submit(
-        self, task: Task | Fork, *, id: str | None = None, timeout_s: float | None = None, **options: Unpack[GroupOptions]
+        self,
+        task: Task | Fork,
+        *,
+        id: str | None = None,
+        timeout_s: float | None = None,
+        **options: Unpack[GroupOptions],
     ) -> GroupId:
         """Gives the group's id, with its `state`. It waits while the server is full of groups that nobody has received.
 
@@ -142,7 +161,7 @@ class AsyncClient:
         await deadline.bound(self._close("/rollouts/cancel", ids), lambda: deadline.missed(STILL_CANCELLING, *ids))
 
     async def cancel_all(self, *, timeout_s: float | None = None) -> None:
-        """Cancels every group that is not acknowledged."""
+        """Cancels every draw, and every group that is not acknowledged."""
         deadline = Deadline(timeout_s)
         cancelling = self._server.call("/rollouts/cancel", {"all": True})
         await deadline.bound(cancelling, lambda: deadline.missed(STILL_CANCELLING))
@@ -181,10 +200,52 @@ class AsyncClient:
             raise
         except BaseException:
             # Shielded, since some frameworks go on cancelling a task at every await.
-            await asyncio.shield(self._abandon(by_id))
+            await asyncio.shield(self._abandon(self.cancel(by_id, timeout_s=CLEAN_UP_S)))
             raise
         await self.acknowledge(groups)
         return groups
+
+    async def draw(
+        self,
+        count: int,
+        *,
+        task_ids: Iterable[str] | None = None,
+        max_groups: int | None = None,
+        id: str | None = None,
+        timeout_s: float | None = None,
+        **options: Unpack[GroupOptions],
+    ) -> list[Group]:
+        """Gives `count` groups whose rewards differ, in the order that they started. The server picks their tasks.
+
+        It raises `TooFewGroups` once it has tried `max_groups`. `id` is to this what `ids` are to `rollout`, and a
+        `Timeout` has it as its only id.
+        """
+        if isinstance(task_ids, str):
+            raise TypeError("task_ids must be a list of ids")
+        draw = Draw(uuid.uuid4().hex if id is None else id, Deadline(timeout_s))
+        pool = None if task_ids is None else list(task_ids)
+        request = {"id": draw.id, "count": count, "task_ids": pool, "max_groups": max_groups, **options}
+        try:
+            await draw.bound(self._server.call("/rollouts/draws", request))
+            ended = await draw.collect(self._receive, GROUPS_PER_REPLY)
+        except Timeout:
+            raise
+        except BaseException:
+            if id is None:
+                await asyncio.shield(self._abandon(self.cancel_draw(draw.id, timeout_s=CLEAN_UP_S)))
+            raise
+        groups = [each if isinstance(each, Group) else _closed(each, "", options) for each in ended]
+        if id is None:
+            await self.acknowledge(groups)
+        if draw.error:
+            raise TooFewGroups(draw.error, groups)
+        return groups
+
+    async def cancel_draw(self, id: str, *, timeout_s: float | None = None) -> None:
+        """Stops the drawing, and cancels its groups."""
+        deadline = Deadline(timeout_s)
+        cancelling = self._server.call("/rollouts/cancel", {"draw": id})
+        await deadline.bound(cancelling, lambda: deadline.missed(STILL_CANCELLING, id))
 
     async def pause(self, *, timeout_s: float | None = None) -> list[Weights]:
         """Returns once no shard that answers is generating. Agents' calls wait."""
@@ -279,10 +340,10 @@ class AsyncClient:
             await deadline.until(advance, late)
         return [ended[group_id] for group_id in by_id]
 
-    async def _abandon(self, ids: Iterable[str]) -> None:
+    async def _abandon(self, cancelling: Awaitable[None]) -> None:
         """Its own failure must not hide the error that led to it."""
         with suppress(RollcageError):
-            await self.cancel(ids, timeout_s=CLEAN_UP_S)
+            await cancelling
 
     async def _close(self, route: str, ids: Sequence[str]) -> None:
         for start in range(0, len(ids), IDS_PER_CALL):

@@ -1,5 +1,7 @@
 from collections.abc import Sequence
 
+from .types import Group
+
 
 class RollcageError(Exception):
     """The base of this package's errors."""
@@ -27,6 +29,14 @@ class GroupClosed(RollcageError):
 
     def __str__(self) -> str:
         return f"the group {self.id} is {self.state}, so it will not come"
+
+
+class TooFewGroups(RollcageError):
+    """A draw ended before it had found enough groups with a signal. `groups` are those that it did find."""
+
+    def __init__(self, message: str, groups: Sequence[Group] = ()) -> None:
+        super().__init__(message)
+        self.groups = list(groups)
 
 
 class ApiError(RollcageError):

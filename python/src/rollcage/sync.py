@@ -46,6 +46,8 @@ class Client:
     cancel_all = _blocking(AsyncClient.cancel_all)
     start_afresh = _blocking(AsyncClient.start_afresh)
     rollout = _blocking(AsyncClient.rollout)
+    draw = _blocking(AsyncClient.draw)
+    cancel_draw = _blocking(AsyncClient.cancel_draw)
     pause = _blocking(AsyncClient.pause)
     resume = _blocking(AsyncClient.resume)
     weights = _blocking(AsyncClient.weights)

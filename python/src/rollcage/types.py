@@ -205,10 +205,17 @@ class GroupId(str):
     state: State
 
 
+class DrawState(Reply):
+    state: Literal["drawing", "complete", "short", "cancelled"]
+    error: str | None
+    group_ids: list[str]
+
+
 class Delivery(Reply):
     groups: list[Group]
     closed: list[GroupState]
     cursor: int
+    draw: DrawState | None = None
 
 
 class Status(Reply):

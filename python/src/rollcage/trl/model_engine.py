@@ -21,6 +21,8 @@ class ModelEngine:
         self._batch_size = batch_size
         self._waiting: queue.SimpleQueue[Waiting] = queue.SimpleQueue()
         self._seeds = Seeds()
+        self.training_tokens = 0
+        """Those sampled so far, outside evaluation."""
 
     async def generate(self, request: EngineRequest) -> Generation:
         reply: Future[Generation] = Future()
@@ -38,6 +40,7 @@ class ModelEngine:
                     seeds = [self._seeds.draw(request.prompt_ids) for request in requests]
                     generations = sample_batch(model, requests, seeds)
                     for (_, reply), generation in zip(batch, generations, strict=True):
+                        self.training_tokens += len(generation.ids) if was_training else 0
                         reply.set_result(generation)
         finally:
             model.train(was_training)

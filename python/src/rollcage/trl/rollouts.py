@@ -39,6 +39,9 @@ class Rollouts:
     the trainer's model, `batch_size` calls at a time, unless `engine=URL` is among the settings. With `client`, it
     uses a running server instead.
 
+    With `draw`, a training batch is of groups with a signal, which the server draws from its own tasks. TRL's prompts
+    then only say how many.
+
     With `check_logprobs`, a sure fault in the first batch stops the training. `quantized` is for an engine whose
     precision differs from the trainer's in a way that TRL does not show.
     """
@@ -48,6 +51,7 @@ class Rollouts:
         recipe: str | os.PathLike[str] | None = None,
         *,
         rows: Literal["drawn", "main", "most_sampled"] = "drawn",
+        draw: bool = False,
         eval_sampling: Sampling | None = None,
         batch_size: int = 32,
         client: AsyncClient | None = None,
@@ -62,7 +66,7 @@ class Rollouts:
         self.logprob_gap: LogprobGap | None = None
         """Between the recorded logprobs and the trainer's, on the first training batch."""
         self._recipe, self._settings, self._client = recipe, settings, client
-        self._rows, self._eval_sampling = rows, eval_sampling or {}
+        self._rows, self._draws, self._eval_sampling = rows, draw, eval_sampling or {}
         self._engine = None if client or settings.get("engine") else ModelEngine(batch_size)
         self._own_server = client is None
         self._checks, self._quantized = check_logprobs, quantized
@@ -90,6 +94,8 @@ class Rollouts:
         # TRL repeats each prompt, and can split a group between processes.
         whole = list(prompts) == [prompt for prompt in prompts[::n] for _ in range(n)]
         options["n"] = n if whole else 1
+        if self._draws and training and not whole:
+            raise RollcageError("draw needs whole groups: make each process's batch a multiple of num_generations")
         episodes = self._run(tasks[:: options["n"]], options, trainer)
         if training:
             check_rows("TRL", (row for episode in episodes for row in episode.trajectories))
@@ -104,6 +110,11 @@ class Rollouts:
         if training and self._checks and is_due:
             self._unchecked = [row for episode in episodes for row in episode.trajectories[:1]]
         return to_batch(episodes, tokenizer.eos_token_id)
+
+    @property
+    def training_tokens(self) -> int | None:
+        """All that the trainer's own model has sampled for training, in dropped groups too. None with another engine."""
+        return self._engine.training_tokens if self._engine else None
 
     def close(self) -> None:
         self._owned.close()
@@ -160,7 +171,8 @@ class Rollouts:
         _loop.run(client.resume(step))
         # On a shared server, a late announcement would make the others' episodes stale.
         self._wait_for_everyone()
-        with _loop.running(client.rollout(tasks, **options)) as groups:
+        draws = self._draws and options["purpose"] == "train"
+        with _loop.running(client.draw(len(tasks), **options) if draws else client.rollout(tasks, **options)) as groups:
             if self._engine:
                 self._engine.serve_until(
                     groups, trainer.model, f"{trainer.args.seed} {trainer.args.process_index} {step}"

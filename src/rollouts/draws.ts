@@ -1,0 +1,221 @@
+// Keeps starting groups for a trainer's draw until enough of them have a signal.
+import { digestOf, withSortedKeys } from "../../common/digest.js";
+import { groupBy } from "../../common/group-by.js";
+import { ApiError } from "../../common/http/errors.js";
+import { shuttingDown } from "../../common/http/server.js";
+import { log } from "../../common/log.js";
+import { DrawLedger, type DrawnGroup, type DropReason } from "../../runner/ledger/draws.js";
+import type { GroupRecord } from "../../runner/ledger/groups.js";
+import type { Task } from "../../runner/task/task.js";
+import type { DrawRequest, DrawState } from "./api.js";
+import { Batch } from "./batch.js";
+import { type Candidate, Drawer } from "./drawer.js";
+import type { GroupRunnerOptions } from "./group-runner.js";
+import { type GroupDefaults, type GroupSpec, listedTask, resolveOptions } from "./group-spec.js";
+
+interface DrawsOptions extends Pick<GroupRunnerOptions, "scheduler" | "ledger" | "draining" | "groups"> {
+  readonly defaults: GroupDefaults;
+  readonly info: { readonly max_pending: number };
+  readonly learner: string;
+}
+
+interface DrawSpec {
+  readonly count: number;
+  readonly maxGroups: number;
+  /** Null for all of the server's. */
+  readonly taskIds: readonly string[] | null;
+  readonly group: Omit<GroupSpec, "task">;
+}
+
+interface OpenDraw extends DrawSpec {
+  readonly id: string;
+  readonly batch: Batch;
+}
+
+const PHRASES: Record<DropReason, string> = {
+  all_passed: "all episodes passed",
+  all_failed: "all episodes failed",
+  all_equal: "all episodes had the same partial reward",
+  no_rewards: "none or only one got a reward",
+  stale: "too many episodes were stale",
+};
+
+/** Null if they have a signal. */
+function whyNoSignal(rewards: readonly (number | null)[]): DropReason | null {
+  const [first, ...others] = rewards.filter((reward) => reward !== null);
+  if (first === undefined || others.length === 0) return "no_rewards";
+  if (others.some((reward) => reward !== first)) return null;
+  return first >= 1 ? "all_passed" : first <= 0 ? "all_failed" : "all_equal";
+}
+
+const reasonsIn = (members: readonly DrawnGroup[]): [DropReason, DrawnGroup[]][] =>
+  [...groupBy(members, ({ dropped }) => dropped)].flatMap(([reason, some]) => (reason ? [[reason, some]] : []));
+
+/**
+ * A draw never has more groups than it was asked for, and starts another only in place of one that it drops. So each
+ * group that starts is waited for, however long it takes, and none is left over at the end.
+ */
+export class Draws {
+  private readonly stored: DrawLedger<DrawSpec>;
+  private readonly drawer: Drawer;
+  private readonly everyTask: readonly Candidate[];
+  private readonly open = new Map<string, OpenDraw>();
+
+  /** `start` runs a group that is in the ledger. */
+  constructor(
+    private readonly options: DrawsOptions,
+    private readonly start: (groupId: string) => void,
+  ) {
+    this.stored = new DrawLedger(options.ledger);
+    this.drawer = new Drawer(options.defaults.tasks.keys(), this.stored.remembered(options.learner));
+    this.everyTask = [...this.drawer.candidates.values()];
+    for (const [id, spec] of this.stored.drawing()) this.takeUp(id, spec);
+  }
+
+  /** A repeat changes nothing. */
+  add(request: DrawRequest): void {
+    const { draining, scheduler } = this.options;
+    const { id } = request;
+    const digest = digestOf(withSortedKeys(request));
+    const earlier = this.stored.head(id);
+    if (earlier && earlier.digest !== digest)
+      throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a draw with other content`);
+    if (earlier) return;
+    if (draining.aborted) throw shuttingDown();
+    if (scheduler.refusal)
+      throw new ApiError("invalid_request", `this server takes no more groups, since ${scheduler.refusal}`);
+    const spec = this.resolve(request);
+    this.stored.add(id, digest, spec);
+    this.takeUp(id, spec);
+  }
+
+  isOpen(id: string): boolean {
+    return this.open.has(id);
+  }
+
+  state(id: string): DrawState {
+    const head = this.stored.head(id);
+    if (!head) throw new ApiError("not_found", `there is no draw ${JSON.stringify(id)}`);
+    const members = head.state === "drawing" ? [] : this.stored.members(id);
+    return {
+      id,
+      state: head.state,
+      error: head.error,
+      group_ids: members.filter(({ dropped }) => !dropped).map((group) => group.id),
+      dropped: Object.fromEntries(reasonsIn(members).map(([reason, some]) => [reason, some.length])),
+    };
+  }
+
+  /** Starts the groups that are due, the oldest draw's first, and ends the draws that have nothing left to wait for. */
+  advance(): void {
+    const { groups, info, draining, scheduler } = this.options;
+    if (this.open.size === 0 || draining.aborted) return;
+    let room = info.max_pending - groups.pending("train");
+    for (const draw of this.open.values()) {
+      const { batch, count, maxGroups } = draw;
+      const wantsMore = (): boolean =>
+        batch.size < count && batch.started < maxGroups && !batch.isEmpty && !scheduler.refusal;
+      for (; room > 0 && wantsMore(); room--) this.startGroup(draw);
+      if (wantsMore() || this.stored.hasPending(draw.id)) continue;
+      const error = batch.size < count ? this.shortfall(draw) : null;
+      if (error) log.warn(error);
+      this.stored.end(draw.id, error ? "short" : "complete", error);
+      this.open.delete(draw.id);
+    }
+  }
+
+  /** Learns from a group that has finished, and drops a drawn one that has no signal. */
+  finished(group: GroupRecord<GroupSpec>): void {
+    const candidate = this.drawer.candidates.get(group.spec.task.id);
+    const isDrawn = this.stored.drawOf(group.id) !== undefined;
+    if (candidate && (isDrawn || this.isLikeDrawn(group))) {
+      if (!isDrawn) this.drawer.begin(candidate);
+      this.stored.remember(this.options.learner, this.drawer.record(candidate, this.rewardsOf(group)));
+    }
+    this.dropIfNoSignal(group, []);
+  }
+
+  /** True if it was drawn, and is now dropped. The episodes at the places in `stale` have no vote. */
+  dropIfNoSignal(group: GroupRecord<GroupSpec>, stale: readonly number[]): boolean {
+    const draw = this.open.get(this.stored.drawOf(group.id) ?? "");
+    if (!draw || group.isReceived) return false;
+    const rewards = this.rewardsOf(group);
+    const fresh = rewards.filter((_, at) => !stale.includes(at));
+    const reason = whyNoSignal(rewards) ?? (whyNoSignal(fresh) && "stale");
+    if (!reason) return false;
+    this.stored.drop(group.id, reason);
+    draw.batch.drop(group.spec.task.id);
+    return true;
+  }
+
+  /** Stops the drawing, and gives the groups that it kept. With no id, it stops every draw. */
+  cancel(id?: string): string[] {
+    return (id === undefined ? [...this.open.keys()] : [id]).flatMap((each) => {
+      this.stored.end(each, "cancelled");
+      this.open.delete(each);
+      return this.stored.members(each).flatMap((group) => (group.dropped ? [] : group.id));
+    });
+  }
+
+  /** A fork starts halfway, and a trainer's own task can have the id of another in --tasks. */
+  private isLikeDrawn({ purpose, spec }: GroupRecord<GroupSpec>): boolean {
+    if (purpose !== "train" || spec.fork) return false;
+    const listed = this.options.defaults.tasks.get(spec.task.id);
+    return digestOf(withSortedKeys(spec.task)) === digestOf(withSortedKeys(listed));
+  }
+
+  private resolve({ count, max_groups, task_ids, ...request }: DrawRequest): DrawSpec {
+    const { defaults } = this.options;
+    const group = resolveOptions(request, defaults);
+    if (group.n < 2) throw new ApiError("invalid_request", "n: one episode has no signal, so a draw needs 2 or more");
+    if (defaults.tasks.size === 0) throw new ApiError("invalid_request", "the server has no --tasks to draw from");
+    if (max_groups && max_groups < count) throw new ApiError("invalid_request", "max_groups: it is less than count");
+    const taskIds = task_ids ? [...new Set(task_ids.map((id) => listedTask("task_ids", id, defaults).id))] : null;
+    return { count, maxGroups: max_groups ?? Math.max(10 * count, 64), taskIds, group };
+  }
+
+  private takeUp(id: string, spec: DrawSpec): void {
+    // The server can have come back with fewer tasks.
+    const pool = spec.taskIds?.flatMap((each) => this.drawer.candidates.get(each) ?? []) ?? this.everyTask;
+    const batch = new Batch(this.drawer, pool, { id, count: spec.count, n: spec.group.n });
+    for (const { taskId, dropped } of this.stored.members(id)) {
+      batch.add(taskId);
+      if (dropped) batch.drop(taskId);
+    }
+    this.open.set(id, { ...spec, id, batch });
+  }
+
+  private startGroup({ id: drawId, batch, group }: OpenDraw): void {
+    const { ledger, groups, defaults, learner } = this.options;
+    const candidate = batch.next();
+    let id = `${drawId}.${batch.started}`;
+    // A trainer can have given that id to a group of its own.
+    while (groups.head(id)) id += "+";
+    ledger.atomically(() => {
+      groups.add(id, "drawn", "train", { ...group, task: defaults.tasks.get(candidate.id) as Task });
+      this.stored.addMember(drawId, id, candidate.id);
+      this.stored.remember(learner, this.drawer.begin(candidate));
+    });
+    batch.add(candidate.id);
+    this.start(id);
+  }
+
+  private rewardsOf({ id, spec }: GroupRecord<GroupSpec>): (number | null)[] {
+    return this.options.ledger.lastAttempts(id, spec.n).map((each) => each?.reward ?? null);
+  }
+
+  private shortfall({ id, count, batch, group }: OpenDraw): string {
+    const { scheduler, ledger } = this.options;
+    const reasons = reasonsIn(this.stored.members(id)).map(([reason, some]) => {
+      const attempts = reason === "no_rewards" && some[0] ? ledger.lastAttempts(some[0].id, group.n) : [];
+      const failed = attempts.find((each) => each?.reward === null);
+      const example = failed ? ` (for one, ${failed.outcome}: ${failed.detail?.slice(0, 300)})` : "";
+      return `. In ${some.length}, ${PHRASES[reason]}${example}`;
+    });
+    const end = batch.isEmpty
+      ? "the server's --tasks has none of its tasks"
+      : (scheduler.refusal ?? "that is max_groups");
+    const found = `found ${batch.size || "none"} of ${count} groups with a signal in ${batch.started} tries`;
+    return `the draw ${JSON.stringify(id)} ${found}, and ended since ${end}${reasons.join("")}`;
+  }
+}
