@@ -17,6 +17,8 @@ export interface RunOptions extends Partial<Omit<Command, "script" | "inMachine"
   readonly timeoutS?: number | undefined;
   /** Lets what the command left in the background live on, as setup's services must. */
   readonly keepBackground?: boolean;
+  /** Given the id by which the link knows the command. */
+  readonly onStart?: (id: number) => void;
 }
 
 const NOTHING_TO_DO: CommandResult = { exitCode: 0, stdout: "", stderr: "", stopped: false };
@@ -93,13 +95,15 @@ export class Sandbox {
   }
 
   /** Runs shell text in the work folder. */
-  async run(script: string, { stop, timeoutS, keepBackground, actor, ...options }: RunOptions): Promise<CommandResult> {
-    const path = `/processes/${this.commands++}`;
+  async run(script: string, { stop, timeoutS, keepBackground, actor, onStart, ...options }: RunOptions): Promise<CommandResult> {
+    const id = this.commands++;
+    const path = `/processes/${id}`;
     const who = this.machine?.as(actor ?? (options.isSetup ? "setup" : this.stage)) ?? { env: this.handle.env };
     const [cwd, env] = [options.cwd ?? this.workdir, { ...who.env, ...options.env }];
     // The keeper works during setup too.
     const isSetup = options.isSetup || (this.machine && this.stage === "setup");
     await this.link.control("PUT", path, { ...options, isSetup, ...who, script, cwd, env } satisfies Command);
+    onStart?.(id);
 
     const waitForExit = (signal: AbortSignal): Promise<unknown> =>
       orAborted(this.link.answer(this.link.open("GET", path)), signal).catch((error: unknown) => {

@@ -4,6 +4,8 @@
 //   PUT    /processes/ID   starts a command
 //   GET    /processes/ID   waits for it to exit, and gives its result
 //   DELETE /processes/ID   ends it and all that it started, and gives its result
+//   PUT    /terminals/ID   carries an interactive command's input and output
+//   PUT    /sizes/ID       tells it the size of the user's window
 //   PUT    /relay          opens the port that the agent calls, and gives its number
 //   PUT    /connections    answers at the next connection to that port, and then carries its bytes both ways
 //   POST   /callers        from now on, names a connection's process only if that has connected before
@@ -28,6 +30,8 @@ export const DISK_FULL_STATUS = 507;
 
 export const INFO_FD = 5;
 export const SNAPSHOT_FD = 6;
+/** An interactive command can read a line of rows and columns here, for each new size of its window. */
+export const SIZE_FD = 7;
 
 export const remoteConfigSchema = z.object({
   /** The user that all commands but setup's run as. */
@@ -83,6 +87,8 @@ export const commandSchema = z.object({
   isSetup: z.optional(z.boolean()),
   /** Set in a whole machine. With no account it is a command of our own: root's, in our shell, with none of `env`. */
   inMachine: z.optional(z.object({ side: sideSchema, account: z.optional(accountSchema) })),
+  /** Its standard input and output wait for a stream of the host's. */
+  isInteractive: z.optional(z.boolean()),
   outputBytes: z.optional(z.int()),
   /** Opens the sandbox's snapshot file on `SNAPSHOT_FD`. No other command can reach it. */
   snapshot: z.optional(z.enum(["write", "read"])),
@@ -223,6 +229,8 @@ export const workStateSchema = z.object({
     .check(z.maxLength(MAX_LISTED_PATHS)),
 });
 export type WorkState = z.output<typeof workStateSchema>;
+
+export const sizeSchema = z.object({ rows: z.int(), columns: z.int() });
 
 export const relaySchema = z.object({ checksCallers: z.boolean() });
 

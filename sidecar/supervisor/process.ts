@@ -2,15 +2,23 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { fchownSync, openSync } from "node:fs";
 import { join } from "node:path";
-import type { Readable } from "node:stream";
-import { type Command, type CommandResult, OUTPUT_BYTES } from "../link/protocol.js";
+import { PassThrough, type Readable, type Writable } from "node:stream";
+import { type Command, type CommandResult, OUTPUT_BYTES, SIZE_FD } from "../link/protocol.js";
 import { closeAll, exitStatus, Output, openInput, type Shell, shellReadingFd3 } from "../system/child.js";
 import { orNothing } from "../system/or-nothing.js";
 
 /** The shell writes here before it runs the script, which tells a failed start from a failing script. */
 const STARTED_FD = 4;
 
+interface Terminal {
+  readonly input: Writable;
+  readonly output: Readable;
+  readonly sizes: Writable;
+}
+
 export interface SupervisedProcess {
+  /** Set for an interactive command. */
+  readonly terminal?: Terminal | undefined;
   /** Waits for the script itself. What it left in the background lives on. */
   result(): Promise<CommandResult>;
   /** Resolves once none of its processes is left. */
@@ -48,6 +56,13 @@ export function withEnvironment(command: Command, inherited: NodeJS.ProcessEnv =
 
 export const killQuietly = (pid: number, signal = "SIGKILL"): void => void orNothing(() => process.kill(pid, signal));
 
+function terminalOf({ stdio }: ChildProcess): Terminal {
+  for (const pipe of stdio) pipe?.on("error", () => undefined);
+  // At a child's exit, Node drops the output that nobody has begun to read.
+  const output = (stdio[1] as Readable).pipe(new PassThrough());
+  return { input: stdio[0] as Writable, output, sizes: stdio.at(SIZE_FD) as Writable };
+}
+
 /**
  * The supervisor touches no file that a command could have replaced: even `cwd` is entered by the shell. `enderOf`
  * gives the function that ends all that the command starts.
@@ -66,16 +81,20 @@ export async function spawnCommand(
   const snapshot = command.snapshot ? [openSync(join(scratch, command.snapshotOf ?? "snapshot"), flags, 0o600)] : [];
   const opening = `${preamble}echo >&${STARTED_FD}; exec ${STARTED_FD}>&-; cd -- "$1" || exit; shift; `;
   const [program, ...args] = [...wrapper, ...shellReadingFd3(opening, shell), command.cwd];
+  const info = hasInfoPipe ? "pipe" : "ignore";
   const child = spawn(program, args, {
     cwd: "/",
     env: command.env,
     detached: true,
-    stdio: [...fds, "pipe", hasInfoPipe ? "pipe" : "ignore", ...snapshot],
+    stdio: command.isInteractive
+      ? ["pipe", "pipe", ...fds.slice(2), "pipe", info, "ignore", "pipe"]
+      : [...fds, "pipe", info, ...snapshot],
     ...(uid !== undefined && { uid, gid: uid }),
   });
   closeAll([...fds, ...snapshot]);
   await once(child, "spawn");
 
+  const terminal = command.isInteractive ? terminalOf(child) : undefined;
   const exited = once(child, "exit").then(([code, signal]) => exitStatus(code, signal));
   const started = new Promise<boolean>((resolve) => {
     const pipe = (child.stdio.at(STARTED_FD) as Readable).on("data", () => resolve(true));
@@ -85,6 +104,7 @@ export async function spawnCommand(
 
   let stopped = false;
   return {
+    terminal,
     async result() {
       const exitCode = await exited;
       const [out, err] = await Promise.all([stdout.text(), stderr.text()]);

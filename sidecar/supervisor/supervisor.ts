@@ -8,6 +8,7 @@ import {
   DISK_FULL_STATUS,
   relaySchema,
   sessionOptions,
+  sizeSchema,
   windowBytes,
   workSpecSchema,
 } from "../link/protocol.js";
@@ -56,6 +57,10 @@ export function supervise(link: Duplex, commands: Commands, isRemote: boolean): 
       case "DELETE processes":
         await (await find(id)).stop();
         return (await find(id)).result();
+      case "PUT sizes": {
+        const { rows, columns } = sizeSchema.parse(await readJson(stream));
+        return (await find(id)).terminal?.sizes.write(`${rows} ${columns}\n`);
+      }
       case "PUT relay":
         relay = new Relay(
           relaySchema.parse(await readJson(stream)).checksCallers ? new Callers(commands.seesAll) : undefined,
@@ -77,12 +82,20 @@ export function supervise(link: Duplex, commands: Commands, isRemote: boolean): 
     }
   }
 
+  async function joinTerminal(id: string, stream: ServerHttp2Stream): Promise<void> {
+    const { terminal } = await find(id);
+    if (!terminal) throw new Error(`process ${id} is not interactive`);
+    stream.respond({ ":status": 200 });
+    terminal.output.pipe(stream).pipe(terminal.input);
+  }
+
   const server = createServer(sessionOptions(isRemote));
   server.on("stream", (stream, headers) => {
     stream.on("error", () => stream.destroy());
     const [, resource, id = ""] = String(headers[":path"]).split("/");
     const route = `${headers[":method"]} ${resource}`;
     if (route === "PUT connections" && relay) return void relay.join(stream);
+    if (route === "PUT terminals") return void joinTerminal(id, stream).catch(() => stream.destroy());
     handle(route, id, stream).then(
       (body) => answer(stream, 200, body),
       (error: NodeJS.ErrnoException) => answer(stream, error.code === "ENOSPC" ? DISK_FULL_STATUS : 500, String(error)),
