@@ -56,6 +56,8 @@ export interface Policy {
   measure(request: TurnRequest): Promise<number>;
   /** Does all that can refuse the call cheaply. */
   prepare(request: TurnRequest, stream: ReplyStream): Promise<PreparedTurn>;
+  /** The session's recording has answered this call. */
+  replayed?(turn: Turn, asked: Pick<TurnRequest, "call" | "placement">): void;
   /** The session will make no more calls. */
   release?(sessionId: string): void;
 }

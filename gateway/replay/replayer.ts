@@ -5,7 +5,7 @@ import type { RecordedHead } from "../store/replays.js";
 import { fromBlob, type SessionStore } from "../store/store.js";
 import { afterEcho, settingsKey } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
-import type { CallRecord, ModelCall, Turn } from "../turn/types.js";
+import type { CallRecord, ModelCall, Turn, Warning } from "../turn/types.js";
 import { compareCalls, staleNameIn } from "./compare.js";
 
 interface Asked {
@@ -15,6 +15,11 @@ interface Asked {
 
 type Comparison = ReturnType<typeof compareCalls>;
 
+const FILES_NOT_COMPARED: Warning = {
+  code: "files_not_compared",
+  detail: "a reply was replayed on the evidence of its call alone, since the work folder's state was not known",
+};
+
 /** What shapes a reply besides the conversation. */
 const optionsKey = ({ toolChoice, stop, outputFormat, prefill, allowedTools }: CallRecord): string =>
   settingsKey([toolChoice, stop, outputFormat, prefill, allowedTools]);
@@ -22,6 +27,25 @@ const optionsKey = ({ toolChoice, stop, outputFormat, prefill, allowedTools }: C
 /** The call as a turn in that place stores it. */
 const shownBy = ({ call: { messages, tools, templateArgs }, placement }: Asked, { parentId }: RecordedHead) =>
   parentId === null ? { messages, tools, templateArgs } : { messages: placement.added };
+
+/** A turn whose prompt was rendered whole can answer a call that has a parent. */
+export const canAnswer = ({ turn, parentId }: RecordedHead, { call, placement }: Asked): boolean =>
+  turn.label === call.label && (parentId === null || parentId === placement.parent?.reply.id);
+
+export function compareAsked(asked: Asked, head: RecordedHead): Comparison {
+  const { call, placement } = asked;
+  const cause = head.parentId === null ? undefined : placement.parent?.reply;
+  const compared = compareCalls(head.call, shownBy(asked, head), cause);
+  if (compared.difference !== null) return compared;
+  if (optionsKey(head.call) !== optionsKey(call))
+    return { ...compared, difference: "the call has another tool choice, output format, prefill or stop sequence" };
+  // Labelled calls run beside others' tools. The next call of the main conversation shows what they all did.
+  const [was, is] = [head.call.workState, call.workState];
+  return { ...compared, difference: call.label === null && was && is ? stateDifference(was, is) : null };
+}
+
+export const divergedAt = (reply: number, why: string | null | undefined): string =>
+  `the replay diverged at reply ${reply}: ${why ?? "the agent made a call that it did not make then"}`;
 
 export class Replayer {
   private readonly waiting: Set<RecordedHead>;
@@ -53,7 +77,7 @@ export class Replayer {
   /** Stores the recorded turn that answers this call, if there is one, as a turn of this session. */
   take(asked: Asked): Turn | undefined {
     for (const head of this.candidates(asked)) {
-      const { difference, staleNames } = this.compare(asked, head);
+      const { difference, staleNames } = compareAsked(asked, head);
       if (difference === null) return this.storeCopy(asked, head, staleNames);
     }
     return undefined;
@@ -71,8 +95,8 @@ export class Replayer {
     const sibling = expected.find(({ parentId }) => parentId !== null);
     if (label === "subagent" && asked.placement.parent && !sibling) return;
     const nearest = sibling ?? expected[0];
-    const why = nearest && this.compare(asked, nearest).difference;
-    this.diverge(`at reply ${this.replies + 1}: ${why ?? "the agent made a call that it did not make then"}`);
+    const why = nearest && compareAsked(asked, nearest).difference;
+    this.diverge(this.replies + 1, why);
   }
 
   /** The model knows the sandbox by the recorded results, and must not be scored for a name that has changed since. */
@@ -80,7 +104,7 @@ export class Replayer {
     if (label === "auxiliary" || label === "compaction" || this.staleNames.size === 0) return;
     const name = staleNameIn(reply, [...this.staleNames]);
     if (name !== undefined)
-      this.diverge(`at reply ${this.replies}: it uses ${JSON.stringify(name)}, which is another in this sandbox`);
+      this.diverge(this.replies, `it uses ${JSON.stringify(name)}, which is another in this sandbox`);
   }
 
   /** As a fork counts them. */
@@ -88,31 +112,15 @@ export class Replayer {
     return this.tree.turns.filter(({ label }) => label !== "auxiliary").length;
   }
 
-  private diverge(where: string): void {
-    const cause = `the replay diverged ${where}`;
+  private diverge(reply: number, why: string | null | undefined): void {
+    const cause = divergedAt(reply, why);
     this.store.replays.diverge(this.sessionId, cause);
     this.divergence ??= cause;
     this.requireSound();
   }
 
-  /** A turn whose prompt was rendered whole can answer a call that has a parent. */
-  private candidates({ call, placement }: Asked): RecordedHead[] {
-    return [...this.waiting].filter(
-      ({ turn, parentId }) =>
-        turn.label === call.label && (parentId === null || parentId === placement.parent?.reply.id),
-    );
-  }
-
-  private compare(asked: Asked, head: RecordedHead): Comparison {
-    const { call, placement } = asked;
-    const cause = head.parentId === null ? undefined : placement.parent?.reply;
-    const compared = compareCalls(head.call, shownBy(asked, head), cause);
-    if (compared.difference !== null) return compared;
-    if (optionsKey(head.call) !== optionsKey(call))
-      return { ...compared, difference: "the call has another tool choice, output format, prefill or stop sequence" };
-    // Labelled calls run beside others' tools. The next call of the main conversation shows what they all did.
-    const [was, is] = [head.call.workState, call.workState];
-    return { ...compared, difference: call.label === null && was && is ? stateDifference(was, is) : null };
+  private candidates(asked: Asked): RecordedHead[] {
+    return [...this.waiting].filter((head) => canAnswer(head, asked));
   }
 
   /** Its ids and its call are the recorded ones, and its keys are of what the agent has sent this time. */
@@ -140,6 +148,8 @@ export class Replayer {
     store.atomically(() => {
       store.addTurn(id, turn, call, 0, { startedAt: Date.now(), endedAt: Date.now() });
       if (head.routes && experts) store.routes.put(id, turn.index, { shape: head.routes, experts });
+      if (turn.label === null && !(head.call.workState && asked.call.workState))
+        store.countWarning(id, FILES_NOT_COMPARED);
       store.replays.markReplayed(id, turn, staleNames);
     });
     tree.add(turn);

@@ -50,6 +50,7 @@ export class Recorder {
     const turn = this.replayer?.take(placed);
     if (!turn) return undefined;
     this.budget.charge(turn.replyLength + (turn.reply.refit?.unfit ?? 0));
+    this.services.policy.replayed?.(turn, placed);
     this.replayer?.requireFreshNames(turn);
     return turn;
   }

@@ -53,6 +53,7 @@ export async function runAttempt(
       ...attempt,
       job: { ...job, task },
       isLaterStep: !isFirst,
+      hasNextStep: !isLast,
       settings: isFirst ? settings : { ...settings, toolRefusal: null },
     };
     const { outcome, score } = await during("agent", async () => {

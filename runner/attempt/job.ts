@@ -1,7 +1,9 @@
 // What an attempt is given.
 import type { SessionSpec } from "../../common/api.js";
+import type { CommandResult } from "../../sidecar/link/protocol.js";
 import type { Agent, ModelInfo } from "../agents/agent.js";
 import type { GatewayClient } from "../gateways/client.js";
+import type { Sandbox } from "../sandbox/sandbox.js";
 import type { SessionSettings } from "../task/episodes.js";
 import type { Score } from "../task/outcome.js";
 import type { Stage } from "../task/stages.js";
@@ -29,6 +31,16 @@ export interface AttemptControl {
   beforeReward(score: Score): Promise<void>;
 }
 
+/** A sandbox whose agent has just been started. */
+export interface Visit {
+  readonly sandbox: Sandbox;
+  /** The variables that the agent was given, and the shell text that ran before it. */
+  readonly env: Readonly<Record<string, string>>;
+  readonly prelude: string;
+  readonly isLastStep: boolean;
+  readonly agentEnded: Promise<CommandResult>;
+}
+
 /** What all the attempts of a runner share. */
 export interface AttemptSettings extends SandboxSettings {
   readonly agent: Agent;
@@ -38,4 +50,6 @@ export interface AttemptSettings extends SandboxSettings {
   readonly toolbox: Toolbox;
   readonly trainAuxiliary: boolean;
   readonly agentTimeoutS: number;
+  /** Until it resolves, the attempt goes no further than its agent's end. */
+  readonly visit?: (visit: Visit) => Promise<void>;
 }

@@ -25,6 +25,7 @@ export interface LiveAttempt {
   readonly sandbox: AttemptSandbox;
   /** An earlier step's agent has been in the sandbox. */
   readonly isLaterStep?: boolean;
+  readonly hasNextStep?: boolean;
 }
 
 /** What the host saw. Nothing that the agent printed is part of it. */
@@ -67,7 +68,7 @@ function outcomeOf({ stopped, exitCode }: CommandResult, tunnel: Tunnel): Scored
 /** When this resolves, the tunnel is closed and, but in a whole machine, none of the agent's processes is left. */
 export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostTool[]): Promise<AgentRun> {
   const { task, sampling, limits } = attempt.job;
-  const { agent, toolbox, agentTimeoutS, provider, toolRefusal } = attempt.settings;
+  const { agent, toolbox, agentTimeoutS, provider, toolRefusal, visit } = attempt.settings;
   const { current: sandbox, cancel } = attempt.sandbox;
   // An agent that stalled until the service ended its sandbox would get no reward in place of 0.
   const longestS = AGENTS_SHARE_OF_LIFETIME * (provider.lifetimeS?.() ?? Number.POSITIVE_INFINITY);
@@ -106,11 +107,10 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
         throw error;
     });
     if (whyNoReplay(task, toolbox) === null) await states.begin(task.writable).finally(clock.pause());
-    const process = await sandbox.run(activated(activate, launch.script), {
-      stdin: launch.stdin,
-      env: launch.env,
-      stop,
-    });
+    const { stdin, env } = launch;
+    const agentEnded = sandbox.run(activated(activate, launch.script), { stdin, env, stop });
+    await visit?.({ sandbox, env, prelude: activated(activate, ""), isLastStep: !attempt.hasNextStep, agentEnded });
+    const process = await agentEnded;
     await tunnel.close();
     const refusal = tunnel.toolsRefused.aborted ? toolRefusal : null;
     return {

@@ -76,6 +76,12 @@ export class GroupLedger<Spec> {
     return { ...row, spec, staleAttempts, receipt, isReceived: Boolean(row.isReceived) };
   }
 
+  /** Undefined for a group that no trainer submitted, or that was pruned. */
+  spec(id: string): Spec | undefined {
+    const spec = this.db.sql<string>("SELECT spec FROM group_specs WHERE id = ?").pluck().get(id);
+    return spec && JSON.parse(spec);
+  }
+
   idsIn(state: GroupStage): string[] {
     return this.db.sql("SELECT id FROM groups WHERE state = ? ORDER BY rowid").pluck().all(state) as string[];
   }

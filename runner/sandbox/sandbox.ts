@@ -95,7 +95,10 @@ export class Sandbox {
   }
 
   /** Runs shell text in the work folder. */
-  async run(script: string, { stop, timeoutS, keepBackground, actor, onStart, ...options }: RunOptions): Promise<CommandResult> {
+  async run(
+    script: string,
+    { stop, timeoutS, keepBackground, actor, onStart, ...options }: RunOptions,
+  ): Promise<CommandResult> {
     const id = this.commands++;
     const path = `/processes/${id}`;
     const who = this.machine?.as(actor ?? (options.isSetup ? "setup" : this.stage)) ?? { env: this.handle.env };

@@ -105,12 +105,14 @@ export function agentWorkOf(task: Task, outcome: AgentWork["outcome"], changes: 
   return { taskDigest: startingPointDigest(task), graderDigest: graderDigest(task), outcome, changes };
 }
 
+export const groupIdOf = (runId: string, task: Task): string => digestOf([runId, ...contentOf(task)]).slice(0, 20);
+
 /**
  * Ids follow from the run and from what each task says, not from its place in a file. That is how a second run finds
  * finished episodes, even with more tasks or a larger n, and why an edited task is run again.
  */
 export function planGroups(runId: string, tasks: readonly Task[], each: SessionSettings & Pick<Group, "n">): Group[] {
-  return tasks.map((task) => ({ ...each, id: digestOf([runId, ...contentOf(task)]).slice(0, 20), runId, task }));
+  return tasks.map((task) => ({ ...each, id: groupIdOf(runId, task), runId, task }));
 }
 
 /** The same fork has the same id, so a second run of it adds only what is missing. */

@@ -2,9 +2,9 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { fchownSync, openSync } from "node:fs";
 import { join } from "node:path";
-import { PassThrough, type Readable, type Writable } from "node:stream";
+import type { Readable, Writable } from "node:stream";
 import { type Command, type CommandResult, OUTPUT_BYTES, SIZE_FD } from "../link/protocol.js";
-import { closeAll, exitStatus, Output, openInput, type Shell, shellReadingFd3 } from "../system/child.js";
+import { closeAll, exitStatus, Output, openInput, openPipe, type Shell, shellReadingFd3 } from "../system/child.js";
 import { orNothing } from "../system/or-nothing.js";
 
 /** The shell writes here before it runs the script, which tells a failed start from a failing script. */
@@ -56,10 +56,8 @@ export function withEnvironment(command: Command, inherited: NodeJS.ProcessEnv =
 
 export const killQuietly = (pid: number, signal = "SIGKILL"): void => void orNothing(() => process.kill(pid, signal));
 
-function terminalOf({ stdio }: ChildProcess): Terminal {
+function terminalOf({ stdio }: ChildProcess, output: Readable): Terminal {
   for (const pipe of stdio) pipe?.on("error", () => undefined);
-  // At a child's exit, Node drops the output that nobody has begun to read.
-  const output = (stdio[1] as Readable).pipe(new PassThrough());
   return { input: stdio[0] as Writable, output, sizes: stdio.at(SIZE_FD) as Writable };
 }
 
@@ -73,7 +71,8 @@ export async function spawnCommand(
   enderOf: (child: ChildProcess) => Promise<() => Promise<void>>,
 ): Promise<SupervisedProcess> {
   const { stdin = "", outputBytes = OUTPUT_BYTES } = command;
-  const [stdout, stderr] = await Promise.all([Output.open(scratch, outputBytes), Output.open(scratch, outputBytes)]);
+  const opened = command.isInteractive ? openPipe(scratch) : Output.open(scratch, outputBytes);
+  const [stdout, stderr] = await Promise.all([opened, Output.open(scratch, outputBytes)]);
   const fds = [openInput(scratch, stdin), stdout.fd, stderr.fd, openInput(scratch, command.script)];
   // Or it could not open /dev/stderr.
   if (streamsOwner) for (const fd of fds) fchownSync(fd, streamsOwner, uid ?? -1);
@@ -87,14 +86,14 @@ export async function spawnCommand(
     env: command.env,
     detached: true,
     stdio: command.isInteractive
-      ? ["pipe", "pipe", ...fds.slice(2), "pipe", info, "ignore", "pipe"]
+      ? ["pipe", ...fds.slice(1), "pipe", info, "ignore", "pipe"]
       : [...fds, "pipe", info, ...snapshot],
     ...(uid !== undefined && { uid, gid: uid }),
   });
   closeAll([...fds, ...snapshot]);
   await once(child, "spawn");
 
-  const terminal = command.isInteractive ? terminalOf(child) : undefined;
+  const terminal = stdout instanceof Output ? undefined : terminalOf(child, stdout.reader);
   const exited = once(child, "exit").then(([code, signal]) => exitStatus(code, signal));
   const started = new Promise<boolean>((resolve) => {
     const pipe = (child.stdio.at(STARTED_FD) as Readable).on("data", () => resolve(true));
@@ -107,7 +106,7 @@ export async function spawnCommand(
     terminal,
     async result() {
       const exitCode = await exited;
-      const [out, err] = await Promise.all([stdout.text(), stderr.text()]);
+      const [out, err] = await Promise.all([stdout instanceof Output ? stdout.text() : "", stderr.text()]);
       return { exitCode: alwaysStarts || (await started) ? exitCode : null, stopped, stdout: out, stderr: err };
     },
     async stop() {

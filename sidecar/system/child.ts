@@ -47,6 +47,16 @@ async function takeFifo(folder: string): Promise<string> {
   return (await stockFifos(folder)).pop() ?? takeFifo(folder);
 }
 
+/** The descriptor is for the child to write to. */
+export async function openPipe(folder: string): Promise<{ fd: number; reader: Socket }> {
+  const path = await takeFifo(folder);
+  const readEnd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  const fd = openSync(path, constants.O_WRONLY);
+  rmSync(path);
+  const reader = new Socket({ fd: readEnd, readable: true, writable: false });
+  return { fd, reader: reader.on("error", () => reader.destroy()) };
+}
+
 /** A pipe that keeps the last `limit` bytes written to it. */
 export class Output {
   private readonly chunks: Buffer[] = [];
@@ -61,16 +71,12 @@ export class Output {
     private readonly limit: number,
   ) {
     this.closed = new Promise((resolve) => reader.once("close", resolve));
-    reader.on("error", () => reader.destroy());
     reader.on("data", (chunk: Buffer) => this.keep(chunk));
   }
 
   static async open(folder: string, limit: number): Promise<Output> {
-    const path = await takeFifo(folder);
-    const readEnd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
-    const writeEnd = openSync(path, constants.O_WRONLY);
-    rmSync(path);
-    return new Output(writeEnd, new Socket({ fd: readEnd, readable: true, writable: false }), limit);
+    const { fd, reader } = await openPipe(folder);
+    return new Output(fd, reader, limit);
   }
 
   /** Call it after the writer's exit. It does not wait for a background process that still holds the pipe. */

@@ -5,6 +5,7 @@ import { lowerPriority } from "../../common/async.js";
 import { packageFile } from "../../common/files.js";
 import { log } from "../../common/log.js";
 import type { Context } from "../app/context.js";
+import type { ReplayParts } from "../commands/replay.js";
 import { COMMANDS, type Config } from "../settings/commands.js";
 import { resolveConfig } from "../settings/resolve.js";
 import { addFlags, helpLayout } from "./flags.js";
@@ -107,6 +108,23 @@ export function buildProgram(context: Context): Command {
     example: "--store .rollcage --older-than 30d --delete",
     load: () => import("../commands/prune.js"),
     action: async ({ prune }, config) => print.prune(await prune(config, context), config),
+  });
+
+  const replayCommand = addExample(program.command("replay"), "replay EPISODE_ID --tasks tasks.jsonl --turn 12 --shell")
+    .description(
+      "play a stored episode again with no model, and say whether it matches. Its run's settings are the defaults",
+    )
+    .argument("<EPISODE_ID>", "as view and export show it")
+    .argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
+  const replayFlags = addFlags(replayCommand, COMMANDS.replay);
+  replayCommand.action(async (episodeId: string, recipe: string | undefined) => {
+    const { replay } = await import("../commands/replay.js");
+    const parts: ReplayParts = {
+      configWith: (stored) => resolveConfig(COMMANDS.replay, recipe, replayFlags(), stored),
+      onTurn: print.playedTurn,
+      shell: { input: process.stdin, output: process.stdout },
+    };
+    process.exitCode = print.replay(await replay(episodeId, parts, context));
   });
 
   const example = "sidecar build mini-swe-agent";

@@ -10,6 +10,7 @@ import type { AuditTotals } from "../commands/audit.js";
 import type { Checked } from "../commands/check.js";
 import type { Pruned } from "../commands/prune.js";
 import type { Regraded } from "../commands/regrade.js";
+import type { Replayed } from "../commands/replay.js";
 import type { EndedRun } from "../commands/run.js";
 import type { Report } from "../report/report.js";
 import type { Config } from "../settings/commands.js";
@@ -59,6 +60,28 @@ export function regrade({ graded, leftAlone }: Regraded, { write }: Config<"regr
     ],
   ]);
   return graded.includes("failed") || graded.length === 0 ? 1 : 0;
+}
+
+const ACTION_CHARS = 72;
+
+export function playedTurn({ number, had_noise, files_compared, action }: Replayed["turns"][number]): void {
+  const match = `${had_noise ? "matches but for noise" : "matches"}${files_compared ? "" : ", files not compared"}`;
+  const shown = action.length > ACTION_CHARS ? `${action.slice(0, ACTION_CHARS)}...` : action;
+  printTable([[`Reply ${number}`, `${match}: ${printableLine(shown)}`]]);
+}
+
+export function replay({ replies, turns, divergence, ending, stored, notes }: Replayed): number {
+  const scored = ({ outcome, reward, detail }: Replayed["stored"]): string =>
+    `${reward ?? "none"} (${outcome ?? "still running"}${detail ? `: ${printableLine(detail)}` : ""})`;
+  printTable([
+    ["Matched", `${turns.length} of ${replies} replies`],
+    ...(divergence ? [["Diverged", printableLine(divergence)] as const] : []),
+    ["Reward", ending ? scored(ending) : "not graded"],
+    ["Stored reward", scored(stored)],
+    ...notes.map((note): Row => ["Note", printableLine(note)]),
+  ]);
+  const isAsStored = !ending || (ending.reward !== null && ending.reward === (stored.reward ?? ending.reward));
+  return isAsStored && !divergence ? 0 : 1;
 }
 
 export function audit({ episodes, rows, trained, excluded, failed }: AuditTotals): number {

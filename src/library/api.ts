@@ -3,7 +3,8 @@
 import { InputError } from "../../common/errors.js";
 import type { Settings, ValuesOf } from "../../common/setting.js";
 import { holdersIn, loadData } from "../../common/stored-bytes.js";
-import { plainContext } from "../app/context.js";
+import { type Context, plainContext } from "../app/context.js";
+import type { Replayed } from "../commands/replay.js";
 import { readReport } from "../commands/report.js";
 import type { EpisodeHeader, ExportedEpisode } from "../records/episode.js";
 import { buildFilter } from "../records/filter.js";
@@ -27,10 +28,26 @@ type Options<Some> = {
 async function configOf<Some extends Settings>(
   settings: Some,
   { recipe, ...given }: { readonly recipe?: string | undefined },
+  stored?: Readonly<Record<string, unknown>>,
 ): Promise<ValuesOf<Some>> {
   const unknown = Object.keys(given).find((key) => !Object.hasOwn(settings, key));
   if (unknown !== undefined) throw new InputError(`${unknown}: unknown option; the options are flags, written with _`);
-  return resolveConfig(settings, recipe, given);
+  return resolveConfig(settings, recipe, given, stored);
+}
+
+/** Rejects with the signal's reason, and closes all that the command built. */
+async function untilAborted<T>(signal: AbortSignal | undefined, command: (context: Context) => Promise<T>): Promise<T> {
+  const context = plainContext(signal);
+  try {
+    context.cancel.throwIfAborted();
+    const result = await command(context);
+    context.cancel.throwIfAborted();
+    return result;
+  } catch (error) {
+    throw context.cancel.aborted ? context.cancel.reason : error;
+  } finally {
+    await context.cleanup.close();
+  }
 }
 
 /** The JSON format takes over the process's output, and a drain answers SIGTERM. Neither is a library's to do. */
@@ -51,26 +68,33 @@ export interface RunResult {
 export async function run({ signal, ...options }: RunOptions): Promise<RunResult> {
   const config = await configOf(RUN_OPTIONS, options);
   const command = await import("../commands/run.js");
-  const context = plainContext(signal);
-  try {
-    context.cancel.throwIfAborted();
-    const { runId, ended } = await command.run({ ...config, log_format: "text", drain_timeout: undefined }, context);
-    context.cancel.throwIfAborted();
-    return {
-      run_id: runId,
-      episodes: ended.map(({ episodeId, groupId, taskId, outcome, reward }) => ({
-        episode_id: episodeId,
-        group_id: groupId,
-        task_id: taskId,
-        outcome,
-        reward,
-      })),
-    };
-  } catch (error) {
-    throw context.cancel.aborted ? context.cancel.reason : error;
-  } finally {
-    await context.cleanup.close();
-  }
+  const { runId, ended } = await untilAborted(signal, (context) =>
+    command.run({ ...config, log_format: "text", drain_timeout: undefined }, context),
+  );
+  return {
+    run_id: runId,
+    episodes: ended.map(({ episodeId, groupId, taskId, outcome, reward }) => ({
+      episode_id: episodeId,
+      group_id: groupId,
+      task_id: taskId,
+      outcome,
+      reward,
+    })),
+  };
+}
+
+const { shell: _shell, ...REPLAY_OPTIONS } = COMMANDS.replay;
+
+export type ReplayOptions = Options<typeof REPLAY_OPTIONS> & Pick<RunOptions, "signal">;
+
+/** Does what `rollcage replay` does, but for its shell. A divergence is a result. */
+export async function replay(episodeId: string, { signal, ...options }: ReplayOptions = {}): Promise<Replayed> {
+  const command = await import("../commands/replay.js");
+  const configWith = async (stored: Readonly<Record<string, unknown>>) => ({
+    ...(await configOf(REPLAY_OPTIONS, options, stored)),
+    shell: false,
+  });
+  return untilAborted(signal, (context) => command.replay(episodeId, { configWith }, context));
 }
 
 const GATEWAY_OPTIONS = { ...MODEL, host: SERVE.host, port: SERVE.port, ...STORE };

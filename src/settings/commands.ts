@@ -4,7 +4,7 @@ import { SANDBOX_SETTINGS } from "../../runner/sandbox/index.js";
 import { AGENT, FORK, GRADING, LIMITS, SCHEDULING, TASK_CHECK, TASKS } from "./episodes.js";
 import { EVAL_SAMPLING, MODEL, SAMPLING, SHARDS } from "./model.js";
 import { OPERATIONS, SERVE, VIEW } from "./server.js";
-import { EXPORT, PRUNE, REGRADE, REPORT, STORE, STORES } from "./stores.js";
+import { EXPORT, PRUNE, REGRADE, REPLAY, REPORT, STORE, STORES } from "./stores.js";
 
 const { limit, grading_concurrency } = SCHEDULING;
 
@@ -17,6 +17,13 @@ export const COMMANDS = {
   run: { ...RUN, ...FORK },
   check: { ...EPISODE, ...TASK_CHECK, limit, grading_concurrency, ...STORE },
   regrade: { ...RUNNER, ...REGRADE, grading_concurrency, ...STORES },
+  replay: {
+    ...REPLAY,
+    ...RUNNER,
+    agent_timeout: LIMITS.agent_timeout,
+    context_length: MODEL.context_length,
+    ...STORES,
+  },
   sidecar: { agent: AGENT.agent, agent_source: AGENT.agent_source },
   serve: { ...SERVE, ...RUN, limit: { ...limit, essential: false }, ...EVAL_SAMPLING },
   export: { ...EXPORT, ...STORES },
@@ -36,6 +43,7 @@ export const ALL_SETTINGS: Settings = {
   ...REPORT,
   ...TASK_CHECK,
   ...REGRADE,
+  ...REPLAY,
   ...STORES,
 };
 

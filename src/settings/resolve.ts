@@ -58,21 +58,25 @@ function check(setting: Setting, given: Given | undefined): unknown {
   throw new InputError(`${given?.place}: ${parsed.error.issues[0]?.message} (given ${JSON.stringify(given?.value)})`);
 }
 
-/** Flags win over the recipe, and the recipe over the defaults. */
+const rivalsOf = (key: string): string[] =>
+  ALTERNATIVES.flatMap(([a, b]) => (a.includes(key) ? b : b.includes(key) ? a : []));
+
+/** Flags win over the recipe, the recipe over a stored run's values, and those over the defaults. */
 export async function resolveConfig<Some extends Settings>(
   settings: Some,
   recipePath: string | undefined,
   flags: Readonly<Record<string, unknown>>,
+  stored: Readonly<Record<string, unknown>> = {},
 ): Promise<ValuesOf<Some>> {
   const given = recipePath === undefined ? new Map<string, Given>() : await readRecipe(recipePath);
   for (const [key, setting] of Object.entries(ALL_SETTINGS)) check(setting, given.get(key));
 
   const flagged = Object.keys(flags).filter((key) => flags[key] !== undefined);
-  for (const key of flagged) {
-    const others = ALTERNATIVES.flatMap(([a, b]) => (a.includes(key) ? b : b.includes(key) ? a : []));
-    for (const other of others) given.delete(other);
-  }
+  for (const other of flagged.flatMap(rivalsOf)) given.delete(other);
   for (const key of flagged) given.set(key, { value: flags[key], place: flagOf(key) });
+  for (const [key, value] of Object.entries(stored))
+    if (value !== undefined && ![key, ...rivalsOf(key)].some((each) => each in settings && given.has(each)))
+      given.set(key, { value, place: `the stored run's ${flagOf(key)}` });
 
   for (const sides of ALTERNATIVES) {
     const [a, b] = sides.map((keys) => given.get(keys.find((key) => key in settings && given.has(key)) ?? ""));

@@ -63,6 +63,16 @@ export const REGRADE = {
   write: toggle("store the new rewards; without it they are only shown", { essential: true }),
 };
 
+export const REPLAY = {
+  turn: setting(numeric(z.int().min(0)).optional(), "K", "stop after K replies, once their tools have run", {
+    essential: true,
+  }),
+  shell: toggle("open a shell in the sandbox where the replay stops, ends or diverges, in place of grading", {
+    essential: true,
+  }),
+  allow_changes: toggle("replay it although its task or its agent has changed", { essential: true }),
+};
+
 const UNIT_MS: Readonly<Record<string, number>> = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const NOT_AN_AGE = "must be a number and one of s, m, h and d, such as 30d";
 const ageMs = z

@@ -1,13 +1,14 @@
 // What every kind of sandbox must do. Scripts here keep to what busybox has.
 
 import { createHash, randomBytes } from "node:crypto";
-import { Duplex } from "node:stream";
+import { Duplex, Readable } from "node:stream";
 import { beforeEach, expect, onTestFinished, test } from "vitest";
 import { randomId } from "../../../common/digest.js";
 import { gradeTask } from "../../../runner/graders/index.js";
 import { ATTACH_COMMAND } from "../../../runner/sandbox/remote/backend.js";
 import { remoteProvider } from "../../../runner/sandbox/remote/provider.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
+import { openShell } from "../../../runner/sandbox/shell.js";
 import { WorkStates } from "../../../runner/sandbox/work-state.js";
 import { cli, eventually, prepareRun, startCli } from "../../support/cli.js";
 import { gate, trainedCalls } from "../../support/engine.js";
@@ -15,6 +16,7 @@ import { startTestGateway } from "../../support/gateway.js";
 import { failOnLog } from "../../support/log.js";
 import { bash } from "../../support/model.js";
 import { afterOneCall, gradedBy, never, nodeAgent, playOne, replies, task } from "../../support/runner.js";
+import { fakeTerminal } from "../../support/terminal.js";
 
 beforeEach(() => failOnLog("a sandbox could not be removed"));
 
@@ -76,6 +78,25 @@ export function everySandbox(prepare) {
     expect(state).toMatch(/;new=\w+,new\/f=\w+,new\/log=\w+,old=0+$/);
     expect(await stateAfter("sleep 1; echo 1")).toBe(state);
     expect(await stateAfter("echo 2")).not.toBe(state);
+  });
+
+  test("a shell has the commands' user, a terminal that follows its window, and can run a script", async () => {
+    const { sandbox, sh } = await start();
+    const [uid, typed] = [(await sh("id -u")).stdout.trim(), fakeTerminal()];
+    const ended = openShell(sandbox, { ...typed, prelude: "export A=1", stop: never });
+    typed.input.write('test -t 0 && echo "$A $(id -u) $(stty size)"\n');
+    await eventually(() => expect(typed.shown()).toContain(`1 ${uid} 30 100`));
+    Object.assign(typed.output, { rows: 50 }).emit("resize");
+    typed.input.write('until [ "$(stty size)" = "50 100" ]; do sleep 0.1; done; exit\n');
+    await ended;
+
+    const { output, shown } = fakeTerminal();
+    await openShell(sandbox, {
+      input: Readable.from(["sleep 600 & echo out; echo err >/dev/stderr"]),
+      output,
+      stop: never,
+    });
+    expect(shown()).toBe("out\nerr\n");
   });
 
   test("awkward paths", async () => {

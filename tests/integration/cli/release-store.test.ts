@@ -117,3 +117,14 @@ test("a server goes on with its weights, its trainer's group and its open sessio
   expect(result.trajectories).toMatchObject([{ num_turns: 2, min_version: "eight" }]);
   expect((await cli(["audit", "--store", store])).stdout).toContain("Audit passed: 7 episodes, 7 rows");
 });
+
+test("its episodes replay, a run's and a trainer's", async () => {
+  const store = releasedStore();
+  for (const episode of [["e64b5ea54f95800c66de-0", "--tasks", `${FIXTURE}/tasks.jsonl`], ["g-0"]]) {
+    const { code, stdout, stderr } = await cli(["replay", ...episode, "--store", store]);
+    expect([code, stdout], stderr).toEqual([
+      0,
+      expect.stringMatching(/files not compared.*2 of 2 replies\nReward +1 /s),
+    ]);
+  }
+});
