@@ -16,7 +16,7 @@ LEARNING_RATE = 2e-5
 
 
 class TokenBudget(TrainerCallback):
-    """The learning rate falls with the tokens that are spent, and the run ends with the update nearest to the budget."""
+    """The learning rate falls with the tokens that are spent, and the run ends at the update nearest the budget."""
 
     def __init__(self, rollouts: Rollouts, tokens: int) -> None:
         self._rollouts, self._tokens = rollouts, tokens

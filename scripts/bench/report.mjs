@@ -1,15 +1,8 @@
 // Measures how often `report` is right on simulated runs. Takes the number of seeds.
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { buildSync } from "esbuild";
 import { buildReport } from "../../dist/src/report/report.js";
+import { importHelpers } from "./support/test-helpers.mjs";
 
-const folder = mkdtempSync(join(tmpdir(), "rollcage-bench-"));
-const outfile = join(folder, "simulated-run.mjs");
-buildSync({ entryPoints: ["tests/support/simulated-run.ts"], format: "esm", outfile });
-const { CAUSES, SHAPES, from, simulatedRun } = await import(outfile);
-rmSync(folder, { recursive: true });
+const { CAUSES, SHAPES, from, simulatedRun } = await importHelpers("simulated-run");
 
 const seeds = Number(process.argv[2] ?? 200);
 const worst = (seed, options) => buildReport(simulatedRun(seed, options), { run: [] }).comparisons[0];

@@ -113,7 +113,7 @@ class Rollouts:
 
     @property
     def training_tokens(self) -> int | None:
-        """All that the trainer's own model has sampled for training, in dropped groups too. None with another engine."""
+        """What the trainer's own model has sampled for training, in dropped groups too. None with another engine."""
         return self._engine.training_tokens if self._engine else None
 
     def close(self) -> None:
