@@ -1,2 +1,2 @@
 // The sandbox and the gateway must agree on what noise is.
-export { after, type Noise, type NoiseRule, noiseReader, START } from "../sidecar/link/noise.js";
+export { after, labelled, NOISE_RULES, type Noise, type NoiseRule, noiseReader, START } from "../sidecar/link/noise.js";

@@ -58,7 +58,7 @@ export async function answerModelCall(
     if (request.stream) for await (const deltas of reply.text(writer.clientLeft)) writer.write(deltas);
     const turn = await reply.stored(writer.clientLeft);
     const tokens = session.record.settings.token_fields ? tokenFields(session.pathTo(turn), turn) : undefined;
-    delivered = await writer.complete(turn, tokens);
+    delivered = await writer.complete(session.forAgent(turn), tokens);
   } catch (error) {
     writer.fail(error);
   } finally {

@@ -1,12 +1,13 @@
 // Answers a session's calls with recorded turns, for as long as the evidence says that its sandbox is as it was then.
 import { ApiError } from "../../common/http/errors.js";
 import { stateDifference } from "../../common/work-state.js";
-import type { RecordedHead } from "../store/replays.js";
+import type { RecordedHead, StaleName } from "../store/replays.js";
 import { fromBlob, type SessionStore } from "../store/store.js";
 import { afterEcho, settingsKey } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
 import type { CallRecord, ModelCall, Turn, Warning } from "../turn/types.js";
-import { compareCalls, staleNameIn } from "./compare.js";
+import { compareCalls } from "./compare.js";
+import { StaleNames } from "./stale-names.js";
 
 interface Asked {
   readonly call: ModelCall;
@@ -32,10 +33,11 @@ const shownBy = ({ call: { messages, tools, templateArgs }, placement }: Asked, 
 export const canAnswer = ({ turn, parentId }: RecordedHead, { call, placement }: Asked): boolean =>
   turn.label === call.label && (parentId === null || parentId === placement.parent?.reply.id);
 
-export function compareAsked(asked: Asked, head: RecordedHead): Comparison {
+export function compareAsked(asked: Asked, head: RecordedHead, names = new StaleNames([])): Comparison {
   const { call, placement } = asked;
   const cause = head.parentId === null ? undefined : placement.parent?.reply;
-  const compared = compareCalls(head.call, shownBy(asked, head), cause);
+  const messages = head.call.messages.map((each) => (each.role === "assistant" ? names.forAgent(each) : each));
+  const compared = compareCalls({ ...head.call, messages }, shownBy(asked, head), cause);
   if (compared.difference !== null) return compared;
   if (optionsKey(head.call) !== optionsKey(call))
     return { ...compared, difference: "the call has another tool choice, output format, prefill or stop sequence" };
@@ -49,8 +51,7 @@ export const divergedAt = (reply: number, why: string | null | undefined): strin
 
 export class Replayer {
   private readonly waiting: Set<RecordedHead>;
-  /** Values in the recorded results, such as temporary paths, that are others in this sandbox. */
-  private readonly staleNames: Set<string>;
+  readonly staleNames: StaleNames;
   private divergence: string | null;
 
   /** Undefined for a session that was given no recording. */
@@ -66,7 +67,7 @@ export class Replayer {
     divergence: string | null,
   ) {
     this.waiting = new Set(store.replays.waiting(sessionId));
-    this.staleNames = new Set(store.replays.staleNames(sessionId));
+    this.staleNames = new StaleNames(store.replays.staleNames(sessionId));
     this.divergence = divergence;
   }
 
@@ -77,7 +78,7 @@ export class Replayer {
   /** Stores the recorded turn that answers this call, if there is one, as a turn of this session. */
   take(asked: Asked): Turn | undefined {
     for (const head of this.candidates(asked)) {
-      const { difference, staleNames } = compareAsked(asked, head);
+      const { difference, staleNames } = compareAsked(asked, head, this.staleNames);
       if (difference === null) return this.storeCopy(asked, head, staleNames);
     }
     return undefined;
@@ -95,14 +96,14 @@ export class Replayer {
     const sibling = expected.find(({ parentId }) => parentId !== null);
     if (label === "subagent" && asked.placement.parent && !sibling) return;
     const nearest = sibling ?? expected[0];
-    const why = nearest && compareAsked(asked, nearest).difference;
+    const why = nearest && compareAsked(asked, nearest, this.staleNames).difference;
     this.diverge(this.replies + 1, why);
   }
 
   /** The model knows the sandbox by the recorded results, and must not be scored for a name that has changed since. */
   requireFreshNames({ label, reply }: Turn): void {
-    if (label === "auxiliary" || label === "compaction" || this.staleNames.size === 0) return;
-    const name = staleNameIn(reply, [...this.staleNames]);
+    if (label === "auxiliary" || label === "compaction") return;
+    const name = this.staleNames.usedBy(reply);
     if (name !== undefined)
       this.diverge(this.replies, `it uses ${JSON.stringify(name)}, which is another in this sandbox`);
   }
@@ -124,7 +125,7 @@ export class Replayer {
   }
 
   /** Its ids and its call are the recorded ones, and its keys are of what the agent has sent this time. */
-  private storeCopy(asked: Asked, head: RecordedHead, staleNames: readonly string[]): Turn {
+  private storeCopy(asked: Asked, head: RecordedHead, staleNames: readonly StaleName[]): Turn {
     const { sessionId: id, store, tree } = this;
     const { keys, parent } = asked.placement;
     const { contextIds, sampledIds, logprobs, experts } = store.replays.bytes(id, head);
@@ -154,7 +155,7 @@ export class Replayer {
     });
     tree.add(turn);
     this.waiting.delete(head);
-    for (const name of staleNames) this.staleNames.add(name);
+    this.staleNames.add(staleNames);
     return turn;
   }
 }

@@ -86,6 +86,11 @@ export class Session {
     return reply;
   }
 
+  /** The turn as the agent is to get it. In a replay, what the model knows by a recorded handle has another. */
+  forAgent(turn: Turn): Turn {
+    return this.replayer ? { ...turn, reply: this.replayer.staleNames.forAgent(turn.reply) } : turn;
+  }
+
   /** Once for each request, when its connection is done with. `delivered` means that the whole reply was written. */
   leave(reply: PendingReply, delivered: boolean): void {
     reply.waiters--;

@@ -28,6 +28,14 @@ export interface RecordedTurn extends RecordedBytes {
   readonly head: RecordedHead;
 }
 
+/** A value in a recorded result, such as a temporary folder's name, that is another in this sandbox. */
+export interface StaleName {
+  readonly was: string;
+  readonly now: string;
+  /** The agent itself made it up, for a command, a sub-agent or a saved result. */
+  readonly isHandle: boolean;
+}
+
 export class ReplayTable {
   constructor(private readonly db: StoreDatabase) {}
 
@@ -54,16 +62,20 @@ export class ReplayTable {
   }
 
   /** The recorded turn has become this one. */
-  markReplayed(sessionId: string, { index, reply, origin }: Turn, staleNames: readonly string[]): void {
+  markReplayed(sessionId: string, { index, reply, origin }: Turn, staleNames: readonly StaleName[]): void {
     this.db.sql("DELETE FROM recorded_turns WHERE session_id = ? AND reply_id = ?").run(sessionId, reply.id);
     this.db
       .sql("INSERT INTO turn_origins VALUES (?, ?, ?, ?)")
       .run(sessionId, index, origin, JSON.stringify(staleNames));
   }
 
-  staleNames(sessionId: string): string[] {
-    const query = "SELECT DISTINCT value FROM turn_origins, json_each(stale_names) WHERE session_id = ?";
-    return this.db.sql<string>(query).pluck().all(sessionId);
+  staleNames(sessionId: string): StaleName[] {
+    const query = "SELECT stale_names FROM turn_origins WHERE session_id = ? ORDER BY turn";
+    return this.db
+      .sql<string>(query)
+      .pluck()
+      .all(sessionId)
+      .flatMap((names) => JSON.parse(names));
   }
 
   /** The first cause stays. */
