@@ -68,6 +68,7 @@ const ASKS_FOR_PID = /\becho "?\$(?:[$!]|PPID|BASHPID)(?!"? ?>)|getpid\(\)|proce
 function pidRules(command: string, text: string): NoiseRule[] {
   const rules: NoiseRule[] = [];
   if (/\bps\b/.test(command)) rules.push(...PS_RULES);
+  if (/\bpgrep -\w{0,2}[al]/.test(command)) rules.push(["process", after(LINE_START, `${PID}(?= [a-z/])`)]);
   // A shell that reports a job, or a crash.
   rules.push(["process", after(raw`${LINE_START}\[\d{1,2}\] `, `${PID}${LINE_END}`)]);
   rules.push(["process", raw`(?=\d)${after(raw`: line \d{1,5}: {1,7}`, `${PID}(?= (?:Segmentation|Abort|Killed))`)}`]);

@@ -49,6 +49,8 @@ export const NOISE_RULES: readonly NoiseRule[] = [
   ["duration", raw`${START}(?:\d{1,3}h ?)?(?:\d{1,3}m ?)?${AMOUNT} ?${UNIT}(?: \(\d:\d\d:\d\d\))?(?!\w)`],
   ["duration", labelled("(?:[Dd]uration|[Ee]lapsed)(?:_?(?:ms|Ms|seconds|time))?", AMOUNT)],
   ["duration", labelled("(?:real|user|sys|time)", raw`\d{1,6}\.\d{2,9}`)],
+  // GNU time.
+  ["usage", raw`(?:\d{1,6}\.\d\d(?:user|system) ){2}[\d:.]{1,12}elapsed [^\n\\]{1,80}(?:\n|\\n)[^\n\\]{1,80}\dswaps`],
   ["speed", raw`${START}${AMOUNT} ?(?:[kKMG]i?B|it)/s(?!\w)`],
   ["temporary", after("/tmp/", raw`[\w.-]{0,60}\w{6}[\w-]{0,60}`)],
   ["temporary", raw`${START}(?:tmp\.[A-Za-z0-9]{10}|tmp[a-z0-9_]{8}|pytest-\d{1,6}(?=/))(?!\w)`],

@@ -65,8 +65,8 @@ export async function openSandbox({ workdir = "/workspace", ...options } = {}) {
   return { sandbox, sh: (script, more) => sandbox.run(script, { stop: never, ...more }) };
 }
 
-export function killOwnSupervisor() {
-  const pids = descendants(process.pid).filter((pid) =>
+export function killOwnSupervisor(runner = process.pid) {
+  const pids = descendants(runner).filter((pid) =>
     commandLine(pid).startsWith("/rollcage/bin/node /rollcage/sidecar.cjs supervise"),
   );
   expect(pids).toHaveLength(1);

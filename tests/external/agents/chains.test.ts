@@ -2,12 +2,9 @@ import { expect, test } from "vitest";
 import { loadPreset } from "../../../runner/agents/load-preset.js";
 import { toolCall } from "../../support/model.js";
 import { scratch } from "../../support/scratch.js";
-import { AGENTS, BUG, FIX, inOrder, isChosen, playAgent, thinking, upTo } from "./support.js";
+import { DELEGATIONS, delegating, filler, JOB, WINDOWS } from "./policies.js";
+import { AGENTS, among, BUG, FIX, inOrder, isChosen, playAgent, thinking, upTo } from "./support.js";
 
-const JOB = "Count the lines of add.sh. Job 81c3.";
-const SUMMARY = "<summary><state_snapshot>The script is fixed. Note 77ab.</state_snapshot></summary>";
-
-const among = (table) => Object.entries(table).filter(([name]) => isChosen(name));
 const only = (name) => [name].filter(isChosen);
 const kinds = ({ chains }) => chains.map(([kind]) => kind);
 
@@ -16,39 +13,8 @@ function expectAllTrainedOnce(played) {
   expect([played.trained, played.session.excluded]).toEqual([upTo(played.engineCalls.length), []]);
 }
 
-const delegate = (name, args) => () => toolCall(name, args);
-const DELEGATIONS = {
-  "claude-code": [
-    delegate("Agent", {
-      description: "Count",
-      prompt: JOB,
-      subagent_type: "general-purpose",
-      run_in_background: false,
-    }),
-  ],
-  codex: [
-    delegate("multi_agent_v1__spawn_agent", { message: JOB }),
-    (prompt) => toolCall("multi_agent_v1__wait_agent", { targets: [prompt.match(/"agent_id":"([^"]+)"/)[1]] }),
-  ],
-  opencode: [delegate("task", { description: "Count", prompt: JOB, subagent_type: "general" })],
-  "gemini-cli": [delegate("invoke_agent", { agent_name: "generalist", prompt: JOB })],
-  "qwen-code": [
-    delegate("agent", {
-      description: "Count",
-      prompt: JOB,
-      subagent_type: "general-purpose",
-      run_in_background: false,
-    }),
-  ],
-  openhands: [delegate("task", { prompt: JOB, subagent_type: "general-purpose", security_risk: "LOW" })],
-};
-
 test.for(among(DELEGATIONS))("%s's sub-agent gets a row of its own", async ([name, delegation]) => {
-  const { shell, ending } = AGENTS[name];
-  const report = name === "gemini-cli" ? toolCall("complete_task", { result: { response: "One line." } }) : ending[0];
-  const main = inOrder([shell(FIX), ...delegation, ...ending]);
-  const helper = inOrder([shell("wc -l add.sh"), report]);
-  const played = await playAgent(name, (prompt) => (prompt.includes("Marker 4f9d2c") ? main : helper)(prompt));
+  const played = await playAgent(name, delegating(name));
 
   expect(played.chains, played.why).toEqual([
     ["subagent", name === "codex" ? "tools_changed" : "new_conversation", 2],
@@ -56,23 +22,6 @@ test.for(among(DELEGATIONS))("%s's sub-agent gets a row of its own", async ([nam
   ]);
   expectAllTrainedOnce(played);
 });
-
-/** Fixes the bug, and prints a lot until it is asked for a summary. */
-function filler({ shell, ending }, bytes) {
-  let step = 0;
-  let afterSummary = null;
-  return (prompt) => {
-    const request = prompt.slice(prompt.lastIndexOf("<|im_start|>user"));
-    const asksForSummary =
-      step > 0 && (!prompt.includes("Tools:\n") || (!request.includes("<result>") && /summar|snapshot/i.test(request)));
-    if (afterSummary) return afterSummary(prompt);
-    if (asksForSummary) {
-      afterSummary = inOrder([shell("echo after"), ...ending]);
-      return SUMMARY;
-    }
-    return thinking(step, shell(step++ === 0 ? FIX : `seq ${step}00000 999999999 | head -c ${bytes}`));
-  };
-}
 
 test.for(only("claude-code"))(
   "fault 26: Claude Code compacts after an overflow, and the main row goes on",
@@ -95,8 +44,6 @@ test.for(only("claude-code"))(
     expectAllTrainedOnce(played);
   },
 );
-
-const WINDOWS = { "claude-code": 120_000, codex: 90_000, opencode: 90_000, "qwen-code": 160_000, openhands: 90_000 };
 
 test.for(among(WINDOWS))(
   "fault 27: %s compacts to fit the real window, and the summary is labelled",

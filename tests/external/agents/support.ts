@@ -36,6 +36,7 @@ export const AGENTS = {
 
 /** AGENTS=a,b narrows a run down. */
 export const isChosen = (name) => (process.env.AGENTS?.split(",") ?? [name]).includes(name);
+export const among = (table) => Object.entries(table).filter(([name]) => isChosen(name));
 export const chosen = Object.keys(AGENTS).filter(isChosen);
 
 export const PROMPT = `-- add.sh subtracts. Make it add: "2 3" gives 5, $(not run) {{ 1 + 1 }} é 🙂\n\nMarker 4f9d2c.`;

@@ -13,7 +13,7 @@ import {
   user,
   weightsOf,
 } from "../../support/gateway.js";
-import { bash, textOf } from "../../support/model.js";
+import { bash, textOf, toolCall } from "../../support/model.js";
 import { postRecording, recordingOf, replayOf } from "../../support/replay.js";
 import { refusal } from "../../support/rollouts.js";
 
@@ -220,6 +220,23 @@ describe("a replay that diverges has no rows, and says where", () => {
     expect((await session.finish()).trajectories).toEqual([]);
     expect((await session.status()).replay.divergence).toMatch(/at reply 3: it uses .*Ab3dEf9hIj/);
   });
+});
+
+test("an agent gets its own handles as they are now, in a resume of a resume too, and the rows keep the first", async () => {
+  const running = (id) => `Process running with session ID ${id}\n`;
+  const poll = toolCall("bash", { session_id: 46648 });
+  const gateway = await recorded([running(46648)], {
+    policy: (prompt) => (prompt.includes("46648") ? poll : bash("make")),
+  });
+  const idsGiven = (replies) =>
+    replies.slice(1).map(({ tool_calls }) => JSON.parse(tool_calls[0].function.arguments).session_id);
+  const lost = await replayOf(gateway, gateway.source);
+  expect(idsGiven(await converse(lost, [running(4184), "a"]))).toEqual([4184, 4184]);
+  const session = await replayOf(gateway, lost);
+  expect(idsGiven(await converse(session, [running(90210), "a", "b"]))).toEqual([90210, 90210, 90210]);
+  const { rows, trained } = await session.finish();
+  expect([rows.length, trained]).toEqual([1, [0, 1, 2, 3]]);
+  expect(textOf(tokensOf(rows[0]))).not.toMatch(/4184|90210/);
 });
 
 test("a fork that is lost resumes with its source's tokens still untrained", async () => {

@@ -29,6 +29,12 @@ const NOISE = [
   ["echo $$", "«9|12»"],
   ["ps aux", "agent   «  98  0.0| 104 12.5»  0.1  «2484   916|2488  1020» ?  «S    22:43|R    22:45»   0:00 sleep 30"],
   ["ps -ef", "agent  «  9  2  0 22:43| 12  3 18 22:45» ?        00:00:00 sleep 30"],
+  ["pgrep -a sleep", "«9|12» sleep 30"],
+  [
+    "time make",
+    "«0.09|0.11»user 0.02system 0:00.64elapsed «17|9»%CPU (0avgtext+0avgdata «13500|13488»maxresident)k\n" +
+      "0inputs+0outputs (0major+«9370|9368»minor)pagefaults 0swaps",
+  ],
   ["git commit", "[main «3a2b673|3186616»] Fix"],
   ["git log --oneline", "«3a2b673|3186616» Fix\n«85623eb|fae5848» Start"],
   ["rg add", "«a.md:add\nb.md:add|b.md:add\na.md:add»\n"],
