@@ -51,6 +51,8 @@ export interface EngineVersion {
 export interface EngineRequest {
   /** Calls with one key share a prefix, and so should go to one replica. */
   readonly sessionId: string;
+  /** The data-parallel rank that is to take it. A server's engine fills this in for its wire format. */
+  readonly rank?: number | undefined;
   readonly promptIds: Uint32Array;
   readonly sampling: Sampling & { readonly max_tokens: number };
   readonly stopIds: readonly number[];
@@ -82,6 +84,8 @@ export interface TokenSink {
 
 /** It knows what it holds, so that after a failure another request can carry the reply on. */
 export interface ResumableSink extends TokenSink {
+  /** How many tokens it holds. */
+  readonly length: number;
   /** Set once it holds a whole reply, though the request that sent it may then have failed. */
   readonly finishReason: FinishReason | null;
   /** Which of several servers the next request goes to. */

@@ -125,6 +125,11 @@ export class ServerHttp {
     return this.parse(await this.textWithin(timeoutMs, route, signal, body && JSON.stringify(body)), schema);
   }
 
+  /** The server's page for Prometheus, which is empty if it has none. */
+  async metrics(signal: AbortSignal): Promise<string> {
+    return (await this.text({ route: "/metrics", signal }).catch(nullIfNoRoute)) ?? "";
+  }
+
   /** A POST that runs no model, and whose answer says nothing. */
   async tell(route: string, body: object, signal: AbortSignal, headers?: Record<string, string>): Promise<void> {
     await this.text({ route, body: JSON.stringify(body), headers, signal });

@@ -15,6 +15,10 @@ class RoutedSink implements ResumableSink {
     private readonly interrupt: () => void,
   ) {}
 
+  get length(): number {
+    return this.sample.length;
+  }
+
   get finishReason(): FinishReason | null {
     return this.sample.finishReason;
   }

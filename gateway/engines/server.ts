@@ -14,6 +14,7 @@ import {
   type TokenSink,
 } from "./engine.js";
 import { engineSilence, nullIfNoRoute, type PromptFastPaths, ServerHttp } from "./http.js";
+import { Ranks } from "./ranks.js";
 
 export interface ServerOptions {
   readonly url: string;
@@ -62,6 +63,8 @@ export interface WireFormat {
   readonly ignoresModelName?: boolean;
   /** Whether a weight update has given the model `name` the name `listed`. */
   isRenamed?(http: ServerHttp, name: string, listed: string, signal: AbortSignal | undefined): Promise<boolean>;
+  /** For a server whose requests can name a data-parallel rank: how many it has. */
+  countRanks?(http: ServerHttp, signal: AbortSignal): Promise<number>;
   /** The body for `/tokenize`. */
   tokenizeBody(text: string): object;
   generate(server: Server, request: EngineRequest, sink: TokenSink, signal: AbortSignal): Promise<FinishReason>;
@@ -129,6 +132,9 @@ export async function connectWith(
     throw new InputError(`--engine: cannot list the models at ${where}: ${messageOf(error)}`);
   });
 
+  const ranks = new Ranks(async (signal) => (await format.countRanks?.(http, signal)) ?? 1);
+  if (served) await ranks.recount();
+
   async function generate(request: EngineRequest, sink: TokenSink, cancelled: AbortSignal): Promise<FinishReason> {
     const silence = engineSilence(timeoutMs, "token", cancelled);
     const watched: TokenSink = {
@@ -143,7 +149,9 @@ export async function connectWith(
     };
     try {
       const now = format.ignoresModelName ? await listedModel(format, http, model.id, silence.signal) : model;
-      return await format.generate({ http, model: now }, request, watched, silence.signal);
+      return await ranks.run(request.sessionId, (rank) =>
+        format.generate({ http, model: now }, { rank, ...request }, watched, silence.signal),
+      );
     } finally {
       silence.end();
     }
@@ -182,7 +190,10 @@ export async function connectWith(
           return null;
         },
       ),
-    release: (sessionId) => options.fastPaths?.promptWriter?.release?.(sessionId),
+    release(sessionId) {
+      ranks.release(sessionId);
+      options.fastPaths?.promptWriter?.release?.(sessionId);
+    },
     close: () => http.client.close(),
   };
 }

@@ -27,6 +27,8 @@ const infoSchema = z.object({
   enable_deterministic_inference: z.boolean().nullish(),
   launch_command: z.string().nullish(),
   served_model_name: z.string().nullish(),
+  /** One for each data-parallel rank that is running. */
+  internal_states: z.array(z.unknown()).nullish().catch(null),
   /** How long each phase of its start took, which no two processes share. */
   startup_time: z.unknown().optional(),
 });
@@ -135,6 +137,7 @@ function settingsFor({ model }: Server, request: EngineRequest, info: Info): obj
     ...(cacheSalt && { cache_salt: cacheSalt, extra_key: cacheSalt }),
     ...(images && { image_data: imageDataUrls(request), return_prompt_token_ids: true }),
     ...(routesFrom !== undefined && { return_routed_experts: true, routed_experts_start_len: routesFrom }),
+    routed_dp_rank: request.rank,
     return_logprob: true,
     stream: true,
   };
@@ -183,6 +186,7 @@ export function format(options: ServerOptions): WireFormat {
     takesImages: () => true,
     givesRoutes: () => true,
     ignoresModelName: true,
+    countRanks: async (http, signal) => (await readInfo(http, signal)).internal_states?.length ?? 1,
     isRenamed: (...args) => renaming.explains(...args),
     tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
     generate(server, request, sink, signal) {

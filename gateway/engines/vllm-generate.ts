@@ -9,6 +9,7 @@ import {
   ABORT_REMEDY,
   aborter,
   endingSchema,
+  rankHeader,
   readEvents,
   STREAMED,
   samplingParams,
@@ -67,7 +68,7 @@ export function format(): WireFormat {
         ...STREAMED,
       };
       // A router in front of several servers keeps a session on one of them by the first.
-      const headers = { "x-session-id": request.sessionId, "x-request-id": id };
+      const headers = { "x-session-id": request.sessionId, "x-request-id": id, ...rankHeader(request) };
       return aborts.during(request, aborter(http, `generate-tokens-${id}`, headers), () => {
         const body = http.bodyWithPrompt(settings, "token_ids", request, sink);
         return readEvents(http.stream("/inference/v1/generate", body, eventSchema, signal, headers), request, sink);

@@ -16,7 +16,15 @@ export const VLLM: Omit<WireFormat, "generate"> = {
   takesSchema: () => true,
   givesRoutes: () => true,
   tokenizeBody: (prompt) => ({ prompt, add_special_tokens: false }),
+  // No other route tells this outside development mode. It lists the ranks that this server can reach, and no others.
+  async countRanks(http, signal) {
+    const gauges = (await http.metrics(signal)).matchAll(/^vllm:num_requests_running\{.*\bengine="(\d+)"/gm);
+    return new Set(Array.from(gauges, ([, engine]) => engine)).size;
+  },
 };
+
+export const rankHeader = ({ rank }: EngineRequest): Record<string, string> =>
+  rank === undefined ? {} : { "x-data-parallel-rank": String(rank) };
 
 export const STREAMED = {
   stream: true,
@@ -133,7 +141,7 @@ export function format(): WireFormat {
         ...(routesFrom === undefined ? STREAMED : { routed_experts_prompt_start: routesFrom }),
       };
       // The header wins over an id in the body, and a proxy makes one up if there is none.
-      const headers = { "x-request-id": id };
+      const headers = { "x-request-id": id, ...rankHeader(request) };
       return aborts.during(request, aborter(http, `cmpl-${id}-0`), () => {
         const body = http.bodyWithPrompt(settings, "prompt", request, sink);
         return readEvents(http.stream("/v1/completions", body, eventSchema, signal, headers), request, sink);

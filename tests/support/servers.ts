@@ -38,6 +38,7 @@ export async function startServer(name, settings = {}) {
       ...double.routes,
     },
     experts: null,
+    ranks: 1,
     weights: 0,
     label: "default",
     calls: [],
@@ -60,6 +61,9 @@ export async function startServer(name, settings = {}) {
   async function generate(raw, headers, response) {
     const body = JSON.parse(raw);
     const sampling = double.read(body);
+    const rank = double.rankOf?.(body, headers);
+    if (rank >= state.ranks)
+      return response.writeHead(400).end(JSON.stringify({ error: { message: double.noSuchRank(rank, state.ranks) } }));
     const images = double.imagesIn?.(body);
     const seen = images ? expanded(body[double.field], images) : body[double.field];
     if (!seen || images?.some((bytes) => state.refusesImage?.(bytes))) return response.writeHead(400).end("bad image");
@@ -70,6 +74,7 @@ export async function startServer(name, settings = {}) {
     const abortion = gate();
     const call = { raw, body, prompt, images, sampling, ...sampled, experts, weights, label, abortion, dropped: false };
     Object.assign(call, {
+      rank,
       id: double.idOf?.(body, headers),
       cut: () => response.socket?.end(),
       abort(how) {
@@ -111,7 +116,8 @@ export async function startServer(name, settings = {}) {
     if (path === double.route) return generate(raw, request.headers, response);
     if (raw) state.posts.push({ path, body: JSON.parse(raw) });
     if (!state.routes[path]) return response.writeHead(404).end();
-    response.end(JSON.stringify(await state.routes[path](JSON.parse(raw || "{}"), state)));
+    const answer = await state.routes[path](JSON.parse(raw || "{}"), state);
+    response.end(path === "/metrics" ? answer : JSON.stringify(answer));
   });
   const sockets = new Set();
   server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));

@@ -71,6 +71,12 @@ const generations = vllmStream((call, choice, tokens, isFirst) => ({
 }));
 
 const vllmRoutes = {
+  "/metrics": (_, { ranks, model }) =>
+    ["running", "waiting"]
+      .flatMap((state) =>
+        Array.from({ length: ranks }, (_, at) => `vllm:num_requests_${state}{engine="${at}",model_name="${model}"} 0.0\n`),
+      )
+      .join(""),
   "/tokenize": async (body) => ({
     tokens: [...(body.add_special_tokens === false ? [] : [0]), ...(await canonical(body.prompt))],
   }),
@@ -79,6 +85,12 @@ const vllmRoutes = {
 function abortCalls(ids, { calls }) {
   for (const call of calls) if (ids.includes(call.id)) call.abort();
 }
+
+/** `rankOf` reads a request's rank, and `noSuchRank` is the refusal. */
+const vllmRanks = {
+  rankOf: (_, headers) => headers["x-data-parallel-rank"] && Number(headers["x-data-parallel-rank"]),
+  noSuchRank: (rank, ranks) => `data_parallel_rank ${rank} is out of range [0, ${ranks}).`,
+};
 
 const vllmAbort = { "/inference/v1/abort_requests": (body, state) => abortCalls(body.request_ids, state) };
 
@@ -113,10 +125,12 @@ const sglang = (entriesOf, isCumulative = true) => ({
   field: "input_ids",
   routes: {
     ...vllmRoutes,
-    "/server_info": (_, { context }) => ({ max_req_input_len: context - 6 }),
+    "/server_info": (_, { context, ranks }) => ({ max_req_input_len: context - 6, internal_states: Array(ranks).fill({}) }),
     "/abort_request": ({ rid }, state) => abortCalls([rid], state),
   },
   idOf: ({ rid }) => rid,
+  rankOf: (body) => body.routed_dp_rank,
+  noSuchRank: (rank, ranks) => `routed_dp_rank=${rank} out of range [0, ${ranks})`,
   imagesIn: (body) => body.image_data?.map(fileIn),
   read: ({ sampling_params: params, return_routed_experts: wantsRoutes, routed_experts_start_len: start = 0 }) => ({
     ...params,
@@ -175,6 +189,7 @@ export const DOUBLES = {
     routes: { ...vllmRoutes, ...vllmAbort },
     idOf: (_, headers) => `cmpl-${headers["x-request-id"]}-0`,
     read: vllmSampling,
+    ...vllmRanks,
     ...completions,
   },
   "vllm-generate": {
@@ -183,6 +198,7 @@ export const DOUBLES = {
     idOf: (_, headers) => `generate-tokens-${headers["x-request-id"]}`,
     imagesIn: (body) => body.content_parts?.map(({ url }) => fileIn(url)),
     read: (body) => vllmSampling(body.sampling_params),
+    ...vllmRanks,
     ...generations,
   },
   "vllm-generate, before it streamed": {

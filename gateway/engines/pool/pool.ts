@@ -17,8 +17,8 @@ import {
   type ServerEngine,
 } from "../engine.js";
 import { serverRoot } from "../http.js";
+import { SessionAffinity } from "../session-affinity.js";
 import { Replica, type ReplicaRules } from "./replica.js";
-import { SessionAffinity } from "./session-affinity.js";
 
 export interface PoolOptions {
   readonly connect: (url: string) => Promise<ServerEngine>;
@@ -53,7 +53,7 @@ export class Pool implements Engine {
   readonly saltsCache: boolean;
   readonly timeoutMs: number;
   private readonly replicas = new Set<Replica>();
-  private readonly affinity = new SessionAffinity();
+  private readonly affinity = new SessionAffinity<Replica>(({ calls }) => calls);
   private readonly rules: ReplicaRules;
   private lastId = 0;
   private closed = false;
@@ -125,12 +125,14 @@ export class Pool implements Engine {
       if (!replica || (outage instanceof EngineBusy && replica.state !== "up"))
         throw outage ?? new Error("no replica is left");
       tried.add(replica);
+      const lengthBefore = sink.length;
+      const call = async (): Promise<FinishReason> => {
+        await replica.ready(request.interrupt ?? signal);
+        if (this.replicas.size > 1) sink.noteReplica?.(replica.name);
+        return replica.engine.generate(sink.remainderOf(request), sink, signal);
+      };
       try {
-        const reason = await this.affinity.runOn(request.sessionId, replica, async () => {
-          await replica.ready(request.interrupt ?? signal);
-          if (this.replicas.size > 1) sink.noteReplica?.(replica.name);
-          return replica.engine.generate(sink.remainderOf(request), sink, signal);
-        });
+        const reason = await this.affinity.runOn(request.sessionId, replica, () => replica.track(call()));
         replica.outagesInARow = 0;
         return reason;
       } catch (error) {
@@ -139,7 +141,9 @@ export class Pool implements Engine {
         if (!(error instanceof EngineAborted)) this.markDown(replica, error);
         const canMove = error instanceof EngineUnavailable || error instanceof InputError;
         if (!canMove || request.interrupt?.aborted) throw error;
-        if (this.replicas.size > 1 && sink.finishReason) return sink.finishReason;
+        if (sink.finishReason) return sink.finishReason;
+        // It may have lost only this connection, and to fail the call would throw its tokens away.
+        if (sink.length > lengthBefore && !(error instanceof EngineAborted)) tried.delete(replica);
         // An abort says that the generation is worth holding, whatever the other replicas do.
         if (!(outage instanceof EngineAborted)) outage = error;
       }

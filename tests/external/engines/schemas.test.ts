@@ -16,7 +16,7 @@ const FORMAT = { tools: [], response_format: { type: "json_object" } };
 /** An episode with an image, a pause, an abort of the engine's own and a schema. Gives all that crossed the wire. */
 async function exchangesWith(name, experts) {
   const card = name.startsWith("sglang") ? { parent: "base" } : {};
-  const settings = { experts, card, label: "3", grammar: () => "{}" };
+  const settings = { experts, card, label: "3", ranks: 2, grammar: () => "{}" };
   const { server, chat, pause, resume } = await startOnDouble(name, settings, { experts, sees: true });
   const reached = gate();
   server.before = async (call, at) => {
@@ -58,7 +58,7 @@ test.skipIf(!CHOSEN.includes("vllm-next"))(
     const FIELDS = {
       vllm: ["routed_experts_prompt_start", "routed_experts", "weight_versions", "structured_outputs", "request_ids"],
       "vllm-generate": ["routed_experts_prompt_start", "content_parts", "prompt_token_ids", "request_ids"],
-      sglang: ["routed_experts_start_len", "routed_experts", "image_data", "json_schema", "lora_path"],
+      sglang: ["routed_experts_start_len", "routed_experts", "image_data", "json_schema", "lora_path", "routed_dp_rank"],
     };
     for (const [kind, fields] of Object.entries(FIELDS))
       for (const field of fields)

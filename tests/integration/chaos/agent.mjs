@@ -1,14 +1,14 @@
-// Asks three questions. It reports each whole reply on a socket that no part of Rollcage knows of.
+// Asks its questions, and keeps the replies in the file `notes`. It reports each whole reply on a socket that no part of Rollcage knows of.
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, readFileSync } from "node:fs";
 import { request } from "node:http";
 import { connect } from "node:net";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 
 const { task, gateway_url: url } = JSON.parse(Buffer.from(readFileSync(0, "utf8"), "base64"));
-const { stream, tries } = JSON.parse(task);
+const { stream, tries, turns } = JSON.parse(task);
 const agent = randomUUID();
 const receipts = connect(new URL("receipts", import.meta.url).pathname);
 
@@ -31,11 +31,13 @@ async function insist(messages) {
 }
 
 const messages = [];
-for (const question of [1, 2, 3]) {
-  messages.push({ role: "user", content: `agent ${agent} asks question ${question}` });
+for (let question = 1; question <= turns; question++) {
+  // As in a tool's result, the time is another at each attempt.
+  messages.push({ role: "user", content: `${new Date().toISOString()} question ${question}` });
   const reply = await insist(messages);
   await new Promise((resolve) => receipts.write(`${JSON.stringify({ agent, reply })}\n`, resolve));
+  appendFileSync("notes", `${reply}\n`);
   messages.push({ role: "assistant", content: reply });
 }
-writeFileSync("done", "");
+console.log(JSON.stringify({ agent, notes: readFileSync("notes", "utf8") }));
 receipts.destroy();

@@ -1,7 +1,6 @@
 // Each check gives its problems. None shares code with what it checks.
 import { readdirSync, readlinkSync } from "node:fs";
 import { join } from "node:path";
-import Database from "better-sqlite3";
 import { findCgroupParents } from "../../../runner/sandbox/kinds/local/cgroup.js";
 import { cli, commandLine, descendants } from "../../support/cli.js";
 import { END, textOf } from "../../support/model.js";
@@ -15,29 +14,36 @@ const repliesIn = (ids) =>
     .split(textOf([END]))
     .slice(0, -1);
 
-function storedReplies(store) {
-  const db = new Database(join(store, "sessions.db"), { readonly: true });
-  const blobs = db.prepare("SELECT sampled_ids FROM turns").pluck().all();
-  db.close();
-  return blobs.flatMap((blob) => repliesIn(new Uint32Array(new Uint8Array(blob).buffer)));
-}
+const trainedReplies = (rows) => rows.flatMap((row) => repliesIn(trainedAt(row).map((at) => row.response_ids[at])));
+export const trainedLogprobs = (episodes) =>
+  rowsOf(episodes).flatMap((row) => trainedAt(row).map((at) => row.response_logprobs[at]));
 
 /** Every reply that an agent got is in a store, and a rewarded episode trains all of its agent's replies and no other. */
-export function lostTurns(receipts, gatewayStores, episodes) {
-  const stored = new Set(gatewayStores.flatMap(storedReplies));
+export function lostTurns(receipts, { turns, attempts }, episodes) {
+  const stored = new Set(turns.flatMap(({ ids }) => repliesIn(ids)));
   const missing = receipts.filter(({ reply }) => !stored.has(reply)).map(({ reply }) => `no store has "${reply}"`);
   const rewarded = episodes.filter(({ reward }) => reward !== null);
-  const untrained = rewarded.flatMap(({ episode_id: id, trajectories: rows }) => {
-    const agent = textOf(rows[0]?.prompt_ids ?? []).match(/agent (\S+)/)?.[1];
+  const untrained = rewarded.flatMap(({ episode_id: id, session_id, trajectories: rows }) => {
+    const agent = attempts.get(session_id)?.result?.agent;
     const got = receipts.filter((each) => each.agent === agent).map(({ reply }) => reply);
-    const trained = rows.flatMap((row) => repliesIn(trainedAt(row).map((at) => row.response_ids[at])));
+    const trained = trainedReplies(rows);
     return got.length > 0 && `${got.sort()}` === `${trained.sort()}` ? [] : `${id} got ${got}, and trains ${trained}`;
   });
   return [...missing, ...untrained];
 }
 
+/** The file that the agent left, and that the grader printed, has each trained reply once and in order. */
+export const wrongWork = ({ attempts }, episodes) =>
+  episodes.flatMap(({ episode_id: id, session_id, reward, trajectories: rows }) => {
+    if (reward === null) return [];
+    const { result, logs } = attempts.get(session_id);
+    const trained = `${trainedReplies(rows).join("\n")}\n`;
+    const isGraded = !logs.grading?.includes("\n") || logs.grading.includes(trained);
+    return result?.notes === trained && isGraded ? [] : `${id} trains ${trained}, but left ${result?.notes}`;
+  });
+
 export function trainedTwice(episodes) {
-  const logprobs = rowsOf(episodes).flatMap((row) => trainedAt(row).map((at) => row.response_logprobs[at]));
+  const logprobs = trainedLogprobs(episodes);
   const repeats = logprobs.length - new Set(logprobs).size;
   return repeats > 0 ? [`${repeats} tokens are trained twice`] : [];
 }

@@ -14,11 +14,14 @@ async function tryOnce(url, body) {
   return reply?.status === 200 ? JSON.parse(reply.text) : undefined;
 }
 
-/** Any agent that gets its three replies earns 1, so a 0 can only come from a fault. */
+/** Any agent that gets all its replies earns 1, so a 0 can only come from a fault. */
 function taskFor(id, random) {
-  const prompt = JSON.stringify({ stream: random() < 0.5, tries: random() < 0.15 ? 1 : 20 });
-  const readsLastReply = random() < 0.5 && { grader: { kind: "answer", expected: 3, match: "numeric" } };
-  return task({ id, prompt, ...readsLastReply });
+  const [stream, tries, readsLastReply] = [random() < 0.5, random() < 0.15 ? 1 : 20, random() < 0.5];
+  const turns = 10 + Math.floor(5 * random());
+  const grader = readsLastReply
+    ? { kind: "answer", expected: turns, match: "numeric" }
+    : { kind: "command", command: `cat notes && test $(wc -l < notes) = ${turns}` };
+  return task({ id, prompt: JSON.stringify({ stream, tries, turns }), grader });
 }
 
 export class Trainer {

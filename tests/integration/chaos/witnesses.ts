@@ -20,15 +20,8 @@ function restOfReply(prompt, random) {
   const text = textOf(prompt);
   const begun = text.split("<|im_start|>assistant\n").at(-1);
   const letters = String.fromCharCode(...Array.from({ length: LETTERS }, () => 97 + 26 * random()));
-  return [
-    ...spelled(
-      `${letters} gives ${text
-        .match(/question \d/g)
-        .at(-1)
-        .at(-1)}`.slice(begun.length),
-    ),
-    END,
-  ];
+  const [, question] = [...text.matchAll(/question (\d+)/g)].at(-1);
+  return [...spelled(`${letters} gives ${question}`.slice(begun.length)), END];
 }
 
 /** A double of vLLM that drops connections. Each logprob names its token in `tokens`. */
@@ -40,6 +33,7 @@ export async function startEngine(random) {
     const { prompt } = await json(request).catch(() => ({}));
     if (!prompt) return;
     const ids = restOfReply(prompt, random);
+    const call = { wasDropped: false };
     const dropAt = random() < DROPPED_SHARE ? Math.floor(random() * ids.length) : -1;
     const send = (event) => response.write(`data: ${JSON.stringify(event)}\n\n`);
     response.setHeader("content-type", "text/event-stream");
@@ -48,10 +42,11 @@ export async function startEngine(random) {
       if (response.destroyed) return;
       if (at === dropAt) {
         engine.drops++;
+        call.wasDropped = true;
         return response.destroy();
       }
       const logprob = -(engine.tokens.size + 1) / 2 ** 20;
-      engine.tokens.set(logprob, { prompt, ids, at, version: engine.version });
+      engine.tokens.set(logprob, { call, prompt, ids, at, version: engine.version });
       const choice = { text: "", token_ids: [id], logprobs: { token_logprobs: [logprob] } };
       send({
         choices: [{ ...choice, prompt_token_ids: at ? null : prompt, finish_reason: id === END ? "stop" : null }],

@@ -147,8 +147,15 @@ describe("a reply whose replica fails", () => {
     expect(servers[1].calls).toEqual([]);
   });
 
-  test("fails once each replica has had a try, and the next call tries them again", async () => {
-    const servers = await startServers(2, "vllm", { before: cutAt(3) });
+  test.each([3, WHOLE.length])("goes on at a lone replica that cuts each request after %i tokens", async (count) => {
+    const [server] = await startServers(1, "vllm", { before: cutAt(count) });
+    const { ids, logprobs } = await sampleOn((await openPool([server])).pool);
+    expect([ids, server.calls.length]).toEqual([WHOLE, Math.ceil(WHOLE.length / count)]);
+    expectTrueLogprobs(PROMPT, ids, logprobs);
+  });
+
+  test("fails once each replica has had a try that gave no token, and the next call tries them again", async () => {
+    const servers = await startServers(2, "vllm", { before: cutAt(0) });
     const { pool } = await openPool(servers);
     await expect(sampleOn(pool)).rejects.toMatchObject({ code: "engine_failed" });
     expect(servers.map(({ calls }) => calls.length)).toEqual([1, 1]);
@@ -166,7 +173,7 @@ test("a cancelled call is no failure of its replica", async () => {
 });
 
 test("a lone replica's failure is the call's, and the next call tries it at once", async () => {
-  const [server] = await startServers(1, "vllm", { before: cutAt(3) });
+  const [server] = await startServers(1, "vllm", { before: cutAt(0) });
   const { pool, alarms } = await openPool([server]);
   await expect(sampleOn(pool)).rejects.toMatchObject({ code: "engine_failed" });
   server.before = undefined;

@@ -1,0 +1,37 @@
+// Counts the tokens that the engine sampled and that no delivered row trains.
+import { trainedLogprobs } from "./checks.js";
+
+export const CANCELLED = "the trainer cancelled the group";
+
+/** A token's cause is what became of the last session that held it. */
+export function thrownAway(tokens, { turns, attempts }, groups, states) {
+  const episodes = groups.flatMap(({ episodes }) => episodes);
+  const trained = new Set(trainedLogprobs(episodes));
+  const delivered = new Map(episodes.map((episode) => [episode.session_id, episode]));
+  const cancelled = new Set(states.filter(({ state }) => state === "cancelled").map(({ id }) => id));
+  const holders = new Map(turns.flatMap(({ session_id, logprobs }) => [...logprobs].map((each) => [each, session_id])));
+
+  function causeOf(logprob, { call }) {
+    const session = holders.get(logprob);
+    if (!session) return call.wasDropped ? "the engine cut the reply" : "the gateway never stored the reply";
+    const { group_id, outcome, reward } = attempts.get(session) ?? {};
+    if (cancelled.has(group_id)) return CANCELLED;
+    if (reward === null)
+      return `${delivered.has(session) ? "no retry was left" : "the attempt was replaced"} after ${outcome}`;
+    return delivered.has(session) ? "the agent never got the reply" : "the group was run again";
+  }
+
+  const counts = {};
+  for (const [logprob, token] of tokens) {
+    if (trained.has(logprob)) continue;
+    const cause = causeOf(logprob, token);
+    counts[cause] = (counts[cause] ?? 0) + 1;
+  }
+  const percent = (count) => Number(((100 * count) / tokens.size).toFixed(2));
+  const causes = Object.entries(counts).sort(([, a], [, b]) => b - a);
+  return {
+    sampled: tokens.size,
+    percentThrownAway: percent(tokens.size - trained.size),
+    percentByCause: Object.fromEntries(causes.map(([cause, count]) => [cause, percent(count)])),
+  };
+}
