@@ -74,7 +74,10 @@ const vllmRoutes = {
   "/metrics": (_, { ranks, model }) =>
     ["running", "waiting"]
       .flatMap((state) =>
-        Array.from({ length: ranks }, (_, at) => `vllm:num_requests_${state}{engine="${at}",model_name="${model}"} 0.0\n`),
+        Array.from(
+          { length: ranks },
+          (_, at) => `vllm:num_requests_${state}{engine="${at}",model_name="${model}"} 0.0\n`,
+        ),
       )
       .join(""),
   "/tokenize": async (body) => ({
@@ -125,7 +128,10 @@ const sglang = (entriesOf, isCumulative = true) => ({
   field: "input_ids",
   routes: {
     ...vllmRoutes,
-    "/server_info": (_, { context, ranks }) => ({ max_req_input_len: context - 6, internal_states: Array(ranks).fill({}) }),
+    "/server_info": (_, { context, ranks }) => ({
+      max_req_input_len: context - 6,
+      internal_states: Array(ranks).fill({}),
+    }),
     "/abort_request": ({ rid }, state) => abortCalls([rid], state),
   },
   idOf: ({ rid }) => rid,

@@ -1,8 +1,8 @@
 import { createServer } from "node:http";
 import { createProxyServer } from "httpxy";
-import { listen } from "../../support/engine.js";
 import { expect, onTestFinished, test } from "vitest";
 import { eventually } from "../../support/cli.js";
+import { listen } from "../../support/engine.js";
 import { connectTo, sampleOn } from "../../support/sampling.js";
 import { CHOSEN, CONTEXT, FOLDER, LAUNCH, launchNewestVllm } from "./launch.js";
 
@@ -24,7 +24,9 @@ function withThirdRank(url) {
   const page = [0, 1, 2].map((rank) => `vllm:num_requests_running{engine="${rank}"} 0.0\n`).join("");
   const proxy = createProxyServer({ target: url });
   return listen(
-    createServer((request, response) => (request.url === "/metrics" ? response.end(page) : proxy.web(request, response))),
+    createServer((request, response) =>
+      request.url === "/metrics" ? response.end(page) : proxy.web(request, response),
+    ),
   );
 }
 

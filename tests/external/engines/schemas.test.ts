@@ -58,7 +58,14 @@ test.skipIf(!CHOSEN.includes("vllm-next"))(
     const FIELDS = {
       vllm: ["routed_experts_prompt_start", "routed_experts", "weight_versions", "structured_outputs", "request_ids"],
       "vllm-generate": ["routed_experts_prompt_start", "content_parts", "prompt_token_ids", "request_ids"],
-      sglang: ["routed_experts_start_len", "routed_experts", "image_data", "json_schema", "lora_path", "routed_dp_rank"],
+      sglang: [
+        "routed_experts_start_len",
+        "routed_experts",
+        "image_data",
+        "json_schema",
+        "lora_path",
+        "routed_dp_rank",
+      ],
     };
     for (const [kind, fields] of Object.entries(FIELDS))
       for (const field of fields)

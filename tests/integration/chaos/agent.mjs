@@ -1,4 +1,5 @@
-// Asks its questions, and keeps the replies in the file `notes`. It reports each whole reply on a socket that no part of Rollcage knows of.
+// Asks its questions, and keeps the replies in the file `notes`.
+// It reports each whole reply on a socket that no part of Rollcage knows of.
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { appendFileSync, readFileSync } from "node:fs";
@@ -8,7 +9,7 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 
 const { task, gateway_url: url } = JSON.parse(Buffer.from(readFileSync(0, "utf8"), "base64"));
-const { stream, tries, turns } = JSON.parse(task);
+const { stream, tries, turns, hasBudget } = JSON.parse(task);
 const agent = randomUUID();
 const receipts = connect(new URL("receipts", import.meta.url).pathname);
 
@@ -31,7 +32,7 @@ async function insist(messages) {
 }
 
 const messages = [];
-for (let question = 1; question <= turns; question++) {
+async function converse(question) {
   // As in a tool's result, the time is another at each attempt.
   messages.push({ role: "user", content: `${new Date().toISOString()} question ${question}` });
   const reply = await insist(messages);
@@ -39,5 +40,9 @@ for (let question = 1; question <= turns; question++) {
   appendFileSync("notes", `${reply}\n`);
   messages.push({ role: "assistant", content: reply });
 }
+
+for (let question = 1; question <= turns; question++) await converse(question);
 console.log(JSON.stringify({ agent, notes: readFileSync("notes", "utf8") }));
+// Its budget is spent, so this must be refused.
+if (hasBudget) await converse(turns + 1);
 receipts.destroy();

@@ -17,6 +17,7 @@ import { startEngine, startReceipts } from "./witnesses.js";
 
 const SEED = process.env.CHAOS_SEED ?? "1";
 const EPISODES = Number(process.env.CHAOS_EPISODES ?? 1000);
+const REPLAYS = !process.env.CHAOS_NO_REPLAY;
 // Each of the two layouts gets half.
 const [GROUPS, KILLS] = [Math.ceil(EPISODES / 2 / N), Math.ceil(EPISODES / 2 / 20)];
 const GROUPS_AT_ONCE = 4;
@@ -84,7 +85,7 @@ test.each(Object.keys(LAYOUTS))("%s", async (name) => {
   const { runner, gateways } = LAYOUTS[name](
     (role, ...rest) => new Supervised(role, ...rest, seeded(SEED, role)),
     ["--model", writeModel(), "--engine", engine.url],
-    [...flags, "--retries", "1"],
+    [...flags, "--retries", "1", ...(REPLAYS ? [] : ["--no-replay"])],
   );
   const servers = [...new Set([...gateways, runner])];
   const [stores, gatewayStores] = [servers, gateways].map((some) => some.map(({ store }) => store));
@@ -122,6 +123,7 @@ test.each(Object.keys(LAYOUTS))("%s", async (name) => {
     work: bothViews((some) => check.wrongWork(stored, some)),
     twice: bothViews(check.trainedTwice),
     wrong: bothViews((some) => check.wrongTokens(some, engine.tokens)),
+    bounds: check.brokenBounds(trainer.delivered, engine.tokens),
     unfair: bothViews(check.unfairRewards),
     audit: await check.auditProblems(stores),
     left: [...whileIdle, ...check.sandboxProcesses(), ...(await check.sandboxFolders())],
@@ -132,6 +134,7 @@ test.each(Object.keys(LAYOUTS))("%s", async (name) => {
   expect([sum("kills"), totals.submitted]).toEqual([KILLS, N * GROUPS]);
   expect(Math.min(sum("fills"), engine.drops, trainer.updates, totals.null, totals.cancelled)).toBeGreaterThan(0);
   expect(totals.rewarded).toBeGreaterThan(0.7 * totals.submitted);
+  if (REPLAYS) expect(waste.percentThrownAway).toBeLessThan(5);
 
   // Each check must notice the damage that it is there for.
   const sound = delivered.find(({ reward }) => reward === 1);
@@ -144,6 +147,9 @@ test.each(Object.keys(LAYOUTS))("%s", async (name) => {
   const spans = row.version_spans.map((span) => ({ ...span, version: span.version - 1 }));
   expect(check.wrongTokens(withRow({ version_spans: spans }), engine.tokens)).toHaveLength(1);
   expect(check.wrongTokens(withRow({ prompt_ids: [...row.prompt_ids, 0] }), engine.tokens)).toHaveLength(1);
+  const home = trainer.delivered.find(({ episodes }) => episodes.includes(sound));
+  const boundsWith = (episode) => check.brokenBounds([{ ...home, episodes: [episode] }], engine.tokens);
+  expect([...boundsWith({ ...sound, staleness: -1 }), ...boundsWith(lastTurnOff[0])]).toHaveLength(2);
   expect(check.unfairRewards([{ ...sound, reward: 0 }])).toHaveLength(1);
   const ofSound = `session_id = '${sound.session_id}'`;
   for (const store of gatewayStores)

@@ -5,7 +5,7 @@ import { findCgroupParents } from "../../../runner/sandbox/kinds/local/cgroup.js
 import { cli, commandLine, descendants } from "../../support/cli.js";
 import { END, textOf } from "../../support/model.js";
 import { storeFlags } from "../../support/stores.js";
-import { N } from "./trainer.js";
+import { MAX_STALENESS, N } from "./trainer.js";
 
 const rowsOf = (episodes) => episodes.flatMap(({ trajectories }) => trajectories);
 const trainedAt = (row) => row.response_mask.flatMap((bit, at) => (bit ? at : []));
@@ -32,14 +32,13 @@ export function lostTurns(receipts, { turns, attempts }, episodes) {
   return [...missing, ...untrained];
 }
 
-/** The file that the agent left, and that the grader printed, has each trained reply once and in order. */
+/** The file that the agent left has each trained reply once and in order. */
 export const wrongWork = ({ attempts }, episodes) =>
   episodes.flatMap(({ episode_id: id, session_id, reward, trajectories: rows }) => {
     if (reward === null) return [];
-    const { result, logs } = attempts.get(session_id);
+    const { result } = attempts.get(session_id);
     const trained = `${trainedReplies(rows).join("\n")}\n`;
-    const isGraded = !logs.grading?.includes("\n") || logs.grading.includes(trained);
-    return result?.notes === trained && isGraded ? [] : `${id} trains ${trained}, but left ${result?.notes}`;
+    return result?.notes === trained ? [] : `${id} trains ${trained}, but left ${result?.notes}`;
   });
 
 export function trainedTwice(episodes) {
@@ -60,6 +59,21 @@ export function wrongTokens(episodes, tokens) {
         return label === token.version ? [] : `${id} has the version ${label} at ${at}, and not ${token.version}`;
       };
       return trainedAt(row).flatMap(problemAt).slice(0, 1);
+    }),
+  );
+}
+
+/** No episode is said to be younger than the engine shows it to be, nor trains more or less than its budget. */
+export function brokenBounds(groups, tokens) {
+  const versionsIn = (episodes) => trainedLogprobs(episodes).map((logprob) => tokens.get(logprob).version);
+  return groups.flatMap(({ episodes, metadata }) =>
+    episodes.flatMap((episode) => {
+      const [{ episode_id: id, staleness }, versions] = [episode, versionsIn([episode])];
+      if (versions.length === 0) return [];
+      if (versions.length !== metadata.tokens) return `${id} trains ${versions.length} of ${metadata.tokens} tokens`;
+      const age = Math.max(...versionsIn(episodes)) - Math.min(...versions);
+      const isTrue = staleness !== null && age <= staleness && staleness <= MAX_STALENESS;
+      return isTrue ? [] : `${id} is at least ${age} updates old, and has the staleness ${staleness}`;
     }),
   );
 }

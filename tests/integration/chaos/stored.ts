@@ -28,9 +28,9 @@ export function readStores(runnerStore, gatewayStores) {
       logprobs: new Float64Array(bytesOf(logprobs)),
     }));
   const rows = select(runnerStore, "ledger.db", "SELECT * FROM attempts LEFT JOIN outputs USING (episode_id, attempt)");
-  const attempts = rows.map(({ agent_result, logs, session: _, ...rest }) => [
+  const attempts = rows.map(({ agent_result, session: _, ...rest }) => [
     rest.session_id,
-    { ...rest, result: JSON.parse(agent_result), logs: JSON.parse(logs) ?? {} },
+    { ...rest, result: JSON.parse(agent_result) },
   ]);
   return { turns, attempts: new Map(attempts) };
 }

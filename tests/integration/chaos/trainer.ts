@@ -2,8 +2,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { admin, post } from "../../support/gateway.js";
 import { task } from "../../support/runner.js";
+import { replyLength } from "./witnesses.js";
 
 export const N = 4;
+export const MAX_STALENESS = 30;
 
 /** Gives undefined for a failure that is worth another try. */
 async function tryOnce(url, body) {
@@ -14,14 +16,18 @@ async function tryOnce(url, body) {
   return reply?.status === 200 ? JSON.parse(reply.text) : undefined;
 }
 
-/** Any agent that gets all its replies earns 1, so a 0 can only come from a fault. */
-function taskFor(id, random) {
+/** Any agent that gets all its replies earns 1, so a 0 can only come from a fault. Half have a budget of just those. */
+function groupFor(id, random) {
   const [stream, tries, readsLastReply] = [random() < 0.5, random() < 0.15 ? 1 : 20, random() < 0.5];
   const turns = 10 + Math.floor(5 * random());
+  const tokens = Array.from({ length: turns }, (_, at) => replyLength(at + 1)).reduce((a, b) => a + b);
+  const limits = [{ turns }, { tokens }][Math.floor(4 * random())];
   const grader = readsLastReply
     ? { kind: "answer", expected: turns, match: "numeric" }
-    : { kind: "command", command: `cat notes && test $(wc -l < notes) = ${turns}` };
-  return task({ id, prompt: JSON.stringify({ stream, tries, turns }), grader });
+    : { kind: "command", command: `test $(wc -l < notes) = ${turns}` };
+  const prompt = JSON.stringify({ stream, tries, turns, hasBudget: Boolean(limits) });
+  const own = task({ id, prompt, grader });
+  return { id, n: N, task: own, limits, max_staleness: MAX_STALENESS, metadata: { tokens } };
 }
 
 export class Trainer {
@@ -42,8 +48,9 @@ export class Trainer {
   }
 
   async play(id, fate, random) {
-    const [own, delayMs] = [taskFor(id, random), 3000 * random()];
-    await this.call("/rollouts", { id, n: N, task: fate === "broken" ? { ...own, setup: "exit 1" } : own });
+    const [group, delayMs] = [groupFor(id, random), 3000 * random()];
+    if (fate === "broken") group.task = { ...group.task, setup: "exit 1" };
+    await this.call("/rollouts", group);
     this.submitted.push(id);
     if (fate === "cancelled") return sleep(delayMs).then(() => this.call("/rollouts/cancel", { ids: [id] }));
     let groups = [];

@@ -1,8 +1,6 @@
 // Counts the tokens that the engine sampled and that no delivered row trains.
 import { trainedLogprobs } from "./checks.js";
 
-export const CANCELLED = "the trainer cancelled the group";
-
 /** A token's cause is what became of the last session that held it. */
 export function thrownAway(tokens, { turns, attempts }, groups, states) {
   const episodes = groups.flatMap(({ episodes }) => episodes);
@@ -15,10 +13,12 @@ export function thrownAway(tokens, { turns, attempts }, groups, states) {
     const session = holders.get(logprob);
     if (!session) return call.wasDropped ? "the engine cut the reply" : "the gateway never stored the reply";
     const { group_id, outcome, reward } = attempts.get(session) ?? {};
-    if (cancelled.has(group_id)) return CANCELLED;
+    if (cancelled.has(group_id)) return "the trainer cancelled the group";
     if (reward === null)
       return `${delivered.has(session) ? "no retry was left" : "the attempt was replaced"} after ${outcome}`;
-    return delivered.has(session) ? "the agent never got the reply" : "the group was run again";
+    const episode = delivered.get(session);
+    if (!episode) return "the group was run again";
+    return episode.advantage === null ? "the episode was stale" : "the agent never got the reply";
   }
 
   const counts = {};

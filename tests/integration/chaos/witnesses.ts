@@ -15,6 +15,8 @@ import { scratch } from "../../support/scratch.js";
 const DROPPED_SHARE = 0.03;
 const LETTERS = 12;
 
+export const replyLength = (question) => LETTERS + ` gives ${question}`.length + 1;
+
 /** Random letters make each reply unique. After a pause, it goes on from those that the prompt ends with. */
 function restOfReply(prompt, random) {
   const text = textOf(prompt);

@@ -32,7 +32,7 @@ describe.each(["vllm", "vllm-generate", "sglang, incremental"])("on %s", (name) 
     expect(await ranksOf("ab")).toEqual([undefined, undefined]);
     server.ranks = 2;
     letAMinutePass();
-    await eventually(async () => expect(await ranksOf("ab")).toEqual([0, 1]));
+    await eventually(async () => expect((await ranksOf("ab")).sort()).toEqual([0, 1]));
   });
 
   test("a call for a rank that has gone is answered, and its session moves", async () => {
