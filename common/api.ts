@@ -127,7 +127,12 @@ export const recordingQuerySchema = z.object({
     .min(0)
     .optional()
     .describe("Only so many replies, as context. Without it, all of them, to be trained in the session that resumes."),
+  through: z
+    .string()
+    .optional()
+    .describe("For a resume: leave out what the session sampled after the reply with this id, or all if none has it"),
 });
+export type RecordingQuery = z.output<typeof recordingQuerySchema>;
 
 export const replayQuerySchema = z.object({
   shift: z.coerce.number().int().default(0).describe("This gateway's count of resumes, less that of the recording's"),

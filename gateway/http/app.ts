@@ -72,8 +72,8 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
   app.get("/sessions/:id/conversation", admin, (c) => c.json(sessions.conversation(c.req.param("id"))));
 
   app.get("/sessions/:id/recording", admin, (c) => {
-    const { fork } = validate(recordingQuerySchema, c.req.query());
-    const bytes = Buffer.concat(sessions.recording(c.req.param("id"), fork));
+    const query = validate(recordingQuerySchema, c.req.query());
+    const bytes = Buffer.concat(sessions.recording(c.req.param("id"), query));
     return c.body(bytes, 200, { "content-type": "application/octet-stream" });
   });
 

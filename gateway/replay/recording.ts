@@ -49,13 +49,19 @@ function soundTurns(store: SessionStore, id: string): Turn[] {
   return store.turns(id);
 }
 
+function firstSampledAfter(turns: readonly Turn[], replyId: string | undefined): number | undefined {
+  if (replyId === undefined) return undefined;
+  const at = turns.findIndex(({ reply }) => reply.id === replyId);
+  return turns.find(({ index, origin }) => index > at && !origin)?.index;
+}
+
 /**
  * All that a session had got to, with what it had still to replay. It ends before a failed call that the agent did not
  * simply repeat, since the agent would not meet that failure again.
  */
-export function recordingToResume(store: SessionStore, { id, settings }: SessionRecord): Recording {
+export function recordingToResume(store: SessionStore, { id, settings }: SessionRecord, through?: string): Recording {
   const all = soundTurns(store, id);
-  const end = store.firstUnrepeatedFault(id) ?? Number.POSITIVE_INFINITY;
+  const end = Math.min(store.firstUnrepeatedFault(id) ?? Infinity, firstSampledAfter(all, through) ?? Infinity);
   const sound = all.slice(0, end);
   // A reply that was stored as the attempt was lost is as good as any.
   const lastDelivered = sound.findLastIndex(countsAsReply);

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import {
   type Conversation,
   divergenceAtEnd,
+  type RecordingQuery,
   type ReplayQuery,
   type RewardInfo,
   rewardOf,
@@ -96,10 +97,10 @@ export class Sessions {
   }
 
   /** For a resume, or for a fork after so many replies. */
-  recording(id: string, fork: number | undefined): Uint8Array[] {
+  recording(id: string, { fork, through }: RecordingQuery): Uint8Array[] {
     const [{ store }, session] = [this.services, this.find(id)];
     return writeRecording(
-      fork === undefined ? recordingToResume(store, session) : recordingToFork(store, session, fork),
+      fork === undefined ? recordingToResume(store, session, through) : recordingToFork(store, session, fork),
     );
   }
 

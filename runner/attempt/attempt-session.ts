@@ -44,7 +44,11 @@ export class AttemptSession {
   }
 
   forTunnel(): Pick<TunnelOptions, "gateway" | "sessionId" | "onReply"> {
-    return { gateway: this.control.gateway, sessionId: this.id, onReply: (id) => void this.replyIds.add(id) };
+    const onReply = (id: string): void => {
+      this.replyIds.add(id);
+      this.control.onReply(id);
+    };
+    return { gateway: this.control.gateway, sessionId: this.id, onReply };
   }
 
   /** Throws if the gateway's store has lost a reply that the agent got. */

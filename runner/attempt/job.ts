@@ -28,6 +28,7 @@ export interface AttemptControl {
   onSession(sessionId: string): void;
   /** Gives the new session its recording, if the attempt is to replay one. */
   loadReplay(sessionId: string): Promise<void>;
+  onReply(replyId: string): void;
   beforeReward(score: Score): Promise<void>;
 }
 

@@ -5,6 +5,7 @@ import {
   conversationSchema,
   type GatewayInfo,
   gatewayInfoSchema,
+  type RecordingQuery,
   type ReplayQuery,
   type RewardInfo,
   type SessionHandle,
@@ -138,9 +139,10 @@ export class GatewayClient {
     return this.control(`/sessions/${sessionId}/conversation`, conversationSchema);
   }
 
-  /** For a resume, or for a fork after so many replies. Only a gateway reads it. */
-  recording(sessionId: string, fork?: number): Promise<Buffer> {
-    const route = `/sessions/${sessionId}/recording${fork === undefined ? "" : `?fork=${fork}`}`;
+  /** Only a gateway reads it. */
+  recording(sessionId: string, query: RecordingQuery = {}): Promise<Buffer> {
+    const search = new URLSearchParams(Object.entries(query).map(([name, value]): [string, string] => [name, String(value)]));
+    const route = `/sessions/${sessionId}/recording?${search}`;
     return this.patiently(async () => {
       const reply = await this.http.open({ route, signal: this.lost });
       const bytes = await readWhole(reply);

@@ -2,6 +2,7 @@
 import type { GatewayInfo } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import type { AttemptResult, Score } from "../task/outcome.js";
+import type { Provenance } from "../task/provenance.js";
 import { type GatewayClient, refusalIn } from "./client.js";
 
 export interface Gateways {
@@ -9,8 +10,8 @@ export interface Gateways {
   place(giveUp: AbortSignal, avoid: string | null): Promise<Placement>;
   /** Those that can be the one with this name in the ledger. */
   called(name: string | null): GatewayClient[];
-  /** The one that holds an earlier attempt's session, if it answers and the versions of its tokens can be trusted. */
-  vouchFor(name: string | null, missedUpdates: number | null, cancel: AbortSignal): Promise<Holder | undefined>;
+  /** The one that holds an earlier attempt's session, if it answers. */
+  holderOf(name: string | null, provenance: Provenance, cancel: AbortSignal): Promise<Holder | undefined>;
   answering(): Promise<GatewayClient[]>;
   /** The weight updates so far, if that is known. */
   countUpdates(): Promise<number | undefined>;
@@ -19,17 +20,21 @@ export interface Gateways {
 
 export interface Holder {
   readonly gateway: GatewayClient;
-  /** The weight updates that it has not counted among its resumes. */
-  readonly missedUpdates: number;
+  /** Every turn of that session bears the right version. */
+  readonly keptInStep: boolean;
 }
 
 /** One attempt's place on a gateway. */
-export interface Placement extends Holder {
+export interface Placement {
+  readonly gateway: GatewayClient;
   /** In the ledger. Null if its sessions are in the runner's store; if not, the ledger keeps a copy of the rows. */
   readonly name: string | null;
   /** Fires, with the cause as an error, when the attempt cannot be finished or trusted there. */
   readonly lost: AbortController;
   hasSession: boolean;
+  provenance(): Provenance;
+  /** A reply has come whole from the gateway. */
+  onReply(replyId: string): void;
   beforeReward(score: Score, cancel: AbortSignal): Promise<void>;
   settle(result: AttemptResult, cancel: AbortSignal): Settled;
   release(): void;
@@ -48,15 +53,16 @@ export const singleGateway = (gateway: GatewayClient): Gateways => ({
   place: async () => ({
     gateway,
     name: null,
-    missedUpdates: 0,
     lost: new AbortController(),
     hasSession: false,
+    provenance: () => ({ missedUpdates: 0, lapses: 0, lastProvenReply: null }),
+    onReply: () => undefined,
     beforeReward: async () => undefined,
     settle: (result) => ({ result, isShardsFault: false }),
     release: () => undefined,
   }),
   called: (name) => (name === null || addressIn(name) === gateway.address ? [gateway] : []),
-  vouchFor: async (name) => (name === null ? { gateway, missedUpdates: 0 } : undefined),
+  holderOf: async (name) => (name === null ? { gateway, keptInStep: true } : undefined),
   answering: async () => [gateway],
   countUpdates: async () => (await gateway.weights().catch(() => null))?.resumes,
   leaveUnpausedBehind: async () => undefined,

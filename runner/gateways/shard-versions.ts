@@ -11,6 +11,8 @@ const standingSchema = z.object({
   missed: z.int().nullable(),
   /** It was resumed while out of step, so it has caught up if that was to the latest version. */
   renewed: z.boolean(),
+  /** It grows whenever the shard may have sampled under another version than it noted. */
+  lapses: z.int().default(0),
 });
 type Standing = z.output<typeof standingSchema>;
 
@@ -61,6 +63,15 @@ export class ShardVersions {
     if (standing) [standing.missed, standing.renewed] = [null, false];
   }
 
+  noteLapse(id: string): void {
+    const standing = this.state.shards[id];
+    if (standing) standing.lapses++;
+  }
+
+  lapsesOf(id: string): number {
+    return this.state.shards[id]?.lapses ?? 0;
+  }
+
   missedBy(id: string): number | null {
     return this.state.shards[id]?.missed ?? null;
   }
@@ -88,7 +99,7 @@ export class ShardVersions {
   }
 
   private hear(id: string, now: WeightsStatus): Standing {
-    const standing = this.state.shards[id] ?? { heard: now, missed: null, renewed: true };
+    const standing = this.state.shards[id] ?? { heard: now, missed: null, renewed: true, lapses: 0 };
     const { resumes, version } = standing.heard;
     const [wasResumed, wasRenamed] = [now.resumes !== resumes, now.version !== version];
     // Under an unchanged name, a resume that nobody saw happen could be any of those since.

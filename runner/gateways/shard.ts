@@ -17,6 +17,8 @@ export class Shard {
   answer: WeightsStatus | string = "it has not answered yet";
   /** When the question was put that `answer` answers. */
   askedAt = Number.NEGATIVE_INFINITY;
+  /** Up to this time, the engine held the weights that it took it to hold. */
+  inStepUntil = Number.NEGATIVE_INFINITY;
   /** Why it gets no sessions, or null. */
   problem: string | null = "it has not answered yet";
   /** When it last became usable, or unusable. */

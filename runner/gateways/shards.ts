@@ -6,8 +6,10 @@ import { InputError, messageOf } from "../../common/errors.js";
 import { tryParseJson } from "../../common/json.js";
 import { log } from "../../common/log.js";
 import type { AttemptResult, Score } from "../task/outcome.js";
+import type { Provenance } from "../task/provenance.js";
 import type { GatewayClient } from "./client.js";
 import { addressIn, type Gateways, type Holder, type Placement, type Settled } from "./gateways.js";
+import { ProvenReplies } from "./proven-replies.js";
 import { OTHER_MODEL, Shard, type ShardPlacement } from "./shard.js";
 import { SHARD_VERSIONS_FILE, ShardVersions, shardVersionsSchema } from "./shard-versions.js";
 
@@ -81,14 +83,17 @@ export class Shards implements Gateways {
     return found.map(({ gateway }) => gateway);
   }
 
-  /** It takes the same proof as a reward does. A shard that is down is waited for, as its running attempts wait. */
-  async vouchFor(name: string | null, missedUpdates: number | null, cancel: AbortSignal): Promise<Holder | undefined> {
+  /** A shard that is down or late is waited for, as its running attempts wait. To have kept in step takes a reward's proof. */
+  async holderOf(name: string | null, provenance: Provenance, cancel: AbortSignal): Promise<Holder | undefined> {
     const shard = this.all.find((each) => each.name === name);
-    if (!shard || missedUpdates === null) return undefined;
+    if (!shard) return undefined;
+    const { gateway } = shard;
+    const hasLapsed = (): boolean =>
+      this.versions.lapsesOf(gateway.id) !== provenance.lapses ||
+      this.versions.missedBy(gateway.id) !== provenance.missedUpdates;
     const isGivenUp = (): boolean => performance.now() - shard.changedAt >= this.options.timeoutMs;
-    await this.lookUntil(() => shard.problem === null || isGivenUp(), cancel);
-    const isProven = shard.problem === null && this.versions.missedBy(shard.gateway.id) === missedUpdates;
-    return isProven ? { gateway: shard.gateway, missedUpdates } : undefined;
+    await this.lookUntil(() => shard.problem === null || (answers(shard) && hasLapsed()) || isGivenUp(), cancel);
+    return answers(shard) ? { gateway, keptInStep: shard.problem === null && !hasLapsed() } : undefined;
   }
 
   async answering(): Promise<GatewayClient[]> {
@@ -106,13 +111,17 @@ export class Shards implements Gateways {
       (rank(a) - rank(b) || a.placements.size - b.placements.size || a.lastPlacedAt - b.lastPlacedAt) <= 0 ? a : b,
     );
     const lost = new AbortController();
+    const replies = new ProvenReplies(shard, lost.signal);
+    const missedUpdates = this.versions.missedBy(shard.gateway.id) ?? 0;
+    const lapses = this.versions.lapsesOf(shard.gateway.id);
     const placement: ShardPlacement = {
       gateway: shard.gateway.until(lost.signal),
       name: shard.name,
-      missedUpdates: this.versions.missedBy(shard.gateway.id) ?? 0,
       takenAt: performance.now(),
       lost,
       hasSession: false,
+      provenance: () => ({ missedUpdates, lapses: lost.signal.aborted ? null : lapses, lastProvenReply: replies.last }),
+      onReply: (id) => replies.add(id),
       beforeReward: (score, cancel) => this.confirm(shard, placement, score, cancel),
       settle: (result, cancel) => this.settle(shard, placement, result, cancel),
       release: () => void shard.placements.delete(placement),
@@ -134,7 +143,7 @@ export class Shards implements Gateways {
       if (typeof shard.answer !== "string" && shard.answer.paused && shard.askedAt >= since) continue;
       this.versions.leaveBehind(shard.gateway.id);
       shard.setProblem("it missed a weight update");
-      shard.evict("it missed a weight update");
+      this.lapse(shard, "it missed a weight update");
     }
     this.write();
   }
@@ -213,20 +222,30 @@ export class Shards implements Gateways {
       else if (answer === OTHER_MODEL) versions.sawOtherModel(gateway.id);
     }
     versions.observe(readings);
-    this.remember();
 
     for (const [at, shard] of this.all.entries()) {
       const { gateway, answer } = shard;
       shard.setProblem(typeof answer === "string" ? answer : versions.problemOf(gateway.id));
       // Its sessions outlive a restart, so they can have sampled new weights under the old version.
       const ranUnwatched = typeof answer !== "string" && !answer.paused && !this.heard?.has(shard);
-      if (ranUnwatched && shard.problem !== null) shard.evict(shard.problem);
+      if (ranUnwatched && shard.problem !== null) this.lapse(shard, shard.problem);
       // One that is out of sight could catch up before it is next seen, and so hide that it was late.
       const wasAway = !answers(shard) && versions.state.latest?.updates !== updates;
-      if (wasAway || versions.missedBy(gateway.id) !== missed[at]) shard.evict("it missed a weight update");
+      if (wasAway || versions.missedBy(gateway.id) !== missed[at]) this.lapse(shard, "it missed a weight update");
     }
+    this.remember();
+    // One shard that is in step shows that no update had begun, also for those that are out of sight.
+    const provenAt = Math.max(...this.all.flatMap(({ problem, askedAt }) => (problem === null ? askedAt : [])));
+    for (const shard of this.all)
+      if (versions.problemOf(shard.gateway.id) === null) shard.inStepUntil = Math.max(shard.inStepUntil, provenAt);
     this.heard = new Set(this.all.filter(answers));
     for (const shard of this.all) this.act(shard);
+  }
+
+  /** From some time since it was last in step, its tokens can bear the wrong version. */
+  private lapse(shard: Shard, cause: string): void {
+    this.versions.noteLapse(shard.gateway.id);
+    shard.evict(cause);
   }
 
   private act(shard: Shard): void {

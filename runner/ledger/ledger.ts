@@ -5,6 +5,7 @@ import { type Access, StoreDatabase } from "../../common/database.js";
 import { changesSchema } from "../../sidecar/link/protocol.js";
 import { type Episode, episodeIdOf } from "../task/episodes.js";
 import type { AgentWork, AttemptResult, Graded, Outcome } from "../task/outcome.js";
+import type { Provenance } from "../task/provenance.js";
 import { Copies } from "./copies.js";
 import { GroupLedger } from "./groups.js";
 import { MIGRATIONS } from "./schema.js";
@@ -26,8 +27,7 @@ export interface AttemptRecord {
   readonly rowCount: number | null;
   readonly warnings: AttemptResult["warnings"] | null;
   readonly forkedFrom: ForkSource | null;
-  /** The weight updates that its gateway had not counted. Null if its tokens' versions are in doubt. */
-  readonly missedUpdates: number | null;
+  readonly provenance: Provenance | null;
 }
 
 export type AttemptKey = Pick<AttemptRecord, "episodeId" | "attempt">;
@@ -36,7 +36,7 @@ export type AttemptOutputs = Pick<AttemptResult, "agentResult" | "logs">;
 
 const SELECT = `SELECT episode_id AS episodeId, attempt, run_id AS runId, group_id AS groupId, task_id AS taskId, gateway,
   session_id AS sessionId, outcome, reward, detail, reward_info AS rewardInfo, row_count AS rowCount, warnings,
-  forked_from AS forkedFrom, missed_updates AS missedUpdates FROM attempts LEFT JOIN attempt_origins USING (episode_id, attempt)`;
+  forked_from AS forkedFrom, provenance FROM attempts LEFT JOIN attempt_origins USING (episode_id, attempt)`;
 const THIS_ATTEMPT = "episode_id = @episodeId AND attempt = @attempt";
 
 function withJson<T>(row: unknown, columns: readonly (keyof T & string)[]): T {
@@ -45,7 +45,7 @@ function withJson<T>(row: unknown, columns: readonly (keyof T & string)[]): T {
 }
 
 const toAttempt = (row: unknown): AttemptRecord =>
-  withJson<AttemptRecord>(row, ["rewardInfo", "warnings", "forkedFrom"]);
+  withJson<AttemptRecord>(row, ["rewardInfo", "warnings", "forkedFrom", "provenance"]);
 
 /** The runner's database: runs, every attempt at each episode, and trainers' groups. */
 export class Ledger extends StoreDatabase {
@@ -73,21 +73,26 @@ export class Ledger extends StoreDatabase {
     return lost;
   }
 
-  begin(episode: Episode, gateway: string | null, missedUpdates: number | null = null): AttemptKey {
+  begin(episode: Episode, gateway: string | null, provenance: Provenance | null = null): AttemptKey {
     const { id: episodeId, runId, groupId, task, fork } = episode;
     const attempt = (this.lastAttempt(episodeId)?.attempt ?? 0) + 1;
     this.atomically(() => {
       this.sql(`INSERT INTO attempts (episode_id, attempt, run_id, group_id, task_id, gateway, started_at)
         VALUES (?, ?, ?, ?, ?, ?, ?)`).run(episodeId, attempt, runId, groupId, task.id, gateway, Date.now());
       const forkedFrom = fork ? JSON.stringify(fork) : null;
-      this.sql("INSERT INTO attempt_origins VALUES (?, ?, ?, ?)").run(episodeId, attempt, forkedFrom, missedUpdates);
+      this.sql("INSERT INTO attempt_origins VALUES (?, ?, ?, ?)").run(
+        episodeId,
+        attempt,
+        forkedFrom,
+        JSON.stringify(provenance),
+      );
     });
     return { episodeId, attempt };
   }
 
-  /** Its gateway may have sampled under other weights than it noted, so no attempt resumes it. */
-  doubtVersions(key: AttemptKey): void {
-    this.sql(`UPDATE attempt_origins SET missed_updates = NULL WHERE ${THIS_ATTEMPT}`).run(key);
+  setProvenance(key: AttemptKey, provenance: Provenance): void {
+    const update = `UPDATE attempt_origins SET provenance = @provenance WHERE ${THIS_ATTEMPT}`;
+    this.sql(update).run({ ...key, provenance: JSON.stringify(provenance) });
   }
 
   /** Records an attempt that could not begin. */

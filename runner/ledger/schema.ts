@@ -131,8 +131,8 @@ export const MIGRATIONS: readonly Migration[] = [
     sql: `CREATE TABLE attempt_origins (
       episode_id TEXT NOT NULL,
       attempt INTEGER NOT NULL,
-      forked_from TEXT,       -- JSON
-      missed_updates INTEGER, -- those that its gateway had not counted; null if its tokens' versions are in doubt
+      forked_from TEXT, -- JSON
+      provenance TEXT,  -- JSON
       PRIMARY KEY (episode_id, attempt)
     ) STRICT, WITHOUT ROWID;
 
@@ -160,7 +160,7 @@ export const MIGRATIONS: readonly Migration[] = [
       PRIMARY KEY (learner, task_id)
     ) STRICT, WITHOUT ROWID`,
     views:
-      emptyView("attempt_origins", "episode_id, attempt, forked_from, missed_updates") +
+      emptyView("attempt_origins", "episode_id, attempt, forked_from, provenance") +
       emptyView("drawn_groups", "id, draw_id, task_id, dropped"),
   },
 ];

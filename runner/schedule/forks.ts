@@ -26,7 +26,7 @@ export async function recordingOf(ledger: Ledger, gateways: Gateways, fork: Fork
   if (!source?.sessionId) throw new InputError("the store has no session of it");
   const [gateway] = gateways.called(source.gateway);
   if (!gateway) throw new InputError("its session is on a gateway that this runner does not use");
-  return gateway.recording(source.sessionId, fork.replies).catch((error: unknown) => {
+  return gateway.recording(source.sessionId, { fork: fork.replies }).catch((error: unknown) => {
     const refusal = refusalIn(error);
     throw refusal === null ? error : new InputError(refusal);
   });

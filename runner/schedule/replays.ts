@@ -37,13 +37,16 @@ export class Replays {
   /** Gives whether there was something to resume. A session's recording has all that it was itself to replay. */
   async resume({ group, key, placement, sessionId, cancel }: Replaying): Promise<boolean> {
     for (const lost of this.lostAttempts(group, key)) {
-      const holder = await this.gateways.vouchFor(lost.gateway, lost.missedUpdates, cancel);
-      const recording = await holder?.gateway.recording(String(lost.sessionId)).catch(() => undefined);
-      if (!holder || !recording) continue;
+      const { provenance } = lost;
+      const holder = provenance && (await this.gateways.holderOf(lost.gateway, provenance, cancel));
+      if (!holder) continue;
+      const part = holder.keptInStep ? {} : { through: provenance.lastProvenReply ?? "" };
+      const recording = await holder.gateway.recording(String(lost.sessionId), part).catch(() => undefined);
+      if (!recording) continue;
       if (await this.wasLostAgain(lost, holder)) return false;
       try {
         const query = {
-          shift: holder.missedUpdates - placement.missedUpdates,
+          shift: provenance.missedUpdates - placement.provenance().missedUpdates,
           max_staleness: group.maxStaleness ?? undefined,
         };
         await placement.gateway.replay(sessionId, recording, query);

@@ -215,7 +215,7 @@ export class Scheduler {
   ): Promise<Settled & { isResumed: boolean }> {
     const { executor, ledger } = this.options;
     const { episode, group, cancel } = live;
-    const key = ledger.begin(episode, placement.name, placement.missedUpdates);
+    const key = ledger.begin(episode, placement.name, placement.provenance());
     let isResumed = false;
     const keepsRows = placement.name !== null;
     const result = await withStop([cancel, placement.lost.signal], ({ signal }) =>
@@ -231,11 +231,12 @@ export class Scheduler {
         loadReplay: async (sessionId) => {
           isResumed = await this.loadReplay({ group, key, placement, sessionId, cancel: signal });
         },
+        onReply: (replyId) => placement.onReply(replyId),
         beforeReward: (verdict) => placement.beforeReward(verdict, cancel),
       }),
     );
     const settled = placement.settle(result, cancel);
-    if (placement.lost.signal.aborted) ledger.doubtVersions(key);
+    if (settled.result.reward === null) ledger.setProvenance(key, placement.provenance());
     await ledger.finish(key, settled.result, keepsRows);
     return { ...settled, isResumed };
   }

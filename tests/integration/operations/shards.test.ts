@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { cli, eventually, exported, startCli, startServe } from "../../support/cli.js";
 import { gate, startEngine, trainedCalls } from "../../support/engine.js";
 import { weightsOf } from "../../support/gateway.js";
-import { bash, writeModel } from "../../support/model.js";
+import { bash, textOf, writeModel } from "../../support/model.js";
 import { rolloutClient } from "../../support/rollouts.js";
 import { replies, task } from "../../support/runner.js";
 import { jsonl, scratch } from "../../support/scratch.js";
@@ -171,3 +171,45 @@ test("nor does one whose shard hung through an update, however soon that could c
   await first.resume(2);
   expect(await episodes()).toMatchObject(SECOND_IS_VOID);
 });
+
+/** The second shard, whose count of resumes is one short, answers an episode's first call, and holds its next. */
+async function holdSecondReply(group) {
+  const { shards, store, flags } = await startCluster();
+  const [first, second] = shards;
+  await Promise.all([first.resume(1), second.resume(1)]);
+  const service = await startServe([...flags, "--retries", "1", "--gateway-timeout", "3"]);
+  await first.resume(2);
+  await hears(service, `${second.url} gets no new sessions`);
+  await Promise.all([first.resume(3), second.resume(3)]);
+  await hears(service, `${second.url} is in use again`);
+  const { submit, wait } = rolloutClient(service.url);
+  const play = (id) => submit(id, { n: 1 }).then(() => wait(id));
+  await play("so that the second is next");
+  const held = gate();
+  second.engine.script(bash("touch done"), { text: "Sampled by the new weights.", hold: held });
+  await submit("g", { n: 1, ...group });
+  await eventually(() => expect(second.engine.calls).toHaveLength(2));
+  await play("so that the runner looks at the shards");
+  first.engine.calls.length = 0;
+  const audit = () => cli(["audit", ...storeFlags(store, first.store, second.store)]);
+  return { first, second, held, audit, episode: async () => (await wait("g")).episodes[0] };
+}
+
+test.each([
+  ["is resumed up to the update", 1, { staleness: 1, versions: [3, 4], sampledAgain: 1 }],
+  ["starts afresh if that is too stale", 0, { staleness: 0, versions: [4, 4], sampledAgain: 2 }],
+])(
+  "an episode whose shard sampled on through an update %s",
+  async (_, limit, { staleness, versions, sampledAgain }) => {
+    const { first, second, held, audit, episode } = await holdSecondReply({ max_staleness: limit });
+    await first.resume(4);
+    held.open();
+    const [min_version, max_version] = versions;
+    const got = await episode();
+    expect(got).toMatchObject({ attempt: 2, reward: 1, staleness, trajectories: [{ min_version, max_version }] });
+    expect([first.engine.calls.length, second.engine.calls.length]).toEqual([sampledAgain, 2]);
+    expect(textOf(got.trajectories[0].response_ids)).not.toContain("new weights");
+    expect((await audit()).stdout).toContain("Audit passed");
+  },
+  120_000,
+);
