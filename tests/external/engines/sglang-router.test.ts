@@ -9,7 +9,7 @@ import { CHOSEN, launchSglangRouter } from "./launch.js";
 test.skipIf(!CHOSEN.includes("vllm-next"))(
   "vllm-next, if chosen: SGLang's real router passes text, and its workers are named for routes and images",
   async () => {
-    const worker = await startServer("sglang, cumulative", { experts: EXPERTS, ranks: 2 });
+    const worker = await startServer("sglang, cumulative", { experts: EXPERTS });
     worker.routes["/model_info"] = () => ({ model_path: worker.model, is_generation: true });
     const { url, stop } = await launchSglangRouter(worker.url);
     onTestFinished(stop);
