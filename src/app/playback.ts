@@ -78,6 +78,7 @@ export async function playBack(plan: PlaybackPlan, { cleanup, cancel }: Context)
     gateway: cleanup.own(new GatewayClient(url, adminKey, cancel)),
     cancel: visitor.cancel,
     keepsRows: false,
+    onReply: () => undefined,
     onSession(id) {
       visitor.sessionId = id;
     },
