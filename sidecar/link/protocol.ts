@@ -213,7 +213,7 @@ export const workSpecSchema = z.object({ workdir: z.string(), writable: z.array(
 export type WorkSpec = z.output<typeof workSpecSchema>;
 
 /** A look at those folders that takes longer gives no state. The first can find the disk cold. */
-export const [MAX_FIRST_LOOK_MS, MAX_LOOK_MS] = [6000, 2000];
+export const [MAX_FIRST_LOOK_MS, MAX_LOOK_MS] = [10_000, 5000];
 export const MAX_LISTED_PATHS = 24;
 
 /** What has changed in the agent's folders since it began. */

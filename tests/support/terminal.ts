@@ -1,7 +1,9 @@
 // The built command in a real terminal, which Python makes, and streams that pass for one.
 import { PassThrough } from "node:stream";
 import { expect } from "vitest";
+import { openShell } from "../../runner/sandbox/shell.js";
 import { eventually, startCli } from "./cli.js";
+import { never } from "./runner.js";
 
 /** At SIGUSR1 the window becomes 50 by 132. At the end it prints whether the terminal's modes are as they were. */
 const IN_TERMINAL = `
@@ -34,4 +36,17 @@ export function fakeTerminal() {
   let text = "";
   output.on("data", (chunk) => (text += chunk));
   return { input, output: Object.assign(output, { rows: 30, columns: 100 }), shown: () => text };
+}
+
+/** Gives whether the sandbox has a program that makes a terminal. With one, the shell must follow its window. */
+export async function tryShell(sandbox, uid) {
+  const hasMaker = (await sandbox.run("script -V || python3 -V", { stop: never })).exitCode === 0;
+  const { shown, input, output } = fakeTerminal();
+  const ended = openShell(sandbox, { input, output, prelude: "export A=1", stop: never });
+  input.write('echo "$A $(id -u) $PWD $(stty size)."\n');
+  await eventually(() => expect(shown()).toContain(`1 ${uid} ${sandbox.workdir} ${hasMaker ? "30 100" : ""}.`));
+  Object.assign(output, { rows: 50 }).emit("resize");
+  input.write('until ! test -t 0 || [ "$(stty size)" = "50 100" ]; do sleep 0.1; done; exit\n');
+  await ended;
+  return hasMaker;
 }

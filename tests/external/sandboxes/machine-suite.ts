@@ -4,12 +4,11 @@ import { expect, onTestFinished, test } from "vitest";
 import { KEEPERS_NODE } from "../../../runner/sandbox/machine.js";
 import { ATTACH_COMMAND } from "../../../runner/sandbox/remote/backend.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
-import { openShell } from "../../../runner/sandbox/shell.js";
 import { WorkStates } from "../../../runner/sandbox/work-state.js";
 import { IMAGES_USER } from "../../../runner/task/task.js";
 import { bash } from "../../support/model.js";
 import { afterOneCall, never, playOne, replies, task } from "../../support/runner.js";
-import { fakeTerminal } from "../../support/terminal.js";
+import { tryShell } from "../../support/terminal.js";
 
 /** Gives 1 if every line of `checks` succeeds. */
 const tests = (checks, files = {}) => ({
@@ -95,15 +94,12 @@ ls /home/dev/own /logs/agent/own`;
     expect(await states.read()).toMatch(/;1;1;f=\w+$/);
   });
 
-  test("whole machine: a shell is the agent's user, in a terminal", async () => {
+  test("whole machine: a shell is the agent's user", async () => {
     const { provider, image } = await prepare();
     const sandbox = await Sandbox.create(provider, { workdir: "/app", image, user: "1234" });
     onTestFinished(() => sandbox.destroy());
     await sandbox.setUp({}, never);
-    const { shown, ...typed } = fakeTerminal();
-    typed.input.write('echo "$(id -u) $PWD $(stty size)"; exit\n');
-    await openShell(sandbox, { ...typed, stop: never });
-    expect(shown()).toContain("1234 /app 30 100");
+    await tryShell(sandbox, "1234");
   });
 
   test("whole machine: the work folder can be the root", async () => {

@@ -16,7 +16,7 @@ import { startTestGateway } from "../../support/gateway.js";
 import { failOnLog } from "../../support/log.js";
 import { bash } from "../../support/model.js";
 import { afterOneCall, gradedBy, never, nodeAgent, playOne, replies, task } from "../../support/runner.js";
-import { fakeTerminal } from "../../support/terminal.js";
+import { fakeTerminal, tryShell } from "../../support/terminal.js";
 
 beforeEach(() => failOnLog("a sandbox could not be removed"));
 
@@ -80,22 +80,13 @@ export function everySandbox(prepare) {
     expect(await stateAfter("echo 2")).not.toBe(state);
   });
 
-  test("a shell has the commands' user, a terminal that follows its window, and can run a script", async () => {
+  test("a shell has the commands' user, can be typed into, and can run a script", async () => {
     const { sandbox, sh } = await start();
-    const [uid, typed] = [(await sh("id -u")).stdout.trim(), fakeTerminal()];
-    const ended = openShell(sandbox, { ...typed, prelude: "export A=1", stop: never });
-    typed.input.write('test -t 0 && echo "$A $(id -u) $(stty size)"\n');
-    await eventually(() => expect(typed.shown()).toContain(`1 ${uid} 30 100`));
-    Object.assign(typed.output, { rows: 50 }).emit("resize");
-    typed.input.write('until [ "$(stty size)" = "50 100" ]; do sleep 0.1; done; exit\n');
-    await ended;
+    await tryShell(sandbox, (await sh("id -u")).stdout.trim());
 
     const { output, shown } = fakeTerminal();
-    await openShell(sandbox, {
-      input: Readable.from(["sleep 600 & echo out; echo err >/dev/stderr"]),
-      output,
-      stop: never,
-    });
+    const input = Readable.from(["sleep 600 & echo out; echo err >/dev/stderr"]);
+    await openShell(sandbox, { input, output, stop: never });
     expect(shown()).toBe("out\nerr\n");
   });
 

@@ -5,9 +5,9 @@ import { replay } from "../../../src/index.js";
 import { cli, exported, prepareRun, startCli } from "../../support/cli.js";
 import { bash } from "../../support/model.js";
 import { startService } from "../../support/rollouts.js";
-import { nodeAgent, replies, task } from "../../support/runner.js";
+import { nodeAgent, openSandbox, replies, task } from "../../support/runner.js";
 import { jsonl } from "../../support/scratch.js";
-import { inTerminal } from "../../support/terminal.js";
+import { inTerminal, tryShell } from "../../support/terminal.js";
 
 /** Runs one episode, and then takes its model away. */
 async function recorded(fields, policy, flags = []) {
@@ -92,6 +92,12 @@ test("in a terminal, the shell is where the agent was after that reply, beside w
   type("exit\r");
   const { code, stdout } = await ended;
   expect([code, stdout]).toEqual([0, expect.stringMatching(/1 of 3 replies\s+Reward +not graded.*modes kept: True/s)]);
+});
+
+test("where there is no script, Python makes the terminal", async () => {
+  const { sandbox, sh } = await openSandbox({ privatePaths: ["/usr/bin/script"] });
+  expect((await sh("script -V")).exitCode).not.toBe(0);
+  expect(await tryShell(sandbox, (await sh("id -u")).stdout.trim())).toBe(true);
 });
 
 test("a trainer's episode needs only its id, beside the server, and its budget ends it as it did", async () => {
