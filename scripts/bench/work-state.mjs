@@ -51,7 +51,11 @@ async function atACall(provider) {
 
 /** Batches with and without take turns, so that both meet the same load. */
 async function inAnEpisode(batches = 4, size = 12) {
-  const task = { prompt: "Say that you are done.", files: { a: "1" }, grader: { kind: "command", command: "test -f a" } };
+  const task = {
+    prompt: "Say that you are done.",
+    files: { a: "1" },
+    grader: { kind: "command", command: "test -f a" },
+  };
   const hasState = (batch) => [true, false, false, true][batch % 4];
   const tasks = Array.from({ length: 2 * batches * size }, (_, at) => ({
     ...task,
@@ -69,6 +73,12 @@ async function inAnEpisode(batches = 4, size = 12) {
 }
 
 const mounts = [{ source: resolve(process.env.BENCH_REPOSITORY ?? "."), target: "/source" }];
-const provider = await createLocalProvider({ memoryMb: 4096, diskMb: 2048, maxProcesses: 512, mounts, privatePaths: [] });
+const provider = await createLocalProvider({
+  memoryMb: 4096,
+  diskMb: 2048,
+  maxProcesses: 512,
+  mounts,
+  privatePaths: [],
+});
 await atACall(provider).finally(() => provider.close());
 await inAnEpisode();
