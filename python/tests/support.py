@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import urllib.request
 from pathlib import Path
 
 from rollcage import Generation
@@ -99,6 +100,13 @@ def task(name="done", **fields):
     """The policy earns 1, or for `coin` 1 and 0 in turn. `setup="exit 1"` gives no reward."""
     grader = {"kind": "command", "command": f"test -f {name}"}
     return {"id": name, "prompt": f"Make the file {name}.", "grader": grader, **fields}
+
+
+def ask(session):
+    """One model call of an agent that runs in the test itself."""
+    body = json.dumps({"messages": [{"role": "user", "content": "Hello."}]}).encode()
+    with urllib.request.urlopen(f"{session.base_url}/chat/completions", body) as reply:
+        return json.load(reply)
 
 
 _AGENT_OPENING = r"""cat > /tmp/agent.mjs <<'END_OF_AGENT'

@@ -42,6 +42,9 @@ def test_the_document_is_valid_and_true(serve, tmp_path):
     call("POST", "/rollouts/draws", {"id": "d", "count": 1, "max_groups": 1, "n": 2})
     assert call("POST", "/rollouts/receive", {"draw": "d", "wait_s": 60})["draw"]["dropped"]
     call("POST", "/rollouts/cancel", {"all": True})
+    call("POST", "/rollouts/sessions", {"id": "s", "metadata": {"group_id": "mine"}, "group_size": 1})
+    call("POST", "/rollouts/sessions/renew", {"id": "s"})
+    call("POST", "/rollouts/sessions/end", {"id": "s", "reward": None})
     session = call("POST", "/sessions", {})["session_id"]
     call("POST", "/sessions/{id}/reward_info", {"reward_info": {"reward": None}}, session)
     call("POST", "/sessions/{id}/delivered", {"reply_ids": []}, session)

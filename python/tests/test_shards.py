@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
-from support import CONTEXT, assert_exact, task
+from support import CONTEXT, ask, assert_exact, task
 
 from rollcage import Client, EngineServer, LocalServer, Unreachable
 from rollcage._http import Server
@@ -102,6 +102,21 @@ def test_a_shard_that_missed_the_pause_is_not_trusted_when_it_alone_is_left(clus
     cluster.start(1, port=urlsplit(lost.url).port)
     [episode] = client.rollout([task()])[0].episodes
     assert (episode.outcome, episode.trajectories) == ("gateway_failed", [])
+
+
+def test_outside_sessions_are_spread_over_shards_and_one_that_missed_an_update_has_no_reward(cluster):
+    client, (updated, late) = cluster.client, cluster.shards
+    client.resume(0)
+    with ExitStack() as stack:
+        sessions = [stack.enter_context(client.session(group_id="g", group_size=2)) for _ in range(2)]
+        for session in sessions:
+            ask(session)
+            session.reward = 1
+        Client(updated.url, gateways=[updated.url]).resume(1)
+    assert {each.state.gateway: each.reward for each in sessions} == {updated.url: 1, late.url: None}
+    [group] = client.receive(timeout_s=60)
+    assert versions_of(group) == [(0, 0)]
+    assert {each.outcome: each.staleness for each in group.episodes} == {"completed": 1, "gateway_failed": None}
 
 
 def test_a_watch_ends_when_it_is_cancelled_just_as_its_shard_answers(monkeypatch):

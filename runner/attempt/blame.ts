@@ -1,9 +1,15 @@
 // Tells what the policy did, which is scored, from what befell it, which is not. Only evidence from outside its reach counts.
-import type { SessionStatus } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { KILLED, type Limit } from "../sandbox/provider.js";
 import { lastWords } from "../sandbox/sandbox.js";
-import { InfrastructureError, type NullOutcome, type Score, type Scored, type ScoredOutcome } from "../task/outcome.js";
+import {
+  InfrastructureError,
+  type NullOutcome,
+  requireFairTry,
+  type Score,
+  type Scored,
+  type ScoredOutcome,
+} from "../task/outcome.js";
 import { imagesOf } from "../task/prompt.js";
 import type { Stage } from "../task/stages.js";
 import type { AgentRun, LiveAttempt } from "./run-agent.js";
@@ -20,20 +26,6 @@ const usedUp = (limit: Limit): Scored => ({
   reward: 0,
   detail: `the agent exhausted its ${limit}`,
 });
-
-/** Throws unless the policy was called, and no call was lost on our side. */
-function requireFairTry(
-  { faults, usage, calls, replay }: SessionStatus,
-  agentSaid: string,
-  tunnelFault?: string,
-): void {
-  if (replay?.divergence) throw new InfrastructureError("diverged", replay.divergence);
-  const fault = faults.find(({ recovered }) => !recovered);
-  if (fault) throw new InfrastructureError(fault.code, fault.message);
-  if (tunnelFault) throw new InfrastructureError("gateway_failed", tunnelFault);
-  if (usage.turns === (calls.auxiliary ?? 0))
-    throw new InfrastructureError("setup_failed", `the agent got no reply from the model: ${agentSaid}`);
-}
 
 /** Gives the agent's outcome, and the score if there is nothing to grade. Throws if it had no fair try. */
 export async function judgeAgent(

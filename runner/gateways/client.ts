@@ -164,6 +164,11 @@ export class GatewayClient {
     await this.control(pathname + search, z.object({}), { body: { reward_info: info } });
   }
 
+  /** For a session whose handle is gone. */
+  async setReward(sessionId: string, info: RewardInfo): Promise<void> {
+    await this.control(`/sessions/${sessionId}/reward_info`, z.object({}), { body: { reward_info: info } });
+  }
+
   /** Only a runner that keeps a copy of the rows needs their routes and images. */
   finalize(sessionId: string, withBytes = false): Promise<SessionResult> {
     const route = `/sessions/${sessionId}/finalize${withBytes ? "" : "?bytes=false"}`;

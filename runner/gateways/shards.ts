@@ -36,7 +36,7 @@ function voided(result: AttemptResult, detail: string): AttemptResult {
 }
 
 /** Its age is counted in the updates that all shards share, since this shard's own count can fall behind later. */
-function inSharedCount(result: AttemptResult, missed: number): AttemptResult {
+export function inSharedCount(result: AttemptResult, missed: number): AttemptResult {
   const { session } = result;
   if (!session || session.oldest_resumes === null) return result;
   return { ...result, session: { ...session, oldest_resumes: session.oldest_resumes + missed } };

@@ -1,5 +1,6 @@
 import type { StoreDatabase } from "../../common/database.js";
 import type { Purpose } from "../task/episodes.js";
+import { OUTSIDE } from "./outside.js";
 
 export type GroupStage = "running" | "finished" | "acknowledged" | "cancelled";
 
@@ -39,6 +40,8 @@ export interface FinishedQuery {
   readonly purpose: Purpose;
   readonly after: number;
   readonly limit: number;
+  /** Only those whose agents ran elsewhere. */
+  readonly outsideOnly?: boolean;
 }
 
 const HEADS = `SELECT id, sequence, state, digest, received_round IS NOT NULL AS wasReceived,
@@ -87,18 +90,18 @@ export class GroupLedger<Spec> {
   }
 
   /** In the order that they finished. */
-  finished({ ids, draw, purpose, after, limit }: FinishedQuery): Finish[] {
+  finished({ ids, draw, purpose, after, limit, outsideOnly }: FinishedQuery): Finish[] {
     const ofMany = draw ? "(SELECT draw_id FROM drawn_groups d WHERE d.id = groups.id) = ?" : "purpose = ?";
     const which = ids ? "id IN (SELECT value FROM json_each(?))" : ofMany;
     const query = `SELECT id, sequence FROM groups WHERE state = 'finished' AND sequence > ? AND ${which}
-      ORDER BY sequence LIMIT ?`;
+      ${outsideOnly ? `AND digest = '${OUTSIDE}'` : ""} ORDER BY sequence LIMIT ?`;
     return this.db.sql<Finish>(query).all(after, ids ? JSON.stringify(ids) : (draw ?? purpose), limit);
   }
 
-  /** Those that no trainer has been given yet, in their present form. */
+  /** Those of our own agents that no trainer has been given yet, in their present form. */
   pending(purpose: Purpose): number {
     const query = `SELECT count(*) FROM groups
-      WHERE state IN ('running', 'finished') AND purpose = ? AND received_round IS NOT reruns`;
+      WHERE state IN ('running', 'finished') AND purpose = ? AND received_round IS NOT reruns AND digest != '${OUTSIDE}'`;
     return Number(this.db.sql(query).pluck().get(purpose));
   }
 

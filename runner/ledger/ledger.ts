@@ -3,7 +3,7 @@ import { gunzipSync, gzipSync } from "node:zlib";
 import type { ForkSource, RewardInfo, SessionResult } from "../../common/api.js";
 import { type Access, StoreDatabase } from "../../common/database.js";
 import { changesSchema } from "../../sidecar/link/protocol.js";
-import { type Episode, episodeIdOf } from "../task/episodes.js";
+import { type Episode, type EpisodeIds, episodeIdOf } from "../task/episodes.js";
 import type { AgentWork, AttemptResult, Graded, Outcome } from "../task/outcome.js";
 import type { Provenance } from "../task/provenance.js";
 import { Copies } from "./copies.js";
@@ -68,12 +68,14 @@ export class Ledger extends StoreDatabase {
 
   /** Only one runner writes to a ledger, so an attempt that is unfinished when it starts belongs to one that died. */
   markLost(): AttemptRecord[] {
-    const lost = this.sql(`${SELECT} WHERE outcome IS NULL`).all().map(toAttempt);
-    this.sql("UPDATE attempts SET outcome = 'runner_lost', detail = 'the runner died' WHERE outcome IS NULL").run();
+    // An agent that runs elsewhere has not died with it.
+    const open = "outcome IS NULL AND episode_id NOT IN (SELECT episode_id FROM outside_attempts)";
+    const lost = this.sql(`${SELECT} WHERE ${open}`).all().map(toAttempt);
+    this.sql(`UPDATE attempts SET outcome = 'runner_lost', detail = 'the runner died' WHERE ${open}`).run();
     return lost;
   }
 
-  begin(episode: Episode, gateway: string | null, provenance: Provenance | null = null): AttemptKey {
+  begin(episode: EpisodeIds, gateway: string | null, provenance: Provenance | null = null): AttemptKey {
     const { id: episodeId, runId, groupId, task, fork } = episode;
     const attempt = (this.lastAttempt(episodeId)?.attempt ?? 0) + 1;
     this.atomically(() => {

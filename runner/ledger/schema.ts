@@ -136,6 +136,17 @@ export const MIGRATIONS: readonly Migration[] = [
       PRIMARY KEY (episode_id, attempt)
     ) STRICT, WITHOUT ROWID;
 
+    CREATE TABLE outside_attempts (
+      id TEXT PRIMARY KEY,
+      digest TEXT NOT NULL,
+      episode_id TEXT NOT NULL,
+      attempt INTEGER NOT NULL,
+      group_id TEXT NOT NULL,
+      member INTEGER NOT NULL,
+      lease_s REAL NOT NULL
+    ) STRICT;
+    CREATE INDEX outside_attempts_by_group ON outside_attempts (group_id, member);
+
     CREATE TABLE draws (
       id TEXT PRIMARY KEY,
       digest TEXT NOT NULL,

@@ -5,6 +5,7 @@ import { isRecord } from "../../common/json.js";
 import { refusalIn } from "../gateways/client.js";
 import type { Gateways } from "../gateways/gateways.js";
 import type { AttemptRecord, Ledger } from "../ledger/ledger.js";
+import { OUTSIDE } from "../ledger/outside.js";
 import { type Group, limitsOf, startingPointDigest } from "../task/episodes.js";
 
 export interface Source {
@@ -17,6 +18,7 @@ export function findSource(ledger: Ledger, { episode_id: id, replies }: ForkPoin
   const attempt = ledger.lastAttempt(id);
   if (!attempt) throw new InputError(`the store has no episode ${JSON.stringify(id)}`);
   if (attempt.outcome === null) throw new InputError(`the episode ${id} has not ended`);
+  if (ledger.run(attempt.runId)?.agent === OUTSIDE) throw new InputError(`the agent of episode ${id} ran elsewhere`);
   return { fork: { episode_id: id, attempt: attempt.attempt, replies }, attempt };
 }
 

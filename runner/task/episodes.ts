@@ -38,6 +38,9 @@ export interface Episode {
   readonly fork?: ForkSource | undefined;
 }
 
+/** All that is known of one whose agent runs elsewhere. */
+export type EpisodeIds = Omit<Episode, "task"> & { readonly task: Pick<Task, "id"> };
+
 export const episodeIdOf = (groupId: string, sample: number): string => `${groupId}-${sample}`;
 
 export function episodesOf(group: Pick<Group, "id" | "runId" | "task" | "n" | "fork">): Episode[] {

@@ -36,6 +36,20 @@ export class InfrastructureError extends Error {
   }
 }
 
+/** Throws unless the policy was called, and no call was lost on our side. */
+export function requireFairTry(
+  { faults, usage, calls, replay }: SessionStatus,
+  agentSaid: string,
+  tunnelFault?: string,
+): void {
+  if (replay?.divergence) throw new InfrastructureError("diverged", replay.divergence);
+  const fault = faults.find(({ recovered }) => !recovered);
+  if (fault) throw new InfrastructureError(fault.code, fault.message);
+  if (tunnelFault) throw new InfrastructureError("gateway_failed", tunnelFault);
+  if (usage.turns === (calls.auxiliary ?? 0))
+    throw new InfrastructureError("setup_failed", `the agent got no reply from the model: ${agentSaid}`);
+}
+
 /** An outcome and its reward. Whole, it is the episode's `reward_info`. */
 export interface Score {
   readonly outcome: Outcome;

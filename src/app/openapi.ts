@@ -7,6 +7,7 @@ import { MSGPACK_TYPE } from "../../common/http/encodings.js";
 import { engineListSchema, newEngineSchema } from "../../gateway/http/trainer-routes.js";
 import * as rollouts from "../rollouts/api.js";
 import { logprobCheckSchema } from "../rollouts/logprob-checks.js";
+import * as outside from "../rollouts/outside-api.js";
 
 interface Operation {
   readonly name: string;
@@ -128,6 +129,24 @@ const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> =
     summary: "Have tasks drawn until so many groups have a signal. Receive those with `draw`.",
     body: rollouts.drawRequestSchema,
     reply: rollouts.drawStateSchema,
+  },
+  "POST /rollouts/sessions": {
+    name: "openOutsideSession",
+    summary: "Open a session of a group, for an agent that runs elsewhere. 409 if it does not fit the group.",
+    body: outside.openingSchema,
+    reply: outside.outsideSessionSchema,
+  },
+  "POST /rollouts/sessions/renew": {
+    name: "renewOutsideSession",
+    summary: "Say that its harness is alive, and so begin its lease again",
+    body: outside.renewalSchema,
+    reply: outside.outsideSessionSchema,
+  },
+  "POST /rollouts/sessions/end": {
+    name: "endOutsideSession",
+    summary: "End it, with a reward or none. The first ending stands.",
+    body: outside.endingSchema,
+    reply: outside.outsideSessionSchema,
   },
   "POST /rollouts/receive": {
     name: "receive",

@@ -3,14 +3,16 @@ import type { Hono } from "hono";
 import { fired } from "../../common/async.js";
 import { InputError } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
-import { adminOnly, baseApp, type Env, failHealthWhile, listen } from "../../common/http/server.js";
+import { adminOnly, baseApp, type Env, failHealthWhile, listen, shuttingDown } from "../../common/http/server.js";
 import { log } from "../../common/log.js";
 import type { Gateway } from "../../gateway/gateway.js";
+import { GatewayClient } from "../../runner/gateways/client.js";
+import { singleGateway } from "../../runner/gateways/gateways.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { LogprobChecks } from "../../runner/ledger/logprob-checks.js";
 import { addLogprobCheckRoute } from "../rollouts/logprob-checks.js";
 import { addRolloutRoutes } from "../rollouts/routes.js";
-import type { RolloutService } from "../rollouts/service.js";
+import { noWork, type RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
 import { addViewerRoutes, viewerThread } from "../viewer/routes.js";
 import { connectGateways } from "./connection.js";
@@ -19,7 +21,7 @@ import { buildGateway } from "./gateway.js";
 import { addMetricsRoute, buildMonitor, listenForMetrics } from "./monitor.js";
 import { openApiDocument } from "./openapi.js";
 import { buildRunner } from "./runner.js";
-import { buildService } from "./service.js";
+import { buildDeliveries, buildService } from "./service.js";
 
 export interface Server {
   readonly url: string;
@@ -30,8 +32,14 @@ export interface Server {
 type Listener = Pick<Gateway, "url" | "drain"> & Partial<Pick<Gateway, "weights">>;
 
 const starting = (): ApiError => new ApiError("unavailable", "the server is starting");
-const noWork = (): ApiError =>
-  new ApiError("not_found", "this server accepts no work: start it with --tasks, --agent or --agent-command");
+
+function borrowLedger(store: string): Ledger {
+  try {
+    return new Ledger(store, "write");
+  } catch (error) {
+    throw error instanceof InputError ? new ApiError("conflict", error.message) : error;
+  }
+}
 
 /** `onError` is called when the ledger has failed, so that the service cannot go on. */
 export async function buildServer(
@@ -48,17 +56,25 @@ export async function buildServer(
   let isReady = false;
   let service: RolloutService | undefined;
   let checks: LogprobChecks | undefined;
+  /** For a server with no agent. Until an agent that runs elsewhere needs the ledger, a `run` can have it. */
+  let openDeliveries: (() => RolloutService) | undefined;
 
   function onceBuilt<Part>(part: Part | undefined): Part {
     if (!part) throw acceptsWork ? starting() : noWork();
     return part;
   }
 
+  function anyService(): RolloutService {
+    service ??= openDeliveries?.();
+    if (!service) throw starting();
+    return service;
+  }
+
   function addRoutes(app: Hono<Env>, adminKey: string): void {
     failHealthWhile(app, () => !isReady, starting);
     app.get("/openapi.json", (c) => c.json(openApiDocument()));
     addMetricsRoute(app, monitor, adminKey);
-    addRolloutRoutes(app, adminOnly(adminKey), () => onceBuilt(service));
+    addRolloutRoutes(app, adminOnly(adminKey), { service: () => onceBuilt(service), anyService });
     addLogprobCheckRoute(app, adminOnly(adminKey), () => onceBuilt(checks));
     addViewerRoutes(app, viewer, { adminKey });
   }
@@ -90,6 +106,14 @@ export async function buildServer(
   if (!acceptsWork) {
     if (shards.length > 0) throw new InputError("--gateway-only cannot be used with --gateway");
     const { gateway, adminKey } = await buildGateway(config, context, gatewayParts);
+    const client = cleanup.own(new GatewayClient(gateway.url, adminKey, cancel));
+    const info = await client.info(cancel);
+    openDeliveries = () => {
+      if (cancel.aborted) throw shuttingDown();
+      const ledger = cleanup.own(borrowLedger(config.store));
+      checks = new LogprobChecks(ledger);
+      return buildDeliveries(config, context, { ledger, gateways: singleGateway(client), info, monitor, onError });
+    };
     return ready(gateway, adminKey);
   }
   const runner = await buildRunner(config, context, { ownsStore: true });

@@ -3,10 +3,10 @@
 import { digestOf } from "../../common/digest.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
-import type { SchedulerOptions } from "../../runner/schedule/scheduler.js";
+import { OUTSIDE } from "../../runner/ledger/outside.js";
 import type { Monitor } from "../observe/monitor.js";
-import type { GroupSpec } from "../rollouts/group-spec.js";
-import { RolloutService } from "../rollouts/service.js";
+import type { GroupSpec, SessionDefaults } from "../rollouts/group-spec.js";
+import { type DeliveryOptions, RolloutService } from "../rollouts/service.js";
 import type { Config } from "../settings/commands.js";
 import { modelCheck } from "./checks/tool-fit.js";
 import type { Connection } from "./connection.js";
@@ -16,29 +16,14 @@ import { conditionsOf, findOrAddRun, hasIdentity, runIdentity } from "./run-iden
 import type { Runner } from "./runner.js";
 import { buildScheduler, sessionSettings } from "./scheduler.js";
 
-interface ServiceParts extends Pick<Connection, "gateways" | "info"> {
+interface DeliveryParts extends Pick<Connection, "gateways" | "info"> {
   readonly monitor: Monitor;
-  readonly runner: Runner;
   readonly ledger: Ledger;
   /** The ledger has failed, so the service cannot go on. */
   onError(error: unknown): void;
 }
 
-export async function buildService(
-  config: Config<"serve">,
-  { cleanup, draining }: Context,
-  { runner, ledger, gateways, info, monitor, onError }: ServiceParts,
-): Promise<RolloutService> {
-  const onAttempt: SchedulerOptions["onAttempt"] = (episode, result, willRetry) => {
-    monitor.logNewWarnings(episode, result);
-    monitor.attemptEnded(episode, result, willRetry);
-  };
-  const scheduler = buildScheduler(config, { runner, gateways, info, ledger, draining, onAttempt });
-  const checkModel = modelCheck(config, runner, info);
-  const groups = ledger.groups<GroupSpec>();
-  monitor.watchScheduler(scheduler, ledger);
-  monitor.metrics?.watchGroups(() => groups.counts());
-  await scheduler.recover();
+function sessionDefaults(config: Config<"serve">): SessionDefaults {
   const { sampling, limits } = sessionSettings(config);
   const evalSampling = {
     temperature: config.eval_temperature ?? sampling.temperature,
@@ -46,6 +31,52 @@ export async function buildService(
     top_k: config.eval_top_k ?? sampling.top_k,
     max_tokens: config.eval_max_tokens ?? sampling.max_tokens,
   };
+  const maxStaleness = config.max_staleness ?? null;
+  return { n: config.n, sampling: { train: sampling, eval: evalSampling }, limits, maxStaleness };
+}
+
+function deliveryOptions(config: Config<"serve">, { draining }: Context, parts: DeliveryParts): DeliveryOptions {
+  const { ledger, gateways, info, monitor, onError } = parts;
+  const identity = { name: config.name ?? null, model: info.model, fingerprint: info.fingerprint, agent: OUTSIDE };
+  return {
+    ledger,
+    gateways,
+    store: config.store,
+    outside: {
+      draining,
+      defaults: sessionDefaults(config),
+      trainAuxiliary: config.train_auxiliary,
+      openRun: (purpose, sampling) =>
+        findOrAddRun(ledger, { ...identity, sampling, purpose }, { context_length: info.context_length }),
+      isOwnRun: (runId) => Object.entries(identity).every(([key, value]) => ledger.run(runId)?.[key] === value),
+      onAttempt(episode, result, willRetry) {
+        monitor.logNewWarnings(episode, result);
+        monitor.attemptEnded(episode, result, willRetry);
+      },
+      onError,
+    },
+  };
+}
+
+/** For a server with no agent of its own. */
+export const buildDeliveries = (config: Config<"serve">, context: Context, parts: DeliveryParts): RolloutService =>
+  context.cleanup.own(new RolloutService(deliveryOptions(config, context, parts)));
+
+export async function buildService(
+  config: Config<"serve">,
+  context: Context,
+  parts: DeliveryParts & { readonly runner: Runner },
+): Promise<RolloutService> {
+  const { cleanup, draining } = context;
+  const { runner, ledger, gateways, info, monitor, onError } = parts;
+  const delivery = deliveryOptions(config, context, parts);
+  const { onAttempt, defaults } = delivery.outside;
+  const scheduler = buildScheduler(config, { runner, gateways, info, ledger, draining, onAttempt });
+  const checkModel = modelCheck(config, runner, info);
+  const groups = ledger.groups<GroupSpec>();
+  monitor.watchScheduler(scheduler, ledger);
+  monitor.metrics?.watchGroups(() => groups.counts());
+  await scheduler.recover();
   await gateways.countUpdates();
   const identityOf = ({ purpose, spec }: GroupRecord<GroupSpec>): object => ({
     ...runIdentity(config, info, runner),
@@ -55,22 +86,17 @@ export async function buildService(
 
   return cleanup.own(
     new RolloutService({
+      ...delivery,
       scheduler,
-      ledger,
-      gateways,
       retries: config.retries,
       draining,
       groups,
-      store: config.store,
       learner: digestOf({ ...runIdentity(config, info, runner), sampling: null }),
       defaults: {
         tasks: new Map(runner.tasks.slice(0, config.limit).map((task) => [task.id, task])),
         checkTask: (task) => runner.checkTask(task) ?? checkModel(task),
         rules: runner.rules,
-        n: config.n,
-        sampling: { train: sampling, eval: evalSampling },
-        limits,
-        maxStaleness: config.max_staleness ?? null,
+        ...defaults,
       },
       info: {
         model: info.model,

@@ -2,7 +2,7 @@ import { messageOf } from "../../common/errors.js";
 import { idsOfSession, log } from "../../common/log.js";
 import type { CallReport } from "../../gateway/session/services.js";
 import type { Scheduler } from "../../runner/schedule/scheduler.js";
-import type { Episode } from "../../runner/task/episodes.js";
+import type { EpisodeIds } from "../../runner/task/episodes.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
 import type { Metrics } from "./metrics.js";
 
@@ -50,7 +50,7 @@ export class Monitor {
   };
 
   /** `shown` is the line for people. */
-  attemptEnded(episode: Episode, result: AttemptResult, willRetry: boolean, shown?: string): void {
+  attemptEnded(episode: EpisodeIds, result: AttemptResult, willRetry: boolean, shown?: string): void {
     const { outcome, reward, detail, stageMs } = result;
     this.metrics?.attemptEnded(result, willRetry);
     const hasFailed = reward === null && outcome !== "cancelled";
@@ -64,7 +64,7 @@ export class Monitor {
   }
 
   /** For a server, which has no summary to count them in. */
-  logNewWarnings(episode: Episode, { warnings }: AttemptResult): void {
+  logNewWarnings(episode: EpisodeIds, { warnings }: AttemptResult): void {
     for (const { code, detail } of warnings) {
       if (this.warned.has(code)) continue;
       this.warned.add(code);
@@ -74,7 +74,7 @@ export class Monitor {
   }
 
   /** With the session of its latest attempt. */
-  private idsOf({ id, groupId, task }: Episode): Record<string, string> {
+  private idsOf({ id, groupId, task }: EpisodeIds): Record<string, string> {
     const sessionId = this.attempts?.lastAttempt(id)?.sessionId;
     return { ...(sessionId && { session_id: sessionId }), episode_id: id, group_id: groupId, task_id: task.id };
   }

@@ -15,7 +15,7 @@ import { DRAW_STAGES, DROP_REASONS } from "../../runner/ledger/draws.js";
 
 const MAX_GROUP_SIZE = 10_000;
 
-const groupId = z
+export const groupId = z
   .string()
   .min(1)
   .max(200)

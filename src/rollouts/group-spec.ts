@@ -3,6 +3,7 @@
 import type { ForkSource, Sampling } from "../../common/api.js";
 import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
+import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { RowRules } from "../../runner/loaders/load.js";
 import { readTask } from "../../runner/loaders/read-task.js";
 import type { Purpose, SessionSettings } from "../../runner/task/episodes.js";
@@ -20,14 +21,28 @@ export interface GroupSpec extends SessionSettings {
   readonly fork?: ForkSource;
 }
 
-export interface GroupDefaults {
-  readonly tasks: ReadonlyMap<string, Task>;
-  readonly checkTask: TaskCheck;
-  readonly rules: RowRules;
+/** Of a group whose agents run elsewhere. */
+export interface OutsideSpec extends Omit<GroupSpec, "task"> {
+  readonly task: Pick<Task, "id">;
+  readonly runId: string;
+}
+
+export type StoredSpec = GroupSpec | OutsideSpec;
+
+export const isSubmitted = (group: GroupRecord<StoredSpec>): group is GroupRecord<GroupSpec> =>
+  !("runId" in group.spec);
+
+export interface SessionDefaults {
   readonly n: number;
   readonly sampling: Readonly<Record<Purpose, Sampling>>;
   readonly limits: SessionSettings["limits"];
   readonly maxStaleness: number | null;
+}
+
+export interface GroupDefaults extends SessionDefaults {
+  readonly tasks: ReadonlyMap<string, Task>;
+  readonly checkTask: TaskCheck;
+  readonly rules: RowRules;
 }
 
 function refuseExcluded(field: string, id: string | undefined, { excluded }: RowRules): void {
@@ -63,7 +78,7 @@ export function resolveGroup(
 
 export function resolveOptions(
   submission: Omit<GroupRequest, "id" | "wait_s">,
-  defaults: GroupDefaults,
+  defaults: SessionDefaults,
 ): Omit<GroupSpec, "task"> {
   const { purpose, rows, metadata } = submission;
   return {

@@ -11,23 +11,37 @@ import { type Part, sizeOf } from "../../common/stored-bytes.js";
 import { Thread, type WithChunks } from "../../common/thread.js";
 import type { Gateways } from "../../runner/gateways/gateways.js";
 import type { Finish, GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
-import type { AttemptRecord } from "../../runner/ledger/ledger.js";
+import type { AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
 import type { Delivery, DrawRequest, DrawState, GroupRequest, GroupState, Query, ServiceStatus } from "./api.js";
 import { MAX_JSON_MIB, type PackedGroup, type PackRequest, type ReadRequest } from "./delivery.js";
 import { Draws } from "./draws.js";
 import { type ForkOptions, resolveFork } from "./fork-spec.js";
 import { GroupRunner, type GroupRunnerOptions } from "./group-runner.js";
-import { type GroupSpec, resolveGroup, submissionDigest } from "./group-spec.js";
+import {
+  type GroupSpec,
+  isSubmitted,
+  type OutsideSpec,
+  resolveGroup,
+  type StoredSpec,
+  submissionDigest,
+} from "./group-spec.js";
+import { type OutsideOptions, OutsideSessions } from "./outside.js";
 import { sendPieces } from "./send.js";
 
-export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | "checkTask">, ForkOptions {
+/** All that a server with no agent has. */
+export interface DeliveryOptions {
+  readonly ledger: Ledger;
   readonly gateways: Gateways;
+  /** The folder of the ledger. */
+  readonly store: string;
+  readonly outside: Omit<OutsideOptions, "ledger" | "gateways">;
+}
+
+interface ServiceOptions extends DeliveryOptions, Omit<GroupRunnerOptions, "onFinished" | "checkTask">, ForkOptions {
   /** How often a stale group is run again. */
   readonly retries: number;
   /** Stands for the server's model, agent and name. Another's rewards say nothing of this one's. */
   readonly learner: string;
-  /** The folder of the ledger. */
-  readonly store: string;
   readonly info: Pick<
     ServiceStatus,
     "model" | "context_length" | "images" | "routed_experts" | "max_pending" | "gateways"
@@ -36,7 +50,16 @@ export interface ServiceOptions extends Omit<GroupRunnerOptions, "onFinished" | 
   isOwnRun(runId: string, group: GroupRecord<GroupSpec>): boolean;
 }
 
-type Taken = GroupRecord<GroupSpec> & PackedGroup;
+/** What runs groups with the server's own agent. */
+interface Work extends ServiceOptions {
+  readonly runner: GroupRunner;
+  readonly draws: Draws;
+}
+
+export const noWork = (): ApiError =>
+  new ApiError("not_found", "this server accepts no work: start it with --tasks, --agent or --agent-command");
+
+type Taken = GroupRecord<StoredSpec> & PackedGroup;
 
 /** A reply takes no further group once it is this large. */
 const FULL_REPLY_BYTES = 100e6;
@@ -45,10 +68,10 @@ const FOREIGN = "it was received under another model, agent or --name, and is no
 
 /** Takes groups from trainers, and gives each back until it is acknowledged. The ledger is its only memory. */
 export class RolloutService {
+  readonly outside: OutsideSessions;
   private readonly changes = new EventEmitter().setMaxListeners(0);
-  private readonly groups: GroupLedger<GroupSpec>;
-  private readonly runner: GroupRunner;
-  private readonly draws: Draws;
+  private readonly groups: GroupLedger<StoredSpec>;
+  private readonly work: Work | undefined;
   private readonly packer: Thread<PackRequest | ReadRequest, WithChunks<Part>>;
   /** Held from reading a group's state to recording what became of it, so that two trainers get the same verdict. */
   private readonly judging = new Mutex();
@@ -56,45 +79,52 @@ export class RolloutService {
   private closed = false;
 
   /** Goes on with the groups that an earlier server left unfinished. */
-  constructor(private readonly options: ServiceOptions) {
-    this.groups = options.groups;
+  constructor(private readonly options: ServiceOptions | DeliveryOptions) {
+    const { ledger, gateways } = options;
+    this.groups = ledger.groups();
     this.packer = new Thread("the rollout service", "dist/src/rollouts/worker.js", options.store);
+    this.outside = new OutsideSessions({ ...options.outside, ledger, gateways }, () => this.changes.emit("change"));
+    if (!("scheduler" in options)) return;
     const { checkTask } = options.defaults;
-    this.runner = new GroupRunner({ ...options, checkTask, onFinished: (group) => this.finished(group) });
-    this.draws = new Draws(options, (id) => this.runner.start(id));
+    const runner = new GroupRunner({ ...options, checkTask, onFinished: (group) => this.finished(group) });
+    const draws = new Draws(options, (id) => runner.start(id));
+    this.work = { ...options, runner, draws };
     // The first listener, so that a request which wakes finds the draws up to date.
-    this.changes.on("change", () => this.closed || this.draws.advance());
-    for (const id of this.groups.idsIn("running")) this.runner.start(id);
-    this.draws.advance();
+    this.changes.on("change", () => this.closed || draws.advance());
+    for (const id of this.groups.idsIn("running")) if (!this.outside.hasGroup(id)) runner.start(id);
+    draws.advance();
   }
 
   status(): ServiceStatus {
-    const { info, defaults } = this.options;
+    const { info, defaults } = this.requireWork();
     this.requireOpen();
     return { ...info, n: defaults.n, task_count: defaults.tasks.size, groups: this.groups.counts() };
   }
 
   async submit(submission: GroupRequest, gone: AbortSignal): Promise<GroupState> {
     const { id, purpose } = submission;
-    const { max_pending: room } = this.options.info;
+    const work = this.requireWork();
+    const { max_pending: room } = work.info;
     const digest = submissionDigest(submission);
     const deadline = performance.now() + submission.wait_s * 1000;
     const { fork } = submission;
     // It waits for a gateway, so it comes before the steps that must not be interleaved with another submission's.
-    let spec = fork && !this.groups.head(id) ? await resolveFork(submission, fork, this.options) : undefined;
+    let spec = fork && !this.groups.head(id) ? await resolveFork(submission, fork, work) : undefined;
     do {
       this.requireOpen();
+      if (this.outside.hasGroup(id))
+        throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a group of agents that run elsewhere`);
       const earlier = this.groups.head(id);
       if (earlier && earlier.digest !== digest)
         throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a group with other content`);
       if (earlier) return this.onceSynced({ id, state: earlier.state });
-      if (this.options.draining.aborted) throw shuttingDown();
-      const { refusal } = this.options.scheduler;
+      if (work.draining.aborted) throw shuttingDown();
+      const { refusal } = work.scheduler;
       if (refusal) throw new ApiError("invalid_request", `this server takes no more groups, since ${refusal}`);
-      spec ??= resolveGroup(submission, this.options.defaults);
+      spec ??= resolveGroup(submission, work.defaults);
       if (this.groups.pending(purpose) < room) {
         this.groups.add(id, digest, purpose, spec);
-        this.runner.start(id);
+        work.runner.start(id);
         return this.onceSynced({ id, state: "running" });
       }
     } while (await this.nextChange(deadline, gone));
@@ -103,9 +133,10 @@ export class RolloutService {
 
   draw(request: DrawRequest): Promise<DrawState> {
     this.requireOpen();
-    this.draws.add(request);
+    const { draws } = this.requireWork();
+    draws.add(request);
     this.changes.emit("change");
-    return this.onceSynced(this.draws.state(request.id));
+    return this.onceSynced(draws.state(request.id));
   }
 
   /** Gives a `Delivery`, for `send`. */
@@ -113,7 +144,7 @@ export class RolloutService {
     const { encode, merge, list } = ENCODINGS[type];
     const reply = (rest: Omit<Delivery, "groups">, taken: Taken[]): Pieces => {
       const groups = taken.map(({ chunks }) => chunks);
-      const draw = query.draw && { draw: this.draws.state(query.draw) };
+      const draw = query.draw && { draw: this.requireWork().draws.state(query.draw) };
       return merge(encode({ ...rest, ...draw }), list("groups", groups));
     };
     const deadline = performance.now() + query.wait_s * 1000;
@@ -122,13 +153,13 @@ export class RolloutService {
       const closed = (query.ids ?? [])
         .map((id) => this.stateOf(id))
         .filter(({ state }) => state === "acknowledged" || state === "cancelled");
-      const finished = this.groups.finished(query);
+      const finished = this.groups.finished({ ...query, outsideOnly: !this.work });
       if (finished.length > 0) {
         const updates = await this.options.gateways.countUpdates();
         const taken = await this.judging.runExclusive(() => this.take(finished, updates, type));
         const last = taken.at(-1);
         if (last) return this.onceSynced(reply({ closed, cursor: last.sequence }, taken));
-      } else if (query.draw && !this.draws.isOpen(query.draw)) {
+      } else if (query.draw && !this.requireWork().draws.isOpen(query.draw)) {
         return this.onceSynced(reply({ closed, cursor: query.after }, []));
       } else if (closed.length > 0 || !(await this.nextChange(deadline, gone))) {
         return reply({ closed, cursor: query.after }, []);
@@ -161,14 +192,14 @@ export class RolloutService {
   /** An unknown id is passed over, since a trainer that cleans up cannot know which of its submissions arrived. */
   cancel(ids: readonly string[] | "all"): Promise<GroupState[]> {
     this.requireOpen();
-    if (ids === "all") this.draws.cancel();
+    if (ids === "all") this.work?.draws.cancel();
     const open = (): string[] => [...this.groups.idsIn("running"), ...this.groups.idsIn("finished")];
     return this.closeGroups(ids === "all" ? open() : ids.filter((id) => this.groups.head(id)), "cancelled");
   }
 
   cancelDraw(id: string): Promise<GroupState[]> {
     this.requireOpen();
-    return this.cancel(this.draws.cancel(id));
+    return this.cancel(this.requireWork().draws.cancel(id));
   }
 
   async leaveShardsBehind(): Promise<void> {
@@ -179,7 +210,7 @@ export class RolloutService {
   /** Call it after `draining` has fired. It resolves once no episode runs, and from then on no request waits. */
   async drain(): Promise<void> {
     this.changes.emit("change");
-    await this.runner.settled();
+    await this.work?.runner.settled();
     this.drained = true;
     this.changes.emit("change");
   }
@@ -188,15 +219,16 @@ export class RolloutService {
   async close(): Promise<void> {
     this.closed = true;
     this.changes.emit("change");
-    await Promise.all([this.runner.stop(), this.packer.close()]);
+    await Promise.all([this.work?.runner.stop(), this.outside.close(), this.packer.close()]);
   }
 
   private finished(group: GroupRecord<GroupSpec>): void {
-    this.draws.finished(group);
+    const { draws, onError } = this.requireWork();
+    draws.finished(group);
     // After the commit, and outside the draw that may be starting this very group.
     Promise.resolve()
       .then(() => this.changes.emit("change"))
-      .catch(this.options.onError);
+      .catch(onError);
   }
 
   /** None counts as received until all are packed, so a request that fails midway leaves them to be judged anew. */
@@ -210,7 +242,7 @@ export class RolloutService {
       if (!this.isStill(finish)) continue;
       bytes += sizeOf(packed?.chunks ?? []);
       if (!packed) this.rerun(group);
-      else if (this.draws.dropIfNoSignal(group, packed.stale)) continue;
+      else if (isSubmitted(group) && this.requireWork().draws.dropIfNoSignal(group, packed.stale)) continue;
       else if (ready.length === 0 || bytes <= MAX_JSON_MIB * 2 ** 20) ready.push({ ...group, ...packed });
     }
     const taken = ready.filter((group) => this.isStill(group));
@@ -231,16 +263,18 @@ export class RolloutService {
 
   /** Undefined if it must be run again. One that a trainer has had may have been trained on, so it never is. */
   private async pack(
-    group: GroupRecord<GroupSpec>,
+    group: GroupRecord<StoredSpec>,
     count: number | undefined,
     type: MediaType,
   ): Promise<PackedGroup | undefined> {
-    const { retries, gateways, isOwnRun } = this.options;
+    const { gateways } = this.options;
     const attempts = this.lastAttempts(group);
     const updates = attempts.map((each) => (each && gateways.called(each.gateway).length > 0 ? count : undefined));
-    const isForeign = attempts[0] !== undefined && !isOwnRun(attempts[0].runId, group);
-    const packOf = (of: GroupRecord<GroupSpec>, refusal: string | null): Promise<PackedGroup> =>
+    const packOf = (of: GroupRecord<StoredSpec>, refusal: string | null): Promise<PackedGroup> =>
       this.packer.askInTurn({ group: of, updates, refusal, type }) as Promise<PackedGroup>;
+    if (!isSubmitted(group)) return packOf(group, this.outside.refusalOf(group.spec as OutsideSpec));
+    const { retries, isOwnRun } = this.requireWork();
+    const isForeign = attempts[0] !== undefined && !isOwnRun(attempts[0].runId, group);
     const canRerun = group.reruns < retries;
     if (group.isReceived) {
       // With no receipt in the ledger, one that could have been run again had no stale episode.
@@ -253,13 +287,13 @@ export class RolloutService {
   }
 
   /** All of it, since to redo only the slow episodes would favour quick ones within the group. */
-  private rerun(group: GroupRecord<GroupSpec>): void {
+  private rerun(group: GroupRecord<StoredSpec>): void {
     const replaced = this.lastAttempts(group).map((each) => each?.attempt ?? 0);
     this.groups.rerun(group.id, replaced);
-    this.runner.start(group.id);
+    this.requireWork().runner.start(group.id);
   }
 
-  private lastAttempts({ id, spec }: GroupRecord<GroupSpec>): (AttemptRecord | undefined)[] {
+  private lastAttempts({ id, spec }: GroupRecord<StoredSpec>): (AttemptRecord | undefined)[] {
     return this.options.ledger.lastAttempts(id, spec.n);
   }
 
@@ -267,7 +301,7 @@ export class RolloutService {
     this.groups.close(ids, state);
     const states = ids.map((id) => this.stateOf(id));
     this.changes.emit("change");
-    await this.runner.stop(ids);
+    await Promise.all([this.work?.runner.stop(ids), this.outside.cancel(ids)]);
     return this.onceSynced(states);
   }
 
@@ -281,6 +315,11 @@ export class RolloutService {
     const head = this.groups.head(id);
     if (!head) throw new ApiError("not_found", `there is no group ${JSON.stringify(id)}`);
     return { id, state: head.state };
+  }
+
+  private requireWork(): Work {
+    if (!this.work) throw noWork();
+    return this.work;
   }
 
   private requireOpen(): void {

@@ -6,6 +6,7 @@ from .errors import ApiError, GroupClosed, RollcageError, Timeout, TooFewGroups,
 from .gap import LogprobCheck, LogprobFault, Recorded, check_logprobs, recorded
 from .images import UnreadableImage, decode_image
 from .server import LocalServer
+from .session import AsyncSession, Session
 from .sync import Client
 from .types import (
     Episode,
@@ -17,6 +18,7 @@ from .types import (
     Row,
     RowImage,
     Sampling,
+    SessionOptions,
     Task,
     Version,
     delivered_share,
@@ -25,6 +27,7 @@ from .types import (
 __all__ = [
     "ApiError",
     "AsyncClient",
+    "AsyncSession",
     "Client",
     "EngineRequest",
     "EngineServer",
@@ -45,6 +48,8 @@ __all__ = [
     "Row",
     "RowImage",
     "Sampling",
+    "Session",
+    "SessionOptions",
     "Task",
     "Timeout",
     "TooFewGroups",

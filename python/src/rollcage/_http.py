@@ -31,6 +31,10 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
 
 
+def to_json(value: object) -> str:
+    return json.dumps(value, default=_plain, allow_nan=False)
+
+
 def _refusal(status: int, text: str) -> ApiError:
     try:
         error = json.loads(text)["error"]
@@ -71,7 +75,7 @@ class Server:
 
     async def call(self, route: str, body: Mapping[str, Any] | None = None, silence_s: float | None = SILENCE_S) -> Any:
         """A GET, or with a body a POST."""
-        data = None if body is None else json.dumps(body, default=_plain, allow_nan=False)
+        data = None if body is None else to_json(body)
         failing_since: float | None = None
         delay = FIRST_DELAY_S
         while True:

@@ -17,6 +17,7 @@ from ._http import SILENCE_S, Server
 from ._loop import CLEAN_UP_S
 from ._shards import KNOWN_LOST_S, PATIENCE_S, call_all
 from .errors import ApiError, GroupClosed, RollcageError, Timeout, TooFewGroups, Unreachable
+from .session import AsyncSession
 from .types import (
     Delivery,
     Fork,
@@ -25,6 +26,7 @@ from .types import (
     GroupOptions,
     GroupState,
     Purpose,
+    SessionOptions,
     State,
     Status,
     Task,
@@ -246,6 +248,10 @@ class AsyncClient:
         deadline = Deadline(timeout_s)
         cancelling = self._server.call("/rollouts/cancel", {"draw": id})
         await deadline.bound(cancelling, lambda: deadline.missed(STILL_CANCELLING, id))
+
+    def session(self, **options: Unpack[SessionOptions]) -> AsyncSession:
+        """For `async with`: point your own agent at its `base_url`, and set its `reward`."""
+        return AsyncSession(self._server, options)
 
     async def pause(self, *, timeout_s: float | None = None) -> list[Weights]:
         """Returns once no shard that answers is generating. Agents' calls wait."""

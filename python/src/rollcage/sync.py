@@ -4,9 +4,12 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from typing_extensions import Unpack
+
 from . import _loop
 from .client import AsyncClient
-from .types import Version
+from .session import Session
+from .types import SessionOptions, Version
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,6 +54,10 @@ class Client:
     pause = _blocking(AsyncClient.pause)
     resume = _blocking(AsyncClient.resume)
     weights = _blocking(AsyncClient.weights)
+
+    def session(self, **options: Unpack[SessionOptions]) -> Session:
+        """For `with`: point your own agent at its `base_url`, and set its `reward`."""
+        return Session(self._client._server, options)
 
     @contextmanager
     def updating(self, version: Version, *, timeout_s: float | None = None) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """The rollout service's vocabulary. The server's /openapi.json describes each field."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
@@ -37,10 +37,7 @@ class Limits(TypedDict, total=False):
     tokens: int
 
 
-class GroupOptions(TypedDict, total=False):
-    """What is left out comes from the server's recipe."""
-
-    n: int
+class _EpisodeOptions(TypedDict, total=False):
     purpose: Purpose
     sampling: Sampling
     limits: Limits
@@ -48,6 +45,23 @@ class GroupOptions(TypedDict, total=False):
     max_staleness: int
     with_conversations: bool
     metadata: Mapping[str, Any]
+
+
+class GroupOptions(_EpisodeOptions, total=False):
+    """What is left out comes from the server's recipe."""
+
+    n: int
+
+
+class SessionOptions(_EpisodeOptions, total=False):
+    """With `group_size`, the group can be received once so many of its sessions have ended."""
+
+    group_id: str | int
+    task_id: str | int
+    group_size: int
+    member: int
+    lease_s: float
+    call_rules: Sequence[Mapping[str, Any]]
 
 
 class Reply(BaseModel):
@@ -209,6 +223,21 @@ class DrawState(Reply):
     state: Literal["drawing", "complete", "short", "cancelled"]
     error: str | None
     group_ids: list[str]
+
+
+class SessionState(Reply):
+    id: str
+    session_id: str
+    base_url: str
+    gateway: str | None
+    """Its shard, or None if the server is its own gateway."""
+    group_id: str
+    episode_id: str
+    member: int
+    outcome: str | None
+    """None until it has ended."""
+    reward: float | None
+    detail: str | None
 
 
 class Delivery(Reply):
