@@ -141,7 +141,9 @@ export class GatewayClient {
 
   /** Only a gateway reads it. */
   recording(sessionId: string, query: RecordingQuery = {}): Promise<Buffer> {
-    const search = new URLSearchParams(Object.entries(query).map(([name, value]): [string, string] => [name, String(value)]));
+    const search = new URLSearchParams(
+      Object.entries(query).map(([name, value]): [string, string] => [name, String(value)]),
+    );
     const route = `/sessions/${sessionId}/recording?${search}`;
     return this.patiently(async () => {
       const reply = await this.http.open({ route, signal: this.lost });

@@ -289,7 +289,9 @@ export class OutsideSessions {
   /** So that two sessions do not take one place, and a group does not finish while one is being replaced. */
   private inTurn(groupId: string, work: () => Promise<void>): Promise<void> {
     const done = (this.turns.get(groupId) ?? Promise.resolve()).then(work);
-    const turn: Promise<unknown> = done.catch(() => undefined).then(() => this.turns.get(groupId) === turn && this.turns.delete(groupId));
+    const turn: Promise<unknown> = done
+      .catch(() => undefined)
+      .then(() => this.turns.get(groupId) === turn && this.turns.delete(groupId));
     this.turns.set(groupId, turn);
     return done;
   }
