@@ -1,4 +1,5 @@
 // One model call, from the agent's bytes to the note that it has the reply. Each step is a call into a lower layer.
+import { setTimeout as sleep } from "node:timers/promises";
 import type { HttpBindings } from "@hono/node-server";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { CALLER_HEADER, REFUSE_TOOLS_HEADER } from "../../common/api.js";
@@ -55,6 +56,7 @@ export async function answerModelCall(
   try {
     // Text goes out as it is sampled. The tool calls and the ending wait until the turn is in the store.
     writer.begin(await reply.begun(writer.clientLeft));
+    if (reply.waitMs > 0) await sleep(reply.waitMs, null, { signal: writer.clientLeft });
     if (request.stream) for await (const deltas of reply.text(writer.clientLeft)) writer.write(deltas);
     const turn = await reply.stored(writer.clientLeft);
     const tokens = session.record.settings.token_fields ? tokenFields(session.pathTo(turn), turn) : undefined;

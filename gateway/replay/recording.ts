@@ -6,7 +6,7 @@ import { ApiError } from "../../common/http/errors.js";
 import type { RecordedHead, RecordedTurn } from "../store/replays.js";
 import { REFUSED, type SessionRecord, type SessionSettings, type SessionStore, toBlob } from "../store/store.js";
 import type { Image } from "../turn/images.js";
-import { countsAsReply, type Turn, type Warning } from "../turn/types.js";
+import { countsAsReply, type Reply, type Turn, type Warning } from "../turn/types.js";
 
 export interface Recording {
   /** Those of the session that it was taken from. */
@@ -17,17 +17,27 @@ export interface Recording {
   readonly warnings: readonly (Warning & { readonly count: number })[];
 }
 
+const IN_BACKGROUND =
+  /(?<![&>|])&(?![&>\w])|\b(?:nohup|setsid|tmux|screen -|systemctl|service \S+ (?:re)?start)|background"\s*:\s*true/;
+const LONGEST_WAIT_MS = 30_000;
+
+/** What it starts had the time that the model took for the next reply, as a server has to come up. */
+const startsInBackground = ({ toolCalls, content }: Reply): boolean =>
+  IN_BACKGROUND.test(toolCalls.length > 0 ? toolCalls.map((call) => call.arguments).join("\n") : content);
+
 function recordedTurn(store: SessionStore, id: string, turns: readonly Turn[], whole: Turn): RecordedTurn {
   const { index, parent, keys: _, delivery: __, isVoid: ___, origin, contextIds, sampled, ...turn } = whole;
   const { sent: _earlierReplay, ...call } = store.call(id, index);
   const { shape: routes, experts = null } = store.routes.get(id, index) ?? {};
+  const cause = parent === null ? undefined : (turns[parent] as Turn).reply;
   const head: RecordedHead = {
     turn,
     versions: sampled.versions,
-    parentId: parent === null ? null : (turns[parent] as Turn).reply.id,
+    parentId: cause?.id ?? null,
     call,
     origin: origin ?? "resumed",
     isRequired: countsAsReply(whole),
+    waitMs: cause && startsInBackground(cause) ? Math.min(store.durationMs(id, index), LONGEST_WAIT_MS) : 0,
     routes,
   };
   const [ids, logprobs] = [toBlob(sampled.ids), toBlob(sampled.logprobs)];

@@ -14,6 +14,10 @@ interface Asked {
   readonly placement: Placement;
 }
 
+export interface Replayed extends Pick<RecordedHead, "waitMs"> {
+  readonly turn: Turn;
+}
+
 type Comparison = ReturnType<typeof compareCalls>;
 
 const FILES_NOT_COMPARED: Warning = {
@@ -76,10 +80,10 @@ export class Replayer {
   }
 
   /** Stores the recorded turn that answers this call, if there is one, as a turn of this session. */
-  take(asked: Asked): Turn | undefined {
+  take(asked: Asked): Replayed | undefined {
     for (const head of this.candidates(asked)) {
       const { difference, staleNames } = compareAsked(asked, head, this.staleNames);
-      if (difference === null) return this.storeCopy(asked, head, staleNames);
+      if (difference === null) return { turn: this.storeCopy(asked, head, staleNames), waitMs: head.waitMs };
     }
     return undefined;
   }
@@ -146,8 +150,9 @@ export class Replayer {
     const sent = { instructionsLength: asked.call.instructionsLength, ...shownBy(asked, head) };
     const isSame = JSON.stringify(sent.messages) === JSON.stringify(head.call.messages);
     const call = { ...head.call, workState: head.call.workState ?? asked.call.workState, ...(!isSame && { sent }) };
+    const startedAt = Date.now();
     store.atomically(() => {
-      store.addTurn(id, turn, call, 0, { startedAt: Date.now(), endedAt: Date.now() });
+      store.addTurn(id, turn, call, 0, { startedAt, endedAt: startedAt + head.waitMs });
       if (head.routes && experts) store.routes.put(id, turn.index, { shape: head.routes, experts });
       if (turn.label === null && !(head.call.workState && asked.call.workState))
         store.countWarning(id, FILES_NOT_COMPARED);

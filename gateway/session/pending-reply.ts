@@ -17,6 +17,8 @@ export class PendingReply extends ReplyStream {
   waiters = 1;
   /** Another call with the same request has failed meanwhile. A retry with no key is then of that call, and must not join this one. */
   hasEqualCallFailed = false;
+  /** A replayed reply can be held back, for what the agent has started in the background. */
+  waitMs = 0;
   abandonTimer: NodeJS.Timeout | undefined = undefined;
 
   constructor(

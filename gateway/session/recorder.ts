@@ -2,7 +2,7 @@ import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
 import { idsOfSession, log } from "../../common/log.js";
 import type { TurnRequest, TurnResult } from "../policy/policy.js";
-import type { Replayer } from "../replay/replayer.js";
+import type { Replayed, Replayer } from "../replay/replayer.js";
 import { type Failure, REFUSED, type SessionRecord } from "../store/store.js";
 import { explainBranch, rowPerTurnWarnings } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
@@ -46,13 +46,14 @@ export class Recorder {
   }
 
   /** Stores the recorded turn that answers this call, if there is one. */
-  replay(placed: PlacedCall): Turn | undefined {
-    const turn = this.replayer?.take(placed);
-    if (!turn) return undefined;
+  replay(placed: PlacedCall): Replayed | undefined {
+    const replayed = this.replayer?.take(placed);
+    if (!replayed) return undefined;
+    const { turn } = replayed;
     this.budget.charge(turn.replyLength + (turn.reply.refit?.unfit ?? 0));
     this.services.policy.replayed?.(turn, placed);
     this.replayer?.requireFreshNames(turn);
-    return turn;
+    return replayed;
   }
 
   /** Samples the reply, stores it, and only then ends it. A failure is stored too, and goes to the reply's readers. */

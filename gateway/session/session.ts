@@ -71,8 +71,8 @@ export class Session {
 
   /** The reply that this call got in the session's recording. */
   replay(placed: PlacedCall): PendingReply | undefined {
-    const turn = this.recorder.replay(placed);
-    return turn && this.storedReply(placed, turn);
+    const replayed = this.recorder.replay(placed);
+    return replayed && this.storedReply(placed, replayed.turn, replayed.waitMs);
   }
 
   /** A new reply. It is sampled and stored in the background, whether or not anyone still waits for it. */
@@ -170,9 +170,10 @@ export class Session {
     return this.services.store.sentCall(this.record.id, index);
   }
 
-  private storedReply(placed: PlacedCall, turn: Turn): PendingReply {
+  private storedReply(placed: PlacedCall, turn: Turn, waitMs = 0): PendingReply {
     const { id, reasoning, content } = turn.reply;
     const reply = this.newReply(placed);
+    reply.waitMs = waitMs;
     reply.begin({ id, promptLength: turn.promptLength });
     if (reasoning) reply.write({ type: "reasoning", text: reasoning });
     if (content) reply.write({ type: "text", text: content });

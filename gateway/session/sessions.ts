@@ -122,7 +122,9 @@ export class Sessions {
   async finalize(id: string, form: ResultForm): Promise<readonly Uint8Array[]> {
     const { store } = this.services;
     const record = this.find(id);
-    const replay = rewardOf(record.rewardInfo) === null ? undefined : store.replays.status(id);
+    // One that was lost on the way has not diverged, and can be resumed.
+    const hasEnded = rewardOf(record.rewardInfo) !== null || record.rewardInfo?.outcome === "diverged";
+    const replay = hasEnded ? store.replays.status(id) : undefined;
     const divergence = replay && divergenceAtEnd(replay);
     if (divergence) store.replays.diverge(id, divergence);
     store.finalize(id);

@@ -13,6 +13,8 @@ export interface RecordedHead {
   readonly origin: TurnOrigin;
   /** The agent had this reply, and it was no side call's. A replay that lacks it has diverged. */
   readonly isRequired: boolean;
+  /** How long to keep the agent waiting for it. */
+  readonly waitMs: number;
   readonly routes?: StoredRoutes["shape"] | undefined;
 }
 

@@ -275,6 +275,11 @@ export class SessionStore extends StoreDatabase {
       FROM turns WHERE session_id = ?`).get(id) as SessionStatus["usage"];
   }
 
+  durationMs(id: string, turn: number): number {
+    const query = this.sql("SELECT ended_at - started_at FROM turns WHERE session_id = ? AND turn = ?");
+    return Number(query.pluck().get(id, turn));
+  }
+
   /** When each of the session's calls ran, earliest first. */
   timings(id: string): Timing[] {
     return this.sql(`SELECT started_at AS startedAt, ended_at AS endedAt FROM turns WHERE session_id = @id

@@ -18,15 +18,19 @@ def test_the_document_is_valid_and_true(serve, tmp_path):
     def call(method, path, body=None, id=""):
         operation = document["paths"][path][method.lower()]
         called.add(operation["operationId"])
-        if body is not None:
+        data = body
+        if isinstance(body, dict):
             jsonschema.validate(body, operation["requestBody"]["content"]["application/json"]["schema"])
-        data = None if body is None else json.dumps(body).encode()
+            data = json.dumps(body).encode()
         headers = {"authorization": f"Bearer {server.admin_key}"}
         request = urllib.request.Request(server.url + path.format(id=id), data, headers, method=method)
         response = urllib.request.urlopen(request)
         kind = response.headers.get_content_type()
+        content = operation["responses"]["200"]["content"][kind]
+        if kind == "application/octet-stream":
+            return response.read()
         reply = json.load(response) if kind == "application/json" else response.read().decode()
-        jsonschema.validate(reply, operation["responses"]["200"]["content"][kind]["schema"])
+        jsonschema.validate(reply, content["schema"])
         return reply
 
     for path in ("/health", "/metrics", "/info", "/weights", "/engines", "/rollouts"):
@@ -46,6 +50,8 @@ def test_the_document_is_valid_and_true(serve, tmp_path):
     call("POST", "/rollouts/sessions/renew", {"id": "s"})
     call("POST", "/rollouts/sessions/end", {"id": "s", "reward": None})
     session = call("POST", "/sessions", {})["session_id"]
+    recording = call("GET", "/sessions/{id}/recording", id=group["episodes"][0]["session_id"])
+    call("POST", "/sessions/{id}/replay", recording, session)
     call("POST", "/sessions/{id}/reward_info", {"reward_info": {"reward": None}}, session)
     call("POST", "/sessions/{id}/delivered", {"reply_ids": []}, session)
     call("GET", "/sessions/{id}/conversation", id=session)

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { trainedCalls } from "../../support/engine.js";
@@ -98,6 +99,22 @@ describe("a resume", () => {
     const call = { messages: [...messages, reply, ...results(reply, "a")], tools: TOOLS };
     const next = await ok(post(`${base}/chat/completions`, call));
     expect([next.choices[0].message, second.calls]).toEqual([first.replies[1], []]);
+  });
+
+  test("holds back only the reply that follows a start in the background, for as long as it took", async () => {
+    const gateway = await startTestGateway();
+    const commands = ["make && ls 2>&1 &>log", "serve &", "curl 'x?a=1&b=2'", "ls"];
+    gateway.script(...commands.map((command, at) => ({ text: bash(command), hold: sleep(150 * (at + 1)) })));
+    const source = await gateway.session();
+    await converse(source, ["a", "b", "c"]);
+    const session = await replayOf(gateway, source);
+    const startedAt = Date.now();
+    await converse(session, ["a", "b", "c"]);
+    const [took, waits] = [source, session].map(({ session_id: id }) =>
+      commands.map((_, turn) => gateway.store.durationMs(id, turn)),
+    );
+    expect(waits).toEqual([0, 0, took[2], 0]);
+    expect(Date.now() - startedAt).toBeGreaterThanOrEqual(took[2]);
   });
 
   test("follows previous_response_id", async () => {
