@@ -31,7 +31,8 @@ for (const [name, world] of Object.entries(WORLDS)) {
     const [even, drawn, oracle] = [0, 1, 2].map(() => new ScriptedPolicy(seed, world));
     const rates = [await drawEvenly(even), await drawByService(drawn, seed), await drawAsOracle(oracle)];
     const ratio = (at) => (rates[at] / rates[0]).toFixed(2);
-    const share = (policy, at) => `${Math.round((100 * rates[at] * policy.sampledTokens * GROUP_SIZE) / policy.episodes)}%`;
+    const share = (policy, at) =>
+      `${Math.round((100 * rates[at] * policy.sampledTokens * GROUP_SIZE) / policy.episodes)}%`;
     const tries = [...drawn.tasks.values()].map(({ groups }) => groups);
     console.log(
       `  seed ${seed}: service ${ratio(1)}, oracle ${ratio(2)};`,

@@ -121,6 +121,19 @@ def test_it_trains_on_its_own_weights_at_each_step(trainer_for):
     assert (len(training), row.sampling["temperature"], row.logprobs_mode, row.min_version) == (2, 0, "raw_logprobs", 2)
 
 
+def test_with_draw_each_training_group_has_a_signal_and_evaluation_is_as_asked(trainer_for, serve, tmp_path):
+    (tmp_path / "tasks.jsonl").write_text("".join(f"{json.dumps(task(name))}\n" for name in ("coin", "done")))
+    server = serve(tasks=tmp_path / "tasks.jsonl", max_pending=1)
+    rollouts = Rollouts(client=server.async_client(), draw=True, check_logprobs=False)
+    trainer = trainer_for(rollouts, ["done", "done"], num_generations=2, per_device_eval_batch_size=4)
+    trainer.train()
+    trainer.evaluate()
+    training, evaluation = trainer.batches
+    assert training["advantages"].abs().min() > 0.5
+    assert (training["own"].shape[0], [episode.reward for episode in evaluation["episodes"]]) == (4, [1] * 4)
+    assert server.client().status().groups["cancelled"] > 0
+
+
 def bonus(completions, **_):
     return [5.0] * len(completions)
 
@@ -404,9 +417,9 @@ def test_the_recipes_tasks_need_their_solution_and_are_held_out(tmp_path):
 
 
 def test_the_recipe_runs(model, weights, tmp_path):
-    flags = ["--model", model, "--steps", "1", "--held-out", "2", "--out", tmp_path / "learn"]
+    flags = ["--model", model, "--steps", "2", "--tokens", "20", "--held-out", "2", "--out", tmp_path / "learn"]
     subprocess.run([sys.executable, RECIPE / "train.py", *flags], check=True, env={**os.environ, "HF_HUB_OFFLINE": "1"})
     result = json.loads((tmp_path / "learn/result.json").read_text())
     assert (list(result["held_out"]), list(result["train"])) == (["0", "1"], ["0"])
-    assert result["logprob_gap"]["tokens"] > 16 and result["logprob_gap"]["mean"] < 0.001
+    assert result["sampled_tokens"] == result["logprob_gap"]["tokens"] > 16 and result["logprob_gap"]["mean"] < 0.001
     assert (tmp_path / "learn/curve.png").read_bytes().startswith(b"\x89PNG")

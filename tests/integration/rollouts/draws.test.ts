@@ -1,6 +1,7 @@
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { orAborted } from "../../../common/async.js";
 import { DrawLedger } from "../../../runner/ledger/draws.js";
+import { Ledger } from "../../../runner/ledger/ledger.js";
 import { cli, eventually, prepareRun, startServe } from "../../support/cli.js";
 import { trainedCalls } from "../../support/engine.js";
 import { ok, post } from "../../support/gateway.js";
@@ -181,6 +182,17 @@ describe("with real sandboxes", () => {
     ];
     for (const [route, body, cause] of cases) expect(await refusal(send(route, body))).toContain(cause);
     expect((await post(`${url}/rollouts/draws`, { id: "x", count: 1 })).status).toBe(401);
+  });
+
+  test("a fork with equal rewards comes, and says nothing of its task", async () => {
+    const { submit, wait, store } = await serve();
+    await submit("g", { task_id: "easy" });
+    await wait("g");
+    await submit("f", { task_id: "easy", fork: { episode_id: "g-0", replies: 1 } });
+    expect((await wait("f")).baseline).toBe(1);
+    const ledger = new Ledger(store, "read");
+    onTestFinished(() => ledger.close());
+    expect(ledger.sql("SELECT task_id, rewards FROM task_rewards").raw().all()).toEqual([["easy", "[1,1]"]]);
   });
 
   test("a group whose signal lies in stale episodes is replaced", async () => {
