@@ -228,6 +228,7 @@ export class OutsideSessions {
 
   /** Gives the episode's last attempt, once that has ended. To try a scored episode again would pick among rewards. */
   private async makeWay(episodeId: string): Promise<AttemptRecord | undefined> {
+    if (!this.options.ledger.lastAttempt(episodeId)) return undefined;
     const [id] = [...this.live].find(([, each]) => each.episodeId === episodeId) ?? [];
     if (id !== undefined) await this.endAttempt(id, unscored("cancelled", "another attempt has taken its place"));
     const last = this.options.ledger.lastAttempt(episodeId);

@@ -18,7 +18,7 @@ function harness({ send }) {
 
 const advantages = ({ episodes }) => episodes.map(({ advantage }) => advantage);
 
-test("a group outlives kills of a server with no agent, and comes until it is acknowledged", async () => {
+test("a group outlives kills of a server, with an agent or none, and comes until it is acknowledged", async () => {
   let server = await startService(["--gateway-only"]);
   const restart = async (...flags) => {
     await server.stop("SIGKILL");
@@ -30,7 +30,8 @@ test("a group outlives kills of a server with no agent, and comes until it is ac
   await ok(chat(session));
   await open("silent", "h", { group_size: 1, lease_s: 5 });
   expect((await server.receive({ ids: ["g"], wait_s: 0 })).groups).toEqual([]);
-  await restart();
+  // One with an agent closes the books on its own lost attempts, and must leave these alone.
+  await restart("--no-gateway-only");
 
   expect(await open("b", "g")).toEqual(session);
   await end("b", 0);
