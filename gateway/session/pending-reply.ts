@@ -1,6 +1,6 @@
 import type { Placement } from "../tree/tree.js";
 import { ReplyStream } from "../turn/reply-stream.js";
-import type { ModelCall } from "../turn/types.js";
+import type { ModelCall, Turn } from "../turn/types.js";
 
 /** A labelled call, and where it stands in its session. */
 export interface PlacedCall {
@@ -29,7 +29,14 @@ export class PendingReply extends ReplyStream {
     super();
   }
 
-  answers({ placement }: PlacedCall): boolean {
+  /** For a reply that was sampled earlier. */
+  writeWhole({ reply: { id, reasoning, content }, promptLength }: Pick<Turn, "reply" | "promptLength">): void {
+    this.begin({ id, promptLength });
+    if (reasoning) this.write({ type: "reasoning", text: reasoning });
+    if (content) this.write({ type: "text", text: content });
+  }
+
+  answers({ placement }: Pick<PlacedCall, "placement">): boolean {
     return placement.keys.request === this.placed.placement.keys.request;
   }
 

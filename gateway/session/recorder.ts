@@ -20,12 +20,16 @@ const NOTICEABLE_PAUSE_MS = 5000;
 
 const resultOf = ({ code }: ApiError) => (code === "session_closed" ? "cancelled" : code);
 const isOurFault = (code: string) => code === "engine_failed" || code === "gateway_failed";
+const budgetedTokens = ({ replyLength, reply }: Pick<Turn, "replyLength" | "reply">): number =>
+  replyLength + (reply.refit?.unfit ?? 0);
 
 /** Turns one session's model calls into stored turns, or into stored failures. */
 export class Recorder {
   private readonly budget: Budget;
   /** The last sign of life in the replies that have ended. */
   private heardAt = 0;
+  /** The last reply that the store had no room for. A retry of its call gets it, and costs the engine nothing. */
+  private unstored: { readonly placement: Placement; readonly result: TurnResult } | undefined;
 
   constructor(
     private readonly session: SessionRecord,
@@ -50,7 +54,7 @@ export class Recorder {
     const replayed = this.replayer?.take(placed);
     if (!replayed) return undefined;
     const { turn } = replayed;
-    this.budget.charge(turn.replyLength + (turn.reply.refit?.unfit ?? 0));
+    this.budget.charge(budgetedTokens(turn));
     this.services.policy.replayed?.(turn, placed);
     this.replayer?.requireFreshNames(turn);
     return replayed;
@@ -60,6 +64,7 @@ export class Recorder {
   async record(reply: PendingReply): Promise<void> {
     const { call, placement } = reply.placed;
     let reservation: Reservation | undefined;
+    let toStore: TurnResult | undefined;
     let result: CallReport["result"] = "stored";
     try {
       const prepared = await this.services.policy.prepare(this.turnRequest(call, placement), reply);
@@ -68,13 +73,17 @@ export class Recorder {
       reservation = this.budget.reserve(Math.min(sessionMax ?? Infinity, call.maxTokens ?? Infinity));
       // Only now, since a call that was refused when it was recorded has no turn, and is refused again above.
       this.replayer?.requireNew(reply.placed);
-      const turnResult = withinCallLimits(call, await prepared.sample(reservation, reply), reply);
+      const turnResult =
+        this.takeUnstored(reply, reservation) ??
+        withinCallLimits(call, await prepared.sample(reservation, reply), reply);
       reply.signal.throwIfAborted();
+      toStore = turnResult;
       const turn = this.storeTurn(reply, turnResult);
+      toStore = undefined;
       this.replayer?.requireFreshNames(turn);
       reply.end(turn);
     } catch (cause) {
-      const error = this.storeFailure(cause, reply.placed, reply);
+      const error = this.storeFailure(cause, reply.placed, reply, toStore);
       reservation?.release(isOurFault(error.code));
       result = resultOf(error);
       reply.fail(error);
@@ -103,6 +112,18 @@ export class Recorder {
       startedAt: Date.now(),
       sampledTokens: 0,
     });
+  }
+
+  private takeUnstored(reply: PendingReply, reservation: Reservation): TurnResult | undefined {
+    if (!this.unstored) return undefined;
+    const { placement, result } = this.unstored;
+    const tokens = budgetedTokens(result);
+    const isRetry = reply.answers({ placement }) && placement.parent === reply.placed.placement.parent;
+    if (!isRetry || tokens > reservation.maxTokens) return undefined;
+    this.unstored = undefined;
+    for (let taken = 0; taken < tokens; taken++) reservation.take();
+    reply.writeWhole(result);
+    return result;
   }
 
   private turnRequest(call: ModelCall, placement: Placement): TurnRequest {
@@ -173,6 +194,7 @@ export class Recorder {
     cause: unknown,
     { placement }: PlacedCall,
     { startedAt, sampledTokens }: Pick<PendingReply, "startedAt" | "sampledTokens">,
+    result?: TurnResult,
   ): ApiError {
     const { store } = this.services;
     const error =
@@ -193,6 +215,7 @@ export class Recorder {
         store.countWarning(id, { code, detail: REFUSED });
       }
     } catch (storeError) {
+      if (result) this.unstored = { placement, result };
       // The session's record cannot show this one, so its code must: the runner's tunnel counts it.
       log.alarm(`session ${id}: the store failed: ${messageOf(storeError)}`, ids);
       return new ApiError("gateway_failed", `${message}; the store failed: ${messageOf(storeError)}`);

@@ -171,12 +171,9 @@ export class Session {
   }
 
   private storedReply(placed: PlacedCall, turn: Turn, waitMs = 0): PendingReply {
-    const { id, reasoning, content } = turn.reply;
     const reply = this.newReply(placed);
     reply.waitMs = waitMs;
-    reply.begin({ id, promptLength: turn.promptLength });
-    if (reasoning) reply.write({ type: "reasoning", text: reasoning });
-    if (content) reply.write({ type: "text", text: content });
+    reply.writeWhole(turn);
     reply.end(turn);
     return reply;
   }

@@ -89,6 +89,7 @@ test.each(Object.keys(LAYOUTS))("%s", async (name) => {
   );
   const servers = [...new Set([...gateways, runner])];
   const [stores, gatewayStores] = [servers, gateways].map((some) => some.map(({ store }) => store));
+  engine.isDiskFull = () => gateways.some(({ isFull }) => isFull);
   const urls = gateways.map(({ url }) => url);
   const trainer = new Trainer(runner.url, urls, AbortSignal.timeout(DEADLINE_MS));
   await Promise.race([train(trainer, servers, engine, name), ...servers.map(({ life }) => life)]);

@@ -14,6 +14,7 @@ export class Supervised {
   fills = 0;
   /** Rejects at an end that neither a kill nor a full disk explains. */
   readonly life: Promise<void>;
+  isFull = false;
   private isStopped = false;
   private sawFullDisk = false;
 
@@ -38,11 +39,12 @@ export class Supervised {
   /** SQLite reuses its log's space for a while, so the disk stays full until a write has failed, and a little longer. */
   async fillDisk(giveUp) {
     const free = fillDisk(this.store);
-    this.sawFullDisk = false;
+    [this.isFull, this.sawFullDisk] = [true, false];
     while (!this.sawFullDisk && !giveUp.aborted) await sleep(50);
     this.fills += Number(this.sawFullDisk);
     await sleep(2000);
     free();
+    this.isFull = false;
   }
 
   async stop() {

@@ -9,9 +9,11 @@ export function thrownAway(tokens, { turns, attempts }, groups, states) {
   const cancelled = new Set(states.filter(({ state }) => state === "cancelled").map(({ id }) => id));
   const holders = new Map(turns.flatMap(({ session_id, logprobs }) => [...logprobs].map((each) => [each, session_id])));
 
-  function causeOf(logprob, { call }) {
+  function causeOf(logprob, { call, wasDiskFull }) {
     const session = holders.get(logprob);
-    if (!session) return call.wasDropped ? "the engine cut the reply" : "the gateway never stored the reply";
+    if (!session && call.wasDropped) return "the engine cut the reply";
+    if (!session)
+      return `the reply was under way at ${wasDiskFull ? "a full disk" : "a kill, a pause or a cancellation"}`;
     const { group_id, outcome, reward } = attempts.get(session) ?? {};
     if (cancelled.has(group_id)) return "the trainer cancelled the group";
     if (reward === null)

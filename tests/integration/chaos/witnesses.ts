@@ -28,7 +28,7 @@ function restOfReply(prompt, random) {
 
 /** A double of vLLM that drops connections. Each logprob names its token in `tokens`. */
 export async function startEngine(random) {
-  const engine = { version: 0, drops: 0, tokens: new Map() };
+  const engine = { version: 0, drops: 0, tokens: new Map(), isDiskFull: () => false };
   const server = createServer(async (request, response) => {
     if (!request.url.startsWith("/v1/completions"))
       return response.end(JSON.stringify({ data: [{ id: "served", max_model_len: CONTEXT }] }));
@@ -48,7 +48,7 @@ export async function startEngine(random) {
         return response.destroy();
       }
       const logprob = -(engine.tokens.size + 1) / 2 ** 20;
-      engine.tokens.set(logprob, { call, prompt, ids, at, version: engine.version });
+      engine.tokens.set(logprob, { call, prompt, ids, at, version: engine.version, wasDiskFull: engine.isDiskFull() });
       const choice = { text: "", token_ids: [id], logprobs: { token_logprobs: [logprob] } };
       send({
         choices: [{ ...choice, prompt_token_ids: at ? null : prompt, finish_reason: id === END ? "stop" : null }],

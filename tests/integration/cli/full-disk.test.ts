@@ -5,7 +5,7 @@ import { fillDisk } from "../../support/disk.js";
 import { trainedCalls } from "../../support/engine.js";
 import { openSession, user } from "../../support/gateway.js";
 
-test.each([false, true])("on a full disk a turn is an error, and its retry is exact (stream: %s)", async (stream) => {
+test.each([false, true])("on a full disk a turn is an error, and its retry gets it (stream: %s)", async (stream) => {
   const { engine, modelFlags, store } = await prepareRun([], () => "a reply");
   const wrap = ["bwrap", "--dev-bind", "/", "/", "--die-with-parent", "--size", String(8 << 20), "--tmpfs", store];
   const { url, child } = await startServe(modelFlags, { wrap });
@@ -15,7 +15,10 @@ test.each([false, true])("on a full disk a turn is an error, and its retry is ex
   const refusal = await (await request([user("go")], { stream })).text();
   expect(refusal).toMatch(/could not be recorded: database or disk is full/);
   expect(refusal).not.toContain('"finish_reason":"stop"');
+  expect(await (await request([user("go")], { stream })).text()).toMatch(/disk is full/);
   free();
-  await chat([user("go")]);
-  expect(trainedCalls((await finalize()).trajectories, engine.calls)).toEqual([1]);
+  await chat([user("another call")]);
+  expect(await chat([user("go")])).toMatchObject({ content: "a reply" });
+  expect(trainedCalls((await finalize()).trajectories, engine.calls)).toEqual([0, 1]);
+  expect(engine.calls).toHaveLength(2);
 });
