@@ -5,7 +5,7 @@ import { findCgroupParents } from "../../../runner/sandbox/kinds/local/cgroup.js
 import { cli, commandLine, descendants } from "../../support/cli.js";
 import { END, textOf } from "../../support/model.js";
 import { storeFlags } from "../../support/stores.js";
-import { MAX_STALENESS, N } from "./trainer.js";
+import { N } from "./trainer.js";
 
 const rowsOf = (episodes) => episodes.flatMap(({ trajectories }) => trajectories);
 const trainedAt = (row) => row.response_mask.flatMap((bit, at) => (bit ? at : []));
@@ -72,7 +72,7 @@ export function brokenBounds(groups, tokens) {
       if (versions.length === 0) return [];
       if (versions.length !== metadata.tokens) return `${id} trains ${versions.length} of ${metadata.tokens} tokens`;
       const age = Math.max(...versionsIn(episodes)) - Math.min(...versions);
-      const isTrue = staleness !== null && age <= staleness && staleness <= MAX_STALENESS;
+      const isTrue = staleness !== null && age <= staleness;
       return isTrue ? [] : `${id} is at least ${age} updates old, and has the staleness ${staleness}`;
     }),
   );

@@ -5,7 +5,6 @@ import { task } from "../../support/runner.js";
 import { replyLength } from "./witnesses.js";
 
 export const N = 4;
-export const MAX_STALENESS = 30;
 
 /** Gives undefined for a failure that is worth another try. */
 async function tryOnce(url, body) {
@@ -27,7 +26,7 @@ function groupFor(id, random) {
     : { kind: "command", command: `test $(wc -l < notes) = ${turns}` };
   const prompt = JSON.stringify({ stream, tries, turns, hasBudget: Boolean(limits) });
   const own = task({ id, prompt, grader });
-  return { id, n: N, task: own, limits, max_staleness: MAX_STALENESS, metadata: { tokens } };
+  return { id, n: N, task: own, limits, metadata: { tokens } };
 }
 
 export class Trainer {

@@ -16,11 +16,10 @@ export function thrownAway(tokens, { turns, attempts }, groups, states) {
       return `the reply was under way at ${wasDiskFull ? "a full disk" : "a kill, a pause or a cancellation"}`;
     const { group_id, outcome, reward } = attempts.get(session) ?? {};
     if (cancelled.has(group_id)) return "the trainer cancelled the group";
-    if (reward === null)
-      return `${delivered.has(session) ? "no retry was left" : "the attempt was replaced"} after ${outcome}`;
-    const episode = delivered.get(session);
-    if (!episode) return "the group was run again";
-    return episode.advantage === null ? "the episode was stale" : "the agent never got the reply";
+    if (reward !== null) return delivered.has(session) ? "the agent never got the reply" : "the group was run again";
+    if (delivered.has(session)) return `no retry was left after ${outcome}`;
+    const [first] = turns.find(({ session_id }) => session_id === session).logprobs;
+    return `${holders.get(first) === session ? "nothing" : "only a part"} was resumed after ${outcome}`;
   }
 
   const counts = {};
