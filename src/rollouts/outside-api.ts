@@ -7,6 +7,7 @@ const { n, purpose, sampling, limits, rows, max_staleness, with_conversations } 
 
 const name = z.union([groupId, z.int()], "must be a short text or a whole number").nullish();
 const ours = z.never("is set by the server").optional();
+const beside = z.never("goes beside metadata, and not in it").optional();
 
 export const openingSchema = z.strictObject({
   id: groupId.describe("Yours to choose. Opening the same session again changes nothing."),
@@ -16,7 +17,8 @@ export const openingSchema = z.strictObject({
       task_id: name.describe("The default is the group's id"),
       episode_id: ours,
       attempt: ours,
-      purpose: z.never("goes beside metadata, and not in it").optional(),
+      purpose: beside,
+      group_size: beside,
     })
     .default({})
     .describe("That of a group's first session comes back with the group"),

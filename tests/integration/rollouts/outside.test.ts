@@ -70,6 +70,7 @@ test("a session that does not fit its group is refused with the cause", async ()
   expect(await refused("x", "g", { member: 0 })).toMatch(/"g-0" has a reward/);
   expect(await refused("x", "g", { member: 2 })).toMatch(/no member 2/);
   expect(await refused("x", "g", { metadata: { attempt: 1 } })).toMatch(/^400 .*attempt.*set by the server/);
+  expect(await refused("x", "g", { metadata: { group_size: 2 } })).toMatch(/^400 .*group_size.*beside metadata/);
   const session = await open("b", "g");
   expect(await refused("x", "g")).toMatch(/has its 2 sessions/);
 
