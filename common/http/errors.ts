@@ -23,6 +23,7 @@ const STATUS = {
 } satisfies Record<string, ContentfulStatusCode>;
 
 export type ErrorCode = keyof typeof STATUS;
+export const isErrorCode = (code: string): code is ErrorCode => Object.hasOwn(STATUS, code);
 
 /** A failure that the client is told of. Programs read `code`, and people `message`. */
 export class ApiError extends Error {

@@ -8,7 +8,7 @@ import { imageDigests } from "../turn/images.js";
 import { inCallOrder, withResultsInOrder } from "../turn/messages.js";
 import type { AssistantMessage, Message, ToolCall } from "../turn/types.js";
 import { type Cause, canBeNoise, hasNoOrder, LINE_BREAK, rulesFor } from "./result-noise.js";
-import { staleNamesOf } from "./stale-names.js";
+import { isTime, staleNamesOf } from "./stale-names.js";
 
 export interface Shown {
   readonly messages: readonly Message[];
@@ -62,8 +62,9 @@ function compareInOrder(was: string, now: string, read: Reader): Comparison {
     for (const name of staleNamesOf(old, fresh)) {
       // Two commits, say, that were one and the same must be so again.
       const [from, to] = [old.kind + name.was, old.kind + name.now];
-      if ((forth.get(from) ?? to) !== to || (back.get(to) ?? from) !== from) return became(old.value, fresh.value);
-      if (from !== to && !forth.has(from)) staleNames.push(name);
+      const isOneToOne = (forth.get(from) ?? to) === to && (back.get(to) ?? from) === from;
+      if (!isOneToOne && !isTime(old)) return became(old.value, fresh.value);
+      if (from !== to && forth.get(from) !== to) staleNames.push(name);
       forth.set(from, to);
       back.set(to, from);
     }

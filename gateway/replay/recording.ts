@@ -1,12 +1,10 @@
-// A session's turns, in the form in which another session replays them, on this gateway or on another.
-import { createHash } from "node:crypto";
-import { decode, encode } from "@msgpack/msgpack";
-import { z } from "zod";
-import { ApiError } from "../../common/http/errors.js";
+// Chooses the turns of a session that another one replays.
+import { ApiError, isErrorCode } from "../../common/http/errors.js";
 import type { RecordedHead, RecordedTurn } from "../store/replays.js";
-import { REFUSED, type SessionRecord, type SessionSettings, type SessionStore, toBlob } from "../store/store.js";
+import { type SessionRecord, type SessionSettings, type SessionStore, toBlob } from "../store/store.js";
 import type { Image } from "../turn/images.js";
-import { countsAsReply, type Reply, type Turn, type Warning } from "../turn/types.js";
+import { countsAsReply, type Turn, type Warning } from "../turn/types.js";
+import { waitMsOf } from "./pace.js";
 
 export interface Recording {
   /** Those of the session that it was taken from. */
@@ -17,27 +15,22 @@ export interface Recording {
   readonly warnings: readonly (Warning & { readonly count: number })[];
 }
 
-const IN_BACKGROUND =
-  /(?<![&>|])&(?![&>\w])|\b(?:nohup|setsid|tmux|screen -|systemctl|service \S+ (?:re)?start)|background"\s*:\s*true/;
-const LONGEST_WAIT_MS = 30_000;
-
-/** What it starts had the time that the model took for the next reply, as a server has to come up. */
-const startsInBackground = ({ toolCalls, content }: Reply): boolean =>
-  IN_BACKGROUND.test(toolCalls.length > 0 ? toolCalls.map((call) => call.arguments).join("\n") : content);
+/** The replay will count these itself, as it will refusals. */
+const RECURRING = ["foreign_call", "caller_unknown", "files_not_compared"];
 
 function recordedTurn(store: SessionStore, id: string, turns: readonly Turn[], whole: Turn): RecordedTurn {
   const { index, parent, keys: _, delivery: __, isVoid: ___, origin, contextIds, sampled, ...turn } = whole;
   const { sent: _earlierReplay, ...call } = store.call(id, index);
   const { shape: routes, experts = null } = store.routes.get(id, index) ?? {};
-  const cause = parent === null ? undefined : (turns[parent] as Turn).reply;
+  const before = turns[parent ?? -1];
   const head: RecordedHead = {
     turn,
     versions: sampled.versions,
-    parentId: cause?.id ?? null,
+    parentId: before?.reply.id ?? null,
     call,
     origin: origin ?? "resumed",
     isRequired: countsAsReply(whole),
-    waitMs: cause && startsInBackground(cause) ? Math.min(store.durationMs(id, index), LONGEST_WAIT_MS) : 0,
+    waitMs: waitMsOf(store, id, whole, call.workState, before),
     routes,
   };
   const [ids, logprobs] = [toBlob(sampled.ids), toBlob(sampled.logprobs)];
@@ -67,22 +60,21 @@ function firstSampledAfter(turns: readonly Turn[], replyId: string | undefined):
 
 /**
  * All that a session had got to, with what it had still to replay. It ends before a failed call that the agent did not
- * simply repeat, since the agent would not meet that failure again.
+ * simply repeat, since the agent would not meet that failure again. What it was given to replay always stays.
  */
 export function recordingToResume(store: SessionStore, { id, settings }: SessionRecord, through?: string): Recording {
   const all = soundTurns(store, id);
   const end = Math.min(store.firstUnrepeatedFault(id) ?? Infinity, firstSampledAfter(all, through) ?? Infinity);
-  const sound = all.slice(0, end);
+  const sound = all.filter(({ index, origin }) => index < end || origin);
   // A reply that was stored as the attempt was lost is as good as any.
   const lastDelivered = sound.findLastIndex(countsAsReply);
   const own = sound
     .filter(({ delivery, origin, index }) => delivery !== null || origin || index > lastDelivered)
     .map((turn) => recordedTurn(store, id, all, turn));
-  const waiting = end < all.length ? [] : store.replays.waiting(id);
+  const waiting = store.replays.waiting(id);
   const turns = own.concat(waiting.map((head) => ({ head, ...store.replays.bytes(id, head) })));
   if (turns.length === 0) throw new ApiError("not_found", "that session has no reply to replay");
-  // Refusals will come again.
-  const warnings = store.warnings(id).filter(({ detail }) => detail !== REFUSED);
+  const warnings = store.warnings(id).filter(({ code }) => !isErrorCode(code) && !RECURRING.includes(code));
   return { settings, turns, images: imagesOf(store, id, turns), warnings };
 }
 
@@ -97,42 +89,4 @@ export function recordingToFork(store: SessionStore, { id, settings }: SessionRe
     .filter(({ delivery }) => delivery !== null)
     .map((turn) => recordedTurn(store, id, all, { ...turn, origin: "inherited" }));
   return { settings, turns, images: imagesOf(store, id, turns), warnings: [] };
-}
-
-/** It changes with the form of a recording, so that a gateway of another release refuses one that it would misread. */
-const FORM = "rollcage recording 1";
-const SEAL_BYTES = 32;
-const sealOf = (body: Uint8Array): Buffer => createHash("sha256").update(FORM).update(body).digest();
-
-const bytes = z.instanceof(Uint8Array);
-/** MessagePack cannot hold all that JSON can, such as half a surrogate pair. The seal vouches for these texts. */
-const json = z.string().transform((text) => JSON.parse(text));
-const bodySchema = z.object({
-  facts: json,
-  turns: z.array(
-    z.object({ head: json, contextIds: bytes, sampledIds: bytes, logprobs: bytes, experts: bytes.nullable() }),
-  ),
-  images: z.array(
-    z.object({
-      digest: z.string(),
-      mediaType: z.string(),
-      width: z.int(),
-      height: z.int(),
-      bytes: bytes.transform((data) => Buffer.from(data)),
-    }),
-  ),
-});
-
-export function writeRecording({ turns, images, ...facts }: Recording): Uint8Array[] {
-  const written = turns.map((turn) => ({ ...turn, head: JSON.stringify(turn.head) }));
-  const body = encode({ facts: JSON.stringify(facts), turns: written, images });
-  return [sealOf(body), body];
-}
-
-export function readRecording(sealed: Buffer): Recording {
-  const body = sealed.subarray(SEAL_BYTES);
-  if (!sealOf(body).equals(sealed.subarray(0, SEAL_BYTES)))
-    throw new ApiError("invalid_request", "the body is not a recording as a gateway of this release gives it");
-  const { facts, ...rest } = bodySchema.parse(decode(body));
-  return { ...facts, ...rest };
 }

@@ -4,8 +4,9 @@ import { stateDifference } from "../../common/work-state.js";
 import type { RecordedHead, StaleName } from "../store/replays.js";
 import { fromBlob, type SessionStore } from "../store/store.js";
 import { afterEcho, settingsKey } from "../tree/history.js";
-import type { Placement, TurnTree } from "../tree/tree.js";
-import type { CallRecord, ModelCall, Turn, Warning } from "../turn/types.js";
+import { type Placement, pathTo, type TurnTree } from "../tree/tree.js";
+import { wholeReply } from "../turn/messages.js";
+import { type CallRecord, countsAsReply, type ModelCall, type Turn, type Warning } from "../turn/types.js";
 import { compareCalls } from "./compare.js";
 import { StaleNames } from "./stale-names.js";
 
@@ -37,7 +38,7 @@ const shownBy = ({ call: { messages, tools, templateArgs }, placement }: Asked, 
 export const canAnswer = ({ turn, parentId }: RecordedHead, { call, placement }: Asked): boolean =>
   turn.label === call.label && (parentId === null || parentId === placement.parent?.reply.id);
 
-export function compareAsked(asked: Asked, head: RecordedHead, names = new StaleNames([])): Comparison {
+export function compareAsked(asked: Asked, head: RecordedHead, names = new StaleNames([]), isLast = false): Comparison {
   const { call, placement } = asked;
   const cause = head.parentId === null ? undefined : placement.parent?.reply;
   const messages = head.call.messages.map((each) => (each.role === "assistant" ? names.forAgent(each) : each));
@@ -45,9 +46,9 @@ export function compareAsked(asked: Asked, head: RecordedHead, names = new Stale
   if (compared.difference !== null) return compared;
   if (optionsKey(head.call) !== optionsKey(call))
     return { ...compared, difference: "the call has another tool choice, output format, prefill or stop sequence" };
-  // Labelled calls run beside others' tools. The next call of the main conversation shows what they all did.
+  // Labelled calls run beside others' tools. The next call of the main conversation shows what they all did, if there is one.
   const [was, is] = [head.call.workState, call.workState];
-  return { ...compared, difference: call.label === null && was && is ? stateDifference(was, is) : null };
+  return { ...compared, difference: (call.label === null || isLast) && was && is ? stateDifference(was, is) : null };
 }
 
 export const divergedAt = (reply: number, why: string | null | undefined): string =>
@@ -55,7 +56,7 @@ export const divergedAt = (reply: number, why: string | null | undefined): strin
 
 export class Replayer {
   private readonly waiting: Set<RecordedHead>;
-  readonly staleNames: StaleNames;
+  private readonly staleNames: StaleNames;
   private divergence: string | null;
 
   /** Undefined for a session that was given no recording. */
@@ -82,43 +83,59 @@ export class Replayer {
   /** Stores the recorded turn that answers this call, if there is one, as a turn of this session. */
   take(asked: Asked): Replayed | undefined {
     for (const head of this.candidates(asked)) {
-      const { difference, staleNames } = compareAsked(asked, head, this.staleNames);
+      const { difference, staleNames } = this.compare(asked, head);
       if (difference === null) return { turn: this.storeCopy(asked, head, staleNames), waitMs: head.waitMs };
     }
     return undefined;
   }
 
   /**
-   * For a call that is about to be sampled. Only a side call, or a sub-agent that is past its own recorded turns, can be
-   * new while others wait.
+   * For a call that is about to be sampled. While others wait, only a side call can be new, or one that runs beside
+   * theirs and is past its own recorded turns. If that is wrongly assumed, those others are still missed at the end.
    */
   requireNew(asked: Asked): void {
-    const next = [...this.waiting].find(({ isRequired }) => isRequired);
+    const { required } = this;
     const { label } = asked.call;
-    if (!next || label === "auxiliary") return;
-    const expected = this.candidates(asked).filter(({ isRequired }) => isRequired);
+    if (required.length === 0 || label === "auxiliary") return;
+    const expected = required.filter((head) => canAnswer(head, asked));
     const sibling = expected.find(({ parentId }) => parentId !== null);
-    if (label === "subagent" && asked.placement.parent && !sibling) return;
+    const isSubagent = label === "subagent";
+    const isNew = asked.placement.parent
+      ? label !== "compaction" && (isSubagent ? !sibling : expected.length === 0)
+      : isSubagent && (expected.length === 0 || required.every(({ turn }) => turn.label !== null));
+    if (isNew) return;
     const nearest = sibling ?? expected[0];
-    const why = nearest && compareAsked(asked, nearest, this.staleNames).difference;
-    this.diverge(this.replies + 1, why);
+    this.diverge(nearest && this.compare(asked, nearest).difference);
   }
 
-  /** The model knows the sandbox by the recorded results, and must not be scored for a name that has changed since. */
-  requireFreshNames({ label, reply }: Turn): void {
-    if (label === "auxiliary" || label === "compaction") return;
-    const name = this.staleNames.usedBy(reply);
-    if (name !== undefined)
-      this.diverge(this.replies, `it uses ${JSON.stringify(name)}, which is another in this sandbox`);
+  /**
+   * The turn as the agent is to get it. The model knows the sandbox by the recorded results, and must not be scored
+   * for a name that has changed since.
+   */
+  forAgent(turn: Turn): Turn {
+    const name = turn.label === "auxiliary" || turn.label === "compaction" ? undefined : this.staleNames.usedBy(turn);
+    if (name !== undefined) this.diverge(`it uses ${JSON.stringify(name)}, which is another in this sandbox`);
+    return { ...turn, reply: this.staleNames.forAgent(turn.reply) };
   }
 
-  /** As a fork counts them. */
-  private get replies(): number {
-    return this.tree.turns.filter(({ label }) => label !== "auxiliary").length;
+  /** For a hosted API, which is sent the whole conversation: with the results that the earlier replies answered. */
+  asRecorded({ call, placement: { parent, added } }: Asked): ModelCall {
+    const path = parent ? pathTo(this.tree.turns, parent) : [];
+    const earlier = path.map(({ index, reply }) => ({ reply, ...this.store.call(this.sessionId, index) }));
+    if (!earlier.some(({ sent }) => sent)) return call;
+    return { ...call, messages: earlier.flatMap(({ messages, reply }) => [...messages, wholeReply(reply)]).concat(added) };
   }
 
-  private diverge(reply: number, why: string | null | undefined): void {
-    const cause = divergedAt(reply, why);
+  private get required(): RecordedHead[] {
+    return [...this.waiting].filter(({ isRequired }) => isRequired);
+  }
+
+  private compare(asked: Asked, head: RecordedHead): Comparison {
+    return compareAsked(asked, head, this.staleNames, head.isRequired && this.required.length === 1);
+  }
+
+  private diverge(why: string | null | undefined): void {
+    const cause = divergedAt(this.tree.turns.filter(countsAsReply).length + 1, why);
     this.store.replays.diverge(this.sessionId, cause);
     this.divergence ??= cause;
     this.requireSound();

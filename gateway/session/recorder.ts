@@ -3,7 +3,7 @@ import { ApiError } from "../../common/http/errors.js";
 import { idsOfSession, log } from "../../common/log.js";
 import type { TurnRequest, TurnResult } from "../policy/policy.js";
 import type { Replayed, Replayer } from "../replay/replayer.js";
-import { type Failure, REFUSED, type SessionRecord } from "../store/store.js";
+import { type Failure, type SessionRecord } from "../store/store.js";
 import { explainBranch, rowPerTurnWarnings } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";
@@ -56,7 +56,6 @@ export class Recorder {
     const { turn } = replayed;
     this.budget.charge(budgetedTokens(turn));
     this.services.policy.replayed?.(turn, placed);
-    this.replayer?.requireFreshNames(turn);
     return replayed;
   }
 
@@ -80,7 +79,6 @@ export class Recorder {
       toStore = turnResult;
       const turn = this.storeTurn(reply, turnResult);
       toStore = undefined;
-      this.replayer?.requireFreshNames(turn);
       reply.end(turn);
     } catch (cause) {
       const error = this.storeFailure(cause, reply.placed, reply, toStore);
@@ -132,7 +130,7 @@ export class Recorder {
       sessionId: id,
       openedAt,
       sampling: settings.sampling,
-      call,
+      call: settings.has_tokens ? call : (this.replayer?.asRecorded({ call, placement }) ?? call),
       placement,
       turns: this.tree.turns,
       updates: this.services.updates,
@@ -212,7 +210,7 @@ export class Recorder {
         const failure: Failure = { code, message, history, parent, sampledTokens, nextTurn: this.tree.turns.length };
         store.addFailure(id, failure, { startedAt, endedAt: Date.now() });
       } else {
-        store.countWarning(id, { code, detail: REFUSED });
+        store.countWarning(id, { code, detail: "a call was refused" });
       }
     } catch (storeError) {
       if (result) this.unstored = { placement, result };

@@ -86,9 +86,9 @@ export class Session {
     return reply;
   }
 
-  /** The turn as the agent is to get it. In a replay, what the model knows by a recorded handle has another. */
+  /** The turn as the agent is to get it. In a replay, it throws for a reply that uses a name from another sandbox. */
   forAgent(turn: Turn): Turn {
-    return this.replayer ? { ...turn, reply: this.replayer.staleNames.forAgent(turn.reply) } : turn;
+    return this.replayer?.forAgent(turn) ?? turn;
   }
 
   /** Once for each request, when its connection is done with. `delivered` means that the whole reply was written. */

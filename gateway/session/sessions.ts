@@ -12,7 +12,8 @@ import {
 import { randomId } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
 import { loadRecording } from "../replay/load.js";
-import { readRecording, recordingToFork, recordingToResume, writeRecording } from "../replay/recording.js";
+import { recordingToFork, recordingToResume } from "../replay/recording.js";
+import { readRecording, writeRecording } from "../replay/recording-bytes.js";
 import { sessionStatus } from "../store/reports.js";
 import type { SessionRecord } from "../store/store.js";
 import { sessionSummary } from "../store/summary.js";

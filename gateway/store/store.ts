@@ -26,9 +26,6 @@ export interface SessionRecord {
   readonly finalized: boolean;
 }
 
-/** The detail of a warning that counts calls with no turn. */
-export const REFUSED = "a call was refused";
-
 /** A call that ended with no turn. */
 export interface Failure {
   readonly code: Fault["code"] | "cancelled";

@@ -25,6 +25,8 @@ export interface Replaying {
   readonly key: AttemptKey;
   readonly placement: Placement;
   readonly sessionId: string;
+  /** Its failure would use up the episode's retries. */
+  readonly isLastTry: boolean;
   readonly cancel: AbortSignal;
 }
 
@@ -35,7 +37,7 @@ export class Replays {
   ) {}
 
   /** Gives whether there was something to resume. A session's recording has all that it was itself to replay. */
-  async resume({ group, key, placement, sessionId, cancel }: Replaying): Promise<boolean> {
+  async resume({ group, key, placement, sessionId, isLastTry, cancel }: Replaying): Promise<boolean> {
     for (const lost of this.lostAttempts(group, key)) {
       const { provenance } = lost;
       const holder = provenance && (await this.gateways.holderOf(lost.gateway, provenance, cancel));
@@ -43,7 +45,7 @@ export class Replays {
       const part = holder.keptInStep ? {} : { through: provenance.lastProvenReply ?? "" };
       const recording = await holder.gateway.recording(String(lost.sessionId), part).catch(() => undefined);
       if (!recording) continue;
-      if (await this.wasLostAgain(lost, holder)) return false;
+      if (lost.attempt === key.attempt - 1 && (await this.isStuck(lost, holder, isLastTry))) return false;
       try {
         const query = {
           shift: provenance.missedUpdates - placement.provenance().missedUpdates,
@@ -71,10 +73,14 @@ export class Replays {
     }
   }
 
-  /** Whether it lost its sandbox after the same reply as the attempt before. That reply can be the cause. */
-  private async wasLostAgain(lost: AttemptRecord, { gateway }: Holder): Promise<boolean> {
+  /**
+   * Whether it failed as the attempt before did, and after the same reply, which can be the cause. An engine or a gateway
+   * is more often just down, so there only the last try is given to that doubt.
+   */
+  private async isStuck(lost: AttemptRecord, { gateway }: Holder, isLastTry: boolean): Promise<boolean> {
     const before = this.ledger.attempt({ episodeId: lost.episodeId, attempt: lost.attempt - 1 });
-    if (lost.outcome !== "sandbox_lost" || before?.outcome !== "sandbox_lost") return false;
+    const suspects = ["sandbox_lost", "runner_lost", ...(isLastTry ? ["engine_failed", "gateway_failed"] : [])];
+    if (lost.outcome !== before?.outcome || !suspects.includes(String(lost.outcome))) return false;
     const status = await gateway.status(String(lost.sessionId)).catch(() => undefined);
     return status?.replay?.left === 0 && status.replay.replayed === status.usage.turns;
   }

@@ -154,7 +154,7 @@ export class Scheduler {
     const { episode, giveUp } = live;
     let avoid: string | null = null;
     for (let tries = 0; ; ) {
-      const ended = await this.tryOnce(live, avoid);
+      const ended = await this.tryOnce(live, avoid, tries >= retries);
       if (!ended) return;
       const { result, gateway, isFree } = ended;
       if (result.refusal) this.refused.abort(new Error(result.refusal));
@@ -170,7 +170,7 @@ export class Scheduler {
   }
 
   /** Waits for a place in setup and on a gateway, and makes an attempt. Gives nothing if it gave up first. */
-  private async tryOnce(live: LiveEpisode, avoid: string | null): Promise<Ended | undefined> {
+  private async tryOnce(live: LiveEpisode, avoid: string | null, isLastTry: boolean): Promise<Ended | undefined> {
     const { group, giveUp } = live;
     const slot = this.options.stages.slot(group.priority);
     let placement: Placement | undefined;
@@ -180,7 +180,7 @@ export class Scheduler {
       if (!giveUp.aborted) placement = await this.options.gateways.place(giveUp, avoid);
       if (!placement || giveUp.aborted) return undefined;
 
-      const { result, isShardsFault, isResumed } = await this.attempt(live, slot, placement);
+      const { result, isShardsFault, isResumed } = await this.attempt(live, slot, placement, isLastTry);
       // The fresh start that it stood in for is still due.
       const wasInVain = isResumed && result.outcome === "diverged";
       const counts = result.outcome !== "cancelled" && !isShardsFault && !wasInVain;
@@ -212,6 +212,7 @@ export class Scheduler {
     live: LiveEpisode,
     slot: StageSlot,
     placement: Placement,
+    isLastTry: boolean,
   ): Promise<Settled & { isResumed: boolean }> {
     const { executor, ledger } = this.options;
     const { episode, group, cancel } = live;
@@ -229,7 +230,7 @@ export class Scheduler {
           ledger.setSession(key, sessionId);
         },
         loadReplay: async (sessionId) => {
-          isResumed = await this.loadReplay({ group, key, placement, sessionId, cancel: signal });
+          isResumed = await this.loadReplay({ group, key, placement, sessionId, isLastTry, cancel: signal });
         },
         onReply: (replyId) => placement.onReply(replyId),
         beforeReward: (verdict) => placement.beforeReward(verdict, cancel),

@@ -9,6 +9,7 @@ import { CLIENTS, WAYS } from "../../support/dialects.js";
 import { listen } from "../../support/engine.js";
 import { ok, openSession, post, results, startSession, TOOLS, user } from "../../support/gateway.js";
 import { bash } from "../../support/model.js";
+import { postRecording } from "../../support/replay.js";
 import { task } from "../../support/runner.js";
 import { jsonl, scratch } from "../../support/scratch.js";
 
@@ -250,4 +251,21 @@ test("check tries the API", async () => {
     code: 1,
     stdout: expect.stringContaining("ROLLCAGE_ENGINE_KEY"),
   });
+});
+
+test("after a replay, the API is shown the results that the exports will show", async () => {
+  const api = await startApi(() => says({ content: "Go on." }));
+  const source = await through(api.url);
+  async function play(session, ...texts) {
+    const messages = [];
+    for (const text of texts) messages.push(user(text), await session.chat([...messages, user(text)]));
+  }
+  await play(source, "Run it.", "It took 0.12s");
+  const session = await openSession(source.server.url);
+  await ok(postRecording(source, session));
+  await play(session, "Run it.", "It took 0.57s", "More.");
+  const texts = ({ messages }) => messages.map(({ content }) => content);
+  const shown = ["Run it.", "Go on.", "It took 0.12s", "Go on.", "More."];
+  expect([api.seen.length, texts(api.seen[2].body)]).toEqual([3, shown]);
+  expect(texts((await session.finalize()).conversations[0])).toEqual([...shown, "Go on."]);
 });

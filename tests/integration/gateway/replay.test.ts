@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { STATE_HEADER } from "../../../common/work-state.js";
 import { trainedCalls } from "../../support/engine.js";
 import {
   admin,
@@ -24,6 +25,8 @@ const call_rules = [
   { label: "subagent", system: "You help" },
 ];
 const TITLE = [system("Write a title."), user("Go.")];
+const helper = (name) => [system("You help."), user(name)];
+const withFiles = (digit) => ({ headers: { [STATE_HEADER]: `${digit.repeat(32)};1;0;` } });
 
 /** One call, and one more after each of these results. Gives the replies. */
 async function converse(session, outputs, messages = [user("Go.")]) {
@@ -101,20 +104,41 @@ describe("a resume", () => {
     expect([next.choices[0].message, second.calls]).toEqual([first.replies[1], []]);
   });
 
-  test("holds back only the reply that follows a start in the background, for as long as it took", async () => {
+  test("takes a reply's recorded time only at first, after a write, and after a start in the background", async () => {
     const gateway = await startTestGateway();
-    const commands = ["make && ls 2>&1 &>log", "serve &", "curl 'x?a=1&b=2'", "ls"];
-    gateway.script(...commands.map((command, at) => ({ text: bash(command), hold: sleep(150 * (at + 1)) })));
+    const steps = [
+      ["make && ls 2>&1 &>log", "a"],
+      ["serve &", "a"],
+      ["curl 'x?a=1&b=2'", "a"],
+      ["touch b", "a"],
+      ["ls", "b"],
+    ];
+    async function play(session) {
+      const messages = [user("Go.")];
+      for (const [command, files] of steps) {
+        gateway.script({ text: bash(command), hold: sleep(40) });
+        const reply = await session.chat(messages, withFiles(files));
+        messages.push(reply, ...results(reply));
+      }
+      return steps.map((_, turn) => gateway.store.durationMs(session.session_id, turn));
+    }
     const source = await gateway.session();
-    await converse(source, ["a", "b", "c"]);
-    const session = await replayOf(gateway, source);
-    const startedAt = Date.now();
-    await converse(session, ["a", "b", "c"]);
-    const [took, waits] = [source, session].map(({ session_id: id }) =>
-      commands.map((_, turn) => gateway.store.durationMs(id, turn)),
-    );
-    expect(waits).toEqual([0, 0, took[2], 0]);
+    const took = await play(source);
+    const [session, startedAt] = [await replayOf(gateway, source), Date.now()];
+    expect(await play(session)).toEqual([Math.min(took[0], 1000), 0, took[2], 0, Math.min(took[4], 1000)]);
     expect(Date.now() - startedAt).toBeGreaterThanOrEqual(took[2]);
+  });
+
+  test("lets a sub-agent begin, and the main agent go on, while another's replies wait", async () => {
+    const spec = { call_rules };
+    const gateway = await recorded([], { spec });
+    await converse(gateway.source, ["a"], helper("A"));
+    const session = await replayOf(gateway, gateway.source, { spec });
+    await converse(session, ["started"]);
+    await converse(session, [], helper("B"));
+    await converse(session, ["a"], helper("A"));
+    await reward(session);
+    expect((await session.finish()).trained).toEqual([0, 1, 2, 3, 4]);
   });
 
   test("follows previous_response_id", async () => {
@@ -134,17 +158,16 @@ describe("a resume", () => {
   test("takes sub-agents in another order, and side calls that come or stay away", async () => {
     const spec = { call_rules };
     const gateway = await recorded([], { spec });
-    const helper = (session, name, outputs) => converse(session, outputs, [system("You help."), user(name)]);
     await gateway.source.chat(TITLE);
-    await helper(gateway.source, "A", ["a"]);
-    await helper(gateway.source, "B", ["b"]);
+    await converse(gateway.source, ["a"], helper("A"));
+    await converse(gateway.source, ["b"], helper("B"));
 
     const session = await replayOf(gateway, gateway.source, { spec });
     const messages = [user("Go.")];
     const [reply] = await converse(session, [], messages);
     await session.chat([system("Write a title."), user("Another.")]);
-    await helper(session, "B", ["b", "further"]);
-    await helper(session, "A", ["a"]);
+    await converse(session, ["b", "further"], helper("B"));
+    await converse(session, ["a"], helper("A"));
     await session.chat([...messages, reply, ...results(reply)]);
     await reward(session);
     const { rows, trained } = await session.finish();
@@ -221,6 +244,16 @@ describe("a replay that diverges has no rows, and says where", () => {
     await expectVoid(gateway, session, /at reply 3: the result of bash differs: .*3 passed.* became .*2 passed/);
   });
 
+  test("with other files at its last reply, which is a sub-agent's", async () => {
+    const spec = { call_rules };
+    const gateway = await recorded(["a"], { spec });
+    await gateway.source.chat(helper("A"), withFiles("a"));
+    const session = await replayOf(gateway, gateway.source, { spec });
+    await converse(session, ["a"]);
+    await expect(session.chat(helper("A"), withFiles("b"))).rejects.toThrow("diverged");
+    await expectVoid(gateway, session, /at reply 3: the work folder's files differ/);
+  });
+
   test("when the agent ends early", async () => {
     const gateway = await recorded(["a", "b"]);
     const session = await replayOf(gateway, gateway.source);
@@ -265,4 +298,14 @@ test("a fork that is lost resumes with its source's tokens still untrained", asy
   const [source, resumed] = [await gateway.source.finish(), await session.finish()];
   expect([resumed.trained, resumed.excluded]).toEqual([[3, 4], []]);
   expect(trainedCalls([...source.rows, ...resumed.rows], gateway.calls)).toEqual([0, 1, 2, 3, 4]);
+});
+
+test("a fork keeps all of its source's replies through a failed side call and a loss", async () => {
+  const spec = { call_rules };
+  const gateway = await recorded(["a", "b"], { spec });
+  const fork = await replayOf(gateway, gateway.source, { fork: 3, spec });
+  gateway.script({ status: 400 });
+  await fork.request(TITLE);
+  await converse(fork, ["a"]);
+  expect((await (await replayOf(gateway, fork, { spec })).status()).replay.left).toBe(3);
 });

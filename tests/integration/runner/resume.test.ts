@@ -81,6 +81,17 @@ test("a reply after which the sandbox is lost twice is not replayed a third time
   expect((await playing).map(({ outcome }) => outcome)).toEqual(["sandbox_lost", "sandbox_lost", "completed"]);
 });
 
+test("the last try leaves behind a conversation that the engine keeps refusing", async () => {
+  const solve = replies(bash("touch first done"));
+  const gateway = await startTestGateway({ policy: (prompt) => (prompt.includes("poison") ? { status: 400 } : solve(prompt)) });
+  gateway.script(bash("echo poison"));
+  const command = nodeAgent(`const { message } = (await ask()).choices[0];
+    if ((await call([{ role: "user", content: "hi" }, message, { role: "user", content: "on" }])).ok)
+      for (const name of ["first", "done"]) fs.writeFileSync(name, "");`);
+  const attempts = await play(BOTH, { gateway, command, retries: 2 });
+  expect(attempts).toMatchObject([{ outcome: "engine_failed" }, { outcome: "engine_failed" }, { reward: 1 }]);
+});
+
 test("a task whose agent reaches outside its sandbox is replayed only if it says so", () => {
   const toolbox = { host: [{ name: "look", isReadOnly: true }, { name: "send" }], offered: ["bash"] };
   const why = (fields) => whyNoReplay(taskSchema.parse(task(fields)), toolbox);

@@ -145,14 +145,21 @@ describe("a name that has changed", () => {
     ["./serve", "pid «12|15»", "kill -9 12", "12"],
     ["./serve", "pid «12|15»", "head -12 log; kill 123", undefined],
     ["./serve", "pid «12|12» after «1|2»s", "kill 12", undefined],
+    ["./run", "wrote run-«1798758783123|1798758799456».log", "cat run-1798758783123.log", "1798758783123"],
+    ["./dump", "backup-2026-12-31T«23:13:03|23:19:44».sql", "wc backup-2026-12-31T23:13:03.sql", "2026-12-31T23:13:03"],
+    ["./run", "outputs/«2026-12-30|2026-12-31»/train.log", "tail outputs/2026-12-30/train.log", "2026-12-30"],
+    ["ls", "«2026-12-30|2026-12-31»", "cd 2026-12-30", "2026-12-30"],
+    ["date -I", "«2026-12-30|2026-12-31»", "echo '## 1.2 (2026-12-30)' >> CHANGES", undefined],
   ])("after %s and %j, in %j", (command, text, next, used) => {
-    expect(namesAfter(command, text).usedBy(replyCalling({ command: next }))).toBe(used);
+    expect(namesAfter(command, text).usedBy({ reply: replyCalling({ command: next }) })).toBe(used);
   });
 
-  test("counts in an answer, and not in the text beside a call", () => {
+  test("counts in text only for an agent that has no tools", () => {
     const names = namesAfter("git commit", "[main «3a2b673|3186616»] Fix");
     const reply = { ...replyCalling({ command: "ls" }), content: "It is 3a2b673." };
-    expect([names.usedBy(reply), names.usedBy({ ...reply, toolCalls: [] })]).toEqual([undefined, "3a2b673"]);
+    const answer = { ...reply, toolCalls: [] };
+    const turns = [{ reply, offeredTools: true }, { reply: answer, offeredTools: true }, { reply: answer, offeredTools: false }];
+    expect(turns.map((turn) => names.usedBy(turn))).toEqual([undefined, undefined, "3a2b673"]);
   });
 
   test.each([
@@ -165,6 +172,6 @@ describe("a name that has changed", () => {
   ])("is given to the agent as it is now, if it is the agent's own: %j", (result, args) => {
     const [was, now] = pair(args).map((text) => replyCalling(JSON.parse(text)));
     const names = namesAfter("make", result);
-    expect([names.forAgent(was), names.usedBy(was)]).toEqual([now, undefined]);
+    expect([names.forAgent(was), names.usedBy({ reply: was })]).toEqual([now, undefined]);
   });
 });
