@@ -98,11 +98,14 @@ export class Replayer {
     const { label } = asked.call;
     if (required.length === 0 || label === "auxiliary") return;
     const expected = required.filter((head) => canAnswer(head, asked));
-    const sibling = expected.find(({ parentId }) => parentId !== null);
+    // The same call in the same place, but for its results or the files.
+    const sibling = expected.find(
+      (head) => head.parentId !== null || !compareAsked(asked, head, this.staleNames).difference,
+    );
     const isSubagent = label === "subagent";
     const isNew = asked.placement.parent
       ? label !== "compaction" && (isSubagent ? !sibling : expected.length === 0)
-      : isSubagent && (expected.length === 0 || required.every(({ turn }) => turn.label !== null));
+      : isSubagent && !sibling && (expected.length === 0 || required.every(({ turn }) => turn.label !== null));
     if (isNew) return;
     const nearest = sibling ?? expected[0];
     this.diverge(nearest && this.compare(asked, nearest).difference);
@@ -123,7 +126,10 @@ export class Replayer {
     const path = parent ? pathTo(this.tree.turns, parent) : [];
     const earlier = path.map(({ index, reply }) => ({ reply, ...this.store.call(this.sessionId, index) }));
     if (!earlier.some(({ sent }) => sent)) return call;
-    return { ...call, messages: earlier.flatMap(({ messages, reply }) => [...messages, wholeReply(reply)]).concat(added) };
+    return {
+      ...call,
+      messages: earlier.flatMap(({ messages, reply }) => [...messages, wholeReply(reply)]).concat(added),
+    };
   }
 
   private get required(): RecordedHead[] {

@@ -3,7 +3,7 @@ import { ApiError } from "../../common/http/errors.js";
 import { idsOfSession, log } from "../../common/log.js";
 import type { TurnRequest, TurnResult } from "../policy/policy.js";
 import type { Replayed, Replayer } from "../replay/replayer.js";
-import { type Failure, type SessionRecord } from "../store/store.js";
+import type { Failure, SessionRecord } from "../store/store.js";
 import { explainBranch, rowPerTurnWarnings } from "../tree/branches.js";
 import { afterEcho } from "../tree/history.js";
 import type { Placement, TurnTree } from "../tree/tree.js";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { whyNoReplay } from "../../../runner/attempt/replay-safety.js";
+import { gradeTask } from "../../../runner/graders/index.js";
 import { taskSchema } from "../../../runner/loaders/task-schema.js";
-import { commandLine, descendants, eventually } from "../../support/cli.js";
 import { trainedCalls } from "../../support/engine.js";
 import { startTestGateway } from "../../support/gateway.js";
 import { bash } from "../../support/model.js";
@@ -70,20 +70,25 @@ test("an engine's failure is resumed", async () => {
 
 test("a reply after which the sandbox is lost twice is not replayed a third time", async () => {
   const gateway = await startTestGateway({ policy: replies(bash("touch first done")) });
-  gateway.script(bash("sleep 51"));
-  const playing = play(BOTH, { gateway, retries: 2 });
-  const sleeps = () => descendants(process.pid).filter((pid) => commandLine(pid) === "sleep 51 ");
-  for (const _ of [1, 2]) {
-    await eventually(() => expect(sleeps()).toHaveLength(1));
-    killOwnSupervisor();
-    await eventually(() => expect(sleeps()).toEqual([]));
+  let losses = 2;
+  function grader(...args) {
+    if (losses-- > 0) killOwnSupervisor();
+    return gradeTask(...args);
   }
-  expect((await playing).map(({ outcome }) => outcome)).toEqual(["sandbox_lost", "sandbox_lost", "completed"]);
+  const attempts = await play(BOTH, { gateway, grader, retries: 2 });
+  const trained = attempts.map(({ outcome, session }) => [outcome, trainedCalls(session.trajectories, gateway.calls)]);
+  expect(trained).toEqual([
+    ["sandbox_lost", [0, 1]],
+    ["sandbox_lost", [0, 1]],
+    ["completed", [2, 3]],
+  ]);
 });
 
 test("the last try leaves behind a conversation that the engine keeps refusing", async () => {
   const solve = replies(bash("touch first done"));
-  const gateway = await startTestGateway({ policy: (prompt) => (prompt.includes("poison") ? { status: 400 } : solve(prompt)) });
+  const gateway = await startTestGateway({
+    policy: (prompt) => (prompt.includes("poison") ? { status: 400 } : solve(prompt)),
+  });
   gateway.script(bash("echo poison"));
   const command = nodeAgent(`const { message } = (await ask()).choices[0];
     if ((await call([{ role: "user", content: "hi" }, message, { role: "user", content: "on" }])).ok)

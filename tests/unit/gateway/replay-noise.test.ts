@@ -158,7 +158,11 @@ describe("a name that has changed", () => {
     const names = namesAfter("git commit", "[main «3a2b673|3186616»] Fix");
     const reply = { ...replyCalling({ command: "ls" }), content: "It is 3a2b673." };
     const answer = { ...reply, toolCalls: [] };
-    const turns = [{ reply, offeredTools: true }, { reply: answer, offeredTools: true }, { reply: answer, offeredTools: false }];
+    const turns = [
+      { reply, offeredTools: true },
+      { reply: answer, offeredTools: true },
+      { reply: answer, offeredTools: false },
+    ];
     expect(turns.map((turn) => names.usedBy(turn))).toEqual([undefined, undefined, "3a2b673"]);
   });
 
