@@ -16,8 +16,9 @@ class Adds(unittest.TestCase):
 const TESTED = { ...BUG, files: { ...BUG.files, "test_add.py": TESTS } };
 /** Only the replayed commands fix the bug, so the reward shows that they ran again. */
 const NOISY_WORK = [
-  "date; ls -la; python3 -m unittest",
-  `${FIX}; mktemp -d; echo "pid $$"; date > fixed-at.txt`,
+  // Gemini CLI can refuse a command that names a script which an earlier result showed.
+  `python3 -m unittest; ${FIX}; date > fixed-at.txt`,
+  'date; ls -la; mktemp -d; echo "pid $$"',
   "git add . && git -c user.name=test -c user.email=test@example.com commit -m Add && git --no-pager log --oneline",
   "time python3 -m unittest -v",
   // Most agents save so long a result to a file, and name that.
