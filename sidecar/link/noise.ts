@@ -31,7 +31,7 @@ const DAY = any(
   raw`[0-3]?\d[ /-]${MONTH}[ /-]${YEAR}`,
   `${MONTH} ${YEAR}`,
 );
-const UNIT = "(?:[nuµμm]?s|(?:milli|micro|nano)?sec(?:ond)?s?|min(?:ute)?s?|hours?)";
+const UNIT = "(?:[nuµμm]?s|(?:milli|micro|nano|[mun])?sec(?:ond)?s?|min(?:ute)?s?|hours?)";
 const AMOUNT = raw`\d{1,12}(?:\.\d{1,18})?(?:e-\d\d)?`;
 /** No value starts inside a word, and to test that first saves most of the work. */
 const CAN_START = raw`(?=[\w.])(?<![A-Za-z\d](?<!\\[nt]))`;
@@ -60,7 +60,8 @@ export const NOISE_RULES: readonly NoiseRule[] = [
   ["commit", after(raw`\[[\w./-]{1,60}(?: \(root-commit\)| HEAD)? `, raw`[0-9a-f]{7,12}(?=\] )`)],
   ["address", after(" at ", raw`0x[0-9a-f]{8,16}(?!\w)`)],
   ["address", raw`${START}0x(?:0000)?(?:7f|5[56]|c0|ff)[0-9a-f]{8,10}(?!\w)`],
-  // The arguments in Go's stack traces.
+  // Go's stack traces.
+  ["label", after("goroutine ", raw`\d{1,9}(?!\w)`)],
   ["address", after("[({]|, ", raw`0x[0-9a-f]{10,12}(?=[?,)}])`)],
   ["inode", after("(?:Device|Inode): ", raw`[\d,a-fh/]{1,24}(?!\w)`)],
   // Those that the system picks.

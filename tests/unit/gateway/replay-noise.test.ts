@@ -24,6 +24,8 @@ const NOISE = [
   ["pytest", "«=|»======= 1 failed, 1 passed in «9.19|10.10»s ========"],
   ["pytest", "where <calc.Calc object at «0x7ffb3798cbd0|0x7f3dee7f3750»> = Calc()"],
   ["go test", "a_test.go:4: /tmp/TestAdd«3739645553|188142123»/001\nok  \tcalc\t«0.005|0.015»s"],
+  ["go test", "goroutine «18|4» [running]:\ncalc.TestPanics(«0x61ce9a6a248|0x221f83aea248»?)"],
+  ["python3 -m timeit", "1000 loops, best of 5: «915 nsec|1.37 usec» per loop"],
   ["mktemp", "/tmp/tmp.«snm5BAODYz|AHkN8fnABH»"],
   ["gcc a.c", "/usr/bin/ld: /tmp/cc«qMcD5D|OyomGC».o: in function"],
   ["echo $$", "«9|12»"],
