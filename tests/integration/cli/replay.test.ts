@@ -100,6 +100,18 @@ test("where there is no script, Python makes the terminal", async () => {
   expect(await tryShell(sandbox, (await sh("id -u")).stdout.trim())).toBe(true);
 });
 
+test("a task's steps are played in turn, and a stop can lie between two", async () => {
+  const grader = { kind: "reward_file", command: "echo 0.5 >/logs/verifier/reward.txt" };
+  const fields = { writable: ["/tests", "/logs"], grader, steps: [{ name: "one" }, { name: "two", prompt: "Go on." }] };
+  const { id, options } = await recorded(fields, () => "Done.");
+  expect(await replay(id, options)).toMatchObject({ replies: 2, divergence: null, ending: { reward: 0.5 } });
+  expect(await replay(id, { ...options, turn: 1 })).toMatchObject({
+    turns: { length: 1 },
+    divergence: null,
+    ending: null,
+  });
+});
+
 test("a trainer's episode needs only its id, beside the server, and its budget ends it as it did", async () => {
   const { submit, wait, store } = await startService();
   await submit("g", { n: 1, limits: { turns: 1 } });
