@@ -14,6 +14,8 @@ export class Ranks {
   private readonly affinity = new SessionAffinity<number>();
   private usable: readonly number[] = [];
   private countedAt = 0;
+  /** Where ties go. Gateways that share a server would otherwise all fill its first ranks. */
+  private readonly first = Math.random();
 
   constructor(private readonly count: (signal: AbortSignal) => Promise<number>) {}
 
@@ -21,7 +23,9 @@ export class Ranks {
   async recount(): Promise<void> {
     this.countedAt = Date.now();
     const count = await this.count(AbortSignal.timeout(COUNT_TIMEOUT_MS)).catch(() => null);
-    if (count !== null) this.usable = count > 1 ? [...Array(count).keys()] : [];
+    if (count === null) return;
+    const first = Math.floor(this.first * count);
+    this.usable = count > 1 ? Array.from({ length: count }, (_, at) => (first + at) % count) : [];
   }
 
   /** With no rank, the server chooses. */

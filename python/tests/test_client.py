@@ -105,7 +105,7 @@ def test_a_closed_id_answers_at_once_with_its_state(serve):
 
     # The queue is full, and nothing can finish.
     again = [client.submit(task(name), id=name, timeout_s=0) for name in "ab"]
-    assert [(each, each.state) for each in pickle.loads(pickle.dumps(again))] == [
+    assert [(each, each.state) for each in again] == [
         ("a", "acknowledged"),
         ("b", "cancelled"),
     ]

@@ -75,7 +75,7 @@ def test_the_manuals_lines_train_an_agent(serve, model, tmp_path):
         return {"A": "sand", "B": "gold"}[json.loads(call.function.arguments)["box"]]
 
     own_parts = {"TOOLS": TOOLS, "run_tool": run_tool, "learn": policy.learn, "questions": [("Find it.", "gold")] * 4}
-    exec(lines, {"openai": openai, "client": client, **own_parts})
+    exec(lines, {"openai": openai, "client": client, "run_name": "run", **own_parts})
 
     assert policy.chance_of_b > 0.8
     assert [[(row.min_version, row.num_turns) for row, _ in batch] for batch in policy.steps] == [
@@ -87,7 +87,7 @@ def test_the_manuals_lines_train_an_agent(serve, model, tmp_path):
     assert "Audit passed" in command("audit", "--store", tmp_path / "store")
     episodes = map(json.loads, command("export", "--store", tmp_path / "store").splitlines())
     assert [(each["group_id"], each["task_id"]) for each in episodes] == [
-        (f"step-{step}", "Find it.") for step in range(1, 5) for _ in range(8)
+        (f"run-{step}", f"q{step}") for step in range(1, 5) for _ in range(8)
     ]
 
 

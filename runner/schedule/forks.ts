@@ -13,12 +13,16 @@ export interface Source {
   readonly attempt: AttemptRecord;
 }
 
+export function requireOwnAgent(ledger: Ledger, { runId, episodeId }: AttemptRecord): void {
+  if (ledger.run(runId)?.agent === OUTSIDE) throw new InputError(`the agent of episode ${episodeId} ran elsewhere`);
+}
+
 /** An episode's last attempt, which is the one that exports give. */
 export function findSource(ledger: Ledger, { episode_id: id, replies }: ForkPoint): Source {
   const attempt = ledger.lastAttempt(id);
   if (!attempt) throw new InputError(`the store has no episode ${JSON.stringify(id)}`);
   if (attempt.outcome === null) throw new InputError(`the episode ${id} has not ended`);
-  if (ledger.run(attempt.runId)?.agent === OUTSIDE) throw new InputError(`the agent of episode ${id} ran elsewhere`);
+  requireOwnAgent(ledger, attempt);
   return { fork: { episode_id: id, attempt: attempt.attempt, replies }, attempt };
 }
 

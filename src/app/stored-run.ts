@@ -7,6 +7,7 @@ import { bundledPresets } from "../../runner/agents/load-preset.js";
 import { taskSchema } from "../../runner/loaders/task-schema.js";
 import { SANDBOX_SETTINGS } from "../../runner/sandbox/index.js";
 import { USUAL_SIZE } from "../../runner/sandbox/kind.js";
+import { requireOwnAgent } from "../../runner/schedule/forks.js";
 import { groupIdOf, startingPointDigest } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
 import type { RunnerEpisode, StoreReader } from "../records/store-reader.js";
@@ -40,6 +41,7 @@ export function findEpisode(reader: StoreReader, id: string): StoredRun {
   if (!found?.attempt || !ledger) throw new InputError(`--store has no episode ${JSON.stringify(id)}`);
   if (another) throw new InputError(`--store: several runners have an episode ${id}; name only one of their stores`);
   const episode = reader.read(found) as RunnerEpisode;
+  requireOwnAgent(ledger, episode.attempt);
   const task = ledger.groups<GroupSpec>().spec(episode.attempt.groupId)?.task;
   return {
     episode,

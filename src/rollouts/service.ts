@@ -190,11 +190,14 @@ export class RolloutService {
   }
 
   /** An unknown id is passed over, since a trainer that cleans up cannot know which of its submissions arrived. */
-  cancel(ids: readonly string[] | "all"): Promise<GroupState[]> {
+  async cancel(ids: readonly string[] | "all"): Promise<GroupState[]> {
     this.requireOpen();
     if (ids === "all") this.work?.draws.cancel();
     const open = (): string[] => [...this.groups.idsIn("running"), ...this.groups.idsIn("finished")];
-    return this.closeGroups(ids === "all" ? open() : ids.filter((id) => this.groups.head(id)), "cancelled");
+    const closing = this.closeGroups(ids === "all" ? open() : ids.filter((id) => this.groups.head(id)), "cancelled");
+    // Sessions with no stated size have no group in the ledger.
+    const unsized = ids === "all" ? [] : ids.filter((id) => !this.groups.head(id));
+    return (await Promise.all([closing, this.outside.cancel(unsized)]))[0];
   }
 
   cancelDraw(id: string): Promise<GroupState[]> {

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from ._http import on_bytes
 from .errors import Timeout
 
 T = TypeVar("T")
@@ -17,10 +18,11 @@ GRACE_S = 5.0
 
 class Deadline:
     def __init__(self, timeout_s: float | None) -> None:
-        if timeout_s is not None and not timeout_s >= 0:
-            raise ValueError(f"timeout_s must be 0 or more, or None, and is {timeout_s}")
-        self._timeout_s = math.inf if timeout_s is None else timeout_s
+        if timeout_s is not None and math.isnan(timeout_s):
+            raise ValueError("timeout_s must be a number or None, and is nan")
+        self._timeout_s = math.inf if timeout_s is None else max(0.0, timeout_s)
         self._at = time.monotonic() + self._timeout_s
+        self._heard_at = -math.inf
 
     @property
     def poll_s(self) -> float:
@@ -35,14 +37,20 @@ class Deadline:
         return Timeout(f"after {self._timeout_s:g} s, {what}", ids)
 
     async def bound(self, work: Awaitable[T], late: Callable[[], Timeout]) -> T:
-        """Holds the deadline also against a server that is silent or away."""
+        """Holds the deadline also against a server that is silent or away.
+
+        A reply that is arriving is not cut off, or a caller who polls would never get a large one.
+        """
+        listening = on_bytes.set(self._hear)
         task = asyncio.ensure_future(work)
-        left_s = self._at + GRACE_S - time.monotonic()
+        on_bytes.reset(listening)
         try:
-            # Not `wait_for`: before Python 3.12 it swallows a cancellation that comes together with the answer.
-            await asyncio.wait([task], timeout=None if math.isinf(left_s) else left_s)
-            if not task.done():
-                raise late()
+            while not task.done():
+                left_s = max(self._at, self._heard_at) + GRACE_S - time.monotonic()
+                if left_s <= 0:
+                    raise late()
+                # Not `wait_for`: before Python 3.12 it swallows a cancellation that comes together with the answer.
+                await asyncio.wait([task], timeout=None if math.isinf(left_s) else left_s)
             return task.result()
         finally:
             task.cancel()
@@ -54,3 +62,6 @@ class Deadline:
             if self.has_passed:
                 raise late()
         return answer
+
+    def _hear(self) -> None:
+        self._heard_at = time.monotonic()

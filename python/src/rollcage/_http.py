@@ -3,7 +3,8 @@
 import asyncio
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,6 +21,9 @@ WATCH_S = 0.5
 SILENCE_S = 120
 MSGPACK = "application/vnd.msgpack"
 READ_BYTES = 2**22
+
+on_bytes: ContextVar[Callable[[], None]] = ContextVar("on_bytes", default=lambda: None)
+"""Told whenever a part of a successful reply has come."""
 
 
 def _plain(value: Any) -> Any:
@@ -43,14 +47,24 @@ def _refusal(status: int, text: str) -> ApiError:
         return ApiError(status, "unknown", text[:300])
 
 
+async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    async for chunk, _ in response.content.iter_chunks():
+        on_bytes.get()()
+        yield chunk
+
+
+async def _whole(response: aiohttp.ClientResponse) -> bytearray:
+    return bytearray().join([chunk async for chunk in _chunks(response)])
+
+
 async def _unpacked(response: aiohttp.ClientResponse) -> Any:
     """The body is copied once, as it comes. Its bytes are views of that copy, which NumPy takes as they are."""
     if response.content_length is None or "content-encoding" in response.headers:
-        body = memoryview(bytearray(await response.read()))
+        body = memoryview(await _whole(response))
     else:
         # NumPy asks for huge pages, which fill faster.
         body, size = np.empty(response.content_length, np.uint8).data, 0
-        async for chunk, _ in response.content.iter_chunks():
+        async for chunk in _chunks(response):
             body[size : size + len(chunk)] = chunk
             size += len(chunk)
         body = body[:size]
@@ -116,9 +130,8 @@ class Server:
         async with aiohttp.request(
             method, url, data=data, headers=self._headers, timeout=timeout, read_bufsize=READ_BYTES
         ) as response:
-            if response.status == 200 and response.content_type == MSGPACK:
+            if response.status != 200:
+                raise _refusal(response.status, await response.text())
+            if response.content_type == MSGPACK:
                 return await _unpacked(response)
-            text = await response.text()
-        if response.status != 200:
-            raise _refusal(response.status, text)
-        return json.loads(text)
+            return json.loads(await _whole(response))

@@ -218,6 +218,10 @@ class GroupId(str):
 
     state: State
 
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        """A checkpoint gets plain text, which `torch.load` takes."""
+        return str, (str(self),)
+
 
 class DrawState(Reply):
     state: Literal["drawing", "complete", "short", "cancelled"]

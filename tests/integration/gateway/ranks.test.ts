@@ -3,8 +3,10 @@ import { eventually } from "../../support/cli.js";
 import { connectTo, sampleOn } from "../../support/sampling.js";
 import { startServer } from "../../support/servers.js";
 
-async function start(name, settings) {
+async function start(name, settings, chance = 0) {
   const server = await startServer(name, settings);
+  const random = vi.spyOn(Math, "random").mockReturnValue(chance);
+  onTestFinished(() => random.mockRestore());
   const engine = await connectTo(server);
   /** Makes a call for each letter's session, and gives the ranks that they named. */
   async function ranksOf(sessions) {
@@ -48,6 +50,11 @@ test("SGLang's abort for a rank that has stopped is not taken for a weight updat
   const tamper = (events, { rank }) => rank === 1 && events.splice(0, Infinity, stopped);
   const { ranksOf } = await start("sglang, incremental", { ranks: 2, tamper });
   expect(await ranksOf("abb")).toEqual([0, 1, undefined, 0]);
+});
+
+test("each gateway begins at a rank of its own", async () => {
+  const { ranksOf } = await start("vllm", { ranks: 4 }, 0.8);
+  expect(await ranksOf("abcde")).toEqual([3, 0, 1, 2, 3]);
 });
 
 test("any other refusal is the call's, and costs no rank", async () => {

@@ -1,6 +1,6 @@
 // Sessions whose agents run elsewhere, over HTTP. python/tests has them with a real SDK, and on shards.
 import { expect, test } from "vitest";
-import { exported } from "../../support/cli.js";
+import { cli, exported } from "../../support/cli.js";
 import { ok, post, user } from "../../support/gateway.js";
 import { refusal, startService } from "../../support/rollouts.js";
 
@@ -100,4 +100,13 @@ test("a failure of ours overrules the reward, a replaced attempt is in no export
   expect(advantages(delivered)).toEqual([null, 0.5, -0.5, null]);
   expect(delivered).toMatchObject({ reruns: 0, episodes: [{ excluded: [{ reason: "stale" }] }, {}, {}, {}] });
   expect((await exported(server.store)).map(({ attempt }) => attempt)).toEqual([1, 2, 1, 1]);
+});
+
+test("a group with no stated size can be cancelled, and its episodes cannot be replayed", async () => {
+  const server = await startService(["--gateway-only"]);
+  const { open, chat, end } = harness(server);
+  await ok(chat(await open("a", "g", { group_size: undefined })));
+  await server.cancel("g");
+  expect(await end("a", 1)).toMatchObject({ outcome: "cancelled", reward: null });
+  expect((await cli(["replay", "g-0", "--store", server.store])).stderr).toContain("ran elsewhere");
 });
