@@ -77,7 +77,7 @@ def main() -> None:
             given.model,
             reward,
             args,
-            train_dataset=dataset(tasks),
+            train_dataset=dataset(task["id"] for task in tasks),
             eval_dataset=dataset(shell_tasks(given.held_out, 0, held_out=True)),
             rollout_func=rollouts,
             callbacks=[TokenBudget(rollouts, given.tokens)] if given.tokens else [],

@@ -1,10 +1,12 @@
 import asyncio
 import json
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from support import assert_exact, task
 
-from rollcage import ApiError, RollcageError, Timeout, TooFewGroups
+from rollcage import ApiError, GroupClosed, RollcageError, Timeout, TooFewGroups
 
 
 @pytest.fixture
@@ -64,3 +66,19 @@ def test_a_draw_is_picked_up_by_its_id_and_cancelled_with_its_caller(server, pol
     client.cancel_draw("d")
     with pytest.raises(RollcageError, match="the draw d was cancelled"):
         client.draw(1, id="d")
+
+
+def test_a_drawn_group_that_another_closes_is_an_error(server):
+    client = server.client()
+    client.pause()
+
+    async def close_it():
+        other = server.async_client()
+        drawing = asyncio.create_task(other.draw(1))
+        while not (await other.status()).groups["running"]:
+            await asyncio.sleep(0.01)
+        await other.cancel("known.0")
+        await drawing
+
+    with patch("uuid.uuid4", return_value=SimpleNamespace(hex="known")), pytest.raises(GroupClosed, match="cancelled"):
+        asyncio.run(close_it())

@@ -94,6 +94,10 @@ export class DrawLedger<Spec> {
     this.db.sql(insert).run(learner, id, JSON.stringify(rewards), triedAt);
   }
 
+  forget(learner: string): void {
+    this.db.sql("DELETE FROM task_rewards WHERE learner = ?").run(learner);
+  }
+
   *remembered(learner: string): Generator<TaskRewards> {
     const query = "SELECT task_id, rewards, tried_at FROM task_rewards WHERE learner = ?";
     for (const [id, rewards, triedAt] of this.db.sql<[string, string, number]>(query).raw().iterate(learner))

@@ -27,7 +27,7 @@ async function drawByService(policy, seed) {
 
 for (const [name, world] of Object.entries(WORLDS)) {
   console.log(name);
-  for (let seed = 1; seed <= Number(process.argv[2] ?? 3); seed++) {
+  for (let seed = 1; seed <= Number(process.argv[2] ?? 1); seed++) {
     const [even, drawn, oracle] = [0, 1, 2].map(() => new ScriptedPolicy(seed, world));
     const rates = [await drawEvenly(even), await drawByService(drawn, seed), await drawAsOracle(oracle)];
     const ratio = (at) => (rates[at] / rates[0]).toFixed(2);

@@ -103,7 +103,14 @@ export type Query = z.output<typeof querySchema>;
 
 export const acknowledgementSchema = z.strictObject({ ids: groupIds });
 export const cancellationSchema = z.union(
-  [z.strictObject({ ids: groupIds }), z.strictObject({ draw: groupId }), z.strictObject({ all: z.literal(true) })],
+  [
+    z.strictObject({ ids: groupIds }),
+    z.strictObject({ draw: groupId }),
+    z.strictObject({
+      all: z.literal(true),
+      forget_rewards: z.boolean().optional().describe("Draws start again with no memory of tasks"),
+    }),
+  ],
   'must be {"ids": [...]}, {"draw": ID} or {"all": true}',
 );
 

@@ -42,6 +42,11 @@ export class Drawer {
     }
   }
 
+  forget(): void {
+    this.clock = 0;
+    for (const task of this.candidates.values()) Object.assign(task, { rewards: [], triedAt: null });
+  }
+
   /** Sends the task to the back of the queue. */
   begin(task: Candidate): TaskRewards {
     task.triedAt = ++this.clock;

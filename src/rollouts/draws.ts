@@ -48,6 +48,9 @@ function whyNoSignal(rewards: readonly (number | null)[]): DropReason | null {
   return first >= 1 ? "all_passed" : first <= 0 ? "all_failed" : "all_equal";
 }
 
+/** A restarted trainer can list the same tasks in another order. */
+const asSet = (ids: readonly (string | number)[]): string[] => [...new Set(ids.map(String))].sort();
+
 const reasonsIn = (members: readonly DrawnGroup[]): [DropReason, DrawnGroup[]][] =>
   [...groupBy(members, ({ dropped }) => dropped)].flatMap(([reason, some]) => (reason ? [[reason, some]] : []));
 
@@ -76,7 +79,7 @@ export class Draws {
   add(request: DrawRequest): void {
     const { draining, scheduler } = this.options;
     const { id } = request;
-    const digest = digestOf(withSortedKeys(request));
+    const digest = digestOf(withSortedKeys({ ...request, task_ids: request.task_ids && asSet(request.task_ids) }));
     const earlier = this.stored.head(id);
     if (earlier && earlier.digest !== digest)
       throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a draw with other content`);
@@ -157,6 +160,11 @@ export class Draws {
     });
   }
 
+  forgetRewards(): void {
+    this.stored.forget(this.options.learner);
+    this.drawer.forget();
+  }
+
   /** A fork starts halfway, and a trainer's own task can have the id of another in --tasks. */
   private isLikeDrawn({ purpose, spec }: GroupRecord<GroupSpec>): boolean {
     if (purpose !== "train" || spec.fork) return false;
@@ -170,7 +178,7 @@ export class Draws {
     if (group.n < 2) throw new ApiError("invalid_request", "n: one episode has no signal, so a draw needs 2 or more");
     if (defaults.tasks.size === 0) throw new ApiError("invalid_request", "the server has no --tasks to draw from");
     if (max_groups && max_groups < count) throw new ApiError("invalid_request", "max_groups: it is less than count");
-    const taskIds = task_ids ? [...new Set(task_ids.map((id) => listedTask("task_ids", id, defaults).id))] : null;
+    const taskIds = task_ids ? asSet(task_ids).map((id) => listedTask("task_ids", id, defaults).id) : null;
     return { count, maxGroups: max_groups ?? Math.max(10 * count, 64), taskIds, group };
   }
 

@@ -67,6 +67,7 @@ export function addRolloutRoutes(
   app.post("/rollouts/cancel", admin, async (c) => {
     const which = await bodyOf(c, cancellationSchema);
     if ("draw" in which) return c.json({ groups: await service().cancelDraw(which.draw) });
+    if ("all" in which && which.forget_rewards) anyService().forgetRewards();
     return c.json({ groups: await anyService().cancel("ids" in which ? which.ids : "all") });
   });
 }

@@ -205,6 +205,11 @@ export class RolloutService {
     return this.cancel(this.requireWork().draws.cancel(id));
   }
 
+  forgetRewards(): void {
+    this.requireOpen();
+    this.work?.draws.forgetRewards();
+  }
+
   async leaveShardsBehind(): Promise<void> {
     this.requireOpen();
     await this.options.gateways.leaveUnpausedBehind();

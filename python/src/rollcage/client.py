@@ -169,8 +169,8 @@ class AsyncClient:
         await deadline.bound(cancelling, lambda: deadline.missed(STILL_CANCELLING))
 
     async def start_afresh(self) -> None:
-        """Drops what an earlier trainer left in the store: its groups, its pause, and the name of its weights."""
-        await self.cancel_all()
+        """Drops what an earlier trainer left in the store: its groups, tasks' rewards, pause and weights' name."""
+        await self._server.call("/rollouts/cancel", {"all": True, "forget_rewards": True})
         if any(shard.paused or shard.version is not None for shard in await self.weights()):
             await self.resume("unannounced")
 
@@ -230,6 +230,8 @@ class AsyncClient:
         try:
             await draw.bound(self._server.call("/rollouts/draws", request))
             ended = await draw.collect(self._receive, GROUPS_PER_REPLY)
+            if id is None and (closed := next((each for each in ended if isinstance(each, GroupState)), None)):
+                raise GroupClosed(closed.id, closed.state)
         except Timeout:
             raise
         except BaseException:

@@ -3,10 +3,11 @@
 import json
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from unittest.mock import AsyncMock, MagicMock
 
@@ -27,7 +28,7 @@ from transformers import (
 from trl import GRPOConfig, GRPOTrainer
 from trl.chat_template_utils import qwen3_chat_template
 
-from rollcage import EngineRequest, RollcageError
+from rollcage import EngineRequest, RollcageError, TooFewGroups
 from rollcage.trl import Rollouts, dataset, reward
 from rollcage.trl.sampler import sample_batch
 
@@ -121,17 +122,38 @@ def test_it_trains_on_its_own_weights_at_each_step(trainer_for):
     assert (len(training), row.sampling["temperature"], row.logprobs_mode, row.min_version) == (2, 0, "raw_logprobs", 2)
 
 
-def test_with_draw_each_training_group_has_a_signal_and_evaluation_is_as_asked(trainer_for, serve, tmp_path):
-    (tmp_path / "tasks.jsonl").write_text("".join(f"{json.dumps(task(name))}\n" for name in ("coin", "done")))
-    server = serve(tasks=tmp_path / "tasks.jsonl", max_pending=1)
-    rollouts = Rollouts(client=server.async_client(), draw=True, check_logprobs=False)
-    trainer = trainer_for(rollouts, ["done", "done"], num_generations=2, per_device_eval_batch_size=4)
+def write_tasks(folder, *tasks):
+    (folder / "tasks.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in tasks))
+    return folder / "tasks.jsonl"
+
+
+def test_draw_keeps_to_the_training_tasks_fills_a_short_batch_and_leaves_evaluation(trainer_for, serve, tmp_path):
+    tasks = write_tasks(tmp_path, task("coin"), task("done"), task("coin", id="held-out"))
+    server = serve(tasks=tasks, max_pending=1)
+    rollouts = Rollouts(client=server.async_client(), draw=True, max_groups=2, check_logprobs=False)
+    trainer = trainer_for(rollouts, ["done", "coin"], num_generations=2, per_device_eval_batch_size=4)
     trainer.train()
-    trainer.evaluate()
+    trainer.evaluate(dataset(["done", "done"]))
     training, evaluation = trainer.batches
-    assert training["advantages"].abs().min() > 0.5
-    assert (training["own"].shape[0], [episode.reward for episode in evaluation["episodes"]]) == (4, [1] * 4)
-    assert server.client().status().groups["cancelled"] > 0
+    assert sorted(episode.reward for episode in training["episodes"][:2]) == [0, 1]
+    assert (len(training["episodes"]), [episode.reward for episode in evaluation["episodes"]]) == (4, [1] * 4)
+    with closing(sqlite3.connect(tmp_path / "store/ledger.db")) as ledger:
+        assert sorted(ledger.execute("SELECT task_id FROM drawn_groups")) == [("coin",), ("done",)]
+
+    with pytest.raises(TooFewGroups, match="found none of 2"):
+        trainer_for(rollouts, ["done", "done"], num_generations=2).train()
+    with pytest.raises(RollcageError, match="must hold ids"):
+        trainer_for(rollouts, [task("coin"), "done"], num_generations=2).train()
+
+
+def test_a_new_training_forgets_the_rewards_of_the_last(trainer_for, tmp_path):
+    tasks = write_tasks(tmp_path, task("a"), task("b"))
+    for name in "ab":
+        with Rollouts(agent_command=ANY_TEXT_AGENT, tasks=tasks, check_logprobs=False) as rollouts:
+            settings = {"num_generations": 2, "per_device_train_batch_size": 2, "max_completion_length": 2}
+            trainer_for(rollouts, [name], **settings).train()
+    with closing(sqlite3.connect(tmp_path / "out/rollcage/ledger.db")) as ledger:
+        assert list(ledger.execute("SELECT task_id FROM task_rewards")) == [("b",)]
 
 
 def bonus(completions, **_):

@@ -108,6 +108,18 @@ describe("with scripted attempts", () => {
     expect((await other.draw({ id: "next2", count: 2 })).dropped.all_failed).toBeGreaterThan(0);
   });
 
+  test("the order of task_ids does not matter to a repeat, and rewards can be forgotten", async () => {
+    const ids = [...many("mixed", 2), ...many("failed", 12)];
+    const [{ draw, service, remembered, played }, fresh] = [start(ids), start(ids)];
+    const first = await draw({ id: "d", count: 3, task_ids: ids });
+    expect(await draw({ id: "d", count: 3, task_ids: ids.toReversed() })).toEqual(first);
+    service.forgetRewards();
+    expect(remembered()).toEqual([]);
+    const before = played.length;
+    for (const each of [draw, fresh.draw]) await each({ id: "afresh", count: 1 });
+    expect(played.slice(before)).toEqual(fresh.played);
+  });
+
   test("submitted groups are never dropped, and only a training group of the listed task teaches", async () => {
     const { submit, receive, remembered, ledger } = start(many("failed", 3).concat("flaky"));
     await submit({ id: "train", task_id: "flaky" });

@@ -28,6 +28,14 @@ def task_of(prompt: Any) -> Task:
     return task
 
 
+def ids_in(data: Any) -> list[str]:
+    """Those of a data set that `dataset` made."""
+    tasks = [task_of(prompt) for prompt in data["prompt"]]
+    if not (ids := [task for task in tasks if isinstance(task, str)]) or len(ids) < len(tasks):
+        raise RollcageError("with draw, the training data set must hold ids of the server's tasks, and no whole task")
+    return ids
+
+
 def to_batch(episodes: Sequence[Episode], eos_id: int) -> dict[str, list[Any]]:
     """A row for each episode. One that has none gets a token with no loss, since TRL takes no empty completion."""
     rows = [episode.trajectories[0] if episode.trajectories else None for episode in episodes]

@@ -14,11 +14,11 @@ from .. import _loop
 from .._text_only import check_rows, check_server
 from ..client import AsyncClient
 from ..engine import EngineServer
-from ..errors import RollcageError
+from ..errors import RollcageError, TooFewGroups
 from ..gap import LogprobFault, check_logprobs
 from ..server import LocalServer
-from ..types import Episode, GroupOptions, Row, Sampling, Task
-from .batch import keep_unscored_out, task_of, to_batch
+from ..types import Episode, Group, GroupOptions, Row, Sampling, Task
+from .batch import ids_in, keep_unscored_out, task_of, to_batch
 from .logprob_gap import LogprobGap, as_trained, before_each_loss
 from .model_engine import ModelEngine
 from .settings import check, is_quantized, sampling_of
@@ -39,8 +39,8 @@ class Rollouts:
     the trainer's model, `batch_size` calls at a time, unless `engine=URL` is among the settings. With `client`, it
     uses a running server instead.
 
-    With `draw`, a training batch is of groups with a signal, which the server draws from its own tasks. TRL's prompts
-    then only say how many.
+    With `draw`, a training batch is of groups with a signal, which the server draws from the training data set's ids,
+    in at most `max_groups` tries.
 
     With `check_logprobs`, a sure fault in the first batch stops the training. `quantized` is for an engine whose
     precision differs from the trainer's in a way that TRL does not show.
@@ -52,6 +52,7 @@ class Rollouts:
         *,
         rows: Literal["drawn", "main", "most_sampled"] = "drawn",
         draw: bool = False,
+        max_groups: int | None = None,
         eval_sampling: Sampling | None = None,
         batch_size: int = 32,
         client: AsyncClient | None = None,
@@ -66,7 +67,9 @@ class Rollouts:
         self.logprob_gap: LogprobGap | None = None
         """Between the recorded logprobs and the trainer's, on the first training batch."""
         self._recipe, self._settings, self._client = recipe, settings, client
-        self._rows, self._draws, self._eval_sampling = rows, draw, eval_sampling or {}
+        self._rows, self._eval_sampling = rows, eval_sampling or {}
+        self._draws, self._max_groups = draw, max_groups
+        self._pool: list[str] | None = None
         self._engine = None if client or settings.get("engine") else ModelEngine(batch_size)
         self._own_server = client is None
         self._checks, self._quantized = check_logprobs, quantized
@@ -82,7 +85,7 @@ class Rollouts:
             keep_unscored_out(trainer)
             before_each_loss(trainer, self._check_logprobs)
             self._connect(trainer)
-            self._trainer, self.logprob_gap = trainer, None
+            self._trainer, self.logprob_gap, self._pool = trainer, None, None
         training = trainer.model.training
         options: GroupOptions = {
             "purpose": "train" if training else "eval",
@@ -96,6 +99,8 @@ class Rollouts:
         options["n"] = n if whole else 1
         if self._draws and training and not whole:
             raise RollcageError("draw needs whole groups: make each process's batch a multiple of num_generations")
+        if self._draws and training:
+            self._pool = self._pool or ids_in(trainer.train_dataset)
         episodes = self._run(tasks[:: options["n"]], options, trainer)
         if training:
             check_rows("TRL", (row for episode in episodes for row in episode.trajectories))
@@ -172,7 +177,7 @@ class Rollouts:
         # On a shared server, a late announcement would make the others' episodes stale.
         self._wait_for_everyone()
         draws = self._draws and options["purpose"] == "train"
-        with _loop.running(client.draw(len(tasks), **options) if draws else client.rollout(tasks, **options)) as groups:
+        with _loop.running(self._draw(client, tasks, options) if draws else client.rollout(tasks, **options)) as groups:
             if self._engine:
                 self._engine.serve_until(
                     groups, trainer.model, f"{trainer.args.seed} {trainer.args.process_index} {step}"
@@ -180,6 +185,16 @@ class Rollouts:
             episodes = [episode for group in groups.result() for episode in group.episodes]
         self._wait_for_everyone()
         return episodes
+
+    async def _draw(self, client: AsyncClient, tasks: Sequence[Task], options: GroupOptions) -> list[Group]:
+        """TRL takes only a full batch, so its own tasks fill a short one."""
+        try:
+            return await client.draw(len(tasks), task_ids=self._pool, max_groups=self._max_groups, **options)
+        except TooFewGroups as short:
+            if not short.groups:
+                raise
+            log.warning("%s. The rest of this batch is not filtered.", short)
+            return short.groups + await client.rollout(tasks[len(short.groups) :], **options)
 
     def _wait_for_everyone(self) -> None:
         """In a group of our own, since the trainer's gives up after `ddp_timeout`, which an episode can outlast."""
@@ -208,6 +223,6 @@ class Rollouts:
             )
             settings["engine"] = self._owned.enter_context(shim)
         client = self._owned.enter_context(LocalServer(self._recipe, **settings)).async_client()
-        # Nobody waits for what an earlier, interrupted training left in the store.
-        _loop.run(client.cancel_all())
+        # Nobody waits for the groups that an earlier training left in the store. Only its sequel wants its rewards.
+        _loop.run(client.cancel_all() if trainer.state.global_step else client.start_afresh())
         return client
