@@ -9,6 +9,7 @@ import type { Provenance } from "../turn/tokens.js";
 import type { Message, ModelCall, Turn } from "../turn/types.js";
 import type { Recording } from "./recording.js";
 import { canAnswer, compareAsked, divergedAt } from "./replayer.js";
+import { StaleNames } from "./stale-names.js";
 
 /** A reply that was given again, since its call was the recorded one. */
 export interface PlayedTurn {
@@ -56,6 +57,7 @@ export class Playback implements Policy {
   /** The replies that count, and that are not played. */
   private readonly later: RecordedHead[];
   private readonly toPlay: number;
+  private readonly staleNames = new StaleNames([]);
   private isHolding = false;
 
   constructor(private readonly options: PlaybackOptions) {
@@ -114,6 +116,7 @@ export class Playback implements Policy {
 
   replayed({ reply }: Turn, { call, placement }: Pick<TurnRequest, "call" | "placement">): void {
     const head = this.heads.get(reply.id);
+    if (head) this.staleNames.add(compareAsked({ call, placement }, head, this.staleNames).staleNames);
     if (!head?.isRequired) return;
     const texts = (messages: readonly Message[]): string =>
       JSON.stringify(messages.map(({ content }) => content).sort());
@@ -158,7 +161,10 @@ export class Playback implements Policy {
     }
     if (!isLater) {
       const nearest = this.later.find((head) => canAnswer(head, request));
-      this.divergence ??= divergedAt(this.replies + 1, nearest && compareAsked(request, nearest).difference);
+      this.divergence ??= divergedAt(
+        this.replies + 1,
+        nearest && compareAsked(request, nearest, this.staleNames).difference,
+      );
     }
     // From now on the gateway keeps the connection alive.
     stream.begin({ id: "withheld", promptLength: 0 });
@@ -168,7 +174,9 @@ export class Playback implements Policy {
   }
 
   private sameAmong(heads: readonly RecordedHead[], request: TurnRequest): RecordedHead | undefined {
-    return heads.find((head) => canAnswer(head, request) && compareAsked(request, head).difference === null);
+    return heads.find(
+      (head) => canAnswer(head, request) && compareAsked(request, head, this.staleNames).difference === null,
+    );
   }
 
   /** No token is shorter than a byte. Images have no such bound, and a hosted API's window is not known. */
