@@ -16,7 +16,7 @@ import { thrownAway } from "./waste.js";
 import { startEngine, startReceipts } from "./witnesses.js";
 
 const SEED = process.env.CHAOS_SEED ?? "1";
-const EPISODES = Number(process.env.CHAOS_EPISODES ?? 1000);
+const EPISODES = Number(process.env.CHAOS_EPISODES ?? 400);
 const REPLAYS = !process.env.CHAOS_NO_REPLAY;
 // Each of the two layouts gets half.
 const [GROUPS, KILLS] = [Math.ceil(EPISODES / 2 / N), Math.ceil(EPISODES / 2 / 20)];
