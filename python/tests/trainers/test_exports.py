@@ -36,7 +36,7 @@ TEMPLATE = r"""
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"""
 VERSIONS = [3, "3", None]
-OPTIONAL = ("replica_spans", "routed_experts", "images", "image_files")
+OPTIONAL = ("forked_from", "replica_spans", "routed_experts", "images", "image_files")
 MANUAL = Path(__file__).parents[3] / "docs/exports.md"
 
 
