@@ -29,7 +29,7 @@ async function converse(gateway, dialect, stream) {
   const third = await client.next(stream);
   client.say("Thanks.");
   const replies = [first, second, third, await client.next(stream)];
-  return { replies, warnings: (await session.status()).warnings, ...(await session.finish()) };
+  return { warnings: (await session.status()).warnings, ...(await session.finish()), replies };
 }
 
 const withoutIds = (value) => JSON.parse(JSON.stringify(value).replace(/[0-9a-f]{24,32}/g, "ID"));
