@@ -95,7 +95,8 @@ test("a stale group that two trainers ask for at once is run again once, and bot
 describe("a group that is received again", () => {
   const TO_FORMAT_5 = `CREATE TABLE graders AS SELECT episode_id, attempt, grader_digest AS digest FROM attempts;
     ALTER TABLE attempts DROP COLUMN grader_digest; ALTER TABLE groups DROP COLUMN receipt;
-    DROP TABLE logprob_checks; DROP TABLE attempt_origins;
+    DROP TABLE logprob_checks; DROP TABLE attempt_origins; DROP TABLE outside_attempts;
+    DROP TABLE draws; DROP TABLE drawn_groups; DROP TABLE task_rewards;
     DROP TABLE blobs; DROP TABLE output_blobs; PRAGMA user_version = 5`;
   const withoutAge = (group) => ({ ...group, episodes: group.episodes.map(({ staleness: _, ...rest }) => rest) });
 
