@@ -8,7 +8,7 @@ test("the OpenAPI document lists every route of the gateway and the rollout serv
   const served = new Set(["GET /metrics"]);
   await startTestGateway({
     addRoutes(app) {
-      addRolloutRoutes(app, (_, next) => next());
+      addRolloutRoutes(app, (_, next) => next(), {});
       addLogprobCheckRoute(app, (_, next) => next());
       // The routes with a wildcard are the vendors' own.
       for (const { method, path } of app.routes)
