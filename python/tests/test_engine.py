@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 from support import CONTEXT, END, assert_exact, node_agent, task, text_of
 
-from rollcage import EngineServer, Generation, RollcageError
+from rollcage import EngineServer, Generation
 
 
 def only_row(client, **options):
@@ -117,8 +117,7 @@ def test_a_cancelled_group_cancels_generate(serve):
     assert asked.wait(60)
     client.start_afresh()
     assert cancelled.wait(60)
-    with pytest.raises(RollcageError, match="cannot be used again"):
-        client.submit(task(), id="g")
+    assert client.submit(task(), id="g").state == "cancelled"
 
 
 @pytest.mark.parametrize(
