@@ -9,11 +9,11 @@ import type { Recording } from "./recording.js";
 /** A row states these once for all of its trained tokens. */
 const OF_A_ROW = ["sampling", "logprobs_mode", "special_tokens", "prefix_cache", "train_auxiliary"] as const;
 
-const isTrained = ({ head }: RecordedTurn): boolean => head.origin === "resumed";
+const isResumed = ({ head }: RecordedTurn): boolean => head.origin === "resumed";
 
 function misfit({ settings: recorded, turns }: Recording, own: SessionSettings): string | undefined {
   if (recorded.fingerprint !== own.fingerprint) return "it was recorded with another model, template or prompt setting";
-  const changed = turns.some(isTrained) && OF_A_ROW.find((key) => !isDeepStrictEqual(recorded[key], own[key]));
+  const changed = turns.some(isResumed) && OF_A_ROW.find((key) => !isDeepStrictEqual(recorded[key], own[key]));
   if (changed) return `it was recorded with another ${changed}`;
   const required = turns.filter(({ head }) => head.isRequired);
   const tokens = required.reduce((sum, { head }) => sum + head.turn.replyLength, 0);
@@ -39,7 +39,7 @@ export function loadRecording(
     turn.trainable && versions.some(({ resumes }) => now - resumes > maxStaleness);
   const problem =
     (store.usage(id).turns > 0 && "this session has made calls already") ||
-    (turns.filter(isTrained).some(isStale) && "its tokens are too stale to be trained") ||
+    (turns.filter(isResumed).some(isStale) && "its tokens are too stale to be trained") ||
     misfit(recording, settings);
   if (problem) throw new ApiError("conflict", `the recording cannot be replayed: ${problem}`);
 

@@ -7,7 +7,7 @@ import { afterEcho, settingsKey } from "../tree/history.js";
 import { type Placement, pathTo, type TurnTree } from "../tree/tree.js";
 import { wholeReply } from "../turn/messages.js";
 import { type CallRecord, countsAsReply, type ModelCall, type Turn, type Warning } from "../turn/types.js";
-import { compareCalls } from "./compare.js";
+import { type Comparison, compareCalls } from "./compare.js";
 import { StaleNames } from "./stale-names.js";
 
 interface Asked {
@@ -18,8 +18,6 @@ interface Asked {
 export interface Replayed extends Pick<RecordedHead, "waitMs"> {
   readonly turn: Turn;
 }
-
-type Comparison = ReturnType<typeof compareCalls>;
 
 const FILES_NOT_COMPARED: Warning = {
   code: "files_not_compared",

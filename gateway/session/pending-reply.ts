@@ -17,7 +17,7 @@ export class PendingReply extends ReplyStream {
   waiters = 1;
   /** Another call with the same request has failed meanwhile. A retry with no key is then of that call, and must not join this one. */
   hasEqualCallFailed = false;
-  /** A replayed reply can be held back, for what the agent has started in the background. */
+  /** A replayed reply is held back where its time can change what the agent's tools do. */
   waitMs = 0;
   abandonTimer: NodeJS.Timeout | undefined = undefined;
 

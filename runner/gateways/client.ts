@@ -41,6 +41,13 @@ interface ControlRequest {
   readonly binary?: boolean;
 }
 
+const searchOf = (query: RecordingQuery | ReplayQuery): URLSearchParams =>
+  new URLSearchParams(
+    Object.entries(query).flatMap(([name, value]): [string, string][] =>
+      value === undefined ? [] : [[name, String(value)]],
+    ),
+  );
+
 const errorBodySchema = z.object({ error: z.object({ message: z.string() }) });
 
 class ErrorReply extends HttpError {
@@ -141,10 +148,7 @@ export class GatewayClient {
 
   /** Only a gateway reads it. */
   recording(sessionId: string, query: RecordingQuery = {}): Promise<Buffer> {
-    const search = new URLSearchParams(
-      Object.entries(query).map(([name, value]): [string, string] => [name, String(value)]),
-    );
-    const route = `/sessions/${sessionId}/recording?${search}`;
+    const route = `/sessions/${sessionId}/recording?${searchOf(query)}`;
     return this.patiently(async () => {
       const reply = await this.http.open({ route, signal: this.lost });
       const bytes = await readWhole(reply);
@@ -153,9 +157,8 @@ export class GatewayClient {
     });
   }
 
-  async replay(sessionId: string, recording: Buffer, { shift, max_staleness: limit }: ReplayQuery): Promise<void> {
-    const route = `/sessions/${sessionId}/replay?shift=${shift}${limit === undefined ? "" : `&max_staleness=${limit}`}`;
-    await this.control(route, z.object({}), {
+  async replay(sessionId: string, recording: Buffer, query: ReplayQuery): Promise<void> {
+    await this.control(`/sessions/${sessionId}/replay?${searchOf(query)}`, z.object({}), {
       body: recording,
       headers: { "content-type": "application/octet-stream" },
     });

@@ -14,7 +14,6 @@ export interface Dropped {
 
 /** The commonest reason first. */
 export function droppedAmong(summaries: readonly EpisodeSummary[], dropped: DroppedGroups): Dropped[] {
-  if (dropped.size === 0) return [];
   const attempts = summaries.flatMap(({ source: { attempt }, calls }) => {
     const reason = attempt && dropped.get(attempt.folder)?.get(attempt.groupId);
     const tokens = (calls?.sampledTokens ?? 0) - (calls?.resumedTokens ?? 0);

@@ -2,7 +2,6 @@
 import { digestOf, withSortedKeys } from "../../common/digest.js";
 import { groupBy } from "../../common/group-by.js";
 import { ApiError } from "../../common/http/errors.js";
-import { shuttingDown } from "../../common/http/server.js";
 import { log } from "../../common/log.js";
 import { DrawLedger, type DrawnGroup, type DropReason } from "../../runner/ledger/draws.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
@@ -10,7 +9,7 @@ import type { Task } from "../../runner/task/task.js";
 import type { DrawRequest, DrawState } from "./api.js";
 import { Batch } from "./batch.js";
 import { type Candidate, Drawer } from "./drawer.js";
-import type { GroupRunnerOptions } from "./group-runner.js";
+import { type GroupRunnerOptions, requireTakingGroups } from "./group-runner.js";
 import { type GroupDefaults, type GroupSpec, listedTask, resolveOptions } from "./group-spec.js";
 
 interface DrawsOptions extends Pick<GroupRunnerOptions, "scheduler" | "ledger" | "draining" | "groups"> {
@@ -77,16 +76,13 @@ export class Draws {
 
   /** A repeat changes nothing. */
   add(request: DrawRequest): void {
-    const { draining, scheduler } = this.options;
     const { id } = request;
     const digest = digestOf(withSortedKeys({ ...request, task_ids: request.task_ids && asSet(request.task_ids) }));
     const earlier = this.stored.head(id);
     if (earlier && earlier.digest !== digest)
       throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a draw with other content`);
     if (earlier) return;
-    if (draining.aborted) throw shuttingDown();
-    if (scheduler.refusal)
-      throw new ApiError("invalid_request", `this server takes no more groups, since ${scheduler.refusal}`);
+    requireTakingGroups(this.options);
     const spec = this.resolve(request);
     this.stored.add(id, digest, spec);
     this.takeUp(id, spec);

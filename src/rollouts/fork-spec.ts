@@ -17,9 +17,9 @@ export interface ForkOptions {
 /** With no task given it takes the source's: as a trainer submitted that, or else from the server's tasks. */
 function withTask(submission: GroupRequest, { attempt }: Source, { ledger, defaults }: ForkOptions): GroupSpec {
   if (submission.task != null || submission.task_id != null) return resolveGroup(submission, defaults);
-  const groups = ledger.groups<GroupSpec>();
-  if (!groups.head(attempt.groupId)) return resolveGroup({ ...submission, task_id: attempt.taskId }, defaults);
-  return resolveGroup(submission, defaults, taskSchema.parse(groups.record(attempt.groupId).spec.task));
+  const stored = ledger.groups<GroupSpec>().spec(attempt.groupId);
+  if (!stored) return resolveGroup({ ...submission, task_id: attempt.taskId }, defaults);
+  return resolveGroup(submission, defaults, taskSchema.parse(stored.task));
 }
 
 export async function resolveFork(submission: GroupRequest, at: ForkPoint, options: ForkOptions): Promise<GroupSpec> {

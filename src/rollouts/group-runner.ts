@@ -1,4 +1,6 @@
 import { describeIssues } from "../../common/errors.js";
+import { ApiError } from "../../common/http/errors.js";
+import { shuttingDown } from "../../common/http/server.js";
 import { log } from "../../common/log.js";
 import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
@@ -19,6 +21,12 @@ export interface GroupRunnerOptions {
   onFinished(group: GroupRecord<GroupSpec>): void;
   /** The ledger has failed. */
   onError(error: unknown): void;
+}
+
+export function requireTakingGroups({ draining, scheduler }: Pick<GroupRunnerOptions, "draining" | "scheduler">): void {
+  if (draining.aborted) throw shuttingDown();
+  const { refusal } = scheduler;
+  if (refusal) throw new ApiError("invalid_request", `this server takes no more groups, since ${refusal}`);
 }
 
 /** Gives trainers' stored groups to the scheduler, and marks each finished when it has been run. */

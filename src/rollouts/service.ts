@@ -16,7 +16,7 @@ import type { Delivery, DrawRequest, DrawState, GroupRequest, GroupState, Query,
 import { MAX_JSON_MIB, type PackedGroup, type PackRequest, type ReadRequest } from "./delivery.js";
 import { Draws } from "./draws.js";
 import { type ForkOptions, resolveFork } from "./fork-spec.js";
-import { GroupRunner, type GroupRunnerOptions } from "./group-runner.js";
+import { GroupRunner, type GroupRunnerOptions, requireTakingGroups } from "./group-runner.js";
 import {
   type GroupSpec,
   isSubmitted,
@@ -118,9 +118,7 @@ export class RolloutService {
       if (earlier && earlier.digest !== digest)
         throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a group with other content`);
       if (earlier) return this.onceSynced({ id, state: earlier.state });
-      if (work.draining.aborted) throw shuttingDown();
-      const { refusal } = work.scheduler;
-      if (refusal) throw new ApiError("invalid_request", `this server takes no more groups, since ${refusal}`);
+      requireTakingGroups(work);
       spec ??= resolveGroup(submission, work.defaults);
       if (this.groups.pending(purpose) < room) {
         this.groups.add(id, digest, purpose, spec);

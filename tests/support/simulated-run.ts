@@ -53,6 +53,7 @@ export function simulatedRun(seed, { steps = 30, groups = 16, n = 8, tasks = 200
         const turns = Math.ceil(Math.exp(2 + 0.5 * normal() - 0.2 * kinds.get(taskId).reward));
         summaries.push({
           key: String(summaries.length),
+          source: { attempt: undefined },
           episodeId: String(summaries.length),
           taskId,
           groupId: `${step} ${group}`,

@@ -33,6 +33,17 @@ async function startCluster(policyOfSecond = SOLVE, { secondSharesStore = false 
 
 const hears = ({ printed }, text) => eventually(() => expect(printed.stderr).toContain(text));
 
+/** The second shard misses an update, and comes back into use with the next. */
+async function serveWithSecondOneShort(first, second, flags) {
+  await Promise.all([first.resume(1), second.resume(1)]);
+  const service = await startServe(flags);
+  await first.resume(2);
+  await hears(service, `${second.url} gets no new sessions`);
+  await Promise.all([first.resume(3), second.resume(3)]);
+  await hears(service, `${second.url} is in use again`);
+  return service;
+}
+
 test.each(["SIGKILL", "SIGSTOP"])("%s of a shard in mid-run costs only the episode that it held", async (signal) => {
   const { shards, store, flags } = await startCluster();
   const [kept, lost] = shards;
@@ -113,12 +124,7 @@ test("a shard is used again only with the run's model and the latest weights, al
 test("a shard that missed an update gives episodes their true age, also from the service's own folder", async () => {
   const { shards, flags } = await startCluster(SOLVE, { secondSharesStore: true });
   const [first, second] = shards;
-  await Promise.all([first.resume(1), second.resume(1)]);
-  const service = await startServe([...flags, "-n", "2", "--retries", "0"]);
-  await first.resume(2);
-  await hears(service, `${second.url} gets no new sessions`);
-  await Promise.all([first.resume(3), second.resume(3)]);
-  await hears(service, `${second.url} is in use again`);
+  const service = await serveWithSecondOneShort(first, second, [...flags, "-n", "2", "--retries", "0"]);
   const { submit, wait } = rolloutClient(service.url);
   await submit("g");
   expect((await wait("g")).episodes).toMatchObject([{ staleness: 0 }, { staleness: 0 }]);
@@ -176,12 +182,7 @@ test("nor does one whose shard hung through an update, however soon that could c
 async function holdSecondReply(group) {
   const { shards, store, flags } = await startCluster();
   const [first, second] = shards;
-  await Promise.all([first.resume(1), second.resume(1)]);
-  const service = await startServe([...flags, "--retries", "1", "--gateway-timeout", "3"]);
-  await first.resume(2);
-  await hears(service, `${second.url} gets no new sessions`);
-  await Promise.all([first.resume(3), second.resume(3)]);
-  await hears(service, `${second.url} is in use again`);
+  const service = await serveWithSecondOneShort(first, second, [...flags, "--retries", "1", "--gateway-timeout", "3"]);
   const { submit, wait } = rolloutClient(service.url);
   const play = (id) => submit(id, { n: 1 }).then(() => wait(id));
   await play("so that the second is next");
