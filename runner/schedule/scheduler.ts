@@ -1,6 +1,7 @@
 // The one way to start an episode. `run`, `serve` and `check` give it groups.
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { once } from "../../common/async.js";
 import { messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { backoffMs } from "../../common/retry.js";
@@ -51,6 +52,7 @@ interface LiveEpisode {
   readonly giveUp: AbortSignal;
   /** It waits for a reason that other episodes do not share, so they should not wait for it. */
   standAside(): void;
+  onTurn(): void;
 }
 
 interface Ended {
@@ -122,15 +124,21 @@ export class Scheduler {
   /**
    * Runs the groups' missing episodes in their order, each until it has a reward or is out of retries. Calls share the
    * stages, by their groups' priority. When it settles, none of their sandboxes is left. It rejects only if the ledger fails.
+   * `onTurn` tells that one more episode has left the queue: its first attempt has begun, or it has stood aside.
    */
-  run(groups: Iterable<Group>, cancel: AbortSignal): Promise<void> {
+  run(groups: Iterable<Group>, cancel: AbortSignal, onTurn = (): void => undefined): Promise<void> {
     // One more than the stages hold, so that a place that frees never goes to a lower priority for want of a taker.
     const atOnce = this.options.stages.capacity + 1;
     return withStop([cancel, this.refused.signal], ({ signal }) =>
-      inPool(this.episodesIn(groups), atOnce, signal, (taken, stop, standAside) =>
+      inPool(this.episodesIn(groups), atOnce, signal, (taken, stop, leavePool) =>
         withStop([stop], (wait) => {
           this.waits.add(wait);
-          const live = { ...taken, cancel: stop, giveUp: wait.signal, standAside };
+          const leaveQueue = once(onTurn);
+          const standAside = (): void => {
+            leavePool();
+            leaveQueue();
+          };
+          const live = { ...taken, cancel: stop, giveUp: wait.signal, standAside, onTurn: leaveQueue };
           return this.runEpisode(live).finally(() => this.waits.delete(wait));
         }),
       ),
@@ -180,6 +188,7 @@ export class Scheduler {
       if (!giveUp.aborted) placement = await this.options.gateways.place(giveUp, avoid);
       if (!placement || giveUp.aborted) return undefined;
 
+      live.onTurn();
       const { result, isShardsFault, isResumed } = await this.attempt(live, slot, placement, isLastTry);
       // The fresh start that it stood in for is still due.
       const wasInVain = isResumed && result.outcome === "diverged";

@@ -60,6 +60,18 @@ test("a group takes every place that frees before a lower one does, even if it i
   expect(begun()).toEqual(["a-0", "a-1", "a-2", "a-3", "eval-0", "a-4", "a-5", "b-0", "b-1"]);
 });
 
+test("each episode's turn is told once, when its first attempt begins", async () => {
+  const { scheduler, cancel, end } = setUp({ retries: 1 });
+  const onTurn = vi.fn();
+  const running = scheduler.run([group("a", 5)], cancel.signal, onTurn);
+  await settle();
+  expect(onTurn).toHaveBeenCalledTimes(3);
+  await end(1, resultOf("sandbox_lost", null));
+  await end(5);
+  await running;
+  expect(onTurn).toHaveBeenCalledTimes(5);
+});
+
 test("groups are taken only as places free, and a cancel ends those under way and leaves no listener", async () => {
   const { scheduler, run, end, cancel, ended } = setUp();
   let taken = 0;
