@@ -7,8 +7,7 @@ export const MAX_BODY_BYTES = 32 * 1024 * 1024;
 /** Routed experts take hundreds of bytes for each token. */
 export const MAX_RECORDING_BYTES = 2 ** 30;
 
-/** Repeats an error's code, so that a proxy can act on it without knowing the dialect. */
-export const ERROR_HEADER = "x-rollcage-error";
+export { ERROR_HEADER } from "./http/errors.js";
 /** Names a reply, so that a proxy which has read all of it can say so. */
 export const REPLY_HEADER = "x-rollcage-reply";
 /** A proxy's word on who made a call. The session refuses a `foreign` one, and counts both kinds among its warnings. */

@@ -1,5 +1,4 @@
 // Waiting for work, ending that wait, and letting other work go first.
-import { constants, getPriority, setPriority } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Stopwatch } from "../sidecar/link/stopwatch.js";
 
@@ -113,9 +112,3 @@ const MS_PER_HUGE = 8;
  */
 export const restIfHuge = (size: number): Promise<void> | undefined =>
   size < HUGE ? undefined : sleep((MS_PER_HUGE * size) / HUGE);
-
-const PRIORITY_STEP = 10;
-
-/** Lets a gateway on the same cores go first. On Linux it lowers the calling thread, and elsewhere the whole process. */
-export const lowerPriority = (): void =>
-  setPriority(Math.min(getPriority() + PRIORITY_STEP, constants.priority.PRIORITY_LOW));

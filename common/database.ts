@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync } from "node:fs";
-import { open, realpath } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import Database from "better-sqlite3";
+import { Checkpoints } from "./checkpoints.js";
 import { InputError, messageOf } from "./errors.js";
 import { openForReading } from "./read-only.js";
 
@@ -86,6 +86,7 @@ export class StoreDatabase {
   private readonly handles: Database.Database[] = [];
   private readonly statements = new Map<string, Database.Statement>();
   private readonly transaction: (work: () => unknown) => unknown;
+  private readonly checkpoints: Checkpoints | undefined;
   /** The format that a reader's views were made for, while it has any. */
   private viewed: number | undefined;
 
@@ -99,6 +100,7 @@ export class StoreDatabase {
       this.transaction = this.db.transaction((work: () => unknown) => work());
       if (access === "read") this.makeViews();
       else this.upgrade();
+      if (access === "write") this.checkpoints = new Checkpoints(this.db);
     } catch (error) {
       this.close();
       if (error instanceof InputError) throw error;
@@ -113,8 +115,12 @@ export class StoreDatabase {
   sql<Row = unknown>(text: string): Database.Statement<unknown[], Row> {
     // A writer can upgrade the file under a reader.
     if (this.viewed !== undefined && this.viewed !== formatOf(this.db)) this.makeViews();
-    const statement = this.statements.get(text) ?? this.db.prepare(text);
-    this.statements.set(text, statement);
+    this.checkpoints?.expectWrite();
+    let statement = this.statements.get(text);
+    if (!statement) {
+      statement = this.db.prepare(text);
+      this.statements.set(text, statement);
+    }
     return statement as Database.Statement<unknown[], Row>;
   }
 
@@ -123,13 +129,9 @@ export class StoreDatabase {
     return this.transaction(work) as T;
   }
 
-  /**
-   * Resolves once the commits so far would survive a power cut. It is what `synchronous = FULL` does at each commit,
-   * off the main thread. SQLite holds no lock on the log for a close to drop.
-   */
+  /** Resolves once the commits so far would survive a power cut. The thread does not wait for the disk. */
   async sync(): Promise<void> {
-    const log = await open(`${await realpath(this.path)}-wal`, "r+");
-    await log.datasync().finally(() => log.close());
+    await this.checkpoints?.sync();
   }
 
   /** From every table that has the column, so that a table which is added later cannot be forgotten. */
@@ -151,6 +153,7 @@ export class StoreDatabase {
 
   close(): void {
     for (const handle of this.handles.splice(0).reverse()) handle.close();
+    this.checkpoints?.close();
   }
 
   /** One commit, so a kill leaves the old format or the latest. */

@@ -1,4 +1,4 @@
-// A thread that builds large replies, so that no model call waits behind one.
+// A thread for long work, such as a large reply, so that no model call waits behind it.
 import { parentPort, SHARE_ENV, Worker } from "node:worker_threads";
 import { Semaphore } from "async-mutex";
 import { messageOf } from "./errors.js";
@@ -19,10 +19,16 @@ export interface WithChunks<Other = never> {
   readonly chunks: readonly (Uint8Array | Other)[];
 }
 
-type Answer = WithJson | WithChunks<unknown>;
+export interface WithValue<Value> {
+  /** It is copied, so it should be small. */
+  readonly value: Value;
+}
+
+type Answer = WithJson | WithChunks<unknown> | WithValue<unknown>;
 
 function buffersOf(answer: Answer): ArrayBuffer[] {
   if ("json" in answer) return [answer.json.buffer];
+  if (!("chunks" in answer)) return [];
   const buffers = answer.chunks.flatMap((chunk) => (chunk instanceof Uint8Array ? [chunk.buffer as ArrayBuffer] : []));
   // A small one can be the pool that Node's buffers share.
   return [...new Set(buffers)].filter(({ byteLength }) => byteLength > Buffer.poolSize);

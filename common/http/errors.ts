@@ -1,7 +1,9 @@
 // How every server of ours refuses a request.
 import type { ContentfulStatusCode } from "hono/utils/http-status";
-import { ERROR_HEADER } from "../api.js";
 import { messageOf } from "../errors.js";
+
+/** Repeats an error's code, so that a proxy can act on it without knowing the dialect. */
+export const ERROR_HEADER = "x-rollcage-error";
 
 const STATUS = {
   invalid_request: 400,

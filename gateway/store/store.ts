@@ -168,23 +168,30 @@ export class SessionStore extends StoreDatabase {
   }
 
   addTurn(id: string, turn: Turn, call: CallRecord, overrun: number, timing: Timing): void {
-    this.sql(`INSERT INTO turns VALUES (@id, @index, @parent, @keys, @branch, @label, @trainable,
-      @offeredTools, @contextIds, @sampledIds, @logprobs, @overrun, @promptLength, @replyLength, @call, @reply, @promptDigest,
-      @sampleDigest, @delivery, @startedAt, @endedAt)`).run({
+    // By place, since the driver takes as long to bind names as SQLite does to store the row.
+    this.sql("INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)").run(
       id,
-      ...turn,
-      ...timing,
-      keys: JSON.stringify(turn.keys),
-      branch: turn.branch && JSON.stringify(turn.branch),
+      turn.index,
+      turn.parent,
+      JSON.stringify(turn.keys),
+      turn.branch && JSON.stringify(turn.branch),
+      turn.label,
+      Number(turn.trainable),
+      Number(turn.offeredTools),
+      toBlob(turn.contextIds),
+      toBlob(turn.sampled.ids),
+      toBlob(turn.sampled.logprobs),
       overrun,
-      trainable: Number(turn.trainable),
-      offeredTools: Number(turn.offeredTools),
-      contextIds: toBlob(turn.contextIds),
-      sampledIds: toBlob(turn.sampled.ids),
-      logprobs: toBlob(turn.sampled.logprobs),
-      call: JSON.stringify(call),
-      reply: JSON.stringify(turn.reply),
-    });
+      turn.promptLength,
+      turn.replyLength,
+      JSON.stringify(call),
+      JSON.stringify(turn.reply),
+      turn.promptDigest,
+      turn.sampleDigest,
+      turn.delivery,
+      timing.startedAt,
+      timing.endedAt,
+    );
     if (turn.sampled.versions.some(({ version, resumes, replica }) => version !== null || resumes !== 0 || replica))
       this.sql("INSERT INTO turn_versions VALUES (?, ?, ?)").run(id, turn.index, JSON.stringify(turn.sampled.versions));
     if (turn.images)

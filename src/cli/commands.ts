@@ -1,7 +1,6 @@
 // The list of commands. Each is loaded on use, so that `export` and `--help` do not wait for a tokenizer.
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
-import { lowerPriority } from "../../common/async.js";
 import { packageFile } from "../../common/files.js";
 import { log } from "../../common/log.js";
 import type { Context } from "../app/context.js";
@@ -60,10 +59,7 @@ export function buildProgram(context: Context): Command {
   add("export", {
     description: "write a store's episodes as JSON lines, Parquet, SFT messages or ATIF",
     example: "--store .rollcage --format parquet --min-reward 1\n--out rows.parquet",
-    load() {
-      lowerPriority();
-      return import("../commands/export.js");
-    },
+    load: () => import("../commands/export.js"),
     action: ({ exportEpisodes }, config) => exportEpisodes(config, context),
   });
   add("audit", {

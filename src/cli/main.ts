@@ -2,9 +2,12 @@
 import { CommanderError } from "commander";
 import { InputError, messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
-import { buildProgram } from "./commands.js";
+import { lowerProcessPriority } from "../../common/priority.js";
 import { contextOfProcess } from "./signals.js";
 import { clearBar, useJsonLog, useTerminalLog } from "./terminal.js";
+
+/** These can run beside a gateway. */
+const READERS = ["export", "audit", "report"];
 
 function exitCodeFor(error: unknown, cancel: AbortSignal): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
@@ -23,6 +26,9 @@ else useTerminalLog();
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => undefined);
 const context = contextOfProcess();
 try {
+  // Ahead of the commands, since to load them is much of a short one's work.
+  if (READERS.includes(args[0] ?? "")) lowerProcessPriority();
+  const { buildProgram } = await import("./commands.js");
   await buildProgram(context).parseAsync();
 } catch (error) {
   process.exitCode = exitCodeFor(error, context.cancel);

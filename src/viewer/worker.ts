@@ -1,7 +1,7 @@
 // The thread that reads the stores for the page.
 import { workerData } from "node:worker_threads";
-import { lowerPriority } from "../../common/async.js";
 import { validate } from "../../common/http/body.js";
+import { lowerThreadPriority } from "../../common/priority.js";
 import { serveThread } from "../../common/thread.js";
 import { EpisodeIndex } from "../records/episode-index.js";
 import {
@@ -75,7 +75,6 @@ async function reply({ topic, query }: PageRequest): Promise<PageReply> {
   return { json: new Uint8Array(bytes), type: RASTER.test(mediaType) ? mediaType : "application/octet-stream" };
 }
 
-// Only Linux gives each thread a priority of its own.
-if (yields && process.platform === "linux") lowerPriority();
+if (yields) lowerThreadPriority();
 
 serveThread(reply, close);
