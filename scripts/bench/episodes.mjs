@@ -6,9 +6,9 @@ import { STAGES } from "../../dist/runner/task/stages.js";
 import { barrier, withRig } from "./episodes/rig.mjs";
 import { drawTimes, idealPipelineMs, idealStagedMs, inBatches, SCALE, SHAPE } from "./episodes/stage-times.mjs";
 import { percentile, printTable } from "./support/report.mjs";
+import { scaled } from "./support/rounds.mjs";
 
-const SHARE = Number(process.env.BENCH_SHARE ?? 1);
-const [ALONE, AT_ONCE, PIPELINED] = [20, 200, 48].map((count) => Math.ceil(count * SHARE));
+const [ALONE, AT_ONCE, PIPELINED] = [20, 200, 48].map(scaled);
 const SEED = 1;
 const LEAST_SPEED_UP = 1.55;
 const TRIVIAL = {

@@ -1,74 +1,84 @@
-// CPU and disk for each turn, beside a relay that records nothing and rLLM's gateway.
+// CPU for each turn on the path that users run, from an agent in a sandbox to the store, beside other proxies.
+import { begin, calledDirectly, cpuPerTurn, runInSandboxes } from "./support/agents.mjs";
 import { printTable } from "./support/report.mjs";
-import { inRounds, ROUNDS } from "./support/rounds.mjs";
-import { startEngine, startRelay, startRllm, startRollcage } from "./support/servers.mjs";
-import { Conversation, closeConnections, DIALECTS, sourceChunks } from "./support/workload.mjs";
+import { chosen, inRounds, ROUNDS, scaled } from "./support/rounds.mjs";
+import { startEngine, startRelay, startRllm, startRouter } from "./support/servers.mjs";
+import { closeConnections, post, sourceChunks } from "./support/workload.mjs";
 
-const [SESSIONS, TURNS] = [16, 100];
+const [SESSIONS, HALF, PACED_TURNS, TOKEN_GAP_MS] = [8, scaled(50), scaled(5), 10];
+const SIDES = {
+  Relay: calledDirectly(startRelay),
+  "vllm-router": calledDirectly(startRouter),
+  "rllm-model-gateway": calledDirectly(startRllm),
+  Rollcage: runInSandboxes,
+};
 const chunks = sourceChunks();
-const ALL_TURNS = SESSIONS * TURNS;
-if (chunks.length < 2 * ALL_TURNS) throw new Error("this Python's library has too little source code");
+const engines = { streamed: await startEngine("tokens"), whole: await startEngine("whole") };
 
-async function play(side, dialect, sources) {
-  const sessions = await Promise.all(Array.from({ length: SESSIONS }, side.open));
-  const before = [side.cpuMs(), side.mainThreadMs()];
-  await Promise.all(
-    sessions.map(async (session, at) => {
-      const conversation = new Conversation(session.base_url, dialect);
-      for (const chunk of sources.slice(at * TURNS, (at + 1) * TURNS)) await conversation.turn(chunk);
-    }),
-  );
-  const [cpuMs, mainMs] = [side.cpuMs(), side.mainThreadMs()].map((ms, at) => (ms - before[at]) / ALL_TURNS);
-  return { sessions, cpuMs, mainMs, diskMb: side.diskMb() };
+/** In the middle of the episodes, so that the requests have their mean size. */
+async function paced(side) {
+  await post(`${engines.streamed.url}/pace/${TOKEN_GAP_MS}`);
+  const cpu = await cpuPerTurn(side, PACED_TURNS);
+  await post(`${engines.streamed.url}/pace/0`);
+  return cpu;
 }
 
-/** In a new process with no warming up, and then again there with other source code. */
-async function measure(startSide, engine, dialect) {
-  const side = await startSide(engine);
-  const [cold, warm] = [await play(side, dialect, chunks), await play(side, dialect, chunks.slice(ALL_TURNS))];
-  for (const session of side.finalize ? [...cold.sessions, ...warm.sessions] : []) {
-    const { trajectories } = await side.finalize(session);
-    if (trajectories.length !== 1 || trajectories[0].num_turns !== TURNS)
-      throw new Error("a session is not one whole row");
+async function measure(startSide, replies) {
+  const isStreamed = replies === "streamed";
+  const turns = 2 * HALF + (isStreamed ? PACED_TURNS : 0);
+  const side = await startSide(engines[replies], SESSIONS);
+  await begin(side.agents, isStreamed ? "streamedChat" : "chat", chunks, turns);
+  const first = await cpuPerTurn(side, HALF);
+  const middle = isStreamed ? await paced(side) : {};
+  const second = await cpuPerTurn(side, HALF);
+  const figures = { diskMb: side.diskMb() };
+  for (const part of Object.keys(first)) {
+    figures[part] = (first[part] + second[part]) / 2;
+    figures[`paced ${part}`] = middle[part];
   }
-  side.audit?.();
-  await side.stop();
-  return { ...cold, warmMs: warm.cpuMs };
+  await side.finish(Array(SESSIONS).fill(turns));
+  return figures;
 }
 
-const [whole, tokens] = await Promise.all(["whole", "tokens"].map(startEngine));
-const only = new RegExp(process.env.BENCH_SIDES ?? "");
-const sides = Object.entries({
-  Relay: [startRelay, whole, DIALECTS.chat],
-  "rllm-model-gateway": [startRllm, whole, DIALECTS.chat],
-  Rollcage: [startRollcage, whole, DIALECTS.chat],
-  "Rollcage, Messages": [startRollcage, whole, DIALECTS.messages],
-  "Rollcage, tokens from the engine": [startRollcage, tokens, DIALECTS.chat],
-  "Rollcage, tokens on both sides": [startRollcage, tokens, DIALECTS.streamedChat],
-}).filter(([name]) => only.test(name));
+const cases = Object.entries(SIDES).flatMap(([name, startSide]) =>
+  Object.keys(engines).map((replies) => [`${name}, ${replies}`, [startSide, replies]]),
+);
+const sides = chosen(Object.fromEntries(cases));
+// One round of it takes longer than one of all the others together.
+const isSlow = (name) => name.startsWith("rllm");
+const quick = await inRounds(
+  sides.filter(([name]) => !isSlow(name)),
+  measure,
+);
+const slow = await inRounds(
+  sides.filter(([name]) => isSlow(name)),
+  measure,
+  1,
+);
+await Promise.all([...Object.values(engines).map((engine) => engine.stop()), closeConnections()]);
 
-const { valuesOf, medianOf } = await inRounds(sides, measure);
-await Promise.all([whole.stop(), tokens.stop(), closeConnections()]);
+function rowsOf(label, replies, prefix) {
+  const relayMs = quick.medianOf(`Relay, ${replies}`, `${prefix}hostMs`);
+  return sides
+    .filter(([, side]) => side[1] === replies)
+    .map(([name]) => {
+      const { medianOf, valuesOf } = isSlow(name) ? slow : quick;
+      const [host, all, main] = ["hostMs", "allMs", "mainMs"].map((part) => medianOf(name, prefix + part));
+      const rounds = valuesOf(name, `${prefix}hostMs`).map((ms) => ms.toFixed(1));
+      const withSidecars = all > host ? [all.toFixed(2), (all / relayMs).toFixed(2)] : ["", ""];
+      return [
+        ...[label, name.split(",")[0], host.toFixed(2), (host / relayMs).toFixed(2), ...withSidecars],
+        ...[main.toFixed(2), rounds.join(", "), prefix ? "" : medianOf(name, "diskMb").toFixed(0)],
+      ];
+    });
+}
 
-const [cpu, main, warm, disk] = ["cpuMs", "mainMs", "warmMs", "diskMb"].map((key) => (name) => medianOf(name, key));
-printTable(`${SESSIONS} sessions of ${TURNS} turns, median of ${ROUNDS}`, [
+printTable(`CPU for a turn: ${SESSIONS} episodes of ${2 * HALF} turns, median of ${ROUNDS}`, [
   [
-    "Gateway",
-    "CPU per turn, ms",
-    "Each round",
-    "On the main thread",
-    "Times the relay",
-    "Warm, ms",
-    "Times the relay",
-    "Disk, MB",
+    ...["Replies", "Proxy", "Host, ms", "Times the relay", "With sidecars, ms", "Times the relay"],
+    ...["Main thread, ms", "Host in each round", "Disk, MB"],
   ],
-  ...sides.map(([name]) => [
-    name,
-    cpu(name).toFixed(2),
-    valuesOf(name, "cpuMs")
-      .map((ms) => ms.toFixed(2))
-      .join(", "),
-    ...[main(name), cpu(name) / cpu("Relay"), warm(name), warm(name) / warm("Relay")].map((value) => value.toFixed(2)),
-    disk(name).toFixed(1),
-  ]),
+  ...rowsOf("Streamed", "streamed", ""),
+  ...rowsOf(`Streamed, ${TOKEN_GAP_MS} ms apart`, "streamed", "paced "),
+  ...rowsOf("Whole", "whole", ""),
 ]);

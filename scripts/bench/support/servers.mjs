@@ -5,16 +5,17 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { cpuOf } from "./cpu.mjs";
 import { MODEL, post } from "./workload.mjs";
 
 const ADMIN_KEY = "bench-admin-key-0123456789";
 const ADMIN = { authorization: `Bearer ${ADMIN_KEY}` };
 const ENV = { PATH: process.env.PATH, ROLLCAGE_ADMIN_KEY: ADMIN_KEY };
-const MS_PER_TICK = 1000 / Number(execFileSync("getconf", ["CLK_TCK"]));
 export const BIN = "dist/src/cli/main.js";
 
-/** `argsFor` takes a folder that is the process's own. It is ready once it has printed its URL. */
-async function start(program, argsFor) {
+/** `argsFor` takes a folder that is the process's own. */
+function launch(program, argsFor) {
   const folder = mkdtempSync(join(tmpdir(), "rollcage-bench-"));
   const child = spawn(program, argsFor(folder), { env: ENV, stdio: ["ignore", "ignore", "pipe"] });
   const kill = () => {
@@ -22,37 +23,51 @@ async function start(program, argsFor) {
     rmSync(folder, { recursive: true, force: true });
   };
   process.once("exit", kill);
-  const exited = once(child, "exit");
   let printed = "";
-  const url = await new Promise((resolve, reject) => {
-    child.stderr.on("data", (chunk) => {
-      printed = (printed + chunk).slice(-2000);
-      const [, found] = printed.match(/ on (http:\S+)\s/) ?? [];
-      if (found) resolve(found);
-    });
-    exited.then(() => reject(new Error(`${program} ended: ${printed}`)));
+  child.stderr.on("data", (chunk) => {
+    printed = (printed + chunk).slice(-2000);
   });
+  const ended = once(child, "exit").then(() => printed);
   const status = (name) => Number(readFileSync(`/proc/${child.pid}/status`, "utf8").match(`${name}:\\s+(\\d+)`)[1]);
-  const cpuMsIn = (folder) => {
-    const fields = readFileSync(`/proc/${folder}/stat`, "utf8").split(") ")[1].split(" ");
-    return (Number(fields[11]) + Number(fields[12])) * MS_PER_TICK;
-  };
   return {
-    url,
     folder,
-    /** Of all its threads, in the kernel too. */
-    cpuMs: () => cpuMsIn(child.pid),
-    mainThreadMs: () => cpuMsIn(`${child.pid}/task/${child.pid}`),
+    /** Gives the last that it printed. */
+    ended,
+    /** Asks `find` again and again, with the last that was printed, until it gives something. */
+    async until(find) {
+      while (child.exitCode === null && child.signalCode === null) {
+        const found = await find(printed);
+        if (found) return found;
+        await sleep(20);
+      }
+      throw new Error(`${program} ended: ${printed}`);
+    },
+    cpu: () => cpuOf(child.pid),
+    cpuMs: () => cpuOf(child.pid).hostMs,
     memoryMb: () => status("VmRSS") / 1024,
     peakMb: () => status("VmHWM") / 1024,
     diskMb: () => Number.parseInt(execFileSync("du", ["-sb", folder], { encoding: "utf8" }), 10) / 2 ** 20,
     async stop() {
       child.kill("SIGTERM");
-      await exited;
+      await ended;
       process.off("exit", kill);
       kill();
     },
   };
+}
+
+/** It is ready once it has printed its URL. */
+async function start(program, argsFor) {
+  const server = launch(program, argsFor);
+  return { ...server, url: await server.until((printed) => printed.match(/ on (http:\S+)\s/)?.[1]) };
+}
+
+async function freePort() {
+  const probe = createServer().listen(0, "127.0.0.1");
+  await once(probe, "listening");
+  const { port } = probe.address();
+  await once(probe.close(), "close");
+  return port;
 }
 
 /** Takes "whole" or "tokens". */
@@ -64,11 +79,20 @@ export async function startRelay(engine) {
   return { ...relay, open: async () => ({ base_url: `${relay.url}/v1` }) };
 }
 
+/** A native router, which records nothing. */
+export async function startRouter(engine) {
+  const [port, metricsPort] = [await freePort(), await freePort()];
+  const url = `http://127.0.0.1:${port}`;
+  const router = launch(".venv/bench/bin/vllm-router", () => [
+    ...["--host", "127.0.0.1", "--port", port, "--prometheus-host", "127.0.0.1", "--prometheus-port", metricsPort],
+    ...["--worker-urls", engine.url, "--policy", "round_robin", "--log-level", "error"],
+  ]);
+  await router.until(async () => (await fetch(`${url}/health`).catch(() => undefined))?.ok);
+  return { ...router, open: async () => ({ base_url: `${url}/v1` }) };
+}
+
 export async function startRllm(engine) {
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = probe.address();
-  await once(probe.close(), "close");
+  const port = await freePort();
   const rllm = await start(".venv/bench/bin/rllm-model-gateway", (folder) => [
     ...["--host", "127.0.0.1", "--port", port, "--worker", `${engine.url}/v1`],
     ...["--store", "sqlite", "--db-path", join(folder, "traces.db")],
@@ -77,18 +101,53 @@ export async function startRllm(engine) {
   return { ...rllm, open: async () => ({ base_url: `${rllm.url}/sessions/s${sessions++}/v1` }) };
 }
 
-/** BENCH_NODE_FLAGS, such as `--cpu-prof`, go to the gateway's Node. `fill` can write its store first. */
-export async function startRollcage(engine, fill) {
-  const flags = process.env.BENCH_NODE_FLAGS?.split(" ") ?? [];
+/** BENCH_NODE_FLAGS, such as `--cpu-prof`, go to Rollcage's Node. */
+const rollcage = (command, engine, folder) => [
+  ...(process.env.BENCH_NODE_FLAGS?.split(" ") ?? []),
+  ...[BIN, command, "--model", MODEL, "--engine", engine.url, "--store", folder],
+];
+
+export const startRun = (engine, flags) =>
+  launch(process.execPath, (folder) => [...rollcage("run", engine, folder), ...flags]);
+
+const readStore = (command, folder) =>
+  execFileSync(process.execPath, [BIN, command, "--store", folder], { env: ENV, maxBuffer: 2 ** 30, stdio: "pipe" });
+
+/** Throws unless the store passes `audit`, and for each number in `turns` has a session that is one row of so many. */
+export function checkRows(folder, turns) {
+  readStore("audit", folder);
+  const episodes = String(readStore("export", folder)).trim().split("\n");
+  const found = episodes.map((line) =>
+    JSON.parse(line)
+      .trajectories.map((row) => row.num_turns)
+      .join("+"),
+  );
+  if (String(found.toSorted()) !== String(turns.toSorted()))
+    throw new Error(`the sessions' rows have ${found.join(", ")} turns, and not ${turns.join(", ")}`);
+}
+
+/** `fill` can write its store first. */
+export async function startRollcage(engine, fill, flags = []) {
   const gateway = await start(process.execPath, (folder) => {
     fill?.(folder);
-    return [...flags, BIN, "serve", "--port", "0", "--model", MODEL, "--engine", engine.url, "--store", folder];
+    return [...rollcage("serve", engine, folder), "--port", "0", ...flags];
   });
-  const control = async (route) => JSON.parse(await post(gateway.url + route, "{}", ADMIN));
+  const control = async (route, body = {}) => JSON.parse(await post(gateway.url + route, JSON.stringify(body), ADMIN));
   return {
     ...gateway,
+    control,
     open: () => control("/sessions"),
     finalize: ({ session_id: id }) => control(`/sessions/${id}/finalize`),
+    /** Waits for a group as a trainer does, and gives the size of its delivery. It stays to be received again. */
+    async receive(id) {
+      const headers = { ...ADMIN, accept: "application/vnd.msgpack" };
+      const body = JSON.stringify({ ids: [id], wait_s: 60 });
+      const response = await fetch(`${gateway.url}/rollouts/receive`, { method: "POST", headers, body });
+      if (!response.ok) throw new Error(`a delivery failed: ${await response.text()}`);
+      let bytes = 0;
+      for await (const part of response.body) bytes += part.length;
+      return bytes;
+    },
     async view(topic, query) {
       const response = await fetch(`${gateway.url}/view/api/${topic}?${new URLSearchParams(query)}`, {
         headers: ADMIN,
@@ -101,6 +160,6 @@ export async function startRollcage(engine, fill) {
       return Number(metrics.match(/^rollcage_sessions_live (\d+)/m)?.[1]);
     },
     /** Throws unless every row is what the engine was sent. */
-    audit: () => execFileSync(process.execPath, [BIN, "audit", "--store", gateway.folder], { env: ENV }),
+    audit: () => readStore("audit", gateway.folder),
   };
 }

@@ -1,8 +1,9 @@
 // An agent's side of the benchmarks: each turn adds a tool result of source code that no session has sent before.
+// It runs in sandboxes too, so it imports no package.
 import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
+import { Agent, request } from "node:http";
 import { join, resolve } from "node:path";
-import { Agent, request } from "undici";
 
 export const MODEL = resolve(".venv/bench/qwen3");
 export const REPLY_TOKENS = 150;
@@ -15,8 +16,11 @@ const BASH = {
   parameters: { type: "object", properties: { command: { type: "string" } }, required: ["command"] },
 };
 
-const dispatcher = new Agent({ keepAliveTimeout: 60_000 });
-export const closeConnections = () => dispatcher.destroy();
+const agent = new Agent({ keepAlive: true, timeout: 60_000 });
+export const closeConnections = () => agent.destroy();
+
+/** By a clock that all processes share. */
+export const nowMs = () => Number(process.hrtime.bigint()) / 1e6;
 
 /** Python's standard library, in pieces that all differ. */
 export function sourceChunks() {
@@ -30,11 +34,16 @@ export function sourceChunks() {
   return [...new Set(Array.from({ length: count }, (_, at) => text.slice(at * CHUNK_CHARS, (at + 1) * CHUNK_CHARS)))];
 }
 
-export async function send(url, body, headers = {}) {
-  const options = { method: "POST", dispatcher, headers: { "content-type": "application/json", ...headers }, body };
-  const response = await request(url, options);
-  return { status: response.statusCode, text: await response.body.text() };
-}
+export const send = (url, body, headers = {}) =>
+  new Promise((resolve, reject) => {
+    const options = { method: "POST", agent, headers: { "content-type": "application/json", ...headers } };
+    const read = (response) => {
+      const parts = [];
+      response.on("data", (part) => parts.push(part)).on("error", reject);
+      response.on("end", () => resolve({ status: response.statusCode, text: Buffer.concat(parts).toString() }));
+    };
+    request(url, options, read).on("error", reject).end(body);
+  });
 
 export async function post(url, body, headers) {
   const { status, text } = await send(url, body, headers);
@@ -43,9 +52,12 @@ export async function post(url, body, headers) {
 }
 
 function collectChat(text) {
-  const deltas = [...text.matchAll(/^data: (\{.*)$/gm)].map(([, data]) => JSON.parse(data).choices[0].delta);
+  const deltas = [...text.matchAll(/^data: (\{.*)$/gm)].map(([, data]) => JSON.parse(data).choices[0]?.delta ?? {});
   const content = deltas.map((delta) => delta.content ?? "").join("");
-  return { role: "assistant", content, tool_calls: deltas.flatMap((delta) => delta.tool_calls ?? []) };
+  const pieces = deltas.flatMap((delta) => delta.tool_calls ?? []);
+  const [{ id, type, function: first }] = pieces;
+  const call = { name: first.name, arguments: pieces.map((piece) => piece.function.arguments).join("") };
+  return { role: "assistant", content, tool_calls: [{ id, type, function: call }] };
 }
 
 const chat = (stream) => ({
@@ -120,8 +132,16 @@ export class Conversation {
 
   /** Calls the model, and answers its call with this result. */
   async turn(result) {
-    const text = await post(this.url, this.body);
-    this.promptTokens = Number(text.match(/"prompt_tokens":(\d+)/)?.[1]);
-    this.parts.push(Buffer.from(`,${JSON.stringify(this.dialect.follow(text, result)).slice(1, -1)}`));
+    this.reply = await post(this.url, this.body);
+    this.promptTokens = Number(this.reply.match(/"prompt_tokens":(\d+)/)?.[1]);
+    this.parts.push(this.answered(result));
+  }
+
+  replaceResult(result) {
+    this.parts.splice(-1, 1, this.answered(result));
+  }
+
+  answered(result) {
+    return Buffer.from(`,${JSON.stringify(this.dialect.follow(this.reply, result)).slice(1, -1)}`);
   }
 }
