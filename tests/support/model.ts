@@ -3,6 +3,9 @@
 import { Template } from "@huggingface/jinja";
 import { Tokenizer } from "tokenizers";
 import { scratch } from "./scratch.js";
+import { toolCall } from "./tool-call.js";
+
+export { toolCall };
 
 const isPrintable = (byte) => (byte >= 33 && byte <= 126) || (byte >= 161 && byte !== 173);
 const everyByte = [...Array(256).keys()];
@@ -105,6 +108,4 @@ export const unmerged = (text) =>
 export const textOf = (ids) =>
   Buffer.concat([...ids].map((id) => pieceBytes[id] ?? Buffer.from(ADDED[id - pieces.length]))).toString();
 
-export const toolCall = (name, args) =>
-  `<tool_call>\n{"name": "${name}", "arguments": ${typeof args === "string" ? args : JSON.stringify(args)}}\n</tool_call>`;
 export const bash = (command) => toolCall("bash", { command });

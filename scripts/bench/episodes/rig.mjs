@@ -1,4 +1,4 @@
-// What `rollcage run` builds, in this process, on an engine whose every reply ends the episode.
+// What `rollcage run` builds, in this process, on a scripted engine.
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
@@ -17,19 +17,19 @@ import { resolveConfig } from "../../../dist/src/settings/resolve.js";
 import { MODEL } from "../support/workload.mjs";
 
 const { tokenizer } = await loadModel(MODEL, { reasoningHistory: "keep", specialTokens: "text" });
-const REPLY = [...(await tokenizer.encode("Done.<|im_end|>"))];
 
-async function startEngine(hold) {
+async function startEngine({ hold, reply = () => "Done.", contextLength = 32_768 }) {
   const server = createServer(async (request, response) => {
     response.setHeader("content-type", "application/json");
     if (request.url === "/tokenize") response.statusCode = 404;
     if (request.url !== "/v1/completions")
-      return response.end(JSON.stringify({ data: [{ id: "policy", max_model_len: 32_768 }] }));
+      return response.end(JSON.stringify({ data: [{ id: "policy", max_model_len: contextLength }] }));
     const { prompt } = await json(request);
     await hold?.(tokenizer.decode(prompt));
-    const logprobs = { token_logprobs: REPLY.map(() => -0.5) };
-    const choice = { text: "", finish_reason: "stop", token_ids: REPLY, prompt_token_ids: prompt, logprobs };
-    const usage = { prompt_tokens: prompt.length, completion_tokens: REPLY.length };
+    const ids = [...(await tokenizer.encode(`${reply()}<|im_end|>`))];
+    const logprobs = { token_logprobs: ids.map(() => -0.5) };
+    const choice = { text: "", finish_reason: "stop", token_ids: ids, prompt_token_ids: prompt, logprobs };
+    const usage = { prompt_tokens: prompt.length, completion_tokens: ids.length };
     response.end(JSON.stringify({ choices: [choice], usage }));
   });
   await once(server.listen({ host: "127.0.0.1", port: 0, backlog: 1024 }), "listening");
@@ -38,9 +38,10 @@ async function startEngine(hold) {
 
 /**
  * Gives `work` a group of one for each task, and `play`, which runs some and gives their results. `play` throws
- * unless each has reward 1 and one row. The engine awaits `hold(promptText)` before it answers.
+ * unless each has reward 1 and one row. The engine awaits `hold(promptText)` before it answers with `reply()`, which by
+ * default ends the episode. `alter(runner)` gives parts that replace the runner's.
  */
-export async function withRig({ tasks, flags, hold }, work) {
+export async function withRig({ tasks, flags, alter, ...script }, work) {
   const context = plainContext();
   const { cleanup, cancel, draining } = context;
   const folder = mkdtempSync(join(tmpdir(), "rollcage-bench-"));
@@ -48,7 +49,7 @@ export async function withRig({ tasks, flags, hold }, work) {
   try {
     const paths = { tasks: join(folder, "tasks.jsonl"), store: join(folder, "store") };
     writeFileSync(paths.tasks, tasks.map((task, at) => JSON.stringify({ id: `t${at}`, ...task })).join("\n"));
-    const engine = [cleanup.own(await startEngine(hold)).url];
+    const engine = [cleanup.own(await startEngine(script)).url];
     const config = await resolveConfig(COMMANDS.run, undefined, { ...paths, model: MODEL, engine, ...flags });
     const runner = await buildRunner(config, context, { ownsStore: true });
     const ledger = cleanup.own(new Ledger(config.store, "write"));
@@ -62,7 +63,7 @@ export async function withRig({ tasks, flags, hold }, work) {
           throw new Error(`an episode ended as ${result.outcome}: ${result.detail}`);
         results.push(result);
       };
-      const parts = { runner, gateways, info, ledger, draining, onAttempt, stages };
+      const parts = { runner: { ...runner, ...alter?.(runner) }, gateways, info, ledger, draining, onAttempt, stages };
       await buildScheduler(config, parts).run(groups, cancel);
       if (results.length !== groups.length) throw new Error("an episode was not run");
       return results;
