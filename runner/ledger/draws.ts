@@ -28,8 +28,6 @@ export interface TaskRewards {
   readonly triedAt: number;
 }
 
-const MEMBERS = "drawn_groups JOIN groups USING (id) WHERE draw_id = ?";
-
 /** Trainers' requests for groups with a signal, the groups that each has started, and tasks' recent rewards. */
 export class DrawLedger<Spec> {
   constructor(private readonly db: StoreDatabase) {}
@@ -56,6 +54,7 @@ export class DrawLedger<Spec> {
 
   addMember(drawId: string, groupId: string, taskId: string): void {
     this.db.sql("INSERT INTO drawn_groups (id, draw_id, task_id) VALUES (?, ?, ?)").run(groupId, drawId, taskId);
+    this.db.sql("UPDATE groups SET draw_id = ? WHERE id = ?").run(drawId, groupId);
   }
 
   /** In the order that they started. */
@@ -70,9 +69,10 @@ export class DrawLedger<Spec> {
 
   /** Until a trainer has had a group, it can be run again, and lose its signal. */
   hasPending(drawId: string): boolean {
-    const query = `SELECT 1 FROM ${MEMBERS} AND +state IN ('running', 'finished') AND received_round IS NOT reruns
-      ORDER BY drawn_groups.rowid DESC LIMIT 1`;
-    return this.db.sql(query).get(drawId) !== undefined;
+    // The last to finish is the last to be received.
+    const query = `SELECT 1 FROM groups INDEXED BY groups_by_draw
+      WHERE draw_id = ? AND state = ? AND received_round IS NOT reruns ORDER BY sequence DESC LIMIT 1`;
+    return ["running", "finished"].some((state) => this.db.sql(query).get(drawId, state) !== undefined);
   }
 
   /** It is cancelled, so no trainer gets it. */

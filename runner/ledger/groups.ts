@@ -34,6 +34,8 @@ export interface GroupRecord<Spec> extends Finish {
   readonly receipt: readonly number[] | null;
 }
 
+export type Waiting = Pick<GroupRecord<unknown>, "id" | "purpose" | "place">;
+
 export interface FinishedQuery {
   readonly ids?: readonly string[] | undefined;
   readonly draw?: string | undefined;
@@ -46,6 +48,9 @@ export interface FinishedQuery {
 
 const HEADS = `SELECT id, sequence, state, digest, received_round IS NOT NULL AS wasReceived,
   submitted_at AS submittedAt FROM groups`;
+// A `+` or an `INDEXED BY` keeps SQLite from going through every group in some state.
+const TO_RUN = `groups INDEXED BY groups_to_run WHERE state = 'running' AND digest != '${OUTSIDE}'`;
+const AMONG = "id IN (SELECT value FROM json_each(?))";
 const toHead = (row: GroupHead): GroupHead => ({ ...row, wasReceived: Boolean(row.wasReceived) });
 
 /** The groups that trainers have submitted, and how far each has come. */
@@ -85,28 +90,57 @@ export class GroupLedger<Spec> {
     return spec && JSON.parse(spec);
   }
 
+  /** In the order of the ids. An unknown one has no state. */
+  states(ids: readonly string[]): { id: string; state: GroupStage | null }[] {
+    const query = "SELECT value AS id, state FROM json_each(?) LEFT JOIN groups g ON g.id = value ORDER BY key";
+    return this.db.sql<{ id: string; state: GroupStage | null }>(query).all(JSON.stringify(ids));
+  }
+
   idsIn(state: GroupStage): string[] {
     return this.db.sql("SELECT id FROM groups WHERE state = ? ORDER BY rowid").pluck().all(state) as string[];
   }
 
+  /** Those whose agents run elsewhere, and that have not finished. */
+  runningOutside(): string[] {
+    const query = `SELECT id FROM groups WHERE state = 'running' AND digest = '${OUTSIDE}' ORDER BY rowid`;
+    return this.db.sql<string>(query).pluck().all();
+  }
+
+  /** Of the groups that wait to be taken, the oldest for evaluation, or else the oldest. */
+  nextToRun(): Waiting | undefined {
+    const query = `SELECT id, purpose, rowid AS place FROM ${TO_RUN} AND is_taken = 0 ORDER BY purpose, rowid LIMIT 1`;
+    return this.db.sql<Waiting>(query).get();
+  }
+
+  markTaken(id: string): void {
+    this.db.sql("UPDATE groups SET is_taken = 1 WHERE id = ?").run(id);
+  }
+
+  /** Those that an earlier server took and did not finish wait again. */
+  putBackTaken(): void {
+    this.db.sql(`UPDATE groups SET is_taken = 0 WHERE rowid IN (SELECT rowid FROM ${TO_RUN} AND is_taken = 1)`).run();
+  }
+
   /** In the order that they finished. */
   finished({ ids, draw, purpose, after, limit, outsideOnly }: FinishedQuery): Finish[] {
-    const ofMany = draw ? "(SELECT draw_id FROM drawn_groups d WHERE d.id = groups.id) = ?" : "purpose = ?";
-    const which = ids ? "id IN (SELECT value FROM json_each(?))" : ofMany;
-    const query = `SELECT id, sequence FROM groups WHERE state = 'finished' AND sequence > ? AND ${which}
-      ${outsideOnly ? `AND digest = '${OUTSIDE}'` : ""} ORDER BY sequence LIMIT ?`;
-    return this.db.sql<Finish>(query).all(after, ids ? JSON.stringify(ids) : (draw ?? purpose), limit);
+    const ofMany = draw
+      ? "groups INDEXED BY groups_by_draw WHERE draw_id = ? AND state = 'finished' AND sequence > ?"
+      : "groups INDEXED BY groups_to_receive WHERE purpose = ? AND state = 'finished' AND sequence > ?";
+    const which = ids ? `groups WHERE ${AMONG} AND +state = 'finished' AND +sequence > ?` : ofMany;
+    const query = `SELECT id, sequence FROM ${which} ${outsideOnly ? `AND digest = '${OUTSIDE}'` : ""}
+      ORDER BY ${ids ? "+" : ""}sequence LIMIT ?`;
+    return this.db.sql<Finish>(query).all(ids ? JSON.stringify(ids) : (draw ?? purpose), after, limit);
   }
 
   /** Those of our own agents that no trainer has been given yet, in their present form. */
   pending(purpose: Purpose): number {
-    const query = `SELECT count(*) FROM groups
-      WHERE state IN ('running', 'finished') AND purpose = ? AND received_round IS NOT reruns AND digest != '${OUTSIDE}'`;
+    const query = `SELECT total(count) FROM group_counts
+      WHERE purpose = ? AND state IN ('running', 'finished') AND is_unreceived`;
     return Number(this.db.sql(query).pluck().get(purpose));
   }
 
   counts(): Record<GroupStage, number> {
-    const rows = this.db.sql("SELECT state, count(*) FROM groups GROUP BY state").raw().all() as [string, number][];
+    const rows = this.db.sql<[string, number]>("SELECT state, sum(count) FROM group_counts GROUP BY state").raw().all();
     return { running: 0, finished: 0, acknowledged: 0, cancelled: 0, ...Object.fromEntries(rows) };
   }
 
@@ -122,13 +156,14 @@ export class GroupLedger<Spec> {
   }
 
   rerun(id: string, staleAttempts: readonly number[]): void {
-    const update = "UPDATE groups SET state = 'running', reruns = reruns + 1, stale_attempts = ? WHERE id = ?";
+    const update = `UPDATE groups SET state = 'running', is_taken = 0, reruns = reruns + 1, stale_attempts = ?
+      WHERE id = ?`;
     this.db.sql(update).run(JSON.stringify(staleAttempts), id);
   }
 
   /** A group that is closed already stays as it is. */
   close(ids: readonly string[], state: "acknowledged" | "cancelled"): void {
-    const open = "state IN ('running', 'finished') AND id IN (SELECT value FROM json_each(?))";
+    const open = `+state IN ('running', 'finished') AND ${AMONG}`;
     this.db.sql(`UPDATE groups SET state = ? WHERE ${open}`).run(state, JSON.stringify(ids));
   }
 }

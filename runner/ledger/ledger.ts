@@ -32,6 +32,8 @@ export interface AttemptRecord {
 
 export type AttemptKey = Pick<AttemptRecord, "episodeId" | "attempt">;
 
+export type AttemptHead = Pick<AttemptRecord, "attempt" | "runId" | "gateway" | "reward">;
+
 export type AttemptOutputs = Pick<AttemptResult, "agentResult" | "logs">;
 
 const SELECT = `SELECT episode_id AS episodeId, attempt, run_id AS runId, group_id AS groupId, task_id AS taskId, gateway,
@@ -162,6 +164,15 @@ export class Ledger extends StoreDatabase {
   /** One for each of a group's `n` episodes. */
   lastAttempts(groupId: string, n: number): (AttemptRecord | undefined)[] {
     return Array.from({ length: n }, (_, at) => this.lastAttempt(episodeIdOf(groupId, at)));
+  }
+
+  /** The same in one statement, without what can be large. */
+  lastAttemptHeads(groupId: string, n: number): (AttemptHead | undefined)[] {
+    const query = `SELECT attempt, run_id AS runId, gateway, reward FROM json_each(?) LEFT JOIN attempts
+      ON episode_id = value AND attempt = (SELECT max(attempt) FROM attempts WHERE episode_id = value) ORDER BY key`;
+    const ids = Array.from({ length: n }, (_, at) => episodeIdOf(groupId, at));
+    const rows = this.sql<AttemptHead>(query).all(JSON.stringify(ids));
+    return rows.map((row) => (row.attempt === null ? undefined : row));
   }
 
   attempt({ episodeId, attempt }: AttemptKey): AttemptRecord | undefined {

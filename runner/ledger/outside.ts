@@ -38,6 +38,17 @@ export class OutsideLedger {
     return this.db.sql<OutsideAttempt>(query).all();
   }
 
+  /** Those of these groups that have not ended. */
+  openIn(groupIds: readonly string[]): OutsideAttempt[] {
+    const query = `${SELECT} JOIN attempts USING (episode_id, attempt)
+      WHERE o.group_id IN (SELECT value FROM json_each(?)) AND +outcome IS NULL`;
+    return this.db.sql<OutsideAttempt>(query).all(JSON.stringify(groupIds));
+  }
+
+  hasGroup(groupId: string): boolean {
+    return this.db.sql("SELECT 1 FROM outside_attempts WHERE group_id = ?").get(groupId) !== undefined;
+  }
+
   /** The places in the group that are taken, the lowest first. */
   members(groupId: string): number[] {
     const query = "SELECT DISTINCT member FROM outside_attempts WHERE group_id = ? ORDER BY member";

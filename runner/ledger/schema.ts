@@ -84,6 +84,11 @@ const ATTEMPTS_WITH_GRADERS = `CREATE TEMP VIEW attempts AS SELECT rowid AS rowi
 
 const NO_LOGPROB_CHECKS = "CREATE TEMP VIEW logprob_checks AS SELECT 0 AS rowid, '' AS run_id, '' AS result WHERE 0";
 
+/** Adds `step` to the count of the groups that are like this row. */
+const countAs = (row: "new" | "old", step: number): string => `INSERT INTO group_counts
+  VALUES (${row}.purpose, ${row}.state, ${row}.received_round IS NOT ${row}.reruns AND ${row}.digest != 'outside', ${step})
+  ON CONFLICT DO UPDATE SET count = count + excluded.count;`;
+
 export const MIGRATIONS: readonly Migration[] = [
   { format: 5, sql: FIRST_RELEASED },
   {
@@ -173,5 +178,33 @@ export const MIGRATIONS: readonly Migration[] = [
     views:
       emptyView("attempt_origins", "episode_id, attempt, forked_from, provenance") +
       emptyView("drawn_groups", "id, draw_id, task_id, dropped"),
+  },
+  {
+    format: 11,
+    sql: `
+      -- Whether the server has given it to its scheduler, since it started and since the group last finished.
+      ALTER TABLE groups ADD COLUMN is_taken INTEGER NOT NULL DEFAULT 0;
+      CREATE INDEX groups_to_run ON groups (is_taken, purpose) WHERE state = 'running' AND digest != 'outside';
+      CREATE INDEX groups_to_receive ON groups (purpose, sequence) WHERE state = 'finished';
+
+      ALTER TABLE groups ADD COLUMN draw_id TEXT;
+      UPDATE groups SET draw_id = d.draw_id FROM drawn_groups d WHERE d.id = groups.id;
+      CREATE INDEX groups_by_draw ON groups (draw_id, state, sequence) WHERE draw_id IS NOT NULL;
+
+      CREATE TABLE group_counts (
+        purpose TEXT NOT NULL,
+        state TEXT NOT NULL,
+        is_unreceived INTEGER NOT NULL, -- and of the server's own agent
+        count INTEGER NOT NULL,
+        PRIMARY KEY (purpose, state, is_unreceived)
+      ) STRICT, WITHOUT ROWID;
+      INSERT INTO group_counts
+        SELECT purpose, state, received_round IS NOT reruns AND digest != 'outside', count(*) FROM groups GROUP BY 1, 2, 3;
+      CREATE TRIGGER group_added AFTER INSERT ON groups BEGIN ${countAs("new", 1)} END;
+      CREATE TRIGGER group_deleted AFTER DELETE ON groups BEGIN ${countAs("old", -1)} END;
+      CREATE TRIGGER group_changed AFTER UPDATE OF state, received_round, reruns ON groups
+        BEGIN ${countAs("old", -1)} ${countAs("new", 1)} END;
+
+      CREATE INDEX open_attempts ON attempts (group_id) WHERE outcome IS NULL`,
   },
 ];

@@ -7,11 +7,13 @@ import type { WithChunks } from "../../common/thread.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import type { DeliveredEpisode, DeliveredGroup } from "./api.js";
-import type { StoredSpec } from "./group-spec.js";
+import type { GroupSpec } from "./group-spec.js";
 import { selectRows, trainedTokens } from "./select-row.js";
 
+type PackedSpec = Omit<GroupSpec, "task"> & { readonly task: { readonly id: string } };
+
 export interface PackRequest {
-  readonly group: GroupRecord<StoredSpec>;
+  readonly group: GroupRecord<PackedSpec>;
   /** For each episode, the weight updates so far at its gateway, where that is known. */
   readonly updates: readonly (number | undefined)[];
   /** A reason not to give its rows that is known beforehand. */
@@ -110,7 +112,7 @@ function isStale({ attempt, session, staleness }: EndedEpisode, limit: number | 
 /** `untrained` is the reason to give none of its rows. */
 function describe(
   { attempt: record, session, staleness }: EndedEpisode,
-  spec: StoredSpec,
+  spec: PackedSpec,
   untrained?: string,
 ): Described {
   const { episodeId, groupId = "", attempt = 0, reward = null } = record;
@@ -139,7 +141,7 @@ function describe(
 }
 
 /** Without anything that can be large. */
-function outline(episode: EndedEpisode, spec: StoredSpec): DeliveredEpisode {
+function outline(episode: EndedEpisode, spec: PackedSpec): DeliveredEpisode {
   const { conversations: _, detail, ...rest } = describe(episode, spec, "undelivered");
   // A slice would keep the whole text alive.
   const short = detail && Buffer.from(detail.slice(0, SHORT_DETAIL)).toString();

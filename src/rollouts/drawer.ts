@@ -65,7 +65,7 @@ export class Drawer {
    * Gives the `most` best of the pool for groups of `n`, the best first, but for those that are begun meanwhile. It
    * reads the whole pool, so ask for many at once.
    */
-  *best(pool: readonly Candidate[], n: number, most: number, random: () => number): Generator<Candidate, void> {
+  best(pool: readonly Candidate[], n: number, most: number, random: () => number): Generator<Candidate, void> {
     const now = this.clock;
     let [sum, known] = [0, 0];
     for (const task of pool) {
@@ -85,11 +85,14 @@ export class Drawer {
       const waited = triedAt === null ? now + pool.length * random() : (now + 1 - triedAt) * (0.75 + random() / 2);
       claims[at] = waited * (rewards.length > 0 ? weight : usual);
     });
-    for (const at of placesOfLargest(claims, most)) {
-      const task = pool[at] as Candidate;
-      if ((task.triedAt ?? 0) <= now) yield task;
-    }
+    const best = placesOfLargest(claims, most).map((at) => pool[at] as Candidate);
+    return notBegunSince(now, best);
   }
+}
+
+/** It stands apart, so that an open draw holds on to nothing of the pool's size. */
+function* notBegunSince(clock: number, tasks: readonly Candidate[]): Generator<Candidate, void> {
+  for (const task of tasks) if ((task.triedAt ?? 0) <= clock) yield task;
 }
 
 /** The largest first. It sorts only those that are among the largest so far, which few are. */

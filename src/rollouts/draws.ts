@@ -8,11 +8,12 @@ import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { Task } from "../../runner/task/task.js";
 import type { DrawRequest, DrawState } from "./api.js";
 import { Batch } from "./batch.js";
+import { Chore } from "./chore.js";
 import { type Candidate, Drawer } from "./drawer.js";
 import { type GroupRunnerOptions, requireTakingGroups } from "./group-runner.js";
 import { type GroupDefaults, type GroupSpec, listedTask, resolveOptions } from "./group-spec.js";
 
-interface DrawsOptions extends Pick<GroupRunnerOptions, "scheduler" | "ledger" | "draining" | "groups"> {
+interface DrawsOptions extends Pick<GroupRunnerOptions, "scheduler" | "ledger" | "draining" | "groups" | "onError"> {
   readonly defaults: GroupDefaults;
   readonly info: { readonly max_pending: number };
   readonly learner: string;
@@ -28,8 +29,19 @@ interface DrawSpec {
 
 interface OpenDraw extends DrawSpec {
   readonly id: string;
+  /** Among the draws, by age. */
+  readonly place: number;
   readonly batch: Batch;
 }
+
+interface DrawEvents {
+  /** Groups have come to wait in the ledger. */
+  onStarted(): void;
+  onEnded(drawId: string): void;
+}
+
+/** Model calls are served between so many. */
+const STARTED_AT_ONCE = 8;
 
 const PHRASES: Record<DropReason, string> = {
   all_passed: "all episodes passed",
@@ -62,12 +74,18 @@ export class Draws {
   private readonly drawer: Drawer;
   private readonly everyTask: readonly Candidate[];
   private readonly open = new Map<string, OpenDraw>();
+  /** The open ones that want more groups, the oldest first. */
+  private readonly wanting: OpenDraw[] = [];
+  /** Those that can have nothing left to wait for. */
+  private readonly changed = new Set<OpenDraw>();
+  private readonly starting: Chore;
+  private takenUp = 0;
 
-  /** `start` runs a group that is in the ledger. */
   constructor(
     private readonly options: DrawsOptions,
-    private readonly start: (groupId: string) => void,
+    private readonly events: DrawEvents,
   ) {
+    this.starting = new Chore(() => this.advance(), options.onError);
     this.stored = new DrawLedger(options.ledger);
     this.drawer = new Drawer(options.defaults.tasks.keys(), this.stored.remembered(options.learner));
     this.everyTask = [...this.drawer.candidates.values()];
@@ -105,21 +123,32 @@ export class Draws {
     };
   }
 
-  /** Starts the groups that are due, the oldest draw's first, and ends the draws that have nothing left to wait for. */
-  advance(): void {
-    const { groups, info, draining, scheduler } = this.options;
-    if (this.open.size === 0 || draining.aborted) return;
-    let room = info.max_pending - groups.pending("train");
-    for (const draw of this.open.values()) {
-      const { batch, count, maxGroups } = draw;
-      const wantsMore = (): boolean =>
-        batch.size < count && batch.started < maxGroups && !batch.isEmpty && !scheduler.refusal;
-      for (; room > 0 && wantsMore(); room--) this.startGroup(draw);
-      if (wantsMore() || this.stored.hasPending(draw.id)) continue;
-      const error = batch.size < count ? this.shortfall(draw) : null;
+  /** They come before submissions that wait for room. */
+  get wantRoom(): boolean {
+    return this.wanting.length > 0;
+  }
+
+  drawOf(groupId: string): string | undefined {
+    return this.open.size > 0 ? this.stored.drawOf(groupId) : undefined;
+  }
+
+  /**
+   * Starts the groups that are due, the oldest draw's first, and ends the draws that have nothing left to wait for. It
+   * takes the groups that have changed, and looks at no other draw that has all of its own.
+   */
+  advance(groupIds: readonly string[] = []): void {
+    if (this.options.draining.aborted) return;
+    for (const id of groupIds) {
+      const draw = this.open.get(this.drawOf(id) ?? "");
+      if (draw) this.changed.add(draw);
+    }
+    this.startDue();
+    for (const draw of this.changed) {
+      this.changed.delete(draw);
+      if (!this.isOpen(draw.id) || this.wantsMore(draw) || this.stored.hasPending(draw.id)) continue;
+      const error = draw.batch.size < draw.count ? this.shortfall(draw) : null;
       if (error) log.warn(error);
-      this.stored.end(draw.id, error ? "short" : "complete", error);
-      this.open.delete(draw.id);
+      this.end(draw.id, error ? "short" : "complete", error);
     }
   }
 
@@ -143,15 +172,16 @@ export class Draws {
     const reason = whyNoSignal(rewards) ?? (whyNoSignal(fresh) && "stale");
     if (!reason) return false;
     this.stored.drop(group.id, reason);
+    const wasWanting = this.wantsMore(draw);
     draw.batch.drop(group.spec.task.id);
+    if (!wasWanting) this.review(draw);
     return true;
   }
 
   /** Stops the drawing, and gives the groups that it kept. With no id, it stops every draw. */
   cancel(id?: string): string[] {
     return (id === undefined ? [...this.open.keys()] : [id]).flatMap((each) => {
-      this.stored.end(each, "cancelled");
-      this.open.delete(each);
+      this.end(each, "cancelled");
       return this.stored.members(each).flatMap((group) => (group.dropped ? [] : group.id));
     });
   }
@@ -159,6 +189,49 @@ export class Draws {
   forgetRewards(): void {
     this.stored.forget(this.options.learner);
     this.drawer.forget();
+  }
+
+  close(): void {
+    this.starting.close();
+  }
+
+  private wantsMore({ id, batch, count, maxGroups }: OpenDraw): boolean {
+    const mayStart = this.isOpen(id) && !batch.isEmpty && !this.options.scheduler.refusal;
+    return mayStart && batch.size < count && batch.started < maxGroups;
+  }
+
+  /** For one that is not among the wanting. */
+  private review(draw: OpenDraw): void {
+    const { wanting } = this;
+    if (!this.wantsMore(draw)) this.changed.add(draw);
+    else if (draw.place > (wanting.at(-1)?.place ?? 0)) wanting.push(draw);
+    else
+      wanting.splice(
+        wanting.findIndex(({ place }) => place >= draw.place),
+        0,
+        draw,
+      );
+  }
+
+  private startDue(): void {
+    const { wanting, options } = this;
+    if (wanting.length === 0) return;
+    const room = options.info.max_pending - options.groups.pending("train");
+    let started = 0;
+    for (let draw = wanting[0]; draw; draw = wanting[0]) {
+      for (; started < Math.min(room, STARTED_AT_ONCE) && this.wantsMore(draw); started++) this.startGroup(draw);
+      if (this.wantsMore(draw)) break;
+      this.changed.add(draw);
+      wanting.shift();
+    }
+    if (started > 0) this.events.onStarted();
+    if (wanting.length > 0 && started < room) this.starting.soon();
+  }
+
+  private end(id: string, ...ending: [DrawState["state"], error?: string | null]): void {
+    this.stored.end(id, ...ending);
+    this.open.delete(id);
+    this.events.onEnded(id);
   }
 
   /** A fork starts halfway, and a trainer's own task can have the id of another in --tasks. */
@@ -186,7 +259,9 @@ export class Draws {
       batch.add(taskId);
       if (dropped) batch.drop(taskId);
     }
-    this.open.set(id, { ...spec, id, batch });
+    const draw = { ...spec, id, place: ++this.takenUp, batch };
+    this.open.set(id, draw);
+    this.review(draw);
   }
 
   private startGroup({ id: drawId, batch, group }: OpenDraw): void {
@@ -201,11 +276,10 @@ export class Draws {
       this.stored.remember(learner, this.drawer.begin(candidate));
     });
     batch.add(candidate.id);
-    this.start(id);
   }
 
   private rewardsOf({ id, spec }: GroupRecord<GroupSpec>): (number | null)[] {
-    return this.options.ledger.lastAttempts(id, spec.n).map((each) => each?.reward ?? null);
+    return this.options.ledger.lastAttemptHeads(id, spec.n).map((each) => each?.reward ?? null);
   }
 
   private shortfall({ id, count, batch, group }: OpenDraw): string {

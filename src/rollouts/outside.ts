@@ -5,7 +5,7 @@ import { messageOf } from "../../common/errors.js";
 import { ApiError } from "../../common/http/errors.js";
 import { shuttingDown } from "../../common/http/server.js";
 import { addressIn, type Gateways, type Placement } from "../../runner/gateways/gateways.js";
-import type { GroupLedger } from "../../runner/ledger/groups.js";
+import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
 import type { AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
 import { OUTSIDE, type OutsideAttempt, OutsideLedger } from "../../runner/ledger/outside.js";
 import { type EpisodeIds, episodeIdOf, type Purpose } from "../../runner/task/episodes.js";
@@ -30,8 +30,6 @@ export interface OutsideOptions {
 }
 
 interface Live {
-  readonly groupId: string;
-  readonly episodeId: string;
   readonly lease: NodeJS.Timeout;
   readonly placement: Placement | undefined;
   ended?: Promise<void>;
@@ -74,17 +72,17 @@ export class OutsideSessions {
   /** Sessions outlive a restart, and each then gets a whole lease. */
   constructor(
     private readonly options: OutsideOptions,
-    private readonly onFinished: () => void,
+    private readonly onFinished: (group: GroupRecord<OutsideSpec>) => void,
   ) {
     this.stored = new OutsideLedger(options.ledger);
     this.groups = options.ledger.groups();
     for (const attempt of this.stored.open()) this.watch(attempt);
-    for (const id of this.groups.idsIn("running")) this.finishIfWhole(id);
+    for (const id of this.groups.runningOutside()) this.finishIfWhole(id);
   }
 
   /** Sized or not. */
   hasGroup(groupId: string): boolean {
-    return this.stored.members(groupId).length > 0;
+    return this.stored.hasGroup(groupId);
   }
 
   /** Why a whole group cannot be trained, or null. */
@@ -128,9 +126,8 @@ export class OutsideSessions {
 
   /** Ends the open sessions of groups that are closed. */
   async cancel(groupIds: readonly string[]): Promise<void> {
-    const closed = new Set(groupIds);
-    const open = [...this.live].filter(([, { groupId }]) => closed.has(groupId));
-    await Promise.all(open.map(([id]) => this.endAttempt(id, unscored("cancelled", "its group was cancelled"))));
+    const open = this.stored.openIn(groupIds);
+    await Promise.all(open.map(({ id }) => this.endAttempt(id, unscored("cancelled", "its group was cancelled"))));
   }
 
   /** Open sessions stay in the ledger, for the next start. */
@@ -150,7 +147,7 @@ export class OutsideSessions {
     const { purpose, spec } = wanted;
     const member = this.placeIn(wanted, opening.member);
     const episode = { id: episodeIdOf(groupId, member), groupId, runId: spec.runId, task: spec.task };
-    const earlier = await this.makeWay(episode.id);
+    const earlier = await this.makeWay(episode);
 
     const placement = await gateways.place(this.stopped.signal, earlier?.gateway ?? null);
     try {
@@ -227,10 +224,10 @@ export class OutsideSessions {
   }
 
   /** Gives the episode's last attempt, once that has ended. To try a scored episode again would pick among rewards. */
-  private async makeWay(episodeId: string): Promise<AttemptRecord | undefined> {
+  private async makeWay({ id: episodeId, groupId }: EpisodeIds): Promise<AttemptRecord | undefined> {
     if (!this.options.ledger.lastAttempt(episodeId)) return undefined;
-    const [id] = [...this.live].find(([, each]) => each.episodeId === episodeId) ?? [];
-    if (id !== undefined) await this.endAttempt(id, unscored("cancelled", "another attempt has taken its place"));
+    const open = this.stored.openIn([groupId]).find((each) => each.episodeId === episodeId);
+    if (open) await this.endAttempt(open.id, unscored("cancelled", "another attempt has taken its place"));
     const last = this.options.ledger.lastAttempt(episodeId);
     if (last && last.reward !== null)
       throw new ApiError("conflict", `the episode ${JSON.stringify(episodeId)} has a reward, so it is not tried again`);
@@ -238,11 +235,11 @@ export class OutsideSessions {
   }
 
   private watch(attempt: OutsideAttempt, placement?: Placement): void {
-    const { id, groupId, episodeId, leaseS } = attempt;
+    const { id, leaseS } = attempt;
     const fail = (error: unknown): unknown => this.stopped.signal.aborted || this.options.onError(error);
     const silent = unscored("runner_lost", `its harness was silent for ${leaseS} s`);
     const lease = setTimeout(() => this.endMember(attempt, silent).catch(fail), leaseS * 1000).unref();
-    this.live.set(id, { groupId, episodeId, lease, placement });
+    this.live.set(id, { lease, placement });
   }
 
   private async endMember({ id, groupId }: OutsideAttempt, score: Score): Promise<void> {
@@ -282,9 +279,10 @@ export class OutsideSessions {
     const members = this.stored.members(groupId);
     const hasEnded = (member: number): unknown =>
       this.options.ledger.lastAttempt(episodeIdOf(groupId, member))?.outcome;
-    if (members.length < this.groups.record(groupId).spec.n || !members.every(hasEnded)) return;
+    const group = this.groups.record(groupId);
+    if (members.length < group.spec.n || !members.every(hasEnded)) return;
     this.groups.finish(groupId);
-    this.onFinished();
+    this.onFinished(group);
   }
 
   /** So that two sessions do not take one place, and a group does not finish while one is being replaced. */

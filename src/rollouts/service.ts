@@ -1,53 +1,33 @@
-import { EventEmitter, once } from "node:events";
 import type { Writable } from "node:stream";
-import { Mutex } from "async-mutex";
-import { Silence } from "../../common/async.js";
-import { messageOf } from "../../common/errors.js";
 import { ENCODINGS, type MediaType, type Pieces } from "../../common/http/encodings.js";
 import { ApiError } from "../../common/http/errors.js";
 import { shuttingDown } from "../../common/http/server.js";
-import { log } from "../../common/log.js";
-import { type Part, sizeOf } from "../../common/stored-bytes.js";
-import { Thread, type WithChunks } from "../../common/thread.js";
-import type { Gateways } from "../../runner/gateways/gateways.js";
-import type { Finish, GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
-import type { AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
+import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
 import type { Delivery, DrawRequest, DrawState, GroupRequest, GroupState, Query, ServiceStatus } from "./api.js";
-import { MAX_JSON_MIB, type PackedGroup, type PackRequest, type ReadRequest } from "./delivery.js";
 import { Draws } from "./draws.js";
 import { type ForkOptions, resolveFork } from "./fork-spec.js";
 import { GroupRunner, type GroupRunnerOptions, requireTakingGroups } from "./group-runner.js";
-import {
-  type GroupSpec,
-  isSubmitted,
-  type OutsideSpec,
-  resolveGroup,
-  type StoredSpec,
-  submissionDigest,
-} from "./group-spec.js";
+import { type GroupSpec, resolveGroup, type StoredSpec, submissionDigest } from "./group-spec.js";
 import { type OutsideOptions, OutsideSessions } from "./outside.js";
-import { sendPieces } from "./send.js";
+import { Receiver, type ReceiverOptions, type RerunRules, type Taken } from "./receiver.js";
+import { type Topic, Waiters } from "./waiters.js";
 
 /** All that a server with no agent has. */
-export interface DeliveryOptions {
-  readonly ledger: Ledger;
-  readonly gateways: Gateways;
-  /** The folder of the ledger. */
-  readonly store: string;
+export interface DeliveryOptions extends ReceiverOptions {
   readonly outside: Omit<OutsideOptions, "ledger" | "gateways">;
 }
 
-interface ServiceOptions extends DeliveryOptions, Omit<GroupRunnerOptions, "onFinished" | "checkTask">, ForkOptions {
-  /** How often a stale group is run again. */
-  readonly retries: number;
+interface ServiceOptions
+  extends DeliveryOptions,
+    Omit<GroupRunnerOptions, "onFinished" | "checkTask">,
+    ForkOptions,
+    RerunRules {
   /** Stands for the server's model, agent and name. Another's rewards say nothing of this one's. */
   readonly learner: string;
   readonly info: Pick<
     ServiceStatus,
     "model" | "context_length" | "images" | "routed_experts" | "max_pending" | "gateways"
   >;
-  /** Whether a stored run has this server's model, agent and name. */
-  isOwnRun(runId: string, group: GroupRecord<GroupSpec>): boolean;
 }
 
 /** What runs groups with the server's own agent. */
@@ -59,22 +39,16 @@ interface Work extends ServiceOptions {
 export const noWork = (): ApiError =>
   new ApiError("not_found", "this server accepts no work: start it with --tasks, --agent or --agent-command");
 
-type Taken = GroupRecord<StoredSpec> & PackedGroup;
-
-/** A reply takes no further group once it is this large. */
-const FULL_REPLY_BYTES = 100e6;
-
-const FOREIGN = "it was received under another model, agent or --name, and is not run again; submit it with a new id";
+const topicsOf = ({ ids, draw, purpose }: Query): Topic[] =>
+  ids?.map((id): Topic => `group ${id}`) ?? [draw ? `draw ${draw}` : `finished ${purpose}`];
 
 /** Takes groups from trainers, and gives each back until it is acknowledged. The ledger is its only memory. */
 export class RolloutService {
   readonly outside: OutsideSessions;
-  private readonly changes = new EventEmitter().setMaxListeners(0);
+  private readonly waiters = new Waiters();
   private readonly groups: GroupLedger<StoredSpec>;
   private readonly work: Work | undefined;
-  private readonly packer: Thread<PackRequest | ReadRequest, WithChunks<Part>>;
-  /** Held from reading a group's state to recording what became of it, so that two trainers get the same verdict. */
-  private readonly judging = new Mutex();
+  private readonly receiver: Receiver;
   private drained = false;
   private closed = false;
 
@@ -82,16 +56,24 @@ export class RolloutService {
   constructor(private readonly options: ServiceOptions | DeliveryOptions) {
     const { ledger, gateways } = options;
     this.groups = ledger.groups();
-    this.packer = new Thread("the rollout service", "dist/src/rollouts/worker.js", options.store);
-    this.outside = new OutsideSessions({ ...options.outside, ledger, gateways }, () => this.changes.emit("change"));
+    this.receiver = new Receiver(options, {
+      rules: () => this.requireWork(),
+      dropIfNoSignal: (group, stale) => this.requireWork().draws.dropIfNoSignal(group, stale),
+      onRerun: () => this.requireWork().runner.wake(),
+      refusalOf: (spec) => this.outside.refusalOf(spec),
+    });
+    this.outside = new OutsideSessions({ ...options.outside, ledger, gateways }, (group) => this.announce(group));
     if (!("scheduler" in options)) return;
     const { checkTask } = options.defaults;
     const runner = new GroupRunner({ ...options, checkTask, onFinished: (group) => this.finished(group) });
-    const draws = new Draws(options, (id) => runner.start(id));
+    const draws = new Draws(options, {
+      onStarted: () => {
+        runner.wake();
+        this.offerRoom();
+      },
+      onEnded: (id) => this.waiters.wake(`draw ${id}`),
+    });
     this.work = { ...options, runner, draws };
-    // The first listener, so that a request which wakes finds the draws up to date.
-    this.changes.on("change", () => this.closed || draws.advance());
-    for (const id of this.groups.idsIn("running")) if (!this.outside.hasGroup(id)) runner.start(id);
     draws.advance();
   }
 
@@ -110,22 +92,23 @@ export class RolloutService {
     const { fork } = submission;
     // It waits for a gateway, so it comes before the steps that must not be interleaved with another submission's.
     let spec = fork && !this.groups.head(id) ? await resolveFork(submission, fork, work) : undefined;
-    do {
-      this.requireOpen();
-      if (this.outside.hasGroup(id))
-        throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a group of agents that run elsewhere`);
-      const earlier = this.groups.head(id);
-      if (earlier && earlier.digest !== digest)
-        throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a group with other content`);
-      if (earlier) return this.onceSynced({ id, state: earlier.state });
-      requireTakingGroups(work);
-      spec ??= resolveGroup(submission, work.defaults);
-      if (this.groups.pending(purpose) < room) {
-        this.groups.add(id, digest, purpose, spec);
-        work.runner.start(id);
-        return this.onceSynced({ id, state: "running" });
-      }
-    } while (await this.nextChange(deadline, gone));
+    try {
+      do {
+        this.requireOpen();
+        const earlier = this.earlierState(id, digest);
+        if (earlier) return this.onceSynced(earlier);
+        requireTakingGroups(work);
+        spec ??= resolveGroup(submission, work.defaults);
+        if (this.groups.pending(purpose) < room) {
+          this.groups.add(id, digest, purpose, spec);
+          work.runner.wake();
+          this.waiters.wake(`group ${id}`);
+          return this.onceSynced({ id, state: "running" });
+        }
+      } while (await this.nextChange([`room ${purpose}`, `group ${id}`], deadline, gone));
+    } finally {
+      this.offerRoom();
+    }
     throw new ApiError("queue_full", `${room} groups (--max-pending) are waiting to be run or received`);
   }
 
@@ -133,7 +116,7 @@ export class RolloutService {
     this.requireOpen();
     const { draws } = this.requireWork();
     draws.add(request);
-    this.changes.emit("change");
+    this.changed([]);
     return this.onceSynced(draws.state(request.id));
   }
 
@@ -148,41 +131,33 @@ export class RolloutService {
     const deadline = performance.now() + query.wait_s * 1000;
     for (;;) {
       this.requireOpen();
-      const closed = (query.ids ?? [])
-        .map((id) => this.stateOf(id))
-        .filter(({ state }) => state === "acknowledged" || state === "cancelled");
+      const closed = this.statesOf(query.ids ?? []).filter(
+        ({ state }) => state === "acknowledged" || state === "cancelled",
+      );
       const finished = this.groups.finished({ ...query, outsideOnly: !this.work });
       if (finished.length > 0) {
-        const updates = await this.options.gateways.countUpdates();
-        const taken = await this.judging.runExclusive(() => this.take(finished, updates, type));
+        const taken = await this.receiver
+          .take(finished, type)
+          .finally(() => this.changed(finished.map(({ id }) => id)));
         const last = taken.at(-1);
         if (last) return this.onceSynced(reply({ closed, cursor: last.sequence }, taken));
       } else if (query.draw && !this.requireWork().draws.isOpen(query.draw)) {
         return this.onceSynced(reply({ closed, cursor: query.after }, []));
-      } else if (closed.length > 0 || !(await this.nextChange(deadline, gone))) {
+      } else if (closed.length > 0 || !(await this.nextChange(topicsOf(query), deadline, gone))) {
         return reply({ closed, cursor: query.after }, []);
       }
     }
   }
 
-  /** A failure cuts the reply off, and the trainer asks again. */
-  async send(out: Writable, reply: Pieces): Promise<void> {
-    try {
-      await sendPieces(out, reply, async (parts, room) => {
-        this.requireOpen();
-        return (await this.packer.askInTurn({ parts, room }, [room])).chunks[0] as Uint8Array;
-      });
-    } catch (error) {
-      if (!this.closed) log.alarm(`A delivery was cut off: ${messageOf(error)}`);
-      out.destroy();
-    }
+  send(out: Writable, reply: Pieces): Promise<void> {
+    return this.receiver.send(out, reply);
   }
 
   /** All or none. */
   acknowledge(ids: readonly string[]): Promise<GroupState[]> {
     this.requireOpen();
-    for (const id of ids)
-      if (this.stateOf(id).state !== "cancelled" && !this.groups.head(id)?.wasReceived)
+    for (const { id, state } of this.statesOf(ids))
+      if (state !== "cancelled" && !this.groups.head(id)?.wasReceived)
         throw new ApiError("conflict", `the group ${JSON.stringify(id)} has not been received; cancel it instead`);
     return this.closeGroups(ids, "acknowledged");
   }
@@ -215,98 +190,71 @@ export class RolloutService {
 
   /** Call it after `draining` has fired. It resolves once no episode runs, and from then on no request waits. */
   async drain(): Promise<void> {
-    this.changes.emit("change");
+    this.waiters.wakeAll();
     await this.work?.runner.settled();
     this.drained = true;
-    this.changes.emit("change");
+    this.waiters.wakeAll();
   }
 
   /** Ends every sandbox. Unfinished groups stay in the ledger, for the next start. */
   async close(): Promise<void> {
     this.closed = true;
-    this.changes.emit("change");
-    await Promise.all([this.work?.runner.stop(), this.outside.close(), this.packer.close()]);
+    this.waiters.wakeAll();
+    this.work?.draws.close();
+    await Promise.all([this.work?.runner.close(), this.outside.close(), this.receiver.close()]);
   }
 
   private finished(group: GroupRecord<GroupSpec>): void {
     const { draws, onError } = this.requireWork();
     draws.finished(group);
-    // After the commit, and outside the draw that may be starting this very group.
+    // After the commit.
     Promise.resolve()
-      .then(() => this.changes.emit("change"))
+      .then(() => this.announce(group))
       .catch(onError);
   }
 
-  /** None counts as received until all are packed, so a request that fails midway leaves them to be judged anew. */
-  private async take(finished: readonly Finish[], updates: number | undefined, type: MediaType): Promise<Taken[]> {
-    const ready: Taken[] = [];
-    let bytes = 0;
-    for (const finish of finished) {
-      if (bytes >= FULL_REPLY_BYTES || !this.isStill(finish)) continue;
-      const group = this.groups.record(finish.id);
-      const packed = await this.pack(group, updates, type);
-      if (!this.isStill(finish)) continue;
-      bytes += sizeOf(packed?.chunks ?? []);
-      if (!packed) this.rerun(group);
-      else if (isSubmitted(group) && this.requireWork().draws.dropIfNoSignal(group, packed.stale)) continue;
-      else if (ready.length === 0 || bytes <= MAX_JSON_MIB * 2 ** 20) ready.push({ ...group, ...packed });
+  /** Of a group that has finished. */
+  private announce({ id, purpose }: GroupRecord<StoredSpec>): void {
+    if (this.closed) return;
+    const drawId = this.work?.draws.drawOf(id);
+    if (drawId !== undefined) this.waiters.wake(`draw ${drawId}`);
+    this.waiters.wake(`finished ${purpose}`);
+    this.changed([id]);
+  }
+
+  /** A request that wakes runs after this, so it finds the draws up to date. */
+  private changed(groupIds: readonly string[]): void {
+    if (this.closed) return;
+    for (const id of groupIds) this.waiters.wake(`group ${id}`);
+    this.work?.draws.advance(groupIds);
+    this.offerRoom();
+  }
+
+  /** To one submission at a time, which calls this in its turn. If no more are taken, each hears of that so. */
+  private offerRoom(): void {
+    if (this.closed || !this.work) return;
+    const { info, scheduler, draws } = this.work;
+    for (const purpose of ["train", "eval"] as const) {
+      if (!this.waiters.has(`room ${purpose}`)) continue;
+      const hasRoom = this.groups.pending(purpose) < info.max_pending && !(purpose === "train" && draws.wantRoom);
+      if (hasRoom || scheduler.refusal) this.waiters.wakeFirst(`room ${purpose}`);
     }
-    const taken = ready.filter((group) => this.isStill(group));
-    for (const { id, receipt, stale, error } of taken) {
-      if (error !== null) log.alarm(`The group ${id} is given with no rows: ${error}`);
-      if (!receipt) this.groups.markReceived(id, stale);
-    }
-    this.changes.emit("change");
-    return taken;
   }
 
-  /** While a request waits, a group can be closed or run again, and the service can close. */
-  private isStill({ id, sequence }: Finish): boolean {
-    this.requireOpen();
-    const head = this.groups.head(id);
-    return head?.state === "finished" && head.sequence === sequence;
-  }
-
-  /** Undefined if it must be run again. One that a trainer has had may have been trained on, so it never is. */
-  private async pack(
-    group: GroupRecord<StoredSpec>,
-    count: number | undefined,
-    type: MediaType,
-  ): Promise<PackedGroup | undefined> {
-    const { gateways } = this.options;
-    const attempts = this.lastAttempts(group);
-    const updates = attempts.map((each) => (each && gateways.called(each.gateway).length > 0 ? count : undefined));
-    const packOf = (of: GroupRecord<StoredSpec>, refusal: string | null): Promise<PackedGroup> =>
-      this.packer.askInTurn({ group: of, updates, refusal, type }) as Promise<PackedGroup>;
-    if (!isSubmitted(group)) return packOf(group, this.outside.refusalOf(group.spec as OutsideSpec));
-    const { retries, isOwnRun } = this.requireWork();
-    const isForeign = attempts[0] !== undefined && !isOwnRun(attempts[0].runId, group);
-    const canRerun = group.reruns < retries;
-    if (group.isReceived) {
-      // With no receipt in the ledger, one that could have been run again had no stale episode.
-      const receipt = group.receipt ?? (canRerun ? [] : null);
-      return packOf({ ...group, receipt }, isForeign ? FOREIGN : null);
-    }
-    if (isForeign) return undefined;
-    const packed = await packOf(group, null);
-    return packed.stale.length > 0 && canRerun ? undefined : packed;
-  }
-
-  /** All of it, since to redo only the slow episodes would favour quick ones within the group. */
-  private rerun(group: GroupRecord<StoredSpec>): void {
-    const replaced = this.lastAttempts(group).map((each) => each?.attempt ?? 0);
-    this.groups.rerun(group.id, replaced);
-    this.requireWork().runner.start(group.id);
-  }
-
-  private lastAttempts({ id, spec }: GroupRecord<StoredSpec>): (AttemptRecord | undefined)[] {
-    return this.options.ledger.lastAttempts(id, spec.n);
+  /** Of the group that a submission repeats. Throws if the id is another's. */
+  private earlierState(id: string, digest: string): GroupState | undefined {
+    if (this.outside.hasGroup(id))
+      throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a group of agents that run elsewhere`);
+    const earlier = this.groups.head(id);
+    if (earlier && earlier.digest !== digest)
+      throw new ApiError("conflict", `the id ${JSON.stringify(id)} belongs to a group with other content`);
+    return earlier && { id, state: earlier.state };
   }
 
   private async closeGroups(ids: readonly string[], state: "acknowledged" | "cancelled"): Promise<GroupState[]> {
     this.groups.close(ids, state);
-    const states = ids.map((id) => this.stateOf(id));
-    this.changes.emit("change");
+    const states = this.statesOf(ids);
+    this.changed(ids);
     await Promise.all([this.work?.runner.stop(ids), this.outside.cancel(ids)]);
     return this.onceSynced(states);
   }
@@ -317,10 +265,11 @@ export class RolloutService {
     return reply;
   }
 
-  private stateOf(id: string): GroupState {
-    const head = this.groups.head(id);
-    if (!head) throw new ApiError("not_found", `there is no group ${JSON.stringify(id)}`);
-    return { id, state: head.state };
+  private statesOf(ids: readonly string[]): GroupState[] {
+    return this.groups.states(ids).map(({ id, state }) => {
+      if (!state) throw new ApiError("not_found", `there is no group ${JSON.stringify(id)}`);
+      return { id, state };
+    });
   }
 
   private requireWork(): Work {
@@ -333,10 +282,9 @@ export class RolloutService {
   }
 
   /** False at the deadline, or when the caller has gone. */
-  private async nextChange(deadline: number, gone: AbortSignal): Promise<boolean> {
+  private async nextChange(topics: readonly Topic[], deadline: number, gone: AbortSignal): Promise<boolean> {
     if (gone.aborted || performance.now() >= deadline) return false;
     if (this.drained) throw shuttingDown();
-    const silence = new Silence(deadline - performance.now(), () => new Error("nothing has changed"), gone);
-    return silence.during((signal) => once(this.changes, "change", { signal }).then(() => true)).catch(() => false);
+    return this.waiters.next(topics, deadline - performance.now(), gone);
   }
 }

@@ -1,6 +1,7 @@
 // The thread that reads a finished group back from the store and packs it, which takes a second for a large one.
 import { workerData } from "node:worker_threads";
 import { messageOf } from "../../common/errors.js";
+import { lowerThreadPriority } from "../../common/priority.js";
 import { readAll } from "../../common/stored-bytes.js";
 import { serveThread } from "../../common/thread.js";
 import { COPY_BLOB } from "../../runner/ledger/copies.js";
@@ -8,6 +9,7 @@ import { episodeIdOf } from "../../runner/task/episodes.js";
 import { Stores } from "../records/stores.js";
 import { type EndedEpisode, type PackRequest, packGroup, type ReadRequest } from "./delivery.js";
 
+lowerThreadPriority();
 const stores = new Stores([workerData]);
 
 /** One that cannot be read comes too, with its problem. */

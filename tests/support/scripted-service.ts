@@ -1,4 +1,5 @@
 // The real rollout service, scheduler and ledger, with a function in place of each attempt. The benchmark of draws uses it too.
+import { setMaxListeners } from "node:events";
 import { singleGateway } from "../../runner/gateways/gateways.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { NO_RULES } from "../../runner/loaders/load.js";
@@ -11,10 +12,12 @@ import { RolloutService } from "../../src/rollouts/service.js";
 export const plainTask = (id) => ({ id, prompt: id, grader: { kind: "command", command: "true" } });
 
 /** `play(taskId, job, cancel)` gives an episode's reward. */
-export function scriptedService(store, taskIds, play, { n = 2, maxPending = 1024, learner = "" } = {}) {
+export function scriptedService(store, taskIds, play, options = {}) {
+  const { n = 2, maxPending = 1024, learner = "", places = 256, runId = "run" } = options;
   const never = new AbortController().signal;
+  setMaxListeners(0, never);
   const ledger = new Ledger(store, "write");
-  ledger.addRun("run", {});
+  ledger.addRun(runId, {});
   const gateways = singleGateway({ weights: async () => ({ resumes: 0 }) });
   async function run(job, { cancel }) {
     const reward = await play(job.task.id, job, cancel);
@@ -30,7 +33,7 @@ export function scriptedService(store, taskIds, play, { n = 2, maxPending = 1024
     };
     return { outcome, reward, detail: "scripted", ...nothing };
   }
-  const stages = new Stages({ setup: 256, agent: 1, grading: 1 });
+  const stages = new Stages({ setup: places, agent: 1, grading: 1 });
   const shared = { ledger, gateways, retries: 0, draining: never };
   const service = new RolloutService({
     ...{ ...shared, store, learner },
@@ -48,8 +51,8 @@ export function scriptedService(store, taskIds, play, { n = 2, maxPending = 1024
         maxStaleness: null,
       },
     },
-    openRun: () => "run",
-    isOwnRun: () => true,
+    openRun: () => runId,
+    isOwnRun: (id) => id === runId,
     onError(error) {
       throw error;
     },

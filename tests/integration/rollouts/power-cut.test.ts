@@ -38,7 +38,7 @@ test("a submission, its repeat, a delivery and a group's closing succeed only on
     ledger,
     retries: 0,
     gateways: { countUpdates: async () => 0 },
-    scheduler: { run: async () => undefined },
+    scheduler: { run: async () => undefined, missing: () => [] },
     groups: ledger.groups(),
     draining: never,
     info: { max_pending: 1 },

@@ -93,7 +93,10 @@ test("a stale group that two trainers ask for at once is run again once, and bot
 });
 
 describe("a group that is received again", () => {
-  const TO_FORMAT_5 = `CREATE TABLE graders AS SELECT episode_id, attempt, grader_digest AS digest FROM attempts;
+  const TO_FORMAT_5 = `DROP TRIGGER group_added; DROP TRIGGER group_deleted; DROP TRIGGER group_changed;
+    DROP TABLE group_counts; DROP INDEX groups_to_run; DROP INDEX groups_to_receive; DROP INDEX groups_by_draw;
+    DROP INDEX open_attempts; ALTER TABLE groups DROP COLUMN is_taken; ALTER TABLE groups DROP COLUMN draw_id;
+    CREATE TABLE graders AS SELECT episode_id, attempt, grader_digest AS digest FROM attempts;
     ALTER TABLE attempts DROP COLUMN grader_digest; ALTER TABLE groups DROP COLUMN receipt;
     DROP TABLE logprob_checks; DROP TABLE attempt_origins; DROP TABLE outside_attempts;
     DROP TABLE draws; DROP TABLE drawn_groups; DROP TABLE task_rewards;
