@@ -265,6 +265,11 @@ export const sessionResultSchema = z.object({
 });
 export type SessionResult = z.output<typeof sessionResultSchema>;
 
+export const sessionOutlineSchema = sessionResultSchema
+  .pick({ session_id: true, oldest_resumes: true })
+  .extend({ rows: z.int().describe("How many `trajectories` its result has") });
+export type SessionOutline = z.output<typeof sessionOutlineSchema>;
+
 export const gatewayInfoSchema = z.object({
   model: z.string(),
   /** Changes with the model, its tokenizer, its template or the settings that shape a prompt. */

@@ -134,5 +134,5 @@ export function acceptedType(c: Context): MediaType {
   return accepts(c, { header: "Accept", supports, default: JSON_TYPE }) === JSON_TYPE ? JSON_TYPE : MSGPACK_TYPE;
 }
 
-export const beginReply = (out: ServerResponse, type: MediaType, pieces: Pieces): ServerResponse =>
+export const beginReply = (out: ServerResponse, type: string, pieces: Pieces): ServerResponse =>
   out.writeHead(200, { "content-type": type, "content-length": sizeOf(pieces), vary: "accept" });

@@ -1,6 +1,6 @@
 // The routes of a gateway: those of a session, of a trainer, and of an agent in every dialect.
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
-import type { Hono, MiddlewareHandler } from "hono";
+import type { Context, Hono, MiddlewareHandler } from "hono";
 import {
   deliveredSchema,
   finalizeQuerySchema,
@@ -13,7 +13,7 @@ import {
   sessionSpecSchema,
 } from "../../common/api.js";
 import { readBytes, readJsonBody, validate } from "../../common/http/body.js";
-import { acceptedType, beginReply } from "../../common/http/encodings.js";
+import { acceptedType, beginReply, JSON_TYPE } from "../../common/http/encodings.js";
 import { ApiError } from "../../common/http/errors.js";
 import { adminOnly, baseApp, type Env, hasKey, sameSecret, shuttingDown } from "../../common/http/server.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
@@ -45,6 +45,13 @@ function describeModel(id: string, { context_length: contextLength, supports_too
   };
 }
 
+function send(c: Context<Env>, type: string, chunks: readonly Uint8Array[]): Response {
+  const out = beginReply(c.env.outgoing, type, chunks);
+  for (const chunk of chunks) out.write(chunk);
+  out.end();
+  return RESPONSE_ALREADY_SENT;
+}
+
 export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
   const app = baseApp(options.isStopping, (path) => findModelRoute(path, undefined)?.dialect.errorBody);
   const admin = adminOnly(options.adminKey);
@@ -67,14 +74,15 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
     return c.json(handle);
   });
 
-  app.get("/sessions/:id", admin, (c) => c.json(sessions.status(c.req.param("id"))));
+  app.get("/sessions/:id", admin, async (c) => send(c, JSON_TYPE, await sessions.status(c.req.param("id"))));
 
-  app.get("/sessions/:id/conversation", admin, (c) => c.json(sessions.conversation(c.req.param("id"))));
+  app.get("/sessions/:id/conversation", admin, async (c) =>
+    send(c, JSON_TYPE, await sessions.conversation(c.req.param("id"))),
+  );
 
-  app.get("/sessions/:id/recording", admin, (c) => {
+  app.get("/sessions/:id/recording", admin, async (c) => {
     const query = validate(recordingQuerySchema, c.req.query());
-    const bytes = Buffer.concat(sessions.recording(c.req.param("id"), query));
-    return c.body(bytes, 200, { "content-type": "application/octet-stream" });
+    return send(c, "application/octet-stream", await sessions.recording(c.req.param("id"), query));
   });
 
   app.post("/sessions/:id/replay", admin, async (c) => {
@@ -100,12 +108,10 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
   app.post("/sessions/:id/finalize", admin, async (c) => {
     const type = acceptedType(c);
     const { bytes } = validate(finalizeQuerySchema, c.req.query());
-    const chunks = await sessions.finalize(c.req.param("id"), { type, withBytes: bytes === "true" });
-    const out = beginReply(c.env.outgoing, type, chunks);
-    for (const chunk of chunks) out.write(chunk);
-    out.end();
-    return RESPONSE_ALREADY_SENT;
+    return send(c, type, await sessions.finalize(c.req.param("id"), { type, withBytes: bytes === "true" }));
   });
+
+  app.post("/sessions/:id/end", admin, async (c) => c.json(await sessions.end(c.req.param("id"))));
 
   addWeightRoutes(app, admin, options.weights, options.engine === undefined);
   addEngineRoutes(app, admin, options.engine);

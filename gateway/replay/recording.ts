@@ -1,7 +1,8 @@
 // Chooses the turns of a session that another one replays.
 import { ApiError, isErrorCode } from "../../common/http/errors.js";
 import type { RecordedHead, RecordedTurn } from "../store/replays.js";
-import { type SessionRecord, type SessionSettings, type SessionStore, toBlob } from "../store/store.js";
+import type { SessionRecord, SessionSettings, SessionStore } from "../store/store.js";
+import { toBlob } from "../store/turn-row.js";
 import type { Image } from "../turn/images.js";
 import { countsAsReply, type Turn, type Warning } from "../turn/types.js";
 import { waitMsOf } from "./pace.js";

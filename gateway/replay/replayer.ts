@@ -2,7 +2,8 @@
 import { ApiError } from "../../common/http/errors.js";
 import { stateDifference } from "../../common/work-state.js";
 import type { RecordedHead, StaleName } from "../store/replays.js";
-import { fromBlob, type SessionStore } from "../store/store.js";
+import type { SessionStore } from "../store/store.js";
+import { fromBlob } from "../store/turn-row.js";
 import { afterEcho, settingsKey } from "../tree/history.js";
 import { type Placement, pathTo, type TurnTree } from "../tree/tree.js";
 import { wholeReply } from "../turn/messages.js";

@@ -1,38 +1,33 @@
 import { isDeepStrictEqual } from "node:util";
 import {
-  type Conversation,
   divergenceAtEnd,
   type RecordingQuery,
   type ReplayQuery,
   type RewardInfo,
   rewardOf,
+  type SessionOutline,
   type SessionSpec,
-  type SessionStatus,
 } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
 import { ApiError } from "../../common/http/errors.js";
 import { loadRecording } from "../replay/load.js";
-import { recordingToFork, recordingToResume } from "../replay/recording.js";
-import { readRecording, writeRecording } from "../replay/recording-bytes.js";
-import { sessionStatus } from "../store/reports.js";
+import { readRecording } from "../replay/recording-bytes.js";
 import type { SessionRecord } from "../store/store.js";
-import { sessionSummary } from "../store/summary.js";
-import { mainConversation } from "../store/transcripts.js";
 import { LiveSessions } from "./live-sessions.js";
-import { type ResultForm, Results } from "./results.js";
+import { type Ending, Readings, type ResultForm } from "./readings.js";
 import type { Services } from "./services.js";
 import { Session } from "./session.js";
 
 /** The life of every session. The store is the truth, and an open session is loaded from it on first use. */
 export class Sessions {
   private readonly loaded: LiveSessions;
-  private readonly results: Results;
+  private readonly readings: Readings;
   /** The requests of each session that has some. */
   private readonly requests = new Map<string, number>();
 
   constructor(private readonly services: Services) {
     this.loaded = new LiveSessions(services.limits, services.onUnload);
-    this.results = new Results(services.store);
+    this.readings = new Readings(services.store);
   }
 
   /** The sessions in memory, and those of them with a reply in the making or being written. */
@@ -89,20 +84,19 @@ export class Sessions {
     return this.loaded.use(id, () => new Session(record, this.services));
   }
 
-  status(id: string): SessionStatus {
-    return sessionStatus(this.services.store, this.find(id));
+  /** Gives a `SessionStatus`, ready to send. */
+  status(id: string): Promise<readonly Uint8Array[]> {
+    return this.readings.status(this.find(id));
   }
 
-  conversation(id: string): Conversation {
-    return mainConversation(this.services.store, this.find(id));
+  /** Gives a `Conversation`, ready to send. */
+  conversation(id: string): Promise<readonly Uint8Array[]> {
+    return this.readings.conversation(this.find(id));
   }
 
   /** For a resume, or for a fork after so many replies. */
-  recording(id: string, { fork, through }: RecordingQuery): Uint8Array[] {
-    const [{ store }, session] = [this.services, this.find(id)];
-    return writeRecording(
-      fork === undefined ? recordingToResume(store, session, through) : recordingToFork(store, session, fork),
-    );
+  recording(id: string, query: RecordingQuery): Promise<readonly Uint8Array[]> {
+    return this.readings.recording(this.find(id), query);
   }
 
   replay(id: string, recording: Buffer, query: ReplayQuery): void {
@@ -121,8 +115,25 @@ export class Sessions {
 
   /** Gives a `SessionResult`, ready to send. */
   async finalize(id: string, form: ResultForm): Promise<readonly Uint8Array[]> {
-    const { store } = this.services;
     const record = this.find(id);
+    return this.readings.result(record, form, (await this.seal(record)).summary);
+  }
+
+  /** Finalizes it, and derives no rows. */
+  async end(id: string): Promise<SessionOutline> {
+    const { summary, oldestResumes } = await this.seal(this.find(id));
+    return { session_id: id, rows: summary.rows, oldest_resumes: oldestResumes };
+  }
+
+  /** Stops all sampling. The sessions stay open in the store, for the next start. */
+  async close(): Promise<void> {
+    const reason = new ApiError("gateway_failed", "the gateway is shutting down");
+    this.loaded.close();
+    await Promise.all([this.readings.close(), ...this.loaded.all.map((session) => session.close(reason))]);
+  }
+
+  private async seal(record: SessionRecord): Promise<Ending> {
+    const [{ store }, { id }] = [this.services, record];
     // One that was lost on the way has not diverged, and can be resumed.
     const hasEnded = rewardOf(record.rewardInfo) !== null || record.rewardInfo?.outcome === "diverged";
     const replay = hasEnded ? store.replays.status(id) : undefined;
@@ -132,17 +143,10 @@ export class Sessions {
     await this.loaded.get(id)?.close(new ApiError("session_closed", "this session was finalized during the call"));
     this.loaded.drop(id);
     this.services.policy.release?.(id);
-    const summary = sessionSummary(store, record, store.weights()?.version ?? null);
-    store.addSummary(id, summary);
+    const ending = await this.readings.ending(record, store.weights()?.version ?? null);
+    store.addSummary(id, ending.summary);
     // A runner's ledger must never get ahead of the turns that it rewards.
     await store.sync();
-    return this.results.encode({ session: record, ...form }, summary);
-  }
-
-  /** Stops all sampling. The sessions stay open in the store, for the next start. */
-  async close(): Promise<void> {
-    const reason = new ApiError("gateway_failed", "the gateway is shutting down");
-    this.loaded.close();
-    await Promise.all([this.results.close(), ...this.loaded.all.map((session) => session.close(reason))]);
+    return ending;
   }
 }

@@ -63,6 +63,13 @@ export class ReplayTable {
     return this.db.sql<RecordedBytes>(query).get(sessionId, turn.reply.id) as RecordedBytes;
   }
 
+  /** Of the turns that wait, in bytes. */
+  size(sessionId: string): number {
+    const query = `SELECT total(octet_length(head) + length(context_ids) + length(sampled_ids) + length(logprobs)
+      + coalesce(length(experts), 0)) FROM recorded_turns WHERE session_id = ?`;
+    return Number(this.db.sql(query).pluck().get(sessionId));
+  }
+
   /** The recorded turn has become this one. */
   markReplayed(sessionId: string, { index, reply, origin }: Turn, staleNames: readonly StaleName[]): void {
     this.db.sql("DELETE FROM recorded_turns WHERE session_id = ? AND reply_id = ?").run(sessionId, reply.id);

@@ -2,8 +2,9 @@
 import { rewardOf, type SessionResult, type SessionStatus } from "../../common/api.js";
 import { buildRow, oldestResumes } from "../tree/rows.js";
 import { countsAsReply } from "../turn/types.js";
-import type { SessionRecord, SessionStore, Timing } from "./store.js";
+import type { SessionRecord, SessionStore } from "./store.js";
 import { conversationOf, trainedChains } from "./transcripts.js";
+import type { Timing } from "./turn-row.js";
 
 /** Concurrent calls count once. */
 export function coveredMs(timings: readonly Timing[]): number {

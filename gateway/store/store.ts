@@ -8,6 +8,7 @@ import { ImageTable } from "./images.js";
 import { ReplayTable } from "./replays.js";
 import { ROUTES_BLOB, RouteTable } from "./routes.js";
 import { MIGRATIONS } from "./schema.js";
+import { type Timing, type TurnRow, toColumns, toTurn } from "./turn-row.js";
 
 export const SESSIONS_FILE = "sessions.db";
 
@@ -38,11 +39,6 @@ export interface Failure {
   readonly nextTurn: number;
 }
 
-export interface Timing {
-  readonly startedAt: number;
-  readonly endedAt: number;
-}
-
 interface SessionRow {
   id: string;
   reward_secret: string;
@@ -52,38 +48,10 @@ interface SessionRow {
   finalized_at: number | null;
 }
 
-interface TurnRow {
-  turn: number;
-  parent: number | null;
-  keys: string;
-  branch: string | null;
-  label: Turn["label"];
-  trainable: number;
-  offered_tools: number;
-  context_ids: Buffer;
-  sampled_ids: Buffer;
-  logprobs: Buffer;
-  versions: string | null;
-  images: string | null;
-  prompt_length: number;
-  reply_length: number;
-  reply: string;
-  prompt_digest: string;
-  sample_digest: string;
-  delivery: number | null;
-  origin: Turn["origin"] | null;
-  divergence: string | null;
-}
-
 const SESSION_TURNS = `turns LEFT JOIN turn_versions USING (session_id, turn) LEFT JOIN turn_images USING (session_id, turn)
   LEFT JOIN turn_origins USING (session_id, turn) LEFT JOIN replays USING (session_id) WHERE session_id = ? ORDER BY turn`;
 /** A fork's replayed turns are accounted for in its source. */
 const OWN_TURN = `session_id = @id AND turn NOT IN (SELECT turn FROM turn_origins WHERE session_id = @id AND origin = 'inherited')`;
-
-export const toBlob = (values: Uint32Array | Float64Array): Buffer =>
-  Buffer.from(values.buffer, values.byteOffset, values.byteLength);
-/** Copies, because a blob need not be aligned. */
-export const fromBlob = (blob: Uint8Array): ArrayBuffer => new Uint8Array(blob).buffer;
 
 function toSession(row: SessionRow): SessionRecord {
   return {
@@ -93,33 +61,6 @@ function toSession(row: SessionRow): SessionRecord {
     rewardInfo: JSON.parse(row.reward_info ?? "null"),
     openedAt: new Date(row.created_at),
     finalized: row.finalized_at !== null,
-  };
-}
-
-function toTurn(row: TurnRow): Turn {
-  return {
-    index: row.turn,
-    parent: row.parent,
-    keys: JSON.parse(row.keys),
-    branch: JSON.parse(row.branch ?? "null"),
-    label: row.label,
-    trainable: row.trainable === 1,
-    offeredTools: row.offered_tools === 1,
-    contextIds: new Uint32Array(fromBlob(row.context_ids)),
-    images: row.images ? JSON.parse(row.images) : undefined,
-    sampled: {
-      ids: new Uint32Array(fromBlob(row.sampled_ids)),
-      logprobs: new Float64Array(fromBlob(row.logprobs)),
-      versions: row.versions ? JSON.parse(row.versions) : [{ tokens: row.reply_length, version: null, resumes: 0 }],
-    },
-    promptLength: row.prompt_length,
-    replyLength: row.reply_length,
-    reply: JSON.parse(row.reply),
-    promptDigest: row.prompt_digest,
-    sampleDigest: row.sample_digest,
-    origin: row.origin ?? undefined,
-    isVoid: row.divergence === null ? undefined : true,
-    delivery: row.delivery,
   };
 }
 
@@ -168,30 +109,8 @@ export class SessionStore extends StoreDatabase {
   }
 
   addTurn(id: string, turn: Turn, call: CallRecord, overrun: number, timing: Timing): void {
-    // By place, since the driver takes as long to bind names as SQLite does to store the row.
-    this.sql("INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)").run(
-      id,
-      turn.index,
-      turn.parent,
-      JSON.stringify(turn.keys),
-      turn.branch && JSON.stringify(turn.branch),
-      turn.label,
-      Number(turn.trainable),
-      Number(turn.offeredTools),
-      toBlob(turn.contextIds),
-      toBlob(turn.sampled.ids),
-      toBlob(turn.sampled.logprobs),
-      overrun,
-      turn.promptLength,
-      turn.replyLength,
-      JSON.stringify(call),
-      JSON.stringify(turn.reply),
-      turn.promptDigest,
-      turn.sampleDigest,
-      turn.delivery,
-      timing.startedAt,
-      timing.endedAt,
-    );
+    const insert = "INSERT INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    this.sql(insert).run(...toColumns(id, turn, call, overrun, timing));
     if (turn.sampled.versions.some(({ version, resumes, replica }) => version !== null || resumes !== 0 || replica))
       this.sql("INSERT INTO turn_versions VALUES (?, ?, ?)").run(id, turn.index, JSON.stringify(turn.sampled.versions));
     if (turn.images)
@@ -213,6 +132,13 @@ export class SessionStore extends StoreDatabase {
         delivery, origin, divergence
       FROM ${SESSION_TURNS}`;
     return (this.sql(query).all(id) as TurnRow[]).map(toTurn);
+  }
+
+  /** Of up to that many of a session's turns. No value is read for it. */
+  sizeOfFirst(id: string, turns: number): { turns: number; bytes: number } {
+    const query = `SELECT count(*) AS turns, total(length(context_ids) + length(sampled_ids) + length(logprobs)
+      + octet_length(call) + octet_length(reply)) AS bytes FROM turns WHERE session_id = ? AND turn < ?`;
+    return this.sql(query).get(id, turns) as { turns: number; bytes: number };
   }
 
   /** The first one stays. */

@@ -13,9 +13,13 @@ const sampledIn = ({ replyLength, reply: { refit } }: Turn): number =>
   replyLength + (refit ? refit.unfit + refit.interrupted : 0);
 
 /** `served` is the gateway's version at the session's end. Only at that moment is it known. */
-export function sessionSummary(store: SessionStore, session: SessionRecord, served?: Version | null): SessionSummary {
+export function sessionSummary(
+  store: SessionStore,
+  session: SessionRecord,
+  served?: Version | null,
+  turns = store.outlines(session.id),
+): SessionSummary {
   const { id, settings } = session;
-  const turns = store.outlines(id);
   const chains = trainedChains(store, session, turns);
   const own = turns.filter(({ origin }) => origin !== "inherited");
   const tokensOf = (origin: Turn["origin"]): number =>

@@ -80,7 +80,7 @@ export class AttemptSession {
     try {
       await beforeReward(score);
       await gateway.postReward(this.handle, { ...score });
-      return { ...ending(score), session: await gateway.finalize(this.id, keepsRows) };
+      return { ...ending(score), session: await gateway.end(this.id, keepsRows) };
     } catch (error) {
       if (score.reward === null) return ending(score);
       return ending({ outcome: "gateway_failed", reward: null, detail: messageOf(error) });

@@ -13,6 +13,7 @@ import {
   type SessionSpec,
   type SessionStatus,
   sessionHandleSchema,
+  sessionOutlineSchema,
   sessionResultSchema,
   sessionStatusSchema,
   type WeightsStatus,
@@ -25,7 +26,7 @@ import { MSGPACK_TYPE, readMessagePack } from "../../common/http/encodings.js";
 import { joinUrl } from "../../common/http/url.js";
 import { tryParseJson } from "../../common/json.js";
 import { retry } from "../../common/retry.js";
-import { InfrastructureError } from "../task/outcome.js";
+import { type EndedSession, InfrastructureError } from "../task/outcome.js";
 
 /** Long enough in all for a gateway to restart. */
 const RESTS_MS = [100, 400, 1500, 3000, 5000];
@@ -172,6 +173,13 @@ export class GatewayClient {
   /** For a session whose handle is gone. */
   async setReward(sessionId: string, info: RewardInfo): Promise<void> {
     await this.control(`/sessions/${sessionId}/reward_info`, z.object({}), { body: { reward_info: info } });
+  }
+
+  /** Finalizes it. Its rows can be millions of tokens, so they come only `withCopy`. */
+  async end(sessionId: string, withCopy = false): Promise<EndedSession> {
+    if (!withCopy) return this.control(`/sessions/${sessionId}/end`, sessionOutlineSchema, { body: {} });
+    const copy = await this.finalize(sessionId, true);
+    return { session_id: sessionId, rows: copy.trajectories.length, oldest_resumes: copy.oldest_resumes, copy };
   }
 
   /** Only a runner that keeps a copy of the rows needs their routes and images. */

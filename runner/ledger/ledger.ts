@@ -112,7 +112,8 @@ export class Ledger extends StoreDatabase {
 
   async finish(key: AttemptKey, result: AttemptResult, keepRows: boolean): Promise<void> {
     const { outcome, reward, detail, rewardInfo, session, warnings, stageMs, agentResult, logs, work } = result;
-    const copy = keepRows && session ? this.copies.write(key.episodeId, key.attempt, session) : null;
+    const rows = keepRows && session?.copy && { ...session.copy, oldest_resumes: session.oldest_resumes };
+    const copy = rows ? this.copies.write(key.episodeId, key.attempt, rows) : null;
     const texts = Object.entries({ rewardInfo, warnings, stageMs, agentResult, logs }).map(([name, value]) => [
       name,
       JSON.stringify(value),
@@ -123,7 +124,7 @@ export class Ledger extends StoreDatabase {
       outcome,
       reward,
       detail,
-      rowCount: session?.trajectories.length ?? 0,
+      rowCount: session?.rows ?? 0,
       session: copy instanceof Promise ? await copy : copy,
       grader: work?.graderDigest ?? null,
       endedAt: Date.now(),

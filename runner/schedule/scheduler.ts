@@ -108,7 +108,7 @@ export class Scheduler {
     // The ledger already has the outcome, so a gateway that has lost the session changes nothing.
     for (const { gateway: name, sessionId } of ledger.markLost())
       for (const gateway of gateways.called(name))
-        if (sessionId && answering.includes(gateway)) await gateway.finalize(sessionId).catch(() => undefined);
+        if (sessionId && answering.includes(gateway)) await gateway.end(sessionId).catch(() => undefined);
   }
 
   /** The group's episodes that have no reward, or none that counts. */

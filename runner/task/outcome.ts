@@ -1,5 +1,5 @@
 // How an attempt ends, as plain data.
-import type { RewardInfo, SessionResult, SessionStatus } from "../../common/api.js";
+import type { RewardInfo, SessionOutline, SessionResult, SessionStatus } from "../../common/api.js";
 import type { Changes } from "../../sidecar/link/protocol.js";
 import type { PerStage, Stage } from "./stages.js";
 
@@ -84,9 +84,14 @@ export interface AgentWork {
   readonly changes: Changes | null;
 }
 
+export interface EndedSession extends SessionOutline {
+  /** Only where the runner keeps a copy of the rows. */
+  readonly copy?: SessionResult;
+}
+
 export interface AttemptResult extends Score {
   readonly rewardInfo: RewardInfo;
-  readonly session: SessionResult | null;
+  readonly session: EndedSession | null;
   readonly warnings: SessionStatus["warnings"];
   readonly calls: SessionStatus["calls"];
   readonly agentResult: Record<string, unknown> | null;

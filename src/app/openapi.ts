@@ -85,6 +85,11 @@ const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> =
     reply: api.sessionResultSchema,
     hasBinary: true,
   },
+  "POST /sessions/{id}/end": {
+    name: "end",
+    summary: "Finalize a session without getting its rows",
+    reply: api.sessionOutlineSchema,
+  },
   "GET /weights": {
     name: "weights",
     summary: "The version, and whether the gateway is paused",

@@ -11,7 +11,7 @@ import type { AttemptResult } from "../../runner/task/outcome.js";
 import { type Finding, findingsOf } from "../app/checks/finding.js";
 import { allChecks } from "../app/checks/model.js";
 import { TOOL_CALLS } from "../app/checks/template.js";
-import { whyTrialIsUnfit, whyUnfit } from "../app/checks/tool-fit.js";
+import { type TrialResult, whyTrialIsUnfit, whyUnfit } from "../app/checks/tool-fit.js";
 import { connectGateways } from "../app/connection.js";
 import type { Context } from "../app/context.js";
 import { buildRunner } from "../app/runner.js";
@@ -22,7 +22,7 @@ import { type CheckedTasks, checkTasks } from "./check-tasks.js";
 
 export interface AgentTrial {
   readonly agent: string;
-  readonly result: AttemptResult;
+  readonly result: TrialResult;
   /** The audit's, or null if it could not be run. */
   readonly problems: readonly string[] | null;
   /** Why the episode shows that the model's calls do not reach the agent. */
@@ -80,7 +80,9 @@ async function tryAgent(given: Config<"check">, context: Context): Promise<Agent
   cancel.throwIfAborted();
   if (!result) throw new Error("the trial was not run");
   const problems = isOwnGateway ? auditProblems(scratch) : null;
-  return { agent: runner.agent.name, result, problems, misfit: whyTrialIsUnfit(config, info, result) };
+  const session = result.session && (await first.finalize(result.session.session_id));
+  const withRows = { ...result, session };
+  return { agent: runner.agent.name, result: withRows, problems, misfit: whyTrialIsUnfit(config, info, withRows) };
 }
 
 /** Calls that cannot be read fail the set-up, unless a trial will show whether its agent needs them. */

@@ -58,7 +58,7 @@ export async function closeSession(given: Score, closing: Closing): Promise<Atte
     // After a restart the harness says the same again, so nothing is settled here that a stop has brought about.
     stop.throwIfAborted();
     await gateway.setReward(sessionId, { ...score });
-    return resultOf(score, await gateway.finalize(sessionId, name !== null));
+    return resultOf(score, await gateway.end(sessionId, name !== null));
   } catch (error) {
     return resultOf(score.reward === null ? score : failureOf(error), null);
   }

@@ -111,10 +111,11 @@ export async function play(
   const runner = await buildRunner(config, context, { provider: provider ?? (await localProvider(sandbox)) });
   const ledger = context.cleanup.own(new Ledger(config.store, "write"));
   ledger.addRun("run", {});
+  const client = context.cleanup.own(new GatewayClient(url, ADMIN_KEY, never));
   const attempts = [];
   const scheduler = buildScheduler(config, {
     runner: { ...runner, ...doubles },
-    gateways: singleGateway(context.cleanup.own(new GatewayClient(url, ADMIN_KEY, never))),
+    gateways: singleGateway(client),
     info: { context_length: announcedContext, supports_tools: true, images: seesImages },
     ledger,
     draining: context.draining,
@@ -122,6 +123,7 @@ export async function play(
   });
   const parsed = [tasks].flat().map((each) => taskSchema.parse(each));
   await scheduler.run(planGroups("run", parsed, { ...sessionSettings(config), n: config.n }), context.cancel);
+  for (const attempt of attempts) attempt.session &&= await client.finalize(attempt.session.session_id);
   return attempts;
 }
 

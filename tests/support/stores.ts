@@ -16,6 +16,11 @@ export function copyOf(store) {
   return copy;
 }
 
+export async function endedWithCopy(session) {
+  const copy = await session.finalize();
+  return { rows: copy.trajectories.length, oldest_resumes: copy.oldest_resumes, copy };
+}
+
 export function startRunner(store = scratch()) {
   const ledger = new Ledger(store, "write");
   onTestFinished(() => ledger.close());
@@ -34,7 +39,7 @@ export function startRunner(store = scratch()) {
       const verdict = { outcome: reward === null ? "sandbox_lost" : "completed", reward, detail: "" };
       const rest = { rewardInfo: verdict, warnings: [], stageMs: {}, agentResult: null, logs: { agent: log } };
       const work = { taskDigest: "", outcome: "completed", changes };
-      ledger.finish(key, { ...verdict, ...rest, work, session: await session.finalize() }, isSeparate);
+      ledger.finish(key, { ...verdict, ...rest, work, session: await endedWithCopy(session) }, isSeparate);
       return key;
     }
     return { session, finish };

@@ -59,7 +59,7 @@ export async function withRig({ tasks, flags, alter, ...script }, work) {
     async function play(groups, stages) {
       const results = [];
       const onAttempt = (_, result) => {
-        if (result.reward !== 1 || result.session.trajectories.length !== 1)
+        if (result.reward !== 1 || result.session.rows !== 1)
           throw new Error(`an episode ended as ${result.outcome}: ${result.detail}`);
         results.push(result);
       };

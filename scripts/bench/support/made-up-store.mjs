@@ -64,7 +64,7 @@ export function writeStore(folder, { episodes, longRow, model }) {
     const isSolved = chance(at) < (version < FALL ? 0.3 + version / 400 : 0.1) * 2 * chance(task);
     const verdict = { outcome: isLost ? "sandbox_lost" : "completed", reward: isLost ? null : Number(isSolved) };
     const stageMs = { setup: 1500, agent: 10_000 + 8000 * chance(at, "time"), grading: 3000 };
-    const rest = { detail: "", warnings: [], agentResult: null, logs: {}, session: { trajectories: [{}] } };
+    const rest = { detail: "", warnings: [], agentResult: null, logs: {}, session: { rows: 1 } };
     ledger.finish(key, { ...verdict, ...rest, rewardInfo: verdict, stageMs }, false);
   }
   for (let first = 0; first < episodes; first += BATCH)

@@ -1,5 +1,5 @@
 // Refuses work that needs tools or images with a model that cannot take them, since every episode would score 0.
-import type { GatewayInfo } from "../../../common/api.js";
+import type { GatewayInfo, SessionResult } from "../../../common/api.js";
 import { UNREAD_CALL } from "../../../common/api.js";
 import { builtinAgent } from "../../../runner/agents/agent.js";
 import { offersTools } from "../../../runner/graders/index.js";
@@ -59,11 +59,13 @@ export const toolRefusal = (config: FitConfig, info: ToolSupport): string | null
     : `the agent offers the model tools, and ${causeOf(info)}. ` +
       "Or use an agent that does without, such as mini-swe-agent. If this one reads calls from the text itself, set --allow-unread-tools";
 
+export type TrialResult = Omit<AttemptResult, "session"> & { readonly session: SessionResult | null };
+
 /** A trial trains nothing, so what any process sent counts, and what the policy wrote too. */
 export function whyTrialIsUnfit(
   config: FitConfig,
   info: ToolSupport,
-  { warnings, session }: AttemptResult,
+  { warnings, session }: TrialResult,
 ): string | null {
   const warned = (...codes: string[]): boolean => warnings.some(({ code }) => codes.includes(code));
   if (warned("tools_not_rendered", "tools_not_parsed")) return toolRefusal(config, info);

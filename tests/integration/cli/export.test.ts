@@ -21,7 +21,7 @@ import {
 } from "../../support/gateway.js";
 import { bash, toolCall } from "../../support/model.js";
 import { scratch } from "../../support/scratch.js";
-import { largeStore } from "../../support/stores.js";
+import { endedWithCopy, largeStore } from "../../support/stores.js";
 
 const FORMATS = ["jsonl", "parquet", "sft", "atif"];
 
@@ -43,7 +43,7 @@ async function startStore({ ledgerFolder, ...options } = {}) {
     const session = await gateway.session({ ...spec, metadata: { episode_id: id } });
     ledger.setSession(key, session.session_id);
     await play(session);
-    const result = { session: await session.finalize(), warnings: [], stageMs: {}, agentResult: null, logs: {} };
+    const result = { session: await endedWithCopy(session), warnings: [], stageMs: {}, agentResult: null, logs: {} };
     ledger.finish(key, { ...result, outcome, reward, detail: "", rewardInfo: { reward } }, Boolean(ledgerFolder));
     return session.session_id;
   }

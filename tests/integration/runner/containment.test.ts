@@ -65,6 +65,7 @@ describe("from inside a sandbox", () => {
       "/v1/reward_info",
       reward.pathname + reward.search,
       "/finalize",
+      "/end",
       "/v1/../finalize",
       "/sessions",
       "/",
