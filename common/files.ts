@@ -2,7 +2,7 @@
 
 import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
-import { createReadStream, existsSync, statSync } from "node:fs";
+import { createReadStream, existsSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
 import { readFile, rm } from "node:fs/promises";
 import { homedir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
@@ -20,6 +20,12 @@ export function isFolder(path: string): boolean {
 export const removeTree = (path: string): Promise<void> => rm(path, { recursive: true, force: true });
 
 export const readOrEmpty = (path: string): Promise<string> => readFile(path, "utf8").catch(() => "");
+
+/** After a crash, the file has either its old text or the new. */
+export function replaceFile(path: string, text: string): void {
+  writeFileSync(`${path}.partial`, text, { flush: true });
+  renameSync(`${path}.partial`, path);
+}
 
 export async function digestOfFile(path: string): Promise<string> {
   const hash = createHash("sha256");
@@ -48,3 +54,6 @@ export function packageFile(path: string): string {
   while (!existsSync(join(folder, "package.json")) && folder !== dirname(folder)) folder = dirname(folder);
   return join(folder, path);
 }
+
+export const readPackage = (): { version: string; description: string } =>
+  JSON.parse(readFileSync(packageFile("package.json"), "utf8"));

@@ -58,4 +58,5 @@ def test_the_document_is_valid_and_true(serve, tmp_path):
     call("GET", "/sessions/{id}", id=session)
 
     documented = {operation["operationId"] for path in document["paths"].values() for operation in path.values()}
-    assert documented - called == {"addEngine", "removeEngine"}
+    of_runners = {"joinAsRunner", "renewRunner", "reportAsRunner", "endLeasedAttempt"}
+    assert documented - called == {"addEngine", "removeEngine", *of_runners}

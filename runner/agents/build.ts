@@ -76,6 +76,12 @@ async function fill(
 export const buildIdOf = async (install: Install, source: string | undefined): Promise<string> =>
   digestOf([install, process.arch, source && (await digestOfFolder(source))]).slice(0, 16);
 
+/** The id that `buildPreset` gives, with nothing installed. */
+export function presetIdOf(preset: Preset, source: string | undefined): Promise<string> {
+  checkSource(preset, source);
+  return buildIdOf(installFor(preset, process.arch), source);
+}
+
 export interface Build {
   /** Its name stands for the id and the locks. */
   readonly folder: string;

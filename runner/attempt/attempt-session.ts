@@ -7,10 +7,12 @@ import {
 } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { type AttemptResult, InfrastructureError, type Score } from "../task/outcome.js";
-import type { AttemptControl, AttemptJob, AttemptSettings } from "./job.js";
+import type { AttemptControl, AttemptJob, AttemptSettings, LeasedControl } from "./job.js";
 import type { TunnelOptions } from "./tunnel.js";
 
 type Ending = Omit<AttemptResult, "agentResult" | "work" | "logs" | "stageMs">;
+
+export type SessionRules = Pick<AttemptSettings, "agent" | "trainAuxiliary">;
 
 /** An attempt's session on its gateway. */
 export class AttemptSession {
@@ -21,15 +23,17 @@ export class AttemptSession {
 
   constructor(
     private readonly job: AttemptJob,
-    private readonly control: AttemptControl,
+    private readonly control: AttemptControl | LeasedControl,
   ) {}
 
-  private get id(): string {
+  get id(): string {
+    if ("sessionId" in this.control) return this.control.sessionId;
     if (!this.handle) throw new Error("the session is not open");
     return this.handle.session_id;
   }
 
-  async open({ agent, trainAuxiliary }: AttemptSettings): Promise<void> {
+  async open({ agent, trainAuxiliary }: SessionRules): Promise<void> {
+    if ("sessionId" in this.control) return;
     const { sampling, limits, metadata, withConversations } = this.job;
     this.handle = await this.control.gateway.createSession({
       sampling,
@@ -74,9 +78,9 @@ export class AttemptSession {
 
   /** A reward that the gateway has not taken, with its rows, is no reward. */
   async rewardAndFinalize(score: Score): Promise<Ending> {
-    const { gateway, keepsRows, beforeReward } = this.control;
     const ending = (last: Score): Ending => ({ ...last, ...this.noted, rewardInfo: { ...last }, session: null });
-    if (!this.handle) return ending(score);
+    if (!this.handle || "sessionId" in this.control) return ending(score);
+    const { gateway, keepsRows, beforeReward } = this.control;
     try {
       await beforeReward(score);
       await gateway.postReward(this.handle, { ...score });

@@ -9,7 +9,7 @@ import { AttemptSandbox } from "./attempt-sandbox.js";
 import { AttemptSession } from "./attempt-session.js";
 import { blameFailure, judgeAgent } from "./blame.js";
 import { gradeWork } from "./grading.js";
-import type { AttemptControl, AttemptJob, AttemptSettings } from "./job.js";
+import type { AttemptControl, AttemptJob, AttemptSettings, LeasedControl } from "./job.js";
 import { proveEnvironment } from "./proof.js";
 import { parseAgentResult, runAgent } from "./run-agent.js";
 import { playSteps, type Round } from "./steps.js";
@@ -17,7 +17,7 @@ import { playSteps, type Round } from "./steps.js";
 /** A failure is a result too. When this settles, the session is closed and the sandbox is gone. */
 export async function runAttempt(
   job: AttemptJob,
-  control: AttemptControl,
+  control: AttemptControl | LeasedControl,
   settings: AttemptSettings,
 ): Promise<AttemptResult> {
   const { task } = job;

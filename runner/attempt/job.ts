@@ -32,6 +32,11 @@ export interface AttemptControl {
   beforeReward(score: Score): Promise<void>;
 }
 
+/** The ties of one that is played under a lease. Its service has opened the session, and rewards and closes it. */
+export interface LeasedControl extends Pick<AttemptControl, "gateway" | "cancel" | "enter" | "onReply"> {
+  readonly sessionId: string;
+}
+
 /** A sandbox whose agent has just been started. */
 export interface Visit {
   readonly sandbox: Sandbox;

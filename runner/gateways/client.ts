@@ -49,7 +49,7 @@ const searchOf = (query: RecordingQuery | ReplayQuery): URLSearchParams =>
     ),
   );
 
-const errorBodySchema = z.object({ error: z.object({ message: z.string() }) });
+export const errorBodySchema = z.object({ error: z.object({ message: z.string() }) });
 
 class ErrorReply extends HttpError {
   constructor(

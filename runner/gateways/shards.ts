@@ -1,8 +1,9 @@
-import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { GatewayInfo, WeightsStatus } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
+import { replaceFile } from "../../common/files.js";
 import { tryParseJson } from "../../common/json.js";
 import { log } from "../../common/log.js";
 import type { AttemptResult, Score } from "../task/outcome.js";
@@ -279,8 +280,7 @@ export class Shards implements Gateways {
   private write(): void {
     const text = JSON.stringify(this.versions.state);
     if (text === this.written) return;
-    writeFileSync(`${this.path}.partial`, text, { flush: true });
-    renameSync(`${this.path}.partial`, this.path);
+    replaceFile(this.path, text);
     this.written = text;
   }
 }

@@ -35,8 +35,10 @@ const withUsualSize = (config: SandboxConfig): SandboxConfig & KindConfig => ({
   disk_mb: config.disk_mb ?? USUAL_SIZE.disk_mb,
 });
 
+const ANY_MACHINE = { cpus: Number.POSITIVE_INFINITY, memory_mb: Number.POSITIVE_INFINITY };
+
 /** A task that gets less than it asks for can fail whatever the policy does. */
-function checkResources({ resources }: Task, config: SandboxConfig, { machine }: Sandboxes): string | null {
+function checkResources({ resources }: Task, config: SandboxConfig, machine: Sandboxes["machine"]): string | null {
   const ceilings = [
     ["cpus", machine?.cpus ?? config.cpus, machine ? "this machine has" : "--cpus is"],
     ["memory_mb", config.memory_mb ?? machine?.memory_mb, config.memory_mb ? "--memory-mb is" : "this machine has"],
@@ -64,12 +66,13 @@ function checkAbilities({ user, build, image, install }: Task, chosen: Name): st
 /** Those of the kind that --sandbox names. */
 export async function sandboxesFor(config: SandboxConfig, context: SandboxContext): Promise<Sandboxes> {
   const sandboxes = await kindOf(config.sandbox).prepare(withUsualSize(config), context);
+  const machine = sandboxes.machine && context.isElsewhere ? ANY_MACHINE : sandboxes.machine;
   return {
     ...sandboxes,
     checkTask: (task, files) =>
       checkAbilities(task, config.sandbox) ??
       sandboxes.checkTask(task, files) ??
-      checkResources(task, config, sandboxes),
+      checkResources(task, config, machine),
   };
 }
 

@@ -67,10 +67,12 @@ export const SANDBOX = {
 export type KindConfig<Own = unknown> = ValuesOf<typeof SANDBOX & Own> & typeof USUAL_SIZE;
 
 export interface SandboxContext {
-  /** Marks the sandboxes of one store. Only `open` and `reap` may ask, since the store need not exist before. */
+  /** Marks the sandboxes of one store, or of one lease. Not before `open` or `reap`, since the store need not exist. */
   readonly owner: () => string;
   /** Host paths that no sandbox may see. */
   readonly privatePaths: readonly string[];
+  /** Other machines run the sandboxes, so this one's size refuses no task. */
+  readonly isElsewhere?: boolean;
   readonly cancel: AbortSignal;
 }
 

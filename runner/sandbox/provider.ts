@@ -96,7 +96,7 @@ export interface SandboxProvider {
   prove?(task: SandboxNeeds, trial: (stop: AbortSignal) => Promise<void>, cancel: AbortSignal): Promise<void>;
   /** The longest that a sandbox may live, where a service limits that. It is known once one has started. */
   lifetimeS?(): number | undefined;
-  /** Removes the sandboxes that a dead runner of the same store left. Call it only while holding the ledger. */
-  reap?(): Promise<number>;
+  /** Removes the sandboxes that a dead runner left: by default one of the same store, whose ledger the caller holds. */
+  reap?(owner?: string): Promise<number>;
   close(): Promise<void>;
 }

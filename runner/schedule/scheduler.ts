@@ -16,11 +16,11 @@ import type { GraderSpec, Task } from "../task/task.js";
 import { Breaker } from "./breaker.js";
 import { inPool, withStop } from "./pool.js";
 import { type Replaying, Replays } from "./replays.js";
-import type { StageSlot, Stages } from "./stages.js";
+import type { Places, StageSlot } from "./stages.js";
 
 /** All that the scheduler knows of agents, sandboxes and graders. */
 export interface AttemptExecutor {
-  run(job: AttemptJob, control: AttemptControl): Promise<AttemptResult>;
+  run(job: AttemptJob, control: AttemptControl, slot: StageSlot): Promise<AttemptResult>;
   /** Removes the sandboxes that an earlier runner left, and counts them. */
   reap(): Promise<number>;
   /** Whether it calls something that other tasks share, and that can be down. */
@@ -33,7 +33,7 @@ export interface SchedulerOptions {
   readonly executor: AttemptExecutor;
   readonly gateways: Gateways;
   readonly ledger: Ledger;
-  readonly stages: Stages;
+  readonly stages: Places;
   /** Further attempts after a failure of the infrastructure. A scored episode is never tried again. */
   readonly retries: number;
   /** Such an attempt replays what the lost one had got to. */
@@ -60,10 +60,14 @@ interface Ended {
   readonly gateway: string | null;
   /** The failure takes none of the episode's retries. */
   readonly isFree: boolean;
+  readonly isRunnersFault: boolean;
 }
 
 const FIRST_RETRY_MS = 500;
 const LONGEST_RETRY_MS = 30_000;
+/** So many failures of an episode's runners take none of its retries. Not all, since it can be what ends them. */
+const SPARED_RUNNER_FAULTS = 5;
+const CLOSING_AT_ONCE = 16;
 
 function jobOf({ episode, group }: LiveEpisode, attempt: number): AttemptJob {
   const { task, sampling, withConversations = false, purpose, fork } = group;
@@ -106,9 +110,10 @@ export class Scheduler {
     if (orphans) log.info(`Removed ${orphans} sandboxes that an earlier runner left.`);
     const answering = await gateways.answering();
     // The ledger already has the outcome, so a gateway that has lost the session changes nothing.
-    for (const { gateway: name, sessionId } of ledger.markLost())
+    await inPool(ledger.markLost(), CLOSING_AT_ONCE, this.refused.signal, async ({ gateway: name, sessionId }) => {
       for (const gateway of gateways.called(name))
         if (sessionId && answering.includes(gateway)) await gateway.end(sessionId).catch(() => undefined);
+    });
   }
 
   /** The group's episodes that have no reward, or none that counts. */
@@ -161,10 +166,11 @@ export class Scheduler {
     const { retries, onAttempt } = this.options;
     const { episode, giveUp } = live;
     let avoid: string | null = null;
-    for (let tries = 0; ; ) {
+    for (let [tries, runnerFaults] = [0, 0]; ; ) {
       const ended = await this.tryOnce(live, avoid, tries >= retries);
       if (!ended) return;
-      const { result, gateway, isFree } = ended;
+      const { result, gateway, isRunnersFault } = ended;
+      const isFree = ended.isFree || (isRunnersFault && runnerFaults++ < SPARED_RUNNER_FAULTS);
       if (result.refusal) this.refused.abort(new Error(result.refusal));
       const willRetry = result.reward === null && (isFree || tries < retries) && !giveUp.aborted;
       onAttempt(episode, result, willRetry);
@@ -192,11 +198,12 @@ export class Scheduler {
       const { result, isShardsFault, isResumed } = await this.attempt(live, slot, placement, isLastTry);
       // The fresh start that it stood in for is still due.
       const wasInVain = isResumed && result.outcome === "diverged";
-      const counts = result.outcome !== "cancelled" && !isShardsFault && !wasInVain;
+      const isRunnersFault = slot.blamesRunner?.(result) ?? false;
+      const counts = result.outcome !== "cancelled" && !isShardsFault && !isRunnersFault && !wasInVain;
       const isOutage = counts && this.breaker.record(group.task, result, startedAt);
       // It was turned away at the door, and another shard is open.
       const wasTurnedAway = isShardsFault && !placement.hasSession;
-      return { result, gateway: placement.name, isFree: wasTurnedAway || isOutage || wasInVain };
+      return { result, gateway: placement.name, isFree: wasTurnedAway || isOutage || wasInVain, isRunnersFault };
     } finally {
       placement?.release();
       slot.leave();
@@ -243,7 +250,7 @@ export class Scheduler {
         },
         onReply: (replyId) => placement.onReply(replyId),
         beforeReward: (verdict) => placement.beforeReward(verdict, cancel),
-      }),
+      }, slot),
     );
     const settled = placement.settle(result, cancel);
     if (settled.result.reward === null) ledger.setProvenance(key, placement.provenance());

@@ -4,7 +4,7 @@ import type { Changes } from "../../sidecar/link/protocol.js";
 import type { PerStage, Stage } from "./stages.js";
 
 /** The policy's doing, so the episode has a reward. */
-const SCORED = ["completed", "agent_failed", "agent_timeout", "budget_exhausted", "transfer_failed"] as const;
+export const SCORED = ["completed", "agent_failed", "agent_timeout", "budget_exhausted", "transfer_failed"] as const;
 
 /** Not the policy's doing, so the reward is null. */
 const UNSCORED = [

@@ -3,7 +3,7 @@
 import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { type Agent, builtinAgent, commandAgent } from "../../runner/agents/agent.js";
-import { buildPreset } from "../../runner/agents/build.js";
+import { buildPreset, presetIdOf } from "../../runner/agents/build.js";
 import { Installer } from "../../runner/agents/installer.js";
 import { loadPreset } from "../../runner/agents/load-preset.js";
 import type { Preset } from "../../runner/agents/preset.js";
@@ -33,6 +33,13 @@ export function checkPrompt(task: Task, preset: Preset | undefined): string | nu
     ? `prompt: it has earlier turns, and ${preset.name} starts from one text. Use builtin or --agent-command, ` +
         "or extend the preset with takes_history: true to give it a transcript"
     : null;
+}
+
+/** For a process that runs no sandboxes: a preset is not installed. */
+export async function describeAgent(config: AgentConfig, cancel: AbortSignal): Promise<Agent> {
+  const preset = await presetOf(config);
+  if (!preset) return (await buildAgent(config, cancel)).agent;
+  return presetAgent(preset, await presetIdOf(preset, config.agent_source));
 }
 
 export async function buildAgent(config: AgentConfig, cancel: AbortSignal): Promise<BuiltAgent> {

@@ -4,12 +4,12 @@ import { whyNoReplay } from "../../runner/attempt/replay-safety.js";
 import type { Gateways } from "../../runner/gateways/gateways.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import { type Forked, recordingOf, type Source, whyUnlikeSource } from "../../runner/schedule/forks.js";
-import type { Runner } from "./runner.js";
+import type { RunnerPlan } from "./runner.js";
 
 interface ForkParts {
   readonly ledger: Ledger;
   readonly gateways: Gateways;
-  readonly runner: Runner;
+  readonly runner: RunnerPlan;
   /** Of the run that the fork will belong to. */
   readonly identity: object;
 }

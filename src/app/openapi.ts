@@ -1,10 +1,10 @@
 // The admin API as an OpenAPI document, made from the schemas that the routes use.
-import { readFileSync } from "node:fs";
 import { z } from "zod";
 import * as api from "../../common/api.js";
-import { packageFile } from "../../common/files.js";
+import { readPackage } from "../../common/files.js";
 import { MSGPACK_TYPE } from "../../common/http/encodings.js";
 import { engineListSchema, newEngineSchema } from "../../gateway/http/trainer-routes.js";
+import * as fleet from "../../runner/fleet/protocol.js";
 import * as rollouts from "../rollouts/api.js";
 import { logprobCheckSchema } from "../rollouts/logprob-checks.js";
 import * as outside from "../rollouts/outside-api.js";
@@ -183,6 +183,30 @@ const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> =
     summary: "Before an update, stop using every shard that is not paused, until it is resumed with a later one",
     reply: okSchema,
   },
+  "POST /runners/join": {
+    name: "joinAsRunner",
+    summary: "For `rollcage runner` of the same release: take a lease. 409 if its settings are not the service's.",
+    body: fleet.joiningSchema,
+    reply: fleet.welcomeSchema,
+  },
+  "POST /runners/renew": {
+    name: "renewRunner",
+    summary: "Renew a runner's lease, and wait for its orders. Here and below, 404 once the lease has ended.",
+    body: fleet.renewalSchema,
+    reply: fleet.ordersSchema,
+  },
+  "POST /runners/report": {
+    name: "reportAsRunner",
+    summary: "Say how a runner's attempts are getting on, or that it drains or has gone",
+    body: fleet.reportSchema,
+    reply: okSchema,
+  },
+  "POST /runners/end": {
+    name: "endLeasedAttempt",
+    summary: "Give an attempt's result. The first stands.",
+    body: fleet.endingSchema,
+    reply: okSchema,
+  },
 };
 
 function contentOf(schema: z.ZodType, io: "input" | "output"): object {
@@ -233,7 +257,7 @@ export function openApiDocument(): object {
     const [method = "", path = ""] = route.split(" ");
     paths[path] = { ...paths[path], [method.toLowerCase()]: describe(route, operation) };
   }
-  const { version } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
+  const { version } = readPackage();
   const description = "The routes for trainers and runners. Agents call their own vendors' routes under a base_url.";
   return {
     openapi: "3.1.0",

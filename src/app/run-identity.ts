@@ -8,13 +8,13 @@ import { flagOf } from "../../common/setting.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import { sandboxConditions } from "../../runner/sandbox/index.js";
 import type { RunConfig } from "../settings/commands.js";
-import type { Runner } from "./runner.js";
+import type { RunnerPlan } from "./runner.js";
 import { samplingOf } from "./scheduler.js";
 
 type Settings = Readonly<Record<string, unknown>>;
 
 /** Stored runs are found by its digest, so a new field may count only where it is set. */
-export function runIdentity(config: RunConfig, info: GatewayInfo, { agent, identity }: Runner): object {
+export function runIdentity(config: RunConfig, info: GatewayInfo, { agent, identity }: RunnerPlan): object {
   return {
     name: config.name ?? null,
     model: info.model,

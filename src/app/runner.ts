@@ -9,10 +9,11 @@ import { checkWholeMachine } from "../../runner/graders/guards/whole-machine.js"
 import { checkGrader, graderFiles, gradeTask, needsDiff, seemsAboutGit } from "../../runner/graders/index.js";
 import type { RefusedRow, RowRules } from "../../runner/loaders/load.js";
 import { sandboxesFor } from "../../runner/sandbox/index.js";
+import type { SandboxContext, Sandboxes } from "../../runner/sandbox/kind.js";
 import { onImage } from "../../runner/task/episodes.js";
 import type { Task, TaskCheck } from "../../runner/task/task.js";
 import type { RunnerConfig } from "../settings/commands.js";
-import { buildAgent, checkPrompt, presetOf } from "./agent.js";
+import { buildAgent, checkPrompt, describeAgent, presetOf } from "./agent.js";
 import type { Context } from "./context.js";
 import { createStore, ownerOf } from "./store.js";
 import { readTasks } from "./tasks.js";
@@ -30,6 +31,9 @@ export interface Runner extends Pick<AttemptSettings, "agent" | "provider" | "gr
   readonly checkTask: TaskCheck;
 }
 
+/** What is known of a runner without its sandboxes. */
+export type RunnerPlan = Omit<Runner, "provider">;
+
 function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): void {
   const aboutGit = tasks.filter((task) => seemsAboutGit(onImage(task, image)));
   if (aboutGit.length > 0)
@@ -41,6 +45,8 @@ function noteRemovedHistory(tasks: readonly Task[], image: string | undefined): 
 interface RunnerOptions {
   /** The store is made once the input has been checked, and marks the sandboxes as its own. */
   readonly ownsStore?: boolean;
+  /** Marks the sandboxes, in place of a store. */
+  readonly owner?: () => string;
   readonly takesBadRows?: boolean;
   /** The tasks whose images are fetched. They are the first `limit` otherwise. */
   readonly choose?: (tasks: Task[]) => Task[];
@@ -48,20 +54,21 @@ interface RunnerOptions {
   readonly provider?: Runner["provider"];
 }
 
-export async function buildRunner(
-  config: RunnerConfig & { readonly limit?: number | undefined },
+type TaskConfig = RunnerConfig & { readonly limit?: number | undefined };
+
+async function checkInput(
+  config: TaskConfig,
   context: Context,
-  { ownsStore = false, choose = (all) => all.slice(0, config.limit), ...given }: RunnerOptions = {},
-): Promise<Runner> {
-  const { cleanup, cancel } = context;
+  where: Pick<SandboxContext, "owner" | "isElsewhere">,
+  takesBadRows = false,
+): Promise<{ checked: Omit<RunnerPlan, "agent">; sandboxes: Sandboxes }> {
   if (config.fresh_grading && config.max_diff_mb === 0)
     throw new InputError("--fresh-grading needs a --max-diff-mb above 0");
   const preset = await presetOf(config);
   const tools = await buildTools(config, preset, context);
   const verifiers = await buildVerifiers(config, context);
   const privatePaths = [config.tasks ?? [], config.store, tools.privatePaths, verifiers.privatePaths].flat();
-  const owner = once(() => (ownsStore ? ownerOf(config.store) : randomId()));
-  const sandboxes = await sandboxesFor(config, { owner, privatePaths, cancel });
+  const sandboxes = await sandboxesFor(config, { ...where, privatePaths, cancel: context.cancel });
   const checkRound: TaskCheck = (task) =>
     checkGrader(task, verifiers.value) ??
     (config.max_diff_mb === 0 && needsDiff(task.grader)
@@ -75,18 +82,37 @@ export async function buildRunner(
   const { tasks, refused, rules } = await readTasks(
     { ...config, question_grader: config.question_grader ?? questionGraderOf(verifiers.value) },
     checkTask,
-    given.takesBadRows,
+    takesBadRows,
   );
   noteRemovedHistory(tasks, config.image);
+  const identity = { ...tools.identity, ...verifiers.identity };
+  const grading = { grader: gradeTask, verifiers: verifiers.value };
+  return { checked: { tasks, refused, rules, checkTask, toolbox: tools.value, ...grading, identity }, sandboxes };
+}
+
+/** For a service whose runners are elsewhere. It makes the store, and starts and installs nothing. */
+export async function planRunner(config: TaskConfig, context: Context): Promise<RunnerPlan> {
+  const { checked } = await checkInput(config, context, { owner: randomId, isElsewhere: true });
+  const agent = await describeAgent(config, context.cancel);
+  await createStore(config.store);
+  return { ...checked, agent };
+}
+
+export async function buildRunner(
+  config: TaskConfig,
+  context: Context,
+  { ownsStore = false, choose = (all) => all.slice(0, config.limit), ...given }: RunnerOptions = {},
+): Promise<Runner> {
+  const { cleanup, cancel } = context;
+  const owner = given.owner ?? once(() => (ownsStore ? ownerOf(config.store) : randomId()));
+  const { checked, sandboxes } = await checkInput(config, context, { owner }, given.takesBadRows);
   const { agent, needs } = await buildAgent(config, cancel);
   if (ownsStore) await createStore(config.store);
 
   let { provider } = given;
   if (!provider) {
-    provider = cleanup.own(await sandboxes.open(choose(tasks), needs));
+    provider = cleanup.own(await sandboxes.open(choose(checked.tasks), needs));
     for (const note of provider.notes) log.info(`Note: ${note}.`);
   }
-  const identity = { ...tools.identity, ...verifiers.identity };
-  const grading = { grader: gradeTask, verifiers: verifiers.value };
-  return { tasks, refused, rules, checkTask, agent, provider, toolbox: tools.value, ...grading, identity };
+  return { ...checked, agent, provider };
 }

@@ -6,21 +6,21 @@ import type { SandboxSettings } from "../../runner/attempt/attempt-sandbox.js";
 import type { AttemptSettings } from "../../runner/attempt/job.js";
 import { whyNoReplay } from "../../runner/attempt/replay-safety.js";
 import { usesService } from "../../runner/graders/index.js";
-import { Scheduler, type SchedulerOptions } from "../../runner/schedule/scheduler.js";
-import { Stages } from "../../runner/schedule/stages.js";
+import { type AttemptExecutor, Scheduler, type SchedulerOptions } from "../../runner/schedule/scheduler.js";
+import { type Places, Stages } from "../../runner/schedule/stages.js";
 import type { SessionSettings } from "../../runner/task/episodes.js";
 import type { EpisodeConfig, RunConfig, RunnerConfig } from "../settings/commands.js";
 import { toolRefusal, whyUnfit } from "./checks/tool-fit.js";
-import type { Runner } from "./runner.js";
+import type { Runner, RunnerPlan } from "./runner.js";
 
 type SchedulerConfig = EpisodeConfig &
   Pick<RunConfig, "limit" | "retries" | "replay" | "setup_concurrency" | "concurrency" | "grading_concurrency">;
 
-interface SchedulerParts extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
-  readonly runner: Runner;
+export interface SchedulerParts<Some = Runner> extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
+  readonly runner: Some;
   readonly info: Pick<GatewayInfo, "context_length" | "supports_tools" | "no_tools" | "images" | "no_images">;
   /** A benchmark can bring its own. */
-  readonly stages?: Stages;
+  readonly stages?: Places;
 }
 
 export const samplingOf = ({ temperature, top_p, top_k, max_tokens }: EpisodeConfig): Sampling => ({
@@ -47,30 +47,48 @@ export function sandboxSettings(config: RunnerConfig, { provider, verifiers, gra
   };
 }
 
-export function buildScheduler(config: SchedulerConfig, { runner, info, stages, ...parts }: SchedulerParts): Scheduler {
-  const { agent, toolbox, provider } = runner;
-  const unfit = whyUnfit(config, runner, info);
-  if (unfit) throw new InputError(unfit);
-  const settings: AttemptSettings = {
+export const stagesOf = (config: Pick<RunConfig, "setup_concurrency" | "concurrency" | "grading_concurrency">): Stages =>
+  new Stages({ setup: config.setup_concurrency, agent: config.concurrency, grading: config.grading_concurrency });
+
+export function attemptSettings(
+  config: RunnerConfig & Pick<EpisodeConfig, "agent_timeout">,
+  runner: Runner,
+  info: SchedulerParts["info"],
+  rules: Pick<AttemptSettings, "toolRefusal" | "trainAuxiliary">,
+): AttemptSettings {
+  return {
     ...sandboxSettings(config, runner),
-    agent,
-    toolbox,
+    ...rules,
+    agent: runner.agent,
+    toolbox: runner.toolbox,
     model: { contextLength: info.context_length, supportsTools: info.supports_tools, seesImages: info.images },
-    toolRefusal: toolRefusal(config, info),
-    trainAuxiliary: config.train_auxiliary,
     agentTimeoutS: config.agent_timeout,
   };
-  const limits = { setup: config.setup_concurrency, agent: config.concurrency, grading: config.grading_concurrency };
+}
+
+/** Whoever plays its attempts. */
+export function schedulerOn(
+  config: SchedulerConfig,
+  { runner, info, ...parts }: SchedulerParts<RunnerPlan> & { readonly stages: Places },
+  player: Pick<AttemptExecutor, "run" | "reap">,
+): Scheduler {
+  const unfit = whyUnfit(config, runner, info);
+  if (unfit) throw new InputError(unfit);
   return new Scheduler({
     ...parts,
-    executor: {
-      run: (job, control) => runAttempt(job, control, settings),
-      reap: async () => (await provider.reap?.()) ?? 0,
-      usesService,
-      whyNoReplay: (task) => whyNoReplay(task, toolbox),
-    },
-    stages: stages ?? new Stages(limits),
+    executor: { ...player, usesService, whyNoReplay: (task) => whyNoReplay(task, runner.toolbox) },
     retries: config.retries,
     resumes: config.replay,
+  });
+}
+
+/** Its attempts are played in this process. */
+export function buildScheduler(config: SchedulerConfig, parts: SchedulerParts): Scheduler {
+  const { runner, info, stages = stagesOf(config) } = parts;
+  const rules = { toolRefusal: toolRefusal(config, info), trainAuxiliary: config.train_auxiliary };
+  const settings = attemptSettings(config, runner, info, rules);
+  return schedulerOn(config, { ...parts, stages }, {
+    run: (job, control) => runAttempt(job, control, settings),
+    reap: async () => (await runner.provider.reap?.()) ?? 0,
   });
 }

@@ -6,6 +6,7 @@ import { ApiError } from "../../common/http/errors.js";
 import { adminOnly, baseApp, type Env, failHealthWhile, listen, shuttingDown } from "../../common/http/server.js";
 import { log } from "../../common/log.js";
 import type { Gateway } from "../../gateway/gateway.js";
+import type { Fleet } from "../../runner/fleet/fleet.js";
 import { GatewayClient } from "../../runner/gateways/client.js";
 import { singleGateway } from "../../runner/gateways/gateways.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
@@ -17,10 +18,11 @@ import type { Config } from "../settings/commands.js";
 import { addViewerRoutes, viewerThread } from "../viewer/routes.js";
 import { connectGateways } from "./connection.js";
 import type { Context } from "./context.js";
+import { addFleetRoutes, buildFleet, noFleet } from "./fleet.js";
 import { buildGateway } from "./gateway.js";
 import { addMetricsRoute, buildMonitor, listenForMetrics } from "./monitor.js";
 import { openApiDocument } from "./openapi.js";
-import { buildRunner } from "./runner.js";
+import { buildRunner, planRunner } from "./runner.js";
 import { buildDeliveries, buildService } from "./service.js";
 
 export interface Server {
@@ -48,13 +50,14 @@ export async function buildServer(
   onError: (error: unknown) => void,
 ): Promise<Server> {
   const { cleanup, cancel, draining } = context;
-  const { host, port, tasks, agent, agent_command, gateway: shards } = config;
-  const acceptsWork = !config.gateway_only && (tasks ?? agent ?? agent_command ?? shards[0]) !== undefined;
+  const { host, port, tasks, agent, agent_command, gateway: shards, remote_runners: isLeasing } = config;
+  const acceptsWork = !config.gateway_only && (isLeasing || (tasks ?? agent ?? agent_command ?? shards[0]) !== undefined);
   const monitor = await buildMonitor(config, context, true);
   const viewer = cleanup.own(viewerThread({ stores: [config.store], yields: true }));
   // The port opens before the checks have passed and the service exists.
   let isReady = false;
   let service: RolloutService | undefined;
+  let fleet: Fleet | undefined;
   let checks: LogprobChecks | undefined;
   /** For a server with no agent. Until an agent that runs elsewhere needs the ledger, a `run` can have it. */
   let openDeliveries: (() => RolloutService) | undefined;
@@ -76,6 +79,10 @@ export async function buildServer(
     addMetricsRoute(app, monitor, adminKey);
     addRolloutRoutes(app, adminOnly(adminKey), { service: () => onceBuilt(service), anyService });
     addLogprobCheckRoute(app, adminOnly(adminKey), () => onceBuilt(checks));
+    addFleetRoutes(app, adminOnly(adminKey), () => {
+      if (!acceptsWork || !isLeasing) throw noFleet();
+      return onceBuilt(fleet);
+    });
     addViewerRoutes(app, viewer, { adminKey });
   }
 
@@ -97,6 +104,8 @@ export async function buildServer(
         if (listener.weights?.().paused) return;
         // The episodes end first, since they need the gateway.
         if (service) await Promise.race([service.drain(), fired(cancel)]);
+        // Or its runners would keep a request open for ever.
+        fleet?.close();
         await listener.drain(cancel);
       },
     };
@@ -116,11 +125,15 @@ export async function buildServer(
     };
     return ready(gateway, adminKey);
   }
-  const runner = await buildRunner(config, context, { ownsStore: true });
+  const here = isLeasing ? undefined : await buildRunner(config, context, { ownsStore: true });
+  const runner = here ?? (await planRunner(config, context));
   const ledger = cleanup.own(new Ledger(config.store, "write"));
   const { gateways, info, own, adminKey } = await connectGateways(config, context, gatewayParts);
   const listener = own?.gateway ?? (await listenAlone(adminKey));
-  service = await buildService(config, context, { runner, ledger, gateways, info, monitor, onError });
+  const players = here ? { runner: here } : { runner, fleet: buildFleet(config, runner, info, monitor) };
+  service = await buildService(config, context, { ...players, ledger, gateways, info, monitor, onError });
+  // It closes before the service, which would otherwise wait for each runner's answer.
+  fleet = players.fleet && cleanup.own(players.fleet);
   checks = new LogprobChecks(ledger);
   const { running, finished } = service.status().groups;
   if (running + finished > 0) log.info(`Resuming: ${running} groups to run, and ${finished} to be acknowledged.`);

@@ -1,6 +1,7 @@
 // Builds the rollout service from its settings.
 
 import { digestOf } from "../../common/digest.js";
+import type { Fleet } from "../../runner/fleet/fleet.js";
 import type { GroupRecord } from "../../runner/ledger/groups.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import { OUTSIDE } from "../../runner/ledger/outside.js";
@@ -11,9 +12,10 @@ import type { Config } from "../settings/commands.js";
 import { modelCheck } from "./checks/tool-fit.js";
 import type { Connection } from "./connection.js";
 import type { Context } from "./context.js";
+import { fleetScheduler } from "./fleet.js";
 import { requireForkable } from "./forks.js";
 import { conditionsOf, findOrAddRun, hasIdentity, runIdentity } from "./run-identity.js";
-import type { Runner } from "./runner.js";
+import type { Runner, RunnerPlan } from "./runner.js";
 import { buildScheduler, sessionSettings } from "./scheduler.js";
 
 interface DeliveryParts extends Pick<Connection, "gateways" | "info"> {
@@ -62,16 +64,23 @@ function deliveryOptions(config: Config<"serve">, { draining }: Context, parts: 
 export const buildDeliveries = (config: Config<"serve">, context: Context, parts: DeliveryParts): RolloutService =>
   context.cleanup.own(new RolloutService(deliveryOptions(config, context, parts)));
 
+/** The attempts are played in this process, or by a fleet of runners. */
+type Players = { readonly runner: Runner } | { readonly runner: RunnerPlan; readonly fleet: Fleet };
+
 export async function buildService(
   config: Config<"serve">,
   context: Context,
-  parts: DeliveryParts & { readonly runner: Runner },
+  parts: DeliveryParts & Players,
 ): Promise<RolloutService> {
   const { cleanup, draining } = context;
   const { runner, ledger, gateways, info, monitor, onError } = parts;
   const delivery = deliveryOptions(config, context, parts);
   const { onAttempt, defaults } = delivery.outside;
-  const scheduler = buildScheduler(config, { runner, gateways, info, ledger, draining, onAttempt });
+  const shared = { gateways, info, ledger, draining, onAttempt };
+  const scheduler =
+    "fleet" in parts
+      ? fleetScheduler(config, { ...shared, runner }, parts.fleet)
+      : buildScheduler(config, { ...shared, runner: parts.runner });
   const checkModel = modelCheck(config, runner, info);
   const groups = ledger.groups<GroupSpec>();
   monitor.watchScheduler(scheduler, ledger);

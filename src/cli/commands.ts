@@ -1,7 +1,6 @@
 // The list of commands. Each is loaded on use, so that `export` and `--help` do not wait for a tokenizer.
-import { readFileSync } from "node:fs";
 import { Command } from "commander";
-import { packageFile } from "../../common/files.js";
+import { readPackage } from "../../common/files.js";
 import { log } from "../../common/log.js";
 import type { Context } from "../app/context.js";
 import type { ReplayParts } from "../commands/replay.js";
@@ -27,7 +26,7 @@ const addExample = (command: Command, words: string): Command =>
   command.addHelpText("after", `\nExample:\n  rollcage ${words.replaceAll("\n", " \\\n    ")}`);
 
 export function buildProgram(context: Context): Command {
-  const { version, description } = JSON.parse(readFileSync(packageFile("package.json"), "utf8"));
+  const { version, description } = readPackage();
   const program = new Command("rollcage").description(description).version(version);
   addExample(program.configureHelp(helpLayout).exitOverride(), "run --tasks tasks.jsonl -n 4");
 
@@ -55,6 +54,12 @@ export function buildProgram(context: Context): Command {
     load: () => import("../commands/serve.js"),
     action: ({ serve }, config) =>
       serve(config, config.until_eof ? untilEndOfInput(context) : context, (url) => print.serving(url, config)),
+  });
+  add("runner", {
+    description: "take attempts from a `serve --remote-runners`, and run their sandboxes",
+    example: "recipe.yaml --service http://127.0.0.1:8400 --concurrency 64",
+    load: () => import("../commands/runner.js"),
+    action: ({ runner }, config) => runner(config, context),
   });
   add("export", {
     description: "write a store's episodes as JSON lines, Parquet, SFT messages or ATIF",

@@ -3,6 +3,7 @@ import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import { replicaStatusSchema } from "../../gateway/engines/pool/pool.js";
 import type { Gateway } from "../../gateway/gateway.js";
 import type { CallReport } from "../../gateway/session/services.js";
+import type { FleetStatus } from "../../runner/fleet/fleet.js";
 import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { AttemptResult } from "../../runner/task/outcome.js";
 
@@ -60,13 +61,20 @@ export class Metrics {
     this.polled("rollcage_engine_replicas", "The servers given as --engine, or added.", replicas, "state");
   }
 
-  watchStages(scheduler: Scheduler): void {
+  watchStages(scheduler: Pick<Scheduler, "occupancy">): void {
     this.polled(
       "rollcage_stage_occupancy",
       "Episodes that hold a place in a stage.",
       () => scheduler.occupancy(),
       "stage",
     );
+  }
+
+  watchFleet(status: () => FleetStatus): void {
+    this.polled("rollcage_runners", "The runners that hold a lease.", () => status().runners, "state");
+    this.polled("rollcage_runner_places", "The attempts that the runners can hold.", () => status().places);
+    this.polled("rollcage_leases", "The attempts that runners hold.", () => status().leased);
+    this.polled("rollcage_runners_lost_total", "Runners whose lease has run out.", () => status().lapses);
   }
 
   watchGroups(counts: Reading): void {

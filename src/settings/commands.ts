@@ -3,10 +3,10 @@ import type { Settings, ValuesOf } from "../../common/setting.js";
 import { SANDBOX_SETTINGS } from "../../runner/sandbox/index.js";
 import { AGENT, FORK, GRADING, LIMITS, SCHEDULING, TASK_CHECK, TASKS } from "./episodes.js";
 import { EVAL_SAMPLING, MODEL, SAMPLING, SHARDS } from "./model.js";
-import { OPERATIONS, SERVE, VIEW } from "./server.js";
+import { OPERATIONS, SERVE, SERVICE, VIEW } from "./server.js";
 import { EXPORT, PRUNE, REGRADE, REPLAY, REPORT, STORE, STORES } from "./stores.js";
 
-const { limit, grading_concurrency } = SCHEDULING;
+const { limit, concurrency, setup_concurrency, grading_concurrency } = SCHEDULING;
 
 /** What it takes to set a task up and to grade it, with or without a model. */
 const RUNNER = { ...TASKS, ...AGENT, ...GRADING, ...SANDBOX_SETTINGS };
@@ -26,6 +26,14 @@ export const COMMANDS = {
   },
   sidecar: { agent: AGENT.agent, agent_source: AGENT.agent_source },
   serve: { ...SERVE, ...RUN, limit: { ...limit, essential: false }, ...EVAL_SAMPLING },
+  runner: {
+    ...SERVICE,
+    ...RUNNER,
+    agent_timeout: LIMITS.agent_timeout,
+    ...{ limit: { ...limit, essential: false }, concurrency, setup_concurrency, grading_concurrency },
+    ...OPERATIONS,
+    store: { ...STORE.store, essential: false, topic: SERVICE.service.topic, help: "on the service's machine, its store: it has the admin key, and is hidden from sandboxes" },
+  },
   export: { ...EXPORT, ...STORES },
   audit: STORES,
   prune: { ...PRUNE, ...STORES },
@@ -37,6 +45,7 @@ export const COMMANDS = {
 /** One recipe can serve every command, so each of them accepts all keys. */
 export const ALL_SETTINGS: Settings = {
   ...COMMANDS.serve,
+  ...SERVICE,
   ...FORK,
   ...PRUNE,
   ...EXPORT,

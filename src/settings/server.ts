@@ -1,5 +1,6 @@
 // The settings of a process that others reach or watch: its ports, its log and its end.
 import { z } from "zod";
+import { httpUrlSchema } from "../../common/http/url.js";
 import { LOG_LEVELS } from "../../common/log.js";
 import { count, numeric, setting, text, toggle, topic } from "../../common/setting.js";
 import { MODEL } from "./model.js";
@@ -13,6 +14,12 @@ export const SERVE = topic("The server", {
   host: setting(text.default("127.0.0.1"), "HOST", "the address to listen on"),
   port: setting(port.default(8400), "N", "the port to listen on", { essential: true }),
   gateway_only: toggle("accept no work, even if the recipe has tasks or an agent"),
+  remote_runners: toggle("run no sandboxes here, and lease attempts to the processes that `rollcage runner` starts"),
+  runner_lease: setting(
+    numeric(z.number().min(1).max(3600)).default(30),
+    "SECONDS",
+    "how long such a runner can be silent before its attempts go to others",
+  ),
   until_eof: toggle("stop when standard input ends, as when a parent process dies"),
   max_pending: setting(count.default(1024), "N", "groups that are submitted and not yet received; more must wait"),
   max_staleness: setting(
@@ -20,6 +27,12 @@ export const SERVE = topic("The server", {
     "N",
     "weight updates between an episode's oldest token and its delivery (default: no limit)",
   ),
+});
+
+export const SERVICE = topic("The service", {
+  service: setting(httpUrlSchema.optional(), "URL", "the `serve --remote-runners` to take attempts from", {
+    essential: true,
+  }),
 });
 
 export const VIEW = {

@@ -41,7 +41,8 @@ export const remoteKind = <Own extends Settings = Record<never, never>>(kind: Re
         if (!sidecarImage && kind.withoutSidecarImage) throw new InputError(kind.withoutSidecarImage);
         const backend = await connect(agent);
         const writable = agent?.writable ?? [];
-        const provider = remoteProvider(backend, { owner: owner(), writable, leaseMs: leaseS * 1000 });
+        const provider = remoteProvider(backend, {
+ get owner() { return owner(); }, writable, leaseMs: leaseS * 1000 });
         try {
           await backend.prefetch?.([...new Set(tasks.flatMap((task) => onImage(task, image).image ?? []))], cancel);
         } catch (error) {

@@ -18,6 +18,7 @@ import { type Backend, CreationRefused, SIDECAR_COMMAND, SIDECAR_FOLDER, WEBSOCK
 import { keepConnected, type LinkTimes } from "./reconnect.js";
 
 export interface RemoteOptions extends Partial<LinkTimes> {
+  /** It is read for each sandbox. */
   readonly owner: string;
   /** Folders that the agent insists on writing to. */
   readonly writable: readonly string[];
@@ -66,7 +67,7 @@ function aroundSetup(
 
 /** Sandboxes of a service. The supervisor is root in each, and the agent and the grader are another user. */
 export function remoteProvider(backend: Backend, options: RemoteOptions): SandboxProvider {
-  const { owner, heartbeatMs = 5000, lostAfterMs = 60_000, leaseMs = 300_000, firstRetryMs = 1000 } = options;
+  const { heartbeatMs = 5000, lostAfterMs = 60_000, leaseMs = 300_000, firstRetryMs = 1000 } = options;
 
   async function start(task: SandboxNeeds, cancel: AbortSignal): Promise<SandboxHandle> {
     const { workdir, image, build, resources, writable = [], network = [] } = task;
@@ -100,7 +101,7 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
       build,
       resources,
       isWholeMachine: hasWholeMachine(task),
-      owner,
+      owner: options.owner,
       command,
       leaseMs,
       network,
@@ -152,7 +153,7 @@ export function remoteProvider(backend: Backend, options: RemoteOptions): Sandbo
     notes: backend.notes ?? [],
     start,
     lifetimeS: backend.lifetimeS,
-    reap: async () => backend.reap?.(owner) ?? 0,
+    reap: async (owner = options.owner) => backend.reap?.(owner) ?? 0,
     close: async () => backend.close?.(),
   };
 }

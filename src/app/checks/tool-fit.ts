@@ -8,7 +8,7 @@ import { imagesOf } from "../../../runner/task/prompt.js";
 import type { TaskCheck } from "../../../runner/task/task.js";
 import { episodeTools } from "../../../runner/tools/toolbox.js";
 import type { EpisodeConfig } from "../../settings/commands.js";
-import type { Runner } from "../runner.js";
+import type { RunnerPlan } from "../runner.js";
 
 type ToolSupport = Pick<GatewayInfo, "supports_tools" | "no_tools">;
 type Support = ToolSupport & Pick<GatewayInfo, "images" | "no_images">;
@@ -21,7 +21,7 @@ const causeOf = ({ no_tools }: ToolSupport): string =>
  * Fenced blocks are for a model that has no calls. One that has its own would be trained on another protocol than it is
  * used with, and often ignores this one.
  */
-function toolCheck(config: FitConfig, { agent, toolbox }: Runner, info: ToolSupport): TaskCheck {
+function toolCheck(config: FitConfig, { agent, toolbox }: RunnerPlan, info: ToolSupport): TaskCheck {
   if (agent !== builtinAgent || config.allow_unread_tools || info.no_tools?.chat_only !== false) return () => null;
   return ({ tools, grader }) => {
     const { sandbox, host } = episodeTools(tools, toolbox);
@@ -32,7 +32,7 @@ function toolCheck(config: FitConfig, { agent, toolbox }: Runner, info: ToolSupp
 }
 
 /** Why this model cannot play a task. */
-export function modelCheck(config: FitConfig, runner: Runner, info: Support): TaskCheck {
+export function modelCheck(config: FitConfig, runner: RunnerPlan, info: Support): TaskCheck {
   const checkTools = toolCheck(config, runner, info);
   const blind = `it has images, and ${info.no_images ?? "the gateway shows its model none"}`;
   return (task) => (!info.images && imagesOf(task).length > 0 ? blind : checkTools(task));
@@ -41,7 +41,7 @@ export function modelCheck(config: FitConfig, runner: Runner, info: Support): Ta
 /** What is known before any episode. */
 export function whyUnfit(
   config: FitConfig & { readonly limit?: number | undefined },
-  runner: Runner,
+  runner: RunnerPlan,
   info: Support,
 ): string | null {
   const { agent, tasks } = runner;

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { addFleetRoutes } from "../../../src/app/fleet.js";
 import { openApiDocument } from "../../../src/app/openapi.js";
 import { addLogprobCheckRoute } from "../../../src/rollouts/logprob-checks.js";
 import { addRolloutRoutes } from "../../../src/rollouts/routes.js";
@@ -9,6 +10,7 @@ test("the OpenAPI document lists every route of the gateway and the rollout serv
   await startTestGateway({
     addRoutes(app) {
       addRolloutRoutes(app, (_, next) => next(), {});
+      addFleetRoutes(app, (_, next) => next());
       addLogprobCheckRoute(app, (_, next) => next());
       // The routes with a wildcard are the vendors' own.
       for (const { method, path } of app.routes)

@@ -68,6 +68,8 @@ export const local: SandboxKind<typeof settings> = {
           ...provider,
           start: (task, stop) => provider.start(withDefaults(task), stop),
           prove: (task, ...rest) => provider.prove(withDefaults(task), ...rest),
+          // Opening has removed those from before. These are known by their dead process, whoever their owner was.
+          reap: async (owner) => (owner === undefined ? 0 : removeLocalLeftovers()),
         };
       },
       reap: removeLocalLeftovers,
