@@ -101,7 +101,9 @@ export class Fleet {
     let [places, leased] = [0, 0];
     for (const runner of this.runners.values()) {
       if (runner.state === "joined") continue;
-      runners[runner.state === "draining" ? "draining" : !runner.takesWork ? "late" : runner.isResting ? "resting" : "working"]++;
+      runners[
+        runner.state === "draining" ? "draining" : !runner.takesWork ? "late" : runner.isResting ? "resting" : "working"
+      ]++;
       if (runner.takesWork) places += runner.capacity;
       leased += runner.leased;
     }

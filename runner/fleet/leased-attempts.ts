@@ -20,7 +20,10 @@ async function play(job: AttemptJob, control: AttemptControl, seat: Seat, sessio
   const order = { kind: "play", job, priority, gateway: gateway.id, session_id: sessionId } as const;
   const played = await runner.play(order, { onReply, onStage: (stage) => seat.moveTo(stage) }, cancel);
   if (played.score.outcome !== "cancelled" || cancel.aborted || runner.state === "gone") return played;
-  return { ...played, score: { outcome: "runner_lost", reward: null, detail: `the runner ${runner.name} has stopped` } };
+  return {
+    ...played,
+    score: { outcome: "runner_lost", reward: null, detail: `the runner ${runner.name} has stopped` },
+  };
 }
 
 export function leasedAttempts(rules: SessionRules): AttemptExecutor["run"] {

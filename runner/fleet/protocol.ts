@@ -1,6 +1,6 @@
 // What a service and its runners say to each other. The runner makes every request, and each is safe to repeat.
 import { z } from "zod";
-import { gatewayInfoSchema, sessionSpecSchema, sessionStatusSchema } from "../../common/api.js";
+import { gatewayInfoSchema, sessionStatusSchema } from "../../common/api.js";
 import { isRecord } from "../../common/json.js";
 import { changesSchema } from "../../sidecar/link/protocol.js";
 import { type NullOutcome, OUTCOMES, SCORED } from "../task/outcome.js";
@@ -43,7 +43,7 @@ const playSchema = z.object({
   number: z.int(),
   job: z.object({
     task: anyObject,
-    sampling: sessionSpecSchema.shape.sampling,
+    sampling: sessionStatusSchema.shape.sampling,
     limits: z.object({ turns: z.int(), tokens: z.int().nullable() }),
     metadata: anyObject,
   }),
@@ -84,7 +84,7 @@ const playedSchema = z.object({
       taskDigest: z.string(),
       graderDigest: z.string().optional(),
       outcome: z.enum(SCORED),
-      changes: changesSchema.nullable(),
+      changes: z.nullable(changesSchema),
     })
     .nullable(),
   logs: z.partialRecord(stage, z.string()),

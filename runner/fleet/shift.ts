@@ -67,7 +67,9 @@ export class Shift {
     const renewing = this.keepRenewing();
     await withStop([draining, cancel, over], ({ signal }) => this.until(() => signal.aborted, signal));
     void this.report();
-    await withStop([cancel, over], ({ signal }) => this.until(() => signal.aborted || this.attempts.size === 0, signal));
+    await withStop([cancel, over], ({ signal }) =>
+      this.until(() => signal.aborted || this.attempts.size === 0, signal),
+    );
     clearInterval(reports);
     const farewell = setTimeout(() => this.over.abort(), FAREWELL_MS);
     for (const stop of this.attempts.values()) stop.abort();

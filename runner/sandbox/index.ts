@@ -70,9 +70,7 @@ export async function sandboxesFor(config: SandboxConfig, context: SandboxContex
   return {
     ...sandboxes,
     checkTask: (task, files) =>
-      checkAbilities(task, config.sandbox) ??
-      sandboxes.checkTask(task, files) ??
-      checkResources(task, config, machine),
+      checkAbilities(task, config.sandbox) ?? sandboxes.checkTask(task, files) ?? checkResources(task, config, machine),
   };
 }
 

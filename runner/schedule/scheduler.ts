@@ -236,21 +236,25 @@ export class Scheduler {
     let isResumed = false;
     const keepsRows = placement.name !== null;
     const result = await withStop([cancel, placement.lost.signal], ({ signal }) =>
-      executor.run(jobOf(live, key.attempt), {
-        gateway: placement.gateway,
-        keepsRows,
-        cancel: signal,
-        enter: (stage) => slot.enter(stage, cancel),
-        onSession: (sessionId) => {
-          placement.hasSession = true;
-          ledger.setSession(key, sessionId);
+      executor.run(
+        jobOf(live, key.attempt),
+        {
+          gateway: placement.gateway,
+          keepsRows,
+          cancel: signal,
+          enter: (stage) => slot.enter(stage, cancel),
+          onSession: (sessionId) => {
+            placement.hasSession = true;
+            ledger.setSession(key, sessionId);
+          },
+          loadReplay: async (sessionId) => {
+            isResumed = await this.loadReplay({ group, key, placement, sessionId, isLastTry, cancel: signal });
+          },
+          onReply: (replyId) => placement.onReply(replyId),
+          beforeReward: (verdict) => placement.beforeReward(verdict, cancel),
         },
-        loadReplay: async (sessionId) => {
-          isResumed = await this.loadReplay({ group, key, placement, sessionId, isLastTry, cancel: signal });
-        },
-        onReply: (replyId) => placement.onReply(replyId),
-        beforeReward: (verdict) => placement.beforeReward(verdict, cancel),
-      }, slot),
+        slot,
+      ),
     );
     const settled = placement.settle(result, cancel);
     if (settled.result.reward === null) ledger.setProvenance(key, placement.provenance());

@@ -43,7 +43,12 @@ export function termsOf(
 
 export function buildFleet(config: Config<"serve">, runner: RunnerPlan, info: GatewayInfo, monitor: Monitor): Fleet {
   const { store, runner_lease, gateway } = config;
-  const welcome = { lease_s: runner_lease, gateways: [...new Set(gateway)], info, tool_refusal: toolRefusal(config, info) };
+  const welcome = {
+    lease_s: runner_lease,
+    gateways: [...new Set(gateway)],
+    info,
+    tool_refusal: toolRefusal(config, info),
+  };
   const fleet = new Fleet({ store, terms: termsOf(config, runner), welcome });
   monitor.metrics?.watchFleet(() => fleet.status());
   return fleet;
@@ -60,7 +65,9 @@ export const noFleet = (): ApiError =>
 
 /** `fleet` throws while there is none. */
 export function addFleetRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, fleet: () => Fleet): void {
-  app.post("/runners/join", admin, async (c) => c.json(fleet().join(validate(joiningSchema, await readJsonBody(c.env.incoming)))));
+  app.post("/runners/join", admin, async (c) =>
+    c.json(fleet().join(validate(joiningSchema, await readJsonBody(c.env.incoming)))),
+  );
 
   app.post("/runners/renew", admin, async (c) => {
     const orders = await fleet().renew(validate(renewalSchema, await readJsonBody(c.env.incoming)), c.req.raw.signal);

@@ -1,7 +1,7 @@
 // Builds what `rollcage runner` plays its service's attempts with.
 import { describeIssues } from "../../common/errors.js";
 import { runAttempt } from "../../runner/attempt/attempt.js";
-import { LeaseId, Leaseholder, type LeaseholderOptions } from "../../runner/fleet/leaseholder.js";
+import { Leaseholder, type LeaseholderOptions, LeaseId } from "../../runner/fleet/leaseholder.js";
 import { taskSchema } from "../../runner/loaders/task-schema.js";
 import type { Monitor } from "../observe/monitor.js";
 import type { Config } from "../settings/commands.js";

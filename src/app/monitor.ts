@@ -14,7 +14,11 @@ type OperationsConfig = ValuesOf<typeof OPERATIONS>;
 type MonitorConfig = OperationsConfig & Pick<RunConfig, "gateway" | "engine" | "grader_env" | "store">;
 
 /** Call it before anything is logged, since it names the secrets to hide. */
-export async function buildMonitor(config: MonitorConfig, { draining }: Context, hasMetrics: boolean): Promise<Monitor> {
+export async function buildMonitor(
+  config: MonitorConfig,
+  { draining }: Context,
+  hasMetrics: boolean,
+): Promise<Monitor> {
   log.level = config.log_level;
   const key = config.gateway.length > 0 ? findAdminKey(config.store) : undefined;
   const urls = [...config.engine, ...config.gateway];

@@ -16,7 +16,8 @@ import type { Runner, RunnerPlan } from "./runner.js";
 type SchedulerConfig = EpisodeConfig &
   Pick<RunConfig, "limit" | "retries" | "replay" | "setup_concurrency" | "concurrency" | "grading_concurrency">;
 
-export interface SchedulerParts<Some = Runner> extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
+export interface SchedulerParts<Some = Runner>
+  extends Pick<SchedulerOptions, "gateways" | "ledger" | "draining" | "onAttempt"> {
   readonly runner: Some;
   readonly info: Pick<GatewayInfo, "context_length" | "supports_tools" | "no_tools" | "images" | "no_images">;
   /** A benchmark can bring its own. */
@@ -47,7 +48,9 @@ export function sandboxSettings(config: RunnerConfig, { provider, verifiers, gra
   };
 }
 
-export const stagesOf = (config: Pick<RunConfig, "setup_concurrency" | "concurrency" | "grading_concurrency">): Stages =>
+export const stagesOf = (
+  config: Pick<RunConfig, "setup_concurrency" | "concurrency" | "grading_concurrency">,
+): Stages =>
   new Stages({ setup: config.setup_concurrency, agent: config.concurrency, grading: config.grading_concurrency });
 
 export function attemptSettings(
@@ -87,8 +90,12 @@ export function buildScheduler(config: SchedulerConfig, parts: SchedulerParts): 
   const { runner, info, stages = stagesOf(config) } = parts;
   const rules = { toolRefusal: toolRefusal(config, info), trainAuxiliary: config.train_auxiliary };
   const settings = attemptSettings(config, runner, info, rules);
-  return schedulerOn(config, { ...parts, stages }, {
-    run: (job, control) => runAttempt(job, control, settings),
-    reap: async () => (await runner.provider.reap?.()) ?? 0,
-  });
+  return schedulerOn(
+    config,
+    { ...parts, stages },
+    {
+      run: (job, control) => runAttempt(job, control, settings),
+      reap: async () => (await runner.provider.reap?.()) ?? 0,
+    },
+  );
 }

@@ -51,7 +51,8 @@ export async function buildServer(
 ): Promise<Server> {
   const { cleanup, cancel, draining } = context;
   const { host, port, tasks, agent, agent_command, gateway: shards, remote_runners: isLeasing } = config;
-  const acceptsWork = !config.gateway_only && (isLeasing || (tasks ?? agent ?? agent_command ?? shards[0]) !== undefined);
+  const acceptsWork =
+    !config.gateway_only && (isLeasing || (tasks ?? agent ?? agent_command ?? shards[0]) !== undefined);
   const monitor = await buildMonitor(config, context, true);
   const viewer = cleanup.own(viewerThread({ stores: [config.store], yields: true }));
   // The port opens before the checks have passed and the service exists.

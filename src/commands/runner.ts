@@ -16,7 +16,11 @@ export async function runner(config: Config<"runner">, context: Context): Promis
   const adminKey = findAdminKey(config.store);
   if (!adminKey) throw new InputError("--service: set ROLLCAGE_ADMIN_KEY to the service's admin key");
   addSecrets([adminKey, ...secretsOfUrl(url)]);
-  const monitor = await buildMonitor({ ...config, gateway: [], engine: [] }, context, config.metrics_port !== undefined);
+  const monitor = await buildMonitor(
+    { ...config, gateway: [], engine: [] },
+    context,
+    config.metrics_port !== undefined,
+  );
   let hasJoined = false;
   const notYet = (): ApiError => new ApiError("unavailable", "the runner has not joined its service yet");
   await listenForMetrics(config, context, monitor, adminKey, (app) => failHealthWhile(app, () => !hasJoined, notYet));

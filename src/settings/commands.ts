@@ -32,7 +32,12 @@ export const COMMANDS = {
     agent_timeout: LIMITS.agent_timeout,
     ...{ limit: { ...limit, essential: false }, concurrency, setup_concurrency, grading_concurrency },
     ...OPERATIONS,
-    store: { ...STORE.store, essential: false, topic: SERVICE.service.topic, help: "on the service's machine, its store: it has the admin key, and is hidden from sandboxes" },
+    store: {
+      ...STORE.store,
+      essential: false,
+      topic: SERVICE.service.topic,
+      help: "on the service's machine, its store: it has the admin key, and is hidden from sandboxes",
+    },
   },
   export: { ...EXPORT, ...STORES },
   audit: STORES,

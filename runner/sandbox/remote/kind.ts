@@ -42,7 +42,12 @@ export const remoteKind = <Own extends Settings = Record<never, never>>(kind: Re
         const backend = await connect(agent);
         const writable = agent?.writable ?? [];
         const provider = remoteProvider(backend, {
- get owner() { return owner(); }, writable, leaseMs: leaseS * 1000 });
+          get owner() {
+            return owner();
+          },
+          writable,
+          leaseMs: leaseS * 1000,
+        });
         try {
           await backend.prefetch?.([...new Set(tasks.flatMap((task) => onImage(task, image).image ?? []))], cancel);
         } catch (error) {
