@@ -30,7 +30,10 @@ async function freePort() {
 async function prepare({ shards = 0 } = {}) {
   const folder = scratch({ "tasks.jsonl": jsonl([task()]), "recipe.yaml": "tasks: tasks.jsonl\nretries: 0\n" });
   const [recipe, store, hold] = [join(folder, "recipe.yaml"), join(folder, "store"), gate()];
-  const engine = await startEngine((prompt) => ({ text: SOLVE(prompt), hold: isSecondCall(prompt) ? hold : undefined }));
+  const engine = await startEngine((prompt) => ({
+    text: SOLVE(prompt),
+    hold: isSecondCall(prompt) ? hold : undefined,
+  }));
   const model = ["--model", writeModel(), "--engine", engine.url];
   const stores = Array.from({ length: shards }, () => scratch());
   const gateways = await Promise.all(stores.map((each) => startServe(["--gateway-only", ...model, "--store", each])));
@@ -41,7 +44,8 @@ async function prepare({ shards = 0 } = {}) {
     onTestFinished(() => void process.child.kill("SIGKILL"));
     return process;
   };
-  const startRunner = (...flags) => killedAtEnd(startCli(["runner", recipe, "--service", url, ...flags], { cwd: folder }));
+  const startRunner = (...flags) =>
+    killedAtEnd(startCli(["runner", recipe, "--service", url, ...flags], { cwd: folder }));
   const metric = async (name) =>
     Number((await (await fetch(`${url}/metrics`, { headers: admin })).text()).split(`\n${name} `)[1]?.split("\n")[0]);
 
@@ -58,7 +62,10 @@ async function prepare({ shards = 0 } = {}) {
       await eventually(async () => expect(await metric('rollcage_runners{state="working"}')).toBe(before + 1));
       return runner;
     },
-    held: (count) => eventually(() => expect(engine.calls.filter(({ prompt }) => prompt.length > engine.calls[0].prompt.length)).toHaveLength(count)),
+    held: (count) =>
+      eventually(() =>
+        expect(engine.calls.filter(({ prompt }) => prompt.length > engine.calls[0].prompt.length)).toHaveLength(count),
+      ),
     /** The outcomes of each episode's attempts, once the group has come whole, with each reply trained once. */
     async outcomes(id, n) {
       const { episodes } = await client.wait(id);
@@ -92,7 +99,9 @@ test("a killed runner's attempts resume on another, from where they were, and ta
   await hears(service, "so its 2 attempts go to others");
   fleet.hold.open();
   expect(await fleet.outcomes("g", 4)).toEqual(["completed", "completed", RESUMED, RESUMED]);
-  expect(fleet.engine.calls.filter(({ prompt }) => prompt.length === fleet.engine.calls[0].prompt.length)).toHaveLength(4);
+  expect(fleet.engine.calls.filter(({ prompt }) => prompt.length === fleet.engine.calls[0].prompt.length)).toHaveLength(
+    4,
+  );
   expect([await fleet.metric("rollcage_leases"), await fleet.metric("rollcage_runners_lost_total")]).toEqual([0, 1]);
   await allGone(sandboxes);
 });
