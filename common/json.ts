@@ -15,6 +15,7 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
 
 const MAX_NESTING = 64;
 const MAX_VALUES = 200_000;
+const [TOO_DEEP, TOO_WIDE] = [`nests deeper than ${MAX_NESTING} levels`, `holds more than ${MAX_VALUES} values`];
 
 /** As `excessOf` counts them. */
 export function countValues(json: unknown): number {
@@ -26,9 +27,9 @@ export function countValues(json: unknown): number {
 export function excessOf(json: unknown, valuesElsewhere = 0): string | null {
   let values = valuesElsewhere;
   const visit = (value: unknown, depth: number): string | null => {
-    if (++values > MAX_VALUES) return `holds more than ${MAX_VALUES} values`;
+    if (++values > MAX_VALUES) return TOO_WIDE;
     if (typeof value !== "object" || value === null) return null;
-    if (depth === MAX_NESTING) return `nests deeper than ${MAX_NESTING} levels`;
+    if (depth === MAX_NESTING) return TOO_DEEP;
     for (const child of Array.isArray(value) ? value : Object.values(value)) {
       const excess = visit(child, depth + 1);
       if (excess) return excess;
@@ -87,10 +88,50 @@ export function jsonField(text: string, key: string): string | undefined {
   return at < 0 ? undefined : members[at + 1];
 }
 
+/** The rest of a list that holds no list, object or string, and of an empty list or object. */
+const [FLAT_REST, EMPTY_REST] = [/[^[\]{}"]*\]/y, /\s*[\]}]/y];
+
+/**
+ * The same bounds for text that is yet to be parsed, which can take seconds and a hundred times its size. Text that is
+ * too short for that always gives null, so `excessOf` must follow. With `skipsFlatLists`, a list of numbers counts as one.
+ */
+export function excessInText(text: string, skipsFlatLists = false): string | null {
+  if (text.length <= 2 * MAX_VALUES) return null;
+  const skipped = skipsFlatLists ? [FLAT_REST, EMPTY_REST] : [EMPTY_REST];
+  const mark = /["[\]{},]/g;
+  let [depth, values, leaves] = [0, 1, 0];
+  while (mark.test(text)) {
+    const char = text[mark.lastIndex - 1];
+    if (char === ",") values++;
+    else if (char === '"') {
+      const end = stringEnd(text, mark.lastIndex - 1);
+      if (end < 0) return null;
+      [mark.lastIndex, leaves] = [end, leaves + 1];
+    } else if (char === "]" || char === "}") {
+      depth--;
+    } else if (depth === MAX_NESTING) return TOO_DEEP;
+    else {
+      const rest = skipped.find((each) => Object.assign(each, { lastIndex: mark.lastIndex }).test(text));
+      if (rest) [mark.lastIndex, leaves] = [rest.lastIndex, leaves + 1];
+      else [depth, values] = [depth + 1, values + 1];
+    }
+    if (values > MAX_VALUES) return TOO_WIDE;
+    // The value has ended, or the text is not JSON. A parser stops here too.
+    if (depth <= 0 || leaves > 2 * values) return null;
+  }
+  return null;
+}
+
+/** For text from outside: `undefined` when it is not JSON, or is past the bounds of `excessOf`. */
+export function tryParseBounded(text: string): unknown {
+  const value = excessInText(text) ? undefined : tryParseJson(text);
+  return excessOf(value) ? undefined : value;
+}
+
 /** The object that this text holds, or undefined if it holds anything else or is past the bounds of `excessOf`. */
 export function tryParseObject(text: string): Record<string, unknown> | undefined {
-  const value = tryParseJson(text);
-  return isRecord(value) && !excessOf(value) ? value : undefined;
+  const value = tryParseBounded(text);
+  return isRecord(value) ? value : undefined;
 }
 
 /** Null reads as a field that was left out, since tables and other languages write it for one. */

@@ -3,7 +3,7 @@ import type { IncomingMessage } from "node:http";
 import { z } from "zod";
 import { MAX_BODY_BYTES } from "../api.js";
 import { describeIssues, messageOf } from "../errors.js";
-import { excessOf } from "../json.js";
+import { excessInText, excessOf } from "../json.js";
 import { ApiError } from "./errors.js";
 
 const utf8 = new TextDecoder();
@@ -37,17 +37,22 @@ export function readBytes(incoming: IncomingMessage, maxBytes = MAX_BODY_BYTES):
 /** An empty body reads as `{}`. */
 export const textOf = (bytes: Buffer): string => utf8.decode(bytes) || "{}";
 
-/** `prune` can take out what should not count against the limits. */
+function refuseExcess(excess: string | null): void {
+  if (excess) throw new ApiError("invalid_request", `the body ${excess}`);
+}
+
+/** `prune` can take out lists of numbers that should not count against the limits. */
 export function parseBody(bytes: Buffer, prune?: (value: unknown) => void): unknown {
+  const text = textOf(bytes);
+  refuseExcess(excessInText(text, prune !== undefined));
   let value: unknown;
   try {
-    value = JSON.parse(textOf(bytes));
+    value = JSON.parse(text);
   } catch (error) {
     throw notJson(error);
   }
   prune?.(value);
-  const excess = excessOf(value);
-  if (excess) throw new ApiError("invalid_request", `the body ${excess}`);
+  refuseExcess(excessOf(value));
   return value;
 }
 

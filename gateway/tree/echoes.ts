@@ -1,6 +1,6 @@
 // Knows a reply of ours in the other spellings that agents give it. None of these digests is stored.
 import { digestOf } from "../../common/digest.js";
-import { excessOf, tryParseJson } from "../../common/json.js";
+import { tryParseBounded } from "../../common/json.js";
 import { wholeReply, wholeText } from "../turn/messages.js";
 import type { AssistantMessage, Message, Reply, ToolCall, Turn } from "../turn/types.js";
 import { settingsKey } from "./history.js";
@@ -22,8 +22,8 @@ export function splitThought(content: string): { thought: string; rest: string }
 /** JSON counts by its value. */
 function textKey(text: string): string {
   const trimmed = text.trim();
-  const value = /^[[{]/.test(trimmed) ? tryParseJson(trimmed) : undefined;
-  return settingsKey(value === undefined || excessOf(value) ? trimmed : value);
+  const value = /^[[{]/.test(trimmed) ? tryParseBounded(trimmed) : undefined;
+  return settingsKey(value ?? trimmed);
 }
 
 /** The text alone, and with its reasoning, whether that stands beside the text or inside it. */

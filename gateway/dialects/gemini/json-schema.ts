@@ -1,5 +1,5 @@
 // Google's own schema language, as JSON Schema.
-import { isRecord, tryParseJson } from "../../../common/json.js";
+import { isRecord, tryParseBounded } from "../../../common/json.js";
 import { withSpellingOf } from "../../../common/spellings.js";
 import type { Json } from "../wire.js";
 import { withCamelKeys } from "./schema.js";
@@ -51,7 +51,7 @@ export function replySchema(written: Json): Json {
   const { nullable, propertyOrdering, ...schema } = withParts(set, (part) =>
     isRecord(part) ? replySchema(part) : part,
   );
-  const unquoted = (value: unknown): unknown => (typeof value === "string" ? (tryParseJson(value) ?? value) : value);
+  const unquoted = (value: unknown): unknown => (typeof value === "string" ? (tryParseBounded(value) ?? value) : value);
   for (const count of COUNTS) if (count in schema) schema[count] = unquoted(schema[count]);
   if (Array.isArray(schema.enum) && ["integer", "number", "boolean"].includes(schema.type as string))
     schema.enum = schema.enum.map(unquoted);

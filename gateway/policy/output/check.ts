@@ -1,7 +1,7 @@
 // Checks an agent's schema, and answers against it. Neither is trusted: a pattern or a reference can run for years.
 import { Mutex } from "async-mutex";
 import { ApiError } from "../../../common/http/errors.js";
-import { excessOf, tryParseJson } from "../../../common/json.js";
+import { excessInText, excessOf, tryParseJson } from "../../../common/json.js";
 import { Thread } from "../../../common/thread.js";
 import type { OutputFormat, Warning } from "../../turn/types.js";
 import type { Question, Verdict } from "./validate.js";
@@ -45,14 +45,15 @@ export async function readAnswer(
   { schema, choices }: OutputFormat,
 ): Promise<{ content: string; problem: string | null }> {
   const json = unfenced(text);
-  const value = tryParseJson(json);
+  const unread = excessInText(json);
+  const value = unread ? undefined : tryParseJson(json);
   if (choices) {
     // A grammar writes it as a JSON string.
     const choice = choices.find((each) => each === json.trim() || each === value);
     return { content: choice ?? text, problem: choice === undefined ? "it is none of the choices" : null };
   }
-  if (value === undefined) return { content: text, problem: "it is not JSON" };
-  const excess = excessOf(value);
+  if (value === undefined && !unread) return { content: text, problem: "it is not JSON" };
+  const excess = unread ?? excessOf(value);
   return { content: json, problem: excess ? `it ${excess}` : await problemOf({ schema, json }) };
 }
 
