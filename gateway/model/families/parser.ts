@@ -93,9 +93,14 @@ export class ReplyParser {
     return this.region || this.call || this.grammar.hasHeaders ? "" : this.writers.text.held;
   }
 
-  /** What follows the text so far, and may be the start of a marker. */
-  get undecided(): string {
-    return this.call || this.inReasoning ? "" : this.buffer.slice(this.at);
+  /** The part of `heldText` that is new since the last call, and up to `overlap` characters before it. */
+  takeHeldEnd(overlap: number): string {
+    return this.heldText && this.writers.text.takeHeldEnd(overlap);
+  }
+
+  /** What follows the text so far, and may be the start of a marker. Empty if it is longer than `most`. */
+  undecided(most = Number.POSITIVE_INFINITY): string {
+    return this.call || this.inReasoning || this.buffer.length - this.at > most ? "" : this.buffer.slice(this.at);
   }
 
   push(scanned: string): TextDelta[] {
@@ -274,7 +279,7 @@ export class ReplyParser {
   }
 
   private dropCutOpener(): void {
-    const { undecided, buffer, at, grammar } = this;
+    const [{ buffer, at, grammar }, undecided] = [this, this.undecided()];
     const isCall = this.openers.some(
       ({ opens, pattern }) => opens?.type === "call" && pattern.searchSoFar(buffer, at) === at,
     );

@@ -106,9 +106,13 @@ export class ReplyReader {
     if (this.stopped) return;
     this.pass(this.parser.push(scanned));
     if (!this.stops.hasSequences) return;
-    const { heldText, undecided } = this.parser;
-    const ahead = heldText + (this.scanner.isFalseStart(undecided) ? undecided : "");
-    this.emit({ type: "text", text: this.stops.push("", ahead) });
+    const { parser, scanner, stops } = this;
+    const undecided = parser.undecided(scanner.longest);
+    const certain = scanner.isFalseStart(undecided) ? undecided : "";
+    // All of a long run of whitespace but its end has been searched.
+    const end = parser.takeHeldEnd(stops.longest);
+    if (end.length < parser.heldText.length && !stops.isIn(end + certain)) return;
+    this.emit({ type: "text", text: stops.push("", parser.heldText + certain) });
   }
 
   private pass(deltas: readonly TextDelta[]): void {

@@ -17,7 +17,8 @@ export class Scanner {
   private readonly spelledMarkers: string[] = [];
   private readonly anyToken: RegExp;
   private readonly tokenStart: RegExp;
-  private readonly longest: number;
+  /** Of the markers that have tokens. */
+  readonly longest: number;
   /** The latest ordinary text, while a token's spelling may have begun in it. */
   private recent = "";
 

@@ -2,12 +2,19 @@
 export class StopFilter {
   /** The sequence that was met. Nothing passes after it. */
   matched: string | null = null;
+  readonly longest: number;
   private held = "";
 
-  constructor(private readonly sequences: readonly string[]) {}
+  constructor(private readonly sequences: readonly string[]) {
+    this.longest = Math.max(0, ...sequences.map(({ length }) => length));
+  }
 
   get hasSequences(): boolean {
     return this.sequences.length > 0;
+  }
+
+  isIn(text: string): boolean {
+    return this.sequences.some((sequence) => text.includes(sequence));
   }
 
   /** Gives the text that can be passed on. `ahead` is sampled text that follows, and that will be pushed later. */
@@ -23,7 +30,7 @@ export class StopFilter {
       this.held = "";
       return seen.slice(0, seen.indexOf(first));
     }
-    let safe = 0;
+    let safe = Math.max(0, text.length - this.longest);
     while (safe < text.length && !this.sequences.some((sequence) => sequence.startsWith(text.slice(safe)))) safe++;
     this.held = text.slice(safe);
     return text.slice(0, safe);
