@@ -13,20 +13,10 @@ import {
   withStoredData,
 } from "../../common/stored-bytes.js";
 import type { RowRule } from "./api.js";
+import { type SharedSpan, sharedSpansOf } from "./shared-spans.js";
 
 export const trainedTokens = (rows: readonly Trajectory[]): number =>
   rows.flatMap((row) => row.version_spans).reduce((sum, { start, end }) => sum + end - start, 0);
-
-const idAt = ({ prompt_ids: prompt, response_ids: response }: Trajectory, at: number): number | undefined =>
-  at < prompt.length ? prompt[at] : response[at - prompt.length];
-
-/** Two images of one size have the same ids, so ids alone do not show where rows part. */
-function commonLength(a: Trajectory, b: Trajectory): number {
-  let length = 0;
-  while (idAt(a, length) !== undefined && idAt(a, length) === idAt(b, length)) length++;
-  const other = a.images?.find(({ digest }, at) => digest !== b.images?.[at]?.digest);
-  return Math.min(length, other?.start ?? length);
-}
 
 function storedRoutes(routes: RoutedExperts): Stored {
   const stored = storedOf(routes);
@@ -53,27 +43,23 @@ function withRoutesOf(from: RoutedExperts, own: RoutedExperts, start: number, en
 }
 
 /** A turn that rows share is trained in one of them. With that row dropped, the one that is kept takes it over. */
-function withSharedTurns(row: Trajectory, others: readonly Trajectory[]): Trajectory {
+function withSharedTurns(row: Trajectory, shared: readonly SharedSpan[]): Trajectory {
   const [mask, logprobs, spans] = [[...row.response_mask], [...row.response_logprobs], [...row.version_spans]];
   const replicas = [...(row.replica_spans ?? [])];
   const prompt = row.prompt_ids.length;
   let routes = row.routed_experts;
-  for (const other of others) {
+  for (const { from: other, span } of shared) {
     const shift = other.prompt_ids.length - prompt;
-    const shared = commonLength(row, other) - prompt;
-    for (const span of other.version_spans) {
-      const [start, end] = [span.start + shift, span.end + shift];
-      if (start < 0 || end > shared || mask.slice(start, end).includes(1)) continue;
-      mask.fill(1, start, end);
-      for (let at = start; at < end; at++) logprobs[at] = other.response_logprobs[at - shift] as number;
-      spans.push({ start, end, version: span.version });
-      for (const each of other.replica_spans ?? []) {
-        const part = { ...each, start: Math.max(start, each.start + shift), end: Math.min(end, each.end + shift) };
-        if (part.start < part.end) replicas.push(part);
-      }
-      if (routes && other.routed_experts)
-        routes = withRoutesOf(other.routed_experts, routes, prompt + start, prompt + end);
+    const [start, end] = [span.start + shift, span.end + shift];
+    mask.fill(1, start, end);
+    for (let at = start; at < end; at++) logprobs[at] = other.response_logprobs[at - shift] as number;
+    spans.push({ start, end, version: span.version });
+    for (const each of other.replica_spans ?? []) {
+      const [first, last] = [Math.max(start, each.start + shift), Math.min(end, each.end + shift)];
+      if (first < last) replicas.push({ ...each, start: first, end: last });
     }
+    if (routes && other.routed_experts)
+      routes = withRoutesOf(other.routed_experts, routes, prompt + start, prompt + end);
   }
   for (const list of [spans, replicas]) list.sort((a, b) => a.start - b.start);
   return {
@@ -105,10 +91,12 @@ function drawnRow(rows: readonly Trajectory[], seed: string): [number, Trajector
 export function selectRows(rows: readonly Trajectory[], rule: RowRule, seed: string): Map<number, Trajectory> {
   if (rule === "all") return new Map(rows.entries());
   if (rule === "drawn") return new Map(drawnRow(rows, seed));
-  let best: [number, Trajectory] | undefined;
+  const sharedSpans = sharedSpansOf(rows);
+  let best: { at: number; row: Trajectory; shared: SharedSpan[]; tokens: number } | undefined;
   for (const [at, row] of [...rows.entries()].slice(rule === "main" ? -1 : 0)) {
-    const whole = withSharedTurns(row, rows.toSpliced(at, 1));
-    if (!best || trainedTokens([whole]) >= trainedTokens([best[1]])) best = [at, whole];
+    const shared = sharedSpans(at);
+    const tokens = shared.reduce((sum, { start, end }) => sum + end - start, trainedTokens([row]));
+    if (!best || tokens >= best.tokens) best = { at, row, shared, tokens };
   }
-  return new Map(best && [best]);
+  return new Map(best && [[best.at, withSharedTurns(best.row, best.shared)]]);
 }

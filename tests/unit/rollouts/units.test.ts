@@ -55,3 +55,18 @@ test("rows are drawn by their share of the trained tokens, and an episode always
 test("docs/openapi.json is what the schemas give (`npm run openapi` writes it)", () => {
   expect(JSON.parse(readFileSync("docs/openapi.json", "utf8"))).toEqual(openApiDocument());
 });
+
+test("the row with the most sampled tokens is found by reading each id a few times, however many rows share it", () => {
+  let reads = 0;
+  const counted = (ids) => new Proxy(ids, { get: (held, key) => ++reads && held[key] });
+  const rows = Array.from({ length: 100 }, (_, at) => ({
+    prompt_ids: counted(Array(500).fill(7)),
+    response_ids: [1, 1, at + 2, at + 2],
+    response_mask: [Number(at === 0), Number(at === 0), 1, Number(at === 40)],
+    response_logprobs: [-1, -1, -1, -1],
+    version_spans: [...(at === 0 ? [[0, 2]] : []), [2, at === 40 ? 4 : 3]].map(([start, end]) => ({ start, end })),
+  }));
+  const [[at, row]] = selectRows(rows, "most_sampled");
+  expect([at, row.response_mask]).toEqual([40, [1, 1, 1, 1]]);
+  expect(reads).toBeLessThan(20 * 100 * 500);
+});
