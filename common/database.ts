@@ -21,6 +21,8 @@ export interface Migration {
 export const emptyView = (name: string, columns: string): string =>
   `CREATE TEMP VIEW ${name} (${columns}) AS SELECT ${columns.replace(/\w+/g, "NULL")} WHERE 0;`;
 
+const LISTING_PAGE = 1000;
+
 export const isBusy = (error: unknown): boolean =>
   error instanceof Database.SqliteError && error.code === "SQLITE_BUSY";
 
@@ -87,6 +89,7 @@ export class StoreDatabase {
   private readonly statements = new Map<string, Database.Statement>();
   private readonly transaction: (work: () => unknown) => unknown;
   private readonly checkpoints: Checkpoints | undefined;
+  private listings = 0;
   /** The format that a reader's views were made for, while it has any. */
   private viewed: number | undefined;
 
@@ -113,8 +116,7 @@ export class StoreDatabase {
 
   /** Prepared once. */
   sql<Row = unknown>(text: string): Database.Statement<unknown[], Row> {
-    // A writer can upgrade the file under a reader.
-    if (this.viewed !== undefined && this.viewed !== formatOf(this.db)) this.makeViews();
+    this.followUpgrade();
     this.checkpoints?.expectWrite();
     let statement = this.statements.get(text);
     if (!statement) {
@@ -127,6 +129,17 @@ export class StoreDatabase {
   /** Runs writes as one commit, or reads on one snapshot. */
   atomically<T>(work: () => T): T {
     return this.transaction(work) as T;
+  }
+
+  /**
+   * A query's rows as they are now, to be taken at any pace. An open query would hold its snapshot, and until that ends
+   * the writer's log could only grow.
+   */
+  listing<Row extends unknown[]>(query: string): Iterable<Row> {
+    const table = `temp.listing_${this.listings++}`;
+    this.followUpgrade();
+    this.db.exec(`CREATE TABLE ${table} AS ${query}`);
+    return this.rowsOf(table);
   }
 
   /** Resolves once the commits so far would survive a power cut. The thread does not wait for the disk. */
@@ -164,12 +177,27 @@ export class StoreDatabase {
     });
   }
 
+  /** A writer can upgrade the file under a reader. */
+  private followUpgrade(): void {
+    if (this.viewed !== undefined && this.viewed !== formatOf(this.db)) this.makeViews();
+  }
+
+  private *rowsOf<Row>(table: string): Generator<Row> {
+    const page = this.db.prepare(`SELECT * FROM ${table} WHERE rowid > ? ORDER BY rowid LIMIT ${LISTING_PAGE}`).raw();
+    for (let [taken, isFull] = [0, true]; isFull; taken += LISTING_PAGE) {
+      const rows = page.all(taken) as Row[];
+      isFull = rows.length === LISTING_PAGE;
+      yield* rows;
+    }
+    this.db.exec(`DROP TABLE ${table}`);
+  }
+
   private makeViews(): void {
     const { db } = this;
     const format = formatOf(db);
     const missing = missingSteps(db, this.migrations);
     if (this.viewed === undefined) db.pragma("temp_store = MEMORY");
-    for (const name of db.prepare("SELECT name FROM sqlite_temp_schema").pluck().all())
+    for (const name of db.prepare("SELECT name FROM sqlite_temp_schema WHERE type = 'view'").pluck().all())
       db.exec(`DROP VIEW temp.${name}`);
     for (const { views = "" } of missing) db.exec(views);
     this.viewed = missing.length > 0 ? format : undefined;

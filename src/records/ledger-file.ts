@@ -1,6 +1,6 @@
 import type { Access } from "../../common/database.js";
 import { DrawLedger } from "../../runner/ledger/draws.js";
-import { Ledger } from "../../runner/ledger/ledger.js";
+import { type AttemptKey, type AttemptOutputs, type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
 import { LogprobChecks } from "../../runner/ledger/logprob-checks.js";
 import { purposeOf, type Run } from "./filter.js";
 import type { AttemptHead } from "./join.js";
@@ -26,12 +26,24 @@ const EPISODE_IDS = `SELECT group_id, episode_id FROM attempts
 const REGRADED = `SELECT r.rowid, a.rowid FROM replaced_grades r JOIN attempts a USING (episode_id, attempt)
   WHERE r.rowid > ? ORDER BY r.rowid`;
 
+const EARLIER_GRADE = `SELECT reward_info, log FROM replaced_grades
+  WHERE rowid > ? AND episode_id = ? AND attempt = ? ORDER BY rowid LIMIT 1`;
+
+/** All that it takes to read the ledger as it once was. Attempts and grades are only added, and an attempt ends once. */
+interface Moment {
+  readonly lastAttempt: number;
+  readonly lastRegrade: number;
+  /** By place. */
+  readonly running: ReadonlyMap<number, Row>;
+}
+
 /** A runner's ledger, with the listings that readers need. */
 export class LedgerFile extends Ledger {
   readonly draws = new DrawLedger(this);
   readonly logprobChecks = new LogprobChecks(this);
   private readonly feed = new RowFeed(this, HEADS, (row: Row) => this.toHead(row));
   private lastRegrade = 0;
+  private frozenAt: Moment | undefined;
   private knownRuns = new Map<string, Run>();
 
   constructor(
@@ -56,12 +68,48 @@ export class LedgerFile extends Ledger {
 
   headsOf(episodeId: string): AttemptHead[] {
     const rows = this.sql<Row>(`${HEADS} WHERE episode_id = ? ORDER BY attempt`).all(episodeId);
-    return rows.map((row) => this.toHead(row));
+    const { lastAttempt = Infinity, running } = this.frozenAt ?? {};
+    return rows
+      .filter(({ place }) => place <= lastAttempt)
+      .map((row) => this.toHead({ ...(running?.get(row.place) ?? row) }));
   }
 
-  /** With a group's episodes next to each other. Until the last is taken, the ledger is read as it was at the first. */
+  /** With a group's episodes next to each other. */
   episodeIds(): Iterable<[groupId: string, episodeId: string]> {
-    return this.sql<[string, string]>(EPISODE_IDS).raw().iterate();
+    return this.listing(EPISODE_IDS);
+  }
+
+  /** Gives `episodeIds`. Until `thaw`, their attempts are read as they are now, though no snapshot is held. */
+  freeze(): Iterable<[groupId: string, episodeId: string]> {
+    const last = (table: string): number => Number(this.sql(`SELECT max(rowid) FROM ${table}`).pluck().get());
+    return this.atomically(() => {
+      const running = this.sql<Row>(`${HEADS} WHERE a.outcome IS NULL`).all();
+      this.frozenAt = {
+        lastAttempt: last("attempts"),
+        lastRegrade: last("replaced_grades"),
+        running: new Map(running.map((row) => [row.place, row])),
+      };
+      return this.episodeIds();
+    });
+  }
+
+  thaw(): void {
+    this.frozenAt = undefined;
+  }
+
+  override attempt(key: AttemptKey): AttemptRecord | undefined {
+    // In this order, a new grade that comes between the two is undone as well.
+    const [now, earlier] = [super.attempt(key), this.earlierGrade(key)];
+    if (!now || !earlier) return now;
+    const rewardInfo = JSON.parse(earlier[0]);
+    return { ...now, outcome: rewardInfo.outcome, reward: rewardInfo.reward, detail: rewardInfo.detail, rewardInfo };
+  }
+
+  override outputs(key: AttemptKey): AttemptOutputs | undefined {
+    const [now, earlier] = [super.outputs(key), this.earlierGrade(key)];
+    if (!now || !earlier) return now;
+    const [{ grading: _, ...logs }, [, grading]] = [now.logs, earlier];
+    return { ...now, logs: grading === null ? logs : { ...logs, grading } };
   }
 
   runs(): Run[] {
@@ -81,6 +129,12 @@ export class LedgerFile extends Ledger {
   /** Its episode is gone, and a gateway's store may still hold it. */
   wasPruned(sessionId: string): boolean {
     return this.sql("SELECT 1 FROM pruned_sessions WHERE id = ?").get(sessionId) !== undefined;
+  }
+
+  private earlierGrade({ episodeId, attempt }: AttemptKey): [rewardInfo: string, log: string | null] | undefined {
+    const since = this.frozenAt?.lastRegrade;
+    if (since === undefined) return undefined;
+    return this.sql<[string, string | null]>(EARLIER_GRADE).raw().get(since, episodeId, attempt);
   }
 
   private toHead(row: Row): AttemptHead {

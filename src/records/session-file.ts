@@ -37,6 +37,7 @@ const textOf = (value: unknown): string | null =>
 /** A gateway's store, with the listings that readers need. */
 export class SessionFile extends SessionStore {
   private readonly feed = new RowFeed(this, HEADS, (row: Row) => this.toHead(row));
+  private openWhenFrozen: ReadonlySet<string> | undefined;
 
   constructor(
     readonly folder: string,
@@ -57,12 +58,24 @@ export class SessionFile extends SessionStore {
 
   head(id: string): SessionHead | undefined {
     const row = this.sql<Row>(`${HEADS} WHERE id = ?`).get(id);
-    return row && this.toHead(row);
+    return row && this.toHead(this.openWhenFrozen?.has(id) ? { ...row, endedAt: null, summary: null } : row);
   }
 
-  /** Earliest first, with those of a group next to each other. One with no group has its own id for that. */
-  sessionIds(): Iterable<[groupId: string, sessionId: string]> {
-    return this.sql<[string, string]>(SESSION_IDS).raw().iterate();
+  /**
+   * Earliest first, with those of a group next to each other. One with no group has its own id for that. Until `thaw`,
+   * `head` shows those that are open now as open. The others no longer change.
+   */
+  freeze(): Iterable<[groupId: string, sessionId: string]> {
+    return this.atomically(() => {
+      this.openWhenFrozen = new Set(
+        this.sql<string>("SELECT id FROM sessions WHERE finalized_at IS NULL").pluck().all(),
+      );
+      return this.listing(SESSION_IDS);
+    });
+  }
+
+  thaw(): void {
+    this.openWhenFrozen = undefined;
   }
 
   /** Those that name a group, and no episode. */

@@ -6,22 +6,31 @@ import { Stores } from "./stores.js";
 
 export type RunnerEpisode = StoredEpisode & { readonly attempt: AttemptRecord };
 
-/** Each file lists a group's ids next to each other. Only to merge several files are all ids held in memory. */
-function* inGroups<File>(
-  files: readonly File[],
-  idsIn: (file: File) => Iterable<[groupId: string, id: string]>,
-): Generator<[groupId: string, ids: string[]]> {
+interface Listed {
+  freeze(): Iterable<[groupId: string, id: string]>;
+  thaw(): void;
+}
+
+/**
+ * Each file lists a group's ids next to each other, and is read as it was then until the last group is done with. Only to
+ * merge several files are all ids held in the heap.
+ */
+function* inGroups(files: readonly Listed[]): Generator<[groupId: string, ids: string[]]> {
   const groups = new Map<string, Set<string>>();
   function* release(): Generator<[string, string[]]> {
     for (const [groupId, ids] of groups) yield [groupId, [...ids]];
     groups.clear();
   }
-  for (const file of files)
-    for (const [groupId, id] of idsIn(file)) {
-      if (files.length === 1 && !groups.has(groupId)) yield* release();
-      groups.set(groupId, (groups.get(groupId) ?? new Set<string>()).add(id));
-    }
-  yield* release();
+  try {
+    for (const file of files)
+      for (const [groupId, id] of file.freeze()) {
+        if (files.length === 1 && !groups.has(groupId)) yield* release();
+        groups.set(groupId, (groups.get(groupId) ?? new Set<string>()).add(id));
+      }
+    yield* release();
+  } finally {
+    for (const file of files) file.thaw();
+  }
 }
 
 /** Gives one episode at a time, for `export`, `audit` and `regrade`. It holds no others, however large a store is. */
@@ -41,7 +50,7 @@ export class StoreReader extends Stores {
   *episodes(): Generator<StoredEpisode> {
     const guests = this.guestsOfRunners();
     const given = new Set<string>();
-    for (const [groupId, episodeIds] of inGroups([...this.ledgers.values()], (file) => file.episodeIds())) {
+    for (const [groupId, episodeIds] of inGroups([...this.ledgers.values()])) {
       for (const id of episodeIds) {
         const found = this.lastAttempts(id);
         this.idCollisions += found.length - 1;
@@ -51,7 +60,7 @@ export class StoreReader extends Stores {
       for (const id of sessionIds) given.add(id);
       yield* this.ended(this.unclaimed([...sessionIds]));
     }
-    for (const [, sessionIds] of inGroups([...this.sessions.values()], (file) => file.sessionIds()))
+    for (const [, sessionIds] of inGroups([...this.sessions.values()]))
       yield* this.ended(this.unclaimed(sessionIds.filter((id) => !given.has(id))));
     this.checkWhole();
   }
