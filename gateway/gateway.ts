@@ -1,10 +1,13 @@
 import type { Hono } from "hono";
 import type { GatewayInfo, WeightsStatus } from "../common/api.js";
+import type { PostDirectly } from "../common/http/model-request.js";
 import { type Env, listen } from "../common/http/server.js";
 import { log } from "../common/log.js";
 import type { Engine } from "./engines/engine.js";
 import { Pool, type ReplicaStatus } from "./engines/pool/pool.js";
-import { createApp } from "./http/app.js";
+import { type AppOptions, createApp } from "./http/app.js";
+import { Differences } from "./http/differences.js";
+import { directCalls } from "./http/direct-calls.js";
 import type { RequestCache } from "./http/read-request.js";
 import type { Policy } from "./policy/policy.js";
 import { Weights } from "./policy/weights.js";
@@ -40,6 +43,7 @@ export interface GatewayOptions {
 
 export interface Gateway {
   readonly url: string;
+  readonly postDirectly: PostDirectly;
   load(): Sessions["load"];
   weights(): WeightsStatus;
   replicas(): ReplicaStatus[];
@@ -49,11 +53,15 @@ export interface Gateway {
   close(): Promise<void>;
 }
 
+/** Of the bodies that runners send differences from. They are off the heap, and the request cache has the same ones. */
+const KEPT_BODY_BYTES = 512 * 2 ** 20;
+
 export async function startGateway(options: GatewayOptions): Promise<Gateway> {
   const { policy, engine, store, adminKey, requestCache, onCall, noTools } = options;
   const { reattachMs = 60_000, stallMs = 45_000, keepAliveMs = 5000, abortPatienceMs = 60_000 } = options;
   const weights = new Weights(store, policy.info.fingerprint);
   if (weights.status.paused) log.alarm("A trainer left this store paused. Model calls wait for POST /weights/resume.");
+  const differences = new Differences(KEPT_BODY_BYTES);
   const sessions = new Sessions({
     policy,
     store,
@@ -62,10 +70,14 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     reattachMs,
     stallMs,
     onCall,
-    onUnload: (sessionId) => requestCache?.release(sessionId),
+    onUnload(sessionId) {
+      requestCache?.release(sessionId);
+      differences.release(sessionId);
+    },
   });
   let draining = false;
-  const app = createApp(sessions, {
+  const appOptions: AppOptions = {
+    differences,
     adminKey,
     engine,
     weights,
@@ -74,11 +86,13 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     requestCache,
     isDraining: () => draining,
     isStopping: () => draining || options.stopping?.aborted === true,
-  });
+  };
+  const app = createApp(sessions, appOptions);
   options.addRoutes?.(app, adminKey);
   const server = await listen(app, options.host, options.port);
   return {
     url: server.url,
+    postDirectly: directCalls(sessions, appOptions),
     load: () => sessions.load,
     weights: () => weights.status,
     replicas: () => (engine instanceof Pool ? engine.list() : []),

@@ -12,7 +12,7 @@ const notJson = (cause: unknown): ApiError =>
   new ApiError("invalid_request", `the body is not valid JSON: ${messageOf(cause)}`);
 
 /** Past the limit, the rest is read and dropped, so that the refusal can still be sent. */
-export function readBytes(incoming: IncomingMessage, maxBytes = MAX_BODY_BYTES): Promise<Buffer> {
+export function readChunks(incoming: IncomingMessage, maxBytes = MAX_BODY_BYTES): Promise<Buffer[]> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let size = 0;
@@ -26,13 +26,16 @@ export function readBytes(incoming: IncomingMessage, maxBytes = MAX_BODY_BYTES):
       if (size > maxBytes) refuse();
       else chunks.push(chunk);
     };
-    const finish = (): void => resolve(Buffer.concat(chunks.splice(0), size));
+    const finish = (): void => resolve(chunks.splice(0));
     const cutOff = (): void => void (incoming.readableEnded || reject(notJson("it was cut off")));
     incoming.on("data", keep).on("end", finish).on("error", cutOff).on("close", cutOff);
     if (incoming.destroyed) cutOff();
     if (Number(incoming.headers["content-length"]) > maxBytes) refuse();
   });
 }
+
+export const readBytes = async (incoming: IncomingMessage, maxBytes?: number): Promise<Buffer> =>
+  Buffer.concat(await readChunks(incoming, maxBytes));
 
 /** An empty body reads as `{}`. */
 export const textOf = (bytes: Buffer): string => utf8.decode(bytes) || "{}";

@@ -9,7 +9,7 @@ import { getRequestListener, type HttpBindings } from "@hono/node-server";
 import { type Context, Hono, type MiddlewareHandler } from "hono";
 import { InputError, messageOf } from "../errors.js";
 import { log } from "../log.js";
-import { ApiError, type ErrorBody, errorReply } from "./errors.js";
+import { ApiError, type ErrorBody, type ErrorReply, errorReply } from "./errors.js";
 
 export type Env = { Bindings: HttpBindings };
 
@@ -49,12 +49,18 @@ export function failHealthWhile(app: Hono<Env>, isUnfit: () => boolean, refusal:
   });
 }
 
+/** An error that is our own fault is logged too. */
+export function refusalOf(error: unknown, errorBody: ErrorBody | undefined): ErrorReply {
+  const reply = errorReply(error, errorBody);
+  if (reply.status >= 500 && reply.status !== 503) log.alarm(messageOf(error));
+  return reply;
+}
+
 /** An app that answers any error with its code. `errorBodyOf` can give a path a body of another form. */
 export function baseApp(isStopping: () => boolean, errorBodyOf?: (path: string) => ErrorBody | undefined): Hono<Env> {
   const app = new Hono<Env>();
   const refuse = (error: unknown, c: Context<Env>): Response => {
-    const { status, headers, body } = errorReply(error, errorBodyOf?.(c.req.path));
-    if (status >= 500 && status !== 503) log.alarm(messageOf(error));
+    const { status, headers, body } = refusalOf(error, errorBodyOf?.(c.req.path));
     return c.body(JSON.stringify(body), status, headers);
   };
   failHealthWhile(app, isStopping, shuttingDown);

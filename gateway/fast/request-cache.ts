@@ -1,14 +1,20 @@
-// What each session's last request leaves for its next one.
+// What each session's last requests leave for its next one.
 
 import type { z } from "zod";
 import { validate } from "../../common/http/body.js";
+import { Rope } from "../../common/http/model-request.js";
 import type { RequestCache } from "../http/read-request.js";
 import type { DigestMemo } from "../turn/types.js";
+import { type KnownBody, readBody } from "./known-body.js";
 import { knownDigests } from "./known-digests.js";
 import { knownImages } from "./known-images.js";
-import { RepeatedHistory } from "./repeated-history.js";
 
 const IMAGE_BYTES = 256 * 2 ** 20;
+
+/** Of one session: its own, its subagents' and its side calls. */
+const MAX_CONVERSATIONS = 6;
+/** A call continues a conversation if it repeats all its items but so many. */
+const EDITED_ITEMS = 4;
 
 const checked = new WeakMap<object, { readonly schema: unknown; readonly result: unknown }>();
 
@@ -21,24 +27,56 @@ export function checkOnce<T>(schema: z.ZodType<T>, item: unknown, path?: readonl
   return result;
 }
 
-/** Sessions that come once the bytes are taken are only slower. To evict instead would leave no hit when all take turns. */
+interface Conversation extends KnownBody {
+  readonly digestMemo: DigestMemo;
+}
+
+/** The same bytes, of which those that the earlier body begins with are its own, so that the socket's are soon freed. */
+function sharing(body: Rope, earlier: Rope, same: number): Rope {
+  const added = Buffer.concat(body.slice(same, body.length));
+  return new Rope(earlier.slice(0, same).concat(added.length > 0 ? [added] : []), earlier, added.length);
+}
+
+/**
+ * `bytes` bounds the bodies that all sessions keep. Their parsed forms take about twice as much again. Sessions that come
+ * once the bytes are taken are only slower. To evict instead would leave no hit when all take turns.
+ */
 export function requestCache(bytes: number): RequestCache {
-  const budget = { bytes };
-  const sessions = new Map<string, { history: RepeatedHistory; digestMemo?: DigestMemo | undefined }>();
+  /** The latest first. */
+  const sessions = new Map<string, readonly Conversation[]>();
+  let freeBytes = bytes;
+
+  function release(sessionId: string): void {
+    for (const known of sessions.get(sessionId) ?? []) freeBytes += known.bytes.heldBytes;
+    sessions.delete(sessionId);
+  }
+
+  function keep(sessionId: string, conversations: readonly Conversation[]): void {
+    release(sessionId);
+    const kept = conversations.slice(0, MAX_CONVERSATIONS).filter((known, at) => {
+      // Every session's latest goes before any other.
+      const fits = freeBytes - known.bytes.heldBytes >= (at === 0 ? 0 : bytes / 2);
+      if (fits) freeBytes -= known.bytes.heldBytes;
+      return fits;
+    });
+    sessions.set(sessionId, kept);
+  }
+
   return {
     parse(sessionId, body) {
-      const session = sessions.get(sessionId) ?? { history: new RepeatedHistory(budget) };
-      sessions.set(sessionId, session);
-      const value = session.history.parse(body);
-      const isKept = session.history.isWhole;
-      // The digests hold on to the messages, so they are kept only while the budget covers those.
-      session.digestMemo = isKept ? (session.digestMemo ?? knownDigests()) : undefined;
-      return value === undefined ? undefined : { value, isKept, checkItem: checkOnce, digestMemo: session.digestMemo };
+      const all = sessions.get(sessionId) ?? [];
+      const runs = all.map((known) => body.sameRun(0, known.bytes, 0));
+      const same = Math.max(...runs);
+      const earlier = all[runs.indexOf(same)];
+      const reading = readBody(earlier && !body.isDerived ? sharing(body, earlier.bytes, same) : body, earlier);
+      if (!reading) return undefined;
+      const { bytes, members, value, parsedBytes, droppedItems } = reading;
+      const continued = droppedItems <= EDITED_ITEMS ? earlier : undefined;
+      const digestMemo = continued?.digestMemo ?? knownDigests();
+      keep(sessionId, [{ bytes, members, digestMemo }, ...all.filter((known) => known !== continued)]);
+      return { value, parsedBytes, checkItem: checkOnce, digestMemo };
     },
     imageMemo: knownImages(IMAGE_BYTES),
-    release(sessionId) {
-      sessions.get(sessionId)?.history.release();
-      sessions.delete(sessionId);
-    },
+    release,
   };
 }

@@ -15,11 +15,13 @@ import {
 import { readBytes, readJsonBody, validate } from "../../common/http/body.js";
 import { acceptedType, beginReply, JSON_TYPE } from "../../common/http/encodings.js";
 import { ApiError } from "../../common/http/errors.js";
+import { ResponseSink } from "../../common/http/reply-sink.js";
 import { adminOnly, baseApp, type Env, hasKey, sameSecret, shuttingDown } from "../../common/http/server.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
 import type { Engine } from "../engines/engine.js";
 import type { Weights } from "../policy/weights.js";
 import type { Sessions } from "../session/sessions.js";
+import type { Differences } from "./differences.js";
 import { answerModelCall, type CallOptions } from "./model-call.js";
 import { addEngineRoutes, addWeightRoutes } from "./trainer-routes.js";
 
@@ -28,6 +30,7 @@ export interface AppOptions extends CallOptions {
   readonly adminKey: string;
   readonly engine: Engine | undefined;
   readonly weights: Weights;
+  readonly differences: Differences;
   /** `/health` fails. */
   isStopping(): boolean;
   /** New sessions and calls are refused. Episodes can still be closed. */
@@ -120,7 +123,17 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
     const route = findModelRoute(c.req.path, c.req.query("alt"));
     if (!route) return c.notFound();
     const id = c.req.param("id");
-    return sessions.admit(id, () => answerModelCall(sessions, id, route, c.env, options));
+    const header = (name: string): string | undefined => c.env.incoming.headers[name]?.toString();
+    await sessions.admit(id, async () => {
+      const body = await options.differences.readBody(id, c.env, () => sessions.open(id));
+      await answerModelCall(
+        sessions,
+        { sessionId: id, route, header, body },
+        new ResponseSink(c.env.outgoing),
+        options,
+      );
+    });
+    return RESPONSE_ALREADY_SENT;
   });
 
   app.get("/sessions/:id/*", (c) => {

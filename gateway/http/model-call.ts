@@ -1,10 +1,9 @@
 // One model call, from the agent's bytes to the note that it has the reply. Each step is a call into a lower layer.
 import { setTimeout as sleep } from "node:timers/promises";
-import type { HttpBindings } from "@hono/node-server";
-import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { CALLER_HEADER, REFUSE_TOOLS_HEADER } from "../../common/api.js";
-import { readBytes } from "../../common/http/body.js";
 import { ApiError } from "../../common/http/errors.js";
+import type { Rope } from "../../common/http/model-request.js";
+import type { ReplySink } from "../../common/http/reply-sink.js";
 import type { ModelRoute } from "../dialects/routes.js";
 import { tokenFields } from "../dialects/token-fields.js";
 import type { Sessions } from "../session/sessions.js";
@@ -16,34 +15,41 @@ export interface CallOptions {
   readonly requestCache: RequestCache | undefined;
 }
 
+export interface IncomingCall {
+  readonly sessionId: string;
+  readonly route: ModelRoute;
+  readonly header: (name: string) => string | undefined;
+  readonly body: Rope;
+}
+
 /** Throws only before anything is written. */
 export async function answerModelCall(
   sessions: Sessions,
-  sessionId: string,
-  route: ModelRoute,
-  { incoming, outgoing }: HttpBindings,
+  { sessionId, route, header, body }: IncomingCall,
+  out: ReplySink,
   { keepAliveMs, requestCache }: CallOptions,
-): Promise<Response> {
-  const header = (name: string): string | undefined => incoming.headers[name]?.toString();
-
-  // Read the body, and lower the dialect's request to the one message form.
-  const body = await readBytes(incoming);
+): Promise<void> {
+  // Lower the dialect's request to the one message form.
   let session = sessions.open(sessionId);
   session.checkCaller(header(CALLER_HEADER));
   const request = await readRequest(session, route.dialect, body, requestCache);
-  if (incoming.socket.destroyed) return RESPONSE_ALREADY_SENT;
+  if (out.isGone) return;
 
   // Meanwhile the session can have been finalized, or have left memory.
   session = sessions.open(sessionId);
-  if (route.job === "count") return Response.json(route.dialect.countBody(await session.count(request.call)));
+  if (route.job === "count") {
+    const count = route.dialect.countBody(await session.count(request.call));
+    out.begin(200, { "content-type": "application/json" });
+    return void out.end(JSON.stringify(count));
+  }
   if (header(REFUSE_TOOLS_HEADER) && request.call.tools.length > 0 && request.call.toolChoice !== "none")
     throw new ApiError("tools_unsupported", "the call offers tools, and this model cannot call them");
 
-  const writer = new ReplyWriter(outgoing, route.dialect, request, keepAliveMs);
+  const writer = new ReplyWriter(out, route.dialect, request, keepAliveMs);
   if (request.call.maxTokens === 0) {
     // It only warms the vendor's cache. A hosted API's prompt cannot be counted here.
     writer.completeEmpty(session.record.settings.has_tokens ? await session.count(request.call) : 0);
-    return RESPONSE_ALREADY_SENT;
+    return;
   }
 
   // Place it in the session's tree. A retry gets the reply that its first try missed, a replay the recorded one,
@@ -70,5 +76,4 @@ export async function answerModelCall(
 
   // A call that its client has dropped counts against the session's limit for as long as it is sampled.
   await reply.ended();
-  return RESPONSE_ALREADY_SENT;
 }

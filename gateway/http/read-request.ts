@@ -2,6 +2,7 @@
 import { restIfHuge } from "../../common/async.js";
 import { parseBody, textOf, type Validate, validate } from "../../common/http/body.js";
 import { ApiError } from "../../common/http/errors.js";
+import type { Rope } from "../../common/http/model-request.js";
 import { keepJsonSpelling } from "../../common/spellings.js";
 import type { Dialect, DialectRequest, Recall } from "../dialects/dialect.js";
 import { type ReadImage, readImage } from "../dialects/images.js";
@@ -12,8 +13,8 @@ import type { DigestMemo, Reply } from "../turn/types.js";
 
 export interface ParsedBody {
   readonly value: unknown;
-  /** The cache holds the whole history, so the call costs only what is new in it. */
-  readonly isKept?: boolean;
+  /** Those that were new, if not all were parsed. */
+  readonly parsedBytes?: number;
   readonly checkItem?: Validate | undefined;
   readonly digestMemo?: DigestMemo | undefined;
 }
@@ -21,15 +22,15 @@ export interface ParsedBody {
 /** Remembers a session's last request, of which the next repeats nearly all. The gateway works without one. */
 export interface RequestCache {
   /** Its `value` is what `parseBody` would give. Undefined leaves the body to that. */
-  parse(sessionId: string, bytes: Buffer): ParsedBody | undefined;
+  parse(sessionId: string, body: Rope): ParsedBody | undefined;
   /** Gives `read(base64)`, perhaps from memory. */
   imageMemo(read: ReadImage, base64: string): Image;
   release(sessionId: string): void;
 }
 
-function parse({ record }: Session, bytes: Buffer, cache: RequestCache | undefined): ParsedBody {
-  if (record.settings.token_fields) return { value: parseBody(bytes, dropTokenFields) };
-  return cache?.parse(record.id, bytes) ?? { value: parseBody(bytes) };
+function parse({ record }: Session, body: Rope, cache: RequestCache | undefined): ParsedBody {
+  if (record.settings.token_fields) return { value: parseBody(body.bytes(), dropTokenFields) };
+  return cache?.parse(record.id, body) ?? { value: parseBody(body.bytes()) };
 }
 
 function imageReader({ record }: Session, cache: RequestCache | undefined): ReadImage | undefined {
@@ -52,16 +53,16 @@ function recallOf(session: Session): Recall {
 export async function readRequest(
   session: Session,
   dialect: Dialect,
-  bytes: Buffer,
+  body: Rope,
   cache: RequestCache | undefined,
 ): Promise<DialectRequest> {
-  const { value, isKept, checkItem = validate, digestMemo } = parse(session, bytes, cache);
+  const { value, parsedBytes = body.length, checkItem = validate, digestMemo } = parse(session, body, cache);
   try {
     const request = dialect.read(value, recallOf(session), checkItem, imageReader(session, cache));
-    if (!isKept) await restIfHuge(bytes.length);
+    await restIfHuge(parsedBytes);
     return {
       ...request,
-      call: { keepJsonSpelling: () => keepJsonSpelling(value, textOf(bytes)), digestMemo, ...request.call },
+      call: { keepJsonSpelling: () => keepJsonSpelling(value, textOf(body.bytes())), digestMemo, ...request.call },
     };
   } catch (error) {
     if (error instanceof ApiError) session.refused(error);

@@ -1,8 +1,8 @@
-// Writes a reply on Node's own response, because only that can tell whether it was written in full.
-import type { ServerResponse } from "node:http";
+// Writes a reply in its dialect, whole or as a stream.
 import { ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
 import { errorReply } from "../../common/http/errors.js";
+import type { ReplySink } from "../../common/http/reply-sink.js";
 import { log } from "../../common/log.js";
 import type { Dialect, DialectRequest, Ended } from "../dialects/dialect.js";
 import type { TokenFields } from "../dialects/token-fields.js";
@@ -26,27 +26,21 @@ const NOTHING: Omit<Reply, "id"> = {
 /** The status waits for the first text or keep-alive, so that an early failure is still an HTTP error. */
 export class ReplyWriter {
   private readonly departure = new AbortController();
-  private readonly isWritten: Promise<boolean>;
+  private hasBegun = false;
   private keepAlive: NodeJS.Timeout | undefined;
   private start: ReplyStart = { id: "", promptLength: 0 };
   private isTurn = true;
 
-  /** The response's socket must still be open. */
+  /** The client must still be there. */
   constructor(
-    private readonly outgoing: ServerResponse,
+    private readonly out: ReplySink,
     private readonly dialect: Dialect,
     private readonly request: DialectRequest,
     private readonly keepAliveMs: number,
   ) {
-    const { socket } = outgoing.req;
-    this.isWritten = new Promise((resolve) => {
-      // Node also says "finish" when it gives up on a broken socket.
-      outgoing.once("finish", () => resolve(!socket.destroyed && !socket.errored));
-      outgoing.once("close", () => {
-        clearInterval(this.keepAlive);
-        if (!outgoing.writableEnded) this.departure.abort();
-        resolve(false);
-      });
+    out.onLeave(() => {
+      clearInterval(this.keepAlive);
+      this.departure.abort();
     });
   }
 
@@ -59,23 +53,26 @@ export class ReplyWriter {
     const { stream } = this.request;
     let periods = 0;
     this.start = start;
+    this.clientLeft.throwIfAborted();
     this.keepAlive = setInterval(() => {
-      if (stream || ++periods >= GRACE_PERIODS) this.outgoing.write(this.opening() + (stream?.keepAlive() ?? "\n"));
+      if (stream || ++periods >= GRACE_PERIODS) this.out.write(this.opening() + (stream?.keepAlive() ?? "\n"));
     }, this.keepAliveMs);
   }
 
   /** For a client that asked for a stream. */
   write(deltas: readonly TextDelta[]): void {
-    for (const delta of deltas) this.outgoing.write(this.opening() + this.request.stream?.delta(delta));
-    if (deltas.length > 0) this.keepAlive?.refresh();
+    if (deltas.length === 0) return;
+    this.out.write(deltas.reduce((text, delta) => text + this.request.stream?.delta(delta), this.opening()));
+    this.keepAlive?.refresh();
   }
 
-  /** Gives whether the whole reply was handed to the operating system. */
-  complete(turn: Ended, tokens: TokenFields | undefined): Promise<boolean> {
+  /** Gives whether the whole reply was handed on. */
+  complete(turn: Ended, tokens: TokenFields | undefined): boolean | Promise<boolean> {
     const { stream, whole } = this.request;
     clearInterval(this.keepAlive);
-    this.outgoing.end(this.opening() + (stream?.close(turn, tokens) ?? wireJson(whole(turn, tokens))));
-    return this.isWritten;
+    // Made first, since an error can still be the status if this fails.
+    const text = stream ? undefined : wireJson(whole(turn, tokens));
+    return this.out.end(this.opening() + (text ?? stream?.close(turn, tokens)));
   }
 
   /** For a call that asks for no tokens. There is no turn, so no header names one. */
@@ -93,24 +90,28 @@ export class ReplyWriter {
     // The recorder has reported any failure to sample, and those all have a code.
     if (error !== cause) log.alarm(`a reply could not be written: ${error.message}`);
     clearInterval(this.keepAlive);
-    if (!this.outgoing.headersSent) {
-      this.outgoing.writeHead(status, headers).end(JSON.stringify(body));
+    if (!this.hasBegun) {
+      this.out.begin(status, headers);
+      void this.out.end(JSON.stringify(body));
     } else if (!stream && status >= 500) {
       // Clients retry a broken connection, and would take an error under status 200 for a reply.
-      this.outgoing.destroy();
+      this.out.cut(error);
     } else {
-      this.outgoing.addTrailers({ [ERROR_HEADER]: error.code });
-      this.outgoing.end(stream?.error(error, status) ?? JSON.stringify(body));
+      void this.out.end(stream?.error(error, status) ?? JSON.stringify(body), { [ERROR_HEADER]: error.code });
     }
   }
 
   /** Sets the headers, the first time. */
   private opening(): string {
     const { stream } = this.request;
-    if (this.outgoing.headersSent) return "";
-    this.outgoing.setHeader("content-type", stream ? (stream.contentType ?? "text/event-stream") : "application/json");
-    this.outgoing.setHeader("cache-control", "no-cache").setHeader("x-accel-buffering", "no");
-    if (this.isTurn) this.outgoing.setHeader(REPLY_HEADER, this.start.id);
+    if (this.hasBegun) return "";
+    this.hasBegun = true;
+    this.out.begin(200, {
+      "content-type": stream ? (stream.contentType ?? "text/event-stream") : "application/json",
+      "cache-control": "no-cache",
+      "x-accel-buffering": "no",
+      ...(this.isTurn && { [REPLY_HEADER]: this.start.id }),
+    });
     return stream?.open(this.start) ?? "";
   }
 }

@@ -78,11 +78,7 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
   const tools = episodeTools(task.tools, toolbox, graderTools);
   const toolCalls = new ToolCalls(tools.host, clock, agent.listsTools, model.seesImages);
   const refusesTools = toolRefusal !== null;
-  const states = new WorkStates(sandbox);
-  const tunnel = new Tunnel(sandbox.link, {
-    ...attempt.session.forTunnel(),
-    ...{ agent, refusesTools, clock, toolCalls, workState: () => states.read() },
-  });
+  const tunnel = new Tunnel(sandbox.link, { agent, refusesTools, clock, toolCalls, ...attempt.session.forTunnel() });
   const stop = AbortSignal.any([
     clock.expired,
     tunnel.budgetSpent,
@@ -106,7 +102,7 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
       if (!(attempt.isLaterStep && error instanceof InfrastructureError && error.outcome === "setup_failed"))
         throw error;
     });
-    if (whyNoReplay(task, toolbox) === null) await states.begin(task.writable).finally(clock.pause());
+    if (whyNoReplay(task, toolbox) === null) await new WorkStates(sandbox).begin(task.writable).finally(clock.pause());
     const { stdin, env } = launch;
     const agentEnded = sandbox.run(activated(activate, launch.script), { stdin, env, stop });
     await visit?.({ sandbox, env, prelude: activated(activate, ""), isLastStep: !attempt.hasNextStep, agentEnded });

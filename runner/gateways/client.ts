@@ -23,6 +23,7 @@ import { digestOf, randomId } from "../../common/digest.js";
 import { messageOf } from "../../common/errors.js";
 import { type Call, checkedReply, HttpClient, HttpError, readWhole } from "../../common/http/client.js";
 import { MSGPACK_TYPE, readMessagePack } from "../../common/http/encodings.js";
+import type { PostDirectly } from "../../common/http/model-request.js";
 import { joinUrl } from "../../common/http/url.js";
 import { tryParseJson } from "../../common/json.js";
 import { retry } from "../../common/retry.js";
@@ -86,6 +87,8 @@ export class GatewayClient {
     private readonly adminKey: string,
     /** Once this fires, a failed call is not tried again. */
     private readonly hurry: AbortSignal,
+    /** For a gateway in this process. */
+    readonly postDirectly?: PostDirectly,
     private readonly http = new HttpClient(url, {
       key: adminKey,
       dispatcher: new Agent({ headersTimeout: CONTROL_TIMEOUT_MS, bodyTimeout: CONTROL_TIMEOUT_MS }),
@@ -95,7 +98,7 @@ export class GatewayClient {
 
   /** A client on the same connections, whose control calls fail at once when the signal fires. */
   until(lost: AbortSignal): GatewayClient {
-    return new GatewayClient(this.url, this.adminKey, this.hurry, this.http, lost);
+    return new GatewayClient(this.url, this.adminKey, this.hurry, this.postDirectly, this.http, lost);
   }
 
   /** Unlike the address, it tells apart gateways whose URLs differ only in their query. */

@@ -66,10 +66,7 @@ export class Link {
     const stream = this.open(method, path);
     if (body !== undefined) stream.end(JSON.stringify(body));
     const timeoutMs = this.handle.isRemote ? REMOTE_CONTROL_TIMEOUT_MS : CONTROL_TIMEOUT_MS;
-    const deadline = setTimeout(() => {
-      this.cause = `its supervisor did not answer in ${timeoutMs / 1000} s`;
-      this.close();
-    }, timeoutMs);
+    const deadline = setTimeout(() => this.close(`its supervisor did not answer in ${timeoutMs / 1000} s`), timeoutMs);
     try {
       return await this.answer(stream);
     } finally {
@@ -77,7 +74,8 @@ export class Link {
     }
   }
 
-  close(): void {
+  close(cause = this.cause): void {
+    this.cause = cause;
     this.session.destroy();
   }
 }

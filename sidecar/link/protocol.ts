@@ -7,8 +7,7 @@
 //   PUT    /terminals/ID   carries an interactive command's input and output
 //   PUT    /sizes/ID       tells it the size of the user's window
 //   PUT    /relay          opens the port that the agent calls, and gives its number
-//   PUT    /connections    answers at the next connection to that port, and then carries its bytes both ways
-//   POST   /callers        from now on, names a connection's process only if that has connected before
+//   PUT    /calls          carries the calls to that port, and their replies, as calls.ts describes
 //   DELETE /relay          closes the port
 //   PUT    /state          records how the agent's folders stand, and says whether it could
 //   GET    /state          gives what has changed in them since, if it can tell
@@ -232,7 +231,13 @@ export type WorkState = z.output<typeof workStateSchema>;
 
 export const sizeSchema = z.object({ rows: z.int(), columns: z.int() });
 
-export const relaySchema = z.object({ checksCallers: z.boolean() });
+/** `headers` are those of a call that the host wants. */
+export const relaySchema = z.object({
+  checksCallers: z.boolean(),
+  headers: z.array(z.string()),
+  maxBodyBytes: z.int(),
+});
+export type RelaySpec = z.output<typeof relaySchema>;
 
 /** HTTP/2's default would move 64 KiB a round trip. */
 export const windowBytes = (isRemote = false): number => (isRemote ? 4 : 1) * 2 ** 20;

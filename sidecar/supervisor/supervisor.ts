@@ -61,13 +61,12 @@ export function supervise(link: Duplex, commands: Commands, isRemote: boolean): 
         const { rows, columns } = sizeSchema.parse(await readJson(stream));
         return (await find(id)).terminal?.sizes.write(`${rows} ${columns}\n`);
       }
-      case "PUT relay":
-        relay = new Relay(
-          relaySchema.parse(await readJson(stream)).checksCallers ? new Callers(commands.seesAll) : undefined,
-        );
+      case "PUT relay": {
+        const spec = relaySchema.parse(await readJson(stream));
+        watch = undefined;
+        relay = new Relay(spec, spec.checksCallers ? new Callers(commands.seesAll) : undefined, () => watch?.read());
         return relay.listen();
-      case "POST callers":
-        return relay?.callers?.fix();
+      }
       case "DELETE relay":
         return relay?.close();
       case "PUT state": {
@@ -94,7 +93,7 @@ export function supervise(link: Duplex, commands: Commands, isRemote: boolean): 
     stream.on("error", () => stream.destroy());
     const [, resource, id = ""] = String(headers[":path"]).split("/");
     const route = `${headers[":method"]} ${resource}`;
-    if (route === "PUT connections" && relay) return void relay.join(stream);
+    if (route === "PUT calls" && relay) return relay.join(stream);
     if (route === "PUT terminals") return void joinTerminal(id, stream).catch(() => stream.destroy());
     handle(route, id, stream).then(
       (body) => answer(stream, 200, body),

@@ -33,7 +33,7 @@ export async function connectGateways(
   if (!adminKey) throw new InputError("--gateway: set ROLLCAGE_ADMIN_KEY to the gateway's admin key");
 
   const urls = own ? [own.gateway.url] : [...new Set(config.gateway)];
-  const clients = urls.map((url) => cleanup.own(new GatewayClient(url, adminKey, cancel)));
+  const clients = urls.map((url) => cleanup.own(new GatewayClient(url, adminKey, cancel, own?.gateway.postDirectly)));
   const { info, first } = await agreeOnModel(clients, cancel);
   if (own) return { gateways: singleGateway(first), first, info, adminKey, own };
   const shards = new Shards(clients, { model: info, timeoutMs: config.gateway_timeout * 1000, store: config.store });

@@ -23,7 +23,15 @@ const PIECES = [
   ...["\r\n", "\n", "\r\n\r\n", " ", "\0", "/..", "%2e", "%", "\\", "?", "#", "//", "http://x", "-1", "9".repeat(20)],
   ...["Content-Length: 5\r\n", "Transfer-Encoding: chunked\r\n", "Authorization: Bearer test-admin-key\r\n"],
 ];
-const PASSED = ["host", "connection", "content-length", "content-type", "idempotency-key", "x-stainless-retry-count"];
+const PASSED = [
+  "host",
+  "connection",
+  "content-length",
+  "content-type",
+  "idempotency-key",
+  "x-stainless-retry-count",
+  "x-rollcage-body",
+];
 /** It ends a connection that is between requests. */
 const LAST = wire("", "Connection: close\r\n", "GET / HTTP/1.1");
 

@@ -9,7 +9,7 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { MAX_BODY_BYTES } from "../../../common/api.js";
-import { MAX_CONNECTIONS } from "../../../sidecar/link/connections.js";
+import { MAX_CONNECTIONS } from "../../../sidecar/link/calls.js";
 import { eventually } from "../../support/cli.js";
 import { gate, listen } from "../../support/engine.js";
 import { post, startTestGateway } from "../../support/gateway.js";
@@ -62,6 +62,7 @@ describe("what passes", () => {
     expect(calls).toMatchObject([{ url: `/a/sessions/s${CHAT}?token=x%20y&alt=sse`, body: "{}" }]);
     expect(calls[0].headers).toEqual({
       ...{ host: new URL(url).host, connection: "keep-alive", "content-length": "2" },
+      "x-rollcage-body": expect.stringMatching(/^\w+-\d+$/),
       ...{ "content-type": "application/json", "idempotency-key": "k", "x-role": "title" },
     });
     expect(got).toContain("content-type: text/plain");
@@ -96,7 +97,7 @@ describe("what passes", () => {
     const got = await dial(bytes).ended;
     expect([statusesIn(got), got.includes("<{}>")]).toEqual([statuses, true]);
     expect(calls.map(({ headers }) => Object.keys(headers).sort())).toEqual([
-      ["connection", "content-length", "content-type", "host"],
+      ["connection", "content-length", "content-type", "host", "x-rollcage-body"],
     ]);
   });
 

@@ -1,13 +1,17 @@
 // The HTTP server that reads what an agent sends. Those bytes are not trusted, so all that it holds is bounded.
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
-import { MAX_BODY_BYTES } from "../../common/api.js";
+import {
+  MAX_BODIES_HELD,
+  MAX_CALLS,
+  MAX_HEADER_BYTES,
+  type Refusal,
+  refusalBody,
+  TOO_MANY_CALLS,
+  tooLarge,
+} from "../link/calls.js";
 
-const MAX_CALLS = 128;
-const MAX_HELD_BYTES = 2 * MAX_BODY_BYTES;
 /** What a piece of a body counts for at least, since each is an object, and the agent chooses their sizes. */
 const MIN_PIECE_BYTES = 128;
-/** Half of what the gateway takes, so that its refusal of the headers, which would be our fault, cannot be provoked. */
-const MAX_HEADER_BYTES = 8192;
 
 export interface AgentCall {
   readonly request: IncomingMessage;
@@ -15,20 +19,11 @@ export interface AgentCall {
   readonly response: ServerResponse;
 }
 
-export function sendJson(response: ServerResponse, status: number, body: unknown): void {
-  response.writeHead(status, body ? { "content-type": "application/json" } : {}).end(JSON.stringify(body));
-}
-
-export function refuse(response: ServerResponse, status: number, code: string, message: string): void {
-  const type = status < 500 ? "invalid_request_error" : "server_error";
-  sendJson(response, status, { error: { message, type, param: null, code } });
-}
-
 /**
  * A call is served once its body is whole and the replies before it on its connection have been written, so nothing
- * that the agent does can keep it from ending. The server is given its connections, and has no timeouts.
+ * that the agent does can keep it from ending. The server has no timeouts. `isBehind` says that the link is.
  */
-export function agentServer(serve: (call: AgentCall) => void): Server {
+export function agentServer(maxBodyBytes: number, isBehind: () => boolean, serve: (call: AgentCall) => void): Server {
   const calls = new Set<ServerResponse>();
   let heldBytes = 0;
   const options = { maxHeaderSize: MAX_HEADER_BYTES, headersTimeout: 0, requestTimeout: 0, keepAliveTimeout: 0 };
@@ -46,23 +41,22 @@ export function agentServer(serve: (call: AgentCall) => void): Server {
       pieces.length = 0;
     };
     // The rest of the body is read and dropped, so that the refusal can still be read.
-    const turnAway = (status: number, code: string, message: string): void => {
+    const turnAway = (refusal: Refusal): void => {
       release();
-      refuse(response, status, code, message);
+      response.writeHead(refusal.status, { "content-type": "application/json" }).end(refusalBody(refusal));
     };
-    const busy = (): void => turnAway(429, "too_many_calls", "too many calls are open at once in this sandbox");
     const keep = (piece: Buffer): void => {
       const cost = Math.max(piece.length, MIN_PIECE_BYTES);
       pieces.push(piece);
       size += piece.length;
       held += cost;
       heldBytes += cost;
-      if (size > MAX_BODY_BYTES) turnAway(413, "request_too_large", `the body is over ${MAX_BODY_BYTES} bytes`);
-      else if (heldBytes > MAX_HELD_BYTES) busy();
+      if (size > maxBodyBytes) turnAway(tooLarge(maxBodyBytes));
+      else if (heldBytes > MAX_BODIES_HELD * maxBodyBytes) turnAway(TOO_MANY_CALLS);
     };
     const finish = (): void => {
-      if (calls.size >= MAX_CALLS) {
-        busy();
+      if (calls.size >= MAX_CALLS || isBehind()) {
+        turnAway(TOO_MANY_CALLS);
         return;
       }
       calls.add(response);
