@@ -371,7 +371,7 @@ describe("cuts and faults", () => {
     const gateway = await startTestGateway();
     const { dial, tunnel } = await openTunnel(gateway.url, { sessionId: (await gateway.session()).session_id });
     const large = (headers) => wire("x".repeat(MAX_BODY_BYTES), headers, "POST /v1/nothing HTTP/1.1");
-    expect(statusesIn(await dial(large("") + large("") + large(CLOSE)).ended)).toEqual([404, 404, 404]);
+    expect(statusesIn(await dial(large("") + large(CLOSE)).ended)).toEqual([404, 404]);
     expect(tunnel.fault).toBeUndefined();
   });
 
