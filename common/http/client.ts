@@ -1,11 +1,13 @@
 // The client for every server that is named by a URL: engines, hosted APIs, gateways, graders, search and sandboxes.
 // It follows no redirect, since the key would follow too, and it never repeats a request.
 
+import { StringDecoder } from "node:string_decoder";
 import { createParser } from "eventsource-parser";
 import { Agent, type Dispatcher } from "undici";
 import type { z } from "zod";
 import { describeIssues } from "../errors.js";
 import { redact, secretsOfUrl } from "../secrets.js";
+import { ChunkedReply } from "./chunked-reply.js";
 import { displayUrl, joinUrl } from "./url.js";
 
 const EXCERPT_CHARS = 300;
@@ -89,17 +91,15 @@ export class HttpClient {
   }
 
   /** Resolves at the headers, whatever the status. Leaving the body early closes the connection. */
-  open({ route, body, method = body === undefined ? "GET" : "POST", headers, signal }: Call): Promise<OpenReply> {
-    if (route !== this.last.route) this.last = { route, url: route ? joinUrl(this.url, route) : new URL(this.url) };
-    const { origin, pathname, search } = this.last.url;
-    return this.dispatcher.request({
-      origin,
-      path: pathname + search,
-      method,
-      headers: headers ? { ...this.headers, ...headers } : this.headers,
-      body,
-      signal,
-    });
+  open(call: Call): Promise<OpenReply> {
+    return this.dispatcher.request({ signal: call.signal, ...this.optionsOf(call) });
+  }
+
+  /** As `open`, for a reply that comes in many small chunks, and is read as fast. It spares each the cost of a stream. */
+  receive(call: Call): ChunkedReply {
+    const reply = new ChunkedReply(call.signal);
+    if (!call.signal?.aborted) this.dispatcher.dispatch(this.optionsOf(call), reply);
+    return reply;
   }
 
   /** Resolves with the body, whatever the status. */
@@ -116,6 +116,23 @@ export class HttpClient {
 
   close(): Promise<void> {
     return this.dispatcher.destroy();
+  }
+
+  private optionsOf({
+    route,
+    body,
+    method = body === undefined ? "GET" : "POST",
+    headers,
+  }: Call): Dispatcher.DispatchOptions {
+    if (route !== this.last.route) this.last = { route, url: route ? joinUrl(this.url, route) : new URL(this.url) };
+    const { origin, pathname, search } = this.last.url;
+    return {
+      origin,
+      path: pathname + search,
+      method,
+      headers: headers ? { ...this.headers, ...headers } : this.headers,
+      body,
+    };
   }
 }
 
@@ -147,9 +164,9 @@ export async function readWhole({ headers, body }: OpenReply): Promise<Buffer> {
 export function eventReader(): (chunk: Uint8Array) => string[] {
   const ready: string[] = [];
   const parser = createParser({ onEvent: ({ data }) => data === "[DONE]" || ready.push(data) });
-  const utf8 = new TextDecoder();
+  const utf8 = new StringDecoder();
   return (chunk) => {
-    parser.feed(utf8.decode(chunk, { stream: true }));
+    parser.feed(utf8.write(chunk));
     return ready.splice(0);
   };
 }

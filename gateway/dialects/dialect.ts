@@ -1,6 +1,6 @@
 import type { Validate } from "../../common/http/body.js";
 import type { ApiError, ErrorBody } from "../../common/http/errors.js";
-import type { Message, ModelCall, Reply, ReplyStart, TextDelta, Turn } from "../turn/types.js";
+import type { Memory, Message, ModelCall, Reply, ReplyStart, TextDelta, Turn } from "../turn/types.js";
 import type { ReadImage } from "./images.js";
 import type { TokenFields } from "./token-fields.js";
 
@@ -42,10 +42,10 @@ export interface Recall {
 /** A translation between one vendor's API and the one message form. It holds no token logic. */
 export interface Dialect {
   /**
-   * Throws `invalid_request` for what cannot be honoured. Nothing may change what `checkItem` gives for a history's item.
+   * Throws `invalid_request` for what cannot be honoured. Nothing may change `body`, or what `checkItem` gives.
    * Without `readImage`, each image becomes a placeholder.
    */
-  read(body: unknown, recall: Recall, checkItem: Validate, readImage?: ReadImage): DialectRequest;
+  read(body: unknown, recall: Recall, checkItem: Validate, readImage?: ReadImage, memory?: Memory): DialectRequest;
   readonly errorBody: ErrorBody;
 }
 

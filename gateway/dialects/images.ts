@@ -22,6 +22,9 @@ const STAND_IN = randomId();
 /** With the newlines that joined it to other parts, as templates put nothing between an image and its text. */
 const STAND_INS = new RegExp(`\n?${STAND_IN}([0-9a-f]{64})\n?`, "g");
 
+/** A later call has the same objects, whose text need not be searched again. */
+const withoutImages = new WeakSet<Message>();
+
 export class CallImages {
   private readonly files = new Map<string, Image>();
   private inherited: ReadonlySet<Message> = new Set();
@@ -47,8 +50,11 @@ export class CallImages {
   marked(messages: readonly Message[]): Pick<ModelCall, "messages" | "images"> {
     const mark = (message: Message): Message => {
       if (message.role === "assistant" || this.inherited.has(message)) return message;
+      if (withoutImages.has(message)) return message;
       const content = withoutMarks(message.content).replace(STAND_INS, (_, digest: string) => imageMark(digest));
-      return content === message.content ? message : { ...message, content };
+      if (content !== message.content) return { ...message, content };
+      withoutImages.add(message);
+      return message;
     };
     return { messages: messages.map(mark), images: this.files };
   }

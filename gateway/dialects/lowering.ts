@@ -4,8 +4,9 @@ import { ApiError } from "../../common/http/errors.js";
 import { dataOfUrl } from "../../common/images.js";
 import { isRecord } from "../../common/json.js";
 import { withResultsInOrder } from "../turn/messages.js";
-import type { AssistantMessage, Message, ModelCall, ToolChoice, Warning } from "../turn/types.js";
+import type { AssistantMessage, Memory, Message, ModelCall, ToolChoice, Warning } from "../turn/types.js";
 import { CallImages, type ReadImage } from "./images.js";
+import type { LoweredItems } from "./lowered-items.js";
 import type { Json } from "./wire.js";
 
 export const MAX_MESSAGES = 20_000;
@@ -19,7 +20,13 @@ const SAMPLING_FIELDS = new Set(
 );
 
 /** A request's messages, each of which is checked as it is lowered. */
-export const historySchema = z.array(z.unknown()).min(1).max(MAX_MESSAGES);
+export const historySchema = z.unknown().transform((value, context): unknown[] => {
+  // A list's own schema would visit every item.
+  if (Array.isArray(value) && value.length > 0 && value.length <= MAX_MESSAGES) return value;
+  const { error } = z.array(z.unknown()).min(1).max(MAX_MESSAGES).safeParse(value);
+  for (const { message } of error?.issues ?? []) context.addIssue({ code: "custom", message });
+  return z.NEVER;
+});
 
 /** A list, which may be left out, or be written as one string. */
 export const listOrText = <T>(item: z.ZodType<T>, fromText: (text: string) => unknown): z.ZodType<T[]> =>
@@ -106,8 +113,10 @@ export function functionTool(name: string, description: string | null | undefine
  * Templates reject, move or drop any system message but the first. Moving one would rewrite the prefix, so a later one
  * stays where it stands, as the user's text.
  */
-function withOneSystemMessage(messages: readonly Message[]): Message[] {
+function withOneSystemMessage(messages: readonly Message[]): readonly Message[] {
   const firstOther = messages.findIndex(({ role }) => role !== "system");
+  if (firstOther >= 0 && firstOther <= 1 && messages.findLastIndex(({ role }) => role === "system") < 1)
+    return messages;
   const leading = firstOther < 0 ? messages : messages.slice(0, firstOther);
   const rest = messages
     .slice(leading.length)
@@ -163,8 +172,36 @@ export class Lowering {
   private readonly omitted: string[] = [];
   private readonly images: CallImages | undefined;
 
-  constructor(readImage?: ReadImage) {
+  /** Set while an item of a history is lowered, until one has had an effect that is not noted there. */
+  private noting: { readonly known: LoweredItems; at: number } | undefined;
+
+  constructor(
+    readImage?: ReadImage,
+    private readonly memory?: Memory,
+  ) {
     this.images = readImage && new CallImages(readImage);
+  }
+
+  /**
+   * Has `lower` add each item of a history to `messages`, but for those that the conversation's last call began with.
+   * `lower` gives whether the items so far have left nothing to later ones but their messages, and depend on nothing
+   * but themselves. `kind` is the dialect's own.
+   */
+  each(
+    kind: new () => LoweredItems,
+    items: readonly unknown[],
+    messages: Message[],
+    lower: (item: unknown, at: number) => boolean,
+  ): void {
+    // The first item could join a reply that stands before it.
+    const known = messages.at(-1)?.role === "assistant" ? undefined : this.memory?.(kind);
+    const done = known?.resume(items, messages, ({ code, detail }) => this.warn(code, detail)) ?? 0;
+    this.noting = known && { known, at: done };
+    for (let at = done; at < items.length; at++) {
+      if (this.noting) this.noting.at = at;
+      if (lower(items[at], at)) this.noting?.known.checkpoint(at + 1);
+    }
+    this.noting = undefined;
   }
 
   get showsImages(): boolean {
@@ -195,6 +232,7 @@ export class Lowering {
       this.warn("image_not_inline", "an image came as a URL or a file's id, and those are never fetched");
       return "[image omitted]";
     }
+    this.noting = undefined;
     return this.images.add(data);
   }
 
@@ -206,6 +244,7 @@ export class Lowering {
   withoutBillingLine(text: string): string {
     const [line = ""] = text.match(BILLING_LINE) ?? [];
     if (!line) return text;
+    this.noting = undefined;
     this.omitted.push(line);
     return text.slice(line.length);
   }
@@ -215,7 +254,7 @@ export class Lowering {
     for (const [field, value] of Object.entries(fields ?? {})) {
       if (value == null || honoured.includes(field) || (Array.isArray(value) && value.length === 0)) continue;
       const name = field.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
-      if (SAMPLING_FIELDS.has(name)) this.askedSampling[name] = value;
+      if (SAMPLING_FIELDS.has(name)) [this.askedSampling[name], this.noting] = [value, undefined];
       else this.ignore(prefix + field);
     }
   }
@@ -244,6 +283,8 @@ export class Lowering {
   }
 
   private warn(code: string, detail: string): void {
-    if (this.warnings.size < MAX_WARNINGS) this.warnings.set(code + detail, { code, detail: detail.slice(0, 100) });
+    if (this.warnings.size === MAX_WARNINGS) this.noting = undefined;
+    else this.warnings.set(code + detail, { code, detail: detail.slice(0, 100) });
+    this.noting?.known.noteWarning(code + detail, this.noting.at, { code, detail });
   }
 }

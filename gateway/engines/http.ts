@@ -1,14 +1,13 @@
 // What all engines' wire formats share: deadlines, event streams, and which failures are outages.
 
-import { finished } from "node:stream/promises";
 import type { z } from "zod";
 import { Silence } from "../../common/async.js";
 import { messageOf } from "../../common/errors.js";
 import { type Call, checkedReply, eventReader, HttpClient, type OpenReply } from "../../common/http/client.js";
 import { isRecord, tryParseJson } from "../../common/json.js";
-import { promptDigest } from "../turn/digests.js";
 import { EngineBusy, type EngineRequest, EngineUnavailable, NoEngineFault, type TokenSink } from "./engine.js";
 import { unexpandedIds } from "./prompt-images.js";
+import { PLAIN_WRITER, type PromptWriter, type WrittenPrompt } from "./prompt-writer.js";
 
 /** For the routes that run no model. */
 const LOOKUP_TIMEOUT_MS = 30_000;
@@ -49,24 +48,10 @@ function outage(error: unknown): never {
   throw new EngineUnavailable(messageOf(error));
 }
 
-interface PromptBody {
-  readonly bytes: Buffer;
-  /** The part of them that an echo of the prompt repeats. Null with images, whose echo is expanded. */
+interface PromptBody extends Pick<WrittenPrompt, "bytes" | "giveBack"> {
+  /** The part of the bytes that an echo of the prompt repeats. Null with images, whose echo is expanded. */
   readonly prompt: Buffer | null;
 }
-
-export interface PromptWriter {
-  /** Gives the bytes of `[1,2,3]`, which the next call can overwrite, and their `promptDigest`. */
-  write(sessionId: string, ids: Uint32Array): { readonly json: Buffer; readonly digest: string };
-  release?(sessionId: string): void;
-}
-
-const PLAIN_WRITER: PromptWriter = {
-  write(_, ids) {
-    const json = Buffer.from(JSON.stringify(Array.from(ids)));
-    return { json, digest: promptDigest(json) };
-  },
-};
 
 /** Passes a reply's bytes on, less any that need not be parsed. `flush` gives those that it still holds. */
 export interface ReplyFilter {
@@ -80,22 +65,6 @@ const NO_FILTER: ReplyFilter = { push: (chunk) => chunk, flush: () => Buffer.all
 export interface PromptFastPaths {
   readonly promptWriter?: PromptWriter | undefined;
   readonly echoFilter?: ((prompt: Buffer) => ReplyFilter) | undefined;
-}
-
-/** Gives the events that each chunk completes. A reply that is not streamed is one event. */
-async function* eventData(body: OpenReply["body"], isWhole: boolean, echo: ReplyFilter): AsyncGenerator<string[]> {
-  try {
-    if (isWhole) {
-      const chunks: Buffer[] = [];
-      await finished(body.on("data", (chunk: Buffer) => chunks.push(echo.push(chunk))));
-      yield [Buffer.concat([...chunks, echo.flush()]).toString()];
-      return;
-    }
-    const eventsIn = eventReader();
-    for await (const chunk of body) yield eventsIn(echo.push(chunk));
-  } catch (error) {
-    outage(error);
-  }
 }
 
 export class ServerHttp {
@@ -135,44 +104,60 @@ export class ServerHttp {
     await this.text({ route, body: JSON.stringify(body), headers, signal });
   }
 
-  /**
-   * Splices the prompt in as text, so that its digest is of the very bytes on the wire. With images it is left to the
-   * caller to note the prompt, from the engine's echo.
-   */
+  /** For one request. With images it is left to the caller to note the prompt, from the engine's echo. */
   bodyWithPrompt(
     settings: object,
     field: string,
     request: Pick<EngineRequest, "sessionId" | "promptIds" | "images">,
     sink?: Pick<TokenSink, "notePrompt">,
   ): PromptBody {
-    const head = Buffer.from(`${JSON.stringify(settings).slice(0, -1)},"${field}":`);
     const ids = request.images ? Uint32Array.from(unexpandedIds(request)) : request.promptIds;
-    const { json, digest } = (this.fast.promptWriter ?? PLAIN_WRITER).write(request.sessionId, ids);
-    const bytes = Buffer.concat([head, json, Buffer.from("}")]);
-    if (request.images) return { bytes, prompt: null };
-    sink?.notePrompt(digest);
-    return { bytes, prompt: bytes.subarray(head.length, -1) };
+    const [head, tail] = [`{"${field}":`, `,${JSON.stringify(settings).slice(1)}`];
+    const { bytes, json, digest, giveBack } = (this.fast.promptWriter ?? PLAIN_WRITER).write(
+      request.sessionId,
+      ids,
+      head,
+      tail,
+    );
+    if (!request.images) sink?.notePrompt(digest);
+    return { bytes, giveBack, prompt: request.images ? null : json };
   }
 
-  async post<T>(route: string, { bytes }: PromptBody, schema: z.ZodType<T>, signal: AbortSignal): Promise<T> {
+  async post<T>(route: string, { bytes, giveBack }: PromptBody, schema: z.ZodType<T>, signal: AbortSignal): Promise<T> {
     this.hasGenerated = true;
-    return this.parse(await this.text({ route, body: bytes, signal }), schema);
+    return this.parse(await this.text({ route, body: bytes, signal }).finally(giveBack), schema);
   }
 
-  /** Leaving early closes the connection, which cancels the generation. */
-  async *stream<T>(
+  /**
+   * Gives the events that have come since the last time, as text for `parse`. A reply that is not streamed is one event.
+   * Leaving early closes the connection, which cancels the generation.
+   */
+  async *stream(
     route: string,
-    { bytes, prompt }: PromptBody,
-    schema: z.ZodType<T>,
+    { bytes, prompt, giveBack }: PromptBody,
     signal: AbortSignal,
     headers?: Record<string, string>,
-  ): AsyncGenerator<T> {
+  ): AsyncGenerator<string[]> {
     this.hasGenerated = true;
-    const response = await this.open({ route, body: bytes, headers, signal });
-    this.cannotStream = response.headers["content-type"]?.includes("application/json") ?? false;
-    const filter = (prompt && this.fast.echoFilter?.(prompt)) ?? NO_FILTER;
-    for await (const events of eventData(response.body, this.cannotStream, filter))
-      for (const data of events) yield this.parse(data, schema);
+    const reply = this.client.receive({ route, body: bytes, headers, signal });
+    try {
+      const { status, headers: said } = await reply.head().catch(outage);
+      if (status !== 200) throw this.failure(status, await reply.rest().then(String, messageOf));
+      const echo = (prompt && this.fast.echoFilter?.(prompt)) ?? NO_FILTER;
+      this.cannotStream = said["content-type"]?.includes("application/json") ?? false;
+      const [eventsIn, whole] = [eventReader(), this.cannotStream ? ([] as Buffer[]) : undefined];
+      for (;;) {
+        const chunks = await reply.next().catch(outage);
+        if (!chunks) break;
+        const passed = chunks.map((chunk) => echo.push(chunk));
+        if (whole) whole.push(...passed);
+        else yield passed.flatMap(eventsIn);
+      }
+      if (whole) yield [Buffer.concat([...whole, echo.flush()]).toString()];
+    } finally {
+      reply.close();
+      giveBack?.();
+    }
   }
 
   private async text(call: Call): Promise<string> {
@@ -186,11 +171,15 @@ export class ServerHttp {
   private async open(call: Call): Promise<OpenReply> {
     const reply = await this.client.open(call).catch(outage);
     if (reply.statusCode === 200) return reply;
-    const said = this.client.excerpt(await reply.body.text().catch(messageOf));
-    throw failureWith(reply.statusCode, `HTTP ${reply.statusCode}: ${said}`);
+    throw this.failure(reply.statusCode, await reply.body.text().catch(messageOf));
   }
 
-  private parse<T>(text: string, schema: z.ZodType<T>): T {
+  private failure(status: number, said: string): Error {
+    return failureWith(status, `HTTP ${status}: ${this.client.excerpt(said)}`);
+  }
+
+  /** Throws for an error that the server reports in it. */
+  parse<T>(text: string, schema: z.ZodType<T>): T {
     const value = tryParseJson(text);
     if (value === undefined) throw new Error(`it sent something that is not JSON: ${this.client.excerpt(text)}`);
     if (isRecord(value) && (value.error || value.object === "error"))

@@ -149,7 +149,7 @@ export function format(options: ServerOptions): WireFormat {
   const renaming = new Renaming();
   const aborts = new AbortById("give --engine the workers' own URLs, and not a router's");
 
-  function events(
+  async function* events(
     server: Server,
     request: EngineRequest,
     signal: AbortSignal,
@@ -157,7 +157,8 @@ export function format(options: ServerOptions): WireFormat {
     rid?: string,
   ): AsyncIterable<SglangEvent> {
     const body = server.http.bodyWithPrompt({ rid, ...settingsFor(server, request, info) }, "input_ids", request, sink);
-    return server.http.stream("/generate", body, eventSchema, signal);
+    for await (const texts of server.http.stream("/generate", body, signal))
+      for (const text of texts) yield server.http.parse(text, eventSchema);
   }
 
   /** Samples one token, to learn how much of the prompt was cached. */

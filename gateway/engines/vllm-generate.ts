@@ -71,7 +71,8 @@ export function format(): WireFormat {
       const headers = { "x-session-id": request.sessionId, "x-request-id": id, ...rankHeader(request) };
       return aborts.during(request, aborter(http, `generate-tokens-${id}`, headers), () => {
         const body = http.bodyWithPrompt(settings, "token_ids", request, sink);
-        return readEvents(http.stream("/inference/v1/generate", body, eventSchema, signal, headers), request, sink);
+        const stream = http.stream("/inference/v1/generate", body, signal, headers);
+        return readEvents(stream, (text) => http.parse(text, eventSchema), request, sink);
       });
     },
   };

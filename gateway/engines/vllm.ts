@@ -60,14 +60,15 @@ interface VllmEvent {
 }
 
 export async function readEvents(
-  events: AsyncIterable<VllmEvent>,
+  stream: AsyncIterable<readonly string[]>,
+  parse: (text: string) => VllmEvent,
   { promptIds, images, routesFrom }: EngineRequest,
   sink: TokenSink,
 ): Promise<FinishReason> {
   let reported: string | null | undefined;
   let received = 0;
   let awaitsEcho = images !== undefined;
-  for await (const { choices, echo, imagePlaces, usage } of events) {
+  const read = ({ choices, echo, imagePlaces, usage }: VllmEvent): void => {
     received += choices.reduce((sum, { batch }) => sum + batch.ids.length, 0);
     if (awaitsEcho) {
       if (!echo && received > 0)
@@ -92,7 +93,8 @@ export async function readEvents(
       if (routes) sink.noteRoutes(npyRoutes(routes));
       else if (reason === "abort" && received > 0) throw lostRoutes();
     }
-  }
+  };
+  for await (const events of stream) for (const text of events) read(parse(text));
   return finishReasonOf(reported);
 }
 
@@ -144,7 +146,8 @@ export function format(): WireFormat {
       const headers = { "x-request-id": id, ...rankHeader(request) };
       return aborts.during(request, aborter(http, `cmpl-${id}-0`), () => {
         const body = http.bodyWithPrompt(settings, "prompt", request, sink);
-        return readEvents(http.stream("/v1/completions", body, eventSchema, signal, headers), request, sink);
+        const parse = (text: string): VllmEvent => http.parse(text, eventSchema);
+        return readEvents(http.stream("/v1/completions", body, signal, headers), parse, request, sink);
       });
     },
   };

@@ -18,6 +18,6 @@ const MB = 2 ** 20;
 export const FAST_PATHS: FastPaths = {
   requestCache: () => requestCache(96 * MB),
   loadEncoder: FastBpe.load,
-  promptWriter: new KnownPrompts(128 * MB, 2048),
+  promptWriter: new KnownPrompts(128 * MB),
   echoFilter: (prompt) => new EchoFilter(prompt),
 };

@@ -1,32 +1,42 @@
-// A fast path for a prompt's JSON and digest. A prompt that extends the session's last one adds only its new ids to both.
+// A fast path for a request to an engine. A prompt that extends the session's last one adds only its new ids to that
+// one's JSON and digest, and the rest of the request is written around them.
 import { createHash, type Hash } from "node:crypto";
-import type { PromptWriter } from "../engines/http.js";
-import { promptDigest } from "../turn/digests.js";
+import { PLAIN_WRITER, type PromptWriter, type WrittenPrompt } from "../engines/prompt-writer.js";
 import { idsJson } from "./ids-json.js";
 
 interface Known {
-  readonly ids: Buffer;
-  /** Its first `length` bytes are the JSON, up to the closing bracket. `hash` has read those. */
-  readonly json: Buffer;
-  readonly length: number;
+  readonly ids: Uint32Array;
+  /** From `HEAD_BYTES` to `end` is the JSON, up to the closing bracket. `hash` has read that. */
+  readonly bytes: Buffer;
+  readonly end: number;
   readonly hash: Hash;
+  /** A request that is under way may still read the bytes. */
+  isLent: boolean;
 }
 
 const GROWTH = 1.5;
+const HEAD_BYTES = 32;
 
-const bytesOf = (ids: Uint32Array): Buffer => Buffer.from(ids.buffer, ids.byteOffset, ids.byteLength);
-const sizeOf = ({ ids, json }: Known): number => ids.length + json.length;
+const bytesOf = (ids: Uint32Array, count: number): Buffer =>
+  Buffer.from(ids.buffer, ids.byteOffset, count * ids.BYTES_PER_ELEMENT);
+const sizeOf = ({ ids, bytes }: Known): number => ids.byteLength + bytes.length;
 
-function extend(earlier: Known | undefined, ids: Uint32Array): Known {
-  const { length: start = 0, hash = createHash("sha256") } = earlier ?? {};
-  const added = idsJson(ids.subarray((earlier?.ids.length ?? 0) / ids.BYTES_PER_ELEMENT));
-  const length = start + added.length - 1;
-  const json =
-    earlier && length < earlier.json.length ? earlier.json : Buffer.allocUnsafeSlow(Math.ceil(length * GROWTH));
-  if (json !== earlier?.json) earlier?.json.copy(json, 0, 0, start);
-  added.copy(json, start);
-  if (earlier) json.write(",", start);
-  return { ids: bytesOf(ids), json, length, hash: hash.update(json.subarray(start, length)) };
+function isExtension(ids: Uint32Array, earlier: Uint32Array): boolean {
+  if (ids.length <= earlier.length) return false;
+  if (ids.buffer === earlier.buffer && ids.byteOffset === earlier.byteOffset) return true;
+  return bytesOf(ids, earlier.length).equals(bytesOf(earlier, earlier.length));
+}
+
+function extend(earlier: Known | undefined, ids: Uint32Array, tailBytes: number): Known {
+  const { end: start = HEAD_BYTES, hash = createHash("sha256") } = earlier ?? {};
+  const added = idsJson(ids.subarray(earlier?.ids.length ?? 0));
+  const end = start + added.length - 1;
+  const isInPlace = earlier && !earlier.isLent && end + tailBytes < earlier.bytes.length;
+  const bytes = isInPlace ? earlier.bytes : Buffer.allocUnsafeSlow(Math.ceil(end * GROWTH) + tailBytes);
+  if (!isInPlace) earlier?.bytes.copy(bytes, 0, 0, start);
+  added.copy(bytes, start);
+  if (earlier) bytes.write(",", start);
+  return { ids, bytes, end, hash: hash.update(bytes.subarray(start, end)), isLent: true };
 }
 
 /** The last prompts of the sessions that called most recently. */
@@ -35,32 +45,30 @@ export class KnownPrompts implements PromptWriter {
   private readonly prompts = new Map<string, Known>();
   private size = 0;
 
-  constructor(
-    private readonly mostBytes: number,
-    /** A shorter prompt is quick to write, and not worth keeping. It must be above 0. */
-    private readonly leastIds: number,
-  ) {}
+  constructor(private readonly mostBytes: number) {}
 
   /** It keeps `ids`, so nothing may change them. */
-  write(sessionId: string, ids: Uint32Array): ReturnType<PromptWriter["write"]> {
-    if (ids.length < this.leastIds) {
-      const json = idsJson(ids);
-      return { json, digest: promptDigest(json) };
-    }
+  write(sessionId: string, ids: Uint32Array, head: string, tail: string): WrittenPrompt {
+    const start = HEAD_BYTES - Buffer.byteLength(head);
+    if (ids.length === 0 || start < 0) return PLAIN_WRITER.write(sessionId, ids, head, tail);
     const last = this.release(sessionId);
-    const isLonger = last && ids.byteLength > last.ids.length;
-    const known = extend(
-      isLonger && last.ids.equals(bytesOf(ids).subarray(0, last.ids.length)) ? last : undefined,
-      ids,
-    );
+    const known = extend(last && isExtension(ids, last.ids) ? last : undefined, ids, Buffer.byteLength(tail));
     this.prompts.set(sessionId, known);
     this.size += sizeOf(known);
     for (const id of this.prompts.keys()) {
       if (this.size <= this.mostBytes) break;
       this.release(id);
     }
-    const json = known.json.subarray(0, known.length + 1);
-    return { json, digest: known.hash.copy().update("]").digest("hex") };
+    const { bytes, end, hash } = known;
+    bytes.write(head, start);
+    return {
+      bytes: bytes.subarray(start, end + 1 + bytes.write(tail, end + 1)),
+      json: bytes.subarray(HEAD_BYTES, end + 1),
+      digest: hash.copy().update("]").digest("hex"),
+      giveBack() {
+        known.isLent = false;
+      },
+    };
   }
 
   release(sessionId: string): Known | undefined {

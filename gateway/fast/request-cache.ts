@@ -4,7 +4,7 @@ import type { z } from "zod";
 import { validate } from "../../common/http/body.js";
 import { Rope } from "../../common/http/model-request.js";
 import type { RequestCache } from "../http/read-request.js";
-import type { DigestMemo } from "../turn/types.js";
+import type { DigestMemo, Memory } from "../turn/types.js";
 import { type KnownBody, readBody } from "./known-body.js";
 import { knownDigests } from "./known-digests.js";
 import { knownImages } from "./known-images.js";
@@ -29,6 +29,15 @@ export function checkOnce<T>(schema: z.ZodType<T>, item: unknown, path?: readonl
 
 interface Conversation extends KnownBody {
   readonly digestMemo: DigestMemo;
+  readonly memory: Memory;
+}
+
+export function newMemory(): Memory {
+  const notes = new Map<unknown, unknown>();
+  return <Notes>(kind: new () => Notes): Notes => {
+    if (!notes.has(kind)) notes.set(kind, new kind());
+    return notes.get(kind) as Notes;
+  };
 }
 
 /** The same bytes, of which those that the earlier body begins with are its own, so that the socket's are soon freed. */
@@ -38,7 +47,7 @@ function sharing(body: Rope, earlier: Rope, same: number): Rope {
 }
 
 /**
- * `bytes` bounds the bodies that all sessions keep. Their parsed forms take about twice as much again. Sessions that come
+ * `bytes` bounds the bodies that all sessions keep. Their parsed forms and ids take about three times as much again. Sessions that come
  * once the bytes are taken are only slower. To evict instead would leave no hit when all take turns.
  */
 export function requestCache(bytes: number): RequestCache {
@@ -72,9 +81,9 @@ export function requestCache(bytes: number): RequestCache {
       if (!reading) return undefined;
       const { bytes, members, value, parsedBytes, droppedItems } = reading;
       const continued = droppedItems <= EDITED_ITEMS ? earlier : undefined;
-      const digestMemo = continued?.digestMemo ?? knownDigests();
-      keep(sessionId, [{ bytes, members, digestMemo }, ...all.filter((known) => known !== continued)]);
-      return { value, parsedBytes, checkItem: checkOnce, digestMemo };
+      const { digestMemo, memory } = continued ?? { digestMemo: knownDigests(), memory: newMemory() };
+      keep(sessionId, [{ bytes, members, digestMemo, memory }, ...all.filter((known) => known !== continued)]);
+      return { value, parsedBytes, checkItem: checkOnce, digestMemo, memory };
     },
     imageMemo: knownImages(IMAGE_BYTES),
     release,

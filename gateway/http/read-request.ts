@@ -9,7 +9,7 @@ import { type ReadImage, readImage } from "../dialects/images.js";
 import { dropTokenFields } from "../dialects/token-fields.js";
 import type { Session } from "../session/session.js";
 import type { Image } from "../turn/images.js";
-import type { DigestMemo, Reply } from "../turn/types.js";
+import type { DigestMemo, Memory, Reply } from "../turn/types.js";
 
 export interface ParsedBody {
   readonly value: unknown;
@@ -17,6 +17,7 @@ export interface ParsedBody {
   readonly parsedBytes?: number;
   readonly checkItem?: Validate | undefined;
   readonly digestMemo?: DigestMemo | undefined;
+  readonly memory?: Memory | undefined;
 }
 
 /** Remembers a session's last request, of which the next repeats nearly all. The gateway works without one. */
@@ -56,13 +57,18 @@ export async function readRequest(
   body: Rope,
   cache: RequestCache | undefined,
 ): Promise<DialectRequest> {
-  const { value, parsedBytes = body.length, checkItem = validate, digestMemo } = parse(session, body, cache);
+  const { value, parsedBytes = body.length, checkItem = validate, digestMemo, memory } = parse(session, body, cache);
   try {
-    const request = dialect.read(value, recallOf(session), checkItem, imageReader(session, cache));
+    const request = dialect.read(value, recallOf(session), checkItem, imageReader(session, cache), memory);
     await restIfHuge(parsedBytes);
     return {
       ...request,
-      call: { keepJsonSpelling: () => keepJsonSpelling(value, textOf(body.bytes())), digestMemo, ...request.call },
+      call: {
+        keepJsonSpelling: () => keepJsonSpelling(value, textOf(body.bytes())),
+        digestMemo,
+        memory,
+        ...request.call,
+      },
     };
   } catch (error) {
     if (error instanceof ApiError) session.refused(error);

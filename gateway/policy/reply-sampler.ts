@@ -122,14 +122,21 @@ export class ReplySample extends Sample {
   override push(batch: TokenBatch<unknown>): void {
     const { reservation, model, stream } = this.job;
     this.check(batch);
-    for (const [at, id] of batch.ids.entries()) {
-      // An engine and a trainer would both take it for an image that is missing.
-      this.sampledImageToken = model.mediaTokens?.has(id) ?? false;
-      if (this.sampledImageToken || !reservation.take()) this.cut(batch, at, "length");
-      refuseIfImpossible(model, id);
-      stream.noteProgress(1);
-      this.reader.push(id);
-      if (this.reader.stopped) this.cut(batch, at + 1, "stop");
+    const { ids } = batch;
+    let read = 0;
+    try {
+      while (read < ids.length) {
+        const id = ids[read] as number;
+        // An engine and a trainer would both take it for an image that is missing.
+        this.sampledImageToken = model.mediaTokens?.has(id) ?? false;
+        if (this.sampledImageToken || !reservation.take()) this.cut(batch, read, "length");
+        refuseIfImpossible(model, id);
+        read++;
+        this.reader.push(id);
+        if (this.reader.stopped) this.cut(batch, read, "stop");
+      }
+    } finally {
+      if (read > 0) stream.noteProgress(read);
     }
     this.keep(batch, batch.ids.length);
   }

@@ -7,6 +7,7 @@ import { inCallOrder } from "../turn/messages.js";
 import { concatIds } from "../turn/tokens.js";
 import type { Branch, Message, ModelCall, ToolChoice, Turn } from "../turn/types.js";
 import { type ImageIds, withImages } from "./expansion.js";
+import { LastPrompt } from "./last-prompt.js";
 import { withNotes } from "./notes.js";
 import { type Placement, pathTo } from "./tree.js";
 
@@ -78,8 +79,9 @@ export class PromptBuilder {
     const { parent, branch, earlier, contextIds, forcedIds, startsInReasoning, images } = call.prefill
       ? await this.prefilled(call.prefill, call, placement, turns)
       : await this.fresh(call, placement, turns);
-    const ids = concatIds([...earlier, contextIds]);
-    if (ids.length >= this.contextLength) throw new PromptTooLong(ids.length, this.contextLength);
+    const length = earlier.reduce((sum, part) => sum + part.length, contextIds.length);
+    if (length >= this.contextLength) throw new PromptTooLong(length, this.contextLength);
+    const ids = call.memory?.(LastPrompt).join(earlier, contextIds, images) ?? concatIds([...earlier, contextIds]);
     return { parent, branch, ids, contextIds, forcedIds, startsInReasoning, images };
   }
 
@@ -155,9 +157,10 @@ export class PromptBuilder {
         detail: "the template changes earlier turns when a new one follows",
       });
 
-    const earlier: Uint32Array[] = [];
-    const images: ImageSpan[] = [];
-    for (const turn of pathTo(turns, parent)) {
+    const last = call.memory?.(LastPrompt).of(parent);
+    const earlier: Uint32Array[] = last ? [last.ids, parent.sampled.ids] : [];
+    const images: ImageSpan[] = last ? [...last.images] : [];
+    for (const turn of last ? [] : pathTo(turns, parent)) {
       earlier.push(turn.contextIds, turn.sampled.ids);
       if (turn.images) images.push(...turn.images.added);
     }

@@ -3,6 +3,7 @@ import { wholeReply, withResultsInOrder } from "../turn/messages.js";
 import type { AssistantMessage, Message, ModelCall, Turn, TurnKeys, Warning } from "../turn/types.js";
 import { addTo, Echoes, joined, splitThought } from "./echoes.js";
 import { afterEcho, afterMessage, emptyHistory, openingKey, settingsKey } from "./history.js";
+import { KnownPath, type PathStart } from "./known-path.js";
 import { type CallReader, Lineages } from "./lineage.js";
 
 /** Where a request stands in the tree. */
@@ -14,7 +15,7 @@ export interface Placement {
   /** Those after the parent's reply, or all of them. */
   readonly added: readonly Message[];
   readonly keys: Omit<TurnKeys, "echo">;
-  /** The turns whose replies the request proves that the agent received. */
+  /** The turns whose replies the request proves that the agent received, unless that was known. */
   readonly echoed: ReadonlySet<Turn>;
   readonly warnings: readonly Warning[];
 }
@@ -83,6 +84,8 @@ export class TurnTree {
   private readonly byLead = new Map<string, Turn>();
   private readonly echoes = new Echoes(this.turns);
   private readonly lineages: Lineages;
+  /** New whenever one echo comes to fit several turns. */
+  private epoch = {};
 
   constructor(turns: Iterable<Turn>, read: CallReader) {
     this.lineages = new Lineages(this.turns, this.echoes, read);
@@ -96,7 +99,10 @@ export class TurnTree {
     const restored = reply.stopSequence
       ? afterEcho(keys.history, { ...reply, content: reply.content + reply.stopSequence })
       : keys.echo;
-    for (const echo of new Set([keys.echo, restored])) addTo(this.byEcho, echo, turn);
+    for (const echo of restored === keys.echo ? [restored] : [keys.echo, restored]) {
+      if (this.byEcho.has(echo)) this.epoch = {};
+      addTo(this.byEcho, echo, turn);
+    }
     for (const { id } of reply.toolCalls) this.byCallId.set(id, turn);
     this.answered.add(keys.history);
     const beforeLast = keys.added.at(-2) ?? (turn.parent === null && emptyHistory(keys));
@@ -106,23 +112,30 @@ export class TurnTree {
 
   place(call: ModelCall): Placement {
     const { digestMemo: take = (digest, history, message) => digest(history, message) } = call;
-    const tools = settingsKey(call.tools);
+    const known = call.memory?.(KnownPath);
+    const tools = known?.toolsKey(call.tools) ?? settingsKey(call.tools);
     const templateArgs = settingsKey(call.templateArgs);
+    const root = emptyHistory({ tools, templateArgs });
+    const start = known?.find(this.epoch, root, call.messages);
     const echoed = new Set<Turn>();
-    const messages: Message[] = [];
-    let history = emptyHistory({ tools, templateArgs });
-    let parent: Turn | null = null;
+    const messages = call.messages.slice(0, start?.length ?? 0);
+    let parent = start?.parent ?? null;
+    let history = parent?.keys.echo ?? root;
     let added: string[] = [];
     let isRespelled = false;
     let paired: ((result: Message) => Message) | undefined;
+    /** How far it is sure to be placed the same in a later call, and whether that can still grow. */
+    let settled: PathStart | undefined;
+    let isSettled = known !== undefined;
 
-    for (let at = 0; at < call.messages.length; at++) {
+    for (let at = messages.length; at < call.messages.length; at++) {
       const sent = call.messages[at] as Message;
       const message = paired?.(sent) ?? sent;
       let own: Turn | undefined;
       let respelling: Respelling | undefined;
       if (message.role === "assistant") {
-        const plain = chosen(this.byEcho.get(take(afterEcho, history, message, at)), message);
+        const equal = this.byEcho.get(take(afterEcho, history, message, at));
+        const plain = chosen(equal, message);
         respelling = this.inParts(history, call.messages, at) ?? (plain ? undefined : this.respelled(history, message));
         own = respelling?.turn ?? plain;
         paired = respelling && this.echoes.pairing(respelling.echo, respelling.turn.reply);
@@ -131,8 +144,12 @@ export class TurnTree {
         // A call id proves delivery even under an edited history, since only that reply held it.
         for (const { id } of message.toolCalls) {
           const issuer = this.byCallId.get(id) ?? this.echoes.issued(id)?.turn;
-          if (issuer) echoed.add(issuer);
+          if (issuer?.delivery === null) echoed.add(issuer);
+          isSettled &&= issuer !== undefined;
         }
+        isSettled &&= !respelling && equal?.length === 1 && own?.delivery !== null && echoed.size === 0;
+        isSettled &&= (call.messages[at + 1]?.role ?? "assistant") !== "assistant";
+        if (isSettled && own) settled = { parent: own, length: at + 1 };
       }
       if (respelling?.lead) messages.push(respelling.lead);
       messages.push(respelling ? asGiven(respelling) : message);
@@ -145,9 +162,12 @@ export class TurnTree {
         added.push(history);
       }
     }
-    if (parent) echoed.add(parent);
+    if (parent?.delivery === null) echoed.add(parent);
 
-    const opening = openingKey(messages);
+    const opening = start?.opening ?? openingKey(messages);
+    // The opening ends with the first user's message, which the path must then hold.
+    if (settled && (start || messages.slice(0, settled.length).some(({ role }) => role === "user")))
+      known?.keep({ epoch: this.epoch, root, opening, messages: call.messages, ...settled });
     const following = messages.splice(messages.length - added.length);
     const lineage = this.lineages.of(call, { parent, added: following, keys: { opening, tools } });
     // Stores hold this digest, so these join it only when set.

@@ -56,3 +56,19 @@ export function wholeReply(reply: Reply): Reply {
   const { prefill, prefillAsRead: start = { content: prefill, reasoning: "" }, ...rest } = reply;
   return { ...rest, content: start.content + rest.content, reasoning: start.reasoning + rest.reasoning };
 }
+
+/** In all that a digest reads. */
+export function isSameMessage(a: Message, b: Message): boolean {
+  if (a === b) return true;
+  if (a.role !== b.role || a.content !== b.content) return false;
+  if (a.role === "assistant" && b.role === "assistant")
+    return (
+      a.toolCalls.length === b.toolCalls.length &&
+      a.toolCalls.every(({ id, name, arguments: text }, at) => {
+        const other = b.toolCalls[at];
+        return id === other?.id && name === other.name && text === other.arguments;
+      })
+    );
+  if (a.role === "tool" && b.role === "tool") return a.toolCallId === b.toolCallId;
+  return a.role !== "assistant" && b.role !== "assistant" && a.name === b.name;
+}

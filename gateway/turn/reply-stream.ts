@@ -18,6 +18,8 @@ export class ReplyStream {
   turn: Turn | null = null;
   private error: Error | null = null;
   private readonly deltas: TextDelta[] = [];
+  /** The most of them that a reader has taken. */
+  private taken = 0;
   /** How to resume each reader, and what it waits for. */
   private readonly sleepers = new Map<() => void, () => boolean>();
   private readonly controller = new AbortController();
@@ -37,8 +39,15 @@ export class ReplyStream {
     this.wake();
   }
 
+  /** Text that no reader has taken yet is joined. */
   write(delta: TextDelta): void {
-    this.deltas.push(delta);
+    const { deltas } = this;
+    const last = deltas.length > this.taken ? deltas[deltas.length - 1] : undefined;
+    if (last?.type === delta.type) {
+      deltas[deltas.length - 1] = { type: delta.type, text: last.text + delta.text };
+      return;
+    }
+    deltas.push(delta);
     this.wake();
   }
 
@@ -69,13 +78,25 @@ export class ReplyStream {
     return this.start;
   }
 
-  /** Gives what has been written since the last time, until the reply ends. */
-  async *text(leave: AbortSignal): AsyncGenerator<TextDelta[]> {
-    for (let at = 0; at < this.deltas.length || !this.hasEnded; ) {
-      await this.until(() => at < this.deltas.length, leave);
-      const fresh = this.deltas.slice(at);
-      at += fresh.length;
-      yield fresh;
+  /** Gives what has been written since the last time, until the reply ends. It rests in between, but not past the end. */
+  async *text(leave: AbortSignal, restMs: number): AsyncGenerator<TextDelta[]> {
+    let isRested = true;
+    let rest: NodeJS.Timeout | undefined;
+    const endRest = (): void => {
+      isRested = true;
+      this.wake();
+    };
+    try {
+      for (let at = 0; at < this.deltas.length || !this.hasEnded; ) {
+        await this.until(() => isRested && at < this.deltas.length, leave);
+        const fresh = this.deltas.slice(at);
+        at = this.taken = this.deltas.length;
+        isRested = false;
+        if (!this.hasEnded) rest = rest?.refresh() ?? setTimeout(endRest, restMs);
+        yield fresh;
+      }
+    } finally {
+      clearTimeout(rest);
     }
   }
 

@@ -51,6 +51,12 @@ export type DigestMemo = <M extends Message>(
   at: number,
 ) => string;
 
+/**
+ * A conversation's own instance of a class, in which one step of a call leaves notes for the next call's. The step must
+ * check that a note still holds, and give the same without one.
+ */
+export type Memory = <Notes>(kind: new () => Notes) => Notes;
+
 /** A reply that is not a tool call must be JSON that fits this. */
 export interface OutputFormat {
   /** A JSON Schema. JSON mode is `{type: "object"}`. */
@@ -96,6 +102,7 @@ export interface ModelCall extends Conversation {
    */
   keepJsonSpelling?(): void;
   readonly digestMemo?: DigestMemo | undefined;
+  readonly memory?: Memory | undefined;
 }
 
 export type FinishReason = "stop" | "length";

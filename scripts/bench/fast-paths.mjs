@@ -29,10 +29,11 @@ function cacheWithout(name) {
 const LEFT_OUT = Object.entries({
   Nothing: FAST_PATHS,
   "Checking once": cacheWithout("checkItem"),
+  "Notes of the last call": cacheWithout("memory"),
   "Known digests": cacheWithout("digestMemo"),
   "The whole request cache": without("requestCache"),
   "Fast BPE": without("loadEncoder"),
-  "Known prompts": { ...FAST_PATHS, promptWriter: new KnownPrompts(0, Number.POSITIVE_INFINITY) },
+  "Known prompts": { ...FAST_PATHS, promptWriter: new KnownPrompts(0) },
   "Known prompts, and ids as JSON": without("promptWriter"),
   "The echo filter": without("echoFilter"),
   Everything: {},

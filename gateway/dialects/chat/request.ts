@@ -2,8 +2,9 @@
 import { z } from "zod";
 import { type Validate, validate } from "../../../common/http/body.js";
 import { isRecord, orDefault } from "../../../common/json.js";
-import type { Message, ModelCall, ToolCall } from "../../turn/types.js";
+import type { Memory, Message, ModelCall, ToolCall } from "../../turn/types.js";
 import type { ReadImage } from "../images.js";
+import { LoweredItems } from "../lowered-items.js";
 import { byType, historySchema, Lowering, listOrText, splitPrefill, stopSchema, unsupported } from "../lowering.js";
 import { outputFormatOf, responseFormatSchema } from "../openai-format.js";
 import { mediaSchema, mediaText } from "../openai-media.js";
@@ -72,6 +73,10 @@ const requestSchema = serverFields.extend({
 });
 export type ChatRequest = z.output<typeof requestSchema>;
 
+const REQUEST_FIELDS = Object.keys(requestSchema.shape);
+
+class LoweredMessages extends LoweredItems {}
+
 function toCall(call: z.output<typeof toolCall>): ToolCall {
   if (call.type !== "custom") return { id: call.id, ...call.function };
   return { id: call.id, name: call.custom.name, arguments: customArguments(call.custom.input) };
@@ -104,15 +109,21 @@ export function readChatRequest(
   body: unknown,
   checkItem: Validate,
   readImage?: ReadImage,
+  memory?: Memory,
 ): { request: ChatRequest; call: ModelCall } {
   const request = validate(requestSchema, body);
-  const lowering = new Lowering(readImage);
-  lowering.account(body as object, Object.keys(requestSchema.shape));
+  const lowering = new Lowering(readImage, memory);
+  lowering.account(body as object, REQUEST_FIELDS);
   lowering.account(request.structured_outputs, ["json", "json_object", "choice"], "structured_outputs.");
 
-  const history = request.messages.map((item, at) => checkItem(messageSchema, item, ["messages", at]));
-  const messages = history.map((message) => toMessage(message, lowering));
-  const last = history.at(-1);
+  const messages: Message[] = [];
+  const checked = (item: unknown, at: number): z.output<typeof messageSchema> =>
+    checkItem(messageSchema, item, ["messages", at]);
+  lowering.each(LoweredMessages, request.messages, messages, (item, at) => {
+    messages.push(toMessage(checked(item, at), lowering));
+    return true;
+  });
+  const last = checked(request.messages.at(-1), request.messages.length - 1);
   const isMarked = last?.role === "assistant" && (last.prefix || last.partial);
   const isContinued = isMarked || request.continue_final_message || request.add_generation_prompt === false;
   const { documents } = request;

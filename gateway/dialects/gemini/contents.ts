@@ -1,6 +1,7 @@
 // Lowers the contents of a Gemini request.
 import type { Validate } from "../../../common/http/body.js";
 import type { Message, ToolCall } from "../../turn/types.js";
+import { LoweredItems } from "../lowered-items.js";
 import { addToReply, invalid, type Lowering } from "../lowering.js";
 import { callShape, contentSchema, type GeminiRequest, type Part, partShape, resultShape } from "./schema.js";
 
@@ -36,6 +37,8 @@ function resultText(response: Readonly<Record<string, unknown>>): string {
   const isWrapped = only && others.length === 0 && ["output", "result", "content"].includes(only[0]);
   return isWrapped && typeof only[1] === "string" ? only[1] : JSON.stringify(response);
 }
+
+class LoweredContents extends LoweredItems {}
 
 export function toMessages(
   { systemInstruction, contents }: GeminiRequest,
@@ -75,7 +78,7 @@ export function toMessages(
     }
   };
 
-  for (const [at, item] of contents.entries()) {
+  const add = (item: unknown, at: number): void => {
     const { role, parts } = checkItem(contentSchema, item, ["contents", at]);
     for (const part of parts) lowering.account(part, PART_FIELDS, "parts[].");
     if (role === "model" && !parts[0]?.functionResponse) {
@@ -85,13 +88,17 @@ export function toMessages(
     }
     if (role === "model") {
       parts.forEach(addModelPart);
-      continue;
+      return;
     }
     if (parts.some(({ functionCall }) => functionCall))
       throw invalid(`contents[${at}]: a functionCall needs the role model`);
     for (const { functionResponse } of parts) if (functionResponse) addResult(functionResponse);
     const texts = parts.flatMap((part) => shownText(part, "user", lowering));
     if (texts.length > 0) messages.push({ role: "user", content: texts.join("\n") });
-  }
+  };
+  lowering.each(LoweredContents, contents, messages, (item, at) => {
+    add(item, at);
+    return unanswered.length === 0;
+  });
   return messages;
 }

@@ -1,6 +1,6 @@
 // Lowers a Gemini request to the one message form.
 import { type Validate, validate } from "../../../common/http/body.js";
-import type { ModelCall } from "../../turn/types.js";
+import type { Memory, ModelCall } from "../../turn/types.js";
 import type { Recall } from "../dialect.js";
 import type { ReadImage } from "../images.js";
 import { withImpliedPrefill } from "../implied-prefill.js";
@@ -60,10 +60,11 @@ export function readGeminiRequest(
   recall: Recall,
   checkItem: Validate,
   readImage?: ReadImage,
+  memory?: Memory,
 ): { showsThoughts: boolean; call: ModelCall } {
   const request = validate(requestSchema, body);
   const config = request.generationConfig;
-  const lowering = new Lowering(readImage);
+  const lowering = new Lowering(readImage, memory);
   lowering.account(request, Object.keys(requestShape));
   lowering.account(config, Object.keys(generationShape), "generationConfig.");
   checkModalities(config, lowering);

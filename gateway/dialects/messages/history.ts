@@ -1,6 +1,7 @@
 // Lowers the messages of an Anthropic Messages request.
 import { isRecord } from "../../../common/json.js";
 import type { Message, ToolCall } from "../../turn/types.js";
+import { LoweredItems } from "../lowered-items.js";
 import { addToReply, flatName, type Lowering } from "../lowering.js";
 import { BLOCK_FIELDS, type SentMessage, type ShownBlock, type ToolResult } from "./schema.js";
 import type { ToolSet } from "./tools.js";
@@ -11,11 +12,17 @@ const MAX_CALL_LABEL = 200;
 const labelled = (fields: Readonly<Record<string, string | null | undefined>>): string[] =>
   Object.entries(fields).flatMap(([label, value]) => (value ? [`${label}: ${value}`] : []));
 
+class LoweredMessages extends LoweredItems {}
+
 export class History {
   readonly messages: Message[] = [];
   /** What the latest system message that names an effort asks for. */
   effort: string | undefined;
+  /** A message has changed the tools, or depends on later ones. */
+  private hasState = false;
   private readonly calls = new Map<string, ToolCall>();
+  /** The messages whose calls those are. */
+  private indexed = 0;
   /** The calls whose first result said that more would come, as the model would know them. */
   private readonly running = new Map<string, string>();
 
@@ -31,12 +38,15 @@ export class History {
     }
   }
 
-  addAll(sent: readonly SentMessage[]): void {
-    const lastUser = sent.findLastIndex(({ role }) => role === "user");
-    for (const [at, message] of sent.entries()) {
+  addAll(items: readonly unknown[], checked: (item: unknown, at: number) => SentMessage): void {
+    const lastUser = items.findLastIndex((item) => isRecord(item) && item.role === "user");
+    this.lowering.each(LoweredMessages, items, this.messages, (item, at) => {
+      const message = checked(item, at);
       if (message.role === "assistant") this.addAssistant(message);
       else this.addUser(message, message.clear_at === "next_user_message" && at < lastUser);
-    }
+      this.hasState ||= message.role !== "assistant" && message.clear_at === "next_user_message";
+      return !this.hasState && this.effort === undefined && this.running.size === 0;
+    });
   }
 
   /** Each result is a message of its own, and they come before the text that was sent with them. */
@@ -45,7 +55,7 @@ export class History {
     const texts: string[] = [];
     for (const block of content) {
       if (block.type === "tool_result") texts.push(...this.addResult(block));
-      else if (block.type === "tool_addition" || block.type === "tool_removal") this.tools.change(block);
+      else if (block.type === "tool_addition" || block.type === "tool_removal") this.changingTools().change(block);
       else texts.push(this.textOf(block, role));
     }
     this.effort = config?.effort ?? this.effort;
@@ -68,7 +78,7 @@ export class History {
     const label = this.running.get(id);
     if (label !== undefined) return [`[a later result of ${label}]\n${output}`];
     if (status === "running") {
-      const call = this.calls.get(id);
+      const call = this.callWith(id);
       this.running.set(id, (call ? `${call.name} ${call.arguments}` : id).slice(0, MAX_CALL_LABEL));
     }
     this.messages.push({ role: "tool", toolCallId: id, content: output });
@@ -85,10 +95,22 @@ export class History {
       else {
         const name = flatName(block.name, block.toolset_name);
         const call = { id: block.id, name, arguments: JSON.stringify(block.input) };
-        this.calls.set(call.id, call);
         addToReply(this.messages, { toolCalls: [call] });
       }
     }
+  }
+
+  private callWith(id: string): ToolCall | undefined {
+    for (const message of this.messages.slice(this.indexed))
+      if (message.role === "assistant") for (const call of message.toolCalls) this.calls.set(call.id, call);
+    // More can join the last.
+    this.indexed = Math.max(this.messages.length - 1, 0);
+    return this.calls.get(id);
+  }
+
+  private changingTools(): ToolSet {
+    this.hasState = true;
+    return this.tools;
   }
 
   private textOfAll(blocks: readonly ShownBlock[], role: string): string {
@@ -117,7 +139,7 @@ export class History {
       case "browser_state":
         return JSON.stringify({ tabs: block.tabs, state_changes: block.state_changes ?? undefined });
       case "tool_reference":
-        this.tools.load(block.tool_name);
+        this.changingTools().load(block.tool_name);
         return `[tool ${block.tool_name}]`;
     }
   }

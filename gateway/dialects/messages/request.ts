@@ -1,7 +1,7 @@
 // Lowers an Anthropic Messages request to the one message form.
 import { type Validate, validate } from "../../../common/http/body.js";
 import { ApiError } from "../../../common/http/errors.js";
-import type { ModelCall, ToolChoice } from "../../turn/types.js";
+import type { Memory, ModelCall, ToolChoice } from "../../turn/types.js";
 import type { Recall } from "../dialect.js";
 import type { ReadImage } from "../images.js";
 import { withImpliedPrefill } from "../implied-prefill.js";
@@ -38,10 +38,11 @@ export function readMessagesRequest(
   recall: Recall,
   checkItem: Validate,
   readImage?: ReadImage,
+  memory?: Memory,
 ): { request: MessagesRequest; call: ModelCall; tools: ToolSet } {
   if (validate(threadSchema, body).thread?.type === "continue") throw new ThreadNotFound();
   const request = validate(requestSchema, body);
-  const lowering = new Lowering(readImage);
+  const lowering = new Lowering(readImage, memory);
   lowering.account(body as object, REQUEST_FIELDS);
   lowering.account(request.thinking, ["type"], "thinking.");
   lowering.account(request.output_config, ["format", "effort"], "output_config.");
@@ -52,7 +53,7 @@ export function readMessagesRequest(
   const tools = new ToolSet(request.tools ?? [], lowering);
   const history = new History(tools, lowering);
   history.addSystemPrompt(request.system);
-  history.addAll(request.messages.map((item, at) => checkItem(messageSchema, item, ["messages", at])));
+  history.addAll(request.messages, (item, at) => checkItem(messageSchema, item, ["messages", at]));
   const toolChoice = toToolChoice(request, tools);
   const format = request.output_config?.format ?? request.output_format;
   const parts = {

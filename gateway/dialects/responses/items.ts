@@ -92,6 +92,7 @@ export class InputReader {
   readonly addedTools: AnyTool[][] = [];
   readonly updates: Settings[] = [];
   private readonly referenced = new Set<string>();
+  private hasRecalledCall = false;
 
   constructor(
     readonly messages: Message[],
@@ -99,6 +100,11 @@ export class InputReader {
     private readonly recall: Recall,
     private readonly lowering: Lowering,
   ) {}
+
+  /** The items so far have done more than add messages, or needed the session's replies. */
+  get hasState(): boolean {
+    return this.hasRecalledCall || this.addedTools.length + this.updates.length + this.referenced.size > 0;
+  }
 
   add(item: Item, at: number): void {
     switch (item.type) {
@@ -194,6 +200,7 @@ export class InputReader {
   /** From the id of a call, or of its item. */
   private callIdOf(anyId: string | null | undefined, at: number): string {
     if (!anyId) throw invalid(`input[${at}].call_id: it must name the call`);
+    this.hasRecalledCall = true;
     return recallItem(anyId, this.recall)?.toolCalls?.[0]?.id ?? anyId;
   }
 

@@ -1,9 +1,10 @@
 // Lowers an OpenAI Responses request to the one message form.
 import { z } from "zod";
 import { type Validate, validate } from "../../../common/http/body.js";
-import type { Message, ModelCall } from "../../turn/types.js";
+import type { Memory, Message, ModelCall } from "../../turn/types.js";
 import type { Recall } from "../dialect.js";
 import type { ReadImage } from "../images.js";
+import { LoweredItems } from "../lowered-items.js";
 import { invalid, Lowering, listOrText, unsupported } from "../lowering.js";
 import { outputFormatOf } from "../openai-format.js";
 import { InputReader, itemSchema, type Settings, settingsSchema } from "./items.js";
@@ -28,6 +29,8 @@ const requestSchema = settingsSchema.extend({
   stream: z.boolean().nullish(),
 });
 export type ResponsesRequest = z.output<typeof requestSchema>;
+
+class LoweredInput extends LoweredItems {}
 
 /** What a call takes over from the response that it names. */
 function inherited(
@@ -58,9 +61,10 @@ export function readResponsesRequest(
   recall: Recall,
   checkItem: Validate,
   readImage?: ReadImage,
+  memory?: Memory,
 ): { request: ResponsesRequest; tools: ToolSet; call: ModelCall } {
   const request = validate(requestSchema, body);
-  const lowering = new Lowering(readImage);
+  const lowering = new Lowering(readImage, memory);
   lowering.account(body as object, Object.keys(requestSchema.shape));
   lowering.account(request.prompt_cache_options, ["prewarm"], "prompt_cache_options.");
 
@@ -72,7 +76,10 @@ export function readResponsesRequest(
   const system: Message[] = instructions ? [{ role: "system", content: instructions }] : [];
   const input = new InputReader(system.concat(earlier.messages), tools, recall, lowering);
   for (const list of earlier.tools) input.addTools(list, ["previous_response_id"]);
-  for (const [at, item] of request.input.entries()) input.add(checkItem(itemSchema, item, ["input", at]), at);
+  lowering.each(LoweredInput, request.input, input.messages, (item, at) => {
+    input.add(checkItem(itemSchema, item, ["input", at]), at);
+    return !input.hasState;
+  });
 
   const { toolChoice, allowedTools } = request.tool_choice;
   const call = lowering.finish({

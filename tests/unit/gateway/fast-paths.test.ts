@@ -12,13 +12,13 @@ import { idsJson } from "../../../gateway/fast/ids-json.js";
 import { knownDigests } from "../../../gateway/fast/known-digests.js";
 import { knownImages } from "../../../gateway/fast/known-images.js";
 import { KnownPrompts } from "../../../gateway/fast/known-prompts.js";
-import { RepeatedHistory } from "../../../gateway/fast/repeated-history.js";
-import { checkOnce } from "../../../gateway/fast/request-cache.js";
+import { checkOnce, requestCache } from "../../../gateway/fast/request-cache.js";
 import { Scanner } from "../../../gateway/model/families/scanner.js";
 import { loadModel } from "../../../gateway/model/model.js";
 import { TEXT_REPLY } from "../../../gateway/model/probes.js";
 import { afterEcho, afterMessage } from "../../../gateway/tree/history.js";
 import { promptDigest } from "../../../gateway/turn/digests.js";
+import { Rope } from "../../../sidecar/link/rope.js";
 import { NOTHING_STORED } from "../../support/field-walk.js";
 import { system, TOOLS, user } from "../../support/gateway.js";
 import { TEMPLATE, textOf, VOCAB_SIZE, writeModel } from "../../support/model.js";
@@ -68,51 +68,82 @@ describe("a body that repeats a history", () => {
     }
   };
 
+  const parserOf =
+    (cache, cut = 0, session = "s") =>
+    (body) =>
+      cache.parse(session, new Rope([body.subarray(0, cut), body.subarray(cut)].filter(({ length }) => length)))?.value;
+  const bytesOf = (value) => Buffer.from(JSON.stringify(value));
+
   test("parses as it would alone, or is left to the plain parser", () => {
     let reused = 0;
     fc.assert(
-      fc.property(fc.array(step, { maxLength: 12 }), fc.constantFrom(20, 1e6), (steps, bytes) => {
-        const budget = { bytes };
-        const history = new RepeatedHistory(budget);
+      fc.property(fc.array(step, { maxLength: 12 }), fc.constantFrom(20, 1e6), fc.nat(40), (steps, bytes, cut) => {
+        const parse = parserOf(requestCache(bytes), cut);
         const seen = new Set();
         let items = [];
         for (const { cut, add, key, before, after, damage } of steps) {
           items = [...items.slice(0, Math.max(items.length - cut, 0)), ...add];
           const body = Buffer.from(`{${[...before, `"${key}": [${items}]`, ...after]}}`);
           if (damage) body[damage[0] % body.length] = damage[1];
-          const fast = history.parse(body);
+          const fast = parse(body);
           if (fast === undefined) continue;
           expect(JSON.stringify(fast)).toBe(JSON.stringify(plain(body)));
           const objects = [fast[key] ?? []].flat().filter((item) => typeof item === "object" && item);
           reused += objects.filter((item) => seen.has(item)).length;
           for (const item of objects) seen.add(item);
-          expect(budget.bytes).toBeGreaterThanOrEqual(0);
         }
-        history.release();
-        expect(budget.bytes).toBe(bytes);
       }),
       seeded(2000),
     );
     expect(reused).toBeGreaterThan(500);
   });
 
-  test.each([0, 5000, 900_000])("is found after %i bytes of other fields", (bytes) => {
-    const history = new RepeatedHistory({ bytes: 1e7 });
-    const parse = (...input) =>
-      history.parse(Buffer.from(JSON.stringify({ instructions: '"é'.repeat(bytes / 4), input })));
-    const [first] = parse({ a: "é" }).input;
-    expect(parse({ a: "é" }, { b: 1 }).input[0]).toBe(first);
-    expect(history.isWhole).toBe(true);
-    expect(parse({ a: "é" }, "x".repeat(2 ** 20)).input).toHaveLength(2);
-    expect(history.isWhole).toBe(false);
+  test.each([0, 5000, 900_000])("shares the items and the other fields, with %i bytes before them", (bytes) => {
+    const cache = requestCache(1e7);
+    const tools = [{ name: "t".repeat(30_000) }];
+    const read = (...input) =>
+      cache.parse("s", new Rope([bytesOf({ instructions: '"é'.repeat(bytes / 4), input, tools })]));
+    const [first, second] = [read({ a: "é" }), read({ a: "é" }, { b: 1 })];
+    expect(second.value.input[0]).toBe(first.value.input[0]);
+    expect(second.value.tools).toBe(first.value.tools);
+    expect(second.parsedBytes).toBe('{"b":1}'.length);
+  });
+
+  test("shares with its own conversation, when another has come between", () => {
+    const parse = parserOf(requestCache(1e7));
+    const history = (name, length) => bytesOf({ messages: Array.from({ length }, (_, at) => user(name + at)) });
+    const [main, side] = [parse(history("main", 9)), parse(history("side", 9))];
+    expect(parse(history("main", 11)).messages[8]).toBe(main.messages[8]);
+    expect(parse(history("side", 11)).messages[8]).toBe(side.messages[8]);
+  });
+
+  test("is kept only while there is room, which a session gives back", () => {
+    const [cache, body] = [requestCache(1000), bytesOf({ messages: [user("x".repeat(600))] })];
+    const isKept = (session) =>
+      new Set([body, body].map((each) => parserOf(cache, 0, session)(each).messages)).size === 1;
+    expect([isKept("a"), isKept("b")]).toEqual([true, false]);
+    cache.release("a");
+    expect(isKept("b")).toBe(true);
+  });
+
+  test.each([
+    [61, true],
+    [62, true],
+    [63, false],
+  ])("meets the limit on nesting as the plain parser does, with %i levels in an item", (depth, isTaken) => {
+    const nested = "[".repeat(depth) + "]".repeat(depth);
+    for (const body of [`{"messages":[${nested}]}`, `{"a":[${nested}]}`].map((text) => Buffer.from(text)))
+      expect([plain, parserOf(requestCache(1e7))].map((parse) => parse(body) !== undefined)).toEqual([
+        isTaken,
+        isTaken,
+      ]);
   });
 
   test("meets the limit on values at the same size", () => {
-    const history = new RepeatedHistory({ bytes: 1e7 });
     const body = (last) => Buffer.from(JSON.stringify({ messages: [Array(199_990).fill(0), Array(last).fill(0)] }));
     const accepted = (parse) => [0, 6, 7].map((last) => parse(body(last)) !== undefined);
     expect(accepted(plain)).toEqual([true, true, false]);
-    expect(accepted((bytes) => history.parse(bytes))).toEqual([true, true, false]);
+    expect(accepted(parserOf(requestCache(1e7)))).toEqual([true, true, false]);
   });
 });
 
@@ -159,16 +190,6 @@ test("a known digest is the one that would be computed", () => {
   );
 });
 
-test("a large item is kept only if it holds an image", () => {
-  const keeps = (content) => {
-    const [history, body] = [new RepeatedHistory({ bytes: 2 ** 23 }), { messages: [user(content), user("More.")] }];
-    for (const _ of [1, 2]) expect(history.parse(Buffer.from(JSON.stringify(body)))).toEqual(body);
-    return history.isWhole;
-  };
-  const data = Buffer.concat([greyPng(0)], 2 ** 20).toString("base64");
-  expect([keeps([{ type: "image", source: { data } }]), keeps("x".repeat(data.length))]).toEqual([true, false]);
-});
-
 test("a known image is the one that would be read, and is not read again", () => {
   // All have one length and one ending.
   const texts = [1, 2, 3].map((grey) => Buffer.concat([greyPng(grey)], 300).toString("base64"));
@@ -204,16 +225,22 @@ test("a prompt that is written onto an earlier one has the JSON and the digest t
     session: fc.constantFrom("a", "a", "b", "c"),
     cut: fc.constantFrom(0, 0, 0, 1, 99),
     add: fc.array(fc.constantFrom(1, 11, 111, 2 ** 32 - 1), { maxLength: 6 }),
+    tail: fc.constantFrom("}", ',"é":12345678901234567890}'),
+    ends: fc.constantFrom(true, true, false),
   });
   fc.assert(
     fc.property(fc.array(step, { maxLength: 40, size: "max" }), fc.constantFrom(0, 300, 1e6), (steps, mostBytes) => {
-      const prompts = new KnownPrompts(mostBytes, 2);
+      const prompts = new KnownPrompts(mostBytes);
       const last = { a: [], b: [], c: [] };
-      for (const { session, cut, add } of steps) {
+      const underWay = [];
+      for (const { session, cut, add, tail, ends } of steps) {
         last[session] = [...last[session].slice(0, -cut || undefined), ...add];
-        const { json, digest } = prompts.write(session, Uint32Array.from(last[session]));
+        const written = prompts.write(session, Uint32Array.from(last[session]), '{"p":', tail);
         const plain = JSON.stringify(last[session]);
-        expect([json.toString(), digest]).toEqual([plain, promptDigest(plain)]);
+        expect([written.json.toString(), written.digest]).toEqual([plain, promptDigest(plain)]);
+        underWay.push([written.bytes, `{"p":${plain}${tail}`]);
+        for (const [bytes, text] of underWay) expect(bytes.toString()).toBe(text);
+        if (ends) written.giveBack?.(underWay.pop());
       }
     }),
     seeded(500),
