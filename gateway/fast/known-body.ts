@@ -1,6 +1,6 @@
 // A fast path for request bodies. An agent sends its tools and its whole history in every call, and only what is new is parsed.
 import type { Rope } from "../../common/http/model-request.js";
-import { countValues, excessOf, jsonMarks, tryParseJson } from "../../common/json.js";
+import { countValues, excessOf, jsonMarks, tryParseBounded, tryParseJson } from "../../common/json.js";
 
 interface Item {
   readonly value: unknown;
@@ -132,7 +132,7 @@ class Reader {
 
   private parse(start: number, end: number, opening: string, closing: string): unknown {
     this.parsedBytes += end - start;
-    const value = tryParseJson(opening + this.bytes.bytes(start, end).toString() + closing);
+    const value = tryParseBounded(opening + this.bytes.bytes(start, end).toString() + closing);
     // It stands one level down.
     return excessOf([value]) ? undefined : value;
   }

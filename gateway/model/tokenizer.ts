@@ -60,8 +60,9 @@ export class Tokenizer {
   private readonly trueIds = new Map<number, number>();
   /** 1 at each added token's id, native or true. */
   private readonly concernsAdded: Uint8Array;
-  private readonly bytes = new Map<number, Uint8Array>();
-  private readonly texts = new Map<number, string>();
+  /** By id. They are filled as ids come. */
+  private readonly bytes: (Uint8Array | undefined)[];
+  private readonly texts: (string | undefined)[];
   private readonly controlToken: RegExp;
 
   constructor(json: TokenizerJson, loadEncoder?: LoadEncoder) {
@@ -86,6 +87,8 @@ export class Tokenizer {
     const concerned = [...this.trueIds.keys(), ...this.addedSpellings.keys()];
     this.concernsAdded = new Uint8Array(concerned.reduce((highest, id) => Math.max(highest, id), 0) + 1);
     for (const id of concerned) this.concernsAdded[id] = 1;
+    const size = Math.max(this.native.getVocabSize(true), this.concernsAdded.length);
+    [this.bytes, this.texts] = [new Array(size), new Array(size)];
     this.encoder = loadEncoder?.(plain, this.native);
     this.controlToken = new RegExp(anyOf([...this.aliases.keys()]), "gu");
     this.shield = this.shieldOf([...this.aliases.keys()]);
@@ -155,25 +158,25 @@ export class Tokenizer {
 
   /** Empty for an id past the vocabulary, which a model with padded embeddings can sample. */
   bytesOf(id: number): Uint8Array {
-    let bytes = this.bytes.get(id);
+    let bytes = this.bytes[id];
     if (!bytes) {
       const added = this.addedSpellings.get(id);
       const piece = this.trueIds.has(id) ? null : this.native.idToToken(id);
       if (added !== undefined) bytes = Buffer.from(added);
       else if (piece !== null) bytes = this.decodePiece(piece);
       else return NO_BYTES;
-      this.bytes.set(id, bytes);
+      this.bytes[id] = bytes;
     }
     return bytes;
   }
 
   /** Empty unless the token's bytes are whole characters. */
   textOf(id: number): string {
-    let text = this.texts.get(id);
+    let text = this.texts[id];
     if (text === undefined) {
       const bytes = this.bytesOf(id);
       text = isUtf8(bytes) ? Buffer.from(bytes).toString() : "";
-      if (bytes.length > 0) this.texts.set(id, text);
+      if (bytes.length > 0) this.texts[id] = text;
     }
     return text;
   }
