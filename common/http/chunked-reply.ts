@@ -13,6 +13,12 @@ export class ChunkedReply implements Dispatcher.DispatchHandler {
   private chunks: Buffer[] = [];
   private ending: { readonly error?: unknown } | undefined;
   private wake: (() => void) | undefined;
+  private isResting = false;
+  private rest: NodeJS.Timeout | undefined;
+  private readonly endRest = (): void => {
+    this.isResting = false;
+    if (this.chunks.length > 0) this.wake?.();
+  };
   private readonly onAbort = (): void => this.fail(this.signal?.reason);
 
   constructor(private readonly signal: AbortSignal | undefined) {
@@ -26,23 +32,29 @@ export class ChunkedReply implements Dispatcher.DispatchHandler {
     return this.begun;
   }
 
-  /** The chunks that have come since the last time, or nothing at the end. Those before a failure are still given. */
-  async next(): Promise<Buffer[] | undefined> {
-    while (this.chunks.length === 0 && !this.ending) await this.change();
+  /**
+   * The chunks that have come since the last time, or nothing at the end. Those before a failure are still given.
+   * It lets `restMs` pass from one time to the next, unless the reply ends first.
+   */
+  async next(restMs = 0): Promise<Buffer[] | undefined> {
+    while ((this.chunks.length === 0 || this.isResting) && !this.ending) await this.change();
     const { chunks, ending } = this;
     this.chunks = [];
+    this.isResting = !ending && restMs > 0;
+    if (this.isResting) this.rest = this.rest?.refresh() ?? setTimeout(this.endRest, restMs);
     if (chunks.length > 0) return chunks;
     if (ending && "error" in ending) throw ending.error;
     return undefined;
   }
 
-  async rest(): Promise<Buffer> {
+  async whole(): Promise<Buffer> {
     while (!this.ending) await this.change();
     return Buffer.concat((await this.next()) ?? []);
   }
 
   /** Before the reply's end, it closes the connection. */
   close(): void {
+    clearTimeout(this.rest);
     this.signal?.removeEventListener("abort", this.onAbort);
     if (!this.ending) this.fail(new Error("the reply was left unread"));
   }
@@ -59,7 +71,7 @@ export class ChunkedReply implements Dispatcher.DispatchHandler {
 
   onResponseData(_request: unknown, chunk: Buffer): void {
     this.chunks.push(chunk);
-    this.wake?.();
+    if (!this.isResting) this.wake?.();
   }
 
   onResponseEnd(): void {

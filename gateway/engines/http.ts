@@ -11,6 +11,8 @@ import { PLAIN_WRITER, type PromptWriter, type WrittenPrompt } from "./prompt-wr
 
 /** For the routes that run no model. */
 const LOOKUP_TIMEOUT_MS = 30_000;
+/** A stream's first tokens and its end are read at once, and the rest this often: to wake for each token costs far more. */
+const REST_MS = 100;
 /** These blame the request, which any other replica would refuse too. */
 const REFUSALS: readonly unknown[] = [400, 413, 422];
 const TRY_LATER: readonly unknown[] = [429, 503];
@@ -61,10 +63,26 @@ export interface ReplyFilter {
 
 const NO_FILTER: ReplyFilter = { push: (chunk) => chunk, flush: () => Buffer.alloc(0) };
 
-/** Quicker ways to send a prompt and to check its echo. An engine works without them. */
+/** An event of vLLM's that has one token and the counts, and says nothing else. */
+export interface TokenEvent {
+  readonly id: number;
+  readonly logprob: number;
+  readonly promptTokens: number;
+  readonly sampledTokens: number;
+}
+
+/** A quicker way to read such events, for one server. */
+export interface UsualEvents {
+  match(text: string): TokenEvent | undefined;
+  /** Takes one that it did not match. */
+  learn(text: string): void;
+}
+
+/** Quicker ways to send a prompt, to check its echo and to read tokens. An engine works without them. */
 export interface PromptFastPaths {
   readonly promptWriter?: PromptWriter | undefined;
   readonly echoFilter?: ((prompt: Buffer) => ReplyFilter) | undefined;
+  readonly usualEvents?: (() => UsualEvents) | undefined;
 }
 
 export class ServerHttp {
@@ -142,16 +160,18 @@ export class ServerHttp {
     const reply = this.client.receive({ route, body: bytes, headers, signal });
     try {
       const { status, headers: said } = await reply.head().catch(outage);
-      if (status !== 200) throw this.failure(status, await reply.rest().then(String, messageOf));
+      if (status !== 200) throw this.failure(status, await reply.whole().then(String, messageOf));
       const echo = (prompt && this.fast.echoFilter?.(prompt)) ?? NO_FILTER;
       this.cannotStream = said["content-type"]?.includes("application/json") ?? false;
       const [eventsIn, whole] = [eventReader(), this.cannotStream ? ([] as Buffer[]) : undefined];
-      for (;;) {
-        const chunks = await reply.next().catch(outage);
+      for (let hasBegun = false; ; ) {
+        const chunks: Buffer[] | undefined = await reply.next(hasBegun ? REST_MS : 0).catch(outage);
         if (!chunks) break;
-        const passed = chunks.map((chunk) => echo.push(chunk));
-        if (whole) whole.push(...passed);
-        else yield passed.flatMap(eventsIn);
+        const passed: Buffer = Buffer.concat(chunks.map((chunk) => echo.push(chunk)));
+        const events: string[] = whole ? [] : eventsIn(passed);
+        whole?.push(passed);
+        hasBegun ||= events.length > 0;
+        if (events.length > 0) yield events;
       }
       if (whole) yield [Buffer.concat([...whole, echo.flush()]).toString()];
     } finally {

@@ -5,9 +5,16 @@ import type { TokenBatch } from "../turn/tokens.js";
 import type { FinishReason } from "../turn/types.js";
 import { AbortById } from "./abort-by-id.js";
 import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
-import type { ServerHttp } from "./http.js";
+import type { ServerHttp, UsualEvents } from "./http.js";
 import { npyRoutes, uncheckedList, weightVersionsSchema } from "./reply-fields.js";
-import { checkPromptCount, finishReasonOf, lostRoutes, NO_PENALTIES, type WireFormat } from "./server.js";
+import {
+  checkPromptCount,
+  finishReasonOf,
+  lostRoutes,
+  NO_PENALTIES,
+  type ServerOptions,
+  type WireFormat,
+} from "./server.js";
 
 export const VLLM: Omit<WireFormat, "generate"> = {
   // It is a flag of the server, which the API does not reveal.
@@ -59,11 +66,18 @@ interface VllmEvent {
   readonly usage?: z.output<typeof usageSchema>;
 }
 
+function isTokenEvent({ choices: [choice, ...others], echo, usage }: VllmEvent): boolean {
+  if (!choice || others.length > 0 || echo || !usage?.completion_tokens) return false;
+  const { batch, finish_reason: reason, weight_versions: versions, routed_experts: routes } = choice;
+  return batch.ids.length === 1 && batch.logprobs.length === 1 && !reason && !versions && !routes;
+}
+
 export async function readEvents(
   stream: AsyncIterable<readonly string[]>,
   parse: (text: string) => VllmEvent,
   { promptIds, images, routesFrom }: EngineRequest,
   sink: TokenSink,
+  usual?: UsualEvents,
 ): Promise<FinishReason> {
   let reported: string | null | undefined;
   let received = 0;
@@ -94,7 +108,25 @@ export async function readEvents(
       else if (reason === "abort" && received > 0) throw lostRoutes();
     }
   };
-  for await (const events of stream) for (const text of events) read(parse(text));
+  /** Gives how many of the events it took, as one batch. It leaves any whose counts are wrong to `read`. */
+  const readUsual = (events: readonly string[], from: number): number => {
+    const batch = { ids: [] as number[], logprobs: [] as number[] };
+    for (let at = from; at < events.length && !awaitsEcho; at++) {
+      const event = usual?.match(events[at] as string);
+      if (event?.promptTokens !== promptIds.length || event.sampledTokens !== received + 1) break;
+      received++;
+      batch.ids.push(event.id);
+      batch.logprobs.push(event.logprob);
+    }
+    if (batch.ids.length > 0) sink.push(batch);
+    return batch.ids.length;
+  };
+  for await (const events of stream)
+    for (let at = readUsual(events, 0); at < events.length; at += 1 + readUsual(events, at + 1)) {
+      const event = parse(events[at] as string);
+      if (usual && isTokenEvent(event)) usual.learn(events[at] as string);
+      read(event);
+    }
   return finishReasonOf(reported);
 }
 
@@ -125,7 +157,8 @@ const eventSchema = z
   .object({ choices: z.array(choiceSchema), usage: usageSchema })
   .transform(({ choices, usage }) => ({ choices, usage, echo: choices[0]?.prompt_token_ids }));
 
-export function format(): WireFormat {
+export function format({ fastPaths }: ServerOptions): WireFormat {
+  const usual = fastPaths?.usualEvents?.();
   const aborts = new AbortById(ABORT_REMEDY);
   return {
     ...VLLM,
@@ -147,7 +180,7 @@ export function format(): WireFormat {
       return aborts.during(request, aborter(http, `cmpl-${id}-0`), () => {
         const body = http.bodyWithPrompt(settings, "prompt", request, sink);
         const parse = (text: string): VllmEvent => http.parse(text, eventSchema);
-        return readEvents(http.stream("/v1/completions", body, signal, headers), parse, request, sink);
+        return readEvents(http.stream("/v1/completions", body, signal, headers), parse, request, sink, usual);
       });
     },
   };

@@ -6,6 +6,7 @@ import { FastBpe } from "./bpe/fast-bpe.js";
 import { EchoFilter } from "./echo-filter.js";
 import { KnownPrompts } from "./known-prompts.js";
 import { requestCache } from "./request-cache.js";
+import { usualEvents } from "./usual-events.js";
 
 export interface FastPaths extends PromptFastPaths {
   readonly requestCache?: (() => RequestCache) | undefined;
@@ -19,5 +20,6 @@ export const FAST_PATHS: FastPaths = {
   requestCache: () => requestCache(96 * MB),
   loadEncoder: FastBpe.load,
   promptWriter: new KnownPrompts(128 * MB),
+  usualEvents,
   echoFilter: (prompt) => new EchoFilter(prompt),
 };

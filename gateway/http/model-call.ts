@@ -10,9 +10,6 @@ import type { Sessions } from "../session/sessions.js";
 import { type RequestCache, readRequest } from "./read-request.js";
 import { ReplyWriter } from "./reply-writer.js";
 
-/** A stream's first text goes out at once, and the rest this often. An event for each token would cost more than all else. */
-const EVENT_MS = 100;
-
 export interface CallOptions {
   readonly keepAliveMs: number;
   readonly requestCache: RequestCache | undefined;
@@ -66,7 +63,7 @@ export async function answerModelCall(
     // Text goes out as it is sampled. The tool calls and the ending wait until the turn is in the store.
     writer.begin(await reply.begun(writer.clientLeft));
     if (reply.waitMs > 0) await sleep(reply.waitMs, null, { signal: writer.clientLeft });
-    if (request.stream) for await (const deltas of reply.text(writer.clientLeft, EVENT_MS)) writer.write(deltas);
+    if (request.stream) for await (const deltas of reply.text(writer.clientLeft)) writer.write(deltas);
     const turn = await reply.stored(writer.clientLeft);
     const tokens = session.record.settings.token_fields ? tokenFields(session.pathTo(turn), turn) : undefined;
     delivered = await writer.complete(session.forAgent(turn), tokens);

@@ -78,25 +78,14 @@ export class ReplyStream {
     return this.start;
   }
 
-  /** Gives what has been written since the last time, until the reply ends. It rests in between, but not past the end. */
-  async *text(leave: AbortSignal, restMs: number): AsyncGenerator<TextDelta[]> {
-    let isRested = true;
-    let rest: NodeJS.Timeout | undefined;
-    const endRest = (): void => {
-      isRested = true;
-      this.wake();
-    };
-    try {
-      for (let at = 0; at < this.deltas.length || !this.hasEnded; ) {
-        await this.until(() => isRested && at < this.deltas.length, leave);
-        const fresh = this.deltas.slice(at);
-        at = this.taken = this.deltas.length;
-        isRested = false;
-        if (!this.hasEnded) rest = rest?.refresh() ?? setTimeout(endRest, restMs);
-        yield fresh;
-      }
-    } finally {
-      clearTimeout(rest);
+  /** Gives what has been written since the last time, until the reply ends. */
+  async *text(leave: AbortSignal): AsyncGenerator<TextDelta[]> {
+    for (let at = 0; at < this.deltas.length || !this.hasEnded; ) {
+      await this.until(() => at < this.deltas.length, leave);
+      const fresh = this.deltas.slice(at);
+      at = this.deltas.length;
+      this.taken = at;
+      yield fresh;
     }
   }
 

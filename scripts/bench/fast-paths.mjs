@@ -35,6 +35,7 @@ const LEFT_OUT = Object.entries({
   "Fast BPE": without("loadEncoder"),
   "Known prompts": { ...FAST_PATHS, promptWriter: new KnownPrompts(0) },
   "Known prompts, and ids as JSON": without("promptWriter"),
+  "Usual events": without("usualEvents"),
   "The echo filter": without("echoFilter"),
   Everything: {},
   "Nothing, to show the noise": FAST_PATHS,

@@ -8,13 +8,47 @@ const BREAKS = /\u{dbff}/gu;
 /** Scanned text as the model wrote it. */
 export const unbroken = (text: string): string => text.replace(BREAKS, "");
 
+interface Markers {
+  readonly tokenizer: Tokenizer;
+  readonly tokens: ReadonlyMap<number, string>;
+  /** Those that have no token. */
+  readonly spelled: readonly string[];
+  readonly anyToken: RegExp;
+  readonly tokenStart: RegExp;
+  readonly longest: number;
+}
+
+/** They are the same for each of a model's replies. */
+const sorted = new WeakMap<readonly string[], Markers>();
+
+function sortMarkers(tokenizer: Tokenizer, markers: readonly string[]): Markers {
+  const tokens = new Map<number, string>();
+  const spelled: string[] = [];
+  for (const marker of markers) {
+    const id = tokenizer.addedId(marker);
+    if (id === undefined) spelled.push(marker);
+    else tokens.set(id, marker);
+  }
+  const spellings = [...tokens.values()];
+  const anyToken = new RegExp(anyOf(spellings), "g");
+  const tokenStart = new RegExp(anyOf(spellings.map((text) => text.charAt(0))));
+  return {
+    tokenizer,
+    tokens,
+    spelled,
+    anyToken,
+    tokenStart,
+    longest: Math.max(0, ...spellings.map(({ length }) => length)),
+  };
+}
+
 /** Turns ids into text as they arrive. A marker that has its own token counts only as that token. */
 export class Scanner {
   /** Made at the first token that is not whole characters. */
   private utf8: TextDecoder | undefined;
   private mayHoldBytes = false;
-  private readonly tokens = new Map<number, string>();
-  private readonly spelledMarkers: string[] = [];
+  private readonly tokens: ReadonlyMap<number, string>;
+  private readonly spelledMarkers: readonly string[];
   private readonly anyToken: RegExp;
   private readonly tokenStart: RegExp;
   /** Of the markers that have tokens. */
@@ -26,15 +60,14 @@ export class Scanner {
     private readonly tokenizer: Tokenizer,
     markers: readonly string[],
   ) {
-    for (const marker of markers) {
-      const id = tokenizer.addedId(marker);
-      if (id === undefined) this.spelledMarkers.push(marker);
-      else this.tokens.set(id, marker);
-    }
-    const spellings = [...this.tokens.values()];
-    this.anyToken = new RegExp(anyOf(spellings), "g");
-    this.tokenStart = new RegExp(anyOf(spellings.map((text) => text.charAt(0))));
-    this.longest = Math.max(0, ...spellings.map((text) => text.length));
+    const known = sorted.get(markers);
+    const found = known?.tokenizer === tokenizer ? known : sortMarkers(tokenizer, markers);
+    sorted.set(markers, found);
+    this.tokens = found.tokens;
+    this.spelledMarkers = found.spelled;
+    this.anyToken = found.anyToken;
+    this.tokenStart = found.tokenStart;
+    this.longest = found.longest;
   }
 
   push(id: number): string {
