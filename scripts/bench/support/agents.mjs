@@ -16,6 +16,7 @@ const TASK = {
 };
 const MOUNT = "/bench";
 const MAX_TURNS = 10_000;
+const START_TIMEOUT_MS = 300_000;
 
 function agentAt(socket) {
   const answers = createInterface({ input: socket })[Symbol.asyncIterator]();
@@ -37,7 +38,7 @@ async function openPost() {
   process.once("exit", () => rmSync(folder, { recursive: true, force: true })).setMaxListeners(0);
   for (const name of ["agent.mjs", "workload.mjs"]) copyFileSync(join(import.meta.dirname, name), join(folder, name));
   const server = createServer().listen(join(folder, "orders"));
-  const arrivals = on(server, "connection");
+  const arrivals = on(server, "connection", { signal: AbortSignal.timeout(START_TIMEOUT_MS) });
   await once(server, "listening");
   // Root's sandboxes run as another user.
   chmodSync(folder, 0o755);
@@ -48,6 +49,7 @@ async function openPost() {
       const agents = [];
       const failure = side.ended.then((printed) => Promise.reject(new Error(`a side has ended: ${printed}`)));
       while (agents.length < count) agents.push(agentAt((await Promise.race([arrivals.next(), failure])).value[0]));
+      await arrivals.return();
       server.close();
       return agents;
     },

@@ -14,6 +14,9 @@ const ADMIN = { authorization: `Bearer ${ADMIN_KEY}` };
 const ENV = { PATH: process.env.PATH, ROLLCAGE_ADMIN_KEY: ADMIN_KEY };
 export const BIN = "dist/src/cli/main.js";
 
+// A signal would otherwise skip the "exit" listeners, which end the servers.
+for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+
 /** `argsFor` takes a folder that is the process's own. */
 function launch(program, argsFor) {
   const folder = mkdtempSync(join(tmpdir(), "rollcage-bench-"));
