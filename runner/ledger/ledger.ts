@@ -162,6 +162,12 @@ export class Ledger extends StoreDatabase {
     return row ? toAttempt(row) : undefined;
   }
 
+  /** False only if none of the group's episodes has an attempt. Their ids begin with its own and `-`, which `.` follows. */
+  mayHaveBegun(groupId: string): boolean {
+    const query = "SELECT 1 FROM attempts WHERE episode_id > ? AND episode_id < ?";
+    return this.sql(query).get(`${groupId}-`, `${groupId}.`) !== undefined;
+  }
+
   /** One for each of a group's `n` episodes. */
   lastAttempts(groupId: string, n: number): (AttemptRecord | undefined)[] {
     return Array.from({ length: n }, (_, at) => this.lastAttempt(episodeIdOf(groupId, at)));

@@ -115,7 +115,7 @@ export const groupIdOf = (runId: string, task: Task): string => digestOf([runId,
  * finished episodes, even with more tasks or a larger n, and why an edited task is run again.
  */
 export function planGroups(runId: string, tasks: readonly Task[], each: SessionSettings & Pick<Group, "n">): Group[] {
-  return tasks.map((task) => ({ ...each, id: groupIdOf(runId, task), runId, task }));
+  return tasks.map((task) => ({ id: groupIdOf(runId, task), runId, task, ...each }));
 }
 
 /** The same fork has the same id, so a second run of it adds only what is missing. */

@@ -15,7 +15,7 @@ import type { EndedRun } from "../commands/run.js";
 import type { Report } from "../report/report.js";
 import type { Config } from "../settings/commands.js";
 import { GUARDS, type Guard } from "../settings/stores.js";
-import { summarise, tally } from "./summary.js";
+import { summarise, tally, totalsOf } from "./summary.js";
 import { printTable, printText, type Row } from "./terminal.js";
 import { trialReport } from "./trial-report.js";
 
@@ -23,11 +23,12 @@ const tallied = (names: readonly string[]): string => tally(names.map((name) => 
 
 export function run({ planned, ended }: EndedRun, { n, store }: Config<"run">, { cancel, draining }: Context): number {
   if (cancel.aborted || draining.aborted) log.info("Interrupted. The same command resumes the run.");
+  const totals = totalsOf(ended);
   printTable([
-    ...summarise(ended, planned, n),
+    ...summarise(totals, planned, n),
     ["Data", `${resolve(store)} (read it with view, report, export and audit)`],
   ]);
-  return ended.filter(({ reward }) => reward !== null).length === planned ? 0 : 1;
+  return totals.rewarded === planned ? 0 : 1;
 }
 
 export function serving(url: string, { until_eof }: Config<"serve">): void {

@@ -1,7 +1,7 @@
 import { InputError } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
-import { episodesOf, planFork, planGroups } from "../../runner/task/episodes.js";
+import { type Group, planFork, planGroups } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
 import { connectGateways } from "../app/connection.js";
 import type { Context } from "../app/context.js";
@@ -18,8 +18,13 @@ import { findSources, taskOf } from "./run-forks.js";
 export interface EndedRun {
   readonly runId: string;
   readonly planned: number;
-  /** The last attempt of each episode that has begun. */
-  readonly ended: readonly AttemptRecord[];
+  /** The last attempt of each episode that has begun, group by group. Each pass reads them from the open ledger. */
+  readonly ended: Iterable<AttemptRecord>;
+}
+
+function* lastAttemptsIn(ledger: Ledger, groups: readonly Group[]): Generator<AttemptRecord> {
+  for (const { id, n } of groups)
+    if (ledger.mayHaveBegun(id)) for (const attempt of ledger.lastAttempts(id, n)) if (attempt) yield attempt;
 }
 
 export async function run(config: Config<"run">, context: Context): Promise<EndedRun> {
@@ -51,7 +56,8 @@ export async function run(config: Config<"run">, context: Context): Promise<Ende
     sources?.map((source) => planFork(runId, taskOf(source, tasks), settings, source.fork)) ??
     planGroups(runId, tasks, settings);
   const planned = groups.length * config.n;
-  const finished = groups.reduce((left, group) => left - scheduler.missing(group).length, planned);
+  const begun = groups.filter(({ id }) => ledger.mayHaveBegun(id));
+  const finished = begun.reduce((sum, group) => sum + group.n - scheduler.missing(group).length, 0);
   log.info(`Run ${runId}: ${counted(groups.length, sources ? "fork" : "task")} x ${config.n} with ${info.model}`);
   if (finished > 0) log.info(`Resuming: ${finished} episodes are already finished. A new --name would run them again.`);
 
@@ -61,5 +67,5 @@ export async function run(config: Config<"run">, context: Context): Promise<Ende
   await scheduler.run(groups, cancel);
   progress.close();
   if (scheduler.refusal) throw new InputError(scheduler.refusal);
-  return { runId, planned, ended: groups.flatMap(episodesOf).flatMap(({ id }) => ledger.lastAttempt(id) ?? []) };
+  return { runId, planned, ended: { [Symbol.iterator]: () => lastAttemptsIn(ledger, groups) } };
 }

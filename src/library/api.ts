@@ -68,19 +68,17 @@ export interface RunResult {
 export async function run({ signal, ...options }: RunOptions): Promise<RunResult> {
   const config = await configOf(RUN_OPTIONS, options);
   const command = await import("../commands/run.js");
-  const { runId, ended } = await untilAborted(signal, (context) =>
-    command.run({ ...config, log_format: "text", drain_timeout: undefined }, context),
-  );
-  return {
-    run_id: runId,
-    episodes: ended.map(({ episodeId, groupId, taskId, outcome, reward }) => ({
+  return untilAborted(signal, async (context) => {
+    const { runId, ended } = await command.run({ ...config, log_format: "text", drain_timeout: undefined }, context);
+    const episodes = Array.from(ended, ({ episodeId, groupId, taskId, outcome, reward }) => ({
       episode_id: episodeId,
       group_id: groupId,
       task_id: taskId,
       outcome,
       reward,
-    })),
-  };
+    }));
+    return { run_id: runId, episodes };
+  });
 }
 
 const { shell: _shell, ...REPLAY_OPTIONS } = COMMANDS.replay;

@@ -4,7 +4,7 @@ import { displayUrl, joinUrl } from "../../../common/http/url.js";
 import { AgentClock } from "../../../runner/attempt/clock.js";
 import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { planGroups } from "../../../runner/task/episodes.js";
-import { passAtK, summarise } from "../../../src/cli/summary.js";
+import { passAtK, summarise, totalsOf } from "../../../src/cli/summary.js";
 
 afterEach(() => vi.useRealTimers());
 
@@ -57,7 +57,7 @@ test("pass@k is the unbiased estimate, and null rewards are in no mean", () => {
     outcome: reward === null ? "sandbox_lost" : "completed",
     rowCount: reward === 1 ? 4 : 1,
   }));
-  expect(Object.fromEntries(summarise(ended, 6, 2))).toEqual({
+  expect(Object.fromEntries(summarise(totalsOf(ended), 6, 2))).toEqual({
     Episodes: "6, of which 3 have a reward",
     Outcomes: "3 completed, 2 not started, 1 sandbox_lost",
     "Mean reward": "0.333",
