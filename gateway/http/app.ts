@@ -17,6 +17,7 @@ import { acceptedType, beginReply, JSON_TYPE } from "../../common/http/encodings
 import { ApiError } from "../../common/http/errors.js";
 import { ResponseSink } from "../../common/http/reply-sink.js";
 import { adminOnly, baseApp, type Env, hasKey, sameSecret, shuttingDown } from "../../common/http/server.js";
+import { writeInSlices } from "../../common/http/slices.js";
 import { findModelRoute, routeName } from "../dialects/routes.js";
 import type { Engine } from "../engines/engine.js";
 import type { Weights } from "../policy/weights.js";
@@ -48,9 +49,9 @@ function describeModel(id: string, { context_length: contextLength, supports_too
   };
 }
 
-function send(c: Context<Env>, type: string, chunks: readonly Uint8Array[]): Response {
+async function send(c: Context<Env>, type: string, chunks: readonly Uint8Array[]): Promise<Response> {
   const out = beginReply(c.env.outgoing, type, chunks);
-  for (const chunk of chunks) out.write(chunk);
+  await writeInSlices(out, chunks);
   out.end();
   return RESPONSE_ALREADY_SENT;
 }

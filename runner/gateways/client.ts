@@ -21,13 +21,14 @@ import {
 } from "../../common/api.js";
 import { digestOf, randomId } from "../../common/digest.js";
 import { messageOf } from "../../common/errors.js";
-import { type Call, checkedReply, HttpClient, HttpError, readWhole } from "../../common/http/client.js";
-import { MSGPACK_TYPE, readMessagePack } from "../../common/http/encodings.js";
+import { checkedReply, HttpClient, HttpError, readWhole } from "../../common/http/client.js";
+import { JSON_TYPE, type MediaType, MSGPACK_TYPE } from "../../common/http/encodings.js";
 import type { PostDirectly } from "../../common/http/model-request.js";
 import { joinUrl } from "../../common/http/url.js";
 import { tryParseJson } from "../../common/json.js";
 import { retry } from "../../common/retry.js";
 import { type EndedSession, InfrastructureError } from "../task/outcome.js";
+import { withCopyOf } from "./copier.js";
 
 /** Long enough in all for a gateway to restart. */
 const RESTS_MS = [100, 400, 1500, 3000, 5000];
@@ -40,7 +41,6 @@ interface ControlRequest {
   readonly signal?: AbortSignal;
   readonly headers?: Record<string, string>;
   readonly once?: boolean;
-  readonly binary?: boolean;
 }
 
 const searchOf = (query: RecordingQuery | ReplayQuery): URLSearchParams =>
@@ -181,14 +181,16 @@ export class GatewayClient {
   /** Finalizes it. Its rows can be millions of tokens, so they come only `withCopy`. */
   async end(sessionId: string, withCopy = false): Promise<EndedSession> {
     if (!withCopy) return this.control(`/sessions/${sessionId}/end`, sessionOutlineSchema, { body: {} });
-    const copy = await this.finalize(sessionId, true);
-    return { session_id: sessionId, rows: copy.trajectories.length, oldest_resumes: copy.oldest_resumes, copy };
+    return this.patiently(async () => {
+      const ended = (await this.copy(sessionId, MSGPACK_TYPE)) ?? (await this.copy(sessionId, JSON_TYPE));
+      if (!ended) throw new HttpError("it sent a result that cannot be read", 200);
+      return ended;
+    });
   }
 
-  /** Only a runner that keeps a copy of the rows needs their routes and images. */
-  finalize(sessionId: string, withBytes = false): Promise<SessionResult> {
-    const route = `/sessions/${sessionId}/finalize${withBytes ? "" : "?bytes=false"}`;
-    return this.control(route, sessionResultSchema, { body: {}, binary: withBytes });
+  /** Without routes and images. */
+  finalize(sessionId: string): Promise<SessionResult> {
+    return this.control(`/sessions/${sessionId}/finalize?bytes=false`, sessionResultSchema, { body: {} });
   }
 
   /** Where an agent's call goes. The tunnel sends it, without the admin key. */
@@ -205,18 +207,12 @@ export class GatewayClient {
     return this.control(route, schema, { signal: AbortSignal.timeout(GLANCE_MS), once: true });
   }
 
-  /** Undefined if it must be asked for as JSON: the decoder refuses a key `__proto__`, which an agent's tools can have. */
-  private async readBinary(call: Call): Promise<unknown> {
-    const reply = await this.http.open({ ...call, headers: { accept: MSGPACK_TYPE } });
+  private async copy(sessionId: string, accept: MediaType): Promise<EndedSession | undefined> {
+    const route = `/sessions/${sessionId}/finalize`;
+    const reply = await this.http.open({ route, body: "{}", headers: { accept }, signal: this.lost });
     const bytes = await readWhole(reply);
-    const text = (): string => bytes.toString();
-    if (reply.statusCode !== 200) throw this.failure(reply.statusCode, text());
-    if (reply.headers["content-type"] !== MSGPACK_TYPE) return tryParseJson(text());
-    try {
-      return readMessagePack(bytes);
-    } catch {
-      return undefined;
-    }
+    if (reply.statusCode !== 200) throw this.failure(reply.statusCode, bytes.toString());
+    return withCopyOf({ bytes, isMessagePack: reply.headers["content-type"] === MSGPACK_TYPE });
   }
 
   private failure(status: number, text: string): HttpError {
@@ -227,12 +223,10 @@ export class GatewayClient {
   private control<T>(
     route: string,
     schema: z.ZodType<T>,
-    { body, headers, signal = this.lost, once, binary }: ControlRequest = {},
+    { body, headers, signal = this.lost, once }: ControlRequest = {},
   ): Promise<T> {
     const call = { route, headers, signal, body: Buffer.isBuffer(body) ? body : body && JSON.stringify(body) };
     const ask = async (): Promise<T> => {
-      const value = binary ? await this.readBinary(call) : undefined;
-      if (value !== undefined) return checkedReply(schema, value);
       const { status, text } = await this.http.read(call);
       if (status !== 200) throw this.failure(status, text);
       return checkedReply(schema, tryParseJson(text));

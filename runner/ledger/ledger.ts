@@ -1,11 +1,13 @@
 import { join } from "node:path";
-import { gunzipSync, gzipSync } from "node:zlib";
+import { promisify } from "node:util";
+import { gunzipSync, gzip, gzipSync } from "node:zlib";
 import type { ForkSource, RewardInfo, SessionResult } from "../../common/api.js";
 import { type Access, StoreDatabase } from "../../common/database.js";
 import { changesSchema } from "../../sidecar/link/protocol.js";
 import { type Episode, type EpisodeIds, episodeIdOf } from "../task/episodes.js";
 import type { AgentWork, AttemptResult, Graded, Outcome } from "../task/outcome.js";
 import type { Provenance } from "../task/provenance.js";
+import { textOfCopy } from "../task/session-copy.js";
 import { Copies } from "./copies.js";
 import { GroupLedger } from "./groups.js";
 import { MIGRATIONS } from "./schema.js";
@@ -40,6 +42,11 @@ const SELECT = `SELECT episode_id AS episodeId, attempt, run_id AS runId, group_
   session_id AS sessionId, outcome, reward, detail, reward_info AS rewardInfo, row_count AS rowCount, warnings,
   forked_from AS forkedFrom, provenance FROM attempts LEFT JOIN attempt_origins USING (episode_id, attempt)`;
 const THIS_ATTEMPT = "episode_id = @episodeId AND attempt = @attempt";
+
+/** So many take about a millisecond to pack. More go to another thread. */
+const FEW_CHARS = 64 * 1024;
+const gzipped = (text: string): Buffer | Promise<Buffer> =>
+  text.length <= FEW_CHARS ? gzipSync(text, { level: 1 }) : promisify(gzip)(text, { level: 1 });
 
 function withJson<T>(row: unknown, columns: readonly (keyof T & string)[]): T {
   const values = row as Record<string, string | null>;
@@ -112,8 +119,8 @@ export class Ledger extends StoreDatabase {
 
   async finish(key: AttemptKey, result: AttemptResult, keepRows: boolean): Promise<void> {
     const { outcome, reward, detail, rewardInfo, session, warnings, stageMs, agentResult, logs, work } = result;
-    const rows = keepRows && session?.copy && { ...session.copy, oldest_resumes: session.oldest_resumes };
-    const copy = rows ? this.copies.write(key.episodeId, key.attempt, rows) : null;
+    const copy = keepRows ? session?.copy : undefined;
+    if (copy?.digests.length) await this.copies.writeParts(key.episodeId, key.attempt, copy);
     const texts = Object.entries({ rewardInfo, warnings, stageMs, agentResult, logs }).map(([name, value]) => [
       name,
       JSON.stringify(value),
@@ -125,11 +132,12 @@ export class Ledger extends StoreDatabase {
       reward,
       detail,
       rowCount: session?.rows ?? 0,
-      session: copy instanceof Promise ? await copy : copy,
+      session: session && copy ? textOfCopy(copy, session.oldest_resumes) : null,
       grader: work?.graderDigest ?? null,
       endedAt: Date.now(),
     };
-    const changes = work?.changes && gzipSync(JSON.stringify(work.changes), { level: 1 });
+    const packing = work?.changes && gzipped(JSON.stringify(work.changes));
+    const changes = packing instanceof Promise ? await packing : packing;
     this.atomically(() => {
       this.sql(`UPDATE attempts SET outcome = @outcome, reward = @reward, detail = @detail, reward_info = @rewardInfo,
         row_count = @rowCount, warnings = @warnings, stage_ms = @stageMs, grader_digest = @grader, ended_at = @endedAt

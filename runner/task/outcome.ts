@@ -1,6 +1,7 @@
 // How an attempt ends, as plain data.
-import type { RewardInfo, SessionOutline, SessionResult, SessionStatus } from "../../common/api.js";
+import type { RewardInfo, SessionOutline, SessionStatus } from "../../common/api.js";
 import type { Changes } from "../../sidecar/link/protocol.js";
+import type { SessionCopy } from "./session-copy.js";
 import type { PerStage, Stage } from "./stages.js";
 
 /** The policy's doing, so the episode has a reward. */
@@ -86,7 +87,7 @@ export interface AgentWork {
 
 export interface EndedSession extends SessionOutline {
   /** Only where the runner keeps a copy of the rows. */
-  readonly copy?: SessionResult;
+  readonly copy?: SessionCopy;
 }
 
 export interface AttemptResult extends Score {

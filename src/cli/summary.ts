@@ -36,7 +36,14 @@ export function passAtK(rewards: readonly number[], k: number): number {
 
 /** Reads the episodes once, and keeps only their rewards. */
 export function totalsOf(ended: EndedRun["ended"]): Totals {
-  const totals: Totals = { begun: 0, rewarded: 0, rows: 0, rewards: new Map(), outcomes: new Map(), warnings: new Map() };
+  const totals: Totals = {
+    begun: 0,
+    rewarded: 0,
+    rows: 0,
+    rewards: new Map(),
+    outcomes: new Map(),
+    warnings: new Map(),
+  };
   for (const { groupId, outcome, reward, rowCount, warnings } of ended) {
     totals.begun++;
     add(totals.outcomes, outcome ?? "running", 1);
@@ -52,7 +59,11 @@ export function totalsOf(ended: EndedRun["ended"]): Totals {
 }
 
 /** Episodes with no reward are in no mean, and a group counts for pass@k only with k rewards. */
-export function summarise({ begun, rewarded, rows, rewards, outcomes, warnings }: Totals, planned: number, n: number): Row[] {
+export function summarise(
+  { begun, rewarded, rows, rewards, outcomes, warnings }: Totals,
+  planned: number,
+  n: number,
+): Row[] {
   const groups = [...rewards.values()];
   const notStarted = planned > begun ? [["not started", planned - begun] as const] : [];
   const lines: Row[] = [

@@ -1,6 +1,7 @@
 // Reads a reply's bytes from the store as its socket takes them, so that a slow trainer holds little of the server's memory.
 import type { Writable } from "node:stream";
 import type { Pieces } from "../../common/http/encodings.js";
+import { writeInSlices } from "../../common/http/slices.js";
 import { type Part, sizeOf } from "../../common/stored-bytes.js";
 
 const BATCH_BYTES = 2 * 2 ** 20;
@@ -29,16 +30,17 @@ function* batchesOf(pieces: Pieces): Generator<Batch> {
   yield batch;
 }
 
-/** Resolves once the socket is done with it, or has closed. */
-function written(out: Writable, bytes: Uint8Array): Promise<void> {
-  return new Promise((resolve) => {
-    const done = (): void => {
-      out.off("close", done);
-      resolve();
-    };
-    out.once("close", done).write(bytes, done);
-  });
-}
+/**
+ * Makes one part of each batch's, which `unbundled` undoes. Rows have a part for each turn, and so many objects would take
+ * long to pass between threads.
+ */
+export const bundled = (pieces: Pieces): Pieces =>
+  [...batchesOf(pieces)].flatMap(({ opening, parts }) => [
+    ...opening,
+    ...(parts.length > 0 ? [{ blob: JSON.stringify(parts), start: 0, end: sizeOf(parts) }] : []),
+  ]);
+
+export const unbundled = (bundles: readonly Part[]): Part[] => bundles.flatMap(({ blob }) => JSON.parse(blob));
 
 /**
  * One batch is read while another is sent. Their two buffers are used over and over, since new ones for a gigabyte would
@@ -55,8 +57,10 @@ export async function sendPieces(out: Writable, pieces: Pieces, read: PartsReade
     };
     const [loaded] = await Promise.all([size > 0 ? read(parts, room()) : undefined, sending]);
     if (out.destroyed) return;
-    for (const bytes of opening) out.write(bytes);
-    sending = loaded && written(out, loaded).then(() => spare.push(loaded.buffer as ArrayBuffer));
+    sending = writeInSlices(out, loaded ? [...opening, loaded] : opening).then(
+      () => loaded && spare.push(loaded.buffer as ArrayBuffer),
+    );
   }
+  await sending;
   out.end();
 }

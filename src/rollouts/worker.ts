@@ -7,7 +7,8 @@ import { serveThread } from "../../common/thread.js";
 import { COPY_BLOB } from "../../runner/ledger/copies.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
 import { Stores } from "../records/stores.js";
-import { type EndedEpisode, type PackRequest, packGroup, type ReadRequest } from "./delivery.js";
+import { type EndedEpisode, type PackedGroup, type PackRequest, packGroup, type ReadRequest } from "./delivery.js";
+import { bundled, unbundled } from "./send.js";
 
 lowerThreadPriority();
 const stores = new Stores([workerData]);
@@ -35,6 +36,11 @@ function* episodesOf({ group, updates }: PackRequest): Generator<EndedEpisode> {
   for (const [at, now] of updates.entries()) yield readEpisode(episodeIdOf(group.id, at), now);
 }
 
+function pack(request: PackRequest): PackedGroup {
+  const packed = packGroup(request, episodesOf(request));
+  return { ...packed, chunks: bundled(packed.chunks) };
+}
+
 function readBlob(name: string): Uint8Array {
   const holder = name.startsWith(COPY_BLOB) ? stores.ledgers.get(workerData)?.copies : stores.sessions.get(workerData);
   if (!holder) throw new Error(`no store holds ${name}`);
@@ -44,7 +50,7 @@ function readBlob(name: string): Uint8Array {
 serveThread<PackRequest | ReadRequest>(
   (request) =>
     "parts" in request
-      ? { chunks: [readAll({ parts: request.parts, read: readBlob }, request.room)] }
-      : packGroup(request, episodesOf(request)),
+      ? { chunks: [readAll({ parts: unbundled(request.parts), read: readBlob }, request.room)] }
+      : pack(request),
   () => stores.close(),
 );

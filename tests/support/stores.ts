@@ -5,6 +5,7 @@ import { join } from "node:path";
 import Database from "better-sqlite3";
 import { onTestFinished } from "vitest";
 import { Ledger } from "../../runner/ledger/ledger.js";
+import { packCopy } from "../../runner/task/session-copy.js";
 import { openSession, startTestGateway, user } from "./gateway.js";
 import { scratch } from "./scratch.js";
 
@@ -18,7 +19,7 @@ export function copyOf(store) {
 
 export async function endedWithCopy(session) {
   const copy = await session.finalize();
-  return { rows: copy.trajectories.length, oldest_resumes: copy.oldest_resumes, copy };
+  return { rows: copy.trajectories.length, oldest_resumes: copy.oldest_resumes, copy: packCopy(copy) };
 }
 
 export function startRunner(store = scratch()) {
@@ -39,7 +40,7 @@ export function startRunner(store = scratch()) {
       const verdict = { outcome: reward === null ? "sandbox_lost" : "completed", reward, detail: "" };
       const rest = { rewardInfo: verdict, warnings: [], stageMs: {}, agentResult: null, logs: { agent: log } };
       const work = { taskDigest: "", outcome: "completed", changes };
-      ledger.finish(key, { ...verdict, ...rest, work, session: await endedWithCopy(session) }, isSeparate);
+      await ledger.finish(key, { ...verdict, ...rest, work, session: await endedWithCopy(session) }, isSeparate);
       return key;
     }
     return { session, finish };

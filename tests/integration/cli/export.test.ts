@@ -44,7 +44,7 @@ async function startStore({ ledgerFolder, ...options } = {}) {
     ledger.setSession(key, session.session_id);
     await play(session);
     const result = { session: await endedWithCopy(session), warnings: [], stageMs: {}, agentResult: null, logs: {} };
-    ledger.finish(key, { ...result, outcome, reward, detail: "", rewardInfo: { reward } }, Boolean(ledgerFolder));
+    await ledger.finish(key, { ...result, outcome, reward, detail: "", rewardInfo: { reward } }, Boolean(ledgerFolder));
     return session.session_id;
   }
   return { ...gateway, store, episode };

@@ -3,10 +3,11 @@ import { finished } from "node:stream/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { ENCODINGS, JSON_TYPE, MSGPACK_TYPE, readMessagePack } from "../../../common/http/encodings.js";
+import { SLICE_BYTES } from "../../../common/http/slices.js";
 import { sizeOf, withStoredData } from "../../../common/stored-bytes.js";
 import { packGroup } from "../../../src/rollouts/delivery.js";
 import { selectRows } from "../../../src/rollouts/select-row.js";
-import { sendPieces } from "../../../src/rollouts/send.js";
+import { bundled, sendPieces, unbundled } from "../../../src/rollouts/send.js";
 
 const viaJson = (value) => JSON.parse(JSON.stringify(value));
 
@@ -91,6 +92,31 @@ test.each([100, 50])("a slow reader of %i pieces in 100 gets them whole, and few
   const due = Buffer.concat(sizes.slice(0, wanted + 1).map((size, at) => Buffer.alloc(size, at)));
   expect(Buffer.concat(got).equals(due)).toBe(true);
   expect(Math.max(lead, furthest - wanted, rooms.size)).toBeLessThan(10);
+});
+
+test("a reader that takes all at once gets little in each turn of the event loop", async () => {
+  const chunks = [Buffer.alloc(5e6, 1), ...Array.from({ length: 100 }, (_, at) => Buffer.alloc(50_000, at))];
+  const [got, inTurns] = [[], [0]];
+  const out = new Writable({
+    write(chunk, _, done) {
+      got.push(chunk);
+      inTurns[0] += chunk.length;
+      done();
+    },
+  });
+  const count = () => out.writableEnded || (inTurns.unshift(0) && setImmediate(count));
+  setImmediate(count);
+  await sendPieces(out, chunks, expect.unreachable);
+  expect(Buffer.concat(got).equals(Buffer.concat(chunks))).toBe(true);
+  expect(Math.max(...inTurns)).toBeLessThan(2 * SLICE_BYTES);
+});
+
+test("the parts of many turns pass between threads as few objects, in their order", () => {
+  const parts = Array.from({ length: 1000 }, (_, at) => ({ blob: `${at}`, start: 1, end: 5001 }));
+  const pieces = [Buffer.of(1), ...parts.slice(0, 900), Buffer.of(2), ...parts.slice(900)];
+  const few = bundled(pieces);
+  expect([few.length, sizeOf(few)]).toEqual([6, sizeOf(pieces)]);
+  expect(few.flatMap((piece) => (piece instanceof Uint8Array ? [piece] : unbundled([piece])))).toEqual(pieces);
 });
 
 const routesOf = (dtype, ...blobs) => {

@@ -1,0 +1,99 @@
+// The longest that the thread which serves calls works at a stretch, while so many tokens are copied and delivered.
+import { fork } from "node:child_process";
+import { once } from "node:events";
+import { join } from "node:path";
+import Database from "better-sqlite3";
+import { request } from "undici";
+import { BIN, startEngine } from "../support/servers.mjs";
+import { Conversation, MODEL, post } from "../support/workload.mjs";
+import { report, scratchFolder } from "./support.mjs";
+
+const [tokens, isSharded] = [Number(process.argv[2]), process.argv[3] === "shards"];
+const [GROUP_SIZE, GROUP_TOKENS] = [8, 4e6];
+const KEY = "bench-admin-key-0123456789";
+const ADMIN = { authorization: `Bearer ${KEY}` };
+
+async function serve(flags) {
+  const store = scratchFolder();
+  const child = fork(BIN, ["serve", "--port", "0", "--store", store, ...flags], {
+    execArgv: ["--import", "./scripts/bench/queues/slices.mjs"],
+    env: { PATH: process.env.PATH, ROLLCAGE_ADMIN_KEY: KEY },
+    stdio: ["ignore", "ignore", "pipe", "ipc"],
+  });
+  process.prependOnceListener("exit", () => child.kill("SIGKILL"));
+  let printed = "";
+  const url = await new Promise((resolve, reject) => {
+    child.once("exit", () => reject(new Error(`serve ended: ${printed}`)));
+    child.stderr.on("data", (text) => {
+      printed += text;
+      const [, found] = printed.match(/Serving on (\S+)\n/) ?? [];
+      if (found) resolve(found);
+    });
+  });
+  const slices = async () => child.send("slices") && (await once(child, "message"))[0];
+  return { url, store, slices };
+}
+
+const gateway = await serve(["--model", MODEL, "--engine", (await startEngine("whole")).url]);
+const service = isSharded ? await serve(["--gateway", gateway.url]) : gateway;
+const call = async (route, body) =>
+  JSON.parse(await post(`${service.url}/rollouts${route}`, JSON.stringify(body), ADMIN));
+
+/** Each episode has two turns, and the second's context is then made long in the store. Gives what ends them. */
+async function play(group, size) {
+  const ids = Array.from({ length: GROUP_SIZE }, (_, at) => `${group}-${at}`);
+  const context = Buffer.from(Uint32Array.from({ length: size / GROUP_SIZE }, (_, at) => (at * 7919) % 150_000).buffer);
+  const db = new Database(join(gateway.store, "sessions.db"));
+  for (const [at, id] of ids.entries()) {
+    const session = await call("/sessions", { id, group_size: GROUP_SIZE, metadata: { group_id: group } });
+    const conversation = new Conversation(session.base_url);
+    for (const result of ["a", "b"]) await conversation.turn(result);
+    const grow = "UPDATE turns SET context_ids = ? WHERE turn = 1 AND session_id = ?";
+    db.prepare(grow).run(context.subarray(4 * at), session.session_id);
+  }
+  db.close();
+  return () => Promise.all(ids.map((id) => call("/sessions/end", { id, reward: 1 })));
+}
+
+async function receive(groups, size, accept) {
+  for (const id of groups) {
+    const options = { method: "POST", headers: { ...ADMIN, accept }, body: JSON.stringify({ ids: [id] }) };
+    let bytes = 0;
+    for await (const chunk of (await request(`${service.url}/rollouts/receive`, options)).body) bytes += chunk.length;
+    if (bytes < 3 * size) throw new Error(`the group ${id} came with ${bytes} bytes`);
+  }
+}
+
+async function longestSlice(work) {
+  await service.slices();
+  await work();
+  const slices = await service.slices();
+  if (process.env.Q)
+    console.error(
+      slices.length,
+      slices.reduce((a, b) => a + b).toFixed(0),
+      slices
+        .toSorted((a, b) => b - a)
+        .slice(0, 12)
+        .map((x) => x.toFixed(1))
+        .join(" "),
+    );
+  return slices.reduce((a, b) => Math.max(a, b));
+}
+
+const FORMS = { JSON: "application/json", MessagePack: "application/vnd.msgpack" };
+// The threads have started, and the code is compiled.
+await (await play("first", 80_000))();
+for (const accept of Object.values(FORMS)) await receive(["first"], 80_000, accept);
+
+const groups = Array.from({ length: tokens / GROUP_TOKENS }, (_, at) => `g${at}`);
+const endings = [];
+for (const group of groups) endings.push(await play(group, GROUP_TOKENS));
+const copyMs = await longestSlice(async () => {
+  for (const end of endings) await end();
+});
+const figures = isSharded ? { "Longest work at a stretch, while N tokens are copied from a shard, ms": copyMs } : {};
+for (const [form, accept] of Object.entries(FORMS))
+  figures[`Longest work at a stretch, while N tokens${isSharded ? " of a shard" : ""} go out as ${form}, ms`] =
+    await longestSlice(() => receive(groups, GROUP_TOKENS, accept));
+report(figures);
