@@ -2,12 +2,14 @@
 // It follows no redirect, since the key would follow too, and it never repeats a request.
 
 import { StringDecoder } from "node:string_decoder";
+import { setImmediate } from "node:timers/promises";
 import { createParser } from "eventsource-parser";
 import { Agent, type Dispatcher } from "undici";
 import type { z } from "zod";
 import { describeIssues } from "../errors.js";
 import { redact, secretsOfUrl } from "../secrets.js";
 import { ChunkedReply } from "./chunked-reply.js";
+import { SLICE_BYTES } from "./slices.js";
 import { displayUrl, joinUrl } from "./url.js";
 
 const EXCERPT_CHARS = 300;
@@ -156,7 +158,13 @@ export async function readWhole({ headers, body }: OpenReply): Promise<Buffer> {
   if (headers["content-length"] === undefined) return Buffer.from(await body.arrayBuffer());
   const whole = Buffer.allocUnsafeSlow(Number(headers["content-length"]));
   let size = 0;
-  for await (const chunk of body) size += (chunk as Buffer).copy(whole, size);
+  let restedAt = 0;
+  for await (const chunk of body) {
+    size += (chunk as Buffer).copy(whole, size);
+    if (size - restedAt < SLICE_BYTES) continue;
+    restedAt = size;
+    await setImmediate();
+  }
   return whole.subarray(0, size);
 }
 
