@@ -17,6 +17,13 @@ const fromDist = {
 export async function importHelpers(name) {
   const folder = mkdtempSync(join(tmpdir(), "rollcage-bench-"));
   const outfile = join(folder, `${name}.mjs`);
-  await build({ entryPoints: [`tests/support/${name}.ts`], format: "esm", bundle: true, plugins: [fromDist], outfile });
+  await build({
+    entryPoints: [`tests/support/${name}.ts`],
+    format: "esm",
+    platform: "node",
+    bundle: true,
+    plugins: [fromDist],
+    outfile,
+  });
   return import(outfile).finally(() => rmSync(folder, { recursive: true }));
 }
