@@ -75,7 +75,7 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
       differences.release(sessionId);
     },
   });
-  let draining = false;
+  let [draining, isClosed] = [false, false];
   const appOptions: AppOptions = {
     differences,
     adminKey,
@@ -88,11 +88,12 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     isStopping: () => draining || options.stopping?.aborted === true,
   };
   const app = createApp(sessions, appOptions);
+  const direct = directCalls(sessions, appOptions);
   options.addRoutes?.(app, adminKey);
   const server = await listen(app, options.host, options.port);
   return {
     url: server.url,
-    postDirectly: directCalls(sessions, appOptions),
+    postDirectly: (request, reply) => !isClosed && direct(request, reply),
     load: () => sessions.load,
     weights: () => weights.status,
     replicas: () => (engine instanceof Pool ? engine.list() : []),
@@ -102,6 +103,7 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
       return server.idle(deadline, () => sessions.load.busy > 0);
     },
     async close() {
+      isClosed = true;
       await Promise.all([server.close(), sessions.close()]);
     },
   };

@@ -4,7 +4,7 @@ import type { CommandResult } from "../../sidecar/link/protocol.js";
 import { activated, type Launch } from "../agents/agent.js";
 import { withSkillList } from "../agents/skills.js";
 import { logOf, type Sandbox } from "../sandbox/sandbox.js";
-import { WorkStates } from "../sandbox/work-state.js";
+import { watchWorkFolders } from "../sandbox/work-state.js";
 import { InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
 import { hasWholeMachine } from "../task/task.js";
 import { ToolCalls } from "../tools/tool-calls.js";
@@ -102,7 +102,7 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
       if (!(attempt.isLaterStep && error instanceof InfrastructureError && error.outcome === "setup_failed"))
         throw error;
     });
-    if (whyNoReplay(task, toolbox) === null) await new WorkStates(sandbox).begin(task.writable).finally(clock.pause());
+    if (whyNoReplay(task, toolbox) === null) await watchWorkFolders(sandbox, task.writable).finally(clock.pause());
     const { stdin, env } = launch;
     const agentEnded = sandbox.run(activated(activate, launch.script), { stdin, env, stop });
     await visit?.({ sandbox, env, prelude: activated(activate, ""), isLastStep: !attempt.hasNextStep, agentEnded });

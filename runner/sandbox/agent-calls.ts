@@ -24,10 +24,9 @@ import {
 import { Bodies, type Difference, lengthAfter, readDifference } from "../../sidecar/link/difference.js";
 import { Rope } from "../../sidecar/link/rope.js";
 import type { Link } from "./link.js";
+import { LOOK_TIMEOUT_MS } from "./work-state.js";
 
 const listeningSchema = z.object({ port: z.int() });
-/** The supervisor keeps its looks at the work folder shorter. This is for one that is stuck, or far away. */
-const STATE_TIMEOUT_MS = 14_000;
 const HEADERS_TOO_LARGE: Refusal = { status: 431, code: "request_too_large", message: "the headers are too large" };
 
 type CallFrame = Extract<FromSandbox, { type: "call" }>;
@@ -215,7 +214,7 @@ export class AgentCalls {
 
 function awaitState(call: OpenCall): Promise<string | undefined> {
   return new Promise((resolve) => {
-    const timer = setTimeout(resolve, STATE_TIMEOUT_MS, undefined);
+    const timer = setTimeout(resolve, LOOK_TIMEOUT_MS, undefined);
     call.onState = (state) => {
       call.onState = undefined;
       clearTimeout(timer);

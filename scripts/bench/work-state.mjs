@@ -2,7 +2,7 @@
 import { resolve } from "node:path";
 import { createLocalProvider } from "../../dist/runner/sandbox/kinds/local/local.js";
 import { logOf, Sandbox } from "../../dist/runner/sandbox/sandbox.js";
-import { WorkStates } from "../../dist/runner/sandbox/work-state.js";
+import { watchWorkFolders } from "../../dist/runner/sandbox/work-state.js";
 import { withRig } from "./episodes/rig.mjs";
 import { percentile, printTable } from "./support/report.mjs";
 
@@ -22,15 +22,14 @@ async function atACall(provider) {
     if (result.exitCode !== 0) throw new Error(logOf(result));
     return result.stdout.trim();
   }
-  const states = new WorkStates(sandbox);
-  const read = async () => (await states.read()) ?? Promise.reject(new Error("a look gave no state"));
+  const read = async () => (await sandbox.link.control("GET", "/state")).digest ?? Promise.reject(new Error("a look gave no state"));
   try {
     await sh(`tar -C /source --anchored --exclude ./.git --exclude ./node_modules --exclude ./.venv -c . | tar -x
       git init -q && git add . && git -c user.name=a -c user.email=a@example.com commit -qm start`);
     const entries = await sh("find . -name .git -prune -o -print | wc -l");
     const times = { first: [], unchanged: [], edited: [], git: [] };
     for (let round = 0; round < ROUNDS; round++) {
-      times.first.push(await msOf(() => states.begin([])));
+      times.first.push(await msOf(() => watchWorkFolders(sandbox, [])));
       times.unchanged.push(await msOf(read));
       await sh("git ls-files -z | head -zn 10 | xargs -0 sed -i '$a changed'");
       times.edited.push(await msOf(read));

@@ -124,6 +124,7 @@ export async function startTestGateway({
   }
   return {
     url: gateway.url,
+    postDirectly: gateway.postDirectly,
     engine,
     calls: engine.calls,
     script: engine.script,

@@ -2,6 +2,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { connect } from "node:net";
+import { Duplex } from "node:stream";
 import { onTestFinished } from "vitest";
 import { AgentClock } from "../../runner/attempt/clock.js";
 import { Tunnel } from "../../runner/attempt/tunnel.js";
@@ -20,7 +21,23 @@ export const wire = (body, headers = "", line = `POST ${CHAT} HTTP/1.1`) =>
 
 export const statusesIn = (text) => [...text.matchAll(/HTTP\/1\.1 (\d{3}) /g)].map(([, status]) => Number(status));
 
-export async function openTunnel(gatewayUrl, { sessionId = "s", tools = [], agent } = {}) {
+/** What is written to one is read from the other. `passed` gives what the first gets of each of the second's chunks. */
+export function joinedStreams(passed = (chunk) => chunk) {
+  const ends = [0, 1].map(
+    (at) =>
+      new Duplex({
+        read() {},
+        write(chunk, _, done) {
+          const bytes = Buffer.from(at === 1 ? passed(chunk) : chunk);
+          queueMicrotask(() => ends[1 - at].push(bytes));
+          done();
+        },
+      }),
+  );
+  return ends;
+}
+
+export async function openTunnel(gatewayUrl, { sessionId = "s", tools = [], agent, postDirectly, over = (pipes) => pipes } = {}) {
   const config = JSON.stringify({ scratch: scratch(), wrapper: [], initWrapper: [] });
   const { stdin, stdout } = spawn(process.execPath, ["dist/sidecar.cjs", "supervise", config], {
     stdio: ["pipe", "pipe", "inherit"],
@@ -30,11 +47,11 @@ export async function openTunnel(gatewayUrl, { sessionId = "s", tools = [], agen
     stdin.on("error", () => {}),
   );
   stdout.once("close", () => pipes.destroy());
-  const link = new Link({ link: pipes, diagnostics: () => "" });
+  const link = new Link({ link: over(pipes), diagnostics: () => "" });
   const clock = new AgentClock(600_000, 0);
   const replyIds = [];
   const tunnel = new Tunnel(link, {
-    gateway: new GatewayClient(gatewayUrl, ADMIN_KEY, new AbortController().signal),
+    gateway: new GatewayClient(gatewayUrl, ADMIN_KEY, new AbortController().signal, postDirectly),
     sessionId,
     agent: { callRules: [], isSingleProcess: false, ...agent },
     clock,
@@ -62,5 +79,5 @@ export async function openTunnel(gatewayUrl, { sessionId = "s", tools = [], agen
     return socket;
   }
   const firstStatus = async (socket) => statusesIn(socket.got || (await once(socket, "data"))[0])[0];
-  return { tunnel, origin, clock, replyIds, dial, firstStatus, isUp: () => link.control("GET", "/ready") };
+  return { tunnel, link, origin, clock, replyIds, dial, firstStatus, isUp: () => link.control("GET", "/ready") };
 }

@@ -4,7 +4,8 @@ import { expect, onTestFinished, test } from "vitest";
 import { KEEPERS_NODE } from "../../../runner/sandbox/machine.js";
 import { ATTACH_COMMAND } from "../../../runner/sandbox/remote/backend.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
-import { WorkStates } from "../../../runner/sandbox/work-state.js";
+import { stateHeader } from "../../../common/work-state.js";
+import { watchWorkFolders } from "../../../runner/sandbox/work-state.js";
 import { IMAGES_USER } from "../../../runner/task/task.js";
 import { bash } from "../../support/model.js";
 import { afterOneCall, never, playOne, replies, task } from "../../support/runner.js";
@@ -88,10 +89,9 @@ ls /home/dev/own /logs/agent/own`;
     const sandbox = await Sandbox.create(provider, { workdir: "/app", image, user: "root" });
     onTestFinished(() => sandbox.destroy());
     await sandbox.setUp({ setup: "mkdir /moved && cd / && rmdir /app && ln -s /moved /app" }, never);
-    const states = new WorkStates(sandbox);
-    await states.begin([]);
+        await watchWorkFolders(sandbox, []);
     await sandbox.run("echo 1 >f; echo 1 >/elsewhere", { stop: never });
-    expect(await states.read()).toMatch(/;1;1;f=\w+$/);
+    expect(stateHeader(await sandbox.link.control("GET", "/state"))).toMatch(/;1;1;f=\w+$/);
   });
 
   test("whole machine: a shell is the agent's user", async () => {

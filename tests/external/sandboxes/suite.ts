@@ -9,7 +9,8 @@ import { ATTACH_COMMAND } from "../../../runner/sandbox/remote/backend.js";
 import { remoteProvider } from "../../../runner/sandbox/remote/provider.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
 import { openShell } from "../../../runner/sandbox/shell.js";
-import { WorkStates } from "../../../runner/sandbox/work-state.js";
+import { stateHeader } from "../../../common/work-state.js";
+import { watchWorkFolders } from "../../../runner/sandbox/work-state.js";
 import { cli, eventually, prepareRun, startCli } from "../../support/cli.js";
 import { gate, trainedCalls } from "../../support/engine.js";
 import { startTestGateway } from "../../support/gateway.js";
@@ -69,10 +70,9 @@ export function everySandbox(prepare) {
   test("the work folder's state is the same after the same commands, and not after others", async () => {
     async function stateAfter(script) {
       const { sandbox, sh } = await start({ setup: "echo 1 >old" });
-      const states = new WorkStates(sandbox);
-      await states.begin([]);
+            await watchWorkFolders(sandbox, []);
       await sh(`umask 77; rm old; mkdir new; date >new/log; ${script} >new/f`);
-      return states.read();
+      return stateHeader(await sandbox.link.control("GET", "/state"));
     }
     const state = await stateAfter("echo 1");
     expect(state).toMatch(/;new=\w+,new\/f=\w+,new\/log=\w+,old=0+$/);

@@ -13,6 +13,10 @@ import { knownDigests } from "../../../gateway/fast/known-digests.js";
 import { knownImages } from "../../../gateway/fast/known-images.js";
 import { KnownPrompts } from "../../../gateway/fast/known-prompts.js";
 import { checkOnce, requestCache } from "../../../gateway/fast/request-cache.js";
+import { usualEvents } from "../../../gateway/fast/usual-events.js";
+import { format } from "../../../gateway/engines/vllm.js";
+import { ServerHttp } from "../../../gateway/engines/http.js";
+import { damagedText } from "../../support/fuzz.js";
 import { Scanner } from "../../../gateway/model/families/scanner.js";
 import { loadModel } from "../../../gateway/model/model.js";
 import { TEXT_REPLY } from "../../../gateway/model/probes.js";
@@ -346,4 +350,50 @@ test("an echo is left out only if it is the prompt, wherever the reply is cut in
     seeded(2000),
   );
   expect(dropped).toBeGreaterThan(200);
+});
+
+test("vLLM's events give the same tokens and the same failure, whether they are matched or parsed", async () => {
+  const eventOf = (at, { text = "a", ...more } = {}) =>
+    JSON.stringify({
+      ...{ id: "cmpl-1", object: "text_completion", created: 1, model: "m" },
+      choices: [
+        {
+          ...{ index: 0, text, finish_reason: null, prompt_token_ids: null, token_ids: [at], ...more },
+          logprobs: { text_offset: [0], token_logprobs: [-at / 7], tokens: [text], top_logprobs: [{ [text]: -1e-7 }] },
+        },
+      ],
+      usage: { prompt_tokens: 2, total_tokens: 2 + at, completion_tokens: at },
+    });
+  const PIECES = ['"', "\\", "0", "-", ".", "e", ",", "null", "\n", '"error":1,', '"token_ids":[9],'];
+  const odd = (at) =>
+    fc.oneof(
+      fc.constantFrom({ text: '"\\\n😀' }, { finish_reason: "abort" }, { prompt_token_ids: [1, 3] }, { token_ids: [] })
+        .map((more) => eventOf(at, more)),
+      fc.constant(eventOf(at + 1)),
+      damagedText([eventOf(at)], PIECES),
+    );
+  const events = fc.tuple(...[1, 2, 3, 4, 5, 6].map((at) => fc.oneof({ arbitrary: fc.constant(eventOf(at)), weight: 4 }, { arbitrary: odd(at), weight: 1 })));
+  const http = new ServerHttp("http://127.0.0.1:1", undefined, 1000);
+  let matched = 0;
+  const counting = () => {
+    const usual = usualEvents();
+    return { ...usual, match: (text) => usual.match(text) && ++matched && usual.match(text) };
+  };
+  async function outcome(fastPaths, texts, cut) {
+    const tokens = [];
+    const sink = { notePrompt() {}, push: ({ ids, logprobs }) => tokens.push(...ids.map((id, at) => [id, logprobs[at]])) };
+    http.stream = async function* () {
+      yield* [texts.slice(0, cut), texts.slice(cut), [eventOf(7, { finish_reason: "stop" })]];
+    };
+    const request = { sessionId: "", promptIds: Uint32Array.of(1, 2), sampling: {}, stopIds: [] };
+    const ending = await format({ fastPaths }).generate({ http, model: { id: "m" } }, request, sink).catch(String);
+    return [tokens, ending];
+  }
+  await fc.assert(
+    fc.asyncProperty(events, fc.nat(6), async (texts, cut) => {
+      expect(await outcome({ usualEvents: counting }, texts, cut)).toEqual(await outcome({}, texts, cut));
+    }),
+    seeded(400),
+  );
+  expect(matched).toBeGreaterThan(500);
 });
