@@ -9,16 +9,16 @@ export const RUN = "0123456789ab";
 const [GROUP_SIZE, VERSIONS, TURNS] = [8, 250, 3];
 const [FALL, TASKS, CONTEXT_TOKENS, REPLY_TOKENS] = [180, 500, 120, 40];
 const BATCH = 1000;
-const SAMPLING = { temperature: 1, top_p: 1, top_k: -1, max_tokens: null };
+export const SAMPLING = { temperature: 1, top_p: 1, top_k: -1, max_tokens: null };
 
 /** From 0 to 1, and the same in every run. */
 const chance = (...seed) => Number.parseInt(digestOf(seed).slice(0, 8), 16) / 2 ** 32;
 
-function addTurn(store, session, index, version, contextTokens) {
+export function addTurn(store, session, index, version, contextTokens, parent = index ? index - 1 : null) {
   const [id, now] = [`${session}-${index}`, Date.now()];
   const toolCalls = [{ id, name: "bash", arguments: `{"command": "grep -n parse src/file${index}.py"}` }];
   const turn = {
-    ...{ index, parent: index ? index - 1 : null, branch: null, label: null, trainable: true, offeredTools: true },
+    ...{ index, parent, branch: null, label: null, trainable: true, offeredTools: true },
     keys: { tools: "", templateArgs: "", opening: "", added: [], history: id, echo: id, request: id },
     contextIds: Uint32Array.from({ length: contextTokens }, (_, at) => (at * 7919) % 50_000),
     sampled: {
