@@ -1,5 +1,5 @@
 // Waiting for work, ending that wait, and letting other work go first.
-import { setTimeout as sleep } from "node:timers/promises";
+import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { Stopwatch } from "../sidecar/link/stopwatch.js";
 
 /** The longest delay that Node's timers take, in seconds. */
@@ -112,3 +112,16 @@ const MS_PER_HUGE = 8;
  */
 export const restIfHuge = (size: number): Promise<void> | undefined =>
   size < HUGE ? undefined : sleep((MS_PER_HUGE * size) / HUGE);
+
+/** Counts the bytes that work has dealt with, and lets the event loop turn after each millisecond's worth or so. */
+export class Slices {
+  static readonly BYTES = 128 * 1024;
+  private bytes = 0;
+
+  async did(bytes: number): Promise<void> {
+    this.bytes += bytes;
+    if (this.bytes < Slices.BYTES) return;
+    this.bytes = 0;
+    await setImmediate();
+  }
+}

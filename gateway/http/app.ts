@@ -91,7 +91,7 @@ export function createApp(sessions: Sessions, options: AppOptions): Hono<Env> {
 
   app.post("/sessions/:id/replay", admin, async (c) => {
     const query = validate(replayQuerySchema, c.req.query());
-    sessions.replay(c.req.param("id"), await readBytes(c.env.incoming, MAX_RECORDING_BYTES), query);
+    await sessions.replay(c.req.param("id"), await readBytes(c.env.incoming, MAX_RECORDING_BYTES), query);
     return c.json({ status: "ok" });
   });
 

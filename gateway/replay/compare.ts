@@ -1,4 +1,5 @@
 // Decides whether a call of a replay is the recorded one. In doubt it is not: that costs only a fresh start.
+import { isDeepStrictEqual } from "node:util";
 import { isRecord, tryParseObject } from "../../common/json.js";
 import { type Noise, noiseReader } from "../../common/noise.js";
 import type { StaleName } from "../store/replays.js";
@@ -12,8 +13,8 @@ import { isTime, staleNamesOf } from "./stale-names.js";
 
 export interface Shown {
   readonly messages: readonly Message[];
-  readonly tools?: readonly unknown[];
-  readonly templateArgs?: Readonly<Record<string, unknown>>;
+  readonly tools?: readonly unknown[] | undefined;
+  readonly templateArgs?: Readonly<Record<string, unknown>> | undefined;
 }
 
 export interface Comparison {
@@ -118,6 +119,7 @@ function compareSettings(recorded: Shown, sent: Shown): string | null {
   if (settingsKey(recorded.templateArgs ?? {}) !== settingsKey(sent.templateArgs ?? {})) {
     return "the chat template's arguments differ";
   }
+  if (isDeepStrictEqual(recorded.tools, sent.tools)) return null;
   const read = noiseReader();
   const quiet = (value: unknown): unknown => {
     if (typeof value === "string") return read(value).rest;
@@ -126,6 +128,16 @@ function compareSettings(recorded: Shown, sent: Shown): string | null {
   };
   const [was, now] = [(recorded.tools ?? []).map(quiet), (sent.tools ?? []).map(quiet)];
   return settingsKey(was) === settingsKey(now) ? null : toolsDifference(was, now);
+}
+
+/** About how many characters `compareCalls` has to search for noise, which takes up to a millisecond for each thousand. */
+export function charsToSearch(recorded: Shown, sent: Shown): number {
+  const tools = isDeepStrictEqual(recorded.tools, sent.tools) ? 0 : JSON.stringify([recorded.tools, sent.tools]).length;
+  return recorded.messages.reduce((sum, message, at) => {
+    const [was, other] = [textOf(message), sent.messages[at]];
+    const now = other ? textOf(other) : "";
+    return was === now ? sum : sum + was.length + now.length;
+  }, tools);
 }
 
 /**

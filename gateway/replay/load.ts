@@ -1,6 +1,7 @@
 // Gives a new session a recording, if the two fit.
 import { isDeepStrictEqual } from "node:util";
 import type { ReplayQuery } from "../../common/api.js";
+import { Slices } from "../../common/async.js";
 import { ApiError } from "../../common/http/errors.js";
 import type { RecordedTurn } from "../store/replays.js";
 import type { SessionRecord, SessionSettings, SessionStore } from "../store/store.js";
@@ -22,30 +23,45 @@ function misfit({ settings: recorded, turns }: Recording, own: SessionSettings):
   return undefined;
 }
 
-/** To repeat it changes nothing. */
-export function loadRecording(
+/**
+ * To repeat it changes nothing, once it has ended. It is stored a slice at a time, and takes effect in a last commit.
+ * `beforeLast` is called just before that, and can throw.
+ */
+export async function loadRecording(
   store: SessionStore,
   { id, settings }: SessionRecord,
   recording: Recording,
   { shift, max_staleness: maxStaleness = Infinity }: ReplayQuery,
-): void {
+  beforeLast?: () => void,
+): Promise<void> {
   if (store.replays.status(id)) return;
   const turns = recording.turns.map(({ head, ...bytes }) => {
     const versions = head.versions.map((run) => ({ ...run, resumes: run.resumes + shift }));
     return { head: { ...head, versions }, ...bytes };
   });
-  const now = store.weights()?.resumes ?? 0;
-  const isStale = ({ head: { turn, versions } }: RecordedTurn): boolean =>
-    turn.trainable && versions.some(({ resumes }) => now - resumes > maxStaleness);
-  const problem =
-    (store.usage(id).turns > 0 && "this session has made calls already") ||
-    (turns.filter(isResumed).some(isStale) && "its tokens are too stale to be trained") ||
-    misfit(recording, settings);
-  if (problem) throw new ApiError("conflict", `the recording cannot be replayed: ${problem}`);
+  const refuseMisfit = (): void => {
+    const now = store.weights()?.resumes ?? 0;
+    const isStale = ({ head: { turn, versions } }: RecordedTurn): boolean =>
+      turn.trainable && versions.some(({ resumes }) => now - resumes > maxStaleness);
+    const problem =
+      (store.usage(id).turns > 0 && "this session has made calls already") ||
+      (turns.filter(isResumed).some(isStale) && "its tokens are too stale to be trained") ||
+      misfit(recording, settings);
+    if (problem) throw new ApiError("conflict", `the recording cannot be replayed: ${problem}`);
+  };
+  refuseMisfit();
 
+  const slices = new Slices();
+  store.replays.discard(id);
+  for (const turn of turns) await slices.did(store.replays.add(id, turn));
+  for (const image of recording.images) {
+    store.atomically(() => store.images.add(id, image));
+    await slices.did(image.bytes.length);
+  }
+  refuseMisfit();
+  beforeLast?.();
   store.atomically(() => {
-    store.replays.begin(id, turns);
-    for (const image of recording.images) store.images.add(id, image);
+    store.replays.begin(id);
     for (const warning of recording.warnings) store.countWarning(id, warning, warning.count);
   });
 }

@@ -1,5 +1,6 @@
 // Answers a session's calls with recorded turns, for as long as the evidence says that its sandbox is as it was then.
 import { ApiError } from "../../common/http/errors.js";
+import { Thread, type WithValue } from "../../common/thread.js";
 import { stateDifference } from "../../common/work-state.js";
 import type { RecordedHead, StaleName } from "../store/replays.js";
 import type { SessionStore } from "../store/store.js";
@@ -8,7 +9,7 @@ import { afterEcho, settingsKey } from "../tree/history.js";
 import { type Placement, pathTo, type TurnTree } from "../tree/tree.js";
 import { wholeReply } from "../turn/messages.js";
 import { type CallRecord, countsAsReply, type ModelCall, type Turn, type Warning } from "../turn/types.js";
-import { type Comparison, compareCalls } from "./compare.js";
+import { type Comparison, charsToSearch, compareCalls } from "./compare.js";
 import { StaleNames } from "./stale-names.js";
 
 interface Asked {
@@ -37,11 +38,28 @@ const shownBy = ({ call: { messages, tools, templateArgs }, placement }: Asked, 
 export const canAnswer = ({ turn, parentId }: RecordedHead, { call, placement }: Asked): boolean =>
   turn.label === call.label && (parentId === null || parentId === placement.parent?.reply.id);
 
-export function compareAsked(asked: Asked, head: RecordedHead, names = new StaleNames([]), isLast = false): Comparison {
-  const { call, placement } = asked;
-  const cause = head.parentId === null ? undefined : placement.parent?.reply;
-  const messages = head.call.messages.map((each) => (each.role === "assistant" ? names.forAgent(each) : each));
-  const compared = compareCalls({ ...head.call, messages }, shownBy(asked, head), cause);
+type Calls = Parameters<typeof compareCalls>;
+
+/** More than this is compared on another thread. */
+const FEW_CHARS = 8192;
+const comparer = new Thread<Calls, WithValue<Comparison>>("the replay", "dist/gateway/replay/compare-worker.js", null);
+
+function callsOf(asked: Asked, head: RecordedHead, names: StaleNames): Calls {
+  const { messages: recorded, tools, templateArgs } = head.call;
+  const messages = recorded.map((each) => (each.role === "assistant" ? names.forAgent(each) : each));
+  const cause = head.parentId === null ? undefined : asked.placement.parent?.reply;
+  return [{ messages, tools, templateArgs }, shownBy(asked, head), cause];
+}
+
+/** `compared` is what their texts give, where that is known. */
+export function compareAsked(
+  asked: Asked,
+  head: RecordedHead,
+  names = new StaleNames([]),
+  isLast = false,
+  compared = compareCalls(...callsOf(asked, head, names)),
+): Comparison {
+  const { call } = asked;
   if (compared.difference !== null) return compared;
   if (optionsKey(head.call) !== optionsKey(call))
     return { ...compared, difference: "the call has another tool choice, output format, prefill or stop sequence" };
@@ -56,6 +74,7 @@ export const divergedAt = (reply: number, why: string | null | undefined): strin
 export class Replayer {
   private readonly waiting: Set<RecordedHead>;
   private readonly staleNames: StaleNames;
+  private readonly comparedAhead = new WeakMap<Placement, Map<RecordedHead, Comparison>>();
   private divergence: string | null;
 
   /** Undefined for a session that was given no recording. */
@@ -79,6 +98,13 @@ export class Replayer {
     if (this.divergence !== null) throw new ApiError("diverged", this.divergence);
   }
 
+  /** Does the long part of `take` and `requireNew` on another thread. Gives nothing if there is none. It never rejects. */
+  compareAhead(asked: Asked): Promise<void> | undefined {
+    const heads = this.candidates(asked);
+    const chars = heads.reduce((sum, head) => sum + charsToSearch(head.call, shownBy(asked, head)), 0);
+    return chars > FEW_CHARS ? this.compareOnThread(asked, heads).catch(() => undefined) : undefined;
+  }
+
   /** Stores the recorded turn that answers this call, if there is one, as a turn of this session. */
   take(asked: Asked): Replayed | undefined {
     for (const head of this.candidates(asked)) {
@@ -99,7 +125,7 @@ export class Replayer {
     const expected = required.filter((head) => canAnswer(head, asked));
     // The same call in the same place, but for its results or the files.
     const sibling = expected.find(
-      (head) => head.parentId !== null || !compareAsked(asked, head, this.staleNames).difference,
+      (head) => head.parentId !== null || !this.compare(asked, head, false).difference,
     );
     const isSubagent = label === "subagent";
     const isNew = asked.placement.parent
@@ -135,8 +161,17 @@ export class Replayer {
     return [...this.waiting].filter(({ isRequired }) => isRequired);
   }
 
-  private compare(asked: Asked, head: RecordedHead): Comparison {
-    return compareAsked(asked, head, this.staleNames, head.isRequired && this.required.length === 1);
+  private compare(asked: Asked, head: RecordedHead, isLast = head.isRequired && this.required.length === 1): Comparison {
+    return compareAsked(asked, head, this.staleNames, isLast, this.comparedAhead.get(asked.placement)?.get(head));
+  }
+
+  private async compareOnThread(asked: Asked, heads: readonly RecordedHead[]): Promise<void> {
+    const compared = new Map<RecordedHead, Comparison>();
+    this.comparedAhead.set(asked.placement, compared);
+    for (const head of heads) {
+      compared.set(head, (await comparer.askInTurn(callsOf(asked, head, this.staleNames))).value);
+      if (this.compare(asked, head).difference === null) return;
+    }
   }
 
   private diverge(why: string | null | undefined): void {

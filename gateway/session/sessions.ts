@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { Mutex } from "async-mutex";
 import {
   divergenceAtEnd,
   type RecordingQuery,
@@ -22,6 +23,8 @@ import { Session } from "./session.js";
 export class Sessions {
   private readonly loaded: LiveSessions;
   private readonly readings: Readings;
+  /** One recording at a time, since a retry can come while its first try is being stored. */
+  private readonly loading = new Mutex();
   /** The requests of each session that has some. */
   private readonly requests = new Map<string, number>();
 
@@ -99,11 +102,20 @@ export class Sessions {
     return this.readings.recording(this.find(id), query);
   }
 
-  replay(id: string, recording: Buffer, query: ReplayQuery): void {
-    const { record, isBusy } = this.open(id);
-    if (isBusy) throw new ApiError("conflict", "this session has a call under way");
-    loadRecording(this.services.store, record, readRecording(recording), query);
-    this.loaded.drop(id);
+  async replay(id: string, sealed: Buffer, query: ReplayQuery): Promise<void> {
+    const requireIdle = (): SessionRecord => {
+      const { record, isBusy } = this.open(id);
+      if (isBusy) throw new ApiError("conflict", "this session has a call under way");
+      return record;
+    };
+    const record = requireIdle();
+    const recording = await readRecording(sealed);
+    await this.loading.runExclusive(() =>
+      loadRecording(this.services.store, record, recording, query, () => {
+        requireIdle();
+        this.loaded.drop(id);
+      }),
+    );
   }
 
   setReward(id: string, info: RewardInfo): void {

@@ -41,16 +41,27 @@ export interface StaleName {
 export class ReplayTable {
   constructor(private readonly db: StoreDatabase) {}
 
-  begin(sessionId: string, turns: readonly RecordedTurn[]): void {
+  /** It counts only once the replay has begun. Gives about how many bytes it took. */
+  add(sessionId: string, { head, contextIds, sampledIds, logprobs, experts }: RecordedTurn): number {
+    const values = [JSON.stringify(head), contextIds, sampledIds, logprobs, experts];
+    this.db.sql("INSERT INTO recorded_turns VALUES (?, ?, ?, ?, ?, ?, ?)").run(sessionId, head.turn.reply.id, ...values);
+    return values.reduce((sum, value) => sum + (value?.length ?? 0), 0);
+  }
+
+  /** Of a replay that never began. */
+  discard(sessionId: string): void {
+    this.db.sql("DELETE FROM recorded_turns WHERE session_id = ?").run(sessionId);
+  }
+
+  begin(sessionId: string): void {
     this.db.sql("INSERT INTO replays VALUES (?, NULL)").run(sessionId);
-    const insert = this.db.sql("INSERT INTO recorded_turns VALUES (?, ?, ?, ?, ?, ?, ?)");
-    for (const { head, contextIds, sampledIds, logprobs, experts } of turns)
-      insert.run(sessionId, head.turn.reply.id, JSON.stringify(head), contextIds, sampledIds, logprobs, experts);
   }
 
   /** In the order that they were recorded. */
   waiting(sessionId: string): RecordedHead[] {
-    const query = this.db.sql<string>("SELECT head FROM recorded_turns WHERE session_id = ? ORDER BY rowid");
+    const query = this.db.sql<string>(
+      "SELECT head FROM recorded_turns t JOIN replays USING (session_id) WHERE session_id = ? ORDER BY t.rowid",
+    );
     return query
       .pluck()
       .all(sessionId)

@@ -82,7 +82,7 @@ export async function playBack(plan: PlaybackPlan, { cleanup, cancel }: Context)
     onSession(id) {
       visitor.sessionId = id;
     },
-    loadReplay: async (id) => loadRecording(store, store.session(id) as SessionRecord, plan.played, { shift: 0 }),
+    loadReplay: (id) => loadRecording(store, store.session(id) as SessionRecord, plan.played, { shift: 0 }),
     async enter() {},
     async beforeReward() {},
   };
