@@ -8,6 +8,7 @@ import { Pool, type ReplicaStatus } from "./engines/pool/pool.js";
 import { type AppOptions, createApp } from "./http/app.js";
 import { Differences } from "./http/differences.js";
 import { directCalls } from "./http/direct-calls.js";
+import { HugeCalls, type MeasureAside } from "./http/huge-calls.js";
 import type { RequestCache } from "./http/read-request.js";
 import type { Policy } from "./policy/policy.js";
 import { Weights } from "./policy/weights.js";
@@ -30,6 +31,7 @@ export interface GatewayOptions {
   /** Adds the caller's own routes to the same server. */
   readonly addRoutes?: ((app: Hono<Env>, adminKey: string) => void) | undefined;
   readonly requestCache?: RequestCache | undefined;
+  readonly measureAside?: MeasureAside | undefined;
   readonly reattachMs?: number;
   readonly stallMs?: number;
   readonly keepAliveMs?: number;
@@ -84,6 +86,7 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     info: { no_images: options.noImages, ...policy.info, ...(noTools && { supports_tools: false, no_tools: noTools }) },
     keepAliveMs,
     requestCache,
+    hugeCalls: options.measureAside && new HugeCalls(options.measureAside, policy.info.context_length),
     isDraining: () => draining,
     isStopping: () => draining || options.stopping?.aborted === true,
   };

@@ -11,6 +11,8 @@ import { usualEvents } from "./usual-events.js";
 export interface FastPaths extends PromptFastPaths {
   readonly requestCache?: (() => RequestCache) | undefined;
   readonly loadEncoder?: LoadEncoder | undefined;
+  /** A huge call is first measured on another thread. */
+  readonly measuresAside?: boolean | undefined;
 }
 
 const MB = 2 ** 20;
@@ -19,6 +21,7 @@ const MB = 2 ** 20;
 export const FAST_PATHS: FastPaths = {
   requestCache: () => requestCache(96 * MB),
   loadEncoder: FastBpe.load,
+  measuresAside: true,
   promptWriter: new KnownPrompts(128 * MB),
   usualEvents,
   echoFilter: (prompt) => new EchoFilter(prompt),

@@ -7,12 +7,14 @@ import type { ReplySink } from "../../common/http/reply-sink.js";
 import type { ModelRoute } from "../dialects/routes.js";
 import { tokenFields } from "../dialects/token-fields.js";
 import type { Sessions } from "../session/sessions.js";
+import type { HugeCalls } from "./huge-calls.js";
 import { type RequestCache, readRequest } from "./read-request.js";
 import { ReplyWriter } from "./reply-writer.js";
 
 export interface CallOptions {
   readonly keepAliveMs: number;
   readonly requestCache: RequestCache | undefined;
+  readonly hugeCalls: HugeCalls | undefined;
 }
 
 export interface IncomingCall {
@@ -22,26 +24,37 @@ export interface IncomingCall {
   readonly body: Rope;
 }
 
+function sendJson(out: ReplySink, value: unknown): void {
+  out.begin(200, { "content-type": "application/json" });
+  void out.end(JSON.stringify(value));
+}
+
 /** Throws only before anything is written. */
 export async function answerModelCall(
   sessions: Sessions,
   { sessionId, route, header, body }: IncomingCall,
   out: ReplySink,
-  { keepAliveMs, requestCache }: CallOptions,
+  { keepAliveMs, requestCache, hugeCalls }: CallOptions,
 ): Promise<void> {
-  // Lower the dialect's request to the one message form.
   let session = sessions.open(sessionId);
   session.checkCaller(header(CALLER_HEADER));
+
+  // After each wait the session can have been finalized, or have left memory, so it is opened again.
+  const measuring = hugeCalls?.measure(session, route, header, body);
+  if (measuring) {
+    const [startedAt, measured] = [Date.now(), await measuring];
+    if (out.isGone) return;
+    session = sessions.open(sessionId);
+    if (measured && route.job === "count") return sendJson(out, route.dialect.countBody(measured.tokens));
+    if (measured) throw session.refuseMeasured(measured, startedAt);
+  }
+
+  // Lower the dialect's request to the one message form.
   const request = await readRequest(session, route.dialect, body, requestCache);
   if (out.isGone) return;
 
-  // Meanwhile the session can have been finalized, or have left memory.
   session = sessions.open(sessionId);
-  if (route.job === "count") {
-    const count = route.dialect.countBody(await session.count(request.call));
-    out.begin(200, { "content-type": "application/json" });
-    return void out.end(JSON.stringify(count));
-  }
+  if (route.job === "count") return sendJson(out, route.dialect.countBody(await session.count(request.call)));
   if (header(REFUSE_TOOLS_HEADER) && request.call.tools.length > 0 && request.call.toolChoice !== "none")
     throw new ApiError("tools_unsupported", "the call offers tools, and this model cannot call them");
 
@@ -55,7 +68,15 @@ export async function answerModelCall(
   // Place it in the session's tree. A retry gets the reply that its first try missed, a replay the recorded one,
   // and any other call a new one.
   // `sample` returns at once: in the background `Recorder.record` fills the reply and stores it, while this reads it.
-  const placed = session.place(request.call, header);
+  let placed = session.place(request.call, header);
+  const comparing = session.compareAhead(placed);
+  if (comparing) {
+    await comparing;
+    if (out.isGone) return;
+    const before = session;
+    session = sessions.open(sessionId);
+    if (session !== before) placed = session.place(request.call, header);
+  }
   const reply = session.join(placed) ?? session.resend(placed) ?? session.replay(placed) ?? session.sample(placed);
 
   let delivered = false;

@@ -124,9 +124,7 @@ export class Replayer {
     if (required.length === 0 || label === "auxiliary") return;
     const expected = required.filter((head) => canAnswer(head, asked));
     // The same call in the same place, but for its results or the files.
-    const sibling = expected.find(
-      (head) => head.parentId !== null || !this.compare(asked, head, false).difference,
-    );
+    const sibling = expected.find((head) => head.parentId !== null || !this.compare(asked, head, false).difference);
     const isSubagent = label === "subagent";
     const isNew = asked.placement.parent
       ? label !== "compaction" && (isSubagent ? !sibling : expected.length === 0)
@@ -161,7 +159,11 @@ export class Replayer {
     return [...this.waiting].filter(({ isRequired }) => isRequired);
   }
 
-  private compare(asked: Asked, head: RecordedHead, isLast = head.isRequired && this.required.length === 1): Comparison {
+  private compare(
+    asked: Asked,
+    head: RecordedHead,
+    isLast = head.isRequired && this.required.length === 1,
+  ): Comparison {
     return compareAsked(asked, head, this.staleNames, isLast, this.comparedAhead.get(asked.placement)?.get(head));
   }
 

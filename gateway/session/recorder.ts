@@ -20,6 +20,7 @@ const NOTICEABLE_PAUSE_MS = 5000;
 
 const resultOf = ({ code }: ApiError) => (code === "session_closed" ? "cancelled" : code);
 const isOurFault = (code: string) => code === "engine_failed" || code === "gateway_failed";
+const refusal = (code: string): Warning => ({ code, detail: "a call was refused" });
 const budgetedTokens = ({ replyLength, reply }: Pick<Turn, "replyLength" | "reply">): number =>
   replyLength + (reply.refit?.unfit ?? 0);
 
@@ -90,6 +91,14 @@ export class Recorder {
     const promptTokens = start?.promptLength ?? 0;
     this.heardAt = Math.max(this.heardAt, heardAt);
     this.services.onCall?.({ session: this.session, result, ms: Date.now() - startedAt, promptTokens, sampledTokens });
+  }
+
+  /** For a call that is known to be refused without being prepared. */
+  refuse(error: ApiError, startedAt: number): ApiError {
+    const [{ session }, { store, onCall }] = [this, this.services];
+    store.countWarning(session.id, refusal(error.code));
+    onCall?.({ session, result: error.code, ms: Date.now() - startedAt, promptTokens: 0, sampledTokens: 0 });
+    return error;
   }
 
   /**
@@ -210,7 +219,7 @@ export class Recorder {
         const failure: Failure = { code, message, history, parent, sampledTokens, nextTurn: this.tree.turns.length };
         store.addFailure(id, failure, { startedAt, endedAt: Date.now() });
       } else {
-        store.countWarning(id, { code, detail: "a call was refused" });
+        store.countWarning(id, refusal(code));
       }
     } catch (storeError) {
       if (result) this.unstored = { placement, result };

@@ -6,6 +6,7 @@ import { STATE_HEADER } from "../../common/work-state.js";
 import { Replayer } from "../replay/replayer.js";
 import type { SessionRecord } from "../store/store.js";
 import { type HeaderReader, labelOf } from "../tree/labels.js";
+import { PromptTooLong } from "../tree/prompt.js";
 import { conversationTo, pathTo, TurnTree } from "../tree/tree.js";
 import type { CallRecord, Message, ModelCall, Reply, Turn, Warning } from "../turn/types.js";
 import { PendingReply, type PlacedCall } from "./pending-reply.js";
@@ -16,6 +17,12 @@ const CALLER_WARNINGS = new Map<Caller, Warning>([
   ["foreign", { code: "foreign_call", detail: "a program other than the agent called the model, and was refused" }],
   ["unknown", { code: "caller_unknown", detail: "the sandbox did not show which program made a call" }],
 ]);
+
+/** The length of a call's prompt, and the turns whose replies it echoes. */
+export interface Measured {
+  readonly tokens: number;
+  readonly echoed: readonly number[];
+}
 
 /** An open session. A call is placed, gets its reply by `join`, `resend`, `replay` or `sample`, and at last leaves it. */
 export class Session {
@@ -41,11 +48,15 @@ export class Session {
   /** Labels the call and finds its parent. The replies that it echoes have been delivered. */
   place(unlabelled: ModelCall, header: HeaderReader): PlacedCall {
     this.replayer?.requireSound();
-    const label = labelOf(this.record.settings.call_rules, unlabelled, header);
-    const { call, placement } = this.placed({ workState: header(STATE_HEADER), ...unlabelled, label });
+    const { call, placement } = this.placed(this.labelled(unlabelled, header));
     for (const turn of placement.echoed) this.markDelivered(turn);
     const isRetry = Number(header("x-stainless-retry-count")) > 0;
     return { call, placement, idempotencyKey: header("idempotency-key") ?? null, isRetry };
+  }
+
+  /** Does the long part of `replay` on another thread. Gives nothing if there is none. */
+  compareAhead(placed: PlacedCall): Promise<void> | undefined {
+    return this.replayer?.compareAhead(placed)?.then(() => this.replayer?.requireSound());
   }
 
   /** An equal call's reply that is under way, if nobody waits for it or this call is its retry. */
@@ -126,6 +137,20 @@ export class Session {
     return this.recorder.measure(call, placement);
   }
 
+  /** What `place` and `sample` would find, or null if the call may get a stored reply. Nothing is recorded. */
+  async measure(unlabelled: ModelCall, header: HeaderReader): Promise<Measured | null> {
+    const { call, placement } = this.placed(this.labelled(unlabelled, header));
+    if (this.replayer || this.tree.turns.some(({ keys }) => keys.request === placement.keys.request)) return null;
+    const echoed = Array.from(placement.echoed, ({ index }) => index);
+    return { tokens: await this.recorder.measure(call, placement), echoed };
+  }
+
+  /** Records what `place` and `sample` would for a call that is too long, and gives the error for the agent. */
+  refuseMeasured({ tokens, echoed }: Measured, startedAt: number): ApiError {
+    for (const index of echoed) this.markDelivered(this.tree.turns[index] as Turn);
+    return this.recorder.refuse(new PromptTooLong(tokens, this.services.policy.info.context_length), startedAt);
+  }
+
   recall(replyId: string): Message[] | undefined {
     const { turns } = this.tree;
     const leaf = turns.find(({ reply }) => reply.id === replyId);
@@ -157,6 +182,10 @@ export class Session {
     const warning = CALLER_WARNINGS.get(caller as Caller);
     if (warning) this.services.store.countWarning(this.record.id, warning);
     if (caller === "foreign") throw new ApiError("unauthorized", "the call is not the agent's");
+  }
+
+  private labelled(call: ModelCall, header: HeaderReader): ModelCall {
+    return { workState: header(STATE_HEADER), ...call, label: labelOf(this.record.settings.call_rules, call, header) };
   }
 
   private placed(asked: ModelCall): Pick<PlacedCall, "call" | "placement"> {

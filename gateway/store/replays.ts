@@ -44,7 +44,9 @@ export class ReplayTable {
   /** It counts only once the replay has begun. Gives about how many bytes it took. */
   add(sessionId: string, { head, contextIds, sampledIds, logprobs, experts }: RecordedTurn): number {
     const values = [JSON.stringify(head), contextIds, sampledIds, logprobs, experts];
-    this.db.sql("INSERT INTO recorded_turns VALUES (?, ?, ?, ?, ?, ?, ?)").run(sessionId, head.turn.reply.id, ...values);
+    this.db
+      .sql("INSERT INTO recorded_turns VALUES (?, ?, ?, ?, ?, ?, ?)")
+      .run(sessionId, head.turn.reply.id, ...values);
     return values.reduce((sum, value) => sum + (value?.length ?? 0), 0);
   }
 

@@ -14,6 +14,7 @@ import type { ModelConfig } from "../settings/commands.js";
 import { toolSupport } from "./checks/template.js";
 import type { Context } from "./context.js";
 import { buildEngine } from "./engine.js";
+import { buildMeasurer } from "./measurer.js";
 import { buildHostedClient, buildModel, type LoadedModel } from "./model.js";
 import { findAdminKey, generateAdminKey } from "./store.js";
 
@@ -59,14 +60,19 @@ export async function buildGateway(
 
   let policy: Policy;
   let engine: Engine | undefined;
+  let measureAside: GatewayOptions["measureAside"];
   if (loaded) {
     engine = cleanup.own(parts.engine ?? (await buildEngine(config, loaded, cancel, fastPaths)));
-    policy = new TokenPolicy(loaded.name, loaded.model, engine, {
+    const options = {
       contextLength: config.context_length,
       cacheIsFlushed: config.prefix_cache === "flushed",
       showsImages: config.images === "shown",
       recordsRoutes: config.routed_experts,
-    });
+    };
+    const { name, model, source } = loaded;
+    policy = new TokenPolicy(name, model, engine, options);
+    const plan = { store: config.store, name, model: source, engine, options, fingerprint: policy.info.fingerprint };
+    if (fastPaths.measuresAside) measureAside = cleanup.own(buildMeasurer(plan)).measure;
   } else {
     if (config.routed_experts) throw new InputError("--routed-experts: a hosted API gives none");
     const { client, name } = buildHostedClient(config);
@@ -78,6 +84,7 @@ export async function buildGateway(
     host: "127.0.0.1",
     port: 0,
     requestCache: fastPaths.requestCache?.(),
+    measureAside,
     onCall: monitor?.callEnded,
     stopping: draining,
   };

@@ -6,7 +6,7 @@ import { readKey } from "../../common/secrets.js";
 import { flagOf } from "../../common/setting.js";
 import { FAST_PATHS } from "../../gateway/fast/fast-paths.js";
 import { modelFolder, TOKENIZER_FILES } from "../../gateway/model/files.js";
-import { loadModel, type Model } from "../../gateway/model/model.js";
+import { loadModel, type Model, type ModelOverrides, type PromptSettings } from "../../gateway/model/model.js";
 import { HostedClient } from "../../gateway/policy/hosted-client.js";
 import { byteProgress } from "../observe/progress.js";
 import type { ModelConfig } from "../settings/commands.js";
@@ -17,6 +17,8 @@ export interface LoadedModel {
   readonly name: string;
   readonly folder: string;
   readonly model: Model;
+  /** What `loadModel` was given. */
+  readonly source: readonly [folder: string, settings: PromptSettings, overrides: ModelOverrides];
 }
 
 export async function buildModel(
@@ -34,6 +36,7 @@ export async function buildModel(
     name: isFolder(name) ? folder : name,
     folder,
     model: await loadModel(folder, settings, overrides, fastPaths.loadEncoder),
+    source: [folder, settings, overrides],
   };
 }
 

@@ -23,7 +23,8 @@ async function heldAfter(step, gateway, messages) {
   return { pending, release: release.open };
 }
 
-const start = (options) => startSession({ policy: () => "Hello.", engineContext: 2_000_000, ...options });
+const start = (options) =>
+  startSession({ policy: () => "Hello.", engineContext: 2_000_000, measureAside: undefined, ...options });
 
 test("a session that leaves memory while its huge call waits still gets one row", async () => {
   const gateway = await start({ limits: { live: 1 } });

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { Thread } from "../../../common/thread.js";
 import { STATE_HEADER } from "../../../common/work-state.js";
 import { trainedCalls } from "../../support/engine.js";
 import {
@@ -68,6 +69,32 @@ describe("a resume", () => {
     expect([rows.length, trained]).toEqual([1, [0, 1, 2, 3]]);
     for (const seen of [textOf(tokensOf(rows[0])), JSON.stringify(conversations)])
       expect([seen.includes("0.12s"), seen.includes("0.57s")]).toEqual([true, false]);
+  });
+
+  test("compares long results on another thread, with the same verdicts", async () => {
+    const log = (seconds, last = "") => `${`a test passed in 0.${seconds}s\n`.repeat(300)}${last}`;
+    const gateway = await recorded([log(12), log(13)], { engineContext: 100_000 });
+    const session = await replayOf(gateway, gateway.source);
+    const asked = vi.spyOn(Thread.prototype, "ask");
+    onTestFinished(() => asked.mockRestore());
+    await expect(converse(session, [log(57), log(58, "1 failed")])).rejects.toThrow();
+    expect((await session.status()).replay).toMatchObject({
+      replayed: 2,
+      divergence: expect.stringContaining("1 failed"),
+    });
+    expect(asked.mock.settledResults.map(({ value }) => value.value.difference === null)).toEqual([true, false]);
+  });
+
+  test("takes nothing from a recording that was stored only in part, and takes it whole when it comes again", async () => {
+    const gateway = await recorded(["a", "b"]);
+    const session = await gateway.session();
+    vi.spyOn(gateway.store.replays, "begin").mockImplementationOnce(() => {
+      throw new Error("database or disk is full");
+    });
+    expect((await postRecording(gateway.source, session)).status).toBe(500);
+    expect(gateway.store.replays.waiting(session.session_id)).toEqual([]);
+    await Promise.all([ok(postRecording(gateway.source, session)), ok(postRecording(gateway.source, session))]);
+    expect(await converse(session, ["a", "b"])).toEqual(gateway.replies);
   });
 
   test("any chain of losses, on two gateways, gives the row of an unbroken session", async () => {
