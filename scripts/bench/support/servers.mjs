@@ -1,11 +1,12 @@
 // Starts the processes that the benchmarks compare, and reads what the kernel has counted for them.
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import Database from "better-sqlite3";
 import { cpuOf } from "./cpu.mjs";
 import { MODEL, post } from "./workload.mjs";
 
@@ -16,6 +17,17 @@ export const BIN = "dist/src/cli/main.js";
 
 // A signal would otherwise skip the "exit" listeners, which end the servers.
 for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+
+/** As after a checkpoint, since a log's size does not grow with the turns. */
+function databaseBytes(folder) {
+  let bytes = 0;
+  for (const name of readdirSync(folder).filter((each) => each.endsWith(".db"))) {
+    const db = new Database(join(folder, name), { readonly: true });
+    bytes += db.prepare("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").pluck().get();
+    db.close();
+  }
+  return bytes;
+}
 
 /** `argsFor` takes a folder that is the process's own. */
 function launch(program, argsFor) {
@@ -49,7 +61,7 @@ function launch(program, argsFor) {
     cpuMs: () => cpuOf(child.pid).hostMs,
     memoryMb: () => status("VmRSS") / 1024,
     peakMb: () => status("VmHWM") / 1024,
-    diskMb: () => Number.parseInt(execFileSync("du", ["-sb", folder], { encoding: "utf8" }), 10) / 2 ** 20,
+    diskMb: () => databaseBytes(folder) / 2 ** 20,
     async stop() {
       child.kill("SIGTERM");
       await ended;
