@@ -121,7 +121,17 @@ test.each(Object.entries(DIALECTS))("%s is lowered the same", (route, [key, item
 
 test("it is placed the same, whatever has become of the tree", () => {
   const step = fc.record({
-    move: fc.constantFrom(...Array(12).fill("on"), "again", "back", "edit", "respell", "split", "own reply", "tools"),
+    move: fc.constantFrom(
+      ...Array(12).fill("on"),
+      "again",
+      "back",
+      "edit",
+      "respell",
+      "split",
+      "own reply",
+      "twin",
+      "tools",
+    ),
     at: fc.nat(),
     content: fc.constantFrom("A.", "B."),
     calls: fc.constantFrom(0, 0, 1),
@@ -160,6 +170,8 @@ test("it is placed the same, whatever has become of the tree", () => {
         if (move === "respell") messages = messages.with(place, { ...old, content: `<think></think>${old.content}` });
         if (move === "split") messages = messages.toSpliced(place + 1, 0, said(""));
         if (move === "own reply") messages = [...messages, said(content), user("Next.")];
+        const twin = move === "twin" && tree.turns[at % index];
+        if (twin) tree.add({ ...twin, index: index + 1, delivery: deliveries++ });
         if (move === "tools") tools = tools.length > 0 ? [] : structuredClone(TOOLS);
       }
     }),
