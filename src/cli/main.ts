@@ -3,9 +3,9 @@ import { CommanderError } from "commander";
 import { InputError, messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { lowerProcessPriority } from "../../common/priority.js";
-import { optimizeOnlyHotCode } from "./compiler.js";
 import { contextOfProcess } from "./signals.js";
 import { clearBar, useJsonLog, useTerminalLog } from "./terminal.js";
+import { tuneV8 } from "./v8.js";
 
 /** These can run beside a gateway. */
 const READERS = ["export", "audit", "report"];
@@ -30,7 +30,7 @@ try {
   // Ahead of the commands, since to load them is much of a short one's work.
   if (READERS.includes(args[0] ?? "")) lowerProcessPriority();
   const { buildProgram } = await import("./commands.js");
-  optimizeOnlyHotCode();
+  tuneV8();
   await buildProgram(context).parseAsync();
 } catch (error) {
   process.exitCode = exitCodeFor(error, context.cancel);
