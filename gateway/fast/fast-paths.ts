@@ -1,4 +1,5 @@
 // The fast paths. Each gives what the plain way would, falls back to it when unsure, and can be left out.
+import { getHeapStatistics } from "node:v8";
 import type { PromptFastPaths } from "../engines/http.js";
 import type { RequestCache } from "../http/read-request.js";
 import type { LoadEncoder } from "../model/tokenizer.js";
@@ -19,7 +20,7 @@ const MB = 2 ** 20;
 
 /** All replicas share the one `promptWriter`, so that its bound on memory is the process's. */
 export const FAST_PATHS: FastPaths = {
-  requestCache: () => requestCache(96 * MB),
+  requestCache: () => requestCache(getHeapStatistics().heap_size_limit / 16),
   loadEncoder: FastBpe.load,
   measuresAside: true,
   promptWriter: new KnownPrompts(128 * MB),
