@@ -2,14 +2,13 @@
 // It follows no redirect, since the key would follow too, and it never repeats a request.
 
 import { StringDecoder } from "node:string_decoder";
-import { setImmediate } from "node:timers/promises";
 import { createParser } from "eventsource-parser";
 import { Agent, type Dispatcher } from "undici";
 import type { z } from "zod";
 import { describeIssues } from "../errors.js";
 import { redact, secretsOfUrl } from "../secrets.js";
 import { ChunkedReply } from "./chunked-reply.js";
-import { SLICE_BYTES } from "./slices.js";
+import { SLICE_BYTES, turnForSlice } from "./slices.js";
 import { displayUrl, joinUrl } from "./url.js";
 
 const EXCERPT_CHARS = 300;
@@ -163,7 +162,7 @@ export async function readWhole({ headers, body }: OpenReply): Promise<Buffer> {
     size += (chunk as Buffer).copy(whole, size);
     if (size - restedAt < SLICE_BYTES) continue;
     restedAt = size;
-    await setImmediate();
+    await turnForSlice();
   }
   return whole.subarray(0, size);
 }

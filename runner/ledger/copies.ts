@@ -1,8 +1,7 @@
 // Keeps the copies of sessions' results that other gateways hold.
-import { setImmediate } from "node:timers/promises";
-import { Mutex } from "async-mutex";
 import type { SessionResult } from "../../common/api.js";
 import type { StoreDatabase } from "../../common/database.js";
+import { turnForSlice } from "../../common/http/slices.js";
 import type { BlobReader } from "../../common/stored-bytes.js";
 import { type SessionCopy, unpackCopy } from "../task/session-copy.js";
 
@@ -11,21 +10,17 @@ export const COPY_BLOB = "copy/";
 const digestIn = (name: string): string => name.slice(COPY_BLOB.length);
 
 export class Copies {
-  private readonly writing = new Mutex();
-
   constructor(private readonly db: StoreDatabase) {}
 
-  /** One part in each turn of the event loop, however many episodes end at once. */
   async writeParts(episodeId: string, attempt: number, { digests, chunks }: SessionCopy): Promise<void> {
     const { db } = this;
-    for (const [at, digest] of digests.entries())
-      await this.writing.runExclusive(async () => {
-        db.atomically(() => {
-          db.sql("INSERT OR IGNORE INTO blobs VALUES (?, ?)").run(digest, chunks[at]);
-          db.sql("INSERT OR IGNORE INTO output_blobs VALUES (?, ?, ?)").run(episodeId, attempt, digest);
-        });
-        await setImmediate();
+    for (const [at, digest] of digests.entries()) {
+      await turnForSlice();
+      db.atomically(() => {
+        db.sql("INSERT OR IGNORE INTO blobs VALUES (?, ?)").run(digest, chunks[at]);
+        db.sql("INSERT OR IGNORE INTO output_blobs VALUES (?, ?, ?)").run(episodeId, attempt, digest);
       });
+    }
   }
 
   read(text: string): SessionResult | undefined {

@@ -9,7 +9,7 @@ import { Conversation, MODEL, post } from "../support/workload.mjs";
 import { report, scratchFolder } from "./support.mjs";
 
 const [tokens, isSharded] = [Number(process.argv[2]), process.argv[3] === "shards"];
-const [GROUP_SIZE, GROUP_TOKENS] = [8, 4e6];
+const EPISODE_TOKENS = 500_000;
 const KEY = "bench-admin-key-0123456789";
 const ADMIN = { authorization: `Bearer ${KEY}` };
 
@@ -40,12 +40,12 @@ const call = async (route, body) =>
   JSON.parse(await post(`${service.url}/rollouts${route}`, JSON.stringify(body), ADMIN));
 
 /** Each episode has two turns, and the second's context is then made long in the store. Gives what ends them. */
-async function play(group, size) {
-  const ids = Array.from({ length: GROUP_SIZE }, (_, at) => `${group}-${at}`);
-  const context = Buffer.from(Uint32Array.from({ length: size / GROUP_SIZE }, (_, at) => (at * 7919) % 150_000).buffer);
+async function play(group, n, length) {
+  const ids = Array.from({ length: n }, (_, at) => `${group}-${at}`);
+  const context = Buffer.from(Uint32Array.from({ length }, (_, at) => (at * 7919) % 150_000).buffer);
   const db = new Database(join(gateway.store, "sessions.db"));
   for (const [at, id] of ids.entries()) {
-    const session = await call("/sessions", { id, group_size: GROUP_SIZE, metadata: { group_id: group } });
+    const session = await call("/sessions", { id, group_size: n, metadata: { group_id: group } });
     const conversation = new Conversation(session.base_url);
     for (const result of ["a", "b"]) await conversation.turn(result);
     const grow = "UPDATE turns SET context_ids = ? WHERE turn = 1 AND session_id = ?";
@@ -55,13 +55,11 @@ async function play(group, size) {
   return () => Promise.all(ids.map((id) => call("/sessions/end", { id, reward: 1 })));
 }
 
-async function receive(groups, size, accept) {
-  for (const id of groups) {
-    const options = { method: "POST", headers: { ...ADMIN, accept }, body: JSON.stringify({ ids: [id] }) };
-    let bytes = 0;
-    for await (const chunk of (await request(`${service.url}/rollouts/receive`, options)).body) bytes += chunk.length;
-    if (bytes < 3 * size) throw new Error(`the group ${id} came with ${bytes} bytes`);
-  }
+async function receive(id, size, accept) {
+  const options = { method: "POST", headers: { ...ADMIN, accept }, body: JSON.stringify({ ids: [id] }) };
+  let bytes = 0;
+  for await (const chunk of (await request(`${service.url}/rollouts/receive`, options)).body) bytes += chunk.length;
+  if (bytes < 3 * size) throw new Error(`the group ${id} came with ${bytes} bytes`);
 }
 
 async function longestSlice(work) {
@@ -83,17 +81,12 @@ async function longestSlice(work) {
 
 const FORMS = { JSON: "application/json", MessagePack: "application/vnd.msgpack" };
 // The threads have started, and the code is compiled.
-await (await play("first", 80_000))();
-for (const accept of Object.values(FORMS)) await receive(["first"], 80_000, accept);
+await (await play("first", 4, 20_000))();
+for (const accept of Object.values(FORMS)) await receive("first", 80_000, accept);
 
-const groups = Array.from({ length: tokens / GROUP_TOKENS }, (_, at) => `g${at}`);
-const endings = [];
-for (const group of groups) endings.push(await play(group, GROUP_TOKENS));
-const copyMs = await longestSlice(async () => {
-  for (const end of endings) await end();
-});
+const copyMs = await longestSlice(await play("large", tokens / EPISODE_TOKENS, EPISODE_TOKENS));
 const figures = isSharded ? { "Longest work at a stretch, while N tokens are copied from a shard, ms": copyMs } : {};
 for (const [form, accept] of Object.entries(FORMS))
   figures[`Longest work at a stretch, while N tokens${isSharded ? " of a shard" : ""} go out as ${form}, ms`] =
-    await longestSlice(() => receive(groups, GROUP_TOKENS, accept));
+    await longestSlice(() => receive("large", tokens, accept));
 report(figures);
