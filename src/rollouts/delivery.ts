@@ -21,11 +21,11 @@ export interface PackRequest {
   readonly type: MediaType;
 }
 
-/** Asks for the bytes that a packed group left in the store. */
-export interface ReadRequest {
-  readonly parts: readonly Part[];
-  readonly room: ArrayBuffer;
-}
+/** The others ask for the next bytes of large packed groups, and let go of those. */
+export type PackerRequest =
+  | PackRequest
+  | { readonly parts: readonly Part[]; readonly room: ArrayBuffer }
+  | { readonly release: readonly string[] };
 
 export interface EndedEpisode {
   /** Only the id, if the ledger lacks it. */

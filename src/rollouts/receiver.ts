@@ -10,7 +10,7 @@ import { Thread, type WithChunks } from "../../common/thread.js";
 import type { Gateways } from "../../runner/gateways/gateways.js";
 import type { Finish, GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
-import { MAX_JSON_MIB, type PackedGroup, type PackRequest, type ReadRequest } from "./delivery.js";
+import { MAX_JSON_MIB, type PackedGroup, type PackerRequest, type PackRequest } from "./delivery.js";
 import { type GroupSpec, isSubmitted, type OutsideSpec, type StoredSpec } from "./group-spec.js";
 import { sendPieces } from "./send.js";
 
@@ -40,6 +40,8 @@ interface Judges {
 
 export type Taken = Finish & Pick<GroupRecord<StoredSpec>, "receipt"> & PackedGroup;
 
+type Packer = (request: Omit<PackRequest, "type">) => Promise<PackedGroup>;
+
 /** A reply takes no further group once it is this large. */
 const FULL_REPLY_BYTES = 100e6;
 
@@ -47,7 +49,7 @@ const FOREIGN = "it was received under another model, agent or --name, and is no
 
 export class Receiver {
   private readonly groups: GroupLedger<StoredSpec>;
-  private readonly packer: Thread<PackRequest | ReadRequest, WithChunks<Part>>;
+  private readonly packer: Thread<PackerRequest, WithChunks<Part>>;
   /** Held from reading a group's state to recording what became of it, so that two trainers get the same verdict. */
   private readonly judging = new Mutex();
   private closed = false;
@@ -60,17 +62,35 @@ export class Receiver {
     this.packer = new Thread("the rollout service", "dist/src/rollouts/worker.js", options.store);
   }
 
-  /** None counts as received until all are packed, so a request that fails midway leaves them to be judged anew. */
+  /**
+   * None counts as received until all are packed, so a request that fails midway leaves them to be judged anew. What it
+   * gives must be sent or released.
+   */
   async take(finished: readonly Finish[], type: MediaType): Promise<Taken[]> {
     const updates = await this.options.gateways.countUpdates();
-    return this.judging.runExclusive(async () => {
-      const taken = (await this.judge(finished, updates, type)).filter((group) => this.isStill(group));
+    const packs = new Set<Pieces>();
+    const packer: Packer = async (request) => {
+      const packed = (await this.packer.askInTurn({ ...request, type })) as PackedGroup;
+      packs.add(packed.chunks);
+      return packed;
+    };
+    const taking = this.judging.runExclusive(async () => {
+      const taken = (await this.judge(finished, updates, packer)).filter((group) => this.isStill(group));
       for (const { id, receipt, stale, error } of taken) {
         if (error !== null) log.alarm(`The group ${id} is given with no rows: ${error}`);
         if (!receipt) this.groups.markReceived(id, stale);
       }
+      for (const { chunks } of taken) packs.delete(chunks);
       return taken;
     });
+    return taking.finally(() => this.release([...packs].flat()));
+  }
+
+  /** Frees what the thread holds for these pieces. */
+  release(pieces: Pieces): void {
+    const release = pieces.flatMap((piece) => (piece instanceof Uint8Array ? [] : piece.blob));
+    // A thread that has failed holds nothing.
+    if (release.length > 0 && !this.closed) this.packer.askInTurn({ release }).catch(() => undefined);
   }
 
   /** A failure cuts the reply off, and the trainer asks again. */
@@ -84,6 +104,7 @@ export class Receiver {
       if (!this.closed) log.alarm(`A delivery was cut off: ${messageOf(error)}`);
       out.destroy();
     }
+    this.release(reply);
   }
 
   close(): Promise<void> {
@@ -91,14 +112,14 @@ export class Receiver {
     return this.packer.close();
   }
 
-  private async judge(finished: readonly Finish[], updates: number | undefined, type: MediaType): Promise<Taken[]> {
+  private async judge(finished: readonly Finish[], updates: number | undefined, packer: Packer): Promise<Taken[]> {
     const ready: Taken[] = [];
     let bytes = 0;
     for (const finish of finished) {
       if (bytes >= FULL_REPLY_BYTES) break;
       if (!this.isStill(finish)) continue;
       const group = this.groups.record(finish.id);
-      const packed = await this.pack(group, updates, type);
+      const packed = await this.pack(group, updates, packer);
       if (!this.isStill(finish)) continue;
       bytes += sizeOf(packed?.chunks ?? []);
       if (!packed) this.rerun(group);
@@ -120,7 +141,7 @@ export class Receiver {
   private async pack(
     group: GroupRecord<StoredSpec>,
     count: number | undefined,
-    type: MediaType,
+    packer: Packer,
   ): Promise<PackedGroup | undefined> {
     const { ledger, gateways } = this.options;
     const attempts = ledger.lastAttemptHeads(group.id, group.spec.n);
@@ -128,7 +149,7 @@ export class Receiver {
     // A task's files and images would be copied to the thread in vain.
     const spec = { ...group.spec, task: { id: group.spec.task.id } };
     const packOf = (refusal: string | null, receipt = group.receipt): Promise<PackedGroup> =>
-      this.packer.askInTurn({ group: { ...group, spec, receipt }, updates, refusal, type }) as Promise<PackedGroup>;
+      packer({ group: { ...group, spec, receipt }, updates, refusal });
     if (!isSubmitted(group)) return packOf(this.judges.refusalOf(group.spec as OutsideSpec));
     const { retries, isOwnRun } = this.judges.rules();
     const isForeign = attempts[0] !== undefined && !isOwnRun(attempts[0].runId, group);

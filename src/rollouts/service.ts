@@ -140,7 +140,13 @@ export class RolloutService {
           .take(finished, type)
           .finally(() => this.changed(finished.map(({ id }) => id)));
         const last = taken.at(-1);
-        if (last) return this.onceSynced(reply({ closed, cursor: last.sequence }, taken));
+        if (!last) continue;
+        try {
+          return await this.onceSynced(reply({ closed, cursor: last.sequence }, taken));
+        } catch (error) {
+          this.receiver.release(taken.flatMap(({ chunks }) => chunks));
+          throw error;
+        }
       } else if (query.draw && !this.requireWork().draws.isOpen(query.draw)) {
         return this.onceSynced(reply({ closed, cursor: query.after }, []));
       } else if (closed.length > 0 || !(await this.nextChange(topicsOf(query), deadline, gone))) {

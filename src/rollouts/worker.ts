@@ -2,13 +2,12 @@
 import { workerData } from "node:worker_threads";
 import { messageOf } from "../../common/errors.js";
 import { lowerThreadPriority } from "../../common/priority.js";
-import { readAll } from "../../common/stored-bytes.js";
 import { serveThread } from "../../common/thread.js";
 import { COPY_BLOB } from "../../runner/ledger/copies.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
 import { Stores } from "../records/stores.js";
-import { type EndedEpisode, type PackedGroup, type PackRequest, packGroup, type ReadRequest } from "./delivery.js";
-import { bundled, unbundled } from "./send.js";
+import { type EndedEpisode, type PackerRequest, type PackRequest, packGroup } from "./delivery.js";
+import { Held } from "./held.js";
 
 lowerThreadPriority();
 const stores = new Stores([workerData]);
@@ -36,21 +35,23 @@ function* episodesOf({ group, updates }: PackRequest): Generator<EndedEpisode> {
   for (const [at, now] of updates.entries()) yield readEpisode(episodeIdOf(group.id, at), now);
 }
 
-function pack(request: PackRequest): PackedGroup {
-  const packed = packGroup(request, episodesOf(request));
-  return { ...packed, chunks: bundled(packed.chunks) };
-}
-
 function readBlob(name: string): Uint8Array {
   const holder = name.startsWith(COPY_BLOB) ? stores.ledgers.get(workerData)?.copies : stores.sessions.get(workerData);
   if (!holder) throw new Error(`no store holds ${name}`);
   return holder.blob(name);
 }
 
-serveThread<PackRequest | ReadRequest>(
-  (request) =>
-    "parts" in request
-      ? { chunks: [readAll({ parts: unbundled(request.parts), read: readBlob }, request.room)] }
-      : pack(request),
+const held = new Held(readBlob);
+
+serveThread<PackerRequest>(
+  (request) => {
+    if ("parts" in request) return { chunks: [held.read(request.parts, request.room)] };
+    if ("release" in request) {
+      held.release(request.release);
+      return { chunks: [] };
+    }
+    const packed = packGroup(request, episodesOf(request));
+    return { ...packed, chunks: held.keep(packed.chunks) };
+  },
   () => stores.close(),
 );

@@ -6,8 +6,9 @@ import { ENCODINGS, JSON_TYPE, MSGPACK_TYPE, readMessagePack } from "../../../co
 import { SLICE_BYTES } from "../../../common/http/slices.js";
 import { sizeOf, withStoredData } from "../../../common/stored-bytes.js";
 import { packGroup } from "../../../src/rollouts/delivery.js";
+import { Held } from "../../../src/rollouts/held.js";
 import { selectRows } from "../../../src/rollouts/select-row.js";
-import { bundled, sendPieces, unbundled } from "../../../src/rollouts/send.js";
+import { sendPieces } from "../../../src/rollouts/send.js";
 
 const viaJson = (value) => JSON.parse(JSON.stringify(value));
 
@@ -75,7 +76,7 @@ test.each([100, 50])("a slow reader of %i pieces in 100 gets them whole, and few
     furthest = parts.at(-1).blob;
     lead = Math.max(lead, furthest - (got.at(-1)?.at(-1) ?? 0));
     rooms.add(room);
-    const bytes = Buffer.concat(parts.map(({ blob, end }) => Buffer.alloc(end, blob)));
+    const bytes = Buffer.concat(parts.map(({ blob, start, end }) => Buffer.alloc(end - start, blob)));
     return Buffer.from(room, 0, bytes.copy(Buffer.from(room)));
   }
   const out = new Writable({
@@ -111,12 +112,23 @@ test("a reader that takes all at once gets little in each turn of the event loop
   expect(Math.max(...inTurns)).toBeLessThan(2 * SLICE_BYTES);
 });
 
-test("the parts of many turns pass between threads as few objects, in their order", () => {
-  const parts = Array.from({ length: 1000 }, (_, at) => ({ blob: `${at}`, start: 1, end: 5001 }));
-  const pieces = [Buffer.of(1), ...parts.slice(0, 900), Buffer.of(2), ...parts.slice(900)];
-  const few = bundled(pieces);
-  expect([few.length, sizeOf(few)]).toEqual([6, sizeOf(pieces)]);
-  expect(few.flatMap((piece) => (piece instanceof Uint8Array ? [piece] : unbundled([piece])))).toEqual(pieces);
+test("a large group passes between threads as one part, and comes whole with each blob read once", async () => {
+  const sizes = [1, 0, 5e6, ...Array(900).fill(5001), 3e6, 7];
+  const bytesOf = (at) => Buffer.alloc(sizes[at], `${at},`);
+  const pieces = sizes.map((end, at) => (at % 2 ? { blob: at, start: 0, end } : bytesOf(at)));
+  const reads = [];
+  const held = new Held((at) => reads.push(at) && bytesOf(at));
+  const [small, large, last] = [[Buffer.of(9)], pieces, pieces.slice(-2)].map((each) => held.keep(each));
+  expect([small, large]).toEqual([[Buffer.of(9)], [{ blob: expect.any(String), start: 0, end: sizeOf(pieces) }]]);
+
+  const got = [];
+  const out = new Writable({ write: (chunk, _, done) => got.push(Buffer.from(chunk)) && done() });
+  await sendPieces(out, [...small, ...large, ...last], async (parts, room) => held.read(parts, room));
+  const due = sizes.map((_, at) => bytesOf(at));
+  expect(Buffer.concat(got).equals(Buffer.concat([...small, ...due, ...due.slice(-2)]))).toBe(true);
+  expect(reads).toHaveLength((sizes.length - 1) / 2 + 1);
+  held.release([large[0].blob]);
+  expect(() => held.read(large, new ArrayBuffer(0))).toThrow("let go of");
 });
 
 const routesOf = (dtype, ...blobs) => {
