@@ -62,6 +62,11 @@ export class RemoteRunner {
     return this.occupancy.setup < this.joining.limits.setup && this.load < 1;
   }
 
+  /** Its places for agents that none of its attempts holds or is about to take. */
+  get spare(): number {
+    return Math.max(this.joining.limits.agent - this.occupancy.agent - this.occupancy.setup, 0);
+  }
+
   get isHealthy(): boolean {
     return this.takesWork && this.failures.count === 0;
   }

@@ -120,10 +120,13 @@ export class Seats implements Places {
   private choose(): RemoteRunner | undefined {
     const working = [...this.runners.values()].filter(({ takesWork }) => takesWork);
     const fit = working.filter(({ isResting }) => !isResting);
+    const usable = fit.length > 0 ? fit : working;
+    // Ready on a full runner, it could wait for a whole episode, while a place in another's setup frees in seconds.
+    const mayQueue = this.waiters.length > usable.reduce((sum, { spare }) => sum + spare, 0);
     const rank = ({ hasJustFailed, load }: RemoteRunner): number => Number(hasJustFailed) + load;
     let best: RemoteRunner | undefined;
-    for (const runner of fit.length > 0 ? fit : working)
-      if (runner.hasRoom && (!best || rank(runner) < rank(best))) best = runner;
+    for (const runner of usable)
+      if (runner.hasRoom && (mayQueue || runner.spare > 0) && (!best || rank(runner) < rank(best))) best = runner;
     return best;
   }
 }

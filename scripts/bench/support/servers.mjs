@@ -10,8 +10,8 @@ import Database from "better-sqlite3";
 import { cpuOf } from "./cpu.mjs";
 import { MODEL, post } from "./workload.mjs";
 
-const ADMIN_KEY = "bench-admin-key-0123456789";
-const ADMIN = { authorization: `Bearer ${ADMIN_KEY}` };
+export const ADMIN_KEY = "bench-admin-key-0123456789";
+export const ADMIN = { authorization: `Bearer ${ADMIN_KEY}` };
 const ENV = { PATH: process.env.PATH, ROLLCAGE_ADMIN_KEY: ADMIN_KEY };
 export const BIN = "dist/src/cli/main.js";
 
@@ -72,7 +72,7 @@ function launch(program, argsFor) {
 }
 
 /** It is ready once it has printed its URL. */
-async function start(program, argsFor) {
+export async function start(program, argsFor) {
   const server = launch(program, argsFor);
   return { ...server, url: await server.until((printed) => printed.match(/ on (http:\S+)\s/)?.[1]) };
 }
