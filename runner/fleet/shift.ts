@@ -44,6 +44,13 @@ function playedOf(result: AttemptResult): Played {
   return { score, warnings, calls, agentResult, work, logs, stageMs, refusal };
 }
 
+/** The policy decides how large these are, so they must not cost it a reward, or rid it of one. */
+function withoutOutputs(played: Played, refusal: unknown): Played {
+  const { score, work } = played;
+  const note = work?.changes && { no_diff: `the service refused it: ${messageOf(refusal)}` };
+  return { ...played, score: { ...score, ...note }, work: work && { ...work, changes: null }, agentResult: null, logs: {} };
+}
+
 export class Shift {
   /** Fires when the lease has ended. */
   private readonly over = new AbortController();
@@ -135,6 +142,7 @@ export class Shift {
       this.persist((signal) => service.end({ runner: id, attempt, played: some }, signal), PATIENCE_LEASES * leaseS);
     // The service waits for an ending as long as the lease lasts, so one that cannot be given must end the lease.
     await send(played)
+      .catch((error: unknown) => send(withoutOutputs(played, error)))
       .catch((error: unknown) => send(unplayed("grader_failed", `its result was refused: ${messageOf(error)}`)))
       .catch((error: unknown) => this.lose(messageOf(error)));
   }
