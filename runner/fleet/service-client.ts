@@ -16,6 +16,7 @@ import {
 } from "./protocol.js";
 
 const MAX_WORDS_CHARS = 4000;
+const CONNECTIONS = 4;
 
 /** The service itself has said no, and would again. What a proxy says in its absence is no refusal. */
 export class ServiceRefusal extends Error {
@@ -30,9 +31,13 @@ export class ServiceRefusal extends Error {
 /** All that a runner knows of its service. Each call is one try, which only its signal bounds. */
 export class ServiceClient {
   private readonly http: HttpClient;
+  /** A busy service is slow to accept a connection, so renewals keep one to themselves. */
+  private readonly renewals: HttpClient;
 
   constructor(url: string, adminKey: string) {
-    this.http = new HttpClient(url, { key: adminKey, dispatcher: new Agent({ headersTimeout: 0, bodyTimeout: 0 }) });
+    const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0, connections: CONNECTIONS });
+    this.http = new HttpClient(url, { key: adminKey, dispatcher });
+    this.renewals = new HttpClient(url, { key: adminKey });
   }
 
   get address(): string {
@@ -55,13 +60,13 @@ export class ServiceClient {
     await this.post("end", ending, z.object({}), signal);
   }
 
-  close(): Promise<void> {
-    return this.http.close();
+  async close(): Promise<void> {
+    await Promise.all([this.http.close(), this.renewals.close()]);
   }
 
   private async post<T>(name: string, body: object, schema: z.ZodType<T>, signal: AbortSignal): Promise<T> {
     const call = { route: `/runners/${name}`, body: JSON.stringify(body), signal };
-    const { status, headers, text } = await this.http.read(call);
+    const { status, headers, text } = await (name === "join" || name === "renew" ? this.renewals : this.http).read(call);
     const value = tryParseJson(text);
     if (status === 200) return checkedReply(schema, value);
     const words = this.http.excerpt(errorBodySchema.safeParse(value).data?.error.message ?? text, MAX_WORDS_CHARS);

@@ -12,6 +12,9 @@ import { ServiceRefusal } from "../../../runner/fleet/service-client.js";
 import { Shift } from "../../../runner/fleet/shift.js";
 import { singleGateway } from "../../../runner/gateways/gateways.js";
 import { Ledger } from "../../../runner/ledger/ledger.js";
+import { LeaseId } from "../../../runner/fleet/leaseholder.js";
+import { CreationRefused } from "../../../runner/sandbox/remote/backend.js";
+import { remoteKind } from "../../../runner/sandbox/remote/kind.js";
 import { Scheduler } from "../../../runner/schedule/scheduler.js";
 import { Stages } from "../../../runner/schedule/stages.js";
 import { logged } from "../../support/log.js";
@@ -272,4 +275,17 @@ describe("a runner", () => {
     await vi.advanceTimersByTimeAsync(11_000);
     await working;
   });
+});
+
+test("a remote sandbox bears the lease that it was made under, and only the owner that is named is reaped", async () => {
+  const backend = { create: vi.fn().mockRejectedValue(new CreationRefused("no")), reap: vi.fn() };
+  const id = new LeaseId();
+  const kind = remoteKind({ connect: async () => backend });
+  const provider = await (await kind.prepare({ mount: [] }, { owner: () => id.value })).open([], undefined);
+  const first = id.value;
+  id.replace();
+  await expect(provider.start({ workdir: "/w", image: "i" }, never)).rejects.toThrow("no");
+  await provider.reap(first);
+  expect([backend.create.mock.calls[0][0].owner, backend.reap.mock.calls]).toEqual([id.value, [[first]]]);
+  expect(id.value).not.toBe(first);
 });
