@@ -66,7 +66,9 @@ export class ServiceClient {
 
   private async post<T>(name: string, body: object, schema: z.ZodType<T>, signal: AbortSignal): Promise<T> {
     const call = { route: `/runners/${name}`, body: JSON.stringify(body), signal };
-    const { status, headers, text } = await (name === "join" || name === "renew" ? this.renewals : this.http).read(call);
+    const { status, headers, text } = await (name === "join" || name === "renew" ? this.renewals : this.http).read(
+      call,
+    );
     const value = tryParseJson(text);
     if (status === 200) return checkedReply(schema, value);
     const words = this.http.excerpt(errorBodySchema.safeParse(value).data?.error.message ?? text, MAX_WORDS_CHARS);

@@ -48,7 +48,13 @@ function playedOf(result: AttemptResult): Played {
 function withoutOutputs(played: Played, refusal: unknown): Played {
   const { score, work } = played;
   const note = work?.changes && { no_diff: `the service refused it: ${messageOf(refusal)}` };
-  return { ...played, score: { ...score, ...note }, work: work && { ...work, changes: null }, agentResult: null, logs: {} };
+  return {
+    ...played,
+    score: { ...score, ...note },
+    work: work && { ...work, changes: null },
+    agentResult: null,
+    logs: {},
+  };
 }
 
 export class Shift {

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fired, orAborted } from "../../dist/common/async.js";
 import { log } from "../../dist/common/log.js";
 import { pollUntil } from "../../dist/common/retry.js";
-import { LeaseId, Leaseholder } from "../../dist/runner/fleet/leaseholder.js";
+import { Leaseholder, LeaseId } from "../../dist/runner/fleet/leaseholder.js";
 import { ServiceClient } from "../../dist/runner/fleet/service-client.js";
 import { Stages } from "../../dist/runner/schedule/stages.js";
 import { plainContext } from "../../dist/src/app/context.js";
@@ -31,7 +31,9 @@ const service = await start(process.execPath, (folder) => [
 ]);
 const ask = async (route, body) => JSON.parse(await post(service.url + route, JSON.stringify(body), ADMIN));
 const metric = async (name) =>
-  Number((await (await fetch(`${service.url}/metrics`, { headers: ADMIN })).text()).split(`\n${name} `)[1].split("\n")[0]);
+  Number(
+    (await (await fetch(`${service.url}/metrics`, { headers: ADMIN })).text()).split(`\n${name} `)[1].split("\n")[0],
+  );
 async function until(isDone) {
   if (!(await pollUntil(isDone, 250, 600_000))) throw new Error(`this never came true: ${isDone}`);
 }
@@ -83,9 +85,11 @@ await until(async () => (await metric('rollcage_runners{state="working"}')) === 
 async function submit(id, episodes) {
   const task = { id, prompt: chunks[2], grader: { kind: "command", command: "true" } };
   const ids = Array.from({ length: episodes / GROUP_SIZE }, (_, at) => `${id}-${at}`);
-  await Promise.all(Array.from({ length: 8 }, async () => {
-    while (ids.length > 0) await ask("/rollouts", { id: ids.pop(), task });
-  }));
+  await Promise.all(
+    Array.from({ length: 8 }, async () => {
+      while (ids.length > 0) await ask("/rollouts", { id: ids.pop(), task });
+    }),
+  );
 }
 
 /** Gives the tokens in their rows. */
@@ -142,13 +146,16 @@ await measure("Whole episodes", WITH_ROWS, async () => {
 const lost = await metric("rollcage_runners_lost_total");
 if (lost > 0) throw new Error(`${lost} runners lost their lease`);
 
-printTable(`${ATTEMPTS} attempts on ${runners.length} stand-in runners, with a peak of ${Math.round(service.peakMb())} MB`, [
+printTable(
+  `${ATTEMPTS} attempts on ${runners.length} stand-in runners, with a peak of ${Math.round(service.peakMb())} MB`,
   [
-    ...["Phase", "Seconds", "Attempts a second", "Service, CPU ms an attempt", "Service, cores", "Service, MB"],
-    ...["Gateways, CPU ms an attempt", `Longest time between renewals, s, of ${LEASE_S}`],
+    [
+      ...["Phase", "Seconds", "Attempts a second", "Service, CPU ms an attempt", "Service, cores", "Service, MB"],
+      ...["Gateways, CPU ms an attempt", `Longest time between renewals, s, of ${LEASE_S}`],
+    ],
+    ...rows,
   ],
-  ...rows,
-]);
+);
 stop.abort();
 await Promise.all(runners);
 closeConnections();

@@ -7,12 +7,12 @@ import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } fro
 import { fired } from "../../../common/async.js";
 import { Fleet } from "../../../runner/fleet/fleet.js";
 import { leasedAttempts } from "../../../runner/fleet/leased-attempts.js";
+import { LeaseId } from "../../../runner/fleet/leaseholder.js";
 import { endingSchema, unplayed } from "../../../runner/fleet/protocol.js";
 import { ServiceRefusal } from "../../../runner/fleet/service-client.js";
 import { Shift } from "../../../runner/fleet/shift.js";
 import { singleGateway } from "../../../runner/gateways/gateways.js";
 import { Ledger } from "../../../runner/ledger/ledger.js";
-import { LeaseId } from "../../../runner/fleet/leaseholder.js";
 import { CreationRefused } from "../../../runner/sandbox/remote/backend.js";
 import { remoteKind } from "../../../runner/sandbox/remote/kind.js";
 import { Scheduler } from "../../../runner/schedule/scheduler.js";
