@@ -1,6 +1,7 @@
 // Where sessions go: to one gateway, or to the shards of shards.ts.
 import type { GatewayInfo } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
+import { log } from "../../common/log.js";
 import type { AttemptResult, Score } from "../task/outcome.js";
 import type { Provenance } from "../task/provenance.js";
 import { type GatewayClient, refusalIn } from "./client.js";
@@ -75,6 +76,7 @@ const STRAGGLER_MS = 2000;
 export async function agreeOnModel(
   clients: readonly GatewayClient[],
   cancel: AbortSignal,
+  waitsForOne = false,
 ): Promise<{ info: GatewayInfo; first: GatewayClient }> {
   const enough = new AbortController();
   const patience = AbortSignal.any([cancel, enough.signal]);
@@ -88,6 +90,10 @@ export async function agreeOnModel(
   const first = clients.find((_, at) => replies[at]?.status === "fulfilled");
   const failures: unknown[] = replies.flatMap((reply) => (reply.status === "rejected" ? [reply.reason] : []));
   const refusal = failures.find((failure) => refusalIn(failure) !== null);
+  if (!info && !refusal && waitsForOne && !cancel.aborted) {
+    log.info(`Waiting for a gateway: ${messageOf(failures[0])}`);
+    return agreeOnModel(clients, cancel, waitsForOne);
+  }
   if (!info || !first || refusal) throw new InputError(`--gateway: ${messageOf(refusal ?? failures[0])}`);
   if (others.some(({ fingerprint }) => fingerprint !== info.fingerprint))
     throw new InputError("--gateway: they do not all serve the same model with the same settings");

@@ -22,7 +22,7 @@ export interface Connection {
 }
 
 export async function connectGateways(
-  config: EpisodeConfig,
+  config: EpisodeConfig & { readonly remote_runners?: boolean },
   context: Context,
   parts?: GatewayParts,
 ): Promise<Connection> {
@@ -34,7 +34,8 @@ export async function connectGateways(
 
   const urls = own ? [own.gateway.url] : [...new Set(config.gateway)];
   const clients = urls.map((url) => cleanup.own(new GatewayClient(url, adminKey, cancel, own?.gateway.postDirectly)));
-  const { info, first } = await agreeOnModel(clients, cancel);
+  // The processes of a fleet start in any order.
+  const { info, first } = await agreeOnModel(clients, cancel, config.remote_runners);
   if (own) return { gateways: singleGateway(first), first, info, adminKey, own };
   const shards = new Shards(clients, { model: info, timeoutMs: config.gateway_timeout * 1000, store: config.store });
   return { gateways: cleanup.own(shards), first, info, adminKey, own };

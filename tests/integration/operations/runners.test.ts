@@ -211,6 +211,15 @@ test("an attempt whose shard has missed an update gets no reward from its runner
   expect(await fleet.outcomes("g", 2)).toEqual(["completed", "gateway_failed,completed"]);
 });
 
+test("a service for runners waits for its first gateway", async () => {
+  const [port, engine] = [await freePort(), await startEngine()];
+  const gateway = ["--gateway", `http://127.0.0.1:${port}`];
+  const service = startCli(["serve", "--remote-runners", ...gateway, "--port", "0", "--store", scratch()]);
+  await hears(service, "Waiting for a gateway");
+  await startServe(["--model", writeModel(), "--engine", engine.url, "--store", scratch(), "--port", port]);
+  await hears(service, "Serving on");
+});
+
 test("a runner is refused with the cause, if its settings or its key differ, or the server takes none", async () => {
   const fleet = await prepare({ shards: 1 });
   const service = await fleet.startService();
