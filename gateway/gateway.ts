@@ -103,7 +103,7 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
     drain(deadline) {
       draining = true;
       // A reply that nobody waits for is stored too, so that its retry gets it after the restart.
-      return server.idle(deadline, () => sessions.load.busy > 0);
+      return server.idle(deadline, () => sessions.hasRequests || sessions.load.busy > 0);
     },
     async close() {
       isClosed = true;

@@ -33,7 +33,7 @@ const LOGPROB_FLOOR = -9999;
 const LOGPROB_CEILING = 1e-4;
 
 const isId = (value: unknown): boolean => typeof value === "number" && value >>> 0 === value;
-const isLogprob = (value: unknown): boolean =>
+export const isLogprob = (value: unknown): boolean =>
   typeof value === "number" && value > LOGPROB_FLOOR && value <= LOGPROB_CEILING;
 
 function checkLengths(tokens: TokenArrays<unknown>): void {

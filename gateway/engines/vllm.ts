@@ -7,6 +7,7 @@ import { AbortById } from "./abort-by-id.js";
 import { type EngineRequest, freshSeed, type TokenSink } from "./engine.js";
 import type { ServerHttp, UsualEvents } from "./http.js";
 import { npyRoutes, uncheckedList, weightVersionsSchema } from "./reply-fields.js";
+import { isLogprob } from "./sample.js";
 import {
   checkPromptCount,
   finishReasonOf,
@@ -75,7 +76,7 @@ function isTokenEvent({ choices: [choice, ...others], echo, usage }: VllmEvent):
 export async function readEvents(
   stream: AsyncIterable<readonly string[]>,
   parse: (text: string) => VllmEvent,
-  { promptIds, images, routesFrom }: EngineRequest,
+  { promptIds, images, routesFrom, sampling }: EngineRequest,
   sink: TokenSink,
   usual?: UsualEvents,
 ): Promise<FinishReason> {
@@ -108,12 +109,13 @@ export async function readEvents(
       else if (reason === "abort" && received > 0) throw lostRoutes();
     }
   };
-  /** Gives how many of the events it took, as one batch. It leaves any whose counts are wrong to `read`. */
+  /** Gives how many of the events it took, as one batch. It leaves to `read` any that could be refused. */
   const readUsual = (events: readonly string[], from: number): number => {
     const batch = { ids: [] as number[], logprobs: [] as number[] };
     for (let at = from; at < events.length && !awaitsEcho; at++) {
       const event = usual?.match(events[at] as string);
       if (event?.promptTokens !== promptIds.length || event.sampledTokens !== received + 1) break;
+      if (!isLogprob(event.logprob) || received >= sampling.max_tokens) break;
       received++;
       batch.ids.push(event.id);
       batch.logprobs.push(event.logprob);

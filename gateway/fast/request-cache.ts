@@ -40,6 +40,9 @@ export function newMemory(): Memory {
   };
 }
 
+/** A body can repeat a piece many times, and is parsed as often. */
+const sizeOf = ({ bytes }: KnownBody): number => Math.max(bytes.heldBytes, bytes.length);
+
 /** The same bytes, of which those that the earlier body begins with are its own, so that the socket's are soon freed. */
 function sharing(body: Rope, earlier: Rope, same: number): Rope {
   const added = Buffer.concat(body.slice(same, body.length));
@@ -56,7 +59,7 @@ export function requestCache(bytes: number): RequestCache {
   let freeBytes = bytes;
 
   function release(sessionId: string): void {
-    for (const known of sessions.get(sessionId) ?? []) freeBytes += known.bytes.heldBytes;
+    for (const known of sessions.get(sessionId) ?? []) freeBytes += sizeOf(known);
     sessions.delete(sessionId);
   }
 
@@ -64,8 +67,8 @@ export function requestCache(bytes: number): RequestCache {
     release(sessionId);
     const kept = conversations.slice(0, MAX_CONVERSATIONS).filter((known, at) => {
       // Every session's latest goes before any other.
-      const fits = freeBytes - known.bytes.heldBytes >= (at === 0 ? 0 : bytes / 2);
-      if (fits) freeBytes -= known.bytes.heldBytes;
+      const fits = freeBytes - sizeOf(known) >= (at === 0 ? 0 : bytes / 2);
+      if (fits) freeBytes -= sizeOf(known);
       return fits;
     });
     sessions.set(sessionId, kept);

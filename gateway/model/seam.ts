@@ -9,6 +9,8 @@ export interface Following extends Conversation {
   readonly system: Message | undefined;
   /** The messages before the reply, which few templates need. */
   readonly earlier?: () => readonly Message[];
+  /** As in `ModelCall`, for a template that shows the tools again. */
+  keepJsonSpelling?(): void;
 }
 
 /** The text after the last mark, or null if it is missing. */
@@ -95,6 +97,7 @@ export class Seams {
     // A template may number the images, so new ones need the earlier ones before them.
     const marks = marksIn(following.messages) && marksIn(following.earlier?.() ?? []);
     if (!marks && !rest.includes(MARK.system) && !rest.includes(MARK.tool) && !rest.includes(MARK.user)) return rest;
+    following.keepJsonSpelling?.();
     const whole = render(following.system, following.tools, [reply, ...following.messages], marks);
     const real = after(whole, MARK.assistant);
     return real?.includes(MARK.user) ? null : real;
@@ -105,6 +108,7 @@ export class Seams {
     const earlier = following.earlier?.() ?? [said("user")];
     const last = earlier.at(-1);
     if (!last) return null;
+    following.keepJsonSpelling?.();
     const render = (...rest: Message[]): string =>
       this.template.render(
         { ...following, messages: [...earlier.with(-1, { ...last, content: marksIn([last]) + MARK.other }), ...rest] },

@@ -27,6 +27,7 @@ export class Sessions {
   private readonly loading = new Mutex();
   /** The requests of each session that has some. */
   private readonly requests = new Map<string, number>();
+  private closing: ApiError | undefined;
 
   constructor(private readonly services: Services) {
     this.loaded = new LiveSessions(services.limits, services.onUnload);
@@ -37,6 +38,11 @@ export class Sessions {
   get load(): { live: number; busy: number } {
     const { all } = this.loaded;
     return { live: all.length, busy: all.filter(({ isBusy }) => isBusy).length };
+  }
+
+  /** A request is being read, counted or answered. */
+  get hasRequests(): boolean {
+    return this.requests.size > 0;
   }
 
   create(spec: SessionSpec, idempotencyKey: string | null): SessionRecord {
@@ -76,6 +82,7 @@ export class Sessions {
 
   /** Call the session before the next `await`: while it is idle, another can take its place. */
   open(id: string): Session {
+    if (this.closing) throw this.closing;
     const live = this.loaded.get(id);
     if (live && !live.isClosed) return this.loaded.use(id, () => live);
     const record = this.find(id);
@@ -140,6 +147,7 @@ export class Sessions {
   /** Stops all sampling. The sessions stay open in the store, for the next start. */
   async close(): Promise<void> {
     const reason = new ApiError("gateway_failed", "the gateway is shutting down");
+    this.closing = reason;
     this.loaded.close();
     await Promise.all([this.readings.close(), ...this.loaded.all.map((session) => session.close(reason))]);
   }

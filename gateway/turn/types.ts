@@ -98,7 +98,7 @@ export interface ModelCall extends Conversation {
   readonly workState?: string | undefined;
   /**
    * Lets the template print the tools' JSON as it was sent, such as `1.0` for 1, and the order of keys. It reads the
-   * whole body again, so it is called only when a prompt is rendered whole.
+   * whole body again, so it is called only when the tools are rendered.
    */
   keepJsonSpelling?(): void;
   readonly digestMemo?: DigestMemo | undefined;

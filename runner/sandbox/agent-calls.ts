@@ -22,6 +22,7 @@ import {
   tooLarge,
 } from "../../sidecar/link/calls.js";
 import { Bodies, type Difference, lengthAfter, readDifference } from "../../sidecar/link/difference.js";
+import { workStateSchema } from "../../sidecar/link/protocol.js";
 import { Rope } from "../../sidecar/link/rope.js";
 import type { Link } from "./link.js";
 import { LOOK_TIMEOUT_MS } from "./work-state.js";
@@ -165,7 +166,7 @@ export class AgentCalls {
     if (message.type === "call") this.take(message, bytes);
     else if (message.type === "left") this.open.get(message.id)?.reply.leave();
     else {
-      if (message.state !== undefined) this.state = message.state ? stateHeader(message.state) : undefined;
+      if (message.state !== undefined) this.state = headerOf(message.state);
       this.open.get(message.id)?.onState?.(this.state);
     }
   }
@@ -210,6 +211,12 @@ export class AgentCalls {
     const isFull = this.open.size >= MAX_CALLS;
     return isFull || this.heldBytes + length > MAX_BODIES_HELD * MAX_BODY_BYTES ? TOO_MANY_CALLS : undefined;
   }
+}
+
+/** The agent names the files, so a state that is past its limits must cost no more than that state. */
+function headerOf(sent: unknown): string | undefined {
+  const { data: state } = workStateSchema.safeParse(sent);
+  return state && stateHeader(state);
 }
 
 function awaitState(call: OpenCall): Promise<string | undefined> {

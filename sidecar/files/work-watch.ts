@@ -4,7 +4,14 @@ import { createHash } from "node:crypto";
 import { readdirSync, type Stats } from "node:fs";
 import { setImmediate } from "node:timers/promises";
 import { withoutNoise } from "../link/noise.js";
-import { MAX_FIRST_LOOK_MS, MAX_LISTED_PATHS, MAX_LOOK_MS, type WorkSpec, type WorkState } from "../link/protocol.js";
+import {
+  MAX_FIRST_LOOK_MS,
+  MAX_LISTED_CHARS,
+  MAX_LISTED_PATHS,
+  MAX_LOOK_MS,
+  type WorkSpec,
+  type WorkState,
+} from "../link/protocol.js";
 import { orNothing } from "../system/or-nothing.js";
 import { fingerprintOf, isCache, isWork } from "./fingerprint.js";
 import { destinationOf } from "./links.js";
@@ -111,7 +118,7 @@ export class WorkWatch {
     if (latest.length === 0) return this.state;
     const workdir = toText(this.workdir.slice(this.root.length));
     const listed = (name: string): [string, string] => [
-      isInside(name, workdir) ? name.slice(workdir.length + 1) : name,
+      (isInside(name, workdir) ? name.slice(workdir.length + 1) : name).slice(0, MAX_LISTED_CHARS),
       (now.get(name) ?? DELETED).slice(0, 6),
     ];
     this.byName = now;

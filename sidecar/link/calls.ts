@@ -2,7 +2,6 @@
 // the rest of a call. A frame is the lengths of its two parts, in 32 bits each, a message in JSON, and some bytes.
 import type { Writable } from "node:stream";
 import * as z from "zod/mini";
-import { workStateSchema } from "./protocol.js";
 
 export const MAX_CONNECTIONS = 512;
 export const MAX_CALLS = 128;
@@ -35,8 +34,8 @@ export const fromSandboxSchema = z.discriminatedUnion("type", [
     /** A `state` follows. The call does not wait for it, so that the agent's clock stops at once. */
     hasState: z.optional(z.boolean()),
   }),
-  /** Null if it cannot be told, and left out if it is the same as the last. */
-  z.object({ type: z.literal("state"), id: z.int(), state: z.optional(z.nullable(workStateSchema)) }),
+  /** A `WorkState`, or null if that cannot be told. It is left out if it is the same as the last. */
+  z.object({ type: z.literal("state"), id: z.int(), state: z.optional(z.unknown()) }),
   z.object({ type: z.literal("left"), id: z.int() }),
 ]);
 export type FromSandbox = z.output<typeof fromSandboxSchema>;

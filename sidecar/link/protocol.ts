@@ -213,7 +213,7 @@ export type WorkSpec = z.output<typeof workSpecSchema>;
 
 /** A look at those folders that takes longer gives no state. The first can find the disk cold. */
 export const [MAX_FIRST_LOOK_MS, MAX_LOOK_MS] = [10_000, 5000];
-export const MAX_LISTED_PATHS = 24;
+export const [MAX_LISTED_PATHS, MAX_LISTED_CHARS] = [24, 4096];
 
 /** What has changed in the agent's folders since it began. */
 export const workStateSchema = z.object({
@@ -224,7 +224,12 @@ export const workStateSchema = z.object({
   count: z.int().check(z.gte(0), z.lt(1e9)),
   /** The first of them, each with a short digest. A path is relative to the work folder if it lies there. */
   latest: z
-    .array(z.tuple([z.string().check(z.minLength(1), z.maxLength(4096)), z.string().check(z.regex(/^[0-9a-f]{6}$/))]))
+    .array(
+      z.tuple([
+        z.string().check(z.minLength(1), z.maxLength(MAX_LISTED_CHARS)),
+        z.string().check(z.regex(/^[0-9a-f]{6}$/)),
+      ]),
+    )
     .check(z.maxLength(MAX_LISTED_PATHS)),
 });
 export type WorkState = z.output<typeof workStateSchema>;

@@ -1,8 +1,10 @@
 // Bodies go from an agent to a gateway as differences. Whatever is cut, restarted or lied about, the gateway reads the
 // agent's own bytes, or none.
 import { once } from "node:events";
+import { mkdirSync } from "node:fs";
 import { createServer as createHttpServer } from "node:http";
 import { createServer } from "node:http2";
+import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
@@ -11,15 +13,15 @@ import { digestOf } from "../../../common/digest.js";
 import { requestCache } from "../../../gateway/fast/request-cache.js";
 import { AgentCalls } from "../../../runner/sandbox/agent-calls.js";
 import { Link } from "../../../runner/sandbox/link.js";
+import { watchWorkFolders } from "../../../runner/sandbox/work-state.js";
 import { FrameWriter, frameReader, MAX_CALLS } from "../../../sidecar/link/calls.js";
 import { Bodies } from "../../../sidecar/link/difference.js";
-import { watchWorkFolders } from "../../../runner/sandbox/work-state.js";
-import { scratch } from "../../support/scratch.js";
 import { ResumableStream } from "../../../sidecar/link/resumable.js";
 import { eventually } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";
 import { damagedText, fuzzing } from "../../support/fuzz.js";
 import { ok, post, startSession, startTestGateway, system, user } from "../../support/gateway.js";
+import { scratch } from "../../support/scratch.js";
 import { CHAT, joinedStreams, openTunnel } from "../../support/tunnel.js";
 
 const textOf = (seed, parts = 40) => Array.from({ length: parts }, (_, at) => digestOf([seed, at])).join(" ");
@@ -86,7 +88,13 @@ test.each([
       counts.derived += Number(body.isDerived);
       return cache.parse(id, body);
     };
-    return startTestGateway({ policy, engineContext: 2 ** 20, limits: { live: 1 }, requestCache: { ...cache, parse }, ...more });
+    return startTestGateway({
+      policy,
+      engineContext: 2 ** 20,
+      limits: { live: 1 },
+      requestCache: { ...cache, parse },
+      ...more,
+    });
   };
   let gateway = await start();
   const [session, other] = [await gateway.session(), await gateway.session()];
@@ -153,13 +161,29 @@ async function liar() {
   const link = new Link({ link: host, diagnostics: () => "" });
   onTestFinished(() => link.close());
   const [calls, answers] = [[], []];
-  const [[stream]] = await Promise.all([once(server, "calls"), new AgentCalls(link, (call) => calls.push(call)).listen(false, [])]);
-  stream.on("data", frameReader(1e6, (message) => answers.push(message)));
+  const [[stream]] = await Promise.all([
+    once(server, "calls"),
+    new AgentCalls(link, (call) => calls.push(call)).listen(false, []),
+  ]);
+  stream.on(
+    "data",
+    frameReader(1e6, (message) => answers.push(message)),
+  );
   const writer = new FrameWriter(stream);
   let lastId = 0;
   const call = (bytes, more) =>
-    writer.send({ type: "call", id: ++lastId, method: "POST", url: CHAT, headers: {}, connection: 1, ...more }, [Buffer.from(bytes)]);
-  return { link, stream, writer, call, calls, answers, settled: () => eventually(() => expect(calls.length + answers.length).toBe(lastId)) };
+    writer.send({ type: "call", id: ++lastId, method: "POST", url: CHAT, headers: {}, connection: 1, ...more }, [
+      Buffer.from(bytes),
+    ]);
+  return {
+    link,
+    stream,
+    writer,
+    call,
+    calls,
+    answers,
+    settled: () => eventually(() => expect(calls.length + answers.length).toBe(lastId)),
+  };
 }
 
 test("a supervisor's difference becomes a body within the limits, or is refused, or is asked for whole", async () => {
@@ -188,6 +212,24 @@ test("a call that the host cannot apply is sent again whole, with its state, and
   await watchWorkFolders({ link, workdir: scratch(), home: "/none" }, []);
   for (const text of [1, 2, 3].map((turn) => textOf("base", 100) + turn))
     expect(await (await post(origin + CHAT, text)).text()).toBe(`true ${text}`);
+});
+
+test("no name of a file costs the link, or a call its state", async () => {
+  const server = createHttpServer((request, response) => response.end(request.headers["x-rollcage-state"]));
+  const [{ origin, link }, workdir] = [await openTunnel(await listen(server)), scratch()];
+  await watchWorkFolders({ link, workdir, home: "/none" }, []);
+  // Each of these is listed as a longer word for any duration.
+  mkdirSync(join(workdir, ...Array(6).fill("1s-".repeat(80))), { recursive: true });
+  expect(await (await post(origin + CHAT, "{}")).text()).toMatch(/^[0-9a-f]{32};1;/);
+});
+
+test("a state that cannot be read leaves its call without one", async () => {
+  const { call, writer, calls, settled } = await liar();
+  call("{}", { hasState: true });
+  writer.send({ type: "state", id: 1, state: { digest: 7 } });
+  call("{}");
+  await settled();
+  expect(await calls[0].state).toBeUndefined();
 });
 
 test("small differences cannot stand for more open bytes, or a larger body, than whole ones could", async () => {

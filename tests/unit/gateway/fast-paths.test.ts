@@ -7,6 +7,8 @@ import { parseBody, validate } from "../../../common/http/body.js";
 import { chatCompletions } from "../../../gateway/dialects/chat/chat.js";
 import { readImage } from "../../../gateway/dialects/images.js";
 import { messagesCount } from "../../../gateway/dialects/messages/messages.js";
+import { ServerHttp } from "../../../gateway/engines/http.js";
+import { format } from "../../../gateway/engines/vllm.js";
 import { EchoFilter } from "../../../gateway/fast/echo-filter.js";
 import { idsJson } from "../../../gateway/fast/ids-json.js";
 import { knownDigests } from "../../../gateway/fast/known-digests.js";
@@ -14,9 +16,6 @@ import { knownImages } from "../../../gateway/fast/known-images.js";
 import { KnownPrompts } from "../../../gateway/fast/known-prompts.js";
 import { checkOnce, requestCache } from "../../../gateway/fast/request-cache.js";
 import { usualEvents } from "../../../gateway/fast/usual-events.js";
-import { format } from "../../../gateway/engines/vllm.js";
-import { ServerHttp } from "../../../gateway/engines/http.js";
-import { damagedText } from "../../support/fuzz.js";
 import { Scanner } from "../../../gateway/model/families/scanner.js";
 import { loadModel } from "../../../gateway/model/model.js";
 import { TEXT_REPLY } from "../../../gateway/model/probes.js";
@@ -24,6 +23,7 @@ import { afterEcho, afterMessage } from "../../../gateway/tree/history.js";
 import { promptDigest } from "../../../gateway/turn/digests.js";
 import { Rope } from "../../../sidecar/link/rope.js";
 import { NOTHING_STORED } from "../../support/field-walk.js";
+import { damagedText } from "../../support/fuzz.js";
 import { system, TOOLS, user } from "../../support/gateway.js";
 import { TEMPLATE, textOf, VOCAB_SIZE, writeModel } from "../../support/model.js";
 import { greyPng } from "../../support/toy-model.js";
@@ -128,6 +128,13 @@ describe("a body that repeats a history", () => {
     expect([isKept("a"), isKept("b")]).toEqual([true, false]);
     cache.release("a");
     expect(isKept("b")).toBe(true);
+  });
+
+  test("counts for its whole length, however often it repeats one piece", () => {
+    const base = new Rope([Buffer.from("x".repeat(400))]);
+    const pieces = [Buffer.from('{"a":["'), ...Array(9).fill(base.pieces[0]), Buffer.from('"]}')];
+    const [cache, body] = [requestCache(1000), new Rope(pieces, base, 10)];
+    expect(cache.parse("s", body).value.a).not.toBe(cache.parse("s", body).value.a);
   });
 
   test.each([
@@ -367,12 +374,17 @@ test("vLLM's events give the same tokens and the same failure, whether they are 
   const PIECES = ['"', "\\", "0", "-", ".", "e", ",", "null", "\n", '"error":1,', '"token_ids":[9],'];
   const odd = (at) =>
     fc.oneof(
-      fc.constantFrom({ text: '"\\\n😀' }, { finish_reason: "abort" }, { prompt_token_ids: [1, 3] }, { token_ids: [] })
+      fc
+        .constantFrom({ text: '"\\\n😀' }, { finish_reason: "abort" }, { prompt_token_ids: [1, 3] }, { token_ids: [] })
         .map((more) => eventOf(at, more)),
       fc.constant(eventOf(at + 1)),
       damagedText([eventOf(at)], PIECES),
     );
-  const events = fc.tuple(...[1, 2, 3, 4, 5, 6].map((at) => fc.oneof({ arbitrary: fc.constant(eventOf(at)), weight: 4 }, { arbitrary: odd(at), weight: 1 })));
+  const events = fc.tuple(
+    ...[1, 2, 3, 4, 5, 6].map((at) =>
+      fc.oneof({ arbitrary: fc.constant(eventOf(at)), weight: 4 }, { arbitrary: odd(at), weight: 1 }),
+    ),
+  );
   const http = new ServerHttp("http://127.0.0.1:1", undefined, 1000);
   let matched = 0;
   const counting = () => {
@@ -381,12 +393,17 @@ test("vLLM's events give the same tokens and the same failure, whether they are 
   };
   async function outcome(fastPaths, texts, cut) {
     const tokens = [];
-    const sink = { notePrompt() {}, push: ({ ids, logprobs }) => tokens.push(...ids.map((id, at) => [id, logprobs[at]])) };
+    const sink = {
+      notePrompt() {},
+      push: ({ ids, logprobs }) => tokens.push(...ids.map((id, at) => [id, logprobs[at]])),
+    };
     http.stream = async function* () {
       yield* [texts.slice(0, cut), texts.slice(cut), [eventOf(7, { finish_reason: "stop" })]];
     };
-    const request = { sessionId: "", promptIds: Uint32Array.of(1, 2), sampling: {}, stopIds: [] };
-    const ending = await format({ fastPaths }).generate({ http, model: { id: "m" } }, request, sink).catch(String);
+    const request = { sessionId: "", promptIds: Uint32Array.of(1, 2), sampling: { max_tokens: 9 }, stopIds: [] };
+    const ending = await format({ fastPaths })
+      .generate({ http, model: { id: "m" } }, request, sink)
+      .catch(String);
     return [tokens, ending];
   }
   await fc.assert(
