@@ -4,12 +4,13 @@ import { once } from "node:events";
 import { join } from "node:path";
 import Database from "better-sqlite3";
 import { request } from "undici";
+import { inPool } from "../../../dist/runner/schedule/pool.js";
 import { BIN, startEngine } from "../support/servers.mjs";
 import { Conversation, MODEL, post } from "../support/workload.mjs";
 import { report, scratchFolder } from "./support.mjs";
 
 const [tokens, isSharded] = [Number(process.argv[2]), process.argv[3] === "shards"];
-const EPISODE_TOKENS = 500_000;
+const [EPISODE_TOKENS, ENDING_AT_ONCE] = [500_000, 8];
 const KEY = "bench-admin-key-0123456789";
 const ADMIN = { authorization: `Bearer ${KEY}` };
 
@@ -52,7 +53,8 @@ async function play(group, n, length) {
     db.prepare(grow).run(context.subarray(4 * at), session.session_id);
   }
   db.close();
-  return () => Promise.all(ids.map((id) => call("/sessions/end", { id, reward: 1 })));
+  return () =>
+    inPool(ids, ENDING_AT_ONCE, new AbortController().signal, (id) => call("/sessions/end", { id, reward: 1 }));
 }
 
 async function receive(id, size, accept) {
@@ -66,20 +68,11 @@ async function longestSlice(work) {
   await service.slices();
   await work();
   const slices = await service.slices();
-  if (process.env.Q)
-    console.error(
-      slices.length,
-      slices.reduce((a, b) => a + b).toFixed(0),
-      slices
-        .toSorted((a, b) => b - a)
-        .slice(0, 12)
-        .map((x) => x.toFixed(1))
-        .join(" "),
-    );
   return slices.reduce((a, b) => Math.max(a, b));
 }
 
-const FORMS = { JSON: "application/json", MessagePack: "application/vnd.msgpack" };
+// Rows take one way out, wherever they were read from, so one form is enough with a shard.
+const FORMS = { ...(!isSharded && { JSON: "application/json" }), MessagePack: "application/vnd.msgpack" };
 // The threads have started, and the code is compiled.
 await (await play("first", 4, 20_000))();
 for (const accept of Object.values(FORMS)) await receive("first", 80_000, accept);

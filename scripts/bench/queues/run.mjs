@@ -10,11 +10,8 @@ import { report, scratchFolder } from "./support.mjs";
 
 const folder = scratchFolder();
 const tasks = join(folder, "tasks.jsonl");
-const taskAt = (_, at) => ({ id: `t${at}`, prompt: `Task ${at}.`, grader: { kind: "command", command: "true" } });
-writeFileSync(
-  tasks,
-  Array.from({ length: Number(process.argv[2]) }, (_, at) => JSON.stringify(taskAt(_, at))).join("\n"),
-);
+const taskAt = (at) => ({ id: `t${at}`, prompt: `Task ${at}.`, grader: { kind: "command", command: "true" } });
+writeFileSync(tasks, Array.from({ length: Number(process.argv[2]) }, (_, at) => JSON.stringify(taskAt(at))).join("\n"));
 
 const engine = createServer((request, response) => {
   if (request.url === "/v1/completions") return engine.emit("call");

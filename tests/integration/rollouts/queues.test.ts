@@ -1,8 +1,13 @@
 // What waits costs nothing. Work is counted in the ledger's statements, and in the groups that are read from it.
+
+import { Writable } from "node:stream";
 import { setImmediate as turn } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { orAborted } from "../../../common/async.js";
+import { sizeOf } from "../../../common/stored-bytes.js";
+import { Thread } from "../../../common/thread.js";
 import { GroupLedger } from "../../../runner/ledger/groups.js";
+import { querySchema } from "../../../src/rollouts/api.js";
 import { scratch } from "../../support/scratch.js";
 import { scriptedService } from "../../support/scripted-service.js";
 
@@ -61,12 +66,12 @@ test.each(Object.keys(WAITS))("a group takes the same statements, however many %
     const { groups } = await first;
     await served.service.acknowledge([groups[0].id]);
     await served.settle();
+    served.service.status();
     return { ledger: served.ledger, texts: served.statements.mock.calls.map(([text]) => text) };
   }
   const [few, many] = [await statementsAmong(80), await statementsAmong(240)];
   expect(many.texts.length).toBe(few.texts.length);
 
-  many.ledger.groups().counts();
   const steps = [...new Set(many.texts)].flatMap((text) => {
     const unbound = text.replace(/\?|@\w+/g, "1");
     return many.ledger
@@ -130,4 +135,24 @@ test("room goes to draws, the oldest first, and then to submissions in their ord
   }
   expect([...new Set(begun)]).toEqual(["first", "old.0", "young.0", "a", "b"]);
   expect((await Promise.all(added)).map(({ id }) => id)).toEqual(["a", "a", "b"]);
+});
+
+test("a large group stays on its thread until it has been sent, or its reader has left", async () => {
+  const { add, endGroup, service } = start();
+  const asked = vi.spyOn(Thread.prototype, "askInTurn");
+  onTestFinished(() => asked.mockRestore());
+  const metadata = { note: "x".repeat(5e6) };
+  await add("g", { metadata });
+  await endGroup();
+  const receive = () => service.receive(querySchema.parse({}), "application/json", new AbortController().signal);
+  const [first, second] = [await receive(), await receive()];
+  expect(sizeOf(first.filter((piece) => piece instanceof Uint8Array))).toBeLessThan(100);
+
+  const got = [];
+  await service.send(new Writable({ write: (chunk, _, done) => got.push(Buffer.from(chunk)) && done() }), first);
+  expect(JSON.parse(Buffer.concat(got)).groups[0].metadata).toEqual(metadata);
+  await service.send(new Writable().destroy(), second);
+  const released = asked.mock.calls.flatMap(([request]) => request.release ?? []);
+  expect(released).toEqual([...first, ...second].flatMap(({ blob }) => blob ?? []));
+  expect(released).toHaveLength(2);
 });

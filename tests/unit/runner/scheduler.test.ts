@@ -72,6 +72,12 @@ test("each episode's turn is told once, when its first attempt begins", async ()
   expect(onTurn).toHaveBeenCalledTimes(5);
 });
 
+test("one statement tells that a group has not begun, whichever of its episodes began first", () => {
+  const { ledger } = setUp();
+  ledger.begin({ id: "ab-9", runId: "run", groupId: "ab", task: { id: "t" } }, null);
+  expect(["a", "ab", "abc"].map((id) => ledger.mayHaveBegun(id))).toEqual([false, true, false]);
+});
+
 test("groups are taken only as places free, and a cancel ends those under way and leaves no listener", async () => {
   const { scheduler, run, end, cancel, ended } = setUp();
   let taken = 0;
