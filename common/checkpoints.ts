@@ -32,6 +32,7 @@ export class Checkpoints {
   private readonly thread: Thread<null, WithValue<LogState>>;
   private timer: NodeJS.Timeout | undefined;
   private syncedPages = 0;
+  private isShortOfRoom = false;
   /** The database's file. To close it would drop every lock that this process has on the file, SQLite's too. */
   private descriptor: number | undefined;
 
@@ -66,13 +67,19 @@ export class Checkpoints {
   private async look(): Promise<void> {
     let hasWaited = false;
     try {
-      const { log: pages } = checkpoint(this.db, "NOOP");
+      const { log: pages, checkpointed } = checkpoint(this.db, "NOOP");
       if (pages < this.syncedPages) this.syncedPages = 0;
-      if ((pages - this.syncedPages) * this.pageBytes < SYNC_BYTES) return;
-      [this.syncedPages, hasWaited] = [pages, true];
+      // A reader or a full disk can have been in the way, and on a full disk the log cannot grow to ask again.
+      const isOwed = this.isShortOfRoom && pages * this.pageBytes >= SYNC_BYTES && checkpointed < pages;
+      if ((pages - this.syncedPages) * this.pageBytes < SYNC_BYTES && !isOwed) return;
+      hasWaited = pages > this.syncedPages;
+      this.syncedPages = pages;
       await this.sync();
       const { bavail, bsize } = await statfs(this.path);
-      if (pages * this.pageBytes >= FULL_BYTES || bavail * bsize < AMPLE_BYTES) await this.empty();
+      this.isShortOfRoom = bavail * bsize < AMPLE_BYTES;
+      // The file is cut back to this when the log begins again.
+      this.db.pragma(`journal_size_limit = ${this.isShortOfRoom ? 2 * SYNC_BYTES : 2 * FULL_BYTES}`);
+      if (pages * this.pageBytes >= FULL_BYTES || this.isShortOfRoom) await this.empty();
     } catch (error) {
       if (this.db.open)
         log.alarm(`the log of ${this.path} could not be synced or emptied in the background: ${messageOf(error)}`);

@@ -8,12 +8,20 @@ const isLinux = process.platform === "linux";
 
 const lowered = (): number => Math.min(getPriority() + STEP, constants.priority.PRIORITY_LOW);
 
+function trySetting(thread: number, priority: number): void {
+  try {
+    setPriority(thread, priority);
+  } catch {
+    // The thread has ended, or the system forbids it. The work is the same at any priority.
+  }
+}
+
 export function lowerThreadPriority(): void {
-  if (isLinux) setPriority(lowered());
+  if (isLinux) trySetting(0, lowered());
 }
 
 /** With the threads that collect its garbage and write its files. */
 export function lowerProcessPriority(): void {
   const priority = lowered();
-  for (const thread of isLinux ? readdirSync("/proc/self/task") : [0]) setPriority(Number(thread), priority);
+  for (const thread of isLinux ? readdirSync("/proc/self/task") : [0]) trySetting(Number(thread), priority);
 }

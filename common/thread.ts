@@ -1,13 +1,17 @@
 // A thread for long work, such as a large reply, so that no model call waits behind it.
+import { setTimeout as sleep } from "node:timers/promises";
 import { parentPort, SHARE_ENV, Worker } from "node:worker_threads";
 import { Semaphore } from "async-mutex";
 import { messageOf } from "./errors.js";
 import { packageFile } from "./files.js";
 import { ApiError, type ErrorCode } from "./http/errors.js";
+import { log } from "./log.js";
 
 /** With nothing to do, the thread ends, which frees its memory and its hold on the stores. */
 const IDLE_MS = 5 * 60_000;
 const MAX_WAITING = 64;
+/** Far less than any agent waits for a reply's first byte. */
+const PATIENCE_MS = 10_000;
 
 export interface WithJson {
   /** Ready to send. Its buffer must be its own, since that is moved between the threads, and not copied. */
@@ -47,6 +51,7 @@ interface Running<Result> {
 export class Thread<Request, Result extends Answer = WithJson> {
   private running: Running<Result> | undefined;
   private asked = 0;
+  private overdue = 0;
   private readonly places = new Semaphore(MAX_WAITING, new ApiError("unavailable", "the server is shutting down"));
 
   /** `script` is a path in the package, and gets `data` as its `workerData`. */
@@ -73,9 +78,23 @@ export class Thread<Request, Result extends Answer = WithJson> {
     return reply.result;
   }
 
-  /** For a request that must not be refused: it waits for a place. A thread is asked in one of the two ways only. */
+  /** For a request that must not be refused: it waits for a place. Such a thread is asked in no other way. */
   askInTurn(request: Request, moved?: ArrayBuffer[]): Promise<Result> {
     return this.places.runExclusive(() => this.ask(request, moved));
+  }
+
+  /**
+   * For work that the caller can do itself, while an agent waits. On a busy machine a thread with a low priority may get
+   * no turn, so this gives nothing after a while, and at once until the thread has caught up. It never rejects.
+   */
+  async askBriefly(request: Request, moved?: ArrayBuffer[], patienceMs = PATIENCE_MS): Promise<Result | undefined> {
+    if (this.overdue > 0) return undefined;
+    const answer = this.ask(request, moved).catch(() => undefined);
+    const late = await Promise.race([answer.then(() => false), sleep(patienceMs, true, { ref: false })]);
+    if (!late) return answer;
+    this.overdue++;
+    void answer.then(() => this.overdue--);
+    return undefined;
   }
 
   /** The thread is asked to end, since terminating it inside a native module can abort the process. */
@@ -97,6 +116,7 @@ export class Thread<Request, Result extends Answer = WithJson> {
     worker.on("message", (reply: Reply<Result>) => waiting.get(reply.id)?.(reply));
     worker.on("error", (error) => {
       message = `${this.owner}'s thread failed: ${messageOf(error)}`;
+      log.alarm(message);
     });
     const ended = new Promise((resolve) => worker.once("exit", resolve)).then(() => {
       clearTimeout(idle);

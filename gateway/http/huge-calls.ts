@@ -1,6 +1,5 @@
 // To parse, hash, render and encode megabytes would hold up every other call, and such a prompt seldom fits. So another
 // thread first takes the same steps on its own copy of the session. Only what fits, or is in doubt, is then read here.
-import { setTimeout as sleep } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import { REFUSE_TOOLS_HEADER } from "../../common/api.js";
 import { Slices } from "../../common/async.js";
@@ -11,8 +10,8 @@ import { readRequest } from "./read-request.js";
 
 const HUGE_BYTES = 2 ** 20;
 const SESSIONS_KEPT = 100_000;
-/** The thread has a low priority, and on a busy machine it may get no turn. */
-const PATIENCE_MS = 30_000;
+/** A body has seldom more for each token of its prompt. */
+const BYTES_PER_TOKEN = 6;
 
 export interface HugeCall {
   readonly sessionId: string;
@@ -22,7 +21,7 @@ export interface HugeCall {
   readonly body: Uint8Array<ArrayBuffer>;
 }
 
-/** Runs `measureCall` on another thread, which takes over the body. */
+/** Runs `measureCall` on another thread, which takes over the body. It gives null where that fails or takes long. */
 export type MeasureAside = (call: HugeCall) => Promise<Measured | null>;
 
 /** Null unless its length is all that the call's answer can depend on. Nothing is recorded. */
@@ -71,7 +70,8 @@ export class HugeCalls {
   ): Promise<Measured | null> | undefined {
     if (body.length < HUGE_BYTES / 4) return undefined;
     const { id, settings } = session.record;
-    const sizes = this.sizes.get(id) ?? { longest: 0, growth: HUGE_BYTES };
+    // After a restart, a long session's next body is not all new.
+    const sizes = this.sizes.get(id) ?? { longest: BYTES_PER_TOKEN * session.lastPromptLength, growth: HUGE_BYTES };
     this.sizes.set(id, sizes);
     const growth = body.length - sizes.longest;
     if (growth < sizes.growth) {
@@ -89,7 +89,6 @@ export class HugeCalls {
   }
 
   private async ask(call: Omit<HugeCall, "body">, body: Rope): Promise<Measured | null> {
-    const measured = this.measureAside({ ...call, body: await copyOf(body) }).catch(() => null);
-    return Promise.race([measured, sleep(PATIENCE_MS, null, { ref: false })]);
+    return this.measureAside({ ...call, body: await copyOf(body) });
   }
 }

@@ -171,7 +171,9 @@ export class Replayer {
     const compared = new Map<RecordedHead, Comparison>();
     this.comparedAhead.set(asked.placement, compared);
     for (const head of heads) {
-      compared.set(head, (await comparer.askInTurn(callsOf(asked, head, this.staleNames))).value);
+      const answer = await comparer.askBriefly(callsOf(asked, head, this.staleNames));
+      if (!answer) return;
+      compared.set(head, answer.value);
       if (this.compare(asked, head).difference === null) return;
     }
   }

@@ -45,6 +45,10 @@ export class Session {
     return this.pending.size > 0;
   }
 
+  get lastPromptLength(): number {
+    return this.tree.turns.at(-1)?.promptLength ?? 0;
+  }
+
   /** Labels the call and finds its parent. The replies that it echoes have been delivered. */
   place(unlabelled: ModelCall, header: HeaderReader): PlacedCall {
     this.replayer?.requireSound();

@@ -25,7 +25,7 @@ export function buildMeasurer(plan: MeasurerPlan): { measure: MeasureAside; clos
     data,
   );
   return {
-    measure: async (call) => (await thread.askInTurn(call, [call.body.buffer])).value,
+    measure: async (call) => (await thread.askBriefly(call, [call.body.buffer]))?.value ?? null,
     close: () => thread.close(),
   };
 }
