@@ -26,6 +26,8 @@ export class RemoteRunner {
   readonly occupancy = { setup: 0, agent: 0, grading: 0 };
   readonly capacity: number;
   silentTicks = 0;
+  /** It has said that it drains, or has gone. */
+  hasGivenNotice = false;
   /** Its connection broke while it waited for orders. */
   private isCut = false;
   private failures = { count: 0, lastAt: 0 };
@@ -130,6 +132,7 @@ export class RemoteRunner {
 
   hear({ state, stages, replies }: Report): void {
     if (state === "draining") this.state = state;
+    this.hasGivenNotice ||= state !== "working";
     for (const { attempt, stage } of stages) this.attempts.get(attempt)?.onStage(stage);
     for (const { attempt, id } of replies) this.attempts.get(attempt)?.onReply(id);
   }

@@ -1,5 +1,5 @@
 // The places of all a service's runners. The service gives out those in setup, and each runner its later ones.
-import { type Places, perStage, type StageSlot } from "../schedule/stages.js";
+import { type Places, perStage, type RunnersFault, type StageSlot } from "../schedule/stages.js";
 import type { AttemptResult } from "../task/outcome.js";
 import { type PerStage, STAGES, type Stage } from "../task/stages.js";
 import type { RemoteRunner } from "./remote-runner.js";
@@ -48,11 +48,15 @@ export class Seat implements StageSlot {
     this.seats.fill();
   }
 
-  blamesRunner(result: AttemptResult): boolean {
-    if (result.outcome === "runner_lost") return true;
-    if (!this.wasLeased || !hadNoSandbox(result)) return false;
-    this.runner.recordStart(true);
-    return this.seats.hasHealthyRunner();
+  blamesRunner(result: AttemptResult): RunnersFault {
+    const { runner } = this;
+    if (result.outcome === "runner_lost") return runner.hasGivenNotice ? "surely" : "perhaps";
+    if (!this.wasLeased || !hadNoSandbox(result)) return "no";
+    const wasHealthy = runner.isHealthy;
+    runner.recordStart(true);
+    if (!this.seats.hasHealthyRunner()) return "no";
+    // While the others are full, a broken runner is tried with the same episode again and again.
+    return wasHealthy ? "perhaps" : "surely";
   }
 
   leave(): void {

@@ -16,7 +16,7 @@ import type { GraderSpec, Task } from "../task/task.js";
 import { Breaker } from "./breaker.js";
 import { inPool, withStop } from "./pool.js";
 import { type Replaying, Replays } from "./replays.js";
-import type { Places, StageSlot } from "./stages.js";
+import type { Places, RunnersFault, StageSlot } from "./stages.js";
 
 /** All that the scheduler knows of agents, sandboxes and graders. */
 export interface AttemptExecutor {
@@ -60,13 +60,13 @@ interface Ended {
   readonly gateway: string | null;
   /** The failure takes none of the episode's retries. */
   readonly isFree: boolean;
-  readonly isRunnersFault: boolean;
+  readonly runnersFault: RunnersFault;
 }
 
 const FIRST_RETRY_MS = 500;
 const LONGEST_RETRY_MS = 30_000;
-/** So many failures of an episode's runners take none of its retries. Not all, since it can be what ends them. */
-const SPARED_RUNNER_FAULTS = 5;
+/** So many failures that are perhaps its runners' take none of an episode's retries. It can be what ends them. */
+const BENEFITS_OF_DOUBT = 5;
 const CLOSING_AT_ONCE = 16;
 
 function jobOf({ episode, group }: LiveEpisode, attempt: number): AttemptJob {
@@ -166,11 +166,11 @@ export class Scheduler {
     const { retries, onAttempt } = this.options;
     const { episode, giveUp } = live;
     let avoid: string | null = null;
-    for (let [tries, runnerFaults] = [0, 0]; ; ) {
+    for (let [tries, doubts] = [0, 0]; ; ) {
       const ended = await this.tryOnce(live, avoid, tries >= retries);
       if (!ended) return;
-      const { result, gateway, isRunnersFault } = ended;
-      const isFree = ended.isFree || (isRunnersFault && runnerFaults++ < SPARED_RUNNER_FAULTS);
+      const { result, gateway, runnersFault } = ended;
+      const isFree = ended.isFree || (runnersFault === "perhaps" && doubts++ < BENEFITS_OF_DOUBT);
       if (result.refusal) this.refused.abort(new Error(result.refusal));
       const willRetry = result.reward === null && (isFree || tries < retries) && !giveUp.aborted;
       onAttempt(episode, result, willRetry);
@@ -198,12 +198,17 @@ export class Scheduler {
       const { result, isShardsFault, isResumed } = await this.attempt(live, slot, placement, isLastTry);
       // The fresh start that it stood in for is still due.
       const wasInVain = isResumed && result.outcome === "diverged";
-      const isRunnersFault = slot.blamesRunner?.(result) ?? false;
-      const counts = result.outcome !== "cancelled" && !isShardsFault && !isRunnersFault && !wasInVain;
+      const runnersFault = slot.blamesRunner?.(result) ?? "no";
+      const counts = result.outcome !== "cancelled" && !isShardsFault && runnersFault === "no" && !wasInVain;
       const isOutage = counts && this.breaker.record(group.task, result, startedAt);
       // It was turned away at the door, and another shard is open.
       const wasTurnedAway = isShardsFault && !placement.hasSession;
-      return { result, gateway: placement.name, isFree: wasTurnedAway || isOutage || wasInVain, isRunnersFault };
+      return {
+        result,
+        gateway: placement.name,
+        isFree: wasTurnedAway || isOutage || wasInVain || runnersFault === "surely",
+        runnersFault,
+      };
     } finally {
       placement?.release();
       slot.leave();

@@ -3,12 +3,14 @@ import { orAborted } from "../../common/async.js";
 import type { AttemptResult } from "../task/outcome.js";
 import { type PerStage, STAGES, type Stage } from "../task/stages.js";
 
+export type RunnersFault = "surely" | "perhaps" | "no";
+
 /** One attempt's place, which moves from stage to stage. */
 export interface StageSlot {
   /** Rejects if the signal fires while it waits. */
   enter(stage: Stage, giveUp: AbortSignal): Promise<void>;
   /** Where places are on several runners: whether the attempt failed through its own, and not through its episode. */
-  blamesRunner?(result: AttemptResult): boolean;
+  blamesRunner?(result: AttemptResult): RunnersFault;
   leave(): void;
 }
 

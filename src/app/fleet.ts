@@ -17,11 +17,11 @@ import {
   renewalSchema,
   reportSchema,
 } from "../../runner/fleet/protocol.js";
-import { sandboxConditions } from "../../runner/sandbox/index.js";
 import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { Monitor } from "../observe/monitor.js";
 import type { Config, EpisodeConfig, RunnerConfig } from "../settings/commands.js";
 import { toolRefusal } from "./checks/tool-fit.js";
+import { runnersConditions } from "./run-identity.js";
 import type { RunnerPlan } from "./runner.js";
 import { type SchedulerParts, schedulerOn } from "./scheduler.js";
 
@@ -30,14 +30,15 @@ export function termsOf(
   config: RunnerConfig & Pick<EpisodeConfig, "agent_timeout">,
   { agent, identity }: RunnerPlan,
 ): Joining["terms"] {
-  const { image, fresh_grading, agent_timeout, max_diff_mb } = config;
+  const { image, fresh_grading } = config;
   return {
     release: readPackage().version,
     agent: agent.identity,
     agent_images: agent.imageIdentity,
-    ...{ image, fresh_grading, agent_timeout, max_diff_mb },
+    image,
+    fresh_grading,
     ...identity,
-    ...sandboxConditions(config),
+    ...runnersConditions(config),
   };
 }
 

@@ -7,7 +7,7 @@ import { log } from "../../common/log.js";
 import { flagOf } from "../../common/setting.js";
 import type { Ledger } from "../../runner/ledger/ledger.js";
 import { sandboxConditions } from "../../runner/sandbox/index.js";
-import type { RunConfig } from "../settings/commands.js";
+import type { RunConfig, RunnerConfig } from "../settings/commands.js";
 import type { RunnerPlan } from "./runner.js";
 import { samplingOf } from "./scheduler.js";
 
@@ -31,8 +31,13 @@ export function runIdentity(config: RunConfig, info: GatewayInfo, { agent, ident
 
 /** What an episode may do and how it is scored, besides the run's identity and the limits that each group has. */
 export function conditionsOf(config: RunConfig, { context_length }: GatewayInfo): Settings {
+  return { context_length, ...runnersConditions(config) };
+}
+
+/** Those that whoever runs the sandboxes applies. */
+export function runnersConditions(config: RunnerConfig & Pick<RunConfig, "agent_timeout">): Settings {
   const { agent_timeout, max_diff_mb } = config;
-  return { context_length, agent_timeout, max_diff_mb, ...sandboxConditions(config) };
+  return { agent_timeout, max_diff_mb, ...sandboxConditions(config) };
 }
 
 const idOf = (content: unknown): string => digestOf(content).slice(0, 12);

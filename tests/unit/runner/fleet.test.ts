@@ -163,17 +163,18 @@ test("once a lease has run out, its attempt goes to another, and nothing that it
   ]);
 });
 
-test("lost runners take no retries and pause nothing, until one episode has outlived five", async () => {
-  const { run, addRunner, ended } = setUp();
+test("lost runners take no retries and pause nothing, until one episode has outlived five that gave no notice", async () => {
+  const { run, addRunner, pass, ended } = setUp();
   run("g", 30);
-  for (const name of "abcdef") {
+  for (const name of "ABabcdef") {
     const runner = addRunner(name, { setup: 30, agent: 30 });
     expect(sessionsIn(await runner.orders())).toHaveLength(30);
-    runner.leave();
-    await settle();
+    if ("AB".includes(name)) runner.leave();
+    else runner.die();
+    await pass(LEASE_MS + 1000);
   }
   const retried = ended.filter(([id]) => id === "g-0").map(([, outcome, willRetry]) => `${outcome} ${willRetry}`);
-  expect(retried).toEqual([...Array(5).fill("runner_lost true"), "runner_lost false"]);
+  expect(retried).toEqual([...Array(7).fill("runner_lost true"), "runner_lost false"]);
 });
 
 test("a runner that can start no sandbox rests, costs no episode a retry, and is tried again", async () => {
@@ -185,6 +186,11 @@ test("a runner that can start no sandbox rests, costs no episode a retry, and is
   for (const order of given) broken.end(order, NO_SANDBOX);
   for (const order of await broken.orders()) broken.end(order, NO_SANDBOX);
   expect([await broken.orders(), fleet.status().runners.resting]).toEqual([[], 1]);
+  for (let trials = 0; trials < 30; trials++) {
+    await pass(11_000);
+    broken.end((await broken.orders())[0], NO_SANDBOX);
+  }
+  await settle();
   expect(ended.filter(([, , willRetry]) => !willRetry)).toEqual([]);
   await pass(11_000);
   const trial = await broken.orders();
