@@ -61,9 +61,9 @@ export const makeBusyboxImage = (name) =>
 export async function makeSidecarImage(name, addPreset = async () => undefined, contents = {}) {
   const folder = await portableSidecar();
   const [, loader] = (await readFile(join(folder, "bin/node"), "utf8")).match(/exec (\S+)/);
-  const Entrypoint = [`/rollcage/lib/${basename(loader)}`, "--library-path", "/rollcage/lib", "/rollcage/lib/node"];
-  await makeImage(name, { Entrypoint }, async (root) => {
+  await makeImage(name, {}, async (root) => {
     await cp(folder, join(root, "rollcage"), { recursive: true });
+    await cp(join(folder, "lib", basename(loader)), join(root, "rollcage/lib/ld.so"));
     await writeFile(join(root, "rollcage", CONTENTS_FILE), JSON.stringify({ ...(await contentsFor()), ...contents }));
     await addPreset(join(root, "rollcage/agent"));
   });

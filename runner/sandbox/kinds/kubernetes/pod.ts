@@ -28,6 +28,13 @@ const SIDECAR_ROOM_MB = 256;
 const SCRIPT_MEMORY_MB = 128;
 const NOBODY = 65534;
 const COPY_TARGET = "/copy";
+/** Named, since the service's image is a sidecar's image too, with another entry point. */
+const SIDECAR_NODE = [
+  `${SIDECAR_FOLDER}/lib/ld.so`,
+  "--library-path",
+  `${SIDECAR_FOLDER}/lib`,
+  `${SIDECAR_FOLDER}/lib/node`,
+];
 
 /**
  * For the sidecar image's Node, as it has no shell. It takes its room in MB, and the preset's name if there is one.
@@ -93,6 +100,7 @@ const scriptContainer = (name: string, [source = "", ...args]: readonly string[]
   ...EVERY_CONTAINER,
   name,
   image,
+  command: SIDECAR_NODE,
   args: ["-e", source, "--", ...args],
   resources: {
     requests: { cpu: "20m", memory: "32Mi", "ephemeral-storage": "16Mi" },
@@ -160,6 +168,7 @@ export function podOf({ name, image, owner, command, network }: EpisodePod, opti
           ...EVERY_CONTAINER,
           name: COPY_CONTAINER,
           image: options.sidecarImage,
+          command: SIDECAR_NODE,
           args: ["-e", COPY_SIDECAR, "--", String(roomMb), options.preset?.name ?? ""],
           // The pod's memory limit comes from here too. Were it met before the container's, a kill would pass for the node's.
           resources: resources(diskMb + roomMb, options.memoryMb + roomMb + SCRIPT_MEMORY_MB),
