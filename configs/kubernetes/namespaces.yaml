@@ -1,4 +1,4 @@
-# Gateways, the runner and their secrets.
+# The service, the runners, the gateways and their secrets.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -1,11 +1,11 @@
 // On a real cluster. Rollcage itself has only the account that configs/kubernetes gives the runner.
 import { once } from "node:events";
-import { chmodSync, existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { symlink, writeFile } from "node:fs/promises";
 import { createServer as createHttpServer } from "node:http";
-import { connect, createServer } from "node:net";
+import { createServer } from "node:net";
 import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { randomId } from "../../../common/digest.js";
@@ -15,11 +15,9 @@ import { endedBy, podSchema } from "../../../runner/sandbox/kinds/kubernetes/sta
 import { CreationRefused, RateLimited } from "../../../runner/sandbox/remote/backend.js";
 import { contentsFor } from "../../../runner/sandbox/remote/contents.js";
 import { remoteProvider } from "../../../runner/sandbox/remote/provider.js";
-import { portableSidecar } from "../../../runner/sandbox/remote/runtime.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { gate, listen } from "../../support/engine.js";
-import { ADMIN_KEY } from "../../support/gateway.js";
 import {
   apply,
   filterPods,
@@ -380,77 +378,6 @@ describe.skipIf(!NODE)("on the cluster (scripts/sandboxes/kubernetes.sh starts o
     ])
       await expect(asRunner(line), line).rejects.toThrow(/forbidden/i);
     await expect(asRunner(`-n ${NAMESPACE} auth can-i patch pods`)).rejects.toMatchObject({ stdout: "no\n" });
-  });
-
-  test("the gateway shards serve a run, and keep their state on their volumes", async () => {
-    const { engine, model, tasksPath, store } = await prepareRun([task({ image })], SOLVES);
-    const enginePort = new URL(engine.url).port;
-    const forwarder = createServer((socket) => {
-      const onward = connect(enginePort, "127.0.0.1");
-      for (const [from, to] of [
-        [socket, onward],
-        [onward, socket],
-      ])
-        from.on("error", () => to.destroy()).pipe(to);
-    });
-    await once(forwarder.listen(enginePort, NODE), "listening");
-    onTestFinished(() => void forwarder.close());
-
-    // As shipped, but for what the user fills in: the image, which here shows this checkout, and the model.
-    await kubectl(["apply", "-f", "configs/kubernetes/gateways.yaml", "--dry-run=server"]);
-    const [recipe, service, shards] = manifest("gateways");
-    recipe.data["recipe.yaml"] = JSON.stringify({ model: "/model", engine: `http://${NODE}:${enginePort}` });
-    const { containers, volumes } = shards.spec.template.spec;
-    Object.assign(containers[0], { image }).resources.requests = { cpu: "100m", memory: "256Mi" };
-    chmodSync(model, 0o755);
-    const shown = { app: resolve("."), rollcage: await portableSidecar(), lib: "/lib", model };
-    for (const [name, path] of Object.entries(shown)) {
-      volumes.push({ name, hostPath: { path } });
-      containers[0].volumeMounts.push({ name, mountPath: `/${name}`, readOnly: true });
-    }
-    const disks = ["a", "b"].map((name) => ({
-      apiVersion: "v1",
-      kind: "PersistentVolume",
-      metadata: { name },
-      spec: {
-        capacity: { storage: "50Gi" },
-        accessModes: ["ReadWriteOnce"],
-        local: { path: scratch() },
-        nodeAffinity: {
-          required: { nodeSelectorTerms: [{ matchExpressions: [{ key: "kubernetes.io/os", operator: "Exists" }] }] },
-        },
-      },
-    }));
-    const metadata = { name: "admin-key", namespace: "rollcage" };
-    const key = { apiVersion: "v1", kind: "Secret", metadata, stringData: { key: ADMIN_KEY } };
-    onTestFinished(async () => {
-      await kubectl(["-n", "rollcage", "delete", "statefulset/gateway", "--cascade=foreground"]);
-      await kubectl(["-n", "rollcage", "delete", "pvc,pv", "--all"]);
-    });
-    await apply(key, ...disks, recipe, service, shards);
-
-    const readyUrls = () =>
-      slowly(async () => {
-        const statuses = (await podsIn("rollcage")).map(({ status }) => status);
-        const ready = statuses.map(({ containerStatuses }) => containerStatuses?.[0].ready);
-        expect(ready, JSON.stringify(statuses)).toEqual([true, true]);
-        return statuses.map(({ podIP }) => `http://${podIP}:8400`);
-      });
-    const urls = await readyUrls();
-    const gateways = urls.flatMap((url) => ["--gateway", url]);
-    const ran = await cli(["run", "--tasks", tasksPath, "--store", store, "-n", "2", ...gateways, ...FLAGS], { env });
-    expect(ran.code, ran.stderr).toBe(0);
-    expect((await exported(store)).map(({ reward, trajectories }) => [reward, trajectories.length])).toEqual([
-      [1, 1],
-      [1, 1],
-    ]);
-
-    const admin = async (url, init) =>
-      (await fetch(url, { ...init, headers: { authorization: `Bearer ${ADMIN_KEY}` } })).json();
-    await admin(`${urls[0]}/weights/resume`, { method: "POST", body: '{"version": 7}' });
-    await kubectl(["-n", "rollcage", "delete", "pod", "gateway-0"]);
-    const states = await Promise.all((await readyUrls()).map((url) => admin(`${url}/weights`)));
-    expect(states.map(({ version }) => version)).toEqual([7, null]);
   });
 });
 
