@@ -16,6 +16,7 @@ export default defineConfig({
       project("operations", ["tests/integration/operations/*.test.ts"], 180_000),
       project("updates", ["tests/integration/updates/**/*.test.ts"], 900_000),
       project("sandboxes", ["tests/external/sandboxes/**/*.test.ts"], 300_000),
+      project("cluster", ["tests/external/cluster/*.test.ts"], 1_200_000),
       project("agents", ["tests/external/agents/*.test.ts"], 1_200_000),
       project("replay", ["tests/external/agents/replay/*.test.ts"], 1_200_000),
       project("frameworks", ["tests/external/frameworks/*.test.ts"], 300_000),

@@ -43,7 +43,7 @@ wait_for() {
 token=$(openssl rand -hex 16)
 echo "$token,admin,admin,system:masters" >$state/tokens.csv
 openssl genrsa -out $state/accounts.key 2048 2>/dev/null
-openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=kubernetes -addext subjectAltName=IP:$address \
+openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=kubernetes -addext subjectAltName=IP:$address,IP:10.202.0.1 \
   -keyout $state/server.key -out $state/server.crt 2>/dev/null
 
 cat >$KUBECONFIG <<END
@@ -86,6 +86,8 @@ evictionPressureTransitionPeriod: 1s
 oomScoreAdj: 0
 makeIPTablesUtilChains: false
 resolvConf: ""
+clusterDNS: [$address]
+clusterDomain: cluster.local
 volumePluginDir: $state/volume-plugins
 featureGates: {KubeletInUserNamespace: true}
 END
@@ -115,6 +117,8 @@ takes_pods() {
 }
 wait_for takes_pods
 wait_for kubectl get serviceaccount default
+# A suite that needs more of a cluster names a script, which can use this one's functions and variables.
+[ -z "${CLUSTER_ADD_ONS:-}" ] || source "$CLUSTER_ADD_ONS"
 echo "kubernetes: ready after $SECONDS s" >&2
 
 # The tests change a cluster only when this names it.

@@ -14,17 +14,7 @@ read_sysctls() { (cd /proc/sys && grep -sH '' "${sysctls[@]}" || true); }
 [ $# -gt 0 ] || { echo "usage: $0 COMMAND [ARGUMENT]..." >&2; exit 2; }
 [ "$(id -u)" = 0 ] || { say "a cluster needs root"; exit 2; }
 
-if [ "$(dpkg-query --show --showformat '${Status}\n' "${packages[@]}" 2>/dev/null | grep -c ' installed$')" != ${#packages[@]} ]; then
-  say "installing ${packages[*]}"
-  apt-get update -qq >&2
-  # Debian would start containerd and etcd, now and at each boot. It would use these helpers, which only apt sees replaced.
-  DEBIAN_FRONTEND=noninteractive unshare --mount bash -ec '
-    for helper in invoke-rc.d update-rc.d deb-systemd-invoke deb-systemd-helper; do
-      ! path=$(command -v $helper) || mount --bind /bin/true "$path"
-    done
-    apt-get install -y -qq --no-install-recommends --no-upgrade --no-remove -o DPkg::Lock::Timeout=300 "$@"
-  ' bash "${packages[@]}" >&2
-fi
+bash "$here/install-daemons.sh" "${packages[@]}"
 
 if [ "$(cat "$prefix/.version" 2>/dev/null)" != $version ]; then
   command -v micromamba >/dev/null ||

@@ -1,12 +1,10 @@
-import { createHash } from "node:crypto";
 import { readdirSync, readFileSync, rmSync } from "node:fs";
-import { createServer } from "node:http";
 import { join } from "node:path";
 import { afterEach, describe, expect, test, vi } from "vitest";
 import { modelFolder, TOKENIZER_FILES, WEIGHT_FILES } from "../../../gateway/model/files.js";
 import { loadModel } from "../../../gateway/model/model.js";
 import { readTemplate } from "../../../gateway/model/template-source.js";
-import { listen } from "../../support/engine.js";
+import { HUB_TOKEN, serveHub } from "../../support/hub.js";
 import { TEMPLATE, TEMPLATE_WITHOUT_TOOLS, writeModel } from "../../support/model.js";
 import { never } from "../../support/runner.js";
 import { scratch } from "../../support/scratch.js";
@@ -72,25 +70,10 @@ describe("a model's folder", () => {
 describe("the hub", () => {
   async function startHub(more = {}) {
     const files = { "tokenizer.json": "{}", "model.safetensors": "weights", "README.md": "skip", ...more };
-    const hash = (kind, text) => createHash(kind).update(text).digest("hex");
-    const listing = Object.entries(files).map(([path, text]) => ({
-      type: "file",
-      path,
-      size: text.length,
-      oid: hash("sha1", `blob ${text.length}\0${text}`),
-      ...(path.endsWith("safetensors") && { lfs: { oid: hash("sha256", text) } }),
-    }));
-    const requests = [];
-    const server = createServer(({ url, headers }, response) => {
-      requests.push(url);
-      if (!url.includes("owner/model") || headers.authorization !== "Bearer token")
-        return response.writeHead(401).end();
-      const listed = listing.filter(({ path }) => url.includes("recursive=true") || !path.includes("/"));
-      response.end(url.startsWith("/api/") ? JSON.stringify(listed) : files[url.split("/resolve/main/")[1]]);
-    });
+    const { url, requests } = await serveHub(files);
     for (const [name, value] of Object.entries({
-      HF_ENDPOINT: await listen(server),
-      HF_TOKEN: "token",
+      HF_ENDPOINT: url,
+      HF_TOKEN: HUB_TOKEN,
       ROLLCAGE_CACHE: scratch(),
       NO_PROXY: "*",
     }))
