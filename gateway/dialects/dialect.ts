@@ -42,10 +42,10 @@ export interface Recall {
 /** A translation between one vendor's API and the one message form. It holds no token logic. */
 export interface Dialect {
   /**
-   * Throws `invalid_request` for what cannot be honoured. Nothing may change `body`, or what `checkItem` gives.
+   * Throws `invalid_request` for what cannot be honoured. Nothing may change `body`, or what `check` gives.
    * Without `readImage`, each image becomes a placeholder.
    */
-  read(body: unknown, recall: Recall, checkItem: Validate, readImage?: ReadImage, memory?: Memory): DialectRequest;
+  read(body: unknown, recall: Recall, check: Validate, readImage?: ReadImage, memory?: Memory): DialectRequest;
   readonly errorBody: ErrorBody;
 }
 

@@ -1,10 +1,9 @@
 // What each session's last requests leave for its next one.
 
-import type { z } from "zod";
-import { validate } from "../../common/http/body.js";
 import { Rope } from "../../common/http/model-request.js";
 import type { RequestCache } from "../http/read-request.js";
 import type { DigestMemo, Memory } from "../turn/types.js";
+import { checkOnce } from "./check-once.js";
 import { type KnownBody, readBody } from "./known-body.js";
 import { knownDigests } from "./known-digests.js";
 import { knownImages } from "./known-images.js";
@@ -15,17 +14,6 @@ const IMAGE_BYTES = 256 * 2 ** 20;
 const MAX_CONVERSATIONS = 6;
 /** A call continues a conversation if it repeats all its items but so many. */
 const EDITED_ITEMS = 4;
-
-const checked = new WeakMap<object, { readonly schema: unknown; readonly result: unknown }>();
-
-/** As `validate`. An item that a later body repeats is the same object, and is not checked again. */
-export function checkOnce<T>(schema: z.ZodType<T>, item: unknown, path?: readonly PropertyKey[]): T {
-  const known = checked.get(item as object);
-  if (known?.schema === schema) return known.result as T;
-  const result = validate(schema, item, path);
-  if (typeof item === "object" && item) checked.set(item, { schema, result });
-  return result;
-}
 
 interface Conversation extends KnownBody {
   readonly digestMemo: DigestMemo;
@@ -86,7 +74,7 @@ export function requestCache(bytes: number): RequestCache {
       const continued = droppedItems <= EDITED_ITEMS ? earlier : undefined;
       const { digestMemo, memory } = continued ?? { digestMemo: knownDigests(), memory: newMemory() };
       keep(sessionId, [{ bytes, members, digestMemo, memory }, ...all.filter((known) => known !== continued)]);
-      return { value, parsedBytes, checkItem: checkOnce, digestMemo, memory };
+      return { value, parsedBytes, check: checkOnce, digestMemo, memory };
     },
     imageMemo: knownImages(IMAGE_BYTES),
     release,

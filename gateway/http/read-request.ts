@@ -15,7 +15,7 @@ export interface ParsedBody {
   readonly value: unknown;
   /** Those that were new, if not all were parsed. */
   readonly parsedBytes?: number;
-  readonly checkItem?: Validate | undefined;
+  readonly check?: Validate | undefined;
   readonly digestMemo?: DigestMemo | undefined;
   readonly memory?: Memory | undefined;
 }
@@ -57,9 +57,9 @@ export async function readRequest(
   body: Rope,
   cache: RequestCache | undefined,
 ): Promise<DialectRequest> {
-  const { value, parsedBytes = body.length, checkItem = validate, digestMemo, memory } = parse(session, body, cache);
+  const { value, parsedBytes = body.length, check = validate, digestMemo, memory } = parse(session, body, cache);
   try {
-    const request = dialect.read(value, recallOf(session), checkItem, imageReader(session, cache), memory);
+    const request = dialect.read(value, recallOf(session), check, imageReader(session, cache), memory);
     await restIfHuge(parsedBytes);
     return {
       ...request,

@@ -28,7 +28,7 @@ function cacheWithout(name) {
 /** What the first three save depends on the dialect. */
 const LEFT_OUT = Object.entries({
   Nothing: FAST_PATHS,
-  "Checking once": cacheWithout("checkItem"),
+  "Checking once": cacheWithout("check"),
   "Notes of the last call": cacheWithout("memory"),
   "Known digests": cacheWithout("digestMemo"),
   "The whole request cache": without("requestCache"),

@@ -71,8 +71,8 @@ function streamWriter(model: string, request: ChatRequest): StreamWriter {
 }
 
 export const chatCompletions: Dialect = {
-  read(body, _recall, checkItem, readImage, memory) {
-    const { request, call } = readChatRequest(body, checkItem, readImage, memory);
+  read(body, _recall, check, readImage, memory) {
+    const { request, call } = readChatRequest(body, check, readImage, memory);
     return {
       call,
       stream: request.stream ? streamWriter(call.model, request) : null,

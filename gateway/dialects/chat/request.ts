@@ -1,6 +1,6 @@
 // Lowers a Chat Completions request to the one message form.
 import { z } from "zod";
-import { type Validate, validate } from "../../../common/http/body.js";
+import type { Validate } from "../../../common/http/body.js";
 import { isRecord, orDefault } from "../../../common/json.js";
 import type { Memory, Message, ModelCall, ToolCall } from "../../turn/types.js";
 import type { ReadImage } from "../images.js";
@@ -107,18 +107,18 @@ function toMessage(message: z.output<typeof messageSchema>, lowering: Lowering):
 
 export function readChatRequest(
   body: unknown,
-  checkItem: Validate,
+  check: Validate,
   readImage?: ReadImage,
   memory?: Memory,
 ): { request: ChatRequest; call: ModelCall } {
-  const request = validate(requestSchema, body);
+  const request = check(requestSchema, body);
   const lowering = new Lowering(readImage, memory);
   lowering.account(body as object, REQUEST_FIELDS);
   lowering.account(request.structured_outputs, ["json", "json_object", "choice"], "structured_outputs.");
 
   const messages: Message[] = [];
   const checked = (item: unknown, at: number): z.output<typeof messageSchema> =>
-    checkItem(messageSchema, item, ["messages", at]);
+    check(messageSchema, item, ["messages", at]);
   lowering.each(LoweredMessages, request.messages, messages, (item, at) => {
     messages.push(toMessage(checked(item, at), lowering));
     return true;

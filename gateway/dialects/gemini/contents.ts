@@ -42,7 +42,7 @@ class LoweredContents extends LoweredItems {}
 
 export function toMessages(
   { systemInstruction, contents }: GeminiRequest,
-  checkItem: Validate,
+  check: Validate,
   lowering: Lowering,
 ): Message[] {
   const system = (systemInstruction?.parts ?? []).flatMap((part) => {
@@ -79,7 +79,7 @@ export function toMessages(
   };
 
   const add = (item: unknown, at: number): void => {
-    const { role, parts } = checkItem(contentSchema, item, ["contents", at]);
+    const { role, parts } = check(contentSchema, item, ["contents", at]);
     for (const part of parts) lowering.account(part, PART_FIELDS, "parts[].");
     if (role === "model" && !parts[0]?.functionResponse) {
       if (messages.at(-1)?.role !== "assistant") unanswered = [];

@@ -68,8 +68,8 @@ function streamWriter(model: string, isSse: boolean, shown: (delta: TextDelta) =
 
 export function gemini(model: string, transport: Transport): CountingDialect {
   return {
-    read(body, recall, checkItem, readImage, memory) {
-      const { showsThoughts, call } = readGeminiRequest(body, model, recall, checkItem, readImage, memory);
+    read(body, recall, check, readImage, memory) {
+      const { showsThoughts, call } = readGeminiRequest(body, model, recall, check, readImage, memory);
       const shown = (delta: TextDelta): Json[] =>
         delta.text && (showsThoughts || delta.type === "text") ? [textPart(delta)] : [];
       return {

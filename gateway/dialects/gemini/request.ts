@@ -58,7 +58,7 @@ export function readGeminiRequest(
   body: unknown,
   model: string,
   recall: Recall,
-  checkItem: Validate,
+  check: Validate,
   readImage?: ReadImage,
   memory?: Memory,
 ): { showsThoughts: boolean; call: ModelCall } {
@@ -72,7 +72,7 @@ export function readGeminiRequest(
 
   const parts = {
     model,
-    messages: toMessages(request, checkItem, lowering),
+    messages: toMessages(request, check, lowering),
     tools: toTools(request, lowering),
     ...toToolChoice(request, lowering),
     maxTokens: config.maxOutputTokens,

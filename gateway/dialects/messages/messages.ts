@@ -126,8 +126,8 @@ function answering({ request, call, tools }: ReturnType<typeof readMessagesReque
 }
 
 export const messages: Dialect = {
-  read(body, recall, checkItem, readImage, memory) {
-    const read = readMessagesRequest(body, recall, checkItem, readImage, memory);
+  read(body, recall, check, readImage, memory) {
+    const read = readMessagesRequest(body, recall, check, readImage, memory);
     // Neither of these stands in the way of a count.
     if (read.request.compaction)
       throw invalid("compaction: is not supported; ask the model for a summary in a message");
@@ -140,8 +140,8 @@ export const messages: Dialect = {
 };
 
 export const messagesCount: CountingDialect = {
-  read: (body, recall, checkItem, readImage, memory) =>
-    answering(readMessagesRequest(body, recall, checkItem, readImage, memory)),
+  read: (body, recall, check, readImage, memory) =>
+    answering(readMessagesRequest(body, recall, check, readImage, memory)),
   errorBody,
   countBody: (tokens) => ({ input_tokens: tokens }),
 };

@@ -36,12 +36,12 @@ function toEffort({ thinking, output_config: config }: MessagesRequest, history:
 export function readMessagesRequest(
   body: unknown,
   recall: Recall,
-  checkItem: Validate,
+  check: Validate,
   readImage?: ReadImage,
   memory?: Memory,
 ): { request: MessagesRequest; call: ModelCall; tools: ToolSet } {
   if (validate(threadSchema, body).thread?.type === "continue") throw new ThreadNotFound();
-  const request = validate(requestSchema, body);
+  const request = check(requestSchema, body);
   const lowering = new Lowering(readImage, memory);
   lowering.account(body as object, REQUEST_FIELDS);
   lowering.account(request.thinking, ["type"], "thinking.");
@@ -53,7 +53,7 @@ export function readMessagesRequest(
   const tools = new ToolSet(request.tools ?? [], lowering);
   const history = new History(tools, lowering);
   history.addSystemPrompt(request.system);
-  history.addAll(request.messages, (item, at) => checkItem(messageSchema, item, ["messages", at]));
+  history.addAll(request.messages, (item, at) => check(messageSchema, item, ["messages", at]));
   const toolChoice = toToolChoice(request, tools);
   const format = request.output_config?.format ?? request.output_format;
   const parts = {

@@ -1,6 +1,6 @@
 // Lowers an OpenAI Responses request to the one message form.
 import { z } from "zod";
-import { type Validate, validate } from "../../../common/http/body.js";
+import type { Validate } from "../../../common/http/body.js";
 import type { Memory, Message, ModelCall } from "../../turn/types.js";
 import type { Recall } from "../dialect.js";
 import type { ReadImage } from "../images.js";
@@ -59,11 +59,11 @@ function lowerSettings(all: Settings[], lowering: Lowering): Pick<ModelCall, "ou
 export function readResponsesRequest(
   body: unknown,
   recall: Recall,
-  checkItem: Validate,
+  check: Validate,
   readImage?: ReadImage,
   memory?: Memory,
 ): { request: ResponsesRequest; tools: ToolSet; call: ModelCall } {
-  const request = validate(requestSchema, body);
+  const request = check(requestSchema, body);
   const lowering = new Lowering(readImage, memory);
   lowering.account(body as object, Object.keys(requestSchema.shape));
   lowering.account(request.prompt_cache_options, ["prewarm"], "prompt_cache_options.");
@@ -77,7 +77,7 @@ export function readResponsesRequest(
   const input = new InputReader(system.concat(earlier.messages), tools, recall, lowering);
   for (const list of earlier.tools) input.addTools(list, ["previous_response_id"]);
   lowering.each(LoweredInput, request.input, input.messages, (item, at) => {
-    input.add(checkItem(itemSchema, item, ["input", at]), at);
+    input.add(check(itemSchema, item, ["input", at]), at);
     return !input.hasState;
   });
 

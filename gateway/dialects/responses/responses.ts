@@ -178,8 +178,8 @@ class ResponseWriter implements StreamWriter {
 const statusOf = ({ reply }: Ended): string => (reply.finishReason === "length" ? "incomplete" : "completed");
 
 export const responses: CountingDialect = {
-  read(body, recall, checkItem, readImage, memory) {
-    const { request, tools, call } = readResponsesRequest(body, recall, checkItem, readImage, memory);
+  read(body, recall, check, readImage, memory) {
+    const { request, tools, call } = readResponsesRequest(body, recall, check, readImage, memory);
     const writer = new ResponseWriter(request, body as Json, tools);
     return { call, stream: request.stream ? writer : null, whole: (turn, tokens) => writer.whole(turn, tokens) };
   },

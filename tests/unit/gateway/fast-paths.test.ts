@@ -9,12 +9,13 @@ import { readImage } from "../../../gateway/dialects/images.js";
 import { messagesCount } from "../../../gateway/dialects/messages/messages.js";
 import { ServerHttp } from "../../../gateway/engines/http.js";
 import { format } from "../../../gateway/engines/vllm.js";
+import { checkOnce } from "../../../gateway/fast/check-once.js";
 import { EchoFilter } from "../../../gateway/fast/echo-filter.js";
 import { idsJson } from "../../../gateway/fast/ids-json.js";
 import { knownDigests } from "../../../gateway/fast/known-digests.js";
 import { knownImages } from "../../../gateway/fast/known-images.js";
 import { KnownPrompts } from "../../../gateway/fast/known-prompts.js";
-import { checkOnce, requestCache } from "../../../gateway/fast/request-cache.js";
+import { requestCache } from "../../../gateway/fast/request-cache.js";
 import { usualEvents } from "../../../gateway/fast/usual-events.js";
 import { Scanner } from "../../../gateway/model/families/scanner.js";
 import { loadModel } from "../../../gateway/model/model.js";
@@ -174,6 +175,27 @@ test("a list whose items are checked once gives the same values and the same err
       expect(outcome(checkOnce, schema, list)).toEqual(outcome(validate, schema, list));
     }),
     seeded(300),
+  );
+});
+
+test("a request whose fields are checked one by one gives the same values and the same errors", () => {
+  const fields = { list: z.array(z.int()).default([]), name: z.string().nullish(), size: z.int() };
+  const plain = z.object({ ...fields, text: z.preprocess((value) => value ?? "none", z.string()) });
+  const schemas = [plain, z.strictObject(fields), z.looseObject(fields), plain.refine(({ size }) => size > 1)];
+  const value = fc.constantFrom(1, 2, "a", null, [1], ["a"]);
+  const body = fc.record({ size: value, list: value, name: value, text: value, other: value }, { requiredKeys: [] });
+  const outcome = (check, schema, each) => {
+    try {
+      return check(schema, each);
+    } catch (error) {
+      return error.message;
+    }
+  };
+  fc.assert(
+    fc.property(fc.constantFrom(plain, plain, ...schemas), body, (schema, each) => {
+      expect(outcome(checkOnce, schema, each)).toEqual(outcome(validate, schema, each));
+    }),
+    seeded(5000),
   );
 });
 

@@ -3,8 +3,8 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { digestOf } from "../../../common/digest.js";
 import { parseBody, validate } from "../../../common/http/body.js";
-import { findModelRoute } from "../../../gateway/dialects/routes.js";
 import { readImage } from "../../../gateway/dialects/images.js";
+import { findModelRoute } from "../../../gateway/dialects/routes.js";
 import { newMemory, requestCache } from "../../../gateway/fast/request-cache.js";
 import { afterEcho } from "../../../gateway/tree/history.js";
 import { LastPrompt } from "../../../gateway/tree/last-prompt.js";
@@ -87,9 +87,9 @@ function frozen(value) {
 
 test.each(Object.entries(DIALECTS))("%s is lowered the same", (route, [key, items, fields]) => {
   const { dialect } = findModelRoute(`/sessions/s/v1/${route}`);
-  const lower = ({ value, checkItem = validate, memory }, images) => {
+  const lower = ({ value, check = validate, memory }, images) => {
     try {
-      return dialect.read(frozen(value), NOTHING_STORED, checkItem, images, memory).call;
+      return dialect.read(frozen(value), NOTHING_STORED, check, images, memory).call;
     } catch (error) {
       expect(error.code, error.stack).toBe("invalid_request");
       return error.message;
