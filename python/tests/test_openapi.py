@@ -56,6 +56,7 @@ def test_the_document_is_valid_and_true(serve, tmp_path):
     call("POST", "/sessions/{id}/delivered", {"reply_ids": []}, session)
     call("GET", "/sessions/{id}/conversation", id=session)
     call("GET", "/sessions/{id}", id=session)
+    call("POST", "/sessions/{id}/end", id=session)
 
     documented = {operation["operationId"] for path in document["paths"].values() for operation in path.values()}
     of_runners = {"joinAsRunner", "renewRunner", "reportAsRunner", "endLeasedAttempt"}

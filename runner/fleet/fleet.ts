@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { ApiError } from "../../common/http/errors.js";
 import { shuttingDown } from "../../common/http/server.js";
 import { log } from "../../common/log.js";
+import { Lessons } from "../task/lessons.js";
 import { Owners } from "./owners.js";
 import {
   type Ending,
@@ -42,6 +43,7 @@ export class Fleet {
   private readonly runners = new Map<string, RemoteRunner>();
   readonly seats = new Seats(this.runners);
   private readonly owners: Owners;
+  private readonly lessons = new Lessons();
   private readonly leaseMs: number;
   private readonly ticker: NodeJS.Timeout;
   private lapses = 0;
@@ -72,6 +74,7 @@ export class Fleet {
     const [isNew, tookWork] = [runner.state === "joined", runner.takesWork];
     runner.renew(after);
     if (isNew) {
+      runner.teach(this.lessons.all);
       this.owners.add(runner);
       this.owners.assign();
       const message = `The runner ${runner.name} has joined, with ${runner.capacity} places.`;
@@ -84,7 +87,9 @@ export class Fleet {
   report(report: Report): void {
     const runner = this.find(report.runner);
     runner.hear(report);
-    for (const owner of report.reaped) this.owners.reaped(owner, runner);
+    for (const { owner, worked } of report.reaps) this.owners.reaped(owner, runner, worked);
+    const news = this.lessons.add(report.lessons);
+    if (news.length > 0) for (const each of this.runners.values()) each.teach(news);
     if (report.state !== "gone") return;
     this.remove(runner, unplayed("runner_lost", `the runner ${runner.name} has left`));
     this.owners.remove(report.runner);

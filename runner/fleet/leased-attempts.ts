@@ -16,9 +16,9 @@ async function play(job: AttemptJob, control: AttemptControl, seat: Seat, sessio
   const { gateway, cancel, onReply } = control;
   const { runner, priority } = seat;
   cancel.throwIfAborted();
-  seat.wasLeased = true;
   const order = { kind: "play", job, priority, gateway: gateway.id, session_id: sessionId } as const;
   const played = await runner.play(order, { onReply, onStage: (stage) => seat.moveTo(stage) }, cancel);
+  seat.record(job.task.id, played);
   if (played.score.outcome !== "cancelled" || cancel.aborted || runner.state === "gone") return played;
   return {
     ...played,

@@ -30,7 +30,7 @@ export class LeaseId {
   }
 }
 
-export interface LeaseholderOptions extends Pick<ShiftOptions, "stages" | "draining" | "cancel" | "reap"> {
+export interface LeaseholderOptions extends Pick<ShiftOptions, "stages" | "draining" | "cancel" | "reap" | "lessons" | "learn"> {
   readonly url: string;
   readonly adminKey: string;
   readonly id: LeaseId;
@@ -48,6 +48,8 @@ export class Leaseholder {
   /** Resolves when it is cancelled, or has drained. It rejects if the service refuses it. */
   async work(onJoined: () => void): Promise<void> {
     const { draining, cancel, id } = this.options;
+    // What the sandboxes share, such as an image that is being fetched, bears the first id, so no lease may have that.
+    id.replace();
     await withStop([draining, cancel], async ({ signal: stop }) => {
       let lastProblem: string | undefined;
       for (let retries = 0; !stop.aborted; ) {

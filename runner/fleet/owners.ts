@@ -23,6 +23,8 @@ export class Owners {
   private readonly path: string;
   private readonly owners: Map<string, Owner>;
   private readonly reapers = new Map<string, RemoteRunner>();
+  private readonly failedReapers = new Map<string, RemoteRunner>();
+  private turn = 0;
 
   constructor(
     store: string,
@@ -53,20 +55,24 @@ export class Owners {
   /** Finds a reaper for each lost runner that has none: on its own machine, if there is one. */
   assign(): void {
     const working = [...this.living.values()].filter(({ takesWork }) => takesWork);
-    const byHost = new Map(working.map((each) => [each.joining.host, each]));
     for (const [owner, { host, awaitsHost }] of this.owners) {
       if (this.living.has(owner) || (this.reapers.get(owner)?.state ?? "gone") !== "gone") continue;
-      const reaper = byHost.get(host) ?? (awaitsHost ? undefined : working[this.reapers.size % working.length]);
+      const others = working.filter((each) => each !== this.failedReapers.get(owner));
+      const able = others.length > 0 ? others : working;
+      const near = able.find(({ joining }) => joining.host === host);
+      const reaper = near ?? (awaitsHost ? undefined : able[this.turn++ % able.length]);
       if (!reaper) continue;
       this.reapers.set(owner, reaper);
       reaper.order({ kind: "reap", owner });
     }
   }
 
-  reaped(id: string, reaper: RemoteRunner): void {
+  reaped(id: string, reaper: RemoteRunner, worked: boolean): void {
     const owner = this.owners.get(id);
     if (!owner || this.reapers.get(id) !== reaper) return;
     this.reapers.delete(id);
+    if (!worked) return void this.failedReapers.set(id, reaper);
+    this.failedReapers.delete(id);
     if (owner.host === reaper.joining.host) this.owners.delete(id);
     else owner.awaitsHost = true;
     const awaiting = [...this.owners].filter(([, { awaitsHost }]) => awaitsHost);

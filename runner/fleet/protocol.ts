@@ -3,6 +3,7 @@ import { z } from "zod";
 import { gatewayInfoSchema, sessionStatusSchema } from "../../common/api.js";
 import { isRecord } from "../../common/json.js";
 import { changesSchema } from "../../sidecar/link/protocol.js";
+import { lessonSchema } from "../task/lessons.js";
 import { type NullOutcome, OUTCOMES, SCORED } from "../task/outcome.js";
 import { STAGES } from "../task/stages.js";
 
@@ -57,6 +58,7 @@ const orderSchema = z.discriminatedUnion("kind", [
   playSchema,
   z.object({ kind: z.literal("cancel"), number: z.int(), attempt }),
   z.object({ kind: z.literal("reap"), number: z.int(), owner: runner }),
+  z.object({ kind: z.literal("learn"), number: z.int(), lessons: z.array(lessonSchema) }),
 ]);
 export type Order = z.output<typeof orderSchema>;
 
@@ -70,7 +72,8 @@ export const reportSchema = z.object({
   state: z.enum(["working", "draining", "gone"]),
   stages: z.array(z.object({ attempt, stage })),
   replies: z.array(z.object({ attempt, id: z.string() })).describe("The last that each agent has had"),
-  reaped: z.array(runner),
+  reaps: z.array(z.object({ owner: runner, worked: z.boolean() })),
+  lessons: z.array(lessonSchema),
 });
 export type Report = z.output<typeof reportSchema>;
 

@@ -1,5 +1,7 @@
+import type { Lesson } from "../task/lessons.js";
 import type { Stage } from "../task/stages.js";
 import { type Joining, type Order, type Played, type PlayOrder, RENEWALS_PER_LEASE, type Report } from "./protocol.js";
+import { TrackRecord } from "./track-record.js";
 
 /** A lease runs out after so many of the service's own ticks, and a service that is held up has none. */
 export const TICKS_PER_LEASE = 2 * RENEWALS_PER_LEASE;
@@ -7,9 +9,6 @@ export const TICKS_PER_LEASE = 2 * RENEWALS_PER_LEASE;
 const LATE_TICKS = 4;
 /** A reply takes no further order once it is this long. */
 const FULL_REPLY_CHARS = 2 ** 20;
-/** So many sandboxes in a row that would not start point to the runner's machine. */
-const FAILURES_TO_REST = 3;
-const REST_MS = 10_000;
 
 type Unnumbered<Each> = Each extends unknown ? Omit<Each, "number"> : never;
 
@@ -30,7 +29,7 @@ export class RemoteRunner {
   hasGivenNotice = false;
   /** Its connection broke while it waited for orders. */
   private isCut = false;
-  private failures = { count: 0, lastAt: 0 };
+  readonly record = new TrackRecord();
   private lastNumber = 0;
   /** Each is sent until a renewal names it or a later one. */
   private readonly orders = new Map<number, Order>();
@@ -70,20 +69,16 @@ export class RemoteRunner {
   }
 
   get isHealthy(): boolean {
-    return this.takesWork && this.failures.count === 0;
+    return this.takesWork && this.record.isClean;
   }
 
-  get hasJustFailed(): boolean {
-    return this.failures.count > 0 && performance.now() - this.failures.lastAt < REST_MS;
-  }
-
-  /** Its quick failures would draw all the work. After its rest, it is tried with one attempt at a time. */
+  /** Its quick failures would draw all the work. After its rest, it sets up one attempt at a time. */
   get isResting(): boolean {
-    return this.failures.count >= FAILURES_TO_REST && (this.hasJustFailed || this.occupancy.setup > 0);
+    return this.record.isBad && (this.record.hasJustFailed || this.occupancy.setup > 0);
   }
 
-  recordStart(failed: boolean): void {
-    this.failures = { count: failed ? this.failures.count + 1 : 0, lastAt: performance.now() };
+  teach(lessons: Lesson[]): void {
+    if (lessons.length > 0) this.order({ kind: "learn", lessons });
   }
 
   order(order: Unnumbered<Order>): number {
@@ -132,6 +127,9 @@ export class RemoteRunner {
 
   hear({ state, stages, replies }: Report): void {
     if (state === "draining") this.state = state;
+    // A renewal can be busy bringing a large task.
+    this.silentTicks = 0;
+    if (replies.length > 0) this.record.prove("reply");
     this.hasGivenNotice ||= state !== "working";
     for (const { attempt, stage } of stages) this.attempts.get(attempt)?.onStage(stage);
     for (const { attempt, id } of replies) this.attempts.get(attempt)?.onReply(id);

@@ -2,26 +2,25 @@
 import { type Places, perStage, type RunnersFault, type StageSlot } from "../schedule/stages.js";
 import type { AttemptResult } from "../task/outcome.js";
 import { type PerStage, STAGES, type Stage } from "../task/stages.js";
+import type { Played } from "./protocol.js";
 import type { RemoteRunner } from "./remote-runner.js";
 
 interface Waiter {
   readonly priority: number;
+  readonly failedOn: ReadonlySet<string>;
   seat(runner: RemoteRunner): void;
 }
-
-/** Setup has a log once the sandbox has started. */
-const hadNoSandbox = ({ outcome, logs }: AttemptResult): boolean =>
-  outcome === "setup_failed" && logs.setup === undefined;
 
 /** One attempt's place on a runner. */
 export class Seat implements StageSlot {
   private held: { readonly runner: RemoteRunner; stage: Stage } | undefined;
-  /** It has been passed to the runner, so a failure can be that one's. */
-  wasLeased = false;
+  private hasFailed = false;
 
   constructor(
     private readonly seats: Seats,
     readonly priority: number,
+    /** The ids of the runners on which its episode has failed. */
+    readonly failedOn: Set<string>,
   ) {}
 
   get runner(): RemoteRunner {
@@ -31,7 +30,7 @@ export class Seat implements StageSlot {
 
   async enter(stage: Stage, giveUp: AbortSignal): Promise<void> {
     if (stage !== "setup") return this.moveTo(stage);
-    await this.seats.wait(this.priority, giveUp, (runner) => {
+    await this.seats.wait(this, giveUp, (runner) => {
       this.held = { runner, stage };
       runner.occupancy.setup++;
     });
@@ -41,22 +40,23 @@ export class Seat implements StageSlot {
   moveTo(stage: Stage): void {
     const { held } = this;
     if (!held || STAGES.indexOf(stage) <= STAGES.indexOf(held.stage)) return;
-    if (held.stage === "setup") held.runner.recordStart(false);
+    if (held.stage === "setup") held.runner.record.prove("start");
     held.runner.occupancy[held.stage]--;
     held.runner.occupancy[stage]++;
     held.stage = stage;
     this.seats.fill();
   }
 
-  blamesRunner(result: AttemptResult): RunnersFault {
-    const { runner } = this;
-    if (result.outcome === "runner_lost") return runner.hasGivenNotice ? "surely" : "perhaps";
-    if (!this.wasLeased || !hadNoSandbox(result)) return "no";
-    const wasHealthy = runner.isHealthy;
-    runner.recordStart(true);
-    if (!this.seats.hasHealthyRunner()) return "no";
-    // While the others are full, a broken runner is tried with the same episode again and again.
-    return wasHealthy ? "perhaps" : "surely";
+  record(taskId: string, played: Played): void {
+    const { record, joining } = this.runner;
+    this.hasFailed = record.add(taskId, played);
+    if (this.hasFailed) this.failedOn.add(joining.runner);
+  }
+
+  blamesRunner({ outcome }: AttemptResult): RunnersFault {
+    const { hasGivenNotice, record } = this.runner;
+    if (outcome === "runner_lost") return hasGivenNotice ? "surely" : "perhaps";
+    return this.hasFailed && record.isSuspect && this.seats.hasHealthyRunner() ? "perhaps" : "no";
   }
 
   leave(): void {
@@ -75,8 +75,8 @@ export class Seats implements Places {
 
   constructor(private readonly runners: ReadonlyMap<string, RemoteRunner>) {}
 
-  slot(priority = 0): Seat {
-    return new Seat(this, priority);
+  slot(priority = 0, last?: StageSlot): Seat {
+    return new Seat(this, priority, last instanceof Seat ? last.failedOn : new Set());
   }
 
   occupancy(): PerStage {
@@ -88,7 +88,7 @@ export class Seats implements Places {
   }
 
   /** Of those that wait, the highest priority goes first, and then the earliest. */
-  wait(priority: number, giveUp: AbortSignal, take: Waiter["seat"]): Promise<void> {
+  wait({ priority, failedOn }: Seat, giveUp: AbortSignal, take: Waiter["seat"]): Promise<void> {
     giveUp.throwIfAborted();
     const { waiters } = this;
     return new Promise((resolve, reject) => {
@@ -98,6 +98,7 @@ export class Seats implements Places {
       };
       const waiter: Waiter = {
         priority,
+        failedOn,
         seat(runner) {
           giveUp.removeEventListener("abort", leave);
           take(runner);
@@ -113,24 +114,27 @@ export class Seats implements Places {
 
   /** Call it whenever a runner can have gained room. */
   fill(): void {
-    while (this.waiters.length > 0) {
-      const runner = this.choose();
-      if (!runner) return;
-      this.waiters.pop()?.seat(runner);
+    for (let at = this.waiters.length - 1; at >= 0; at--) {
+      const { usable, open } = this.survey();
+      if (open.length === 0) return;
+      const { failedOn, seat } = this.waiters[at] as Waiter;
+      const isUntried = ({ joining }: RemoteRunner): boolean => !failedOn.has(joining.runner);
+      // It waits for a runner on which it has not failed, and others pass it meanwhile.
+      const choice = usable.some(isUntried) ? open.filter(isUntried) : open;
+      if (choice.length === 0) continue;
+      this.waiters.splice(at, 1);
+      seat(choice.reduce((best, other) => (other.load < best.load ? other : best)));
     }
   }
 
-  /** The least loaded. If all of them rest, the cause is not theirs, and the breaker deals with it. */
-  private choose(): RemoteRunner | undefined {
+  /** The runners that get work, and those of them that can take some now. */
+  private survey(): Record<"usable" | "open", RemoteRunner[]> {
     const working = [...this.runners.values()].filter(({ takesWork }) => takesWork);
     const fit = working.filter(({ isResting }) => !isResting);
+    // If all of them rest, the cause is not theirs, and the breaker deals with it.
     const usable = fit.length > 0 ? fit : working;
     // Ready on a full runner, it could wait for a whole episode, while a place in another's setup frees in seconds.
     const mayQueue = this.waiters.length > usable.reduce((sum, { spare }) => sum + spare, 0);
-    const rank = ({ hasJustFailed, load }: RemoteRunner): number => Number(hasJustFailed) + load;
-    let best: RemoteRunner | undefined;
-    for (const runner of usable)
-      if (runner.hasRoom && (mayQueue || runner.spare > 0) && (!best || rank(runner) < rank(best))) best = runner;
-    return best;
+    return { usable, open: usable.filter(({ hasRoom, spare }) => hasRoom && (mayQueue || spare > 0)) };
   }
 }

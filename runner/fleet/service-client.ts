@@ -1,6 +1,7 @@
 import { Agent } from "undici";
 import { z } from "zod";
 import { ERROR_HEADER } from "../../common/api.js";
+import type { Silence } from "../../common/async.js";
 import { checkedReply, HttpClient, HttpError } from "../../common/http/client.js";
 import { tryParseJson } from "../../common/json.js";
 import { errorBodySchema } from "../gateways/client.js";
@@ -48,8 +49,9 @@ export class ServiceClient {
     return this.post("join", joining, welcomeSchema, signal);
   }
 
-  async renew(renewal: Renewal, signal: AbortSignal): Promise<Order[]> {
-    return (await this.post("renew", renewal, ordersSchema, signal)).orders;
+  /** A large task can take longer to come than the silence allows, as long as it keeps coming. */
+  async renew(renewal: Renewal, silence: Pick<Silence, "signal" | "heard">): Promise<Order[]> {
+    return (await this.post("renew", renewal, ordersSchema, silence.signal, () => silence.heard())).orders;
   }
 
   async report(report: Report, signal: AbortSignal): Promise<void> {
@@ -64,11 +66,16 @@ export class ServiceClient {
     await Promise.all([this.http.close(), this.renewals.close()]);
   }
 
-  private async post<T>(name: string, body: object, schema: z.ZodType<T>, signal: AbortSignal): Promise<T> {
+  private async post<T>(name: string, body: object, schema: z.ZodType<T>, signal: AbortSignal, onChunk?: () => void): Promise<T> {
     const call = { route: `/runners/${name}`, body: JSON.stringify(body), signal };
-    const { status, headers, text } = await (name === "join" || name === "renew" ? this.renewals : this.http).read(
-      call,
-    );
+    const reply = await (name === "join" || name === "renew" ? this.renewals : this.http).open(call);
+    const { statusCode: status, headers } = reply;
+    const chunks: Buffer[] = [];
+    for await (const chunk of reply.body) {
+      chunks.push(chunk);
+      onChunk?.();
+    }
+    const text = Buffer.concat(chunks).toString();
     const value = tryParseJson(text);
     if (status === 200) return checkedReply(schema, value);
     const words = this.http.excerpt(errorBodySchema.safeParse(value).data?.error.message ?? text, MAX_WORDS_CHARS);

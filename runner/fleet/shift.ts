@@ -9,6 +9,7 @@ import { Stopwatch } from "../../sidecar/link/stopwatch.js";
 import type { LeasedControl } from "../attempt/job.js";
 import { withStop } from "../schedule/pool.js";
 import type { Stages } from "../schedule/stages.js";
+import { type Lesson, Lessons } from "../task/lessons.js";
 import type { AttemptResult } from "../task/outcome.js";
 import type { Stage } from "../task/stages.js";
 import { type Order, type Played, type PlayOrder, RENEWALS_PER_LEASE, type Report, unplayed } from "./protocol.js";
@@ -24,6 +25,8 @@ const REPORT_MS = 1000;
 const FIRST_RETRY_MS = 100;
 /** How long a runner that stops tries to say so. */
 const FAREWELL_MS = 2000;
+/** A message that fails so often, across so many renewals, is stopped on its way, as by a proxy, and would be for ever. */
+const [RETRIES_TO_GIVE_UP, RENEWALS_TO_GIVE_UP] = [6, 3];
 const REAP_RESTS_MS = [1000, 5000, 30_000];
 
 export interface ShiftOptions {
@@ -36,6 +39,9 @@ export interface ShiftOptions {
   play(order: PlayOrder, control: Omit<LeasedControl, "gateway">): Promise<AttemptResult>;
   /** Removes the sandboxes of a runner that has lost its lease, and counts them. */
   reap(owner: string): Promise<number>;
+  /** What this runner's graders know of their modules, and what the others' do. */
+  lessons(): Lesson[];
+  learn(lessons: readonly Lesson[]): void;
 }
 
 function playedOf(result: AttemptResult): Played {
@@ -57,12 +63,19 @@ function withoutOutputs(played: Played, refusal: unknown): Played {
   };
 }
 
+function rewardAlone({ score: { outcome, reward, parts }, refusal }: Played): Played {
+  const lost = unplayed("grader_failed", "the rest of its result did not reach the service");
+  return { ...lost, score: { ...lost.score, outcome, reward, parts }, refusal };
+}
+
 export class Shift {
   /** Fires when the lease has ended. */
   private readonly over = new AbortController();
   private readonly attempts = new Map<number, AbortController>();
   private readonly news = { stages: new Map<number, Stage>(), replies: new Map<number, string>() };
-  private readonly reaped: string[] = [];
+  private readonly reaps: Report["reaps"] = [];
+  private readonly told = new Lessons();
+  private renewals = { count: 0, lastAt: performance.now() };
   private saidDraining = false;
   private isReporting = false;
   private isDueAgain = false;
@@ -76,7 +89,8 @@ export class Shift {
   async work(): Promise<void> {
     const { draining, cancel } = this.options;
     const { signal: over } = this.over;
-    const reports = setInterval(() => void this.report(), REPORT_MS);
+    const reports = setInterval(() => void this.report(), this.beatMs);
+    void this.report();
     const renewing = this.keepRenewing();
     await withStop([draining, cancel, over], ({ signal }) => this.until(() => signal.aborted, signal));
     void this.report();
@@ -94,6 +108,10 @@ export class Shift {
     await this.options.service.report(this.takeNews("gone"), AbortSignal.timeout(FAREWELL_MS)).catch(() => undefined);
   }
 
+  private get beatMs(): number {
+    return Math.min((this.options.leaseS * 1000) / RENEWALS_PER_LEASE, REPORT_MS);
+  }
+
   private async until(isDone: () => boolean, signal?: AbortSignal): Promise<void> {
     signal?.addEventListener("abort", () => this.onChange());
     while (!isDone()) await new Promise<void>((resolve) => (this.onChange = resolve));
@@ -104,9 +122,10 @@ export class Shift {
     const patienceS = PATIENCE_LEASES * leaseS;
     for (let after = 0; !this.over.signal.aborted; ) {
       const patience = new Stopwatch(patienceS * 1000, () => this.lose(`it has not answered for ${patienceS} s`));
-      const orders = await this.persist((signal) => service.renew({ runner: id, after }, signal), leaseS / 2)
+      const orders = await this.persist((silence) => service.renew({ runner: id, after }, silence), leaseS / 2)
         .catch((error: unknown) => this.lose(messageOf(error)))
         .finally(() => patience.stop());
+      this.renewals = { count: this.renewals.count + 1, lastAt: performance.now() };
       for (const order of orders ?? []) {
         after = order.number;
         this.obey(order);
@@ -117,6 +136,7 @@ export class Shift {
   private obey(order: Order): void {
     if (this.over.signal.aborted) return;
     if (order.kind === "cancel") this.attempts.get(order.attempt)?.abort();
+    else if (order.kind === "learn") this.options.learn(order.lessons);
     else if (order.kind === "reap") void this.reap(order.owner);
     else if (!this.options.cancel.aborted) {
       const stop = new AbortController();
@@ -144,12 +164,13 @@ export class Shift {
       .then(() => play(order, { sessionId, cancel, enter, onReply }))
       .then(playedOf, (error: unknown) => unplayed(cancel.aborted ? "cancelled" : "setup_failed", messageOf(error)))
       .finally(() => slot.leave());
+    void this.report();
     const send = (some: Played): Promise<unknown> =>
-      this.persist((signal) => service.end({ runner: id, attempt, played: some }, signal), PATIENCE_LEASES * leaseS);
+      this.persist(({ signal }) => service.end({ runner: id, attempt, played: some }, signal), 2 * leaseS);
     // The service waits for an ending as long as the lease lasts, so one that cannot be given must end the lease.
     await send(played)
       .catch((error: unknown) => send(withoutOutputs(played, error)))
-      .catch((error: unknown) => send(unplayed("grader_failed", `its result was refused: ${messageOf(error)}`)))
+      .catch(() => send(rewardAlone(played)))
       .catch((error: unknown) => this.lose(messageOf(error)));
   }
 
@@ -157,8 +178,9 @@ export class Shift {
     try {
       const count = await retry(() => this.options.reap(owner), { restsMs: REAP_RESTS_MS, signal: this.over.signal });
       if (count > 0) log.info(`Removed ${count} sandboxes that a lost runner left.`);
-      this.reaped.push(owner);
+      this.reaps.push({ owner, worked: true });
     } catch (error) {
+      this.reaps.push({ owner, worked: false });
       if (!this.over.signal.aborted) log.warn(`a lost runner's sandboxes could not be removed: ${messageOf(error)}`);
     }
   }
@@ -173,12 +195,16 @@ export class Shift {
       this.isDueAgain = false;
       const isDraining = draining.aborted || cancel.aborted;
       const report = this.takeNews(isDraining ? "draining" : "working");
-      const count = report.stages.length + report.replies.length + report.reaped.length;
-      if (count === 0 && isDraining === this.saidDraining) break;
+      const count = report.stages.length + report.replies.length + report.reaps.length + report.lessons.length;
+      // A report keeps the lease too, while a renewal's reply is slow to come.
+      const isOverdue = performance.now() - this.renewals.lastAt > (2000 * leaseS) / RENEWALS_PER_LEASE;
+      if (count === 0 && !isOverdue && isDraining === this.saidDraining) break;
       this.saidDraining = isDraining;
-      await this.persist((signal) => service.report(report, signal), leaseS).catch((error: unknown) =>
-        this.lose(messageOf(error)),
-      );
+      const send = (some: Report): Promise<unknown> => this.persist(({ signal }) => service.report(some, signal), leaseS);
+      // A lesson's reply is all that the policy has written of it.
+      await send(report)
+        .catch(() => send({ ...report, lessons: report.lessons.map((lesson) => ({ ...lesson, reply: null })) }))
+        .catch((error: unknown) => this.lose(messageOf(error)));
     }
     this.isReporting = false;
   }
@@ -188,20 +214,24 @@ export class Shift {
     const replies = Array.from(this.news.replies, ([attempt, id]) => ({ attempt, id }));
     this.news.stages.clear();
     this.news.replies.clear();
-    return { runner: this.options.id, state, stages, replies, reaped: this.reaped.splice(0) };
+    const lessons = this.told.add(this.options.lessons());
+    return { runner: this.options.id, state, stages, replies, reaps: this.reaps.splice(0), lessons };
   }
 
   /** Tries until the service answers or refuses. It gives nothing once the lease has ended. */
-  private async persist<T>(ask: (signal: AbortSignal) => Promise<T>, timeoutS: number): Promise<T | undefined> {
+  private async persist<T>(ask: (silence: Silence) => Promise<T>, timeoutS: number): Promise<T | undefined> {
     const { signal: over } = this.over;
-    const longestRestMs = Math.min((this.options.leaseS * 1000) / RENEWALS_PER_LEASE, REPORT_MS);
+    let failingSince: number | undefined;
     for (let retries = 0; !over.aborted; retries++) {
       try {
-        return await new Silence(timeoutS * 1000, () => new Error("no answer"), over).during(ask);
+        const silence = new Silence(timeoutS * 1000, () => new Error("no answer"), over);
+        return await silence.during(() => ask(silence));
       } catch (error) {
-        if (error instanceof ServiceRefusal) throw error;
+        failingSince ??= this.renewals.count;
+        const isInVain = retries >= RETRIES_TO_GIVE_UP && this.renewals.count - failingSince >= RENEWALS_TO_GIVE_UP;
+        if (error instanceof ServiceRefusal || isInVain) throw error;
       }
-      const restMs = jittered(backoffMs(retries, FIRST_RETRY_MS, longestRestMs));
+      const restMs = jittered(backoffMs(retries, FIRST_RETRY_MS, this.beatMs));
       await sleep(restMs, null, { signal: over }).catch(() => undefined);
     }
     return undefined;

@@ -7,6 +7,7 @@ import type { Placement } from "./gateways.js";
 const FAILURES_TO_REST = 3;
 
 export const OTHER_MODEL = "it serves another model or other settings than the run";
+export const OTHER_WINDOW = "its context length is not the run's";
 
 export type ShardPlacement = Placement & { readonly takenAt: number };
 
@@ -81,7 +82,7 @@ export class Shard {
       this.isReady = isReady;
       if (info.fingerprint !== this.model.fingerprint) this.answer = OTHER_MODEL;
       // A group's episodes would have different room.
-      else if (info.context_length !== this.model.context_length) this.answer = "its context length is not the run's";
+      else if (info.context_length !== this.model.context_length) this.answer = OTHER_WINDOW;
       else this.answer = weights;
       if (typeof this.answer === "string") this.evict(this.answer);
     } catch (error) {

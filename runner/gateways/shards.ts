@@ -11,7 +11,7 @@ import type { Provenance } from "../task/provenance.js";
 import type { GatewayClient } from "./client.js";
 import { addressIn, type Gateways, type Holder, type Placement, type Settled } from "./gateways.js";
 import { ProvenReplies } from "./proven-replies.js";
-import { OTHER_MODEL, Shard, type ShardPlacement } from "./shard.js";
+import { OTHER_MODEL, OTHER_WINDOW, Shard, type ShardPlacement } from "./shard.js";
 import { SHARD_VERSIONS_FILE, ShardVersions, shardVersionsSchema } from "./shard-versions.js";
 
 const WATCH_MS = 1000;
@@ -26,6 +26,8 @@ export interface ShardOptions {
   /** How long attempts wait for a shard that cannot be used. */
   readonly timeoutMs: number;
   readonly store: string;
+  /** Every shard has served another model or window for that long, so only a restart can use them. */
+  readonly onOutdated?: (error: Error) => void;
 }
 
 const answers = (shard: Shard): boolean => typeof shard.answer !== "string";
@@ -56,6 +58,7 @@ export class Shards implements Gateways {
   private lastLook: Promise<void> = Promise.resolve();
   private nextLook: Promise<void> | undefined;
   private watch: NodeJS.Timeout | undefined;
+  private outdatedSince: number | undefined;
   private closed = false;
 
   constructor(
@@ -241,6 +244,14 @@ export class Shards implements Gateways {
       if (versions.problemOf(shard.gateway.id) === null) shard.inStepUntil = Math.max(shard.inStepUntil, provenAt);
     this.heard = new Set(this.all.filter(answers));
     for (const shard of this.all) this.act(shard);
+    this.noticeReplacement();
+  }
+
+  private noticeReplacement(): void {
+    const isOutdated = this.all.every(({ answer }) => answer === OTHER_MODEL || answer === OTHER_WINDOW);
+    this.outdatedSince = isOutdated ? (this.outdatedSince ?? performance.now()) : undefined;
+    if (this.outdatedSince !== undefined && performance.now() - this.outdatedSince >= this.options.timeoutMs)
+      this.options.onOutdated?.(new Error("every --gateway now serves another model or window; start again to use it"));
   }
 
   /** From some time since it was last in step, its tokens can bear the wrong version. */

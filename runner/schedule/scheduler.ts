@@ -55,9 +55,14 @@ interface LiveEpisode {
   onTurn(): void;
 }
 
-interface Ended {
-  readonly result: AttemptResult;
+/** Where an attempt was made. A retry goes elsewhere if it can. */
+interface Whereabouts {
   readonly gateway: string | null;
+  readonly slot: StageSlot;
+}
+
+interface Ended extends Whereabouts {
+  readonly result: AttemptResult;
   /** The failure takes none of the episode's retries. */
   readonly isFree: boolean;
   readonly runnersFault: RunnersFault;
@@ -165,17 +170,17 @@ export class Scheduler {
   private async runEpisode(live: LiveEpisode): Promise<void> {
     const { retries, onAttempt } = this.options;
     const { episode, giveUp } = live;
-    let avoid: string | null = null;
+    let avoid: Whereabouts | undefined;
     for (let [tries, doubts] = [0, 0]; ; ) {
       const ended = await this.tryOnce(live, avoid, tries >= retries);
       if (!ended) return;
-      const { result, gateway, runnersFault } = ended;
+      const { result, gateway, slot, runnersFault } = ended;
       const isFree = ended.isFree || (runnersFault === "perhaps" && doubts++ < BENEFITS_OF_DOUBT);
       if (result.refusal) this.refused.abort(new Error(result.refusal));
       const willRetry = result.reward === null && (isFree || tries < retries) && !giveUp.aborted;
       onAttempt(episode, result, willRetry);
       if (!willRetry) return;
-      avoid = gateway;
+      avoid = { gateway, slot };
       if (isFree) continue;
       live.standAside();
       const restMs = backoffMs(tries++, FIRST_RETRY_MS, LONGEST_RETRY_MS);
@@ -184,14 +189,14 @@ export class Scheduler {
   }
 
   /** Waits for a place in setup and on a gateway, and makes an attempt. Gives nothing if it gave up first. */
-  private async tryOnce(live: LiveEpisode, avoid: string | null, isLastTry: boolean): Promise<Ended | undefined> {
+  private async tryOnce(live: LiveEpisode, avoid: Whereabouts | undefined, isLastTry: boolean): Promise<Ended | undefined> {
     const { group, giveUp } = live;
-    const slot = this.options.stages.slot(group.priority);
+    const slot = this.options.stages.slot(group.priority, avoid?.slot);
     let placement: Placement | undefined;
     try {
       await this.admit(live, slot);
       const startedAt = performance.now();
-      if (!giveUp.aborted) placement = await this.options.gateways.place(giveUp, avoid);
+      if (!giveUp.aborted) placement = await this.options.gateways.place(giveUp, avoid?.gateway ?? null);
       if (!placement || giveUp.aborted) return undefined;
 
       live.onTurn();
@@ -205,7 +210,7 @@ export class Scheduler {
       const wasTurnedAway = isShardsFault && !placement.hasSession;
       return {
         result,
-        gateway: placement.name,
+        gateway: placement.name, slot,
         isFree: wasTurnedAway || isOutage || wasInVain || runnersFault === "surely",
         runnersFault,
       };

@@ -20,8 +20,8 @@ export interface Places {
   readonly capacity: number;
   /** The attempts that hold a place in each stage. */
   occupancy(): PerStage;
-  /** Of the attempts that wait for a place, the one with the highest priority gets it. */
-  slot(priority?: number): StageSlot;
+  /** Of the attempts that wait for a place, the one with the highest priority gets it. `last` was its episode's. */
+  slot(priority?: number, last?: StageSlot): StageSlot;
 }
 
 export const perStage = <T>(of: (stage: Stage) => T): Record<Stage, T> =>

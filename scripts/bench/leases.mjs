@@ -70,13 +70,13 @@ async function play({ task }, { gateway, sessionId, enter, onReply, cancel }) {
 }
 
 const config = await resolveConfig(COMMANDS.runner, undefined, { store: service.folder });
-const terms = termsOf(config, await planRunner(config, plainContext()));
+const terms = termsOf(config, await planRunner(config, plainContext()), ADMIN_KEY);
 const stop = new AbortController();
 setMaxListeners(0, stop.signal);
 const runners = Array.from({ length: Math.ceil(ATTEMPTS / PER_RUNNER) }, async () => {
   const stages = new Stages({ setup: 16, agent: PER_RUNNER, grading: 16 });
   const parts = { url: service.url, adminKey: ADMIN_KEY, id: new LeaseId(), terms, stages, play, reap: async () => 0 };
-  const runner = new Leaseholder({ ...parts, draining: stop.signal, cancel: stop.signal });
+  const runner = new Leaseholder({ ...parts, lessons: () => [], learn() {}, draining: stop.signal, cancel: stop.signal });
   await runner.work(() => undefined);
   await runner.close();
 });

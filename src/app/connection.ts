@@ -3,7 +3,7 @@ import type { GatewayInfo } from "../../common/api.js";
 import { InputError } from "../../common/errors.js";
 import { GatewayClient } from "../../runner/gateways/client.js";
 import { agreeOnModel, type Gateways, singleGateway } from "../../runner/gateways/gateways.js";
-import { Shards } from "../../runner/gateways/shards.js";
+import { type ShardOptions, Shards } from "../../runner/gateways/shards.js";
 import type { EpisodeConfig } from "../settings/commands.js";
 import { passQuickChecks } from "./checks/model.js";
 import type { Context } from "./context.js";
@@ -22,9 +22,11 @@ export interface Connection {
 }
 
 export async function connectGateways(
-  config: EpisodeConfig & { readonly remote_runners?: boolean },
+  config: EpisodeConfig,
   context: Context,
   parts?: GatewayParts,
+  /** For a fleet, whose processes start, and are replaced, in any order. */
+  ofFleet?: Pick<ShardOptions, "onOutdated">,
 ): Promise<Connection> {
   const { cleanup, cancel } = context;
   const own = config.gateway.length === 0 ? await buildGateway(config, context, parts) : undefined;
@@ -34,9 +36,8 @@ export async function connectGateways(
 
   const urls = own ? [own.gateway.url] : [...new Set(config.gateway)];
   const clients = urls.map((url) => cleanup.own(new GatewayClient(url, adminKey, cancel, own?.gateway.postDirectly)));
-  // The processes of a fleet start in any order.
-  const { info, first } = await agreeOnModel(clients, cancel, config.remote_runners);
+  const { info, first } = await agreeOnModel(clients, cancel, ofFleet !== undefined);
   if (own) return { gateways: singleGateway(first), first, info, adminKey, own };
-  const shards = new Shards(clients, { model: info, timeoutMs: config.gateway_timeout * 1000, store: config.store });
+  const shards = new Shards(clients, { ...ofFleet, model: info, timeoutMs: config.gateway_timeout * 1000, store: config.store });
   return { gateways: cleanup.own(shards), first, info, adminKey, own };
 }

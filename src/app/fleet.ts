@@ -1,12 +1,11 @@
 // Builds the service's side of --remote-runners, and says what a runner must have in common with it.
+import { createHmac } from "node:crypto";
 import type { Hono, MiddlewareHandler } from "hono";
-import type { GatewayInfo } from "../../common/api.js";
 import { readPackage } from "../../common/files.js";
-import { readBytes, readJsonBody, textOf, validate } from "../../common/http/body.js";
+import { parseBody, readBytes, readJsonBody, validate } from "../../common/http/body.js";
 import { JSON_TYPE } from "../../common/http/encodings.js";
 import { ApiError } from "../../common/http/errors.js";
 import type { Env } from "../../common/http/server.js";
-import { tryParseJson } from "../../common/json.js";
 import { Fleet } from "../../runner/fleet/fleet.js";
 import { leasedAttempts } from "../../runner/fleet/leased-attempts.js";
 import {
@@ -21,6 +20,7 @@ import type { Scheduler } from "../../runner/schedule/scheduler.js";
 import type { Monitor } from "../observe/monitor.js";
 import type { Config, EpisodeConfig, RunnerConfig } from "../settings/commands.js";
 import { toolRefusal } from "./checks/tool-fit.js";
+import type { Connection } from "./connection.js";
 import { runnersConditions } from "./run-identity.js";
 import type { RunnerPlan } from "./runner.js";
 import { type SchedulerParts, schedulerOn } from "./scheduler.js";
@@ -28,21 +28,27 @@ import { type SchedulerParts, schedulerOn } from "./scheduler.js";
 /** All of a run's identity and conditions that a runner has a say in. The service opens the sessions, and has the rest. */
 export function termsOf(
   config: RunnerConfig & Pick<EpisodeConfig, "agent_timeout">,
-  { agent, identity }: RunnerPlan,
+  { agent, identity, verifiers }: RunnerPlan,
+  adminKey: string,
 ): Joining["terms"] {
-  const { image, fresh_grading } = config;
+  const { image, fresh_grading, setup_timeout } = config;
+  // The values can be keys.
+  const sealed = (value: string): string => createHmac("sha256", adminKey).update(value).digest("hex").slice(0, 12);
+  const variables = [...verifiers.env].map(([name, value]) => [`the digest of ${name}`, sealed(value)]);
   return {
     release: readPackage().version,
     agent: agent.identity,
     agent_images: agent.imageIdentity,
     image,
     fresh_grading,
+    setup_timeout,
+    ...Object.fromEntries(variables),
     ...identity,
     ...runnersConditions(config),
   };
 }
 
-export function buildFleet(config: Config<"serve">, runner: RunnerPlan, info: GatewayInfo, monitor: Monitor): Fleet {
+export function buildFleet(config: Config<"serve">, runner: RunnerPlan, { info, adminKey }: Pick<Connection, "info" | "adminKey">, monitor: Monitor): Fleet {
   const { store, runner_lease, gateway } = config;
   const welcome = {
     lease_s: runner_lease,
@@ -50,7 +56,7 @@ export function buildFleet(config: Config<"serve">, runner: RunnerPlan, info: Ga
     info,
     tool_refusal: toolRefusal(config, info),
   };
-  const fleet = new Fleet({ store, terms: termsOf(config, runner), welcome });
+  const fleet = new Fleet({ store, terms: termsOf(config, runner, adminKey), welcome });
   monitor.metrics?.watchFleet(() => fleet.status());
   return fleet;
 }
@@ -81,8 +87,8 @@ export function addFleetRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, fl
   });
 
   app.post("/runners/end", admin, async (c) => {
-    // An agent's changes can be past the limits of other bodies.
-    const body = tryParseJson(textOf(await readBytes(c.env.incoming, MAX_ENDING_BYTES)));
+    // An agent's changes can be larger than other bodies.
+    const body = parseBody(await readBytes(c.env.incoming, MAX_ENDING_BYTES));
     fleet().end(validate(endingSchema, body));
     return c.json({ status: "ok" });
   });

@@ -2,6 +2,7 @@
 import { describeIssues } from "../../common/errors.js";
 import { runAttempt } from "../../runner/attempt/attempt.js";
 import { Leaseholder, type LeaseholderOptions, LeaseId } from "../../runner/fleet/leaseholder.js";
+import { learn, lessonsOf } from "../../runner/graders/kinds/module.js";
 import { taskSchema } from "../../runner/loaders/task-schema.js";
 import type { Monitor } from "../observe/monitor.js";
 import type { Config } from "../settings/commands.js";
@@ -37,6 +38,6 @@ export async function buildLeaseholder(
     return result;
   };
   const reap = async (owner: string): Promise<number> => (await runner.provider.reap?.(owner)) ?? 0;
-  const terms = termsOf(config, runner);
-  return cleanup.own(new Leaseholder({ ...service, id, terms, stages, draining, cancel, play, reap }));
+  const terms = termsOf(config, runner, service.adminKey);
+  return cleanup.own(new Leaseholder({ ...service, id, terms, stages, draining, cancel, play, reap, lessons: () => lessonsOf(runner.verifiers), learn: (lessons) => learn(runner.verifiers, lessons) }));
 }

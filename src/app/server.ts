@@ -43,7 +43,7 @@ function borrowLedger(store: string): Ledger {
   }
 }
 
-/** `onError` is called when the ledger has failed, so that the service cannot go on. */
+/** `onError` is called when the ledger has failed, or a fleet's gateways have all changed their model, so that the service cannot go on. */
 export async function buildServer(
   config: Config<"serve">,
   context: Context,
@@ -129,9 +129,9 @@ export async function buildServer(
   const here = isLeasing ? undefined : await buildRunner(config, context, { ownsStore: true });
   const runner = here ?? (await planRunner(config, context));
   const ledger = cleanup.own(new Ledger(config.store, "write"));
-  const { gateways, info, own, adminKey } = await connectGateways(config, context, gatewayParts);
+  const { gateways, info, own, adminKey } = await connectGateways(config, context, gatewayParts, isLeasing ? { onOutdated: onError } : undefined);
   const listener = own?.gateway ?? (await listenAlone(adminKey));
-  const players = here ? { runner: here } : { runner, fleet: buildFleet(config, runner, info, monitor) };
+  const players = here ? { runner: here } : { runner, fleet: buildFleet(config, runner, { info, adminKey }, monitor) };
   service = await buildService(config, context, { ...players, ledger, gateways, info, monitor, onError });
   // It closes before the service, which would otherwise wait for each runner's answer.
   fleet = players.fleet && cleanup.own(players.fleet);

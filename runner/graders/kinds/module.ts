@@ -3,10 +3,11 @@ import { describeIssues } from "../../../common/errors.js";
 import { isRecord, orDefault } from "../../../common/json.js";
 import { started } from "../../sandbox/sandbox.js";
 import { filesSchema, protectSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
+import type { Lesson } from "../../task/lessons.js";
 import { withControl } from "../control.js";
 import { defineGrader, type Grade, type GradingJob, runInSandbox } from "../grader.js";
 import { dataSchema, gradeFrom, type VerifierInput, verifierInputOf } from "../verifier-io.js";
-import { type GraderModule, isPython, notGiven, verifierNameSchema } from "../verifiers.js";
+import { type GraderModule, isPython, notGiven, type Verifiers, verifierNameSchema } from "../verifiers.js";
 import { callModule, type Ran, ServiceDown } from "./module/parent.js";
 
 const schema = z.strictObject({
@@ -34,7 +35,24 @@ async function runFor({ sandbox, cancel }: GradingJob, defaultTimeoutS: number, 
 }
 
 /** For each module, a reply that it is known to cope with, and the lowest of 0 and its rewards so far. */
-const graded = new WeakMap<GraderModule, { readonly reply: string; readonly lowest: number }>();
+const graded = new WeakMap<GraderModule, Omit<Lesson, "module">>();
+/** Of a reply that other runners are told. */
+const MAX_SHARED_CHARS = 16_384;
+
+export const lessonsOf = ({ modules }: Verifiers): Lesson[] =>
+  [...modules].map(([name, module]) => {
+    const { reply = null, lowest = 0 } = graded.get(module) ?? {};
+    return { module: name, lowest, reply: reply !== null && reply.length <= MAX_SHARED_CHARS ? reply : null };
+  });
+
+/** Takes in what other runners have found. */
+export function learn({ modules }: Verifiers, lessons: readonly Lesson[]): void {
+  for (const { module: name, lowest, reply } of lessons) {
+    const module = modules.get(name);
+    const own = module && graded.get(module);
+    if (module) graded.set(module, { reply: own?.reply ?? reply, lowest: Math.min(lowest, own?.lowest ?? 0) });
+  }
+}
 
 class Declined extends Error {}
 

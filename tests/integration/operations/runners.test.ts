@@ -211,13 +211,38 @@ test("an attempt whose shard has missed an update gets no reward from its runner
   expect(await fleet.outcomes("g", 2)).toEqual(["completed", "gateway_failed,completed"]);
 });
 
-test("a service for runners waits for its first gateway", async () => {
+test("a reply that breaks a Python grader gets its lowest reward on a runner that has graded nothing", async () => {
+  const grader = 'def compute_score(data_source, solution_str, ground_truth, extra_info=None):\n    return {"wrong": -1}[solution_str]\n';
+  const tasks = ["wrong", "broken"].map((id) => task({ id, prompt: `Say ${id}.`, grader: { kind: "module" } }));
+  const folder = scratch({ "grade.py": grader, "tasks.jsonl": jsonl(tasks) });
+  const shared = ["--tasks", join(folder, "tasks.jsonl"), "--grader-module", join(folder, "grade.py")];
+  const engine = await startEngine((prompt) => (prompt.includes("Say wrong.") ? "wrong" : "broken"));
+  const model = ["--model", writeModel(), "--engine", engine.url, "--store", scratch()];
+  const flags = [...shared, "--grader-env", "LEVEL"];
+  const { url } = await startServe(["--remote-runners", ...flags, ...model], { env: { LEVEL: "strict" } });
+  const startRunner = (LEVEL) => startCli(["runner", ...flags, "--service", url], { env: { LEVEL } });
+  const [unlike, { submit, wait }] = [startRunner("lenient"), rolloutClient(url)];
+  for (const { id } of tasks) {
+    const runner = startRunner("strict");
+    await submit(id, { task_id: id });
+    expect((await wait(id)).episodes).toMatchObject([{ reward: -1 }]);
+    await stop(runner, "SIGTERM");
+  }
+  const { code, stderr } = await unlike.ended;
+  expect([code, stderr.includes("the digest of LEVEL is"), stderr.includes("strict")]).toEqual([2, true, false]);
+});
+
+test("a service for runners waits for its first gateway, and exits when all have another window", async () => {
   const [port, engine] = [await freePort(), await startEngine()];
-  const gateway = ["--gateway", `http://127.0.0.1:${port}`];
+  const gateway = ["--gateway", `http://127.0.0.1:${port}`, "--gateway-timeout", "1"];
   const service = startCli(["serve", "--remote-runners", ...gateway, "--port", "0", "--store", scratch()]);
   await hears(service, "Waiting for a gateway");
-  await startServe(["--model", writeModel(), "--engine", engine.url, "--store", scratch(), "--port", port]);
+  const flags = ["--model", writeModel(), "--engine", engine.url, "--store", scratch(), "--port", port];
+  const old = await startServe(flags);
   await hears(service, "Serving on");
+  await stop(old, "SIGKILL");
+  await startServe([...flags, "--context-length", "4096"]);
+  expect(await service.ended).toMatchObject({ code: 1, stderr: expect.stringContaining("another model or window") });
 });
 
 test("a runner is refused with the cause, if its settings or its key differ, or the server takes none", async () => {
@@ -228,8 +253,8 @@ test("a runner is refused with the cause, if its settings or its key differ, or 
     expect(code).toBe(2);
     return stderr;
   };
-  const unlike = await refusal(fleet.startRunner("--agent-command", "true", "--memory-mb", "512", "--tool", "bash"));
-  for (const cause of ["agent is ", "memory_mb is 512 on the runner and 4096 on the service", 'tools is ["bash"]'])
+  const unlike = await refusal(fleet.startRunner("--agent-command", "true", "--memory-mb", "512", "--tool", "bash", "--setup-timeout", "5"));
+  for (const cause of ["agent is ", "memory_mb is 512 on the runner and 4096 on the service", 'tools is ["bash"]', "setup_timeout is 5"])
     expect(unlike).toContain(cause);
   await hears(service, "is refused, since agent is");
   expect(await refusal(fleet.startRunner("--service", fleet.gateways[0].url))).toContain("--remote-runners");

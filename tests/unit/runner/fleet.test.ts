@@ -32,7 +32,7 @@ beforeEach(() => {
 });
 afterEach(() => void vi.useRealTimers());
 
-function setUp(store = scratch()) {
+function setUp(store = scratch(), retries = 0) {
   const ledger = new Ledger(store, "write");
   ledger.addRun("run", {});
   const fleet = new Fleet({ store, terms: { agent: "a" }, welcome: { lease_s: LEASE_MS / 1000 } });
@@ -46,7 +46,7 @@ function setUp(store = scratch()) {
     end: async (session_id) => ({ session_id, rows: 0, oldest_resumes: null }),
   };
   const scheduler = new Scheduler({
-    ...{ ledger, retries: 0, resumes: false, draining: never, gateways: singleGateway(gateway), stages: fleet.seats },
+    ...{ ledger, retries, resumes: false, draining: never, gateways: singleGateway(gateway), stages: fleet.seats },
     executor: { run: leasedAttempts({ agent: { callRules: [] } }), usesService: () => false },
     onAttempt: ({ id }, { outcome }, willRetry) => ended.push([id, outcome, willRetry]),
   });
@@ -73,7 +73,7 @@ function setUp(store = scratch()) {
         after = orders.at(-1)?.number ?? after;
         return orders;
       },
-      report: (news) => fleet.report({ runner, state: "working", stages: [], replies: [], reaped: [], ...news }),
+      report: (news) => fleet.report({ runner, state: "working", stages: [], replies: [], reaps: [], lessons: [], ...news }),
       start: ({ number }) => own.report({ stages: [{ attempt: number, stage: "agent" }] }),
       end: ({ number }, played = SOLVED) => fleet.end({ runner, attempt: number, played }),
       die: () => living.delete(own),
@@ -177,26 +177,55 @@ test("lost runners take no retries and pause nothing, until one episode has outl
   expect(retried).toEqual([...Array(7).fill("runner_lost true"), "runner_lost false"]);
 });
 
-test("a runner that can start no sandbox rests, costs no episode a retry, and is tried again", async () => {
-  const { run, addRunner, pass, ended, fleet } = setUp();
+test.each([
+  ["start no sandbox", NO_SANDBOX],
+  ["reach no gateway", unplayed("gateway_failed", "no route")],
+  ["grade nothing", unplayed("grader_failed", "HTTP 401")],
+])("a runner that can %s rests, gets no episode twice, and is tried again", async (_, failure) => {
+  const { run, addRunner, pass, ended, fleet } = setUp(scratch(), 1);
   const [broken, well] = [addRunner("a", { setup: 3 }), addRunner("b")];
-  run("g", 5);
+  for (const id of "pqrstuvw") run(id, 1);
   const given = await broken.orders();
-  expect(given).toHaveLength(3);
-  for (const order of given) broken.end(order, NO_SANDBOX);
-  for (const order of await broken.orders()) broken.end(order, NO_SANDBOX);
-  expect([await broken.orders(), fleet.status().runners.resting]).toEqual([[], 1]);
-  for (let trials = 0; trials < 30; trials++) {
-    await pass(11_000);
-    broken.end((await broken.orders())[0], NO_SANDBOX);
-  }
-  await settle();
-  expect(ended.filter(([, , willRetry]) => !willRetry)).toEqual([]);
+  for (const order of given) broken.end(order, failure);
+  expect([given.length, await broken.orders(), fleet.status().runners.resting]).toEqual([3, [], 1]);
   await pass(11_000);
   const trial = await broken.orders();
-  expect([trial.length, (await well.orders()).length]).toEqual([1, 1]);
-  broken.start(trial[0]);
-  expect(await broken.orders()).toHaveLength(3);
+  expect([sessionsIn(trial), (await well.orders()).length]).toEqual([["t-0/1"], 1]);
+  expect(ended.map(([, , willRetry]) => willRetry)).toEqual([true, true, true]);
+  broken.end(trial[0]);
+  expect(sessionsIn(await broken.orders())).toEqual(["u-0/1", "v-0/1", "w-0/1"]);
+});
+
+test("a broken task rests no runner, and gets no further attempts", async () => {
+  const { run, addRunner, ended, fleet } = setUp();
+  const [runner] = [addRunner("a", { setup: 8, agent: 1000 }), addRunner("b")];
+  run("g", 6);
+  for (const order of await runner.orders()) runner.end(order, NO_SANDBOX);
+  await settle();
+  expect([ended.map(([, , willRetry]) => willRetry), fleet.status().runners.resting]).toEqual([Array(5).fill(false), 0]);
+});
+
+test("a module's lowest reward and a reply that it copes with reach every runner, a new one before its first attempt", async () => {
+  const { run, addRunner } = setUp();
+  const [first, second] = [addRunner("a"), addRunner("b")];
+  const lesson = { module: null, lowest: -1, reply: "wrong" };
+  first.report({ lessons: [lesson] });
+  second.report({ lessons: [{ module: null, lowest: 0, reply: "right" }] });
+  expect(await second.orders()).toEqual([{ number: 1, kind: "learn", lessons: [lesson] }]);
+  run("g", 3);
+  await settle();
+  expect(await addRunner("c").orders()).toMatchObject([{ lessons: [lesson] }, { kind: "play" }]);
+});
+
+test("a reap that has failed goes to another runner", async () => {
+  const { addRunner, pass } = setUp();
+  const [lost, unable, able] = [addRunner("lost"), addRunner("a"), addRunner("b")];
+  lost.die();
+  await pass(LEASE_MS + 1000);
+  expect(ownersIn(await unable.orders())).toEqual(["lost"]);
+  unable.report({ reaps: [{ owner: "lost", worked: false }] });
+  await pass(1000);
+  expect([await unable.orders(), ownersIn(await able.orders())]).toEqual([[], ["lost"]]);
 });
 
 test("with no other runner to do better, a sandbox that will not start is the episode's failure", async () => {
@@ -215,7 +244,7 @@ test("a lost runner's sandboxes are reaped by another, again on its own machine,
   lost.die();
   await pass(LEASE_MS + 1000);
   expect(ownersIn(await first.orders())).toEqual(["lost"]);
-  first.report({ reaped: ["lost"] });
+  first.report({ reaps: [{ owner: "lost", worked: true }] });
   await pass(2000);
   expect(await first.orders()).toEqual([]);
   await close();
@@ -243,15 +272,16 @@ test("an ending keeps a grader's facts, and an agent's result with any key", () 
 
 describe("a runner", () => {
   /** Its service gives one attempt, and then answers no renewal. */
-  function startShift({ end = async () => undefined, play }) {
+  function startShift({ play, leaseS = 1, ...own }) {
     const orders = [[{ kind: "play", number: 1, priority: 0 }]];
     const service = {
-      renew: async (_, signal) => orders.shift() ?? fired(signal).then(() => Promise.reject(signal.reason)),
+      renew: async (_, { signal }) => orders.shift() ?? fired(signal).then(() => Promise.reject(signal.reason)),
       report: async () => undefined,
-      end,
+      end: async () => undefined,
+      ...own,
     };
     const stages = new Stages({ setup: 1, agent: 1, grading: 1 });
-    return new Shift({ id: "a", leaseS: 1, service, stages, draining: never, cancel: never, play }).work();
+    return new Shift({ id: "a", leaseS, service, stages, draining: never, cancel: never, play, lessons: () => [] }).work();
   }
 
   test("ends its sandboxes when the service has been silent for ten leases, and not before", async () => {
@@ -267,6 +297,32 @@ describe("a runner", () => {
     await vi.advanceTimersByTimeAsync(1000);
     await working;
     expect(stop.aborted).toBe(true);
+  });
+
+  test("sends less and less of a result that never arrives while renewals do, and never another reward", async () => {
+    const orders = [[{ kind: "play", number: 1, priority: 0 }]];
+    const renew = async () => orders.shift() ?? settle([]);
+    const sent = new Set();
+    async function end({ played: { score, logs } }) {
+      sent.add([score.reward, score.detail, logs.agent].join());
+      throw new Error("HTTP 502");
+    }
+    const result = { ...SOLVED, outcome: "completed", reward: 0, detail: "wrong", logs: { agent: "long" } };
+    await startShift({ renew, end, leaseS: 0.01, play: async () => result });
+    expect([...sent]).toEqual(["0,wrong,long", "0,wrong,", "0,the rest of its result did not reach the service,"]);
+  });
+
+  test("keeps its lease with reports, and goes on waiting, while a large order is still coming", async () => {
+    const [report, silences] = [vi.fn(async () => undefined), []];
+    const renew = (_, silence) => silences.push(silence) && fired(silence.signal).then(() => Promise.reject(new Error()));
+    const working = startShift({ renew, report });
+    for (let chunks = 0; chunks < 8; chunks++) {
+      await vi.advanceTimersByTimeAsync(400);
+      silences[0].heard();
+    }
+    expect([silences[0].signal.aborted, report.mock.calls.length > 8]).toEqual([false, true]);
+    await vi.advanceTimersByTimeAsync(11_000);
+    await working;
   });
 
   test("sends a result again until it arrives, and keeps the reward of one that is too large", async () => {
