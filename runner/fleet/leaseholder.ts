@@ -30,7 +30,8 @@ export class LeaseId {
   }
 }
 
-export interface LeaseholderOptions extends Pick<ShiftOptions, "stages" | "draining" | "cancel" | "reap" | "lessons" | "learn"> {
+export interface LeaseholderOptions
+  extends Pick<ShiftOptions, "stages" | "draining" | "cancel" | "reap" | "lessons" | "learn"> {
   readonly url: string;
   readonly adminKey: string;
   readonly id: LeaseId;

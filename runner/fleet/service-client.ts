@@ -66,7 +66,13 @@ export class ServiceClient {
     await Promise.all([this.http.close(), this.renewals.close()]);
   }
 
-  private async post<T>(name: string, body: object, schema: z.ZodType<T>, signal: AbortSignal, onChunk?: () => void): Promise<T> {
+  private async post<T>(
+    name: string,
+    body: object,
+    schema: z.ZodType<T>,
+    signal: AbortSignal,
+    onChunk?: () => void,
+  ): Promise<T> {
     const call = { route: `/runners/${name}`, body: JSON.stringify(body), signal };
     const reply = await (name === "join" || name === "renew" ? this.renewals : this.http).open(call);
     const { statusCode: status, headers } = reply;

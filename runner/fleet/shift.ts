@@ -200,7 +200,8 @@ export class Shift {
       const isOverdue = performance.now() - this.renewals.lastAt > (2000 * leaseS) / RENEWALS_PER_LEASE;
       if (count === 0 && !isOverdue && isDraining === this.saidDraining) break;
       this.saidDraining = isDraining;
-      const send = (some: Report): Promise<unknown> => this.persist(({ signal }) => service.report(some, signal), leaseS);
+      const send = (some: Report): Promise<unknown> =>
+        this.persist(({ signal }) => service.report(some, signal), leaseS);
       // A lesson's reply is all that the policy has written of it.
       await send(report)
         .catch(() => send({ ...report, lessons: report.lessons.map((lesson) => ({ ...lesson, reply: null })) }))

@@ -189,7 +189,11 @@ export class Scheduler {
   }
 
   /** Waits for a place in setup and on a gateway, and makes an attempt. Gives nothing if it gave up first. */
-  private async tryOnce(live: LiveEpisode, avoid: Whereabouts | undefined, isLastTry: boolean): Promise<Ended | undefined> {
+  private async tryOnce(
+    live: LiveEpisode,
+    avoid: Whereabouts | undefined,
+    isLastTry: boolean,
+  ): Promise<Ended | undefined> {
     const { group, giveUp } = live;
     const slot = this.options.stages.slot(group.priority, avoid?.slot);
     let placement: Placement | undefined;
@@ -210,7 +214,8 @@ export class Scheduler {
       const wasTurnedAway = isShardsFault && !placement.hasSession;
       return {
         result,
-        gateway: placement.name, slot,
+        gateway: placement.name,
+        slot,
         isFree: wasTurnedAway || isOutage || wasInVain || runnersFault === "surely",
         runnersFault,
       };

@@ -76,7 +76,13 @@ setMaxListeners(0, stop.signal);
 const runners = Array.from({ length: Math.ceil(ATTEMPTS / PER_RUNNER) }, async () => {
   const stages = new Stages({ setup: 16, agent: PER_RUNNER, grading: 16 });
   const parts = { url: service.url, adminKey: ADMIN_KEY, id: new LeaseId(), terms, stages, play, reap: async () => 0 };
-  const runner = new Leaseholder({ ...parts, lessons: () => [], learn() {}, draining: stop.signal, cancel: stop.signal });
+  const runner = new Leaseholder({
+    ...parts,
+    lessons: () => [],
+    learn() {},
+    draining: stop.signal,
+    cancel: stop.signal,
+  });
   await runner.work(() => undefined);
   await runner.close();
 });

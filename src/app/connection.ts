@@ -38,6 +38,11 @@ export async function connectGateways(
   const clients = urls.map((url) => cleanup.own(new GatewayClient(url, adminKey, cancel, own?.gateway.postDirectly)));
   const { info, first } = await agreeOnModel(clients, cancel, ofFleet !== undefined);
   if (own) return { gateways: singleGateway(first), first, info, adminKey, own };
-  const shards = new Shards(clients, { ...ofFleet, model: info, timeoutMs: config.gateway_timeout * 1000, store: config.store });
+  const shards = new Shards(clients, {
+    ...ofFleet,
+    model: info,
+    timeoutMs: config.gateway_timeout * 1000,
+    store: config.store,
+  });
   return { gateways: cleanup.own(shards), first, info, adminKey, own };
 }

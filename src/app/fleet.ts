@@ -48,7 +48,12 @@ export function termsOf(
   };
 }
 
-export function buildFleet(config: Config<"serve">, runner: RunnerPlan, { info, adminKey }: Pick<Connection, "info" | "adminKey">, monitor: Monitor): Fleet {
+export function buildFleet(
+  config: Config<"serve">,
+  runner: RunnerPlan,
+  { info, adminKey }: Pick<Connection, "info" | "adminKey">,
+  monitor: Monitor,
+): Fleet {
   const { store, runner_lease, gateway } = config;
   const welcome = {
     lease_s: runner_lease,

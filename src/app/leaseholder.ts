@@ -39,5 +39,18 @@ export async function buildLeaseholder(
   };
   const reap = async (owner: string): Promise<number> => (await runner.provider.reap?.(owner)) ?? 0;
   const terms = termsOf(config, runner, service.adminKey);
-  return cleanup.own(new Leaseholder({ ...service, id, terms, stages, draining, cancel, play, reap, lessons: () => lessonsOf(runner.verifiers), learn: (lessons) => learn(runner.verifiers, lessons) }));
+  return cleanup.own(
+    new Leaseholder({
+      ...service,
+      id,
+      terms,
+      stages,
+      draining,
+      cancel,
+      play,
+      reap,
+      lessons: () => lessonsOf(runner.verifiers),
+      learn: (lessons) => learn(runner.verifiers, lessons),
+    }),
+  );
 }

@@ -129,7 +129,12 @@ export async function buildServer(
   const here = isLeasing ? undefined : await buildRunner(config, context, { ownsStore: true });
   const runner = here ?? (await planRunner(config, context));
   const ledger = cleanup.own(new Ledger(config.store, "write"));
-  const { gateways, info, own, adminKey } = await connectGateways(config, context, gatewayParts, isLeasing ? { onOutdated: onError } : undefined);
+  const { gateways, info, own, adminKey } = await connectGateways(
+    config,
+    context,
+    gatewayParts,
+    isLeasing ? { onOutdated: onError } : undefined,
+  );
   const listener = own?.gateway ?? (await listenAlone(adminKey));
   const players = here ? { runner: here } : { runner, fleet: buildFleet(config, runner, { info, adminKey }, monitor) };
   service = await buildService(config, context, { ...players, ledger, gateways, info, monitor, onError });

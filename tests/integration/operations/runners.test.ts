@@ -212,7 +212,8 @@ test("an attempt whose shard has missed an update gets no reward from its runner
 });
 
 test("a reply that breaks a Python grader gets its lowest reward on a runner that has graded nothing", async () => {
-  const grader = 'def compute_score(data_source, solution_str, ground_truth, extra_info=None):\n    return {"wrong": -1}[solution_str]\n';
+  const grader =
+    'def compute_score(data_source, solution_str, ground_truth, extra_info=None):\n    return {"wrong": -1}[solution_str]\n';
   const tasks = ["wrong", "broken"].map((id) => task({ id, prompt: `Say ${id}.`, grader: { kind: "module" } }));
   const folder = scratch({ "grade.py": grader, "tasks.jsonl": jsonl(tasks) });
   const shared = ["--tasks", join(folder, "tasks.jsonl"), "--grader-module", join(folder, "grade.py")];
@@ -253,8 +254,15 @@ test("a runner is refused with the cause, if its settings or its key differ, or 
     expect(code).toBe(2);
     return stderr;
   };
-  const unlike = await refusal(fleet.startRunner("--agent-command", "true", "--memory-mb", "512", "--tool", "bash", "--setup-timeout", "5"));
-  for (const cause of ["agent is ", "memory_mb is 512 on the runner and 4096 on the service", 'tools is ["bash"]', "setup_timeout is 5"])
+  const unlike = await refusal(
+    fleet.startRunner("--agent-command", "true", "--memory-mb", "512", "--tool", "bash", "--setup-timeout", "5"),
+  );
+  for (const cause of [
+    "agent is ",
+    "memory_mb is 512 on the runner and 4096 on the service",
+    'tools is ["bash"]',
+    "setup_timeout is 5",
+  ])
     expect(unlike).toContain(cause);
   await hears(service, "is refused, since agent is");
   expect(await refusal(fleet.startRunner("--service", fleet.gateways[0].url))).toContain("--remote-runners");

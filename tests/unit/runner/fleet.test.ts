@@ -73,7 +73,8 @@ function setUp(store = scratch(), retries = 0) {
         after = orders.at(-1)?.number ?? after;
         return orders;
       },
-      report: (news) => fleet.report({ runner, state: "working", stages: [], replies: [], reaps: [], lessons: [], ...news }),
+      report: (news) =>
+        fleet.report({ runner, state: "working", stages: [], replies: [], reaps: [], lessons: [], ...news }),
       start: ({ number }) => own.report({ stages: [{ attempt: number, stage: "agent" }] }),
       end: ({ number }, played = SOLVED) => fleet.end({ runner, attempt: number, played }),
       die: () => living.delete(own),
@@ -202,7 +203,10 @@ test("a broken task rests no runner, and gets no further attempts", async () => 
   run("g", 6);
   for (const order of await runner.orders()) runner.end(order, NO_SANDBOX);
   await settle();
-  expect([ended.map(([, , willRetry]) => willRetry), fleet.status().runners.resting]).toEqual([Array(5).fill(false), 0]);
+  expect([ended.map(([, , willRetry]) => willRetry), fleet.status().runners.resting]).toEqual([
+    Array(5).fill(false),
+    0,
+  ]);
 });
 
 test("a module's lowest reward and a reply that it copes with reach every runner, a new one before its first attempt", async () => {
@@ -281,7 +285,16 @@ describe("a runner", () => {
       ...own,
     };
     const stages = new Stages({ setup: 1, agent: 1, grading: 1 });
-    return new Shift({ id: "a", leaseS, service, stages, draining: never, cancel: never, play, lessons: () => [] }).work();
+    return new Shift({
+      id: "a",
+      leaseS,
+      service,
+      stages,
+      draining: never,
+      cancel: never,
+      play,
+      lessons: () => [],
+    }).work();
   }
 
   test("ends its sandboxes when the service has been silent for ten leases, and not before", async () => {
@@ -314,7 +327,8 @@ describe("a runner", () => {
 
   test("keeps its lease with reports, and goes on waiting, while a large order is still coming", async () => {
     const [report, silences] = [vi.fn(async () => undefined), []];
-    const renew = (_, silence) => silences.push(silence) && fired(silence.signal).then(() => Promise.reject(new Error()));
+    const renew = (_, silence) =>
+      silences.push(silence) && fired(silence.signal).then(() => Promise.reject(new Error()));
     const working = startShift({ renew, report });
     for (let chunks = 0; chunks < 8; chunks++) {
       await vi.advanceTimersByTimeAsync(400);
