@@ -113,7 +113,12 @@ const MS_PER_HUGE = 8;
 export const restIfHuge = (size: number): Promise<void> | undefined =>
   size < HUGE ? undefined : sleep((MS_PER_HUGE * size) / HUGE);
 
-/** Counts the bytes that work has dealt with, and lets the event loop turn after each millisecond's worth or so. */
+let lastTurn: Promise<void> = Promise.resolve();
+
+/**
+ * Counts the bytes that work has dealt with, and lets the event loop turn after each millisecond's worth or so. A turn
+ * goes to one slice only, so many such works at once hold it no longer than one.
+ */
 export class Slices {
   static readonly BYTES = 128 * 1024;
   private bytes = 0;
@@ -122,6 +127,7 @@ export class Slices {
     this.bytes += bytes;
     if (this.bytes < Slices.BYTES) return;
     this.bytes = 0;
-    await setImmediate();
+    lastTurn = lastTurn.then(() => setImmediate());
+    await lastTurn;
   }
 }

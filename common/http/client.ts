@@ -5,10 +5,10 @@ import { StringDecoder } from "node:string_decoder";
 import { createParser } from "eventsource-parser";
 import { Agent, type Dispatcher } from "undici";
 import type { z } from "zod";
+import { Slices } from "../async.js";
 import { describeIssues } from "../errors.js";
 import { redact, secretsOfUrl } from "../secrets.js";
 import { ChunkedReply } from "./chunked-reply.js";
-import { SLICE_BYTES, turnForSlice } from "./slices.js";
 import { displayUrl, joinUrl } from "./url.js";
 
 const EXCERPT_CHARS = 300;
@@ -157,12 +157,10 @@ export async function readWhole({ headers, body }: OpenReply): Promise<Buffer> {
   if (headers["content-length"] === undefined) return Buffer.from(await body.arrayBuffer());
   const whole = Buffer.allocUnsafeSlow(Number(headers["content-length"]));
   let size = 0;
-  let restedAt = 0;
+  const slices = new Slices();
   for await (const chunk of body) {
     size += (chunk as Buffer).copy(whole, size);
-    if (size - restedAt < SLICE_BYTES) continue;
-    restedAt = size;
-    await turnForSlice();
+    await slices.did(chunk.length);
   }
   return whole.subarray(0, size);
 }

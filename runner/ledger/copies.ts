@@ -1,7 +1,7 @@
 // Keeps the copies of sessions' results that other gateways hold.
 import type { SessionResult } from "../../common/api.js";
+import { Slices } from "../../common/async.js";
 import type { StoreDatabase } from "../../common/database.js";
-import { turnForSlice } from "../../common/http/slices.js";
 import type { BlobReader } from "../../common/stored-bytes.js";
 import { type SessionCopy, unpackCopy } from "../task/session-copy.js";
 
@@ -14,8 +14,9 @@ export class Copies {
 
   async writeParts(episodeId: string, attempt: number, { digests, chunks }: SessionCopy): Promise<void> {
     const { db } = this;
+    const slices = new Slices();
     for (const [at, digest] of digests.entries()) {
-      await turnForSlice();
+      await slices.did(chunks[at]?.length ?? 0);
       db.atomically(() => {
         db.sql("INSERT OR IGNORE INTO blobs VALUES (?, ?)").run(digest, chunks[at]);
         db.sql("INSERT OR IGNORE INTO output_blobs VALUES (?, ?, ?)").run(episodeId, attempt, digest);

@@ -1,7 +1,6 @@
 // The one way to start an episode. `run`, `serve` and `check` give it groups.
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { once } from "../../common/async.js";
 import { messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { backoffMs } from "../../common/retry.js";
@@ -134,21 +133,25 @@ export class Scheduler {
   /**
    * Runs the groups' missing episodes in their order, each until it has a reward or is out of retries. Calls share the
    * stages, by their groups' priority. When it settles, none of their sandboxes is left. It rejects only if the ledger fails.
-   * `onTurn` tells that one more episode has left the queue: its first attempt has begun, or it has stood aside.
+   * `onTurn` tells that one more episode has left the queue: its first attempt has begun, or it was held back.
    */
-  run(groups: Iterable<Group>, cancel: AbortSignal, onTurn = (): void => undefined): Promise<void> {
+  run(groups: Iterable<Group>, cancel: AbortSignal, onTurn = (_wasHeld: boolean): void => undefined): Promise<void> {
     // One more than the stages hold, so that a place that frees never goes to a lower priority for want of a taker.
     const atOnce = this.options.stages.capacity + 1;
     return withStop([cancel, this.refused.signal], ({ signal }) =>
       inPool(this.episodesIn(groups), atOnce, signal, (taken, stop, leavePool) =>
         withStop([stop], (wait) => {
           this.waits.add(wait);
-          const leaveQueue = once(onTurn);
+          let isQueued = true;
+          const leaveQueue = (wasHeld: boolean): void => {
+            if (isQueued) onTurn(wasHeld);
+            isQueued = false;
+          };
           const standAside = (): void => {
             leavePool();
-            leaveQueue();
+            leaveQueue(true);
           };
-          const live = { ...taken, cancel: stop, giveUp: wait.signal, standAside, onTurn: leaveQueue };
+          const live = { ...taken, cancel: stop, giveUp: wait.signal, standAside, onTurn: () => leaveQueue(false) };
           return this.runEpisode(live).finally(() => this.waits.delete(wait));
         }),
       ),

@@ -123,9 +123,15 @@ export class Draws {
     };
   }
 
-  /** They come before submissions that wait for room. */
-  get wantRoom(): boolean {
-    return this.wanting.length > 0;
+  /** Whether they want all of so many free places. They come before submissions. */
+  wantAll(free: number): boolean {
+    let left = free;
+    for (const draw of this.wanting) {
+      if (left <= 0) break;
+      const { batch, count, maxGroups } = draw;
+      if (this.wantsMore(draw)) left -= Math.min(count - batch.size, maxGroups - batch.started);
+    }
+    return left <= 0;
   }
 
   drawOf(groupId: string): string | undefined {

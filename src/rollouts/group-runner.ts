@@ -123,7 +123,10 @@ export class GroupRunner {
       this.wake();
     };
     this.queued.add(queued);
-    await scheduler.run([group], cancel, () => leave(1)).finally(() => leave(queued.episodes));
+    // One that is held back speaks for its group, so that each probe of the breaker's brings another task within reach.
+    await scheduler
+      .run([group], cancel, (wasHeld) => leave(wasHeld ? queued.episodes : 1))
+      .finally(() => leave(queued.episodes));
   }
 
   private async run(id: string, cancel: AbortSignal): Promise<void> {

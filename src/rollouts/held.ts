@@ -1,8 +1,9 @@
 // Large packed groups stay on the thread that packed them, and are read from there as a socket takes them. To move many
 // megabytes to the thread that serves calls would set off a collection of its whole heap.
+
+import { Slices } from "../../common/async.js";
 import { randomId } from "../../common/digest.js";
 import type { Pieces } from "../../common/http/encodings.js";
-import { SLICE_BYTES } from "../../common/http/slices.js";
 import { type BlobReader, type Part, type Piece, readPart, sizeOf } from "../../common/stored-bytes.js";
 
 /** Gives the bytes of some pieces from first to last, and reads each piece once. */
@@ -37,7 +38,7 @@ export class Held {
   /** Gives one part that stands for all, unless they are small and at hand. */
   keep(pieces: Pieces): Pieces {
     const end = sizeOf(pieces);
-    if (end <= SLICE_BYTES && pieces.every((piece) => piece instanceof Uint8Array)) return pieces;
+    if (end <= Slices.BYTES && pieces.every((piece) => piece instanceof Uint8Array)) return pieces;
     const blob = randomId();
     this.cursors.set(blob, new Cursor(pieces));
     return [{ blob, start: 0, end }];

@@ -3,6 +3,7 @@ import { ENCODINGS, type MediaType, type Pieces } from "../../common/http/encodi
 import { ApiError } from "../../common/http/errors.js";
 import { shuttingDown } from "../../common/http/server.js";
 import type { GroupLedger, GroupRecord } from "../../runner/ledger/groups.js";
+import type { Purpose } from "../../runner/task/episodes.js";
 import type { Delivery, DrawRequest, DrawState, GroupRequest, GroupState, Query, ServiceStatus } from "./api.js";
 import { Draws } from "./draws.js";
 import { type ForkOptions, resolveFork } from "./fork-spec.js";
@@ -49,6 +50,9 @@ export class RolloutService {
   private readonly groups: GroupLedger<StoredSpec>;
   private readonly work: Work | undefined;
   private readonly receiver: Receiver;
+  /** The submissions under way, the oldest first. Each keeps its place until it ends. */
+  private readonly lines: Record<Purpose, Set<Topic>> = { train: new Set(), eval: new Set() };
+  private tickets = 0;
   private drained = false;
   private closed = false;
 
@@ -92,6 +96,8 @@ export class RolloutService {
     const { fork } = submission;
     // It waits for a gateway, so it comes before the steps that must not be interleaved with another submission's.
     let spec = fork && !this.groups.head(id) ? await resolveFork(submission, fork, work) : undefined;
+    const ticket: Topic = `room ${this.tickets++}`;
+    this.lines[purpose].add(ticket);
     try {
       do {
         this.requireOpen();
@@ -99,14 +105,15 @@ export class RolloutService {
         if (earlier) return this.onceSynced(earlier);
         requireTakingGroups(work);
         spec ??= resolveGroup(submission, work.defaults);
-        if (this.groups.pending(purpose) < room) {
+        if (this.hasRoom(purpose)) {
           this.groups.add(id, digest, purpose, spec);
           work.runner.wake();
           this.waiters.wake(`group ${id}`);
           return this.onceSynced({ id, state: "running" });
         }
-      } while (await this.nextChange([`room ${purpose}`, `group ${id}`], deadline, gone));
+      } while (await this.nextChange([ticket, `group ${id}`], deadline, gone));
     } finally {
+      this.lines[purpose].delete(ticket);
       this.offerRoom();
     }
     throw new ApiError("queue_full", `${room} groups (--max-pending) are waiting to be run or received`);
@@ -236,15 +243,19 @@ export class RolloutService {
     this.offerRoom();
   }
 
-  /** To one submission at a time, which calls this in its turn. If no more are taken, each hears of that so. */
+  /** To the first in line, which calls this as it ends. If no more are taken, each hears of that so. */
   private offerRoom(): void {
-    if (this.closed || !this.work) return;
-    const { info, scheduler, draws } = this.work;
+    if (this.closed) return;
     for (const purpose of ["train", "eval"] as const) {
-      if (!this.waiters.has(`room ${purpose}`)) continue;
-      const hasRoom = this.groups.pending(purpose) < info.max_pending && !(purpose === "train" && draws.wantRoom);
-      if (hasRoom || scheduler.refusal) this.waiters.wakeFirst(`room ${purpose}`);
+      const [first] = this.lines[purpose];
+      if (first && (this.hasRoom(purpose) || this.work?.scheduler.refusal)) this.waiters.wake(first);
     }
+  }
+
+  private hasRoom(purpose: Purpose): boolean {
+    const { info, draws } = this.requireWork();
+    const free = info.max_pending - this.groups.pending(purpose);
+    return purpose === "train" ? !draws.wantAll(free) : free > 0;
   }
 
   /** Of the group that a submission repeats. Throws if the id is another's. */

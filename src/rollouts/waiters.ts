@@ -2,8 +2,8 @@
 import { orAborted, Silence } from "../../common/async.js";
 import type { Purpose } from "../../runner/task/episodes.js";
 
-/** A group has changed, a draw has a group or has ended, any group has finished, or there is room for one more. */
-export type Topic = `group ${string}` | `draw ${string}` | `finished ${Purpose}` | `room ${Purpose}`;
+/** A group has changed, a draw has a group or has ended, any group has finished, or there is room for the submission with this ticket. */
+export type Topic = `group ${string}` | `draw ${string}` | `finished ${Purpose}` | `room ${number}`;
 
 export class Waiters {
   private readonly byTopic = new Map<Topic, Set<() => void>>();
@@ -27,18 +27,8 @@ export class Waiters {
       });
   }
 
-  has(topic: Topic): boolean {
-    return this.byTopic.has(topic);
-  }
-
   wake(topic: Topic): void {
     for (const wake of this.byTopic.get(topic) ?? []) wake();
-  }
-
-  /** The one that has waited longest. */
-  wakeFirst(topic: Topic): void {
-    const [first] = this.byTopic.get(topic) ?? [];
-    first?.();
   }
 
   wakeAll(): void {

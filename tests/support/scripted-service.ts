@@ -13,7 +13,7 @@ export const plainTask = (id) => ({ id, prompt: id, grader: { kind: "command", c
 
 /** `play(taskId, job, cancel)` gives an episode's reward. */
 export function scriptedService(store, taskIds, play, options = {}) {
-  const { n = 2, maxPending = 1024, learner = "", places = 256, runId = "run" } = options;
+  const { n = 2, maxPending = 1024, learner = "", places = 256, runId = "run", failure = "grader_failed" } = options;
   const never = new AbortController().signal;
   setMaxListeners(0, never);
   const ledger = new Ledger(store, "write");
@@ -21,7 +21,7 @@ export function scriptedService(store, taskIds, play, options = {}) {
   const gateways = singleGateway({ weights: async () => ({ resumes: 0 }) });
   async function run(job, { cancel }) {
     const reward = await play(job.task.id, job, cancel);
-    const outcome = cancel.aborted ? "cancelled" : reward === null ? "grader_failed" : "completed";
+    const outcome = cancel.aborted ? "cancelled" : reward === null ? failure : "completed";
     const nothing = {
       rewardInfo: {},
       session: null,

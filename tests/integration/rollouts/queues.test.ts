@@ -8,6 +8,7 @@ import { sizeOf } from "../../../common/stored-bytes.js";
 import { Thread } from "../../../common/thread.js";
 import { GroupLedger } from "../../../runner/ledger/groups.js";
 import { querySchema } from "../../../src/rollouts/api.js";
+import { logged } from "../../support/log.js";
 import { scratch } from "../../support/scratch.js";
 import { scriptedService } from "../../support/scripted-service.js";
 
@@ -155,4 +156,38 @@ test("a large group stays on its thread until it has been sent, or its reader ha
   const released = asked.mock.calls.flatMap(([request]) => request.release ?? []);
   expect(released).toEqual([...first, ...second].flatMap(({ blob }) => blob ?? []));
   expect(released).toHaveLength(2);
+});
+
+test("one place that is offered twice costs no submission its place in line", async () => {
+  const { add, service, settle, ledger } = start({ maxPending: 1 });
+  for (const id of ["first", "a", "b", "c"]) add(id).catch(() => undefined);
+  await Promise.all([service.cancel(["first"]), service.cancel([])]);
+  await settle();
+  await service.cancel(["a"]);
+  await settle();
+  expect(ledger.groups().idsIn("running")).toEqual(["b"]);
+});
+
+test("while a draw starts its groups, a new submission gets only the room that it leaves", async () => {
+  const { add, begin } = start({ maxPending: 21 });
+  const asked = [begin({ id: "d", count: 20 }), add("a", { wait_s: 0 }), add("b", { wait_s: 0 })];
+  const [, a, b] = await Promise.allSettled(asked);
+  expect([a.value?.state, b.reason?.code]).toEqual(["running", "queue_full"]);
+});
+
+test("while all work is paused, each probe brings another group within reach", async () => {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+  logged("warn");
+  const ids = range(100).map((at) => `t${at}`);
+  const served = scriptedService(scratch(), ids, () => null, { n: 4, places: 1, failure: "setup_failed" });
+  onTestFinished(served.close);
+  await Promise.all(ids.map((id) => served.submit({ id, task_id: id })));
+  async function nextAfter(ms) {
+    await vi.advanceTimersByTimeAsync(ms);
+    for (const _ of range(100)) await turn();
+    return served.ledger.groups().nextToRun().place;
+  }
+  const paused = await nextAfter(0);
+  expect(await nextAfter(1000)).toBe(paused + 1);
 });

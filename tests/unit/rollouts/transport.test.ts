@@ -2,8 +2,8 @@ import { Writable } from "node:stream";
 import { finished } from "node:stream/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { Slices } from "../../../common/async.js";
 import { ENCODINGS, JSON_TYPE, MSGPACK_TYPE, readMessagePack } from "../../../common/http/encodings.js";
-import { SLICE_BYTES } from "../../../common/http/slices.js";
 import { sizeOf, withStoredData } from "../../../common/stored-bytes.js";
 import { packGroup } from "../../../src/rollouts/delivery.js";
 import { Held } from "../../../src/rollouts/held.js";
@@ -109,7 +109,7 @@ test("a reader that takes all at once gets little in each turn of the event loop
   setImmediate(count);
   await sendPieces(out, chunks, expect.unreachable);
   expect(Buffer.concat(got).equals(Buffer.concat(chunks))).toBe(true);
-  expect(Math.max(...inTurns)).toBeLessThan(2 * SLICE_BYTES);
+  expect(Math.max(...inTurns)).toBeLessThan(2 * Slices.BYTES);
 });
 
 test("a large group passes between threads as one part, and comes whole with each blob read once", async () => {
