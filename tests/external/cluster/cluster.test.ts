@@ -161,7 +161,12 @@ describe.skipIf(!IMAGE)("on the cluster (scripts/cluster/with-cluster.sh starts 
     const [counts, oldIds, downloads] = [await before.counts(), await podIds(), hub.requests.length];
 
     // This agent's Python needs a C library, which busybox lacks.
-    const trainer = await applyWith({ agent: "mini-swe-agent", image: IMAGE, memory_mb: 2048 });
+    const trainer = await applyWith({
+      agent: "mini-swe-agent",
+      image: IMAGE,
+      memory_mb: 2048,
+      context_length: 300_000,
+    });
     expect((await podIds()).filter((id) => oldIds.includes(id))).toEqual([]);
     expect([await trainer.counts(), hub.requests.length]).toEqual([counts, downloads]);
     for (const shard of await shards()) expect(await shard.weights()).toMatchObject({ version: 8 });

@@ -7,8 +7,8 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import { expect, onTestFailed, onTestFinished, vi } from "vitest";
 import { parse, stringify } from "yaml";
-import { startEngine } from "../../support/engine.js";
-import { ADMIN_KEY, admin } from "../../support/gateway.js";
+import { CONTEXT, startEngine } from "../../support/engine.js";
+import { ADMIN_KEY, admin, ok } from "../../support/gateway.js";
 import { HUB_TOKEN, serveHub } from "../../support/hub.js";
 import { kubectl, NODE, podsIn } from "../../support/kubernetes.js";
 import { writeModel } from "../../support/model.js";
@@ -98,6 +98,12 @@ export async function deploy(tasks, policy) {
   /** Gives the trainer's client. */
   async function applyWith(settings) {
     await run("bash", ["-ec", commands], { cwd: fillIn({ ...recipe, ...settings }, tasks, keys), timeout: 600_000 });
+    // A service that met an old gateway starts once more, when the last of those has gone.
+    await slowly(async () => {
+      const [{ status }] = await podsOf("service");
+      const said = await ok(fetch(`http://${status.podIP}:8400/rollouts`, { headers: admin }));
+      expect(said.context_length).toBe(settings.context_length ?? CONTEXT);
+    });
     await slowly(async () => expect(await readyPods()).toEqual([true, true, true, true, true]));
     return rolloutClient(await forwardPort("service/service"));
   }
