@@ -162,7 +162,7 @@ describe("the way to the gateway", () => {
     gateway.script("kept", { text: "early late", hold: gate(), holdAt: 5 });
     const command = nodeAgent(`await ask("a");
       for await (const chunk of (await call([{ role: "user", content: "b" }], { stream: true })).body)
-        if (Buffer.from(chunk).includes('"y"')) process.exit(0);`);
+        if (/"content":"[a-z]*y"/.test(Buffer.from(chunk))) process.exit(0);`);
     const { outcome, session } = await playOne(task(), { gateway, command });
     expect([outcome, session.excluded]).toEqual(["completed", [{ reason: "cancelled", tokens: 5 }]]);
     expect(trainedCalls(session.trajectories, gateway.calls)).toEqual([0]);
