@@ -1,5 +1,5 @@
 // CPU for each turn on the path that users run, from an agent in a sandbox to the store, beside other proxies.
-import { begin, calledDirectly, cpuPerTurn, runInSandboxes } from "./support/agents.mjs";
+import { begin, calledDirectly, cpuPerTurn, runInSandboxes, runWithShard } from "./support/agents.mjs";
 import { printTable } from "./support/report.mjs";
 import { chosen, inRounds, ROUNDS, scaled } from "./support/rounds.mjs";
 import { startEngine, startRelay, startRllm, startRouter } from "./support/servers.mjs";
@@ -11,6 +11,7 @@ const SIDES = {
   "vllm-router": calledDirectly(startRouter),
   "rllm-model-gateway": calledDirectly(startRllm),
   Rollcage: runInSandboxes,
+  "Rollcage with a shard": runWithShard,
 };
 const chunks = sourceChunks();
 const engines = { streamed: await startEngine("tokens"), whole: await startEngine("whole") };
@@ -63,12 +64,12 @@ function rowsOf(label, replies, prefix) {
     .filter(([, side]) => side[1] === replies)
     .map(([name]) => {
       const { medianOf, valuesOf } = isSlow(name) ? slow : quick;
-      const [host, all, main] = ["hostMs", "allMs", "mainMs"].map((part) => medianOf(name, prefix + part));
+      const [host, all, shard] = ["hostMs", "allMs", "shardMs"].map((part) => medianOf(name, prefix + part));
       const rounds = valuesOf(name, `${prefix}hostMs`).map((ms) => ms.toFixed(1));
       const withSidecars = all > host ? [all.toFixed(2), (all / relayMs).toFixed(2)] : ["", ""];
       return [
         ...[label, name.split(",")[0], host.toFixed(2), (host / relayMs).toFixed(2), ...withSidecars],
-        ...[main.toFixed(2), rounds.join(", "), prefix ? "" : medianOf(name, "diskMb").toFixed(0)],
+        ...[shard ? shard.toFixed(2) : "", rounds.join(", "), prefix ? "" : medianOf(name, "diskMb").toFixed(0)],
       ];
     });
 }
@@ -76,7 +77,7 @@ function rowsOf(label, replies, prefix) {
 printTable(`CPU for a turn: ${SESSIONS} episodes of ${2 * HALF} turns, median of ${ROUNDS}`, [
   [
     ...["Replies", "Proxy", "Host, ms", "Times the relay", "With sidecars, ms", "Times the relay"],
-    ...["Main thread, ms", "Host in each round", "Disk, MB"],
+    ...["The shard's part, ms", "Host in each round", "Disk, MB"],
   ],
   ...rowsOf("Streamed", "streamed", ""),
   ...rowsOf(`Streamed, ${TOKEN_GAP_MS} ms apart`, "streamed", "paced "),

@@ -22,7 +22,8 @@ async function atACall(provider) {
     if (result.exitCode !== 0) throw new Error(logOf(result));
     return result.stdout.trim();
   }
-  const read = async () => (await sandbox.link.control("GET", "/state")).digest ?? Promise.reject(new Error("a look gave no state"));
+  const read = async () =>
+    (await sandbox.link.control("GET", "/state")).digest ?? Promise.reject(new Error("a look gave no state"));
   try {
     await sh(`tar -C /source --anchored --exclude ./.git --exclude ./node_modules --exclude ./.venv -c . | tar -x
       git init -q && git add . && git -c user.name=a -c user.email=a@example.com commit -qm start`);

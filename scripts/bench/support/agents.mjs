@@ -83,19 +83,32 @@ const sandboxFlags = (post, count) => [
 ];
 
 /** `rollcage run`. */
-export async function runInSandboxes(engine, count) {
+export async function runInSandboxes(engine, count, shard) {
   const post = await openPost();
   const tasks = join(mkdtempSync(join(post.folder, "tasks-")), "tasks.jsonl");
   writeFileSync(tasks, JSON.stringify(TASK));
-  const side = startRun(engine, [...sandboxFlags(post, count), "--tasks", tasks, "-n", count]);
+  const side = startRun(engine, [...sandboxFlags(post, count), "--tasks", tasks, "-n", count], shard);
   const agents = await post.gather(count, side);
   async function finish(turns) {
     for (const agent of agents) agent.end();
     await side.ended;
-    checkRows(side.folder, turns);
+    checkRows(shard ? [side.folder, shard.folder] : side.folder, turns);
+    await shard?.stop();
     await side.stop();
   }
   return { ...side, agents, finish };
+}
+
+/** The same, with the gateway in a process of its own, as on many machines. */
+export async function runWithShard(engine, count) {
+  const shard = await startRollcage(engine, undefined, ["--gateway-only"]);
+  const side = await runInSandboxes(engine, count, shard);
+  function cpu() {
+    const [runner, gateway] = [side.cpu(), shard.cpu()];
+    const sums = Object.entries(runner).map(([part, ms]) => [part, ms + gateway[part]]);
+    return { shardMs: gateway.hostMs, ...Object.fromEntries(sums) };
+  }
+  return { ...side, cpu, diskMb: shard.diskMb };
 }
 
 /** `rollcage serve`, which can deliver to a trainer meanwhile. */

@@ -122,11 +122,19 @@ const rollcage = (command, engine, folder) => [
   ...[BIN, command, "--model", MODEL, "--engine", engine.url, "--store", folder],
 ];
 
-export const startRun = (engine, flags) =>
-  launch(process.execPath, (folder) => [...rollcage("run", engine, folder), ...flags]);
+/** With a shard, that has the engine. */
+export const startRun = (engine, flags, shard) =>
+  launch(process.execPath, (folder) => [
+    ...(shard ? [BIN, "run", "--gateway", shard.url, "--store", folder] : rollcage("run", engine, folder)),
+    ...flags,
+  ]);
 
-const readStore = (command, folder) =>
-  execFileSync(process.execPath, [BIN, command, "--store", folder], { env: ENV, maxBuffer: 2 ** 30, stdio: "pipe" });
+const readStore = (command, folders) =>
+  execFileSync(process.execPath, [BIN, command, ...[folders].flat().flatMap((folder) => ["--store", folder])], {
+    env: ENV,
+    maxBuffer: 2 ** 30,
+    stdio: "pipe",
+  });
 
 /** Throws unless the store passes `audit`, and for each number in `turns` has a session that is one row of so many. */
 export function checkRows(folder, turns) {
