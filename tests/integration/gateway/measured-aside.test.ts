@@ -53,7 +53,7 @@ test("one that fits is sampled, and its session's next ones are not measured fir
   ]);
 });
 
-test("if the thread fails, the call is read here", async () => {
-  const gateway = await startSession({ measureAside: () => Promise.reject(new Error("no thread")) });
+test("if the thread gives no answer, the call is read here", async () => {
+  const gateway = await startSession({ measureAside: async () => null });
   expect((await (await gateway.request([user(HUGE)])).json()).error.code).toBe("context_length_exceeded");
 });

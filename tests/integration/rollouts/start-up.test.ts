@@ -69,7 +69,7 @@ test("a lost attempt is finalized on its own shard, of two that differ only in t
   const finalized = [];
   const proxy = await startProxy((url) => {
     const [, at] = url.match(/a-secret-(\d)/);
-    if (url.includes("/finalize")) finalized.push(at);
+    if (url.includes("/end?")) finalized.push(at);
     return shards[at].url;
   });
   const store = scratch();

@@ -66,6 +66,10 @@ test("serve wants the key, and gives a browser a pass that opens nothing else", 
   const { url } = service;
   await service.submit("g");
   await service.wait("g");
+  const { pid } = service.child;
+  const lowered = () =>
+    readdirSync(`/proc/${pid}/task`).filter((id) => getPriority(Number(id)) > getPriority(pid)).length;
+  const before = lowered();
   for (const topic of ["runs", "run", "episodes", "groups", "episode", "transcript", "tokens", "outputs"])
     expect((await viewerAt(url).request(topic)).status).toBe(401);
   expect((await post(`${url}/view/api/pass`, "", { authorization: "Bearer wrong" })).status).toBe(401);
@@ -79,9 +83,7 @@ test("serve wants the key, and gives a browser a pass that opens nothing else", 
   expect((await viewerAt(url, { cookie: `${cookie}0` }).request("runs")).status).toBe(401);
   expect((await post(`${url}/weights/pause`, {}, { cookie, authorization: `Bearer ${pass}` })).status).toBe(401);
 
-  const { pid } = service.child;
-  const lowered = readdirSync(`/proc/${pid}/task`).filter((id) => getPriority(Number(id)) > getPriority(pid));
-  expect([getPriority(pid), lowered.length]).toEqual([getPriority(), 1]);
+  expect([getPriority(pid), lowered() - before]).toEqual([getPriority(), 1]);
 
   const { code, stderr } = await service.stop("SIGINT");
   expect([code, stderr]).toEqual([0, expect.stringContaining(`The viewer is at ${url}/view/`)]);
