@@ -4,6 +4,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 work=$1
+# buildah 1.28 leaves a container of a stage that is only copied from, and leaves it mounted.
+trap 'buildah rm --all >/dev/null' EXIT
 
 # Stands in for all three of the Dockerfile's images: Debian's packages, with this machine's Node, npm and micromamba.
 make_base() {
@@ -32,8 +34,8 @@ make_base() {
   rm -r "$root"
 }
 
-# Each change to the source leaves about ten layers, and most of a gigabyte.
-[ "$(buildah images --all --quiet | wc -l)" -lt 120 ] || buildah rmi --all --force >/dev/null
+# Each change to the source leaves about ten layers, and a gigabyte.
+[ "$(buildah images --all --quiet | wc -l)" -lt 60 ] || buildah rmi --all --force >/dev/null
 
 certificates=/etc/ssl/certs/ca-certificates.crt
 base=localhost/base:$({ node -v; npm config get registry; declare -f make_base; cat $certificates node_modules/better-sqlite3/package.json; } | sha256sum | cut -c -12)

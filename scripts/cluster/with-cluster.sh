@@ -29,7 +29,8 @@ PATH=$work/$coredns/bin:$work/${kube_router##*/}:$PATH
 
 # The layers are kept, apart from the user's own images.
 export CONTAINERS_STORAGE_CONF=$work/storage.conf
-printf '[storage]\ndriver = "overlay"\ngraphroot = "%s"\nrunroot = "%s"\n' "$work"/{images,run} >"$CONTAINERS_STORAGE_CONF"
+printf '[storage]\ndriver = "overlay"\ngraphroot = "%s"\nrunroot = "%s"\noptions.overlay.skip_mount_home = "true"\n' \
+  "$work"/{images,run} >"$CONTAINERS_STORAGE_CONF"
 TMPDIR=$work/tmp bash scripts/cluster/build-image.sh "$work"
 
 CLUSTER_ADD_ONS=$PWD/scripts/cluster/add-ons.sh exec bash scripts/sandboxes/kubernetes.sh "$@"
