@@ -99,6 +99,10 @@ export class Tokenizer {
     return this.addedIds.get(spelling);
   }
 
+  isAdded(id: number): boolean {
+    return this.addedSpellings.has(id);
+  }
+
   isControl(id: number): boolean {
     return this.aliases.has(this.addedSpellings.get(id) ?? "");
   }

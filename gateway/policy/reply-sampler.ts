@@ -123,6 +123,8 @@ export class ReplySample extends Sample {
     const { reservation, model, stream } = this.job;
     this.check(batch);
     const { ids } = batch;
+    // Only a stop sequence can end the reply among its tokens, so without one they are read together.
+    const isOneByOne = this.job.turn.call.stop.length > 0;
     let read = 0;
     try {
       while (read < ids.length) {
@@ -132,11 +134,12 @@ export class ReplySample extends Sample {
         if (this.sampledImageToken || !reservation.take()) this.cut(batch, read, "length");
         refuseIfImpossible(model, id);
         read++;
-        this.reader.push(id);
+        if (isOneByOne) this.reader.push(id);
         if (this.reader.stopped) this.cut(batch, read, "stop");
       }
     } finally {
       if (read > 0) stream.noteProgress(read);
+      if (!isOneByOne) this.reader.pushAll(ids.slice(0, read));
     }
     this.keep(batch, batch.ids.length);
   }

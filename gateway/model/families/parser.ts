@@ -103,6 +103,14 @@ export class ReplyParser {
     return this.call || this.inReasoning || this.buffer.length - this.at > most ? "" : this.buffer.slice(this.at);
   }
 
+  /** Whether this text, if it came next, would neither hold a delimiter nor leave one begun. */
+  isPlain(scanned: string): boolean {
+    const { buffer, at } = this;
+    if (at < buffer.length || this.call?.valueEnd || this.spent.size > 0) return false;
+    const delimiters = (this.call?.region ?? this.region)?.closers ?? this.openers;
+    return delimiters.every(({ pattern }) => pattern.searchSoFar(buffer + scanned, at) === null);
+  }
+
   push(scanned: string): TextDelta[] {
     this.feed(scanned);
     return this.takeDeltas();

@@ -19,6 +19,8 @@ export interface ReadOptions extends ParseOptions {
   readonly stop: readonly string[];
 }
 
+const FEW_TOKENS = 3;
+
 export const newCallId = (): string => `call_${randomId().slice(0, 24)}`;
 
 /** Builds a reply from sampled ids, passing text and reasoning on as soon as they are certain. */
@@ -57,13 +59,26 @@ export class ReplyReader {
   }
 
   push(id: number): void {
-    const wasReasoning = this.parser.inReasoning;
-    if (this.model.stopIds.includes(id)) this.stopToken = this.model.tokenizer.textOf(id);
-    else {
+    if (!this.model.stopIds.includes(id)) {
       this.noteUnknownMarker(id);
-      this.parse(this.scanner.push(id));
+      this.read(this.scanner.push(id), 1);
+      return;
     }
-    if (wasReasoning || this.parser.inReasoning) this.reasoningTokens++;
+    this.stopToken = this.model.tokenizer.textOf(id);
+    if (this.parser.inReasoning) this.reasoningTokens++;
+  }
+
+  /** As `push` for each, where there is no stop sequence. Text between control tokens is mostly read in one piece. */
+  pushAll(ids: readonly number[]): void {
+    const { tokenizer, stopIds } = this.model;
+    const run: string[] = [];
+    for (const id of ids) {
+      if (this.isFirstToken || tokenizer.isAdded(id) || stopIds.includes(id)) {
+        this.readRun(run.splice(0));
+        this.push(id);
+      } else run.push(this.scanner.push(id));
+    }
+    this.readRun(run);
   }
 
   end(id: string, engineReason: FinishReason): { reply: Reply; warnings: readonly Warning[] } {
@@ -90,6 +105,22 @@ export class ReplyReader {
     if (!marker || !reply.content.includes(marker)) return { reply, warnings };
     const detail = `the text holds ${marker}, which the family does not know; if it marks reasoning, give --family a file`;
     return { reply, warnings: [...warnings, { code: "unknown_marker", detail }] };
+  }
+
+  private readRun(texts: readonly string[]): void {
+    if (texts.length <= FEW_TOKENS) {
+      for (const text of texts) this.read(text, 1);
+      return;
+    }
+    const [whole, half] = [texts.join(""), texts.length >> 1];
+    if (this.parser.isPlain(whole)) this.read(whole, texts.length);
+    else for (const part of [texts.slice(0, half), texts.slice(half)]) this.readRun(part);
+  }
+
+  private read(scanned: string, tokens: number): void {
+    const wasReasoning = this.parser.inReasoning;
+    this.parse(scanned);
+    if (wasReasoning || this.parser.inReasoning) this.reasoningTokens += tokens;
   }
 
   private noteUnknownMarker(id: number): void {
