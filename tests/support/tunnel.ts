@@ -37,7 +37,10 @@ export function joinedStreams(passed = (chunk) => chunk) {
   return ends;
 }
 
-export async function openTunnel(gatewayUrl, { sessionId = "s", tools = [], agent, postDirectly, over = (pipes) => pipes } = {}) {
+export async function openTunnel(
+  gatewayUrl,
+  { sessionId = "s", tools = [], agent, postDirectly, over = (pipes) => pipes } = {},
+) {
   const config = JSON.stringify({ scratch: scratch(), wrapper: [], initWrapper: [] });
   const { stdin, stdout } = spawn(process.execPath, ["dist/sidecar.cjs", "supervise", config], {
     stdio: ["pipe", "pipe", "inherit"],

@@ -1,10 +1,10 @@
 // What a kind with `givesWholeMachine` must do. Scripts here keep to what busybox has.
 import { hash } from "node:crypto";
 import { expect, onTestFinished, test } from "vitest";
+import { stateHeader } from "../../../common/work-state.js";
 import { KEEPERS_NODE } from "../../../runner/sandbox/machine.js";
 import { ATTACH_COMMAND } from "../../../runner/sandbox/remote/backend.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
-import { stateHeader } from "../../../common/work-state.js";
 import { watchWorkFolders } from "../../../runner/sandbox/work-state.js";
 import { IMAGES_USER } from "../../../runner/task/task.js";
 import { bash } from "../../support/model.js";
@@ -89,7 +89,7 @@ ls /home/dev/own /logs/agent/own`;
     const sandbox = await Sandbox.create(provider, { workdir: "/app", image, user: "root" });
     onTestFinished(() => sandbox.destroy());
     await sandbox.setUp({ setup: "mkdir /moved && cd / && rmdir /app && ln -s /moved /app" }, never);
-        await watchWorkFolders(sandbox, []);
+    await watchWorkFolders(sandbox, []);
     await sandbox.run("echo 1 >f; echo 1 >/elsewhere", { stop: never });
     expect(stateHeader(await sandbox.link.control("GET", "/state"))).toMatch(/;1;1;f=\w+$/);
   });

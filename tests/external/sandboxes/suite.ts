@@ -4,12 +4,12 @@ import { createHash, randomBytes } from "node:crypto";
 import { Duplex, Readable } from "node:stream";
 import { beforeEach, expect, onTestFinished, test } from "vitest";
 import { randomId } from "../../../common/digest.js";
+import { stateHeader } from "../../../common/work-state.js";
 import { gradeTask } from "../../../runner/graders/index.js";
 import { ATTACH_COMMAND } from "../../../runner/sandbox/remote/backend.js";
 import { remoteProvider } from "../../../runner/sandbox/remote/provider.js";
 import { Sandbox } from "../../../runner/sandbox/sandbox.js";
 import { openShell } from "../../../runner/sandbox/shell.js";
-import { stateHeader } from "../../../common/work-state.js";
 import { watchWorkFolders } from "../../../runner/sandbox/work-state.js";
 import { cli, eventually, prepareRun, startCli } from "../../support/cli.js";
 import { gate, trainedCalls } from "../../support/engine.js";
@@ -70,7 +70,7 @@ export function everySandbox(prepare) {
   test("the work folder's state is the same after the same commands, and not after others", async () => {
     async function stateAfter(script) {
       const { sandbox, sh } = await start({ setup: "echo 1 >old" });
-            await watchWorkFolders(sandbox, []);
+      await watchWorkFolders(sandbox, []);
       await sh(`umask 77; rm old; mkdir new; date >new/log; ${script} >new/f`);
       return stateHeader(await sandbox.link.control("GET", "/state"));
     }

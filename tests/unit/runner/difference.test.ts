@@ -149,7 +149,13 @@ test("a rope reads as its bytes would, wherever it is cut", () => {
       expect(rope.byteAt(start)).toBe(Buffer.from(text)[start]);
       const shared = new Rope([...rope.slice(0, Math.min(start, rope.length)), ...ropeOf(theirs).pieces]);
       for (const other of [ropeOf(theirs), shared]) {
-        const [a, b] = [text.slice(start % 5), other.bytes().toString().slice(length % 5)];
+        const [a, b] = [
+          text.slice(start % 5),
+          other
+            .bytes()
+            .toString()
+            .slice(length % 5),
+        ];
         const same = [...a].findIndex((char, at) => char !== b[at]);
         expect(rope.sameRun(start % 5, other, length % 5)).toBe(same < 0 ? a.length : same);
       }
