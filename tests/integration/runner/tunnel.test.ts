@@ -389,6 +389,8 @@ describe("cuts and faults", () => {
     use(1);
     await eventually(() => expect(started).toEqual([1]));
     await use(2).end().ended;
+    // The first answer can overtake the word that the caller has left.
+    await isUp();
     await isUp();
     held.open();
     await use(3).ended;
