@@ -16,6 +16,12 @@ export interface ReplySink {
   cut(cause: unknown): void;
 }
 
+/** A whole reply. With no value, it has no body. */
+export function sendJson(reply: ReplySink, status: number, value?: unknown): void {
+  reply.begin(status, value === undefined ? {} : { "content-type": "application/json" });
+  void reply.end(JSON.stringify(value) ?? "");
+}
+
 /** On Node's own response, because only that can tell whether it was written in full. */
 export class ResponseSink implements ReplySink {
   constructor(private readonly response: ServerResponse) {}

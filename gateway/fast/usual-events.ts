@@ -2,6 +2,7 @@
 // that frame, and not parsed.
 import { isRecord } from "../../common/json.js";
 import type { UsualEvents } from "../engines/http.js";
+import { anyOf } from "../model/tokenizer.js";
 
 const STRING = String.raw`"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}){0,1000}"`;
 const NUMBER = String.raw`-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?`;
@@ -25,7 +26,7 @@ const MOST_CHARS = 2048;
 /** Tries since the last match. A server whose events have no one frame is not worth more. */
 const MOST_TRIES = 32;
 
-const literal = (value: unknown): string => JSON.stringify(value).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+const literal = (value: unknown): string => anyOf([JSON.stringify(value)]);
 
 function frameOf(value: unknown, path: string): string {
   const varying = VARYING.get(path);

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { CALLER_HEADER, REFUSE_TOOLS_HEADER } from "../../common/api.js";
 import { ApiError } from "../../common/http/errors.js";
 import type { Rope } from "../../common/http/model-request.js";
-import type { ReplySink } from "../../common/http/reply-sink.js";
+import { type ReplySink, sendJson } from "../../common/http/reply-sink.js";
 import type { ModelRoute } from "../dialects/routes.js";
 import { tokenFields } from "../dialects/token-fields.js";
 import type { Sessions } from "../session/sessions.js";
@@ -24,11 +24,6 @@ export interface IncomingCall {
   readonly body: Rope;
 }
 
-function sendJson(out: ReplySink, value: unknown): void {
-  out.begin(200, { "content-type": "application/json" });
-  void out.end(JSON.stringify(value));
-}
-
 /** Throws only before anything is written. */
 export async function answerModelCall(
   sessions: Sessions,
@@ -45,7 +40,7 @@ export async function answerModelCall(
     const [startedAt, measured] = [Date.now(), await measuring];
     if (out.isGone) return;
     session = sessions.open(sessionId);
-    if (measured && route.job === "count") return sendJson(out, route.dialect.countBody(measured.tokens));
+    if (measured && route.job === "count") return sendJson(out, 200, route.dialect.countBody(measured.tokens));
     if (measured) throw session.refuseMeasured(measured, startedAt);
   }
 
@@ -54,7 +49,7 @@ export async function answerModelCall(
   if (out.isGone) return;
 
   session = sessions.open(sessionId);
-  if (route.job === "count") return sendJson(out, route.dialect.countBody(await session.count(request.call)));
+  if (route.job === "count") return sendJson(out, 200, route.dialect.countBody(await session.count(request.call)));
   if (header(REFUSE_TOOLS_HEADER) && request.call.tools.length > 0 && request.call.toolChoice !== "none")
     throw new ApiError("tools_unsupported", "the call offers tools, and this model cannot call them");
 

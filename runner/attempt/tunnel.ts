@@ -4,13 +4,13 @@ import { createHash } from "node:crypto";
 import { CALLER_HEADER, type Caller, ERROR_HEADER, REFUSE_TOOLS_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
 import { BODY_HEADER, DIFFERENCE_HEADER } from "../../common/http/model-request.js";
-import type { HeaderFields } from "../../common/http/reply-sink.js";
+import { type HeaderFields, sendJson } from "../../common/http/reply-sink.js";
 import { STATE_HEADER } from "../../common/work-state.js";
 import { isModelCall } from "../../sidecar/link/calls.js";
 import { Rope } from "../../sidecar/link/rope.js";
 import type { Agent } from "../agents/agent.js";
 import type { GatewayClient } from "../gateways/client.js";
-import { type AgentCall, AgentCalls, refuse, sendJson } from "../sandbox/agent-calls.js";
+import { type AgentCall, AgentCalls, refuse } from "../sandbox/agent-calls.js";
 import type { Link } from "../sandbox/link.js";
 import { MCP_ROUTE, serveMcp } from "../tools/mcp.js";
 import type { ToolCalls } from "../tools/tool-calls.js";
@@ -222,6 +222,6 @@ export class Tunnel {
     const abandoned = new AbortController();
     reply.onLeave(() => abandoned.abort());
     const answer = await serveMcp(this.options.toolCalls, method, body.bytes(), abandoned.signal);
-    sendJson(reply, answer.status, JSON.stringify(answer.body));
+    sendJson(reply, answer.status, answer.body);
   }
 }

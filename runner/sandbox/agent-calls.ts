@@ -4,7 +4,7 @@ import type { ClientHttp2Stream } from "node:http2";
 import { z } from "zod";
 import { MAX_BODY_BYTES } from "../../common/api.js";
 import { messageOf } from "../../common/errors.js";
-import type { HeaderFields, ReplySink } from "../../common/http/reply-sink.js";
+import { type HeaderFields, type ReplySink, sendJson } from "../../common/http/reply-sink.js";
 import { stateHeader } from "../../common/work-state.js";
 import {
   FrameWriter,
@@ -39,11 +39,6 @@ export interface AgentCall extends Pick<CallFrame, "id" | "method" | "url" | "he
   readonly reply: ReplySink;
   /** The work folder's, as the value of its header, where one can be had. */
   readonly state: Promise<string | undefined> | undefined;
-}
-
-export function sendJson(reply: ReplySink, status: number, json = ""): void {
-  reply.begin(status, json ? { "content-type": "application/json" } : {});
-  reply.end(json);
 }
 
 export const refuse = (reply: ReplySink, refusal: Refusal): void =>

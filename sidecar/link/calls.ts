@@ -75,10 +75,9 @@ export const tooLarge = (maxBytes: number): Refusal => ({
   message: `the body is over ${maxBytes} bytes`,
 });
 
-export const refusalBody = ({ status, code, message }: Refusal): string =>
-  JSON.stringify({
-    error: { message, type: status < 500 ? "invalid_request_error" : "server_error", param: null, code },
-  });
+export const refusalBody = ({ status, code, message }: Refusal): object => ({
+  error: { message, type: status < 500 ? "invalid_request_error" : "server_error", param: null, code },
+});
 
 /** What is sent in one turn of the event loop goes in one write, and so wakes the other end once. */
 export class FrameWriter<Message> {

@@ -43,7 +43,9 @@ export function agentServer(maxBodyBytes: number, isBehind: () => boolean, serve
     // The rest of the body is read and dropped, so that the refusal can still be read.
     const turnAway = (refusal: Refusal): void => {
       release();
-      response.writeHead(refusal.status, { "content-type": "application/json" }).end(refusalBody(refusal));
+      response
+        .writeHead(refusal.status, { "content-type": "application/json" })
+        .end(JSON.stringify(refusalBody(refusal)));
     };
     const keep = (piece: Buffer): void => {
       const cost = Math.max(piece.length, MIN_PIECE_BYTES);
