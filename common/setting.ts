@@ -48,6 +48,12 @@ export const topic = <Some extends Settings>(heading: string, settings: Some): S
 
 export const flagOf = (key: string): string => (key.length === 1 ? `-${key}` : `--${key.replaceAll("_", "-")}`);
 
+/** Its value when nothing sets it, unless that is none, a list or an object. */
+export function defaultOf({ schema, list }: Setting): string | number | boolean | undefined {
+  const value = schema.safeParse(undefined).data;
+  return list || typeof value === "object" ? undefined : (value as string | number | boolean | undefined);
+}
+
 /** Flags arrive as text, and people quote numbers in YAML. */
 export const numeric = (schema: z.ZodType<number>): z.ZodType<number> =>
   z.preprocess(

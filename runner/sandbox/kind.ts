@@ -30,11 +30,15 @@ export const limitsFor = <
 export const SANDBOX = {
   // A run's identity has it.
   image: setting(text.optional(), "IMAGE", "the image for tasks that name none", { condition: "never" }),
-  sidecar_image: setting(text.optional(), "IMAGE", "the sidecar and its preset, as Dockerfile.tool builds them"),
+  sidecar_image: setting(
+    text.optional(),
+    "IMAGE",
+    "an image with the sidecar and the preset, as Dockerfile.tool builds it",
+  ),
   image_cache_mb: setting(
     numeric(megabytes.positive()).default(51_200),
     "MB",
-    "the disk for images that Rollcage has pulled or built",
+    "the most disk for container images that Rollcage has pulled or built",
     { condition: "never" },
   ),
   sandbox_lease: setting(
@@ -59,9 +63,9 @@ export const SANDBOX = {
   disk_mb: setting(
     numeric(megabytes.positive()).optional(),
     "MB",
-    `the size of each writable folder in a sandbox ${orMore(USUAL_SIZE.disk_mb)}`,
+    `how much an episode may write in a sandbox ${orMore(USUAL_SIZE.disk_mb)}`,
   ),
-  max_processes: setting(whole(64, 2 ** 20).default(512), "N", "processes and threads in a sandbox"),
+  max_processes: setting(whole(64, 2 ** 20).default(512), "N", "the most processes and threads in a sandbox"),
 };
 
 export type KindConfig<Own = unknown> = ValuesOf<typeof SANDBOX & Own> & typeof USUAL_SIZE;

@@ -1,6 +1,6 @@
 // Turns settings into a command's flags, and lays out their help.
 import { type Command, Help, Option } from "commander";
-import { flagOf, type Setting, type Settings } from "../../common/setting.js";
+import { defaultOf, flagOf, type Setting, type Settings } from "../../common/setting.js";
 
 /** A help with more flags than this is grouped by topic. */
 const MOST_UNGROUPED = 12;
@@ -16,8 +16,9 @@ export const helpLayout: Partial<Help> = {
   },
 };
 
-function toOption(key: string, { schema, value, help, list }: Setting): Option {
-  const fallback = schema.safeParse(undefined).data;
+function toOption(key: string, setting: Setting): Option {
+  const { value, help, list } = setting;
+  const fallback = defaultOf(setting);
   const shown = typeof fallback === "string" || typeof fallback === "number" ? ` (default: ${fallback})` : "";
   const option = new Option(value ? `${flagOf(key)} <${value}>` : flagOf(key), help + shown);
   return list ? option.argParser((item: string, earlier: string[] | undefined) => [...(earlier ?? []), item]) : option;

@@ -36,7 +36,7 @@ export const COMMANDS = {
       ...STORE.store,
       essential: false,
       topic: SERVICE.service.topic,
-      help: "on the service's machine, its store: it has the admin key, and is hidden from sandboxes",
+      help: "the service's store, if it is on this machine: the admin key is read from it, and it is hidden from sandboxes",
     },
   },
   export: { ...EXPORT, ...STORES },

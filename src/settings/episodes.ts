@@ -19,32 +19,45 @@ export const TASKS = {
         essential: true,
       },
     ),
-    exclude: repeated(text, "FILE", "ids of tasks to leave out, as check --tasks writes them; can be repeated", {
-      path: "always",
-    }),
-    setup_timeout: setting(seconds.default(600), "SECONDS", "the time for a task's files and setup"),
+    exclude: repeated(
+      text,
+      "FILE",
+      "a file with the ids of tasks to leave out, one a line, or as check writes it; can be repeated",
+      {
+        path: "always",
+      },
+    ),
+    setup_timeout: setting(
+      seconds.default(600),
+      "SECONDS",
+      "the time limit for writing a task's files and running its setup",
+    ),
   }),
   ...topic("Tasks that are questions and answers", {
     prompt_column: setting(
       text.optional(),
       "COLUMN",
-      "where a row has its question (default: question, prompt or problem)",
+      "the column or dotted path that holds the question, as text or a list of messages (default: question, prompt or problem)",
     ),
     prompt_template: setting(
       template.optional(),
       "TEXT",
-      "a prompt made of a row's columns, as in 'Solve: {{problem}}'",
+      "a prompt made of a row's columns, in place of --prompt-column, as in 'Solve: {{problem}}'",
     ),
     answer_column: setting(
       text.optional(),
       "COLUMN",
-      "where a row has its answer (default: answer, or a boxed solution)",
+      "the column that holds the answer, or a list of answers that are all right (default: answer, or a boxed solution)",
     ),
-    id_column: setting(text.optional(), "COLUMN", "where a question has its id (default: id, or a digest of its text)"),
+    id_column: setting(
+      text.optional(),
+      "COLUMN",
+      "the column that holds the task's id (default: id, or a digest of the question)",
+    ),
     question_grader: setting(
       z.enum(["answer", "module", "judge"]).optional(),
       "KIND",
-      "what grades a question: answer, module or judge (default: a Python function or a judge that has no name, or else answer)",
+      "what grades a question: answer, module or judge (default: a Python --grader-module or a --judge-url given without NAME=, or else answer)",
     ),
     answer_match: setting(
       z.enum(MATCH_RULES).optional(),
@@ -54,9 +67,13 @@ export const TASKS = {
     answer_extract: setting(
       patternSchema.optional(),
       "REGEX",
-      "finds the answer in a reply, in place of the usual marks",
+      "a regular expression that finds the answer in a reply, in place of \\boxed{} and the other usual marks",
     ),
-    answer_tolerance: setting(numeric(z.number().nonnegative()).optional(), "X", "how far off a numeric answer can be"),
+    answer_tolerance: setting(
+      numeric(z.number().nonnegative()).optional(),
+      "X",
+      "the largest absolute error that a right numeric answer can have (default: 0)",
+    ),
     answer_ignore_case: toggle("compare answers without regard to case"),
   }),
 };
@@ -65,16 +82,21 @@ export const AGENT = topic("The agent and its tools", {
   agent: setting(
     text.optional(),
     "PRESET",
-    `builtin (the default), ${bundledPresets().join(", ")}, or a preset's YAML file`,
+    `the agent to run: builtin, ${bundledPresets().join(", ")}, or your own preset's YAML file (default: builtin)`,
     { path: "if-yaml", essential: true },
   ),
-  agent_source: setting(text.optional(), "DIR", "the agent's checkout, for a preset that has no package", {
-    path: "always",
-  }),
+  agent_source: setting(
+    text.optional(),
+    "DIR",
+    "the folder with the agent's source, for a preset that installs from source",
+    {
+      path: "always",
+    },
+  ),
   agent_command: setting(
     text.optional(),
     "CMD",
-    "shell text that starts any other agent in the sandbox. Its standard input is base64 of JSON with the prompt as task, and the model's URL as gateway_url, which is also in OPENAI_BASE_URL. The file that ROLLCAGE_PROMPT_FILE names has the prompt as text",
+    "a shell command that starts any other agent in the sandbox. Its standard input is base64 of JSON with the prompt as task, and the model's URL as gateway_url, which is also in OPENAI_BASE_URL. The file that ROLLCAGE_PROMPT_FILE names has the prompt as text",
     {
       essential: true,
     },
@@ -85,12 +107,12 @@ export const AGENT = topic("The agent and its tools", {
   tool: repeated(
     text,
     "NAME",
-    "a tool for tasks that name none: bash, editor, python, finish, search or fetch; can be repeated",
+    "a tool to offer in tasks that list no tools: bash, editor, python, finish, search or fetch; can be repeated",
   ),
   search: setting(
     text.optional(),
     "URL_OR_PATH",
-    "what the search tool searches: a SearXNG server, or a local corpus",
+    "what the search tool searches: a SearXNG server's URL, or a file or folder of documents",
     { path: "if-present" },
   ),
   fetch_allow: repeated(
@@ -101,24 +123,36 @@ export const AGENT = topic("The agent and its tools", {
 });
 
 export const LIMITS = topic("An episode's limits", {
-  max_turns: setting(count.default(100), "N", "model calls in one episode"),
-  token_budget: setting(count.optional(), "N", "sampled tokens in one episode"),
-  agent_timeout: setting(seconds.default(3600), "SECONDS", "the agent's own time, not counting waits for the model"),
+  max_turns: setting(count.default(100), "N", "the most model calls that get a reply in one episode"),
+  token_budget: setting(
+    count.optional(),
+    "N",
+    "the most tokens sampled in one episode, over all its calls (default: no limit)",
+  ),
+  agent_timeout: setting(
+    seconds.default(3600),
+    "SECONDS",
+    "the agent's time limit, not counting its waits for the model",
+  ),
 });
 
 export const GRADING = topic("Grading", {
-  fresh_grading: toggle("grade the agent's changes in a sandbox that it never entered"),
+  fresh_grading: toggle("copy the agent's changes to a new sandbox, and grade them there"),
   max_diff_mb: setting(
     numeric(z.number().min(0).max(64)).default(16),
     "MB",
-    "the most changes that are kept of an episode; 0 keeps none",
+    "the largest diff that is stored with an episode, up to 64; 0 stores none",
   ),
   // Addresses are checked where they are opened, since a fault found here would be printed with its query.
-  verifier_url: repeated(text, "[NAME=]URL", "the server of http graders; repeat it with names for several"),
+  verifier_url: repeated(
+    text,
+    "[NAME=]URL",
+    "the server that grades tasks with an http grader; repeat it with NAME= for several",
+  ),
   grader_module: repeated(
     text,
     "[NAME=]FILE",
-    "the Python or JavaScript file of module graders, or FILE.py:FUNCTION; repeat it with names",
+    "the Python or JavaScript file, or FILE.py:FUNCTION, that grades tasks with a module grader; repeat it with NAME= for several",
     {
       path: "if-present",
     },
@@ -126,47 +160,80 @@ export const GRADING = topic("Grading", {
   judge_url: repeated(
     text,
     "[NAME=]URL",
-    "a judge's OpenAI-compatible API, as in http://localhost:8000/v1; repeat it with names",
+    "the OpenAI-compatible API of a judge model, as in http://localhost:8000/v1; repeat it with NAME= for several",
   ),
-  judge_model: repeated(text, "[NAME=]MODEL", "the judge's model"),
-  judge_rubric: setting(text.optional(), "FILE", "the judge's rubric, for tasks that have none", { path: "always" }),
-  resources_server: repeated(text, "[NAME=]URL", "NeMo Gym's resources server; NAME is a row's agent_ref.name"),
-  log_parsers: setting(text.optional(), "DIR", "a checkout of SWE-rebench-V2, for rows that need its own parsers", {
+  judge_model: repeated(
+    text,
+    "[NAME=]MODEL",
+    "the model to ask at --judge-url; repeat it with NAME= if the judges differ",
+  ),
+  judge_rubric: setting(text.optional(), "FILE", "a text file with the judge's rubric, for tasks that have none", {
     path: "always",
   }),
-  grader_env: repeated(text, "NAME", "a variable of this machine's that reward_file graders may ask for"),
+  resources_server: repeated(
+    text,
+    "[NAME=]URL",
+    "a NeMo Gym resources server; repeat it with a row's agent_ref.name as NAME= for several",
+  ),
+  log_parsers: setting(
+    text.optional(),
+    "DIR",
+    "a checkout of SWE-rebench-V2, for rows that need its parsers of test logs",
+    {
+      path: "always",
+    },
+  ),
+  grader_env: repeated(
+    text,
+    "NAME",
+    "an environment variable of this machine that reward_file graders may read; can be repeated",
+  ),
 });
 
 export const SCHEDULING = topic("Scheduling", {
-  n: setting(smallCount.default(1), "N", "episodes for each task", { essential: true }),
+  n: setting(smallCount.default(1), "N", "the number of episodes for each task, which is the size of a group", {
+    essential: true,
+  }),
   limit: setting(count.optional(), "N", "run only the first N tasks", { essential: true }),
-  name: setting(text.optional(), "NAME", "a new name starts a new run in the same store, instead of resuming"),
+  name: setting(
+    text.optional(),
+    "NAME",
+    "the run's name; a new name starts a new run in the same store, instead of resuming",
+  ),
   retries: setting(
     numeric(z.int().min(0)).default(2),
     "N",
-    "further attempts after an infrastructure failure, and runs of a stale group",
+    "how often an episode is tried again after an infrastructure failure, and a stale group is run again",
   ),
   replay: setting(
     z.boolean().default(true),
     null,
-    "a further attempt replays the lost one's replies, and samples only the rest; --no-replay starts it afresh",
+    "on a retry, replay the lost attempt's replies and sample only the rest; --no-replay starts from the beginning",
   ),
-  concurrency: setting(smallCount.default(8), "N", "agents running at once", { essential: true }),
-  setup_concurrency: setting(smallCount.default(4), "N", "sandboxes being set up, or ready and waiting"),
-  grading_concurrency: setting(smallCount.default(4), "N", "graders running at once"),
+  concurrency: setting(smallCount.default(8), "N", "the most agents that run at once", { essential: true }),
+  setup_concurrency: setting(
+    smallCount.default(4),
+    "N",
+    "the most sandboxes that are being set up, or waiting for an agent, at once",
+  ),
+  grading_concurrency: setting(smallCount.default(4), "N", "the most graders that run at once"),
 });
 
 export const FORK = topic("Scheduling", {
   fork: repeated(
     z.string().regex(/.:(0|[1-9]\d{0,8})$/, "must be an episode's id, a colon and a number of replies"),
     "EPISODE_ID:K",
-    "in place of the tasks, run -n episodes that replay the first K replies of a stored one, and sample from there",
+    "instead of the tasks, run -n episodes that replay the first K replies of a stored one and sample from there; can be repeated",
   ),
 });
 
 export const TASK_CHECK = topic("Checking tasks", {
   only_tasks: toggle("check the tasks, even if a model or an agent is set", { essential: true }),
-  repeats: setting(smallCount.default(3), "N", "how often each task's solution, and doing nothing, is tried"),
+  repeats: setting(
+    smallCount.default(3),
+    "N",
+    "how many times each task is graded with its solution, and with no change",
+  ),
   bad_tasks: setting(text.default("bad-tasks.jsonl"), "FILE", "where to list the bad tasks, for --exclude", {
     path: "always",
     essential: true,

@@ -12,74 +12,82 @@ export const MODEL = {
     model: setting(
       text.optional(),
       "NAME_OR_DIR",
-      `a hub name or a folder (default with no --engine: ${DEFAULT_MODEL})`,
+      `the policy model, as a Hugging Face name or a folder (default: ${DEFAULT_MODEL}, if there is no --engine)`,
       { path: "if-present", essential: true },
     ),
     family: setting(
       text.optional(),
       "NAME_OR_FILE",
-      "how the model writes reasoning and tool calls: a shipped family, or a YAML or JSON file (default: from its template)",
+      "how the model writes reasoning and tool calls: a built-in family's name, or a YAML or JSON file (default: detected from its chat template)",
       { path: "if-yaml" },
     ),
-    chat_template: setting(text.optional(), "FILE", "a Jinja template, in place of the model's own", {
+    chat_template: setting(text.optional(), "FILE", "a Jinja chat template, in place of the model's own", {
       path: "always",
     }),
     template_args: setting(
       jsonObject.optional(),
       "JSON",
-      `arguments for the template, such as {"enable_thinking": false}`,
+      `arguments for the chat template, such as {"enable_thinking": false}`,
     ),
-    context_length: setting(count.optional(), "N", "the context window (default: the engine's, or the model's)"),
+    context_length: setting(
+      count.optional(),
+      "N",
+      "the context window, in tokens (default: the engine's, or the model's)",
+    ),
     reasoning_history: setting(
       z.enum(["keep", "template"]).default("keep"),
       "RULE",
-      "keep earlier reasoning in the context, or follow the template",
+      "what becomes of earlier turns' reasoning: keep leaves it in the context, and template drops it where the chat template does",
     ),
     special_tokens: setting(
       z.enum(["text", "parse"]).default("text"),
       "RULE",
-      "encode a special token spelled in a message as text, or parse it",
+      "how a special token that a message spells out is encoded: text as ordinary characters, or parse as the token itself",
     ),
   }),
   ...topic("The engine", {
     engine: repeated(
       httpUrlSchema,
       "URL",
-      "an inference server; repeat it for replicas (default: the embedded engine, on the CPU)",
+      "the URL of an inference server, such as vLLM; repeat it for replicas (default: the embedded engine, on the CPU)",
       { essential: true },
     ),
     engine_kind: setting(
       z.enum([...ENGINE_KINDS, "openai"]).default("vllm"),
       "KIND",
-      `the server's API: ${ENGINE_KINDS.join(", ")}, or openai for a hosted one with no tokens`,
+      `the server's API: ${ENGINE_KINDS.join(", ")}, or openai for a hosted API, which gives no token ids`,
     ),
     engine_model: setting(
       text.optional(),
       "NAME",
       "the name that the server serves the model under (default: its first)",
     ),
-    engine_timeout: setting(seconds.default(1200), "SECONDS", "the longest silence from the server"),
+    engine_timeout: setting(seconds.default(1200), "SECONDS", "how long the server can be silent before a call fails"),
     logprobs_mode: setting(
       z.enum(LOGPROBS_MODES).default("unknown"),
       "MODE",
-      "the server's --logprobs-mode, to record with each row",
+      `what the server's own --logprobs-mode is, to record with each row: ${LOGPROBS_MODES.join(", ")}`,
     ),
     prefix_cache: setting(
       z.enum(["salted", "flushed"]).default("salted"),
       "RULE",
-      "salted: each weight update gets a new cache salt; flushed: your trainer empties the cache, so none is sent",
+      "how the engine's prefix cache is kept from outliving a weight update: salted sends a new cache salt after each, and flushed sends none, since your trainer empties the cache",
     ),
     routed_experts: toggle("record the experts that the engine chose for each token, for a trainer that replays them"),
     images: setting(
       z.enum(["shown", "placeholder"]).default("shown"),
       "RULE",
-      "shown: a vision model sees images, if its engine takes them; placeholder: each becomes a line of text",
+      "what becomes of images: shown gives them to a vision model whose engine takes them, and placeholder turns each into a line of text",
     ),
   }),
 };
 
 export const SHARDS = topic("Separate gateways", {
-  gateway: repeated(httpUrlSchema, "URL", "a running gateway, in place of the model's flags; can be repeated"),
+  gateway: repeated(
+    httpUrlSchema,
+    "URL",
+    "a running `serve --gateway-only` to use, in place of the model's and the engine's flags; repeat it for shards",
+  ),
   gateway_timeout: setting(
     seconds.default(30),
     "SECONDS",
@@ -90,16 +98,28 @@ export const SHARDS = topic("Separate gateways", {
 const { temperature, top_p, top_k, max_tokens } = samplingFields;
 
 export const SAMPLING = topic("Sampling and rows", {
-  temperature: setting(numeric(temperature).default(1), "T", "sampling temperature"),
-  top_p: setting(numeric(top_p).default(1), "P", "nucleus sampling"),
-  top_k: setting(numeric(top_k).default(-1), "K", "top-k sampling; -1 is off"),
-  max_tokens: setting(numeric(max_tokens).optional(), "N", "sampled tokens in one call (default: the room left)"),
-  train_auxiliary: toggle("give rows to the calls that the preset labels auxiliary"),
+  temperature: setting(numeric(temperature).default(1), "T", "the sampling temperature"),
+  top_p: setting(numeric(top_p).default(1), "P", "the probability mass that nucleus sampling keeps; 1 is off"),
+  top_k: setting(numeric(top_k).default(-1), "K", "sample among the K likeliest tokens; -1 is off"),
+  max_tokens: setting(
+    numeric(max_tokens).optional(),
+    "N",
+    "the most tokens sampled in one call (default: the room left in the context window)",
+  ),
+  train_auxiliary: toggle("also train on the calls that the preset labels auxiliary, such as those for a title"),
 });
 
 export const EVAL_SAMPLING = topic("Sampling for evaluation", {
-  eval_temperature: setting(numeric(temperature).optional(), "T", "--temperature for evaluation groups"),
-  eval_top_p: setting(numeric(top_p).optional(), "P", "--top-p for evaluation groups"),
-  eval_top_k: setting(numeric(top_k).optional(), "K", "--top-k for evaluation groups"),
-  eval_max_tokens: setting(numeric(max_tokens).optional(), "N", "--max-tokens for evaluation groups"),
+  eval_temperature: setting(
+    numeric(temperature).optional(),
+    "T",
+    "the temperature for evaluation groups (default: --temperature)",
+  ),
+  eval_top_p: setting(numeric(top_p).optional(), "P", "top-p for evaluation groups (default: --top-p)"),
+  eval_top_k: setting(numeric(top_k).optional(), "K", "top-k for evaluation groups (default: --top-k)"),
+  eval_max_tokens: setting(
+    numeric(max_tokens).optional(),
+    "N",
+    "the most tokens in one call of an evaluation group (default: --max-tokens)",
+  ),
 });

@@ -1,6 +1,6 @@
 // The JSON Schema that editors check recipes with. `npm run schema` writes it to configs/recipe.schema.json.
 import { z } from "zod";
-import type { Setting } from "../../common/setting.js";
+import { defaultOf, type Setting } from "../../common/setting.js";
 import { ALL_SETTINGS, COMMANDS } from "./commands.js";
 
 type Schema = z.core.JSONSchema.JSONSchema;
@@ -9,17 +9,18 @@ type Schema = z.core.JSONSchema.JSONSchema;
 const asWritten = (schema: Schema): Schema[] =>
   schema.type === "string" && !schema.enum && !schema.format ? [schema, { type: "number" }] : [schema];
 
-function propertyOf(key: string, { schema, help }: Setting): Schema {
+function propertyOf(key: string, setting: Setting): Schema {
+  const { schema, help } = setting;
   const { $schema: _, default: _parsed, ...value } = z.toJSONSchema(schema, { io: "input" });
   const one = asWritten(value.type === "array" ? (value.items as Schema) : value);
   const many: Schema[] = value.type === "array" ? [{ type: "array", items: { anyOf: one } }] : [];
-  const fallback = schema.safeParse(undefined).data;
+  const fallback = defaultOf(setting);
   const commands = Object.entries(COMMANDS).flatMap(([name, settings]) =>
     key in settings && name !== "sidecar" ? name : [],
   );
   return {
     description: `${help}. For ${commands.join(", ")}.`,
-    ...(fallback !== undefined && typeof fallback !== "object" && { default: fallback }),
+    ...(fallback !== undefined && { default: fallback }),
     anyOf: [...one, ...many, { type: "null" }],
   };
 }

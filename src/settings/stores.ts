@@ -12,12 +12,14 @@ const oneStore = storeList
 /** A list even where one store is taken, so that a second --store is refused, and does not replace the first. */
 const folders = { list: true, path: "always", essential: true } as const;
 
-export const STORE = { store: setting(oneStore, "DIR", "the folder that holds sessions and episodes", folders) };
+export const STORE = {
+  store: setting(oneStore, "DIR", `the folder that holds sessions and episodes (default: ${DEFAULT_STORE})`, folders),
+};
 export const STORES = {
   store: setting(
     storeList,
     "DIR",
-    `a runner's or a gateway's store; can be repeated (default: ${DEFAULT_STORE})`,
+    `the store to read, a runner's or a gateway's; can be repeated (default: ${DEFAULT_STORE})`,
     folders,
   ),
 };
@@ -27,19 +29,19 @@ const run = repeated(text, "ID_OR_NAME", "only this run's episodes; can be repea
 const purpose = setting(
   z.enum(["train", "eval", "all"]).optional(),
   "PURPOSE",
-  "train, eval or all (default: train, and the evaluation runs that --run names)",
+  "which episodes to take: train, eval or all (default: train, and the evaluation runs that --run names)",
 );
 
 export const FILTER = {
   run,
-  outcome: repeated(z.enum(OUTCOMES), "OUTCOME", "only episodes that ended so; can be repeated"),
+  outcome: repeated(z.enum(OUTCOMES), "OUTCOME", "only episodes with this outcome; can be repeated"),
   min_reward: setting(reward, "R", "only episodes with at least this reward"),
   max_reward: setting(reward, "R", "only episodes with at most this reward"),
   purpose,
 };
 
 export const EXPORT = {
-  format: setting(z.enum(FORMAT_NAMES).default("jsonl"), "FORMAT", FORMAT_NAMES.join(", ")),
+  format: setting(z.enum(FORMAT_NAMES).default("jsonl"), "FORMAT", `the format to write: ${FORMAT_NAMES.join(", ")}`),
   out: setting(text.optional(), "FILE", "where to write (default: standard output)", { path: "always" }),
   ...FILTER,
   logs: toggle("with jsonl: add each episode's logs, its diff and its agent's result"),
@@ -70,7 +72,7 @@ export const REPLAY = {
   shell: toggle("open a shell in the sandbox where the replay stops, ends or diverges, in place of grading", {
     essential: true,
   }),
-  allow_changes: toggle("replay it although its task or its agent has changed", { essential: true }),
+  allow_changes: toggle("replay the episode although its task or its agent has changed", { essential: true }),
 };
 
 const UNIT_MS: Readonly<Record<string, number>> = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
@@ -85,12 +87,16 @@ export const GUARDS = ["open", "unacknowledged", "partial"] as const;
 export type Guard = (typeof GUARDS)[number];
 
 export const PRUNE = {
-  older_than: setting(ageMs.optional(), "AGE", "only what has not changed for so long, such as 12h or 30d"),
+  older_than: setting(
+    ageMs.optional(),
+    "AGE",
+    "only groups and sessions that have not changed for this long, such as 12h or 30d",
+  ),
   run,
   also: repeated(
     z.enum(GUARDS),
     "KIND",
-    "open (never ended), unacknowledged (no trainer has finished with it) or partial (partly in a store that is not named); can be repeated",
+    "also take what is otherwise kept: open (never ended), unacknowledged (no trainer has finished with it) or partial (partly in a store that is not named); can be repeated",
   ),
-  delete: toggle("delete it; without this it is only shown"),
+  delete: toggle("delete what is selected; without this it is only listed"),
 };

@@ -8,7 +8,7 @@ const settings = {
   docker_network: setting(
     text.optional(),
     "NAME",
-    "the daemon's network for the stages that a task gives one (default: bridge)",
+    "the Docker network that a container joins in the stages that its task's network lists (default: bridge)",
     { condition: "always" },
   ),
 };

@@ -9,7 +9,7 @@ const settings = {
   e2b_rate: setting(
     numeric(z.number().min(0.01)).default(1),
     "N",
-    "how many sandboxes to create on E2B in a second, at most",
+    "the most sandboxes to create in a second; set it to your plan's limit",
     { condition: "never" },
   ),
 };

@@ -50,20 +50,20 @@ const settings = {
   kubernetes_start_timeout: setting(
     seconds.default(600),
     "SECONDS",
-    "the time to schedule a pod and pull its images",
+    "the time limit for scheduling a pod and pulling its images",
     NEVER,
   ),
   kubernetes_deadline: setting(
     numeric(z.int32().positive()).default(86_400),
     "SECONDS",
-    "the age at which the cluster ends a pod, whatever it is doing",
+    "the age at which the cluster ends a pod, as activeDeadlineSeconds; keep it above the longest episode, waits for the model included",
     NEVER,
   ),
   kubernetes_open_network: toggle("run without proof that a NetworkPolicy closes the pods' network", ALWAYS),
   kubernetes_placement: setting(
     jsonObject.pipe(placementSchema).default({}),
     "JSON",
-    `a pod's ${Object.keys(placementSchema.shape).join(", ")}`,
+    `where and how pods run, as an object with any of ${Object.keys(placementSchema.shape).join(", ")}`,
     NEVER,
   ),
 };

@@ -8,22 +8,22 @@ import { checkLocalTask, parseMounts } from "./checks.js";
 
 const settings = {
   cache_setup: toggle(
-    "local: run each setup once, and give its files to every episode, unless the task says otherwise",
+    "run each task's setup once, and give its files to every episode, unless the task says otherwise",
     { condition: "always" },
   ),
-  cache_mb: setting(count.default(20_480), "MB", "local: the disk for unpacked images and cached setups", {
+  cache_mb: setting(count.default(20_480), "MB", "the most disk for unpacked images and cached setups", {
     condition: "never",
   }),
   repo_mirror: setting(
     text.optional(),
     "FOLDER|URL",
-    "local: where SWE tasks with no image get their repositories (default: GitHub)",
+    "where SWE tasks with no image get their repositories (default: GitHub)",
     { path: "if-present", condition: "never" },
   ),
   setup_port: repeated(
     text.refine((port) => /^[1-9]\d*$/.test(port) && Number(port) < 2 ** 16, "must be a port's number"),
     "PORT",
-    "local: a port of 127.0.0.1 that a setup with the network may reach, such as a package proxy's; can be repeated",
+    "a port of 127.0.0.1 that a setup with the network may reach, such as a package proxy's; can be repeated",
     { condition: "never" },
   ),
 };
