@@ -2,7 +2,9 @@ import { rewardOf } from "../../common/api.js";
 import type { Access } from "../../common/database.js";
 import { isTrial } from "../../common/trial.js";
 import { type SessionSettings, SessionStore } from "../../gateway/store/store.js";
-import { type ContentPart, contentParts } from "../../gateway/turn/images.js";
+import { contentParts } from "../../gateway/turn/images.js";
+import { wholeReply } from "../../gateway/turn/messages.js";
+import type { Message } from "../../gateway/turn/types.js";
 import { purposeOf } from "./filter.js";
 import type { SessionHead } from "./join.js";
 import { type FeedRow, RowFeed } from "./row-feed.js";
@@ -27,12 +29,15 @@ const SESSION_IDS = `SELECT group_id, id FROM (SELECT coalesce(${GROUP_ID}, id) 
 const GUEST_IDS = `SELECT ${GROUP_ID} AS group_id, id FROM sessions
   WHERE group_id IS NOT NULL AND settings ->> '$.metadata.episode_id' IS NULL ORDER BY rowid`;
 
-const textsIn = (json: string): string => `SELECT atom FROM turns, json_tree(${json})
-  WHERE session_id = @id AND key IN ('content', 'reasoning', 'arguments') AND instr(lower(atom), lower(@phrase))`;
-const MENTIONS = `${textsIn("call, '$.messages'")} UNION ALL ${textsIn("reply")}`;
+const MESSAGES = "SELECT call -> '$.messages', reply FROM turns WHERE session_id = ?";
 
 const textOf = (value: unknown): string | null =>
   typeof value === "string" || typeof value === "number" ? String(value) : null;
+
+function withoutImages(message: Message): Message {
+  const texts = contentParts(message.content).filter((part) => typeof part === "string");
+  return message.role === "assistant" ? message : { ...message, content: texts.join("\n") };
+}
 
 /** A gateway's store, with the listings that readers need. */
 export class SessionFile extends SessionStore {
@@ -83,14 +88,12 @@ export class SessionFile extends SessionStore {
     return this.sql<[string, string]>(GUEST_IDS).raw().iterate();
   }
 
-  /** Whether a message or a reply of the session has the phrase, in any case. */
-  mentions(id: string, phrase: string): boolean {
-    const hasPhrase = (part: ContentPart): boolean =>
-      typeof part === "string" && part.toLowerCase().includes(phrase.toLowerCase());
+  /** Each message and reply of a session once, without its images. No tokens are read. */
+  messagesOf(id: string): Message[] {
     const hasMarks = this.session(id)?.settings.image_token !== undefined;
-    for (const text of this.sql<string>(MENTIONS).pluck().iterate({ id, phrase }))
-      if (!hasMarks || contentParts(text).some(hasPhrase)) return true;
-    return false;
+    const turns = this.sql<[string, string]>(MESSAGES).raw().all(id);
+    const messages = turns.flatMap(([sent, reply]): Message[] => [...JSON.parse(sent), wholeReply(JSON.parse(reply))]);
+    return hasMarks ? messages.map(withoutImages) : messages;
   }
 
   private toHead({ id, startedAt, endedAt, changedAt, ...row }: Row): SessionHead {

@@ -15,8 +15,9 @@ import {
   type ViewerOptions,
 } from "./api.js";
 import { episodeDetail, imageOf, outputDetail, transcriptDetail } from "./data/episode.js";
-import { listEpisodes, listGroups, TranscriptSearch } from "./data/lists.js";
+import { listEpisodes, listGroups } from "./data/lists.js";
 import { runDetail, runLines } from "./data/runs.js";
+import { TranscriptSearch } from "./data/search.js";
 import { Snapshot } from "./data/snapshot.js";
 import { Tokenizers, tokenDetail } from "./data/tokens.js";
 

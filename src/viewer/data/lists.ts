@@ -1,13 +1,11 @@
 // Filters, searches, sorts and pages episodes and groups.
-import type { Stores } from "../../records/stores.js";
 import type { EpisodeSummary } from "../../records/summary.js";
 import type { EpisodeListing, GroupLine, Listing, Query } from "../api.js";
 import { endedSession, episodeLine, type GroupFigures, groupLine, idOf, msOf, outcomeOf } from "./lines.js";
+import { hasWords, type TranscriptSearch } from "./search.js";
 import type { Snapshot } from "./snapshot.js";
 
 const PAGE_SIZE = 50;
-const SEARCH_SLICE_MS = 300;
-const REMEMBERED_PHRASES = 8;
 
 type SortKey = string | number | null;
 type ListQuery = Query<"episodes" | "groups">;
@@ -59,48 +57,10 @@ const isInRange = (reward: number | null, { min, max }: ListQuery): boolean =>
   (min === undefined || (reward !== null && reward >= min)) &&
   (max === undefined || (reward !== null && reward <= max));
 
-/** Each word must be in one of the texts, in any case. */
-function matcher<T>({ q = "" }: ListQuery, textsOf: (item: T) => readonly (string | null)[]): (item: T) => boolean {
-  const words = (q.match(/\S+/g) ?? []).map((word) => new RegExp(word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "iu"));
-  return (item) => words.every((word) => textsOf(item).some((text) => text !== null && word.test(text)));
-}
-
-/** Finds a phrase in the messages of ended episodes. There is no index, so each call reads on for a short while. */
-export class TranscriptSearch {
-  private readonly verdicts = new Map<string, Map<string, boolean>>();
-
-  among(
-    stores: Stores,
-    episodes: readonly EpisodeSummary[],
-    phrase: string,
-  ): { found: EpisodeSummary[]; unsearched: number } {
-    const verdicts = this.verdictsOn(phrase);
-    const deadline = performance.now() + SEARCH_SLICE_MS;
-    let unsearched = 0;
-    const found = episodes.filter(({ source: { session }, calls }) => {
-      if (!session || !calls) return false;
-      const { id, folder } = session;
-      if (verdicts.has(id)) return verdicts.get(id);
-      if (unsearched > 0 || performance.now() > deadline) unsearched++;
-      else verdicts.set(id, stores.sessions.get(folder)?.mentions(id, phrase) ?? false);
-      return verdicts.get(id);
-    });
-    return { found, unsearched };
-  }
-
-  private verdictsOn(phrase: string): Map<string, boolean> {
-    const verdicts = this.verdicts.get(phrase) ?? new Map<string, boolean>();
-    this.verdicts.delete(phrase);
-    this.verdicts.set(phrase, verdicts);
-    for (const old of [...this.verdicts.keys()].slice(0, -REMEMBERED_PHRASES)) this.verdicts.delete(old);
-    return verdicts;
-  }
-}
-
 export function listEpisodes(snapshot: Snapshot, query: Query<"episodes">, search: TranscriptSearch): EpisodeListing {
   const { group, task, outcome, has, said } = query;
   const scope = snapshot.scope(query.run);
-  const matches = matcher(query, (each: EpisodeSummary) => [
+  const matches = hasWords(query.q ?? "", (each: EpisodeSummary) => [
     idOf(each),
     each.taskId,
     each.groupId,
@@ -129,7 +89,7 @@ export function listGroups(snapshot: Snapshot, query: Query<"groups">): Listing<
   const scope = snapshot.scope(query.run);
   const among =
     (query.from ?? query.to) === undefined ? null : new Set(scope.between(query).map(({ groupId }) => groupId));
-  const matches = matcher(query, ({ id, task }: GroupFigures) => [id, task]);
+  const matches = hasWords(query.q ?? "", ({ id, task }: GroupFigures) => [id, task]);
   const chosen = scope
     .groups()
     .filter(

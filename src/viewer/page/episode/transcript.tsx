@@ -3,6 +3,7 @@ import { useEffect, useRef } from "preact/hooks";
 import { imageName } from "../../../../gateway/turn/images.js";
 import type { AssistantMessage, ToolCall } from "../../../../gateway/turn/types.js";
 import type { TranscriptDetail, TurnNode } from "../../api.js";
+import { shownArguments } from "../../arguments.js";
 import { counted } from "../format.js";
 import { Answered } from "../parts/layout.js";
 import { Tag } from "../parts/marks.js";
@@ -13,20 +14,9 @@ import { rowOf, stampOf, type TabProps } from "./place.js";
 import { NoTurns, RowPicker } from "./rows.js";
 import { TurnTags } from "./tree.js";
 
-/** Each argument's text, if all are strings. Parsing anything else could change it, as it would a long number. */
-function textArguments(json: string): [string, string][] | null {
-  try {
-    const value = JSON.parse(json);
-    const entries = value?.constructor === Object ? Object.entries<string>(value) : [];
-    return entries.length > 0 && entries.every(([, each]) => typeof each === "string") ? entries : null;
-  } catch {
-    return null;
-  }
-}
-
 const Call = ({ call }: { call: ToolCall }): VNode => (
   <div class="call">
-    {(textArguments(call.arguments) ?? [["arguments", call.arguments] as const]).map(([name, text], at) => (
+    {shownArguments(call.arguments).map(([name, text], at) => (
       <div key={name}>
         <div class="mono muted">
           {at === 0 && (
