@@ -26,9 +26,11 @@ const LISTING_PAGE = 1000;
 export const isBusy = (error: unknown): boolean =>
   error instanceof Database.SqliteError && error.code === "SQLITE_BUSY";
 
+const lockFileOf = (path: string): string => resolve(`${path}.lock`);
+
 /** The kernel drops this lock when its process dies, so a crash leaves nothing to clean up. */
 function lockForWriting(path: string): Database.Database {
-  const lock = new Database(resolve(`${path}.lock`), { timeout: 1000 });
+  const lock = new Database(lockFileOf(path), { timeout: 1000 });
   try {
     lock.pragma("journal_mode = MEMORY");
     lock.exec("BEGIN EXCLUSIVE");
@@ -37,6 +39,21 @@ function lockForWriting(path: string): Database.Database {
     lock.close();
     if (!isBusy(error)) throw error;
     throw new InputError(`another rollcage process is writing to ${path}; stop it, or choose another --store`);
+  }
+}
+
+/** False only if it is sure that no process holds the lock. A writer that starts meanwhile waits until this has looked. */
+export function mayHaveWriter(path: string): boolean {
+  if (!existsSync(lockFileOf(path))) return false;
+  let lock: Database.Database | undefined;
+  try {
+    lock = new Database(lockFileOf(path), { readonly: true, timeout: 0 });
+    formatOf(lock);
+    return false;
+  } catch {
+    return true;
+  } finally {
+    lock?.close();
   }
 }
 

@@ -43,6 +43,10 @@ const SELECT = `SELECT episode_id AS episodeId, attempt, run_id AS runId, group_
   forked_from AS forkedFrom, provenance FROM attempts LEFT JOIN attempt_origins USING (episode_id, attempt)`;
 const THIS_ATTEMPT = "episode_id = @episodeId AND attempt = @attempt";
 
+/** The attempts that end with their runner. An agent that runs elsewhere does not. */
+export const UNDER_WAY = "outcome IS NULL AND episode_id NOT IN (SELECT episode_id FROM outside_attempts)";
+export const LOST = { outcome: "runner_lost", detail: "the runner died" } as const;
+
 /** So many take about a millisecond to pack. More go to another thread. */
 const FEW_CHARS = 64 * 1024;
 const gzipped = (text: string): Buffer | Promise<Buffer> =>
@@ -77,10 +81,8 @@ export class Ledger extends StoreDatabase {
 
   /** Only one runner writes to a ledger, so an attempt that is unfinished when it starts belongs to one that died. */
   markLost(): AttemptRecord[] {
-    // An agent that runs elsewhere has not died with it.
-    const open = "outcome IS NULL AND episode_id NOT IN (SELECT episode_id FROM outside_attempts)";
-    const lost = this.sql(`${SELECT} WHERE ${open}`).all().map(toAttempt);
-    this.sql(`UPDATE attempts SET outcome = 'runner_lost', detail = 'the runner died' WHERE ${open}`).run();
+    const lost = this.sql(`${SELECT} WHERE ${UNDER_WAY}`).all().map(toAttempt);
+    this.sql(`UPDATE attempts SET outcome = @outcome, detail = @detail WHERE ${UNDER_WAY}`).run(LOST);
     return lost;
   }
 

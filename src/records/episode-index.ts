@@ -2,6 +2,7 @@
 import type { Version } from "../../common/api.js";
 import type { SessionSummary } from "../../common/session-summary.js";
 import { sessionSummary } from "../../gateway/store/summary.js";
+import { LOST } from "../../runner/ledger/ledger.js";
 import type { Run } from "./filter.js";
 import type { Joined, SessionHead } from "./join.js";
 import { runSetups, sessionSetup } from "./setup.js";
@@ -55,6 +56,8 @@ function summarise(stores: Stores, runs: ReadonlyMap<string, Run>): EpisodeSumma
       const calls = callsOf(source, stores);
       if (!attempt) return withNoRunner(source, session as SessionHead, calls);
       const { episodeId, runId, reward, startedAt } = attempt;
+      // As the next runner will record it.
+      const { outcome, detail } = attempt.isAbandoned ? LOST : attempt;
       const version = calls?.version ?? (reward === null ? latestVersions.get(runId) : null) ?? null;
       if (version !== null) latestVersions.set(runId, version);
       return {
@@ -69,9 +72,9 @@ function summarise(stores: Stores, runs: ReadonlyMap<string, Run>): EpisodeSumma
         runId,
         purpose: runs.get(runId)?.purpose ?? "train",
         replaced: source.standing === "replaced",
-        outcome: attempt.outcome,
+        outcome,
         reward,
-        detail: attempt.detail,
+        detail,
         startedAt,
         endedAt: attempt.endedAt,
         stageMs: attempt.stageMs,

@@ -17,6 +17,8 @@ export interface AttemptHead {
   readonly sessionId: string | null;
   /** Null while it runs. */
   readonly outcome: string | null;
+  /** It has no outcome, and the process that wrote its ledger is gone. Only a reader that refreshes finds that out. */
+  readonly isAbandoned: boolean;
   readonly reward: number | null;
   /** The start of the outcome's explanation. */
   readonly detail: string | null;
@@ -78,9 +80,12 @@ const isCopy = (a: AttemptHead | undefined, b: AttemptHead | undefined): boolean
   a?.startedAt === b?.startedAt &&
   (!a?.sessionId || !b?.sessionId || a.sessionId === b.sessionId);
 
+/** A copy of a store has no writer, though the original may. */
+const progressOf = ({ outcome, isAbandoned }: AttemptHead): number => (outcome === null ? Number(!isAbandoned) : 2);
+
 function latestFirst(some: readonly AttemptHead[], others: readonly AttemptHead[]): number {
   const [a, b] = [some.at(-1), others.at(-1)] as [AttemptHead, AttemptHead];
-  return b.attempt - a.attempt || b.changedAt - a.changedAt || Number(b.outcome !== null) - Number(a.outcome !== null);
+  return b.attempt - a.attempt || b.changedAt - a.changedAt || progressOf(b) - progressOf(a);
 }
 
 /** Takes the attempts under one id, and gives each episode's. The last is that of the ledger which got furthest. */

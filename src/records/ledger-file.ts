@@ -1,6 +1,12 @@
-import type { Access } from "../../common/database.js";
+import { type Access, mayHaveWriter } from "../../common/database.js";
 import { DrawLedger } from "../../runner/ledger/draws.js";
-import { type AttemptKey, type AttemptOutputs, type AttemptRecord, Ledger } from "../../runner/ledger/ledger.js";
+import {
+  type AttemptKey,
+  type AttemptOutputs,
+  type AttemptRecord,
+  Ledger,
+  UNDER_WAY,
+} from "../../runner/ledger/ledger.js";
 import { LogprobChecks } from "../../runner/ledger/logprob-checks.js";
 import { purposeOf, type Run } from "./filter.js";
 import type { AttemptHead } from "./join.js";
@@ -8,7 +14,7 @@ import { type FeedRow, RowFeed } from "./row-feed.js";
 
 export type { GapPart, StoredCheck } from "../../runner/ledger/logprob-checks.js";
 
-type Row = FeedRow & Omit<AttemptHead, "folder" | "stageMs"> & { readonly stageMs: string | null };
+type Row = FeedRow & Omit<AttemptHead, "folder" | "stageMs" | "isAbandoned"> & { readonly stageMs: string | null };
 
 const HEADS = `SELECT a.rowid AS place, a.outcome IS NULL AS changesLeft, episode_id AS episodeId, attempt,
     run_id AS runId, group_id AS groupId, task_id AS taskId, gateway, session_id AS sessionId, a.outcome, reward,
@@ -42,6 +48,8 @@ export class LedgerFile extends Ledger {
   readonly draws = new DrawLedger(this);
   readonly logprobChecks = new LogprobChecks(this);
   private readonly feed = new RowFeed(this, HEADS, (row: Row) => this.toHead(row));
+  /** The places of the attempts that were seen under way with no runner alive. */
+  private readonly abandoned = new Set<number>();
   private lastRegrade = 0;
   private frozenAt: Moment | undefined;
   private knownRuns = new Map<string, Run>();
@@ -53,10 +61,10 @@ export class LedgerFile extends Ledger {
     super(folder, access);
   }
 
-  /** Takes in the attempts that have begun, ended or been graded again, and gives whether there were any. */
+  /** Takes in the attempts that have begun, ended, been abandoned or been graded again, and gives whether there were any. */
   refresh(): boolean {
     const regraded = this.sql<[number, number]>(REGRADED).raw().all(this.lastRegrade);
-    const hasNews = this.feed.refresh(regraded.map(([, place]) => place));
+    const hasNews = this.feed.refresh([...regraded.map(([, place]) => place), ...this.noteAbandoned()]);
     this.lastRegrade = regraded.at(-1)?.[0] ?? this.lastRegrade;
     return hasNews;
   }
@@ -131,6 +139,15 @@ export class LedgerFile extends Ledger {
     return this.sql("SELECT 1 FROM pruned_sessions WHERE id = ?").get(sessionId) !== undefined;
   }
 
+  /** Gives the new ones. The lock is tried after they are listed, and before they are read, so no live one is among them. */
+  private noteAbandoned(): number[] {
+    const open = this.sql<number>(`SELECT rowid FROM attempts WHERE ${UNDER_WAY}`).pluck().all();
+    const unknown = open.filter((place) => !this.abandoned.has(place));
+    if (unknown.length === 0 || mayHaveWriter(this.path)) return [];
+    for (const place of unknown) this.abandoned.add(place);
+    return unknown;
+  }
+
   private earlierGrade({ episodeId, attempt }: AttemptKey): [rewardInfo: string, log: string | null] | undefined {
     const since = this.frozenAt?.lastRegrade;
     if (since === undefined) return undefined;
@@ -138,6 +155,7 @@ export class LedgerFile extends Ledger {
   }
 
   private toHead(row: Row): AttemptHead {
-    return Object.assign(row, { folder: this.folder, stageMs: JSON.parse(row.stageMs ?? "{}") });
+    const isAbandoned = row.outcome === null && this.abandoned.has(row.place);
+    return Object.assign(row, { folder: this.folder, stageMs: JSON.parse(row.stageMs ?? "{}"), isAbandoned });
   }
 }

@@ -1,6 +1,9 @@
 import { expect } from "vitest";
-import { eventually, startCli } from "./cli.js";
+import { eventually, prepareRun, startCli } from "./cli.js";
+import { gate } from "./engine.js";
 import { ok } from "./gateway.js";
+import { bash } from "./model.js";
+import { task } from "./runner.js";
 import { storeFlags } from "./stores.js";
 
 /** A client for the viewer of the server at `url`. */
@@ -16,4 +19,25 @@ export async function startView(stores, flags = [], options = {}) {
   );
   const url = `http://127.0.0.1:${port}`;
   return { ...server, ...viewerAt(url, { authorization: `Bearer ${key}` }), key, link: `${url}/view/#key=${key}` };
+}
+
+/** It solves the task in one turn, and its second reply waits for `hold`. */
+export function heldPolicy() {
+  const hold = gate();
+  let waiting = 0;
+  function policy(prompt) {
+    if (!prompt.includes("touch done")) return bash("touch done");
+    waiting++;
+    return { text: "All done.", hold };
+  }
+  return { policy, hold, isReached: (times) => eventually(() => expect(waiting).toBe(times)) };
+}
+
+/** `rollcage run`, with its one episode under way. */
+export async function startHeldRun() {
+  const { policy, hold, isReached } = heldPolicy();
+  const { args, store } = await prepareRun([task()], policy);
+  const running = startCli(args);
+  await isReached(1);
+  return { ...running, store, hold };
 }
