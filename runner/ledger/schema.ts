@@ -177,6 +177,7 @@ export const MIGRATIONS: readonly Migration[] = [
     ) STRICT, WITHOUT ROWID`,
     views:
       emptyView("attempt_origins", "episode_id, attempt, forked_from, provenance") +
+      emptyView("outside_attempts", "id, digest, episode_id, attempt, group_id, member, lease_s") +
       emptyView("drawn_groups", "id, draw_id, task_id, dropped"),
   },
   {
