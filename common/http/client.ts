@@ -169,9 +169,13 @@ export async function readWhole({ headers, body }: OpenReply): Promise<Buffer> {
 export function eventReader(): (chunk: Uint8Array) => string[] {
   const ready: string[] = [];
   const parser = createParser({ onEvent: ({ data }) => data === "[DONE]" || ready.push(data) });
+  // Cheaper than a streaming TextDecoder, but it keeps the byte-order mark that a stream may begin with.
   const utf8 = new StringDecoder();
+  let hasBegun = false;
   return (chunk) => {
-    parser.feed(utf8.write(chunk));
+    const text = utf8.write(chunk);
+    parser.feed(hasBegun ? text : text.replace(/^\uFEFF/, ""));
+    hasBegun ||= text !== "";
     return ready.splice(0);
   };
 }

@@ -1,4 +1,5 @@
 import type { ServerResponse } from "node:http";
+import type { ErrorReply } from "./errors.js";
 
 export type HeaderFields = Record<string, string>;
 
@@ -20,6 +21,12 @@ export interface ReplySink {
 export function sendJson(reply: ReplySink, status: number, value?: unknown): void {
   reply.begin(status, value === undefined ? {} : { "content-type": "application/json" });
   void reply.end(JSON.stringify(value) ?? "");
+}
+
+/** A whole reply that says what went wrong. */
+export function sendError(reply: ReplySink, { status, headers, body }: ErrorReply): void {
+  reply.begin(status, headers);
+  void reply.end(JSON.stringify(body));
 }
 
 /** On Node's own response, because only that can tell whether it was written in full. */

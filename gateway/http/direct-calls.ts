@@ -1,5 +1,6 @@
 // The model routes for a runner in this process. Requests and replies are those of HTTP, with no socket between.
 import type { PostDirectly } from "../../common/http/model-request.js";
+import { sendError } from "../../common/http/reply-sink.js";
 import { refusalOf, shuttingDown } from "../../common/http/server.js";
 import { findModelRoute } from "../dialects/routes.js";
 import type { Sessions } from "../session/sessions.js";
@@ -20,10 +21,6 @@ export const directCalls =
     const answered = options.isDraining()
       ? Promise.reject(shuttingDown())
       : sessions.admit(sessionId, () => answerModelCall(sessions, call, out, options));
-    answered.catch((error: unknown) => {
-      const { status, headers, body } = refusalOf(error, route.dialect.errorBody);
-      out.begin(status, headers);
-      void out.end(JSON.stringify(body));
-    });
+    answered.catch((error: unknown) => sendError(out, refusalOf(error, route.dialect.errorBody)));
     return true;
   };

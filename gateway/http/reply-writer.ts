@@ -2,7 +2,7 @@
 import { ERROR_HEADER, REPLY_HEADER } from "../../common/api.js";
 import { randomId } from "../../common/digest.js";
 import { errorReply } from "../../common/http/errors.js";
-import type { ReplySink } from "../../common/http/reply-sink.js";
+import { type ReplySink, sendError } from "../../common/http/reply-sink.js";
 import { log } from "../../common/log.js";
 import type { Dialect, DialectRequest, Ended } from "../dialects/dialect.js";
 import type { TokenFields } from "../dialects/token-fields.js";
@@ -85,14 +85,14 @@ export class ReplyWriter {
 
   fail(cause: unknown): void {
     if (this.clientLeft.aborted) return;
-    const { error, status, headers, body } = errorReply(cause, this.dialect.errorBody);
+    const reply = errorReply(cause, this.dialect.errorBody);
+    const { error, status, body } = reply;
     const { stream } = this.request;
     // The recorder has reported any failure to sample, and those all have a code.
     if (error !== cause) log.alarm(`a reply could not be written: ${error.message}`);
     clearInterval(this.keepAlive);
     if (!this.hasBegun) {
-      this.out.begin(status, headers);
-      void this.out.end(JSON.stringify(body));
+      sendError(this.out, reply);
     } else if (!stream && status >= 500) {
       // Clients retry a broken connection, and would take an error under status 200 for a reply.
       this.out.cut(error);

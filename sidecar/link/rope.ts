@@ -1,20 +1,8 @@
+import { sameRun } from "./same-run.js";
+
 /** Past this many, the pieces are joined. */
 const MAX_PIECES = 2048;
 const SPARE_BYTES = 64 * 1024;
-const BLOCK_BYTES = 32 * 1024;
-const FEW_BYTES = 32;
-
-/** For how many bytes, up to `most`, `a` from `aAt` on is the same as `b` from `bAt` on. */
-export function sameRun(a: Buffer, aAt: number, b: Buffer, bAt: number, most: number): number {
-  let run = 0;
-  for (let size = BLOCK_BYTES; size >= FEW_BYTES && run < most; ) {
-    const length = Math.min(size, most - run);
-    if (a.compare(b, bAt + run, bAt + run + length, aAt + run, aAt + run + length) === 0) run += length;
-    else size = length >> 1;
-  }
-  while (run < most && a[aAt + run] === b[bAt + run]) run++;
-  return run;
-}
 
 /** Bytes in pieces that never change, so that a body can share most of them with the one before it. */
 export class Rope {

@@ -1,6 +1,6 @@
 // Finds what a body shares with an earlier one. Agents add to the middle of a body, and some also edit it elsewhere.
 import { type Bodies, type Difference, MAX_STEPS, type Step } from "../link/difference.js";
-import { sameRun } from "../link/rope.js";
+import { sameRun, sameRunBefore } from "../link/same-run.js";
 
 /** A shorter match is not worth a step. */
 const LEAST_MATCH = 48;
@@ -9,20 +9,6 @@ const MAX_PASSES = 32;
 /** What a search counts for at least. */
 const SEARCH_BYTES = 1024;
 const SMALL_BASE_BYTES = 16 * 1024;
-const BLOCK_BYTES = 32 * 1024;
-const FEW_BYTES = 32;
-
-/** As `sameRun`, backwards from the two ends. */
-function sameRunBefore(a: Buffer, aEnd: number, b: Buffer, bEnd: number, most: number): number {
-  let run = 0;
-  for (let size = BLOCK_BYTES; size >= FEW_BYTES && run < most; ) {
-    const length = Math.min(size, most - run);
-    if (a.compare(b, bEnd - run - length, bEnd - run, aEnd - run - length, aEnd - run) === 0) run += length;
-    else size = length >> 1;
-  }
-  while (run < most && a[aEnd - run - 1] === b[bEnd - run - 1]) run++;
-  return run;
-}
 
 /** `head` is how many bytes both begin with. */
 function stepsTo(body: Buffer, base: Buffer, head: number): Step[] {

@@ -2,13 +2,15 @@
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import Database from "better-sqlite3";
 import { cpuOf } from "./cpu.mjs";
+import { importHelpers } from "./test-helpers.mjs";
 import { MODEL, post } from "./workload.mjs";
+
+const { freePort } = await importHelpers("free-port");
 
 export const ADMIN_KEY = "bench-admin-key-0123456789";
 export const ADMIN = { authorization: `Bearer ${ADMIN_KEY}` };
@@ -75,14 +77,6 @@ function launch(program, argsFor) {
 export async function start(program, argsFor) {
   const server = launch(program, argsFor);
   return { ...server, url: await server.until((printed) => printed.match(/ on (http:\S+)\s/)?.[1]) };
-}
-
-async function freePort() {
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = probe.address();
-  await once(probe.close(), "close");
-  return port;
 }
 
 /** Takes "whole" or "tokens". */

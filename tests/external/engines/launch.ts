@@ -1,13 +1,14 @@
 // Starts the real servers that scripts/install-engine.sh installs.
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { cacheFolder } from "../../../common/files.js";
 import { convertToGguf } from "../../../gateway/engines/embedded/convert.js";
+import { freePort } from "../../support/free-port.js";
 import { never } from "../../support/runner.js";
 
 export const FOLDER = join(cacheFolder(), "models", "HuggingFaceTB--SmolLM2-135M-Instruct");
@@ -19,14 +20,6 @@ export const SERVERS = {
   llamacpp: { kinds: ["llamacpp"], mode: "raw_logprobs", limits: { mean: 0.05, max: 0.3 } },
   vllm: { kinds: ["vllm", "vllm-generate"], mode: "processed_logprobs", limits: { mean: 0.001, max: 0.01 } },
 };
-
-async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
-}
 
 async function launch(program, args, env = {}) {
   const port = await freePort();

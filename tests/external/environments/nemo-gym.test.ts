@@ -1,4 +1,5 @@
 // Whole episodes against the resources servers that the nemo-gym package ships.
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
@@ -7,6 +8,7 @@ import { resolve } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";
+import { freePort } from "../../support/free-port.js";
 import { textOf, toolCall } from "../../support/model.js";
 import { counterRow, taskOfRow, verifiersAt } from "../../support/nemo-gym.js";
 import { playOne, replies } from "../../support/runner.js";
@@ -28,14 +30,6 @@ const ROWS = process.env.NEMO_GYM_COUNTER
   ? rowsIn(process.env.NEMO_GYM_COUNTER)
   : [1, 2, 3, 4, 5].map((at) => counterRow(7 * at, 20 + at, 30 + at));
 const add = (count) => toolCall("increment_counter", { count });
-
-async function freePort() {
-  const server = createServer();
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
-}
 
 async function startGym([module, name], givenPort) {
   const [port, home] = [givenPort ?? (await freePort()), scratch()];

@@ -1,11 +1,12 @@
 // Real `serve --remote-runners` and `runner` processes, with local sandboxes and a scripted engine.
-import { createServer } from "node:http";
+
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
 import { Ledger } from "../../../runner/ledger/ledger.js";
 import { cli, descendants, eventually, isAlive, startCli, startServe } from "../../support/cli.js";
-import { gate, listen, startEngine, trainedCalls } from "../../support/engine.js";
+import { gate, startEngine, trainedCalls } from "../../support/engine.js";
+import { freePort } from "../../support/free-port.js";
 import { admin, weightsOf } from "../../support/gateway.js";
 import { bash, writeModel } from "../../support/model.js";
 import { rolloutClient } from "../../support/rollouts.js";
@@ -18,13 +19,6 @@ const SOLVE = replies(bash("touch done"));
 const isSecondCall = (prompt) => prompt.includes("touch done");
 const hears = ({ printed }, text) => eventually(() => expect(printed.stderr).toContain(text));
 const stop = (process, signal) => process.child.kill(signal) && process.ended;
-
-async function freePort() {
-  const server = createServer();
-  const { port } = new URL(await listen(server));
-  await new Promise((closed) => server.close(closed));
-  return port;
-}
 
 /** Each episode takes two calls, and the engine holds the second until `hold` is opened. */
 async function prepare({ shards = 0 } = {}) {
@@ -52,7 +46,7 @@ async function prepare({ shards = 0 } = {}) {
   return {
     ...{ ...client, engine, hold, gateways, startRunner, metric },
     async startService(...flags) {
-      const own = ["--remote-runners", "--runner-lease", `${LEASE_S}`, "--store", store, "--port", port];
+      const own = ["--remote-runners", "--runner-lease", `${LEASE_S}`, "--store", store, "--port", `${port}`];
       const models = shards > 0 ? gateways.flatMap((each) => ["--gateway", each.url]) : model;
       return killedAtEnd(await startServe([recipe, ...own, ...models, ...flags]));
     },
@@ -238,7 +232,7 @@ test("a service for runners waits for its first gateway, and exits when all have
   const gateway = ["--gateway", `http://127.0.0.1:${port}`, "--gateway-timeout", "1"];
   const service = startCli(["serve", "--remote-runners", ...gateway, "--port", "0", "--store", scratch()]);
   await hears(service, "Waiting for a gateway");
-  const flags = ["--model", writeModel(), "--engine", engine.url, "--store", scratch(), "--port", port];
+  const flags = ["--model", writeModel(), "--engine", engine.url, "--store", scratch(), "--port", `${port}`];
   const old = await startServe(flags);
   await hears(service, "Serving on");
   await stop(old, "SIGKILL");

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { eventually, prepareRun, startCli, startServe } from "../../support/cli.js";
 import { gate, listen } from "../../support/engine.js";
+import { freePort } from "../../support/free-port.js";
 import { admin, ok } from "../../support/gateway.js";
 import { refusal, rolloutClient } from "../../support/rollouts.js";
 import { task } from "../../support/runner.js";
@@ -21,13 +22,6 @@ const startProxy = (choose) =>
     }),
   );
 
-async function freePort() {
-  const server = createServer();
-  const { port } = new URL(await listen(server));
-  await new Promise((resolve) => server.close(resolve));
-  return port;
-}
-
 test.each(["its own gateway", "a shard"])("with %s, /health fails until the service takes work", async (layout) => {
   const { model, engine, tasksPath } = await prepareRun([task()]);
   const modelFlags = (url) => ["--model", model, "--engine", url];
@@ -42,7 +36,7 @@ test.each(["its own gateway", "a shard"])("with %s, /health fails until the serv
     return (shard || engine).url;
   });
   const policy = shard ? ["--gateway", proxy] : modelFlags(proxy);
-  startCli(["serve", "--port", port, "--tasks", tasksPath, "--store", scratch(), ...policy]);
+  startCli(["serve", "--port", `${port}`, "--tasks", tasksPath, "--store", scratch(), ...policy]);
   await eventually(async () => expect(await status("/health")).toBe(200));
   expect(await status("/rollouts")).toBe(200);
   expect(seen).not.toContain("200,503");
