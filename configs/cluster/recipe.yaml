@@ -12,4 +12,6 @@ n: 8
 max_tokens: 4096
 max_turns: 30
 concurrency: 32
+# A gateway's new pod has a new address, which the cluster's DNS can take 30 seconds to give. Its sessions wait, and go on.
+gateway_timeout: 120
 log_format: json
