@@ -62,6 +62,10 @@ export class AttemptSandbox {
     return this.opened;
   }
 
+  get isOpen(): boolean {
+    return this.opened !== undefined;
+  }
+
   get files(): SandboxFiles {
     return new SandboxFiles(this.current, this.task, this.cancel);
   }

@@ -1,12 +1,12 @@
 import { posix } from "node:path";
 import { tryParseObject } from "../../common/json.js";
 import type { CommandResult } from "../../sidecar/link/protocol.js";
-import { activated, type Launch } from "../agents/agent.js";
+import { type Agent, activated, type Launch, type LaunchContext } from "../agents/agent.js";
 import { withSkillList } from "../agents/skills.js";
 import { logOf, type Sandbox } from "../sandbox/sandbox.js";
 import { watchWorkFolders } from "../sandbox/work-state.js";
 import { InfrastructureError, type ScoredOutcome } from "../task/outcome.js";
-import { hasWholeMachine } from "../task/task.js";
+import { hasWholeMachine, type Task } from "../task/task.js";
 import { ToolCalls } from "../tools/tool-calls.js";
 import type { HostTool } from "../tools/toolbox.js";
 import { episodeTools } from "../tools/toolbox.js";
@@ -51,11 +51,27 @@ export function parseAgentResult(stdout: string): Record<string, unknown> | null
   return null;
 }
 
-async function writeAgentFiles(sandbox: Sandbox, launch: Launch, stop: AbortSignal): Promise<void> {
+interface Start extends Pick<LiveAttempt, "isLaterStep"> {
+  readonly task: Task;
+  readonly agent: Agent;
+  readonly sandbox: Sandbox;
+  readonly stop: AbortSignal;
+}
+
+/** Writes the agent's own files, and gives what starts it. */
+export async function prepareLaunch(
+  { task, agent, sandbox, stop, isLaterStep }: Start,
+  given: Pick<LaunchContext, "tools" | "origin" | "stepLimit" | "model">,
+): Promise<Launch> {
+  const { system, skills } = task;
+  const prompt = skills && !agent.takesSkills ? await withSkillList(task.prompt, skills, sandbox, stop) : task.prompt;
+  const launch = agent.launch({ ...given, prompt, system, skills, isWholeMachine: hasWholeMachine(task), sandbox });
   const files = Object.entries(launch.files).map(([path, text]) => [posix.resolve(sandbox.home, path), text]);
   const written = await sandbox.writeFiles(Object.fromEntries(files), stop);
-  if (written.exitCode !== 0)
+  // An earlier step's agent can have broken the home folder, and must not get out of its grade by that.
+  if (written.exitCode !== 0 && !isLaterStep)
     throw new InfrastructureError("setup_failed", `the agent's files could not be written: ${logOf(written)}`);
+  return launch;
 }
 
 function outcomeOf({ stopped, exitCode }: CommandResult, tunnel: Tunnel): ScoredOutcome {
@@ -73,7 +89,7 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
   // An agent that stalled until the service ended its sandbox would get no reward in place of 0.
   const longestS = AGENTS_SHARE_OF_LIFETIME * (provider.lifetimeS?.() ?? Number.POSITIVE_INFINITY);
   const clock = new AgentClock(Math.min(task.agent_timeout_s ?? agentTimeoutS, longestS) * 1000, limits.turns);
-  const { system, activate, skills } = task;
+  const { activate } = task;
   const model = { ...attempt.settings.model, maxTokens: sampling.max_tokens };
   const tools = episodeTools(task.tools, toolbox, graderTools);
   const toolCalls = new ToolCalls(tools.host, clock, agent.listsTools, model.seesImages);
@@ -93,15 +109,8 @@ export async function runAgent(attempt: LiveAttempt, graderTools: readonly HostT
   const stopWatching = sandbox.link.watchOutages(() => clock.pause());
   try {
     const origin = await tunnel.open();
-    const listsSkills = skills && !agent.takesSkills;
-    const prompt = listsSkills ? await withSkillList(task.prompt, skills, sandbox, stop) : task.prompt;
-    const given = { prompt, system, skills, isWholeMachine: hasWholeMachine(task) };
-    const launch = agent.launch({ ...given, tools, origin, stepLimit: limits.turns, model, sandbox });
-    await writeAgentFiles(sandbox, launch, stop).catch((error: unknown) => {
-      // That agent can have broken the home folder, and must not get out of its grade by that.
-      if (!(attempt.isLaterStep && error instanceof InfrastructureError && error.outcome === "setup_failed"))
-        throw error;
-    });
+    const start = { task, agent, sandbox, stop, isLaterStep: attempt.isLaterStep ?? false };
+    const launch = await prepareLaunch(start, { tools, origin, stepLimit: limits.turns, model });
     if (whyNoReplay(task, toolbox) === null) await watchWorkFolders(sandbox, task.writable).finally(clock.pause());
     const { stdin, env } = launch;
     const agentEnded = sandbox.run(activated(activate, launch.script), { stdin, env, stop });

@@ -72,6 +72,16 @@ async function prepare(
   return sandbox.beginStep(task);
 }
 
+/** Readies an open sandbox for the task's first step, if it has steps. Gives the task as the agent then has it. */
+export async function beginFirstStep(whole: Task, sandbox: AttemptSandbox): Promise<Task> {
+  const step = whole.steps?.[0];
+  if (!step) return whole;
+  const task = taskDuring(whole, step);
+  const problem = await prepare(sandbox, step, { task, isFirst: true });
+  if (problem) throw new Error(`${step.name}: ${problem}`);
+  return task;
+}
+
 /** Runs the solutions in an open sandbox, up to that of the round whose task this is. Gives whether all ended well. */
 export async function solveUpTo(task: Task, sandbox: AttemptSandbox): Promise<boolean> {
   const { steps } = task;

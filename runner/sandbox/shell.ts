@@ -32,6 +32,9 @@ const CHOOSE_SHELL = "SHELL=$(command -v bash || echo /bin/sh); export SHELL";
 /** Start-up files would give it another environment than the agent's commands have. */
 const INTERACTIVE = `export PS1='sandbox:\\w\\$ '; case $SHELL in *bash) exec "$SHELL" --norc -i; esac; PS1='sandbox$ ' exec "$SHELL" -i`;
 
+/** Its status goes by standard error, since the command's own tells whether the shell could be started. */
+const AS_SCRIPT = '"$SHELL" 2>&1; echo "status $?" >&2';
+
 /** The loop is in the background, from where only a process that ignores TTOU can change its terminal. */
 const inWindow = ({ rows = 24, columns = 80 }: ShellOptions["output"]): string => `
 stty rows ${rows} cols ${columns}
@@ -53,13 +56,13 @@ async function findTerminalMaker(
   return undefined;
 }
 
-/** Resolves when the shell has ended, with the user's terminal as it was. */
-export async function openShell(sandbox: Sandbox, options: ShellOptions): Promise<void> {
+/** Resolves when the shell has ended, with the user's terminal as it was. Gives a script's exit status, and otherwise 0. */
+export async function openShell(sandbox: Sandbox, options: ShellOptions): Promise<number> {
   const { input, output, prelude = "", stop } = options;
   const { link } = sandbox;
   const isPerson = input.isTTY && output.isTTY;
   const maker = isPerson ? await findTerminalMaker(sandbox, options) : undefined;
-  const shell = maker?.(inWindow(output)) ?? (isPerson ? `exec 2>&1; ${INTERACTIVE}` : '"$SHELL" 2>&1');
+  const shell = maker?.(inWindow(output)) ?? (isPerson ? `exec 2>&1; ${INTERACTIVE}` : AS_SCRIPT);
   let drained: Promise<unknown> | undefined;
   let detach = (): void => undefined;
 
@@ -88,6 +91,7 @@ export async function openShell(sandbox: Sandbox, options: ShellOptions): Promis
     await Promise.race([drained, sleep(DRAIN_MS, null, { ref: false })]);
     if (result.exitCode !== 0 && result.stderr && !result.stopped)
       throw new Error(`the shell could not be started: ${lastWords(result)}`);
+    return Number(result.stderr.match(/status (\d+)\n$/)?.[1] ?? 0);
   } finally {
     detach();
   }

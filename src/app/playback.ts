@@ -18,6 +18,9 @@ import type { Score } from "../../runner/task/outcome.js";
 import type { Task } from "../../runner/task/task.js";
 import type { Context } from "./context.js";
 
+/** What an agent is told where no model can be asked, and no setting states it. */
+export const ASSUMED_CONTEXT = 128_000;
+
 export interface PlaybackPlan extends PlaybackOptions {
   readonly task: Task;
   readonly settings: Omit<AttemptSettings, "model" | "toolRefusal" | "trainAuxiliary">;

@@ -10,6 +10,7 @@ import { USUAL_SIZE } from "../../runner/sandbox/kind.js";
 import { requireOwnAgent } from "../../runner/schedule/forks.js";
 import { groupIdOf, startingPointDigest } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
+import { findAttempts, wholeId } from "../records/find.js";
 import type { RunnerEpisode, StoreReader } from "../records/store-reader.js";
 import type { GroupSpec } from "../rollouts/group-spec.js";
 import type { Runner } from "./runner.js";
@@ -35,11 +36,10 @@ const KEPT_AS_GIVEN = [
 
 const agentOf = ({ agent }: Settings): Settings => (isRecord(agent) ? agent : {});
 
-export function findEpisode(reader: StoreReader, id: string): StoredRun {
-  const [found, another] = reader.lastAttempts(id);
+export function findEpisode(reader: StoreReader, given: string): StoredRun {
+  const found = findAttempts(reader, wholeId(reader, given)).at(-1);
   const ledger = found?.attempt && reader.ledgers.get(found.attempt.folder);
-  if (!found?.attempt || !ledger) throw new InputError(`--store has no episode ${JSON.stringify(id)}`);
-  if (another) throw new InputError(`--store: several runners have an episode ${id}; name only one of their stores`);
+  if (!found?.attempt || !ledger) throw new InputError(`--store: no runner of these stores opened session ${given}`);
   const episode = reader.read(found) as RunnerEpisode;
   requireOwnAgent(ledger, episode.attempt);
   const task = ledger.groups<GroupSpec>().spec(episode.attempt.groupId)?.task;

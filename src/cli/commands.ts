@@ -92,6 +92,12 @@ export function buildProgram(context: Context): Command {
     load: () => import("../commands/check.js"),
     action: async ({ check }, config) => print.check(await check(config, context, print.findings), config),
   });
+  add("shell", {
+    description: "open a shell in a task's sandbox after its setup, as the agent would find it",
+    example: "--tasks tasks.jsonl --task fix-add",
+    load: () => import("../commands/shell.js"),
+    action: ({ shell }, config) => shell(config, { input: process.stdin, output: process.stdout }, context),
+  });
   add("regrade", {
     description: "grade stored episodes again, from their diffs and replies, with the tasks' present graders",
     example: "--tasks tasks.jsonl --store .rollcage --write",
@@ -111,11 +117,26 @@ export function buildProgram(context: Context): Command {
     action: async ({ prune }, config) => print.prune(await prune(config, context), config),
   });
 
+  const showCommand = addExample(program.command("show"), "show EPISODE_ID --store .rollcage")
+    .description(
+      "print why an episode ended as it did, and then its transcript, diff and logs. With no id, list episodes",
+    )
+    .argument("[EPISODE_ID]", "an episode's or a session's id, or enough of its start")
+    .argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
+  const showFlags = addFlags(showCommand, COMMANDS.show);
+  showCommand.action(async (first: string | undefined, second: string | undefined) => {
+    const [id, recipe] = second === undefined && /\.ya?ml$/i.test(first ?? "") ? [undefined, first] : [first, second];
+    const config = await resolveConfig(COMMANDS.show, recipe, showFlags());
+    const { listEpisodes, showEpisode } = await import("../commands/show.js");
+    if (id === undefined) print.episodes(listEpisodes(config, context), config);
+    else print.episode(showEpisode(id, config, context), config);
+  });
+
   const replayCommand = addExample(program.command("replay"), "replay EPISODE_ID --tasks tasks.jsonl --turn 12 --shell")
     .description(
       "play a stored episode again with no model, and say whether it matches. Its run's settings are the defaults",
     )
-    .argument("<EPISODE_ID>", "as view and export show it")
+    .argument("<EPISODE_ID>", "as show lists it, or enough of its start")
     .argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
   const replayFlags = addFlags(replayCommand, COMMANDS.replay);
   replayCommand.action(async (episodeId: string, recipe: string | undefined) => {

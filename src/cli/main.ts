@@ -8,7 +8,7 @@ import { clearBar, useJsonLog, useTerminalLog } from "./terminal.js";
 import { tuneV8 } from "./v8.js";
 
 /** These can run beside a gateway. */
-const READERS = ["export", "audit", "report"];
+const READERS = ["export", "audit", "report", "show"];
 
 function exitCodeFor(error: unknown, cancel: AbortSignal): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;

@@ -12,9 +12,11 @@ import type { Pruned } from "../commands/prune.js";
 import type { Regraded } from "../commands/regrade.js";
 import type { Replayed } from "../commands/replay.js";
 import type { EndedRun } from "../commands/run.js";
+import type { Listed, Shown } from "../commands/show.js";
 import type { Report } from "../report/report.js";
 import type { Config } from "../settings/commands.js";
 import { GUARDS, type Guard } from "../settings/stores.js";
+import { episodeFacts, episodeList, episodeSections } from "./episode-text.js";
 import { summarise, tally, totalsOf } from "./summary.js";
 import { printTable, printText, type Row } from "./terminal.js";
 import { trialReport } from "./trial-report.js";
@@ -84,6 +86,14 @@ export function replay({ replies, turns, divergence, ending, stored, notes }: Re
   const isAsStored = !ending || (ending.reward !== null && ending.reward === (stored.reward ?? ending.reward));
   return isAsStored && !divergence ? 0 : 1;
 }
+
+export function episode(shown: Shown, { full }: Config<"show">): void {
+  printTable(episodeFacts(shown, full));
+  for (const section of episodeSections(shown, full)) printText(section);
+}
+
+export const episodes = (listed: readonly Listed[], { full }: Config<"show">): void =>
+  printText(episodeList(listed, full).join("\n"));
 
 export function audit({ episodes, rows, trained, excluded, failed }: AuditTotals): number {
   printText(

@@ -8,14 +8,14 @@ import type { Chunk } from "../export/format.js";
 import { openFormat } from "../export/formats.js";
 import { openOutput } from "../export/output.js";
 import { counted } from "../observe/progress.js";
-import { buildFilter } from "../records/filter.js";
+import { buildPicker } from "../records/find.js";
 import { StoreReader } from "../records/store-reader.js";
 import type { Config } from "../settings/commands.js";
 
 export async function exportEpisodes(config: Config<"export">, { cleanup, cancel }: Context): Promise<void> {
   const format = await openFormat(config);
   const reader = cleanup.own(new StoreReader(...config.store));
-  const filter = buildFilter(config, reader.runs());
+  const filter = buildPicker(reader, config);
   const output = cleanup.own(await openOutput(config.out, config.store, cancel));
   if (format.binary && output.isTerminal)
     throw new InputError(`--format ${config.format} is binary, and would go to a terminal; give --out FILE`);

@@ -6,7 +6,7 @@ import { whyNoReplay } from "../../runner/attempt/replay-safety.js";
 import { graderDigest } from "../../runner/task/episodes.js";
 import type { Task } from "../../runner/task/task.js";
 import type { Context } from "../app/context.js";
-import { type PlaybackPlan, playBack } from "../app/playback.js";
+import { ASSUMED_CONTEXT, type PlaybackPlan, playBack } from "../app/playback.js";
 import { buildRunner, type Runner } from "../app/runner.js";
 import { sandboxSettings } from "../app/scheduler.js";
 import { agentChange, findEpisode, flagsOfRun, type StoredRun, taskChange, taskIn } from "../app/stored-run.js";
@@ -44,9 +44,6 @@ export interface ReplayParts {
 }
 
 type Source = Pick<PlaybackPlan, "whole" | "played" | "overflows" | "endedByItself">;
-
-/** For a trainer's run of 0.1.0, which does not state its own. */
-const ASSUMED_CONTEXT = 128_000;
 
 function readSource({ episode: { attempt, inSession } }: StoredRun, turn: number | undefined): Source {
   const source = inSession((store, session) => {
@@ -119,11 +116,13 @@ export async function replay(episodeId: string, parts: ReplayParts, context: Con
       parts.onTurn?.(turn);
     },
   };
-  log.info(`Replaying ${config.turn ?? replies} of the ${replies} replies of episode ${episodeId} (${task.id})`);
+  log.info(
+    `Replaying ${config.turn ?? replies} of the ${replies} replies of episode ${attempt.episodeId} (${task.id})`,
+  );
   const { divergence, score, notes } = await playBack(plan, context);
   const assumed = config.context_length ? [] : [`its run states no --context-length, so it is ${ASSUMED_CONTEXT}`];
   return {
-    ...{ episode_id: episodeId, task_id: task.id, replies, turns, divergence },
+    ...{ episode_id: attempt.episodeId, task_id: task.id, replies, turns, divergence },
     ending: score && endingOf(score),
     stored: endingOf(attempt),
     notes: [...changes, ...assumed, ...notes],

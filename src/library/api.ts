@@ -7,7 +7,7 @@ import { type Context, plainContext } from "../app/context.js";
 import type { Replayed } from "../commands/replay.js";
 import { readReport } from "../commands/report.js";
 import type { EpisodeHeader, ExportedEpisode } from "../records/episode.js";
-import { buildFilter } from "../records/filter.js";
+import { buildPicker } from "../records/find.js";
 import { StoreReader } from "../records/store-reader.js";
 import type { Report } from "../report/report.js";
 import { COMMANDS } from "../settings/commands.js";
@@ -134,7 +134,7 @@ export async function* readEpisodes(options: EpisodeOptions = {}): AsyncGenerato
   const config = await configOf(EPISODE_OPTIONS, options);
   const reader = new StoreReader(...config.store);
   try {
-    const reasonToSkip = buildFilter(config, reader.runs());
+    const reasonToSkip = buildPicker(reader, config);
     for (const episode of reader.episodes()) {
       if (reasonToSkip(episode.header) !== null) continue;
       for (const holder of holdersIn(episode.exported)) loadData(holder);

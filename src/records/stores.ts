@@ -104,9 +104,16 @@ export class Stores {
 
   /** The last attempt of each episode with this id. There are several only if separate runners gave the same one. */
   lastAttempts(episodeId: string, ledgers: Iterable<LedgerFile> = this.ledgers.values()): Joined[] {
-    const attempts = [...ledgers].flatMap((file) => file.headsOf(episodeId));
-    const sessions = attempts.flatMap(({ sessionId }) => (sessionId === null ? [] : this.copiesOf(sessionId)));
-    return this.join(attempts, sessions).filter(({ attempt, standing }) => attempt && standing !== "replaced");
+    return this.allAttempts(episodeId, ledgers).filter(({ standing }) => standing !== "replaced");
+  }
+
+  /** Every attempt at the episode that has this id, or a session of this id. Or that session, if no attempt opened it. */
+  attemptsAt(id: string): Joined[] {
+    const sessions = this.copiesOf(id);
+    const [session] = sessions;
+    if (!session) return this.allAttempts(id);
+    const attempts = typeof session.episodeId === "string" ? this.allAttempts(session.episodeId) : [];
+    return attempts.some(({ attempt }) => attempt?.sessionId === id) ? attempts : this.join([], sessions);
   }
 
   /** All that the stores hold of it. Its large parts are read on use, which must come before `close`. */
@@ -118,6 +125,12 @@ export class Stores {
 
   close(): void {
     for (const file of [...this.sessions.values(), ...this.ledgers.values()]) file.close();
+  }
+
+  private allAttempts(episodeId: string, ledgers: Iterable<LedgerFile> = this.ledgers.values()): Joined[] {
+    const attempts = [...ledgers].flatMap((file) => file.headsOf(episodeId));
+    const sessions = attempts.flatMap(({ sessionId }) => (sessionId === null ? [] : this.copiesOf(sessionId)));
+    return this.join(attempts, sessions).filter(({ attempt }) => attempt);
   }
 
   protected copiesOf(sessionId: string): SessionHead[] {

@@ -1,10 +1,10 @@
 // Which settings each command takes, in the order of its help.
 import type { Settings, ValuesOf } from "../../common/setting.js";
 import { SANDBOX_SETTINGS } from "../../runner/sandbox/index.js";
-import { AGENT, FORK, GRADING, LIMITS, SCHEDULING, TASK_CHECK, TASKS } from "./episodes.js";
+import { AGENT, FORK, GRADING, LIMITS, SCHEDULING, SHELL, TASK_CHECK, TASKS } from "./episodes.js";
 import { EVAL_SAMPLING, MODEL, SAMPLING, SHARDS } from "./model.js";
 import { OPERATIONS, SERVE, SERVICE, VIEW } from "./server.js";
-import { EXPORT, PRUNE, REGRADE, REPLAY, REPORT, STORE, STORES } from "./stores.js";
+import { EXPORT, PRUNE, REGRADE, REPLAY, REPORT, SHOW, STORE, STORES } from "./stores.js";
 
 const { limit, concurrency, setup_concurrency, grading_concurrency } = SCHEDULING;
 
@@ -24,6 +24,14 @@ export const COMMANDS = {
     context_length: MODEL.context_length,
     ...STORES,
   },
+  shell: {
+    ...SHELL,
+    ...RUNNER,
+    max_turns: LIMITS.max_turns,
+    max_tokens: SAMPLING.max_tokens,
+    context_length: MODEL.context_length,
+    store: { ...STORE.store, help: "a store to hide from the sandbox, as a run hides its own" },
+  },
   sidecar: { agent: AGENT.agent, agent_source: AGENT.agent_source },
   serve: { ...SERVE, ...RUN, limit: { ...limit, essential: false }, ...EVAL_SAMPLING },
   runner: {
@@ -40,6 +48,7 @@ export const COMMANDS = {
     },
   },
   export: { ...EXPORT, ...STORES },
+  show: { ...SHOW, ...STORES },
   audit: STORES,
   prune: { ...PRUNE, ...STORES },
   view: { ...STORES, ...VIEW },
@@ -53,6 +62,7 @@ export const ALL_SETTINGS: Settings = {
   ...SERVICE,
   ...FORK,
   ...PRUNE,
+  ...SHOW,
   ...EXPORT,
   ...REPORT,
   ...TASK_CHECK,

@@ -227,6 +227,10 @@ export const FORK = topic("Scheduling", {
   ),
 });
 
+export const SHELL = {
+  task: setting(text.optional(), "ID", "the task whose sandbox to open, if --tasks has several", { essential: true }),
+};
+
 export const TASK_CHECK = topic("Checking tasks", {
   only_tasks: toggle("check the tasks, even if a model or an agent is set", { essential: true }),
   repeats: setting(

@@ -1,6 +1,6 @@
 // The settings that name a store, and those of the commands that read one.
 import { z } from "zod";
-import { listOf, numeric, repeated, setting, text, toggle } from "../../common/setting.js";
+import { count, listOf, numeric, repeated, setting, text, toggle } from "../../common/setting.js";
 import { OUTCOMES } from "../../runner/task/outcome.js";
 import { FORMAT_NAMES } from "../export/formats.js";
 
@@ -33,6 +33,8 @@ const purpose = setting(
 );
 
 export const FILTER = {
+  episode: repeated(text, "ID", "only this episode or session; can be repeated"),
+  task: repeated(text, "ID", "only this task's episodes; can be repeated"),
   run,
   outcome: repeated(z.enum(OUTCOMES), "OUTCOME", "only episodes with this outcome; can be repeated"),
   min_reward: setting(reward, "R", "only episodes with at least this reward"),
@@ -46,6 +48,15 @@ export const EXPORT = {
   ...FILTER,
   logs: toggle("with jsonl: add each episode's logs, its diff and its agent's result"),
   per_turn: toggle("with sft: write a prompt and a completion for each reply"),
+};
+
+const { episode: _episode, ...LIST_FILTER } = FILTER;
+
+export const SHOW = {
+  attempt: setting(count.optional(), "N", "which attempt at the episode (default: the last)"),
+  full: toggle("print long messages, logs and lists whole"),
+  ...LIST_FILTER,
+  purpose: { ...purpose, help: "train, eval or all (default: all)" },
 };
 
 export const REPORT = {
