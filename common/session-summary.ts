@@ -7,6 +7,8 @@ export interface SessionSummary {
   readonly minVersion: Version | null;
   readonly maxVersion: Version | null;
   readonly turns: number;
+  /** Summed over its own turns. */
+  readonly promptTokens?: number;
   readonly sampledTokens: number;
   /** Those among `sampledTokens` that an earlier attempt paid for. */
   readonly resumedTokens?: number;

@@ -14,5 +14,8 @@ export type {
 } from "./library/api.js";
 export { readEpisodes, replay, report, run, startGateway } from "./library/api.js";
 export type { ExportedEpisode as Episode } from "./records/episode.js";
+export type { TaskLine } from "./report/breakdown.js";
 export type { Change } from "./report/change.js";
+export type { Difference } from "./report/difference.js";
+export type { Estimate, Interval } from "./report/intervals.js";
 export type { Comparison, Figures, Report } from "./report/report.js";

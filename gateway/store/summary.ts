@@ -40,6 +40,7 @@ export function sessionSummary(
     minVersion: range.min_version,
     maxVersion: range.max_version,
     turns: turns.length,
+    promptTokens: sum(own.map(({ promptLength }) => promptLength)),
     sampledTokens: sum(own.map(sampledIn)),
     ...(resumedTokens > 0 && { resumedTokens }),
     ...(inheritedTokens > 0 && { inheritedTokens }),

@@ -99,8 +99,22 @@ export class Ledger extends StoreDatabase {
         forkedFrom,
         JSON.stringify(provenance),
       );
+      this.setTaskMetadata(groupId, task.metadata);
     });
     return { episodeId, attempt };
+  }
+
+  /** No id covers it, so a group that has begun can get another. */
+  setTaskMetadata(groupId: string, metadata: unknown): void {
+    const upsert = `INSERT INTO task_metadata VALUES (?, ?)
+      ON CONFLICT DO UPDATE SET metadata = excluded.metadata WHERE metadata != excluded.metadata`;
+    if (metadata == null) this.sql("DELETE FROM task_metadata WHERE group_id = ?").run(groupId);
+    else this.sql(upsert).run(groupId, JSON.stringify(metadata));
+  }
+
+  taskMetadata(groupId: string): unknown {
+    const text = this.sql<string>("SELECT metadata FROM task_metadata WHERE group_id = ?").pluck().get(groupId);
+    return text && JSON.parse(text);
   }
 
   setProvenance(key: AttemptKey, provenance: Provenance): void {

@@ -208,4 +208,9 @@ export const MIGRATIONS: readonly Migration[] = [
 
       CREATE INDEX open_attempts ON attempts (group_id) WHERE outcome IS NULL`,
   },
+  {
+    format: 12,
+    sql: "CREATE TABLE task_metadata (group_id TEXT PRIMARY KEY, metadata TEXT NOT NULL) STRICT",
+    views: emptyView("task_metadata", "group_id, metadata"),
+  },
 ];

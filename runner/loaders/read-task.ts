@@ -12,6 +12,7 @@ import { inOrder, type Task } from "../task/task.js";
 import { ColumnError, type Columns, type TaskFormat, valueAt, withoutNulls } from "./format.js";
 import * as formats from "./formats.js";
 import { imageColumn, questionImages, withImages } from "./images.js";
+import { withLabels } from "./labels.js";
 import { withOwnFields } from "./own-fields.js";
 import { convertQuestion, isAsked, questionColumns, questionId } from "./questions/index.js";
 import type { Mapping } from "./questions/mapping.js";
@@ -73,7 +74,9 @@ function readQuestion(row: Columns, mapping: Mapping, delimiter?: string, folder
   const named = orProblem(() => questionId(row, mapping));
   const converted = (): Task =>
     withOwnFields(taskSchema.parse(convertQuestion(row, mapping, delimiter)), row, { reads: questionColumns(mapping) });
-  const task = orProblem(() => withImages(converted(), questionImages(row), folder));
+  const task = orProblem(() =>
+    withImages(withLabels(converted(), row, mapping.answer_column), questionImages(row), folder),
+  );
   if (typeof named === "string") return { task };
   if (typeof task === "string" || !named.isDerived || imagesOf(task).length === 0) return { task, ...named };
   // Many rows ask the same of different images.
@@ -104,7 +107,7 @@ export function readTask(
       withOwnFields(taskSchema.parse(format.convert(row, file)), name ? {} : row, format, isCell);
     return withId(
       row,
-      orProblem(() => withImages(converted(), imageColumn({}, "images"), folder)),
+      orProblem(() => withImages(withLabels(converted(), row), imageColumn({}, "images"), folder)),
     );
   }
   if (!hasGrader && (isAsked(row, mapping) || isAsked(filled, mapping)))

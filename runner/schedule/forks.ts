@@ -39,7 +39,7 @@ export async function recordingOf(ledger: Ledger, gateways: Gateways, fork: Fork
 }
 
 type RunSettings = Readonly<Record<string, unknown>>;
-export type Forked = Pick<Group, "task" | "limits">;
+export type Forked = Pick<Group, "task" | "limits" | "purpose">;
 
 const presetOf = ({ agent }: RunSettings): unknown => isRecord(agent) && agent.preset;
 
@@ -47,6 +47,8 @@ const presetOf = ({ agent }: RunSettings): unknown => isRecord(agent) && agent.p
 export function whyUnlikeSource(ledger: Ledger, source: Source, group: Forked, run: RunSettings): string | null {
   const earlier = ledger.run(source.attempt.runId) ?? {};
   if (earlier.fingerprint !== run.fingerprint) return "it was played with another model, template or prompt setting";
+  if (earlier.purpose === "eval" && group.purpose !== "eval")
+    return "it is for evaluation, so a fork of it needs the purpose eval too";
   if (presetOf(earlier) !== presetOf(run)) return "it was played by another agent";
   const digest = ledger.work(source.attempt)?.taskDigest;
   if (digest !== undefined && digest !== startingPointDigest(group.task))

@@ -39,7 +39,7 @@ export interface Episode {
 }
 
 /** All that is known of one whose agent runs elsewhere. */
-export type EpisodeIds = Omit<Episode, "task"> & { readonly task: Pick<Task, "id"> };
+export type EpisodeIds = Omit<Episode, "task"> & { readonly task: Pick<Task, "id" | "metadata"> };
 
 export const episodeIdOf = (groupId: string, sample: number): string => `${groupId}-${sample}`;
 

@@ -1,6 +1,7 @@
 // Builds the scheduler from its settings, for the commands, the benchmarks and the tests alike.
 import type { GatewayInfo, Sampling } from "../../common/api.js";
 import { InputError } from "../../common/errors.js";
+import type { ValuesOf } from "../../common/setting.js";
 import { runAttempt } from "../../runner/attempt/attempt.js";
 import type { SandboxSettings } from "../../runner/attempt/attempt-sandbox.js";
 import type { AttemptSettings } from "../../runner/attempt/job.js";
@@ -10,6 +11,7 @@ import { type AttemptExecutor, Scheduler, type SchedulerOptions } from "../../ru
 import { type Places, Stages } from "../../runner/schedule/stages.js";
 import type { SessionSettings } from "../../runner/task/episodes.js";
 import type { EpisodeConfig, RunConfig, RunnerConfig } from "../settings/commands.js";
+import type { EVAL_SAMPLING } from "../settings/model.js";
 import { toolRefusal, whyUnfit } from "./checks/tool-fit.js";
 import type { Runner, RunnerPlan } from "./runner.js";
 
@@ -30,6 +32,16 @@ export const samplingOf = ({ temperature, top_p, top_k, max_tokens }: EpisodeCon
   top_k,
   max_tokens: max_tokens ?? null,
 });
+
+export function evalSamplingOf(config: EpisodeConfig & ValuesOf<typeof EVAL_SAMPLING>): Sampling {
+  const usual = samplingOf(config);
+  return {
+    temperature: config.eval_temperature ?? usual.temperature,
+    top_p: config.eval_top_p ?? usual.top_p,
+    top_k: config.eval_top_k ?? usual.top_k,
+    max_tokens: config.eval_max_tokens ?? usual.max_tokens,
+  };
+}
 
 export const sessionSettings = (config: EpisodeConfig): SessionSettings => ({
   sampling: samplingOf(config),

@@ -16,7 +16,7 @@ import { fleetScheduler } from "./fleet.js";
 import { requireForkable } from "./forks.js";
 import { conditionsOf, findOrAddRun, hasIdentity, runIdentity } from "./run-identity.js";
 import type { Runner, RunnerPlan } from "./runner.js";
-import { buildScheduler, sessionSettings } from "./scheduler.js";
+import { buildScheduler, evalSamplingOf, sessionSettings } from "./scheduler.js";
 
 interface DeliveryParts extends Pick<Connection, "gateways" | "info"> {
   readonly monitor: Monitor;
@@ -27,14 +27,8 @@ interface DeliveryParts extends Pick<Connection, "gateways" | "info"> {
 
 function sessionDefaults(config: Config<"serve">): SessionDefaults {
   const { sampling, limits } = sessionSettings(config);
-  const evalSampling = {
-    temperature: config.eval_temperature ?? sampling.temperature,
-    top_p: config.eval_top_p ?? sampling.top_p,
-    top_k: config.eval_top_k ?? sampling.top_k,
-    max_tokens: config.eval_max_tokens ?? sampling.max_tokens,
-  };
   const maxStaleness = config.max_staleness ?? null;
-  return { n: config.n, sampling: { train: sampling, eval: evalSampling }, limits, maxStaleness };
+  return { n: config.n, sampling: { train: sampling, eval: evalSamplingOf(config) }, limits, maxStaleness };
 }
 
 function deliveryOptions(config: Config<"serve">, { draining }: Context, parts: DeliveryParts): DeliveryOptions {

@@ -17,7 +17,7 @@ import type { Report } from "../report/report.js";
 import type { Config } from "../settings/commands.js";
 import { GUARDS, type Guard } from "../settings/stores.js";
 import { episodeFacts, episodeList, episodeSections } from "./episode-text.js";
-import { summarise, tally, totalsOf } from "./summary.js";
+import { failureToShow, summarise, tally, totalsOf } from "./summary.js";
 import { printTable, printText, type Row } from "./terminal.js";
 import { trialReport } from "./trial-report.js";
 
@@ -29,6 +29,7 @@ export function run({ planned, ended }: EndedRun, { n, store }: Config<"run">, {
   printTable([
     ...summarise(totals, planned, n),
     ["Data", `${resolve(store)} (read it with view, report, export and audit)`],
+    ...failureToShow(totals, store),
   ]);
   return totals.rewarded === planned ? 0 : 1;
 }

@@ -13,8 +13,8 @@ import { StoreReader } from "../records/store-reader.js";
 import type { Config } from "../settings/commands.js";
 
 export async function exportEpisodes(config: Config<"export">, { cleanup, cancel }: Context): Promise<void> {
-  const format = await openFormat(config);
   const reader = cleanup.own(new StoreReader(...config.store));
+  const format = await openFormat({ ...config, hasMetadata: reader.hasTaskMetadata });
   const filter = buildPicker(reader, config);
   const output = cleanup.own(await openOutput(config.out, config.store, cancel));
   if (format.binary && output.isTerminal)
@@ -55,6 +55,6 @@ export async function exportEpisodes(config: Config<"export">, { cleanup, cancel
   if (reader.replaced > 0) log.info(`Left out ${reader.replaced} that a later attempt has replaced.`);
   if (reader.idCollisions > 0)
     log.warn(
-      `${reader.idCollisions} episodes have the episode_id and group_id of another, since separate runners gave them the same ids. Only session_id tells them apart.`,
+      `${reader.idCollisions} episodes have the episode_id of another, since separate runners gave them the same ids. Their session_id tells them apart, and a later group with an earlier one's id is exported as ID~2.`,
     );
 }

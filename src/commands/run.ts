@@ -9,7 +9,7 @@ import { requireForkable } from "../app/forks.js";
 import { buildMonitor, listenForMetrics } from "../app/monitor.js";
 import { conditionsOf, findOrAddRun, runIdentity } from "../app/run-identity.js";
 import { buildRunner } from "../app/runner.js";
-import { buildScheduler, sessionSettings } from "../app/scheduler.js";
+import { buildScheduler, evalSamplingOf, sessionSettings } from "../app/scheduler.js";
 import { counted, RunProgress } from "../observe/progress.js";
 import type { Config } from "../settings/commands.js";
 import { DEFAULT_DRAIN_S } from "../settings/server.js";
@@ -46,8 +46,10 @@ export async function run(config: Config<"run">, context: Context): Promise<Ende
   monitor.watchScheduler(scheduler, ledger);
   await listenForMetrics(config, context, monitor, adminKey);
   const limits = { max_turns: config.max_turns, token_budget: config.token_budget ?? null };
-  const identity = runIdentity(config, info, runner);
-  const settings = { ...sessionSettings(config), n: config.n };
+  // A run for training does not state its purpose, since stored runs' ids cover none.
+  const evaluation = config.purpose === "eval" && { sampling: evalSamplingOf(config), purpose: config.purpose };
+  const identity = { ...runIdentity(config, info, runner), ...evaluation };
+  const settings = { ...sessionSettings(config), n: config.n, ...evaluation };
   for (const source of sources ?? [])
     await requireForkable({ ledger, gateways, runner, identity }, source, { ...settings, task: taskOf(source, tasks) });
   const runId = findOrAddRun(ledger, identity, { ...limits, ...conditionsOf(config, info) });
@@ -58,7 +60,11 @@ export async function run(config: Config<"run">, context: Context): Promise<Ende
   const planned = groups.length * config.n;
   const begun = groups.filter(({ id }) => ledger.mayHaveBegun(id));
   const finished = begun.reduce((sum, group) => sum + group.n - scheduler.missing(group).length, 0);
-  log.info(`Run ${runId}: ${counted(groups.length, sources ? "fork" : "task")} x ${config.n} with ${info.model}`);
+  ledger.atomically(() => {
+    for (const { id, task } of begun) ledger.setTaskMetadata(id, task.metadata);
+  });
+  const size = `${counted(groups.length, sources ? "fork" : "task")} x ${config.n}`;
+  log.info(`Run ${runId}: ${size} with ${info.model}${evaluation ? ", for evaluation" : ""}`);
   if (finished > 0) log.info(`Resuming: ${finished} episodes are already finished. A new --name would run them again.`);
 
   const progress: RunProgress = cleanup.own(new RunProgress(planned, finished, scheduler, monitor));

@@ -7,6 +7,8 @@ export interface FormatOptions {
   readonly logs: boolean;
   readonly per_turn: boolean;
   readonly outcome: readonly string[];
+  /** Some task in the stores has `metadata`. */
+  readonly hasMetadata?: boolean;
 }
 
 export type Chunk = string | Uint8Array;

@@ -40,6 +40,7 @@ const COLUMNS: Fields<Row> = {
   attempt: int32,
   session_id: string,
   forked_from: struct<ForkSource>({ episode_id: string, attempt: int32, replies: int32 }),
+  metadata: jsonText,
   excluded: list(struct<Exclusion>({ reason: string, tokens: int32 })),
   kind: string,
   branch_reason: string,

@@ -40,7 +40,8 @@ const toPart = (part: string | InlineImage): object =>
 const isCut = ({ turn }: TranscriptEntry): boolean => turn?.reply.finishReason === "length";
 const isContextReply = ({ message, turn }: TranscriptEntry): boolean => message.role === "assistant" && !turn;
 
-export const open = ({ per_turn, outcome }: FormatOptions): Format => new SftFormat(per_turn, outcome);
+export const open = ({ per_turn, outcome, hasMetadata = false }: FormatOptions): Format =>
+  new SftFormat(per_turn, outcome, hasMetadata);
 
 class SftFormat implements Format {
   readonly binary = false;
@@ -49,6 +50,7 @@ class SftFormat implements Format {
   constructor(
     private readonly perTurn: boolean,
     private readonly askedOutcomes: readonly string[],
+    private readonly hasMetadata: boolean,
   ) {}
 
   reasonToSkip(episode: StoredEpisode): string | null {
@@ -62,7 +64,7 @@ class SftFormat implements Format {
   }
 
   *encode(episode: StoredEpisode): Generator<Chunk> {
-    const { reward, reward_info: _info, attempt: _attempt, ...identity } = episode.header;
+    const { reward, reward_info: _info, attempt: _attempt, metadata = null, ...identity } = episode.header;
     const shown = shownIds(episode.turns() ?? []);
     for (const transcript of transcriptsIn(episode))
       for (const example of this.examples(transcript, shown, contentReader(episode, transcript))) {
@@ -75,6 +77,8 @@ class SftFormat implements Format {
           kind: transcript.chain.kind,
           reward: reward === null ? null : new Float(reward),
           ...identity,
+          // As text, and in every example or none, since `datasets` takes the columns and their types from the first ones.
+          metadata: this.hasMetadata ? JSON.stringify(metadata) : undefined,
         });
       }
   }

@@ -9,7 +9,8 @@ import { readReport } from "../commands/report.js";
 import type { EpisodeHeader, ExportedEpisode } from "../records/episode.js";
 import { buildPicker } from "../records/find.js";
 import { StoreReader } from "../records/store-reader.js";
-import type { Report } from "../report/report.js";
+import type { Figures, Report } from "../report/report.js";
+import { scoresOfRun } from "../report/scores.js";
 import { COMMANDS } from "../settings/commands.js";
 import { MODEL } from "../settings/model.js";
 import { resolveConfig } from "../settings/resolve.js";
@@ -60,6 +61,8 @@ export type RunOptions = Options<typeof RUN_OPTIONS> & {
 
 export interface RunResult {
   readonly run_id: string;
+  /** As in the summary of `rollcage run`, under the names of a report's figures. */
+  readonly scores: Pick<Figures, "tasks" | "mean_reward" | "reward_interval" | "pass_at_k">;
   /** Each episode's last attempt. `readEpisodes` gives their rows. */
   readonly episodes: readonly Pick<EpisodeHeader, "episode_id" | "group_id" | "task_id" | "outcome" | "reward">[];
 }
@@ -77,7 +80,10 @@ export async function run({ signal, ...options }: RunOptions): Promise<RunResult
       outcome,
       reward,
     }));
-    return { run_id: runId, episodes };
+    const rewards = Array.from(ended, ({ taskId, reward, forkedFrom }) => ({ taskId, reward, forkedFrom }));
+    const { tasks, reward, passAtK } = scoresOfRun(rewards, config.n);
+    const mean = { mean_reward: reward?.value ?? null, reward_interval: reward?.interval ?? null };
+    return { run_id: runId, scores: { tasks, ...mean, pass_at_k: passAtK }, episodes };
   });
 }
 

@@ -23,6 +23,8 @@ export interface EpisodeHeader extends Pick<SessionResult, "reward" | "reward_in
   readonly attempt: number | null;
   readonly session_id: string | null;
   readonly forked_from?: ForkSource;
+  /** Its task's, if that has any. */
+  readonly metadata?: unknown;
 }
 
 export interface ExportedEpisode
@@ -62,6 +64,7 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
   const session = joined.session && store?.session(joined.session.id);
   const posted = session?.rewardInfo ?? null;
   const { groupId, taskId } = placeOf(joined);
+  const metadata = attempt && ledger?.taskMetadata(attempt.groupId);
   const header: EpisodeHeader = {
     episode_id: attempt?.episodeId ?? null,
     group_id: groupId,
@@ -75,6 +78,7 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
     attempt: attempt?.attempt ?? null,
     session_id: attempt?.sessionId ?? session?.id ?? null,
     ...(attempt?.forkedFrom && { forked_from: attempt.forkedFrom }),
+    ...(metadata !== undefined && { metadata }),
   };
   const inSession: StoredEpisode["inSession"] = (read) =>
     store && session && (session.finalized ? read(store, session) : store.atomically(() => read(store, session)));

@@ -12,6 +12,7 @@ export interface AttemptHead {
   readonly runId: string;
   readonly groupId: string;
   readonly taskId: string;
+  readonly isFork: boolean;
   /** Null for the gateway that shares the folder. */
   readonly gateway: string | null;
   readonly sessionId: string | null;
@@ -67,15 +68,18 @@ export interface Joined {
   readonly session: SessionHead | undefined;
   /** Each session of its own that the stores hold. */
   readonly owned: readonly SessionHead[];
+  /** In place of its group's id, where several runners have a group with that id. */
+  readonly groupName?: string;
 }
 
 /** The group and task that it is exported under. A runner's session has none without its ledger, which alone knows who counts. */
-export function placeOf({ attempt, session }: Joined): Pick<SessionHead, "groupId" | "taskId"> {
-  return attempt ?? (session && !isRunners(session) ? session : { groupId: null, taskId: null });
+export function placeOf({ attempt, session, groupName }: Joined): Pick<SessionHead, "groupId" | "taskId"> {
+  const place = attempt ?? (session && !isRunners(session) ? session : { groupId: null, taskId: null });
+  return groupName === undefined ? place : { groupId: groupName, taskId: place.taskId };
 }
 
 /** Ids follow from settings, so two runners can give one id to two episodes. Only copies also share their start. */
-const isCopy = (a: AttemptHead | undefined, b: AttemptHead | undefined): boolean =>
+export const isCopy = (a: AttemptHead | undefined, b: AttemptHead | undefined): boolean =>
   a?.attempt === b?.attempt &&
   a?.startedAt === b?.startedAt &&
   (!a?.sessionId || !b?.sessionId || a.sessionId === b.sessionId);

@@ -14,14 +14,19 @@ import { type FeedRow, RowFeed } from "./row-feed.js";
 
 export type { GapPart, StoredCheck } from "../../runner/ledger/logprob-checks.js";
 
-type Row = FeedRow & Omit<AttemptHead, "folder" | "stageMs" | "isAbandoned"> & { readonly stageMs: string | null };
+type Row = FeedRow &
+  Omit<AttemptHead, "folder" | "stageMs" | "isAbandoned" | "isFork"> & {
+    readonly stageMs: string | null;
+    readonly isFork: number;
+  };
 
 const HEADS = `SELECT a.rowid AS place, a.outcome IS NULL AS changesLeft, episode_id AS episodeId, attempt,
     run_id AS runId, group_id AS groupId, task_id AS taskId, gateway, session_id AS sessionId, a.outcome, reward,
     substr(detail, 1, 200) AS detail, started_at AS startedAt, ended_at AS endedAt, coalesce(row_count, 0) AS rows,
     stage_ms AS stageMs, grader_digest AS grader, task_digest AS task, coalesce(
       (SELECT max(replaced_at) FROM replaced_grades r WHERE r.episode_id = a.episode_id AND r.attempt = a.attempt),
-      ended_at, started_at) AS changedAt
+      ended_at, started_at) AS changedAt, EXISTS (SELECT 1 FROM attempt_origins o
+      WHERE o.episode_id = a.episode_id AND o.attempt = a.attempt AND forked_from IS NOT NULL) AS isFork
   FROM attempts a LEFT JOIN submissions USING (episode_id, attempt)`;
 
 const EPISODE_IDS = `SELECT group_id, episode_id FROM attempts
@@ -80,6 +85,13 @@ export class LedgerFile extends Ledger {
     return rows
       .filter(({ place }) => place <= lastAttempt)
       .map((row) => this.toHead({ ...(running?.get(row.place) ?? row) }));
+  }
+
+  /** Its episodes' ids begin with its own and `-`, which `.` follows. */
+  firstHeadIn(groupId: string): AttemptHead | undefined {
+    const query = `${HEADS} WHERE episode_id > ? AND episode_id < ? AND group_id = ? ORDER BY +a.rowid LIMIT 1`;
+    const row = this.sql<Row>(query).get(`${groupId}-`, `${groupId}.`, groupId);
+    return row && this.toHead(row);
   }
 
   /** With a group's episodes next to each other. */
@@ -156,6 +168,7 @@ export class LedgerFile extends Ledger {
 
   private toHead(row: Row): AttemptHead {
     const isAbandoned = row.outcome === null && this.abandoned.has(row.place);
-    return Object.assign(row, { folder: this.folder, stageMs: JSON.parse(row.stageMs ?? "{}"), isAbandoned });
+    const read = { folder: this.folder, stageMs: JSON.parse(row.stageMs ?? "{}"), isFork: row.isFork === 1 };
+    return Object.assign(row as Omit<Row, "stageMs" | "isFork">, read, { isAbandoned });
   }
 }

@@ -94,6 +94,7 @@ function removeFromLedger(ledger: LedgerFile, units: readonly Unit[]): void {
   const sessionIds = JSON.stringify(units.flatMap((unit) => unit.sessionIds));
   ledger.atomically(() => {
     ledger.deleteWhere("episode_id", episodeIds);
+    ledger.sql(`DELETE FROM task_metadata WHERE group_id ${LISTED}`).run(groupIds);
     ledger.sql(`DELETE FROM group_specs WHERE id ${LISTED}`).run(groupIds);
     ledger.sql(`UPDATE groups SET state = 'cancelled' WHERE state != 'acknowledged' AND id ${LISTED}`).run(groupIds);
     ledger.sql("INSERT OR IGNORE INTO pruned_sessions SELECT value FROM json_each(?)").run(sessionIds);

@@ -1,7 +1,9 @@
+import { groupBy } from "../../common/group-by.js";
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
 import type { StoredEpisode } from "./episode.js";
-import type { Joined } from "./join.js";
+import { withGroupsApart } from "./group-names.js";
+import { type Joined, placeOf } from "./join.js";
 import { Stores } from "./stores.js";
 
 export type RunnerEpisode = StoredEpisode & { readonly attempt: AttemptRecord };
@@ -51,14 +53,11 @@ export class StoreReader extends Stores {
     const guests = this.guestsOfRunners();
     const given = new Set<string>();
     for (const [groupId, episodeIds] of inGroups([...this.ledgers.values()])) {
-      for (const id of episodeIds) {
-        const found = this.lastAttempts(id);
-        this.idCollisions += found.length - 1;
-        yield* this.ended(found);
-      }
+      const found = episodeIds.flatMap((id) => this.lastAttempts(id));
+      this.idCollisions += found.length - episodeIds.length;
       const sessionIds = guests.get(groupId) ?? new Set();
       for (const id of sessionIds) given.add(id);
-      yield* this.ended(this.unclaimed([...sessionIds]));
+      yield* this.ended(this.groupByGroup(groupId, [...found, ...this.unclaimed([...sessionIds])]));
     }
     for (const [, sessionIds] of inGroups([...this.sessions.values()]))
       yield* this.ended(this.unclaimed(sessionIds.filter((id) => !given.has(id))));
@@ -70,6 +69,13 @@ export class StoreReader extends Stores {
     const ledger = this.ledgers.get(folder);
     const found = ledger ? Array.from(ledger.episodeIds(), ([, id]) => this.lastAttempts(id, [ledger])) : [];
     return found.flat().map((each) => this.read(each) as RunnerEpisode);
+  }
+
+  /** Takes all that has one group's id, which several runners can have given. */
+  private groupByGroup(groupId: string, members: Joined[]): Joined[] {
+    if (this.ledgers.size < 2) return members;
+    const firsts = [...this.ledgers.values()].flatMap((file) => file.firstHeadIn(groupId) ?? []);
+    return [...groupBy(withGroupsApart(members, firsts), (each) => placeOf(each).groupId).values()].flat();
   }
 
   private *ended(found: readonly Joined[]): Generator<StoredEpisode> {

@@ -8,6 +8,7 @@ import { LEDGER_FILE } from "../../runner/ledger/ledger.js";
 import type { StoredCheck } from "../../runner/ledger/logprob-checks.js";
 import { type StoredEpisode, storedEpisode } from "./episode.js";
 import type { Runs } from "./filter.js";
+import { withGroupsApart } from "./group-names.js";
 import { type AttemptHead, type Joined, join, type SessionHead } from "./join.js";
 import { LedgerFile } from "./ledger-file.js";
 import { SessionFile } from "./session-file.js";
@@ -99,7 +100,8 @@ export class Stores {
   everything(): Joined[] {
     const attempts = [...this.ledgers.values()].flatMap((file) => file.heads());
     const sessions = [...this.sessions.values()].flatMap((file) => file.heads());
-    return this.join(attempts, sessions);
+    const joined = this.join(attempts, sessions);
+    return this.ledgers.size > 1 ? withGroupsApart(joined, attempts) : joined;
   }
 
   /** The last attempt of each episode with this id. There are several only if separate runners gave the same one. */
@@ -121,6 +123,15 @@ export class Stores {
     const { attempt, session } = joined;
     const [ledger, store] = [attempt && this.ledgers.get(attempt.folder), session && this.sessions.get(session.folder)];
     return storedEpisode(joined, attempt && ledger?.runOf(attempt), ledger, store);
+  }
+
+  /** Undefined if its task has none, or it has no runner. */
+  taskMetadata({ attempt }: Joined): unknown {
+    return attempt && this.ledgers.get(attempt.folder)?.taskMetadata(attempt.groupId);
+  }
+
+  get hasTaskMetadata(): boolean {
+    return [...this.ledgers.values()].some((file) => file.sql("SELECT 1 FROM task_metadata").get() !== undefined);
   }
 
   close(): void {

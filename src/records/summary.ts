@@ -19,6 +19,7 @@ export interface EpisodeSummary extends Pick<AttemptHead, OfAttempt>, Pick<Sessi
   readonly runId: string | null;
   /** A later attempt at the same episode has begun. */
   readonly replaced: boolean;
+  readonly isFork: boolean;
   /** Null while it runs. A session with no runner is `finalized`, or has the code of a call that was lost. */
   readonly outcome: string | null;
   /** The weight version that it counts under. One that failed with none recorded gets that of its run's previous attempt. */

@@ -1,5 +1,6 @@
 // How sure it is that two samples of values between 0 and 1 differ. Evidence is on the scale of z squared.
 import { groupBy } from "../../common/group-by.js";
+import { sum } from "./intervals.js";
 
 export interface Observation {
   readonly value: number;
@@ -13,7 +14,6 @@ export interface Sample {
   readonly mean: number;
 }
 
-const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0);
 const part = (p: number, q: number): number => (p > 0 && q > 0 ? p * Math.log(p / q) : 0);
 const divergence = (p: number, q: number): number => part(p, q) + part(1 - p, 1 - q);
 

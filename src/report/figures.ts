@@ -3,6 +3,8 @@ import type { Version } from "../../common/api.js";
 import { groupBy } from "../../common/group-by.js";
 import type { SessionSummary } from "../../common/session-summary.js";
 import { type EpisodeSummary, isFailure } from "../records/summary.js";
+import type { Interval } from "./intervals.js";
+import { ksFor, type PassAtK, rewardsByTask, scoredAmong, scoresOf } from "./scores.js";
 
 /** A mean or a share is null when there is nothing to take it over. Unless a field says so, replaced attempts are in none. */
 export interface Health {
@@ -10,7 +12,11 @@ export interface Health {
   readonly episodes: number;
   readonly running: number;
   readonly rewarded: number;
+  /** Those with a reward. This and the next three leave forks out, unless there is nothing else. */
+  readonly tasks: number;
   readonly meanReward: number | null;
+  readonly rewardInterval: Interval | null;
+  readonly passAtK: readonly PassAtK[];
   readonly outcomes: Readonly<Record<string, number>>;
   /** Those that have ended, replaced ones too, since retries hide an outage. */
   readonly attempts: number;
@@ -25,6 +31,8 @@ export interface Health {
   /** From here on, the figures are over the episodes that neither failed nor were cancelled. */
   readonly rowsPerEpisode: number | null;
   readonly turnsPerEpisode: number | null;
+  /** Summed over the calls, each of which has the whole history. */
+  readonly promptTokensPerEpisode: number | null;
   readonly sampledTokensPerEpisode: number | null;
   readonly trainedTokensPerEpisode: number | null;
   /** The share of episodes that have at least one. */
@@ -83,20 +91,26 @@ function replayCounts(calls: readonly SessionSummary[]): Pick<Health, "replays">
   return { replays: { resumed_episodes: resumed.length, resumed_tokens: tokens, forked_episodes: forks } };
 }
 
-export function healthOf(summaries: readonly EpisodeSummary[]): Health {
+/** `ks` are those of pass@k, in place of the usual ones. */
+export function healthOf(summaries: readonly EpisodeSummary[], ks: readonly number[] = []): Health {
   const attempts = summaries.filter(({ outcome }) => outcome !== null);
   const episodes = attempts.filter(({ replaced }) => !replaced);
   const failures = attempts.filter(isFailure);
   const played = episodes.filter(isPlayed);
   const calls = played.map((each) => each.calls).filter((each) => each !== null);
   const noSignal = groupVerdicts(episodes);
+  const scored = scoredAmong(episodes);
+  const scores = scoresOf(rewardsByTask(scored), ksFor(scored, ks));
   const shareWith = (count: (each: SessionSummary) => number): number | null =>
     meanOf(calls, (each) => Number(count(each) > 0));
   return {
     episodes: episodes.length,
     running: summaries.length - attempts.length,
     rewarded: episodes.filter(({ reward }) => reward !== null).length,
-    meanReward: meanOf(episodes, ({ reward }) => reward),
+    tasks: scores.tasks,
+    meanReward: scores.reward?.value ?? null,
+    rewardInterval: scores.reward?.interval ?? null,
+    passAtK: scores.passAtK,
     outcomes: countsOf(episodes.map(({ outcome }) => outcome)),
     attempts: attempts.length,
     failures: countsOf(failures.map(({ outcome }) => outcome)),
@@ -111,6 +125,7 @@ export function healthOf(summaries: readonly EpisodeSummary[]): Health {
     noSignalShare: meanOf(noSignal, ({ hasNoSignal }) => Number(hasNoSignal)),
     rowsPerEpisode: meanOf(played, ({ rows }) => rows),
     turnsPerEpisode: meanOf(calls, ({ turns }) => turns),
+    promptTokensPerEpisode: meanOf(calls, ({ promptTokens }) => promptTokens),
     sampledTokensPerEpisode: meanOf(calls, ({ sampledTokens }) => sampledTokens),
     trainedTokensPerEpisode: meanOf(calls, ({ trainedTokens }) => trainedTokens),
     malformedCallShare: shareWith(({ malformedCalls }) => malformedCalls),

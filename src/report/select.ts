@@ -15,7 +15,13 @@ export interface Side {
 
 const RUN_PREFIX = "run:";
 
-export function inScope({ summaries, runs }: Source, scope: FilterOptions): EpisodeSummary[] {
+/** Evaluation is left out by default so that it does not blur training. Where there is no training, it is what was meant. */
+export function inScope(source: Source, scope: FilterOptions): EpisodeSummary[] {
+  const chosen = filtered(source, scope);
+  return chosen.length > 0 || scope.purpose ? chosen : filtered(source, { ...scope, purpose: "eval" });
+}
+
+function filtered({ summaries, runs }: Source, scope: FilterOptions): EpisodeSummary[] {
   const reasonToSkip = buildFilter(scope, runs);
   return summaries.filter(
     ({ runId, purpose, outcome, reward }) => !reasonToSkip({ run_id: runId, purpose, outcome, reward }),

@@ -1,7 +1,7 @@
 import { once } from "../../common/async.js";
 import { groupBy } from "../../common/group-by.js";
 import type { EpisodeSummary } from "../records/summary.js";
-import { amount, type Change, percent } from "./change.js";
+import type { Change } from "./change.js";
 import {
   effectSize,
   evidenceOf,
@@ -13,6 +13,7 @@ import {
   usualScatter,
 } from "./evidence.js";
 import { meanOf } from "./figures.js";
+import { amount, percent, rewardText } from "./format.js";
 import type { Signal } from "./signals.js";
 
 /** The steps from `start` up to `at`, against those from `at` up to `end`. */
@@ -91,7 +92,7 @@ export class Series {
 
     const { what, tier, name, isMean, worse } = this.signal;
     const [from = 0, to = 0] = [before, after].map((side) => meanOf(side, ({ raw }) => raw) ?? 0);
-    const shown = isMean ? amount : percent;
+    const shown = what === "reward" ? rewardText : isMean ? amount : percent;
     const text = `${name} ${to > from ? "rose" : "fell"} from ${shown(from)} to ${shown(to)}${this.remark(before, after)}`;
     return { what, tier, before: from, after: to, harm: size * worse || 0, text };
   }
@@ -106,8 +107,9 @@ export class Series {
     const unscaled = (side: Reading[]): Observation[] => side.map((each) => ({ ...each, value: each.raw }));
     const shared = onSharedTasks(unscaled(before), unscaled(after));
     if (!shared) return ", with no task in common";
-    const [from, to] = shared.map(({ mean }) => amount(mean));
-    const isSame = from === amount(sampleOf(unscaled(before)).mean) && to === amount(sampleOf(unscaled(after)).mean);
+    const [from, to] = shared.map(({ mean }) => rewardText(mean));
+    const isSame =
+      from === rewardText(sampleOf(unscaled(before)).mean) && to === rewardText(sampleOf(unscaled(after)).mean);
     return isSame ? "" : `, and on the tasks in common it went from ${from} to ${to}`;
   }
 

@@ -47,7 +47,12 @@ const meanOf = (what: string, name: string, measure: Signal["measure"], worse: S
   worse,
 });
 
-export const REWARD = meanOf("reward", "Mean reward", (episode) => (isPlayed(episode) ? episode.reward : null), -1);
+export const REWARD = meanOf(
+  "reward",
+  "Mean reward",
+  (episode) => (isPlayed(episode) && !episode.isFork ? episode.reward : null),
+  -1,
+);
 
 const failure = (outcome: string): Signal => ({
   what: outcome,

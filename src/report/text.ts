@@ -1,8 +1,10 @@
 // The report for people, as lines. Names and messages are as their writers gave them, so the caller escapes each line.
-import { amount, percent, seconds } from "./change.js";
+import { amount, intervalText, percent, rewardText, seconds } from "./format.js";
 import { faultText } from "./gaps.js";
 import type { Comparison, Figures, Report } from "./report.js";
+import { differenceSections, metadataTable, taskTable } from "./score-text.js";
 import { nameOfStep } from "./steps.js";
+import { table } from "./table.js";
 
 type Column = readonly [heading: string, cell: (figures: Figures) => string];
 
@@ -10,7 +12,8 @@ const MOST_STEPS = 24;
 
 const BRIEF: readonly Column[] = [
   ["Episodes", (f) => String(f.episodes)],
-  ["Reward", (f) => amount(f.mean_reward)],
+  ["Reward", (f) => rewardText(f.mean_reward)],
+  ["95% interval", (f) => intervalText(f.reward_interval)],
   ["Failed", (f) => percent(f.failure_share)],
   ["Malformed", (f) => percent(f.malformed_call_share)],
   ["Length", (f) => percent(f.length_stop_share)],
@@ -19,12 +22,18 @@ const BRIEF: readonly Column[] = [
   ["No signal", (f) => percent(f.no_signal_share)],
 ];
 
-/** The first column is set left, and the others right. */
-function table(rows: readonly (readonly string[])[]): string[] {
-  const widths = (rows[0] ?? []).map((_, at) => Math.max(...rows.map((row) => row[at]?.length ?? 0)));
-  const cell = (text: string, at: number): string =>
-    at === 0 ? text.padEnd(widths[0] ?? 0) : text.padStart(widths[at] ?? 0);
-  return rows.map((row) => row.map(cell).join("  ").trimEnd());
+/** A side with too few episodes of each task has no pass@k. */
+function passRows(sides: readonly Figures[]): Column[] {
+  const ks = new Set(sides.flatMap((f) => f.pass_at_k.map(({ k }) => k)).sort((a, b) => a - b));
+  return [...ks].flatMap((k): Column[] => {
+    const of = (f: Figures) => f.pass_at_k.find((each) => each.k === k);
+    const counted: Column = [`  tasks with ${k} rewards`, (f) => String(of(f)?.tasks ?? "-")];
+    return [
+      [`pass@${k}`, (f) => rewardText(of(f)?.value ?? null)],
+      ["  95% interval", (f) => intervalText(of(f)?.interval ?? null)],
+      ...(sides.some((f) => (of(f) ?? f).tasks < f.tasks) ? [counted] : []),
+    ];
+  });
 }
 
 function inFull(sides: readonly { name: string; figures: Figures }[]): string[] {
@@ -41,7 +50,10 @@ function inFull(sides: readonly { name: string; figures: Figures }[]): string[] 
     ["Episodes", (f) => String(f.episodes)],
     ...each((f) => f.outcomes, "  ", String),
     ["Not ended", (f) => String(f.running)],
-    ["Mean reward", (f) => amount(f.mean_reward)],
+    ["Tasks with a reward", (f) => String(f.tasks)],
+    ["Mean reward", (f) => rewardText(f.mean_reward)],
+    ["  95% interval", (f) => intervalText(f.reward_interval)],
+    ...passRows(sides.map(({ figures }) => figures)),
     ["Groups with no signal", (f) => percent(f.no_signal_share)],
     ["Attempts that the infrastructure failed", (f) => percent(f.failure_share)],
     ...each((f) => f.failures, "  ", String),
@@ -53,6 +65,7 @@ function inFull(sides: readonly { name: string; figures: Figures }[]): string[] 
     ["Rows per episode", (f) => amount(f.rows_per_episode)],
     ...each((f) => f.branch_shares, "  episodes with ", percent),
     ["Turns per episode", (f) => amount(f.turns_per_episode)],
+    ["Prompt tokens per episode", (f) => amount(f.prompt_tokens_per_episode)],
     ["Sampled tokens per episode", (f) => amount(f.sampled_tokens_per_episode)],
     ["Trained tokens per episode", (f) => amount(f.trained_tokens_per_episode)],
     ["Time in setup", (f) => seconds(f.mean_ms.setup)],
@@ -72,9 +85,14 @@ const inBrief = (heading: string, rows: readonly (readonly [string, Figures])[])
     ...rows.map(([name, figures]) => [name, ...BRIEF.map(([, cell]) => cell(figures))]),
   ]);
 
-function whatChanged({ version, run_id: runId, changes, before, after }: Comparison, wasAsked: boolean): string[] {
+function whatChanged(
+  { version, run_id: runId, changes, before, after, difference }: Comparison,
+  wasAsked: boolean,
+): string[] {
   const sides = `${after.name} against ${before.name}`;
-  if (changes.length === 0) return [`Nothing differs by more than noise in ${sides}.`];
+  const { low = 0, high = 0 } = difference?.reward.interval ?? {};
+  const nothing = low > 0 || high < 0 ? "Nothing but the reward" : "Nothing";
+  if (changes.length === 0) return [`${nothing} differs by more than noise in ${sides}.`];
   return [
     wasAsked ? `What changed in ${sides}:` : `What changed at ${nameOfStep({ version, runId })} (${sides}):`,
     ...changes.map(({ tier, text }) => `  ${tier === "effect" ? "effect" : "cause "}  ${text}`),
@@ -154,11 +172,14 @@ export function reportLines(report: Report, wasAsked: boolean): string[] {
   const sections = [
     report.logprob_faults.map(faultText),
     ...opening(report, wasAsked),
+    ...(worst && wasAsked ? differenceSections(worst) : []),
     inFull(sides),
     stepTable(report),
     droppedTable(report),
     gapTable(report),
     ...runTables(report),
+    metadataTable(report),
+    taskTable(report),
     report.notes,
   ];
   return sections.filter((lines) => lines.length > 0).flatMap((lines, at) => (at > 0 ? ["", ...lines] : lines));

@@ -244,7 +244,8 @@ export class Draws {
   private isLikeDrawn({ purpose, spec }: GroupRecord<GroupSpec>): boolean {
     if (purpose !== "train" || spec.fork) return false;
     const listed = this.options.defaults.tasks.get(spec.task.id);
-    return digestOf(withSortedKeys(spec.task)) === digestOf(withSortedKeys(listed));
+    const contentOf = (task: object | undefined): string => digestOf(withSortedKeys({ ...task, metadata: null }));
+    return contentOf(spec.task) === contentOf(listed);
   }
 
   private resolve({ count, max_groups, task_ids, ...request }: DrawRequest): DrawSpec {

@@ -26,7 +26,7 @@ export async function resolveFork(submission: GroupRequest, at: ForkPoint, optio
   try {
     const source = findSource(options.ledger, at);
     const spec = withTask(submission, source, options);
-    await options.requireForkable(source, spec);
+    await options.requireForkable(source, { ...spec, purpose: submission.purpose });
     return { ...spec, fork: source.fork };
   } catch (error) {
     if (error instanceof ApiError) throw error;

@@ -1,7 +1,7 @@
 // Which settings each command takes, in the order of its help.
 import type { Settings, ValuesOf } from "../../common/setting.js";
 import { SANDBOX_SETTINGS } from "../../runner/sandbox/index.js";
-import { AGENT, FORK, GRADING, LIMITS, SCHEDULING, SHELL, TASK_CHECK, TASKS } from "./episodes.js";
+import { AGENT, FORK, GRADING, LIMITS, PURPOSE, SCHEDULING, SHELL, TASK_CHECK, TASKS } from "./episodes.js";
 import { EVAL_SAMPLING, MODEL, SAMPLING, SHARDS } from "./model.js";
 import { OPERATIONS, SERVE, SERVICE, VIEW } from "./server.js";
 import { EXPORT, PRUNE, REGRADE, REPLAY, REPORT, SHOW, STORE, STORES } from "./stores.js";
@@ -14,7 +14,7 @@ const EPISODE = { ...TASKS, ...AGENT, ...MODEL, ...SAMPLING, ...LIMITS, ...RUNNE
 const RUN = { ...EPISODE, ...SCHEDULING, ...OPERATIONS, ...STORE };
 
 export const COMMANDS = {
-  run: { ...RUN, ...FORK },
+  run: { ...RUN, ...PURPOSE, ...FORK, ...EVAL_SAMPLING },
   check: { ...EPISODE, ...TASK_CHECK, limit, grading_concurrency, ...STORE },
   regrade: { ...RUNNER, ...REGRADE, grading_concurrency, ...STORES },
   replay: {

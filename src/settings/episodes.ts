@@ -219,6 +219,15 @@ export const SCHEDULING = topic("Scheduling", {
   grading_concurrency: setting(smallCount.default(4), "N", "the most graders that run at once"),
 });
 
+export const PURPOSE = topic("Scheduling", {
+  purpose: setting(
+    z.enum(["train", "eval"]).default("train"),
+    "PURPOSE",
+    "train, or eval for a run of its own whose episodes are kept out of training data",
+    { essential: true },
+  ),
+});
+
 export const FORK = topic("Scheduling", {
   fork: repeated(
     z.string().regex(/.:(0|[1-9]\d{0,8})$/, "must be an episode's id, a colon and a number of replies"),

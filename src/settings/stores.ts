@@ -4,7 +4,7 @@ import { count, listOf, numeric, repeated, setting, text, toggle } from "../../c
 import { OUTCOMES } from "../../runner/task/outcome.js";
 import { FORMAT_NAMES } from "../export/formats.js";
 
-const DEFAULT_STORE = ".rollcage";
+export const DEFAULT_STORE = ".rollcage";
 const storeList = listOf(text).transform(([first = DEFAULT_STORE, ...more]): [string, ...string[]] => [first, ...more]);
 const oneStore = storeList
   .refine((stores) => stores.length === 1, "this command takes one store")
@@ -68,6 +68,18 @@ export const REPORT = {
   after: setting(text.optional(), "WHICH", "the other side of --before (default: search for where things changed)"),
   run,
   purpose,
+  by_task: toggle("add a table with a line for each task"),
+  group_by: setting(
+    text.optional(),
+    "KEY",
+    "add a table with a line for each value of this key of the tasks' metadata",
+  ),
+  pass_at: setting(
+    z.preprocess((value) => [value].flat(), z.array(numeric(z.int().min(1)))).default([]),
+    "K",
+    "give pass@K; can be repeated (default: 1, 2, 4 and so on, up to a group's size)",
+    { list: true },
+  ),
   json: toggle("print one JSON object"),
 };
 

@@ -169,7 +169,14 @@ describe("parquet", () => {
     await episode(async () => {}, { outcome: "setup_failed", reward: null });
 
     const { rows, stderr } = await parquet(store);
-    const absent = { forked_from: null, replica_spans: null, routed_experts: null, images: null, image_files: null };
+    const absent = {
+      forked_from: null,
+      metadata: null,
+      replica_spans: null,
+      routed_experts: null,
+      images: null,
+      image_files: null,
+    };
     const expected = (await exported(store)).flatMap(({ trajectories, has_tokens, ...fields }) =>
       trajectories.map((row) => ({ ...absent, ...fields, ...row })),
     );

@@ -40,7 +40,7 @@ test("tasks go in, and exact rewarded rows come out", async () => {
   expect(code, stderr).toBe(0);
   expect(stderr).toMatch(/\[4\/4\] \w+: completed, reward [01]/);
   expect(stdout).toMatch(
-    /4 completed\nMean reward +0.500\npass@1 +0.500 .*\npass@2 +0.500 .*\nRows per episode +1.00\nData +\//,
+    /4 completed\nMean reward +0.500 \(95% interval .*\)\npass@1 +0.500 .*\npass@2 +0.500 .*\nRows per episode +1.00\nData +\//,
   );
 
   const episodes = await exported(store);

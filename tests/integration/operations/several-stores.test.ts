@@ -1,6 +1,7 @@
 import { symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { EpisodeIndex } from "../../../src/records/episode-index.js";
 import { StoreReader } from "../../../src/records/store-reader.js";
 import { cli, exported, prepareRun, startServe } from "../../support/cli.js";
 import { startTestGateway } from "../../support/gateway.js";
@@ -79,6 +80,33 @@ test("two runners that gave the same ids lose no episode, and the export says so
   expect(new Set(stdout.match(/"session_id":"[^"]+"/g)).size).toBe(2);
   expect(stderr).toMatch(/Wrote 2 episodes.*Warning: 1 episodes have the episode_id/s);
   expect(read(first.store, shard.folder).map((each) => each.episode_id)).toEqual(["a-0", null]);
+});
+
+test("two runners' groups with one id stay two, in any order and beside a copy, in exports and the report", async () => {
+  const gateways = [await startTestGateway(), await startTestGateway()];
+  const stores = gateways.map(({ folder }) => folder);
+  let early = "";
+  for (const [reward, gateway] of gateways.entries()) {
+    const runner = startRunner(gateway.folder);
+    await runner.play("a-0", gateway, { reward });
+    early = copyOf(gateway.folder);
+    await runner.play("a-1", gateway, { reward });
+  }
+  const guest = await gateways[1].session({ metadata: { group_id: "a" } });
+  await guest.finalize();
+  const expected = ["a 0", "a 0", "a~2 1", "a~2 1", "a~2 null"];
+  for (const order of orders([...stores, early])) {
+    const exportedAs = read(...order).map((each) => `${each.group_id} ${each.reward}`);
+    // A group's episodes stand together.
+    expect(exportedAs[0] === "a 0" ? exportedAs : [...exportedAs.slice(3), ...exportedAs.slice(0, 3)]).toEqual(
+      expected,
+    );
+    const index = new EpisodeIndex(order);
+    index.close();
+    expect(index.summaries.map(({ groupId, reward }) => `${groupId} ${reward}`)).toEqual(expected);
+  }
+  const { figures } = JSON.parse((await cli(["report", "--json", ...storeFlags(...stores)])).stdout);
+  expect(figures).toMatchObject({ groups: 2, no_signal_share: 1 });
 });
 
 test("a recipe names one store or several, and a command that takes one refuses more", async () => {

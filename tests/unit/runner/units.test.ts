@@ -4,7 +4,7 @@ import { displayUrl, joinUrl } from "../../../common/http/url.js";
 import { AgentClock } from "../../../runner/attempt/clock.js";
 import { taskSchema } from "../../../runner/loaders/task-schema.js";
 import { planGroups } from "../../../runner/task/episodes.js";
-import { passAtK, summarise, totalsOf } from "../../../src/cli/summary.js";
+import { summarise, totalsOf } from "../../../src/cli/summary.js";
 
 afterEach(() => vi.useRealTimers());
 
@@ -43,16 +43,14 @@ test("the agent's clock leaves out overlapping waits once, and charges refused c
   expect(clock.expired.aborted).toBe(true);
 });
 
-test("pass@k is the unbiased estimate, and null rewards are in no mean", () => {
-  expect(passAtK([1, 0, 0, 0], 1)).toBeCloseTo(1 / 4);
-  expect(passAtK([1, 1, 0, 0, 0], 2)).toBeCloseTo(1 - 3 / 10);
+test("in a summary null rewards are in no mean, and a task counts for pass@k only with k rewards", () => {
   const ended = [
     ["a", 1],
     ["a", 0],
     ["b", null],
     ["b", 0],
-  ].map(([groupId, reward]) => ({
-    groupId,
+  ].map(([taskId, reward]) => ({
+    taskId,
     reward,
     outcome: reward === null ? "sandbox_lost" : "completed",
     rowCount: reward === 1 ? 4 : 1,
@@ -60,9 +58,9 @@ test("pass@k is the unbiased estimate, and null rewards are in no mean", () => {
   expect(Object.fromEntries(summarise(totalsOf(ended), 6, 2))).toEqual({
     Episodes: "6, of which 3 have a reward",
     Outcomes: "3 completed, 2 not started, 1 sandbox_lost",
-    "Mean reward": "0.333",
-    "pass@1": "0.250 over 2 tasks",
-    "pass@2": "1.000 over 1 tasks",
+    "Mean reward": expect.stringMatching(/^0.333 \(95% interval 0.0\d+ to 0.\d+\)$/),
+    "pass@1": expect.stringMatching(/^0.250 \(95% interval .*\) over 2 tasks$/),
+    "pass@2": "1.000 (one task gives no interval) over 1 of 2 tasks",
     "Rows per episode": "2.00",
   });
 });
