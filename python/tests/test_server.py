@@ -5,12 +5,13 @@ import subprocess
 import sys
 import threading
 import time
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 from support import task
 
-from rollcage import EngineServer, LocalServer, RollcageError
+from rollcage import EngineServer, LocalServer, RollcageError, _command
 
 
 def is_alive(pid):
@@ -53,6 +54,25 @@ def test_a_missing_command_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("ROLLCAGE_BIN", str(tmp_path / "absent"))
     with pytest.raises(RollcageError, match="could not be started"):
         LocalServer()
+
+
+def test_a_package_with_no_server_takes_only_its_own_version_from_the_path(monkeypatch, tmp_path):
+    monkeypatch.setattr(_command, "PACKAGE", tmp_path / "lib/site-packages/rollcage")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(RollcageError, match="has no server"):
+        LocalServer()
+    other = tmp_path / "rollcage"
+    other.write_text("#!/bin/sh\necho 0.0.1")
+    other.chmod(0o755)
+    with pytest.raises(RollcageError, match="is version 0.0.1"):
+        LocalServer()
+    other.write_text(f"#!/bin/sh\necho {metadata.version('rollcage')}")
+    assert _command.find_command() == [str(other)]
+
+
+def test_the_module_is_the_command_line():
+    ran = subprocess.run([sys.executable, "-m", "rollcage", "run"], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (2, "rollcage: --tasks is needed\n")
 
 
 def test_it_refuses_to_block_its_engines_loop(policy):

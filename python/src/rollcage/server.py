@@ -4,43 +4,21 @@ import asyncio
 import json
 import os
 import secrets
-import shutil
 import subprocess
 import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from importlib import metadata
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
+from ._command import find_command
 from .client import AsyncClient
 from .engine import EngineServer
 from .errors import RollcageError
 from .sync import Client
 
 STOP_S = 60
-
-
-def _checkouts() -> Iterator[Path]:
-    """Where this package lies, and where it was installed from."""
-    yield from Path(__file__).resolve().parents[3:4]
-    with suppress(metadata.PackageNotFoundError):
-        record = json.loads(metadata.distribution("rollcage").read_text("direct_url.json") or "{}")
-        origin = urlsplit(record.get("url", ""))
-        if origin.scheme == "file":
-            yield Path(unquote(origin.path)).parent
-
-
-def find_command() -> list[str]:
-    """`ROLLCAGE_BIN`, or else the build in this package's checkout, or else `rollcage` on the PATH."""
-    built = (str(path) for root in _checkouts() if (path := root / "dist/src/cli/main.js").is_file())
-    found = os.environ.get("ROLLCAGE_BIN") or next(built, None) or shutil.which("rollcage")
-    if not found:
-        raise RollcageError("the rollcage command was not found: run `npm ci` in its checkout, or set ROLLCAGE_BIN")
-    return [found]
 
 
 def _flags(settings: Mapping[str, Any]) -> Iterator[str]:
