@@ -14,8 +14,11 @@ FROM ${MICROMAMBA_IMAGE} AS micromamba
 FROM ${BUILD_IMAGE} AS packages
 WORKDIR /app
 COPY package.json package-lock.json ./
-# The one optional package is the embedded engine, with 700 MB of binaries.
-RUN --mount=type=cache,target=/root/.npm npm ci --omit=dev --omit=optional --ignore-scripts && npm rebuild better-sqlite3
+# Other installs bring a provider's SDK on first use, for which a pod may have no network.
+RUN --mount=type=cache,target=/root/.npm for sdk in @e2b/code-interpreter @kubernetes/client-node dockerode; do \
+    npm pkg set "dependencies.$sdk=$(node -p "require('./package.json').devDependencies['$sdk']")" || exit; done \
+  && npm pkg delete devDependencies \
+  && npm ci --omit=optional --ignore-scripts && npm rebuild better-sqlite3
 
 FROM ${BUILD_IMAGE} AS build
 COPY --from=micromamba /bin/micromamba /usr/local/bin/

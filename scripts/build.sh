@@ -16,6 +16,8 @@ node scripts/sidecar-image/bundle.mjs "$work/new/sidecar.cjs"
 vite build src/viewer/page --outDir "$PWD/$work/new/viewer"
 # The page's bundle holds these packages, so their licences go with it.
 tail -n +1 node_modules/{preact,chart.js,@kurkle/color}/LICENSE* >"$work/new/viewer/LICENSES.txt"
+# npm packs no package-lock.json, and optional packages are installed from it.
+cp package-lock.json "$work/new/lock.json"
 chmod +x "$work/new/src/cli/main.js"
 echo "$inputs" >"$work/new/.inputs"
 [ ! -e dist ] || mv dist "$work/old"

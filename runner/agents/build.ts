@@ -1,32 +1,28 @@
 // Installs a preset's agent into a cached folder, which sandboxes show read-only.
-import { createHash } from "node:crypto";
-import { existsSync, statSync } from "node:fs";
-import { cp, mkdir, readdir, readFile, rename } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { statSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
 import { digestOf } from "../../common/digest.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { cacheFolder, removeTree } from "../../common/files.js";
-import { ownedName, removeLeftovers } from "../sandbox/leftovers.js";
-import type { Installer } from "./installer.js";
+import { cachedFolder } from "../../common/install/cached-folder.js";
+import type { Installer } from "../../common/install/installer.js";
+import { npmInstall, npmInstallLocked } from "../../common/install/npm.js";
 import { findLocks, type Locks, lockNote } from "./locks.js";
-import { installWithNpm, installWithPip } from "./packages.js";
+import { installWithPip, replaceProject } from "./pip.js";
 import { type Install, installFor, type Preset } from "./preset.js";
 import { installRuntimes } from "./runtimes.js";
+import { copySource, declaredNeeds, digestOfFolder, isPythonProject } from "./source.js";
 
-/** What a checkout gathers through use. `.env` holds keys. */
-const NOT_SOURCE = /^(\.git|\.env|\.?venv|__pycache__|trajectories)$/;
-
-async function digestOfFolder(folder: string): Promise<string> {
-  const hash = createHash("sha256");
-  const entries = (await readdir(folder, { withFileTypes: true })).filter(({ name }) => !NOT_SOURCE.test(name));
-  for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
-    const path = join(folder, entry.name);
-    hash.update(`\0${entry.name}\0`);
-    if (entry.isDirectory()) hash.update(await digestOfFolder(path));
-    else if (entry.isFile()) hash.update(await readFile(path));
-  }
-  return hash.digest("hex");
+interface BuildJob {
+  readonly install: Install;
+  readonly locks: Locks;
+  /** The text of each lock. */
+  readonly locked: readonly string[];
+  readonly installer: Installer;
 }
+
+const inCache = (name: string): string => join(cacheFolder(), "agents", name);
 
 function checkSource({ name, install }: Preset, source: string | undefined): void {
   if (install.source && source === undefined)
@@ -37,33 +33,51 @@ function checkSource({ name, install }: Preset, source: string | undefined): voi
     throw new InputError(`--agent-source: ${source} is not a folder`);
 }
 
-async function fill(
+async function installPackages(
   folder: string,
-  install: Install,
-  locks: Locks,
-  source: string | undefined,
-  installer: Installer,
+  { install, locks, installer }: BuildJob,
+  project?: string,
 ): Promise<void> {
-  const [runtime, copy] = [join(folder, "runtime"), join(folder, "source")];
-  await mkdir(folder, { recursive: true });
+  const runtime = join(folder, "runtime");
   await installRuntimes(install, locks.conda, runtime, installer);
-  if (source !== undefined) {
-    const filter = (path: string): boolean => path === source || !NOT_SOURCE.test(basename(path));
-    await cp(source, copy, { recursive: true, verbatimSymlinks: true, filter });
-  }
-
-  const isProject = ["pyproject.toml", "setup.py"].some((file) => existsSync(join(copy, file)));
-  const project = isProject && install.python.length > 0 ? copy : undefined;
   if (project || install.pip.length > 0) {
-    installer.onStep(
-      `installing ${[...(project ? [source] : []), ...install.pip].join(", ")} with pip, ${lockNote(locks.pip)}`,
-    );
+    const names = [...(project ? ["the checkout's dependencies"] : []), ...install.pip];
+    installer.onStep(`installing ${names.join(", ")} with pip, ${lockNote(locks.pip)}`);
     await installWithPip({ packages: install.pip, project, lock: locks.pip }, runtime, installer);
   }
   if (install.npm.length > 0) {
     installer.onStep(`installing ${install.npm.join(", ")} with npm, ${lockNote(locks.npm)}`);
-    await installWithNpm(install.npm, locks.npm, folder, installer);
+    if (locks.npm) await npmInstallLocked(await readFile(locks.npm, "utf8"), folder, installer);
+    else await npmInstall(install.npm, folder, installer);
   }
+}
+
+/** The dependencies are cached by themselves, so that every edit of the source starts from them. */
+async function installFromSource(folder: string, job: BuildJob, source: string): Promise<void> {
+  const { install, locks, locked, installer } = job;
+  const copy = join(folder, "source");
+  installer.onStep(`copying ${source}`);
+  await copySource(source, copy);
+  const project = install.python.length > 0 && isPythonProject(copy) ? copy : undefined;
+
+  const key = digestOf([{ ...install, script: "" }, process.arch, locked, project && (await declaredNeeds(project))]);
+  const dependencies = await cachedFolder(inCache(`dependencies-${key.slice(0, 16)}`), async (work) => {
+    if (!project) return installPackages(work, job);
+    // pip builds in the project's folder, and what it leaves there would find its way into the next build.
+    const scratch = join(work, "source");
+    await copySource(project, scratch);
+    await installPackages(work, job, scratch);
+    await removeTree(scratch);
+  });
+  // pip replaces whole files, but a script could write through a link, into every other build.
+  await installer.run("cp", ["-a", install.script ? "--reflink=auto" : "--link", `${dependencies}/.`, folder]);
+  if (project)
+    await replaceProject({ packages: install.pip, project, lock: locks.pip }, join(folder, "runtime"), installer);
+}
+
+async function fill(folder: string, job: BuildJob, source: string | undefined): Promise<void> {
+  const { install, installer } = job;
+  await (source === undefined ? installPackages(folder, job) : installFromSource(folder, job, source));
   if (install.script) {
     installer.onStep("running its install script");
     await installer.run("bash", ["-ec", install.script], folder);
@@ -88,27 +102,18 @@ export interface Build {
   readonly id: string;
 }
 
-/** The folder is built on first use. It appears whole or not at all, so runs can share the cache. */
+/** The folder is built on first use. */
 export async function buildPreset(preset: Preset, source: string | undefined, installer: Installer): Promise<Build> {
   checkSource(preset, source);
   const install = installFor(preset, process.arch);
   const locks = findLocks(install);
-  const parent = join(cacheFolder(), "agents");
-  const work = join(parent, ownedName());
   try {
     const id = await buildIdOf(install, source);
     const locked = await Promise.all(Object.values(locks).map((path) => readFile(path, "utf8")));
-    const folder = join(parent, locked.length > 0 ? `${id}-${digestOf(locked).slice(0, 8)}` : id);
-    if (existsSync(folder)) return { folder, id };
-    await removeLeftovers(parent, removeTree);
-    await fill(work, install, locks, source, installer);
-    await rename(work, folder).catch((error: unknown) => {
-      if (!existsSync(folder)) throw error;
-    });
+    const folder = inCache(locked.length > 0 ? `${id}-${digestOf(locked).slice(0, 8)}` : id);
+    await cachedFolder(folder, (work) => fill(work, { install, locks, locked, installer }, source));
     return { folder, id };
   } catch (error) {
     throw new InputError(`cannot build ${preset.name}: ${messageOf(error)}`);
-  } finally {
-    await removeTree(work).catch(() => undefined);
   }
 }

@@ -5,8 +5,8 @@ import { existsSync } from "node:fs";
 import { cp, mkdir, readFile, realpath } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { findProgram } from "../../common/files.js";
+import type { Installer } from "../../common/install/installer.js";
 import { nodeLibraries } from "../sandbox/libraries.js";
-import type { Installer } from "./installer.js";
 import { lockNote } from "./locks.js";
 import { type Install, runtimePackages } from "./preset.js";
 

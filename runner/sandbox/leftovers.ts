@@ -1,40 +1,7 @@
-// What outlives a killed runner carries its process id in a name, so the next start can tell it from what is in use.
+// Marks bubblewrap's processes with their runner, and ends those that have outlived it.
 
-import { readlinkSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
-import { join } from "node:path";
-import { randomId } from "../../common/digest.js";
-import { codeOf } from "../../common/errors.js";
-
-/** A process id means something only in its own PID namespace. */
-const prefix = (): string => `rollcage-${readlinkSync("/proc/self/ns/pid").replace(/\D/g, "")}-`;
-
-export function ownedName(): string {
-  return `${prefix()}${process.pid}-${randomId().slice(0, 12)}`;
-}
-
-function isRunning(pid: number): boolean {
-  try {
-    return process.kill(pid, 0);
-  } catch (error) {
-    return codeOf(error) !== "ESRCH";
-  }
-}
-
-/** Gives the test for a name whose runner has died. */
-export function leftoverTest(): (name: string) => boolean {
-  const owned = new RegExp(`^${prefix()}(\\d+)-[0-9a-f]{12}$`);
-  return (name) => {
-    const pid = name.match(owned)?.[1];
-    return pid !== undefined && !isRunning(Number(pid));
-  };
-}
-
-export async function removeLeftovers(parent: string, remove: (path: string) => Promise<void>): Promise<void> {
-  // One that is another user's, or still in use, stays.
-  for (const name of (await readdir(parent).catch(() => [])).filter(leftoverTest()))
-    await remove(join(parent, name)).catch(() => undefined);
-}
+import { leftoverTest, ownedName } from "../../common/leftovers.js";
 
 const MARK_OPTION = "--unsetenv";
 

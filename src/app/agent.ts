@@ -1,10 +1,10 @@
 // Builds an agent from its settings.
 
 import { InputError } from "../../common/errors.js";
+import { Installer } from "../../common/install/installer.js";
 import { log } from "../../common/log.js";
 import { type Agent, builtinAgent, commandAgent } from "../../runner/agents/agent.js";
 import { buildPreset, presetIdOf } from "../../runner/agents/build.js";
-import { Installer } from "../../runner/agents/installer.js";
 import { loadPreset } from "../../runner/agents/load-preset.js";
 import type { Preset } from "../../runner/agents/preset.js";
 import { presetAgent } from "../../runner/agents/preset-agent.js";

@@ -1,7 +1,9 @@
 // Builds an engine from its settings.
 
 import { InputError } from "../../common/errors.js";
+import { installOptional } from "../../common/install/optional.js";
 import { readKey } from "../../common/secrets.js";
+import type { EmbeddedOptions } from "../../gateway/engines/embedded/embedded.js";
 import type { Engine, ServerEngine } from "../../gateway/engines/engine.js";
 import { connectEngine } from "../../gateway/engines/kinds.js";
 import { Pool } from "../../gateway/engines/pool/pool.js";
@@ -15,20 +17,26 @@ import type { LoadedModel } from "./model.js";
 /** The embedded engine reserves its whole cache at the start, so it does not take a long window unasked. */
 const EMBEDDED_CONTEXT = 8192;
 
-async function buildEmbedded(
+/** Fetches all that the embedded engine needs for this model. */
+export async function prepareEmbedded(
   config: ModelConfig,
   { name, folder, model }: LoadedModel,
   cancel: AbortSignal,
-): Promise<Engine> {
+): Promise<EmbeddedOptions> {
   const contextLength = config.context_length ?? Math.min(model.maxPositions ?? EMBEDDED_CONTEXT, EMBEDDED_CONTEXT);
   const { convertToGguf, readConvertibleConfig } = await import("../../gateway/engines/embedded/convert.js");
-  const { startEmbedded } = await import("../../gateway/engines/embedded/embedded.js");
   const { max_position_embeddings: limit } = await readConvertibleConfig(folder);
   if (contextLength > limit)
     throw new InputError(`--context-length: ${contextLength} is more than the model's ${limit}`);
+  await installOptional("node-llama-cpp", cancel);
   const progress = byteProgress();
   const ggufPath = await convertToGguf(await modelFolder(name, WEIGHT_FILES, progress, cancel), progress, cancel);
-  return startEmbedded({ modelName: name, ggufPath, contextLength });
+  return { modelName: name, ggufPath, contextLength };
+}
+
+async function buildEmbedded(config: ModelConfig, loaded: LoadedModel, cancel: AbortSignal): Promise<Engine> {
+  const { startEmbedded } = await import("../../gateway/engines/embedded/embedded.js");
+  return startEmbedded(await prepareEmbedded(config, loaded, cancel));
 }
 
 /** One server alone. */

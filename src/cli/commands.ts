@@ -104,6 +104,12 @@ export function buildProgram(context: Context): Command {
     load: () => import("../commands/regrade.js"),
     action: async ({ regrade }, config) => print.regrade(await regrade(config, context), config),
   });
+  add("prepare", {
+    description: "fetch a run's model, agent and optional packages ahead, for a machine with no network",
+    example: `--agent mini-swe-agent${ON_AN_ENGINE}`,
+    load: () => import("../commands/prepare.js"),
+    action: async ({ prepare }, config) => printText(`The cache is ready, in ${await prepare(config, context)}`),
+  });
   add("reap", {
     description: "remove the sandboxes that a store's dead runner left, and no others",
     example: "--sandbox docker --store .rollcage",

@@ -32,6 +32,7 @@ export const COMMANDS = {
     context_length: MODEL.context_length,
     store: { ...STORE.store, help: "a store to hide from the sandbox, as a run hides its own" },
   },
+  prepare: RUN,
   sidecar: { agent: AGENT.agent, agent_source: AGENT.agent_source },
   serve: { ...SERVE, ...RUN, limit: { ...limit, essential: false }, ...EVAL_SAMPLING },
   runner: {

@@ -1,7 +1,7 @@
 import { availableParallelism } from "node:os";
 import { Mutex } from "async-mutex";
 import type { LlamaContextSequence, LlamaGrammarEvaluationState, Token } from "node-llama-cpp";
-import { InputError, messageOf } from "../../../common/errors.js";
+import { importOptional } from "../../../common/install/optional.js";
 import { promptDigest } from "../../turn/digests.js";
 import type { FinishReason } from "../../turn/types.js";
 import { type Engine, type EngineRequest, freshSeed, type TokenSink } from "../engine.js";
@@ -64,11 +64,7 @@ async function generateOn(
 
 /** Runs a model on the CPU with llama.cpp, inside this process. */
 export async function startEmbedded({ modelName, ggufPath, contextLength }: EmbeddedOptions): Promise<Engine> {
-  const runtime = await import("node-llama-cpp").catch((error: unknown) => {
-    throw new InputError(
-      `the embedded engine needs the optional package node-llama-cpp (or give --engine): ${messageOf(error)}`,
-    );
-  });
+  const runtime = await importOptional<typeof import("node-llama-cpp")>("node-llama-cpp");
   const threads = availableParallelism();
   const llama = await runtime.getLlama({
     gpu: false,

@@ -2,6 +2,7 @@
 // `Backend`, which starts one command in a sandbox and connects to it. Files, the tunnel and reconnection come free.
 
 import { InputError } from "../../../common/errors.js";
+import { installOptional, type OptionalPackage } from "../../../common/install/optional.js";
 import type { Settings } from "../../../common/setting.js";
 import { onImage } from "../../task/episodes.js";
 import type { TaskCheck } from "../../task/task.js";
@@ -13,6 +14,8 @@ import { checkRemoteTask, remoteProvider } from "./provider.js";
 /** Only `connect` is needed. */
 export interface RemoteKind<Own extends Settings>
   extends Pick<SandboxKind<Own>, "order" | "settings" | "buildsImages" | "givesWholeMachine"> {
+  /** Installed before `connect`, which can then load it with `importOptional`. */
+  readonly sdk?: OptionalPackage;
   /** Once for a run, or for `reap`. Import a heavy SDK in here, since every command loads this file. */
   connect(options: BackendOptions, config: KindConfig<Own>): Promise<Backend>;
   /** Throws an `InputError`. It runs before the tasks are read. */
@@ -31,7 +34,10 @@ export const remoteKind = <Own extends Settings = Record<never, never>>(kind: Re
   async prepare(config, { owner, cancel }) {
     const { mount, image, sidecar_image: sidecarImage, sandbox_lease: leaseS, cpus, ...more } = config as KindConfig;
     const limits = { cpus, memoryMb: more.memory_mb, diskMb: more.disk_mb, maxProcesses: more.max_processes };
-    const connect = (agent?: AgentNeeds) => kind.connect({ ...limits, owner: owner(), agent, sidecarImage }, config);
+    const connect = async (agent?: AgentNeeds): Promise<Backend> => {
+      if (kind.sdk) await installOptional(kind.sdk, cancel);
+      return kind.connect({ ...limits, owner: owner(), agent, sidecarImage }, config);
+    };
     kind.checkSettings?.(config);
     if (mount.length > 0) throw new InputError("--mount shows this machine's files, so it needs --sandbox local");
     return {

@@ -1,11 +1,11 @@
 // The sidecar as a folder that runs in any Linux image of this machine's architecture, whatever its C library.
 
-import { existsSync } from "node:fs";
-import { chmod, copyFile, mkdir, mkdtemp, readdir, readFile, rename, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { chmod, copyFile, mkdir, readdir, readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { digestOf } from "../../../common/digest.js";
 import { InputError } from "../../../common/errors.js";
-import { cacheFolder, packageFile, removeTree } from "../../../common/files.js";
+import { cacheFolder, packageFile } from "../../../common/files.js";
+import { cachedFolder } from "../../../common/install/cached-folder.js";
 import { IMAGE_NODE_OPTIONS } from "../../../sidecar/link/protocol.js";
 import { fileNameOf, librariesOf } from "../libraries.js";
 import { SIDECAR_FOLDER } from "./backend.js";
@@ -24,11 +24,7 @@ export async function portableSidecar(): Promise<string> {
     "sidecars",
     digestOf([bundle, launcher, process.version, [...libraries], await baseVersion()]),
   );
-  if (existsSync(folder)) return folder;
-
-  await mkdir(dirname(folder), { recursive: true });
-  const work = await mkdtemp(`${folder}.`);
-  try {
+  return cachedFolder(folder, async (work) => {
     for (const name of ["bin", "lib", "agent"]) await mkdir(join(work, name));
     for (const [name, path] of [...libraries, ["node", process.execPath] as const])
       await copyFile(path, join(work, "lib", name));
@@ -36,12 +32,5 @@ export async function portableSidecar(): Promise<string> {
     await writeFile(join(work, "bin/node"), launcher);
     await writeFile(join(work, "sidecar.cjs"), bundle);
     for (const part of ["", ...(await readdir(work, { recursive: true }))]) await chmod(join(work, part), 0o755);
-    // Another process may have got there first.
-    await rename(work, folder).catch((error: unknown) => {
-      if (!existsSync(folder)) throw error;
-    });
-  } finally {
-    await removeTree(work);
-  }
-  return folder;
+  });
 }

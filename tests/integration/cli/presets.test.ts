@@ -1,10 +1,11 @@
-import { existsSync, readdirSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { bundledPresets, loadPreset } from "../../../runner/agents/load-preset.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { CONTEXT } from "../../support/engine.js";
 import { bash, textOf } from "../../support/model.js";
+import { startRegistry } from "../../support/registry.js";
 import { replies, task } from "../../support/runner.js";
 import { scratch } from "../../support/scratch.js";
 
@@ -59,6 +60,29 @@ test("a user's own preset is built once, runs, and starts a new run when its sou
   expect((await cli([...args, ...flags], options)).stderr).toContain("Resuming");
   writeFileSync(join(folder, "src/main.mjs"), `${AGENT}\n`);
   expect((await cli([...args, ...flags], options)).stderr).not.toContain("Resuming");
+});
+
+test("an edit of the source installs no package again, and a script changes no other build's", async () => {
+  const registry = await startRegistry({ helper: "// helper\n" });
+  const preset =
+    "command: x\ninstall:\n  source: true\n  npm: helper\n  script: cat source/a >> node_modules/helper/index.js";
+  const folder = scratch({ "mine.yaml": preset, "real/a": "" });
+  symlinkSync("real", join(folder, "src"));
+  const options = { cwd: folder, env: { ...registry.env, ROLLCAGE_CACHE: scratch() } };
+  const buildWith = async (text) => {
+    writeFileSync(join(folder, "src/a"), text);
+    const { code, stdout, stderr } = await cli(["sidecar", "build", "mine.yaml", "--agent-source", "src"], options);
+    expect(code, stderr).toBe(0);
+    return {
+      helper: join(stdout.trim(), "node_modules/helper/index.js"),
+      isAsked: registry.asked.splice(0).length > 0,
+    };
+  };
+  const builds = [await buildWith("one"), await buildWith("two")];
+  expect(builds.map(({ helper, isAsked }) => [readFileSync(helper, "utf8"), isAsked])).toEqual([
+    ["// helper\none", true],
+    ["// helper\ntwo", false],
+  ]);
 });
 
 test("a preset's mcp text runs only with host tools, and its agent must list them before it calls the model", async () => {

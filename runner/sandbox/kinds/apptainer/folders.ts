@@ -4,7 +4,7 @@ import { hostname, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { digestOf } from "../../../../common/digest.js";
 import { codeOf } from "../../../../common/errors.js";
-import { leftoverTest, ownedName } from "../../leftovers.js";
+import { leftoverTest, ownedName } from "../../../../common/leftovers.js";
 import type { Apptainer } from "./program.js";
 import { endSessionsOf } from "./session.js";
 

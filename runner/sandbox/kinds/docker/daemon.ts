@@ -1,8 +1,9 @@
 // The connection to Docker, or to Podman's compatible API.
 
-import Docker from "dockerode";
+import type Docker from "dockerode";
 import { z } from "zod";
 import { InputError, messageOf } from "../../../../common/errors.js";
+import { importOptional } from "../../../../common/install/optional.js";
 import { retry } from "../../../../common/retry.js";
 import { OWNER_LABEL } from "../../remote/backend.js";
 
@@ -43,8 +44,9 @@ export async function connectDaemon(): Promise<{ docker: Docker; info: DaemonInf
     throw new InputError(
       "DOCKER_HOST: ssh:// is not supported. Forward the daemon's socket with ssh -L, and name that",
     );
+  const { default: Client } = await importOptional<{ default: typeof Docker }>("dockerode");
   try {
-    const docker = new Docker();
+    const docker = new Client();
     const info = await infoOf(docker);
     if (info.OSType !== "linux") throw new Error(`it runs ${info.OSType} containers`);
     return { docker, info };

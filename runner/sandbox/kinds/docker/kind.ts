@@ -24,6 +24,7 @@ const checkTask: TaskCheck = ({ image, build }) => {
 
 export const docker = remoteKind({
   order: 2,
+  sdk: "dockerode",
   buildsImages: true,
   givesWholeMachine: true,
   settings,

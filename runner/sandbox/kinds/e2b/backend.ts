@@ -1,13 +1,4 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import {
-  AuthenticationError,
-  CommandExitError,
-  RateLimitError,
-  Sandbox,
-  SandboxError,
-  SandboxNotFoundError,
-  TemplateError,
-} from "@e2b/code-interpreter";
 import { Mutex } from "async-mutex";
 import { z } from "zod";
 import { once } from "../../../../common/async.js";
@@ -29,6 +20,15 @@ import {
 import { guestCounters, keepRenewing, startSupervisor, webSocketDialler } from "../../remote/guest.js";
 import type { Account } from "./account.js";
 import { createInstaller } from "./install.js";
+import {
+  AuthenticationError,
+  CommandExitError,
+  RateLimitError,
+  Sandbox,
+  SandboxError,
+  SandboxNotFoundError,
+  TemplateError,
+} from "./sdk.js";
 import { checkSize, VARIABLES_FILE } from "./template.js";
 
 interface E2bOptions extends BackendOptions {

@@ -1,13 +1,13 @@
 // Makes a fresh sandbox fit for an agent: the sidecar is in it, and the ways to root that E2B builds in are shut.
 
 import { buffer } from "node:stream/consumers";
-import { CommandExitError, type Sandbox } from "@e2b/code-interpreter";
 import { create as createTar } from "tar";
 import { once } from "../../../../common/async.js";
 import { AGENT_FOLDER, type AgentNeeds } from "../../provider.js";
 import { CreationRefused, SIDECAR_FOLDER } from "../../remote/backend.js";
 import { checkLocked, holdsOurSidecar, holdsPreset } from "../../remote/guest.js";
 import { portableSidecar } from "../../remote/runtime.js";
+import { CommandExitError, type Sandbox } from "./sdk.js";
 import { VARIABLES_FILE, variablesIn } from "./template.js";
 
 /** The SDK would give up after 60 s, which uploads that share a slow line exceed. */

@@ -22,6 +22,7 @@ const checkTemplate: TaskCheck = ({ image }) =>
 
 export const e2b = remoteKind({
   order: 4,
+  sdk: "@e2b/code-interpreter",
   settings,
   checkSettings(config) {
     if (config.sidecar_image !== undefined)

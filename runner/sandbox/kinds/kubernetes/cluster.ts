@@ -1,22 +1,16 @@
 // The calls that we make to the API server, each with a time limit and a checked reply.
 
-import {
-  ApiException,
-  AuthorizationV1Api,
-  type ConfigurationOptions,
-  CoreV1Api,
-  KubeConfig,
-  NetworkingV1Api,
-  Observable,
-  type V1Pod,
-} from "@kubernetes/client-node";
+import type { ConfigurationOptions, CoreV1Api, KubeConfig, V1Pod } from "@kubernetes/client-node";
 import { z } from "zod";
 import { InputError, messageOf } from "../../../../common/errors.js";
 import { HttpError } from "../../../../common/http/client.js";
+import { importOptional } from "../../../../common/install/optional.js";
 import { tryParseJson } from "../../../../common/json.js";
 import { retryAfterMs } from "../../../../common/retry.js";
 import { type NetworkPolicy, networkPolicySchema } from "./network.js";
 import { type Pod, podSchema } from "./status.js";
+
+const sdk = await importOptional<typeof import("@kubernetes/client-node")>("@kubernetes/client-node");
 
 const CALL_TIMEOUT_MS = 20_000;
 /** The client makes up this context, with a server on localhost, when it finds no configuration. */
@@ -30,7 +24,7 @@ export function refusalOf(status: number, body: unknown, retryAfter?: string): H
 
 /** From KUBECONFIG, ~/.kube/config, or the service account of the pod that we run in. */
 export function loadKubeConfig(context: string | undefined): KubeConfig {
-  const config = new KubeConfig();
+  const config = new sdk.KubeConfig();
   try {
     config.loadFromDefault();
   } catch (error) {
@@ -52,16 +46,16 @@ async function call<T>(schema: z.ZodType<T>, send: (options: ConfigurationOption
       {
         pre: (request) => {
           request.setSignal(timeout);
-          return new Observable(Promise.resolve(request));
+          return new sdk.Observable(Promise.resolve(request));
         },
-        post: (response) => new Observable(Promise.resolve(response)),
+        post: (response) => new sdk.Observable(Promise.resolve(response)),
       },
     ],
   };
   try {
     return schema.parse(await send(options));
   } catch (error) {
-    if (error instanceof ApiException) throw refusalOf(error.code, error.body, error.headers["retry-after"]);
+    if (error instanceof sdk.ApiException) throw refusalOf(error.code, error.body, error.headers["retry-after"]);
     throw timeout.aborted ? new Error(`the API server did not answer in ${CALL_TIMEOUT_MS / 1000} s`) : error;
   }
 }
@@ -79,7 +73,7 @@ export class Cluster {
     readonly config: KubeConfig,
     readonly namespace: string,
   ) {
-    this.core = config.makeApiClient(CoreV1Api);
+    this.core = config.makeApiClient(sdk.CoreV1Api);
   }
 
   /** `dryRun` asks only whether the pod would be admitted. */
@@ -109,7 +103,7 @@ export class Cluster {
 
   async listNetworkPolicies(): Promise<NetworkPolicy[]> {
     const { namespace } = this;
-    const networking = this.config.makeApiClient(NetworkingV1Api);
+    const networking = this.config.makeApiClient(sdk.NetworkingV1Api);
     const list = z.object({ items: z.array(networkPolicySchema) });
     return (await call(list, (options) => networking.listNamespacedNetworkPolicy({ namespace }, options))).items;
   }
@@ -118,7 +112,7 @@ export class Cluster {
   async mayI(verb: string, what: string): Promise<boolean> {
     const [resource, subresource] = what.split("/");
     const body = { spec: { resourceAttributes: { namespace: this.namespace, verb, resource, subresource } } };
-    const authorization = this.config.makeApiClient(AuthorizationV1Api);
+    const authorization = this.config.makeApiClient(sdk.AuthorizationV1Api);
     const review = z.object({ status: z.object({ allowed: z.boolean() }) });
     const reply = await call(review, (options) => authorization.createSelfSubjectAccessReview({ body }, options));
     return reply.status.allowed;

@@ -85,6 +85,7 @@ async function megabytesIn(folder: string): Promise<number> {
 
 export const kubernetes = remoteKind({
   order: 3,
+  sdk: "@kubernetes/client-node",
   settings,
   checkSettings({ cpus, kubernetes_cpu_request: request = cpus }) {
     if (request > cpus) throw new InputError(`--kubernetes-cpu-request: must not be more than --cpus, ${cpus}`);

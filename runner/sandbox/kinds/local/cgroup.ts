@@ -2,9 +2,9 @@ import { mkdir, rmdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { codeOf } from "../../../../common/errors.js";
 import { readOrEmpty } from "../../../../common/files.js";
+import { ownedName, removeLeftovers } from "../../../../common/leftovers.js";
 import { retry } from "../../../../common/retry.js";
 import { COUNTER_FILES, Counters } from "../../counters.js";
-import { ownedName, removeLeftovers } from "../../leftovers.js";
 import type { LimitHits } from "../../provider.js";
 
 const ROOT = "/sys/fs/cgroup";

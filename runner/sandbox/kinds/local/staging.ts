@@ -14,7 +14,7 @@ import {
 } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { removeTree } from "../../../../common/files.js";
-import { ownedName, removeLeftovers } from "../../leftovers.js";
+import { ownedName, removeLeftovers } from "../../../../common/leftovers.js";
 
 /** Not `os.tmpdir()`, which can be a private folder. */
 const PARENT = "/tmp";

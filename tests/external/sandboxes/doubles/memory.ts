@@ -1,8 +1,8 @@
 // A guest's memory, as a real cgroup.
 import { mkdirSync, readFileSync, rmdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { ownedName } from "../../../../common/leftovers.js";
 import { findCgroupParents } from "../../../../runner/sandbox/kinds/local/cgroup.js";
-import { ownedName } from "../../../../runner/sandbox/leftovers.js";
 import { eventually } from "../../../support/cli.js";
 
 const parents = await findCgroupParents();

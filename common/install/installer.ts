@@ -1,8 +1,9 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { messageOf } from "../../common/errors.js";
+import { messageOf } from "../errors.js";
 
 const KEPT_CHARS = 3000;
+const GRACE_MS = 1000;
 /** Our keys, and what would make an installer look at, or write to, another installation than ours. */
 const WITHHELD =
   /^(ROLLCAGE_\w+_KEY|PYTHON(HOME|PATH)|PIP_(USER|TARGET|PREFIX|REQUIRE_VIRTUALENV)|npm_config_(global|omit|prefix))$/i;
@@ -25,7 +26,11 @@ export class Installer {
         printed[name] = (printed[name] + chunk).slice(-KEPT_CHARS);
       });
     // Not spawn's own `signal`, which would let us remove the folder while the child still writes to it.
-    const stop = (): boolean => child.kill();
+    const stop = (): void => {
+      child.kill();
+      // npm would first wait for its downloads, however long they hang.
+      setTimeout(() => child.kill("SIGKILL"), GRACE_MS).unref();
+    };
     this.cancel.addEventListener("abort", stop);
     try {
       const [code] = await once(child, "close");
