@@ -159,3 +159,40 @@ def test_sessions_run_at_once_under_asyncio(serve):
     assert len(rows) == 3
     for row in rows:
         assert_exact(row.prompt_ids, row.response_ids, row.response_mask, row.response_logprobs)
+
+
+def test_a_spent_budget_or_a_full_context_that_ends_the_block_is_scored(serve):
+    client = serve(agent=None).client()
+    group = {"group_id": "g", "group_size": 4, "limits": {"turns": 1}}
+
+    def say(session, text):
+        chat = openai.OpenAI(base_url=session.base_url, api_key="any").chat.completions
+        chat.create(model="policy", messages=[{"role": "user", "content": text}])
+
+    with pytest.raises(OSError, match="400"), client.session(**group) as session:
+        ask(session)
+        ask(session)
+    assert session.reward == 0
+    with pytest.raises(RuntimeError), client.session(**group) as session:
+        session.reward = -1
+        say(session, "Hello.")
+        try:
+            say(session, "word " * 100_000)
+        except openai.BadRequestError as error:
+            raise RuntimeError("a framework's own error") from error
+    # The policy had no part in a first prompt that is too long, nor in an error after a refusal was dealt with.
+    with pytest.raises(openai.BadRequestError), client.session(**group) as session:
+        say(session, "word " * 100_000)
+    with pytest.raises(KeyError), client.session(**group) as session:
+        ask(session)
+        with pytest.raises(OSError, match="400"):
+            ask(session)
+        raise KeyError("the harness's own")
+
+    [delivered] = client.receive(timeout_s=60)
+    assert [(each.outcome, each.reward, len(each.trajectories)) for each in delivered.episodes] == [
+        ("budget_exhausted", 0, 1),
+        ("agent_failed", -1, 1),
+        ("setup_failed", None, 0),
+        ("runner_lost", None, 0),
+    ]

@@ -8,7 +8,8 @@ import type { Ending } from "./outside-api.js";
 
 export function scoreOf({ reward, info, outcome, detail }: Ending): Score {
   const facts = info && { info };
-  if (reward !== null) return { outcome: "completed", reward, detail: detail ?? "graded by its harness", ...facts };
+  if (reward !== null)
+    return { outcome: outcome ?? "completed", reward, detail: detail ?? "graded by its harness", ...facts };
   return { outcome: outcome ?? "grader_failed", reward, detail: detail ?? "its harness gave no reward", ...facts };
 }
 

@@ -22,6 +22,24 @@ log = logging.getLogger("rollcage")
 ROUTE = "/rollouts/sessions"
 LEASE_S = 300.0
 RENEWALS_PER_LEASE = 4
+ERROR_HEADER = "x-rollcage-error"
+# The gateway's refusals that the policy brings about, and the outcome that a runner gives for each.
+POLICY_OUTCOMES = {"budget_exhausted": "budget_exhausted", "context_length_exceeded": "agent_failed"}
+
+
+def _policy_outcome(error: BaseException | None) -> str | None:
+    """Finds such a refusal in an HTTP client's error, also under a framework's own errors and in a task group's."""
+    waiting, seen = [error], set()
+    while waiting:
+        if not isinstance(each := waiting.pop(), Exception) or id(each) in seen:
+            continue
+        seen.add(id(each))
+        for holder in (getattr(each, "response", None), each):
+            headers: Any = getattr(holder, "headers", None)
+            if hasattr(headers, "get") and (outcome := POLICY_OUTCOMES.get(headers.get(ERROR_HEADER))):
+                return outcome
+        waiting += [each.__cause__, *getattr(each, "exceptions", ())]
+    return None
 
 
 class _Session:
@@ -114,7 +132,10 @@ class _Session:
     async def _abandon(self, error: BaseException) -> None:
         """Its own failure must not hide the error that led to it. The lease then ends the session."""
         outcome = "runner_lost" if isinstance(error, Exception) else "cancelled"
-        ending = {"reward": None, "outcome": outcome, "detail": f"its harness raised {error!r}"[:1000]}
+        ending: dict[str, Any] = {"reward": None, "outcome": outcome, "detail": f"its harness raised {error!r}"[:1000]}
+        # With no reward for this, a policy could erase a failure by talking until it was refused.
+        if own_outcome := _policy_outcome(error):
+            ending |= {"reward": self._reward or 0, "outcome": own_outcome}
         self._reward = None
         deadline = Deadline(_loop.CLEAN_UP_S)
         with suppress(RollcageError):
