@@ -96,6 +96,13 @@ export class GroupLedger<Spec> {
     return this.db.sql<{ id: string; state: GroupStage | null }>(query).all(JSON.stringify(ids));
   }
 
+  /** The task of each evaluation group after that place among the submissions, in their order. */
+  evaluatedAfter(place: number): { place: number; taskId: string }[] {
+    const query = `SELECT groups.rowid AS place, spec ->> '$.task.id' AS taskId FROM groups JOIN group_specs USING (id)
+      WHERE groups.rowid > ? AND +purpose = 'eval' ORDER BY place`;
+    return this.db.sql<{ place: number; taskId: string }>(query).all(place);
+  }
+
   idsIn(state: GroupStage): string[] {
     return this.db.sql("SELECT id FROM groups WHERE state = ? ORDER BY rowid").pluck().all(state) as string[];
   }

@@ -80,6 +80,8 @@ export class Draws {
   private readonly changed = new Set<OpenDraw>();
   private readonly starting: Chore;
   private takenUp = 0;
+  /** The place of the last evaluation group that is known to be of no listed task. */
+  private evaluationsSeen = 0;
 
   constructor(
     private readonly options: DrawsOptions,
@@ -254,8 +256,22 @@ export class Draws {
     if (group.n < 2) throw new ApiError("invalid_request", "n: one episode has no signal, so a draw needs 2 or more");
     if (defaults.tasks.size === 0) throw new ApiError("invalid_request", "the server has no --tasks to draw from");
     if (max_groups && max_groups < count) throw new ApiError("invalid_request", "max_groups: it is less than count");
+    if (!task_ids) this.refuseEvaluatedTasks();
     const taskIds = task_ids ? asSet(task_ids).map((id) => listedTask("task_ids", id, defaults).id) : null;
     return { count, maxGroups: max_groups ?? Math.max(10 * count, 64), taskIds, group };
+  }
+
+  /** Evaluation by id needs its tasks in `--tasks` too, where a draw from all of them would train on the held-out ones. */
+  private refuseEvaluatedTasks(): void {
+    const { groups, defaults } = this.options;
+    for (const { place, taskId } of groups.evaluatedAfter(this.evaluationsSeen)) {
+      if (defaults.tasks.has(taskId))
+        throw new ApiError(
+          "invalid_request",
+          `task_ids: ${JSON.stringify(taskId)} has been used for evaluation, and a draw from all of --tasks would train on it; list the tasks to train on`,
+        );
+      this.evaluationsSeen = place;
+    }
   }
 
   private takeUp(id: string, spec: DrawSpec): void {

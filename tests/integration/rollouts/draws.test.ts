@@ -120,6 +120,17 @@ describe("with scripted attempts", () => {
     expect(played.slice(before)).toEqual(fresh.played);
   });
 
+  test("once a listed task has been evaluated, a draw must name the tasks to train on", async () => {
+    const { submit, draw, begin } = start(many("mixed", 2));
+    await submit({ id: "train", task_id: "mixed1" });
+    await submit({ id: "unlisted", task: plainTask("mixed9"), purpose: "eval" });
+    expect((await draw({ id: "before", count: 1 })).state).toBe("complete");
+    await submit({ id: "held-out", task_id: "mixed1", purpose: "eval" });
+    for (const id of ["after", "again"])
+      await expect(begin({ id, count: 1 })).rejects.toThrow('"mixed1" has been used for evaluation');
+    expect((await draw({ id: "named", count: 1, task_ids: ["mixed0"] })).groups).toMatchObject([{ task_id: "mixed0" }]);
+  });
+
   test("submitted groups are never dropped, and only a training group of the listed task teaches", async () => {
     const { submit, receive, remembered, ledger } = start(many("failed", 3).concat("flaky"));
     await submit({ id: "train", task_id: "flaky" });
