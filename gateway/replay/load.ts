@@ -53,15 +53,22 @@ export async function loadRecording(
 
   const slices = new Slices();
   store.replays.discard(id);
-  for (const turn of turns) await slices.did(store.replays.add(id, turn));
-  for (const image of recording.images) {
-    store.atomically(() => store.images.add(id, image));
-    await slices.did(image.bytes.length);
+  try {
+    for (const turn of turns) await slices.did(store.replays.add(id, turn));
+    for (const image of recording.images) {
+      store.images.addFile(image);
+      await slices.did(image.bytes.length);
+    }
+    refuseMisfit();
+    beforeLast?.();
+    store.atomically(() => {
+      store.replays.begin(id);
+      for (const { digest } of recording.images) store.images.link(id, digest);
+      for (const warning of recording.warnings) store.countWarning(id, warning, warning.count);
+    });
+  } catch (error) {
+    store.replays.discard(id);
+    if (recording.images.length > 0) store.images.deleteUnused();
+    throw error;
   }
-  refuseMisfit();
-  beforeLast?.();
-  store.atomically(() => {
-    store.replays.begin(id);
-    for (const warning of recording.warnings) store.countWarning(id, warning, warning.count);
-  });
 }

@@ -7,9 +7,18 @@ import type { Image } from "../turn/images.js";
 export class ImageTable {
   constructor(private readonly db: StoreDatabase) {}
 
-  add(sessionId: string, { digest, mediaType, width, height, bytes }: Image): void {
-    this.db.sql("INSERT OR IGNORE INTO session_images VALUES (?, ?)").run(sessionId, digest);
+  add(sessionId: string, image: Image): void {
+    this.link(sessionId, image.digest);
+    this.addFile(image);
+  }
+
+  /** It is no session's until `link`. */
+  addFile({ digest, mediaType, width, height, bytes }: Image): void {
     this.db.sql("INSERT OR IGNORE INTO images VALUES (?, ?, ?, ?, ?)").run(digest, mediaType, width, height, bytes);
+  }
+
+  link(sessionId: string, digest: string): void {
+    this.db.sql("INSERT OR IGNORE INTO session_images VALUES (?, ?)").run(sessionId, digest);
   }
 
   /** Only one that the session has shown. */

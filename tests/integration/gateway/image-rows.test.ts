@@ -11,7 +11,7 @@ import { Pruning } from "../../../src/records/prune.js";
 import { gate } from "../../support/engine.js";
 import { ok, post, results, startTestGateway, user, weightsOf } from "../../support/gateway.js";
 import { bash, END, TEMPLATE, textOf, tokenizerJson, unmerged, VOCAB_SIZE, writeModel } from "../../support/model.js";
-import { replayOf } from "../../support/replay.js";
+import { postRecording, replayOf } from "../../support/replay.js";
 
 const [IMAGE, VIDEO] = [VOCAB_SIZE, VOCAB_SIZE + 1];
 const [ROW_BREAK] = unmerged("\n");
@@ -314,4 +314,20 @@ test("a replay on another gateway brings its images, and another image is a dive
   expect([trajectories.length, Object.keys(images)]).toEqual([1, shown]);
   expect(other.engine.requests.filter(({ isProbe }) => !isProbe)).toMatchObject([{ images: shown }]);
   await expect(play(await replayOf(other, source), B)).rejects.toThrow("diverged");
+});
+
+test("a recording that is refused at its last check leaves nothing, and takes no image of another session's", async () => {
+  const [source, other] = [await setUp(), await setUp()];
+  await source.chat([look(A, C)]);
+  await (await other.session()).chat([look(A)]);
+  const addFile = other.store.images.addFile.bind(other.store.images);
+  vi.spyOn(other.store.images, "addFile").mockImplementation((image) => {
+    addFile(image);
+    other.store.setWeights({ paused: false, version: 1, resumes: 1 });
+  });
+  const refused = await postRecording(source, other, { max_staleness: 0 });
+  expect([refused.status, other.store.images.addFile.mock.calls.length]).toEqual([409, 2]);
+  expect((await other.status()).images).toBe(0);
+  expect(other.store.sql("SELECT digest FROM images").pluck().all()).toEqual([digestOf(A)]);
+  expect(other.store.replays.size(other.session_id)).toBe(0);
 });
