@@ -37,7 +37,9 @@ function toMessage({ message, turn }: TranscriptEntry, shown: ShownId, content: 
 const toPart = (part: string | InlineImage): object =>
   typeof part === "string" ? { type: "text", text: part } : { type: "image" };
 
+/** A template would end such a reply as if it were whole, and so teach the model to stop in mid-sentence. */
 const isCut = ({ turn }: TranscriptEntry): boolean => turn?.reply.finishReason === "length";
+const isWhole = (entry: TranscriptEntry): boolean => Boolean(entry.turn) && !isCut(entry);
 const isContextReply = ({ message, turn }: TranscriptEntry): boolean => message.role === "assistant" && !turn;
 
 export const open = ({ per_turn, outcome, hasMetadata = false }: FormatOptions): Format =>
@@ -45,7 +47,7 @@ export const open = ({ per_turn, outcome, hasMetadata = false }: FormatOptions):
 
 class SftFormat implements Format {
   readonly binary = false;
-  private readonly counts = { examples: 0, truncated: 0, withContextReplies: 0 };
+  private readonly counts = { examples: 0, cut: 0, withContextReplies: 0 };
 
   constructor(
     private readonly perTurn: boolean,
@@ -60,7 +62,11 @@ class SftFormat implements Format {
     const hasFailed = reward === null && (isEpisode || info !== null);
     if (hasFailed && !this.askedOutcomes.some((each) => each === outcome))
       return "with a null reward, which sft takes only when --outcome names their outcome";
-    return transcriptsIn(episode).length === 0 ? NO_REPLY : null;
+    const transcripts = transcriptsIn(episode);
+    if (transcripts.length === 0) return NO_REPLY;
+    const hasExample = transcripts.some(({ entries }) => this.usable(entries).some(isWhole));
+    const wasCut = transcripts.some(({ entries }) => entries.some(isCut));
+    return wasCut && !hasExample ? "with no whole reply to learn from, since a token limit cut one short" : null;
   }
 
   *encode(episode: StoredEpisode): Generator<Chunk> {
@@ -69,7 +75,6 @@ class SftFormat implements Format {
     for (const transcript of transcriptsIn(episode))
       for (const example of this.examples(transcript, shown, contentReader(episode, transcript))) {
         this.counts.examples++;
-        if (example.truncated) this.counts.truncated++;
         yield* jsonLine({
           ...example,
           tools: transcript.tools,
@@ -84,21 +89,29 @@ class SftFormat implements Format {
   }
 
   notes(): string[] {
-    const { examples, truncated, withContextReplies } = this.counts;
+    const { examples, cut, withContextReplies } = this.counts;
     const notes = [`Examples: ${examples}.`];
     if (withContextReplies > 0)
       notes.push(
         `Warning: ${withContextReplies} of them hold assistant messages that are only context (weight 0). ` +
           "TRL ignores weights and would train on those; --per-turn keeps them out of the loss.",
       );
-    if (truncated > 0)
+    if (cut > 0)
       notes.push(
-        `Warning: ${truncated} of them hold a reply that a token limit cut short, and are marked "truncated".`,
+        `Replies that a token limit cut short, and that no example trains: ${cut}.${this.perTurn ? "" : " An example ends before the first such reply."}`,
       );
     return notes;
   }
 
-  private *examples({ entries }: Transcript, shown: ShownId, read: ContentReader): Generator<Record<string, unknown>> {
+  /** A whole conversation ends with the last reply before its first cut one. */
+  private usable(entries: readonly TranscriptEntry[]): readonly TranscriptEntry[] {
+    const cutAt = this.perTurn ? -1 : entries.findIndex(isCut);
+    return cutAt < 0 ? entries : entries.slice(0, entries.slice(0, cutAt).findLastIndex(isWhole) + 1);
+  }
+
+  private *examples(transcript: Transcript, shown: ShownId, read: ContentReader): Generator<Record<string, unknown>> {
+    this.counts.cut += transcript.entries.filter(isCut).length;
+    const entries = this.usable(transcript.entries);
     const parts = entries.map(({ message }) => read(message));
     const urls = parts.map((some) => some.flatMap((part) => (typeof part === "string" ? [] : part.url)));
     const hasImages = urls.some(({ length }) => length > 0);
@@ -109,16 +122,16 @@ class SftFormat implements Format {
     const imagesBefore = (end: number): string[] | undefined => (hasImages ? urls.slice(0, end).flat() : undefined);
     if (this.perTurn) {
       for (const [at, entry] of entries.entries())
-        if (entry.turn)
+        if (isWhole(entry))
           yield {
             prompt: messages.slice(0, at),
             completion: [messages[at]],
             images: imagesBefore(at),
-            truncated: isCut(entry),
+            truncated: false,
           };
-    } else {
+    } else if (entries.length > 0) {
       if (entries.some(isContextReply)) this.counts.withContextReplies++;
-      yield { messages, images: imagesBefore(entries.length), truncated: entries.some(isCut) };
+      yield { messages, images: imagesBefore(entries.length), truncated: entries.length < transcript.entries.length };
     }
   }
 }

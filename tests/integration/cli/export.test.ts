@@ -255,16 +255,28 @@ describe("sft", () => {
 
   test("a turn that starts a new root has its history once, as context", async () => {
     const { store, episode, script } = await startStore({ settings: { reasoningHistory: "template" } });
-    script("<think>\nHm.\n</think>\n\nOne.", { text: "Tw", finish: "length" });
+    script("<think>\nHm.\n</think>\n\nOne.", "Two.");
     const more = { chat_template_kwargs: { mood: "calm" } };
     await episode(async ({ chat }) => chat([user("go"), await chat([user("go")], more), user("on")], more));
-    const { lines: examples, stderr } = await lines(store, "sft");
-    expect(examples.map(({ messages }) => weights(messages).join(" "))).toEqual(["One.,1", "One.,0 Tw,1"]);
-    expect(examples).toMatchObject([
-      { truncated: false },
-      { messages: { length: 4 }, truncated: true, chat_template_kwargs: { mood: "calm" } },
-    ]);
-    expect(stderr).toContain("1 of them hold a reply that a token limit cut short");
+    const { lines: examples } = await lines(store, "sft");
+    expect(examples.map(({ messages }) => weights(messages).join(" "))).toEqual(["One.,1", "One.,0 Two.,1"]);
+    expect(examples[1]).toMatchObject({ messages: { length: 4 }, chat_template_kwargs: { mood: "calm" } });
+  });
+
+  test("no example teaches a reply that a token limit cut short", async () => {
+    const { store, episode, script } = await startStore();
+    const cut = { text: "Tw", finish: "length" };
+    script("One.", cut, "Three.", cut);
+    await episode(async ({ chat }) => {
+      const messages = [user("go")];
+      for (let turn = 0; turn < 3; turn++) messages.push(await chat(messages), user("on"));
+    });
+    await episode(oneTurn);
+    const whole = await lines(store, "sft");
+    expect(whole.lines).toMatchObject([{ messages: [{ content: "go" }, { content: "One." }], truncated: true }]);
+    expect(whole.stderr).toMatch(/no example trains: 1\..*Left out 1 with no whole reply/s);
+    const { lines: turns } = await lines(store, "sft", "--per-turn");
+    expect(turns.map(({ completion: [{ content }] }) => content)).toEqual(["One.", "Three."]);
   });
 
   test("a failure is left out unless asked for, and a session that nobody graded is kept", async () => {
