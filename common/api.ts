@@ -1,7 +1,7 @@
 // The gateway's HTTP contract, as both the gateway and the runner see it.
 import { z } from "zod";
 import { bytesSchema } from "./bytes.js";
-import { orDefault } from "./json.js";
+import { inexactNumberIn, orDefault } from "./json.js";
 
 export const MAX_BODY_BYTES = 32 * 1024 * 1024;
 /** Routed experts take hundreds of bytes for each token. */
@@ -24,7 +24,15 @@ export const LOGPROBS_MODES = ["raw_logprobs", "tempered_logprobs", "processed_l
 export const versionSchema = z.union([z.number(), z.string().min(1).max(1000)], "must be a number or a short string");
 export type Version = z.output<typeof versionSchema>;
 
-export const resumeSchema = z.strictObject({ version: versionSchema });
+/** For a value that must come back as it was given. */
+export const exactNumbers = z.superRefine((value: unknown, context) => {
+  const problem = inexactNumberIn(value);
+  if (problem) context.addIssue(problem);
+});
+
+export const metadataSchema = z.record(z.string(), z.unknown()).check(exactNumbers);
+
+export const resumeSchema = z.strictObject({ version: versionSchema.check(exactNumbers) });
 
 export const weightsStatusSchema = z.object({
   paused: z.boolean(),
@@ -82,7 +90,7 @@ export type CallLabel = CallRule["label"];
 export const sessionSpecSchema = z.strictObject({
   sampling: orDefault(askedSamplingSchema, askedSamplingSchema.parse({})),
   limits: orDefault(askedLimitsSchema, askedLimitsSchema.parse({})),
-  metadata: orDefault(z.record(z.string(), z.unknown()), {} as Record<string, unknown>),
+  metadata: orDefault(metadataSchema, {} as Record<string, unknown>),
   call_rules: orDefault(z.array(callRuleSchema).max(100), [] as CallRule[]),
   train_auxiliary: orDefault(z.boolean(), false),
   token_fields: z.boolean().nullish().describe("Replies carry NeMo Gym's three token fields"),
@@ -118,6 +126,10 @@ const faultSchema = z.object({
   recovered: z.boolean(),
 });
 export type Fault = z.output<typeof faultSchema>;
+
+/** A session that lost a call on our side had no fair try, so the reward that was posted for it does not stand. */
+export const standingReward = (info: RewardInfo | null, faults: readonly Fault[]): number | null =>
+  faults.every(({ recovered }) => recovered) ? rewardOf(info) : null;
 
 export const recordingQuerySchema = z.object({
   fork: z.coerce

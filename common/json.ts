@@ -39,6 +39,17 @@ export function excessOf(json: unknown, valuesElsewhere = 0): string | null {
   return visit(json, 0);
 }
 
+/** Such a number has lost digits by the time that it is read, so an id or an expected answer would be another one. */
+export function inexactNumberIn(value: unknown): string | null {
+  if (typeof value === "bigint" || (typeof value === "number" && !(Math.abs(value) <= Number.MAX_SAFE_INTEGER)))
+    return `holds the number ${value}, which cannot be passed on exactly; write it as a string`;
+  for (const child of typeof value === "object" && value !== null ? Object.values(value) : []) {
+    const problem = inexactNumberIn(child);
+    if (problem) return problem;
+  }
+  return null;
+}
+
 /** The offset after the quote that closes the string which opens at `start`, or -1. */
 export function stringEnd(text: string, start: number): number {
   const quote = text.charAt(start);

@@ -1,5 +1,5 @@
 // What a session amounts to, read from the store alone, so that the gateway and `export` cannot disagree.
-import { rewardOf, type SessionResult, type SessionStatus } from "../../common/api.js";
+import { type SessionResult, type SessionStatus, standingReward } from "../../common/api.js";
 import { buildRow, oldestResumes } from "../tree/rows.js";
 import { countsAsReply } from "../turn/types.js";
 import type { SessionRecord, SessionStore } from "./store.js";
@@ -21,6 +21,7 @@ export function sessionStatus(
   store: SessionStore,
   { id, settings, rewardInfo, finalized }: SessionRecord,
 ): SessionStatus {
+  const faults = store.faults(id);
   return {
     session_id: id,
     state: finalized ? "finalized" : "open",
@@ -28,11 +29,11 @@ export function sessionStatus(
     sampling: settings.sampling,
     limits: settings.limits,
     metadata: settings.metadata,
-    reward: rewardOf(rewardInfo),
+    reward: standingReward(rewardInfo, faults),
     calls: store.callsByLabel(id),
     usage: store.usage(id),
     warnings: store.warnings(id),
-    faults: store.faults(id),
+    faults,
     waiting_ms: coveredMs(store.timings(id)),
     ...(settings.image_token !== undefined && { images: store.images.count(id) }),
     replay: store.replays.status(id),
@@ -52,9 +53,10 @@ export function sessionResult(store: SessionStore, session: SessionRecord, withB
     return row;
   });
   const digests = new Set(withBytes ? rows.flatMap(({ images = [] }) => images.map(({ digest }) => digest)) : []);
+  const faults = store.faults(id);
   return {
     session_id: id,
-    reward: rewardOf(rewardInfo),
+    reward: standingReward(rewardInfo, faults),
     reward_info: rewardInfo,
     has_tokens,
     trajectories: rows,
@@ -67,6 +69,6 @@ export function sessionResult(store: SessionStore, session: SessionRecord, withB
     excluded: store.exclusions(id),
     replies: turns.filter(countsAsReply).length,
     oldest_resumes: has_tokens ? oldestResumes(chains) : null,
-    faults: store.faults(id),
+    faults,
   };
 }

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import type { Conversation } from "../../common/api.js";
 import { describeIssues } from "../../common/errors.js";
-import { excessOf, isRecord, orDefault } from "../../common/json.js";
+import { excessOf, inexactNumberIn, isRecord, orDefault } from "../../common/json.js";
 import type { Task } from "../task/task.js";
 import type { Grade, GradingJob } from "./grader.js";
 import { lastReply } from "./reply.js";
@@ -27,17 +27,6 @@ export const dataSchema = orDefault(
   }),
   null,
 );
-
-/** Such a number has lost digits by the time that it is read, so an expected answer would be another one. */
-export function inexactNumberIn(value: unknown): string | null {
-  if (typeof value === "bigint" || (typeof value === "number" && !(Math.abs(value) <= Number.MAX_SAFE_INTEGER)))
-    return `holds the number ${value}, which cannot be passed on exactly; write it as a string`;
-  for (const child of typeof value === "object" && value !== null ? Object.values(value) : []) {
-    const problem = inexactNumberIn(child);
-    if (problem) return problem;
-  }
-  return null;
-}
 
 export async function verifierInputOf(data: unknown, job: GradingJob): Promise<VerifierInput> {
   const { id, prompt, system } = job.task;

@@ -23,7 +23,7 @@ export async function exportEpisodes(config: Config<"export">, { cleanup, cancel
   let written = 0;
   const leftOut = new Map<string, number>();
   async function* chunks(): AsyncGenerator<Chunk> {
-    for (const episode of reader.episodes()) {
+    for (const episode of reader.episodes({ needsLedger: !config.without_ledger })) {
       // Reading never waits, so a signal would not be heard otherwise.
       await setImmediate(null, { signal: cancel });
       const reason = filter(episode.header) ?? format.reasonToSkip(episode);
@@ -53,6 +53,10 @@ export async function exportEpisodes(config: Config<"export">, { cleanup, cancel
   if (reader.unfinished > 0)
     log.info(`Left out ${reader.unfinished} that have not ended: running episodes, or sessions not finalized.`);
   if (reader.replaced > 0) log.info(`Left out ${reader.replaced} that a later attempt has replaced.`);
+  if (reader.unknown > 0)
+    log.info(
+      `Left out ${reader.unknown} that a runner opened and that no ledger here knows, which --without-ledger includes.`,
+    );
   if (reader.idCollisions > 0)
     log.warn(
       `${reader.idCollisions} episodes have the episode_id of another, since separate runners gave them the same ids. Their session_id tells them apart, and a later group with an earlier one's id is exported as ID~2.`,

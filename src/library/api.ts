@@ -141,7 +141,7 @@ export async function* readEpisodes(options: EpisodeOptions = {}): AsyncGenerato
   const reader = new StoreReader(...config.store);
   try {
     const reasonToSkip = buildPicker(reader, config);
-    for (const episode of reader.episodes()) {
+    for (const episode of reader.episodes({ needsLedger: !config.without_ledger })) {
       if (reasonToSkip(episode.header) !== null) continue;
       for (const holder of holdersIn(episode.exported)) loadData(holder);
       yield episode.exported;

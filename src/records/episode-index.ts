@@ -30,7 +30,7 @@ function withNoRunner(source: Joined, session: SessionHead, calls: SessionSummar
     replaced: source.standing === "replaced",
     isFork: Boolean(calls?.inheritedTokens),
     outcome: endedAt === null ? null : (calls?.fault?.code ?? "finalized"),
-    reward: endedAt === null ? null : session.reward,
+    reward: endedAt === null || calls?.fault ? null : session.reward,
     detail: calls?.fault?.message.slice(0, 200) ?? null,
     startedAt: session.startedAt,
     endedAt,

@@ -1,5 +1,5 @@
 // All that the stores hold of one episode: its rows, its messages and its logs.
-import { type ForkSource, rewardOf, type SessionResult } from "../../common/api.js";
+import { type ForkSource, type SessionResult, standingReward } from "../../common/api.js";
 import { once } from "../../common/async.js";
 import { InputError } from "../../common/errors.js";
 import { TRIAL } from "../../common/trial.js";
@@ -71,7 +71,7 @@ export function storedEpisode(joined: Joined, run?: Run, ledger?: Ledger, store?
     task_id: taskId,
     outcome: attempt?.outcome ?? null,
     // The ledger wins: a runner can post a reward, and then die before it records the episode.
-    reward: attempt ? attempt.reward : rewardOf(posted),
+    reward: attempt ? attempt.reward : standingReward(posted, store && session ? store.faults(session.id) : []),
     reward_info: attempt ? attempt.rewardInfo : posted,
     run_id: attempt?.runId ?? null,
     purpose: joined.standing === "trial" ? TRIAL : ((run ?? joined.session)?.purpose ?? "train"),

@@ -1,9 +1,10 @@
+import { InputError } from "../../common/errors.js";
 import { groupBy } from "../../common/group-by.js";
 import type { AttemptRecord } from "../../runner/ledger/ledger.js";
 import { episodeIdOf } from "../../runner/task/episodes.js";
 import type { StoredEpisode } from "./episode.js";
 import { withGroupsApart } from "./group-names.js";
-import { type Joined, placeOf } from "./join.js";
+import { isRunners, type Joined, placeOf } from "./join.js";
 import { Stores } from "./stores.js";
 
 export type RunnerEpisode = StoredEpisode & { readonly attempt: AttemptRecord };
@@ -41,6 +42,8 @@ export class StoreReader extends Stores {
   unfinished = 0;
   /** Sessions with no ledger here that a later attempt follows, which it has passed over too. */
   replaced = 0;
+  /** A runner's sessions that no ledger here knows, which it has passed over if it `needsLedger`. */
+  unknown = 0;
   /** How many of the episodes so far have the id of another, since separate runners gave them the same one. */
   idCollisions = 0;
 
@@ -48,8 +51,11 @@ export class StoreReader extends Stores {
     super(folders);
   }
 
-  /** Each episode's last attempt, and the sessions that no runner of these stores opened, by group. Trials come too, marked. */
-  *episodes(): Generator<StoredEpisode> {
+  /**
+   * Each episode's last attempt, and the sessions that no runner of these stores opened, by group. Trials come too, marked.
+   * Training data `needsLedger`: only that knows whether a runner's session was tried again elsewhere, or graded again.
+   */
+  *episodes({ needsLedger = false } = {}): Generator<StoredEpisode> {
     const guests = this.guestsOfRunners();
     const given = new Set<string>();
     for (const [groupId, episodeIds] of inGroups([...this.ledgers.values()])) {
@@ -60,7 +66,7 @@ export class StoreReader extends Stores {
       yield* this.ended(this.groupByGroup(groupId, [...found, ...this.unclaimed([...sessionIds])]));
     }
     for (const [, sessionIds] of inGroups([...this.sessions.values()]))
-      yield* this.ended(this.unclaimed(sessionIds.filter((id) => !given.has(id))));
+      yield* this.ended(this.unclaimed(sessionIds.filter((id) => !given.has(id))), needsLedger);
     this.checkWhole();
   }
 
@@ -78,14 +84,24 @@ export class StoreReader extends Stores {
     return [...groupBy(withGroupsApart(members, firsts), (each) => placeOf(each).groupId).values()].flat();
   }
 
-  private *ended(found: readonly Joined[]): Generator<StoredEpisode> {
+  private *ended(found: readonly Joined[], needsLedger = false): Generator<StoredEpisode> {
     for (const each of found) {
       const { standing, session } = each;
       this.checkWhole();
       if (standing === "unfinished" || (standing === "trial" && session?.endedAt === null)) this.unfinished++;
       else if (standing === "replaced") this.replaced++;
+      else if (needsLedger && standing === "ended" && session && isRunners(session)) this.passOver(session.folder);
       else if (standing !== "pruned") yield this.read(each);
     }
+  }
+
+  private passOver(folder: string): void {
+    if (this.ledgers.size === 0)
+      throw new InputError(
+        `--store: ${folder} holds a runner's sessions, and only the runner's store knows which attempts count and their rewards. ` +
+          "Add a --store for that one, or if it is lost, give --without-ledger",
+      );
+    this.unknown++;
   }
 
   private unclaimed(sessionIds: readonly string[]): Joined[] {

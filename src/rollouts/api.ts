@@ -6,6 +6,7 @@ import {
   forkPointSchema,
   forkSourceSchema,
   imageFilesSchema,
+  metadataSchema,
   rewardInfoSchema,
   samplingFields,
   sessionStatusSchema,
@@ -51,7 +52,7 @@ export const submissionSchema = z
     rows: rowRuleSchema.default("all").describe("All of an episode's rows, or the one that this rule picks"),
     max_staleness: z.int().min(0).nullish().describe("The default is the server's for `train`, and none for `eval`"),
     with_conversations: z.boolean().default(false).describe("Give each row as messages too"),
-    metadata: z.record(z.string(), z.unknown()).default({}).describe("Comes back with the group"),
+    metadata: metadataSchema.default({}).describe("Comes back with the group"),
     wait_s: waitSchema.describe("How long to wait for room, before a 429"),
   })
   .refine(
@@ -74,7 +75,7 @@ export const drawRequestSchema = z.strictObject({
     .array(z.union([z.string(), z.int()]))
     .min(1)
     .nullish()
-    .describe("The default is all of the server's --tasks"),
+    .describe("The default is all of the server's --tasks, unless one of them has been used for evaluation"),
   purpose: z.literal("train", "must be train, since evaluation is never filtered").default("train"),
   ...{ n, sampling, limits, rows, max_staleness, with_conversations, metadata },
 });

@@ -1,6 +1,6 @@
 // The HTTP contract for sessions whose agents run elsewhere.
 import { z } from "zod";
-import { callRuleSchema } from "../../common/api.js";
+import { callRuleSchema, exactNumbers } from "../../common/api.js";
 import { groupId, submissionSchema } from "./api.js";
 
 const { n, purpose, sampling, limits, rows, max_staleness, with_conversations } = submissionSchema.shape;
@@ -20,6 +20,7 @@ export const openingSchema = z.strictObject({
       purpose: beside,
       group_size: beside,
     })
+    .check(exactNumbers)
     .default({})
     .describe("That of a group's first session comes back with the group"),
   group_size: n.describe("The group can be received once so many have ended. With none, it is only exported."),
@@ -36,15 +37,28 @@ export type Opening = z.output<typeof openingSchema>;
 
 export const renewalSchema = z.strictObject({ id: groupId });
 
+const HARNESS_STOPPED = ["runner_lost", "cancelled"] as const;
+const POLICY_STOPPED = ["agent_failed", "budget_exhausted"] as const;
+
 export const endingSchema = z
   .strictObject({
     id: groupId,
     reward: z.number({ error: "must be a finite number or null" }).nullable(),
     info: z.record(z.string(), z.unknown()).optional().describe("Kept in `reward_info`"),
-    outcome: z.enum(["runner_lost", "cancelled"]).optional().describe("If the harness failed, or was interrupted"),
+    outcome: z
+      .enum([...HARNESS_STOPPED, ...POLICY_STOPPED])
+      .optional()
+      .describe("If the harness failed or was interrupted, or else if the policy failed or used up its budget"),
     detail: z.string().max(10_000).optional(),
   })
-  .refine(({ reward, outcome }) => reward === null || !outcome, "a session that failed can have no reward");
+  .refine(
+    ({ reward, outcome }) => reward === null || !HARNESS_STOPPED.some((each) => each === outcome),
+    "a session that failed can have no reward",
+  )
+  .refine(
+    ({ reward, outcome }) => reward !== null || !POLICY_STOPPED.some((each) => each === outcome),
+    "a failure of the policy's needs a reward, or it would cost the policy nothing",
+  );
 export type Ending = z.output<typeof endingSchema>;
 
 export const outsideSessionSchema = z.object({

@@ -40,6 +40,9 @@ export const FILTER = {
   min_reward: setting(reward, "R", "only episodes with at least this reward"),
   max_reward: setting(reward, "R", "only episodes with at most this reward"),
   purpose,
+  without_ledger: toggle(
+    "include a runner's sessions although its store is not named; some can be attempts that were run again",
+  ),
 };
 
 export const EXPORT = {

@@ -13,8 +13,7 @@ async function play(gateway, metadata, reward = 1) {
   await session.finalize();
 }
 
-const places = async (...stores) =>
-  (await exported(stores[0], ...storeFlags(...stores))).map((each) => [each.group_id, each.task_id, each.reward]);
+const places = async (...args) => (await exported(...args)).map((each) => [each.group_id, each.task_id, each.reward]);
 
 function health(...stores) {
   const index = new EpisodeIndex(stores);
@@ -46,7 +45,7 @@ test("sessions join the group that their metadata names, a runner's too, and are
   expect(await places(gateway.folder)).toEqual(sums);
 });
 
-test("in shards' stores with no ledger, only an episode's last attempt counts, and it forms no group", async () => {
+test("shards' stores need their ledger, and without it only the last attempt that they hold counts, in no group", async () => {
   const [one, two] = [await startTestGateway(), await startTestGateway()];
   const attempt = (episode, number) => ({ episode_id: episode, group_id: "g", task_id: "t", attempt: number });
   await play(one, attempt("g-0", 1), null);
@@ -57,8 +56,45 @@ test("in shards' stores with no ledger, only an episode's last attempt counts, a
   await play(one, { group_id: "mine" }, 0.5);
 
   const mine = (reward) => ["mine", null, reward];
-  expect(await places(one.folder)).toEqual([[null, null, 0.1], [null, null, 0.2], mine(0.5)]);
-  expect(await places(one.folder, two.folder)).toEqual([[null, null, 0.2], [null, null, 0.3], mine(0.5), mine(0.4)]);
+  const alone = [one.folder, "--without-ledger"];
+  expect(await cli(["export", "--store", one.folder])).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("only the runner's store knows which attempts count"),
+  });
+  expect(await places(...alone)).toEqual([[null, null, 0.1], [null, null, 0.2], mine(0.5)]);
+  expect(await places(...alone, "--store", two.folder)).toEqual([
+    [null, null, 0.2],
+    [null, null, 0.3],
+    mine(0.5),
+    mine(0.4),
+  ]);
   expect(health(one.folder, two.folder)).toMatchObject({ episodes: 4, attempts: 6 });
-  expect((await cli(["export", "--store", one.folder])).stderr).toContain("1 that a later attempt has replaced");
+  expect((await cli(["export", "--store", ...alone])).stderr).toContain("1 that a later attempt has replaced");
+
+  // Another runner's, or one that has lost its last attempts in a power cut.
+  const { stdout, stderr } = await cli(["export", ...storeFlags(one.folder, startRunner().store)]);
+  expect(JSON.parse(stdout).group_id).toBe("mine");
+  expect(stderr).toContain("Left out 2 that a runner opened and that no ledger here knows");
+});
+
+test("a reward that was posted after a failure of ours stands only if a retry of the call succeeded", async () => {
+  const gateway = await startTestGateway();
+  const rewards = [];
+  for (const retries of [false, true]) {
+    const session = await gateway.session();
+    gateway.script({ status: 400 });
+    expect((await session.request([user("go")])).status).toBe(502);
+    if (retries) await session.chat([user("go")]);
+    await ok(post(session.reward_info_url, { reward_info: { reward: 0 } }));
+    const [status, result] = [await session.status(), await session.finalize()];
+    rewards.push([status.reward, result.reward, result.reward_info.reward]);
+  }
+  expect(rewards).toEqual([
+    [null, null, 0],
+    [0, 0, 0],
+  ]);
+  expect((await exported(gateway.folder)).map(({ reward }) => reward)).toEqual([null, 0]);
+  const index = new EpisodeIndex([gateway.folder]);
+  index.close();
+  expect(index.summaries.map(({ reward }) => reward)).toEqual([null, 0]);
 });

@@ -1,7 +1,7 @@
 // Sessions whose agents run elsewhere, over HTTP. python/tests has them with a real SDK, and on shards.
 import { expect, test } from "vitest";
 import { cli, exported } from "../../support/cli.js";
-import { ok, post, user } from "../../support/gateway.js";
+import { admin, ok, post, user } from "../../support/gateway.js";
 import { refusal, startService } from "../../support/rollouts.js";
 
 function harness({ send }) {
@@ -73,6 +73,9 @@ test("a session that does not fit its group is refused with the cause", async ()
   expect(await refused("x", "g", { metadata: { group_size: 2 } })).toMatch(/^400 .*group_size.*beside metadata/);
   const session = await open("b", "g");
   expect(await refused("x", "g")).toMatch(/has its 2 sessions/);
+  const ended = (reward, outcome) => refusal(server.send("/sessions/end", { id: "b", reward, outcome }));
+  expect(await ended(0, "runner_lost")).toMatch(/^400 .*can have no reward/);
+  expect(await ended(null, "budget_exhausted")).toMatch(/^400 .*needs a reward/);
 
   await server.cancel("g");
   expect(await refusal(chat(session))).toMatch(/^409 session_closed/);
@@ -100,6 +103,20 @@ test("a failure of ours overrules the reward, a replaced attempt is in no export
   expect(advantages(delivered)).toEqual([null, 0.5, -0.5, null]);
   expect(delivered).toMatchObject({ reruns: 0, episodes: [{ excluded: [{ reason: "stale" }] }, {}, {}, {}] });
   expect((await exported(server.store)).map(({ attempt }) => attempt)).toEqual([1, 2, 1, 1]);
+});
+
+test("a number that would lose digits is refused in metadata and as a version", async () => {
+  const server = await startService();
+  const metadata = { seeds: [2 ** 60] };
+  for (const sent of [
+    server.send("", { id: "g", task_id: "t", metadata }),
+    server.send("/draws", { id: "d", count: 1, metadata }),
+    server.send("/sessions", { id: "s", metadata }),
+    post(`${server.url}/sessions`, { metadata }, admin),
+    post(`${server.url}/weights/resume`, { version: 2 ** 60 }, admin),
+  ])
+    expect(await refusal(sent)).toMatch(/^400 .*(metadata|version).* write it as a string/);
+  await server.resume(Number.MAX_SAFE_INTEGER);
 });
 
 test("a group with no stated size can be cancelled, and its episodes cannot be replayed", async () => {

@@ -1,7 +1,6 @@
 // What the grader needs of a NeMo Gym row. The rest is the resources server's, and is passed on as it is.
 import { z } from "zod";
-import { excessOf } from "../../../../common/json.js";
-import { inexactNumberIn } from "../../verifier-io.js";
+import { excessOf, inexactNumberIn } from "../../../../common/json.js";
 
 /** A tool's name is a route of the server's, and these are not for the policy. */
 const RESERVED = ["verify", "seed_session", "close_session", "aggregate_metrics", "reverify_mode", "mcp"];
