@@ -30,8 +30,8 @@ export function runIdentity(config: RunConfig, info: GatewayInfo, { agent, ident
 }
 
 /** What an episode may do and how it is scored, besides the run's identity and the limits that each group has. */
-export function conditionsOf(config: RunConfig, { context_length }: GatewayInfo): Settings {
-  return { context_length, ...runnersConditions(config) };
+export function conditionsOf(config: RunConfig, { context_length }: GatewayInfo, agentFiles?: string): Settings {
+  return { context_length, ...runnersConditions(config), ...(agentFiles && { agent_files: agentFiles }) };
 }
 
 /** Those that whoever runs the sandboxes applies. */
@@ -42,15 +42,32 @@ export function runnersConditions(config: RunnerConfig & Pick<RunConfig, "agent_
 
 const idOf = (content: unknown): string => digestOf(content).slice(0, 12);
 
+function variantId(firstId: string, conditions: Settings): string {
+  const stated = Object.entries(conditions).filter(([, value]) => value !== null);
+  return idOf([firstId, withSortedKeys(Object.fromEntries(stated))]);
+}
+
+/** A condition as a user would give it. */
+export const conditionText = (key: string, value: unknown): string =>
+  key === "agent_files" ? "other files in its agent's --mount" : `${flagOf(key)} ${String(value ?? "") || "unset"}`;
+
 /**
  * The first run of an identity in a store has the identity's digest as its id. Other conditions make another run, whose
  * id covers them. A condition that a stored run does not state is taken to have been the present one.
  */
 export function findOrAddRun(ledger: Ledger, identity: object, conditions: Settings): string {
   const firstId = idOf(identity);
-  const stated = Object.entries(conditions).filter(([, value]) => value !== null);
-  const ownId = idOf([firstId, withSortedKeys(Object.fromEntries(stated))]);
+  const ownId = variantId(firstId, conditions);
   if (ledger.run(ownId)) return ownId;
+
+  // The ids that 0.1.0 gave do not cover the agent's files.
+  const { agent_files, ...others } = conditions;
+  const olderId = variantId(firstId, others);
+  const older = ledger.run(olderId);
+  if (older && (older.agent_files ?? agent_files) === agent_files) {
+    ledger.addRun(olderId, { ...older, agent_files });
+    return olderId;
+  }
 
   const first = ledger.run(firstId) ?? {};
   const changed = Object.keys(conditions).filter(
@@ -61,7 +78,7 @@ export function findOrAddRun(ledger: Ledger, identity: object, conditions: Setti
     return firstId;
   }
   ledger.addRun(ownId, { ...identity, ...conditions, variant_of: firstId });
-  const earlier = changed.map((key) => `${flagOf(key)} ${String(first[key] ?? "") || "unset"}`).join(", ");
+  const earlier = changed.map((key) => conditionText(key, first[key])).join(", ");
   log.info(`Note: run ${firstId} had ${earlier}, so this is another run, with episodes of its own.`);
   return ownId;
 }

@@ -15,6 +15,7 @@ import type { Task, TaskCheck } from "../../runner/task/task.js";
 import type { RunnerConfig } from "../settings/commands.js";
 import { buildAgent, checkPrompt, describeAgent, presetOf } from "./agent.js";
 import type { Context } from "./context.js";
+import { mountedAgentDigest } from "./mounted-agent.js";
 import { createStore, ownerOf } from "./store.js";
 import { readTasks } from "./tasks.js";
 import { buildTools } from "./tools.js";
@@ -23,6 +24,8 @@ import { buildVerifiers, questionGraderOf } from "./verifiers.js";
 export interface Runner extends Pick<AttemptSettings, "agent" | "provider" | "grader" | "toolbox" | "verifiers"> {
   /** What the tools and the verifiers add to the run's identity. */
   readonly identity: object;
+  /** A digest of the mounts that --agent-command names. */
+  readonly agentFiles?: string | undefined;
   readonly tasks: Task[];
   /** Empty, unless it was built with `takesBadRows`. */
   readonly refused: readonly RefusedRow[];
@@ -87,7 +90,9 @@ async function checkInput(
   noteRemovedHistory(tasks, config.image);
   const identity = { ...tools.identity, ...verifiers.identity };
   const grading = { grader: gradeTask, verifiers: verifiers.value };
-  return { checked: { tasks, refused, rules, checkTask, toolbox: tools.value, ...grading, identity }, sandboxes };
+  const agentFiles = await mountedAgentDigest(config, privatePaths);
+  const checked = { tasks, refused, rules, checkTask, toolbox: tools.value, ...grading, identity, agentFiles };
+  return { checked, sandboxes };
 }
 
 /** For a service whose runners are elsewhere. It makes the store, and starts and installs nothing. */

@@ -109,7 +109,7 @@ export async function buildService(
         max_pending: config.max_pending,
         gateways: config.gateway,
       },
-      openRun: (group) => findOrAddRun(ledger, identityOf(group), conditionsOf(config, info)),
+      openRun: (group) => findOrAddRun(ledger, identityOf(group), conditionsOf(config, info, runner.agentFiles)),
       isOwnRun: (runId, group) => hasIdentity(ledger, runId, identityOf(group)),
       requireForkable: (source, group) =>
         requireForkable({ ledger, gateways, runner, identity: runIdentity(config, info, runner) }, source, group),

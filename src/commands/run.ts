@@ -52,7 +52,7 @@ export async function run(config: Config<"run">, context: Context): Promise<Ende
   const settings = { ...sessionSettings(config), n: config.n, ...evaluation };
   for (const source of sources ?? [])
     await requireForkable({ ledger, gateways, runner, identity }, source, { ...settings, task: taskOf(source, tasks) });
-  const runId = findOrAddRun(ledger, identity, { ...limits, ...conditionsOf(config, info) });
+  const runId = findOrAddRun(ledger, identity, { ...limits, ...conditionsOf(config, info, runner.agentFiles) });
 
   const groups =
     sources?.map((source) => planFork(runId, taskOf(source, tasks), settings, source.fork)) ??

@@ -1,4 +1,5 @@
 // A group's episodes share a baseline, so they must all have had the same chance.
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import Database from "better-sqlite3";
 import { expect, onTestFinished, test } from "vitest";
@@ -10,7 +11,7 @@ import { cli, eventually, exported, prepareRun } from "../../support/cli.js";
 import { gate } from "../../support/engine.js";
 import { bash } from "../../support/model.js";
 import { startService } from "../../support/rollouts.js";
-import { replies, task } from "../../support/runner.js";
+import { afterOneCall, replies, task } from "../../support/runner.js";
 import { scratch } from "../../support/scratch.js";
 
 const SOLVE = replies(bash("touch done"));
@@ -59,6 +60,33 @@ test("each setting that can change a reward makes another run, and no other does
   for (const [key, value] of Object.entries(changes)) ids.push(await idWith({ [key]: value }));
   expect(new Set(ids).size).toBe(ids.length);
   expect(await idWith({ concurrency: 1, retries: 9, setup_timeout: 9, sandbox_lease: 99, cache_mb: 9 })).toBe(ids[0]);
+});
+
+test("an edit of a mounted agent makes another run, and what its folder gathers through use does not", async () => {
+  const { args, store } = await prepareRun([task()], () => "ok");
+  const agent = scratch({ "act.sh": "true" });
+  const flags = [...args, "--mount", `${agent}:/opt/agent`, "--agent-command", afterOneCall("sh /opt/agent/act.sh")];
+  await cli(flags);
+  writeFileSync(join(agent, "act.sh"), "touch done");
+  expect((await cli(flags)).stderr).toContain("had other files in its agent's --mount");
+  writeFileSync(join(agent, "run.log"), "Resuming");
+  expect((await cli(flags)).stderr).toContain("Resuming: 1 episodes");
+  const episodes = await exported(store);
+  expect([episodes.map(({ reward }) => reward), sizesOfGroups(episodes)]).toEqual([
+    [0, 1],
+    [1, 1],
+  ]);
+}, 300_000);
+
+test("runs that were stored without their agent's files keep their ids, and those files count from then on", async () => {
+  const { findOrAddRun } = await import("../../../src/app/run-identity.js");
+  const ledger = new Ledger(scratch(), "write");
+  onTestFinished(() => ledger.close());
+  const idsWith = (more) => [1, 2].map((max_turns) => findOrAddRun(ledger, {}, { max_turns, ...more }));
+  const stored = idsWith({});
+  expect(idsWith({ agent_files: "a" })).toEqual(stored);
+  expect(new Set([...stored, ...idsWith({ agent_files: "b" })]).size).toBe(4);
+  expect(idsWith({ agent_files: "a" })).toEqual(stored);
 });
 
 /** A service that was killed with one group finished, and the second of another's two episodes under way. */

@@ -39,8 +39,11 @@ export class Contents {
   private readonly trees = new Map<string, Promise<string>>();
   private readonly files = new Map<string, { readonly stamp: string; readonly digest: string }>();
 
-  /** `privatePaths` are real paths, which no sandbox sees. */
-  constructor(private readonly privatePaths: readonly string[]) {}
+  /** `privatePaths` are real paths, which no sandbox sees. They do not count, and nor do names that match `leftOut`. */
+  constructor(
+    private readonly privatePaths: readonly string[],
+    private readonly leftOut?: RegExp,
+  ) {}
 
   of(path: string): Promise<string> {
     const known = this.trees.get(path) ?? this.read(path);
@@ -61,8 +64,9 @@ export class Contents {
     if (entry.isDirectory()) {
       const children: string[][] = [];
       const names = await readdir(path).catch((error: unknown) => unlessDenied(error, []));
-      for (const name of names.sort().filter((each) => !this.privatePaths.includes(join(path, each))))
-        children.push([name, await this.read(join(path, name))]);
+      const counts = (name: string): boolean =>
+        !this.privatePaths.includes(join(path, name)) && !this.leftOut?.test(name);
+      for (const name of names.sort().filter(counts)) children.push([name, await this.read(join(path, name))]);
       return digestOf([entry.mode, children]);
     }
     if (!entry.isFile()) return digestOf([entry.mode]);
