@@ -1,21 +1,25 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Conversation } from "../../common/api.js";
 import { InputError, messageOf } from "../../common/errors.js";
 import { log } from "../../common/log.js";
 import { mainConversation } from "../../gateway/store/transcripts.js";
 import { gradeStored, type Work } from "../../runner/attempt/grading.js";
 import { proveEnvironment } from "../../runner/attempt/proof.js";
-import { followsEpisode, readsFiles } from "../../runner/graders/index.js";
+import { followsEpisode, readsFiles, runsCommands } from "../../runner/graders/index.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
+import { SANDBOX_SETTINGS, sandboxConditions } from "../../runner/sandbox/index.js";
 import { inPool } from "../../runner/schedule/pool.js";
 import { graderDigest, startingPointDigest } from "../../runner/task/episodes.js";
 import { hasWholeMachine, type Task } from "../../runner/task/task.js";
 import type { Context } from "../app/context.js";
+import { conditionText } from "../app/run-identity.js";
 import { buildRunner } from "../app/runner.js";
 import { sandboxSettings } from "../app/scheduler.js";
 import { runsCalled } from "../records/filter.js";
 import { type RunnerEpisode, StoreReader } from "../records/store-reader.js";
 import { storeFolders } from "../records/stores.js";
 import type { Config } from "../settings/commands.js";
+import { resolveConfig } from "../settings/resolve.js";
 
 type Grade = "changed" | "unchanged" | "failed";
 
@@ -26,8 +30,19 @@ export interface Regraded {
   readonly leftAlone: readonly string[];
 }
 
+/** The sandbox's conditions that the user has left at their defaults. To give another value is a choice. */
+async function unsetConditions(config: Config<"regrade">): Promise<[string, unknown][]> {
+  const usual = sandboxConditions(await resolveConfig(SANDBOX_SETTINGS, undefined, {}));
+  return Object.entries(sandboxConditions(config)).filter(([key, value]) => isDeepStrictEqual(value, usual[key]));
+}
+
 /** Gives what the agent left, or else why the episode cannot be graded again. */
-function workOf(episode: RunnerEpisode, task: Task | undefined, image: string | undefined): Work | string {
+function workOf(
+  episode: RunnerEpisode,
+  task: Task | undefined,
+  image: string | undefined,
+  unset: readonly [string, unknown][],
+): Work | string {
   const { attempt, run, work, inSession } = episode;
   if (!task) return "not in --tasks";
   // The gateway's faults, and a lost sandbox, leave rows or files that cannot be trusted.
@@ -41,6 +56,11 @@ function workOf(episode: RunnerEpisode, task: Task | undefined, image: string | 
   const earlier = run?.settings.image;
   if (!task.image && readsFiles(task.grader) && earlier !== image)
     return `whose run had ${earlier === undefined ? "no --image" : `--image ${earlier}`}`;
+  // Without the run's mounts or memory, a right fix would fail its tests.
+  const had = run?.settings ?? {};
+  const lacking = unset.filter(([key, usual]) => key in had && !isDeepStrictEqual(had[key], usual));
+  if (runsCommands(task.grader) && lacking.length > 0)
+    return `whose run had ${lacking.map(([key]) => conditionText(key, had[key])).join(" ")}`;
   async function conversation(): Promise<Conversation> {
     const found = inSession(mainConversation);
     if (!found) throw new Error("its replies are in a separate gateway's store; add a --store for that one");
@@ -69,6 +89,7 @@ export async function regrade(config: Config<"regrade">, context: Context): Prom
   const settings = { ...config, store, limit: 1 };
   const runner = await buildRunner(settings, context, { ownsStore: write });
   const tasks = new Map(runner.tasks.map((task) => [task.id, task]));
+  const unset = await unsetConditions(config);
 
   async function gradeAgain({ attempt }: RunnerEpisode, work: Work, stop: AbortSignal): Promise<Grade> {
     const name = `${attempt.episodeId} (${attempt.taskId})`;
@@ -91,7 +112,7 @@ export async function regrade(config: Config<"regrade">, context: Context): Prom
   const graded: Grade[] = [];
   const leftAlone: string[] = [];
   await inPool(episodes, config.grading_concurrency, cancel, async (episode, stop) => {
-    const work = workOf(episode, tasks.get(episode.attempt.taskId), config.image);
+    const work = workOf(episode, tasks.get(episode.attempt.taskId), config.image, unset);
     if (typeof work === "string") leftAlone.push(work);
     else graded.push(await gradeAgain(episode, work, stop));
     const done = graded.length + leftAlone.length;

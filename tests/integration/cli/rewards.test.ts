@@ -4,7 +4,7 @@ import Database from "better-sqlite3";
 import { expect, test } from "vitest";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { afterOneCall, gradedBy, task } from "../../support/runner.js";
-import { jsonl } from "../../support/scratch.js";
+import { jsonl, scratch } from "../../support/scratch.js";
 
 const agent = (script) => ["--agent-command", afterOneCall(script)];
 const rewards = async (store) => Object.fromEntries((await exported(store)).map((each) => [each.task_id, each.reward]));
@@ -87,6 +87,16 @@ test("regrade works from the stored diff and reply, and changes the store only w
     "SELECT task_id, replaced_grades.reward_info ->> 'reward' FROM replaced_grades JOIN attempts USING (episode_id)";
   expect(Object.fromEntries(ledger.prepare(earlier).raw().all())).toEqual({ hacked: 1, honest: 1, reply: 0 });
   ledger.close();
+});
+
+test("regrade leaves an episode alone, and names the flags, where it lacks the run's mount or limits", async () => {
+  const { args, store, tasksPath } = await prepareRun([task(gradedBy("sh /opt/tools/check"))], () => "ok");
+  const mount = `${scratch({ check: "test -f done" })}:/opt/tools`;
+  await cli([...args, ...agent("touch done"), "--mount", mount, "--disk-mb", "2000"]);
+  const regrade = ["regrade", "--tasks", tasksPath, "--store", store, "--write"];
+  expect((await cli(regrade)).stdout).toContain(`1 whose run had --mount ${mount} --disk-mb 2000`);
+  expect(await rewards(store)).toEqual({ t: 1 });
+  expect((await cli([...regrade, "--mount", mount, "--disk-mb", "3000"])).stdout).toContain("1 unchanged");
 });
 
 test.each([
