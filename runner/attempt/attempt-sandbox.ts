@@ -78,7 +78,7 @@ export class AttemptSandbox {
   /** Starts a sandbox, in place of any earlier one, and sets it up. Without `withChanges`, none can be collected. */
   async open({ withChanges = true } = {}): Promise<void> {
     const { task, findings } = this;
-    if (findings.missingProgram) throw new Error(findings.missingProgram);
+    if (findings.unplayable) throw new Error(findings.unplayable);
     this.hostKilledEarlier = await this.hostKilled();
     await this.close();
     if (mayWriteGuarded(task, this.protection()))

@@ -10,7 +10,7 @@ import { AttemptSession } from "./attempt-session.js";
 import { blameFailure, judgeAgent } from "./blame.js";
 import { gradeWork } from "./grading.js";
 import type { AttemptControl, AttemptJob, AttemptSettings, LeasedControl } from "./job.js";
-import { proveEnvironment } from "./proof.js";
+import { proveEnvironment, requirePassable } from "./proof.js";
 import { parseAgentResult, runAgent } from "./run-agent.js";
 import { playSteps, type Round } from "./steps.js";
 
@@ -70,7 +70,10 @@ export async function runAttempt(
     const grade = async (): Promise<Graded> => {
       const changes = await sandbox.collect();
       work = agentWorkOf(job.task, outcome, Array.isArray(changes) ? changes : null);
-      return gradeWork(sandbox, { task, outcome, changes, state, conversation: () => session.conversation() });
+      const conversation = () => session.conversation();
+      const graded = await gradeWork(sandbox, { task, outcome, changes, state, conversation });
+      await requirePassable(task, sandbox, graded);
+      return graded;
     };
     // Attempts that went back from a place in grading to one among the agents could wait for each other for ever.
     const { log, ...graded } = await during("grading", grade, isLast ? "grading" : "agent");

@@ -125,7 +125,7 @@ async function checkMissing(sandbox: AttemptSandbox, work: Work, log: string): P
   const finding = `missingProgram ${work.task.steps?.length ?? 0}` as const;
   const missing = await findings.once(finding, findMissing).catch(() => null);
   // A grader that installs its programs may fare otherwise the next time.
-  if (!work.task.network.includes("grading")) findings.missingProgram ??= missing;
+  if (!work.task.network.includes("grading")) findings.unplayable ??= missing;
   else if (missing || NO_NETWORK.test(log)) findings.forget(finding);
   if (missing) throw new InfrastructureError("setup_failed", missing);
 }

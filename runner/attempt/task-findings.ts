@@ -56,11 +56,13 @@ class LostWork {
 }
 
 /** The number is a step's. */
-type Finding = "solutionsFiles" | `missingProgram ${number}`;
+type Finding = "solutionsFiles" | "failingSolution" | `missingProgram ${number}`;
 
 export class TaskFindings {
-  /** Says what its grader needs that no agent could supply. */
-  missingProgram: string | null = null;
+  /** Says why no agent could pass it here, as when its grader lacks a program. */
+  unplayable: string | null = null;
+  /** An episode has earned a reward, so it can be passed. */
+  hasPassed = false;
   readonly lostWork = new LostWork();
   private readonly found = new Map<Finding, Promise<unknown>>();
 

@@ -30,6 +30,17 @@ describe("an episode", () => {
     expect(idle.logs.grading).toContain("AssertionError");
   });
 
+  test("a task whose solution cannot pass in the sandbox has no reward, and no agent can make one seem so", async () => {
+    const needsRoot = `${NEW}        open("/usr/lib/calc.conf", "w")\n`;
+    const test_patch = gitDiff({ "checks.py": OLD }, { "checks.py": needsRoot });
+    const { fixed } = await attempts({ ...calc({ test_patch }), solution: FIX }, { fixed: FIX });
+    expect(fixed).toMatchObject({ outcome: "setup_failed", reward: null });
+    expect(fixed.detail).toMatch(/^the reference solution scores 0 .*calc\.conf/);
+
+    const feigned = "echo 'raise OSError(\"Permission denied\")' > calc.py";
+    expect(await rewards({ ...calc(), solution: FIX }, { feigned })).toEqual({ feigned: 0 });
+  });
+
   test("fault 47: breaking collection, and a hook that prints passes, score 0 and not null", async () => {
     const hook = `cat > unittest.py <<'E'\n${PASSES}; print("Ran 2 tests in 0.1s")\nE`;
     const scripts = {
