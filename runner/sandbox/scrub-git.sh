@@ -8,6 +8,20 @@ root=$(pwd -P)
 export GIT_DIR=.git GIT_NO_REPLACE_OBJECTS=1 LC_ALL=C
 git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor= "$@"; }
 
+# Gives the paths on standard input one time, since the newest would be those that setup put the bug in. It is the
+# present time, so that what was built from them is built again.
+level_times() {
+  set --
+  while IFS= read -r file; do
+    [ -L "$file" ] || set -- "$@" "./$file"
+    if [ $# -ge 200 ]; then
+      touch -c -r "$work" "$@"
+      set --
+    fi
+  done
+  touch -c -r "$work" . "$@"
+}
+
 # The files as they stand, so that a change that setup did not commit cannot be read from a diff either.
 start_afresh() {
   git add --update
@@ -17,6 +31,10 @@ start_afresh() {
   commit=$(git -c commit.gpgSign=false commit-tree -m 'Initial commit' "$tree")
   git update-ref HEAD "$commit"
   rm -f "$common/shallow"
+  git -c core.quotePath=false ls-tree -r -t --name-only "$tree" | level_times
+  # The index holds times too, and a refresh alone goes by whole seconds.
+  git read-tree "$tree"
+  git update-index -q --refresh
 }
 
 # Earlier tags stay, since builds take their version from them.

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { taskSchema } from "../../../runner/loaders/task-schema.js";
+import { scrubScript } from "../../../runner/sandbox/git-history.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
 import { afterOneCall, gradedBy, never, openSandbox, playOne, task } from "../../support/runner.js";
 
@@ -55,6 +56,28 @@ test("none leaves one commit, which holds what setup changed", async () => {
   expect(await sh("git log --all --format=%s; git status --short; git tag; cat code")).toBe(
     "Initial commit\nbuggy again",
   );
+});
+
+test("none leaves no time that shows which file setup changed, and what was built from it is out of date", async () => {
+  const sh = await after(
+    `${HISTORY}; mkdir 'a b' c; for n in $(seq 250); do echo $n >"a b/é$n"; done; echo ok >c/bug; ln -s gone link
+git add .; git commit -qm more; touch built; find . -path ./.git -prune -o -exec touch -h -d 2020-01-01 {} +
+sed -i s/ok/bug/ c/bug`,
+    { git_history: "none" },
+  );
+  expect(await sh("{ find code 'a b' c -printf '%T@\\n'; } | sort -u | wc -l")).toBe("1");
+  expect(await sh("git ls-files --debug code c/bug | grep mtime | sort -u | wc -l")).toBe("1");
+  expect(await sh("[ c/bug -nt built ] && git status --short")).toBe("?? built");
+});
+
+test("a nested repository is cleaned in a sandbox that has no find", async () => {
+  const { sh } = await openSandbox();
+  await sh(`mkdir -p '.a b/c' /tmp/bin; ln -s /usr/bin/* /tmp/bin; rm /tmp/bin/find; ln -s .. '.a b/up'
+cd '.a b/c'; ${HISTORY}; back`);
+  const count = async () => (await sh(`cd '.a b/c'; ${EVERYTHING}`)).stdout.trim();
+  expect(await count()).not.toBe("0");
+  expect(await sh(`PATH=/tmp/bin\n${scrubScript({ setup: ":" })}`)).toMatchObject({ exitCode: 0 });
+  expect(await count()).toBe("0");
 });
 
 test("nested, shallow and empty repositories are handled, and a folder that only has the name is not touched", async () => {
