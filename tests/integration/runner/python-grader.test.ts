@@ -1,7 +1,9 @@
+import { createServer } from "node:http";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { digestOfFile } from "../../../common/files.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
+import { listen } from "../../support/engine.js";
 import { playOne, replies, task } from "../../support/runner.js";
 import { scratch } from "../../support/scratch.js";
 import { gradeReply, NO_VERIFIERS } from "../../support/verifiers.js";
@@ -58,6 +60,17 @@ test.each([
     reward: 0,
     verdict: expect.stringContaining("text alone"),
   });
+});
+
+test("a function whose own judge is down gives no reward, though it grades an empty reply without it", async () => {
+  const server = createServer((request, response) => response.writeHead(Number(request.url.slice(1))).end());
+  const url = await listen(server);
+  const source = `from urllib.request import ProxyHandler, build_opener
+def grade(reply): return len(build_opener(ProxyHandler({})).open("${url}/" + reply).read()) if reply else 0`;
+  await expect(grade(source, { reply: "503" })).rejects.toThrow("HTTP Error 503");
+  expect(await grade(source, { reply: "413" })).toMatchObject({ reward: 0 });
+  await new Promise((closed) => server.close(closed));
+  await expect(grade(source, { reply: "200" })).rejects.toThrow("URLError");
 });
 
 test("a reply cannot erase its grade with NaN or with its length, nor gain by breaking the function", async () => {

@@ -20,6 +20,9 @@ from typing import Any
 
 USUAL_NAMES = ("grade", "compute_score", "reward_func", "reward_fn", "reward")
 RECORD_CHARS = 1000
+OUTAGE_NAMES = ("Connect", "RateLimit", "ReadTimeout", "gaierror")
+# What a service answers to a text that it chokes on.
+ABOUT_THE_TEXT = (400, 413, 422, 500)
 
 channel = socket.socket(fileno=int(os.environ.pop("NODE_CHANNEL_FD")))
 channel.setblocking(True)
@@ -144,11 +147,25 @@ def grade(order: dict[str, Any]) -> Any:
     return as_result(plain(asyncio.run(result) if inspect.iscoroutine(result) else result))
 
 
+def is_outage(error: BaseException) -> bool:
+    """A service of its own is down. Another reply cannot show that, since it may be graded without the service."""
+    chain: list[BaseException] = []
+    each: BaseException | None = error
+    while each is not None and each not in chain:
+        chain.append(each)
+        each = each.__cause__ or each.__context__
+    # As openai, aiohttp and urllib have it, and then requests and httpx.
+    holders = [*chain, *(getattr(each, "response", None) for each in chain)]
+    statuses = [getattr(each, name, None) for each in holders for name in ("status_code", "status")]
+    if any(isinstance(status, int) and status >= 400 and status not in ABOUT_THE_TEXT for status in statuses):
+        return True
+    return any(mark in kind.__name__ for each in chain for kind in type(each).__mro__ for mark in OUTAGE_NAMES)
+
+
 if __name__ == "__main__":
     threading.Thread(target=listen, daemon=True).start()
     try:
         send(type="result", result=grade(inbox.get()))
     except Exception as error:
         traceback.print_exc()
-        is_outage = any(mark in each.__name__ for each in type(error).__mro__ for mark in ("Connect", "RateLimit"))
-        send(type="error", message=f"{type(error).__name__}: {error}", isOutage=is_outage)
+        send(type="error", message=f"{type(error).__name__}: {error}", isOutage=is_outage(error))
