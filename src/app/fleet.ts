@@ -2,10 +2,11 @@
 import { createHmac } from "node:crypto";
 import type { Hono, MiddlewareHandler } from "hono";
 import { readPackage } from "../../common/files.js";
-import { parseBody, readBytes, readJsonBody, validate } from "../../common/http/body.js";
+import { readBytes, readJsonBody, textOf, validate } from "../../common/http/body.js";
 import { JSON_TYPE } from "../../common/http/encodings.js";
 import { ApiError } from "../../common/http/errors.js";
 import type { Env } from "../../common/http/server.js";
+import { tryParseJson } from "../../common/json.js";
 import { Fleet } from "../../runner/fleet/fleet.js";
 import { leasedAttempts } from "../../runner/fleet/leased-attempts.js";
 import {
@@ -92,8 +93,8 @@ export function addFleetRoutes(app: Hono<Env>, admin: MiddlewareHandler<Env>, fl
   });
 
   app.post("/runners/end", admin, async (c) => {
-    // An agent's changes can be larger than other bodies.
-    const body = parseBody(await readBytes(c.env.incoming, MAX_ENDING_BYTES));
+    // An agent's changes can be larger than other bodies, and have more values. The runner has bounded each part.
+    const body = tryParseJson(textOf(await readBytes(c.env.incoming, MAX_ENDING_BYTES)));
     fleet().end(validate(endingSchema, body));
     return c.json({ status: "ok" });
   });
