@@ -19,6 +19,7 @@ import { gradeTask } from "../../../runner/graders/index.js";
 import { ImageUnavailable } from "../../../runner/sandbox/images/source.js";
 import { dockerBackend } from "../../../runner/sandbox/kinds/docker/backend.js";
 import { DaemonImages } from "../../../runner/sandbox/kinds/docker/images.js";
+import { removeUnfinishedVolumes } from "../../../runner/sandbox/kinds/docker/sidecar-volume.js";
 import { OWNER_LABEL } from "../../../runner/sandbox/remote/backend.js";
 import { mismatch } from "../../../runner/sandbox/remote/contents.js";
 import { remoteProvider } from "../../../runner/sandbox/remote/provider.js";
@@ -377,6 +378,19 @@ describe.skipIf(!image)("with a daemon (scripts/sandboxes/docker.sh starts one)"
     await backend.reap(owner);
     expect(await added()).toEqual([]);
     expect((await (await shellIn(provider))("ls /rollcage/agent")).stdout).toBe("tool\n");
+  });
+
+  test("a volume that nobody is left to reap is removed once it is long past finishing, with its container", async () => {
+    const [left, finished] = [1, 2].map(() => `rollcage-sidecar-${"0".repeat(12)}-${randomId().slice(0, 8)}`);
+    const kept = [finished, `${finished}-ready`, `someones-${randomId()}`];
+    for (const Name of kept) await docker.createVolume({ Name });
+    onTestFinished(() => Promise.all(kept.map((name) => docker.getVolume(name).remove())));
+    await docker.createContainer({ name: left, Image: image, Cmd: ["true"], HostConfig: { Binds: [`${left}:/v`] } });
+    const before = await volumes();
+    await (await backendWith({})).reap(randomId());
+    expect([await volumes(), before]).toEqual([before, expect.arrayContaining([left])]);
+    await removeUnfinishedVolumes(docker, randomId(), Date.now() + 5 * 3_600_000);
+    expect(await volumes()).toEqual(before.filter((name) => name !== left));
   });
 
   describe("images", () => {

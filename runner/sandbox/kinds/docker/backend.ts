@@ -7,7 +7,7 @@ import { nameOf, sourceOf } from "../../images/source.js";
 import { limitsFor } from "../../kind.js";
 import { type Backend, CreationRefused, type RemoteSandbox } from "../../remote/backend.js";
 import { type DockerOptions, startContainer } from "./container.js";
-import { connectDaemon, type DaemonInfo, removeContainersOf, unlessMissing } from "./daemon.js";
+import { connectDaemon, type DaemonInfo, infoOf, removeContainersOf, unlessMissing } from "./daemon.js";
 import { DaemonImages } from "./images.js";
 import {
   fromImage,
@@ -99,7 +99,7 @@ export async function dockerBackend(options: DockerBackendOptions): Promise<Back
     },
     async reap(whose) {
       const removed = await removeContainersOf(docker, whose);
-      await removeUnfinishedVolumes(docker, whose);
+      await removeUnfinishedVolumes(docker, whose, Date.parse((await infoOf(docker)).SystemTime));
       return removed;
     },
     close: () => images.close(),

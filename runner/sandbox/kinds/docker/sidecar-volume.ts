@@ -23,8 +23,13 @@ const CONTENT_LABEL = "rollcage.sidecar";
 /** A volume is complete once there is an empty one with this after its name. Labels cannot be added later. */
 const READY = "-ready";
 const UPLOAD_TIMEOUT_MS = 3_600_000;
+/** Longer than all the steps of filling a volume can take together. */
+const ABANDONED_AFTER_MS = 4 * UPLOAD_TIMEOUT_MS;
+const OUR_NAME = /^rollcage-sidecar-[0-9a-f]{12}-[0-9a-f]{8}$/;
 
-const volumesSchema = z.object({ Volumes: z.array(z.object({ Name: z.string() })).nullish() });
+const volumesSchema = z.object({
+  Volumes: z.array(z.object({ Name: z.string(), CreatedAt: z.string().optional() })).nullish(),
+});
 
 export interface SidecarSource {
   /** Changes with what `fill` would put there. */
@@ -81,22 +86,34 @@ export async function fromImage(name: string, id: string, agent: AgentNeeds | un
   };
 }
 
-async function volumesWith(docker: Docker, label: string): Promise<string[]> {
-  const { Volumes } = volumesSchema.parse(await docker.listVolumes({ filters: { label: [label] }, ...timely() }));
-  return (Volumes ?? []).map(({ Name }) => Name);
+const listVolumes = async (docker: Docker, filters: Record<string, string[]> = {}) =>
+  volumesSchema.parse(await docker.listVolumes({ filters, ...timely() })).Volumes ?? [];
+
+const volumesWith = async (docker: Docker, label: string): Promise<string[]> =>
+  (await listVolumes(docker, { label: [label] })).map(({ Name }) => Name);
+
+/**
+ * Removes the volumes that this owner began to fill and did not finish, and anyone's that are long past finishing. No
+ * one reaps for `check`, or for a runner that was killed before it had a lease. `nowMs` is by the daemon's clock.
+ */
+export async function removeUnfinishedVolumes(docker: Docker, owner: string, nowMs: number): Promise<void> {
+  const own = await volumesWith(docker, `${OWNER_LABEL}=${owner}`);
+  const all = await listVolumes(docker);
+  const names = new Set(all.map(({ Name }) => Name));
+  for (const { Name: name, CreatedAt = "" } of all) {
+    // By its name, since the daemon gives no labels to one that it makes again for a container.
+    if (!OUR_NAME.test(name) || names.has(name + READY)) continue;
+    if (own.includes(name) || nowMs - Date.parse(CreatedAt) > ABANDONED_AFTER_MS)
+      // One that lost its mark to a prune may be in another runner's use.
+      await discard(docker, name);
+  }
 }
 
-/** Removes the volumes that this owner began to fill, and did not finish. */
-export async function removeUnfinishedVolumes(docker: Docker, owner: string): Promise<void> {
-  const names = await volumesWith(docker, `${OWNER_LABEL}=${owner}`);
-  for (const name of names)
-    if (!name.endsWith(READY) && !names.includes(name + READY))
-      // One that lost its mark to a prune may be in another runner's use.
-      await docker
-        .getVolume(name)
-        .remove(timely())
-        .catch(() => undefined);
-}
+/** The container that fills a volume has its name. */
+const discard = (docker: Docker, name: string): Promise<void> =>
+  removeContainer(docker.getContainer(name))
+    .then(() => docker.getVolume(name).remove(timely()))
+    .catch(() => undefined);
 
 /** Runs share a finished volume. Each fills one of its own, so that none reads what another is writing. */
 export class SidecarVolume {
@@ -139,9 +156,7 @@ export class SidecarVolume {
       await docker.createVolume({ Name: name + READY, Labels, ...timely() });
       return name;
     } catch (error) {
-      await removeContainer(carrier)
-        .then(() => docker.getVolume(name).remove(timely()))
-        .catch(() => undefined);
+      await discard(docker, name);
       throw error;
     }
   }
