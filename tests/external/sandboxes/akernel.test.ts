@@ -177,8 +177,11 @@ describe.skipIf(!IS_ROOT)("on the double (it needs root, to have two users)", ()
 });
 
 test.each([
-  [["a.example"], ["https://a.example", "http://a.example"]],
-  [["a.example:8888"], ["https://a.example:8888", "http://a.example:8888"]],
+  [["http://a.example:8888"], ["http://a.example:8888", "http://a.example:8888"]],
+  [
+    ["a.example:8888", "a.example"],
+    ["https://a.example:8888", "http://a.example"],
+  ],
   [
     ["http://a.example", "https://b.example"],
     ["http://a.example", "https://b.example"],
@@ -186,6 +189,12 @@ test.each([
 ])("the addresses %j are %j", ([AKERNEL_SERVER_ADDRESS, AKERNEL_GATEWAY_ADDRESS], expected) => {
   const { server, gateway } = readCluster({ AKERNEL_TOKEN: "t", AKERNEL_SERVER_ADDRESS, AKERNEL_GATEWAY_ADDRESS });
   expect([server, gateway]).toEqual(expected);
+});
+
+test("a cluster that is reached by HTTPS gets no link in the clear unless that is asked for", () => {
+  expect(() => readCluster({ AKERNEL_TOKEN: "t", AKERNEL_SERVER_ADDRESS: "a.example:8888" })).toThrow(
+    "or to http://a.example:8888 to send tasks and graders unencrypted",
+  );
 });
 
 test.each([

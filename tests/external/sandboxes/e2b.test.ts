@@ -8,7 +8,6 @@ import { connectE2b, Pacer } from "../../../runner/sandbox/kinds/e2b/backend.js"
 import { OWNER_LABEL } from "../../../runner/sandbox/remote/backend.js";
 import { portableSidecar } from "../../../runner/sandbox/remote/runtime.js";
 import { cli, exported, prepareRun } from "../../support/cli.js";
-import { logged } from "../../support/log.js";
 import { IS_ROOT } from "../../support/machine.js";
 import { bash, textOf, toolCall } from "../../support/model.js";
 import { calculator } from "../../support/recipes.js";
@@ -24,7 +23,8 @@ const flags = ["--sandbox", "e2b"];
 const connect = (env, options) =>
   connectE2b({ account: readAccount(env), creationsPerSecond: 100, maxProcesses: MAX_PROCESSES, ...options });
 
-const withSidecar = async (more) => ({ mounts: { "/rollcage": await portableSidecar() }, ...more });
+const RECORD = "printf LANG=C.UTF-8 >/etc/rollcage.env";
+const withSidecar = async (more) => ({ boot: RECORD, mounts: { "/rollcage": await portableSidecar() }, ...more });
 
 let current: Promise<unknown> | undefined;
 /** One for each test. Its template `base` lacks the sidecar. */
@@ -55,19 +55,18 @@ describe.skipIf(!IS_ROOT)("on the double (it needs root, to have two users)", ()
     survives: true,
   });
 
-  test("scripts get the variables that the template's build recorded, and a template without them is told of", async () => {
+  test("scripts get the variables that the template's build recorded, and a template without them is refused", async () => {
     const manual = readFileSync("docs/sandboxes/e2b.md", "utf8");
     const step = manual.match(/^RUN (.*environ.*)$/m)[1];
     // As E2B runs a build step.
     const boot = `env -i HOME=/build E2B_TEMPLATE_ID=t PATH=/opt/tool:/usr/bin:/bin ODD='a "b" $c=d' bash -l -c ${quoted(step)}`;
-    const { provider } = await onDouble({
-      templates: { noted: await withSidecar({ boot }), built: await withSidecar() },
+    const { provider, service } = await onDouble({
+      templates: { noted: await withSidecar({ boot }), bare: await withSidecar({ boot: ":" }) },
     });
-    const warnings = logged("warn");
     const { stdout } = await (await openOn(provider, "noted")).sh('echo "$PATH $HOME $ODD $E2B_TEMPLATE_ID."');
-    expect([stdout, warnings]).toEqual(['/opt/tool:/usr/bin:/bin:/rollcage/bin /home/agent a "b" $c=d .\n', []]);
-    await openOn(provider, "built");
-    expect(warnings).toEqual([expect.stringContaining("lack their image's ENV and PATH")]);
+    expect(stdout).toBe('/opt/tool:/usr/bin:/bin:/rollcage/bin /home/agent a "b" $c=d .\n');
+    await expect(openOn(provider, "bare")).rejects.toThrow("would lack their image's ENV and PATH");
+    expect([service.sandboxes.length, service.living().length]).toEqual([2, 1]);
   });
 
   test.each([
@@ -146,7 +145,7 @@ describe.skipIf(!IS_ROOT)("on the double (it needs root, to have two users)", ()
 
   test("a template's own sidecar is used, and one of another build is replaced, preset and all", async () => {
     const stale = {
-      boot: "mkdir -p /rollcage/bin /rollcage/agent; echo old | tee /rollcage/sidecar.cjs >/rollcage/agent/old",
+      boot: `${RECORD}; mkdir -p /rollcage/bin /rollcage/agent; echo old | tee /rollcage/sidecar.cjs >/rollcage/agent/old`,
     };
     const folder = scratch({ "bin/agent": "ours" });
     const { service, provider } = await onDouble({ templates: { stale, built: await withSidecar() } });

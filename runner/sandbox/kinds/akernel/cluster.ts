@@ -1,4 +1,4 @@
-// Where a cluster is, from the variables that AKernel's own SDK reads, by the same rules.
+// Where a cluster is, from the variables that AKernel's own SDK reads.
 import { X509Certificate } from "node:crypto";
 import { readFileSync } from "node:fs";
 import type { ConnectionOptions } from "node:tls";
@@ -52,11 +52,16 @@ function pinnedTo(file: string): Cluster["tls"] {
 export function readCluster(env: NodeJS.ProcessEnv): Cluster {
   const { data, error } = variablesSchema.safeParse({ ...env, AKERNEL_TOKEN: readKey("AKERNEL_TOKEN", env) });
   if (error) throw new InputError(`--sandbox akernel: ${describeIssues(error)}`);
-  const gateway = data.AKERNEL_GATEWAY_ADDRESS ?? data.AKERNEL_SERVER_ADDRESS.replace(/^.*:\/\//, "");
+  const server = new URL(withScheme(data.AKERNEL_SERVER_ADDRESS, "https"));
+  // The SDK would take the server's address by plain HTTP, and the link carries tasks, graders and its own token.
+  if (server.protocol === "https:" && !data.AKERNEL_GATEWAY_ADDRESS)
+    throw new InputError(
+      `--sandbox akernel: set AKERNEL_GATEWAY_ADDRESS to an https:// gateway, or to http://${server.host} to send tasks and graders unencrypted`,
+    );
   return {
     token: data.AKERNEL_TOKEN,
-    server: new URL(withScheme(data.AKERNEL_SERVER_ADDRESS, "https")).origin,
-    gateway: new URL(withScheme(gateway, "http")).origin,
+    server: server.origin,
+    gateway: new URL(withScheme(data.AKERNEL_GATEWAY_ADDRESS ?? server.origin, "http")).origin,
     tls: data.AKERNEL_SERVER_CERT ? pinnedTo(data.AKERNEL_SERVER_CERT) : undefined,
   };
 }

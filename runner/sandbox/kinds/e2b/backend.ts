@@ -1,10 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Mutex } from "async-mutex";
 import { z } from "zod";
-import { once } from "../../../../common/async.js";
 import { InputError, messageOf } from "../../../../common/errors.js";
 import { displayUrl } from "../../../../common/http/url.js";
-import { log } from "../../../../common/log.js";
+import { ImageUnavailable } from "../../images/source.js";
 import {
   type Backend,
   type BackendOptions,
@@ -138,11 +137,6 @@ export async function connectE2b({ account, agent, creationsPerSecond, maxProces
   const pacer = new Pacer(1000 / creationsPerSecond);
   const install = await createInstaller(agent);
   let plan: { readonly lifetimeS: number | undefined } | undefined;
-  const tellOfLostVariables = once(() =>
-    log.warn(
-      `a template has no ${VARIABLES_FILE}, so its tasks lack their image's ENV and PATH; docs/sandboxes/e2b.md has the line to add`,
-    ),
-  );
 
   /** The request is never cancelled, since its reply tells what there is to remove. */
   async function request({ name, image, owner, leaseMs }: RemoteSpec): Promise<RoutedSandbox> {
@@ -183,7 +177,11 @@ export async function connectE2b({ account, agent, creationsPerSecond, maxProces
       const template = spec.image ?? DEFAULT_TEMPLATE;
       if (spec.resources) await checkSize(account, { sandboxId: sandbox.sandboxId, template }, spec.resources, cancel);
       const variables = await install(sandbox, cancel);
-      if (variables.length === 0 && template !== DEFAULT_TEMPLATE) tellOfLostVariables();
+      // Tests that ran in another Python than the image's would fail whatever the policy did.
+      if (variables.length === 0 && template !== DEFAULT_TEMPLATE)
+        throw new ImageUnavailable(
+          `the template ${template} has no ${VARIABLES_FILE}, so its tasks would lack their image's ENV and PATH; docs/sandboxes/e2b.md has the line to add`,
+        );
       // Not through envd, whose login shell would put another PATH in place.
       const command = ["env", ...variables, ...spec.command];
       // With any other timeout, envd would kill it when that is up.
