@@ -10,8 +10,11 @@ export interface Setting<T = unknown> {
   readonly help: string;
   /** The flag can be repeated, and the key takes a list. */
   readonly list?: boolean;
-  /** In a recipe, it is relative to the recipe's folder: always, when it exists there, or when it names a YAML or JSON file. */
-  readonly path?: "always" | "if-present" | "if-yaml";
+  /**
+   * In a recipe, it is relative to the recipe's folder: always, when it exists there, or when it names a YAML or JSON
+   * file. "module" is "if-present" for the file in `[NAME=]FILE[:FUNCTION]`.
+   */
+  readonly path?: "always" | "if-present" | "if-yaml" | "module";
   /** Its heading in a long help. */
   readonly topic?: string;
   /** Most people need it, so a long help shows it first. */

@@ -17,7 +17,7 @@ texts, with an example.`;
 
 /** A default that no one value can stand for is described at the end of the help. */
 const DESCRIBED_DEFAULT = / \(default: (.*)\)$/;
-const CODE_OR_FLAG = /(`[^`]*`|(?<![\w-])--?[a-z][a-z\d-]*)/;
+const CODE_OR_FLAG = /(`[^`]*`|(?<![\w-])(?:--[a-z][a-z\d-]*|-n\b))/;
 
 /** Help is plain text, apart from its backticks. */
 const markdown = (text: string): string =>

@@ -153,9 +153,7 @@ export const GRADING = topic("Grading", {
     text,
     "[NAME=]FILE",
     "the Python or JavaScript file, or FILE.py:FUNCTION, that grades tasks with a module grader; repeat it with NAME= for several",
-    {
-      path: "if-present",
-    },
+    { path: "module" },
   ),
   judge_url: repeated(
     text,

@@ -15,10 +15,17 @@ interface Given {
   readonly place: string;
 }
 
+const NAMED_MODULE = /^([A-Za-z][\w.-]*=)?(.+?)((?<=\.py):\w+)?$/s;
+
 function resolvePaths(value: unknown, { path: rule }: Setting, folder: string): unknown {
+  const inFolder = (item: string): string => resolve(folder, item.replace(/^~(?=\/)/, homedir()));
   const one = (item: unknown): unknown => {
     if (!rule || typeof item !== "string" || item === "") return item;
-    const path = resolve(folder, item.replace(/^~(?=\/)/, homedir()));
+    if (rule === "module") {
+      const [, name = "", file = item, inside = ""] = NAMED_MODULE.exec(item) ?? [];
+      return existsSync(inFolder(file)) ? name + inFolder(file) + inside : item;
+    }
+    const path = inFolder(item);
     return rule === "always" || (rule === "if-yaml" ? /\.(ya?ml|json)$/i.test(item) : existsSync(path)) ? path : item;
   };
   return Array.isArray(value) ? value.map(one) : one(value);

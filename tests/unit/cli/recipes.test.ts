@@ -27,6 +27,14 @@ test("flags win over a recipe, whose paths are relative to it", async () => {
   expect((await withRecipe("model: owner/name")).model).toBe("owner/name");
 });
 
+test("a module's file is relative to the recipe, with a name or a function too", async () => {
+  const recipe = "grader_module: [r.py, a=r.py, 'r.py:score', 'b=r.py:score', c=elsewhere.py]";
+  const folder = scratch({ "r.yaml": recipe, "r.py": "" });
+  const file = join(folder, "r.py");
+  const { grader_module } = await resolveConfig(COMMANDS.run, join(folder, "r.yaml"), {});
+  expect(grader_module).toEqual([file, `a=${file}`, `${file}:score`, `b=${file}:score`, "c=elsewhere.py"]);
+});
+
 test.each([
   ["n: 1\ntemprature: 1", "r.yaml:2: temprature: unknown key"],
   ["\nn: many", "r.yaml:2: n: Invalid input: expected number"],
