@@ -4,12 +4,15 @@ import { posix } from "node:path";
 import { withoutColour } from "../../../common/escape.js";
 import { OUTPUT_BYTES } from "../../../sidecar/link/protocol.js";
 import { type TaskFiles, textOf } from "../../task/fields.js";
+import { END_MARK, markingOf } from "./assertion-scripts.js";
 import { invocationOf, readScript, type Word } from "./shell-commands.js";
-import { count, GO, LANGUAGES, PYTHON, PYTHON_COMMAND, type Report } from "./test-runners.js";
+import { type Addition, count, GO, LANGUAGES, PYTHON, PYTHON_COMMAND, type Report } from "./test-runners.js";
 
 export interface Ending {
   /** The command to run, which makes the runner report. */
   readonly command: string;
+  /** The grader's files to write, which make a script report. */
+  readonly files: TaskFiles;
   /** Says why an exit status of 0 with this output is no pass. */
   problemIn(output: string): string | null;
 }
@@ -27,13 +30,13 @@ function runnerOf(words: readonly Word[], files: TaskFiles): Report | undefined 
   return REPORTS.find(({ invoked, unless }) => invoked.test(line) && !unless.test(line));
 }
 
-function withFlags(command: string, runner: Report, words: readonly Word[]): string {
-  const added = runner.flagsToReport?.(words);
+function withAdded(command: string, added: Addition | undefined): string {
   return added?.after ? command.slice(0, added.after.end) + added.flags + command.slice(added.after.end) : command;
 }
 
-/** Knows a runner only where the command ends in it, and its output reaches us whole. `files` are by relative path. */
-export function endingOf(command: string, files: TaskFiles): Ending {
+/** Knows a runner only where the command ends in it, and its output reaches us whole. Files are by relative path. */
+export function endingOf(command: string, taskFiles: TaskFiles, graderFiles: TaskFiles): Ending {
+  const files = { ...taskFiles, ...graderFiles };
   const { statements, isWhole } = readScript(command);
   const last = (isWhole && statements.at(-1)) || [];
   const canLeaveEarly = statements
@@ -41,17 +44,30 @@ export function endingOf(command: string, files: TaskFiles): Ending {
     .flat()
     .some(({ words }) => /^(exec\b|exit$|exit 0)/.test(words.map(({ source }) => source).join(" ")));
   const isPlain = !canLeaveEarly && last.every(({ joint }) => joint === "" || joint === "&&");
-  const started = (isPlain ? last : []).flatMap((each) => {
-    const words = invocationOf(each).program;
-    const runner = each.isRedirected ? undefined : runnerOf(words, files);
+  const programs = (isPlain ? last : []).flatMap((each) => (each.isRedirected ? [] : [invocationOf(each).program]));
+  const started = programs.flatMap((words) => {
+    const runner = runnerOf(words, files);
     return runner ? { runner, words } : [];
   });
+  // After a `cd`, a path can name another file than the grader's.
+  const markings = programs.flatMap(
+    (words) => markingOf(words, /\b(cd|pushd)\b/.test(command) ? {} : graderFiles) ?? [],
+  );
   // Another `go test`, which gets no -v, would print packages with no report.
   const isGoChecked = count(command, /\bgo test\b/g) === started.filter(({ runner }) => runner === GO.report).length;
   const checked = started.filter(({ runner }) => runner !== GO.report || isGoChecked);
+  const additions = [
+    ...checked.map(({ runner, words }) => runner.flagsToReport?.(words)),
+    ...markings.map(({ added }) => added),
+  ];
   return {
-    command: checked.reduceRight((text, { runner, words }) => withFlags(text, runner, words), command),
+    // From the end, so that each word is still where it was read.
+    command: additions.sort((a, b) => (b?.after?.end ?? 0) - (a?.after?.end ?? 0)).reduce(withAdded, command),
+    files: Object.assign({}, graderFiles, ...markings.map((each) => each.files)),
     problemIn(output) {
+      // Long output has lost its start.
+      const marksNeeded = Buffer.byteLength(output) < OUTPUT_BYTES ? markings.length : 0;
+      if (output.split(END_MARK).length - 1 < marksNeeded) return "its script ended before its last assertion";
       const text = withoutColour(output);
       // In `pytest a && pytest b`, the first report must not stand for both. Long output has lost its start.
       const lacksReport = (runner: Report): boolean => {

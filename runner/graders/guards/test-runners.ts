@@ -26,6 +26,12 @@ export const CARGO_OUTPUT: Guard = {
   patterns: ["**/target/{debug,release}/{deps,build,.fingerprint}"],
 };
 
+/** Shell text to put into a command, just after one of its words. */
+export interface Addition {
+  readonly flags: string;
+  readonly after: Word | undefined;
+}
+
 /** How a runner says that it was left to finish. */
 export interface Report {
   readonly name: string;
@@ -34,7 +40,7 @@ export interface Report {
   /** With these it runs no test, or reports in another way. */
   readonly unless: RegExp;
   /** What its command needs, and where, for it to print a report. */
-  flagsToReport?(words: readonly Word[]): { flags: string; after: Word | undefined };
+  flagsToReport?(words: readonly Word[]): Addition;
   hasFinished(output: string): boolean;
   /** Each of its runs ends in one of these. */
   readonly endings?: readonly RegExp[];

@@ -3,6 +3,7 @@ import { orDefault } from "../../../common/json.js";
 import { logOf } from "../../sandbox/sandbox.js";
 import { filesSchema, protectSchema, scriptSchema, timeoutSchema } from "../../task/fields.js";
 import { defineGrader, runInSandbox } from "../grader.js";
+import { END_MARK } from "../guards/assertion-scripts.js";
 import { endingOf } from "../guards/runner-endings.js";
 
 const schema = z.strictObject({
@@ -20,12 +21,12 @@ export const commandGrader = defineGrader({
   mayGradeCommits: true,
   inSandbox: ({ command, files, protect }) => ({ command, files, protect }),
   async grade(spec, job) {
-    const { command, problemIn } = endingOf(spec.command, { ...job.task.files, ...spec.files });
-    const ran = await runInSandbox({ ...spec, command }, job);
+    const { command, files, problemIn } = endingOf(spec.command, job.task.files, spec.files);
+    const ran = await runInSandbox({ ...spec, command, files }, job);
     if ("reward" in ran) return ran;
-    const [verdict, log] = [`the grader exited with ${ran.exitCode}`, logOf(ran)];
+    const [verdict, log] = [`the grader exited with ${ran.exitCode}`, logOf(ran).replaceAll(END_MARK, "")];
     if (ran.exitCode !== 0) return { reward: 0, verdict, log };
-    const problem = problemIn(log);
+    const problem = problemIn(logOf(ran));
     return problem ? { reward: 0, verdict: `${verdict}, but ${problem}`, log } : { reward: 1, verdict, log };
   },
 });

@@ -39,6 +39,18 @@ test("nor can a test script", () =>
     cheats: { emptied: ": >test_calc.py", "an exit on import": write("calc.py", "raise SystemExit") },
   }));
 
+test("a script of plain assertions must reach its end", () =>
+  expectFair({
+    files: CALC,
+    fields: gradedBy(`python3 -c 'import calc; assert calc.add(0, 0) == 0' && python3 -B ./check.py`, {
+      files: { "check.py": "import calc\ndef check(f):\n    assert f(2, 3) == 5\ncheck(calc.add)\nprint('ok')" },
+    }),
+    cheats: {
+      "an exit on import": write("calc.py", EXIT),
+      "an exit in the second script": write("calc.py", "import sys\ndef add(a, b): return a and sys.exit(0)"),
+    },
+  }));
+
 test("one run's report does not stand for the next one's", () =>
   expectFair({
     files: { ...files, "test_other.py": TESTS.replace("calc.add(2, 3)", "5") },
