@@ -15,6 +15,10 @@ const QUESTIONS = {
   "Episodes, filtered": ["episodes", { run, from: 180, to: 190, has: "malformed", max: 0 }],
   "Episodes, searched": ["episodes", { run, q: "task-123" }],
   "Groups, sorted by spread": ["groups", { run, sort: "spread" }],
+  "Tasks, sorted by reward": ["tasks", { run, sort: "reward" }],
+  "The episodes behind a point": ["episodes", { run, by: "step", from: 180, figure: "reward" }],
+  "Two versions, compared": ["difference", { before: run, before_step: 1, after: run, after_step: 200 }],
+  "Two whole runs, compared": ["difference", { before: run, after: run }],
   "An episode": ["episode", { id: "g7-0" }],
   [`A row of ${LONG_ROW} tokens`]: ["tokens", { id: "g0-0", row: 0 }],
 };

@@ -1,66 +1,17 @@
-// What the page asks, and what it is told. The page imports only types from here. It is no public contract.
-import { z } from "zod";
+// What the page is told. It is no public contract.
 import type { Exclusion, Fault, SessionStatus, Trajectory, Version } from "../../common/api.js";
 import type { WithJson } from "../../common/thread.js";
 import type { ContentPart, ImageSpan } from "../../gateway/turn/images.js";
 import type { AssistantMessage, Branch, FinishReason, Message } from "../../gateway/turn/types.js";
+import type { Stage } from "../../runner/task/stages.js";
 import type { Setup } from "../records/setup.js";
 import type { EpisodeSummary } from "../records/summary.js";
+import type { TaskLine } from "../report/breakdown.js";
+import type { Change } from "../report/change.js";
+import type { Difference } from "../report/difference.js";
 import type { Health } from "../report/figures.js";
 import type { Gap } from "../report/gaps.js";
-
-const text = z.string().max(1000);
-const decimal = z.coerce.number("must be a number");
-const index = decimal.int().min(0);
-const axis = z.enum(["version", "group"]);
-
-/** `from` and `to` are weight versions, or groups' places in the order that they began. */
-const scope = {
-  run: text.optional(),
-  by: axis.default("version"),
-  from: text.optional(),
-  to: text.optional(),
-};
-const list = {
-  ...scope,
-  q: text.optional(),
-  min: decimal.optional(),
-  max: decimal.optional(),
-  order: z.enum(["asc", "desc"]).default("desc"),
-  page: decimal.int().min(1).default(1),
-};
-
-export const QUERIES = {
-  runs: z.object({}),
-  run: z.object({ run: text, by: axis.optional() }),
-  episodes: z.object({
-    ...list,
-    group: text.optional(),
-    task: text.optional(),
-    outcome: text.optional(),
-    has: z.enum(["branches", "malformed", "length", "overflow", "replaced"]).optional(),
-    said: text.optional(),
-    sort: z
-      .enum(["started", "task", "outcome", "reward", "version", "turns", "rows", "tokens", "ms"])
-      .default("started"),
-  }),
-  groups: z.object({
-    ...list,
-    signal: z.enum(["mixed", "equal"]).optional(),
-    sort: z.enum(["started", "task", "reward", "spread", "version", "episodes"]).default("started"),
-  }),
-  episode: z.object({ id: text }),
-  transcript: z.object({ id: text, row: index.optional(), turn: index.optional() }),
-  tokens: z.object({ id: text, row: index }),
-  outputs: z.object({ id: text }),
-};
-export type Topic = keyof typeof QUERIES;
-export type Query<T extends Topic> = z.output<(typeof QUERIES)[T]>;
-export type Axis = z.output<typeof axis>;
-
-/** Its answer is the file itself. */
-export const IMAGE_QUERY = z.object({ id: text, digest: text });
-export type ImageQuery = z.output<typeof IMAGE_QUERY>;
+import type { Axis, Topic } from "./queries.js";
 
 export interface PageRequest {
   readonly topic: Topic | "image";
@@ -89,10 +40,13 @@ export interface RunLine {
   readonly health: Health;
 }
 
-/** Neighbouring versions or groups, `from` and `to` included. */
+/** Neighbouring steps or groups. */
 export interface RunPoint {
-  readonly from: string;
-  readonly to: string;
+  /** Their places on the axis, from 1, with both included. */
+  readonly from: number;
+  readonly to: number;
+  /** A version that returns after a rollback has its label again. */
+  readonly label: string;
   readonly health: Health;
 }
 
@@ -146,13 +100,52 @@ export interface Listing<Line> {
   readonly total: number;
   readonly page: number;
   readonly pages: number;
+  /** The label of the chart's point that it is limited to. */
+  readonly point: string | null;
 }
 
-export interface EpisodeListing extends Listing<EpisodeLine> {
+export interface FigureListing<Line> extends Listing<Line> {
+  /** How many the figure that was asked for is taken over, before any other filter. */
+  readonly counted: number | null;
+}
+
+export type GroupListing = FigureListing<GroupLine>;
+
+export interface EpisodeListing extends FigureListing<EpisodeLine> {
   /** Those that occur in the run, for the filter. */
   readonly outcomes: readonly string[];
   /** How many transcripts a search has yet to read. Each request reads more. */
   readonly unsearched: number;
+}
+
+export interface TaskListing extends Listing<TaskLine> {
+  /** Those of the run's tasks' metadata. */
+  readonly keys: readonly string[];
+}
+
+export interface ValueLine {
+  /** Null has the tasks that lack the key. */
+  readonly value: string | null;
+  readonly health: Health;
+}
+
+export interface ValueListing extends Listing<ValueLine>, Pick<TaskListing, "keys"> {
+  /** Those of each line's pass@k. */
+  readonly ks: readonly number[];
+}
+
+export interface ComparedSide {
+  /** The version of each step of its run. */
+  readonly steps: readonly string[];
+  readonly health: Health;
+}
+
+export interface DifferenceDetail {
+  readonly before: ComparedSide;
+  readonly after: ComparedSide;
+  /** Null when a side has no reward. */
+  readonly difference: Difference | null;
+  readonly changes: readonly Change[];
 }
 
 export interface RowLine {
@@ -177,11 +170,26 @@ export interface TurnNode {
   readonly preview: string;
 }
 
+export interface Cause {
+  /** What its outcome means. */
+  readonly meaning: string | null;
+  /** Why it was not graded. */
+  readonly detail: string | null;
+  readonly verdict: string | null;
+  readonly hasPassed: boolean;
+  /** The end of the log that tells most. */
+  readonly log: { readonly stage: Stage; readonly text: string } | null;
+}
+
 export interface EpisodeDetail extends EpisodeLine {
   readonly runName: string;
+  readonly purpose: string;
+  /** When it began, ended or was last graded again. */
+  readonly changedAt: number;
+  readonly promptTokens: number | null;
   /** Withheld while it runs, since the id permits sampling. */
   readonly session: string | null;
-  readonly detail: string | null;
+  readonly cause: Cause | null;
   readonly rewardInfo: unknown;
   readonly stageMs: EpisodeSummary["stageMs"];
   readonly setup: Setup;
@@ -241,7 +249,10 @@ export interface Answers {
   runs: { readonly stores: readonly string[]; readonly runs: readonly RunLine[] };
   run: RunDetail;
   episodes: EpisodeListing;
-  groups: Listing<GroupLine>;
+  groups: GroupListing;
+  tasks: TaskListing;
+  values: ValueListing;
+  difference: DifferenceDetail;
   episode: EpisodeDetail;
   transcript: TranscriptDetail;
   tokens: TokenDetail;

@@ -7,7 +7,8 @@ import { packageFile } from "../../common/files.js";
 import { ApiError } from "../../common/http/errors.js";
 import { type Env, hasKey, sameSecret } from "../../common/http/server.js";
 import { Thread } from "../../common/thread.js";
-import { type PageReply, type PageRequest, QUERIES, type Topic, type ViewerOptions } from "./api.js";
+import type { PageReply, PageRequest, ViewerOptions } from "./api.js";
+import { QUERIES, type Topic } from "./queries.js";
 
 export const VIEWER_PATH = "/view/";
 

@@ -4,22 +4,17 @@ import { validate } from "../../common/http/body.js";
 import { lowerThreadPriority } from "../../common/priority.js";
 import { serveThread } from "../../common/thread.js";
 import { EpisodeIndex } from "../records/episode-index.js";
-import {
-  type Answers,
-  IMAGE_QUERY,
-  type PageReply,
-  type PageRequest,
-  QUERIES,
-  type Query,
-  type Topic,
-  type ViewerOptions,
-} from "./api.js";
-import { episodeDetail, imageOf, outputDetail, transcriptDetail } from "./data/episode.js";
+import type { Answers, PageReply, PageRequest, ViewerOptions } from "./api.js";
+import { differenceDetail } from "./data/difference.js";
+import { episodeDetail, imageOf, transcriptDetail } from "./data/episode.js";
 import { listEpisodes, listGroups } from "./data/lists.js";
+import { outputDetail } from "./data/outputs.js";
 import { runDetail, runLines } from "./data/runs.js";
 import { TranscriptSearch } from "./data/search.js";
 import { Snapshot } from "./data/snapshot.js";
+import { listTasks, listValues } from "./data/tasks.js";
 import { Tokenizers, tokenDetail } from "./data/tokens.js";
+import { IMAGE_QUERY, QUERIES, type Query, type Topic } from "./queries.js";
 
 /** Taking in news costs time in proportion to the store, so it is followed by this many times as long a rest. */
 const REST_FACTOR = 10;
@@ -39,6 +34,9 @@ const HANDLERS: Handlers = {
   run: runDetail,
   episodes: (snapshot, query) => listEpisodes(snapshot, query, search),
   groups: listGroups,
+  tasks: listTasks,
+  values: listValues,
+  difference: differenceDetail,
   episode: episodeDetail,
   transcript: transcriptDetail,
   tokens: (snapshot, query) => tokenDetail(snapshot, query, tokenizers),

@@ -1,4 +1,4 @@
-// One episode: its figures, its tree, its transcripts and its logs.
+// One episode: its figures, its tree and its transcripts.
 
 import type { SessionResult } from "../../../common/api.js";
 import { ApiError } from "../../../common/http/errors.js";
@@ -9,27 +9,21 @@ import { pathTo } from "../../../gateway/tree/tree.js";
 import type { Image } from "../../../gateway/turn/images.js";
 import { freeLength } from "../../../gateway/turn/tokens.js";
 import type { Turn } from "../../../gateway/turn/types.js";
-import { unifiedDiff } from "../../../runner/task/unified-diff.js";
+import type { StoredEpisode } from "../../records/episode.js";
+import type { AttemptHead, SessionHead } from "../../records/join.js";
 import type { EpisodeSummary } from "../../records/summary.js";
-import type {
-  EpisodeDetail,
-  Excerpt,
-  ImageQuery,
-  OutputDetail,
-  Query,
-  RowLine,
-  TranscriptDetail,
-  TurnNode,
-} from "../api.js";
+import type { EpisodeDetail, RowLine, TranscriptDetail, TurnNode } from "../api.js";
+import type { ImageQuery, Query } from "../queries.js";
+import { causeOf } from "./cause.js";
 import { endedSession, episodeLine, MAX_MEMBERS, runOf } from "./lines.js";
 import { runName } from "./runs.js";
 import type { Snapshot } from "./snapshot.js";
 
 const PREVIEW_CHARS = 160;
-const MAX_LOG_CHARS = 2_000_000;
 
 type SessionPart = Pick<EpisodeDetail, "rewardInfo" | "faults" | "excluded" | "hasTokens" | "rowLines" | "tree"> &
   Partial<Pick<EpisodeDetail, "warnings">>;
+type HeavyPart = SessionPart & Pick<EpisodeDetail, "cause">;
 
 function turnNode(turn: Turn, chains: readonly Chain[]): TurnNode {
   const { index, parent, branch, label, reply } = turn;
@@ -87,18 +81,36 @@ function fromCopy({ sessionId }: EpisodeSummary, copy: SessionResult | undefined
   };
 }
 
+/** An open page keeps asking, in case of a new grade. Turns and logs are read again only if one of these heads is new. */
+const endedParts = new WeakMap<AttemptHead | SessionHead, { session?: SessionHead; part: HeavyPart }>();
+
+function heavyPart(summary: EpisodeSummary, stored: StoredEpisode): HeavyPart {
+  const { attempt, session } = summary.source;
+  const head = attempt ?? session;
+  const known = head && endedParts.get(head);
+  if (known && known.session === session) return known.part;
+  const part = {
+    ...(stored.inSession(fromSession) ?? fromCopy(summary, stored.result())),
+    cause: causeOf(summary, stored),
+  };
+  if (head && summary.outcome !== null) endedParts.set(head, { session, part });
+  return part;
+}
+
 export function episodeDetail(snapshot: Snapshot, { id }: Query<"episode">): EpisodeDetail {
   const { summary, stored } = snapshot.episode(id);
   const { attempt } = stored;
-  const part = stored.inSession(fromSession) ?? fromCopy(summary, stored.result());
+  const part = heavyPart(summary, stored);
   const group =
     summary.groupId === null ? [] : snapshot.all.summaries.filter(({ groupId }) => groupId === summary.groupId);
   return {
     ...episodeLine(summary),
     ...part,
     runName: runName(snapshot, runOf(summary)),
+    purpose: summary.purpose,
+    changedAt: summary.source.attempt?.changedAt ?? summary.startedAt,
+    promptTokens: summary.calls?.promptTokens ?? null,
     session: endedSession(summary),
-    detail: attempt?.detail ?? summary.detail,
     rewardInfo: attempt ? attempt.rewardInfo : part.rewardInfo,
     warnings: part.warnings ?? attempt?.warnings ?? [],
     stageMs: summary.stageMs,
@@ -133,24 +145,4 @@ export function imageOf(snapshot: Snapshot, { id, digest }: ImageQuery): Image {
   const image = snapshot.episode(id).stored.inSession((store, session) => store.images.get(session.id, digest));
   if (!image) throw new ApiError("not_found", "this episode has no such image");
   return image;
-}
-
-const excerpt = (text: string | null | undefined): Excerpt | null =>
-  typeof text === "string"
-    ? { text: text.slice(0, MAX_LOG_CHARS), cut: Math.max(text.length - MAX_LOG_CHARS, 0) }
-    : null;
-
-export function outputDetail(snapshot: Snapshot, { id }: Query<"outputs">): OutputDetail {
-  const { stored } = snapshot.episode(id);
-  const { logs = {}, agentResult } = stored.outputs() ?? {};
-  const changes = stored.work()?.changes;
-  return {
-    diff: excerpt(changes && unifiedDiff(changes)),
-    logs: {
-      setup: excerpt(logs.setup),
-      agent: excerpt(logs.agent),
-      grading: excerpt(logs.grading),
-      result: excerpt(agentResult && JSON.stringify(agentResult, null, 2)),
-    },
-  };
 }

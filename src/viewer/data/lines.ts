@@ -1,20 +1,22 @@
 // Episodes and groups, as lines of a table.
 import { type EpisodeSummary, isFailure } from "../../records/summary.js";
-import { meanOf } from "../../report/figures.js";
+import { type Health, meanOf } from "../../report/figures.js";
 import type { EpisodeLine, GroupLine } from "../api.js";
 
-/** Stands for the run of the sessions that have none. A real run's id is hexadecimal. */
-export const NO_RUN = "sessions";
+/** Stand for the runs of the sessions that have none, by purpose. A real run's id is hexadecimal. */
+export const NO_RUN = { train: "sessions", eval: "eval-sessions" } as const;
 export const MAX_MEMBERS = 64;
 
 export type GroupFigures = Omit<GroupLine, "members"> & { readonly summaries: readonly EpisodeSummary[] };
 
 /** A session's whole id permits sampling, so half of it names the session here. */
 export const idOf = ({ key, episodeId }: EpisodeSummary): string => (episodeId === null ? key.slice(0, 16) : key);
-export const runOf = ({ runId }: EpisodeSummary): string => runId ?? NO_RUN;
+export const runOf = ({ runId, purpose }: EpisodeSummary): string => runId ?? NO_RUN[purpose];
 export const outcomeOf = ({ outcome }: EpisodeSummary): string => outcome ?? "running";
 export const endedSession = ({ sessionId, calls }: EpisodeSummary): string | null => (calls ? sessionId : null);
 export const msOf = ({ startedAt, endedAt }: EpisodeSummary): number | null => endedAt && endedAt - startedAt;
+/** So that the parts of a whole have the same pass@k as it has. */
+export const ksOf = ({ passAtK }: Health): number[] => passAtK.map(({ k }) => k);
 
 export function episodeLine(episode: EpisodeSummary): EpisodeLine {
   const { attempt, replaced, reward, version, calls } = episode;
@@ -46,7 +48,7 @@ export function groupFigures(id: string, summaries: readonly EpisodeSummary[]): 
   return {
     id,
     summaries,
-    run: first ? runOf(first) : NO_RUN,
+    run: first ? runOf(first) : NO_RUN.train,
     task: first?.taskId ?? null,
     episodes: summaries.length,
     reward: meanOf(ranked, ({ reward }) => reward),

@@ -1,14 +1,12 @@
-// Filters, searches, sorts and pages episodes and groups.
+// The lists of episodes and of groups.
 import type { EpisodeSummary } from "../../records/summary.js";
-import type { EpisodeListing, GroupLine, Listing, Query } from "../api.js";
+import type { EpisodeListing, GroupListing } from "../api.js";
+import type { Query } from "../queries.js";
 import { endedSession, episodeLine, type GroupFigures, groupLine, idOf, msOf, outcomeOf } from "./lines.js";
+import { isInRange, pageOf, type SortKey, sorted } from "./listing.js";
+import type { Scope } from "./scope.js";
 import { hasWords, type TranscriptSearch } from "./search.js";
 import type { Snapshot } from "./snapshot.js";
-
-const PAGE_SIZE = 50;
-
-type SortKey = string | number | null;
-type ListQuery = Query<"episodes" | "groups">;
 
 const EPISODE_KEYS: Readonly<Record<Query<"episodes">["sort"], (episode: EpisodeSummary) => SortKey>> = {
   started: ({ startedAt }) => startedAt,
@@ -30,36 +28,10 @@ const TRAITS: Readonly<Record<NonNullable<Query<"episodes">["has"]>, (episode: E
   replaced: ({ replaced }) => replaced,
 };
 
-/** Numbers come before names, which a run's versions can mix. */
-function compare(a: string | number, b: string | number): number {
-  if (typeof a !== typeof b) return typeof a === "number" ? -1 : 1;
-  return a < b ? -1 : Number(a > b);
-}
-
-/** What has no value comes last in both directions. */
-function sorted<T>(items: readonly T[], keyOf: (item: T) => SortKey, { order }: ListQuery): T[] {
-  const sign = order === "asc" ? 1 : -1;
-  return items
-    .map((item) => ({ item, key: keyOf(item) }))
-    .sort(({ key: a }, { key: b }) =>
-      a === null || b === null ? Number(a === null) - Number(b === null) : sign * compare(a, b),
-    )
-    .map(({ item }) => item);
-}
-
-function pageOf<T, Line>(items: readonly T[], query: ListQuery, lineOf: (item: T) => Line): Listing<Line> {
-  const pages = Math.max(Math.ceil(items.length / PAGE_SIZE), 1);
-  const page = Math.min(query.page, pages);
-  return { lines: items.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE).map(lineOf), total: items.length, page, pages };
-}
-
-const isInRange = (reward: number | null, { min, max }: ListQuery): boolean =>
-  (min === undefined || (reward !== null && reward >= min)) &&
-  (max === undefined || (reward !== null && reward <= max));
-
 export function listEpisodes(snapshot: Snapshot, query: Query<"episodes">, search: TranscriptSearch): EpisodeListing {
-  const { group, task, outcome, has, said } = query;
-  const scope = snapshot.scope(query.run);
+  const { group, task, outcome, has, said, figure } = query;
+  const whole = snapshot.scope(query.run);
+  const { summaries } = whole.part(query);
   const matches = hasWords(query.q ?? "", (each: EpisodeSummary) => [
     idOf(each),
     each.taskId,
@@ -68,10 +40,11 @@ export function listEpisodes(snapshot: Snapshot, query: Query<"episodes">, searc
     each.outcome,
     each.detail,
   ]);
-  const chosen = scope.between(query).filter(
+  // Retries would otherwise hide the failures that someone who asks for an outcome is looking for.
+  const showsReplaced = has === "replaced" || outcome !== undefined || figure !== undefined;
+  const chosen = summaries.filter(
     (each) =>
-      // Retries would otherwise hide the failures that someone who asks for an outcome is looking for.
-      (!each.replaced || has === "replaced" || outcome !== undefined) &&
+      (!each.replaced || showsReplaced) &&
       (group === undefined || each.groupId === group) &&
       (task === undefined || each.taskId === task) &&
       (outcome === undefined || outcomeOf(each) === outcome) &&
@@ -81,27 +54,30 @@ export function listEpisodes(snapshot: Snapshot, query: Query<"episodes">, searc
   );
   const ordered = sorted(chosen, EPISODE_KEYS[query.sort], query);
   const { found, unsearched } = said ? search.among(snapshot.stores, ordered, said) : { found: ordered, unsearched: 0 };
-  return { ...pageOf(found, query, episodeLine), outcomes: scope.outcomes(), unsearched };
+  const counted = figure === undefined ? null : summaries.length;
+  return { ...pageOf(whole, query, found, episodeLine), counted, outcomes: whole.outcomes(), unsearched };
 }
 
-export function listGroups(snapshot: Snapshot, query: Query<"groups">): Listing<GroupLine> {
-  const { signal, sort } = query;
-  const scope = snapshot.scope(query.run);
-  const among =
-    (query.from ?? query.to) === undefined ? null : new Set(scope.between(query).map(({ groupId }) => groupId));
+/** A group can span two versions. A figure counts the part of it that a point has, and any other list shows it whole. */
+function groupsIn(whole: Scope, query: Query<"groups">): readonly GroupFigures[] {
+  const part = whole.part(query);
+  if (query.figure === "signal") return part.groups().filter(({ spread }) => spread !== null);
+  if (part === whole) return whole.groups();
+  const ids = new Set(part.summaries.map(({ groupId }) => groupId));
+  return whole.groups().filter(({ id }) => ids.has(id));
+}
+
+export function listGroups(snapshot: Snapshot, query: Query<"groups">): GroupListing {
+  const { signal, sort, figure } = query;
+  const whole = snapshot.scope(query.run);
+  const groups = groupsIn(whole, query);
   const matches = hasWords(query.q ?? "", ({ id, task }: GroupFigures) => [id, task]);
-  const chosen = scope
-    .groups()
-    .filter(
-      (each) =>
-        (among?.has(each.id) ?? true) &&
-        (signal === undefined || (signal === "equal" ? each.spread === 0 : each.extremes !== null)) &&
-        isInRange(each.reward, query) &&
-        matches(each),
-    );
-  return pageOf(
-    sorted(chosen, (each) => each[sort], query),
-    query,
-    groupLine,
+  const chosen = groups.filter(
+    (each) =>
+      (signal === undefined || (signal === "equal" ? each.spread === 0 : each.extremes !== null)) &&
+      isInRange(each.reward, query) &&
+      matches(each),
   );
+  const ordered = sorted(chosen, (each) => each[sort], query);
+  return { ...pageOf(whole, query, ordered, groupLine), counted: figure === undefined ? null : groups.length };
 }

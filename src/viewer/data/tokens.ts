@@ -6,7 +6,8 @@ import { modelFolder, TOKENIZER_FILES } from "../../../gateway/model/files.js";
 import { Tokenizer } from "../../../gateway/model/tokenizer.js";
 import { readTokenizerFile } from "../../../gateway/model/tokenizer-file.js";
 import type { Turn } from "../../../gateway/turn/types.js";
-import type { Query, TokenDetail } from "../api.js";
+import type { TokenDetail } from "../api.js";
+import type { Query } from "../queries.js";
 import type { Snapshot } from "./snapshot.js";
 
 const REMEDY = "Start rollcage view with --model, naming the model's folder or hub name, to see text.";

@@ -1,11 +1,12 @@
 // Colours that carry meaning. Each can be seen on the light and on the dark background.
-export const [BLUE, GREEN, AMBER, RED, VIOLET, TEAL, GREY] = [
+export const [BLUE, GREEN, AMBER, RED, VIOLET, TEAL, PINK, GREY] = [
   "#4c6ef5",
   "#2f9e63",
   "#f0a020",
   "#e5484d",
   "#9161e8",
   "#15aabf",
+  "#e64fa3",
   "#8b93a1",
 ] as const;
 
@@ -19,7 +20,7 @@ const OUTCOMES = new Map([
   ["transfer_failed", "#94b62b"],
   ["cancelled", GREY],
   ["setup_failed", "#f76707"],
-  ["sandbox_lost", "#e64fa3"],
+  ["sandbox_lost", PINK],
   ["gateway_failed", "#a8323a"],
   ["grader_failed", "#f59a9d"],
   ["runner_lost", "#9c5b3c"],

@@ -1,4 +1,6 @@
 // Figures as text.
+import { rewardText } from "../../report/format.js";
+
 type Figure = number | null | undefined;
 
 export const NONE = "–";
@@ -13,6 +15,9 @@ export const decimal = formatter({ minimumFractionDigits: 2, maximumFractionDigi
 export const rough = formatter({ maximumSignificantDigits: 2 });
 export const precise = formatter({ maximumSignificantDigits: 4 });
 export const percent = formatter({ style: "percent", maximumFractionDigits: 1 });
+
+/** A reward or a pass@k, with the digits that `rollcage report` gives. */
+export const score = (value: Figure): string => (value === null || value === undefined ? NONE : rewardText(value));
 
 export const counted = (count: number, noun: string): string => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 

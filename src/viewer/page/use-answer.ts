@@ -1,6 +1,7 @@
 // Asks the server, and goes on asking while the page is in sight.
 import { useEffect, useState } from "preact/hooks";
-import type { Answers, Topic } from "../api.js";
+import type { Answers } from "../api.js";
+import type { Topic } from "../queries.js";
 import { type Params, queryOf } from "./route.js";
 
 const LIVE_MS = 2000;

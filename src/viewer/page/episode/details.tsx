@@ -21,7 +21,6 @@ export function Details({ episode }: TabProps): VNode {
             attempt: episode.attempt,
             group: episode.group,
             session: episode.session,
-            cause: episode.detail,
             started: moment(episode.started),
             ...Object.fromEntries(Object.entries(stageMs).map(([stage, ms]) => [`time in ${stage}`, duration(ms)])),
             ...Object.fromEntries(Object.entries(trouble).map(([label, lines]) => [label, lines.join("\n")])),

@@ -5,13 +5,13 @@ import { whole } from "../format.js";
 import { Answered, Card, Empty, Notice } from "../parts/layout.js";
 import { LongText, Text } from "../parts/text.js";
 import { type Asked, once, useAnswer } from "../use-answer.js";
-import type { TabProps } from "./place.js";
+import { gradeStampOf, type TabProps } from "./place.js";
 
 const FIRST_CHARS = 30_000;
-const LOGS = { grading: "Grader's log", agent: "Agent's log", result: "Agent's result", setup: "Setup's log" };
+export const LOGS = { grading: "Grader's log", agent: "Agent's log", result: "Agent's result", setup: "Setup's log" };
 
-const useOutputs = ({ id, outcome }: EpisodeDetail): Asked<OutputDetail> =>
-  useAnswer("outputs", { id }, { againMs: once, stamp: outcome });
+const useOutputs = (episode: EpisodeDetail): Asked<OutputDetail> =>
+  useAnswer("outputs", { id: episode.id }, { againMs: once, stamp: gradeStampOf(episode) });
 
 const absence = ({ outcome }: EpisodeDetail, what: string): string =>
   outcome === "running" ? "This is stored when the episode ends." : `No ${what} was kept.`;

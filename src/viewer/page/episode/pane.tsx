@@ -1,14 +1,16 @@
 // One episode: its heading, and the tab that the URL names.
 import type { VNode } from "preact";
 import type { EpisodeDetail } from "../../api.js";
-import { duration, NONE, precise, whole } from "../format.js";
-import { Answered, Figures, Links, Notice } from "../parts/layout.js";
-import { Outcome, Rewards, Tag } from "../parts/marks.js";
+import { duration, NONE, score, whole } from "../format.js";
+import { Answered, Figures, Links } from "../parts/layout.js";
+import { Outcome, Purpose, Rewards, Tag } from "../parts/marks.js";
 import { Text } from "../parts/text.js";
 import { href, type Route } from "../route.js";
-import { live, useAnswer } from "../use-answer.js";
+import { useAnswer } from "../use-answer.js";
+import { Cause } from "./cause.js";
 import { Details } from "./details.js";
 import { Diff, Logs } from "./outputs.js";
+import { Beside, useSides } from "./parting.js";
 import { type Place, sideOf, type TabProps } from "./place.js";
 import { Tokens } from "./tokens.js";
 import { Transcript } from "./transcript.js";
@@ -22,9 +24,6 @@ const TABS = new Map<string, [string, (props: TabProps) => VNode]>([
   ["logs", ["Logs", Logs]],
   ["details", ["Details", Details]],
 ]);
-
-const whileRunning = ({ siblings, outcome }: EpisodeDetail): number | null =>
-  outcome === "running" || siblings.some((each) => each.outcome === "running") ? live() : null;
 
 /** The episode of its group whose reward is furthest from its own. */
 function contrastTo({ id, reward, siblings }: EpisodeDetail): string | undefined {
@@ -52,6 +51,7 @@ function Heading({ episode, place, alone }: TabProps & { alone: string | undefin
           <Text>{task ?? "Session"}</Text>
         </h1>
         <Outcome outcome={episode.outcome} />
+        <Purpose purpose={episode.purpose} />
         {episode.replaced && <Tag tone="warn">replaced by a later attempt</Tag>}
         <span class="bar last">
           <Rewards
@@ -73,20 +73,20 @@ function Heading({ episode, place, alone }: TabProps & { alone: string | undefin
 function Body({ episode, place }: TabProps): VNode {
   const { tab = "transcript" } = place.params;
   const [, Tab = Transcript] = TABS.get(tab) ?? [];
-  const { rowLines, tree, failed, detail } = episode;
+  const { rowLines, tree } = episode;
   return (
     <>
       <Figures
         figures={{
-          Reward: precise(episode.reward),
+          Reward: score(episode.reward),
           Version: <Text>{episode.version ?? NONE}</Text>,
           Turns: whole(tree?.length),
           Rows: whole(episode.hasTokens ? rowLines.length : 0),
+          "Prompt tokens": whole(episode.promptTokens),
           "Trained tokens": whole(episode.hasTokens ? rowLines.reduce((sum, { trained }) => sum + trained, 0) : 0),
           Time: duration(episode.ms),
         }}
       />
-      {failed && detail && <Notice>{detail}</Notice>}
       <Links
         kind="tabs"
         label="Views of the episode"
@@ -102,11 +102,16 @@ function Body({ episode, place }: TabProps): VNode {
 /** `alone` is the episode's own URL, when it stands beside another. */
 function Pane({ place, alone }: { place: Place; alone?: string }): VNode {
   return (
-    <Answered asked={useAnswer("episode", { id: place.params.id }, { againMs: whileRunning })}>
+    <Answered asked={useAnswer("episode", { id: place.params.id })}>
       {(episode) => (
         <>
-          <Heading episode={episode} place={place} alone={alone} />
-          <Body episode={episode} place={place} />
+          <div class="stack">
+            <Heading episode={episode} place={place} alone={alone} />
+            <Cause episode={episode} place={place} />
+          </div>
+          <div class="stack">
+            <Body episode={episode} place={place} />
+          </div>
         </>
       )}
     </Answered>
@@ -115,16 +120,21 @@ function Pane({ place, alone }: { place: Place; alone?: string }): VNode {
 
 export const EpisodePage = ({ route }: { route: Route }): VNode => <Pane key={route.params.id} place={route} />;
 
-export const ComparePage = ({ route }: { route: Route }): VNode => (
-  <div class="sides">
-    {(["a", "b"] as const).map((side) => {
-      const place = sideOf(route, side);
-      const { id, tab, row, colour } = place.params;
-      return (
-        <div key={`${side} ${id}`} class="side">
-          <Pane place={place} alone={href("episode", { id, tab, row, colour })} />
-        </div>
-      );
-    })}
-  </div>
-);
+export function ComparePage({ route }: { route: Route }): VNode {
+  const besides = useSides();
+  return (
+    <div class="sides">
+      {(["a", "b"] as const).map((side) => {
+        const place = sideOf(route, side);
+        const { id, tab, row, colour } = place.params;
+        return (
+          <div key={`${side} ${id}`} class="side">
+            <Beside.Provider value={besides[side]}>
+              <Pane place={place} alone={href("episode", { id, tab, row, colour })} />
+            </Beside.Provider>
+          </div>
+        );
+      })}
+    </div>
+  );
+}

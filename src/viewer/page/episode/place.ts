@@ -28,3 +28,6 @@ export const rowOf = ({ episode, place }: TabProps): number => Number(place.para
 /** Changes whenever a running episode has more to show. */
 export const stampOf = ({ outcome, tree }: EpisodeDetail): string =>
   `${outcome} ${tree?.length} ${tree?.filter(({ delivered }) => delivered).length}`;
+
+/** Changes when it ends, and at each new grade. */
+export const gradeStampOf = ({ outcome, changedAt }: EpisodeDetail): string => `${outcome} ${changedAt}`;

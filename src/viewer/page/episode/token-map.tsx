@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
+import { PINK } from "../colours.js";
 import type { Painting } from "./token-text.js";
 
 const COLUMN_PX = 2;
@@ -13,7 +14,7 @@ export function mostSurprising({ mask, logprobs }: Painting["row"], start: numbe
 }
 
 /** The whole row as one strip. A click goes to that place. */
-export function TokenMap({ row, colouring, onPick }: Painting & { onPick(at: number): void }): VNode {
+export function TokenMap({ row, colouring, parting, onPick }: Painting & { onPick(at: number): void }): VNode {
   const canvas = useRef<HTMLCanvasElement>(null);
   const { length } = row.ids;
   useEffect(() => {
@@ -30,7 +31,10 @@ export function TokenMap({ row, colouring, onPick }: Painting & { onPick(at: num
       // Twice, as a thin line needs more colour than the ground behind a word.
       for (const _ of [1, 2]) context.fillRect(column, 0, 1, 1);
     }
-  }, [row, colouring]);
+    if (parting === null) return;
+    context.fillStyle = PINK;
+    context.fillRect(Math.min(Math.floor((parting * columns) / length), columns - 2), 0, 2, 1);
+  }, [row, colouring, parting]);
   function pick({ offsetX }: MouseEvent): void {
     onPick(Math.min(Math.floor((offsetX / (canvas.current?.clientWidth ?? 1)) * length), length - 1));
   }

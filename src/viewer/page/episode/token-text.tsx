@@ -15,6 +15,8 @@ const GUESSED_COLUMNS = 110;
 export interface Painting {
   readonly row: TokenDetail;
   readonly colouring: Colouring;
+  /** The first token that the row beside it does not share. */
+  readonly parting: number | null;
 }
 
 interface Extent {
@@ -66,14 +68,15 @@ function blocksOf(row: TokenDetail, first: number): Extent[] {
   return blocks;
 }
 
-const tokensIn = ({ row, colouring }: Painting, { start, end }: Extent): VNode[] =>
+const tokensIn = ({ row, colouring, parting }: Painting, { start, end }: Extent): VNode[] =>
   Array.from(shownIn(row, start, end), ({ at, end: next, text }) => {
     const mask = row.mask[at];
+    const kind = mask ? "token trained" : next > at + 1 ? "token folded" : "token";
     return (
       <span
         key={at}
         data-at={at}
-        class={mask ? "token trained" : next > at + 1 ? "token folded" : "token"}
+        class={parting !== null && at <= parting && parting < next ? `${kind} parting` : kind}
         style={{ background: mask ? colouring.of(at) : "" }}
       >
         <Text>{text.replaceAll("\n", "↵\n")}</Text>
@@ -87,7 +90,7 @@ interface BlockProps extends Painting {
   readonly sought: { readonly at: number } | null;
 }
 
-function Block({ row, colouring, extent, sought }: BlockProps): VNode {
+function Block({ row, colouring, parting, extent, sought }: BlockProps): VNode {
   const element = useRef<HTMLDivElement>(null);
   /** Null while it is near the window. */
   const [height, setHeight] = useState<string | null>(`${extent.lines}lh`);
@@ -110,7 +113,10 @@ function Block({ row, colouring, extent, sought }: BlockProps): VNode {
     token.focus();
   }, [sought]);
   const isShown = height === null || sought !== null;
-  const tokens = useMemo(() => isShown && tokensIn({ row, colouring }, extent), [isShown, row, colouring, extent]);
+  const tokens = useMemo(
+    () => isShown && tokensIn({ row, colouring, parting }, extent),
+    [isShown, row, colouring, parting, extent],
+  );
   return (
     <div ref={element} style={{ height: isShown ? "" : height }}>
       {tokens}

@@ -5,6 +5,7 @@ import { counted, percent, precise, whole } from "../format.js";
 import { Answered, Empty, Links, Notice } from "../parts/layout.js";
 import { Text } from "../parts/text.js";
 import { once, useAnswer } from "../use-answer.js";
+import { Parting, useParting } from "./parting.js";
 import { type Place, rowOf, stampOf, type TabProps } from "./place.js";
 import { NoTurns, RowPicker } from "./rows.js";
 import { colouringOf, versionAt } from "./token-colours.js";
@@ -52,6 +53,7 @@ function Row({ row, place }: { row: TokenDetail; place: Place }): VNode {
     setSought(at === null ? null : { at });
     setPointed(at);
   }
+  const parting = useParting(row, seek);
   return (
     <>
       {row.notice && <Notice>{row.notice}</Notice>}
@@ -76,8 +78,9 @@ function Row({ row, place }: { row: TokenDetail; place: Place }): VNode {
             Least likely
           </button>
         </div>
-        <TokenMap row={row} colouring={colouring} onPick={seek} />
+        <TokenMap row={row} colouring={colouring} parting={parting} onPick={seek} />
         <p class="mono muted">{summary.join(" · ")}</p>
+        <Parting row={row} parting={parting} />
         <output class="mono">
           <Text>
             {pointed === null ? "Point at a token for its id, logprob and version." : factsAt(row, pointed).join(" · ")}
@@ -87,6 +90,7 @@ function Row({ row, place }: { row: TokenDetail; place: Place }): VNode {
       <TokenText
         row={row}
         colouring={colouring}
+        parting={parting}
         sought={sought}
         first={first}
         onUnfold={() => setFirst(0)}

@@ -1,14 +1,16 @@
 import type { VNode } from "preact";
-import { useState } from "preact/hooks";
 import type { EpisodeLine, EpisodeListing } from "../../api.js";
-import { counted, duration, moment, NONE, precise, whole } from "../format.js";
-import { Answered, Empty } from "../parts/layout.js";
+import { duration, moment, NONE, score, whole } from "../format.js";
+import { Choice, Field, RewardFields, VersionFields } from "../parts/controls.js";
+import { Answered } from "../parts/layout.js";
 import { Outcome, Tag } from "../parts/marks.js";
-import { type Column, Table } from "../parts/table.js";
+import { usePair } from "../parts/pair.js";
+import type { ViewProps } from "../parts/runs.js";
+import type { Column } from "../parts/table.js";
 import { Text } from "../parts/text.js";
-import { href, type Route } from "../route.js";
+import { href } from "../route.js";
 import { live, useAnswer } from "../use-answer.js";
-import { Chips, Choice, Field, Pager, RangeFields } from "./controls.js";
+import { Listed, withRun } from "./listed.js";
 
 const SEARCHING_MS = 50;
 
@@ -30,7 +32,7 @@ const COLUMNS: readonly Column<EpisodeLine>[] = [
       </a>
     ),
   },
-  { title: "Reward", sort: "reward", numeric: true, cell: ({ reward }) => precise(reward) },
+  { title: "Reward", sort: "reward", numeric: true, cell: ({ reward }) => score(reward) },
   {
     title: "Outcome",
     sort: "outcome",
@@ -58,51 +60,33 @@ const COLUMNS: readonly Column<EpisodeLine>[] = [
 
 const againMs = ({ unsearched }: EpisodeListing): number => (unsearched > 0 ? SEARCHING_MS : live());
 
-export function EpisodeList({ route }: { route: Route }): VNode {
+export function EpisodeList(props: ViewProps): VNode {
+  const { route } = props;
   const asked = useAnswer("episodes", route.params, { againMs });
-  const [picked, setPicked] = useState<readonly string[]>([]);
-  const [a, b] = picked;
-  const pick: Column<EpisodeLine> = {
-    title: "",
-    cell: ({ id }) => (
-      <input
-        type="checkbox"
-        aria-label="Pick for comparing"
-        checked={picked.includes(id)}
-        onChange={() =>
-          setPicked(picked.includes(id) ? picked.filter((each) => each !== id) : [...picked.slice(-1), id])
-        }
-      />
-    ),
-  };
-  const outcomes = Object.fromEntries((asked.answer?.outcomes ?? []).map((name) => [name, name]));
+  const pair = usePair<EpisodeLine>((a, b) => href("compare", { a: a.id, b: b.id }));
+  const outcomes = (asked.answer?.outcomes ?? []).map((name) => [name, name] as const);
   return (
     <>
       <div class="filters">
         <Field route={route} name="q" label="Search" hint="Task, id or cause" />
         <Field route={route} name="said" label="In the transcript" hint="A phrase" />
         <Choice route={route} name="outcome" label="Outcome" choices={outcomes} />
-        <Choice route={route} name="has" label="Has" choices={TRAITS} />
-        <RangeFields route={route} />
+        <Choice route={route} name="has" label="Has" choices={Object.entries(TRAITS)} />
+        <RewardFields route={route} />
+        <VersionFields route={route} />
       </div>
       <Answered asked={asked}>
         {(listing) => (
-          <>
-            <div class="bar">
-              <strong>{counted(listing.total, "episode")}</strong>
-              {listing.unsearched > 0 && <span class="muted">so far, with {whole(listing.unsearched)} to search</span>}
-              <Chips route={route} />
-              <a class={b ? "button primary last" : "button last"} href={b && href("compare", { a, b })}>
-                {b ? "Compare" : `Tick ${a ? "one more" : "two"} to compare`}
-              </a>
-            </div>
-            {listing.total > 0 ? (
-              <Table columns={[pick, ...COLUMNS]} lines={listing.lines} keyOf={({ id }) => id} route={route} />
-            ) : (
-              <Empty>No episode matches.</Empty>
-            )}
-            <Pager route={route} listing={listing} />
-          </>
+          <Listed
+            route={route}
+            listing={listing}
+            noun="episode"
+            columns={[pair.column, ...withRun(COLUMNS, props)]}
+            keyOf={({ id }) => id}
+          >
+            {listing.unsearched > 0 && <span class="muted">so far, with {whole(listing.unsearched)} to search</span>}
+            {pair.button}
+          </Listed>
         )}
       </Answered>
     </>

@@ -1,13 +1,17 @@
 import type { VNode } from "preact";
 import type { GroupLine } from "../../api.js";
-import { counted, decimal, moment, NONE, whole } from "../format.js";
-import { Answered, Empty } from "../parts/layout.js";
+import { moment, NONE, score, whole } from "../format.js";
+import { Choice, Field, RewardFields, VersionFields } from "../parts/controls.js";
+import { Answered } from "../parts/layout.js";
 import { Rewards, Tag } from "../parts/marks.js";
-import { type Column, Table } from "../parts/table.js";
+import type { ViewProps } from "../parts/runs.js";
+import type { Column } from "../parts/table.js";
 import { Text } from "../parts/text.js";
-import { href, type Route } from "../route.js";
+import { href } from "../route.js";
 import { useAnswer } from "../use-answer.js";
-import { Chips, Choice, Field, Pager, RangeFields } from "./controls.js";
+import { Listed, withRun } from "./listed.js";
+
+const SIGNALS = { mixed: "Mixed", equal: "All equal" };
 
 const COLUMNS: readonly Column<GroupLine>[] = [
   {
@@ -20,8 +24,8 @@ const COLUMNS: readonly Column<GroupLine>[] = [
     ),
   },
   { title: "Rewards", cell: ({ members }) => <Rewards episodes={members} hrefOf={(id) => href("episode", { id })} /> },
-  { title: "Mean", sort: "reward", numeric: true, cell: ({ reward }) => decimal(reward) },
-  { title: "Spread", sort: "spread", numeric: true, cell: ({ spread }) => decimal(spread) },
+  { title: "Mean", sort: "reward", numeric: true, cell: ({ reward }) => score(reward) },
+  { title: "Spread", sort: "spread", numeric: true, cell: ({ spread }) => score(spread) },
   {
     title: "Signal",
     cell: ({ extremes, spread }) =>
@@ -36,28 +40,25 @@ const COLUMNS: readonly Column<GroupLine>[] = [
   { title: "Started", sort: "started", cell: ({ started }) => moment(started) },
 ];
 
-export function GroupList({ route }: { route: Route }): VNode {
+export function GroupList(props: ViewProps): VNode {
+  const { route } = props;
   return (
     <>
       <div class="filters">
         <Field route={route} name="q" label="Search" hint="Task or id" />
-        <Choice route={route} name="signal" label="Rewards" choices={{ mixed: "Mixed", equal: "All equal" }} />
-        <RangeFields route={route} />
+        <Choice route={route} name="signal" label="Rewards" choices={Object.entries(SIGNALS)} />
+        <RewardFields route={route} />
+        <VersionFields route={route} />
       </div>
       <Answered asked={useAnswer("groups", route.params)}>
         {(listing) => (
-          <>
-            <div class="bar">
-              <strong>{counted(listing.total, "group")}</strong>
-              <Chips route={route} />
-            </div>
-            {listing.total > 0 ? (
-              <Table columns={COLUMNS} lines={listing.lines} keyOf={({ id }) => id} route={route} />
-            ) : (
-              <Empty>No group matches.</Empty>
-            )}
-            <Pager route={route} listing={listing} />
-          </>
+          <Listed
+            route={route}
+            listing={listing}
+            noun="group"
+            columns={withRun(COLUMNS, props)}
+            keyOf={({ id }) => id}
+          />
         )}
       </Answered>
     </>

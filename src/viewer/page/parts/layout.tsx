@@ -78,7 +78,14 @@ export const Links = ({ kind, label, current, choices, hrefOf }: LinksProps): VN
 
 export function Answered<T>({ asked, children }: { asked: Asked<T>; children: (answer: T) => VNode }): VNode {
   const { answer, problem, stale } = asked;
-  if (answer === undefined) return problem && !stale ? <Notice>{problem.message}</Notice> : <Empty>Loading…</Empty>;
+  if (answer === undefined)
+    return problem && !stale ? (
+      <Notice>{problem.message}</Notice>
+    ) : (
+      <p class="empty" aria-busy>
+        Loading…
+      </p>
+    );
   return (
     <div class="stack" aria-busy={stale}>
       {children(answer)}

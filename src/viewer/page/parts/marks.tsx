@@ -2,7 +2,7 @@
 import type { VNode } from "preact";
 import type { EpisodeLine } from "../../api.js";
 import { outcomeColour } from "../colours.js";
-import { NONE, precise } from "../format.js";
+import { score } from "../format.js";
 import { Text, visible } from "./text.js";
 
 export const Outcome = ({ outcome }: { outcome: string }): VNode => (
@@ -17,6 +17,9 @@ export const Tag = ({ children, tone = "" }: { children: string; tone?: "" | "wa
     <Text>{children}</Text>
   </span>
 );
+
+export const Purpose = ({ purpose }: { purpose: string | undefined }): VNode | null =>
+  purpose === "eval" ? <Tag tone="accent">evaluation</Tag> : null;
 
 interface RewardsProps {
   readonly episodes: readonly EpisodeLine[];
@@ -40,7 +43,7 @@ export const Rewards = ({ episodes, current, hrefOf }: RewardsProps): VNode => (
         title={visible(`${each.name}: ${each.outcome}${each.replaced ? ", replaced" : ""}`)}
         aria-current={each.id === current ? "page" : undefined}
       >
-        {each.reward === null ? (each.outcome === "running" ? "…" : NONE) : precise(each.reward)}
+        {each.outcome === "running" ? "…" : score(each.reward)}
       </a>
     ))}
   </span>

@@ -9,19 +9,27 @@ export interface Column<Line> {
   readonly numeric?: boolean;
 }
 
-interface TableProps<Line> {
+export interface TableProps<Line> {
   readonly columns: readonly Column<Line>[];
   readonly lines: readonly Line[];
   readonly keyOf: (line: Line) => string;
   /** Holds the order, if the table can be sorted. */
   readonly route?: Route;
+  /** The order of a URL that names none. */
+  readonly usual?: Order;
 }
 
-function Heading<Line>({ column, route }: { column: Column<Line>; route: Route | undefined }): VNode {
+type Order = Readonly<Record<"sort" | "order", string>>;
+
+const NEWEST_FIRST: Order = { sort: "started", order: "desc" };
+
+function Heading<Line>({ column, route, usual }: { column: Column<Line>; route?: Route; usual: Order }): VNode {
   const { title, sort, numeric } = column;
-  const { sort: current = "started", order } = route?.params ?? {};
+  const { sort: current = usual.sort, order = usual.order } = route?.params ?? {};
   const direction = sort !== current ? undefined : order === "asc" ? "ascending" : "descending";
-  const next = { sort, order: direction === "descending" ? "asc" : null, page: null };
+  // At the first click, names ascend, and figures and times descend.
+  const ascends = direction ? direction === "descending" : !numeric && sort !== NEWEST_FIRST.sort;
+  const next = { sort, order: ascends ? "asc" : "desc", page: null };
   return (
     <th class={numeric ? "numeric" : undefined} aria-sort={direction}>
       {route && sort ? <a href={route.with(next)}>{title}</a> : title}
@@ -29,13 +37,13 @@ function Heading<Line>({ column, route }: { column: Column<Line>; route: Route |
   );
 }
 
-export const Table = <Line,>({ columns, lines, keyOf, route }: TableProps<Line>): VNode => (
+export const Table = <Line,>({ columns, lines, keyOf, route, usual = NEWEST_FIRST }: TableProps<Line>): VNode => (
   <div class="table">
     <table>
       <thead>
         <tr>
           {columns.map((column) => (
-            <Heading key={column.title} column={column} route={route} />
+            <Heading key={column.title} column={column} route={route} usual={usual} />
           ))}
         </tr>
       </thead>

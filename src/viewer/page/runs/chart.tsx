@@ -1,4 +1,5 @@
 import {
+  type ActiveElement,
   BarController,
   BarElement,
   CategoryScale,
@@ -13,9 +14,12 @@ import {
 } from "chart.js";
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
+import { intervalText } from "../../../report/format.js";
+import type { Interval } from "../../../report/intervals.js";
 import { GREY, tint } from "../colours.js";
 import { Empty } from "../parts/layout.js";
 import { visible } from "../parts/text.js";
+import { errorBars } from "./error-bars.js";
 
 ChartJs.register(
   BarController,
@@ -34,6 +38,7 @@ export interface Series {
   readonly label: string;
   readonly colour: string;
   readonly values: readonly (number | null)[];
+  onPick(at: number): void;
 }
 
 interface ChartProps {
@@ -45,7 +50,8 @@ interface ChartProps {
   readonly series: readonly Series[];
   readonly format: (value: number | null) => string;
   readonly max?: number | undefined;
-  readonly onPick: (at: number) => void;
+  /** Those of the first series' values. */
+  readonly intervals: readonly (Interval | null)[];
 }
 
 /** With more points than this, a line has no marks on it. */
@@ -63,8 +69,20 @@ const dataOf = ({ labels, series }: ChartProps): ChartData<"line" | "bar"> => ({
   })),
 });
 
-function optionsOf({ type, axis, labels, format, max, onPick }: ChartProps): ChartOptions<"line" | "bar"> {
+/** Of the marks that stand above one label, the one that a click at this height means. */
+function nearestTo(y: number, marks: readonly ActiveElement[]): ActiveElement | undefined {
+  function distance({ element }: ActiveElement): number {
+    if (!(element instanceof BarElement)) return Math.abs(element.y - y);
+    const { y: end, base } = element.getProps(["y", "base"]);
+    const outside = Math.max(Math.min(Number(end), base) - y, y - Math.max(Number(end), base), 0);
+    return end === base ? Number.MAX_VALUE : outside;
+  }
+  return marks.toSorted((a, b) => distance(a) - distance(b))[0];
+}
+
+function optionsOf({ type, axis, labels, series, intervals, format, max }: ChartProps): ChartOptions<"line" | "bar"> {
   const stacked = type === "bar";
+  const ends = intervals.flatMap((each) => (each ? [each.low, each.high] : []));
   return {
     animation: false,
     maintainAspectRatio: false,
@@ -85,6 +103,7 @@ function optionsOf({ type, axis, labels, format, max, onPick }: ChartProps): Cha
         stacked,
         max,
         beginAtZero: true,
+        ...(ends.length > 0 && { suggestedMin: Math.min(...ends), suggestedMax: Math.max(...ends) }),
         border: { display: false },
         grid: { color: tint(GREY, 0.18) },
         ticks: { maxTicksLimit: 6, callback: (value) => format(Number(value)) },
@@ -95,19 +114,30 @@ function optionsOf({ type, axis, labels, format, max, onPick }: ChartProps): Cha
         callbacks: {
           title: ([first]) => `${axis} ${first?.label}`,
           label: ({ dataset, parsed }) => ` ${dataset.label}: ${format(parsed.y)}`,
+          afterLabel({ dataIndex }) {
+            const interval = intervals[dataIndex];
+            return interval ? ` 95% interval ${intervalText(interval)}` : "";
+          },
         },
       },
     },
-    onClick: (_, [picked]) => picked && onPick(picked.index),
+    onClick({ y }, marks) {
+      const drawn = marks.filter(({ datasetIndex, index }) => series[datasetIndex]?.values[index] !== null);
+      const picked = nearestTo(y ?? 0, drawn);
+      if (picked) series[picked.datasetIndex]?.onPick(picked.index);
+    },
   };
 }
 
 function Canvas(props: ChartProps): VNode {
   const canvas = useRef<HTMLCanvasElement>(null);
   const chart = useRef<ChartJs<"line" | "bar">>(null);
+  const intervals = useRef(props.intervals);
   useEffect(() => {
     if (!canvas.current) return;
-    chart.current ??= new ChartJs(canvas.current, { type: props.type, data: { datasets: [] } });
+    intervals.current = props.intervals;
+    const plugins = [errorBars(() => intervals.current)];
+    chart.current ??= new ChartJs(canvas.current, { type: props.type, data: { datasets: [] }, plugins });
     Object.assign(chart.current, { data: dataOf(props), options: optionsOf(props) }).update();
   });
   useEffect(() => () => chart.current?.destroy(), []);

@@ -1,7 +1,7 @@
 import type { ComponentChildren, VNode } from "preact";
 import type { RunLine } from "../../api.js";
 import { Links } from "../parts/layout.js";
-import { Tag } from "../parts/marks.js";
+import { Purpose } from "../parts/marks.js";
 import { Text } from "../parts/text.js";
 import { href, type Route } from "../route.js";
 
@@ -11,7 +11,7 @@ interface FrameProps {
   readonly children: ComponentChildren;
 }
 
-const LISTS = { episodes: "Episodes", groups: "Groups" };
+const LISTS = { tasks: "Tasks", episodes: "Episodes", groups: "Groups" };
 
 /** The title and the tabs above a run's views, or above the lists of all runs. */
 export function RunFrame({ route: { view, params }, run, children }: FrameProps): VNode {
@@ -22,7 +22,7 @@ export function RunFrame({ route: { view, params }, run, children }: FrameProps)
         <h1>
           <Text>{run?.name ?? id ?? "All runs"}</Text>
         </h1>
-        {run?.purpose === "eval" && <Tag tone="accent">evaluation</Tag>}
+        <Purpose purpose={run?.purpose} />
         <span class="muted">
           <Text>{run?.model ?? ""}</Text>
         </span>

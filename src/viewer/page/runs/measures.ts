@@ -1,9 +1,14 @@
 // What a run's charts show.
 import type { Health } from "../../../report/figures.js";
+import type { Interval } from "../../../report/intervals.js";
+import type { Figure, Query } from "../../queries.js";
 import { AMBER, BLUE, GREY, outcomeColour, RED, TEAL, VIOLET } from "../colours.js";
-import { decimal, duration, percent } from "../format.js";
+import { decimal, duration, percent, score } from "../format.js";
 
-type Measure = readonly [label: string, colour: string, of: (health: Health) => number | null];
+/** `behind` are the filters that list what a point of it counts. */
+type Measure = readonly [label: string, colour: string, of: (health: Health) => number | null, behind: Behind];
+type Behind = Pick<Query<"episodes">, "outcome" | "has"> &
+  Pick<Query<"groups">, "signal"> & { readonly figure: Figure };
 
 export interface ChartSpec {
   readonly title: string;
@@ -12,6 +17,7 @@ export interface ChartSpec {
   readonly format: (value: number | null) => string;
   readonly max?: number;
   readonly measures: readonly Measure[];
+  readonly interval?: (health: Health) => Interval | null;
   /** The list that a click opens. */
   readonly opens?: "groups";
 }
@@ -28,10 +34,11 @@ function outcomeShare(health: Health, outcome: string): number {
 export const chartsFor = (run: Health): readonly ChartSpec[] => [
   {
     title: "Reward",
-    note: "The mean over episodes that have one",
+    note: "The mean, with its 95% interval",
     type: "line",
-    format: decimal,
-    measures: [["mean reward", BLUE, ({ meanReward }) => meanReward]],
+    format: score,
+    measures: [["mean reward", BLUE, ({ meanReward }) => meanReward, { figure: "reward" }]],
+    interval: ({ rewardInterval }) => rewardInterval,
   },
   {
     title: "Outcomes",
@@ -39,7 +46,12 @@ export const chartsFor = (run: Health): readonly ChartSpec[] => [
     type: "bar",
     format: percent,
     max: 1,
-    measures: outcomesOf(run).map((name) => [name, outcomeColour(name), (health) => outcomeShare(health, name)]),
+    measures: outcomesOf(run).map((name) => [
+      name,
+      outcomeColour(name),
+      (health) => outcomeShare(health, name),
+      { figure: "outcomes", outcome: name },
+    ]),
   },
   {
     title: "Groups with no signal",
@@ -48,7 +60,7 @@ export const chartsFor = (run: Health): readonly ChartSpec[] => [
     format: percent,
     max: 1,
     opens: "groups",
-    measures: [["no signal", AMBER, ({ noSignalShare }) => noSignalShare]],
+    measures: [["no signal", AMBER, ({ noSignalShare }) => noSignalShare, { figure: "signal", signal: "equal" }]],
   },
   {
     title: "Time by stage",
@@ -56,10 +68,15 @@ export const chartsFor = (run: Health): readonly ChartSpec[] => [
     type: "bar",
     format: duration,
     measures: [
-      ["setup", GREY, ({ meanMs }) => meanMs.setup],
-      ["model calls", BLUE, ({ meanMs }) => meanMs.model],
-      ["agent and tools", TEAL, ({ meanMs: { agent, model } }) => agent && Math.max(agent - (model ?? 0), 0)],
-      ["grading", VIOLET, ({ meanMs }) => meanMs.grading],
+      ["setup", GREY, ({ meanMs }) => meanMs.setup, { figure: "setup" }],
+      ["model calls", BLUE, ({ meanMs }) => meanMs.model, { figure: "model" }],
+      [
+        "agent and tools",
+        TEAL,
+        ({ meanMs: { agent, model } }) => agent && Math.max(agent - (model ?? 0), 0),
+        { figure: "agent" },
+      ],
+      ["grading", VIOLET, ({ meanMs }) => meanMs.grading, { figure: "grading" }],
     ],
   },
   {
@@ -67,7 +84,7 @@ export const chartsFor = (run: Health): readonly ChartSpec[] => [
     note: "More than one means that histories branch",
     type: "line",
     format: decimal,
-    measures: [["rows", VIOLET, ({ rowsPerEpisode }) => rowsPerEpisode]],
+    measures: [["rows", VIOLET, ({ rowsPerEpisode }) => rowsPerEpisode, { figure: "rows" }]],
   },
   {
     title: "Trouble in replies",
@@ -75,9 +92,9 @@ export const chartsFor = (run: Health): readonly ChartSpec[] => [
     type: "line",
     format: percent,
     measures: [
-      ["malformed call", RED, ({ malformedCallShare }) => malformedCallShare],
-      ["length stop", AMBER, ({ lengthStopShare }) => lengthStopShare],
-      ["overflow", TEAL, ({ overflowShare }) => overflowShare],
+      ["malformed call", RED, ({ malformedCallShare }) => malformedCallShare, { figure: "calls", has: "malformed" }],
+      ["length stop", AMBER, ({ lengthStopShare }) => lengthStopShare, { figure: "calls", has: "length" }],
+      ["overflow", TEAL, ({ overflowShare }) => overflowShare, { figure: "calls", has: "overflow" }],
     ],
   },
 ];

@@ -1,60 +1,32 @@
 import type { VNode } from "preact";
-import type { RunDetail, RunPoint } from "../../api.js";
+import type { Health } from "../../../report/figures.js";
+import type { RunDetail } from "../../api.js";
 import { decimal, percent, whole } from "../format.js";
 import { Answered, Card, Fields, Figures, Links, Notice } from "../parts/layout.js";
-import { type Column, Table } from "../parts/table.js";
-import { Text } from "../parts/text.js";
-import { go, href, type Route } from "../route.js";
+import { MeanReward, PassAt } from "../parts/scores.js";
+import { href, type Route } from "../route.js";
 import { useAnswer } from "../use-answer.js";
-import { Chart } from "./chart.js";
 import { Gaps } from "./gaps.js";
-import { chartsFor } from "./measures.js";
+import { OutcomeCounts } from "./outcomes.js";
+import { Charts, PointTable } from "./points.js";
 
-const AXES = { version: "Weight version", group: "Group" };
-
-const labelOf = ({ from, to }: RunPoint): string => (from === to ? from : `${from}–${to}`);
-const listOf = (view: string, { id, by }: RunDetail, point: RunPoint | undefined): string =>
-  href(view, { run: id, by, from: point?.from, to: point?.to === point?.from ? null : point?.to });
-
-const columnsFor = (run: RunDetail): Column<RunPoint>[] => [
-  {
-    title: AXES[run.by],
-    cell: (point) => (
-      <a href={listOf("episodes", run, point)}>
-        <Text>{labelOf(point)}</Text>
-      </a>
-    ),
-  },
-  { title: "Episodes", numeric: true, cell: ({ health }) => whole(health.episodes) },
-  { title: "Mean reward", numeric: true, cell: ({ health }) => decimal(health.meanReward) },
-  { title: "Failed attempts", numeric: true, cell: ({ health }) => percent(health.failureShare) },
-  { title: "No signal", numeric: true, cell: ({ health }) => percent(health.noSignalShare) },
-  { title: "Rows", numeric: true, cell: ({ health }) => decimal(health.rowsPerEpisode) },
-  { title: "Turns", numeric: true, cell: ({ health }) => decimal(health.turnsPerEpisode) },
-  { title: "Trained tokens", numeric: true, cell: ({ health }) => whole(health.trainedTokensPerEpisode) },
-];
-
-const Charts = ({ run }: { run: RunDetail }): VNode => (
-  <div class="charts">
-    {chartsFor(run.health).map(({ note, measures, opens = "episodes", ...chart }) => (
-      <Card key={chart.title} title={chart.title} note={note}>
-        <Chart
-          {...chart}
-          // Groups are separate tasks, and a line through them would suggest a trend.
-          type={run.by === "group" && measures.length === 1 ? "bar" : chart.type}
-          axis={AXES[run.by]}
-          labels={run.points.map(labelOf)}
-          series={measures.map(([label, colour, of]) => ({
-            label,
-            colour,
-            values: run.points.map(({ health }) => of(health)),
-          }))}
-          onPick={(at) => go(listOf(opens, run, run.points[at]))}
-        />
-      </Card>
-    ))}
-  </div>
+const Totals = ({ health }: { health: Health }): VNode => (
+  <Figures
+    figures={{
+      "Mean reward": <MeanReward health={health} />,
+      ...Object.fromEntries(health.passAtK.map(({ k }) => [`pass@${k}`, <PassAt key={k} health={health} k={k} />])),
+      "Tasks scored": whole(health.tasks),
+      Episodes: whole(health.episodes),
+      "Failed attempts": percent(health.failureShare),
+      "Groups with no signal": percent(health.noSignalShare),
+      "Rows per episode": decimal(health.rowsPerEpisode),
+      "Prompt tokens per episode": whole(health.promptTokensPerEpisode),
+    }}
+  />
 );
+
+const firstAndLast = ({ id, points }: RunDetail): string =>
+  href("difference", { before: id, before_step: 1, after: id, after_step: points.at(-1)?.to });
 
 export function Overview({ route }: { route: Route }): VNode {
   return (
@@ -64,30 +36,25 @@ export function Overview({ route }: { route: Route }): VNode {
           {run.gapFaults.map((text) => (
             <Notice key={text}>{text}</Notice>
           ))}
-          <Figures
-            figures={{
-              Episodes: whole(run.health.episodes),
-              Running: whole(run.health.running),
-              "Mean reward": decimal(run.health.meanReward),
-              "Failed attempts": percent(run.health.failureShare),
-              "Groups with no signal": percent(run.health.noSignalShare),
-              "Rows per episode": decimal(run.health.rowsPerEpisode),
-            }}
-          />
+          <Totals health={run.health} />
+          <OutcomeCounts run={run} />
           <div class="bar">
             <Links
               kind="segments"
               label="The charts' axis"
-              current={run.by}
+              current={run.by === "step" ? "version" : "group"}
               choices={{ version: "By weight version", group: "By group, in order" }}
               hrefOf={(by) => route.with({ by })}
             />
-            <span class="muted">Click a chart to list what is behind a point.</span>
+            <span class="muted">Brackets hold 95% intervals. Click a chart to list what is behind a point.</span>
+            {run.by === "step" && run.points.length > 1 && (
+              <a class="button last" href={firstAndLast(run)}>
+                Compare versions
+              </a>
+            )}
           </div>
           <Charts run={run} />
-          <div class="short">
-            <Table columns={columnsFor(run)} lines={run.points.toReversed()} keyOf={labelOf} />
-          </div>
+          <PointTable run={run} />
           {run.gaps.length > 0 && <Gaps gaps={run.gaps} />}
           <Card title="Settings">
             <Fields fields={{ id: run.id, ...run.settings }} />

@@ -3,8 +3,8 @@ import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Listing } from "../../api.js";
 import { counted, whole } from "../format.js";
-import { Text, visible } from "../parts/text.js";
-import { go, type Params, type Route } from "../route.js";
+import { go, type Route } from "../route.js";
+import { visible } from "./text.js";
 
 const TYPING_MS = 250;
 
@@ -42,13 +42,27 @@ export function Field({ route, name, label, hint, kind = "search" }: FieldProps)
   );
 }
 
-export function Choice({ route, name, label, choices }: ControlProps & { choices: Record<string, string> }): VNode {
+interface ChoiceProps extends ControlProps {
+  /** Each one's label, by its value. */
+  readonly choices: Iterable<readonly [string, string]>;
+  /** The label of no choice. With null, one must be made. */
+  readonly none?: string | null;
+  /** A parameter that makes no sense after another choice. */
+  readonly resets?: string;
+}
+
+export function Choice({ route, name, label, choices, none = "Any", resets = "page" }: ChoiceProps): VNode {
   const value = route.params[name] ?? "";
+  const options = new Map([...(none === null ? [] : [["", none] as const]), ...choices]);
+  if (!options.has(value)) options.set(value, value);
   return (
     <label>
       {label}
-      <select value={value} onChange={(event) => go(route.with({ [name]: event.currentTarget.value, page: null }))}>
-        {Object.entries({ "": "Any", [value]: value || "Any", ...choices }).map(([choice, text]) => (
+      <select
+        value={value}
+        onChange={(event) => go(route.with({ [name]: event.currentTarget.value, page: null, [resets]: null }))}
+      >
+        {[...options].map(([choice, text]) => (
           <option key={choice} value={choice}>
             {visible(text)}
           </option>
@@ -58,41 +72,21 @@ export function Choice({ route, name, label, choices }: ControlProps & { choices
   );
 }
 
-/** The filters that both lists have. */
-export const RangeFields = ({ route }: { route: Route }): VNode => (
+export const RewardFields = ({ route }: { route: Route }): VNode => (
   <>
     <Field route={route} name="min" label="Reward from" kind="number" />
     <Field route={route} name="max" label="Reward to" kind="number" />
-    {route.params.by !== "group" && (
-      <>
-        <Field route={route} name="from" label="Version" kind="short" />
-        <Field route={route} name="to" label="Up to version" kind="short" />
-      </>
-    )}
   </>
 );
 
-/** Filters that a link has set and no field shows. A click removes one. */
-export function Chips({ route }: { route: Route }): VNode {
-  const { group, task, by, from, to = from } = route.params;
-  const chips: [string | false | undefined, Params][] = [
-    [group && `group ${group}`, { group: null }],
-    [task && `task ${task}`, { task: null }],
-    [by === "group" && (from === to ? `group ${from}` : `groups ${from}–${to}`), { by: null, from: null, to: null }],
-  ];
-  return (
+/** A list that a chart's point has opened has that in their place. */
+export const VersionFields = ({ route }: { route: Route }): VNode | null =>
+  (route.params.by ?? "version") === "version" ? (
     <>
-      {chips.map(
-        ([text, without]) =>
-          text && (
-            <a key={text} class="tag accent" title="Remove this filter" href={route.with({ ...without, page: null })}>
-              <Text>{text}</Text> ×
-            </a>
-          ),
-      )}
+      <Field route={route} name="from" label="Version" kind="short" />
+      <Field route={route} name="to" label="Up to version" kind="short" />
     </>
-  );
-}
+  ) : null;
 
 export function Pager({ route, listing }: { route: Route; listing: Listing<unknown> }): VNode | null {
   const { page, pages } = listing;
