@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { cpSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import Database from "better-sqlite3";
 import { onTestFinished } from "vitest";
 import { Ledger } from "../../runner/ledger/ledger.js";
@@ -46,7 +47,21 @@ export function startRunner(store = scratch()) {
     return { session, finish };
   }
   const play = async (id, gateway, options) => (await begin(id, gateway, options)).finish(options);
-  return { store, ledger, begin, play };
+
+  /** Records an attempt at the episode `GROUP-N` that had no session. */
+  async function note(id, { run = "r1", task = "t", reward = 1 } = {}) {
+    ledger.addRun(run, { name: `name of ${run}` });
+    // Attempts under one id that begin in the same millisecond count as copies.
+    await sleep(2);
+    const key = ledger.begin({ id, runId: run, groupId: id.split("-")[0], task: { id: task } }, null);
+    const verdict = { outcome: "completed", reward, detail: "" };
+    await ledger.finish(
+      key,
+      { ...verdict, rewardInfo: verdict, warnings: [], stageMs: {}, agentResult: null, logs: {} },
+      false,
+    );
+  }
+  return { store, ledger, begin, play, note };
 }
 
 /** Copies of one session that has six turns and about 100,000 tokens. */

@@ -3,6 +3,7 @@ import { eventually, prepareRun, startCli } from "./cli.js";
 import { gate } from "./engine.js";
 import { ok } from "./gateway.js";
 import { bash } from "./model.js";
+import { startService } from "./rollouts.js";
 import { task } from "./runner.js";
 import { storeFlags } from "./stores.js";
 
@@ -40,4 +41,51 @@ export async function startHeldRun() {
   const running = startCli(args);
   await isReached(1);
   return { ...running, store, hold };
+}
+
+const [SOLVE, IDLE, MALFORMED] = [bash("touch done"), bash("true"), "<tool_call>\n{oops\n</tool_call>"];
+const TASKS = {
+  "task-2": { metadata: { level: "easy" } },
+  "task-10": { metadata: { level: "hard" } },
+  "task-9": { metadata: { level: "hard" } },
+  broken: { setup: "echo no such package >&2; exit 3" },
+};
+
+/**
+ * `serve` through version 1, version 2 and a rollback to 1, whose mean rewards are 1/2, 2/3 and 1/4. Version 2 also has a
+ * malformed call, an episode whose setup fails twice, and an evaluation.
+ */
+export async function trainWithRollback() {
+  let scripts = [];
+  const isFirstCall = (prompt) => prompt.split("<|im_start|>assistant").length === 2;
+  const policy = (prompt) => (isFirstCall(prompt) ? scripts.pop() : "Done.");
+  const service = await startService(["--retries", "1"], policy);
+  let groups = 0;
+  async function play(id, firstReplies, more) {
+    scripts = [...firstReplies];
+    const group = `g${++groups}`;
+    await service.submit(group, { task_id: null, task: task({ id, ...TASKS[id] }), n: scripts.length, ...more });
+    const { run_id: run } = await service.wait(group);
+    await service.acknowledge(group);
+    return run;
+  }
+  async function update(version) {
+    await service.pause();
+    await service.resume(version);
+  }
+
+  await update(1);
+  const run = await play("task-2", [SOLVE, SOLVE]);
+  await play("task-10", [IDLE, IDLE]);
+  await play("task-9", [SOLVE, IDLE]);
+  await update(2);
+  await play("task-2", [SOLVE, SOLVE]);
+  await play("task-10", [SOLVE, SOLVE]);
+  await play("task-9", [IDLE, MALFORMED]);
+  await play("broken", [IDLE]);
+  const evaluation = await play("task-2", [SOLVE], { purpose: "eval" });
+  await update(1);
+  await play("task-10", [IDLE, IDLE]);
+  await play("task-9", [SOLVE, IDLE]);
+  return { ...service, run, evaluation };
 }

@@ -1,10 +1,15 @@
 import { join } from "node:path";
 import { chromium } from "playwright-core";
 import { expect, onTestFinished } from "vitest";
-import { eventually } from "../../support/cli.js";
+import { cli, eventually, prepareRun } from "../../support/cli.js";
+import { startView } from "../../support/viewer.js";
 
 const LAPTOP = { width: 1366, height: 800 };
 const NARROW = { width: 390, height: 800 };
+
+export const TRAINED = ".token.trained";
+export const has = (text) => expect.stringContaining(text);
+export const turnOf = (prompt) => prompt.split("<|im_start|>assistant").length - 2;
 
 /** Opens a page, and fails the test if it throws, breaks its policy, opens a dialog or asks another server for anything. */
 export async function openPage(url, view) {
@@ -36,7 +41,22 @@ export async function openPage(url, view) {
       if (folder) await page.screenshot({ path: join(folder, `${name}-${width}.png`) });
     }
   }
+
+  /** The texts under a heading of the first table that has it. */
+  const column = (title) =>
+    page.evaluate((wanted) => {
+      const heading = [...document.querySelectorAll("th")].find((each) => each.textContent === wanted);
+      const rows = heading?.closest("table").tBodies[0].rows;
+      return rows && [...rows].map(({ cells }) => cells[heading.cellIndex].textContent.trim());
+    }, title);
   return {
+    column,
+    lists: (title, texts) => eventually(async () => expect(await column(title), `under ${title}`).toEqual(texts)),
+    /** Waits until the figure with this label matches, on each side. */
+    shows: (label, ...texts) =>
+      eventually(async () =>
+        expect(await page.locator(`.figures dt:text-is("${label}") + dd`).allTextContents(), label).toEqual(texts),
+      ),
     page,
     requested,
     trouble,
@@ -46,4 +66,14 @@ export async function openPage(url, view) {
     sees: (selector, texts) =>
       eventually(async () => expect(await page.locator(selector).allTextContents()).toEqual(texts)),
   };
+}
+
+export const viewOf = async (stores, view) => openPage((await startView(stores)).link, view);
+
+/** A real run in real sandboxes, on a scripted engine, and the page on its store. */
+export async function finishedRun(tasks, policy, flags = []) {
+  const run = await prepareRun(tasks, policy);
+  const { code, stderr } = await cli([...run.args, ...flags]);
+  expect(code, stderr).toBe(0);
+  return { ...run, ...(await viewOf([run.store])) };
 }

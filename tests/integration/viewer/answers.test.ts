@@ -38,7 +38,7 @@ test("lists filter, sort and search, and the charts' points lead to their episod
 
   expect((await ask("runs")).runs.map(({ name }) => name)).toEqual(["name of r2", "name of r1"]);
   const run = await ask("run", { run: "r1" });
-  expect(run.points.map(({ from, health }) => [from, health.meanReward, health.noSignalShare])).toEqual([
+  expect(run.points.map(({ label, health }) => [label, health.meanReward, health.noSignalShare])).toEqual([
     ["9", 0.5, 0],
     ["10", 0.25, 1],
   ]);
@@ -76,19 +76,14 @@ test("lists filter, sort and search, and the charts' points lead to their episod
 });
 
 test("pages hold each episode once, and many groups share a chart's point", async () => {
-  const { ledger, store } = startRunner();
-  ledger.addRun("r", {});
-  const result = { outcome: "completed", detail: "", rewardInfo: {}, warnings: [], stageMs: {}, agentResult: null };
-  for (let at = 0; at < 120; at++) {
-    const key = ledger.begin({ id: `e${at}`, runId: "r", groupId: `g${at}`, task: { id: "t" } }, null);
-    ledger.finish(key, { ...result, reward: at % 2, logs: {} }, false);
-  }
+  const { store, note } = startRunner();
+  for (let at = 0; at < 120; at++) await note(`e${at}`, { run: "r", reward: at % 2 });
   const { ask } = await startView([store]);
   const pages = await Promise.all([1, 2, 99].map((page) => ask("episodes", { page, sort: "reward" })));
   expect(pages.map(({ page, lines }) => `${page}: ${lines.length}`)).toEqual(["1: 50", "2: 50", "3: 20"]);
   expect(new Set(pages.flatMap(names)).size).toBe(120);
   const { by, points } = await ask("run", { run: "r" });
-  expect([by, points.length, points[1].from, points[1].to]).toEqual(["group", 40, "4", "6"]);
+  expect([by, points.length, points[1].from, points[1].to]).toEqual(["group", 40, 4, 6]);
   expect(names(await ask("episodes", { run: "r", by, from: 4, to: 6 })).sort()).toEqual(["e3", "e4", "e5"]);
 });
 
