@@ -28,6 +28,7 @@ export default defineConfig({
       project("images", ["tests/external/images/*.test.ts"], 1_800_000),
       project("viewer", ["tests/external/viewer/*.test.ts"], 300_000),
       project("package", ["tests/external/package/*.test.ts"], 1_800_000),
+      project("guide", ["tests/external/guide/*.test.ts"], 1_800_000),
       project("chaos", ["tests/integration/chaos/**/*.test.ts"], 1_800_000),
       project("swe", ["tests/external/swe/**/*.test.ts"], 900_000),
       project("recipes", ["tests/external/recipes/*.test.ts"], 900_000),

@@ -57,14 +57,15 @@ function usageOf({ session }: Shown): string {
 export function episodeFacts(shown: Shown, isFull: boolean): Row[] {
   const { reward, reward_info: info, causeIn, attempts, forked_from: source } = shown;
   const whole = (text: string): string => (isFull ? text : excerpt(text, ROOM.message));
-  const causeLog = causeIn && !(shown.outcome === "completed" && Number(reward) >= 1) && shown.logs[causeIn];
+  const [detail, causeLog] = [plainLog(shown.detail ?? ""), plainLog((causeIn && shown.logs[causeIn]) ?? "")];
+  const needsLog = !(shown.outcome === "completed" && Number(reward) >= 1) && !detail.includes(causeLog.trim());
   const causeTitle = LOGS.find(([stage]) => stage === causeIn)?.[1] ?? "";
   const { outcome: _outcome, reward: _reward, detail: _detail, no_diff: _noDiff, ...more } = info ?? {};
   const others = attempts.filter(({ attempt }) => attempt !== shown.attempt);
   const rows: Row[] = [
     ["Cause", causeOf(shown)],
-    [reward === null ? "Detail" : "Verdict", whole(plainLog(shown.detail ?? ""))],
-    [causeTitle, causeLog ? excerpt(plainLog(causeLog), ROOM.cause) : ""],
+    [reward === null ? "Detail" : "Verdict", whole(detail)],
+    [causeTitle, needsLog ? excerpt(causeLog, ROOM.cause) : ""],
     ["Reward info", Object.keys(more).length > 0 ? whole(JSON.stringify(more)) : ""],
     [
       "Failed calls",
@@ -72,7 +73,7 @@ export function episodeFacts(shown: Shown, isFull: boolean): Row[] {
         shown.faults.map((each) => `${each.code}${each.recovered ? " (recovered)" : ""}: ${each.message}`).join("\n"),
       ),
     ],
-    ["Warnings", whole(shown.warnings.map(({ code, detail, count }) => `${code} (${count}): ${detail}`).join("\n"))],
+    ["Warnings", whole(shown.warnings.map((each) => `${each.code} (${each.count}): ${each.detail}`).join("\n"))],
     ["Episode", shown.episode_id ? `${shown.episode_id}, attempt ${shown.attempt} of ${attempts.at(-1)?.attempt}` : ""],
     [
       "Other attempts",

@@ -109,7 +109,12 @@ function readSession(store: SessionStore, session: SessionRecord): SessionPart {
     }));
     return { kind: chain.kind, branch: chain.branch, after: (parting && numbers.get(parting)) ?? null, messages };
   });
-  return { model: settings.model, limits: settings.limits, usage: store.usage(id), chains };
+  return {
+    model: settings.model,
+    limits: settings.limits,
+    usage: store.usage(id),
+    chains: chains.filter(({ messages }) => messages.length > 0),
+  };
 }
 
 function agentOf({ run }: StoredEpisode): string | undefined {

@@ -13,12 +13,13 @@ import {
 } from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
-import { basename, delimiter, join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { cacheFolder } from "../../../common/files.js";
 import { eventually, prepareRun, startCli } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";
+import { commitWorkingTree, environment } from "../../support/installing.js";
 import { bash } from "../../support/model.js";
 import { startRegistry } from "../../support/registry.js";
 import { replies, task } from "../../support/runner.js";
@@ -30,20 +31,6 @@ const NODES = (process.env.NODES ?? "20 24").split(" ");
 const sources = mkdtempSync(join(tmpdir(), "rollcage-package-"));
 const repository = join(sources, "repository");
 const specs = { "a tarball": "", "a git URL": `git+file://${repository}` };
-
-/** The user's own settings, such as a mirror, stay. What `npm run` added does not, nor any program of the checkout's. */
-function environment(nodeHome) {
-  const inherited = Object.entries(process.env).filter(
-    ([name]) => !/^(npm_(?!config_(registry|cafile|userconfig|cache)$)|NODE(_ENV|_PATH)?$|INIT_CWD$|VITEST)/.test(name),
-  );
-  const path = process.env.PATH.split(delimiter).filter((folder) => !/node_modules|node-gyp-bin/.test(folder));
-  return {
-    ...Object.fromEntries(inherited),
-    PATH: [...(nodeHome ? [join(nodeHome, "bin")] : []), ...path].join(delimiter),
-    // Where SQLite must be compiled, this takes it from minutes to seconds, with the headers of the Node under test.
-    ...(nodeHome && { npm_config_nodedir: nodeHome, CFLAGS: "-O0", CXXFLAGS: "-O0" }),
-  };
-}
 
 const shellIn =
   (cwd, nodeHome, more) =>
@@ -62,12 +49,7 @@ beforeAll(async () => {
     (await sh("npm", "pack", "--silent", "--pack-destination", sources)).split("\n").at(-1),
   );
   // The working tree as a commit, so that both installs test the same code.
-  const files = (await sh("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard")).split("\0");
-  for (const file of files.filter((each) => existsSync(each))) cpSync(file, join(repository, file));
-  const inRepository = shellIn(repository);
-  await inRepository("git", "init", "--quiet");
-  await inRepository("git", "add", "--all");
-  await inRepository("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "Test");
+  commitWorkingTree(repository);
 });
 afterAll(() => rmSync(sources, { recursive: true, force: true }));
 

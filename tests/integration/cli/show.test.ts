@@ -53,9 +53,11 @@ test("the cause comes first, and then the transcript, the diff and the grader's 
 
 test("an agent that never called the model explains itself in its own log", async () => {
   const { args, store } = await prepareRun([task()], replies());
-  await cli([...args, "--retries", "0", "--agent-command", "seq 30; echo 'no module named openai'; exit 1"]);
+  await cli([...args, "--retries", "0", "--agent-command", "seq 300; echo 'no module named openai'; exit 1"]);
   const [{ episode_id: id }] = await exported(store);
-  expect(await show(store, id)).toMatch(/\nAgent's log +\[21 lines left out.*\n +22\n[\d\s]+no module named openai\n/);
+  expect(await show(store, id)).toMatch(
+    /\nAgent's log +\[291 lines left out.*\n +292\n[\d\s]+no module named openai\n/,
+  );
 });
 
 test("an id can be cut short, and one that fits nothing or too much says what there is", async () => {
