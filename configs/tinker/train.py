@@ -22,7 +22,13 @@ parser.add_argument("--groups", type=int, default=8, help="tasks in a step")
 parser.add_argument("-n", type=int, help="episodes for each task (default: the recipe's)")
 parser.add_argument("--loss", choices=["importance_sampling", "ppo"], default="importance_sampling")
 parser.add_argument("--learning-rate", type=float, default=2e-5)
+parser.add_argument("--wandb", metavar="PROJECT", help="log each step's health figures there; needs the wandb package")
 args = parser.parse_args()
+
+if args.wandb:
+    import wandb
+
+    wandb.init(project=args.wandb, config=vars(args))
 
 with args.tasks.open(encoding="utf-8") as lines:
     tasks = itertools.cycle([json.loads(line) for line in lines if line.strip()])
@@ -51,6 +57,8 @@ with (
             version = step
             sampler.swap(trainer.save_weights_and_get_sampling_client().result(), version)
             rollcage.resume(version)
+        if args.wandb:
+            wandb.log(rollcage.health(groups, prefix="rollcage/health/"), step=step)
         rewards = [episode.reward for group in groups for episode in group.episodes]
         scored = [reward for reward in rewards if reward is not None]
         if not scored:

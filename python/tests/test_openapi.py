@@ -42,6 +42,7 @@ def test_the_document_is_valid_and_true(serve, tmp_path):
     [group] = call("POST", "/rollouts/receive", {"wait_s": 60})["groups"]
     assert call("POST", "/sessions/{id}/finalize", id=group["episodes"][0]["session_id"])["trajectories"]
     call("POST", "/rollouts/logprob_checks", {"id": "c", "parts": []})
+    assert call("POST", "/rollouts/health", {"ids": ["g"]})["figures"]["episodes"] == 1
     call("POST", "/rollouts/acknowledge", {"ids": ["g"]})
     call("POST", "/rollouts/draws", {"id": "d", "count": 1, "max_groups": 1, "n": 2})
     assert call("POST", "/rollouts/receive", {"draw": "d", "wait_s": 60})["draw"]["dropped"]

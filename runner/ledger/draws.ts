@@ -89,6 +89,13 @@ export class DrawLedger<Spec> {
     return new Map(this.db.sql<[string, DropReason]>(query).raw().all());
   }
 
+  /** The groups that were dropped by the draws which gave these. */
+  droppedBeside(groupIds: readonly string[]): string[] {
+    const query = `SELECT id FROM drawn_groups WHERE dropped IS NOT NULL
+      AND draw_id IN (SELECT draw_id FROM drawn_groups WHERE id IN (SELECT value FROM json_each(?)))`;
+    return this.db.sql<string>(query).pluck().all(JSON.stringify(groupIds));
+  }
+
   remember(learner: string, { id, rewards, triedAt }: TaskRewards): void {
     const insert = "INSERT OR REPLACE INTO task_rewards VALUES (?, ?, ?, ?)";
     this.db.sql(insert).run(learner, id, JSON.stringify(rewards), triedAt);

@@ -10,13 +10,13 @@ if [ ! -f .venv/bench/qwen3/tokenizer.json ]; then
   node scripts/bench/support/write-model.mjs .venv/bench/sources .venv/bench/qwen3
 fi
 
-[ $# -gt 0 ] || set -- turns direct link fast-paths growth memory delay stalls delivery episodes work-state draws queues leases report viewer
+[ $# -gt 0 ] || set -- turns direct link fast-paths growth memory delay stalls delivery episodes work-state draws queues leases report intervals viewer
 for name; do
   if [ "$name" = delivery ]; then
     bash scripts/install-python.sh client
     .venv/client/bin/python scripts/bench/delivery.py
     continue
   fi
-  [ -f "scripts/bench/$name.mjs" ] || { echo "bench: there is no $name; choose from turns, direct, link, fast-paths, growth, memory, delay, stalls, delivery, episodes, work-state, draws, queues, leases, report, viewer" >&2; exit 2; }
+  [ -f "scripts/bench/$name.mjs" ] || { echo "bench: there is no $name; choose from turns, direct, link, fast-paths, growth, memory, delay, stalls, delivery, episodes, work-state, draws, queues, leases, report, intervals, viewer" >&2; exit 2; }
   node "scripts/bench/$name.mjs"
 done

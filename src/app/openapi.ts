@@ -6,6 +6,7 @@ import { MSGPACK_TYPE } from "../../common/http/encodings.js";
 import { engineListSchema, newEngineSchema } from "../../gateway/http/trainer-routes.js";
 import * as fleet from "../../runner/fleet/protocol.js";
 import * as rollouts from "../rollouts/api.js";
+import { healthQuerySchema, healthSchema } from "../rollouts/health.js";
 import { logprobCheckSchema } from "../rollouts/logprob-checks.js";
 import * as outside from "../rollouts/outside-api.js";
 
@@ -177,6 +178,12 @@ const OPERATIONS: Record<`${"GET" | "POST" | "DELETE"} /${string}`, Operation> =
     summary: "Store how far a trainer's logprobs are from the recorded ones, for the report and the viewer",
     body: logprobCheckSchema,
     reply: okSchema,
+  },
+  "POST /rollouts/health": {
+    name: "getGroupsHealth",
+    summary: "The health figures of some groups, and of those that their draws dropped, for a trainer's logger",
+    body: healthQuerySchema,
+    reply: healthSchema,
   },
   "POST /rollouts/leave_behind": {
     name: "leaveBehind",

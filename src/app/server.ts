@@ -11,6 +11,7 @@ import { GatewayClient } from "../../runner/gateways/client.js";
 import { singleGateway } from "../../runner/gateways/gateways.js";
 import { Ledger } from "../../runner/ledger/ledger.js";
 import { LogprobChecks } from "../../runner/ledger/logprob-checks.js";
+import { addHealthRoute, healthThread } from "../rollouts/health.js";
 import { addLogprobCheckRoute } from "../rollouts/logprob-checks.js";
 import { addRolloutRoutes } from "../rollouts/routes.js";
 import { noWork, type RolloutService } from "../rollouts/service.js";
@@ -55,6 +56,7 @@ export async function buildServer(
     !config.gateway_only && (isLeasing || (tasks ?? agent ?? agent_command ?? shards[0]) !== undefined);
   const monitor = await buildMonitor(config, context, true);
   const viewer = cleanup.own(viewerThread({ stores: [config.store], yields: true }));
+  const health = cleanup.own(healthThread(config.store));
   // The port opens before the checks have passed and the service exists.
   let isReady = false;
   let service: RolloutService | undefined;
@@ -80,6 +82,7 @@ export async function buildServer(
     addMetricsRoute(app, monitor, adminKey);
     addRolloutRoutes(app, adminOnly(adminKey), { service: () => onceBuilt(service), anyService });
     addLogprobCheckRoute(app, adminOnly(adminKey), () => onceBuilt(checks));
+    addHealthRoute(app, adminOnly(adminKey), health);
     addFleetRoutes(app, adminOnly(adminKey), () => {
       if (!acceptsWork || !isLeasing) throw noFleet();
       return onceBuilt(fleet);

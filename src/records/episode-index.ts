@@ -46,10 +46,10 @@ function withNoRunner(source: Joined, session: SessionHead, calls: SessionSummar
 
 const startOf = ({ attempt, session }: Joined): number => (attempt ?? session)?.startedAt ?? 0;
 
-function summarise(stores: Stores, runs: ReadonlyMap<string, Run>): EpisodeSummary[] {
+export function summarise(stores: Stores, joined: readonly Joined[], runs = stores.runs()): EpisodeSummary[] {
   const setups = new Map([...runs].map(([id, run]) => [id, runSetups(run)]));
   const latestVersions = new Map<string, Version>();
-  const counted = stores.everything().filter(({ standing }) => standing !== "trial" && standing !== "pruned");
+  const counted = joined.filter(({ standing }) => standing !== "trial" && standing !== "pruned");
   return counted
     .sort((a, b) => startOf(a) - startOf(b))
     .map((source) => {
@@ -114,7 +114,7 @@ export class EpisodeIndex {
     stores.openNewFiles();
     if (!stores.refresh()) return false;
     this.runs = stores.runs();
-    this.summaries = summarise(stores, this.runs);
+    this.summaries = summarise(stores, stores.everything(), this.runs);
     return true;
   }
 

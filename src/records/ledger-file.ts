@@ -87,11 +87,11 @@ export class LedgerFile extends Ledger {
       .map((row) => this.toHead({ ...(running?.get(row.place) ?? row) }));
   }
 
-  /** Its episodes' ids begin with its own and `-`, which `.` follows. */
-  firstHeadIn(groupId: string): AttemptHead | undefined {
-    const query = `${HEADS} WHERE episode_id > ? AND episode_id < ? AND group_id = ? ORDER BY +a.rowid LIMIT 1`;
-    const row = this.sql<Row>(query).get(`${groupId}-`, `${groupId}.`, groupId);
-    return row && this.toHead(row);
+  /** Earliest first. Its episodes' ids begin with its own and `-`, which `.` follows. */
+  headsIn(groupId: string): AttemptHead[] {
+    const query = `${HEADS} WHERE episode_id > ? AND episode_id < ? AND group_id = ? ORDER BY +a.rowid`;
+    const rows = this.sql<Row>(query).all(`${groupId}-`, `${groupId}.`, groupId);
+    return rows.map((row) => this.toHead(row));
   }
 
   /** With a group's episodes next to each other. */

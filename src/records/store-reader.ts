@@ -80,8 +80,8 @@ export class StoreReader extends Stores {
   /** Takes all that has one group's id, which several runners can have given. */
   private groupByGroup(groupId: string, members: Joined[]): Joined[] {
     if (this.ledgers.size < 2) return members;
-    const firsts = [...this.ledgers.values()].flatMap((file) => file.firstHeadIn(groupId) ?? []);
-    return [...groupBy(withGroupsApart(members, firsts), (each) => placeOf(each).groupId).values()].flat();
+    const attempts = [...this.ledgers.values()].flatMap((file) => file.headsIn(groupId));
+    return [...groupBy(withGroupsApart(members, attempts), (each) => placeOf(each).groupId).values()].flat();
   }
 
   private *ended(found: readonly Joined[], needsLedger = false): Generator<StoredEpisode> {

@@ -118,6 +118,14 @@ export class Stores {
     return attempts.some(({ attempt }) => attempt?.sessionId === id) ? attempts : this.join([], sessions);
   }
 
+  /** Every attempt in these groups of one runner's, read afresh. */
+  inGroups(groupIds: readonly string[]): Joined[] {
+    const attempts = [...this.ledgers.values()].flatMap((file) =>
+      [...new Set(groupIds)].flatMap((id) => file.headsIn(id)),
+    );
+    return this.withSessions(attempts).filter(({ attempt }) => attempt);
+  }
+
   /** All that the stores hold of it. Its large parts are read on use, which must come before `close`. */
   read(joined: Joined): StoredEpisode {
     const { attempt, session } = joined;
@@ -140,8 +148,12 @@ export class Stores {
 
   private allAttempts(episodeId: string, ledgers: Iterable<LedgerFile> = this.ledgers.values()): Joined[] {
     const attempts = [...ledgers].flatMap((file) => file.headsOf(episodeId));
+    return this.withSessions(attempts).filter(({ attempt }) => attempt);
+  }
+
+  private withSessions(attempts: readonly AttemptHead[]): Joined[] {
     const sessions = attempts.flatMap(({ sessionId }) => (sessionId === null ? [] : this.copiesOf(sessionId)));
-    return this.join(attempts, sessions).filter(({ attempt }) => attempt);
+    return this.join(attempts, sessions);
   }
 
   protected copiesOf(sessionId: string): SessionHead[] {

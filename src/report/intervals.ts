@@ -23,8 +23,8 @@ export const SHARES: Interval = { low: 0, high: 1 };
 
 const Z = 1.959963984540054;
 const FIRST_T_QUANTILES = [12.7062047, 4.3026527, 3.1824463, 2.7764451];
-/** A few tasks cannot show how far from the rest another could lie. This much of a task stands for that one. */
-const UNSEEN_TASK = 0.5;
+/** A variance that rests on so many tasks is half trusted, and for the rest tasks are taken to scatter as coins do. */
+const FEW_TASKS = 2;
 /** An event that none of n tasks showed has a chance below this over n, with 90% confidence. */
 const UNSEEN_EVENTS = Math.log(10);
 
@@ -80,8 +80,8 @@ export function meanEstimate(scores: readonly TaskScore[], { low, high }: Interv
   // How many tasks keep the mean from the nearer end. The variance is known only from those.
   const gap = Math.min(share, 1 - share);
   const telling = gap > 0 ? (tasks * gap ** 2) / (gap ** 2 + variance) : 0;
-  const unseen = UNSEEN_TASK / (telling ** 2 + UNSEEN_TASK);
-  const againstCoins = gap > 0 && variance > 0 ? unseen + ((1 - unseen) * variance) / (gap * (1 - gap)) : unseen;
+  const doubt = 1 / (1 + (telling / FEW_TASKS) ** 2);
+  const againstCoins = gap > 0 && variance > 0 ? doubt + ((1 - doubt) * variance) / (gap * (1 - gap)) : doubt;
   const flips = Math.max(((tasks - 1) / againstCoins) * (Z / tQuantile(tasks - 1)) ** 2, tasks);
 
   const found = wilson(share, flips);

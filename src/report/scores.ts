@@ -79,12 +79,19 @@ export function scoresOfRun(episodes: readonly RunReward[], n: number): Scores {
   );
 }
 
-/** Those that were asked for, or else 1, 2, 4 and so on, up to the size that most episodes' groups have. Forks have no pass@k. */
+/** The size of the sets that hold most of the episodes. */
+function usualSize(episodes: readonly EpisodeSummary[], setOf: (each: EpisodeSummary) => string): number {
+  const sets = groupBy(episodes, setOf).values();
+  const sizes = [...groupBy(sets, ({ length }) => length)].map(([n, some]) => ({ n, episodes: n * some.length }));
+  return sizes.sort((a, b) => b.episodes - a.episodes || b.n - a.n)[0]?.n ?? 1;
+}
+
+/** Those that were asked for, or else 1, 2, 4 and so on, up to a group's size. Forks have no pass@k. */
 export function ksFor(episodes: readonly EpisodeSummary[], asked: readonly number[] = []): number[] {
   if (episodes.some(({ isFork }) => isFork)) return [];
   if (asked.length > 0) return [...new Set(asked)].sort((a, b) => a - b);
-  const groups = groupBy(episodes, (each) => each.groupId ?? taskKey(each)).values();
-  const sizes = [...groupBy(groups, ({ length }) => length)].map(([n, some]) => ({ n, episodes: n * some.length }));
-  const n = sizes.sort((a, b) => b.episodes - a.episodes || b.n - a.n)[0]?.n ?? 1;
+  const ofGroups = usualSize(episodes, ({ groupId, key }) => groupId ?? key);
+  // Some trainers submit each try at a task as a group of its own.
+  const n = ofGroups > 1 ? ofGroups : usualSize(episodes, taskKey);
   return [...Array.from({ length: Math.ceil(Math.log2(n)) }, (_, power) => 2 ** power), n];
 }

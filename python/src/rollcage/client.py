@@ -13,6 +13,8 @@ from typing_extensions import Unpack
 
 from ._deadline import Deadline
 from ._draw import Draw
+from ._health import PATIENCE_S as HEALTH_S
+from ._health import Received, figures_of
 from ._http import SILENCE_S, Server
 from ._loop import CLEAN_UP_S
 from ._shards import KNOWN_LOST_S, PATIENCE_S, call_all
@@ -98,6 +100,7 @@ class AsyncClient:
         self._lost: set[str] = set()
         self._missed_pause: set[str] = set()
         self._cursors: dict[Purpose, int] = {"train": 0, "eval": 0}
+        self._received = Received()
 
     async def status(self) -> Status:
         return Status.model_validate(await self._server.call("/rollouts"))
@@ -251,6 +254,22 @@ class AsyncClient:
         cancelling = self._server.call("/rollouts/cancel", {"draw": id})
         await deadline.bound(cancelling, lambda: deadline.missed(STILL_CANCELLING, id))
 
+    async def health(
+        self,
+        groups: GroupRefs | None = None,
+        *,
+        purpose: Purpose = "train",
+        prefix: str = "",
+        timeout_s: float = HEALTH_S,
+    ) -> dict[str, float]:
+        """The figures of `rollcage report` for these groups, flat, as a logger takes them. Each name has the `prefix`.
+
+        Without `groups`, they are for those of this `purpose` that the client has received since it last asked so.
+        If the server cannot give them, it logs a warning and gives none.
+        """
+        ids = self._received.take(purpose) if groups is None else _ids(groups)
+        return await figures_of(self._server, ids, prefix, timeout_s)
+
     def session(self, **options: Unpack[SessionOptions]) -> AsyncSession:
         """For `async with`: point your own agent at its `base_url`, and set its `reward`."""
         return AsyncSession(self._server, options)
@@ -308,6 +327,7 @@ class AsyncClient:
 
     async def _receive(self, query: Mapping[str, Any]) -> Delivery:
         delivery = Delivery.model_validate(await self._server.call("/rollouts/receive", query))
+        self._received.add(delivery.groups)
         for group in delivery.groups:
             if group.error:
                 log.warning("the group %s of %r cannot be trained: %s", group.id, group.task_id, group.error)

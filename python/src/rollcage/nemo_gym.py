@@ -3,15 +3,17 @@
 import asyncio
 import base64
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from itertools import groupby
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from fastapi import FastAPI, HTTPException
+from fastapi import Body, FastAPI, HTTPException
 from nemo_gym.base_resources_server import BaseRunRequest, BaseVerifyResponse
 from nemo_gym.base_responses_api_agent import BaseResponsesAPIAgentConfig, SimpleResponsesAPIAgent
+from nemo_gym.config_types import AggregateMetrics, AggregateMetricsRequest
 from nemo_gym.openai_utils import (
     NeMoGymResponse,
     NeMoGymResponseCreateParamsNonStreaming,
@@ -19,8 +21,9 @@ from nemo_gym.openai_utils import (
     NeMoGymSummary,
 )
 from nemo_gym.responses_converter import ResponsesConverter
-from pydantic import PrivateAttr
+from pydantic import ConfigDict, PrivateAttr
 
+from ._health import MOST_GROUPS, PREFIX, group_id_of
 from ._text_only import check_rows, check_server
 from .client import AsyncClient
 from .errors import ApiError, RollcageError, Unreachable
@@ -46,6 +49,10 @@ class RollcageRunRequest(BaseRunRequest):
 
 
 class RollcageRunResponse(BaseVerifyResponse):
+    """Its further fields are the episode's health figures, since NeMo-RL logs the mean of each number here."""
+
+    model_config = ConfigDict(extra="allow")
+
     rollcage_episode_id: str
     outcome: str
     sampled_tokens: int
@@ -60,6 +67,7 @@ class RollcageAgent(SimpleResponsesAPIAgent):
     _client: AsyncClient = PrivateAttr()
     _model: str = PrivateAttr()
     _rollouts: set[asyncio.Task[list[Group]]] = PrivateAttr(default_factory=set)
+    _unscored: deque[str] = PrivateAttr(default_factory=lambda: deque(maxlen=MOST_GROUPS // 2))
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[AsyncClient]:
@@ -82,6 +90,7 @@ class RollcageAgent(SimpleResponsesAPIAgent):
             raise HTTPException(500, f"the group {group.id} cannot be trained: {group.error}")
         (episode,) = group.episodes
         if episode.reward is None:
+            self._unscored.append(group.id)
             # A masked reply would still need a number, and NeMo-RL counts that number in its siblings' baseline.
             raise HTTPException(
                 500, f"the episode {episode.episode_id} has no reward: {episode.outcome}: {episode.detail}"
@@ -91,6 +100,7 @@ class RollcageAgent(SimpleResponsesAPIAgent):
         except RollcageError as error:
             raise HTTPException(500, str(error)) from error
         opening, output = await asyncio.to_thread(_items, episode)
+        health = await self._client.health(group, prefix=PREFIX)
         return RollcageRunResponse(
             responses_create_params=params.model_copy(update={"input": opening}),
             response=NeMoGymResponse(
@@ -109,7 +119,19 @@ class RollcageAgent(SimpleResponsesAPIAgent):
             sampled_tokens=episode.sampled_tokens,
             delivered_tokens=episode.delivered_tokens,
             delivered_share=delivered_share([group]),
+            **{name: value for name, value in health.items() if name.endswith(("_share", "_per_episode"))},
         )
+
+    async def aggregate_metrics(self, body: AggregateMetricsRequest = Body()) -> AggregateMetrics:  # noqa: B008
+        """Gym exports these after a collection. It sends only the episodes with a reward, so the others are added."""
+        metrics = await super().aggregate_metrics(body)
+        ids = [
+            group_id_of(each["rollcage_episode_id"]) for each in body.verify_responses if "rollcage_episode_id" in each
+        ]
+        unscored = list(self._unscored)
+        self._unscored.clear()
+        metrics.agent_metrics.update(await self._client.health(ids + unscored, prefix=PREFIX))
+        return metrics
 
     @asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:

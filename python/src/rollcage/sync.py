@@ -51,6 +51,7 @@ class Client:
     rollout = _blocking(AsyncClient.rollout)
     draw = _blocking(AsyncClient.draw)
     cancel_draw = _blocking(AsyncClient.cancel_draw)
+    health = _blocking(AsyncClient.health)
     pause = _blocking(AsyncClient.pause)
     resume = _blocking(AsyncClient.resume)
     weights = _blocking(AsyncClient.weights)

@@ -36,7 +36,7 @@ TEMPLATE = r"""
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"""
 VERSIONS = [3, "3", None]
-OPTIONAL = ("forked_from", "replica_spans", "routed_experts", "images", "image_files")
+OPTIONAL = ("forked_from", "metadata", "replica_spans", "routed_experts", "images", "image_files")
 MANUAL = Path(__file__).parents[3] / "docs/exports.md"
 
 
@@ -129,6 +129,27 @@ def decoded(row):
         **{key: parse(row[key]) for key in ("reward_info", "min_version", "max_version")},
         "version_spans": spans,
     }
+
+
+def test_metadata_of_any_shape_loads_from_each_format(tmp_path):
+    shapes = [None, {"level": 1}, {"level": "hard", "tags": ["a", 2], "of": {}}, "a note", [1.5]]
+    store, policy = Store(tmp_path), CallingPolicy()
+    with EngineServer(policy.generate, context_length=16384) as engine:
+        tasks = [task(f"t{at}", metadata=shape) for at, shape in enumerate(shapes)]
+        assert store.run(engine, "mixed", tasks, "--agent", "builtin").returncode == 0
+
+    def by_task(rows, read):
+        return [read(row) for row in sorted(rows, key=lambda row: row["task_id"])]
+
+    # In small chunks, the first of which decides the columns.
+    for loaded in (
+        store.load("parquet", store.export("parquet")),
+        store.load("json", store.export("sft"), chunksize=1),
+    ):
+        assert by_task(loaded, lambda row: json.loads(row["metadata"] or "null")) == shapes
+    assert by_task(store.load("json", store.export("jsonl")), lambda row: row["metadata"]) == shapes
+    documents = [Trajectory.model_validate_json(line).extra for line in store.export("atif").read_bytes().splitlines()]
+    assert by_task(documents, lambda extra: extra.get("metadata")) == shapes
 
 
 def test_pyarrow_reads_every_field_exactly(store, rows):

@@ -280,6 +280,11 @@ def test_gyms_collector_scores_the_recipes_rows_and_sets_failures_aside(serve, t
     (metrics,) = json.loads((tmp_path / "rollouts_aggregate_metrics.json").read_text())
     assert metrics["agent_metrics"]["mean/reward"] == 0.5
     assert metrics["agent_metrics"]["mean/delivered_share"] == 1
+    health = [
+        metrics["agent_metrics"][f"rollcage/health/{name}"] for name in ("episodes", "failure_share", "pass_at_2")
+    ]
+    assert health == [4, 0.5, 1]
+    assert [result["rollcage/health/turns_per_episode"] for result in results] == [2, 2]
 
 
 def test_under_nemo_rl_ids_go_through_its_chat_route_exactly_or_not_at_all(tmp_path, model):

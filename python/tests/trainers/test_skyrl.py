@@ -320,6 +320,7 @@ def test_step_wise_rows_are_exact_and_the_baseline_counts_each_scored_episode_on
             assert_exact(*row.tokens)
     assert run.logs[0]["reward/avg_raw_reward"] == pytest.approx(1 / 3)
     assert run.logs[0]["rollcage/unscored_episodes"] == 1
+    assert run.logs[0]["rollcage/health/failure_share"] == 0.25
     assert [versions(group) for group in delivered] == [{0}, {1}]
     assert {call.sampling_params["temperature"] for call in router.calls} == {0.9}
     assert {call.session for call in router.calls} == set(router.finished)

@@ -156,6 +156,7 @@ def test_an_episode_counts_once_and_one_with_no_reward_not_at_all(start, worker)
     assert (len(trained(rows)), len(rows), len({row.rollout_ids for row in rows})) == (5, 8, 4)
     assert trainer.logged["rollout/rollcage/scored_reward"] == pytest.approx(1 / 3)
     assert trainer.logged["rollout/rollcage/unscored_episodes"] == 1
+    assert trainer.logged["rollout/rollcage/health/failure_share"] == 0.25
     assert {call["sampling_params"]["temperature"] for call in worker.calls} == {0.9}
 
 
@@ -208,6 +209,7 @@ def test_evaluation_scores_episodes_and_leaves_out_those_with_no_reward(start, t
 
     assert trainer.logged["eval/mixed"] == 0.5
     assert trainer.logged["eval/mixed/rollcage/unscored_episodes"] == 1
+    assert trainer.logged["eval/mixed/rollcage/health/episodes"] == trainer.logged["eval/mixed/rollcage/episodes"]
     assert {call["sampling_params"]["temperature"] for call in worker.calls} == {0.25}
 
 

@@ -1,6 +1,7 @@
 """The real Tinker SDK against a double of its service, with episodes from a live Rollcage."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -227,6 +228,15 @@ def test_the_recipe_trains_each_step_on_its_own_weights(tmp_path, model, double)
     for batch in double.batches:
         for datum in batch.data:
             assert_on_policy(datum, batch.weights)
+
+
+def test_the_recipe_logs_health_to_weights_and_biases(tmp_path, model, double, monkeypatch):
+    for name, value in {"MODE": "offline", "DIR": str(tmp_path), "ERROR_REPORTING": "false", "SILENT": "true"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    result = run_recipe(tmp_path, model, [task("coin")], "--steps", "1", "--wandb", "trial")
+    assert result.returncode == 0, result.stderr
+    [log] = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert re.search(rb"rollcage/health/mean_reward.{2,4}0\.5", log.read_bytes(), re.DOTALL)
 
 
 def test_the_recipe_stops_when_nothing_is_scored(tmp_path, model, double):

@@ -14,6 +14,7 @@ from unittest.mock import AsyncMock, MagicMock
 import pytest
 import torch
 from support import CONTEXT, END, PAD, TEMPLATE, TWO_ROW_AGENT, VOCAB_SIZE, assert_exact, task, text_of
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import (
     AutoTokenizer,
     CLIPImageProcessorPil,
@@ -125,6 +126,23 @@ def test_it_trains_on_its_own_weights_at_each_step(trainer_for):
 def write_tasks(folder, *tasks):
     (folder / "tasks.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in tasks))
     return folder / "tasks.jsonl"
+
+
+def test_health_reaches_tensorboard_for_each_step_and_for_a_whole_evaluation(trainer_for, serve, tmp_path):
+    rollouts = Rollouts(client=serve().async_client(), check_logprobs=False)
+    settings = {"num_generations": 2, "per_device_eval_batch_size": 2, "report_to": "tensorboard"}
+    trainer = trainer_for(rollouts, [task("coin"), task("done")], **settings)
+    trainer.train()
+    trainer.evaluate()
+
+    logged = {}
+    for file in tmp_path.glob("out/**/events.out.tfevents.*"):
+        events = EventAccumulator(str(file)).Reload()
+        logged |= {tag: [event.value for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+    for phase in ("train", "eval"):
+        names = ("episodes", "mean_reward", "pass_at_2", "no_signal_share")
+        assert [logged[f"{phase}/rollcage/health/{name}"] for name in names] == [[4], [0.75], [1], [0.5]]
+        assert 0 < logged[f"{phase}/rollcage/health/mean_reward_low"][0] < 0.75
 
 
 def test_draw_keeps_to_the_training_tasks_fills_a_short_batch_and_leaves_evaluation(trainer_for, serve, tmp_path):
@@ -387,6 +405,7 @@ def on_two_ranks(model, tmp_path, case):
 def test_a_rank_waits_for_episodes_that_outlast_the_trainers_timeout(model, weights, tmp_path):
     log, _ = on_two_ranks(model, tmp_path, "slow")
     assert (log["reward"], log["rollcage/turns"]) == (0.5, 1)
+    assert (log["rollcage/health/mean_reward"], "rollcage/health/mean_reward_low" in log) == (0.5, False)
 
 
 def test_all_ranks_stop_on_a_fault_that_one_finds(model, weights, tmp_path):

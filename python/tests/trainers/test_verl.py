@@ -384,6 +384,7 @@ class TestSeparateAsync:
         monkeypatch.setattr(trainer.replay_buffer, "refill_fn", lambda count: self.submit(trainer, refill))
         rows, metrics = self.step(trainer, one_prompt("x", 2))
         assert metrics["training/rollout_failure/evicted_samples"] == 1
+        assert (metrics["rollcage/health/episodes"], metrics["rollcage/health/failure_share"]) == (4, 0.5)
         assert len(rows) == 2
 
     def test_a_reply_across_an_update_is_whole_and_tagged_with_both_versions(self, trainer, servers):
@@ -417,6 +418,8 @@ class TestSeparateAsync:
 
 
 def check_validation(metrics):
+    assert metrics["val-aux/rollcage/health/mean_reward"] == pytest.approx(1 / 3)
+    assert metrics["val-aux/rollcage/health/failure_share"] == 5 / 8
     assert metrics["val-core/1x00/reward/mean@4"] == pytest.approx(1 / 3)
     assert metrics["val-aux/1x00/scored/mean@4"] == 0.75
     assert metrics["val-aux/1x00/scored_reward/mean@3"] == pytest.approx(1 / 3)
@@ -681,8 +684,11 @@ class TestLegacyWithRoutesAndImages:
         trainer.actor_rollout_wg = Workers(score)
         return trainer.actor_rollout_wg
 
-    def test_fit_trains_on_routes_and_pixels_that_padding_has_not_moved(self, trainer, workers):
+    def test_fit_trains_on_routes_and_pixels_that_padding_has_not_moved(self, trainer, workers, monkeypatch):
+        logged = {}
+        monkeypatch.setattr("verl.utils.tracking.Tracking.log", lambda _, data, step: logged.update(data))
         trainer.fit()
+        assert (logged["rollcage/health/episodes"], logged["rollcage/health/rewarded"]) == (8, 3)
         [scored] = workers.steps
         trained = 0
         for at, (ids, routes) in enumerate(

@@ -13,8 +13,10 @@ from skyrl.train.generators.base import GeneratorInput, GeneratorInterface, Gene
 from skyrl.train.generators.utils import get_rollout_metrics
 from skyrl.train.utils.callbacks import TrainingCallback
 
+from .. import _loop
 from .._baselines import Entry, entries, row_rule
 from .._dataset_rows import refusal, task_of
+from .._health import PREFIX
 from .._routes import RouteFiller
 from .._step_check import StepCheck
 from ..client import AsyncClient
@@ -98,6 +100,11 @@ class Generator(GeneratorInterface, TrainingCallback):
             temperature = trainer.cfg.trainer.algorithm.temperature
             check = StepCheck(self._client, temperature=temperature, quantized=self._quantized)
             check_each_step(trainer, check, sampling_of(self._default_sampling))
+
+    def on_log(self, trainer: Any, callback_input: Any, control: Any) -> None:
+        """Not in `rollout_metrics`, which SkyRL adds up over batches."""
+        callback_input.logs.update(_loop.run(self._client.health(prefix=PREFIX)))
+        callback_input.logs.update(_loop.run(self._client.health(purpose="eval", prefix=f"eval/all/{PREFIX}")))
 
     async def generate(self, input_batch: GeneratorInput) -> GeneratorOutput:
         ids, metadata = input_batch["trajectory_ids"], input_batch["batch_metadata"]

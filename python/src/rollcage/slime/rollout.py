@@ -7,6 +7,7 @@ from typing import Any
 
 from .._baselines import Entry, entries
 from .._dataset_rows import refusal, task_of
+from .._health import PREFIX, group_id_of
 from ..errors import ApiError, RollcageError
 from ..server import LocalServer
 from ..types import GroupOptions, Sampling, Task
@@ -67,6 +68,8 @@ class Service:
         episodes = iter(rows_of(self._args, self._loop.state, samples, every))
         output.samples = [[next(episodes) for _ in group] for group in output.samples]
         output.metrics = {**(output.metrics or {}), **metrics_of(every, "rollout")}
+        # Of all that has finished, since their filters drop groups for their rewards.
+        output.metrics |= self._on_their_loop(self._client.health(prefix=f"rollout/{PREFIX}"))
         if self._checker:
             self._checker("add", rollout_id, records_of(self._args, (row for entry in every for row in entry.rows)))
         return output
@@ -79,7 +82,11 @@ class Service:
             # A data set can name a generate function of its own.
             if not all(map(entry_of, samples)):
                 continue
-            output.metrics |= metrics_of(take_entries(samples), f"eval/{name}")
+            every = take_entries(samples)
+            health = self._client.health(
+                [group_id_of(entry.episode) for entry in every], prefix=f"eval/{name}/{PREFIX}"
+            )
+            output.metrics |= metrics_of(every, f"eval/{name}") | self._on_their_loop(health)
             kept = [at for at, sample in enumerate(samples) if sample.metadata[REPORT]["scored"]]
             output.data[name] = {key: [values[at] for at in kept] for key, values in scores.items()}
             if not kept:

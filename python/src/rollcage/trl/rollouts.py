@@ -19,6 +19,7 @@ from ..gap import LogprobFault, check_logprobs
 from ..server import LocalServer
 from ..types import Episode, Group, GroupOptions, Row, Sampling, Task
 from .batch import ids_in, keep_unscored_out, task_of, to_batch
+from .health import add_to_batch, add_to_each_log
 from .logprob_gap import LogprobGap, as_trained, before_each_loss
 from .model_engine import ModelEngine
 from .settings import check, is_quantized, sampling_of
@@ -102,6 +103,8 @@ class Rollouts:
         if self._draws and training:
             self._pool = self._pool or ids_in(trainer.train_dataset)
         episodes = self._run(tasks[:: options["n"]], options, trainer)
+        if self._processes is not None and self._client:
+            add_to_batch(trainer, self._client)
         if training:
             check_rows("TRL", (row for episode in episodes for row in episode.trajectories))
 
@@ -135,6 +138,8 @@ class Rollouts:
             self._processes = dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
         self._client = self._client or self._start(trainer)
         check_server("TRL", _loop.run(self._client.status()))
+        if self._processes is None:
+            add_to_each_log(trainer, self._client)
         self._quantized = any(self._from_everyone(self._quantized or (not self._engine and is_quantized(trainer))))
 
     def _check_logprobs(self) -> None:

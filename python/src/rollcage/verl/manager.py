@@ -15,8 +15,9 @@ from verl.utils import tensordict_utils
 
 from .._dataset_rows import TASK_COLUMN, task_of
 from .._step_check import StepCheck
-from ..types import GroupOptions
+from ..types import GroupOptions, Purpose
 from .checking import check_legacy, check_v1
+from .health import log_health_legacy, log_health_v1
 from .mini_batches import cut_between_groups
 from .plan import plan_of, sampling_of
 from .service import Service
@@ -33,8 +34,10 @@ class Manager:
         if config.trainer.use_v1:
             cut_between_groups(Manager)
             check_v1()
+            log_health_v1()
         else:
             check_legacy()
+            log_health_legacy()
         self._config = config
         self._rows = plan.rows
         self._service_name = f"rollcage-{uuid.uuid4().hex}"
@@ -62,6 +65,10 @@ class Manager:
 
     def generate_sequences(self, prompts: Any) -> Any:
         return self._start_v1(prompts) if self._config.trainer.use_v1 else self._run_legacy(prompts)
+
+    def rollcage_health(self, purpose: Purpose, prefix: str) -> dict[str, float]:
+        """Of the groups that have finished since the last call, also those that verl has dropped."""
+        return dict(ray.get(self._service.health.remote(purpose, prefix)))
 
     def close(self) -> None:
         """Without this, the server ends with the trainer's process."""

@@ -13,7 +13,7 @@ from ..client import AsyncClient
 from ..engine import EngineServer
 from ..errors import ApiError, RollcageError
 from ..server import LocalServer
-from ..types import Group, GroupOptions, Task
+from ..types import Group, GroupOptions, Purpose, Task
 from .plan import Plan
 from .sampler import Sampler
 
@@ -88,6 +88,9 @@ class Service:
         if not pending.unclaimed:
             del self._pending[group_id]
         return (await asyncio.shield(pending.results))[index]
+
+    async def health(self, purpose: Purpose, prefix: str) -> dict[str, float]:
+        return await self._client.health(purpose=purpose, prefix=prefix)
 
     async def _collect(self, group_id: str) -> list[Result]:
         group = await self._client.wait(group_id)
