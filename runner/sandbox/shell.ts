@@ -58,7 +58,11 @@ async function findTerminalMaker(
 
 /** Resolves when the shell has ended, with the user's terminal as it was. Gives a script's exit status, and otherwise 0. */
 export async function openShell(sandbox: Sandbox, options: ShellOptions): Promise<number> {
-  const { input, output, prelude = "", stop } = options;
+  const { input, output, prelude = "" } = options;
+  // Once its reader has had enough, as `head` does, the shell would wait for ever to write.
+  const unread = new AbortController();
+  output.once("error", () => unread.abort());
+  const stop = AbortSignal.any([options.stop, unread.signal]);
   const { link } = sandbox;
   const isPerson = input.isTTY && output.isTTY;
   const maker = isPerson ? await findTerminalMaker(sandbox, options) : undefined;

@@ -53,6 +53,13 @@ test("after a setup that fails, the shell is where it stopped, and the command f
   });
 });
 
+test("it ends when the reader of its output leaves", async () => {
+  const { child, ended } = startCli(["shell", "--tasks", fileOf(task())]);
+  child.stdin.end("yes");
+  child.stdout.once("data", () => child.stdout.destroy());
+  expect((await ended).code).toBe(0);
+});
+
 test("a task that is not named, or not there, is refused", async () => {
   const tasks = fileOf(task(), task({ id: "u" }));
   expect(await Promise.all([piped("", "--tasks", tasks), piped("", "--tasks", tasks, "--task", "v")])).toMatchObject([
