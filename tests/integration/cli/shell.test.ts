@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { cli, exported, prepareRun, startCli } from "../../support/cli.js";
+import { requireNetwork } from "../../support/network.js";
 import { afterOneCall, replies, task } from "../../support/runner.js";
 import { jsonl, scratch } from "../../support/scratch.js";
 import { inTerminal } from "../../support/terminal.js";
@@ -27,6 +28,12 @@ test("piped input sees what an agent sees, and its exit status is the command's"
 
   const { code, stdout, stderr } = await piped(`${LOOK}\nexit 3`, "--tasks", tasksPath, ...agent);
   expect([code, stdout], stderr).toEqual([3, logs.agent]);
+});
+
+test("it has the agent's network, and not the setup's", async ({ skip }) => {
+  requireNetwork(skip);
+  const countRoutes = (stage) => piped("grep -c tap0 /proc/net/route", "--tasks", fileOf(task({ network: [stage] })));
+  expect(await Promise.all(["agent", "setup"].map(countRoutes))).toMatchObject([{ stdout: "2\n" }, { stdout: "0\n" }]);
 });
 
 test("in a terminal, it opens the task that is named, at its first step", async () => {

@@ -1,4 +1,4 @@
-import { execFileSync, spawnSync } from "node:child_process";
+import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
 import { createServer } from "node:http";
 import { dirname, join } from "node:path";
@@ -10,19 +10,13 @@ import { Sandbox } from "../../../runner/sandbox/sandbox.js";
 import { cli, eventually } from "../../support/cli.js";
 import { listen } from "../../support/engine.js";
 import { logged } from "../../support/log.js";
+import { requireNetwork } from "../../support/network.js";
 import { afterOneCall, gradedBy, localProvider, never, play, playOne, task } from "../../support/runner.js";
 import { jsonl, scratch } from "../../support/scratch.js";
 
 /** Differs each time that setup really runs. */
 const STAMP = "cat /proc/sys/kernel/random/uuid > stamp";
 let home: string;
-
-/** A container often has no such device, and some hosts keep it for root. */
-function requireNetwork(skip) {
-  const canOpenTun = spawnSync("sh", ["-c", "test -c /dev/net/tun && : <>/dev/net/tun"]).status === 0;
-  if (!canOpenTun || !findProgram("slirp4netns"))
-    skip("a setup's network needs slirp4netns and access to /dev/net/tun");
-}
 
 beforeEach(() => {
   home = scratch();
