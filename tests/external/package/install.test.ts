@@ -90,7 +90,8 @@ async function expectSdks(start) {
   const url = await listen(
     createServer((request, response) => {
       const daemon = { OSType: "linux", Architecture: "x86_64", SystemTime: new Date() };
-      const body = request.url.includes("/info") ? daemon : request.url.startsWith("/api/") ? { items: [] } : [];
+      const cluster = { items: [], status: { allowed: true } };
+      const body = /^\/(info|volumes)/.test(request.url) ? daemon : request.url.startsWith("/api") ? cluster : [];
       response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(body));
     }),
   );
