@@ -54,6 +54,14 @@ def test_a_batch_larger_than_the_queue_comes_back_in_order_and_exact(serve):
     assert client.status().groups["acknowledged"] == 4
 
 
+def test_a_fork_of_an_evaluation_is_never_for_training(serve):
+    client = serve().client()
+    (source,) = client.rollout([task("a")], purpose="eval")[0].episodes
+    with pytest.raises(ApiError, match="it is for evaluation"):
+        client.rollout([Fork(source.episode_id, 1)])
+    assert client.rollout([Fork(source.episode_id, 1)], purpose="eval")[0].baseline == 1
+
+
 def test_a_fork_stands_in_for_a_task(serve):
     client = serve().client()
     (source,) = client.rollout([task("a")])[0].episodes

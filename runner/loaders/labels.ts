@@ -22,7 +22,7 @@ const isPlain = (value: unknown): boolean =>
 const isLabel = (value: unknown): boolean => (Array.isArray(value) ? value.every(isPlain) : isPlain(value));
 
 /** The row's labels, and the short values in its own `metadata`, but for the column that has the answer. */
-export function withLabels(task: Task, row: Columns, answerColumn = ""): Task {
+export function withLabels<T extends Pick<Task, "metadata">>(task: T, row: Columns, answerColumn = ""): T {
   const answer = answerColumn.toLowerCase();
   const found = Object.entries(row).flatMap(([column, cell]): [string, unknown][] => {
     const name = column.toLowerCase();
@@ -33,5 +33,6 @@ export function withLabels(task: Task, row: Columns, answerColumn = ""): Task {
     return isRecord(own) ? Object.entries(own).filter(([key]) => !isGraded(key)) : [];
   });
   const labels = found.filter(([, value]) => isLabel(value));
-  return labels.length > 0 ? { ...task, metadata: Object.fromEntries(labels) } : task;
+  const inner = isRecord(task.metadata) ? task.metadata : {};
+  return labels.length > 0 ? { ...task, metadata: { ...inner, ...Object.fromEntries(labels) } } : task;
 }

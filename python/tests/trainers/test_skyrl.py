@@ -376,6 +376,8 @@ def test_evaluation_has_its_own_sampling_and_reports_placeholders(configure, rou
     trainer = experiment._setup_trainer()
     with trainer.generator.server:
         metrics = asyncio.run(trainer.eval())
+        trainer._fire("on_log", logs=metrics)
+    assert metrics["eval/all/rollcage/health/failure_share"] == 5 / 8
     assert metrics["eval/1x00/avg_score"] == pytest.approx(1 / 3)
     assert metrics["eval/all/rollcage/avg_scored_reward"] == pytest.approx(1 / 3)
     assert (metrics["eval/all/rollcage/unscored_episodes"], metrics["eval/all/rollcage/episodes"]) == (5, 8)

@@ -4,6 +4,7 @@ import { z } from "zod";
 import { isRecord, orDefault } from "../../../../common/json.js";
 import { stored, unpack } from "../../../task/stored.js";
 import { type TaskFormat, valueAt, withoutNulls } from "../../format.js";
+import { withLabels } from "../../labels.js";
 import { ownColumnsOf } from "../../own-fields.js";
 import { r2eGym } from "./r2e-gym.js";
 import { CHECKOUT, enclosed, lines, refuse, textSchema } from "./row.js";
@@ -96,7 +97,7 @@ export const uniAgent: TaskFormat = {
     if (ours) refuse([...path, ours], "is not read here; make it a column of the row itself");
     const issue = wrapped.problem_statement || enclosed(statement(), "<issue_description>", "</issue_description>");
     const row = { ...wrapped, problem_statement: issue, ...(image && { image }) };
-    const converted: { setup?: string | null } = convertAt(path, () => benchmark(row));
-    return { ...converted, setup: lines(converted.setup ?? null, setup) || null };
+    const converted: { setup?: string | null; metadata?: unknown } = convertAt(path, () => benchmark(row));
+    return withLabels({ ...converted, setup: lines(converted.setup ?? null, setup) || null }, wrapped);
   },
 };
