@@ -43,6 +43,8 @@ export async function requirePassable(task: Task, sandbox: AttemptSandbox, grade
   if (findings.hasPassed || task.grader.kind !== "tests" || task.solution === null || !mayBeTheSandbox(graded)) return;
   async function failure(): Promise<string | null> {
     const solved = await score(task, task.solution, settings, cancel);
+    // A grader that was interrupted can seem to have timed out.
+    cancel.throwIfAborted();
     return solved.reward === 0 ? solved.said : null;
   }
   // Twice, so that one flaky test does not refuse the task.

@@ -221,7 +221,7 @@ export const PURPOSE = topic("Scheduling", {
   purpose: setting(
     z.enum(["train", "eval"]).default("train"),
     "PURPOSE",
-    "train, or eval for a run of its own whose episodes are kept out of training data",
+    "what the episodes are for: train, or eval for a run of its own whose episodes are kept out of training data",
     { essential: true },
   ),
 });

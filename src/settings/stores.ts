@@ -59,7 +59,7 @@ export const SHOW = {
   attempt: setting(count.optional(), "N", "which attempt at the episode (default: the last)"),
   full: toggle("print long messages, logs and lists whole"),
   ...LIST_FILTER,
-  purpose: { ...purpose, help: "train, eval or all (default: all)" },
+  purpose: { ...purpose, help: "which episodes to list: train, eval or all (default: all)" },
 };
 
 export const REPORT = {
