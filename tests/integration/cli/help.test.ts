@@ -34,7 +34,7 @@ async function flagsByHeading(name) {
 }
 
 test.each([
-  ["run", "--tasks --agent --agent-command --model --engine --sandbox -n --limit --concurrency --store"],
+  ["run", "--tasks --agent --agent-command --model --engine --sandbox -n --limit --concurrency --store --purpose"],
   ["serve", "--port --tasks --agent --agent-command --model --engine --sandbox -n --concurrency --store"],
   ["check", "--tasks --agent --agent-command --model --engine --sandbox --only-tasks --bad-tasks --limit --store"],
   ["regrade", "--tasks --agent --agent-command --sandbox --run --write --store"],
