@@ -8,14 +8,17 @@ import { Conversation, closeConnections, MODEL, sourceChunks } from "./support/w
 const [EPISODES, LONG_ROW, REPEATS] = [100_000, 128_000, 7];
 const [CALLS, PER_SECOND, TURNS_A_SESSION, ROUNDS] = [320, 40, 10, 5];
 const POLL_MS = 2000;
-const QUESTIONS = {
+/** These are worked out once for each reading of the store. */
+const FIRST_QUESTIONS = {
   "A run's charts": ["run", { run }],
+  "Tasks, sorted by reward": ["tasks", { run, sort: "reward" }],
+};
+const QUESTIONS = {
   "Episodes, newest first": ["episodes", { run }],
   "Episodes, sorted by task": ["episodes", { run, sort: "task", page: 900 }],
   "Episodes, filtered": ["episodes", { run, from: 180, to: 190, has: "malformed", max: 0 }],
   "Episodes, searched": ["episodes", { run, q: "task-123" }],
   "Groups, sorted by spread": ["groups", { run, sort: "spread" }],
-  "Tasks, sorted by reward": ["tasks", { run, sort: "reward" }],
   "The episodes behind a point": ["episodes", { run, by: "step", from: 180, figure: "reward" }],
   "Two versions, compared": ["difference", { before: run, before_step: 1, after: run, after_step: 200 }],
   "Two whole runs, compared": ["difference", { before: run, after: run }],
@@ -66,6 +69,8 @@ const readMb = side.memoryMb();
 const tokens = () => side.view("tokens", { id: "g1-0", row: 0 });
 rows.push(["The first tokens, which load a tokenizer", ...(await costOf(tokens))]);
 const tokenizerMb = side.memoryMb() - readMb;
+for (const [name, question] of Object.entries(FIRST_QUESTIONS))
+  rows.push([name, ...(await costOf(() => side.view(...question)))]);
 for (const [name, question] of Object.entries(QUESTIONS))
   rows.push([name, ...(await costOf(() => side.view(...question), REPEATS))]);
 const search = async () => {

@@ -42,17 +42,22 @@ function pointsOf(series: Series, most: number, ks: readonly number[]): RunPoint
   }).filter(({ health }) => health.attempts > 0);
 }
 
+/** An open page keeps asking, and a store with no news has the same series. */
+const charted = new WeakMap<Series, RunPoint[]>();
+
 export function runDetail(snapshot: Snapshot, { run, by: asked }: Query<"run">): RunDetail {
   const { summaries, series, health } = snapshot.scope(run);
   const isByVersion = asked ? asked === "version" : summaries.some(({ version }) => version !== null);
   const by = isByVersion ? "step" : "group";
+  const points = charted.get(series[by]()) ?? pointsOf(series[by](), MAX_POINTS[by], ksOf(health()));
+  charted.set(series[by](), points);
   const settings = snapshot.runs.get(run)?.settings ?? {};
   const checks = snapshot.stores.logprobChecks().filter(({ runId }) => runId === run);
   return {
     ...runLine(snapshot, run),
     settings,
     by,
-    points: pointsOf(series[by](), MAX_POINTS[by], ksOf(health())),
+    points,
     gaps: gapsOf(checks).slice(-MAX_GAPS),
     gapFaults: faultsOf(checks).map(faultText),
   };

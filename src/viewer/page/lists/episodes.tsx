@@ -2,7 +2,6 @@ import type { VNode } from "preact";
 import type { EpisodeLine, EpisodeListing } from "../../api.js";
 import { duration, moment, NONE, score, whole } from "../format.js";
 import { Choice, Field, RewardFields, VersionFields } from "../parts/controls.js";
-import { Answered } from "../parts/layout.js";
 import { Outcome, Tag } from "../parts/marks.js";
 import { usePair } from "../parts/pair.js";
 import type { ViewProps } from "../parts/runs.js";
@@ -64,6 +63,7 @@ export function EpisodeList(props: ViewProps): VNode {
   const { route } = props;
   const asked = useAnswer("episodes", route.params, { againMs });
   const pair = usePair<EpisodeLine>((a, b) => href("compare", { a: a.id, b: b.id }));
+  const unsearched = asked.answer?.unsearched ?? 0;
   const outcomes = (asked.answer?.outcomes ?? []).map((name) => [name, name] as const);
   return (
     <>
@@ -75,20 +75,17 @@ export function EpisodeList(props: ViewProps): VNode {
         <RewardFields route={route} />
         <VersionFields route={route} />
       </div>
-      <Answered asked={asked}>
-        {(listing) => (
-          <Listed
-            route={route}
-            listing={listing}
-            noun="episode"
-            columns={[pair.column, ...withRun(COLUMNS, props)]}
-            keyOf={({ id }) => id}
-          >
-            {listing.unsearched > 0 && <span class="muted">so far, with {whole(listing.unsearched)} to search</span>}
-            {pair.button}
-          </Listed>
-        )}
-      </Answered>
+
+      <Listed
+        route={route}
+        asked={asked}
+        noun="episode"
+        columns={[pair.column, ...withRun(COLUMNS, props)]}
+        keyOf={({ id }) => id}
+      >
+        {unsearched > 0 && <span class="muted">so far, with {whole(unsearched)} to search</span>}
+        {pair.button}
+      </Listed>
     </>
   );
 }

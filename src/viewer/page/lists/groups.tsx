@@ -2,7 +2,6 @@ import type { VNode } from "preact";
 import type { GroupLine } from "../../api.js";
 import { moment, NONE, score, whole } from "../format.js";
 import { Choice, Field, RewardFields, VersionFields } from "../parts/controls.js";
-import { Answered } from "../parts/layout.js";
 import { Rewards, Tag } from "../parts/marks.js";
 import type { ViewProps } from "../parts/runs.js";
 import type { Column } from "../parts/table.js";
@@ -50,17 +49,14 @@ export function GroupList(props: ViewProps): VNode {
         <RewardFields route={route} />
         <VersionFields route={route} />
       </div>
-      <Answered asked={useAnswer("groups", route.params)}>
-        {(listing) => (
-          <Listed
-            route={route}
-            listing={listing}
-            noun="group"
-            columns={withRun(COLUMNS, props)}
-            keyOf={({ id }) => id}
-          />
-        )}
-      </Answered>
+
+      <Listed
+        route={route}
+        asked={useAnswer("groups", route.params)}
+        noun="group"
+        columns={withRun(COLUMNS, props)}
+        keyOf={({ id }) => id}
+      />
     </>
   );
 }

@@ -3,10 +3,11 @@ import type { ComponentChildren, VNode } from "preact";
 import type { FigureListing, Listing } from "../../api.js";
 import { counted, whole } from "../format.js";
 import { Pager } from "../parts/controls.js";
-import { Empty } from "../parts/layout.js";
+import { Answered, Empty } from "../parts/layout.js";
 import { RunLink, type ViewProps } from "../parts/runs.js";
 import { type Column, Table, type TableProps } from "../parts/table.js";
 import type { Route } from "../route.js";
+import type { Asked } from "../use-answer.js";
 import { Chips } from "./chips.js";
 
 /** In a list of several runs, the second column names each line's. */
@@ -21,24 +22,31 @@ export function withRun<Line extends { readonly run: string }>(
 
 interface ListedProps<Line> extends Pick<TableProps<Line>, "columns" | "keyOf" | "usual"> {
   readonly route: Route;
-  readonly listing: Listing<Line> & Partial<Pick<FigureListing<Line>, "counted">>;
+  readonly asked: Asked<Listing<Line> & Partial<Pick<FigureListing<Line>, "counted">>>;
   readonly noun: string;
   /** They follow the count. */
   readonly children?: ComponentChildren;
 }
 
-export function Listed<Line>({ route, listing, noun, children, ...table }: ListedProps<Line>): VNode {
-  const { total, lines, point } = listing;
-  const among = listing.counted ?? total;
-  return (
-    <>
-      <div class="bar">
-        <strong>{`${among > total ? `${whole(total)} of ` : ""}${counted(among, noun)}`}</strong>
-        <Chips route={route} point={point} />
-        {children}
-      </div>
-      {total > 0 ? <Table {...table} lines={lines} route={route} /> : <Empty>No {noun} matches.</Empty>}
-      <Pager route={route} listing={listing} />
-    </>
-  );
-}
+const countOf = (total: number, among: number, noun: string): string =>
+  `${among > total ? `${whole(total)} of ` : ""}${counted(among, noun)}`;
+
+export const Listed = <Line,>({ route, asked, noun, children, ...table }: ListedProps<Line>): VNode => (
+  <Answered asked={asked}>
+    {(listing) => (
+      <>
+        <div class="bar">
+          <strong>{countOf(listing.total, listing.counted ?? listing.total, noun)}</strong>
+          <Chips route={route} point={listing.point} />
+          {children}
+        </div>
+        {listing.total > 0 ? (
+          <Table {...table} lines={listing.lines} route={route} />
+        ) : (
+          <Empty>No {noun} matches.</Empty>
+        )}
+        <Pager route={route} listing={listing} />
+      </>
+    )}
+  </Answered>
+);

@@ -4,7 +4,6 @@ import type { TaskLine } from "../../../report/breakdown.js";
 import type { ValueLine } from "../../api.js";
 import { decimal, score, whole } from "../format.js";
 import { Choice, Field, RewardFields, VersionFields } from "../parts/controls.js";
-import { Answered } from "../parts/layout.js";
 import type { ViewProps } from "../parts/runs.js";
 import { scoreColumns } from "../parts/scores.js";
 import type { Column } from "../parts/table.js";
@@ -75,18 +74,15 @@ function Tasks({ route }: { route: Route }): VNode {
         <RewardFields route={route} />
         <VersionFields route={route} />
       </div>
-      <Answered asked={asked}>
-        {(listing) => (
-          <Listed
-            route={route}
-            listing={listing}
-            noun="task"
-            columns={taskColumns(route.params)}
-            keyOf={(task) => task.task_id}
-            usual={BY_NAME}
-          />
-        )}
-      </Answered>
+
+      <Listed
+        route={route}
+        asked={asked}
+        noun="task"
+        columns={taskColumns(route.params)}
+        keyOf={(task) => task.task_id}
+        usual={BY_NAME}
+      />
     </>
   );
 }
@@ -99,17 +95,14 @@ function Values({ route }: { route: Route }): VNode {
         <KeyChoice route={route} keys={asked.answer?.keys} />
         <VersionFields route={route} />
       </div>
-      <Answered asked={asked}>
-        {(listing) => (
-          <Listed
-            route={route}
-            listing={listing}
-            noun="value"
-            columns={valueColumns(route, listing.ks)}
-            keyOf={({ value }) => JSON.stringify(value)}
-          />
-        )}
-      </Answered>
+
+      <Listed
+        route={route}
+        asked={asked}
+        noun="value"
+        columns={valueColumns(route, asked.answer?.ks ?? [])}
+        keyOf={({ value }) => JSON.stringify(value)}
+      />
     </>
   );
 }

@@ -11,18 +11,24 @@ import { OutcomeCounts } from "./outcomes.js";
 import { Charts, PointTable } from "./points.js";
 
 const Totals = ({ health }: { health: Health }): VNode => (
-  <Figures
-    figures={{
-      "Mean reward": <MeanReward health={health} />,
-      ...Object.fromEntries(health.passAtK.map(({ k }) => [`pass@${k}`, <PassAt key={k} health={health} k={k} />])),
-      "Tasks scored": whole(health.tasks),
-      Episodes: whole(health.episodes),
-      "Failed attempts": percent(health.failureShare),
-      "Groups with no signal": percent(health.noSignalShare),
-      "Rows per episode": decimal(health.rowsPerEpisode),
-      "Prompt tokens per episode": whole(health.promptTokensPerEpisode),
-    }}
-  />
+  <div class="totals">
+    <Figures
+      figures={{
+        "Mean reward": <MeanReward health={health} />,
+        ...Object.fromEntries(health.passAtK.map(({ k }) => [`pass@${k}`, <PassAt key={k} health={health} k={k} />])),
+      }}
+    />
+    <Figures
+      figures={{
+        "Tasks scored": whole(health.tasks),
+        Episodes: whole(health.episodes),
+        "Failed attempts": percent(health.failureShare),
+        "Groups with no signal": percent(health.noSignalShare),
+        "Rows per episode": decimal(health.rowsPerEpisode),
+        "Prompt tokens per episode": whole(health.promptTokensPerEpisode),
+      }}
+    />
+  </div>
 );
 
 const firstAndLast = ({ id, points }: RunDetail): string =>
