@@ -6,6 +6,8 @@ here=$(cd "$(dirname "$0")" && pwd)
 root=$(cd "$here/../.." && pwd)
 prefix=$root/.venv/apptainer
 version=1.4
+# runner/sandbox/kinds/apptainer/fuse.ts says why.
+wanted=("apptainer=$version" 'libfuse3<3.18')
 packages=(apache2-utils bubblewrap buildah busybox-static docker-registry runc slirp4netns uidmap)
 
 say() { echo "apptainer: $*" >&2; }
@@ -63,13 +65,13 @@ if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${packages[@]}" >&2
 fi
 
-if [ "$(cat "$prefix/.version" 2>/dev/null)" != $version ]; then
+if [ "$(cat "$prefix/.version" 2>/dev/null)" != "${wanted[*]}" ]; then
   command -v micromamba >/dev/null ||
     { say "micromamba is needed, to install Apptainer from conda-forge. Put it on the PATH, and run this again"; exit 1; }
   say "installing Apptainer $version into $prefix"
   rm -rf "$prefix"
-  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge apptainer=$version >&2
-  echo $version >"$prefix/.version"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${wanted[@]}" >&2
+  echo "${wanted[*]}" >"$prefix/.version"
 fi
 
 PATH=$PATH:$prefix/bin exec bash "$here/private-namespaces.sh" bash "$0" --inside "$@"

@@ -4,10 +4,10 @@ import { chmod, open, writeFile } from "node:fs/promises";
 import { connect } from "node:net";
 import { basename, join } from "node:path";
 import type { Duplex } from "node:stream";
-import { onceItWorks } from "../../../../common/async.js";
+import { onceItWorks, orAborted } from "../../../../common/async.js";
 import { runProgram } from "../../../../common/files.js";
 import { retry } from "../../../../common/retry.js";
-import { REMOTE_SCRATCH } from "../../../../sidecar/link/protocol.js";
+import { MACHINE_ROOT, REMOTE_SCRATCH } from "../../../../sidecar/link/protocol.js";
 import type { ImageConfig, LimitHits } from "../../provider.js";
 import { MACHINE_ENTRY, type RemoteSandbox, type RemoteSpec, SandboxGone } from "../../remote/backend.js";
 import { findBubblewrap } from "../local/bubblewrap.js";
@@ -19,6 +19,7 @@ import { processCounter } from "../local/machine.js";
 import { openNamespace } from "../local/namespace.js";
 import { type Network, refusingRoutes, resolverFiles, switchable } from "../local/network.js";
 import { makeFolder, removeFolder, scratchFolder, WRITES } from "./folders.js";
+import { requireStatx } from "./fuse.js";
 import type { Image } from "./images.js";
 import { enterOverlay, LAYERS } from "./overlay.js";
 import { type Apptainer, bind, isRoot } from "./program.js";
@@ -175,6 +176,12 @@ export class Container implements RemoteSandbox {
     } finally {
       await around?.close();
     }
+    const root = `/proc/${this.firstPid}/root${spec.isWholeMachine ? MACHINE_ROOT : ""}`;
+    if (!isRoot())
+      await orAborted(
+        requireStatx((args) => this.asItsRoot(args), root),
+        cancel,
+      );
     // Such an agent can be the supervisor's own user, and use up its processes too.
     if (spec.isWholeMachine) this.countProcesses = processCounter(this.proc, limits);
     if (spec.network.length === 0) return;
