@@ -7,7 +7,7 @@ root=$(cd "$here/../.." && pwd)
 prefix=$root/.venv/apptainer
 version=1.4
 # runner/sandbox/kinds/apptainer/fuse.ts says why.
-wanted=("apptainer=$version" 'libfuse3<3.18')
+wanted=("apptainer=$version" 'fuse-overlayfs<1.16' 'squashfuse<0.6')
 packages=(apache2-utils bubblewrap buildah busybox-static docker-registry runc slirp4netns uidmap)
 
 say() { echo "apptainer: $*" >&2; }

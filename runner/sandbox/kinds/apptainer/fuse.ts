@@ -14,6 +14,6 @@ export async function requireStatx(run: (args: readonly string[]) => Promise<unk
   const isSilent = await sleep(ANSWERS_WITHIN_S * 1000, true, { signal: answered.signal }).catch(() => false);
   if (isSilent)
     throw new CreationRefused(
-      `Apptainer's FUSE helpers left \`stat\` on the image without an answer for ${ANSWERS_WITHIN_S} s. conda-forge's libfuse3 3.18 does that, so install 'libfuse3<3.18' beside Apptainer`,
+      `Apptainer's FUSE helpers left \`stat\` on the image without an answer for ${ANSWERS_WITHIN_S} s. conda-forge's libfuse3 3.18 does that, so install 'fuse-overlayfs<1.16' 'squashfuse<0.6' beside Apptainer`,
     );
 }
