@@ -1,10 +1,12 @@
 // One try at an episode, from top to bottom. blame.ts decides which failures are the policy's.
 import type { GraderState } from "../graders/grader.js";
+import { commandOf } from "../graders/guards/readiness.js";
 import { beginGrading } from "../graders/index.js";
 import { logOf } from "../sandbox/sandbox.js";
 import { agentWorkOf } from "../task/episodes.js";
 import type { AttemptResult, Graded, Score, Scored } from "../task/outcome.js";
 import type { Stage } from "../task/stages.js";
+import type { Task } from "../task/task.js";
 import { AttemptSandbox } from "./attempt-sandbox.js";
 import { AttemptSession } from "./attempt-session.js";
 import { blameFailure, judgeAgent } from "./blame.js";
@@ -13,6 +15,10 @@ import type { AttemptControl, AttemptJob, AttemptSettings, LeasedControl } from 
 import { proveEnvironment, requirePassable } from "./proof.js";
 import { parseAgentResult, runAgent } from "./run-agent.js";
 import { playSteps, type Round } from "./steps.js";
+
+/** The store does not keep a task, and an exit status alone does not say what was tested. */
+const silentFailure = ({ grader }: Task, reward: number): string =>
+  grader.kind === "command" && reward === 0 ? `The grader printed nothing. Its command is:\n${commandOf(grader)}` : "";
 
 /** A failure is a result too. When this settles, the session is closed and the sandbox is gone. */
 export async function runAttempt(
@@ -77,7 +83,7 @@ export async function runAttempt(
     };
     // Attempts that went back from a place in grading to one among the agents could wait for each other for ever.
     const { log, ...graded } = await during("grading", grade, isLast ? "grading" : "agent");
-    logs.grading = joinLog(logs.grading, log);
+    logs.grading = joinLog(logs.grading, log || silentFailure(task, graded.reward));
     return graded;
   }
 

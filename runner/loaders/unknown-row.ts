@@ -28,6 +28,8 @@ export function describeUnknownRow(row: Columns, mapping: Mapping): string {
   const asked = (hasOwnGrader(mapping) ? ["question", "prompt", "problem"] : ["question"]).find((name) => !lacks(name));
   if (asked && (hasOwnGrader(mapping) || !lacks("answer")))
     return `a row with ${columnList(row)} may have more to its question than one column. Give --prompt-column ${asked} if it has not, or else a --prompt-template`;
+  if (!lacks("prompt") && !lacks("answer"))
+    return `a row with ${columnList(row)} fits no format. As a task of our own, it needs grader: {kind: answer, expected: ..., match: ...} in place of answer. ${MAPPING}`;
   const values = Object.values(row);
   const isTable = values.every(isRecord) || values.some((value) => Array.isArray(value) && isRecord(value[0]));
   const advice = isTable

@@ -87,6 +87,12 @@ export function episodeFacts(shown: Shown, isFull: boolean): Row[] {
     ["Agent", whole(shown.agent ?? "")],
     ["Model", shown.session?.model ?? ""],
     ["Session", shown.session_id ?? ""],
+    [
+      "Sampling",
+      Object.entries(shown.session?.sampling ?? {})
+        .map(([name, value]) => `${name} ${value ?? "unset"}`)
+        .join(", "),
+    ],
     ["Used", usageOf(shown)],
     ["Tokens left out", tally(shown.excluded.map(({ reason, tokens }) => [reason, tokens]))],
     [
@@ -145,10 +151,13 @@ export function* episodeSections(shown: Shown, isFull: boolean): Generator<strin
   }
   if (shown.outcome === null) return;
 
-  const { diff } = shown;
+  const { diff, folders } = shown;
   yield heading("Diff");
   if (diff === null) yield whyNoDiff(shown);
-  else yield diff ? block(diff.replace(/\n$/, ""), ROOM.diff) : "The agent changed no file.";
+  else if (diff) yield block(diff.replace(/\n$/, ""), ROOM.diff);
+  else if (folders.length === 0) yield "The agent changed nothing in its work folders. Other places are not recorded.";
+  const folderLines = folders.map(({ path, isNew }) => `${isNew ? "new" : "removed"} folder ${printableLine(path)}`);
+  if (folders.length > 0) yield block(folderLines.join("\n"), ROOM.message);
   for (const [stage, title] of LOGS) {
     const log = shown.logs[stage];
     const text = plainLog(log ?? "");

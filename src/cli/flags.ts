@@ -2,7 +2,7 @@
 import { type Command, Help, Option } from "commander";
 import { defaultOf, flagOf, type Setting, type Settings } from "../../common/setting.js";
 
-/** A help with more flags than this is grouped by topic. */
+/** A help with more flags than this is grouped by topic, if they have topics. */
 const MOST_UNGROUPED = 12;
 /** A longer flag gets a line to itself, so that a few do not squeeze every description. */
 const FLAG_WIDTH = 28;
@@ -27,7 +27,7 @@ function toOption(key: string, setting: Setting): Option {
 /** Gives a function that reads the flags by their settings' keys, once they are parsed. */
 export function addFlags(command: Command, settings: Settings): () => Record<string, unknown> {
   const flags = Object.entries(settings).map(([key, setting]) => ({ key, setting, option: toOption(key, setting) }));
-  if (flags.length > MOST_UNGROUPED) {
+  if (flags.length > MOST_UNGROUPED && flags.some(({ setting }) => setting.topic)) {
     // Headings come in the order of their first flags.
     flags.sort((a, b) => Number(b.setting.essential ?? 0) - Number(a.setting.essential ?? 0));
     for (const { setting, option } of flags)

@@ -47,7 +47,12 @@ export function check({ tasks, findings, trial }: Checked, { bad_tasks }: Config
   if (tasks)
     printTable([
       ["Tasks", tallied(tasks.statuses)],
-      ["Bad tasks", `${tasks.bad}, listed in ${bad_tasks} (leave them out with run --exclude)`],
+      [
+        "Bad tasks",
+        tasks.bad > 0
+          ? `${tasks.bad}, listed in ${bad_tasks} (leave them out with run --exclude)`
+          : `0, so ${bad_tasks} is empty`,
+      ],
     ]);
   if (trial) printTable(trialReport(trial));
   const failedTrial = trial && (trial.result.reward === null || trial.problems?.length || trial.misfit);
@@ -70,7 +75,8 @@ const ACTION_CHARS = 72;
 
 export function playedTurn({ number, had_noise, files_compared, action }: Replayed["turns"][number]): void {
   const match = `${had_noise ? "matches but for noise" : "matches"}${files_compared ? "" : ", files not compared"}`;
-  const shown = action.length > ACTION_CHARS ? `${action.slice(0, ACTION_CHARS)}...` : action;
+  const line = action.replace(/\s+/g, " ");
+  const shown = line.length > ACTION_CHARS ? `${line.slice(0, ACTION_CHARS)}...` : line;
   printTable([[`Reply ${number}`, `${match}: ${printableLine(shown)}`]]);
 }
 
@@ -78,7 +84,10 @@ export function replay({ replies, turns, divergence, ending, stored, notes }: Re
   const scored = ({ outcome, reward, detail }: Replayed["stored"]): string =>
     `${reward ?? "none"} (${outcome ?? "still running"}${detail ? `: ${printableLine(detail)}` : ""})`;
   printTable([
-    ["Matched", `${turns.length} of ${replies} replies`],
+    [
+      "Matched",
+      `${turns.length} of ${replies} replies${!divergence && turns.length < replies ? ", up to --turn" : ""}`,
+    ],
     ...(divergence ? [["Diverged", printableLine(divergence)] as const] : []),
     ["Reward", ending ? scored(ending) : "not graded"],
     ["Stored reward", scored(stored)],

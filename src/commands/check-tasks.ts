@@ -70,6 +70,11 @@ export async function checkTasks(given: Config<"check">, context: Context): Prom
     })),
     ...tasks.map((task) => ({ id: task.id, ...(statuses.get(task) as TaskStatus) })),
   ];
+  const unproven = all.filter(({ status }) => status === "unproven");
+  if (unproven.length > 0)
+    log.info(
+      `Note: ${counted(unproven.length, "task")}, first ${unproven[0]?.id}, cannot be proven without a solution. Add one, to see that the grader can be passed.`,
+    );
   const bad = all.filter(isBad);
   if ((await file.stat()).isFile()) await file.truncate();
   await file.appendFile(bad.map((each) => `${JSON.stringify(each)}\n`).join(""));

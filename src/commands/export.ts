@@ -51,7 +51,9 @@ export async function exportEpisodes(config: Config<"export">, { cleanup, cancel
   log.info([`Wrote ${counted(written, "episode")}.`, ...(format.notes?.() ?? [])].join("\n"));
   for (const [reason, count] of leftOut) log.info(`Left out ${count} ${reason}.`);
   if (reader.unfinished > 0)
-    log.info(`Left out ${reader.unfinished} that have not ended: running episodes, or sessions not finalized.`);
+    log.info(
+      `Left out ${reader.unfinished} that have not ended: running episodes, or sessions not finalized, of any run in the store.`,
+    );
   if (reader.replaced > 0) log.info(`Left out ${reader.replaced} that a later attempt has replaced.`);
   if (reader.unknown > 0)
     log.info(

@@ -36,7 +36,7 @@ export interface ShownChain {
   readonly messages: readonly ShownMessage[];
 }
 
-interface SessionPart extends Pick<SessionStatus, "usage" | "limits"> {
+interface SessionPart extends Pick<SessionStatus, "usage" | "limits" | "sampling"> {
   readonly model: string;
   /** The main one first. */
   readonly chains: readonly ShownChain[];
@@ -61,6 +61,8 @@ export interface Shown extends EpisodeHeader, Pick<AttemptOutputs, "logs"> {
   readonly gateway: string | undefined;
   /** Null if none was kept. */
   readonly diff: string | null;
+  /** The folders that were made or removed, which a diff leaves out. */
+  readonly folders: readonly { readonly path: string; readonly isNew: boolean }[];
 }
 
 /** The chains of its rows, and then those of the replies that are in none, such as a side call's. */
@@ -112,6 +114,7 @@ function readSession(store: SessionStore, session: SessionRecord): SessionPart {
   return {
     model: settings.model,
     limits: settings.limits,
+    sampling: settings.sampling,
     usage: store.usage(id),
     chains: chains.filter(({ messages }) => messages.length > 0),
   };
@@ -163,6 +166,9 @@ export function showEpisode(given: string, config: Config<"show">, { cleanup }: 
     session: stored.inSession(readSession),
     gateway: addressIn(attempt?.gateway ?? null),
     diff: changes ? unifiedDiff(changes) : null,
+    folders: (changes ?? [])
+      .filter(({ before, after }) => (before?.kind === "folder") !== (after?.kind === "folder"))
+      .map(({ path, after }) => ({ path: Buffer.from(path, "latin1").toString(), isNew: after?.kind === "folder" })),
   };
   stores.checkWhole();
   return shown;

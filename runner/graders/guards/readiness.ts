@@ -10,7 +10,7 @@ import { keepsHome } from "./protection.js";
 const PROBE_TIMEOUT_S = 60;
 
 export const lacking = (program: string): string =>
-  `the grader needs ${program}, which the sandbox lacks and no agent could supply`;
+  `the grader needs ${program}, which the sandbox lacks; install it on the host, in the image or in the task's setup`;
 
 export const starved = (need: string): string =>
   `the grader needs ${need} to install its programs, and did not get that`;

@@ -37,7 +37,7 @@ export function statusOf({ solved, untouched }: TaskRuns): TaskStatus {
   ] as const) {
     const worst = runs.toSorted((a, b) => (a.reward ?? -Number.MAX_VALUE) - (b.reward ?? -Number.MAX_VALUE))[0];
     if (varies(runs)) return { status: "flaky", detail: `${who} scored ${listed(runs)}: ${worst?.detail}` };
-    if (worst?.reward === null) return { status: "broken", detail: `${who} got no reward: ${worst.detail}` };
+    if (worst?.reward === null) return { status: "broken", detail: `${who} could not be graded: ${worst.detail}` };
   }
   const [best, idle] = [solved[0]?.reward ?? null, untouched[0]?.reward ?? 0];
   if (best !== null && best < 1 - EPSILON)

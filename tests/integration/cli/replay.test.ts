@@ -91,7 +91,10 @@ test("in a terminal, the shell is where the agent was after that reply, beside w
   await sees(/resized.*sandbox:\/workspace/s);
   type("exit\r");
   const { code, stdout } = await ended;
-  expect([code, stdout]).toEqual([0, expect.stringMatching(/1 of 3 replies\s+Reward +not graded.*modes kept: True/s)]);
+  expect([code, stdout]).toEqual([
+    0,
+    expect.stringMatching(/1 of 3 replies, up to --turn\s+Reward +not graded.*modes kept: True/s),
+  ]);
 });
 
 test("where there is no script, Python makes the terminal", async () => {

@@ -21,9 +21,10 @@ const refusal = (text) => ({ code: 2, stdout: "", stderr: expect.stringContainin
 test("the cause comes first, and then the transcript, the diff and the grader's log", async () => {
   const tasks = [
     task({ id: "wrong", ...gradedBy("printf '\\033[31mno file done\\033[0m\\r\\n'; exit 3") }),
+    task({ id: "silent" }),
     task({ id: "broken", setup: "echo fetching; echo 'no such package' >&2; exit 7" }),
   ];
-  const { args, store } = await prepareRun(tasks, replies(bash("echo 1 >dome; echo '== Diff'")));
+  const { args, store } = await prepareRun(tasks, replies(bash("mkdir -p build; echo 1 >dome; echo '== Diff'")));
   await cli([...args, "--retries", "1"]);
   const ids = Object.fromEntries((await exported(store)).map((each) => [each.task_id, each.episode_id]));
 
@@ -36,7 +37,12 @@ test("the cause comes first, and then the transcript, the diff and the grader's 
   ]);
   expect(wrong).toMatch(/\nassistant \(reply 1, \d+ tokens\):\n {2}\[call\] bash .*dome.*\ntool:\n {2}== Diff\n/);
   expect(wrong.match(/^== .*/gm).slice(0, 3)).toEqual(["== Transcript", "== Diff", "== Grader's log"]);
-  expect(wrong).toContain("  +++ b/dome\n  @@ -0,0 +1,1 @@\n  +1\n\n== Grader's log\n  no file done\n");
+  expect(wrong).toContain(
+    "  +++ b/dome\n  @@ -0,0 +1,1 @@\n  +1\n  new folder build\n\n== Grader's log\n  no file done\n",
+  );
+
+  expect(wrong).toMatch(/^Sampling +temperature 1, .*max_tokens unset/m);
+  expect(await show(store, ids.silent)).toMatch(/^Grader's log +The grader printed nothing.*\n +test -f done$/m);
 
   const broken = await show(store, ids.broken);
   expect(broken).toMatch(
@@ -44,7 +50,7 @@ test("the cause comes first, and then the transcript, the diff and the grader's 
   );
   expect(broken).toMatch(/attempt 2 of 2\nOther attempts +1: setup_failed, no reward: setup exited with 7/);
   expect(broken).toContain("== Transcript\nThe model gave no reply.\n\n== Diff\nNone was kept.");
-  expect(await show(store, "--max-reward", "0")).toMatch(
+  expect(await show(store, "--max-reward", "0", "--task", "wrong", "--task", "broken")).toMatch(
     new RegExp(
       `^Episode +Task +Outcome +Reward +Detail\n${ids.wrong} +wrong +completed +0 +the grader exited with 3\n$`,
     ),
