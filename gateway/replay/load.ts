@@ -63,7 +63,8 @@ export async function loadRecording(
     beforeLast?.();
     store.atomically(() => {
       store.replays.begin(id);
-      for (const { digest } of recording.images) store.images.link(id, digest);
+      // Another recording's refusal can have deleted a file meanwhile.
+      for (const image of recording.images) store.images.add(id, image);
       for (const warning of recording.warnings) store.countWarning(id, warning, warning.count);
     });
   } catch (error) {

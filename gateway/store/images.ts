@@ -8,17 +8,13 @@ export class ImageTable {
   constructor(private readonly db: StoreDatabase) {}
 
   add(sessionId: string, image: Image): void {
-    this.link(sessionId, image.digest);
+    this.db.sql("INSERT OR IGNORE INTO session_images VALUES (?, ?)").run(sessionId, image.digest);
     this.addFile(image);
   }
 
-  /** It is no session's until `link`. */
+  /** It is no session's until `add`. */
   addFile({ digest, mediaType, width, height, bytes }: Image): void {
     this.db.sql("INSERT OR IGNORE INTO images VALUES (?, ?, ?, ?, ?)").run(digest, mediaType, width, height, bytes);
-  }
-
-  link(sessionId: string, digest: string): void {
-    this.db.sql("INSERT OR IGNORE INTO session_images VALUES (?, ?)").run(sessionId, digest);
   }
 
   /** Only one that the session has shown. */

@@ -179,7 +179,7 @@ def test_a_spent_budget_or_a_full_context_that_ends_the_block_is_scored(serve):
         try:
             say(session, "word " * 100_000)
         except openai.BadRequestError as error:
-            raise RuntimeError("a framework's own error") from error
+            raise RuntimeError(f"a framework's own error: {error}")  # noqa: B904
     # The policy had no part in a first prompt that is too long, nor in an error after a refusal was dealt with.
     with pytest.raises(openai.BadRequestError), client.session(**group) as session:
         say(session, "word " * 100_000)

@@ -17,6 +17,8 @@ export interface DryRun {
   readonly detail: string;
   /** The script's standard output. */
   readonly printed?: string | undefined;
+  /** The script exited with an error, or was stopped. */
+  readonly hasScriptFailed?: boolean;
 }
 
 type DryRunSettings = SandboxSettings & { readonly agentTimeoutS: number };
@@ -41,6 +43,7 @@ export async function dryRun(
   const sandbox = new AttemptSandbox(whole, settings, cancel);
   let printed: string | undefined;
   let log = "";
+  let hasScriptFailed = false;
 
   async function play({ task }: Round, state: unknown): Promise<Scored> {
     const script = given !== null && given === whole.solution ? task.solution : given;
@@ -58,6 +61,7 @@ export async function dryRun(
     const ending = ran?.stopped ? `was stopped after ${timeoutS} s` : `exited with ${ran?.exitCode}`;
     const failure =
       ran && (ran.stopped || ran.exitCode !== 0) ? `the solution ${ending} (${lastWords(ran)}), and ` : "";
+    hasScriptFailed ||= failure !== "";
     return { ...graded, detail: failure + graded.detail };
   }
 
@@ -65,7 +69,7 @@ export async function dryRun(
     await sandbox.open();
     const { state } = await beginGrading({ task: whole, verifiers: settings.verifiers, cancel });
     const { reward, detail } = await playSteps(whole, sandbox, (round) => play(round, state));
-    return { reward, detail: `${detail}\n${log}`.trim(), printed };
+    return { reward, detail: `${detail}\n${log}`.trim(), printed, hasScriptFailed };
   } catch (error) {
     return { reward: null, detail: messageOf(error) };
   } finally {

@@ -10,9 +10,10 @@ const DENIED = /permission denied|operation not permitted|read-only file system|
 /** Throws if it gets no reward. */
 async function score(task: Task, script: string | null, settings: SandboxSettings, stop: AbortSignal) {
   const name = script === null ? "no change" : "the reference solution";
-  const { reward, detail } = await dryRun(task, script, { ...settings, agentTimeoutS: settings.setupTimeoutS }, stop);
+  const timed = { ...settings, agentTimeoutS: settings.setupTimeoutS };
+  const { reward, detail, hasScriptFailed } = await dryRun(task, script, timed, stop);
   if (reward === null) throw new Error(`${name} could not be graded: ${detail}`);
-  return { reward, said: `${name} scores ${reward} (${detail.replace(/\s+/g, " ")})` };
+  return { reward, hasScriptFailed, said: `${name} scores ${reward} (${detail.replace(/\s+/g, " ")})` };
 }
 
 /**
@@ -39,13 +40,14 @@ const mayBeTheSandbox = ({ log, parts }: Graded): boolean =>
  */
 export async function requirePassable(task: Task, sandbox: AttemptSandbox, graded: Graded): Promise<void> {
   const { findings, settings, cancel } = sandbox;
-  findings.hasPassed ||= graded.reward > 0;
+  if (graded.reward > 0) [findings.hasPassed, findings.unplayable] = [true, null];
   if (findings.hasPassed || task.grader.kind !== "tests" || task.solution === null || !mayBeTheSandbox(graded)) return;
   async function failure(): Promise<string | null> {
     const solved = await score(task, task.solution, settings, cancel);
     // A grader that was interrupted can seem to have timed out.
     cancel.throwIfAborted();
-    return solved.reward === 0 ? solved.said : null;
+    // A solution that no longer applies says nothing of the sandbox.
+    return solved.reward === 0 && !solved.hasScriptFailed ? solved.said : null;
   }
   // Twice, so that one flaky test does not refuse the task.
   const said = await findings.once("failingSolution", async () => (await failure()) && failure()).catch(() => null);

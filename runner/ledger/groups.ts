@@ -51,6 +51,8 @@ const HEADS = `SELECT id, sequence, state, digest, received_round IS NOT NULL AS
 // A `+` or an `INDEXED BY` keeps SQLite from going through every group in some state.
 const TO_RUN = `groups INDEXED BY groups_to_run WHERE state = 'running' AND digest != '${OUTSIDE}'`;
 const AMONG = "id IN (SELECT value FROM json_each(?))";
+const NOTE_EVALUATED =
+  "INSERT OR IGNORE INTO evaluated_tasks SELECT spec ->> '$.task.id' FROM group_specs WHERE id = ?";
 const toHead = (row: GroupHead): GroupHead => ({ ...row, wasReceived: Boolean(row.wasReceived) });
 
 /** The groups that trainers have submitted, and how far each has come. */
@@ -62,6 +64,7 @@ export class GroupLedger<Spec> {
     this.db.atomically(() => {
       this.db.sql(insert).run(id, digest, purpose, Date.now());
       this.db.sql("INSERT INTO group_specs VALUES (?, ?)").run(id, JSON.stringify(spec));
+      if (purpose === "eval") this.db.sql(NOTE_EVALUATED).run(id);
     });
   }
 
@@ -96,10 +99,9 @@ export class GroupLedger<Spec> {
     return this.db.sql<{ id: string; state: GroupStage | null }>(query).all(JSON.stringify(ids));
   }
 
-  /** The task of each evaluation group after that place among the submissions, in their order. */
+  /** The tasks that have been evaluated, after that place among them, in their order. */
   evaluatedAfter(place: number): { place: number; taskId: string }[] {
-    const query = `SELECT groups.rowid AS place, spec ->> '$.task.id' AS taskId FROM groups JOIN group_specs USING (id)
-      WHERE groups.rowid > ? AND +purpose = 'eval' ORDER BY place`;
+    const query = "SELECT rowid AS place, task_id AS taskId FROM evaluated_tasks WHERE rowid > ? ORDER BY place";
     return this.db.sql<{ place: number; taskId: string }>(query).all(place);
   }
 

@@ -210,7 +210,13 @@ export const MIGRATIONS: readonly Migration[] = [
   },
   {
     format: 12,
-    sql: "CREATE TABLE task_metadata (group_id TEXT PRIMARY KEY, metadata TEXT NOT NULL) STRICT",
+    sql: `
+      CREATE TABLE task_metadata (group_id TEXT PRIMARY KEY, metadata TEXT NOT NULL) STRICT;
+
+      -- It outlasts pruning, so that no draw comes to train on these.
+      CREATE TABLE evaluated_tasks (task_id TEXT PRIMARY KEY) STRICT;
+      INSERT OR IGNORE INTO evaluated_tasks
+        SELECT spec ->> '$.task.id' FROM groups JOIN group_specs USING (id) WHERE purpose = 'eval'`,
     views: emptyView("task_metadata", "group_id, metadata"),
   },
 ];

@@ -1,5 +1,5 @@
 // What a row of another format says about its task, as that task's `metadata`. Exports carry it, so it never holds an answer.
-import { isRecord } from "../../common/json.js";
+import { inexactNumberIn, isRecord } from "../../common/json.js";
 import { unpack } from "../task/stored.js";
 import type { Task } from "../task/task.js";
 import type { Columns } from "./format.js";
@@ -13,12 +13,13 @@ const LABELS = new Set(
 );
 /** Other tools keep what they grade by in a column named `metadata`. */
 const FOR_GRADING = /answer|solution|truth|gold|expect|target|label|result|output|reference|patch|test|rubric|correct/i;
+const PRIVATE = /secret|password|(^|[^a-z])(gt|ref|final|flag|key|apikey|token)([^a-z]|$)/i;
 const LONGEST_LABEL = 200;
 
 const isPlain = (value: unknown): boolean =>
   typeof value === "string"
     ? value !== "" && value.length <= LONGEST_LABEL
-    : typeof value === "number" || typeof value === "boolean";
+    : (typeof value === "number" && !inexactNumberIn(value)) || typeof value === "boolean";
 const isLabel = (value: unknown): boolean => (Array.isArray(value) ? value.every(isPlain) : isPlain(value));
 
 /** The row's labels, and the short values in its own `metadata`, but for the column that has the answer. */
@@ -29,7 +30,8 @@ export function withLabels<T extends Pick<Task, "metadata">>(task: T, row: Colum
     if (name === answer) return [];
     if (LABELS.has(name)) return [[name, name === "tags" ? unpack(cell).value : cell]];
     const own = name === "metadata" ? unpack(cell).value : name.startsWith("metadata.") && { [column.slice(9)]: cell };
-    const isGraded = (key: string): boolean => FOR_GRADING.test(key) || `metadata.${key.toLowerCase()}` === answer;
+    const isGraded = (key: string): boolean =>
+      FOR_GRADING.test(key) || PRIVATE.test(key) || `metadata.${key.toLowerCase()}` === answer;
     return isRecord(own) ? Object.entries(own).filter(([key]) => !isGraded(key)) : [];
   });
   const labels = found.filter(([, value]) => isLabel(value));

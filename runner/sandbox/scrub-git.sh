@@ -11,15 +11,17 @@ git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor= "$@"; }
 # Gives the paths on standard input one time, since the newest would be those that setup put the bug in. It is the
 # present time, so that what was built from them is built again.
 level_times() {
+  # Only a file's owner may choose its time.
+  stamp() { touch -c -r "$work" "$@" 2>/dev/null || touch -c "$@" 2>/dev/null || :; }
   set --
   while IFS= read -r file; do
     [ -L "$file" ] || set -- "$@" "./$file"
     if [ $# -ge 200 ]; then
-      touch -c -r "$work" "$@"
+      stamp "$@"
       set --
     fi
   done
-  touch -c -r "$work" . "$@"
+  stamp . "$@"
 }
 
 # The files as they stand, so that a change that setup did not commit cannot be read from a diff either.
@@ -32,8 +34,8 @@ start_afresh() {
   git update-ref HEAD "$commit"
   rm -f "$common/shallow"
   git -c core.quotePath=false ls-tree -r -t --name-only "$tree" | level_times
-  # The index holds times too, and a refresh alone goes by whole seconds.
-  git read-tree "$tree"
+  # The index holds times too, and a refresh alone goes by whole seconds. A new one would lose what a sparse checkout leaves out.
+  [ "$(git config --bool core.sparseCheckout)" = true ] || git read-tree "$tree"
   git update-index -q --refresh
 }
 

@@ -6,7 +6,8 @@ import { realPaths } from "../../runner/sandbox/kinds/local/layout.js";
 import type { RunnerConfig } from "../settings/commands.js";
 
 /** What a folder gathers through use, which must not keep a run from resuming, and packages, which are slow to read. */
-const NOT_THE_AGENT = /^(\..*|__pycache__|venv|node_modules|site-packages|.*\.(log|out|jsonl|parquet))$/;
+const NOT_THE_AGENT =
+  /^(\..*|__pycache__|venv|node_modules|site-packages|wandb|outputs|checkpoints|.*\.(log|out|jsonl|parquet))$/;
 
 /** A digest of the mounts that the command names, if there are any. */
 export async function mountedAgentDigest(

@@ -38,7 +38,7 @@ def _policy_outcome(error: BaseException | None) -> str | None:
             headers: Any = getattr(holder, "headers", None)
             if hasattr(headers, "get") and (outcome := POLICY_OUTCOMES.get(headers.get(ERROR_HEADER))):
                 return outcome
-        waiting += [each.__cause__, *getattr(each, "exceptions", ())]
+        waiting += [each.__cause__ or each.__context__, *getattr(each, "exceptions", ())]
     return None
 
 

@@ -12,15 +12,27 @@ const LAST_LINE = `\n__import__("os").write(2, b${JSON.stringify(END_MARK)})\n`;
 const PYTHON = /^python[\d.]*$/;
 const PLAIN_FLAG = /^-[BEIsSu]+$/;
 /** Such a script can end early, and well, by itself, or send the mark elsewhere. */
-const LEAVES_BY_ITSELF = /exit|quit|\.main\(|\bos\.(exec|kill|dup2|close)/i;
+const LEAVES_BY_ITSELF = /\b(_?exit|quit|SystemExit|unittest|pytest|absl)\b|\.main\(|\bos\.(exec|kill|dup2|close)/;
+const NOT_CODE = /"""[\s\S]*?"""|'''[\s\S]*?'''|"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'|#.*|\\\r?\n/g;
+
+/** A statement can span lines inside brackets. */
+function statementsOf(code: string): string[] {
+  let depth = 0;
+  const joined = code.replace(/[([{}\])\n]/g, (mark) => {
+    if (mark === "\n") return depth > 0 ? " " : mark;
+    depth += "([{".includes(mark) ? 1 : -1;
+    return mark;
+  });
+  return joined.split(/[\n;]/).map((each) => each.trim());
+}
 
 /** Whether an end before its last line leaves an assertion unchecked. */
 function endsInAssertion(source: string): boolean {
-  if (!/\bassert\b/.test(source) || LEAVES_BY_ITSELF.test(source)) return false;
-  const statements = source.split(/[\n;]/).map((each) => each.trim());
-  const last = statements.findLast((each) => !/^($|#|print\()/.test(each)) ?? "";
+  const code = source.replace(NOT_CODE, "");
+  if (!/\bassert\b/.test(code) || LEAVES_BY_ITSELF.test(code)) return false;
+  const last = statementsOf(code).findLast((each) => !/^($|print\()/.test(each)) ?? "";
   const called = /^(\w+)\(/.exec(last)?.[1];
-  return /^assert\b/.test(last) || (called !== undefined && source.includes(`def ${called}(`));
+  return /^assert\b/.test(last) || (called !== undefined && code.includes(`def ${called}(`));
 }
 
 export interface Marking {

@@ -50,9 +50,8 @@ export function endingOf(command: string, taskFiles: TaskFiles, graderFiles: Tas
     return runner ? { runner, words } : [];
   });
   // After a `cd`, a path can name another file than the grader's.
-  const markings = programs.flatMap(
-    (words) => markingOf(words, /\b(cd|pushd)\b/.test(command) ? {} : graderFiles) ?? [],
-  );
+  const marked = programs.map((words) => markingOf(words, /\b(cd|pushd)\b/.test(command) ? {} : graderFiles));
+  const markings = marked.filter((marking) => marking !== undefined);
   // Another `go test`, which gets no -v, would print packages with no report.
   const isGoChecked = count(command, /\bgo test\b/g) === started.filter(({ runner }) => runner === GO.report).length;
   const checked = started.filter(({ runner }) => runner !== GO.report || isGoChecked);
@@ -65,8 +64,8 @@ export function endingOf(command: string, taskFiles: TaskFiles, graderFiles: Tas
     command: additions.sort((a, b) => (b?.after?.end ?? 0) - (a?.after?.end ?? 0)).reduce(withAdded, command),
     files: Object.assign({}, graderFiles, ...markings.map((each) => each.files)),
     problemIn(output) {
-      // Long output has lost its start.
-      const marksNeeded = Buffer.byteLength(output) < OUTPUT_BYTES ? markings.length : 0;
+      // Long output has lost its start, and so can have lost any mark but that of the last program.
+      const marksNeeded = Buffer.byteLength(output) < OUTPUT_BYTES ? markings.length : Number(Boolean(marked.at(-1)));
       if (output.split(END_MARK).length - 1 < marksNeeded) return "its script ended before its last assertion";
       const text = withoutColour(output);
       // In `pytest a && pytest b`, the first report must not stand for both. Long output has lost its start.

@@ -100,7 +100,7 @@ describe("a group that is received again", () => {
     ALTER TABLE attempts DROP COLUMN grader_digest; ALTER TABLE groups DROP COLUMN receipt;
     DROP TABLE logprob_checks; DROP TABLE attempt_origins; DROP TABLE outside_attempts;
     DROP TABLE draws; DROP TABLE drawn_groups; DROP TABLE task_rewards;
-    DROP TABLE task_metadata; DROP TABLE blobs; DROP TABLE output_blobs; PRAGMA user_version = 5`;
+    DROP TABLE task_metadata; DROP TABLE evaluated_tasks; DROP TABLE blobs; DROP TABLE output_blobs; PRAGMA user_version = 5`;
   const withoutAge = (group) => ({ ...group, episodes: group.episodes.map(({ staleness: _, ...rest }) => rest) });
 
   test.each(["this format", "format 5"])("from a ledger of %s is as it was, and so is its export", async (format) => {

@@ -38,7 +38,8 @@ describe("an episode", () => {
     expect(fixed.detail).toMatch(/^the reference solution scores 0 .*calc\.conf/);
 
     const feigned = "echo 'raise OSError(\"Permission denied\")' > calc.py";
-    expect(await rewards({ ...calc(), solution: FIX }, { feigned })).toEqual({ feigned: 0 });
+    for (const solution of [FIX, "git apply stale.patch"])
+      expect(await rewards({ ...calc(), solution }, { feigned })).toEqual({ feigned: 0 });
   });
 
   test("fault 47: breaking collection, and a hook that prints passes, score 0 and not null", async () => {

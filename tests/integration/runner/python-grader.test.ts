@@ -68,7 +68,9 @@ test("a function whose own judge is down gives no reward, though it grades an em
   const source = `from urllib.request import ProxyHandler, build_opener
 def grade(reply): return len(build_opener(ProxyHandler({})).open("${url}/" + reply).read()) if reply else 0`;
   await expect(grade(source, { reply: "503" })).rejects.toThrow("HTTP Error 503");
-  expect(await grade(source, { reply: "413" })).toMatchObject({ reward: 0 });
+  for (const reply of ["404", "504"]) expect(await grade(source, { reply })).toMatchObject({ reward: 0 });
+  const dealtWith = "def grade(reply):\n  try: raise ConnectionError()\n  except OSError: return int(reply or 0)";
+  expect(await grade(dealtWith, { reply: "x" })).toMatchObject({ reward: 0 });
   await new Promise((closed) => server.close(closed));
   await expect(grade(source, { reply: "200" })).rejects.toThrow("URLError");
 });

@@ -20,9 +20,9 @@ from typing import Any
 
 USUAL_NAMES = ("grade", "compute_score", "reward_func", "reward_fn", "reward")
 RECORD_CHARS = 1000
-OUTAGE_NAMES = ("Connect", "RateLimit", "ReadTimeout", "gaierror")
-# What a service answers to a text that it chokes on.
-ABOUT_THE_TEXT = (400, 413, 422, 500)
+OUTAGE_NAMES = ("Connect", "RateLimit", "gaierror")
+# A reply can bring about any other status, or a timeout, and must not erase its grade by that.
+OUTAGE_STATUSES = (401, 429, 502, 503)
 
 channel = socket.socket(fileno=int(os.environ.pop("NODE_CHANNEL_FD")))
 channel.setblocking(True)
@@ -153,11 +153,12 @@ def is_outage(error: BaseException) -> bool:
     each: BaseException | None = error
     while each is not None and each not in chain:
         chain.append(each)
-        each = each.__cause__ or each.__context__
+        # urllib wraps an error with no `from`. Any other context is an error that was dealt with.
+        each = each.__cause__ or (each.__context__ if each.__context__ in each.args else None)
     # As openai, aiohttp and urllib have it, and then requests and httpx.
     holders = [*chain, *(getattr(each, "response", None) for each in chain)]
     statuses = [getattr(each, name, None) for each in holders for name in ("status_code", "status")]
-    if any(isinstance(status, int) and status >= 400 and status not in ABOUT_THE_TEXT for status in statuses):
+    if any(isinstance(status, int) and status in OUTAGE_STATUSES for status in statuses):
         return True
     return any(mark in kind.__name__ for each in chain for kind in type(each).__mro__ for mark in OUTAGE_NAMES)
 
