@@ -1,7 +1,7 @@
 // How much better one set of episodes scored than another, and on which tasks.
 import type { EpisodeSummary } from "../records/summary.js";
 import { naturalOrder } from "./format.js";
-import { average, changeEstimate, type Estimate, rangeOf, unpairedEstimate } from "./intervals.js";
+import { average, changeEstimate, type Estimate, lackPasses, rangeOf, unpairedEstimate } from "./intervals.js";
 import { ksFor, passChance, rewardsByTask, scoredAmong, scoresOf, type TaskRewards } from "./scores.js";
 
 /** Its value is `after` less `before`. */
@@ -41,17 +41,24 @@ const ROUNDING = 1e-12;
 const changeOf = (before: number, after: number): number =>
   Math.abs(after - before) > ROUNDING * Math.max(Math.abs(before), Math.abs(after)) ? after - before : 0;
 
-function pairedGain(pairs: readonly Pair[], score: (rewards: readonly number[]) => number, widest: number): Gain {
+function pairedGain(
+  pairs: readonly Pair[],
+  score: (rewards: readonly number[]) => number,
+  widest: number,
+  unseen = 0,
+): Gain {
   const scores = pairs.map(([before, after]) => ({ before: score(before), after: score(after) }));
   const [before, after] = [average(scores.map((each) => each.before)), average(scores.map((each) => each.after))];
   const changes = scores.map((each) => changeOf(each.before, each.after));
-  return { before, after, ...changeEstimate(changes, widest), value: changeOf(before, after) };
+  return { before, after, ...changeEstimate(changes, widest, unseen), value: changeOf(before, after) };
 }
 
 function pairedGains(pairs: readonly Pair[], ks: readonly number[]): Gains {
-  const { low, high } = rangeOf(pairs.flat(2), pairs.length);
+  const all = pairs.flat(2);
+  const { low, high } = rangeOf(all, pairs.length);
+  const toPass = lackPasses(all) ? 1 - low : 0;
   return {
-    reward: pairedGain(pairs, average, high - low),
+    reward: pairedGain(pairs, average, Math.max(high - low, toPass), toPass),
     pass_at_k: ks.flatMap((k) => {
       const full = pairs.filter((pair) => pair.every(({ length }) => length >= k));
       return full.length > 0 ? { k, ...pairedGain(full, (rewards) => passChance(rewards, k), 1) } : [];
@@ -79,8 +86,9 @@ export function compareRewards(before: TaskRewards, after: TaskRewards, ks: read
     return later ? { task, pair: [earlier, later] as Pair } : [];
   });
   const pairs = shared.map(({ pair }) => pair);
-  // One task in common gives no interval, so it stands for the sides only where one of them has no other.
-  const paired = pairs.length > 1 || (pairs.length === 1 && Math.min(before.size, after.size) === 1);
+  // A few tasks in common, as two steps of training have by chance, do not stand for the sides. One gives no interval.
+  const fewest = Math.min(before.size, after.size);
+  const paired = pairs.length >= Math.max(fewest / 2, fewest === 1 ? 1 : 2);
   const gains = paired ? pairedGains(pairs, ks) : unpairedGains(before, after, ks);
   if (!gains) return null;
   const sizeOf = (task: TaskChange): number => changeOf(task.before, task.after);

@@ -63,6 +63,18 @@ export function rangeOf(rewards: readonly number[], tasks: number): Interval {
   };
 }
 
+/** Rewards that come in grades, such as 0.1 for the format alone, and of which none is yet the pass that may lie above. */
+export function lackPasses(rewards: readonly number[]): boolean {
+  const most = rewards.reduce((a, b) => Math.max(a, b), -Infinity);
+  return most < 1 && rewards.indexOf(most) !== rewards.lastIndexOf(most);
+}
+
+/** Reaches as high as passes that no task showed could lift it. */
+export function withUnseenPasses({ value, interval, tasks }: Estimate): Estimate {
+  const lifted = value + (1 - value) * Math.min(UNSEEN_EVENTS / tasks, 1);
+  return { value, interval: interval && { low: interval.low, high: Math.max(interval.high, lifted) }, tasks };
+}
+
 /**
  * Wilson's interval, for as many coin flips as would scatter like these tasks (Korn and Graubard's effective size). Unlike
  * a t interval, it leans away from the nearer end of the range, and does not shrink to nothing there.
@@ -94,12 +106,15 @@ export function meanEstimate(scores: readonly TaskScore[], { low, high }: Interv
   return { value, interval, tasks: scores.length };
 }
 
-/** The mean of each task's change, none of which can exceed `widest`. It is a t interval, with room for changes that no task showed. */
-export function changeEstimate(changes: readonly number[], widest: number): Estimate {
+/**
+ * The mean of each task's change, none of which can exceed `widest`. It is a t interval, with room for changes that no
+ * task showed, which are as large as the largest that one did, or as `unseen`.
+ */
+export function changeEstimate(changes: readonly number[], widest: number, unseen = 0): Estimate {
   const [tasks, value] = [changes.length, average(changes)];
   if (tasks < 2) return { value, interval: null, tasks };
   const error = Math.sqrt(sum(changes.map((change) => (change - value) ** 2)) / (tasks - 1) / tasks);
-  const largest = changes.reduce((most, change) => Math.max(most, Math.abs(change)), 0) || widest;
+  const largest = changes.reduce((most, change) => Math.max(most, Math.abs(change)), unseen) || widest;
   const reach = Math.max(tQuantile(tasks - 1) * error, (largest * UNSEEN_EVENTS) / tasks);
   return { value, interval: { low: Math.max(value - reach, -widest), high: Math.min(value + reach, widest) }, tasks };
 }

@@ -1,7 +1,7 @@
 // Mean reward and pass@k, from each task's rewards.
 import { groupBy } from "../../common/group-by.js";
 import type { EpisodeSummary } from "../records/summary.js";
-import { average, type Estimate, meanEstimate, rangeOf, SHARES } from "./intervals.js";
+import { average, type Estimate, lackPasses, meanEstimate, rangeOf, SHARES, withUnseenPasses } from "./intervals.js";
 
 /** Each task's rewards, of which it has at least one. */
 export type TaskRewards = ReadonlyMap<string, readonly number[]>;
@@ -38,8 +38,9 @@ export function scoresOf(byTask: TaskRewards, ks: readonly number[]): Scores {
     );
     return chances.length > 0 ? { k, ...meanEstimate(chances, SHARES) } : [];
   });
-  const reward = tasks.length > 0 ? meanEstimate(means, rangeOf(tasks.flat(), tasks.length)) : null;
-  return { tasks: tasks.length, reward, passAtK };
+  const all = tasks.flat();
+  const reward = tasks.length > 0 ? meanEstimate(means, rangeOf(all, tasks.length)) : null;
+  return { tasks: tasks.length, reward: reward && lackPasses(all) ? withUnseenPasses(reward) : reward, passAtK };
 }
 
 /** A session that names no task is taken to share one with its group, or else with nothing. */

@@ -42,7 +42,10 @@ function inRange(summaries: readonly EpisodeSummary[], first: string, last: stri
 export function sideCalled(flag: string, given: string, source: Source, scope: FilterOptions): Side {
   const summaries = inScope(source, scope);
   const exact = summaries.filter(({ version }) => version !== null && String(version) === given);
-  if (exact.length > 0) return { name: `version ${given}`, summaries: exact };
+  if (exact.length > 0) {
+    const { length } = stepsOf(summaries).filter(({ version }) => version !== null && String(version) === given);
+    return { name: `version ${given}${length > 1 ? ` (${length} separate steps, pooled)` : ""}`, summaries: exact };
+  }
   const [, first, last] = given.match(/^(.+)\.\.(.+)$/) ?? [];
   const range = first && last ? inRange(summaries, first, last) : [];
   if (range.length > 0) return { name: `versions ${first} to ${last}`, summaries: range };

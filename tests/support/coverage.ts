@@ -28,6 +28,11 @@ export const POPULATIONS = {
   hard: coins(-2, 2),
   "mostly solved always or never": coins(-0.5, 5),
   "all alike": coins(-0.5, 0.3),
+  "rare passes, and 0.1 for the format": (leaning, gain) => {
+    const task = coins(-3.3, 1.5)(leaning, gain);
+    const play = (random) => task.play(random) || 0.1 * Number(random.uniform() < 0.5);
+    return { ...task, play, mean: task.mean + 0.05 * (1 - task.mean) };
+  },
   "partial credit": (leaning, gain) => scored(chanceAt(leaning + gain) / 2, ({ uniform }) => 2 * uniform()),
   "rewards near 0.003": (leaning, gain) => scored(chanceAt(leaning + gain) / 160, ({ uniform }) => 2 * uniform()),
   "rewards of any sign": (leaning, gain) => ({ play: ({ normal }) => leaning + gain + normal(), mean: leaning + gain }),

@@ -156,6 +156,21 @@ test("a comparison pairs the shared tasks, so another mix of tasks is no gain", 
   expect(taskLines(before).map(({ task_id }) => task_id)).toEqual(["down", "hard", "same", "t-2", "t-10"]);
 });
 
+test("two tasks that the sides share by chance do not stand for the others", () => {
+  const side = (name, reward, shared) =>
+    new Map([...Array.from({ length: 64 }, (_, at) => [`${name}${at}`, [reward]]), ["x", shared], ["y", shared]]);
+  expect(compareRewards(side("a", 0, [1]), side("b", 1, [0]), [])).toMatchObject({
+    paired: false,
+    reward: { value: expect.closeTo(62 / 66) },
+  });
+});
+
+test("rewards for the format alone leave room for passes that no task showed", () => {
+  const tasks = byTask(Array(20).fill([0.1, 0, 0.1, 0]));
+  expect(scoresOf(tasks, []).reward.interval.high).toBeCloseTo(0.1594, 3);
+  expect(compareRewards(tasks, tasks, []).reward.interval).toEqual(near(-0.1151, 0.1151));
+});
+
 test("metadata of any shape can be grouped by", () => {
   const all = [
     { level: 10 },
