@@ -313,7 +313,7 @@ test("with four replicas, one slowed and one killed in mid-run, no episode is lo
     "no reply was continued",
   ).not.toEqual([]);
 
-  const rows = (await exported(store)).flatMap(({ trajectories }) => trajectories);
+  const rows = (await exported(store, "--without-ledger")).flatMap(({ trajectories }) => trajectories);
   expect(rows).toMatchObject(Array(12).fill({ num_turns: 3 }));
   for (const row of rows)
     expectTrueLogprobs(row.prompt_ids, row.response_ids, row.response_logprobs, row.response_mask);
