@@ -30,11 +30,16 @@ export function buildProgram(context: Context): Command {
   const program = new Command("rollcage").description(description).version(version);
   addExample(program.configureHelp(helpLayout).exitOverride(), "run --tasks tasks.jsonl -n 4");
 
+  /** `id` is the name and the help of an argument that comes before the recipe. */
+  function declare(name: keyof typeof COMMANDS, spec: { description: string; example: string; id?: [string, string] }) {
+    const command = addExample(program.command(name), `${name} ${spec.example}`).description(spec.description);
+    if (spec.id) command.argument(...spec.id);
+    command.argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
+    return { command, readFlags: addFlags(command, COMMANDS[name]) };
+  }
+
   function add<Name extends keyof typeof COMMANDS, Module>(name: Name, spec: CommandSpec<Name, Module>): void {
-    const command = addExample(program.command(name), `${name} ${spec.example}`)
-      .description(spec.description)
-      .argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
-    const readFlags = addFlags(command, COMMANDS[name]);
+    const { command, readFlags } = declare(name, spec);
     command.action(async (recipe: string | undefined) => {
       const config = await resolveConfig(COMMANDS[name], recipe, readFlags());
       if ("log_format" in config && config.log_format === "json") useJsonLog();
@@ -123,13 +128,12 @@ export function buildProgram(context: Context): Command {
     action: async ({ prune }, config) => print.prune(await prune(config, context), config),
   });
 
-  const showCommand = addExample(program.command("show"), "show EPISODE_ID --store .rollcage")
-    .description(
+  const { command: showCommand, readFlags: showFlags } = declare("show", {
+    description:
       "print why an episode ended as it did, and then its transcript, diff and logs. With no id, list episodes",
-    )
-    .argument("[EPISODE_ID]", "an episode's or a session's id, or enough of its start")
-    .argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
-  const showFlags = addFlags(showCommand, COMMANDS.show);
+    example: "EPISODE_ID --store .rollcage",
+    id: ["[EPISODE_ID]", "an episode's or a session's id, or enough of its start"],
+  });
   showCommand.action(async (first: string | undefined, second: string | undefined) => {
     const [id, recipe] = second === undefined && /\.ya?ml$/i.test(first ?? "") ? [undefined, first] : [first, second];
     const config = await resolveConfig(COMMANDS.show, recipe, showFlags());
@@ -138,13 +142,12 @@ export function buildProgram(context: Context): Command {
     else print.episode(showEpisode(id, config, context), config);
   });
 
-  const replayCommand = addExample(program.command("replay"), "replay EPISODE_ID --tasks tasks.jsonl --turn 12 --shell")
-    .description(
+  const { command: replayCommand, readFlags: replayFlags } = declare("replay", {
+    description:
       "play a stored episode again with no model, and say whether it matches. Its run's settings are the defaults",
-    )
-    .argument("<EPISODE_ID>", "as show lists it, or enough of its start")
-    .argument("[CONFIG.yaml]", "a recipe that sets any of the flags");
-  const replayFlags = addFlags(replayCommand, COMMANDS.replay);
+    example: "EPISODE_ID --tasks tasks.jsonl --turn 12 --shell",
+    id: ["<EPISODE_ID>", "as show lists it, or enough of its start"],
+  });
   replayCommand.action(async (episodeId: string, recipe: string | undefined) => {
     const { replay } = await import("../commands/replay.js");
     const parts: ReplayParts = {

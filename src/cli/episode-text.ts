@@ -1,6 +1,8 @@
 // Lays out what `show` prints. All that an agent, a model or a task wrote is indented, so none of it can pass for a heading.
+
 import { printableLine, withoutColour } from "../../common/escape.js";
 import type { Listed, Shown, ShownChain, ShownMessage } from "../commands/show.js";
+import { table } from "../report/table.js";
 import { tally } from "./summary.js";
 import type { Row } from "./terminal.js";
 
@@ -176,17 +178,8 @@ export function episodeList(episodes: readonly Listed[], isFull: boolean): strin
     `${each.reward ?? "-"}`,
     brief(each.detail).slice(0, DETAIL_CHARS).toWellFormed(),
   ]);
-  const table = [["Episode", "Task", "Outcome", "Reward", "Detail"], ...cells];
-  const widths = table.reduce(
-    (widest, row) => row.map(({ length }, at) => Math.max(length, widest[at] ?? 0)),
-    [] as number[],
-  );
-  const lines = table.map((row) =>
-    row
-      .map((cell, at) => cell.padEnd(widths[at] ?? 0))
-      .join("  ")
-      .trimEnd(),
-  );
+  const headings = ["Episode", "Task", "Outcome", "Reward", "Detail"];
+  const lines = table([headings, ...cells], headings.length);
   const more = `These are the latest ${cells.length} of ${episodes.length}; --full lists all.`;
   return cells.length < episodes.length ? [...lines, more] : lines;
 }

@@ -21,12 +21,11 @@ const EXPLANATIONS: Readonly<Record<Outcome, readonly [meaning: string, stage?: 
 };
 
 /** A later release can have stored an outcome that this one does not know. */
-const explanationOf = (outcome: string | null): (typeof EXPLANATIONS)[Outcome] | undefined =>
-  new Map<string | null, (typeof EXPLANATIONS)[Outcome]>(Object.entries(EXPLANATIONS)).get(outcome);
+const BY_OUTCOME = new Map<string | null, (typeof EXPLANATIONS)[Outcome]>(Object.entries(EXPLANATIONS));
 
-export const meaningOf = (outcome: string | null): string | undefined => explanationOf(outcome)?.[0];
+export const meaningOf = (outcome: string | null): string | undefined => BY_OUTCOME.get(outcome)?.[0];
 
 /** The stage whose log best explains the outcome. An agent that got no reply fails its setup, and says why itself. */
 export function logOfCause(outcome: string | null, logs: Readonly<Partial<Record<Stage, unknown>>>): Stage | undefined {
-  return outcome === "setup_failed" && logs.agent != null ? "agent" : explanationOf(outcome)?.[1];
+  return outcome === "setup_failed" && logs.agent != null ? "agent" : BY_OUTCOME.get(outcome)?.[1];
 }
